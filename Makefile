@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(sort $(wildcard $(foreach folder,api cli egraph frontend lowering rules runtime terms,$(folder)/*.*)))
+
+.PHONY: demo test lint bench FORCE
+
+demo: .venv/installed
+	$(BIN)/python examples/fit_garch.py
+
+test: .venv/installed .venv/with-test
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/installed .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p satgrad
+
+bench: .venv/installed .venv/with-bench
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# The editable install links file by file, so it is redone when the list of files changes.
+INSTALL = $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
+
+.venv/sources: FORCE | $(BIN)/python
+	@echo $(SOURCES) | cmp -s - $@ || echo $(SOURCES) > $@
+
+.venv/installed: .venv/sources pyproject.toml
+	$(INSTALL) .
+	@touch $@
+
+.venv/with-%: pyproject.toml | .venv/installed
+	$(INSTALL) '.[$*]'
+	@touch $@

@@ -1,0 +1,76 @@
+"""Compiled functions, and what can be seen of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from satgrad.dispatch import Dispatcher, dispatcher
+from satgrad.options import complete
+from satgrad.pipeline import Pipeline
+from satgrad.terms.markers import Transformation, Transformed
+from satgrad.terms.printer import show
+
+
+class Inspection:
+    """A function as it is compiled for some arguments."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self.term: str = show(pipeline.term)
+        self.source: str = pipeline.source()
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """Sizes, costs and times, in all and for each trip through the e-graph."""
+        reports = self._pipeline.stages.reports
+        limits = [report.stop_reason for report in reports if report.stop_reason != "saturated"]
+        return {
+            "stop_reason": limits[0] if limits else "saturated",
+            "nodes": reports[-1].nodes_after,
+            "cost": reports[-1].cost,
+            "seconds": sum(report.seconds for report in reports),
+            "stages": [dataclasses.asdict(report) | {"matches": dict(report.matches)} for report in reports],
+        }
+
+    def explain(self) -> str:
+        """The rules that fired, and what was taped."""
+        lines = []
+        for report in self._pipeline.stages.reports:
+            lines.append(f"{report.stage} {report.function}: {report.stop_reason} after {report.iterations} rounds")
+            for name, count in sorted(report.matches.items(), key=lambda match: (-match[1], match[0])):
+                lines.append(f"  {count:6}  {name}  ({self._pipeline.engine.position_of(name)})")
+            lines += [f"  taped: {value}" for value in report.taped]
+        return "\n".join(lines)
+
+
+class Compiled(Transformed):
+    """A function that is compiled at its first call, once for each kind of arguments."""
+
+    def __init__(self, function: Callable[..., Any], transformation: Transformation) -> None:
+        if not callable(function):
+            raise TypeError(f"{transformation.kind} needs a function, not a {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.transformation = function, transformation
+
+    @functools.cached_property
+    def _dispatcher(self) -> Dispatcher:
+        return dispatcher(complete(dict(self.transformation.options)))
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return self._dispatcher(self, args, keywords)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.function, self.transformation)
+
+    def __repr__(self) -> str:
+        return f"<satgrad.{self.transformation.kind} of {self.function!r}>"
+
+    def inspect(self, /, *args: Any, **keywords: Any) -> Inspection:
+        """Compile for these arguments, without running."""
+        return Inspection(self._dispatcher.find(self, args, keywords)[0].pipeline)

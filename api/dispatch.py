@@ -1,0 +1,161 @@
+"""Finding the kernel for a call, and compiling one when the call is of a new kind."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.outputs import refill
+from satgrad.frontend.trace import Trace, trace
+from satgrad.frontend.values import UNBOUND, Static
+from satgrad.options import Options
+from satgrad.pipeline import Pipeline
+from satgrad.rules.ruleset import Engine
+from satgrad.runtime.cache import cached_source
+from satgrad.runtime.kernel import Kernel
+from satgrad.terms.errors import UnsupportedError
+
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
+_MOST_SIGNATURES = 4096
+
+
+class Specialisation:
+    """The kernels for one kind of call, and the tests that a later call is of that kind."""
+
+    def __init__(self, traced: Trace, options: Options, inputs: Inputs, same_as: Mapping[int, int]) -> None:
+        self.trace, self.same_as = traced, same_as
+        self.pipeline = Pipeline(traced, options)
+        self._constants = [(g.namespace, g.name, g.obj) for g in traced.globals if _is_constant(g.signature)]
+        self._variables = [(g.namespace, g.name, g.signature) for g in traced.globals if not _is_constant(g.signature)]
+        self.read_globals(inputs)
+        self._fixed = [(leaf, inputs.leaves[leaf]) for leaf in traced.fixed]
+
+    def read_globals(self, inputs: Inputs) -> bool:
+        """Add the globals' leaves to a call's, if they are still of the kinds that were compiled."""
+        for namespace, name, obj in self._constants:
+            if (found := namespace.get(name, UNBOUND)) is not obj and Static(found) != Static(obj):
+                return False
+        for namespace, name, signature in self._variables:  # noqa: SIM110
+            if inputs.describe(namespace.get(name, UNBOUND)) != signature:
+                return False
+        return True
+
+    def accepts(self, inputs: Inputs) -> bool:
+        if not self.read_globals(inputs) or (self._fixed and any(inputs.leaves[k] != x for k, x in self._fixed)):
+            return False
+        return self.overlaps(inputs) == self.same_as if self.trace.touched else True
+
+    def overlaps(self, inputs: Inputs) -> dict[int, int]:
+        """Each array that is the very same as an earlier one, where that matters because one is written."""
+        leaves, same_as = inputs.leaves, dict[int, int]()
+        for index in self.trace.touched:
+            array = leaves[index]
+            sharing = [
+                k
+                for k, other in enumerate(leaves)
+                if isinstance(other, np.ndarray) and (k == index or _overlap(array, other))
+            ]
+            if len(sharing) > 1 and any(_geometry(leaves[k]) != _geometry(array) for k in sharing):
+                cause = "the function writes into an array that partly overlaps another of its inputs"
+                raise UnsupportedError(
+                    cause, "pass the whole array and slice it inside, or pass a copy", self.trace.position
+                )
+            same_as |= dict.fromkeys(sharing[1:], sharing[0])
+        return same_as
+
+    def kernel(self, part: int) -> Kernel:
+        pipeline = self.pipeline
+        source, path = cached_source(f"{part} {pipeline.description}", lambda: pipeline.source(part))
+        return Kernel(source, path, self.trace.faults)
+
+    @functools.cached_property
+    def first(self) -> Kernel:
+        return self.kernel(0)
+
+    @functools.cached_property
+    def second(self) -> Kernel:
+        return self.kernel(1)
+
+    def run(self, inputs: Inputs) -> Sequence[Any]:
+        """Run the first kernel, and carry out its writes."""
+        traced, leaves = self.trace, inputs.leaves
+        if not traced.written and not traced.touched_containers:
+            return self.first(leaves)
+        for index in traced.touched_containers:
+            if sum(other is inputs.containers[index] for other in inputs.containers) > 1:
+                cause = "the function changes a list, dict or object that reaches it in two ways"
+                raise UnsupportedError(cause, "pass it once, or pass a copy", traced.position)
+        locked = [index for index in traced.written if not leaves[index].flags.writeable]
+        results = self.first([leaf.copy() if index in locked else leaf for index, leaf in enumerate(leaves)])
+        for index, place in traced.written.items():
+            array, final = leaves[index], results[place]
+            if final is not array and (index not in locked or not np.array_equal(final, array, equal_nan=True)):
+                array[...] = final
+        fresh = {index: make(results, inputs) for index, make in traced.refills.items()}
+        for index, contents in fresh.items():
+            refill(inputs.containers[index], contents)
+        return results
+
+
+def _is_constant(signature: Any) -> bool:
+    return isinstance(signature, tuple) and signature[0] is Static
+
+
+def _overlap(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
+    return bool(np.may_share_memory(a, b) and np.shares_memory(a, b))
+
+
+def _geometry(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+class Dispatcher:
+    """All that has been compiled under one set of options, by the signature of the call."""
+
+    def __init__(self, options: Options, linear: str | None) -> None:
+        self.options, self.linear = options, linear
+        self._table: dict[Any, list[Specialisation]] = {}
+
+    def find(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Specialisation, Inputs]:
+        inputs = Inputs()
+        signature = inputs.describe_call(function, args, keywords)
+        leaves, containers = len(inputs.leaves), len(inputs.containers)
+        for candidate in self._table.get(signature, ()):
+            if candidate.accepts(inputs):
+                return candidate, inputs
+            del inputs.leaves[leaves:], inputs.containers[containers:]
+        with _COMPILING:
+            return self._specialise(signature, (function, args, keywords))
+
+    def _specialise(self, signature: Any, call: Call) -> tuple[Specialisation, Inputs]:
+        primitives, same_as = Engine(self.options.rules).primitives, dict[int, int]()
+        while True:
+            inputs = Inputs()
+            inputs.describe_call(*call)
+            traced = trace(call, primitives, self.options._asdict(), same_as, self.linear)
+            made = Specialisation(traced, self.options, inputs, same_as)
+            if made.overlaps(inputs).items() <= same_as.items():
+                break
+            same_as = same_as | made.overlaps(inputs)
+        if len(self._table) >= _MOST_SIGNATURES:
+            del self._table[next(iter(self._table))]
+        self._table.setdefault(signature, []).insert(0, made)
+        return made, inputs
+
+    def __call__(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        specialisation, inputs = self.find(function, args, keywords)
+        return specialisation.trace.make_result(specialisation.run(inputs), inputs)
+
+
+_COMPILING = threading.RLock()
+
+
+@functools.cache
+def dispatcher(options: Options, linear: str | None = None) -> Dispatcher:
+    """Shared, so that transforming the same function again compiles nothing."""
+    return Dispatcher(options, linear)

@@ -1,0 +1,67 @@
+"""Pullbacks and differentials in Python's hands. Each owns what its forward sweep left for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from satgrad.dispatch import Specialisation
+from satgrad.frontend.inputs import Inputs, attributes, is_plain_class
+
+
+def children(value: Any) -> dict[Any, Any] | None:
+    """The parts of a container, or None for a leaf."""
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value))
+    if isinstance(value, dict):
+        return dict(value)
+    return attributes(value) if is_plain_class(type(value)) else None
+
+
+def is_real(value: Any) -> bool:
+    return isinstance(value, float) or (isinstance(value, np.ndarray) and value.dtype == np.float64)
+
+
+def _structure(value: Any) -> Any:
+    """A dict of structures, a shape, or None."""
+    parts = children(value)
+    if parts is not None:
+        return {key: _structure(part) for key, part in parts.items()}
+    return np.shape(value) if is_real(value) else None
+
+
+def _leaves(structure: Any, given: Any, path: str) -> Iterator[Any]:
+    if isinstance(structure, dict):
+        parts = dict.fromkeys(structure) if given is None else children(given)
+        if parts is None or parts.keys() != structure.keys():
+            raise TypeError(f"{path} must have the entries {list(structure)}")
+        for key, part in structure.items():
+            yield from _leaves(part, parts[key], f"{path}[{key!r}]")
+    elif structure is not None:
+        array = (
+            np.zeros(structure) if given is None else np.asarray(given).astype(float, casting="same_kind", copy=False)
+        )
+        if array.shape != structure:
+            raise ValueError(f"{path} has shape {array.shape}, but must have shape {structure}")
+        yield array if structure else float(array)
+    elif given is not None:
+        raise TypeError(f"{path} must be None, since what it belongs to is not made of floats")
+
+
+class LinearMap:
+    def __init__(self, specialisation: Specialisation, inputs: Inputs, primals: tuple[Any, ...], reverse: bool) -> None:
+        traced, results = specialisation.trace, specialisation.run(inputs)
+        self.value = traced.make_result(results, inputs)
+        self._specialisation, self._reverse = specialisation, reverse
+        self._structure = _structure(self.value if reverse else primals)
+        self._residuals = results[traced.result_count : len(results) - specialisation.first.tape_count]
+
+    def apply(self, *given: Any) -> Any:
+        if self._reverse and len(given) != 1:
+            raise TypeError("a pullback takes one argument: the cotangent")
+        seeds = _leaves(self._structure, *((given[0], "cotangent") if self._reverse else (given, "tangents")))
+        make_image = self._specialisation.trace.make_image
+        assert make_image is not None
+        return make_image(self._specialisation.second([*self._residuals, *seeds]), Inputs())

@@ -1,0 +1,44 @@
+"""The keywords that every transformation takes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypedDict
+
+from satgrad.rules.ruleset import Rules, built_in_rules
+from satgrad.rules.syntax import TIERS
+from satgrad.terms.errors import suggestion
+
+
+class Keywords(TypedDict, total=False):
+    math: str  # The loosest tier of rules allowed: "exact", "rounding" (the default) or "algebra".
+    rules: Rules | None  # From `load_rules`.
+    optimize: bool
+
+
+class Options(NamedTuple):
+    math: str
+    rules: Rules
+    optimize: bool
+
+
+def checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were really given."""
+    for name in keywords.keys() - Options._fields:
+        raise TypeError(f"unexpected keyword `{name}`; {suggestion(name, Options._fields, 'leave it out')}")
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if given.get("math", TIERS[0]) not in TIERS:
+        raise ValueError(f"math must be one of {', '.join(map(repr, TIERS))}, not {given['math']!r}")
+    if not isinstance(given.get("rules", Rules()), Rules):
+        raise TypeError("rules must be a set of rules, as `load_rules(path)` gives")
+    return given
+
+
+@functools.cache
+def _defaults() -> Options:
+    return Options("rounding", built_in_rules(), True)
+
+
+def complete(given: Mapping[str, Any]) -> Options:
+    return _defaults()._replace(**given)

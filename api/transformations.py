@@ -1,0 +1,105 @@
+"""The transformations. Compiled code may call each of them too."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, Unpack
+
+from satgrad.compiled import Compiled
+from satgrad.dispatch import dispatcher
+from satgrad.linear import LinearMap
+from satgrad.options import Keywords, checked, complete
+from satgrad.terms.markers import Transformation, Transformed, marker
+
+T = TypeVar("T")
+Function = Callable[..., Any]
+Names = str | Sequence[str]
+
+
+def _options(f: Function, keywords: Keywords) -> dict[str, Any]:
+    """A transformation of a transformation has its options, unless it gives others."""
+    inherited = dict(f.transformation.options) if isinstance(f, Transformed) else {}
+    return inherited | checked(keywords)
+
+
+def _gradient(kind: str, f: Function, argnums: Any, wrt: Names | None, has_aux: bool, keywords: Keywords) -> Compiled:
+    positions = tuple(map(operator.index, argnums)) if isinstance(argnums, tuple | list) else operator.index(argnums)
+    if wrt is not None and positions != 0:
+        raise TypeError("give either argnums or wrt, not both")
+    names = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
+    return Compiled(f, Transformation(kind, positions, names, bool(has_aux), tuple(_options(f, keywords).items())))
+
+
+@marker
+def jit(f: Function, **options: Unpack[Keywords]) -> Compiled:
+    """`f`, compiled. It writes into its arguments as `f` does."""
+    return Compiled(f, Transformation("jit", options=tuple(_options(f, options).items())))
+
+
+@marker
+def grad(
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    *,
+    wrt: Names | None = None,
+    has_aux: bool = False,
+    **options: Unpack[Keywords],
+) -> Compiled:
+    """The gradient of `f` by the arguments at `argnums`, or named by `wrt`; a tuple if that is one.
+
+    With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
+    """
+    return _gradient("grad", f, argnums, wrt, has_aux, options)
+
+
+@marker
+def value_and_grad(
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    *,
+    wrt: Names | None = None,
+    has_aux: bool = False,
+    **options: Unpack[Keywords],
+) -> Compiled:
+    """Like `grad`, but gives `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
+    return _gradient("value_and_grad", f, argnums, wrt, has_aux, options)
+
+
+@marker
+def jvp(
+    f: Function, primals: Sequence[Any], tangents: Sequence[Any], *, writes: Names = (), **options: Unpack[Keywords]
+) -> tuple[Any, Any]:
+    """`(value, tangent)` of `f` at `primals` along `tangents`, in which None is zero.
+
+    The final contents of the arguments named in `writes` are further results.
+    """
+    run = dispatcher(complete(_options(f, options)))
+    result: tuple[Any, Any] = run(jvp, (f, primals, tangents), {"writes": writes})
+    return result
+
+
+def _linear_map(
+    kind: str, f: Function, primals: tuple[Any, ...], writes: Names, options: Keywords
+) -> tuple[Any, Function]:
+    found = dispatcher(complete(_options(f, options)), kind).find(f, primals, {"writes": writes})
+    linear = LinearMap(*found, primals, reverse=kind == "vjp")
+    return linear.value, linear.apply
+
+
+@marker
+def vjp(f: Function, *primals: Any, writes: Names = (), **options: Unpack[Keywords]) -> tuple[Any, Function]:
+    """`(value, pullback)`. `pullback(cotangent)` gives one entry per primal, and can be called again."""
+    return _linear_map("vjp", f, primals, writes, options)
+
+
+@marker
+def linearize(f: Function, *primals: Any, writes: Names = (), **options: Unpack[Keywords]) -> tuple[Any, Function]:
+    """`(value, differential)`. `differential(*tangents)` gives the tangent of the value."""
+    return _linear_map("linearize", f, primals, writes, options)
+
+
+@marker
+def stop_gradient(x: T) -> T:
+    """`x`, held constant in every derivative."""
+    return x

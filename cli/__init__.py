@@ -1,0 +1,1 @@
+"""The `saturate-and-extract` command."""

@@ -1,0 +1,1 @@
+"""Saturation in egglog, and extraction of the cheapest term."""

@@ -1,0 +1,142 @@
+"""Making a program of the members that extraction chose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
+
+from satgrad.egraph.extract import Extraction
+from satgrad.egraph.snapshot import TOP_SCOPE, Member, Scope, SlotName
+from satgrad.terms.builder import Builder
+from satgrad.terms.errors import InternalError
+from satgrad.terms.program import TOP, Kind, Node, Region, Slot
+from satgrad.terms.tapes import Tapes
+
+T = TypeVar("T")
+# A step yields each class that it needs and is sent its term: recursion, without Python's stack.
+Step = Generator[int, Any, T]
+_DERIVATIVES = ("adjoint", "tangent")
+
+
+class Readback:
+    def __init__(self, extraction: Extraction, build: Builder, parameter: Callable[[SlotName], Node]) -> None:
+        self.extraction, self.snapshot = extraction, extraction.snapshot
+        self.build, self.parameter = build, parameter
+        self.taped: list[Node] = []
+        self._terms: dict[int, Any] = {}
+        self._regions: dict[Scope, Region] = {TOP_SCOPE: TOP}
+        self._slots: dict[tuple[Scope, SlotName], Slot] = {}
+        self._unfinished: list[tuple[Scope, SlotName]] = []
+        self._twins: dict[Region, Region] = {}
+        self._tapes = Tapes(build, self._twins)
+
+        # The source's own terms go first, so that they keep their order.
+        for number in range(len(self.snapshot.facts.nodes)):
+            if extraction.references[value := self.snapshot.named("value", number)]:
+                self.term(value)
+        self.roots: list[Node] = [self.term(root) for root in extraction.roots]
+        while self._unfinished:
+            self._drive(self._finish(*self._unfinished.pop()))
+
+    def term(self, number: int) -> Any:
+        return self._terms[number] if number in self._terms else self._drive(self._class(number))
+
+    def _drive(self, step: Step[Any]) -> Any:
+        stack, answer = [step], None
+        while stack:
+            try:
+                wanted = stack[-1].send(answer)
+            except StopIteration as finished:
+                stack.pop()
+                answer = finished.value
+                continue
+            answer = self._terms.get(wanted)
+            if answer is None:
+                stack.append(self._class(wanted))
+                if len(stack) > 2 * len(self.extraction.chosen) + 2:
+                    raise InternalError("the extracted terms depend on each other in a circle")
+        return answer
+
+    def _class(self, number: int) -> Step[Any]:
+        member, args = self.extraction.chosen[number], list[Any]()
+        for arg in member.args:
+            term = yield arg
+            args.extend(term if isinstance(term, list) else [term])  # A subscript spreads out.
+        origin, name = self._origin(number)
+        self.build.position = origin and origin.position
+        term = yield from self._member(member, args, origin)
+        if isinstance(term, Node) and not term.is_constant:
+            term.name = term.name or name
+            term.position = term.position or (origin and origin.position)
+        self._terms[number] = term
+        return term
+
+    def _origin(self, number: int) -> tuple[Node | None, str | None]:
+        """The source node that a class comes from, and a name for it."""
+        found: Node | None = None
+        for marker in sorted(self.snapshot.markers.get(number, ()), key=lambda marker: marker[0] != "value"):
+            source = self.snapshot.source(marker)
+            if isinstance(source, Node):
+                found = found or source
+                if source.name and marker[0] in ("value", "saved", *_DERIVATIVES):
+                    return found, f"d_{source.name}" if marker[0] in _DERIVATIVES else source.name
+        return found, None
+
+    def _member(self, member: Member, args: list[Any], origin: Node | None) -> Step[Any]:
+        build, scope = self.build, member.scope or TOP_SCOPE
+        match member.op:
+            case "const":
+                return build.constant(member.data)
+            case "parameter":
+                return self.parameter(member.data)
+            case "at" | "end":
+                return args
+            case "ascending" | "descending" | "provided":
+                return Kind(member.op), args[0]
+            case "counter":
+                return build.counter((yield from self._region(scope)))
+            case "site":
+                return build.site((yield from self._region(scope)))
+            case "carry":
+                return (yield from self._slot(*member.data)).carry
+            case "out":
+                return (yield from self._finish(*member.data)).out
+            case "taped":
+                return (yield from self._recall(scope, args[0]))
+        return build(member.op, *args)
+
+    def _region(self, scope: Scope) -> Step[Region]:
+        if scope not in self._regions:
+            parent = yield from self._region(scope.parent)
+            kind, control = yield self.snapshot.named("control", scope)
+            self._regions.setdefault(scope, parent.child(kind, control, scope.region.position))
+        return self._regions[scope]
+
+    def _exit(self, scope: Scope) -> Step[None]:
+        if scope.region.proceed and not scope.is_reversed:
+            self._regions[scope].proceed = yield self.snapshot.named("proceed", scope)
+
+    def _slot(self, scope: Scope, name: SlotName) -> Step[Slot]:
+        region = yield from self._region(scope)
+        initial = yield self.snapshot.named("initial", scope, name)
+        if (scope, name) not in self._slots:
+            source = self.snapshot.facts.nodes[name.number]
+            hint = source and source.name and ("" if name.role == "own" else "d_") + source.name
+            self._slots[scope, name] = Slot(region, initial, hint)
+            self._unfinished.append((scope, name))
+        return self._slots[scope, name]
+
+    def _finish(self, scope: Scope, name: SlotName) -> Step[Slot]:
+        slot = yield from self._slot(scope, name)
+        slot.next = yield self.snapshot.named("next", scope, name)
+        yield from self._exit(scope)
+        return slot
+
+    def _recall(self, scope: Scope, value: Node) -> Step[Node]:
+        for source in scope.region.outwards():
+            forward = yield from self._region(Scope(source))
+            self._twins[forward] = yield from self._region(Scope(source, True))
+            yield from self._exit(Scope(source))
+        if scope.region.loop_depth:
+            self.taped.append(value)
+        return self._tapes.recall(self._regions[Scope(scope.region)], value)

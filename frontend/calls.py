@@ -1,0 +1,154 @@
+"""Calling anything that can be called."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend import (
+    arrays,
+    containers,
+    flow,
+    numpy_functions,
+    objects,
+    prelude,
+    python_functions,
+    scalars,
+    transforms,
+)
+from satgrad.frontend.context import Cycle
+from satgrad.frontend.library import FUNCTIONS
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.signatures import signature_of
+from satgrad.frontend.statements import Statements
+from satgrad.frontend.summaries import call_traced
+from satgrad.frontend.values import Bound, Closure, Compound, Native, Static, Value, Wrapped, tuple_of
+from satgrad.terms.errors import suggestion
+from satgrad.terms.markers import MARKED, PrimitiveFunction
+
+Keywords = Mapping[str, Value]
+
+
+def call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+    return flow.each(m, lambda chosen: _call(m, chosen, args, keywords), callee)
+
+
+def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+    match objects.usable(m, callee):
+        case Bound(tag=names, parts=(function, *given)):
+            count = len(given) - len(names)
+            return call(
+                m, function, [*given[:count], *args], dict(zip(names, given[count:], strict=True)) | dict(keywords)
+            )
+        case Static(obj) if (native := _native(m, obj)) is not None:
+            return _call_native(m, native, args, keywords)
+
+    args, keywords = [arg.settled(m) for arg in args], {name: arg.settled(m) for name, arg in keywords.items()}
+    match callee:
+        case Closure():
+            return _call_closure(m, callee, args, keywords)
+        case Wrapped():
+            return transforms.call_transformed(m, callee, args, keywords)
+        case transforms.LinearMap():
+            return callee.apply(m, *args, **keywords)
+        case Static(type() as cls) if (instance := objects.construct(m, cls, args, keywords)) is not None:
+            return instance
+        case Static(obj) if callable(obj):
+            known = [getattr(function, "__name__", "") for function in (*FUNCTIONS, *m.context.spelled)]
+            name = getattr(obj, "__name__", repr(obj))
+            remedy = "write it with loops and the supported functions, or compute it outside"
+            hint = suggestion(name, set(known) - {name}, "") if not isinstance(obj, enum.EnumType) else ""
+            raise m.refuse(f"`{name}` cannot be compiled", f"{remedy}; or {hint}" if hint else remedy)
+    if own := objects.special_method(m, callee, "__call__"):
+        return call(m, own, args, keywords)
+    raise m.throw(TypeError, f"'{objects.class_of(callee).__name__}' object is not callable")
+
+
+def _native(m: Machine, obj: Any) -> Native | None:
+    if isinstance(obj, Native):
+        return obj
+    if isinstance(obj, PrimitiveFunction):
+        return Native(obj.primitive.name, functools.partial(_call_own_primitive, obj))
+    if not callable(obj):
+        return None
+    if obj in MARKED:
+        return transforms.MARKERS[MARKED[obj]]
+    if obj in FUNCTIONS:
+        return FUNCTIONS[obj]
+    if isinstance(obj, np.ufunc) and numpy_functions.ufunc_operation(m, obj):
+        return Native(obj.__name__, functools.partial(numpy_functions.call_ufunc, obj))
+    if obj in m.context.spelled:
+        return Native(obj.__name__, functools.partial(_call_math, m.context.spelled[obj]))
+    return None
+
+
+def _call_math(name: str, m: Machine, *args: Value) -> Value:
+    m.require(len(args) == len(m.build.primitives[name].parameters), TypeError, f"wrong number of arguments for {name}")
+    return scalars.primitive(m, name, *(python_functions.number(m, arg) for arg in args), strict=True)
+
+
+def _call_own_primitive(function: PrimitiveFunction, m: Machine, *args: Value) -> Value:
+    primitive = function.primitive
+    if m.build.primitives.get(primitive.name) != primitive:
+        raise m.refuse(f"`{primitive.name}` is a primitive of other rules", "pass those rules as `rules=`")
+    m.require(len(args) == len(primitive.parameters), TypeError, f"wrong number of arguments for {primitive.name}")
+    return arrays.elementwise(m, functools.partial(scalars.primitive, m, primitive.name), *args)
+
+
+@functools.lru_cache(maxsize=1024)
+def _handler_signature(handler: Any) -> inspect.Signature:
+    return inspect.signature(handler)
+
+
+def _call_native(m: Machine, native: Native, args: Sequence[Value], keywords: Keywords) -> Value:
+    try:
+        if keywords or not isinstance(native.handler, functools.partial) or len(args) != 1:
+            _handler_signature(native.handler).bind(m, *args, **keywords)
+    except TypeError as error:
+        cause = f"`{native.name}` cannot be compiled with these arguments: {error}"
+        raise m.refuse(cause, "leave out what is not supported, or write it as a loop") from None
+
+    def apply(*values: Value) -> Value:
+        given = [objects.usable(m, value) for value in values]
+        return native.handler(m, *given[: len(args)], **dict(zip(keywords, given[len(args) :], strict=True)))
+
+    return flow.each(m, apply, *args, *keywords.values())
+
+
+def _untied(value: Value, code: Any, function: Closure) -> Value:
+    """Put a function where it refers to itself."""
+    if value == Static(Cycle(code)):
+        return function
+    if not isinstance(value, Compound) or (isinstance(value, Closure) and value.tag[3] is code):
+        return value
+    return value.with_parts(_untied(part, code, function) for part in value.parts)
+
+
+def _call_closure(m: Machine, function: Closure, args: Sequence[Value], keywords: Keywords) -> Value:
+    definition, captured, _, code = function.tag
+    try:
+        bound = signature_of(function).bind(*args, **keywords)
+    except TypeError as error:
+        raise m.throw(TypeError, f"{definition.name}(): {error}") from None
+    bound.apply_defaults()
+    arguments = {
+        name: tuple_of(x) if isinstance(x, tuple) else containers.new_dict(m, x) if isinstance(x, dict) else x
+        for name, x in bound.arguments.items()
+    }
+    captures = [_untied(part, code, function) if code else part for part in function.parts[: len(captured)]]
+
+    def body(m: Machine, values: Sequence[Value]) -> Value:
+        given = iter(values)
+        return Statements(
+            m, definition, *(dict(zip(names, given, strict=False)) for names in (captured, arguments))
+        ).run()
+
+    values = [*captures, *arguments.values()]
+    if definition.namespace is vars(prelude):
+        return body(m, values)
+    return call_traced(m, (definition, captured), definition.name, body, values)

@@ -1,0 +1,136 @@
+"""What all the functions of one trace share: the inputs, the faults and the callees traced so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend.inputs import ARRAY, CYCLE, NAMESPACES, NUMBERS, Inputs, Signature
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.source import definition_of
+from satgrad.frontend.values import UNBOUND, Cell, Closure, Foreign, Record, Ref, Scalar, Static, Tuple, Value
+from satgrad.frontend.views import Array, all_of
+from satgrad.terms.builder import Builder
+from satgrad.terms.errors import Fault, UnsupportedError
+from satgrad.terms.operations import Primitives
+from satgrad.terms.types import Buffer
+
+_MODULES = {"math": math, "numpy": np}
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """Stands, among the captures of a function, for a function around it."""
+
+    code: Any
+
+
+@dataclass
+class Global:
+    """A name that the program reads, and that each call must read again."""
+
+    namespace: Mapping[str, Any]
+    name: str
+    signature: Signature
+    first_leaf: int
+    obj: Any
+
+
+@dataclass
+class Context:
+    primitives: Primitives
+    options: Mapping[str, Any]
+    inputs: Inputs
+    fixed: Collection[int]  # The leaves whose values are compiled in, because they decide a type.
+    same_as: Mapping[int, int]  # The leaves that are the very array of an earlier one.
+    call: Callable[..., Value]
+    array_from: Callable[[Machine, Value], Array]
+    cells: list[Cell] = field(default_factory=list)  # One for each leaf.
+    globals: dict[tuple[int, str], Global] = field(default_factory=dict)
+    faults: dict[Fault, int] = field(default_factory=dict)
+    summaries: dict[Any, Any] = field(default_factory=dict)
+    stack: list[Any] = field(default_factory=list)  # The calls being traced.
+
+    def __post_init__(self) -> None:
+        self.build = Builder(self.primitives)
+        # The primitive that each function of `math` or NumPy stands for.
+        self.spelled = {
+            getattr(_MODULES.get(module), name, None): primitive.name
+            for primitive in self.primitives.values()
+            for module, _, name in (spelling.partition(".") for spelling in primitive.spellings)
+        }
+        self._make_cells()
+
+    @staticmethod
+    def prelude_function(function: Any) -> Value:
+        return Closure((definition_of(function.__code__, function.__globals__), (), (), None), ())
+
+    def fault_number(self, fault: Fault) -> int:
+        return self.faults.setdefault(fault, len(self.faults))
+
+    def _make_cells(self, name: str | None = None) -> None:
+        for leaf in self.inputs.leaves[len(self.cells) :]:
+            is_array = isinstance(leaf, np.ndarray)
+            type = Buffer(NUMBERS[leaf.dtype.type], leaf.ndim) if is_array else NUMBERS[leaf.__class__]
+            self.cells.append(Cell(type, name, ambient=True, stamp=-1))
+
+    def lookup(self, m: Machine, namespace: Mapping[str, Any], name: str, owner: object = None) -> Value:
+        """A global or a class attribute. `owner` identifies a namespace that is only a view."""
+        key = id(owner or namespace), name
+        if key not in self.globals:
+            first, obj = len(self.cells), namespace.get(name, UNBOUND)
+            self.globals[key] = Global(namespace, name, self.inputs.describe(obj), first, obj)
+            self._make_cells(name)
+        found = self.globals[key]
+        return self.realise(m, found.signature, iter(range(found.first_leaf, len(self.cells))))
+
+    def realise(
+        self, m: Machine, signature: Signature, leaves: Iterator[int], objects: list[Cell] | None = None
+    ) -> Value:
+        """The value of an input. Its containers can be changed only if there are `objects` to list them in."""
+        if signature in NUMBERS:
+            leaf = next(leaves)
+            known = self.inputs.leaves[leaf]
+            known = known.item() if isinstance(known, np.generic) else known
+            node = self.build.constant(known) if leaf in self.fixed else m.ambient(self.cells[leaf])
+            return Scalar(node, python=not issubclass(signature, np.generic))
+        kind, tag, *parts = signature
+        if kind == ARRAY:
+            leaf = next(leaves)
+            cell = self.cells[self.same_as.get(leaf, leaf)]
+            shape = [self.build("dim", m.ambient(cell), axis) for axis in range(parts[0])]
+            return all_of(m, Ref(cell), shape, dense=parts[1])
+        if kind is Static:
+            assert isinstance(tag, Static)
+            return tag
+        if kind == CYCLE:
+            return Static(Cycle(tag))
+        if kind is Foreign:
+            return Foreign(tag, parts[0])
+
+        cell = Cell()
+        is_object = objects is not None and (kind is Record or (kind is Tuple and tag is list))
+        if objects is not None and is_object:
+            objects.append(cell)
+        values = tuple(self.realise(m, part, leaves, objects) for part in parts)
+        if kind is Closure:
+            return _closure(tag, values)
+        if not is_object:
+            compound: Value = kind(tag, values)
+            return compound
+        m.state.contents[cell] = kind(tag, values)
+        return m.object_in(cell, list if kind is Tuple else tag[0])
+
+
+def _closure(tag: Any, parts: tuple[Value, ...]) -> Value:
+    code, namespace, default_count, keywords = tag
+    try:
+        definition = definition_of(code, NAMESPACES[namespace])
+    except UnsupportedError as error:
+        return Foreign(f"a function that cannot be read ({error.position}: {error.cause})", error.remedy)
+    defaults = code.co_varnames[: code.co_argcount][code.co_argcount - default_count :]
+    return Closure((definition, code.co_freevars, (*defaults, *keywords), code), parts)

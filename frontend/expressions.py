@@ -1,0 +1,339 @@
+"""Tracing Python's expressions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+
+from satgrad.frontend import containers, flow, iteration, objects, operators
+from satgrad.frontend.frames import Frame
+from satgrad.frontend.known import Unroll
+from satgrad.frontend.source import FunctionTree
+from satgrad.frontend.values import (
+    NONE,
+    UNBOUND,
+    Closure,
+    OneShot,
+    Ref,
+    Scalar,
+    Slice,
+    Static,
+    Union,
+    Value,
+    tuple_of,
+)
+from satgrad.terms.program import Node, Region
+from satgrad.terms.types import REAL
+
+OPERATORS: dict[type, str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "floor_divide"},
+    **{ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
+}
+_REFUSED: dict[type, tuple[str, str]] = {
+    ast.Yield: ("a generator function", "return a list or an array instead"),
+    ast.YieldFrom: ("a generator function", "return a list or an array instead"),
+    ast.Set: ("a set", "use a tuple"),
+    ast.SetComp: ("a set", "use a list"),
+    ast.JoinedStr: ("an f-string outside `raise` and `assert`", "format the text outside the compiled function"),
+}
+
+
+class Expressions(Frame):
+    def value(self, tree: ast.expr) -> Value:
+        return self.lazy(tree).settled(self.m)
+
+    def condition(self, tree: ast.expr) -> Node:
+        """Only the truth of `a and b` matters here, so its operands need not have one type."""
+        if isinstance(tree, ast.BoolOp):
+            tests = [functools.partial(lambda x: Scalar(self.condition(x)), operand) for operand in tree.values]
+            return operators.truth(self.m, self.short_circuit(isinstance(tree.op, ast.And), tests))
+        return operators.truth(self.m, self.lazy(tree))
+
+    def lazy(self, tree: ast.expr) -> Value:
+        """An expression's value, which may be an array that is still to be computed."""
+        with self.at(tree):
+            return self._evaluate(tree)
+
+    def _evaluate(self, tree: ast.expr) -> Value:
+        m = self.m
+        match tree:
+            case ast.Constant(value=obj):
+                return objects.constant(m, obj)
+            case ast.Name(id=name):
+                return self.read(name)
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=float(number))):
+                return m.scalar(-number)
+            case ast.UnaryOp(op=ast.Not()):
+                return Scalar(m.build("negate", self.condition(tree.operand)))
+            case ast.UnaryOp():
+                return operators.apply(m, OPERATORS[type(tree.op)], self.lazy(tree.operand))
+            case ast.BinOp():
+                return self.arithmetic(tree)
+            case ast.BoolOp():
+                operands = [functools.partial(self.value, operand) for operand in tree.values]
+                return self.short_circuit(isinstance(tree.op, ast.And), operands)
+            case ast.Compare():
+                return self.compare(self.lazy(tree.left), tree.ops, tree.comparators)
+            case ast.IfExp():
+                arms = (functools.partial(self.lazy, arm) for arm in (tree.body, tree.orelse))
+                return flow.branch(m, self.condition(tree.test), *arms)
+            case ast.NamedExpr(target=ast.Name(id=name)):
+                self.write(name, self.lazy(tree.value))
+                return self.read(name)
+            case ast.Tuple():
+                return self.tuple_term(self.items(tree.elts))
+            case ast.List():
+                return containers.new_list(m, self.items(tree.elts))
+            case ast.Dict():
+                return self.dictionary(tree)
+            case ast.Slice():
+                return Slice(None, tuple(self.value(x) if x else NONE for x in (tree.lower, tree.upper, tree.step)))
+            case ast.Subscript():
+                return flow.each(
+                    m, functools.partial(containers.get_item, m), self.value(tree.value), self.value(tree.slice)
+                )
+            case ast.Attribute():
+                return self.attribute(self.value(tree.value), tree.attr)
+            case ast.Call():
+                return self.call(tree)
+            case ast.Lambda():
+                return self.closure(tree)
+            case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
+                return self.comprehension(tree)
+        what, remedy = _REFUSED.get(type(tree), ("this kind of expression", "write it with loops and assignments"))
+        raise m.refuse(f"{what} cannot be compiled", remedy)
+
+    def arithmetic(self, tree: ast.BinOp) -> Value:
+        """A long sum leans to the left, and is walked without recursion."""
+        spine = [tree]
+        while isinstance(spine[-1].left, ast.BinOp):
+            spine.append(spine[-1].left)
+        value = self.lazy(spine[-1].left)
+        for step in reversed(spine):
+            value = operators.apply(self.m, OPERATORS[type(step.op)], value, self.lazy(step.right))
+        return value
+
+    def short_circuit(self, is_and: bool, operands: Sequence[Callable[[], Value]]) -> Value:
+        first = operands[0]()
+        if len(operands) == 1:
+            return first
+        rest, test = functools.partial(self.short_circuit, is_and, operands[1:]), operators.truth(self.m, first)
+        if isinstance(first, Scalar) and first.node is test:
+            first = Scalar(self.m.build.constant(not is_and), first.python)
+        return flow.branch(self.m, test if is_and else self.m.build("negate", test), rest, lambda: first)
+
+    def compare(self, left: Value, ops: Sequence[ast.cmpop], comparators: Sequence[ast.expr]) -> Value:
+        m, op = self.m, ops[0]
+        is_membership = isinstance(op, ast.In | ast.NotIn)
+        tree = comparators[0]
+        right = tuple_of(self.items(tree.elts)) if is_membership and isinstance(tree, ast.Set) else self.lazy(tree)
+        if type(op) in OPERATORS:
+            result = operators.apply(m, OPERATORS[type(op)], left, right)
+        else:
+            result = (operators.contains if is_membership else operators.identical)(m, left, right)
+            if isinstance(op, ast.IsNot | ast.NotIn):
+                result = Scalar(m.build("negate", operators.truth(m, result)))
+        rest = functools.partial(self.compare, right, ops[1:], comparators[1:])
+        return self.short_circuit(True, [lambda: result, rest]) if ops[1:] else result
+
+    def items(self, trees: Sequence[ast.expr]) -> list[Value]:
+        items: list[Value] = []
+        for tree in trees:
+            is_spread = isinstance(tree, ast.Starred)
+            items += iteration.all_items(self.m, self.value(tree.value)) if is_spread else [self.value(tree)]  # type: ignore[attr-defined]
+        return items
+
+    def tuple_term(self, items: Sequence[Value]) -> Value:
+        """The real numbers of a tuple are one term. Its integers stay in sight, for they may be shapes."""
+        build = self.m.build
+        reals = {k: item for k, item in enumerate(items) if isinstance(item, Scalar) and item.node.type is REAL}
+        whole = build.pack([item.node for item in reals.values()])
+        fields = {k: Scalar(build.field(whole, place), item.python) for place, (k, item) in enumerate(reals.items())}
+        return tuple_of(
+            item if k not in reals or reals[k].node.is_constant else fields[k] for k, item in enumerate(items)
+        )
+
+    def dictionary(self, tree: ast.Dict) -> Value:
+        m, items = self.m, dict[object, Value]()
+        for key, item in zip(tree.keys, tree.values, strict=True):
+            items |= (
+                {containers.key_of(m, self.value(key)): self.value(item)}
+                if key
+                else containers.entries(m, self.value(item))
+            )
+        return containers.new_dict(m, items)
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        return flow.each(self.m, lambda value: objects.get_attribute(self.m, value, self.mangled(name)), owner)
+
+    def closure(self, tree: FunctionTree) -> Value:
+        definition, args = self.definition.nested(tree), tree.args
+        captured = tuple(name for name in definition.free if name in self.cells)
+        positional = [*args.posonlyargs, *args.args]
+        defaults = {a.arg: self.value(x) for a, x in zip(positional[::-1], args.defaults[::-1], strict=False)}
+        defaults |= {a.arg: self.value(x) for a, x in zip(args.kwonlyargs, args.kw_defaults, strict=True) if x}
+        captures = (self.read(name) if name in self.fixed else Ref(self.cells[name]) for name in captured)
+        return Closure((definition, captured, tuple(defaults), None), (*captures, *defaults.values()))
+
+    def call(self, tree: ast.Call) -> Value:
+        m = self.m
+        if isinstance(tree.func, ast.Attribute):
+            callee = self.attribute(self.lazy(tree.func.value), tree.func.attr)
+        else:
+            callee = self.value(tree.func)
+        if callee == Static(super) and not tree.args and "__class__" in self.cells:
+            owner, receiver = self.read("__class__"), self.read(self.definition.locals[0])
+            assert isinstance(owner, Static)
+            return objects.Super(owner.obj, (receiver,))
+        match tree.args, tree.keywords:
+            case [ast.GeneratorExp() | ast.ListComp() as source], [] if callee == Static(sum):
+                return self.summed(source)
+            case [ast.GeneratorExp() as source], [] if callee in (Static(any), Static(all)):
+                return self.searched(source, wanted=callee == Static(any))
+
+        args = [
+            x for arg in tree.args for x in (self.items([arg]) if isinstance(arg, ast.Starred) else [self.lazy(arg)])
+        ]
+        keywords: dict[str, Value] = {}
+        for keyword in tree.keywords:
+            given = (
+                {keyword.arg: self.lazy(keyword.value)}
+                if keyword.arg
+                else containers.entries(m, self.value(keyword.value))
+            )
+            m.require(not keywords.keys() & given.keys(), TypeError, "got multiple values for a keyword argument")
+            keywords |= given
+        return m.context.call(m, callee, args, keywords)
+
+    # ---- Loops
+
+    def bind(self, target: ast.expr, value: Value) -> None:
+        m = self.m
+        match target:
+            case ast.Name(id=name):
+                self.write(name, value)
+            case ast.Subscript():
+                flow.each(
+                    m,
+                    functools.partial(containers.set_item, m),
+                    self.value(target.value),
+                    self.value(target.slice),
+                    value,
+                )
+            case ast.Attribute():
+                name, item = self.mangled(target.attr), value.settled(m)
+                flow.each(m, lambda owner: objects.set_attribute(m, owner, name, item), self.value(target.value))
+            case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                items = flow.each(m, functools.partial(self._unpack, targets), value.settled(m))
+                for part, item in zip(targets, iteration.all_items(m, items), strict=True):
+                    self.bind(part.value if isinstance(part, ast.Starred) else part, item)
+
+    def _unpack(self, targets: Sequence[ast.expr], value: Value) -> Value:
+        m = self.m
+        star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+        if star is None:
+            return objects.with_contents(m, value, lambda items: tuple_of(iteration.unpacked(m, items, len(targets))))
+        items = iteration.all_items(m, value)
+        m.require(len(items) >= len(targets) - 1, ValueError, "not enough values to unpack")
+        end = len(items) - (len(targets) - star - 1)
+        return tuple_of([*items[:star], containers.new_list(m, items[star:end]), *items[end:]])
+
+    def for_each(self, source: Value, trip: Callable[[Value], object], going: Callable[[], Node]) -> None:
+        """Run a trip for each item, for as long as `going` holds."""
+        m = self.m
+
+        def run(source: Value) -> Value:
+            if isinstance(m.contents(source), Union):
+                return objects.with_contents(m, source, run)
+            items, loops = iteration.iterate(m, source), list[Region]()
+
+            def traced(position: Node) -> Value:
+                lengths = [m.call(Static(len), each) for each in items.lists]
+                trip(items.item(position))
+                if lengths != [m.call(Static(len), each) for each in items.lists]:
+                    raise m.refuse("a list changes its length while a loop runs over it", "use a `while` loop")
+                return NONE
+
+            def body(loop: Region) -> Node:
+                loops.append(loop)
+                traced(m.build.counter(loop))
+                return going()
+
+            count = 0 if items.length is m.build.constant(0) else items.unrolled
+            try:
+                if count is None:
+                    flow.loop(m, items.length, body)
+            except Unroll as request:
+                if request.loop not in loops:
+                    raise
+                count = items.length.data
+            for position in map(m.build.constant, range(count or 0)):
+                runs = m.build("both", m.build("lt", position, items.length), going())
+                flow.branch(m, runs, functools.partial(traced, position))
+            return NONE
+
+        flow.each(m, run, source)
+
+    def comprehend(self, clauses: Sequence[ast.comprehension], emit: flow.Thunk, going: Callable[[], Node]) -> None:
+        m, outer = self.m, self.cells
+        first = self.value(clauses[0].iter)
+        names = {node.id for clause in clauses for node in ast.walk(clause.target) if isinstance(node, ast.Name)}
+
+        def run(depth: int, source: Value) -> Value:
+            def step(tests: Sequence[ast.expr]) -> Value:
+                if tests:
+                    return flow.branch(m, self.condition(tests[0]), lambda: step(tests[1:]))
+                return run(depth + 1, self.value(clauses[depth + 1].iter)) if clauses[depth + 1 :] else emit()
+
+            self.for_each(
+                source, lambda item: (self.bind(clauses[depth].target, item), step(clauses[depth].ifs)), going
+            )
+            return NONE
+
+        self.cells, fixed = outer | {name: m.new_cell(UNBOUND, name) for name in sorted(names)}, self.fixed
+        self.fixed = fixed - names
+        try:
+            run(0, first)
+        finally:
+            self.cells, self.fixed = outer, fixed
+
+    def comprehension(self, tree: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
+        m = self.m
+        made = containers.new_dict(m, {}) if isinstance(tree, ast.DictComp) else containers.new_list(m, [])
+
+        def emit() -> Value:
+            if isinstance(tree, ast.DictComp):
+                return containers.set_item(m, made, self.value(tree.key), self.value(tree.value))
+            return containers.append(m, made, self.value(tree.elt))
+
+        self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
+        return OneShot("generator", (made,)) if isinstance(tree, ast.GeneratorExp) else made
+
+    def summed(self, tree: ast.GeneratorExp | ast.ListComp) -> Value:
+        m = self.m
+        total = m.new_cell(m.scalar(0), "total")
+
+        def emit() -> Value:
+            item = self.lazy(tree.elt)
+            flow.assign(m, total, operators.apply(m, "add", m.state.contents[total], item).settled(m))
+            return NONE
+
+        self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
+        return m.state.contents.pop(total)
+
+    def searched(self, tree: ast.GeneratorExp, wanted: bool) -> Value:
+        """`any` or `all`, which stop at the first item that settles them."""
+        m = self.m
+        answer = m.new_cell(m.scalar(not wanted))
+
+        def emit() -> Value:
+            flow.assign(m, answer, Scalar(self.condition(tree.elt)))
+            return NONE
+
+        self.comprehend(
+            tree.generators, emit, lambda: m.build("ne", operators.truth(m, m.state.contents[answer]), wanted)
+        )
+        return m.state.contents.pop(answer)

@@ -1,0 +1,92 @@
+"""The variables of one activation of a function."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+from collections.abc import Iterator, Mapping
+
+from satgrad.frontend import flow, objects, prelude
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.source import Definition
+from satgrad.frontend.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of
+from satgrad.frontend.views import Array
+
+
+class Frame:
+    def __init__(
+        self, m: Machine, definition: Definition, captures: Mapping[str, Value], arguments: Mapping[str, Value]
+    ) -> None:
+        self.m, self.definition = m, definition
+        self.is_prelude = definition.namespace is vars(prelude)
+        self.cells = {name: m.new_cell(UNBOUND, name) for name in definition.locals}
+        # A capture is a variable of a function being traced, or else the value that it had at the call.
+        self.cells |= {name: x.cell if isinstance(x, Ref) else m.new_cell(x, name) for name, x in captures.items()}
+        self.fixed = {name for name, value in captures.items() if not isinstance(value, Ref)}
+        for name, value in arguments.items():
+            m.state.contents[self.cells[name]] = self._named(value, name)
+
+    @contextlib.contextmanager
+    def at(self, tree: ast.expr | ast.stmt) -> Iterator[None]:
+        """Attribute what is traced meanwhile to a line. The prelude's lines count as their caller's."""
+        build = self.m.build
+        outer = build.position
+        if not self.is_prelude:
+            build.position = self.definition.position(tree)
+        yield
+        build.position = outer
+
+    def mangled(self, name: str) -> str:
+        is_private = self.definition.owner and name.startswith("__") and not name.endswith("__")
+        return f"_{(self.definition.owner or '').lstrip('_')}{name}" if is_private else name
+
+    def read(self, name: str) -> Value:
+        m = self.m
+        if name not in self.cells:
+            return self._global(name)
+        value = m.state.contents[self.cells[name]]
+        message = f"cannot access local variable '{name}' where it is not associated with a value"
+        if value == UNBOUND:
+            raise m.throw(UnboundLocalError, message)
+        if isinstance(value, Union) and UNBOUND in value.parts:
+            (unset,) = (flag for flag, option in value.alternatives if option == UNBOUND)
+            m.require(m.build("negate", node_of(unset)), UnboundLocalError, message)
+            return Union.of(pair for pair in value.alternatives if pair[1] != UNBOUND)
+        return value
+
+    def _global(self, name: str) -> Value:
+        m, namespace = self.m, self.definition.namespace
+        if not self.is_prelude:
+            value = m.context.lookup(m, namespace, name)
+        elif name in namespace:
+            is_own = getattr(namespace[name], "__globals__", None) is namespace
+            return m.context.prelude_function(namespace[name]) if is_own else objects.constant(m, namespace[name])
+        if not self.is_prelude and value != UNBOUND:
+            return value
+        if not hasattr(builtins, name):
+            raise m.throw(NameError, f"name '{name}' is not defined")
+        return objects.constant(m, getattr(builtins, name))
+
+    def write(self, name: str, value: Value) -> None:
+        m = self.m
+        if name not in self.cells or name in self.fixed:
+            raise m.refuse(f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead")
+        if isinstance(value, OneShot) and not self.is_prelude:
+            raise m.refuse("an iterator is kept in a variable", "loop over it directly, or wrap it in `list(...)`")
+        flow.assign(m, self.cells[name], self._named(value.settled(m), name))
+
+    def _named(self, value: Value, name: str) -> Value:
+        if isinstance(value, Scalar) and not value.node.is_constant:
+            value.node.name = value.node.name or name
+        elif isinstance(value, Array) and value.is_whole and value.cell.stamp >= 0 and not value.cell.name:
+            value.cell.name = name
+            _name_versions(self.m, value.cell)
+        return value
+
+
+def _name_versions(m: Machine, cell: Cell) -> None:
+    version = m.version(cell)
+    while version.op in ("out", "carry", "store"):
+        version = version.args[0] if version.op == "store" else version.data.initial
+    version.name = version.name or cell.name

@@ -1,0 +1,210 @@
+"""NumPy's subscripts: integers, slices, new axes, integer arrays and masks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from satgrad.frontend import arrays, scalars
+from satgrad.frontend.arrays import Lazy
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.values import NONE, Scalar, Slice, Static, Tuple, Value
+from satgrad.frontend.views import Array, Axis, Index
+from satgrad.terms.program import Node
+from satgrad.terms.types import BOOL, INT, REAL
+
+_ELLIPSIS, _EVERYTHING = Static(...), Slice(None, (NONE, NONE, NONE))
+
+
+def whole_number(m: Machine, value: Value, role: str) -> Node:
+    if not isinstance(value, Scalar):
+        raise m.refuse(f"{role} must be an integer", "pass a plain integer here")
+    if value.node.type is REAL:
+        remedy = "wrap it in `int(...)`; an int that shares a variable with a float, or `int ** int`, is a float"
+        raise m.refuse(f"{role} is a float", remedy)
+    return m.build.convert(value.node, INT)
+
+
+def checked(m: Machine, index: Node, length: Node) -> Node:
+    """An index counted from the front, or an IndexError."""
+    message = "index ", index, " is out of bounds for an axis of size ", length
+    m.require(m.build("in_range", index, length), IndexError, *message)
+    return index if index.is_constant and index.data >= 0 else m.build("wrap", index, length)
+
+
+def trip_count(m: Machine, start: Node, stop: Node, step: Node) -> Node:
+    """The length of `range(start, stop, step)`."""
+    build = m.build
+    upwards = build("lt", 0, step)
+    span = build("select", upwards, build("isub", stop, start), build("isub", start, stop))
+    stride = build("select", upwards, step, build("isub", 0, step))
+    return build("imax", build("idiv", build("iadd", span, build("isub", stride, 1)), stride), 0)
+
+
+def slice_bounds(m: Machine, item: Slice, length: Node) -> tuple[Node, Node, Node]:
+    """Its first index, its step and its length. The first index means nothing if it is empty."""
+    build = m.build
+    start, stop, given = (None if part == NONE else whole_number(m, part, "a slice's bound") for part in item.parts)
+    step = given or build.constant(1)
+    m.require(build("ne", step, 0), ValueError, "slice step cannot be zero")
+    if start is stop is given is None:
+        return build.constant(0), step, length
+
+    def edge(bound: Node | None, default: Node, clamp: str, limit: Node) -> Node:
+        if bound is None:
+            return default
+        is_negative, from_end = build("lt", bound, 0), build("iadd", length, bound)
+        if clamp == "imax":
+            return build("select", is_negative, build("imax", from_end, limit), bound)
+        return build("select", is_negative, from_end, build("imin", bound, limit))
+
+    # Each edge is clamped only on the side where the slice would otherwise gain elements.
+    zero, before, last = build.constant(0), build.constant(-1), build("iadd", length, -1)
+    upwards = build("lt", 0, step)
+    first = build("select", upwards, edge(start, zero, "imax", zero), edge(start, last, "imin", last))
+    end = build("select", upwards, edge(stop, length, "imin", length), edge(stop, before, "imax", before))
+    return first, step, trip_count(m, first, end, step)
+
+
+@dataclass
+class Selection:
+    """The elements that index arrays pick from a view."""
+
+    view: Array
+    shape: tuple[Node, ...]
+    locate: Callable[[Index], Index]
+    indices: list[Lazy]
+
+
+def _items(m: Machine, array: Array, key: Value) -> list[Value]:
+    """One item for each axis, and any new axes. A mask has become an integer array for each of its axes."""
+    parts = key.parts if isinstance(key, Tuple) and key.tag is not list else (key,)
+    items = [x if isinstance(x, Scalar | Slice | Static) else _index_array(m, x) for x in parts]
+    widths = [len(x.shape) if isinstance(x, Array) and x.element is BOOL else not isinstance(x, Static) for x in items]
+    spare = len(array.shape) - sum(widths)
+    if spare < 0:
+        raise m.throw(IndexError, f"too many indices for an array that is {len(array.shape)}-dimensional")
+    if items.count(_ELLIPSIS) > 1:
+        raise m.throw(IndexError, "an index can only have a single ellipsis ('...')")
+
+    expanded: list[Value] = []
+    for item in items if _ELLIPSIS in items else [*items, _ELLIPSIS]:
+        if item == _ELLIPSIS:
+            expanded += [*[_EVERYTHING] * spare, item]  # Even an empty one keeps index arrays apart.
+        elif isinstance(item, Array) and item.element is BOOL:
+            axis = sum(not isinstance(earlier, Static) for earlier in expanded)
+            for length, wanted in zip(item.shape, array.shape[axis:], strict=False):
+                message = "boolean index of size ", length, " did not match an axis of size ", wanted
+                m.require(m.build("eq", length, wanted), IndexError, *message)
+            expanded += arrays.nonzero(m, arrays.operand(m, item))
+        elif isinstance(item, Static) and item != NONE:
+            raise m.throw(IndexError, "only integers, slices, `...`, None and integer or boolean arrays are indices")
+        elif isinstance(item, Scalar) and item.node.type is BOOL:
+            raise m.refuse("a single truth value is used as an index", "write `int(...)` for 0 or 1")
+        else:
+            expanded.append(item)
+    return expanded
+
+
+def _index_array(m: Machine, value: Value) -> Array:
+    contents = m.contents(value)
+    is_empty = isinstance(contents, Tuple) and not contents.parts
+    array = arrays.from_sequence(m, contents, INT) if is_empty else arrays.as_array(m, value)
+    if array.element is REAL:
+        raise m.throw(IndexError, "arrays used as indices must be of integer (or boolean) type")
+    return array
+
+
+def select(m: Machine, array: Array, key: Value) -> Array | Selection:
+    """What a subscript names. A single element is a view with no axes."""
+    build, zero, one = m.build, m.build.constant(0), m.build.constant(1)
+    items = _items(m, array, key)
+    is_advanced = any(isinstance(item, Array) for item in items)
+    shape: list[Node] = []
+    axes: list[Axis] = []
+    picks: dict[int, Lazy] = {}  # By axis of the view.
+    dense = array.is_dense
+    for item in items:
+        if isinstance(item, Static):
+            shape += [one] * (item == NONE)
+            continue
+        length = array.shape[len(axes)]
+        is_leading = all(axis.source is None for axis in axes)
+        if isinstance(item, Slice):
+            first, step, length = slice_bounds(m, item, length)
+            axes.append(Axis(first, step, len(shape)))
+            dense &= item == _EVERYTHING or (is_leading and step is one)
+        elif is_advanced:
+            picks[len(shape)] = arrays.operand(m, item if isinstance(item, Array) else _as_index(m, item))
+            axes.append(Axis(zero, one, len(shape)))
+        else:
+            axes.append(Axis(checked(m, whole_number(m, item, "an index"), length), one, None))
+            dense &= is_leading
+            continue
+        shape.append(length)
+    view = array.view(m, shape, axes, dense)
+    if not is_advanced:
+        return view
+    places = [place for place, item in enumerate(items) if not isinstance(item, Slice | Static)]
+    return _selection(m, view, picks, are_adjacent=places[-1] - places[0] < len(places))
+
+
+def _as_index(m: Machine, item: Value) -> Scalar:
+    return Scalar(whole_number(m, item, "an index"))
+
+
+def _selection(m: Machine, view: Array, picks: dict[int, Lazy], are_adjacent: bool) -> Selection:
+    broadcast = functools.partial(arrays.broadcast_shapes, m, exception=IndexError)
+    common: tuple[Node, ...] = functools.reduce(broadcast, (pick.shape for pick in picks.values()))
+    picks = {axis: arrays.stretched(m, pick, common) for axis, pick in picks.items()}
+
+    def check(index: Index) -> None:
+        for axis, pick in picks.items():
+            checked(m, pick.at(index, None), view.shape[axis])
+
+    m.for_each(common, check)
+    # The picked axes become one block: where they were if they were adjacent, and else in front.
+    others = [axis for axis in range(len(view.shape)) if axis not in picks]
+    start = min(picks) if are_adjacent else 0
+    lengths = [view.shape[axis] for axis in others]
+
+    def locate(index: Index) -> Index:
+        block, rest = index[start : start + len(common)], [*index[:start], *index[start + len(common) :]]
+        positions = dict(zip(others, rest, strict=True))
+        positions |= {axis: m.build("wrap", pick.at(block, None), view.shape[axis]) for axis, pick in picks.items()}
+        return [positions[axis] for axis in range(len(view.shape))]
+
+    return Selection(view, (*lengths[:start], *common, *lengths[start:]), locate, list(picks.values()))
+
+
+def get_item(m: Machine, array: Array, key: Value) -> Value:
+    chosen = select(m, array, key)
+    if isinstance(chosen, Selection):
+        return arrays.operand(m, chosen.view).gathered(chosen.shape, chosen.locate, *chosen.indices)
+    return chosen if chosen.shape else arrays.load(m, chosen, ())
+
+
+def set_item(m: Machine, array: Array, key: Value, value: Value) -> None:
+    chosen = select(m, array, key)
+    if isinstance(chosen, Selection):
+        source = arrays.fitted(m, arrays.apart_from(m, arrays.operand(m, value), array), chosen.shape)
+        m.for_each(chosen.shape, lambda i: arrays.store(m, chosen.view, chosen.locate(i), source.at(i, None)))
+    else:
+        arrays.assign(m, chosen, value)
+
+
+def apply_at(m: Machine, name: str, array: Array, key: Value, *values: Value) -> None:
+    """A ufunc's `at`, in which a repeated index counts each time."""
+    chosen = select(m, array, key)
+    if not isinstance(chosen, Selection):
+        chosen = Selection(chosen, chosen.shape, lambda index: index, [])
+    sources = [arrays.fitted(m, arrays.apart_from(m, arrays.operand(m, x), array), chosen.shape) for x in values]
+
+    def step(index: Index) -> None:
+        place = chosen.locate(index)
+        operands = (Scalar(source.at(index, None), python=False) for source in sources)
+        result = scalars.apply(m, name, arrays.load(m, chosen.view, place), *operands)
+        arrays.store(m, chosen.view, place, result.node)
+
+    m.for_each(chosen.shape, step)

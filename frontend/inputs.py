@@ -1,0 +1,178 @@
+"""Python objects as a kernel's inputs: the numbers and arrays in them, and a signature for all the rest."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend.values import UNBOUND, Bound, Closure, Foreign, Record, Slice, Static, Tuple, Wrapped
+from satgrad.rules.ruleset import Rules
+from satgrad.terms.markers import MARKED, PrimitiveFunction, Transformed
+from satgrad.terms.types import BOOL, INT, REAL
+
+# A signature is one of these classes, (ARRAY, dtype, rank, is C-ordered), (Static, value),
+# (Foreign, description, remedy), (CYCLE, code), or (a class of compound, its tag, *its parts' signatures).
+Signature = Any
+ARRAY, CYCLE = "array", "cycle"
+NUMBERS = {float: REAL, int: INT, bool: BOOL, np.float64: REAL, np.int64: INT, np.longlong: INT, np.bool_: BOOL}
+_DTYPES = frozenset(map(np.dtype, (np.float64, np.int64, np.bool_)))
+_CONSTANTS = (
+    *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, BuiltinFunctionType, range, frozenset),
+    *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction),
+)
+LIBRARIES = frozenset({"numpy", "scipy", "numba", "pandas", "satgrad", *sys.stdlib_module_names}) - {"__main__"}
+_DESCRIPTORS: dict[type, tuple[str, ...]] = {
+    property: ("fget", "fset"),
+    functools.cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+NAMESPACES: dict[int, dict[str, Any]] = {}  # The globals of the functions met, by identity.
+_DEEPEST = 100
+
+
+class Inputs:
+    """Gathers the leaves of objects as it describes them."""
+
+    __slots__ = ("_path", "containers", "leaves")
+
+    def __init__(self) -> None:
+        self.leaves: list[Any] = []
+        self.containers: list[Any] = []  # The lists, dicts and instances met, in order.
+        self._path: list[int] = []
+
+    def describe_call(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Signature, ...]:
+        describe = self.describe
+        if not keywords:
+            return (), describe(function), *map(describe, args)
+        return tuple(keywords), describe(function), *map(describe, args), *map(describe, keywords.values())
+
+    def describe(self, obj: Any) -> Signature:
+        kind = type(obj)
+        if kind is np.ndarray and obj.ndim and obj.dtype in _DTYPES:
+            self.leaves.append(obj)
+            return ARRAY, obj.dtype, obj.ndim, obj.flags.c_contiguous
+        if kind in NUMBERS and (kind is not int or -(2**63) <= obj < 2**63):
+            self.leaves.append(obj)
+            return kind
+        return _describer(kind)(self, obj)
+
+    def compound(self, obj: Any, kind: type, tag: Hashable, parts: Sequence[Any]) -> Signature:
+        if not parts:
+            return kind, tag
+        if id(obj) in self._path or len(self._path) > _DEEPEST:
+            if kind is Closure:
+                return CYCLE, obj.__code__
+            return Foreign, "an object that contains itself", "pass its numbers and arrays without the circle"
+        self._path.append(id(obj))
+        signature = kind, tag, *map(self.describe, parts)
+        self._path.pop()
+        return signature
+
+
+def is_from_library(obj: Any) -> bool:
+    """Whether a module, a class or a function belongs to Python or to a library that is not traced."""
+    name = obj.__name__ if isinstance(obj, ModuleType) else getattr(obj, "__module__", None) or ""
+    return _is_library_name(name)
+
+
+@functools.cache
+def _is_library_name(name: str) -> bool:
+    root = name.partition(".")[0]
+    if root not in LIBRARIES or name == "satgrad.checking":
+        return False
+    # A user's own module may have the name of one in the standard library.
+    file = getattr(sys.modules.get(root), "__file__", None)
+    return root not in sys.stdlib_module_names or file is None or file.startswith(sys.base_prefix)
+
+
+def _captured(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def _function(inputs: Inputs, f: FunctionType) -> Signature:
+    namespace = f.__globals__
+    if id(namespace) not in NAMESPACES:
+        if f in MARKED or _is_library_name(namespace.get("__name__") or ""):
+            return Static, Static(f)
+        NAMESPACES[id(namespace)] = namespace
+    if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__):
+        return Closure, (f.__code__, id(namespace), 0, ())
+    defaults, keywords = f.__defaults__ or (), f.__kwdefaults__ or {}
+    parts = [*map(_captured, f.__closure__ or ()), *defaults, *keywords.values()]
+    return inputs.compound(f, Closure, (f.__code__, id(namespace), len(defaults), tuple(keywords)), parts)
+
+
+def _array(inputs: Inputs, array: Any) -> Signature:
+    if array.dtype not in _DTYPES:
+        wanted = "np.int64" if array.dtype.kind in "iu" else "np.float64"
+        return Foreign, f"NumPy data of dtype {array.dtype}", f"convert it with `.astype({wanted})`"
+    return inputs.describe(np.asarray(array) if array.ndim else array[()])
+
+
+def _record(inputs: Inputs, obj: Any, items: dict[Any, Any]) -> Signature:
+    inputs.containers.append(obj)
+    return inputs.compound(obj, Record, (type(obj), tuple(items)), list(items.values()))
+
+
+def attributes(obj: Any) -> dict[str, Any]:
+    slots = (name for cls in type(obj).__mro__ for name in cls.__dict__.get("__slots__", ()))
+    stored = {name: getattr(obj, name) for name in slots if not name.startswith("__") and hasattr(obj, name)}
+    return stored | getattr(obj, "__dict__", {})
+
+
+def _sequence(inputs: Inputs, sequence: Any) -> Signature:
+    if isinstance(sequence, list):
+        inputs.containers.append(sequence)
+    return inputs.compound(sequence, Tuple, type(sequence), sequence)
+
+
+@functools.cache
+def _describer(kind: type) -> Callable[[Inputs, Any], Signature]:
+    if kind is FunctionType:
+        return _function
+    if kind is Static:
+        return lambda inputs, value: (Static, value)
+    if kind is int or issubclass(kind, _CONSTANTS):
+        return lambda inputs, obj: (Static, Static(obj))
+    if kind in (np.ndarray, np.memmap) or issubclass(kind, np.number):
+        return _array
+    if kind is list or issubclass(kind, tuple):
+        return _sequence
+    if kind is dict:
+        return lambda inputs, items: _record(inputs, items, items)
+    if kind is slice:
+        return lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step))
+    if kind is MethodType:
+        return lambda inputs, m: inputs.compound(m, Bound, (), (m.__func__, m.__self__))
+    if kind is functools.partial:
+        return lambda inputs, p: inputs.compound(p, Bound, tuple(p.keywords), (p.func, *p.args, *p.keywords.values()))
+    if kind in _DESCRIPTORS:
+        names = _DESCRIPTORS[kind]
+        return lambda inputs, d: inputs.compound(d, Record, (kind, names), [getattr(d, name) for name in names])
+    if issubclass(kind, Transformed):
+        return lambda inputs, t: (Wrapped, t.transformation, inputs.describe(t.function))
+    if kind.__module__.startswith("numba.") and kind.__name__ == "CPUDispatcher":
+        return lambda inputs, dispatcher: inputs.describe(dispatcher.py_func)
+    if is_plain_class(kind):
+        return lambda inputs, obj: _record(inputs, obj, attributes(obj))
+    name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    return lambda inputs, obj: (Foreign, f"a `{name}`", "pass numbers, NumPy arrays, or tuples and dicts of them")
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether its instances are nothing but their attributes."""
+    if cls is SimpleNamespace or dataclasses.is_dataclass(cls):
+        return True
+    bases = (base for base in cls.__mro__[1:-1] if base.__module__ not in ("abc", "typing"))
+    return not any(map(is_from_library, (cls, *bases)))

@@ -1,0 +1,149 @@
+"""What a `for` loop needs of the thing that it runs over: a length, and the item at each position."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from satgrad.frontend import arrays, flow, indexing, objects, scalars
+from satgrad.frontend.known import LONGEST_UNROLL, try_to_know
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.values import Object, OneShot, Range, Record, Scalar, Static, Tuple, Value, node_of, tuple_of
+from satgrad.frontend.views import Array
+from satgrad.terms.program import Node
+
+_LONGEST_CHOICE = 16  # A longer tuple of numbers is indexed through an array.
+
+
+@dataclass(frozen=True)
+class Iteration:
+    length: Node
+    item: Callable[[Node], Value]
+    unrolled: int | None = None  # At most this many items, if each must be traced by itself.
+    lists: tuple[Object, ...] = ()  # Those whose length must not change meanwhile.
+
+
+def iterate(m: Machine, value: Value) -> Iteration:
+    build, contents = m.build, m.contents(objects.usable(m, value))
+    if objects.special_method(m, value, "__iter__"):
+        raise m.refuse("an object with its own `__iter__` cannot be compiled", "loop over a range, and index it")
+    match contents:
+        case Range(parts=(start, stop, step)):
+            length = indexing.trip_count(m, node_of(start), node_of(stop), node_of(step))
+            return Iteration(length, lambda k: Scalar(build("iadd", build("imul", k, node_of(step)), node_of(start))))
+        case Array():
+            return Iteration(contents.shape[0], lambda k: indexing.get_item(m, contents, Scalar(k)))
+        case Tuple(parts=parts):
+            return _over_items(m, value, parts)
+        case Record(tag=(owner, keys)) if owner is dict:
+            return _over_items(m, contents, [objects.constant(m, key) for key in keys])
+        case Static(range() as known):
+            return iterate(m, Range(None, tuple(map(m.scalar, (known.start, known.stop, known.step)))))
+        case Static(str() | enum.EnumType() as known):
+            return _over_items(m, contents, [Static(item) for item in known])
+        case OneShot():
+            return _combined(m, contents)
+    raise m.throw(TypeError, f"'{objects.class_of(value).__name__}' object is not iterable")
+
+
+def _over_items(m: Machine, source: Value, items: Sequence[Value]) -> Iteration:
+    def item(position: Node) -> Value:
+        current = m.contents(source)
+        return choose_item(m, current.parts if isinstance(current, Tuple) else items, position)
+
+    length = m.build.constant(len(items))
+    if _are_many_numbers(items) and not isinstance(source, Object):
+        return Iteration(length, _tabulated(m, items))
+    return Iteration(length, item, len(items), (source,) if isinstance(source, Object) else ())
+
+
+def _are_many_numbers(items: Sequence[Value]) -> bool:
+    kinds = {(item.node.type, item.python) if isinstance(item, Scalar) else None for item in items}
+    return len(items) > _LONGEST_CHOICE and len(kinds) == 1 and None not in kinds
+
+
+def _tabulated(m: Machine, items: Sequence[Value]) -> Callable[[Node], Value]:
+    table, first = arrays.from_sequence(m, tuple_of(items)), items[0]
+    return lambda k: Scalar(arrays.load(m, table, [k]).node, isinstance(first, Scalar) and first.python)
+
+
+def choose_item(m: Machine, items: Sequence[Value], position: Node) -> Value:
+    """The item at a position that is known to be in range."""
+    if position.is_constant or len(items) == 1:
+        return items[position.data if position.is_constant else 0]
+    if _are_many_numbers(items):
+        return _tabulated(m, items)(position)
+    numbers = [item for item in items if isinstance(item, Scalar)]
+    if len(numbers) == len(items):
+        chosen = numbers[-1]
+        for index in reversed(range(len(numbers) - 1)):
+            chosen = scalars.choose(m, m.build("eq", position, index), numbers[index], chosen)
+        return chosen
+    try_to_know(m, position)
+
+    def between(low: int, high: int) -> Value:
+        middle = (low + high) // 2
+        if middle == low:
+            return items[low]
+        halves = functools.partial(between, low, middle), functools.partial(between, middle, high)
+        return flow.branch(m, m.build("lt", position, middle), *halves)
+
+    return between(0, len(items))
+
+
+def _combined(m: Machine, iterator: OneShot) -> Iteration:
+    build = m.build
+    if iterator.tag == "enumerate":
+        inner, start = iterate(m, iterator.parts[0]), node_of(iterator.parts[1])
+        return Iteration(
+            inner.length,
+            lambda k: tuple_of([Scalar(build("iadd", k, start)), inner.item(k)]),
+            inner.unrolled,
+            inner.lists,
+        )
+    if iterator.tag == "reversed":
+        inner = iterate(m, iterator.parts[0])
+        last = build("isub", inner.length, 1)
+        return Iteration(inner.length, lambda k: inner.item(build("isub", last, k)), inner.unrolled, inner.lists)
+    if iterator.tag == "generator":
+        return iterate(m, iterator.parts[0])
+
+    sources = [iterate(m, part) for part in iterator.parts]
+    lengths = [source.length for source in sources] or [build.constant(0)]
+    if iterator.tag == "strict zip":
+        for length in lengths:
+            m.require(build("eq", length, lengths[0]), ValueError, "the arguments of zip() have different lengths")
+    return Iteration(
+        functools.reduce(functools.partial(build, "imin"), lengths),
+        lambda k: tuple_of(source.item(k) for source in sources),
+        min((source.unrolled for source in sources if source.unrolled is not None), default=None),
+        tuple(each for source in sources for each in source.lists),
+    )
+
+
+def known_items(m: Machine, value: Value) -> list[Value] | None:
+    """The items, if their number is known and small."""
+    contents = m.contents(value)
+    if isinstance(contents, Tuple):
+        return list(contents.parts)
+    iteration = iterate(m, value)
+    if not iteration.length.is_constant or iteration.length.data > max(LONGEST_UNROLL, iteration.unrolled or 0):
+        return None
+    return [iteration.item(m.build.constant(index)) for index in range(iteration.length.data)]
+
+
+def all_items(m: Machine, value: Value) -> list[Value]:
+    items = known_items(m, value)
+    if items is None:
+        try_to_know(m, iterate(m, value).length)
+        raise m.refuse("the number of these items is not known until the program runs", "index them one by one")
+    return items
+
+
+def unpacked(m: Machine, value: Value, count: int) -> list[Value]:
+    iteration = iterate(m, value)
+    m.require(m.build("le", iteration.length, count), ValueError, f"too many values to unpack (expected {count})")
+    m.require(m.build("le", count, iteration.length), ValueError, f"not enough values to unpack (expected {count})")
+    return [iteration.item(m.build.constant(index)) for index in range(count)]

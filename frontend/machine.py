@@ -1,0 +1,236 @@
+"""The state of a function that is being traced: its open regions, its buffers and its variables.
+
+Note [Aliases]. An array is a view of a cell, and a write makes a new version of the cell for all
+its views. Where paths meet and a variable may name different cells, it gets a new cell of its own,
+together with a run-time flag for each other cell that may be the same memory. A write is repeated,
+under that flag, on each of those. Repeats that nothing reads are dead terms, so swapping two
+buffers in a loop costs nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from satgrad.frontend.values import Cell, Object, Ref, Scalar, Value
+from satgrad.terms.builder import Operand
+from satgrad.terms.errors import Blank, Fault, UnsupportedError
+from satgrad.terms.program import TOP, Kind, Node, Place, Region, Slot
+from satgrad.terms.types import BOOL, EFFECT, INT, REAL, Atom, Buffer, Product, Type
+
+if TYPE_CHECKING:
+    from satgrad.frontend.context import Context
+
+EFFECTS = Cell(EFFECT, "effect", ambient=True, stamp=-1)
+PYTHON_TYPES: dict[Type, type] = {BOOL: bool, INT: int, REAL: float}
+
+
+class Unreachable(Exception):
+    """The path being traced always raises."""
+
+
+@dataclass
+class State:
+    contents: dict[Cell, Value] = field(default_factory=dict)
+    aliases: dict[tuple[Cell, Cell], Node] = field(default_factory=dict)  # Each pair once, in either order.
+
+    def copy(self) -> State:
+        return State(dict(self.contents), dict(self.aliases))
+
+    def partners(self, cell: Cell) -> dict[Cell, Node]:
+        """The cells that may be this one, each with the flag that says so."""
+        return {b if a is cell else a: flag for (a, b), flag in self.aliases.items() if cell in (a, b)}
+
+
+class Layer:
+    """The versions of cells within one region. A cell gets a slot when it is first touched there."""
+
+    def __init__(self, region: Region, outside: Callable[[Cell], Node]) -> None:
+        self.region, self.outside = region, outside
+        self.versions: dict[Cell, Node] = {}
+        self.slots: dict[Cell, Slot] = {}
+
+    def version(self, cell: Cell) -> Node:
+        if cell not in self.versions:
+            self.versions[cell] = self.outside(cell)
+            if self.region is not TOP:
+                self.slots[cell] = Slot(self.region, self.versions[cell], cell.name)
+                self.versions[cell] = self.slots[cell].carry
+        return self.versions[cell]
+
+    def close(self, parent: Layer) -> None:
+        for cell, slot in self.slots.items():
+            slot.next = self.versions[cell]
+            if slot.next is not slot.carry:
+                parent.versions[cell] = slot.out
+
+
+class Machine:
+    def __init__(self, context: Context, caller: tuple[Machine, Sequence[Node]] | None = None) -> None:
+        self.caller = caller  # With the arguments of the call that had this function traced.
+        self.context, self.build = context, context.build
+        self.state = State()
+        self.top = self.layer = Layer(TOP, self.ambient)
+        self.parameters: list[Node] = []
+        self.ambients: dict[Cell, Node] = {}  # The parameters that stand for ambient cells.
+        self.written: dict[Cell, None] = {}  # Also by writes that a derivative discards.
+        self.seals: dict[Cell, tuple[str, str]] = {}
+        # For a function that is to be differentiated: the real leaves of its result, and by what.
+        self.seeds: list[Node] = []
+        self.active: tuple[Place, ...] = ()
+        self._is_fused = False
+
+    # ---- Values
+
+    def parameter(self, type: Type) -> Node:
+        self.parameters.append(Node("parameter", (), type, TOP, Place(len(self.parameters)), self.build.position))
+        return self.parameters[-1]
+
+    def ambient(self, cell: Cell) -> Node:
+        assert cell.ambient and cell.type, "a cell is used outside the region that made it"
+        if cell not in self.ambients:
+            self.ambients[cell] = self.parameter(cell.type)
+            self.ambients[cell].name = cell.name
+        return self.ambients[cell]
+
+    def scalar(self, number: Operand) -> Scalar:
+        return Scalar(number if isinstance(number, Node) else self.build.constant(number))
+
+    def new_cell(self, contents: Value, name: str | None = None) -> Cell:
+        cell = Cell(name=name)
+        self.state.contents[cell] = contents
+        return cell
+
+    def new_object(self, owner: type, contents: Value) -> Object:
+        return self.object_in(self.new_cell(contents), owner)
+
+    @staticmethod
+    def object_in(cell: Cell, owner: type) -> Object:
+        return Object(owner, (Ref(cell),))
+
+    def contents(self, value: Value) -> Value:
+        """What an object holds now; any other value is its own contents."""
+        return self.state.contents[value.cell] if isinstance(value, Object) else value
+
+    def placeholder(self, type: Type, region: Region) -> Node:
+        """A term that nothing will read."""
+        if isinstance(type, Product):
+            return self.build.pack([self.placeholder(item, region) for item in type.items])
+        if isinstance(type, Buffer):
+            return self.build("blank", self.build.site(region), self.build.zero(type.element), *[0] * type.rank)
+        return self.build.zero(type)
+
+    # ---- Buffers
+
+    def new_buffer(self, version: Node) -> Cell:
+        cell = Cell(version.type)
+        self.layer.versions[cell] = version
+        return cell
+
+    def allocate(self, element: Atom, shape: Sequence[Node], op: str = "blank") -> Cell:
+        return self.new_buffer(self.build(op, self.build.site(self.layer.region), self.build.zero(element), *shape))
+
+    def version(self, cell: Cell) -> Node:
+        return self.layer.version(cell)
+
+    def update(self, cell: Cell, change: Callable[[Node], Node]) -> None:
+        """Give a cell a new version, and likewise whatever may be the same memory."""
+        self.replace(cell, change(self.version(cell)))
+        for partner, flag in self.state.partners(cell).items():
+            with self.region(Kind.PROVIDED, flag):
+                self.replace(partner, change(self.version(partner)))
+
+    def replace(self, cell: Cell, version: Node) -> None:
+        self.note_write(cell)
+        self.version(cell)
+        self.layer.versions[cell] = version
+
+    def note_write(self, cell: Cell) -> None:
+        if cell in self.seals:
+            raise self.refuse(*self.seals[cell])
+        self.written[cell] = None
+
+    def seal(self, cell: Cell, cause: str, remedy: str) -> None:
+        """Refuse any later write to a cell."""
+        self.seals |= dict.fromkeys((cell, *self.state.partners(cell)), (cause, remedy))
+
+    # ---- Regions that change no variable
+
+    def open(self, kind: Kind, control: Node) -> Layer:
+        return Layer(self.layer.region.child(kind, control, self.build.position), self.layer.version)
+
+    @contextlib.contextmanager
+    def region(self, kind: Kind, control: Node) -> Iterator[Region]:
+        outer, was_fused = self.layer, self._is_fused
+        self.layer, self._is_fused = self.open(kind, control), True
+        try:
+            yield self.layer.region
+            self.layer.close(outer)
+        finally:
+            self.layer, self._is_fused = outer, was_fused
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Trace something only to learn its type."""
+        outer, self.layer = self.layer, self.open(Kind.PROVIDED, self.unknown(BOOL))
+        try:
+            yield
+        except Unreachable:
+            self.layer.region.control = self.build.constant(True)
+            self.layer.close(outer)
+            raise
+        finally:
+            self.layer = outer
+
+    def unknown(self, type: Type) -> Node:
+        return Node("unknown", (), type, TOP)
+
+    def for_each(self, shape: Sequence[Node], body: Callable[[tuple[Node, ...]], object]) -> None:
+        self.fold(shape, (), lambda index, _: (body(index), ())[1])
+
+    def fold(
+        self,
+        shape: Sequence[Node],
+        start: Sequence[Node],
+        step: Callable[[tuple[Node, ...], Sequence[Node]], Sequence[Node]],
+        index: tuple[Node, ...] = (),
+    ) -> Sequence[Node]:
+        """Carry some numbers through every index of a shape, in row-major order."""
+        if not shape:
+            return step(index, start)
+        with self.region(Kind.ASCENDING, shape[0]) as loop:
+            slots = [Slot(loop, initial) for initial in start]
+            inner = self.fold(shape[1:], [slot.carry for slot in slots], step, (*index, self.build.counter(loop)))
+            for slot, following in zip(slots, inner, strict=True):
+                slot.next = following
+        return [slot.out for slot in slots]
+
+    # ---- Errors
+
+    def require(self, condition: Operand, exception: type[BaseException], *message: str | Node) -> None:
+        """Raise at run time unless the condition holds. Terms in the message are printed by value."""
+        numbers = [part for part in message if isinstance(part, Node)]
+        pieces = tuple(Blank(PYTHON_TYPES[part.type]) if isinstance(part, Node) else part for part in message)
+        self.check(self.scalar(condition).node, Fault(exception, (pieces,), self.build.position), numbers)
+
+    def check(self, condition: Node, fault: Fault, numbers: Sequence[Node]) -> None:
+        if condition.is_constant and condition.data:
+            return
+        site = self.context.fault_number(fault)
+        self.layer.versions[EFFECTS] = self.build("require", self.version(EFFECTS), condition, site, *numbers)
+        if condition.is_constant and not self._is_fused:
+            raise Unreachable
+
+    def throw(self, exception: type[BaseException], *message: str | Node) -> Unreachable:
+        """For `raise machine.throw(...)`: Python would raise here, if it came here."""
+        with contextlib.suppress(Unreachable):
+            self.require(False, exception, *message)
+        return Unreachable()
+
+    def refuse(self, cause: str, remedy: str) -> UnsupportedError:
+        return UnsupportedError(cause, remedy, self.build.position)
+
+    def call(self, callee: Value, *args: Value, **keywords: Value) -> Any:
+        return self.context.call(self, callee, args, keywords)

@@ -1,0 +1,196 @@
+"""Python's operators and its test of truth, on any values."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+
+from satgrad.frontend import arrays, containers, flow, iteration, objects, scalars
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.values import (
+    NONE,
+    Object,
+    Range,
+    Record,
+    Scalar,
+    Static,
+    Tuple,
+    Value,
+    constant_of,
+    node_of,
+    tuple_of,
+)
+from satgrad.frontend.views import Array, size_of
+from satgrad.terms.program import Node
+from satgrad.terms.types import BOOL, INT, REAL
+
+# Where Python's name for an operator's method differs from the operation's.
+_METHODS = {"div": "truediv", "floor_divide": "floordiv"}
+_REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_LARGEST_EXPONENT = 4096
+
+
+def truth(m: Machine, value: Value) -> Node:
+    def test(value: Value) -> Value:
+        if isinstance(objects.usable(m, value), Scalar):
+            return Scalar(m.build.convert(node_of(value), BOOL))
+        if isinstance(value, Static):
+            return m.scalar(bool(value.obj))
+        if arrays.is_array(value):
+            source = arrays.operand(m, value)
+            message = "the truth value of an array is ambiguous unless it has one element; use a.any() or a.all()"
+            m.require(m.build("eq", size_of(m.build, source.shape), 1), ValueError, message)
+            return test(Scalar(source.at([m.build.constant(0)] * len(source.shape), None)))
+        own = objects.special_method(m, value, "__bool__") or objects.special_method(m, value, "__len__")
+        if own or issubclass(objects.class_of(value), tuple | list | dict | range):
+            return test(m.call(own) if own else m.call(Static(len), value))
+        return m.scalar(True)
+
+    return node_of(flow.each(m, test, value))
+
+
+def _known_int(value: Value) -> int | None:
+    if isinstance(value, Static) and type(value.obj) is int:
+        return value.obj
+    is_int = isinstance(value, Scalar) and value.python and value.node.type is INT
+    return constant_of(value) if is_int else None
+
+
+def _on_known_integers(m: Machine, name: str, values: tuple[Value, ...]) -> Value | None:
+    """Python's integers have no limit, and a constant such as 10**20 or 2**64 should not meet ours."""
+    known = [number for number in map(_known_int, values) if number is not None]
+    if len(known) < len(values) or (name in ("pow", "lshift") and abs(known[1]) > _LARGEST_EXPONENT):
+        return None
+    try:
+        return objects.constant(m, getattr(operator, f"__{_METHODS.get(name, name)}__")(*known))
+    except (ArithmeticError, ValueError) as error:
+        raise m.throw(type(error), str(error)) from None
+
+
+def _within_64_bits(m: Machine, name: str, values: tuple[Value, ...]) -> tuple[Value, ...]:
+    if not any(isinstance(value, Static) and type(value.obj) is int for value in values):
+        return values
+    numbers = [value for value in values if isinstance(value, Scalar) or arrays.is_array(value)]
+    if name != "div" and not any(arrays.operand(m, number).element is REAL for number in numbers):
+        raise m.refuse("this integer does not fit in 64 bits", "write it as a float")
+    return tuple(m.scalar(float(value.obj)) if isinstance(value, Static) else value for value in values)
+
+
+def apply(m: Machine, name: str, *operands: Value) -> Value:
+    """A unary or binary operator, or a comparison."""
+    return flow.each(m, lambda *values: _apply(m, name, values), *operands)
+
+
+def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
+    if name != "matmul" and (folded := _on_known_integers(m, name, values)) is not None:
+        return folded
+    values = _within_64_bits(m, name, tuple(objects.usable(m, value) for value in values))
+    numbers = [value for value in values if isinstance(value, Scalar)]
+    if len(numbers) == len(values) and name != "matmul":
+        return scalars.apply(m, name, *numbers)
+    if (overloaded := _overloaded(m, name, values)) is not None:
+        return overloaded
+    is_sequence = [issubclass(objects.class_of(value), tuple | list | range) for value in values]
+    is_numeric = [isinstance(value, Scalar) or arrays.is_array(value) for value in values]
+    if any(map(arrays.is_array, values)) and all(map(operator.or_, is_sequence, is_numeric)):
+        if name == "matmul":
+            return m.context.call(m, Static(operator.matmul), values, {})
+        return arrays.elementwise(m, functools.partial(scalars.apply, m, name), *values)
+    if name in ("eq", "ne"):
+        are_equal = _equal(m, *values)
+        return Scalar(are_equal if name == "eq" else m.build("negate", are_equal))
+    if name == "mul" and any(is_sequence) and numbers and numbers[0].node.type is not REAL:
+        return containers.repeated(m, *(values if is_sequence[0] else reversed(values)))
+    if name == "add" and all(is_sequence):
+        if objects.class_of(values[0]) is not list:
+            return tuple_of(item for value in values for item in iteration.all_items(m, value))
+        joined: Value = m.call(Static(list), values[0])
+        containers.extend(m, joined, values[1])
+        return joined
+    names = " and ".join(f"'{objects.class_of(value).__name__}'" for value in values)
+    if NONE in values:
+        raise m.throw(TypeError, f"unsupported operand type(s) for `{name}`: {names}")
+    raise m.refuse(f"`{name}` is not supported on {names}", "use numbers or arrays")
+
+
+def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | None:
+    stem = _METHODS.get(name, name)
+    attempts = [(f"__{stem}__", values)]
+    if len(values) == 2:
+        attempts.append((f"__{_REFLECTED.get(name, f'r{stem}')}__", values[::-1]))
+    for method, (receiver, *others) in attempts:
+        if own := objects.special_method(m, receiver, method):
+            result: Value = m.call(own, *others)
+            if result != Static(NotImplemented):
+                return result
+    if name == "ne" and (equal := _overloaded(m, "eq", values)):
+        return Scalar(m.build("negate", truth(m, equal)))
+    return None
+
+
+def _equal(m: Machine, a: Value, b: Value) -> Node:
+    if isinstance(a, Static) and isinstance(b, Static):
+        return m.build.constant(bool(a.obj == b.obj))
+    if any(isinstance(x, Static) and isinstance(x.obj, int | float) for x in (a, b)):
+        a, b = (objects.constant(m, x.obj + 0) if isinstance(x, Static) else x for x in (a, b))
+        return truth(m, apply(m, "eq", a, b))
+    if isinstance(a, Static | Scalar) or isinstance(b, Static | Scalar):
+        return m.build.constant(False)
+    x, y = m.contents(a), m.contents(b)
+    if not (isinstance(x, Tuple) and isinstance(y, Tuple)):
+        raise m.refuse("these objects cannot be compared", "compare the numbers in them")
+    equal = m.build.constant(len(x.parts) == len(y.parts) and (x.tag is list) == (y.tag is list))
+    for pair in zip(x.parts, y.parts, strict=False):
+        equal = m.build("both", equal, truth(m, apply(m, "eq", *pair)))
+    return equal
+
+
+def identical(m: Machine, left: Value, right: Value) -> Value:
+    def test(a: Value, b: Value) -> Value:
+        if isinstance(a, Static) or isinstance(b, Static):
+            return m.scalar(a == b)
+        if isinstance(a, Scalar) and isinstance(b, Scalar) and BOOL in (a.node.type, b.node.type):
+            are_bools = a.python and b.python and a.node.type is b.node.type
+            return Scalar(m.build("eq", a.node, b.node)) if are_bools else m.scalar(False)
+        if isinstance(a, Object) and isinstance(b, Object):
+            return m.scalar(a.cell is b.cell or m.state.partners(a.cell).get(b.cell, False))
+        raise m.refuse("`is` cannot be decided for these values", "use `==`, or `is` with None or an enum")
+
+    return flow.each(m, test, left, right)
+
+
+def contains(m: Machine, item: Value, container: Value) -> Value:
+    def test(item: Value, contents: Value) -> Value:
+        if isinstance(contents, Record) and contents.tag[0] is dict:
+            return m.scalar(containers.key_of(m, item) in contents.items)
+        if isinstance(contents, Static) and isinstance(contents.obj, str) and isinstance(item, Static):
+            return m.scalar(item.obj in contents.obj)
+        if isinstance(contents, Static) and isinstance(contents.obj, frozenset):
+            contents = objects.constant(m, tuple(sorted(contents.obj, key=repr)))
+        if isinstance(contents, Tuple):
+            tests = (truth(m, apply(m, "eq", item, part)) for part in contents.parts)
+            return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
+        if isinstance(contents, Range) or arrays.is_array(contents):
+            found: Value = m.call(objects.get_attribute(m, apply(m, "eq", arrays.operand(m, contents), item), "any"))
+            return found
+        raise m.refuse(f"`in` is not supported on a `{objects.class_of(container).__name__}`", "use a tuple")
+
+    return flow.each(m, lambda x, y: objects.with_contents(m, y, functools.partial(test, x)), item, container)
+
+
+def apply_in_place(m: Machine, name: str, target: Value, operand: Value, rebind: Callable[[Value], None]) -> None:
+    """An augmented assignment. An array is written, and needs no rebinding."""
+
+    def update(target: Value, operand: Value) -> Value:
+        if isinstance(target, Array):
+            arrays.write_result(m, target, apply(m, name, target, operand))
+        elif name == "add" and objects.class_of(target) is list:
+            containers.extend(m, target, operand)
+        elif own := objects.special_method(m, target, f"__i{_METHODS.get(name, name)}__"):
+            rebind(m.call(own, operand))
+        else:
+            rebind(apply(m, name, target, operand))
+        return NONE
+
+    flow.each(m, update, target, operand)

@@ -1,0 +1,137 @@
+# mypy: ignore-errors
+"""Functions of Python and NumPy, written in the Python that satgrad compiles.
+
+They are traced in place, as if they stood on the line that calls them, and need no derivatives of their own.
+"""
+
+import math
+
+import numpy as np
+
+
+def builtin_sum(items, start):
+    total = start
+    for item in items:
+        total = total + item
+    return total
+
+
+def builtin_prod(items, start):
+    total = start
+    for item in items:
+        total = total * item
+    return total
+
+
+def builtin_extreme(items, is_max, key):
+    best = best_key = None
+    for item in items:
+        item_key = item if key is None else key(item)
+        if best_key is None or (item_key > best_key if is_max else item_key < best_key):
+            best, best_key = item, item_key
+    if best_key is None:
+        raise ValueError("max() or min() of an empty sequence")
+    return best
+
+
+def builtin_any(items):
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def builtin_all(items):
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def fsum(items):
+    """Neumaier's compensated sum."""
+    total = lost = 0.0
+    for item in items:
+        bigger = total + item
+        if math.isfinite(bigger):
+            lost += (total - bigger) + item if abs(total) >= abs(item) else (item - bigger) + total
+        total = bigger
+    return float(total + lost)
+
+
+def dist(p, q):
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    distance = 0.0
+    for a, b in zip(p, q):  # noqa: B905
+        distance = math.hypot(distance, a - b)
+    return distance
+
+
+def isclose(a, b, rel_tol, abs_tol):
+    gap = abs(a - b)
+    return bool(a == b or (math.isfinite(gap) and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol)))
+
+
+def factorial(n):
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    product = 1
+    for k in range(2, n + 1):
+        product *= k
+    return product
+
+
+def comb(n, k):
+    if n < 0 or k < 0:
+        raise ValueError("n and k must be non-negative integers")
+    count = int(k <= n)
+    for j in range(min(k, n - k)):
+        count = count * (n - j) // (j + 1)
+    return count
+
+
+def gcd(a, b):
+    while b:
+        a, b = b, a % b
+    return abs(a)
+
+
+def _check_aligned(inner, other):
+    if inner != other:
+        raise ValueError(f"shapes are not aligned: one has {inner} where the other has {other}")
+
+
+def vector_dot_vector(a, b):
+    _check_aligned(len(a), len(b))
+    return np.sum(a * b) if a.dtype != bool or b.dtype != bool else np.any(a & b)
+
+
+def matrix_dot_vector(a, b, dtype):
+    _check_aligned(a.shape[1], len(b))
+    product = np.empty(len(a), dtype)
+    for i in range(len(a)):
+        total = dtype.type(0)
+        for k in range(a.shape[1]):
+            total += a[i, k] * b[k]
+        product[i] = total
+    return product
+
+
+def vector_dot_matrix(a, b, dtype):
+    _check_aligned(len(a), len(b))
+    product = np.zeros(b.shape[1], dtype)
+    for k in range(len(b)):
+        for j in range(b.shape[1]):
+            product[j] += a[k] * b[k, j]
+    return product
+
+
+def matrix_dot_matrix(a, b, dtype):
+    _check_aligned(a.shape[1], len(b))
+    product = np.zeros((len(a), b.shape[1]), dtype)
+    for i in range(len(a)):
+        for k in range(len(b)):
+            for j in range(b.shape[1]):
+                product[i, j] += a[i, k] * b[k, j]
+    return product

@@ -1,0 +1,288 @@
+"""Python's built-in functions, and those of `math` that no primitive names."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+from satgrad.frontend import arrays, flow, indexing, iteration, objects, operators, prelude, scalars
+from satgrad.frontend.known import known_integer
+from satgrad.frontend.library import FUNCTIONS, implements
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.values import (
+    NONE,
+    Bound,
+    Closure,
+    Native,
+    Object,
+    OneShot,
+    Range,
+    Record,
+    Scalar,
+    Slice,
+    Static,
+    Tuple,
+    Value,
+    Wrapped,
+    tuple_of,
+)
+from satgrad.terms.types import REAL
+
+
+def in_prelude(m: Machine, function: Callable[..., Any], *args: Value) -> Value:
+    result: Value = m.call(m.context.prelude_function(function), *args)
+    return result
+
+
+def number(m: Machine, value: Value, role: str = "this argument") -> Scalar:
+    if isinstance(value, Static) and isinstance(value.obj, int | float):
+        return m.scalar(float(value.obj))
+    if arrays.is_array(value):
+        raise m.refuse(f"{role} is an array, where a number is needed", "index it, or use NumPy's function")
+    if not isinstance(value, Scalar):
+        raise m.throw(TypeError, f"must be real number, not {objects.class_of(value).__name__}")
+    return value
+
+
+# ---- Conversions
+
+
+@implements(float)
+def _float(m: Machine, x: Value | None = None, /) -> Value:
+    if isinstance(x, Static) and isinstance(x.obj, str):
+        return m.scalar(float(x.obj))
+    return m.scalar(0.0) if x is None else Scalar(scalars.real(m, number(m, x)))
+
+
+@implements(int, math.trunc, operator.index)
+def _int(m: Machine, x: Value, /) -> Value:
+    return Scalar(scalars.integer(m, number(m, x)))
+
+
+@implements(bool)
+def _bool(m: Machine, x: Value, /) -> Value:
+    return Scalar(operators.truth(m, x))
+
+
+def _rounded(name: str, m: Machine, x: Value, /) -> Value:
+    x = number(m, x)
+    return _int(m, scalars.primitive(m, name, x) if x.node.type is REAL else x)
+
+
+FUNCTIONS[math.floor] = Native("floor", functools.partial(_rounded, "floor"))
+FUNCTIONS[math.ceil] = Native("ceil", functools.partial(_rounded, "ceil"))
+
+
+@implements(round)
+def _round(m: Machine, x: Value, /, ndigits: Value = NONE) -> Value:
+    if ndigits != NONE:
+        raise m.refuse("`round` to a number of digits is decimal", "write `round(x * 100) / 100` or the like")
+    return _rounded("rint", m, x)
+
+
+# ---- Arithmetic
+
+
+def _operator(name: str, m: Machine, *operands: Value) -> Value:
+    return operators.apply(m, name, *operands)
+
+
+for _name in ("add", "sub", "mul", "neg", "pow", "mod", "lt", "le", "gt", "ge", "eq", "ne", "abs"):
+    FUNCTIONS[getattr(operator, _name)] = Native(_name, functools.partial(_operator, _name))
+FUNCTIONS[operator.truediv] = Native("truediv", functools.partial(_operator, "div"))
+FUNCTIONS[abs] = FUNCTIONS[operator.abs]
+
+
+@implements(pow)
+def _pow(m: Machine, base: Value, exp: Value) -> Value:
+    return operators.apply(m, "pow", base, exp)
+
+
+@implements(divmod)
+def _divmod(m: Machine, a: Value, b: Value, /) -> Value:
+    return tuple_of(operators.apply(m, name, a, b).settled(m) for name in ("floor_divide", "mod"))
+
+
+def _extreme(name: str, m: Machine, *args: Value, key: Value = NONE) -> Value:
+    items = list(args) if len(args) > 1 else iteration.known_items(m, args[0].settled(m))
+    numbers = [item for item in items or () if isinstance(item, Scalar)]
+    if key == NONE and numbers and numbers == items:
+        return functools.reduce(functools.partial(scalars.extreme, m, name), numbers)
+    source = args[0] if len(args) == 1 else tuple_of(arg.settled(m) for arg in args)
+    return in_prelude(m, prelude.builtin_extreme, source, m.scalar(name == "max"), key)
+
+
+FUNCTIONS[max] = Native("max", functools.partial(_extreme, "max"))
+FUNCTIONS[min] = Native("min", functools.partial(_extreme, "min"))
+
+
+@implements(sum)
+def _sum(m: Machine, items: Value, /, start: Value | None = None) -> Value:
+    return in_prelude(m, prelude.builtin_sum, items, start or m.scalar(0))
+
+
+@implements(math.prod)
+def _prod(m: Machine, items: Value, /, *, start: Value | None = None) -> Value:
+    return in_prelude(m, prelude.builtin_prod, items, start or m.scalar(1))
+
+
+def _from_prelude(function: Callable[..., Any], m: Machine, *args: Value) -> Value:
+    return in_prelude(m, function, *args)
+
+
+_IN_PRELUDE: dict[Any, Callable[..., Any]] = {
+    any: prelude.builtin_any,
+    all: prelude.builtin_all,
+    **{getattr(math, name): getattr(prelude, name) for name in ("fsum", "dist", "factorial", "comb", "gcd")},
+}
+FUNCTIONS.update({f: Native(f.__name__, functools.partial(_from_prelude, own)) for f, own in _IN_PRELUDE.items()})
+
+
+@implements(math.log)
+def _log(m: Machine, x: Value, base: Value | None = None, /) -> Value:
+    top, *bottom = (scalars.primitive(m, "log", number(m, y), strict=True) for y in (x, base) if y)
+    return scalars.apply(m, "div", top, *bottom) if bottom else top
+
+
+@implements(math.hypot)
+def _hypot(m: Machine, *coordinates: Value) -> Value:
+    first, *others = [number(m, x) for x in coordinates] or [m.scalar(0.0)]
+    start = first if others else scalars.primitive(m, "abs", first, strict=True)
+    return functools.reduce(lambda a, b: scalars.primitive(m, "hypot", a, b, strict=True), others, start)
+
+
+@implements(math.isclose)
+def _isclose(m: Machine, a: Value, b: Value, *, rel_tol: Value | None = None, abs_tol: Value | None = None) -> Value:
+    return in_prelude(m, prelude.isclose, a, b, rel_tol or m.scalar(1e-9), abs_tol or m.scalar(0.0))
+
+
+@implements(math.ldexp)
+def _ldexp(m: Machine, x: Value, exponent: Value, /) -> Value:
+    x = Scalar(scalars.real(m, number(m, x)))
+    result = scalars.primitive(m, "ldexp", x, Scalar(indexing.whole_number(m, exponent, "the exponent")), strict=True)
+    m.require(m.build("either", m.build("isfinite", result.node), m.build("negate", m.build("isfinite", x.node))),
+              OverflowError, "math range error")  # fmt: skip
+    return result
+
+
+@implements(math.frexp)
+def _frexp(m: Machine, x: Value, /) -> Value:
+    exponent = scalars.primitive(m, "binary_exponent", number(m, x), strict=True)
+    mantissa = scalars.primitive(m, "ldexp", number(m, x), scalars.apply(m, "neg", exponent), strict=True)
+    return tuple_of([mantissa, _int(m, exponent)])
+
+
+@implements(math.modf)
+def _modf(m: Machine, x: Value, /) -> Value:
+    build, node = m.build, scalars.real(m, number(m, x))
+    whole = build("trunc", node)
+    return tuple_of([Scalar(build("select", build("isinf", node), 0.0, build("sub", node, whole))), Scalar(whole)])
+
+
+# ---- Iteration
+
+
+@implements(range, numba.prange)
+def _range(m: Machine, first: Value, /, *others: Value) -> Value:
+    m.require(len(others) < 3, TypeError, "range expected at most 3 arguments")
+    given = [indexing.whole_number(m, bound, "an argument of `range`") for bound in (first, *others)]
+    start, stop, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
+    m.require(m.build("ne", step, 0), ValueError, "range() arg 3 must not be zero")
+    return Range(None, tuple(map(m.scalar, (start, stop, step))))
+
+
+@implements(slice)
+def _slice(m: Machine, first: Value, stop: Value | None = None, step: Value = NONE, /) -> Value:
+    return Slice(None, (NONE, first, NONE) if stop is None else (first, stop, step))
+
+
+@implements(enumerate)
+def _enumerate(m: Machine, iterable: Value, start: Value | None = None) -> Value:
+    first = indexing.whole_number(m, start or m.scalar(0), "`start`")
+    return OneShot("enumerate", (iterable.settled(m), Scalar(first)))
+
+
+@implements(zip)
+def _zip(m: Machine, *iterables: Value, strict: Value | None = None) -> Value:
+    is_strict = strict and known_integer(m, strict, "`strict`")
+    return OneShot("strict zip" if is_strict else "zip", tuple(iterable.settled(m) for iterable in iterables))
+
+
+@implements(reversed)
+def _reversed(m: Machine, sequence: Value, /) -> Value:
+    return OneShot("reversed", (sequence.settled(m),))
+
+
+@implements(len)
+def _len(m: Machine, sized: Value, /) -> Value:
+    if arrays.is_array(sized):
+        return Scalar(arrays.operand(m, sized).shape[0])
+    if own := objects.special_method(m, sized, "__len__"):
+        result: Value = m.call(own)
+        return result
+    if isinstance(sized, OneShot | Scalar):
+        raise m.throw(TypeError, "this object has no len()")
+    return objects.with_contents(m, sized, lambda contents: Scalar(iteration.iterate(m, contents).length))
+
+
+# ---- Objects
+
+
+@implements(functools.partial)
+def _partial(m: Machine, function: Value, /, *args: Value, **keywords: Value) -> Value:
+    return Bound(tuple(keywords), (function, *(arg.settled(m) for arg in (*args, *keywords.values()))))
+
+
+def classes_in(m: Machine, classes: Value) -> tuple[Any, ...]:
+    if isinstance(classes, Tuple):
+        return tuple(cls for part in classes.parts for cls in classes_in(m, part))
+    if not isinstance(classes, Static):
+        raise m.refuse("this is not a class that is known while compiling", "name a class, or a tuple of them")
+    return (classes.obj,)
+
+
+@implements(isinstance)
+def _isinstance(m: Machine, value: Value, classes: Value, /) -> Value:
+    return m.scalar(issubclass(objects.class_of(value), classes_in(m, classes)))
+
+
+@implements(type)
+def _type(m: Machine, value: Value, /) -> Value:
+    return Static(objects.class_of(value))
+
+
+@implements(callable)
+def _callable(m: Machine, value: Value, /) -> Value:
+    if isinstance(value, Static):
+        return m.scalar(callable(value.obj))
+    return m.scalar(isinstance(value, Closure | Bound | Wrapped) or bool(objects.special_method(m, value, "__call__")))
+
+
+@implements(hasattr)
+def _hasattr(m: Machine, value: Value, name: Static, /) -> Value:
+    def test(contents: Value) -> Value:
+        is_field = isinstance(contents, Record) and contents.tag[0] is not dict and name.obj in contents.items
+        return m.scalar(
+            is_field or hasattr(value.obj if isinstance(value, Static) else objects.class_of(value), name.obj)
+        )
+
+    return objects.with_contents(m, value, test)
+
+
+@implements(getattr)
+def _getattr(m: Machine, value: Value, name: Static, default: Value | None = None, /) -> Value:
+    is_there = m.build.constant(True) if default is None else operators.truth(m, _hasattr(m, value, name))
+    return flow.branch(m, is_there, lambda: objects.get_attribute(m, value, name.obj), lambda: default or NONE)
+
+
+@implements(copy.copy)
+def _shallow_copy(m: Machine, value: Value, /) -> Value:
+    if arrays.is_array(value):
+        return arrays.materialise(m, arrays.operand(m, value))
+    return m.new_object(value.tag, m.contents(value)) if isinstance(value, Object) else value

@@ -1,0 +1,194 @@
+"""Arithmetic on numbers, with Python's errors or NumPy's lack of them."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.values import Scalar
+from satgrad.terms.bounds import Prover
+from satgrad.terms.builder import Operand
+from satgrad.terms.operations import LARGEST_INT
+from satgrad.terms.program import Node
+from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
+
+_MESSAGES = {"ValueError": "math domain error", "OverflowError": "math range error"}
+_OVERFLOW = "an integer outgrew the 64 bits that compiled code has; compute with floats instead"
+_COMPARISONS = {"lt": "lt", "le": "le", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+_BITWISE = {"and": ("both", "iand"), "or": ("either", "ior"), "xor": ("ne", "ixor")}
+_LOGICAL = {"logical_and": "both", "logical_or": "either", "logical_xor": "ne"}
+
+
+def type_of(x: Scalar) -> Atom:
+    assert isinstance(x.node.type, Atom)
+    return x.node.type
+
+
+def real(m: Machine, x: Scalar) -> Node:
+    return m.build.convert(x.node, REAL)
+
+
+def truth(m: Machine, x: Scalar) -> Node:
+    return m.build.convert(x.node, BOOL)
+
+
+def integer(m: Machine, x: Scalar) -> Node:
+    """Python's `int(x)`."""
+    build = m.build
+    if x.node.type is REAL:
+        m.require(build("eq", x.node, x.node), ValueError, "cannot convert float NaN to integer")
+        m.require(build("lt", build("abs", x.node), 2.0**63), OverflowError, "cannot convert this float to 64 bits")
+    return build.convert(x.node, INT)
+
+
+def primitive(m: Machine, name: str, *args: Scalar, strict: bool = False) -> Scalar:
+    """Apply a primitive. If `strict`, it raises as the function in `math` does."""
+    declared, nodes = m.build.primitives[name], [real(m, arg) for arg in args]
+    for exception, formula in declared.raises if strict else ():
+        fails = m.build.formula(formula, dict(zip(declared.parameters, nodes, strict=True)))
+        m.require(m.build("negate", fails), getattr(builtins, exception), _MESSAGES[exception])
+    return Scalar(m.build(name, *nodes), strict)
+
+
+def apply(m: Machine, name: str, *args: Scalar) -> Scalar:
+    """An operator or a ufunc: Python's if all the operands are Python's, else NumPy's."""
+    build, python = m.build, all(arg.python for arg in args)
+    type = promote(*map(type_of, args))
+    if name in _COMPARISONS:
+        a, b = (build.convert(arg.node, promote(type, INT)) for arg in args)
+        return Scalar(build(_COMPARISONS[name], *((b, a) if name in ("gt", "ge") else (a, b))), python)
+    if name in _LOGICAL:
+        return Scalar(build(_LOGICAL[name], *(truth(m, arg) for arg in args)), python)
+    if name == "logical_not":
+        return Scalar(build("negate", truth(m, args[0])), python)
+    if name == "pos":
+        return Scalar(build.convert(args[0].node, promote(type, INT)), python)
+    if name in ("square", "reciprocal"):
+        return apply(m, "mul", *args, *args) if name == "square" else _reciprocal(m, args[0])
+    if type is BOOL and (node := _on_truth_values(m, name, [arg.node for arg in args], python)):
+        return Scalar(node, python)
+    if type is not REAL and (node := _on_integers(m, name, [build.convert(arg.node, INT) for arg in args], python)):
+        return Scalar(node, python)
+    if name not in build.primitives:
+        raise m.throw(TypeError, f"unsupported operand type for `{name}`: float")
+    if python:
+        _check_reals(m, name, args)
+    return Scalar(primitive(m, name, *args).node, python)
+
+
+def _reciprocal(m: Machine, x: Scalar) -> Scalar:
+    if x.node.type is not REAL:
+        raise m.refuse("`reciprocal` of an integer truncates", "write `1.0 / x`")
+    return apply(m, "div", m.scalar(1.0), x)
+
+
+def _on_truth_values(m: Machine, name: str, nodes: list[Node], python: bool) -> Node | None:
+    if name in _BITWISE:
+        return m.build(_BITWISE[name][0], *nodes)
+    if python:
+        return None
+    if name in ("sub", "neg"):
+        raise m.throw(TypeError, "NumPy's booleans cannot be subtracted or negated; use `^` or `~`")
+    op = {"add": "either", "maximum": "either", "mul": "both", "minimum": "both", "invert": "negate"}.get(name)
+    return m.build(op, *nodes) if op else nodes[0] if name == "abs" else None
+
+
+def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node | None:
+    """The result if it is an integer. NumPy's wrap round; Python's would grow, so here they raise."""
+    build, a, b = m.build, nodes[0], nodes[-1]
+
+    def fits(condition: Operand) -> None:
+        if python:
+            m.require(condition, OverflowError, _OVERFLOW)
+
+    def power(base: Node, exponent: Node) -> Node:
+        if python:
+            size = build("pow", build("abs", build.convert(base, REAL)), build.convert(exponent, REAL))
+            is_unit = base.is_constant and abs(base.data) <= 1
+            fits(is_unit or (base.is_constant and exponent.is_constant) or build("lt", size, 2.0**63))
+        return build("ipow", base, exponent)
+
+    match name:
+        case "add":
+            fits(build("sum_fits", a, b))
+            return build("iadd", a, b)
+        case "sub":
+            fits(build("sum_fits", a, build("isub", 0, b)))
+            return build("isub", a, b)
+        case "mul":
+            fits(build("product_fits", a, b))
+            return build("imul", a, b)
+        case "floor_divide" | "mod":
+            if python:
+                m.require(build("ne", b, 0), ZeroDivisionError, "integer division or modulo by zero")
+            return build("select", build("eq", b, 0), 0, build("idiv" if name == "floor_divide" else "imod", a, b))
+        case "fmod":
+            rest = build("imod", build("imax", a, build("isub", 0, a)), build("imax", b, build("isub", 0, b)))
+            return build("select", build("lt", a, 0), build("isub", 0, rest), rest)
+        case "pow" if not python:
+            m.require(build("le", 0, b), ValueError, "Integers to negative integer powers are not allowed.")
+            return power(a, b)
+        case "pow" if Prover().nonnegative(b):
+            return power(a, b)
+        case "lshift" | "rshift":
+            if python:
+                m.require(build("le", 0, b), ValueError, "negative shift count")
+            if name == "rshift":
+                return build("ishift", a, b)
+            fits(build("either", build("eq", a, 0), build("lt", b, 63)))
+            return _on_integers(m, "mul", [a, build("ipow", 2, b)], python)
+        case "and" | "or" | "xor":
+            return build(_BITWISE[name][1], a, b)
+        case "neg" | "invert":
+            return build("isub", 0 if name == "neg" else -1, a)
+        case "abs":
+            return build("imax", a, build("isub", 0, a))
+        case "sign":
+            return build("imax", build("imin", a, 1), -1)
+        case "maximum" | "minimum":
+            return build(f"i{name[:3]}", a, b)
+        case "floor" | "ceil" | "trunc":
+            return a
+    return None
+
+
+def _check_reals(m: Machine, name: str, args: tuple[Scalar, ...]) -> None:
+    build, a, b = m.build, real(m, args[0]), real(m, args[-1])
+    if name in ("div", "floor_divide", "mod"):
+        m.require(truth(m, args[-1]), ZeroDivisionError, "division by zero")
+    elif name == "pow":
+        defined = build("either", build("ne", a, 0.0), build("negate", build("lt", b, 0.0)))
+        m.require(defined, ZeroDivisionError, "0.0 cannot be raised to a negative power")
+        if args[1].node.type is REAL and not (b.is_constant and b.data.is_integer()):
+            is_negative = build("both", build("lt", a, 0.0), build("lt", -math.inf, a))
+            is_complex = build("both", is_negative, build("lt", build("floor", b), b))
+            m.require(build("negate", is_complex), ValueError, "a negative number to a fractional power is complex")
+        if not (b.is_constant and 0 <= b.data <= 1):
+            is_finite = build("both", build("isfinite", a), build("isfinite", b))
+            overflows = build("both", build("isinf", build("pow", a, b)), is_finite)
+            m.require(build("negate", overflows), OverflowError, "Numerical result out of range")
+
+
+def choose(m: Machine, condition: Node, a: Scalar, b: Scalar) -> Scalar:
+    type = promote(type_of(a), type_of(b))
+    node = m.build("select", condition, m.build.convert(a.node, type), m.build.convert(b.node, type))
+    return Scalar(node, a.python and b.python)
+
+
+def extreme(m: Machine, name: str, best: Scalar, other: Scalar) -> Scalar:
+    """Python's `max` or `min`, which keeps the first of equals."""
+    if best.node.type is INT and other.node.type is INT:
+        return Scalar(m.build(f"i{name}", best.node, other.node), best.python and other.python)
+    return choose(m, apply(m, "gt" if name == "max" else "lt", other, best).node, other, best)
+
+
+def result_type(m: Machine, action: Callable[..., Scalar], *types: Atom) -> Atom:
+    """The type that an elementwise action gives on NumPy's numbers of these types."""
+    with m.rehearsal():
+        return type_of(action(*(Scalar(m.unknown(type), False) for type in types)))
+
+
+def fits_in_64_bits(number: int) -> bool:
+    return -LARGEST_INT - 1 <= number <= LARGEST_INT

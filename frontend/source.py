@@ -1,0 +1,179 @@
+"""Finding the syntax tree of a function, and making sure that it is the code that Python is running."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import linecache
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from satgrad.terms.errors import Position, UnsupportedError
+
+FunctionTree = ast.FunctionDef | ast.Lambda
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef, ast.AsyncFunctionDef)
+# These depend on what else was compiled along with a function.
+_INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "CACHE", "COPY_FREE_VARS", "NOT_TAKEN")
+
+
+@dataclass(eq=False)
+class Definition:
+    tree: FunctionTree
+    file: str
+    lines: Sequence[str]
+    namespace: dict[str, Any]
+    owner: str | None = None  # The class around it, which mangles private names.
+    _nested: dict[FunctionTree, Definition] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.tree.name if isinstance(self.tree, ast.FunctionDef) else "lambda"
+
+    def position(self, tree: ast.expr | ast.stmt) -> Position:
+        return Position(self.file, tree.lineno, self.lines[tree.lineno - 1].rstrip())
+
+    def nested(self, tree: FunctionTree) -> Definition:
+        if tree not in self._nested:
+            self._nested[tree] = Definition(tree, self.file, self.lines, self.namespace, self.owner)
+        return self._nested[tree]
+
+    @functools.cached_property
+    def locals(self) -> list[str]:
+        names = [arg.arg for arg in ast.walk(self.tree.args) if isinstance(arg, ast.arg)]
+        declared: set[str] = set()
+        for node in own_nodes(self.tree):
+            match node:
+                case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.FunctionDef(name=name):
+                    names.append(name)
+                case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)) | ast.ExceptHandler(name=str(name)):
+                    names.append(name)
+                case ast.alias():
+                    names.append(node.asname or node.name.partition(".")[0])
+                case ast.Global() | ast.Nonlocal():
+                    declared.update(node.names)
+        return [name for name in dict.fromkeys(names) if name not in declared]
+
+    @functools.cached_property
+    def globals(self) -> set[str]:
+        return {name for node in own_nodes(self.tree) if isinstance(node, ast.Global) for name in node.names}
+
+    @functools.cached_property
+    def free(self) -> list[str]:
+        """The names that it, or a function in it, may take from the functions around it."""
+        used = [node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)]
+        used += ["__class__"] * ("super" in used)
+        return [name for name in dict.fromkeys(used) if name not in self.locals and name not in self.globals]
+
+    @functools.cached_property
+    def shared(self) -> set[str]:
+        """The names that functions within it may capture."""
+        inner = (node for node in own_nodes(self.tree) if isinstance(node, ast.FunctionDef | ast.Lambda))
+        return {name for tree in inner for name in self.nested(tree).free}
+
+
+def own_nodes(function: FunctionTree) -> Iterator[ast.AST]:
+    """The nodes of a function's own scope, in source order."""
+    pending: list[ast.AST] = [function.body] if isinstance(function, ast.Lambda) else [*reversed(function.body)]
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _SCOPES):
+            hidden = node.target if isinstance(node, ast.comprehension) else None
+            pending.extend(reversed([child for child in ast.iter_child_nodes(node) if child is not hidden]))
+
+
+_definitions: dict[tuple[CodeType, str, int], Definition] = {}
+
+
+def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
+    key = code, code.co_filename, id(namespace)  # The definition keeps the namespace alive.
+    if key not in _definitions:
+        _definitions[key] = _find(code, namespace)
+    return _definitions[key]
+
+
+def _texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
+    """What the file held when Python last looked, and then what it holds now."""
+    yield "".join(linecache.getlines(file, namespace))
+    linecache.checkcache(file)
+    yield "".join(linecache.getlines(file, namespace))
+    if file == "<string>" and "-c" in sys.orig_argv[:-1]:
+        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
+
+
+def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
+    file, has_text = code.co_filename, False
+    for text in filter(None, _texts(file, namespace)):
+        has_text = True
+        for tree, owner in _functions(text).get((code.co_name, code.co_firstlineno), ()):
+            if _compiles_to(tree, owner, code):
+                return Definition(tree, file, text.split("\n"), namespace, owner)
+    position = Position(file, code.co_firstlineno)
+    if code.co_flags & 0x280:
+        raise UnsupportedError(f"`{code.co_name}` is asynchronous", "make it an ordinary function", position)
+    if has_text:
+        cause = f"the source of `{code.co_name}` has changed since it was imported"
+        raise UnsupportedError(cause, "reload its module, or restart Python", position)
+    raise UnsupportedError(f"Python has kept no source text for `{code.co_name}`", "define it in a file", position)
+
+
+@functools.lru_cache(maxsize=64)
+def _functions(text: str) -> dict[tuple[str, int], list[tuple[FunctionTree, str | None]]]:
+    """The functions of a file by name and first line, each with the class around it."""
+    found: dict[tuple[str, int], list[tuple[FunctionTree, str | None]]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pending: list[tuple[ast.AST, str | None]] = [(ast.parse(text), None)]
+    except (SyntaxError, ValueError):
+        return found
+    while pending:
+        node, owner = pending.pop()
+        if isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append((node, owner))
+        elif isinstance(node, ast.FunctionDef):
+            line = min(part.lineno for part in (node, *node.decorator_list))
+            found.setdefault((node.name, line), []).append((node, owner))
+        inner = node.name if isinstance(node, ast.ClassDef) else owner
+        pending.extend((child, inner) for child in ast.iter_child_nodes(node))
+    return found
+
+
+def _compiles_to(tree: FunctionTree, owner: str | None, live: CodeType) -> bool:
+    if any(name.startswith("@py") for name in (*live.co_varnames, *live.co_names)):
+        return True  # pytest has rewritten its asserts.
+    captured = ", ".join(live.co_freevars)
+    module = ast.parse(f"class {owner or '_'}:\n def enclosing({captured}): pass")
+    enclosing: Any = module.body[0].body[0]  # type: ignore[attr-defined]
+    enclosing.body = [tree if isinstance(tree, ast.FunctionDef) else ast.copy_location(ast.Expr(tree), tree)]
+    if isinstance(tree, ast.FunctionDef) and tree.name not in live.co_freevars:
+        enclosing.body.insert(0, ast.copy_location(ast.Global([tree.name]), tree))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compiled = compile(module, "", "exec", flags=live.co_flags & 0x1000000, dont_inherit=True)
+    except SyntaxError:
+        return False
+    wanted = _fingerprint(live)
+    return any(_fingerprint(code) == wanted for code in _children(_children(_children(compiled)[0])[0]))
+
+
+def _children(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def _fingerprint(code: CodeType) -> list[object]:
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
+    offsets = [step.offset for step in steps]
+    found: list[object] = [code.co_name, code.co_varnames, code.co_argcount, code.co_kwonlyargcount]
+    for step in steps:
+        operand = step.argval
+        if step.opcode in dis.hasjrel:
+            operand = sum(offset < operand for offset in offsets)
+        elif isinstance(operand, frozenset):
+            operand = sorted(map(repr, operand))
+        name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
+        found.append((name, _fingerprint(operand) if isinstance(operand, CodeType) else repr(operand)))
+    return found

@@ -1,0 +1,281 @@
+"""Tracing Python's statements. `break`, `continue` and `return` set flags that guard what follows."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from satgrad.frontend import containers, flow, objects, operators
+from satgrad.frontend.expressions import OPERATORS, Expressions
+from satgrad.frontend.machine import PYTHON_TYPES, Machine, Unreachable
+from satgrad.frontend.values import ABSENT, NONE, UNBOUND, Cell, Scalar, Static, Value, node_of
+from satgrad.terms.builder import Operand
+from satgrad.terms.errors import Blank, Fault
+from satgrad.terms.operations import LARGEST_INT
+from satgrad.terms.program import Node, Region
+
+_REFUSED: dict[type, tuple[str, str]] = {
+    ast.ClassDef: ("a class statement", "define the class outside the function"),
+    ast.With: ("a `with` statement", "enter the context outside the compiled function"),
+    ast.Try: ("a `try` statement", "test for the condition with `if`"),
+    ast.Match: ("a `match` statement", "use `if`"),
+    ast.Delete: ("this `del`", "delete only variables"),
+}
+
+
+class Statements(Expressions):
+    def run(self) -> Value:
+        """The function's result."""
+        m, tree = self.m, self.definition.tree
+        if isinstance(tree, ast.Lambda):
+            return self.value(tree.body)
+        self.skipping, self.returned = (m.new_cell(m.scalar(False), name) for name in ("skipped", "returned"))
+        self.result = m.new_cell(ABSENT, "result")
+        self.loops: list[Cell] = []  # For each open loop, whether it has met a `break`.
+        self.block([*tree.body, ast.copy_location(ast.Return(None), tree.body[-1])])
+        result = m.state.contents[self.result]
+        for cell in (self.skipping, self.returned, self.result, *self._private()):
+            del m.state.contents[cell]
+        return result
+
+    def _private(self) -> list[Cell]:
+        return [self.cells[name] for name in self.definition.locals if name not in self.definition.shared]
+
+    def flag(self, cell: Cell) -> Node:
+        return node_of(self.m.state.contents[cell])
+
+    def set_flag(self, cell: Cell, value: Operand) -> None:
+        self.m.state.contents[cell] = self.m.scalar(value)
+
+    def block(self, statements: Sequence[ast.stmt]) -> Value:
+        for index, statement in enumerate(statements):
+            with self.at(statement):
+                self.statement(statement)
+                skipping = self.flag(self.skipping)
+                if not skipping.is_constant and statements[index + 1 :]:
+                    rest = functools.partial(self._resume, statements[index + 1 :])
+                    return flow.branch(self.m, self.m.build("negate", skipping), rest, self._skip)
+            if not skipping.is_constant or skipping.data:
+                break
+        return NONE
+
+    def _resume(self, statements: Sequence[ast.stmt]) -> Value:
+        self._clear_exits()
+        return self.block(statements)
+
+    def _clear_exits(self) -> None:
+        for cell in (self.skipping, self.returned, *self.loops[-1:]):
+            self.set_flag(cell, False)
+        self.m.state.contents[self.result] = ABSENT
+
+    def _skip(self) -> Value:
+        self.set_flag(self.skipping, True)
+        if not self.loops:
+            self._leave()
+        return NONE
+
+    def _leave(self) -> None:
+        self.set_flag(self.skipping, True)
+        self.set_flag(self.returned, True)
+        self.m.state.contents |= dict.fromkeys(self._private(), ABSENT)
+
+    def statement(self, tree: ast.stmt) -> None:
+        m = self.m
+        match tree:
+            case ast.Assign(targets=targets):
+                value = self.lazy(tree.value) if len(targets) == 1 else self.value(tree.value)
+                for target in targets:
+                    self.bind(target, value)
+            case ast.AnnAssign(value=ast.expr() as source):
+                self.bind(tree.target, self.lazy(source))
+            case ast.AugAssign():
+                self.augmented(tree)
+            case ast.Expr():
+                self.value(tree.value)
+            case ast.If():
+                flow.branch(
+                    m, self.condition(tree.test), lambda: self.block(tree.body), lambda: self.block(tree.orelse)
+                )
+            case ast.For():
+                source = self.value(tree.iter)
+                self.loop(tree, lambda trip, going: self.for_each(source, trip, going))
+            case ast.While():
+                self.while_loop(tree)
+            case ast.Break() | ast.Continue():
+                self.set_flag(self.skipping, True)
+                self.set_flag(self.loops[-1], isinstance(tree, ast.Break))
+            case ast.Return():
+                result = self.value(tree.value) if tree.value else NONE
+                m.state.contents[self.result] = result
+                self._leave()
+            case ast.Raise(exc=ast.expr() as exception):
+                self.fail(exception)
+            case ast.Assert():
+                self.assertion(tree)
+            case ast.FunctionDef():
+                decorators = [self.value(decorator) for decorator in tree.decorator_list]
+                self.write(
+                    tree.name, functools.reduce(lambda f, wrap: m.call(wrap, f), decorators[::-1], self.closure(tree))
+                )
+            case ast.Delete(targets=targets) if all(isinstance(target, ast.Name) for target in targets):
+                for target in targets:
+                    self.value(target)
+                    self.bind(target, UNBOUND)
+            case ast.Import() | ast.ImportFrom(level=0):
+                self.imported(tree)
+            case ast.With(items=items) if all(map(self._only_silences_warnings, items)):
+                self.block(tree.body)
+            case ast.Pass() | ast.Global() | ast.Nonlocal() | ast.AnnAssign():
+                pass
+            case _:
+                what, remedy = _REFUSED.get(type(tree), ("this statement", "move it outside the compiled function"))
+                raise m.refuse(f"{what} cannot be compiled", remedy)
+
+    def augmented(self, tree: ast.AugAssign) -> None:
+        m, name, target = self.m, OPERATORS[type(tree.op)], tree.target
+        if isinstance(target, ast.Name):
+            current = self.read(target.id)
+            operators.apply_in_place(m, name, current, self.lazy(tree.value), functools.partial(self.write, target.id))
+            return
+        owner, get, put = self.value(target.value), containers.get_item, containers.set_item
+        if isinstance(target, ast.Subscript):
+            key = self.value(target.slice)
+        else:
+            key, get, put = Static(self.mangled(target.attr)), _get_attribute, _set_attribute
+
+        def update(owner: Value, key: Value) -> Value:
+            def rebind(value: Value) -> None:
+                flow.each(m, functools.partial(put, m, owner, key), value)
+
+            operators.apply_in_place(m, name, get(m, owner, key), self.lazy(tree.value), rebind)
+            return NONE
+
+        flow.each(m, update, owner, key)
+
+    def imported(self, tree: ast.Import | ast.ImportFrom) -> None:
+        for alias in tree.names:
+            module = importlib.import_module(getattr(tree, "module", None) or alias.name)
+            if isinstance(tree, ast.ImportFrom):
+                self.write(alias.asname or alias.name, self.attribute(Static(module), alias.name))
+            else:
+                root = alias.name.partition(".")[0]
+                self.write(alias.asname or root, Static(module if alias.asname else importlib.import_module(root)))
+
+    def _only_silences_warnings(self, item: ast.withitem) -> bool:
+        match item:
+            case ast.withitem(context_expr=ast.Call(func=function, args=[], keywords=settings), optional_vars=None):
+                ignored = (self.value(setting.value) == Static("ignore") for setting in settings)
+                return self.value(function) == Static(np.errstate) and all(ignored)
+        return False
+
+    # ---- Loops
+
+    def loop(
+        self, tree: ast.For | ast.While, repeat: Callable[[Callable[[Value], Value], Callable[[], Node]], None]
+    ) -> Node:
+        """`repeat` is given a trip, and the test for going on. Gives whether a `break` ended the loop."""
+        m, build = self.m, self.m.build
+        broke = m.new_cell(m.scalar(False), "broke")
+
+        def trip(item: Value) -> Value:
+            self._clear_exits()
+            if isinstance(tree, ast.For):
+                self.bind(tree.target, item)
+            self.block(tree.body)
+            self.set_flag(self.skipping, False)
+            return NONE
+
+        def going() -> Node:
+            return build("negate", build("either", self.flag(broke), self.flag(self.returned)))
+
+        self.loops.append(broke)
+        try:
+            repeat(trip, going)
+        finally:
+            self.loops.pop()
+        ended_normally, was_broken = going(), node_of(m.state.contents.pop(broke))
+        self.set_flag(self.skipping, self.flag(self.returned))
+        if tree.orelse:
+            flow.branch(m, ended_normally, lambda: self._resume(tree.orelse))
+        return was_broken
+
+    def while_loop(self, tree: ast.While) -> None:
+        m, tests = self.m, list[Node]()
+
+        def repeat(trip: Callable[[Value], Value], going: Callable[[], Node]) -> None:
+            def body(_: Region) -> Node:
+                self._clear_exits()
+                tests.append(test := self.condition(tree.test))
+                flow.branch(m, test, lambda: trip(NONE))
+                return m.build("both", test, going())
+
+            flow.loop(m, m.build.constant(LARGEST_INT), body)
+
+        was_broken = self.loop(tree, repeat)
+        never, always = m.build.constant(False), m.build.constant(True)
+        if was_broken is never and (not tests or tests[-1] is always):  # Only `return` or `raise` gets out.
+            if self.flag(self.returned) is never:
+                raise m.throw(RuntimeError, "this loop never ends")
+            self._leave()
+
+    # ---- Errors
+
+    def assertion(self, tree: ast.Assert) -> None:
+        def fail() -> Value:
+            self.raise_fault(AssertionError, [tree.msg] if tree.msg else [], self.m.build.constant(False))
+            return NONE
+
+        holds = self.condition(tree.test)
+        if tree.msg is None or isinstance(tree.msg, ast.Constant):
+            self.raise_fault(AssertionError, [tree.msg] if tree.msg else [], holds)
+        else:
+            flow.branch(self.m, self.m.build("negate", holds), fail)
+
+    def fail(self, tree: ast.expr) -> None:
+        is_call = isinstance(tree, ast.Call)
+        named = self.value(tree.func if isinstance(tree, ast.Call) else tree)
+        cls = named.obj if isinstance(named, Static) else None
+        if not (isinstance(cls, type) and issubclass(cls, BaseException)) or (
+            is_call and getattr(tree, "keywords", ())
+        ):
+            raise self.m.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
+        self.raise_fault(cls, getattr(tree, "args", []), self.m.build.constant(False))
+        raise Unreachable
+
+    def raise_fault(self, exception: type[BaseException], arguments: Sequence[ast.expr], unless: Node) -> None:
+        numbers: list[Node] = []
+
+        def piece(tree: ast.expr, spec: ast.expr | None = None) -> object:
+            is_formatting = isinstance(tree, ast.BinOp | ast.Call) and any(
+                isinstance(node, ast.Constant) and isinstance(node.value, str) for node in ast.walk(tree)
+            )
+            value = None if is_formatting else self.value(tree)
+            formats = [part.value for part in getattr(spec, "values", ()) if isinstance(part, ast.Constant)]
+            if isinstance(value, Scalar):
+                numbers.append(value.node)
+                return Blank(PYTHON_TYPES[value.node.type], "".join(map(str, formats)))
+            # Only numbers leave a kernel that fails, so anything else is shown as it was written.
+            return value.obj if isinstance(value, Static) else f"<{ast.unparse(tree)}>"
+
+        def argument(tree: ast.expr) -> tuple[object, ...] | Blank:
+            if not isinstance(tree, ast.JoinedStr):
+                return whole if isinstance(whole := piece(tree), Blank) else (whole,)
+            return tuple(
+                piece(p.value, p.format_spec) if isinstance(p, ast.FormattedValue) else piece(p) for p in tree.values
+            )
+
+        self.m.check(unless, Fault(exception, tuple(map(argument, arguments)), self.m.build.position), numbers)
+
+
+def _get_attribute(m: Machine, value: Value, key: Value) -> Value:
+    assert isinstance(key, Static)
+    return objects.get_attribute(m, value, key.obj)
+
+
+def _set_attribute(m: Machine, value: Value, key: Value, item: Value) -> Value:
+    assert isinstance(key, Static)
+    return objects.set_attribute(m, value, key.obj, item.settled(m))

@@ -1,0 +1,208 @@
+"""Calls as terms. A callee is traced once for each outline of its arguments and pattern of aliases."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from satgrad.frontend.flow import repeat_write
+from satgrad.frontend.machine import EFFECTS, Machine, State, Unreachable
+from satgrad.frontend.outline import has_holes, pack, unpack
+from satgrad.frontend.values import ABSENT, Cell, Hole, Ref, Scalar, Value, leaves, map_leaves, tuple_of
+from satgrad.terms.program import TOP, Derivative, Function, Kind, Node, Place, stamp
+from satgrad.terms.types import REAL, Buffer, Type
+
+_DEEPEST_CALL = 40
+Body = Callable[[Machine, Sequence[Value]], Value]
+Pair = tuple[Cell, Cell]
+
+
+@functools.cache
+def _stand_in(number: int, type: Type | None) -> Cell:
+    """What every callee calls the cell that it is passed in that place."""
+    return Cell(type, stamp=-1)
+
+
+def _outline(leaf: Value) -> Value:
+    """Known integers stay known, since an axis or a tuple's index may decide a type."""
+    if isinstance(leaf, Scalar) and (not leaf.node.is_constant or leaf.node.type is REAL):
+        return Hole(leaf.node.type, leaf.python)
+    return leaf
+
+
+def reachable(state: State, values: Iterable[Value]) -> list[Cell]:
+    found: dict[Cell, None] = {}
+    pending = list(values)
+    for value in pending:
+        for leaf in leaves(value):
+            if isinstance(leaf, Ref) and leaf.cell not in found:
+                found[leaf.cell] = None
+                if leaf.cell.type is None:
+                    pending.append(state.contents[leaf.cell])
+    return list(found)
+
+
+def _renamed(value: Value, names: dict[Cell, Cell]) -> Value:
+    return map_leaves(value, lambda leaf: Ref(names.get(leaf.cell, leaf.cell)) if isinstance(leaf, Ref) else leaf)
+
+
+@dataclass(eq=False)
+class Summary:
+    """A traced callee, in terms of its own cells."""
+
+    function: Function
+    ambients: list[Cell]  # Its parameters after the arguments.
+    outputs: Value  # The outline of: the result, new contents of cells, new buffers, alias flags.
+    changed: list[Cell]  # The cells that those contents and buffers belong to.
+    pairs: list[Pair]
+    written: list[Cell]
+    seals: dict[Cell, tuple[str, str]]
+    returns: bool
+    active: tuple[Place, ...]
+
+
+class Call:
+    """One call: the arguments as terms, and the callee's name for each cell within their reach."""
+
+    def __init__(self, m: Machine, arguments: Sequence[Value]) -> None:
+        self.m, self.position, self.started = m, m.build.position, stamp()
+        cells = reachable(m.state, arguments)
+        # The callee may read a global, so it must know if one of its arguments is that too.
+        cells += [p for cell in cells for p in m.state.partners(cell) if p.ambient and p not in cells]
+        self.inner = {cell: cell if cell.ambient else _stand_in(k, cell.type) for k, cell in enumerate(cells)}
+        self.outer = {inner: cell for cell, inner in self.inner.items()}
+        self.passed = [cell for cell in self.inner if not cell.ambient]
+        flags = {pair: flag for pair, flag in m.state.aliases.items() if all(cell in self.inner for cell in pair)}
+        self.pairs = [(self.inner[a], self.inner[b]) for a, b in flags]
+
+        held = [Scalar(m.version(cell)) if cell.type else m.state.contents[cell] for cell in self.passed]
+        values = [_renamed(value, self.inner) for value in (*arguments, *held, *map(Scalar, flags.values()))]
+        self.count = len(arguments)
+        self.forms = tuple(map_leaves(value, _outline) for value in values)
+        missing = functools.partial(m.placeholder, region=m.layer.region)
+        pairs = zip(self.forms, values, strict=True)
+        self.nodes = [pack(form, value, m.build, missing) for form, value in pairs if has_holes(form)]
+
+    def summary(self, key: Hashable, name: str, body: Body, keeps_writes: bool = True) -> Summary:
+        context = self.m.context
+        key = key, self.forms, tuple(self.pairs)
+        if key not in context.summaries:
+            if key in context.stack or len(context.stack) > _DEEPEST_CALL:
+                raise self.m.refuse(f"`{name}` is recursive", "write it as a loop")
+            context.stack.append(key)
+            try:
+                context.summaries[key] = self._trace(name, body, keeps_writes)
+            finally:
+                context.stack.pop()
+                self.m.build.position = self.position
+        summary: Summary = context.summaries[key]
+        return summary
+
+    def _trace(self, name: str, body: Body, keeps_writes: bool) -> Summary:
+        m, build = Machine(self.m.context, (self.m, self.nodes)), self.m.build
+        types = iter(node.type for node in self.nodes)
+        values = [unpack(form, m.parameter(next(types)), build) if has_holes(form) else form for form in self.forms]
+        held, flags = values[self.count :][: len(self.passed)], values[self.count + len(self.passed) :]
+        for cell, value in zip(self.passed, held, strict=True):
+            if isinstance(value, Scalar) and cell.type:
+                m.top.versions[self.inner[cell]] = value.node
+            else:
+                m.state.contents[self.inner[cell]] = value
+        m.state.aliases = {pair: f.node for pair, f in zip(self.pairs, flags, strict=True) if isinstance(f, Scalar)}
+        try:
+            result, returns = body(m, values[: self.count]), True
+        except Unreachable:
+            result, returns = ABSENT, False
+
+        written = [cell for cell in m.written if cell in self.outer or cell.ambient]
+        kept = [cell for cell in written if keeps_writes and (returns or cell.type)]
+        born = reachable(m.state, [result, *(m.state.contents[cell] for cell in kept if cell.type is None)])
+        born = [cell for cell in born if cell not in self.outer and not cell.ambient]
+        visible = {*born, *self.outer}
+        pairs = [p for p in m.state.aliases if any(c in born for c in p) and all(c in visible or c.ambient for c in p)]
+        held = [Scalar(m.version(cell)) if cell.type else m.state.contents[cell] for cell in (*kept, *born)]
+        outputs = tuple_of([result, *held, *(Scalar(m.state.aliases[pair]) for pair in pairs)])
+        form = map_leaves(outputs, _outline)
+        packed = pack(form, outputs, build, functools.partial(m.placeholder, region=TOP))
+        whole = build.pack([m.version(EFFECTS), packed, build.pack(m.seeds)])
+        function = Function(name, tuple(node.type for node in m.parameters), whole)
+        seals = {cell: seal for cell, seal in m.seals.items() if cell in visible or cell.ambient}
+        return Summary(function, list(m.ambients), form, [*kept, *born], pairs, written, seals, returns, m.active)
+
+    def arguments(self, summary: Summary) -> list[Node]:
+        m = self.m
+        ambients = (
+            m.version(c) if c is EFFECTS or isinstance(c.type, Buffer) else m.ambient(c) for c in summary.ambients
+        )
+        return [*self.nodes, *ambients]
+
+    def emit(self, callee: Function | Derivative, arguments: Sequence[Node], type: Type) -> Node:
+        m = self.m
+        node = m.build.node("call", tuple(arguments), type, callee, m.layer.region)
+        m.version(EFFECTS)
+        m.layer.versions[EFFECTS] = m.build.field(node, 0)
+        return node
+
+    def finish(self, summary: Summary, node: Node) -> Value:
+        """Bring what the callee did into the caller's state, and give its result."""
+        m, names = self.m, dict(self.outer)
+        born = [cell for cell in summary.changed if cell not in names and not cell.ambient]
+        names |= {cell: Cell(cell.type, cell.name) for cell in born}
+        outputs = _renamed(summary.outputs, names)
+        outputs = unpack(outputs, m.build.field(node, 1), m.build) if has_holes(outputs) else outputs
+        result, *held = outputs.parts  # type: ignore[attr-defined]
+        for inner in summary.written:
+            m.note_write(names.get(inner, inner))
+
+        for inner, value in zip(summary.changed, held, strict=False):
+            cell = names.get(inner, inner)
+            if cell.type is None:
+                m.state.contents[cell] = value
+            elif inner in born:
+                m.layer.versions[cell] = value.node
+            else:
+                m.replace(cell, value.node)
+        for inner in summary.changed:
+            if inner not in born:
+                self._repeat_on_partners(names.get(inner, inner))
+        for (a, b), flag in zip(summary.pairs, held[len(summary.changed) :], strict=True):
+            self._link(names.get(a, a), names.get(b, b), flag.node)
+        for inner, seal in summary.seals.items():
+            m.seal(names.get(inner, inner), *seal)
+        if not summary.returns:
+            raise Unreachable
+        value: Value = result
+        return value
+
+    def _strangers(self, cell: Cell) -> dict[Cell, Node]:
+        """The partners of a cell that the callee knew nothing of."""
+        partners = self.m.state.partners(cell).items()
+        return {p: flag for p, flag in partners if p not in self.inner or cell not in self.inner}
+
+    def _repeat_on_partners(self, cell: Cell) -> None:
+        m = self.m
+        for partner, flag in self._strangers(cell).items():
+            if cell.type is None:
+                repeat_write(m, cell, partner, flag)
+                continue
+            with m.region(Kind.PROVIDED, flag):
+                m.replace(partner, m.version(cell))
+
+    def _link(self, a: Cell, b: Cell, flag: Node) -> None:
+        """Note that a new cell may be one that was passed, and so whatever that one may be."""
+        m = self.m
+        old, new = (a, b) if a.stamp < b.stamp else (b, a)
+        links = {old: m.build.constant(True)}
+        if old in self.inner or old.ambient:
+            links |= {p: same for p, same in self._strangers(old).items() if p.stamp < self.started}
+        for other, same in links.items():
+            known = m.state.aliases.get((other, new), m.build.constant(False))
+            m.state.aliases[other, new] = m.build("either", known, m.build("both", flag, same))
+
+
+def call_traced(m: Machine, key: Hashable, name: str, body: Body, arguments: Sequence[Value]) -> Value:
+    call = Call(m, arguments)
+    summary = call.summary(key, name, body)
+    function = summary.function
+    return call.finish(summary, call.emit(function, call.arguments(summary), function.result.type))

@@ -1,0 +1,181 @@
+"""Tracing a whole call, from Python objects to a function over their leaves."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from satgrad.frontend import calls, numpy_functions, tangents, transforms
+from satgrad.frontend.context import Context, Global
+from satgrad.frontend.inputs import Inputs, Signature
+from satgrad.frontend.known import FixInputs
+from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
+from satgrad.frontend.outline import Unsettled
+from satgrad.frontend.outputs import Maker, Outputs
+from satgrad.frontend.signatures import parameters_of
+from satgrad.frontend.summaries import reachable
+from satgrad.frontend.values import NONE, Bound, Cell, Closure, Ref, Scalar, Union, Value, Wrapped, leaves
+from satgrad.terms.errors import Fault, LimitError, Position
+from satgrad.terms.operations import Primitives
+from satgrad.terms.program import Function, Node, Place
+from satgrad.terms.types import Buffer
+
+_DEEPEST_PYTHON_STACK = 6000
+
+
+@dataclass
+class Trace:
+    """A function whose result is (effect, leaves), or with a linear map (effect, leaves, the map's leaves)."""
+
+    function: Function
+    names: list[str]  # Of its parameters: the inputs' leaves, and then the linear map's.
+    faults: list[Fault]
+    globals: list[Global]
+    fixed: list[int]  # The leaves whose values were compiled in.
+    touched: list[int]  # The arrays that the program writes, whether or not the caller is to see that.
+    written: dict[int, int]  # Those that the caller is to see, each with its place among the results.
+    touched_containers: list[int]
+    refills: dict[int, Maker]
+    make_result: Maker
+    make_image: Maker | None  # The result of the linear map.
+    position: Position | None
+    input_count: int
+
+    @property
+    def result_count(self) -> int:
+        return len(self.function.result.args[1].args)
+
+
+class _Root(Machine):
+    """Its parameters are the leaves of the inputs."""
+
+    def ambient(self, cell: Cell) -> Node:
+        if cell is EFFECTS:
+            return self.build.constant(None)
+        if cell not in self.ambients:
+            assert cell.type
+            self.ambients[cell] = self.build.parameter(Place(self.context.cells.index(cell)), cell.type)
+        return self.ambients[cell]
+
+
+def trace(
+    call: tuple[Any, tuple[Any, ...], dict[str, Any]],
+    primitives: Primitives,
+    options: Mapping[str, Any],
+    same_as: Mapping[int, int],
+    linear: str | None = None,
+) -> Trace:
+    """Trace (function, args, keywords). With `linear` as "vjp" or "linearize", also that linear map."""
+    fixed: set[int] = set()
+    while True:
+        inputs = Inputs()
+        signatures = inputs.describe_call(*call)
+        context = Context(primitives, options, inputs, fixed, same_as, calls.call, numpy_functions.array_from)
+        try:
+            with _deep_stack():
+                return _trace(context, signatures, linear)
+        except FixInputs as request:
+            fixed |= request.leaves
+        except (RecursionError, Unsettled):
+            cause = "the program's branches, calls or data are nested too deeply"
+            raise LimitError(cause, "split the function, or use a loop", context.build.position) from None
+
+
+@contextlib.contextmanager
+def _deep_stack() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _DEEPEST_PYTHON_STACK))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _definition_position(function: Value) -> Position | None:
+    while isinstance(function, Wrapped | Bound):
+        function = function.parts[0]
+    return function.tag[0].position(function.tag[0].tree) if isinstance(function, Closure) else None
+
+
+def _name_inputs(m: Machine, arguments: Mapping[str, Value]) -> None:
+    cells = {node: cell for cell, node in m.ambients.items()}
+    for name, argument in arguments.items():
+        held = [m.state.contents[cell] for cell in reachable(m.state, [argument]) if cell.type is None]
+        for leaf in (leaf for value in (argument, *held) for leaf in leaves(value)):
+            cell = leaf.cell if isinstance(leaf, Ref) else cells.get(leaf.node) if isinstance(leaf, Scalar) else None
+            if cell and cell.ambient:
+                cell.name = m.ambient(cell).name = cell.name or name
+
+
+def _trace(context: Context, signatures: Sequence[Signature], linear: str | None) -> Trace:
+    m, build = _Root(context), context.build
+    numbers, given = iter(range(len(context.cells))), list[Cell]()
+    names, *parts = signatures
+    function = context.realise(m, parts[0], numbers, given)
+    values = [context.realise(m, part, numbers, given) for part in parts[1:]]
+    args, keywords = (
+        values[: len(values) - len(names)],
+        dict(zip(names, values[len(values) - len(names) :], strict=True)),
+    )
+    _name_inputs(m, {p.name: arg for p, arg in zip(parameters_of(function), args, strict=False)} | keywords)
+    position = build.position = next(filter(None, map(_definition_position, (function, *args[:1]))), None)
+
+    before = dict(m.state.contents)
+    outputs, image = Outputs(m, given), Outputs(m, given)
+    late: list[Node] = []
+    make_result, make_image = outputs.maker(NONE), None
+    written: dict[int, int] = {}
+    refills: dict[int, Maker] = {}
+    with contextlib.suppress(Unreachable):
+        if linear:
+            result, mapped = _with_linear_map(m, function, args, keywords.get("writes", NONE), linear == "vjp", late)
+            make_image = image.maker(mapped)
+        else:
+            result = calls.call(m, function, args, keywords).settled(m)
+        make_result = outputs.maker(result)
+        changed = [index for index, cell in enumerate(given) if m.state.contents[cell] is not before[cell]]
+        refills = {index: outputs.maker(m.state.contents[given[index]]) for index in changed}
+    touched = [index for index, cell in enumerate(context.cells) if cell in m.written and isinstance(cell.type, Buffer)]
+    for index in touched:
+        if m.version(cell := context.cells[index]) is not m.ambient(cell):
+            written[index] = outputs.add(m.version(cell))
+
+    results = [m.version(EFFECTS), build.pack(outputs.nodes), *([build.pack(image.nodes)] if linear else [])]
+    types = (*(cell.type for cell in context.cells if cell.type), *(node.type for node in late))
+    return Trace(
+        Function(transforms.name_of(function), types, build.pack(results)),
+        [*(cell.name or "argument" for cell in context.cells), *("seed" for _ in late)],
+        list(context.faults),
+        list(context.globals.values()),
+        sorted(context.fixed),
+        touched,
+        written,
+        [index for index, cell in enumerate(given) if cell in m.written],
+        refills,
+        make_result,
+        make_image,
+        position,
+        len(context.cells),
+    )
+
+
+def _with_linear_map(
+    m: Machine, function: Value, primals: Sequence[Value], writes: Value, reverse: bool, late: list[Node]
+) -> tuple[Value, Value]:
+    """The value, and the image under a linear map of parameters that come after the inputs."""
+    linear = transforms.linearise(m, function, primals, writes)
+    for type in transforms.seed_types(linear.summary, of_result=reverse):
+        late.append(m.build.parameter(Place(len(m.context.cells) + len(late)), type))
+    value, derivatives = linear.derivative(reverse, late)
+    if any(isinstance(leaf, Union) for leaf in _nested(tangents.skeleton(m, value))):
+        raise m.refuse("the structure of the result depends on the path taken", "return one structure on every path")
+    return value, tangents.filled(m, linear.inputs if reverse else tangents.skeleton(m, value), iter(derivatives))
+
+
+def _nested(value: Value) -> Iterator[Value]:
+    yield value
+    for part in getattr(value, "parts", ()):
+        yield from _nested(part)

@@ -1,0 +1,207 @@
+"""What Python's objects are while a function is traced: a static structure, with terms at the leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from satgrad.terms.program import Node, stamp
+from satgrad.terms.types import Type
+
+
+@dataclass(eq=False)
+class Cell:
+    """Something that can be written: a buffer, the effect token, a variable, or an object's contents."""
+
+    type: Type | None = None  # That of its term; None if it holds a value instead.
+    name: str | None = None
+    ambient: bool = False  # An input of the kernel, or the effect: the same cell in every function.
+    stamp: int = field(default_factory=stamp)
+
+
+class Value:
+    __slots__ = ()
+
+    @property
+    def kind(self) -> Hashable:
+        """Values of one kind can share a slot; others meet as a `Union`."""
+        return Scalar
+
+    def settled(self, machine: Any) -> Value:
+        """This value in a form that can be kept: an array expression is computed."""
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar(Value):
+    node: Node
+    python: bool = True  # Python's numbers raise where NumPy's give inf or NaN.
+
+
+@dataclass(frozen=True, slots=True)
+class Hole(Value):
+    """A scalar yet to be supplied, in the outline of a value."""
+
+    type: Type
+    python: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Ref(Value):
+    cell: Cell
+
+    @property
+    def kind(self) -> Hashable:
+        return Ref, self.cell.type
+
+
+class Static(Value):
+    """An object that is the same on every run: None, a string, a class, a module, a built-in function."""
+
+    __slots__ = ("obj",)
+    __match_args__ = ("obj",)
+
+    def __init__(self, obj: Any) -> None:
+        self.obj = obj
+
+    @property
+    def kind(self) -> Hashable:
+        return type(self.obj), self.obj if isinstance(self.obj, Hashable) else id(self.obj)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self.kind == other.kind
+
+    def __hash__(self) -> int:
+        return hash(self.kind)
+
+    def __repr__(self) -> str:
+        return f"Static({self.obj!r})"
+
+
+@dataclass(frozen=True)
+class Foreign(Value):
+    """An input that cannot be compiled. It is refused only if it is used."""
+
+    description: str
+    remedy: str
+
+    @property
+    def kind(self) -> Hashable:
+        return self
+
+
+NONE = Static(None)
+UNBOUND = Static(object())  # A variable that has not been assigned.
+ABSENT = Static(object())  # What nothing will read, so that any value will do.
+
+
+@dataclass(frozen=True)
+class Compound(Value):
+    tag: Any
+    parts: tuple[Value, ...]
+
+    @property
+    def kind(self) -> Hashable:
+        return type(self), self.tag, len(self.parts), *(part.kind for part in self.parts if isinstance(part, Ref))
+
+    def with_parts(self, parts: Iterable[Value]) -> Self:
+        return type(self)(self.tag, tuple(parts))
+
+
+class Tuple(Compound):
+    """A tuple, a NamedTuple or the contents of a list. The tag is its class."""
+
+
+class Record(Compound):
+    """The contents of a dict or of an instance. The tag is its class and its keys."""
+
+    @classmethod
+    def of(cls, owner: type, items: dict[Any, Value]) -> Record:
+        return cls((owner, tuple(items)), tuple(items.values()))
+
+    @property
+    def items(self) -> dict[Any, Value]:
+        return dict(zip(self.tag[1], self.parts, strict=True))
+
+
+class Object(Compound):
+    """A list, a dict or an instance that may be changed. The tag is its class."""
+
+    @property
+    def cell(self) -> Cell:
+        assert isinstance(self.parts[0], Ref)
+        return self.parts[0].cell
+
+
+class Slice(Compound):
+    """Its parts are the start, the stop and the step."""
+
+
+class Range(Compound):
+    """Its parts are the start, the stop and the step."""
+
+
+class OneShot(Compound):
+    """An `enumerate`, a `zip` or the like, named by the tag, with the arguments that it was given."""
+
+
+class Closure(Compound):
+    """A Python function. The tag is its definition and the names of its parts: captures, then defaults."""
+
+
+class Bound(Compound):
+    """A callee with some of its arguments: a method or a `functools.partial`. The tag names the keywords."""
+
+
+@dataclass(frozen=True)
+class Native:
+    """A function or method that the front end itself carries out, as the object of a `Static`."""
+
+    name: str
+    handler: Callable[..., Value]
+
+
+class Wrapped(Compound):
+    """A function under the transformation that is its tag."""
+
+
+class Union(Compound):
+    """One of several values, of which only the run will tell. Its parts alternate: a flag, then a value."""
+
+    @classmethod
+    def of(cls, alternatives: Iterable[tuple[Value, Value]]) -> Value:
+        parts = tuple(part for alternative in alternatives for part in alternative)
+        return parts[1] if len(parts) == 2 else cls(None, parts)
+
+    @property
+    def alternatives(self) -> list[tuple[Value, Value]]:
+        return list(zip(self.parts[::2], self.parts[1::2], strict=True))
+
+
+def tuple_of(items: Iterable[Value]) -> Tuple:
+    return Tuple(tuple, tuple(items))
+
+
+def leaves(value: Value) -> Iterator[Value]:
+    if isinstance(value, Compound):
+        for part in value.parts:
+            yield from leaves(part)
+    else:
+        yield value
+
+
+def map_leaves(value: Value, change: Callable[[Value], Value]) -> Value:
+    if isinstance(value, Compound):
+        return value.with_parts(map_leaves(part, change) for part in value.parts)
+    return change(value)
+
+
+def node_of(value: Value) -> Node:
+    assert isinstance(value, Scalar), value
+    return value.node
+
+
+def constant_of(value: Value) -> Any:
+    """A scalar's value if it is known, else None."""
+    return value.node.data if isinstance(value, Scalar) and value.node.is_constant else None

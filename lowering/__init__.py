@@ -1,0 +1,1 @@
+"""From flat terms to Numba source."""

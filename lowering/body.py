@@ -1,0 +1,280 @@
+"""The statements of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from satgrad.lowering import expressions as python
+from satgrad.lowering.expressions import DTYPES, Text
+from satgrad.lowering.ownership import Ownership, reusable_tapes
+from satgrad.lowering.ranges import Assumptions, Ranges, subscript
+from satgrad.lowering.reductions import may_ascend, reorderable_additions
+from satgrad.terms.bounds import SMALL
+from satgrad.terms.builder import Builder
+from satgrad.terms.names import Names
+from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES
+from satgrad.terms.program import TOP, Kind, Node, Region, Slot
+from satgrad.terms.schedule import Item, Schedule
+from satgrad.terms.types import EFFECT, INT, NUMBERS, REAL, Buffer
+
+_LONGEST_INLINE = 50  # A longer expression gets a variable of its own.
+Lines = Iterator[str]
+
+
+def indented(lines: Lines) -> list[str]:
+    return [f"    {line}" for line in lines] or ["    pass"]
+
+
+class Body:
+    def __init__(
+        self, result: Node, results: list[Node], written: Mapping[Node, Node], build: Builder, names: Names, exact: bool
+    ) -> None:
+        self.schedule = Schedule(result)
+        self.primitives, self.names, self.exact = build.primitives, names, exact
+        self.results, self.written = results, written
+        self.ownership, self.ranges = Ownership(self.schedule, written), Ranges(self.schedule, build)
+        self.additions = {} if exact else reorderable_additions(self.schedule)
+        self.tapes = reusable_tapes(self.schedule, results)
+        self.texts: dict[Node, Text] = {tape: Text(names.fresh(tape.name or "tape")) for tape in self.tapes}
+        self._variables: dict[Node, str] = {}  # Both copies of a loop use the same names.
+        self._assumed = Assumptions()
+        self._passed: set[Node] = set()  # The conditions that have been checked on the way here.
+        self._postponed: dict[Node, Callable[[Text], str]] = {}
+
+    def lines(self) -> Lines:
+        yield from self.block(TOP)
+        final = set(self.written.values())
+        results = [self.texts[node] if node in final else self._result(node) for node in self.results]
+        results += [self.texts[tape] for tape in self.tapes]
+        yield f"return ({', '.join(map(str, results))}{',' * (len(results) == 1)})"
+
+    def _result(self, node: Node) -> Text:
+        """The caller gets arrays of its own."""
+        is_shared = isinstance(node.type, Buffer) and (node.op == "parameter" or self.results.count(node) > 1)
+        return Text(f"{self.texts[node]}.copy()") if is_shared else self.texts[node]
+
+    def variable(self, node: Node, hint: str | None = None) -> str:
+        if node not in self._variables:
+            self._variables[node] = self.names.fresh(node.name or hint)
+        self.texts[node] = Text(self._variables[node])
+        return self._variables[node]
+
+    def block(self, region: Region) -> Lines:
+        passed = set(self._passed)
+        for item in self.schedule.blocks[region]:
+            if isinstance(item, Region):
+                yield from self.region(item)
+            elif item.op == "require":
+                yield from self.check(item)
+            elif item.op in UPDATES:
+                yield from self.update(item)
+            elif item.op in ALLOCATIONS and item not in self.tapes:
+                yield f"{self.variable(item, 'array')} = {self.allocation(item)}"
+            elif item.type in NUMBERS and item.op != "parameter":
+                yield from self.number(item)
+        self._passed = passed
+
+    # ---- Numbers
+
+    def number(self, node: Node) -> Lines:
+        text = self.texts[node] = self.expression(node)
+        if node.is_constant or node.op == "trusted" or node in self._assumed.unchanged:
+            return
+        uses = [use for use in self.schedule.uses[node] if use[0] not in self._assumed.settled]
+        may_wait = len(uses) == 1 and uses[0][1] is self.schedule.home[node] and not node.name
+        if uses and (not may_wait or node.args[0] in self.schedule.consumers or len(text.code) > _LONGEST_INLINE):
+            yield f"{self.variable(node)} = {text}"
+
+    def expression(self, node: Node) -> Text:
+        if node.is_constant:
+            return python.constant(node.data)
+        args = [self.texts[arg] for arg in node.args]
+        if node in self._assumed.unchanged:
+            return args[0]
+        if node in self.additions:
+            total, term = args[self.additions[node]], args[1 - self.additions[node]]
+            return python.call("accumulate", total, term if node.op == "add" else python.negated(term))
+        if node.op == "dim":
+            return Text(f"{args[0]}.shape[{args[1]}]")
+        if node.op == "load":
+            element, guard = self.access(node, args[0].code)
+            zero = {REAL: "0.0", INT: "0"}.get(node.type, "False")
+            return Text(f"{element} if {guard} else {zero}", python.CONDITIONAL) if guard else Text(element)
+        return python.operation(node, args, self.primitives, self.exact, self.schedule.home[node].loop_depth > 0)
+
+    # ---- Arrays
+
+    def access(self, node: Node, buffer: str) -> tuple[str, str]:
+        """An element, and the test that it exists if one is needed."""
+        indices = subscript(node)
+        listed = (str(i.data) if i.is_constant and i.data >= 0 else f"unsigned({self.texts[i]})" for i in indices)
+        axes = (k for k in self.ranges.unproved_axes(node, self._passed) if (node, k) not in self._assumed.unguarded)
+        guard = " & ".join(f"within({self.texts[indices[axis]]}, {buffer}.shape[{axis}])" for axis in axes)
+        return f"{buffer}[{', '.join(listed)}]", guard
+
+    def allocation(self, node: Node) -> Text:
+        fill, shape = node.args[1], [self.texts[length].code for length in node.args[2:]] or ["0"]
+        assert isinstance(node.type, Buffer)
+        size = shape[0] if len(shape) == 1 else f"({', '.join(shape)})"
+        if node.op == "full" and repr(fill.data) not in ("0", "0.0", "False"):
+            return python.call("np.full", size, self.texts[fill], DTYPES[node.type.element])
+        return python.call("np.zeros" if node.op == "full" else "np.empty", size, DTYPES[node.type.element])
+
+    def update(self, node: Node) -> Lines:
+        source, operand = node.args[0], self.texts[node.args[1]]
+        if self.ownership.may_take(source, node, self.schedule.home[node]):
+            self.texts[node] = self.texts[source]
+        else:
+            yield f"{self.variable(node, source.name)} = {self.texts[source]}.copy()"
+        buffer = self.texts[node].code
+        if node.op == "add_arrays":
+            yield f"{buffer} += {operand}"
+        elif node.op == "reserve":
+            yield f"if len({buffer}) < {operand}:"
+            fresh = f"np.empty({operand}, {buffer}.dtype)"
+            yield f"    {buffer} = {fresh if source.op == 'tape' else f'grown({buffer}, {operand})'}"
+        else:
+            element, guard = self.access(node, buffer)
+            statement = f"{element} {'=' if node.op == 'store' else '+='} {operand}"
+            yield from (f"if {guard}:", f"    {statement}") if guard else (statement,)
+
+    # ---- Checks
+
+    def check(self, node: Node) -> Lines:
+        condition = node.args[1]
+        if node in self._postponed:
+            yield self._postponed[node](self.texts[condition])
+        elif condition.is_constant:
+            yield from self.failure([self.texts[arg] for arg in node.args[2:]])
+        elif node not in self._assumed.settled:
+            yield f"if {self.opposite(condition)}:"
+            yield from indented(self.failure([self.texts[arg] for arg in node.args[2:]]))
+            self._passed.add(condition)
+
+    def opposite(self, condition: Node) -> str:
+        text = self.texts[condition]
+        return text.code.removeprefix("not ") if text.binding == python.NOT else f"not {text.bound(python.NOT)}"
+
+    def failure(self, numbers: Sequence[Text | str]) -> Lines:
+        # Raising here would leak every array that the kernel holds.
+        yield from (f"fault[{index}] = {number}" for index, number in enumerate(numbers))
+        yield "return None"
+
+    # ---- Regions
+
+    def region(self, region: Region) -> Lines:
+        slots = [slot for slot in self.schedule.slots[region] if slot.carry.type is not EFFECT]
+        taken: set[Node] = set()
+        for slot in slots:
+            yield from self.enter(slot, taken)
+        if not region.is_loop:
+            yield f"if {self.texts[region.control]}:"
+            yield from indented(self.trip(region, slots))
+            return
+        if region in self.schedule.counters:
+            self.variable(self.schedule.counters[region], "i")
+        assumptions = self.ranges.assumptions(region)
+        if not assumptions:
+            yield from self.loop(region, slots)
+            return
+        yield f"if {self.range_test(region, assumptions)}:"
+        self._assumed = assumptions
+        yield from indented(self.loop(region, slots))
+        self._assumed = Assumptions()
+        yield "else:"
+        yield from indented(self.loop(region, slots))
+
+    def enter(self, slot: Slot, taken: set[Node]) -> Lines:
+        initial, outside = slot.initial, slot.region.parent
+        if isinstance(initial.type, Buffer):
+            text = self.handed_over(initial, slot.region, outside, taken)
+            keeps_name = text is self.texts[initial]
+        else:
+            text = self.texts[initial]
+            is_spare = initial.op in ("carry", "out") and initial.scope is outside
+            keeps_name = is_spare and len(self.schedule.uses[initial]) == 1
+        if keeps_name:
+            self.texts[slot.carry] = text
+        else:
+            yield f"{self.variable(slot.carry)} = {text}"
+        self.texts[slot.out] = self.texts[slot.carry]
+
+    def handed_over(self, buffer: Node, user: Item | None, region: Region, taken: set[Node]) -> Text:
+        if buffer in taken or not self.ownership.may_take(buffer, user, region):
+            return Text(f"{self.texts[buffer]}.copy()")
+        taken.add(buffer)
+        return self.texts[buffer]
+
+    def loop(self, loop: Region, slots: Sequence[Slot]) -> Lines:
+        counter = self.texts[self.schedule.counters[loop]].code if loop in self.schedule.counters else "_"
+        limit = self.texts[loop.control]
+        header = f"for {counter} in range({limit}):"
+        if loop.kind is Kind.DESCENDING and (self.exact or not may_ascend(loop, self.schedule)):
+            header = f"for {counter} in range({python.infix(limit, '-', Text('1'))}, -1, -1):"
+        elif counter == "_" and loop.control.is_constant and loop.control.data == LARGEST_INT:
+            header = "while True:"
+
+        checks = [
+            item
+            for item in self.ranges.body(loop)
+            if isinstance(item, Node) and item.op == "require" and item not in self._assumed.settled
+        ]
+        # An exit would stop vectorisation. Going on is safe, and cannot be seen: Note [Every term is total].
+        if checks and all(len(c.args) == 3 for c in checks) and not self.written and self.ranges.is_simple(loop):
+            yield from self.with_postponed(checks, header, loop, slots)
+        else:
+            yield header
+            yield from indented(self.trip(loop, slots))
+
+    def with_postponed(self, checks: Sequence[Node], header: str, loop: Region, slots: Sequence[Slot]) -> Lines:
+        """A loop that notes its first failed check, and reports it at the end."""
+        sites = [check.args[2].data for check in checks]
+        if len(checks) == 1:
+            state, setup = self.names.fresh("sound"), ["True"]
+            self._postponed = {checks[0]: lambda condition: f"{state} &= {condition}"}
+            failed, site, tick = f"not {state}", str(sites[0]), []
+        else:
+            state, clock, count = self.names.fresh("first_fault"), self.names.fresh("clock"), len(checks)
+            setup, tick = [f"{LARGEST_INT}", f"{clock} = 0"], [f"    {clock} += {count}"]
+
+            def note(rank: int) -> Callable[[Text], str]:
+                return lambda condition: f"{state} = min({state}, select({condition}, {LARGEST_INT}, {clock} + {rank}))"
+
+            self._postponed = {check: note(rank) for rank, check in enumerate(checks)}
+            failed, site = f"{state} != {LARGEST_INT}", f"{tuple(sites)}[{state} % {count}]"
+        yield from (f"{state} = {setup[0]}", *setup[1:], header, *indented(self.trip(loop, slots)), *tick)
+        self._postponed = {}
+        yield f"if {failed}:"
+        yield from indented(self.failure([site]))
+
+    def trip(self, region: Region, slots: Sequence[Slot]) -> Lines:
+        yield from self.block(region)
+        if region.proceed:
+            done = self.names.fresh("done")
+            yield f"{done} = {self.opposite(region.proceed)}"
+        taken: set[Node] = set()
+        moves = {}
+        for slot in slots:
+            is_buffer = isinstance(slot.next.type, Buffer)
+            text = self.handed_over(slot.next, None, region, taken) if is_buffer else self.texts[slot.next]
+            if text.code != self.texts[slot.carry].code:
+                moves[self.texts[slot.carry].code] = text.code
+        yield from python.assignments(moves)
+        if region.proceed:
+            yield from (f"if {done}:", "    break")
+
+    def range_test(self, loop: Region, assumed: Assumptions) -> str:
+        def at(node: Node, counter: Text) -> Text:
+            if self.ranges.is_outside(node, loop):
+                return self.texts[node]
+            if node.op == "counter":
+                return counter
+            args = [at(arg, counter) for arg in node.args]
+            return args[0] if node in assumed.unchanged else python.operation(node, args, self.primitives, True, False)
+
+        tests = [f"within({self.texts[stride]} + {SMALL}, {2 * SMALL})" for stride in assumed.strides]
+        for end in (Text("0"), python.infix(self.texts[loop.control], "-", Text("1"))):
+            tests += [at(condition, end).bound(python.ATOM) for condition in assumed.conditions]
+            tests += [f"within({at(index, end)}, {self.texts[length]})" for index, length in assumed.indices]
+            tests += [f"within({at(i, end)}, {self.texts[b]}.shape[{axis}])" for i, b, axis in assumed.subscripts]
+        return " & ".join(dict.fromkeys(tests))

@@ -1,0 +1,103 @@
+"""Python text for operations on numbers."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from satgrad.terms.hosts import OPERATORS
+from satgrad.terms.operations import Primitives
+from satgrad.terms.program import Node
+from satgrad.terms.types import BOOL, INT, REAL
+
+DTYPES = {REAL: "np.float64", INT: "np.int64", BOOL: "np.bool_"}
+
+# How tightly a text binds, as in Python.
+CONDITIONAL, NOT, COMPARISON, OR, XOR, AND, SHIFT, SUM, PRODUCT, UNARY, ATOM = range(11)
+_BINDING = {"+": SUM, "-": SUM, "|": OR, "^": XOR, "&": AND, ">>": SHIFT}
+_BINDING |= dict.fromkeys(("*", "/", "//", "%"), PRODUCT) | dict.fromkeys(("<", "<=", "==", "!="), COMPARISON)
+_INFIX = {
+    **{"iadd": "+", "isub": "-", "imul": "*", "iand": "&", "ior": "|", "ixor": "^", "both": "&", "either": "|"},
+    **{"lt": "<", "le": "<=", "eq": "==", "ne": "!="},
+}
+_CALLS = {"imin": "min", "imax": "max", "ipow": "integer_power", "real": "float"}
+_VECTORISED = {"numpy.exp": "vector_exp", "numpy.log": "vector_log", "numpy.tanh": "vector_tanh"}
+
+
+class Text(NamedTuple):
+    code: str
+    binding: int = ATOM
+
+    def __str__(self) -> str:
+        return self.code
+
+    def bound(self, binding: int) -> str:
+        return self.code if self.binding >= binding else f"({self.code})"
+
+
+def infix(left: Text, symbol: str, right: Text) -> Text:
+    binding = _BINDING[symbol]
+    return Text(f"{left.bound(binding + (binding == COMPARISON))} {symbol} {right.bound(binding + 1)}", binding)
+
+
+def call(function: str, *args: Text | str) -> Text:
+    return Text(f"{function}({', '.join(map(str, args))})")
+
+
+def constant(value: bool | int | float) -> Text:
+    code = repr(value) if math.isfinite(value) else repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
+    return Text(code, UNARY if code.startswith("-") else ATOM)
+
+
+def negated(operand: Text) -> Text:
+    return Text(f"-{operand.bound(ATOM)}", UNARY)
+
+
+def assignments(moves: Mapping[str, str]) -> Iterator[str]:
+    """Statements that give variables their new values as if all at once."""
+    reads = {name: set(re.findall(r"\w+", value)) - {name} for name, value in moves.items()}
+    while reads:
+        wanted = set().union(*reads.values())
+        names = [name for name in reads if name not in wanted]
+        yield from (f"{name} = {moves[name]}" for name in names)
+        if not names:
+            names = list(reads)
+            yield f"{', '.join(names)} = {', '.join(moves[name] for name in names)}"
+        for name in names:
+            del reads[name]
+
+
+def operation(node: Node, args: Sequence[Text], primitives: Primitives, exact: bool, in_loop: bool) -> Text:
+    if node.op in primitives:
+        return _host_call(primitives[node.op].host or "", args, exact, in_loop)
+    first, last, known = args[0], args[-1], node.args[-1].data if node.args[-1].is_constant else None
+    match node.op:
+        case "iadd" if known is not None and known < 0:
+            return infix(first, "-", constant(-known))
+        case "idiv" | "imod":
+            divisor = last if known else call("select", infix(last, "==", constant(0)), "1", last)
+            return infix(first, "//" if node.op == "idiv" else "%", divisor)
+        case "ishift":
+            return infix(first, ">>", call("min", call("max", last, "0"), "63"))
+        case "negate":
+            return Text(f"not {first.bound(NOT)}", NOT)
+        case "integer":
+            return call("truncate" if node.args[0].type is REAL else "int", first)
+        case "stretch":
+            return call("select", infix(last, "==", constant(1)), "0", first)
+        case "trusted":
+            return first
+    return infix(first, _INFIX[node.op], last) if node.op in _INFIX else call(_CALLS.get(node.op, node.op), *args)
+
+
+def _host_call(host: str, args: Sequence[Text], exact: bool, in_loop: bool) -> Text:
+    module, _, function = host.partition(".")
+    if module == "operator":
+        return negated(args[0]) if function == "neg" else infix(args[0], OPERATORS[function], args[1])
+    if exact and host == "numpy.power":
+        return call("library_power", *args)
+    if in_loop and not exact and host in _VECTORISED:
+        return call(_VECTORISED[host], *args)
+    return call(f"np.{function}" if module == "numpy" else function, *args)

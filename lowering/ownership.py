@@ -1,0 +1,71 @@
+"""Deciding where a buffer can be updated in place, and where it must be copied first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+
+from satgrad.terms.operations import UPDATES
+from satgrad.terms.program import TOP, Node, Region
+from satgrad.terms.schedule import Item, Schedule
+
+
+class Ownership:
+    def __init__(self, schedule: Schedule, written: Mapping[Node, Node]) -> None:
+        """`written` has the final contents of each parameter that the caller lets us change."""
+        self.schedule = schedule
+        self._rank = {item: rank for block in schedule.blocks.values() for rank, item in enumerate(block)}
+        self._lent: set[Node] = set(written)
+        # Otherwise some other array might end up in the caller's memory.
+        self._lent = {parameter for parameter, final in written.items() if self._in_place(parameter, final)}
+
+    def owns(self, buffer: Node) -> bool:
+        return buffer.op != "parameter" or buffer in self._lent
+
+    def may_take(self, buffer: Node, user: Item | None, region: Region) -> bool:
+        """Whether this use is the last of a buffer that is ours, and happens once for each time it is made."""
+        if not self.owns(buffer) or region.loop_depth != self.schedule.home[buffer].loop_depth:
+            return False
+        moment = self._moment(user, region)
+        return all(self._moment(*use) <= moment for use in self.schedule.uses[buffer])
+
+    def _moment(self, user: Item | None, region: Region) -> list[float]:
+        enclosing = [float(self._rank[level]) for level in region.outwards()]
+        return [*reversed(enclosing), math.inf if user is None else self._rank[user]]
+
+    def _in_place(self, first: Node, last: Node) -> bool:
+        """Whether one version becomes the other by updates of the same memory."""
+        while last is not first:
+            if last.op in UPDATES:
+                earlier, use = last.args[0], (last, self.schedule.home[last])
+            elif last.op == "out" and self._only_taker(last.data.next, None, last.data.region):
+                if not self._in_place(last.data.carry, last.data.next):
+                    return False
+                earlier, use = last.data.initial, (last.data.region, last.scope)
+            else:
+                return False
+            if not self._only_taker(earlier, *use):
+                return False
+            last = earlier
+        return True
+
+    def _only_taker(self, buffer: Node, user: Item | None, region: Region) -> bool:
+        return len(self.schedule.consumers[buffer]) == 1 and self.may_take(buffer, user, region)
+
+
+def earlier_versions(buffer: Node) -> Iterator[Node]:
+    """A buffer, and those that it began as."""
+    while True:
+        yield buffer
+        if buffer.op in UPDATES:
+            buffer = buffer.args[0]
+        elif buffer.op in ("carry", "out"):
+            buffer = buffer.data.initial
+        else:
+            return
+
+
+def reusable_tapes(schedule: Schedule, results: list[Node]) -> list[Node]:
+    """The tapes that the next call may write over."""
+    escaping = {version for result in results for version in earlier_versions(result)}
+    return [node for node in schedule.nodes if node.op == "tape" and node.scope is TOP and node not in escaping]

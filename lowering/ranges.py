@@ -1,0 +1,127 @@
+"""Keeping accesses inside their arrays at the least cost.
+
+An access needs no guard if its subscript is provably in range, or was just checked. In an innermost
+loop, whatever is linear in the counter is tested once at both ends, and that test chooses between
+a plain copy of the loop and a guarded one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from satgrad.lowering.ownership import earlier_versions
+from satgrad.terms.bounds import SMALL, Prover
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Node, Region
+from satgrad.terms.schedule import Schedule
+from satgrad.terms.shapes import shape_of, shape_origins
+
+
+def subscript(access: Node) -> tuple[Node, ...]:
+    return access.args[1 if access.op == "load" else 2 :]
+
+
+@dataclass
+class Assumptions:
+    """What the plain copy of a loop takes for granted."""
+
+    indices: dict[tuple[Node, Node], None] = field(default_factory=dict)  # 0 <= index < length
+    subscripts: dict[tuple[Node, Node, int], None] = field(default_factory=dict)  # index, buffer, axis
+    conditions: dict[Node, None] = field(default_factory=dict)  # true at both ends, so throughout
+    strides: dict[Node, None] = field(default_factory=dict)  # too small for the ends to overflow
+    unchanged: set[Node] = field(default_factory=set)  # `wrap` and `stretch` terms that do nothing
+    settled: set[Node] = field(default_factory=set)  # checks that pass
+    unguarded: set[tuple[Node, int]] = field(default_factory=set)  # access, axis
+
+    def __bool__(self) -> bool:
+        return bool(self.unchanged or self.settled or self.unguarded)
+
+
+class Ranges:
+    def __init__(self, schedule: Schedule, build: Builder) -> None:
+        self.schedule, self.build = schedule, build
+        self.origins, self.prover = shape_origins(schedule.nodes), Prover()
+
+    def unproved_axes(self, access: Node, passed: Collection[Node] = ()) -> list[int]:
+        shape = shape_of(self.origins[access.args[0]], self.build)
+        pairs = zip(subscript(access), shape, strict=True)
+        return [axis for axis, (index, length) in enumerate(pairs) if not self._is_inside(index, length, passed)]
+
+    def _is_inside(self, index: Node, length: Node, passed: Collection[Node]) -> bool:
+        if index.op == "trusted":
+            return True
+        if index.op == "wrap" and index.args[1] is length:
+            return self.build("in_range", *index.args) in passed
+        is_below = self.build("in_range", index, length) in passed or self.prover.at_most(index, length, 1)
+        return is_below and self.prover.nonnegative(index)
+
+    def body(self, region: Region) -> Iterator[Node | Region]:
+        for item in self.schedule.blocks[region]:
+            yield item
+            if isinstance(item, Region):
+                yield from self.body(item)
+
+    def is_simple(self, loop: Region) -> bool:
+        """Whether a loop runs to its end and has no other inside: one that LLVM may vectorise."""
+        return not loop.proceed and not any(isinstance(item, Region) and item.is_loop for item in self.body(loop))
+
+    def assumptions(self, loop: Region) -> Assumptions:
+        found = Assumptions()
+        for node in self.body(loop) if self.is_simple(loop) else ():
+            if isinstance(node, Region):
+                continue
+            if node.op in ("wrap", "stretch"):
+                self._is_linear(node, loop, found)
+            elif node.op == "require" and self._holds_between_ends(node.args[1], loop, found):
+                found.settled.add(node)
+            elif node.op in ("load", "store", "add_at"):
+                self._assume_inside(node, loop, found)
+        return found
+
+    def _assume_inside(self, access: Node, loop: Region, found: Assumptions) -> None:
+        outer = next((v for v in earlier_versions(access.args[0]) if self.is_outside(v, loop)), None)
+        if outer is None or self.origins[outer] is not self.origins[access.args[0]]:
+            return
+        shape = shape_of(self.origins[outer], self.build)
+        for axis in self.unproved_axes(access):
+            index = subscript(access)[axis]
+            if self._is_linear(index, loop, found):
+                found.unguarded.add((access, axis))
+                if (index.args[0] if index in found.unchanged else index, shape[axis]) not in found.indices:
+                    found.subscripts[index, outer, axis] = None
+
+    def is_outside(self, node: Node, loop: Region) -> bool:
+        return not loop.encloses(self.schedule.home[node])
+
+    def _holds_between_ends(self, condition: Node, loop: Region, found: Assumptions) -> bool:
+        if not self.is_outside(condition, loop):
+            fixed = [self.is_outside(arg, loop) for arg in condition.args]
+            is_convex = condition.op == "sum_fits" or (condition.op in ("product_fits", "in_range") and any(fixed))
+            if not is_convex or not all(self._is_linear(arg, loop, found) for arg in condition.args):
+                return False
+            if condition.op == "in_range" and fixed[1]:
+                found.indices[condition.args[0], condition.args[1]] = None
+                return True
+        found.conditions[condition] = None
+        return True
+
+    def _is_linear(self, index: Node, loop: Region, found: Assumptions, depth: int = 0) -> bool:
+        if index.op == "counter" or self.is_outside(index, loop):
+            return True
+        if index.op not in ("iadd", "isub", "imul", "wrap", "stretch") or depth > 8:
+            return False
+        if not all(self._is_linear(arg, loop, found, depth + 1) for arg in index.args):
+            return False
+        if index.op == "imul":
+            stride = next((arg for arg in index.args if self.is_outside(arg, loop)), None)
+            if stride is None or (stride.is_constant and abs(stride.data) >= SMALL):
+                return False
+            if not self.prover.is_small(stride):
+                found.strides[stride] = None
+        elif index.op in ("wrap", "stretch"):
+            if not self.is_outside(index.args[1], loop):
+                return False
+            found.unchanged.add(index)
+            found.indices[index.args[0], index.args[1]] = None
+        return True

@@ -1,0 +1,1 @@
+"""The built-in rule files, and the language that they are written in."""

@@ -1,0 +1,293 @@
+"""Sets of rules: the built-in ones, with a user's files laid over them."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import hashlib
+import os
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from satgrad.rules.compiler import STRUCTURE, Compiler
+from satgrad.rules.formulas import Functions, literal
+from satgrad.rules.syntax import PHASES, SIMPLIFY, TIERS, Declaration, Partial, PrimitiveStatement, Rule, parse
+from satgrad.terms.errors import Position, RuleError, suggestion
+from satgrad.terms.hosts import evaluate, host_function
+from satgrad.terms.markers import PrimitiveFunction
+from satgrad.terms.operations import CORE, Applied, Formula, Primitive, Primitives
+from satgrad.terms.types import BOOL, REAL
+
+# In the order of their declarations.
+_BUILT_IN = (
+    *("arithmetic", "exponential", "trigonometric", "special"),
+    *("terms", "split", "activity", "derivatives", "forward", "reverse", "tape", "ranges", "simplify"),
+)
+_SELECT = ("c", "a", "b")  # The one core operation that has partials.
+
+
+def simplifiers(tier: str, users_only: bool = False) -> list[str]:
+    """The egglog rule sets that a tier allows."""
+    allowed = TIERS[: TIERS.index(tier) + 1]
+    return [f"{owner}_{each}" for owner in ("user", "builtin")[: 2 - users_only] for each in allowed]
+
+
+class Rules:
+    """An immutable set of rules. Its primitives are callable attributes."""
+
+    def __init__(self) -> None:
+        self._declarations: dict[str, Declaration] = {}
+        self._statements: dict[str, PrimitiveStatement] = {}
+        self._rules: dict[str, Rule | Partial] = {}
+        self._from_users: frozenset[str] = frozenset()
+        self._history: tuple[str, ...] = ()
+        self._primitives: dict[str, Primitive] = {}
+
+    def without(self, *names: str) -> Rules:
+        """These rules, less the named ones. A `d` line's name is like `d sin/dx`."""
+        rules = self._changed(f"without {names}")
+        for name in names:
+            if name not in self._rules:
+                raise RuleError(f"no rule is named `{name}`", suggestion(name, self._rules, "see `rules.names`"))
+            rules._rules.pop(name, None)
+        return rules
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._rules)
+
+    def __getattr__(self, name: str) -> PrimitiveFunction:
+        if name.startswith("_") or name not in self._primitives:
+            raise AttributeError(f"these rules have no primitive `{name}`")
+        function = self.__dict__[name] = _Callable(self._primitives[name], self._primitives)
+        return function
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rules) and self._history == other._history
+
+    def __hash__(self) -> int:
+        return hash(self._history)
+
+    def __repr__(self) -> str:
+        return f"<{len(self._rules)} rules over {len(self._primitives)} primitives>"
+
+    def _changed(self, change: str) -> Rules:
+        rules = Rules()
+        rules.__dict__ = {name: copy.copy(self.__dict__[name]) for name in rules.__dict__}
+        rules._history += (hashlib.sha256(change.encode()).hexdigest(),)
+        return rules
+
+
+class _Callable(PrimitiveFunction):
+    def __init__(self, primitive: Primitive, primitives: Primitives) -> None:
+        self.primitive, self._primitives, self.__name__ = primitive, primitives, primitive.name
+
+    def __call__(self, *args: Any) -> Any:
+        if len(args) != len(self.primitive.parameters):
+            raise TypeError(f"{self.__name__}() takes {len(self.primitive.parameters)} argument(s)")
+        each = np.vectorize(
+            lambda *numbers: evaluate(self.__name__, list(map(float, numbers)), self._primitives),
+            otypes=[bool if self.primitive.result is BOOL else float],
+        )
+        return each(*args)[()]
+
+
+class Engine:
+    """What the compiler asks of a set of rules. It is apart from `Rules`, whose attributes are the user's."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.primitives: Primitives = rules._primitives
+        self.declarations = rules._declarations
+        self.fingerprint = " ".join(rules._history)
+
+    def is_flat(self, op: str, index: int) -> bool:
+        """Whether a partial is declared to be zero."""
+        partial = self.rules._rules.get(self.partial_name(op, index))
+        return isinstance(partial, Partial) and literal(partial.body) == 0
+
+    def partial_name(self, op: str, index: int) -> str:
+        parameters = self.primitives[op].parameters if op in self.primitives else _SELECT
+        return f"d {op}/d{parameters[index]}"
+
+    def position_of(self, name: str) -> str:
+        position = self.rules._rules[name].span.position
+        return f"{position.file}:{position.line}"
+
+    @property
+    def widest(self) -> int:
+        """The most operands that any operation has."""
+        return self._compiler().widest
+
+    @property
+    def has_user_simplifiers(self) -> bool:
+        rules = (self.rules._rules.get(name) for name in self.rules._from_users)
+        return any(isinstance(rule, Rule) and rule.phase == SIMPLIFY for rule in rules)
+
+    def egglog(self) -> Iterator[str]:
+        compiler = self._compiler()
+        yield from compiler.schema()
+        for ruleset in (*PHASES, *simplifiers(TIERS[-1])):
+            yield f"(ruleset {ruleset})"
+        for name in self.rules._rules:
+            yield from self.compiled(name, compiler)
+
+    def compiled(self, name: str, compiler: Compiler) -> list[str]:
+        rule = self.rules._rules[name]
+        if isinstance(rule, Partial):
+            return [compiler.partial(rule, name)]
+        owner = "user" if name in self.rules._from_users else "builtin"
+        return list(compiler.rule(rule, f"{owner}_{rule.tier}" if rule.phase == SIMPLIFY else rule.phase))
+
+    def _compiler(self) -> Compiler:
+        return Compiler(self.declarations, _functions(self.rules))
+
+
+@functools.cache
+def built_in_rules() -> Rules:
+    folder = resources.files("satgrad.rules")
+    files = [(f"{topic}.rules", (folder / f"{topic}.rules").read_text(encoding="utf-8")) for topic in _BUILT_IN]
+    return _extended(Rules(), files)[0]
+
+
+def load_rules(*paths: str | os.PathLike[str]) -> Rules:
+    """The built-in rules, with those of the given files added. A rule of an existing name replaces it."""
+    rules = built_in_rules()
+    for path in map(Path, paths):
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise RuleError("this file is not UTF-8 text", "save it as UTF-8", Position(str(path), line)) from None
+        rules, added = _extended(rules, [(str(path), text)])
+        rules._from_users |= added
+        engine = Engine(rules)
+        compiler = engine._compiler()
+        list(compiler.schema())
+        for name in sorted(added):
+            engine.compiled(name, compiler)  # So that a fault is reported now.
+            _check_identity(rules._rules[name], compiler.functions)
+    return rules
+
+
+def _functions(rules: Rules) -> Functions:
+    statements = rules._statements.values()
+    return Functions({s.name: len(s.parameters) for s in statements}, {s.name for s in statements if s.is_test})
+
+
+def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozenset[str]]:
+    """Lay files over a set of rules. Also gives the names of the rules in them."""
+    rules = base._changed("\0".join(text for _, text in files))
+    statements = [statement for file, text in files for statement in parse(text, file)]
+    for statement in statements:
+        if isinstance(statement, Declaration | PrimitiveStatement):
+            name = statement.name
+            if name in (*rules._declarations, *rules._statements, *STRUCTURE, "number", "names", "without"):
+                raise statement.span.error(f"the name `{name}` is already in use", "choose another name")
+            if isinstance(statement, Declaration):
+                rules._declarations[name] = statement
+            else:
+                rules._statements[name] = statement
+
+    functions = _functions(rules)
+    for name in list(rules._statements)[len(rules._primitives) :]:
+        rules._primitives[name] = _primitive(rules._statements[name], functions)
+    _refuse_circles(rules)
+
+    added: set[str] = set()
+    for statement in statements:
+        if isinstance(statement, Partial | Rule):
+            name = _rule_name(statement, rules)
+            if name in added:
+                raise statement.span.error(f"`{name}` is given twice", "remove or rename one of them")
+            added.add(name)
+            rules._rules[name] = _placed(statement, base._rules.get(name))
+    return rules, frozenset(added)
+
+
+def _rule_name(rule: Rule | Partial, rules: Rules) -> str:
+    if isinstance(rule, Rule):
+        return rule.name
+    primitive = rules._primitives.get(rule.primitive)
+    if primitive is None and rule.primitive != "select":
+        remedy = suggestion(rule.primitive, rules._primitives, "declare it with `primitive`")
+        raise rule.span.error(f"unknown primitive `{rule.primitive}`", remedy)
+    parameters = primitive.parameters if primitive else _SELECT
+    if len(parameters) != len(rule.parameters):
+        cause = f"`{rule.primitive}` takes {len(parameters)} argument(s), not {len(rule.parameters)}"
+        raise rule.span.error(cause, f"write `{rule.primitive}({', '.join(parameters)})`")
+    return Engine(rules).partial_name(rule.primitive, rule.index)
+
+
+def _placed(rule: Rule | Partial, replaced: Rule | Partial | None) -> Rule | Partial:
+    """A rule with no tier takes the phase of the one that it replaces."""
+    if isinstance(rule, Partial) or rule.phase != SIMPLIFY or rule.tier:
+        return rule
+    if isinstance(replaced, Rule) and replaced.phase != SIMPLIFY:
+        return Rule(rule.name, replaced.phase, None, rule.conclusions, rule.guard, rule.span)
+    raise rule.span.error(f"`{rule.name}` has no tier", "write [exact], [rounding] or [algebra] after its name")
+
+
+def _check_identity(rule: Rule | Partial, functions: Functions) -> None:
+    """In a rule over numbers alone, truth values and numbers must not be confused."""
+    for conclusion in rule.conclusions if isinstance(rule, Rule) and rule.phase == SIMPLIFY else ():
+        sides = [conclusion.left, conclusion.right or conclusion.left]
+        nodes = [node for side in sides for node in ast.walk(side.tree)]
+        called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+        if conclusion.arrow == "=" and called <= functions.arities.keys():
+            raise conclusion.left.error("an identity needs a direction", "write `=>` in place of `=`")
+        if called <= functions.arities.keys() and not isinstance(conclusion.left.tree, ast.Compare | ast.BoolOp):
+            names = {node.id for node in nodes if isinstance(node, ast.Name)} - called
+            kinds: dict[str, bool | None] = dict.fromkeys(names)
+            is_test = isinstance(tree := conclusion.left.tree, ast.Call) and ast.unparse(tree.func) in functions.tests
+            for side in sides:
+                functions.formula(side, kinds, is_test)
+
+
+def _primitive(statement: PrimitiveStatement, functions: Functions) -> Primitive:
+    kinds: dict[str, bool | None] = dict.fromkeys(statement.parameters, False)
+    body, host, definition = statement.body, None, None
+    if isinstance(body.tree, ast.Call) and isinstance(body.tree.func, ast.Attribute):
+        host = ast.unparse(body.tree.func)
+        function = host_function(host)
+        arity = len(statement.parameters)
+        is_real = not isinstance(function, np.ufunc) or f"{'d' * arity}->d" in function.types
+        if function is None or not is_real or ast.unparse(body.tree) != f"{host}({', '.join(kinds)})":
+            remedy = "write a formula such as `exp(x)`, or pass the parameters straight to a ufunc: `numpy.sin(x)`"
+            raise body.error(f"`{ast.unparse(body.tree)}` cannot evaluate a primitive", remedy)
+    else:
+        definition = functions.formula(body, kinds, statement.is_test)
+    return Primitive(
+        statement.name,
+        statement.parameters,
+        BOOL if statement.is_test else REAL,
+        host,
+        definition,
+        statement.costs[-1] if statement.costs else None,
+        tuple(statement.spellings),
+        tuple((error, functions.formula(condition, kinds, True)) for error, condition in statement.raises),
+    )
+
+
+def _refuse_circles(rules: Rules) -> None:
+    sound: set[str] = set(CORE)
+
+    def visit(formula: Formula | None, path: tuple[str, ...]) -> None:
+        if not isinstance(formula, Applied):
+            return
+        if formula.op in path:
+            span = rules._statements[formula.op].span
+            raise span.error(f"`{formula.op}` is defined in terms of itself", "define it by other primitives")
+        if formula.op not in sound:
+            visit(rules._primitives[formula.op].definition, (*path, formula.op))
+            sound.add(formula.op)
+        for arg in formula.args:
+            visit(arg, path)
+
+    for name in rules._primitives:
+        visit(Applied(name, ()), ())

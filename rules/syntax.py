@@ -1,0 +1,244 @@
+"""Parsing rule files into statements. Expressions go through Python's parser, and are never run."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from satgrad.terms.errors import Position, RuleError, suggestion
+
+TIERS = ("exact", "rounding", "algebra")
+SIMPLIFY = "simplify"
+PHASES = ("load", "activity", "derivatives", "forward", "reverse", "ranges", SIMPLIFY)
+_DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
+_NAME = r"[^\W\d]\w*"
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a file whose comments have been blanked out."""
+
+    file: str
+    whole: str
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.whole[self.start : self.end]
+
+    def cut(self, start: int, end: int | None = None) -> Span:
+        """A part of this span, without the space around it."""
+        text = self.text[start:end]
+        first = self.start + start + len(text) - len(text.lstrip())
+        return Span(self.file, self.whole, first, first + len(text.strip()))
+
+    @property
+    def position(self) -> Position:
+        line_start = self.whole.rfind("\n", 0, self.start) + 1
+        text = self.whole[line_start:].partition("\n")[0]
+        return Position(self.file, self.whole.count("\n", 0, self.start) + 1, text, self.start - line_start + 1)
+
+    def error(self, cause: str, remedy: str) -> RuleError:
+        return RuleError(cause, remedy, self.position)
+
+    def match(self, pattern: str, example: str) -> tuple[Span, ...]:
+        """The groups of a pattern that the whole span must match."""
+        found = re.fullmatch(pattern, self.text, re.DOTALL)
+        if not found:
+            raise self.error("this line is not well formed", f"write it like `{example}`")
+        return tuple(self.cut(*(max(i, 0) for i in found.span(k + 1))) for k in range(len(found.groups())))
+
+    def outside_brackets(self, pattern: str) -> list[re.Match[str]]:
+        def depth(prefix: str) -> int:
+            return prefix.count("(") - prefix.count(")")
+
+        text = self.text
+        return [found for found in re.finditer(pattern, text) if depth(text[: found.start()]) <= 0]
+
+    def split(self, pattern: str) -> list[Span]:
+        edges = [0, *(edge for found in self.outside_brackets(pattern) for edge in found.span()), None]
+        return [self.cut(start or 0, end) for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+    def at(self, line: int, column: int) -> Span:
+        """The place of Python's line and column within this span, once it is put in brackets."""
+        before = sum(len(text) + 1 for text in self.text.split("\n")[: line - 1])
+        start = min(self.start + max(before + column - (line == 1), 0), self.end)
+        return Span(self.file, self.whole, start, self.end)
+
+    def expression(self) -> Expression:
+        if not self.text:
+            raise self.error("an expression is missing here", "write one, in Python's syntax")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return Expression(ast.parse(f"({self.text})", mode="eval").body, self)
+        except SyntaxError as error:
+            place = self.at(error.lineno or 1, (error.offset or 1) - 1)
+            raise place.error(error.msg, "expressions have Python's syntax") from None
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise self.error(f"this expression cannot be read: {error}", "make it simpler") from None
+
+
+@dataclass(frozen=True)
+class Expression:
+    tree: ast.expr
+    span: Span
+
+    def part(self, tree: ast.expr) -> Expression:
+        return Expression(tree, self.span)
+
+    def error(self, cause: str, remedy: str) -> RuleError:
+        return self.span.at(self.tree.lineno, self.tree.col_offset).error(cause, remedy)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    kind: str
+    name: str
+    operands: tuple[str, ...]
+    result: str | None
+    merge: str | None
+    span: Span
+
+
+@dataclass(frozen=True)
+class PrimitiveStatement:
+    name: str
+    parameters: tuple[str, ...]
+    is_test: bool
+    body: Expression
+    span: Span
+    spellings: list[str] = field(default_factory=list)
+    raises: list[tuple[str, Expression]] = field(default_factory=list)
+    costs: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Partial:
+    """A `d` line."""
+
+    primitive: str
+    parameters: tuple[str, ...]
+    index: int
+    body: Expression
+    span: Span
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    left: Expression
+    arrow: str | None = None  # "=>" matches the left side, "=" builds it, and None asserts it.
+    right: Expression | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    phase: str
+    tier: str | None
+    conclusions: tuple[Conclusion, ...]
+    guard: Expression | None
+    span: Span
+
+
+Statement = Declaration | PrimitiveStatement | Partial | Rule
+
+
+def parse(text: str, file: str) -> Iterator[Statement]:
+    """A statement starts at the margin, and goes on over indented lines."""
+    text = re.sub(r"#.*", "", text)
+    phase = SIMPLIFY
+    starts = r"(?m)^(?=[^\s)])|^[ \t]+(?=(?:rule|primitive|d)[ \t]+(?!(?:if|else|and|or|is)\b)\w)"
+    edges = [0, *(found.start() for found in re.finditer(starts, text)), len(text)]
+    for start, end in zip(edges, edges[1:], strict=False):
+        span = Span(file, text, start, end).cut(0)
+        word = re.split(r"\W", span.text)[0]
+        if word == "phase":
+            (name,) = span.match(r"phase\s+(\w+)", "phase simplify")
+            phase = _one_of(name, PHASES, "phase")
+        elif word in _DECLARATIONS:
+            yield _declaration(span)
+        elif word == "primitive":
+            yield _primitive(span)
+        elif word == "d":
+            yield _partial(span)
+        elif word == "rule":
+            yield _rule(span, phase)
+        elif span.text:
+            known = ("primitive", "d", "rule", "phase", *_DECLARATIONS)
+            remedy = "begin with `primitive`, `d` or `rule`, or indent a line that continues the one before"
+            raise span.error(f"no statement begins with {word or span.text[0]!r}", suggestion(word, known, remedy))
+
+
+def _one_of(span: Span, known: tuple[str, ...], what: str) -> str:
+    if span.text not in known:
+        raise span.error(f"unknown {what} `{span.text}`", suggestion(span.text, known, f"use {', '.join(known)}"))
+    return span.text
+
+
+def _parameters(span: Span) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in span.text.split(","))
+    if not all(name.isidentifier() for name in names) or len(set(names)) < len(names):
+        raise span.error("parameters must be distinct names", "write them like `(x, y)`")
+    return names
+
+
+def _declaration(span: Span) -> Declaration:
+    pattern = rf"(\w+)\s+({_NAME})(?:\((.*?)\))?(?:\s*->\s*(\w+))?(?:\s+by\s+(min|max))?"
+    kind, name, operands, result, merge = span.match(pattern, "marker value(Node) -> Term")
+    sorts = tuple(sort.strip() for sort in operands.text.split(",") if sort.strip())
+    return Declaration(kind.text, name.text, sorts, result.text or None, merge.text or None, span)
+
+
+def _primitive(span: Span) -> PrimitiveStatement:
+    head, *clauses = span.split(r"\n(?=\s*(?:names|raises|cost)\s)")
+    pattern = rf"primitive\s+({_NAME})\s*\((.*?)\)\s*(->\s*bool)?\s*=(.*)"
+    name, parameters, test, body = head.match(pattern, "primitive softplus(x) = log1p(exp(x))")
+    statement = PrimitiveStatement(name.text, _parameters(parameters), bool(test.text), body.expression(), span)
+    for clause in clauses:
+        if clause.text.startswith("names"):
+            (names,) = clause.match(r"names\s+(\w+\.\w+(?:\s*,\s*\w+\.\w+)*)", "names math.sin, numpy.sin")
+            statement.spellings.extend(name.strip() for name in names.text.split(","))
+        elif clause.text.startswith("cost"):
+            statement.costs.append(float(clause.match(r"cost\s+(\d+\.?\d*)", "cost 25")[0].text))
+        else:
+            error, condition = clause.match(r"raises\s+(\w+)\s+if\b(.*)", "raises ValueError if x < 0")
+            exception = _one_of(error, ("ValueError", "OverflowError"), "exception")
+            statement.raises.append((exception, condition.expression()))
+    return statement
+
+
+def _partial(span: Span) -> Partial:
+    pattern = rf"d\s+({_NAME})\s*\((.*?)\)\s*/\s*d\s*({_NAME})\s*=(.*)"
+    name, listed, by, body = span.match(pattern, "d sin(x) / dx = cos(x)")
+    parameters = _parameters(listed)
+    index = parameters.index(_one_of(by, parameters, "parameter"))
+    return Partial(name.text, parameters, index, body.expression(), span)
+
+
+def _rule(span: Span, phase: str) -> Rule:
+    pattern = rf"rule\s+({_NAME})\s*(?:\[(.*?)\])?\s*:(.*)"
+    name, tier, body = span.match(pattern, "rule name [algebra]: sqrt(x)**2 => x if x >= 0")
+
+    guard = None
+    keywords = body.outside_brackets(r"\b(?:if|else)\b")
+    if keywords and keywords[-1].group() == "if":  # An `if` with an `else` is part of an expression.
+        body, guard = body.cut(0, keywords[-1].start()), body.cut(keywords[-1].end()).expression()
+
+    # A line that begins or ends with an operator continues its neighbour.
+    lines = body.split(r"(?<=[\w)])[ \t]*\n\s*(?=[\w(])(?!(?:if|else|and|or)\b)")
+    conclusions = tuple(map(_conclusion, lines))
+    return Rule(name.text, phase, _one_of(tier, TIERS, "tier") if tier.text else None, conclusions, guard, span)
+
+
+def _conclusion(span: Span) -> Conclusion:
+    arrows = span.outside_brackets(r"=>|(?<![=<>!])=(?!=)")
+    if not arrows:
+        if "->" in span.text:
+            raise span.error("`->` is not a rule's arrow", "write `=>`")
+        return Conclusion(span.expression())
+    left, right = span.cut(0, arrows[0].start()), span.cut(arrows[0].end())
+    return Conclusion(left.expression(), arrows[0].group(), right.expression())

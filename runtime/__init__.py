@@ -1,0 +1,1 @@
+"""What a running kernel needs: support functions, workspaces and the disk cache."""

@@ -1,0 +1,127 @@
+"""Small operations that kernels use. Each is plain Python, which Numba replaces by a few instructions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, register_jitable, type_callable
+
+F = TypeVar("F", bound=Callable[..., Any])
+DOUBLE, INT64 = ir.DoubleType(), ir.IntType(64)
+f64, i64, boolean = types.float64, types.int64, types.boolean
+unsigned = np.uint64  # An index of this type spares Numba the test for a negative one.
+
+
+def lowered(signature: Any, emit: Callable[..., Any]) -> Callable[[F], F]:
+    """Have Numba emit instructions in place of a call. `signature` may be a function of the argument types."""
+
+    def register(function: F) -> F:
+        @functools.wraps(function)
+        def typer(*given: Any) -> Any:
+            return signature(*given) if callable(signature) else signature
+
+        type_callable(function)(lambda context: typer)
+        lower_builtin(function, types.VarArg(types.Any))(lambda context, code, _, args: emit(code, *args))
+        return function
+
+    return register
+
+
+def jitable(function: F) -> F:
+    register_jitable(error_model="numpy")(function)
+    return function
+
+
+def call(code: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return code.call(cgutils.get_or_insert_function(code.module, signature, name), args)
+
+
+def _choice_signature(condition: Any, *options: Any) -> Any:
+    kind = f64 if isinstance(options[0], types.Float) else boolean if isinstance(options[0], types.Boolean) else i64
+    return kind(boolean, kind, kind)
+
+
+@lowered(_choice_signature, lambda code, condition, a, b: code.select(condition, a, b))
+def select(condition: bool, a: Any, b: Any) -> Any:
+    return a if condition else b
+
+
+@lowered(f64(f64, f64), lambda code, total, term: code.fadd(total, term, flags=("reassoc",)))
+def accumulate(total: float, term: float) -> float:
+    """An addition that may be reordered with others of its kind, so that a sum can be vectorised."""
+    return total + term
+
+
+def _emit_within(code: Any, index: Any, length: Any) -> Any:
+    return code.and_(code.icmp_signed(">=", index, INT64(0)), code.icmp_signed("<", index, length))
+
+
+@lowered(boolean(i64, i64), _emit_within)
+def within(index: int, length: int) -> bool:
+    return 0 <= index < length
+
+
+def _emit_wrap(code: Any, index: Any, length: Any) -> Any:
+    return code.select(code.icmp_signed("<", index, INT64(0)), code.add(index, length), index)
+
+
+@lowered(i64(i64, i64), _emit_wrap)
+def wrap(index: int, length: int) -> int:
+    return index + length if index < 0 else index
+
+
+@lowered(boolean(i64, i64), lambda code, index, length: _emit_within(code, _emit_wrap(code, index, length), length))
+def in_range(index: int, length: int) -> bool:
+    return -length <= index < length
+
+
+@lowered(boolean(i64, i64), lambda code, a, b: code.not_(code.extract_value(code.sadd_with_overflow(a, b), 1)))
+def sum_fits(a: int, b: int) -> bool:
+    return -(2**63) <= int(a) + int(b) < 2**63
+
+
+@lowered(boolean(i64, i64), lambda code, a, b: code.not_(code.extract_value(code.smul_with_overflow(a, b), 1)))
+def product_fits(a: int, b: int) -> bool:
+    return -(2**63) <= int(a) * int(b) < 2**63
+
+
+@lowered(i64(f64), lambda code, x: call(code, "llvm.fptosi.sat.i64.f64", INT64, x))
+def truncate(x: float) -> int:
+    return 0 if x != x else int(min(max(float(x), -(2**63)), 2**63 - 1))
+
+
+def _emit_library_power(code: Any, x: Any, y: Any) -> Any:
+    # Empty assembly hides the exponent, or LLVM would turn x**2 into x * x, which can differ in the last bit.
+    hide = ir.InlineAsm(ir.FunctionType(INT64, [INT64]), "", "=r,0")
+    return call(code, "llvm.pow.f64", DOUBLE, x, code.bitcast(code.call(hide, [code.bitcast(y, INT64)]), DOUBLE))
+
+
+@lowered(f64(f64, f64), _emit_library_power)
+def library_power(x: float, y: float) -> Any:
+    return np.float64(x) ** y
+
+
+@jitable
+def integer_power(base: int, exponent: int) -> Any:
+    result, square = np.int64(1), np.int64(base)
+    while exponent > 0:
+        if exponent & 1:
+            result *= square
+        square *= square
+        exponent >>= 1
+    return result
+
+
+@jitable
+def grown(tape: Any, length: int) -> Any:
+    longer = np.empty(max(length, 2 * len(tape)), tape.dtype)
+    for index in range(len(tape)):
+        longer[index] = tape[index]
+    return longer

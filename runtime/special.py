@@ -1,0 +1,92 @@
+"""The functions that rule files name as `special.*`. None of them raises."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from satgrad.runtime.intrinsics import DOUBLE, call, f64, jitable, lowered
+
+# B(2k) / (2k)!, for the Euler-Maclaurin tail of a sum of powers.
+_BERNOULLI = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600)
+
+
+@lowered(f64(f64), lambda code, x: call(code, "cbrt", DOUBLE, x))
+def cbrt(x: float) -> Any:
+    return np.cbrt(x)
+
+
+@jitable
+def erf(x: float) -> Any:
+    return np.float64(math.erf(x))
+
+
+@jitable
+def erfc(x: float) -> Any:
+    return np.float64(math.erfc(x))
+
+
+@jitable
+def gamma(x: float) -> Any:
+    if x < 0 and np.floor(x) == x:
+        return np.nan
+    if x > 171.6243769563027 or abs(x) < 5.6e-309:
+        return np.copysign(np.inf, x)
+    return np.float64(math.gamma(x))
+
+
+@jitable
+def lgamma(x: float) -> Any:
+    if (x <= 0 and np.floor(x) == x) or x > 2.5599833278516383e305:
+        return np.inf
+    return np.float64(math.lgamma(x))
+
+
+@jitable
+def ldexp(x: float, exponent: float) -> Any:
+    return np.ldexp(x, np.int32(min(max(exponent, -4096.0), 4096.0)))
+
+
+@jitable
+def binary_exponent(x: float) -> Any:
+    return np.float64(math.frexp(x)[1])
+
+
+@jitable
+def polygamma(order: float, x: float) -> Any:
+    """The derivative of that order of the digamma function."""
+    if x != x or (x <= 0 and np.floor(x) == x) or not 0 <= order <= 100:
+        return np.nan
+    if x > 0:
+        return _positive_polygamma(order, x)
+    # Reflection needs that derivative of cot, which is a polynomial in cot.
+    cotangent = 1.0 / np.tan(np.pi * (x - np.rint(x)))
+    degree = int(order) + 1
+    coefficients = np.zeros(degree + 3)
+    coefficients[1] = 1.0
+    for _ in range(degree - 1):
+        below = 0.0
+        for k in range(degree + 1):
+            below, coefficients[k] = coefficients[k], -(k - 1) * below - (k + 1) * coefficients[k + 1]
+    derivative = 0.0
+    for k in range(degree, -1, -1):
+        derivative = derivative * cotangent + coefficients[k]
+    return (-1.0) ** order * _positive_polygamma(order, 1.0 - x) - np.pi**degree * derivative
+
+
+@jitable
+def _positive_polygamma(order: float, x: float) -> Any:
+    """Up to its sign and a factorial, the sum of (x + k) ** -(order + 1) over all k."""
+    total = 0.0
+    while x < 15.0 + order:
+        total += np.power(x, -order - 1.0)
+        x += 1.0
+    power = np.power(x, -order - 1.0)
+    total += 0.5 * power + (np.power(x, -order) / order if order else -np.log(x))
+    term = power * (order + 1.0) / x
+    for k in range(len(_BERNOULLI)):
+        total += _BERNOULLI[k] * term
+        term *= (order + 2 * k + 2) / x * (order + 2 * k + 3) / x
+    return -((-1.0) ** order) * math.gamma(order + 1.0) * total

@@ -1,0 +1,1 @@
+"""The term language: types, programs, and the bookkeeping passes over them."""

@@ -1,0 +1,135 @@
+"""Making terms. Equal terms are one node, and arithmetic on known indices is done at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from satgrad.terms.errors import Position
+from satgrad.terms.operations import ALLOCATIONS, CORE, Applied, Formula, Primitives
+from satgrad.terms.program import TOP, Node, Place, Region
+from satgrad.terms.types import BOOL, EFFECT, INT, REAL, SITE, Atom, Buffer, Product, Type
+
+Operand = Node | bool | int | float
+_CONVERSIONS = {BOOL: bool, INT: int, REAL: float}
+
+
+class Builder:
+    def __init__(self, primitives: Primitives) -> None:
+        self.primitives = primitives
+        self.position: Position | None = None
+        self._known: dict[tuple[Any, ...], Node] = {}
+
+    def node(self, op: str, args: tuple[Node, ...], type: Type, data: Any = None, scope: Region = TOP) -> Node:
+        for arg in args:
+            if arg.scope.depth > scope.depth:
+                scope = arg.scope
+        # By its text, so that -0.0 differs from 0.0 and NaN equals itself.
+        key = (op, args, repr(data) if op == "const" else data, scope, type)
+        node = self._known.get(key)
+        if node is None:
+            node = self._known[key] = Node(op, args, type, scope, data, self.position)
+        return node
+
+    def constant(self, value: bool | int | float | None) -> Node:
+        """None is the effect token before any effect."""
+        if value is None:
+            return self.node("const", (), EFFECT)
+        type = BOOL if isinstance(value, bool) else INT if isinstance(value, int) else REAL
+        return self.node("const", (), type, _CONVERSIONS[type](value))
+
+    def zero(self, type: Atom) -> Node:
+        return self.constant(_CONVERSIONS[type](0))
+
+    def parameter(self, place: Place, type: Type) -> Node:
+        return self.node("parameter", (), type, place)
+
+    def counter(self, loop: Region) -> Node:
+        return self.node("counter", (), INT, scope=loop)
+
+    def site(self, region: Region) -> Node:
+        return Node("site", (), SITE, region, position=self.position)
+
+    def pack(self, items: Sequence[Node]) -> Node:
+        return self.node("tuple", tuple(items), Product(tuple(item.type for item in items)))
+
+    def field(self, whole: Node, *path: int) -> Node:
+        for index in path:
+            assert isinstance(whole.type, Product)
+            whole = self.node("field", (whole,), whole.type.items[index], index)
+        return whole
+
+    def convert(self, node: Node, type: Type) -> Node:
+        if node.type == type:
+            return node
+        if type is BOOL:
+            assert isinstance(node.type, Atom)
+            return self("ne", node, self.zero(node.type))
+        return self("real" if type is REAL else "integer", node)
+
+    def formula(self, formula: Formula, arguments: Mapping[str, Node]) -> Node:
+        if isinstance(formula, Applied):
+            return self(formula.op, *(self.formula(arg, arguments) for arg in formula.args))
+        return arguments[formula] if isinstance(formula, str) else self.constant(formula)
+
+    def __call__(self, op: str, *operands: Operand) -> Node:
+        args = tuple(x if isinstance(x, Node) else self.constant(x) for x in operands)
+        core = CORE.get(op)
+        if core is None:
+            return self.node(op, args, self.primitives[op].result)
+        if core.evaluate and all(arg.is_constant for arg in args):
+            return self.constant(core.evaluate(*(arg.data for arg in args)))
+        return self._shortcut(op, args) or self.node(op, args, result_type(op, args))
+
+    def _shortcut(self, op: str, args: tuple[Node, ...]) -> Node | None:
+        """A simpler term for an operation on indices or truth values, if there is one."""
+        a, b = args[0], args[-1]
+        if op in ("iadd", "imul", "both", "either", "imin", "imax") and a.is_constant:
+            return self(op, b, a)
+        match op, b.data if b.is_constant else None:
+            case ("iadd", 0) | ("imul" | "idiv", 1) | ("both", True) | ("either", False):
+                return a
+            case ("imul", 0) | ("both", False) | ("either", True):
+                return b
+            case "isub", int(amount) if amount > -(2**63):
+                return self("iadd", a, -amount)
+            case "iadd", int() if a.op == "iadd" and a.args[1].is_constant:
+                return self("iadd", a.args[0], self("iadd", a.args[1], b))
+            case "stretch", int(length):
+                return self.constant(0) if length == 1 else a
+            case "negate", None if a.op == "negate":
+                return a.args[0]
+            case "imin" | "imax" | "both" | "either", None if a is b:
+                return a
+            case "eq" | "le" | "ne" | "lt", None if a is b and a.type is not REAL:
+                return self.constant(op in ("eq", "le"))
+            case "select", _:
+                return self._choice(*args)
+            case "require", _ if args[1].is_constant and args[1].data:
+                return a
+        return None
+
+    def _choice(self, condition: Node, a: Node, b: Node) -> Node | None:
+        if condition.is_constant or a is b:
+            return a if condition.data else b
+        if condition.op == "negate":
+            return self("select", condition.args[0], b, a)
+        if a.type is BOOL and a.is_constant:
+            return self("either", condition, b) if a.data else self("both", self("negate", condition), b)
+        if b.type is BOOL and b.is_constant:
+            return self("either", self("negate", condition), a) if b.data else self("both", condition, a)
+        return None
+
+
+def result_type(op: str, args: Sequence[Node]) -> Type:
+    """The type of a core operation."""
+    result = CORE[op].result
+    if isinstance(result, Atom):
+        return result
+    if result is not None:
+        return args[result].type
+    if op in ALLOCATIONS:
+        assert isinstance(args[1].type, Atom)
+        return Buffer(args[1].type, 1 if op == "tape" else len(args) - 2)
+    assert isinstance(args[0].type, Buffer)
+    return args[0].type.element

@@ -1,0 +1,97 @@
+"""Source positions, refusals, and the exceptions that a running program raises."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Position:
+    file: str
+    line: int
+    text: str = ""
+    column: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
+
+
+class CompileError(Exception):
+    """A refusal. Its text has the place, the source line, the cause and a remedy."""
+
+    def __init__(self, cause: str, remedy: str, position: Position | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy, self.position = cause, remedy, position
+
+    def __str__(self) -> str:
+        where = self.position
+        lines = [f"{where}: {self.cause}" if where else self.cause]
+        if where and where.text.strip():
+            lines.append(f"    {where.text.strip()}")
+        return "\n".join([*lines, f"  remedy: {self.remedy}"])
+
+
+class UnsupportedError(CompileError):
+    """The program uses something that satgrad does not compile."""
+
+
+class NotDifferentiableError(CompileError):
+    """No rule gives a derivative that is needed."""
+
+
+class RuleError(CompileError):
+    """A rule file is at fault."""
+
+
+class LimitError(CompileError):
+    """The program or the e-graph is larger than a stated limit."""
+
+
+class InternalError(CompileError):
+    """satgrad itself is at fault."""
+
+    def __init__(self, cause: str, remedy: str = "", position: Position | None = None) -> None:
+        remedy = "this is a fault in satgrad; please report it with the function and its argument types"
+        super().__init__(cause, remedy, position)
+
+
+def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
+    """A remedy for a name that does not exist."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f"did you mean `{nearest[0]}`?" if nearest else otherwise
+
+
+@dataclass(frozen=True)
+class Blank:
+    """A place in a message for a number that is known only at run time."""
+
+    kind: type
+    format: str = ""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What to raise when a check fails."""
+
+    exception: type[BaseException]
+    arguments: tuple[tuple[Any, ...] | Blank, ...]  # Each a number, or the pieces of a text.
+    position: Position | None
+
+    def build(self, numbers: Sequence[float]) -> BaseException:
+        remaining = iter(numbers)
+
+        def piece(part: Any) -> str:
+            return format(part.kind(next(remaining)), part.format) if isinstance(part, Blank) else str(part)
+
+        error = self.exception(
+            *(
+                argument.kind(next(remaining)) if isinstance(argument, Blank) else "".join(map(piece, argument))
+                for argument in self.arguments
+            )
+        )
+        if self.position:
+            error.add_note(f"{self.position}: {self.position.text.strip()}")
+        return error

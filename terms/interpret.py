@@ -1,0 +1,97 @@
+"""The reference interpreter: the meaning of terms, with a fresh copy for every write.
+
+Tests compare it with generated code. No user's call ever runs on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from satgrad.terms.errors import Fault
+from satgrad.terms.hosts import evaluate
+from satgrad.terms.operations import Primitives
+from satgrad.terms.program import TOP, Function, Kind, Node, Region
+from satgrad.terms.schedule import Schedule
+
+
+def interpret(function: Function, arguments: Sequence[Any], primitives: Primitives, faults: Sequence[Fault]) -> Any:
+    """Run a function whose derivatives have been resolved. The effect token is None."""
+    run = _Run(function, arguments, primitives, faults)
+    with np.errstate(all="ignore"):
+        run.block(TOP)
+    return run.values[function.result]
+
+
+class _Run:
+    def __init__(
+        self, function: Function, arguments: Sequence[Any], primitives: Primitives, faults: Sequence[Fault]
+    ) -> None:
+        self.arguments, self.primitives, self.faults = arguments, primitives, faults
+        self.schedule = Schedule(function.result)
+        self.values: dict[Node, Any] = {}
+
+    def block(self, region: Region) -> None:
+        for item in self.schedule.blocks[region]:
+            if isinstance(item, Region):
+                self.region(item)
+            else:
+                self.values[item] = self.value(item, [self.values[arg] for arg in item.args])
+
+    def region(self, region: Region) -> None:
+        values, slots = self.values, self.schedule.slots[region]
+        state = [values[slot.initial] for slot in slots]
+        trips = range(int(values[region.control]))
+        for trip in reversed(trips) if region.kind is Kind.DESCENDING else trips:
+            values.update(zip((slot.carry for slot in slots), state, strict=True))
+            if region in self.schedule.counters:
+                values[self.schedule.counters[region]] = trip
+            self.block(region)
+            state = [values[slot.next] for slot in slots]
+            if region.proceed and not values[region.proceed]:
+                break
+        values.update(zip((slot.out for slot in slots), state, strict=True))
+
+    def value(self, node: Node, args: list[Any]) -> Any:
+        match node.op, args:
+            case "const" | "site", _:
+                return node.data
+            case "parameter", _:
+                value = self.arguments[node.data.parameter]
+                for index in node.data.path:
+                    value = value[index]
+                return value
+            case "tuple", _:
+                return tuple(args)
+            case "field", [whole]:
+                return whole[node.data]
+            case "call", _:
+                return interpret(node.data, args, self.primitives, self.faults)
+            case "require", [_, holds, fault, *numbers]:
+                if not holds:
+                    raise self.faults[fault].build(numbers)
+                return None
+            case "full" | "blank", [_, fill, *shape]:
+                return np.full(shape, fill)
+            case "tape", [_, fill]:
+                return np.full(0, fill)
+            case "reserve", [tape, length]:
+                return np.pad(tape, (0, max(length - len(tape), 0)))
+            case "dim", [buffer, axis]:
+                return buffer.shape[axis]
+            case "add_arrays", [a, b]:
+                return a + b
+            case "load", [buffer, *index]:
+                return buffer[*index].item() if _inside(buffer, index) else buffer.dtype.type(0).item()
+            case "store" | "add_at", [buffer, value, *index]:
+                written = buffer.copy()
+                if _inside(buffer, index):
+                    written[*index] = value if node.op == "store" else buffer[*index] + value
+                return written
+        return evaluate(node.op, args, self.primitives)
+
+
+def _inside(buffer: Any, index: list[int]) -> bool:
+    return all(0 <= i < length for i, length in zip(index, buffer.shape, strict=True))

@@ -1,0 +1,86 @@
+"""Terms as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from satgrad.terms.names import Names
+from satgrad.terms.program import TOP, Derivative, Function, Kind, Node, Region
+from satgrad.terms.schedule import Schedule
+from satgrad.terms.types import SITE
+
+
+def show(function: Function) -> str:
+    """The function and all that it calls. Equal texts mean equal programs."""
+    callees = _Callees()
+    callees.name(function)
+    # The list grows as the calls in it are printed.
+    return "\n\n".join("\n".join(_Printer(each, callees).lines()) for each in callees.functions) + "\n"
+
+
+class _Callees:
+    def __init__(self) -> None:
+        self.functions: list[Function] = []
+        self._names: dict[Function, str] = {}
+        self._fresh = Names().fresh
+
+    def name(self, callee: Function | Derivative) -> str:
+        if isinstance(callee, Derivative):
+            active = [(place.parameter, *place.path) for place in callee.active]
+            return f"{'vjp' if callee.reverse else 'jvp'}[{self.name(callee.function)}, by={active}]"
+        if callee not in self._names:
+            self._names[callee] = self._fresh(callee.name)
+            self.functions.append(callee)
+        return self._names[callee]
+
+
+class _Printer:
+    def __init__(self, function: Function, callees: _Callees) -> None:
+        self.function, self.callees = function, callees
+        self.schedule = Schedule(function.result)
+        self.fresh = Names().fresh
+        self.names: dict[Node, str] = {}
+
+    def name(self, node: Node) -> str:
+        if node.is_constant:
+            return repr(node.data)
+        if node not in self.names:
+            self.names[node] = self.fresh(node.name or ("i" if node.op == "counter" else None))
+        return self.names[node]
+
+    def lines(self) -> Iterator[str]:
+        parameters = ", ".join(map(str, self.function.parameters))
+        yield f"function {self.callees.name(self.function)}({parameters}):"
+        yield from self.block(TOP)
+        yield f"  return {self.name(self.function.result)}"
+
+    def block(self, region: Region) -> Iterator[str]:
+        for item in self.schedule.blocks[region]:
+            if isinstance(item, Region):
+                yield from (f"  {line}" for line in self.region(item))
+            elif not item.is_constant and item.type is not SITE:
+                yield f"  {self.name(item)} = {self.definition(item)}"
+
+    def definition(self, node: Node) -> str:
+        args = ", ".join(self.name(arg) for arg in node.args if arg.type is not SITE)
+        match node.op:
+            case "parameter":
+                return f"parameter {'.'.join(map(str, (node.data.parameter, *node.data.path)))}: {node.type}"
+            case "tuple":
+                return f"({args})"
+            case "field":
+                return f"{args}.{node.data}"
+            case "call":
+                return f"call {self.callees.name(node.data)}({args})"
+        return f"{node.op}({args})"
+
+    def region(self, region: Region) -> Iterator[str]:
+        slots, header = self.schedule.slots[region], f"provided {self.name(region.control)}"
+        if region.kind is not Kind.PROVIDED:
+            counter = self.name(self.schedule.counters[region]) if region in self.schedule.counters else "_"
+            header = f"for {counter} {region.kind.value} below {self.name(region.control)}"
+        entering = ", ".join(f"{self.name(slot.carry)} = {self.name(slot.initial)}" for slot in slots)
+        yield f"{', '.join(self.name(slot.out) for slot in slots)} = {header} with {entering}:"
+        yield from self.block(region)
+        proceed = f" while {self.name(region.proceed)}" if region.proceed else ""
+        yield f"  next {', '.join(self.name(slot.next) for slot in slots)}{proceed}"

@@ -1,0 +1,136 @@
+"""Programs: graphs of pure terms, with regions for loops and branches.
+
+Note [Every term is total]. No operation traps: a load out of range gives zero, and a store out of
+range does nothing. What Python would raise is a separate `require`, ordered by an effect token.
+So a term may be moved anywhere that its operands reach, and no rule can break memory safety.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
+
+from satgrad.terms.errors import Position
+from satgrad.terms.types import Path, Product, Type
+
+stamp = itertools.count().__next__  # Orders nodes and regions as the source does.
+
+
+class Kind(Enum):
+    """How often a region runs, given its control."""
+
+    ASCENDING = "ascending"  # The counter takes 0, 1, ... control - 1.
+    DESCENDING = "descending"  # The same values, last first.
+    PROVIDED = "provided"  # Once if the control is true, else not at all.
+
+
+class Region:
+    """A loop or a branch. State enters and leaves it through slots."""
+
+    __slots__ = ("control", "depth", "kind", "loop_depth", "parent", "position", "proceed", "stamp")
+    parent: Region
+    control: Node
+
+    def __init__(self, kind: Kind = Kind.PROVIDED, position: Position | None = None) -> None:
+        self.kind, self.position, self.stamp = kind, position, stamp()
+        self.depth = self.loop_depth = 0
+        self.proceed: Node | None = None  # If false after a trip, the loop ends early.
+
+    def child(self, kind: Kind, control: Node, position: Position | None = None) -> Region:
+        region = Region(kind, position)
+        region.parent, region.control = self, control
+        region.depth, region.loop_depth = self.depth + 1, self.loop_depth + region.is_loop
+        return region
+
+    @property
+    def is_loop(self) -> bool:
+        return self.kind is not Kind.PROVIDED
+
+    def ancestor(self, depth: int) -> Region:
+        region = self
+        while region.depth > depth:
+            region = region.parent
+        return region
+
+    def encloses(self, other: Region) -> bool:
+        return other.ancestor(self.depth) is self
+
+    def outwards(self) -> Iterator[Region]:
+        """This region and those around it, without the top level."""
+        region = self
+        while region is not TOP:
+            yield region
+            region = region.parent
+
+
+TOP = Region()  # The body of every function.
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """A term. `scope` is the outermost region in which all its operands exist."""
+
+    op: str
+    args: tuple[Node, ...]
+    type: Type
+    scope: Region
+    data: Any = None  # A constant's value, a Place, a Slot, a field's index or a callee.
+    position: Position | None = None
+    name: str | None = None  # The user's name for it, if any.
+    stamp: int = field(default_factory=stamp)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "const"
+
+    def __repr__(self) -> str:
+        return repr(self.data) if self.is_constant else f"{self.op}#{self.stamp}"
+
+
+class Slot:
+    """A variable of a region: `initial` on entry, `carry` within, `next` after a trip, `out` at the end."""
+
+    __slots__ = ("carry", "initial", "next", "out", "region")
+
+    def __init__(self, region: Region, initial: Node, name: str | None = None) -> None:
+        self.region, self.initial = region, initial
+        self.carry = Node("carry", (), initial.type, region, self, region.position, name)
+        self.out = Node("out", (), initial.type, region.parent, self, region.position, name)
+        self.next = self.carry
+
+
+class Place(NamedTuple):
+    """A parameter, or a leaf within one that rules have split."""
+
+    parameter: int
+    path: Path = ()
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    parameters: tuple[Type, ...]
+    result: Node
+
+    def type_at(self, place: Place) -> Type:
+        type = self.parameters[place.parameter]
+        for index in place.path:
+            assert isinstance(type, Product)
+            type = type.items[index]
+        return type
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """A callee that rules derive from a function whose result is (effect, outputs, seeds).
+
+    It takes one more parameter, and puts a derivative in place of the seeds. Forward mode takes the
+    tangents of `active` and gives those of the seeds; reverse mode goes the other way.
+    """
+
+    function: Function
+    reverse: bool
+    active: tuple[Place, ...]

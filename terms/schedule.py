@@ -1,0 +1,120 @@
+"""Giving each term a region and an order.
+
+A term goes outside as many loops as it can, and then inside as many branches. The readers of a
+buffer come before whatever uses it up, so that the update can be done in place.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+
+from satgrad.terms.errors import InternalError
+from satgrad.terms.operations import UPDATES
+from satgrad.terms.program import TOP, Node, Region, Slot
+from satgrad.terms.traverse import live_nodes, slots_of
+from satgrad.terms.types import NUMBERS, Buffer
+
+Item = Node | Region
+
+
+class Schedule:
+    def __init__(self, result: Node) -> None:
+        self.nodes = live_nodes(result)
+        self.slots: dict[Region, list[Slot]] = defaultdict(list)
+        for slot in slots_of(self.nodes):
+            self.slots[slot.region].append(slot)
+        self.regions = list(self.slots)
+        self.counters = {node.scope: node for node in self.nodes if node.op == "counter"}
+        self.home: dict[Node, Region] = {}
+        # Who uses each term: a term, or a region on entry; or, as None, the end of a region's trip.
+        self.uses: dict[Node, list[tuple[Item | None, Region]]] = defaultdict(list)
+        self.consumers: dict[Node, list[Item | None]] = defaultdict(list)
+        self._place(result)
+        self.blocks: dict[Region, list[Item]] = {}
+        self._order()
+
+    def _place(self, result: Node) -> None:
+        self.uses[result].append((None, TOP))
+        for region in self.regions:
+            self.uses[region.control].append((region, region.parent))
+            if region.proceed:
+                self.uses[region.proceed].append((None, region))
+            for slot in self.slots[region]:
+                self.uses[slot.initial].append((region, region.parent))
+                self.uses[slot.next].append((None, region))
+                if isinstance(slot.carry.type, Buffer):
+                    self.consumers[slot.initial].append(region)
+                    self.consumers[slot.next].append(None)
+        for node in self.nodes:
+            if node.op in UPDATES:
+                self.consumers[node.args[0]].append(node)
+        for node in reversed(self.nodes):
+            home = self.home[node] = self._best_region(node)
+            for arg in node.args:
+                self.uses[arg].append((node, home))
+
+    def _best_region(self, node: Node) -> Region:
+        if not node.args or node.type not in NUMBERS or node.args[0] in self.consumers:
+            return node.scope
+        region = self.uses[node][0][1]
+        for _, other in self.uses[node]:
+            while not region.encloses(other):
+                region = region.parent
+        while region.loop_depth > node.scope.loop_depth:
+            region = region.parent
+        return region
+
+    def item_in(self, block: Region, user: Item | None, region: Region) -> Item | None:
+        """The item of a block that holds a use; None for a use at the block's end."""
+        return user if region is block else region.ancestor(block.depth + 1)
+
+    def _order(self) -> None:
+        members: dict[Region, list[Item]] = {region: [] for region in (TOP, *self.regions)}
+        needs: dict[Item, set[Item]] = defaultdict(set)
+        prefers: dict[Item, set[Item]] = defaultdict(set)
+        listed: set[Region] = {TOP}
+        for node in self.nodes:
+            block = self.home[node]
+            if node.op == "carry" and block not in listed:
+                listed.add(block)
+                members[block.parent].append(block)
+            elif node.op not in ("out", "carry", "counter"):
+                members[block].append(node)
+            users = {self.item_in(block, *use) for use in self.uses[node]}
+            readers = {user for user in users if user is not None}
+            if node.op not in ("carry", "counter"):
+                for reader in readers:
+                    needs[reader].add(node.data.region if node.op == "out" else node)
+            for consumer in self.consumers.get(node, ()):
+                if consumer is not None and consumer in readers:
+                    prefers[consumer] |= readers - {consumer}
+        for block, items in members.items():
+            self.blocks[block] = list(_sorted(items, needs, prefers))
+
+
+def _sorted(items: list[Item], needs: dict[Item, set[Item]], prefers: dict[Item, set[Item]]) -> Iterator[Item]:
+    """Source order, as far as needs allow. A preference yields only when nothing else can go."""
+    rank = {item: index for index, item in enumerate(items)}
+    waiting = {item: [len(needs[item]), len(prefers[item])] for item in items}
+    released: dict[Item, list[tuple[Item, int]]] = defaultdict(list)
+    for item in items:
+        for strength, earlier in enumerate((needs[item], prefers[item])):
+            for other in earlier:
+                released[other].append((item, strength))
+
+    ready = [(waiting[item][1] > 0, rank[item]) for item in items if not waiting[item][0]]
+    heapq.heapify(ready)
+    while ready:
+        item = items[heapq.heappop(ready)[1]]
+        if waiting.pop(item, None) is None:
+            continue
+        yield item
+        for later, strength in released[item]:
+            if later in waiting:
+                waiting[later][strength] -= 1
+                if not waiting[later][0]:
+                    heapq.heappush(ready, (waiting[later][1] > 0, rank[later]))
+    if waiting:
+        raise InternalError("the terms of a region depend on each other in a circle")

@@ -1,0 +1,94 @@
+"""Walking and copying programs, without recursion: they may be thousands of terms deep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from satgrad.terms.builder import Builder
+from satgrad.terms.operations import CORE
+from satgrad.terms.program import TOP, Function, Node, Region, Slot
+
+
+def prerequisites(node: Node) -> Iterable[Node]:
+    """The terms that must exist before this one can."""
+    if node.op == "out":
+        slot: Slot = node.data
+        proceed = slot.region.proceed
+        return (slot.carry, slot.next, proceed) if proceed else (slot.carry, slot.next)
+    if node.args:
+        return node.args
+    controls = [region.control for region in node.scope.outwards()]
+    return (node.data.initial, *controls) if node.op == "carry" else controls
+
+
+def live_nodes(result: Node) -> list[Node]:
+    """Every term that the result needs, each after its prerequisites and otherwise in source order."""
+    live, pending = {result}, [result]
+    while pending:
+        node = pending.pop()
+        for other in (*prerequisites(node), node.data.out) if node.op == "carry" else prerequisites(node):
+            if other not in live:
+                live.add(other)
+                pending.append(other)
+
+    done: dict[Node, None] = {}
+    pending = sorted(live, key=_source_order, reverse=True)
+    while pending:
+        missing = [other for other in prerequisites(pending[-1]) if other not in done]
+        if missing:
+            pending.extend(reversed(missing))
+        else:
+            done[pending.pop()] = None
+    return list(done)
+
+
+def _source_order(node: Node) -> tuple[bool, int]:
+    # A slot's result is stamped on entry to its region, but belongs just before its first use.
+    return node.op == "out", node.stamp
+
+
+def slots_of(nodes: Iterable[Node]) -> list[Slot]:
+    return [node.data for node in nodes if node.op == "carry"]
+
+
+class Copier:
+    """Copies what a function's result needs. Passes override `visit` to change it on the way."""
+
+    def __init__(self, build: Builder, top: Region = TOP) -> None:
+        self.build = build
+        self.copies: dict[Node, Node] = {}
+        self.regions: dict[Region, Region] = {TOP: top}
+
+    def function(self, function: Function) -> Function:
+        return Function(function.name, function.parameters, self.copy(live_nodes(function.result), function.result))
+
+    def copy(self, nodes: Iterable[Node], result: Node) -> Node:
+        for node in nodes:
+            self.build.position = node.position
+            copy = self.copies[node] = self.visit(node, tuple(self.copies[arg] for arg in node.args))
+            if not copy.is_constant:
+                copy.name = copy.name or node.name
+        return self.copies[result]
+
+    def region(self, old: Region) -> Region:
+        if old not in self.regions:
+            self.regions[old] = self.region(old.parent).child(old.kind, self.copies[old.control], old.position)
+        return self.regions[old]
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
+        match node.op:
+            case "carry":
+                return Slot(self.region(node.scope), self.copies[node.data.initial]).carry
+            case "out":
+                old: Slot = node.data
+                slot: Slot = self.copies[old.carry].data
+                slot.next = self.copies[old.next]
+                slot.region.proceed = old.region.proceed and self.copies[old.region.proceed]
+                return slot.out
+            case "counter":
+                return self.build.counter(self.region(node.scope))
+            case "site":
+                return self.build.site(self.region(node.scope))
+            case op if op in CORE:
+                return self.build(op, *args)
+        return self.build.node(node.op, args, node.type, node.data)

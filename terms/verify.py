@@ -1,0 +1,78 @@
+"""Checking that a program is well typed and that no term escapes its region."""
+
+from __future__ import annotations
+
+from satgrad.terms.builder import result_type
+from satgrad.terms.errors import InternalError
+from satgrad.terms.operations import CORE, Primitives
+from satgrad.terms.program import TOP, Function, Node, Slot
+from satgrad.terms.traverse import live_nodes
+from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, SITE, Buffer, Product, Type
+
+
+def verify(function: Function, primitives: Primitives) -> Function:
+    if function.result.scope is not TOP:
+        raise InternalError(f"the result of {function.name} lies inside a region")
+    for node in live_nodes(function.result):
+        if not all(arg.scope.encloses(node.scope) for arg in node.args):
+            raise InternalError(f"`{node.op}` uses a term from outside its reach", position=node.position)
+        if not (_sound_slot(node.data) if node.op == "carry" else _well_typed(node, function, primitives)):
+            types = ", ".join(str(arg.type) for arg in node.args)
+            raise InternalError(f"`{node.op}({types})` is ill formed", position=node.position)
+    return function
+
+
+def _sound_slot(slot: Slot) -> bool:
+    region, proceed = slot.region, slot.region.proceed
+    return (
+        slot.initial.type == slot.next.type == slot.carry.type
+        and slot.initial.scope.encloses(region.parent)
+        and slot.next.scope.encloses(region)
+        and region.control.scope.encloses(region.parent)
+        and region.control.type is (INT if region.is_loop else BOOL)
+        and (proceed is None or (proceed.type is BOOL and proceed.scope.encloses(region)))
+    )
+
+
+def _well_typed(node: Node, function: Function, primitives: Primitives) -> bool:
+    types = tuple(arg.type for arg in node.args)
+    if node.op in primitives:
+        primitive = primitives[node.op]
+        return types == (REAL,) * len(primitive.parameters) and node.type is primitive.result
+    if node.op in CORE:
+        return types == _operand_types(node.op, types) and node.type == result_type(node.op, node.args)
+    match node.op:
+        case "parameter":
+            return node.type == function.type_at(node.data)
+        case "tuple":
+            return node.type == Product(types)
+        case "field":
+            return isinstance(types[0], Product) and node.type == types[0].items[node.data]
+        case "call":
+            return not isinstance(node.data, Function) or types == node.data.parameters
+    return node.op in ("const", "counter", "site", "out")
+
+
+def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
+    """What a core operation's operands must be, given those that decide the others."""
+    first, last = given[0], given[-1]
+    if isinstance(first, Buffer):
+        subscript = (INT,) * first.rank
+        return {
+            "load": (first, *subscript),
+            "store": (first, first.element, *subscript),
+            "add_at": (first, first.element, *subscript),
+            "add_arrays": (first, first),
+            "dim": (first, INT),
+            "reserve": (first, INT),
+        }.get(op)
+    match op:
+        case "full" | "blank" | "tape":
+            return (SITE, given[1], *(INT,) * (len(given) - 2))
+        case "require":
+            return (EFFECT, BOOL, INT, *given[3:])
+        case "select":
+            return (BOOL, last, last) if last in NUMBERS else None
+        case "lt" | "le" | "eq" | "ne" | "real" | "integer":
+            return (last,) * CORE[op].arity if last in NUMBERS else None
+    return (BOOL if op in ("both", "either", "negate") else INT,) * CORE[op].arity
