@@ -10,6 +10,7 @@ from typing import Any
 from satgrad.dispatch import Dispatcher, dispatcher
 from satgrad.options import complete
 from satgrad.pipeline import Pipeline
+from satgrad.shortcut import MISS, Shortcut, no_shortcut
 from satgrad.terms.markers import Transformation, Transformed
 from satgrad.terms.printer import show
 
@@ -54,13 +55,21 @@ class Compiled(Transformed):
             raise TypeError(f"{transformation.kind} needs a function, not a {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self.function, self.transformation = function, transformation
+        self._shortcut: Shortcut = no_shortcut
 
     @functools.cached_property
     def _dispatcher(self) -> Dispatcher:
         return dispatcher(complete(dict(self.transformation.options)))
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        return self._dispatcher(self, args, keywords)
+        if keywords:
+            return self._dispatcher(self, args, keywords)
+        result = self._shortcut(self.function, args)
+        if result is MISS:
+            specialisation, inputs = self._dispatcher.find(self, args, keywords)
+            result = specialisation.trace.make_result(specialisation.run(inputs), inputs)
+            self._shortcut = specialisation.shortcut
+        return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)

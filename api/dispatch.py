@@ -18,6 +18,7 @@ from satgrad.pipeline import Pipeline
 from satgrad.rules.ruleset import Engine
 from satgrad.runtime.cache import cached_source
 from satgrad.runtime.kernel import Kernel
+from satgrad.shortcut import Shortcut, shortcut
 from satgrad.terms.errors import UnsupportedError
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
@@ -27,8 +28,10 @@ _MOST_SIGNATURES = 4096
 class Specialisation:
     """The kernels for one kind of call, and the tests that a later call is of that kind."""
 
-    def __init__(self, traced: Trace, options: Options, inputs: Inputs, same_as: Mapping[int, int]) -> None:
-        self.trace, self.same_as = traced, same_as
+    def __init__(
+        self, signature: Any, traced: Trace, options: Options, inputs: Inputs, same_as: Mapping[int, int]
+    ) -> None:
+        self.signature, self.trace, self.same_as = signature, traced, same_as
         self.pipeline = Pipeline(traced, options)
         self._constants = [(g.namespace, g.name, g.obj) for g in traced.globals if _is_constant(g.signature)]
         self._variables = [(g.namespace, g.name, g.signature) for g in traced.globals if not _is_constant(g.signature)]
@@ -80,6 +83,12 @@ class Specialisation:
     @functools.cached_property
     def second(self) -> Kernel:
         return self.kernel(1)
+
+    @functools.cached_property
+    def shortcut(self) -> Shortcut:
+        """For a call of a transformed function by position alone."""
+        _, (_, _, function), *args = self.signature
+        return shortcut([function, *args], self.trace, self.first.__call__)
 
     def run(self, inputs: Inputs) -> Sequence[Any]:
         """Run the first kernel, and carry out its writes."""
@@ -138,7 +147,7 @@ class Dispatcher:
             inputs = Inputs()
             inputs.describe_call(*call)
             traced = trace(call, primitives, self.options._asdict(), same_as, self.linear)
-            made = Specialisation(traced, self.options, inputs, same_as)
+            made = Specialisation(signature, traced, self.options, inputs, same_as)
             if made.overlaps(inputs).items() <= same_as.items():
                 break
             same_as = same_as | made.overlaps(inputs)

@@ -118,7 +118,7 @@ def _index_array(m: Machine, value: Value) -> Array:
 
 def select(m: Machine, array: Array, key: Value) -> Array | Selection:
     """What a subscript names. A single element is a view with no axes."""
-    build, zero, one = m.build, m.build.constant(0), m.build.constant(1)
+    zero, one = m.build.constant(0), m.build.constant(1)
     items = _items(m, array, key)
     is_advanced = any(isinstance(item, Array) for item in items)
     shape: list[Node] = []

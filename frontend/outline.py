@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from satgrad.frontend.machine import Machine, State
-from satgrad.frontend.values import ABSENT, Cell, Compound, Hole, Ref, Scalar, Union, Value, leaves
+from satgrad.frontend.values import ABSENT, Cell, Compound, Hole, Ref, Scalar, Union, Value, leaves, node_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, NUMBERS, Atom, Type, promote
@@ -109,7 +109,7 @@ class Outline:
             if (a, b) not in joined:
                 is_reusable = a in moved_before and a not in self.moved
                 cell = joined[a, b] = a if a and is_reusable else Cell(either.type, either.name)
-                self._seals |= {cell: self._seals[x] for x in (a, b) if x and x in self._seals}
+                self._seals.update((cell, self._seals[x]) for x in (a, b) if x and x in self._seals)
                 self.moved[cell] = None
                 if len(self.moved) > _MOST_MOVED_CELLS:
                     raise Unsettled
@@ -172,9 +172,9 @@ class Outline:
 
     def _join_scalars(self, given: list[Scalar | Hole]) -> Value:
         python, first = all(x.python for x in given), given[0]
-        if isinstance(first, Scalar) and all(isinstance(x, Scalar) and x.node is first.node for x in given):
-            if first.node.is_constant or first.node.stamp < self.since:
-                return Scalar(first.node, python)
+        is_old = isinstance(first, Scalar) and (first.node.is_constant or first.node.stamp < self.since)
+        if is_old and all(isinstance(x, Scalar) and x.node is node_of(first) for x in given):
+            return Scalar(node_of(first), python)
         types = [x.type if isinstance(x, Hole) else x.node.type for x in given]
         numbers = [type for type in types if isinstance(type, Atom) and type in NUMBERS]
         return Hole(promote(*numbers) if numbers else types[0], python)

@@ -8,7 +8,7 @@ from satgrad.lowering import expressions as python
 from satgrad.lowering.expressions import DTYPES, Text
 from satgrad.lowering.ownership import Ownership, reusable_tapes
 from satgrad.lowering.ranges import Assumptions, Ranges, subscript
-from satgrad.lowering.reductions import may_ascend, reorderable_additions
+from satgrad.lowering.reductions import reorderable_additions
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder
 from satgrad.terms.names import Names
@@ -209,7 +209,7 @@ class Body:
         counter = self.texts[self.schedule.counters[loop]].code if loop in self.schedule.counters else "_"
         limit = self.texts[loop.control]
         header = f"for {counter} in range({limit}):"
-        if loop.kind is Kind.DESCENDING and (self.exact or not may_ascend(loop, self.schedule)):
+        if loop.kind is Kind.DESCENDING:
             header = f"for {counter} in range({python.infix(limit, '-', Text('1'))}, -1, -1):"
         elif counter == "_" and loop.control.is_constant and loop.control.data == LARGEST_INT:
             header = "while True:"

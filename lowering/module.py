@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from satgrad.lowering.body import Body, indented
 from satgrad.lowering.expressions import DTYPES, Text
+from satgrad.lowering.gathers import reorder_loops
 from satgrad.terms.builder import Builder
 from satgrad.terms.errors import LimitError
 from satgrad.terms.names import Names
@@ -38,6 +39,9 @@ def lower(
     function: Function, names: Sequence[str], written: Mapping[int, int], primitives: Primitives, exact: bool
 ) -> str:
     """Source for a flat function. `written` maps each parameter that it may change to a leaf of its result."""
+    if not exact:
+        function = Copier(scratch := Builder(primitives)).function(function)
+        reorder_loops(function.result, scratch)
     build = Builder(primitives)
     result = Copier(build).function(function).result
     results = _leaves(result)

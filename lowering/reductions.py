@@ -53,7 +53,7 @@ def may_ascend(loop: Region, schedule: Schedule) -> bool:
             if accesses is None:
                 return False
             own_axes = [
-                {k for k, index in enumerate(subscript(access)) if _moves_with(index, counter)} for access in accesses
+                {k for k, index in enumerate(subscript(access)) if moves_with(index, counter)} for access in accesses
             ]
             is_own = any(
                 len({subscript(access)[k] for access in accesses}) == 1 for k in set.intersection(*own_axes or [set()])
@@ -78,11 +78,11 @@ def _is_plain_sum(slot: Slot, additions: Mapping[Node, int]) -> bool:
     return True
 
 
-def _moves_with(index: Node, counter: Node | None) -> bool:
+def moves_with(index: Node, counter: Node | None) -> bool:
     """Whether an index is the counter plus something fixed, so that no two trips share it."""
     if index.op == "iadd" and counter:
         moving = [arg for arg in index.args if counter.scope.encloses(arg.scope)]
-        return len(moving) == 1 and _moves_with(moving[0], counter)
+        return len(moving) == 1 and moves_with(moving[0], counter)
     return index is counter
 
 

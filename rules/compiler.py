@@ -272,7 +272,8 @@ class _Translation:
         return quote(name), [self.translate(operand, sort) for operand in operands]
 
     def spread(self, each: Expression, sort: str) -> Iterator[str]:
-        for self.element in range(self.arity):
+        for index in range(self.arity):
+            self.element = index
             if self.matching and isinstance(each.tree, ast.Name):
                 yield self.variable(each, f"{each.tree.id}.{self.element}", sort)
             else:

@@ -1,0 +1,91 @@
+"""Reordering the sums of a loop so that it can be vectorised. Not for the `exact` tier.
+
+The adjoint of a stencil scatters: `a[i] += x; a[i + 1] += y`. If y waits in a slot for the next trip,
+each element is touched once: `a[i] += x + previous_y`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import defaultdict
+
+from satgrad.lowering.ranges import subscript
+from satgrad.lowering.reductions import may_ascend, moves_with
+from satgrad.terms.bounds import Prover
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Kind, Node, Region, Slot
+from satgrad.terms.schedule import Schedule
+from satgrad.terms.types import REAL, Buffer
+
+_WIDEST_STENCIL = 8
+
+
+def reorder_loops(result: Node, build: Builder) -> None:
+    """Changes the program in place."""
+    schedule, prover = Schedule(result), Prover()
+    nesting = {outer for region in schedule.regions if region.is_loop for outer in region.parent.outwards()}
+    for loop in schedule.regions:
+        if loop.kind is Kind.DESCENDING and may_ascend(loop, schedule):
+            loop.kind = Kind.ASCENDING
+    for loop in schedule.regions:
+        if loop.kind is Kind.ASCENDING and not loop.proceed and loop not in nesting:
+            for slot in schedule.slots[loop]:
+                if isinstance(slot.carry.type, Buffer) and slot.carry.type.element is REAL:
+                    _finish(slot, _gather(slot, schedule, prover, build), build)
+
+
+def _finish(slot: Slot, waiting: list[tuple[Node, ...]], build: Builder) -> None:
+    """The node that was the slot's result becomes the last of the additions after the loop."""
+    if waiting:
+        final = slot.out
+        version = slot.out = dataclasses.replace(final)
+        for operands in waiting[:-1]:
+            version = build("add_at", version, *operands)
+        final.op, final.args, final.data = "add_at", (version, *waiting[-1]), None
+
+
+def _gather(slot: Slot, schedule: Schedule, prover: Prover, build: Builder) -> list[tuple[Node, ...]]:
+    """Rewrite a slot that is only added to. Gives the additions that are still waiting when the loop ends."""
+    loop, additions, version = slot.region, list[Node](), slot.next
+    while version.op == "add_at" and len(schedule.uses[version]) == 1:
+        additions.insert(0, version)
+        version = version.args[0]
+    if version is not slot.carry or len(schedule.uses[version]) != 1:
+        return []
+
+    # By the rest of the subscript, and then by the constant in its last index.
+    rows: dict[object, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
+    for addition in additions:
+        *leading, last = subscript(addition)
+        form = prover.linear(last)
+        is_row = moves_with(last, schedule.counters.get(loop)) and not any(x.scope is loop for x in leading)
+        rows[(*leading, frozenset(form.terms.items())) if is_row else addition][form.constant].append(addition)
+    if not any(len(row) > 1 and max(row) - min(row) <= _WIDEST_STENCIL for row in rows.values()):
+        return []
+
+    waiting: list[tuple[Node, ...]] = []
+    for row in rows.values():
+        if max(row) - min(row) > _WIDEST_STENCIL:
+            for addition in (addition for listed in row.values() for addition in listed):
+                version = build("add_at", version, *addition.args[1:])
+            continue
+        *leading, last = subscript(row[min(row)][0])
+        terms: list[Node] = []
+        for offset in range(max(row), min(row) - 1, -1):
+            total = functools.reduce(functools.partial(build, "add"), [x.args[1] for x in row.get(offset, ())] + terms)
+            if offset > min(row):
+                pending = Slot(loop, build.constant(0.0), "pending")
+                pending.next, terms = total, [pending.carry]
+                end = build("iadd", _at_end(last, loop, build), offset - min(row) - 1)
+                waiting.append((pending.out, *leading, end))
+        version = build("add_at", version, total, *leading, last)
+    slot.next = version
+    return waiting
+
+
+def _at_end(index: Node, loop: Region, build: Builder) -> Node:
+    """What an index would be on the trip after the last."""
+    if index.scope is not loop:
+        return index
+    return loop.control if index.op == "counter" else build("iadd", *(_at_end(x, loop, build) for x in index.args))
