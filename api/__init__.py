@@ -1,24 +1,49 @@
 """satgrad: exact, fast gradients of plain Python and NumPy, by term rewriting."""
 
 from satgrad.checking import check_grads
+from satgrad.dictionary import add_tangents, materialization, scale_tangent, tangent_type, zero_tangent
+from satgrad.function_values import (
+    derivative,
+    differentiable,
+    differentiable_function,
+    linear_function,
+    opaque,
+    transpose,
+)
+from satgrad.reabstraction import reabstract
 from satgrad.rules.ruleset import Rules, load_rules
 from satgrad.terms.errors import CompileError, LimitError, NotDifferentiableError, RuleError, UnsupportedError
-from satgrad.transformations import grad, jit, jvp, linearize, stop_gradient, value_and_grad, vjp
+from satgrad.terms.markers import NoDerivative
+from satgrad.transformations import grad, jit, jvp, linear_transpose, linearize, stop_gradient, value_and_grad, vjp
 
 __all__ = [
     "CompileError",
     "LimitError",
+    "NoDerivative",
     "NotDifferentiableError",
     "RuleError",
     "Rules",
     "UnsupportedError",
+    "add_tangents",
     "check_grads",
+    "derivative",
+    "differentiable",
+    "differentiable_function",
     "grad",
     "jit",
     "jvp",
+    "linear_function",
+    "linear_transpose",
     "linearize",
     "load_rules",
+    "materialization",
+    "opaque",
+    "reabstract",
+    "scale_tangent",
     "stop_gradient",
+    "tangent_type",
+    "transpose",
     "value_and_grad",
     "vjp",
+    "zero_tangent",
 ]

@@ -7,7 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from satgrad.dispatch import Dispatcher, dispatcher
+from satgrad.dispatch import Dispatcher, Specialisation, dispatcher
+from satgrad.frontend.inputs import Inputs
 from satgrad.options import complete
 from satgrad.pipeline import Pipeline
 from satgrad.shortcut import MISS, Shortcut, no_shortcut
@@ -20,7 +21,7 @@ class Inspection:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self.term: str = show(pipeline.term)
+        self.term: str = show(pipeline.term, pipeline.routines(pipeline.term))
         self.source: str = pipeline.source()
 
     @property
@@ -82,4 +83,7 @@ class Compiled(Transformed):
 
     def inspect(self, /, *args: Any, **keywords: Any) -> Inspection:
         """Compile for these arguments, without running."""
-        return Inspection(self._dispatcher.find(self, args, keywords)[0].pipeline)
+        return Inspection(self._specialised(*args, **keywords)[0].pipeline)
+
+    def _specialised(self, /, *args: Any, **keywords: Any) -> tuple[Specialisation, Inputs]:
+        return self._dispatcher.find(self, args, keywords)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import threading
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.egraph.questions import answer
+from satgrad.egraph.saturate import Report
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.outputs import refill
 from satgrad.frontend.trace import Trace, trace
@@ -17,9 +20,10 @@ from satgrad.options import Options
 from satgrad.pipeline import Pipeline
 from satgrad.rules.ruleset import Engine
 from satgrad.runtime.cache import cached_source
-from satgrad.runtime.kernel import Kernel
+from satgrad.runtime.kernel import CallingBack, Kernel
 from satgrad.shortcut import Shortcut, shortcut
 from satgrad.terms.errors import UnsupportedError
+from satgrad.terms.trees import Tree
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 _MOST_SIGNATURES = 4096
@@ -74,7 +78,7 @@ class Specialisation:
     def kernel(self, part: int) -> Kernel:
         pipeline = self.pipeline
         source, path = cached_source(f"{part} {pipeline.description}", lambda: pipeline.source(part))
-        return Kernel(source, path, self.trace.faults)
+        return (CallingBack if self.trace.calls_back else Kernel)(source, path, self.trace.faults)
 
     @functools.cached_property
     def first(self) -> Kernel:
@@ -128,6 +132,7 @@ class Dispatcher:
 
     def __init__(self, options: Options, linear: str | None) -> None:
         self.options, self.linear = options, linear
+        self._answers: dict[str, Tree] = {}
         self._table: dict[Any, list[Specialisation]] = {}
 
     def find(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Specialisation, Inputs]:
@@ -141,12 +146,22 @@ class Dispatcher:
         with _COMPILING:
             return self._specialise(signature, (function, args, keywords))
 
+    def _ask(self, question: Tree) -> Tree:
+        """Answers are cached as kernels are, so that a known program needs no egglog."""
+        engine, text = Engine(self.options.rules), repr(question)
+        if text not in self._answers:
+            stored, _ = cached_source(
+                f"{engine.fingerprint} {text}", lambda: f"{answer(engine, question, Report('', ''))!r}\n", "answer"
+            )
+            self._answers[text] = ast.literal_eval(stored)
+        return self._answers[text]
+
     def _specialise(self, signature: Any, call: Call) -> tuple[Specialisation, Inputs]:
         primitives, same_as = Engine(self.options.rules).primitives, dict[int, int]()
         while True:
             inputs = Inputs()
             inputs.describe_call(*call)
-            traced = trace(call, primitives, self.options._asdict(), same_as, self.linear)
+            traced = trace(call, primitives, self.options._asdict(), same_as, self._ask, self.linear)
             made = Specialisation(signature, traced, self.options, inputs, same_as)
             if made.overlaps(inputs).items() <= same_as.items():
                 break

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.dispatch import Specialisation
+from satgrad.dispatch import dispatcher
 from satgrad.frontend.inputs import Inputs, attributes, is_plain_class
+from satgrad.options import Options
+from satgrad.terms.markers import MATERIALIZATIONS
 
 
 def children(value: Any) -> dict[Any, Any] | None:
@@ -17,19 +19,13 @@ def children(value: Any) -> dict[Any, Any] | None:
         return dict(enumerate(value))
     if isinstance(value, dict):
         return dict(value)
+    if type(value) in MATERIALIZATIONS:
+        return MATERIALIZATIONS[type(value)].split(value)
     return attributes(value) if is_plain_class(type(value)) else None
 
 
 def is_real(value: Any) -> bool:
     return isinstance(value, float) or (isinstance(value, np.ndarray) and value.dtype == np.float64)
-
-
-def _structure(value: Any) -> Any:
-    """A dict of structures, a shape, or None."""
-    parts = children(value)
-    if parts is not None:
-        return {key: _structure(part) for key, part in parts.items()}
-    return np.shape(value) if is_real(value) else None
 
 
 def _leaves(structure: Any, given: Any, path: str) -> Iterator[Any]:
@@ -51,11 +47,13 @@ def _leaves(structure: Any, given: Any, path: str) -> Iterator[Any]:
 
 
 class LinearMap:
-    def __init__(self, specialisation: Specialisation, inputs: Inputs, primals: tuple[Any, ...], reverse: bool) -> None:
+    def __init__(self, kind: str, function: Any, args: tuple[Any, ...], options: Options, **settings: Any) -> None:
+        """`kind` is "vjp", "linearize" or "linear_transpose"."""
+        settings = {"writes": (), "wrt": None, "keywords": {}} | settings
+        specialisation, inputs = dispatcher(options, kind).find(function, args, settings)
         traced, results = specialisation.trace, specialisation.run(inputs)
-        self.value = traced.make_result(results, inputs)
-        self._specialisation, self._reverse = specialisation, reverse
-        self._structure = _structure(self.value if reverse else primals)
+        self.value, self._structure = traced.make_result(results, inputs)
+        self._specialisation, self._reverse = specialisation, kind != "linearize"
         self._residuals = results[traced.result_count : len(results) - specialisation.first.tape_count]
 
     def apply(self, *given: Any) -> Any:

@@ -9,12 +9,14 @@ from satgrad.egraph.stages import Stages
 from satgrad.frontend.trace import Trace
 from satgrad.lowering.module import lower
 from satgrad.options import Options
+from satgrad.resolver import Resolver
 from satgrad.rules.ruleset import Engine, simplifiers
-from satgrad.terms.errors import CompileError, Position
-from satgrad.terms.inline import expand_definitions, inline_calls
+from satgrad.terms.callees import Callee
+from satgrad.terms.errors import CompileError
+from satgrad.terms.inline import by_leaves, calls_in, expand_definitions
 from satgrad.terms.partition import partition
 from satgrad.terms.printer import show
-from satgrad.terms.program import Derivative, Function
+from satgrad.terms.program import Function
 from satgrad.terms.tidy import tidy
 
 
@@ -24,8 +26,8 @@ class Pipeline:
     def __init__(self, trace: Trace, options: Options) -> None:
         self.trace, self.options, self.engine = trace, options, Engine(options.rules)
         self.stages = Stages(self.engine)
-        self._bodies: dict[Function | Derivative, Function] = {}
         self._simplifiers = simplifiers(options.math) if options.optimize else []
+        self._routines: dict[Callee, Function] = {}
 
     @property
     def description(self) -> str:
@@ -34,47 +36,54 @@ class Pipeline:
         settings = options.math, options.optimize, self.engine.fingerprint, trace.names, trace.written
         return f"{settings}\n{show(trace.function)}"
 
-    def body(self, callee: Function | Derivative, position: Position | None = None) -> Function:
-        """A callee with no calls left in it."""
-        if callee not in self._bodies:
-            try:
-                if isinstance(callee, Function):
-                    self._bodies[callee] = inline_calls(callee, self.engine.primitives, self.body)
-                else:
-                    flat = self.stages.rewrite(self.body(callee.function), "resolve", self._before_derivatives())
-                    self._bodies[callee] = self.stages.differentiate(flat, callee, self._simplifiers)
-            except CompileError as error:
-                error.position = error.position or position
-                raise
-        return self._bodies[callee]
-
-    def _before_derivatives(self) -> Sequence[str]:
-        """A user's identities, and algebra, may save work in a derivative only if they come first."""
-        is_worthwhile = self.options.optimize and self.engine.has_user_simplifiers
-        return simplifiers(self.options.math, users_only=True) if is_worthwhile else []
-
     @functools.cached_property
-    def term(self) -> Function:
-        """The extracted term."""
+    def _resolver(self) -> Resolver:
+        # A user's identities can save work in a derivative only if they come before it.
+        has_early = self.options.optimize and self.engine.has_user_simplifiers
+        early = simplifiers(self.options.math, users_only=True) if has_early else []
+        return Resolver(self.trace.function, self.stages, early, self._simplifiers)
+
+    def _optimised(self, callee: Callee) -> Function:
         try:
-            return self.stages.rewrite(self.body(self.trace.function), "optimise", self._simplifiers)
+            return self.stages.rewrite(self._resolver.body(callee, is_final=True), "optimise", self._simplifiers)
         except CompileError as error:
             error.position = error.position or self.trace.position
             raise
 
     @functools.cached_property
+    def term(self) -> Function:
+        """The extracted term."""
+        return self._optimised(self.trace.function)
+
+    def routines(self, function: Function) -> dict[Callee, Function]:
+        """The extracted term of all that a function still calls."""
+        found: dict[Callee, Function] = {}
+        pending = [function]
+        while pending:
+            for callee in (call.data for call in calls_in(pending.pop())):
+                if callee not in self._routines:
+                    self._routines[callee] = by_leaves(self._optimised(callee), self.engine.primitives)
+                if callee not in found:
+                    pending.append(found.setdefault(callee, self._routines[callee]))
+        return found
+
+    def _expanded(self, function: Function) -> Function:
+        return tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
+
+    @functools.cached_property
     def parts(self) -> Sequence[Function]:
         """What to lower: the function itself, or its value and then its linear map."""
-        primitives = self.engine.primitives
-        function = tidy(expand_definitions(self.term, primitives), primitives)
+        function, primitives = self._expanded(self.term), self.engine.primitives
         if len(function.result.args) == 2:
             return [function]
-        return partition(function, self.trace.input_count, primitives)
+        late = len(function.parameters) - self.trace.input_count, len(function.result.args[2].args)
+        return partition(by_leaves(function, primitives), *late, primitives)
 
     def source(self, part: int = 0) -> str:
         function, names = self.parts[part], self.trace.names[: self.trace.input_count]
         if part:
             seeds = self.trace.names[len(names) :]
             names = ["residual"] * (len(function.parameters) - len(seeds)) + seeds
+        routines = {callee: self._expanded(body) for callee, body in self.routines(function).items()}
         written = {} if part else self.trace.written
-        return lower(function, names, written, self.engine.primitives, self.options.math == "exact")
+        return lower(function, names, written, routines, self.engine.primitives, self.options.math == "exact")

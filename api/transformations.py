@@ -82,8 +82,7 @@ def jvp(
 def _linear_map(
     kind: str, f: Function, primals: tuple[Any, ...], writes: Names, options: Keywords
 ) -> tuple[Any, Function]:
-    found = dispatcher(complete(_options(f, options)), kind).find(f, primals, {"writes": writes})
-    linear = LinearMap(*found, primals, reverse=kind == "vjp")
+    linear = LinearMap(kind, f, primals, complete(_options(f, options)), writes=writes)
     return linear.value, linear.apply
 
 
@@ -97,6 +96,12 @@ def vjp(f: Function, *primals: Any, writes: Names = (), **options: Unpack[Keywor
 def linearize(f: Function, *primals: Any, writes: Names = (), **options: Unpack[Keywords]) -> tuple[Any, Function]:
     """`(value, differential)`. `differential(*tangents)` gives the tangent of the value."""
     return _linear_map("linearize", f, primals, writes, options)
+
+
+@marker
+def linear_transpose(f: Function, *examples: Any, **options: Unpack[Keywords]) -> Function:
+    """The transpose of a linear `f` whose arguments are shaped as the examples. It gives a tuple."""
+    return _linear_map("linear_transpose", f, examples, (), options)[1]
 
 
 @marker

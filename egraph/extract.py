@@ -27,7 +27,7 @@ class Extraction:
         self.snapshot, self.roots = snapshot, roots
         self.chosen: dict[int, Member] = {}
         self.scopes: dict[int, Scope] = {}
-        self._costs = {"taped": TAPE_COST}
+        self._costs = {"taped": TAPE_COST, "call": 100.0}
         self._choose_by_tree_cost()
         self._count_references()
         alternatives = self._safe_alternatives()

@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 from satgrad.egraph.extract import Extraction
 from satgrad.egraph.snapshot import TOP_SCOPE, Member, Scope, SlotName
 from satgrad.terms.builder import Builder
+from satgrad.terms.callees import Callee, signature
 from satgrad.terms.errors import InternalError
-from satgrad.terms.program import TOP, Kind, Node, Region, Slot
-from satgrad.terms.tapes import Tapes
+from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
+from satgrad.terms.tapes import Tapes, thread
+from satgrad.terms.types import Product
 
 T = TypeVar("T")
 # A step yields each class that it needs and is sent its term: recursion, without Python's stack.
@@ -23,6 +25,7 @@ class Readback:
         self.extraction, self.snapshot = extraction, extraction.snapshot
         self.build, self.parameter = build, parameter
         self.taped: list[Node] = []
+        self.late_effects: list[Node] = []
         self._terms: dict[int, Any] = {}
         self._regions: dict[Scope, Region] = {TOP_SCOPE: TOP}
         self._slots: dict[tuple[Scope, SlotName], Slot] = {}
@@ -93,6 +96,10 @@ class Readback:
                 return args
             case "ascending" | "descending" | "provided":
                 return Kind(member.op), args[0]
+            case "call":
+                return self._call(member.data, args)
+            case "output":
+                return build.field(args[0], member.data)
             case "counter":
                 return build.counter((yield from self._region(scope)))
             case "site":
@@ -104,6 +111,16 @@ class Readback:
             case "taped":
                 return (yield from self._recall(scope, args[0]))
         return build(member.op, *args)
+
+    def _call(self, callee: Callee, args: list[Node]) -> Node:
+        call = self.build.node("call", tuple(args), Product(signature(callee)[1]), callee)
+        if args and args[0].op == "pinned" and isinstance(callee, Function):
+            # A user's pullback keeps its checks, such as that of its result's shape.
+            checks = self.build.field(call, 0)
+            self.late_effects.append(
+                thread(call.scope, self.build.constant(None), lambda e: self.build("join", e, checks))
+            )
+        return call
 
     def _region(self, scope: Scope) -> Step[Region]:
         if scope not in self._regions:

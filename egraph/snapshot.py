@@ -48,7 +48,9 @@ class Member:
 class Snapshot:
     def __init__(self, graph: EGraph, facts: Facts) -> None:
         self.facts = facts
-        declared = {name: d for name, d in facts.engine.declarations.items() if d.kind in ("constructor", "marker")}
+        declared = {
+            name: d for name, d in facts.engine.declarations.items() if d.result not in (None, "Number", "Tree")
+        }
         operations = [f"Op{arity}" for arity in range(facts.engine.widest + 1)]
         self._tables = graph.tables([*declared, "Number", *operations])
         self._scopes = {c: Scope(facts.regions[r], r != 0) for r, c in self._tables["back"]}
@@ -93,11 +95,14 @@ class Snapshot:
         tables, members = self._tables, self.members
         for number, result in tables["Number"]:
             members[result].append(Member("const", data=number + 0.0))
-        for (result,) in tables["zero"]:
-            members[result].append(Member("const", data=0.0))
+        callees = list(self.facts.callees)
+        for number, arguments, result in tables["call"]:
+            members[result].append(Member("call", (arguments,), callees[number]))
+        for call, index, result in tables["output"]:
+            members[result].append(Member("output", (call,), index))
         for table in operations:
             for op, *args, result in tables[table]:
-                is_literal = not args and op != "end"
+                is_literal = not args and op not in ("end", "zero")
                 members[result].append(Member("const", data=_literal(op)) if is_literal else Member(op, tuple(args)))
         for scope, result in tables["counter"]:
             members[result].append(Member("counter", scope=self._scopes[scope], needs=self._controls(scope)))
@@ -146,7 +151,7 @@ class Snapshot:
             remedy = f"give the rule `{name}` in a rule file, or wrap the operand in `stop_gradient`"
             return NotDifferentiableError(f"no rule gives the derivative of `{source.op}`", remedy, position)
         remedy = "restore the rule that was dropped or replaced"
-        if any(m[0] in ("item", "inside", "after") for m in markers):
+        if any(m[0] in ("item", "inside", "after", "spread", "spread_items", "received") for m in markers):
             return RuleError("no rule splits this tuple", remedy, position)
         what = "loop or branch" if isinstance(source, Region) else "operation"
         kind = RuleError if marker[0] == "value" else NotDifferentiableError

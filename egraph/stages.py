@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from satgrad.egraph.extract import Extraction
-from satgrad.egraph.facts import DerivativeFacts, Facts
+from satgrad.egraph.activity import CallPlan, DerivativeFacts
+from satgrad.egraph.facts import Facts
+from satgrad.egraph.questions import answer
 from satgrad.egraph.readback import Readback
-from satgrad.egraph.saturate import Report, scratch
+from satgrad.egraph.saturate import EGraph, Report, scratch
 from satgrad.egraph.snapshot import TOP_SCOPE, SlotName, Snapshot
 from satgrad.rules.ruleset import Engine
 from satgrad.terms.builder import Builder
-from satgrad.terms.program import Derivative, Function, Node, Place
+from satgrad.terms.program import Function, Node, Place
+from satgrad.terms.inline import grouped
 from satgrad.terms.tidy import tidy
 from satgrad.terms.traverse import live_nodes
-from satgrad.terms.types import Product, Type, leaves
+from satgrad.terms.trees import Tree
+from satgrad.terms.types import EFFECT, Product, Type, leaves
 from satgrad.terms.verify import verify
 
 
@@ -25,7 +30,7 @@ class Stages:
         self.reports: list[Report] = []
 
     def rewrite(self, function: Function, stage: str, simplifiers: Sequence[str]) -> Function:
-        """Split the tuples of a function that has no calls, and simplify it."""
+        """Split a function's tuples, and simplify it."""
         trip = self._start(stage, function)
         facts = Facts(function, self.engine)
         with scratch(self.engine.rules, trip.report) as graph:
@@ -38,24 +43,62 @@ class Stages:
         roots = [snapshot.named("next", TOP_SCOPE, SlotName("own", 0, path)) for path, _ in leaves(result)]
         return trip.finish(snapshot, roots, function.parameters, result, lambda name: _own_place(facts, name))
 
-    def differentiate(self, function: Function, wanted: Derivative, simplifiers: Sequence[str]) -> Function:
-        """`function` is `wanted.function`, with its calls inlined and its tuples split."""
-        trip = self._start("reverse" if wanted.reverse else "forward", function)
-        build, (effect, outputs, seeds) = Builder(self.engine.primitives), function.result.args
-        used = {node.data: node for node in live_nodes(function.result) if node.op == "parameter"}
-        chosen = [used.get(place) or build.parameter(place, function.type_at(place)) for place in wanted.active]
-        results = list(seeds.args)
+    def ask(self, question: Tree, subject: str) -> Tree:
+        self.reports.append(Report("lookup", subject))
+        return answer(self.engine, question, self.reports[-1])
 
+    def activity(self, function: Function, chosen: Sequence[Place]) -> dict[Node, None]:
+        """The nodes on a path from the chosen parameters to the seeds, which are the function's last result."""
+        facts, _ = self._derivative_facts(function, chosen, {})
+        with scratch(self.engine.rules, self._start("activity", function).report) as graph:
+            return _solve_activity(graph, facts)
+
+    def nonlinear_part(self, function: Function, chosen: Sequence[Place]) -> Node | None:
+        """A node that keeps the seeds from being linear in the chosen parameters, if there is one."""
+        build, seeds = Builder(self.engine.primitives), function.result.args[-1]
+        facts, _ = self._derivative_facts(Function(function.name, function.parameters, build.pack([seeds])), chosen, {})
+        with scratch(self.engine.rules, self._start("linearity", function).report) as graph:
+            _solve_activity(graph, facts)
+            facts.state_linearity(_nodes_in(graph, facts, "varied"))
+            graph.load(facts.take())
+            graph.saturate("linearity")
+            offset = _nodes_in(graph, facts, "offset_at_zero")
+            return next(
+                iter([*_nodes_in(graph, facts, "bent"), *(seed for seed in seeds.args if seed in offset)]), None
+            )
+
+    def _derivative_facts(
+        self, function: Function, places: Sequence[Place], plans: Mapping[Node, CallPlan]
+    ) -> tuple[DerivativeFacts, list[Node]]:
+        build = Builder(self.engine.primitives)
+        used = {node.data: node for node in live_nodes(function.result) if node.op == "parameter"}
+        chosen = [used.get(place) or build.parameter(place, function.type_at(place)) for place in places]
         # A parameter that is never read still has a gradient, so it is kept in sight.
         whole = Function(function.name, function.parameters, build.pack([function.result, *chosen]))
-        facts = DerivativeFacts(whole, self.engine, chosen, results)
+        return DerivativeFacts(whole, self.engine, chosen, function.result.args[-1].args, plans), chosen
+
+    def differentiate(
+        self,
+        function: Function,
+        reverse: bool,
+        places: Sequence[Place],
+        plans: Mapping[Node, CallPlan],
+        simplifiers: Sequence[str],
+        accumulated: Sequence[int] = (),
+    ) -> Function:
+        """The `Derivative` of a function whose tuples have been split.
+
+        The gradients at the positions `accumulated` are added to totals that follow the cotangents.
+        """
+        trip = self._start("reverse" if reverse else "forward", function)
+        *kept, seeds = function.result.args
+        facts, chosen = self._derivative_facts(function, places, plans)
+        given = [*seeds.args, *(chosen[index] for index in accumulated)] if reverse else chosen
+        sought = chosen if reverse else seeds.args
         with scratch(self.engine.rules, trip.report) as graph:
-            graph.load(facts.take())
-            graph.saturate("activity")
-            numbers = sorted(number for number, _ in graph.tables(["active"])["active"])
-            active = dict.fromkeys(filter(None, (facts.nodes[number] for number in numbers)))
-            if wanted.reverse:
-                facts.number_uses(active, chosen, results)
+            active = _solve_activity(graph, facts)
+            if reverse:
+                facts.number_uses(active, chosen, given)
             else:
                 facts.state_operands(active)
             graph.load(facts.take())
@@ -64,17 +107,16 @@ class Stages:
                 graph.explore("ranges", *simplifiers)
             snapshot = Snapshot(graph, facts)
 
-        given, sought = (results, chosen) if wanted.reverse else (chosen, results)
-        roots = [snapshot.named("value", facts.numbers[leaf]) for leaf in (effect, *_leaves(outputs))]
-        roots += [snapshot.named("adjoint" if wanted.reverse else "tangent", facts.numbers[n]) for n in sought]
-        result = Product((effect.type, outputs.type, _types(sought)))
+        roots = [snapshot.named("value", facts.numbers[leaf]) for part in kept for leaf in _leaves(part)]
+        roots += [snapshot.named("adjoint" if reverse else "tangent", facts.numbers[node]) for node in sought]
+        ranks = {facts.numbers[node]: rank for rank, node in enumerate(chosen)}
 
         def place(name: SlotName) -> Place:
             if name.role == "own":
                 return _own_place(facts, name)
-            index = name.number if wanted.reverse else [facts.numbers[n] for n in chosen].index(name.number)
-            return Place(len(function.parameters), (index,))
+            return Place(len(function.parameters), (name.number if reverse else ranks[name.number],))
 
+        result = Product((*(part.type for part in kept), _types(sought)))
         return trip.finish(snapshot, roots, (*function.parameters, _types(given)), result, place)
 
     def _start(self, stage: str, function: Function) -> _Trip:
@@ -105,17 +147,26 @@ class _Trip:
 
         extraction = Extraction(snapshot, roots)
         readback = Readback(extraction, build, parameter)
-        remaining = iter(readback.roots)
-
-        def gather(type: Type) -> Node:
-            return build.pack([gather(item) for item in type.items]) if isinstance(type, Product) else next(remaining)
-
-        function.result = gather(result)
+        results = list(readback.roots)
+        if results and results[0].type is EFFECT:
+            results[0] = functools.reduce(functools.partial(build, "join"), readback.late_effects, results[0])
+        function.result = grouped(iter(results), result, build)
         function = tidy(verify(function, primitives), primitives)
         report.nodes_before, report.nodes_after = len(snapshot.facts.schedule.nodes), len(live_nodes(function.result))
         report.cost, report.seconds = extraction.cost, time.perf_counter() - self.started
         report.taped = [f"{node.name or node.op} at {node.position}" for node in readback.taped]
         return function
+
+
+def _solve_activity(graph: EGraph, facts: DerivativeFacts) -> dict[Node, None]:
+    graph.load(facts.take())
+    graph.saturate("activity")
+    return _nodes_in(graph, facts, "active")
+
+
+def _nodes_in(graph: EGraph, facts: Facts, relation: str) -> dict[Node, None]:
+    numbers = sorted(number for number, _ in graph.tables([relation])[relation])
+    return dict.fromkeys(filter(None, (facts.nodes[number] for number in numbers)))
 
 
 def _own_place(facts: Facts, name: SlotName) -> Place:

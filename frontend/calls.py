@@ -13,7 +13,9 @@ import numpy as np
 from satgrad.frontend import (
     arrays,
     containers,
+    conventions,
     flow,
+    functions,
     numpy_functions,
     objects,
     prelude,
@@ -22,14 +24,27 @@ from satgrad.frontend import (
     transforms,
 )
 from satgrad.frontend.context import Cycle
+from satgrad.frontend.inputs import Unregistered
 from satgrad.frontend.library import FUNCTIONS
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import signature_of
 from satgrad.frontend.statements import Statements
 from satgrad.frontend.summaries import call_traced
-from satgrad.frontend.values import Bound, Closure, Compound, Native, Static, Value, Wrapped, tuple_of
+from satgrad.frontend.values import (
+    Bound,
+    Closure,
+    Compound,
+    Native,
+    OpaqueCode,
+    Reabstracted,
+    Static,
+    Value,
+    Witnessed,
+    Wrapped,
+    tuple_of,
+)
 from satgrad.terms.errors import suggestion
-from satgrad.terms.markers import MARKED, PrimitiveFunction
+from satgrad.terms.markers import MARKED, REGISTERED, PrimitiveFunction
 
 Keywords = Mapping[str, Value]
 
@@ -45,6 +60,15 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
             return call(
                 m, function, [*given[:count], *args], dict(zip(names, given[count:], strict=True)) | dict(keywords)
             )
+        case Static(Unregistered(obj)):
+            native = _native(m, obj)
+            if native is not None:
+                return _call_native(m, native, args, keywords)
+            callee = Static(obj)
+        case Static(obj) if callable(obj) and obj in REGISTERED:
+            return _call(m, m.context.lookup(m, REGISTERED, obj), args, keywords)
+        case Static(obj) if hasattr(obj, "dispatch") and hasattr(obj, "registry") and args:
+            return flow.each(m, lambda first: _call_overload(m, obj, [first, *args[1:]], keywords), args[0])
         case Static(obj) if (native := _native(m, obj)) is not None:
             return _call_native(m, native, args, keywords)
 
@@ -54,6 +78,15 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
             return _call_closure(m, callee, args, keywords)
         case Wrapped():
             return transforms.call_transformed(m, callee, args, keywords)
+        case Witnessed():
+            tied = callee.with_parts(
+                _untied(part, callee.tag.code, callee, is_own=k == 0) for k, part in enumerate(callee.parts)
+            )
+            return functions.call_witnessed(m, tied, args, keywords)
+        case OpaqueCode():
+            return functions.call_opaque(m, callee, args, keywords)
+        case Reabstracted():
+            return conventions.call_reabstracted(m, callee, args, keywords)
         case transforms.LinearMap():
             return callee.apply(m, *args, **keywords)
         case Static(type() as cls) if (instance := objects.construct(m, cls, args, keywords)) is not None:
@@ -69,6 +102,20 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
     raise m.throw(TypeError, f"'{objects.class_of(callee).__name__}' object is not callable")
 
 
+class _Overloads(dict[type, Any]):
+    """The implementations of a `singledispatch` function, looked up afresh at each call."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def get(self, cls: type, default: Any = None) -> Any:  # type: ignore[override]
+        return self.function.dispatch(cls)
+
+
+def _call_overload(m: Machine, function: Any, args: Sequence[Value], keywords: Keywords) -> Value:
+    return call(m, m.context.lookup(m, _Overloads(function), objects.class_of(args[0]), owner=function), args, keywords)
+
+
 def _native(m: Machine, obj: Any) -> Native | None:
     if isinstance(obj, Native):
         return obj
@@ -77,7 +124,7 @@ def _native(m: Machine, obj: Any) -> Native | None:
     if not callable(obj):
         return None
     if obj in MARKED:
-        return transforms.MARKERS[MARKED[obj]]
+        return (transforms.MARKERS | functions.MARKERS | conventions.MARKERS)[MARKED[obj]]
     if obj in FUNCTIONS:
         return FUNCTIONS[obj]
     if isinstance(obj, np.ufunc) and numpy_functions.ufunc_operation(m, obj):
@@ -120,11 +167,12 @@ def _call_native(m: Machine, native: Native, args: Sequence[Value], keywords: Ke
     return flow.each(m, apply, *args, *keywords.values())
 
 
-def _untied(value: Value, code: Any, function: Closure) -> Value:
+def _untied(value: Value, code: Any, function: Value, is_own: bool = False) -> Value:
     """Put a function where it refers to itself."""
     if value == Static(Cycle(code)):
         return function
-    if not isinstance(value, Compound) or (isinstance(value, Closure) and value.tag[3] is code):
+    is_binder = isinstance(value, Closure | Witnessed) and value.tag[3] == code and not is_own
+    if code is None or not isinstance(value, Compound) or is_binder:
         return value
     return value.with_parts(_untied(part, code, function) for part in value.parts)
 
@@ -140,7 +188,7 @@ def _call_closure(m: Machine, function: Closure, args: Sequence[Value], keywords
         name: tuple_of(x) if isinstance(x, tuple) else containers.new_dict(m, x) if isinstance(x, dict) else x
         for name, x in bound.arguments.items()
     }
-    captures = [_untied(part, code, function) if code else part for part in function.parts[: len(captured)]]
+    captures = [_untied(part, code, function) for part in function.parts[: len(captured)]]
 
     def body(m: Machine, values: Sequence[Value]) -> Value:
         given = iter(values)

@@ -17,6 +17,7 @@ from satgrad.frontend.views import Array, all_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.errors import Fault, UnsupportedError
 from satgrad.terms.operations import Primitives
+from satgrad.terms.trees import Ask
 from satgrad.terms.types import Buffer
 
 _MODULES = {"math": math, "numpy": np}
@@ -47,13 +48,16 @@ class Context:
     inputs: Inputs
     fixed: Collection[int]  # The leaves whose values are compiled in, because they decide a type.
     same_as: Mapping[int, int]  # The leaves that are the very array of an earlier one.
+    ask: Ask
     call: Callable[..., Value]
+    function_attribute: Callable[..., Value | None]
     array_from: Callable[[Machine, Value], Array]
     cells: list[Cell] = field(default_factory=list)  # One for each leaf.
     globals: dict[tuple[int, str], Global] = field(default_factory=dict)
     faults: dict[Fault, int] = field(default_factory=dict)
     summaries: dict[Any, Any] = field(default_factory=dict)
-    stack: list[Any] = field(default_factory=list)  # The calls being traced.
+    stack: dict[Any, Any] = field(default_factory=dict)  # The calls being traced, with what is assumed of each.
+    calls_back: bool = False  # Into Python.
 
     def __post_init__(self) -> None:
         self.build = Builder(self.primitives)
@@ -70,6 +74,7 @@ class Context:
         return Closure((definition_of(function.__code__, function.__globals__), (), (), None), ())
 
     def fault_number(self, fault: Fault) -> int:
+        self.last_fault = fault
         return self.faults.setdefault(fault, len(self.faults))
 
     def _make_cells(self, name: str | None = None) -> None:
@@ -78,13 +83,13 @@ class Context:
             type = Buffer(NUMBERS[leaf.dtype.type], leaf.ndim) if is_array else NUMBERS[leaf.__class__]
             self.cells.append(Cell(type, name, ambient=True, stamp=-1))
 
-    def lookup(self, m: Machine, namespace: Mapping[str, Any], name: str, owner: object = None) -> Value:
+    def lookup(self, m: Machine, namespace: Mapping[Any, Any], name: Any, owner: object = None) -> Value:
         """A global or a class attribute. `owner` identifies a namespace that is only a view."""
         key = id(owner or namespace), name
         if key not in self.globals:
             first, obj = len(self.cells), namespace.get(name, UNBOUND)
             self.globals[key] = Global(namespace, name, self.inputs.describe(obj), first, obj)
-            self._make_cells(name)
+            self._make_cells(name if isinstance(name, str) else None)
         found = self.globals[key]
         return self.realise(m, found.signature, iter(range(found.first_leaf, len(self.cells))))
 

@@ -2,19 +2,44 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import enum
 import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from satgrad.frontend.values import UNBOUND, Bound, Closure, Foreign, Record, Slice, Static, Tuple, Wrapped
+from satgrad.frontend.values import (
+    UNBOUND,
+    Bound,
+    Closure,
+    Foreign,
+    FunctionTraits,
+    OpaqueCode,
+    Reabstracted,
+    Record,
+    Slice,
+    Static,
+    Tuple,
+    Witnessed,
+    Wrapped,
+)
 from satgrad.rules.ruleset import Rules
-from satgrad.terms.markers import MARKED, PrimitiveFunction, Transformed
+from satgrad.terms.markers import (
+    ATTACHED,
+    MARKED,
+    MATERIALIZATIONS,
+    REGISTERED,
+    FunctionValue,
+    Opaque,
+    PrimitiveFunction,
+    Thunked,
+    Transformed,
+)
 from satgrad.terms.types import BOOL, INT, REAL
 
 # A signature is one of these classes, (ARRAY, dtype, rank, is C-ordered), (Static, value),
@@ -41,12 +66,12 @@ _DEEPEST = 100
 class Inputs:
     """Gathers the leaves of objects as it describes them."""
 
-    __slots__ = ("_path", "containers", "leaves")
+    __slots__ = ("containers", "leaves", "path")
 
     def __init__(self) -> None:
         self.leaves: list[Any] = []
         self.containers: list[Any] = []  # The lists, dicts and instances met, in order.
-        self._path: list[int] = []
+        self.path: list[int] = []  # The objects that are being described.
 
     def describe_call(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Signature, ...]:
         describe = self.describe
@@ -62,18 +87,18 @@ class Inputs:
         if kind in NUMBERS and (kind is not int or -(2**63) <= obj < 2**63):
             self.leaves.append(obj)
             return kind
-        return _describer(kind)(self, obj)
+        return describer(kind)(self, obj)
 
     def compound(self, obj: Any, kind: type, tag: Hashable, parts: Sequence[Any]) -> Signature:
         if not parts:
             return kind, tag
-        if id(obj) in self._path or len(self._path) > _DEEPEST:
+        if id(obj) in self.path or len(self.path) > _DEEPEST:
             if kind is Closure:
                 return CYCLE, obj.__code__
             return Foreign, "an object that contains itself", "pass its numbers and arrays without the circle"
-        self._path.append(id(obj))
+        self.path.append(id(obj))
         signature = kind, tag, *map(self.describe, parts)
-        self._path.pop()
+        self.path.pop()
         return signature
 
 
@@ -106,6 +131,50 @@ def _function(inputs: Inputs, f: FunctionType) -> Signature:
         if f in MARKED or _is_library_name(namespace.get("__name__") or ""):
             return Static, Static(f)
         NAMESPACES[id(namespace)] = namespace
+    if f.__dict__ and (attached := f.__dict__.get(ATTACHED)) and attached.original is f:
+        return _function_value(inputs, attached)
+    return _closure(inputs, f)
+
+
+def _function_value(inputs: Inputs, value: FunctionValue) -> Signature:
+    original = value.original
+    is_python = type(original) is FunctionType and not is_from_library(original)
+    identity = original.__code__ if is_python else id(original)
+    if id(value) in inputs.path:
+        return CYCLE, identity
+    inputs.path.append(id(value))
+    if is_python and getattr(original, ATTACHED, None) is value:
+        NAMESPACES[id(original.__globals__)] = original.__globals__
+        plain = _closure(inputs, original)
+    else:
+        plain = _opaque(inputs, value.code or original) or inputs.describe(original)
+    entries = [entry.get(kind) for entry in value.witnesses.values() for kind in ("jvp", "vjp")]
+    others = list(map(inputs.describe, (value.given_transpose, *entries)))
+    inputs.path.pop()
+    if plain[0] is Static and REGISTERED.get(original) is value:
+        plain = Static, Static(Unregistered(original))
+    return Witnessed, FunctionTraits(tuple(value.witnesses), value.is_closed, value.is_linear, identity), plain, *others
+
+
+class Unregistered(NamedTuple):
+    """A library's function itself, without the derivatives that a user gave it."""
+
+    function: Any
+
+
+def _opaque(inputs: Inputs, function: Any) -> Signature | None:
+    if type(function).__name__ == "CFunc":
+        pointer, name = function.ctypes, function.__name__
+        if {pointer.restype, *pointer.argtypes} != {ctypes.c_double}:
+            return Foreign, f"the cfunc `{name}`, whose types are not all float64,", "give it only float64 types"
+        function = Opaque(name, len(pointer.argtypes), float, function.address)
+    if not isinstance(function, Opaque):
+        return None
+    return OpaqueCode, (*function[:3], function.calls_back), inputs.describe(function.address)
+
+
+def _closure(inputs: Inputs, f: FunctionType) -> Signature:
+    namespace = f.__globals__
     if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__):
         return Closure, (f.__code__, id(namespace), 0, ())
     defaults, keywords = f.__defaults__ or (), f.__kwdefaults__ or {}
@@ -138,9 +207,17 @@ def _sequence(inputs: Inputs, sequence: Any) -> Signature:
 
 
 @functools.cache
-def _describer(kind: type) -> Callable[[Inputs, Any], Signature]:
+def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
     if kind is FunctionType:
         return _function
+    if kind in MATERIALIZATIONS:
+        return lambda inputs, obj: _record(inputs, obj, dict(MATERIALIZATIONS[kind].split(obj)))
+    if issubclass(kind, FunctionValue):
+        return _function_value
+    if kind.__name__ == "CFunc":
+        return lambda inputs, f: _function_value(inputs, REGISTERED.get(f) or FunctionValue(f))
+    if issubclass(kind, Thunked):
+        return lambda inputs, t: inputs.compound(t, Reabstracted, t.convention, (t.function, t.detail))
     if kind is Static:
         return lambda inputs, value: (Static, value)
     if kind is int or issubclass(kind, _CONSTANTS):
@@ -167,12 +244,13 @@ def _describer(kind: type) -> Callable[[Inputs, Any], Signature]:
     if is_plain_class(kind):
         return lambda inputs, obj: _record(inputs, obj, attributes(obj))
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-    return lambda inputs, obj: (Foreign, f"a `{name}`", "pass numbers, NumPy arrays, or tuples and dicts of them")
+    remedy = "pass numbers, NumPy arrays, or tuples and dicts of them; or register a `materialization`"
+    return lambda inputs, obj: (Foreign, f"a `{name}`, whose target cast to numbers and arrays is unknown,", remedy)
 
 
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are nothing but their attributes."""
-    if cls is SimpleNamespace or dataclasses.is_dataclass(cls):
+    if cls is SimpleNamespace or cls in MATERIALIZATIONS or dataclasses.is_dataclass(cls):
         return True
     bases = (base for base in cls.__mro__[1:-1] if base.__module__ not in ("abc", "typing"))
     return not any(map(is_from_library, (cls, *bases)))

@@ -32,9 +32,11 @@ from satgrad.frontend.values import (
     Static,
     Tuple,
     Value,
+    Witnessed,
     Wrapped,
 )
-from satgrad.terms.errors import suggestion
+from satgrad.terms.errors import NotDifferentiableError, suggestion
+from satgrad.terms.markers import FunctionValue, Indices
 from satgrad.terms.types import BOOL, INT, REAL, Type
 
 NUMPY_TYPES: dict[Type, type] = {BOOL: np.bool_, INT: np.int64, REAL: np.float64}
@@ -83,8 +85,34 @@ def class_attribute(m: Machine, classes: Sequence[type], name: str) -> Value | N
     for cls in classes:
         if name in cls.__dict__:
             is_own = not is_from_library(cls) and not _is_generated(cls, name)
+            _check_override(m, cls, name)
             return m.context.lookup(m, cls.__dict__, name, owner=cls) if is_own else None
     return None
+
+
+def _check_override(m: Machine, cls: type, name: str) -> None:
+    """A method must stay differentiable by all that the method which it overrides promises."""
+
+    def declared(method: Any) -> list[set[str]]:
+        witnesses = method.witnesses if isinstance(method, FunctionValue) else [Indices()]
+        names = list(inspect.signature(getattr(method, "original", method)).parameters)
+        return [set(names[1:] if w.wrt is None else [w.wrt] if isinstance(w.wrt, str) else w.wrt) for w in witnesses]  # type: ignore[arg-type]
+
+    method = cls.__dict__[name]
+    for base in cls.__mro__[1:] if isinstance(method, FunctionValue) or inspect.isfunction(method) else ():
+        promise = base.__dict__.get(name)
+        for wanted in declared(promise) if isinstance(promise, FunctionValue) else ():
+            kept = [
+                own | {"self"} if not isinstance(method, FunctionValue) or Indices() in method.witnesses else own
+                for own in declared(method)
+            ]
+            if not any(wanted <= own for own in kept):
+                missing = ", ".join(
+                    f"`{parameter}`" for parameter in sorted(min((wanted - own for own in kept), key=len))
+                )
+                cause = f"`{cls.__name__}.{name}` overrides `{base.__name__}.{name}`, but is not differentiable by {missing}"
+                remedy = "add that to its `wrt`, with `stop_gradient` or a custom derivative if need be"
+                raise NotDifferentiableError(cause, remedy, m.build.position)
 
 
 def _is_generated(cls: type, name: str) -> bool:
@@ -112,7 +140,7 @@ def _bound(m: Machine, found: Value, instance: Value | None, owner: type) -> Val
     if isinstance(found, Record) and found.tag[0] in (property, functools.cached_property):
         result: Value = m.call(found.parts[0], instance)
         return result
-    return Bound((), (found, instance)) if isinstance(found, Closure | Wrapped) else found
+    return Bound((), (found, instance)) if isinstance(found, Closure | Wrapped | Witnessed) else found
 
 
 def get_attribute(m: Machine, value: Value, name: str) -> Value:
@@ -125,6 +153,11 @@ def get_attribute(m: Machine, value: Value, name: str) -> Value:
         return _bound(m, found, instance, order[0]) if found else _missing(m, instance, name)
     if isinstance(value, Static):
         return _static_attribute(m, value, name)
+
+    if isinstance(value, Witnessed) and (found := m.context.function_attribute(m, value, name)):
+        return found
+    if isinstance(value, Bound) and isinstance(value.parts[0], Witnessed):
+        return value.with_parts([get_attribute(m, value.parts[0], name), *value.parts[1:]])
 
     cls = class_of(value)
     for owner in (np.ndarray,) if isinstance(value, Scalar) and not value.python else cls.__mro__:

@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
 from typing import Any
 
 from satgrad.frontend import arrays, objects
 from satgrad.frontend.inputs import Inputs, attributes
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Cell, Object, Record, Scalar, Static, Tuple, Union, Value, node_of
+from satgrad.frontend.source import Definition, enclosed_code
+from satgrad.frontend.values import (
+    UNBOUND,
+    Bound,
+    Cell,
+    Closure,
+    Object,
+    Record,
+    Ref,
+    Scalar,
+    Static,
+    Tuple,
+    Union,
+    Value,
+    node_of,
+    tuple_of,
+)
 from satgrad.frontend.views import Array
+from satgrad.terms.markers import MATERIALIZATIONS
 from satgrad.terms.program import Node
 
 # Given the kernel's results and the call's inputs.
@@ -23,6 +42,8 @@ def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any]) -> Any:
         return items if cls is list else tuple.__new__(cls, items)
     if cls is dict:
         return dict(zip(keys, items, strict=True))
+    if cls in MATERIALIZATIONS:
+        return MATERIALIZATIONS[cls].build(**dict(zip(keys, items, strict=True)))
     instance = cls.__new__(cls)
     for key, item in zip(keys, items, strict=True):
         object.__setattr__(instance, key, item)
@@ -53,9 +74,9 @@ class Outputs:
             case Object(cell=cell) if cell in self.containers:
                 index = self.containers.index(cell)
                 return lambda _, inputs: inputs.containers[index]
-            case Object(cell=cell) if cell not in self._path:
+            case Object(cell=cell) | Ref(cell) if cell not in self._path:
                 self._path.append(cell)
-                made = self.maker(m.contents(value))
+                made = self.maker(m.state.contents[cell])
                 self._path.pop()
                 return made
             case Union(alternatives=alternatives):
@@ -63,7 +84,18 @@ class Outputs:
                 return lambda results, inputs: next(make for k, make in options if results[k])(results, inputs)
             case Tuple() | Record() as compound:
                 return self._container(compound)
-        raise m.refuse("a function, a range or an iterator is returned to Python", "return numbers and arrays")
+            case Closure(tag=(definition, captured, defaulted, _), parts=parts):
+                makers = dict(
+                    zip((*captured, *(f"={name}" for name in defaulted)), map(self.maker, parts), strict=True)
+                )
+                return lambda *given: python_function(definition, {name: make(*given) for name, make in makers.items()})
+            case Bound(tag=names, parts=parts):
+                made, count = self.maker(tuple_of(parts)), len(parts) - len(names)
+                return lambda *given: _partial(made(*given), count, names)
+        cause = (
+            f"the source cast that would give Python this `{objects.class_of(value).__name__}` cannot be materialised"
+        )
+        raise m.refuse(cause, "return the numbers and arrays that it is made of")
 
     def _array(self, array: Array) -> Maker:
         m = self.m
@@ -88,6 +120,25 @@ class Outputs:
             cut = operator.itemgetter(slice(first, len(self.nodes)))
             return lambda results, _: cut(results)
         return lambda results, inputs: assemble(cls, keys, [make(results, inputs) for make in makers])
+
+
+def _partial(items: Sequence[Any], count: int, names: Sequence[str]) -> Any:
+    return functools.partial(*items[:count], **dict(zip(names, items[count:], strict=True)))
+
+
+def python_function(definition: Definition, values: dict[str, Any]) -> Any:
+    """A closure that compiled code made. A name that begins with `=` is that of a default."""
+    captured = [name for name in values if not name.startswith("=")]
+    code = enclosed_code(definition.tree, definition.owner, captured, definition.file)
+    cells = tuple(CellType() if values[name] is UNBOUND.obj else CellType(values[name]) for name in code.co_freevars)
+    function = FunctionType(code, definition.namespace, closure=cells)
+    positional, keyword_only = (
+        code.co_varnames[: code.co_argcount],
+        [arg.arg for arg in definition.tree.args.kwonlyargs],
+    )
+    function.__defaults__ = tuple(values[f"={name}"] for name in positional if f"={name}" in values)
+    function.__kwdefaults__ = {name: values[f"={name}"] for name in keyword_only if f"={name}" in values}
+    return function
 
 
 def refill(container: Any, fresh: Any) -> None:

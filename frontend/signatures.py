@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import ast
 import contextlib
+from collections.abc import Mapping, Sequence
 from inspect import Parameter, Signature, signature
 
-from satgrad.frontend.values import Bound, Closure, Static, Value, Wrapped
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.values import Bound, Closure, Native, OpaqueCode, Reabstracted, Static, Value, Witnessed, Wrapped
+from satgrad.terms.errors import Position, suggestion
+
+Key = int | str  # An argument's position, or its keyword.
 
 
 def signature_of(function: Closure) -> Signature:
@@ -36,7 +41,7 @@ def parameters_of(function: Value) -> list[Parameter]:
     match function:
         case Closure():
             return list(signature_of(function).parameters.values())
-        case Wrapped(parts=(inner,)):
+        case Wrapped(parts=(inner, *_)) | Witnessed(parts=(inner, *_)) | Reabstracted(parts=(inner, *_)):
             return parameters_of(inner)
         case Bound(tag=keywords, parts=(inner, *given)):
             preset = dict(zip(keywords, given[len(given) - len(keywords) :], strict=True))
@@ -46,3 +51,55 @@ def parameters_of(function: Value) -> list[Parameter]:
             with contextlib.suppress(TypeError, ValueError):
                 return [p.replace(default=Parameter.empty) for p in signature(obj).parameters.values()]
     return []
+
+
+def find_keys(function: Value, wanted: Sequence[Key], arguments: dict[Key, Value]) -> list[Key]:
+    """Find arguments by position or by name, however they were passed."""
+    parameters = parameters_of(function)
+    names, count = [parameter.name for parameter in parameters], sum(isinstance(key, int) for key in arguments)
+    keys: list[Key] = []
+    for key in wanted:
+        if isinstance(key, str) and key not in names and key not in arguments:
+            raise TypeError(f"the function has no parameter `{key}`; {suggestion(key, names, f'it has {names}')}")
+        position = key + count * (key < 0) if isinstance(key, int) else names.index(key) if key in names else count
+        parameter = parameters[position] if 0 <= position < len(parameters) else None
+        is_keyword_only = isinstance(key, str) and (not parameter or parameter.kind is parameter.KEYWORD_ONLY)
+        if 0 <= position < count and not is_keyword_only:
+            keys.append(position)
+            continue
+        name = key if isinstance(key, str) else parameter.name if parameter else ""
+        if name not in arguments:
+            if parameter is None or parameter.default is Parameter.empty:
+                raise TypeError(f"the gradient by argument {key!r} is asked for, but that argument is not given")
+            arguments[name] = parameter.default
+        keys.append(name)
+    if len(set(keys)) < len(keys):
+        raise TypeError(f"an argument is named twice in {tuple(wanted)}")
+    return keys
+
+
+def call_with(m: Machine, function: Value, arguments: Mapping[Key, Value]) -> Value:
+    positional = [x for key, x in arguments.items() if isinstance(key, int)]
+    return m.context.call(m, function, positional, {key: x for key, x in arguments.items() if isinstance(key, str)})
+
+
+def _innermost(function: Value) -> Value:
+    while isinstance(function, Wrapped | Bound | Witnessed | Reabstracted):
+        function = function.parts[0]
+    return function
+
+
+def name_of(function: Value) -> str:
+    match _innermost(function):
+        case Closure(tag=(definition, *_)):
+            return str(definition.name)
+        case OpaqueCode(tag=(name, *_)) | Static(Native(name)):
+            return str(name)
+        case Static(obj):
+            return getattr(obj, "__name__", "function")
+    return "function"
+
+
+def definition_position(function: Value) -> Position | None:
+    function = _innermost(function)
+    return function.tag[0].position(function.tag[0].tree) if isinstance(function, Closure) else None

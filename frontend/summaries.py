@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from satgrad.frontend.flow import repeat_write
 from satgrad.frontend.machine import EFFECTS, Machine, State, Unreachable
 from satgrad.frontend.outline import has_holes, pack, unpack
+from satgrad.frontend.recursion import DEPTH, deeper, traced_once
 from satgrad.frontend.values import ABSENT, Cell, Hole, Ref, Scalar, Value, leaves, map_leaves, tuple_of
-from satgrad.terms.program import TOP, Derivative, Function, Kind, Node, Place, stamp
-from satgrad.terms.types import REAL, Buffer, Type
+from satgrad.terms.callees import Callee, leaf_places
+from satgrad.terms.program import TOP, Function, Kind, Node, Place, stamp
+from satgrad.terms.types import BOOL, INT, Buffer, Type
 
-_DEEPEST_CALL = 40
 Body = Callable[[Machine, Sequence[Value]], Value]
 Pair = tuple[Cell, Cell]
 
@@ -24,11 +25,21 @@ def _stand_in(number: int, type: Type | None) -> Cell:
     return Cell(type, stamp=-1)
 
 
-def _outline(leaf: Value) -> Value:
+def _outline(leaf: Value, keeps_integers: bool = True) -> Value:
     """Known integers stay known, since an axis or a tuple's index may decide a type."""
-    if isinstance(leaf, Scalar) and (not leaf.node.is_constant or leaf.node.type is REAL):
+    if isinstance(leaf, Scalar) and (
+        not leaf.node.is_constant or leaf.node.type not in (BOOL, INT)[: 1 + keeps_integers]
+    ):
         return Hole(leaf.node.type, leaf.python)
     return leaf
+
+
+def place_of(node: Node) -> Place:
+    """Which leaf of which parameter a term reads."""
+    path: tuple[int, ...] = ()
+    while node.op == "field":
+        node, path = node.args[0], (node.data, *path)
+    return Place(node.data.parameter, path)
 
 
 def reachable(state: State, values: Iterable[Value]) -> list[Cell]:
@@ -60,12 +71,25 @@ class Summary:
     seals: dict[Cell, tuple[str, str]]
     returns: bool
     active: tuple[Place, ...]
+    born: list[Cell]
+
+    def _interface(self) -> tuple[object, ...]:
+        names = {cell: _stand_in(-1 - number, cell.type) for number, cell in enumerate(self.born)}
+        cells = [names.get(cell, cell) for cell in (*self.changed, *(cell for pair in self.pairs for cell in pair))]
+        return _renamed(self.outputs, names), cells, self.ambients, self.written, self.returns
+
+    def agrees_with(self, other: Summary) -> bool:
+        return self._interface() == other._interface()
+
+    def complete(self, final: Summary) -> None:
+        self.function.result = final.function.result
 
 
 class Call:
     """One call: the arguments as terms, and the callee's name for each cell within their reach."""
 
-    def __init__(self, m: Machine, arguments: Sequence[Value]) -> None:
+    def __init__(self, m: Machine, arguments: Sequence[Value], keeps_integers: bool = True) -> None:
+        self.is_recursive = False
         self.m, self.position, self.started = m, m.build.position, stamp()
         cells = reachable(m.state, arguments)
         # The callee may read a global, so it must know if one of its arguments is that too.
@@ -79,27 +103,24 @@ class Call:
         held = [Scalar(m.version(cell)) if cell.type else m.state.contents[cell] for cell in self.passed]
         values = [_renamed(value, self.inner) for value in (*arguments, *held, *map(Scalar, flags.values()))]
         self.count = len(arguments)
-        self.forms = tuple(map_leaves(value, _outline) for value in values)
+        self.forms = tuple(
+            map_leaves(value, functools.partial(_outline, keeps_integers=keeps_integers)) for value in values
+        )
         missing = functools.partial(m.placeholder, region=m.layer.region)
         pairs = zip(self.forms, values, strict=True)
         self.nodes = [pack(form, value, m.build, missing) for form, value in pairs if has_holes(form)]
 
     def summary(self, key: Hashable, name: str, body: Body, keeps_writes: bool = True) -> Summary:
-        context = self.m.context
         key = key, self.forms, tuple(self.pairs)
-        if key not in context.summaries:
-            if key in context.stack or len(context.stack) > _DEEPEST_CALL:
-                raise self.m.refuse(f"`{name}` is recursive", "write it as a loop")
-            context.stack.append(key)
-            try:
-                context.summaries[key] = self._trace(name, body, keeps_writes)
-            finally:
-                context.stack.pop()
-                self.m.build.position = self.position
-        summary: Summary = context.summaries[key]
+        self.is_recursive = key in self.m.context.stack
+        summary = traced_once(self.m, key, name, lambda assumed: self._trace(name, body, keeps_writes, assumed.about))
+        if self.is_recursive:
+            summary.function.is_recursive = True
+            deeper(self.m)
         return summary
 
-    def _trace(self, name: str, body: Body, keeps_writes: bool) -> Summary:
+    def enter(self, ambients: Iterable[Cell]) -> tuple[Machine, Sequence[Value]]:
+        """A machine for the callee, and the arguments as it sees them."""
         m, build = Machine(self.m.context, (self.m, self.nodes)), self.m.build
         types = iter(node.type for node in self.nodes)
         values = [unpack(form, m.parameter(next(types)), build) if has_holes(form) else form for form in self.forms]
@@ -110,8 +131,15 @@ class Call:
             else:
                 m.state.contents[self.inner[cell]] = value
         m.state.aliases = {pair: f.node for pair, f in zip(self.pairs, flags, strict=True) if isinstance(f, Scalar)}
+        for cell in ambients:
+            m.ambient(cell)
+        return m, values[: self.count]
+
+    def _trace(self, name: str, body: Body, keeps_writes: bool, assumed: Summary | None) -> Summary:
+        m, arguments = self.enter(assumed.ambients if assumed else ())
+        m.written, build, initial = dict.fromkeys(assumed.written if assumed else ()), m.build, dict(m.top.versions)
         try:
-            result, returns = body(m, values[: self.count]), True
+            result, returns = body(m, arguments), True
         except Unreachable:
             result, returns = ABSENT, False
 
@@ -127,17 +155,24 @@ class Call:
         packed = pack(form, outputs, build, functools.partial(m.placeholder, region=TOP))
         whole = build.pack([m.version(EFFECTS), packed, build.pack(m.seeds)])
         function = Function(name, tuple(node.type for node in m.parameters), whole)
-        seals = {cell: seal for cell, seal in m.seals.items() if cell in visible or cell.ambient}
-        return Summary(function, list(m.ambients), form, [*kept, *born], pairs, written, seals, returns, m.active)
-
-    def arguments(self, summary: Summary) -> list[Node]:
-        m = self.m
-        ambients = (
-            m.version(c) if c is EFFECTS or isinstance(c.type, Buffer) else m.ambient(c) for c in summary.ambients
+        overwritten = {place_of(initial.get(cell) or m.ambient(cell)) for cell in kept if isinstance(cell.type, Buffer)}
+        function.owned = frozenset(
+            k for k, place in enumerate(leaf_places(function.parameters)) if place in overwritten
         )
-        return [*self.nodes, *ambients]
+        seals = {cell: seal for cell, seal in m.seals.items() if cell in visible or cell.ambient}
+        return Summary(function, list(m.ambients), form, [*kept, *born], pairs, written, seals, returns, m.active, born)
 
-    def emit(self, callee: Function | Derivative, arguments: Sequence[Node], type: Type) -> Node:
+    def arguments(self, ambients: Iterable[Cell], is_recursive: bool) -> list[Node]:
+        m = self.m
+
+        def current(cell: Cell) -> Node:
+            if cell is DEPTH:
+                return m.build("iadd", m.ambient(cell), int(is_recursive))
+            return m.version(cell) if cell is EFFECTS or isinstance(cell.type, Buffer) else m.ambient(cell)
+
+        return [*self.nodes, *map(current, ambients)]
+
+    def emit(self, callee: Callee, arguments: Sequence[Node], type: Type) -> Node:
         m = self.m
         node = m.build.node("call", tuple(arguments), type, callee, m.layer.region)
         m.version(EFFECTS)
@@ -202,7 +237,10 @@ class Call:
 
 
 def call_traced(m: Machine, key: Hashable, name: str, body: Body, arguments: Sequence[Value]) -> Value:
-    call = Call(m, arguments)
+    # A recursion on a known integer would be unrolled without end.
+    call = Call(m, arguments, keeps_integers=not any(other[0] == key for other in m.context.stack))
     summary = call.summary(key, name, body)
     function = summary.function
-    return call.finish(summary, call.emit(function, call.arguments(summary), function.result.type))
+    return call.finish(
+        summary, call.emit(function, call.arguments(summary.ambients, call.is_recursive), function.result.type)
+    )

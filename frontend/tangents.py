@@ -1,35 +1,162 @@
-"""The layout of derivatives: where the real leaves of a value lie, and values of the same structure."""
+"""The layout of derivatives. The rules of `types.rules` say what has a tangent; this follows their answers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import contextlib
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Sequence
 
-from satgrad.frontend import arrays, objects
+from satgrad.frontend import arrays, flow, objects, operators
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import NONE, Cell, Compound, Object, Record, Ref, Scalar, Tuple, Union, Value, node_of
+from satgrad.frontend.values import (
+    NONE,
+    UNBOUND,
+    Cell,
+    Closure,
+    Compound,
+    Object,
+    Record,
+    Ref,
+    Scalar,
+    Tuple,
+    Union,
+    Value,
+    node_of,
+)
 from satgrad.frontend.views import Array, all_of
+from satgrad.terms.markers import TANGENT_CLASSES, NoDerivative
 from satgrad.terms.program import Node
+from satgrad.terms.trees import Tree
 from satgrad.terms.types import REAL
+
+Leaf = Callable[[Value], Value]
 
 
 class Shaped(Compound):
     """Stands for a real array in a skeleton. Its parts are the shape."""
 
 
-def _rebuilt(m: Machine, value: Value, leaf: Callable[[Value], Value], origins: dict[Cell, Cell]) -> Value:
-    """A value with new containers and new leaves. `origins` learns where each container came from."""
-    if isinstance(value, Object):
-        fresh = m.new_object(value.tag, _rebuilt(m, m.contents(value), leaf, origins))
-        origins[fresh.cell] = value.cell
-        return fresh
+@functools.cache
+def _marked_fields(cls: type) -> frozenset[str]:
+    """The fields annotated with `NoDerivative`."""
+    hints = {name: hint for base in reversed(cls.__mro__) for name, hint in inspect.get_annotations(base).items()}
+    with contextlib.suppress(NameError, TypeError):  # A local class's annotations can be read only as text.
+        hints = typing.get_type_hints(cls, include_extras=True)
+    return frozenset(
+        name
+        for name, hint in hints.items()
+        if NoDerivative in getattr(hint, "__metadata__", ()) or (isinstance(hint, str) and "NoDerivative" in hint)
+    )
+
+
+def _held(m: Machine, value: Value) -> Value:
+    """What an object or a captured variable holds."""
+    return m.state.contents[value.cell] if isinstance(value, Object | Ref) else value
+
+
+def _pieces(value: Value) -> Sequence[Value]:
     if isinstance(value, Union):
-        return Union.of((flag, _rebuilt(m, option, leaf, origins)) for flag, option in value.alternatives)
-    if isinstance(value, Tuple | Record):
-        return value.with_parts(_rebuilt(m, part, leaf, origins) for part in value.parts)
-    return leaf(value)
+        return value.parts[1::2]
+    if isinstance(value, Closure):
+        return value.parts[: len(value.tag[1])]
+    return value.parts if isinstance(value, Tuple | Record) else ()
 
 
-def isolated(m: Machine, value: Value, origins: dict[Cell, Cell]) -> Value:
+def _with_pieces(value: Value, pieces: Sequence[Value]) -> Value:
+    assert isinstance(value, Compound)
+    if isinstance(value, Union):
+        return Union.of(zip(value.parts[::2], pieces, strict=True))
+    return value.with_parts([*pieces, *value.parts[len(pieces) :]])
+
+
+def type_of(m: Machine, value: Value, path: tuple[Value, ...] = ()) -> Tree:
+    if isinstance(value, Object | Ref):
+        return ("discrete",) if value in path else type_of(m, _held(m, value), (*path, value))
+    if isinstance(value, Scalar):
+        return ("real_number",) if value.node.type is REAL else ("discrete",)
+    if isinstance(value, Array | Shaped):
+        return ("real_array",) if isinstance(value, Shaped) or value.element is REAL else ("discrete",)
+    types = [type_of(m, piece, path) for piece in _pieces(value)]
+    if not isinstance(value, Tuple | Record):
+        return ("alternatives" if isinstance(value, Union) else "captures", types) if types else ("discrete",)
+    cls = objects.class_of(value)
+    names = value.tag[1] if isinstance(value, Record) else getattr(cls, "_fields", range(len(types)))
+    types = [("no_derivative", t) if name in _marked_fields(cls) else t for name, t in zip(names, types, strict=True)]
+    return "custom" if cls in TANGENT_CLASSES else "fields", types
+
+
+def _tangent_type(m: Machine, value: Value) -> Tree:
+    return m.context.ask(("tangent_type", type_of(m, value)))
+
+
+def _as_tangent(m: Machine, value: Value, type: Tree, leaf: Leaf) -> Value:
+    """A value with its tangent's structure, and with something made of each of its real leaves."""
+    value = _held(m, value)
+    if len(type) == 1:
+        return NONE if type == ("nothing",) else leaf(value)
+    pieces = [_as_tangent(m, piece, t, leaf) for piece, t in zip(_pieces(value), type[1], strict=True)]
+    if isinstance(value, Closure):
+        return Record.of(dict, dict(zip(value.tag[1], pieces, strict=True)))
+    if type[0] != "accessed":
+        return _with_pieces(value, pieces)
+
+    owner = objects.class_of(value)
+    cls, accessors = TANGENT_CLASSES[owner]
+    items = dict(zip(value.tag[1] if isinstance(value, Record) else owner._fields, pieces, strict=True))  # type: ignore[attr-defined]
+    for name in (name for name, piece in items.items() if name not in accessors and piece != NONE):
+        cause = f"the tangent type of `{owner.__name__}` has no accessor for its field `{name}`"
+        raise m.refuse(cause, "add it to `fields=`, or mark the field with `NoDerivative`")
+    fields = {accessor: items.get(name, NONE) for name, accessor in accessors.items()}
+    if issubclass(cls, tuple):
+        return Tuple(cls, tuple(fields[name] for name in cls._fields))  # type: ignore[attr-defined]
+    return Record.of(cls, fields)
+
+
+def _numbers(structure: Value) -> Iterator[Value]:
+    if isinstance(structure, Scalar | Array | Shaped):
+        yield structure
+    for piece in _pieces(structure):
+        yield from _numbers(piece)
+
+
+def real_values(m: Machine, value: Value) -> list[Value]:
+    """The numbers and arrays in a value that have tangents, in the order of its tangent."""
+    return list(_numbers(_as_tangent(m, value, _tangent_type(m, value), lambda leaf: leaf)))
+
+
+def real_leaves(m: Machine, value: Value) -> list[Node]:
+    """Their terms. The value must be isolated."""
+    return [m.version(leaf.cell) if isinstance(leaf, Array) else node_of(leaf) for leaf in real_values(m, value)]
+
+
+def skeleton(m: Machine, value: Value) -> Value:
+    """The structure of a value's tangent, which nothing can change later."""
+
+    def outline(leaf: Value) -> Value:
+        if isinstance(leaf, Array):
+            return Shaped(None, tuple(map(Scalar, leaf.shape)))
+        return Scalar(m.build.zero(REAL), isinstance(leaf, Scalar) and leaf.python)
+
+    return _as_tangent(m, value, _tangent_type(m, value), outline)
+
+
+def rebuilt(m: Machine, value: Value, leaf: Leaf, origins: dict[Cell, Value], path: tuple[Value, ...] = ()) -> Value:
+    """A value with new containers and new leaves. `origins` learns where each container came from."""
+    if isinstance(value, Object | Ref):
+        if value in path or _held(m, value) == UNBOUND:
+            return value
+        cell = m.new_cell(rebuilt(m, _held(m, value), leaf, origins, (*path, value)))
+        origins[cell] = value
+        return m.object_in(cell, value.tag) if isinstance(value, Object) else Ref(cell)
+    if not isinstance(value, Tuple | Record | Union | Closure):
+        return leaf(value)
+    pieces = [rebuilt(m, piece, leaf, origins, path) for piece in _pieces(value)]
+    return _with_pieces(value, pieces)
+
+
+def isolated(m: Machine, value: Value, origins: dict[Cell, Value]) -> Value:
     """An equal value that shares nothing, and whose arrays are whole buffers."""
 
     def leaf(value: Value) -> Value:
@@ -39,91 +166,122 @@ def isolated(m: Machine, value: Value, origins: dict[Cell, Cell]) -> Value:
             fresh = all_of(m, Ref(m.new_buffer(m.version(value.cell))), value.shape, value.is_dense)
         else:
             fresh = arrays.materialise(m, arrays.operand(m, value))
-        origins[fresh.cell] = value.cell
+        origins[fresh.cell] = value
         return fresh
 
-    return _rebuilt(m, value, leaf, origins)
+    # Once they are whole, the alternatives that were different views of one rank are of one kind.
+    return flow.collapsed(m, rebuilt(m, value, leaf, origins), deep=True)
 
 
-def real_leaves(m: Machine, value: Value) -> list[Node]:
-    """The terms of an isolated value that have derivatives."""
-    found: list[Node] = []
-
-    def leaf(value: Value) -> Value:
-        if isinstance(value, Scalar) and value.node.type is REAL:
-            found.append(value.node)
-        elif isinstance(value, Array) and value.element is REAL:
-            found.append(m.version(value.cell))
-        return value
-
-    _rebuilt(m, value, leaf, {})
-    return found
-
-
-def skeleton(m: Machine, value: Value) -> Value:
-    """The structure of a value's derivative, which nothing can change later."""
-    value = m.contents(value)
-    if isinstance(value, Union):
-        return Union.of((flag, skeleton(m, option)) for flag, option in value.alternatives)
-    if isinstance(value, Tuple | Record):
-        return value.with_parts(skeleton(m, part) for part in value.parts)
-    if isinstance(value, Array) and value.element is REAL:
-        return Shaped(None, tuple(map(Scalar, value.shape)))
-    return Scalar(m.build.zero(REAL), value.python) if isinstance(value, Scalar) and value.node.type is REAL else NONE
+def cell_of(value: Value) -> Cell:
+    assert isinstance(value, Array | Object | Ref)
+    return value.cell
 
 
 def filled(m: Machine, structure: Value, nodes: Iterator[Node]) -> Value:
-    """The derivative that has a skeleton, from one term for each of its leaves."""
+    """The tangent that has a skeleton, from one term for each of its leaves."""
     match structure:
         case Scalar():
             return Scalar(next(nodes), structure.python)
         case Shaped():
             return all_of(m, Ref(m.new_buffer(next(nodes))), [node_of(length) for length in structure.parts])
-        case Union():
-            return Union.of((flag, filled(m, option, nodes)) for flag, option in structure.alternatives)
-        case Tuple() | Record():
-            contents = structure.with_parts(filled(m, part, nodes) for part in structure.parts)
-            owner = objects.class_of(structure)
-            return contents if issubclass(owner, tuple) else m.new_object(owner, contents)
+        case Tuple() | Record() | Union():
+            return _assembled(m, structure, [filled(m, piece, nodes) for piece in _pieces(structure)])
     return NONE
 
 
+def _assembled(m: Machine, model: Value, pieces: Sequence[Value]) -> Value:
+    contents, owner = _with_pieces(model, pieces), objects.class_of(model)
+    return contents if isinstance(model, Union) or issubclass(owner, tuple) else m.new_object(owner, contents)
+
+
+def evaluate(m: Machine, tree: Tree, arguments: Sequence[Value]) -> Value:
+    """The value that an answer about tangents describes."""
+    match tree:
+        case "argument", int(index):
+            return arguments[index]
+        case "piece", whole, int(index):
+            return _pieces(m.contents(evaluate(m, whole, arguments)))[index]
+        case "assembled", model, pieces:
+            return _assembled(m, m.contents(evaluate(m, model, arguments)), [evaluate(m, p, arguments) for p in pieces])
+        case "zero_like", model:
+            like = evaluate(m, model, arguments)
+            shape = [node_of(length) for length in like.parts] if isinstance(like, Shaped) else None
+            return arrays.new_array(m, REAL, shape, "full") if shape else m.scalar(0.0)
+        case (("plus" | "times") as op, a, b):
+            operands = evaluate(m, a, arguments), evaluate(m, b, arguments)
+            return operators.apply(m, "add" if op == "plus" else "mul", *operands).settled(m)
+    return NONE
+
+
+def zero(m: Machine, structure: Value) -> Value:
+    return evaluate(m, m.context.ask(("zero_of", _layout(structure), ("argument", 0))), [structure])
+
+
+def _layout(structure: Value) -> Tree:
+    """A skeleton's own type."""
+    if isinstance(structure, Scalar | Shaped):
+        return ("real_number",) if isinstance(structure, Scalar) else ("real_array",)
+    pieces = list(map(_layout, _pieces(structure)))
+    return ("nothing",) if structure == NONE else ("alternatives" if isinstance(structure, Union) else "fields", pieces)
+
+
+def combined(m: Machine, operation: str, first: Value, tangent: Value) -> Value:
+    """`sum_of` two tangents, or `multiple_of` one by a number."""
+    structure = skeleton(m, tangent)
+    if operation == "sum_of":
+        first = filled(m, structure, iter(complete(m, structure, first, "the first tangent")))
+    tangent = filled(m, structure, iter(complete(m, structure, tangent, "the tangent")))
+    return evaluate(
+        m, m.context.ask((operation, _layout(structure), ("argument", 0), ("argument", 1))), [first, tangent]
+    )
+
+
+def complete(m: Machine, structure: Value, given: Value, path: str) -> list[Node]:
+    """The term that a given tangent has for each leaf of a skeleton."""
+    nodes = matched(m, structure, given, path)
+    zeros = [] if all(nodes) else list(_numbers_of(m, zero(m, structure)))
+    return [node or zeros[index] for index, node in enumerate(nodes)]
+
+
+def _numbers_of(m: Machine, tangent: Value) -> Iterator[Node]:
+    tangent = m.contents(tangent)
+    if isinstance(tangent, Scalar | Array):
+        yield m.version(tangent.cell) if isinstance(tangent, Array) else tangent.node
+    for piece in _pieces(tangent):
+        yield from _numbers_of(m, piece)
+
+
 def matched(m: Machine, structure: Value, given: Value, path: str) -> list[Node | None]:
-    """The term that a given tangent has for each leaf of a skeleton. None is zero."""
-    contents = m.contents(objects.usable(m, given))
-    if isinstance(structure, Union) or isinstance(contents, Union):
+    """As `complete`, but with None where the tangent has None."""
+    if given == NONE:
+        return [None for _ in _numbers(structure)]
+    contents = m.contents(objects.usable(m, given.settled(m)))
+    if isinstance(contents, Union):
+        contents = given = flow.each(m, lambda x: filled(m, structure, iter(complete(m, structure, x, path))), given)
+        contents = m.contents(contents)
+    if isinstance(structure, Union):
         raise m.refuse(f"the structure of {path} depends on the path taken", "give it one structure on every path")
     if isinstance(structure, Tuple | Record):
         keys = structure.tag[1] if isinstance(structure, Record) else range(len(structure.parts))
-        items = contents.items if isinstance(contents, Record) else dict(enumerate(getattr(contents, "parts", ())))
-        if given != NONE and (not isinstance(contents, Tuple | Record) or items.keys() != set(keys)):
+        items = contents.items if isinstance(contents, Record) else dict(enumerate(_pieces(contents)))
+        if not isinstance(contents, Tuple | Record) or items.keys() != set(keys):
             raise m.throw(TypeError, f"{path} must have the entries {list(keys)}, as its primal has")
         pairs = zip(keys, structure.parts, strict=True)
-        return [node for key, part in pairs for node in matched(m, part, items.get(key, NONE), f"{path}[{key!r}]")]
+        return [node for key, part in pairs for node in matched(m, part, items[key], f"{path}[{key!r}]")]
     if structure == NONE:
-        m.require(given == NONE, TypeError, f"{path} must be None, since its primal is not made of floats")
-        return []
-    if given == NONE:
-        return [None]
+        raise m.throw(TypeError, f"{path} must be None, since its primal has no tangent")
 
     shape = [node_of(length) for length in structure.parts] if isinstance(structure, Shaped) else []
-    source = arrays.operand(m, given)
+    source = arrays.operand(m, contents)
+    m.require(
+        len(source.shape) == len(shape), ValueError, f"{path} has {len(source.shape)} axes, but must have {len(shape)}"
+    )
     message = f"{path} has shape ", *arrays.shape_text(source.shape), " but must have shape ", *arrays.shape_text(shape)
-    m.require(len(source.shape) == len(shape), ValueError, *message)
     for length, wanted in zip(source.shape, shape, strict=True):
         m.require(m.build("eq", length, wanted), ValueError, *message)
     if not shape:
         return [m.build.convert(source.at((), None), REAL)]
-    is_ready = isinstance(given, Array) and given.is_whole and given.element is REAL
-    return [m.version((given if isinstance(given, Array) and is_ready else arrays.materialise(m, source, REAL)).cell)]
-
-
-def zeros(m: Machine, structure: Value) -> Iterator[Node]:
-    """Numbers to pass for the leaves of a linear map's argument that were given as None."""
-    if isinstance(structure, Shaped):
-        yield m.version(m.allocate(REAL, [node_of(length) for length in structure.parts], "full"))
-    elif isinstance(structure, Scalar):
-        yield structure.node
-    elif isinstance(structure, Compound):
-        for part in structure.parts:
-            yield from zeros(m, part)
+    if isinstance(contents, Array) and contents.is_whole and contents.element is REAL:
+        return [m.version(contents.cell)]
+    return [m.version(arrays.materialise(m, source, REAL).cell)]

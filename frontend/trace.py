@@ -8,19 +8,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from satgrad.frontend import calls, numpy_functions, tangents, transforms
+from satgrad.frontend import calls, containers, functions, numpy_functions, tangents, transforms
 from satgrad.frontend.context import Context, Global
 from satgrad.frontend.inputs import Inputs, Signature
 from satgrad.frontend.known import FixInputs
 from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
 from satgrad.frontend.outline import Unsettled
 from satgrad.frontend.outputs import Maker, Outputs
-from satgrad.frontend.signatures import parameters_of
+from satgrad.frontend.recursion import DEPTH
+from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
 from satgrad.frontend.summaries import reachable
-from satgrad.frontend.values import NONE, Bound, Cell, Closure, Ref, Scalar, Union, Value, Wrapped, leaves
+from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, tuple_of
 from satgrad.terms.errors import Fault, LimitError, Position
+from satgrad.terms.markers import REGISTRY
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
+from satgrad.terms.trees import Ask
 from satgrad.terms.types import Buffer
 
 _DEEPEST_PYTHON_STACK = 6000
@@ -43,6 +46,7 @@ class Trace:
     make_image: Maker | None  # The result of the linear map.
     position: Position | None
     input_count: int
+    calls_back: bool
 
     @property
     def result_count(self) -> int:
@@ -55,6 +59,8 @@ class _Root(Machine):
     def ambient(self, cell: Cell) -> Node:
         if cell is EFFECTS:
             return self.build.constant(None)
+        if cell is DEPTH:
+            return self.build.constant(0)
         if cell not in self.ambients:
             assert cell.type
             self.ambients[cell] = self.build.parameter(Place(self.context.cells.index(cell)), cell.type)
@@ -66,14 +72,25 @@ def trace(
     primitives: Primitives,
     options: Mapping[str, Any],
     same_as: Mapping[int, int],
+    ask: Ask,
     linear: str | None = None,
 ) -> Trace:
-    """Trace (function, args, keywords). With `linear` as "vjp" or "linearize", also that linear map."""
+    """Trace (function, args, keywords). With `linear` as "vjp", "linearize" or "linear_transpose", also that linear map."""
     fixed: set[int] = set()
     while True:
         inputs = Inputs()
         signatures = inputs.describe_call(*call)
-        context = Context(primitives, options, inputs, fixed, same_as, calls.call, numpy_functions.array_from)
+        context = Context(
+            primitives,
+            options,
+            inputs,
+            fixed,
+            same_as,
+            ask,
+            calls.call,
+            functions.attribute,
+            numpy_functions.array_from,
+        )
         try:
             with _deep_stack():
                 return _trace(context, signatures, linear)
@@ -92,12 +109,6 @@ def _deep_stack() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(limit)
-
-
-def _definition_position(function: Value) -> Position | None:
-    while isinstance(function, Wrapped | Bound):
-        function = function.parts[0]
-    return function.tag[0].position(function.tag[0].tree) if isinstance(function, Closure) else None
 
 
 def _name_inputs(m: Machine, arguments: Mapping[str, Value]) -> None:
@@ -121,8 +132,9 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         dict(zip(names, values[len(values) - len(names) :], strict=True)),
     )
     _name_inputs(m, {p.name: arg for p, arg in zip(parameters_of(function), args, strict=False)} | keywords)
-    position = build.position = next(filter(None, map(_definition_position, (function, *args[:1]))), None)
+    position = build.position = next(filter(None, map(definition_position, (function, *args[:1]))), None)
 
+    context.lookup(m, REGISTRY, "version")
     before = dict(m.state.contents)
     outputs, image = Outputs(m, given), Outputs(m, given)
     late: list[Node] = []
@@ -131,7 +143,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     refills: dict[int, Maker] = {}
     with contextlib.suppress(Unreachable):
         if linear:
-            result, mapped = _with_linear_map(m, function, args, keywords.get("writes", NONE), linear == "vjp", late)
+            result, mapped = _with_linear_map(m, function, args, keywords, linear, late)
             make_image = image.maker(mapped)
         else:
             result = calls.call(m, function, args, keywords).settled(m)
@@ -146,7 +158,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     results = [m.version(EFFECTS), build.pack(outputs.nodes), *([build.pack(image.nodes)] if linear else [])]
     types = (*(cell.type for cell in context.cells if cell.type), *(node.type for node in late))
     return Trace(
-        Function(transforms.name_of(function), types, build.pack(results)),
+        Function(name_of(function), types, build.pack(results)),
         [*(cell.name or "argument" for cell in context.cells), *("seed" for _ in late)],
         list(context.faults),
         list(context.globals.values()),
@@ -159,20 +171,35 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         make_image,
         position,
         len(context.cells),
+        context.calls_back,
     )
 
 
 def _with_linear_map(
-    m: Machine, function: Value, primals: Sequence[Value], writes: Value, reverse: bool, late: list[Node]
+    m: Machine, function: Value, args: Sequence[Value], keywords: Mapping[str, Value], kind: str, late: list[Node]
 ) -> tuple[Value, Value]:
-    """The value, and the image under a linear map of parameters that come after the inputs."""
-    linear = transforms.linearise(m, function, primals, writes)
-    for type in transforms.seed_types(linear.summary, of_result=reverse):
+    """The value with the shapes that its linear map takes; and that map's image of some further parameters."""
+    reverse, settings = kind != "linearize", {name: transforms.plain(m, keywords[name]) for name in ("writes", "wrt")}
+    arguments: dict[Key, Value] = dict(enumerate(args)) | containers.entries(m, keywords["keywords"])
+    linear = transforms.linearise(m, function, arguments, **settings)
+    for type in transforms.seed_types(linear.callee(reverse), of_result=reverse):
         late.append(m.build.parameter(Place(len(m.context.cells) + len(late)), type))
-    value, derivatives = linear.derivative(reverse, late)
-    if any(isinstance(leaf, Union) for leaf in _nested(tangents.skeleton(m, value))):
+    # In forward mode a call gives value and tangent at once, so the value needs a call of its own.
+    early = None if reverse else linear.value()
+    value, derivatives = linear.derivative(reverse, late, transposes=kind == "linear_transpose")
+    value = early or value
+    takes, gives = [tangents.skeleton(m, value), linear.inputs][:: 1 if reverse else -1]
+    if any(isinstance(part, Union) for part in _nested(tuple_of([takes, gives]))):
         raise m.refuse("the structure of the result depends on the path taken", "return one structure on every path")
-    return value, tangents.filled(m, linear.inputs if reverse else tangents.skeleton(m, value), iter(derivatives))
+    return tuple_of([value, _shapes(takes)]), tangents.filled(m, gives, iter(derivatives))
+
+
+def _shapes(skeleton: Value) -> Value:
+    """A dict of these, a shape, or None."""
+    if isinstance(skeleton, Tuple | Record):
+        items = skeleton.items if isinstance(skeleton, Record) else dict(enumerate(skeleton.parts))
+        return Record.of(dict, {key: _shapes(part) for key, part in items.items()})
+    return NONE if skeleton == NONE else tuple_of(getattr(skeleton, "parts", ()))
 
 
 def _nested(value: Value) -> Iterator[Value]:

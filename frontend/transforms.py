@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from satgrad.frontend import arrays, flow, iteration, objects, scalars, tangents
+from satgrad.frontend import arrays, flow, iteration, objects, scalars
+from satgrad.frontend import tangents as layout
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.machine import EFFECTS, Machine
-from satgrad.frontend.signatures import parameters_of
-from satgrad.frontend.summaries import Call, Summary
+from satgrad.frontend.signatures import Key, call_with, find_keys, name_of
+from satgrad.frontend.summaries import Call, place_of
 from satgrad.frontend.values import (
     NONE,
     Cell,
@@ -19,6 +19,7 @@ from satgrad.frontend.values import (
     Native,
     Object,
     Record,
+    Ref,
     Scalar,
     Static,
     Tuple,
@@ -28,21 +29,14 @@ from satgrad.frontend.values import (
     node_of,
     tuple_of,
 )
+from satgrad.terms.callees import Derivative
 from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import Transformation
-from satgrad.terms.program import Derivative, Node, Place
+from satgrad.terms.program import Node
 from satgrad.terms.types import EFFECT, REAL, Product, Type
 
-Key = int | str  # An argument's position, or its keyword.
 # From a function's result and its arguments: what to give back, and what to differentiate.
 Outputs = Callable[[Machine, Value, Mapping[Key, Value]], tuple[Value, Value]]
-
-
-def _place(node: Node) -> Place:
-    path: tuple[int, ...] = ()
-    while node.op == "field":
-        node, path = node.args[0], (node.data, *path)
-    return Place(node.data.parameter, path)
 
 
 class Linearisation:
@@ -59,25 +53,24 @@ class Linearisation:
         moving: Collection[int] | None = None,
     ) -> None:
         """`purpose` identifies `outputs`. `moving` narrows the chosen arguments to some of their real leaves."""
-        origins: dict[Cell, Cell] = {}
-        arguments = {key: tangents.isolated(m, x, origins) if key in chosen else x for key, x in arguments.items()}
-        self.m, self.inputs = m, tuple_of(tangents.skeleton(m, arguments[key]) for key in chosen)
+        origins: dict[Cell, Value] = {}
+        arguments = {key: layout.isolated(m, x, origins) if key in chosen else x for key, x in arguments.items()}
+        self.m, self.inputs = m, tuple_of(layout.skeleton(m, arguments[key]) for key in chosen)
 
         def body(m: Machine, values: Sequence[Value]) -> Value:
             given = dict(zip(arguments, values[1:], strict=True))
-            leaves = [leaf for key in chosen for leaf in tangents.real_leaves(m, given[key])]
-            m.active = tuple(_place(leaf) for k, leaf in enumerate(leaves) if moving is None or k in moving)
-            positional = [x for key, x in given.items() if isinstance(key, int)]
-            result = m.context.call(m, values[0], positional, {k: x for k, x in given.items() if isinstance(k, str)})
+            leaves = [leaf for key in chosen for leaf in layout.real_leaves(m, given[key])]
+            m.active = tuple(place_of(leaf) for k, leaf in enumerate(leaves) if moving is None or k in moving)
+            result = call_with(m, values[0], given)
             kept, differentiated = outputs(m, result.settled(m), given)
-            m.seeds = tangents.real_leaves(m, tangents.isolated(m, differentiated, {}))
-            return tangents.isolated(m, kept, {})
+            m.seeds = layout.real_leaves(m, layout.isolated(m, differentiated, {}))
+            return layout.isolated(m, kept, {})
 
         self.call = Call(m, [function, *arguments.values()])
         key = purpose, tuple(arguments), tuple(chosen), moving and tuple(moving)
         self.summary = self.call.summary(key, name_of(function), body, keeps_writes=False)
-        self.arguments = self.call.arguments(self.summary)
-        self._refuse_written_aliases(origins)
+        self.arguments = self.call.arguments(self.summary.ambients, self.call.is_recursive)
+        self._refuse_written_aliases({cell: layout.cell_of(origin) for cell, origin in origins.items()})
 
     def _refuse_written_aliases(self, origins: Mapping[Cell, Cell]) -> None:
         m, call = self.m, self.call
@@ -99,30 +92,31 @@ class Linearisation:
         function = self.summary.function
         return self.call.finish(self.summary, self.call.emit(function, self.arguments, function.result.type))
 
-    def derivative(self, reverse: bool, seeds: Sequence[Node]) -> tuple[Value, list[Node]]:
+    def callee(self, reverse: bool, transposes: bool = False) -> Derivative:
+        return Derivative(
+            self.summary.function, reverse, self.summary.active, self.call.position if transposes else None
+        )
+
+    def derivative(self, reverse: bool, seeds: Sequence[Node], transposes: bool = False) -> tuple[Value, list[Node]]:
         """What the function gives back, and the derivative's leaves."""
         if not self.summary.returns:
             self.value()
-        node = _call_derivative(self.m, self.summary, reverse, self.arguments, seeds)
+        node = _call_derivative(self.m, self.callee(reverse, transposes), self.arguments, seeds)
         return self.call.finish(self.summary, node), _derivatives(self.m, node)
 
 
-def seed_types(summary: Summary, of_result: bool) -> tuple[Type, ...]:
-    function = summary.function
+def seed_types(derivative: Derivative, of_result: bool) -> tuple[Type, ...]:
+    function = derivative.function
     if of_result:
         return tuple(seed.type for seed in function.result.args[2].args)
-    return tuple(function.type_at(place) for place in summary.active)
+    return tuple(function.type_at(place) for place in derivative.active)
 
 
-def _call_derivative(
-    m: Machine, summary: Summary, reverse: bool, arguments: Sequence[Node], seeds: Sequence[Node]
-) -> Node:
-    function, build = summary.function, m.build
-    type = Product((EFFECT, function.result.args[1].type, Product(seed_types(summary, not reverse))))
+def _call_derivative(m: Machine, derivative: Derivative, arguments: Sequence[Node], seeds: Sequence[Node]) -> Node:
+    function, build = derivative.function, m.build
+    type = Product((EFFECT, function.result.args[1].type, Product(seed_types(derivative, not derivative.reverse))))
     given = [m.version(EFFECTS) if argument.type is EFFECT else argument for argument in arguments]
-    node = build.node(
-        "call", (*given, build.pack(seeds)), type, Derivative(function, reverse, summary.active), m.layer.region
-    )
+    node = build.node("call", (*given, build.pack(seeds)), type, derivative, m.layer.region)
     m.layer.versions[EFFECTS] = build.field(node, 0)
     return node
 
@@ -132,42 +126,7 @@ def _derivatives(m: Machine, call: Node) -> list[Node]:
     return [m.build.field(call, 2, index) for index in range(len(call.type.items[2].items))]
 
 
-def name_of(function: Value) -> str:
-    if isinstance(function, Static):
-        return getattr(function.obj, "__name__", "function")
-    definition = (
-        function.tag[0] if isinstance(function, Compound) and isinstance(function.tag, tuple) and function.tag else None
-    )
-    parts = getattr(function, "parts", ())
-    return getattr(definition, "name", None) or (name_of(parts[0]) if parts else "function")
-
-
 # ---- grad
-
-
-def _keys(m: Machine, function: Value, wanted: Sequence[Key], arguments: dict[Key, Value]) -> list[Key]:
-    """Find arguments by position or by name, however they were passed."""
-    parameters = parameters_of(function)
-    names, count = [parameter.name for parameter in parameters], sum(isinstance(key, int) for key in arguments)
-    keys: list[Key] = []
-    for key in wanted:
-        if isinstance(key, str) and key not in names and key not in arguments:
-            raise TypeError(f"the function has no parameter `{key}`; {suggestion(key, names, f'it has {names}')}")
-        position = key + count * (key < 0) if isinstance(key, int) else names.index(key) if key in names else count
-        parameter = parameters[position] if 0 <= position < len(parameters) else None
-        is_keyword_only = isinstance(key, str) and (not parameter or parameter.kind is parameter.KEYWORD_ONLY)
-        if 0 <= position < count and not is_keyword_only:
-            keys.append(position)
-            continue
-        name = key if isinstance(key, str) else parameter.name if parameter else ""
-        if name not in arguments:
-            if parameter is None or parameter.default is inspect.Parameter.empty:
-                raise TypeError(f"the gradient by argument {key!r} is asked for, but that argument is not given")
-            arguments[name] = parameter.default
-        keys.append(name)
-    if len(set(keys)) < len(keys):
-        raise TypeError(f"an argument is named twice in {tuple(wanted)}")
-    return keys
 
 
 def _require_tangent(m: Machine, argument: Value, key: Key) -> None:
@@ -177,7 +136,7 @@ def _require_tangent(m: Machine, argument: Value, key: Key) -> None:
             check(part)
 
     check(argument)
-    if not tangents.real_leaves(m, argument):
+    if not layout.real_values(m, argument):
         kind = objects.class_of(argument).__name__
         raise TypeError(f"argument {key!r} (of type {kind}) has no gradient; pass a float or an array of floats")
 
@@ -205,7 +164,7 @@ def call_transformed(m: Machine, callee: Wrapped, args: Sequence[Value], keyword
 
     arguments: dict[Key, Value] = {**dict(enumerate(args)), **keywords}
     by = wanted.argnums if wanted.wrt is None else wanted.wrt
-    chosen = _keys(m, function, by if isinstance(by, tuple) else (by,), arguments)
+    chosen = find_keys(function, by if isinstance(by, tuple) else (by,), arguments)
     for key in chosen:
         _require_tangent(m, arguments[key], key)
 
@@ -222,24 +181,24 @@ def call_transformed(m: Machine, callee: Wrapped, args: Sequence[Value], keyword
     linear = Linearisation(m, function, arguments, chosen, (wanted.kind, wanted.has_aux), outputs)
     kept, leaves = linear.derivative(True, [m.build.constant(1.0)])
     value, aux = iteration.all_items(m, kept)
-    gradients = tangents.filled(m, linear.inputs, iter(leaves))
+    gradients = layout.filled(m, linear.inputs, iter(leaves))
     gradient = gradients if isinstance(by, tuple) else iteration.all_items(m, gradients)[0]
     if wanted.kind == "grad":
         return tuple_of([gradient, aux]) if wanted.has_aux else gradient
     return tuple_of([tuple_of([value, aux]) if wanted.has_aux else value, gradient])
 
 
-def _plain(m: Machine, value: Value) -> Any:
+def plain(m: Machine, value: Value) -> Any:
     """An option, as the Python object that it is."""
     if isinstance(contents := m.contents(value), Tuple):
-        return tuple(_plain(m, part) for part in contents.parts)
+        return tuple(plain(m, part) for part in contents.parts)
     return value.obj if isinstance(value, Static) else known_integer(m, value, "this option")
 
 
 def _options(m: Machine, given: Mapping[str, Value]) -> dict[str, Any]:
     for name in given.keys() - m.context.options.keys():
         raise m.refuse(f"there is no option `{name}`", suggestion(name, m.context.options, "leave it out"))
-    options = {name: _plain(m, value) for name, value in given.items() if value != NONE}
+    options = {name: plain(m, value) for name, value in given.items() if value != NONE}
     _check_options(m, options)
     return options
 
@@ -261,7 +220,7 @@ def _grad(
 ) -> Value:
     _options(m, options)
     return Wrapped(
-        Transformation(kind, _plain(m, argnums) if argnums else 0, _plain(m, wrt), bool(_plain(m, has_aux))), (f,)
+        Transformation(kind, plain(m, argnums) if argnums else 0, plain(m, wrt), bool(plain(m, has_aux))), (f,)
     )
 
 
@@ -269,56 +228,88 @@ def _grad(
 
 
 def linearise(
-    m: Machine, f: Value, primals: Sequence[Value], writes: Value, moving: Collection[int] | None = None
+    m: Machine,
+    f: Value,
+    arguments: Mapping[Key, Value],
+    writes: Any = (),
+    wrt: Any = None,
+    moving: Collection[int] | None = None,
 ) -> Linearisation:
-    arguments: dict[Key, Value] = dict(enumerate(primal.settled(m) for primal in primals))
-    chosen, names = list(arguments), _plain(m, writes) or ()
-    written = _keys(m, f, (names,) if isinstance(names, str) else names, arguments)
+    given = {key: argument.settled(m) for key, argument in arguments.items()}
+    chosen = list(given) if wrt is None else find_keys(f, wrt if isinstance(wrt, tuple) else (wrt,), given)
+    written = find_keys(f, (writes,) if isinstance(writes, str) else writes or (), given)
 
     def outputs(m: Machine, result: Value, given: Mapping[Key, Value]) -> tuple[Value, Value]:
         value = tuple_of([result, *(given[key] for key in written)]) if written else result
         return value, value
 
-    return Linearisation(m, f, arguments, chosen, ("linear", tuple(written)), outputs, moving)
+    return Linearisation(m, f, given, chosen, ("linear", tuple(written)), outputs, moving)
 
 
-def _jvp(m: Machine, f: Value, primals: Value, tangents_: Value, /, *, writes: Value = NONE, **options: Value) -> Value:
+def _jvp(m: Machine, f: Value, primals: Value, tangents: Value, *, writes: Value = NONE, **options: Value) -> Value:
     _options(m, options)
-    for name, given in (("primals", primals), ("tangents", tangents_)):
+    for name, given in (("primals", primals), ("tangents", tangents)):
         m.require(isinstance(m.contents(given), Tuple), TypeError, f"jvp's {name} must be a tuple or a list")
-    given = tangents.matched(m, tangents.skeleton(m, primals), tangents_, "tangents")
-    moving = {index: node for index, node in enumerate(given) if node}
-    linear = linearise(m, f, iteration.all_items(m, primals), writes, list(moving))
-    value, leaves = linear.derivative(False, list(moving.values()))
-    return tuple_of([value, tangents.filled(m, tangents.skeleton(m, value), iter(leaves))])
+    nodes = layout.matched(m, layout.skeleton(m, primals), tangents, "tangents")
+    moving = {index: node for index, node in enumerate(nodes) if node}
+    arguments: dict[Key, Value] = dict(enumerate(iteration.all_items(m, primals)))
+    value, leaves = linearise(m, f, arguments, plain(m, writes), moving=list(moving)).derivative(
+        False, list(moving.values())
+    )
+    return tuple_of([value, layout.filled(m, layout.skeleton(m, value), iter(leaves))])
 
 
 class LinearMap(Compound):
-    """A pullback or a differential. The tag is the callee's summary and whether it is a pullback.
+    """A pullback or a differential. The tag is its `Derivative`, and whether it gives its one entry bare.
 
     Its parts are the skeletons of its argument and of its result, and the terms that the callee was given.
     """
 
     def apply(self, m: Machine, *given: Value) -> Value:
-        (summary, reverse), (argument, result, *terms) = self.tag, self.parts
+        (derivative, is_bare), (argument, result, *terms) = self.tag, self.parts
+        reverse = derivative.reverse
         m.require(len(given) == 1 or not reverse, TypeError, "a pullback takes one argument: the cotangent")
-        nodes = tangents.matched(
-            m, argument, given[0] if reverse else tuple_of(given), "cotangent" if reverse else "tangents"
+        seeds = layout.complete(m, argument, *((given[0], "cotangent") if reverse else (tuple_of(given), "tangents")))
+        image = layout.filled(
+            m, result, iter(_derivatives(m, _call_derivative(m, derivative, list(map(node_of, terms)), seeds)))
         )
-        seeds = [node or zero for node, zero in zip(nodes, tangents.zeros(m, argument), strict=True)]
-        call = _call_derivative(m, summary, reverse, list(map(node_of, terms)), seeds)
-        return tangents.filled(m, result, iter(_derivatives(m, call)))
+        return iteration.all_items(m, image)[0] if is_bare else image
+
+
+def is_one(wrt: Any, count: int) -> bool:
+    """Whether a witness's pullback gives a bare value."""
+    return count == 1 and not isinstance(wrt, tuple)
+
+
+def with_linear_map(
+    m: Machine,
+    f: Value,
+    arguments: Mapping[Key, Value],
+    reverse: bool,
+    *,
+    writes: Any = (),
+    wrt: Any = None,
+    is_bare: bool = False,
+    transposes: bool = False,
+) -> Value:
+    linear = linearise(m, f, arguments, writes, wrt)
+    value = linear.value()
+    skeletons = [linear.inputs, layout.skeleton(m, value)][:: -1 if reverse else 1]
+    terms = (Scalar(m.build.constant(None) if node.type is EFFECT else node) for node in linear.arguments)
+    tag = linear.callee(reverse, transposes), reverse and is_bare and is_one(wrt, len(linear.inputs.parts))
+    return tuple_of([value, LinearMap(tag, (*skeletons, *terms))])
 
 
 def _linear_map(
     reverse: bool, m: Machine, f: Value, /, *primals: Value, writes: Value = NONE, **options: Value
 ) -> Value:
     _options(m, options)
-    linear = linearise(m, f, primals, writes)
-    value = linear.value()
-    skeletons = [linear.inputs, tangents.skeleton(m, value)][:: -1 if reverse else 1]
-    terms = (Scalar(m.build.constant(None) if node.type is EFFECT else node) for node in linear.arguments)
-    return tuple_of([value, LinearMap((linear.summary, reverse), (*skeletons, *terms))])
+    return with_linear_map(m, f, dict(enumerate(primals)), reverse, writes=plain(m, writes))
+
+
+def _linear_transpose(m: Machine, f: Value, /, *examples: Value, **options: Value) -> Value:
+    _options(m, options)
+    return iteration.all_items(m, with_linear_map(m, f, dict(enumerate(examples)), True, transposes=True))[1]
 
 
 def _stop_gradient(m: Machine, x: Value, /) -> Value:
@@ -329,6 +320,8 @@ def _stop_gradient(m: Machine, x: Value, /) -> Value:
         return arrays.elementwise(m, held, x)
     if isinstance(x, Object):
         return m.new_object(x.tag, objects.with_contents(m, x, functools.partial(_stop_gradient, m)))
+    if isinstance(x, Ref):
+        return Ref(m.new_cell(_stop_gradient(m, m.state.contents[x.cell]).settled(m)))
     if isinstance(x, Compound):
         return x.with_parts(_stop_gradient(m, part).settled(m) for part in x.parts)
     return held(x) if isinstance(x, Scalar) else x
@@ -343,6 +336,10 @@ MARKERS = {
         "jvp": _jvp,
         "vjp": functools.partial(_linear_map, True),
         "linearize": functools.partial(_linear_map, False),
+        "linear_transpose": _linear_transpose,
         "stop_gradient": _stop_gradient,
+        "zero_tangent": lambda m, x: layout.zero(m, layout.skeleton(m, x.settled(m))),
+        "add_tangents": lambda m, a, b: layout.combined(m, "sum_of", a.settled(m), b.settled(m)),
+        "scale_tangent": lambda m, factor, t: layout.combined(m, "multiple_of", factor.settled(m), t.settled(m)),
     }.items()
 }

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from satgrad.terms.markers import Indices
 from satgrad.terms.program import Node, stamp
 from satgrad.terms.types import Type
 
@@ -164,6 +165,28 @@ class Native:
 
 class Wrapped(Compound):
     """A function under the transformation that is its tag."""
+
+
+class FunctionTraits(NamedTuple):
+    witnesses: tuple[Indices, ...]
+    is_closed: bool = False
+    is_linear: bool = False
+    code: Any = None  # Tells functions apart, and is how its parts refer back to it.
+
+
+class Witnessed(Compound):
+    """A function with derivatives. Its parts are the original, its transpose, and each witness's JVP and VJP."""
+
+
+class OpaqueCode(Compound):
+    """A C function. Its part is the address."""
+
+
+class Reabstracted(Compound):
+    """A function under another convention. Its parts are the function and an example.
+
+    The tag is the convention's name, which arguments come by address, and whether the result goes to one.
+    """
 
 
 class Union(Compound):

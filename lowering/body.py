@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from satgrad.lowering import expressions as python
 from satgrad.lowering.expressions import DTYPES, Text
@@ -11,6 +11,7 @@ from satgrad.lowering.ranges import Assumptions, Ranges, subscript
 from satgrad.lowering.reductions import reorderable_additions
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder
+from satgrad.terms.callees import Callee, owned, signature
 from satgrad.terms.names import Names
 from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot
@@ -27,14 +28,23 @@ def indented(lines: Lines) -> list[str]:
 
 class Body:
     def __init__(
-        self, result: Node, results: list[Node], written: Mapping[Node, Node], build: Builder, names: Names, exact: bool
+        self,
+        result: Node,
+        results: list[Node],
+        written: Mapping[Node, Node],
+        build: Builder,
+        names: Names,
+        exact: bool,
+        routines: Mapping[Callee, str],
+        given: Collection[Node] | None = None,
     ) -> None:
-        self.schedule = Schedule(result)
+        """`given` is None for the kernel itself, and for a routine the buffers that it may overwrite."""
+        self.schedule, self.routines, self.is_routine = Schedule(result), routines, given is not None
         self.primitives, self.names, self.exact = build.primitives, names, exact
         self.results, self.written = results, written
-        self.ownership, self.ranges = Ownership(self.schedule, written), Ranges(self.schedule, build)
+        self.ownership, self.ranges = Ownership(self.schedule, written, given or ()), Ranges(self.schedule, build)
         self.additions = {} if exact else reorderable_additions(self.schedule)
-        self.tapes = reusable_tapes(self.schedule, results)
+        self.tapes = [] if self.is_routine else reusable_tapes(self.schedule, results)
         self.texts: dict[Node, Text] = {tape: Text(names.fresh(tape.name or "tape")) for tape in self.tapes}
         self._variables: dict[Node, str] = {}  # Both copies of a loop use the same names.
         self._assumed = Assumptions()
@@ -46,11 +56,11 @@ class Body:
         final = set(self.written.values())
         results = [self.texts[node] if node in final else self._result(node) for node in self.results]
         results += [self.texts[tape] for tape in self.tapes]
-        yield f"return ({', '.join(map(str, results))}{',' * (len(results) == 1)})"
+        yield f"return {python.tuple_display(results)}"
 
     def _result(self, node: Node) -> Text:
         """The caller gets arrays of its own."""
-        is_shared = isinstance(node.type, Buffer) and (node.op == "parameter" or self.results.count(node) > 1)
+        is_shared = isinstance(node.type, Buffer) and (not self.ownership.owns(node) or self.results.count(node) > 1)
         return Text(f"{self.texts[node]}.copy()") if is_shared else self.texts[node]
 
     def variable(self, node: Node, hint: str | None = None) -> str:
@@ -66,11 +76,13 @@ class Body:
                 yield from self.region(item)
             elif item.op == "require":
                 yield from self.check(item)
+            elif item.op == "call":
+                yield from self.call(item)
             elif item.op in UPDATES:
                 yield from self.update(item)
             elif item.op in ALLOCATIONS and item not in self.tapes:
                 yield f"{self.variable(item, 'array')} = {self.allocation(item)}"
-            elif item.type in NUMBERS and item.op != "parameter":
+            elif item.type in NUMBERS and item.op not in ("parameter", "field"):
                 yield from self.number(item)
         self._passed = passed
 
@@ -88,7 +100,7 @@ class Body:
     def expression(self, node: Node) -> Text:
         if node.is_constant:
             return python.constant(node.data)
-        args = [self.texts[arg] for arg in node.args]
+        args = [self.texts[arg] for arg in node.args if arg.op != "site"]
         if node in self._assumed.unchanged:
             return args[0]
         if node in self.additions:
@@ -158,7 +170,24 @@ class Body:
     def failure(self, numbers: Sequence[Text | str]) -> Lines:
         # Raising here would leak every array that the kernel holds.
         yield from (f"fault[{index}] = {number}" for index, number in enumerate(numbers))
-        yield "return None"
+        # A routine's failure must have the type of its success, or Numba cannot type a recursion.
+        yield f"return {python.tuple_display([python.placeholder(node.type) for node in self.results]) if self.is_routine else None}"
+
+    def call(self, node: Node) -> Lines:
+        home, taken, handed = self.schedule.home[node], set[Node](), owned(node.data)
+        taken.update(arg for index, arg in enumerate(node.args) if index not in handed)
+        args = [
+            self.handed_over(arg, node, home, taken) if index in handed else self.texts[arg]
+            for index, arg in enumerate(node.args)
+            if arg.type is not EFFECT
+        ]
+        fields = {user.data: user for user, _ in self.schedule.uses[node] if isinstance(user, Node)}
+        results = [(index, type) for index, type in enumerate(signature(node.data)[1]) if type is not EFFECT]
+        targets = "".join(f"{self.variable(fields[index]) if index in fields else '_'}, " for index, _ in results)
+        call = python.call(self.routines[node.data], *args, "fault")
+        yield f"({targets.rstrip()}) = {call}" if targets else call.code
+        yield "if fault[0] >= 0:"
+        yield from indented(self.failure([]))
 
     # ---- Regions
 
@@ -220,7 +249,13 @@ class Body:
             if isinstance(item, Node) and item.op == "require" and item not in self._assumed.settled
         ]
         # An exit would stop vectorisation. Going on is safe, and cannot be seen: Note [Every term is total].
-        if checks and all(len(c.args) == 3 for c in checks) and not self.written and self.ranges.is_simple(loop):
+        if (
+            checks
+            and all(len(c.args) == 3 for c in checks)
+            and not self.written
+            and not self.routines
+            and self.ranges.is_simple(loop)
+        ):
             yield from self.with_postponed(checks, header, loop, slots)
         else:
             yield header

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from satgrad.terms.hosts import OPERATORS
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Node
-from satgrad.terms.types import BOOL, INT, REAL
+from satgrad.terms.types import BOOL, INT, REAL, Buffer, Type
 
 DTYPES = {REAL: "np.float64", INT: "np.int64", BOOL: "np.bool_"}
 
@@ -51,6 +51,16 @@ def constant(value: bool | int | float) -> Text:
     return Text(code, UNARY if code.startswith("-") else ATOM)
 
 
+def tuple_display(items: Sequence[Text | str]) -> str:
+    return f"({', '.join(map(str, items))}{',' * (len(items) == 1)})"
+
+
+def placeholder(type: Type) -> str:
+    if isinstance(type, Buffer):
+        return f"np.empty({(0,) * type.rank}, {DTYPES[type.element]})"
+    return "0.0" if type is REAL else "0" if type is INT else "False"
+
+
 def negated(operand: Text) -> Text:
     return Text(f"-{operand.bound(ATOM)}", UNARY)
 
@@ -87,6 +97,8 @@ def operation(node: Node, args: Sequence[Text], primitives: Primitives, exact: b
             return call("truncate" if node.args[0].type is REAL else "int", first)
         case "stretch":
             return call("select", infix(last, "==", constant(1)), "0", first)
+        case "foreign":
+            return call("call_address", first, tuple_display(args[1:]))
         case "trusted":
             return first
     return infix(first, _INFIX[node.op], last) if node.op in _INFIX else call(_CALLS.get(node.op, node.op), *args)

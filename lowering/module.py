@@ -8,23 +8,33 @@ from __future__ import annotations
 
 import builtins
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from satgrad.lowering.body import Body, indented
-from satgrad.lowering.expressions import DTYPES, Text
+from satgrad.lowering.expressions import Text, placeholder
 from satgrad.lowering.gathers import reorder_loops
 from satgrad.terms.builder import Builder
+from satgrad.terms.callees import Callee, origin, owned
 from satgrad.terms.errors import LimitError
 from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
-from satgrad.terms.traverse import Copier
-from satgrad.terms.types import EFFECT, Buffer
+from satgrad.terms.traverse import Copier, live_nodes
+from satgrad.terms.types import EFFECT
 
 # The functions that a kernel may call, by their module in `satgrad.runtime`.
 SUPPORT = {
     "intrinsics": (
-        *("accumulate", "grown", "in_range", "integer_power", "library_power", "product_fits", "select"),
+        *(
+            "accumulate",
+            "call_address",
+            "grown",
+            "in_range",
+            "integer_power",
+            "library_power",
+            "product_fits",
+            "select",
+        ),
         *("sum_fits", "truncate", "unsigned", "within", "wrap"),
     ),
     "special": ("binary_exponent", "cbrt", "erf", "erfc", "gamma", "ldexp", "lgamma", "polygamma"),
@@ -36,42 +46,85 @@ _DEEPEST_BLOCK, _DEEPEST_LOOP = 95, 19
 
 
 def lower(
-    function: Function, names: Sequence[str], written: Mapping[int, int], primitives: Primitives, exact: bool
+    function: Function,
+    names: Sequence[str],
+    written: Mapping[int, int],
+    routines: Mapping[Callee, Function],
+    primitives: Primitives,
+    exact: bool,
 ) -> str:
-    """Source for a flat function. `written` maps each parameter that it may change to a leaf of its result."""
-    if not exact:
-        function = Copier(scratch := Builder(primitives)).function(function)
-        reorder_loops(function.result, scratch)
-    build = Builder(primitives)
-    result = Copier(build).function(function).result
-    results = _leaves(result)
-    parameters = [build.parameter(Place(index), type) for index, type in enumerate(function.parameters)]
-    changed = {parameters[index]: results[leaf] for index, leaf in written.items()}
+    """Source for a function of leaves, and for the bodies of those that it still calls.
 
+    `written` maps each parameter that it may change to a leaf of its result.
+    """
     fresh = Names(_RESERVED)
-    signature = [fresh.fresh(name) for name in names]
-    body = Body(result, results, changed, build, fresh, exact)
-    body.texts.update(zip(parameters, map(Text, signature), strict=True))
-    for region in body.schedule.regions:
-        if region.depth > _DEEPEST_BLOCK or region.loop_depth > _DEEPEST_LOOP:
-            cause = f"more than {_DEEPEST_LOOP} loops or {_DEEPEST_BLOCK} branches are nested here, helpers included"
-            raise LimitError(cause, "nest them less deeply", region.position)
+    called = {callee: fresh.fresh(body.name) for callee, body in routines.items()}
+    lowering = _Lowering(called, primitives, exact)
+    texts = [lowering.routine(callee, body) for callee, body in routines.items()]
+    kernel, tapes = lowering.function("kernel", function, names, written, None)
+    text = "\n\n".join([*texts, kernel])
 
-    signature += ["fault", *(body.texts[tape].code for tape in body.tapes)]
-    statements = "\n".join(indented(body.lines()))
-    numbers = max((len(node.args) - 2 for node in body.schedule.nodes if node.op == "require"), default=1)
-    tapes = [f"np.empty(0, {DTYPES[tape.type.element]})" for tape in body.tapes if isinstance(tape.type, Buffer)]
-    called = set(re.findall(r"(?<![\w.])(\w+)\(", statements))
+    used = set(re.findall(r"(?<![\w.])(\w+)\(", text))
     imports = [
-        f"from satgrad.runtime.{module} import {', '.join(used)}\n"
+        f"from satgrad.runtime.{module} import {', '.join(wanted)}\n"
         for module, offered in SUPPORT.items()
-        if (used := [name for name in offered if name in called])
+        if (wanted := [name for name in offered if name in used])
     ]
+    arrays = [f"np.full({lowering.fault_size}, -1.0)", *(placeholder(tape.type) for tape in tapes)]
+    # Numba cannot reload the machine code of a function that calls itself.
+    note = "IS_RECURSIVE = True\n" * any(origin(callee).is_recursive for callee in routines)
     return (
-        f"import numba\nimport numpy as np\n{''.join(imports)}\n\n"
-        f"def workspace():\n    return [{', '.join([f'np.zeros({numbers})', *tapes])}]\n\n\n"
-        f'@numba.njit(error_model="numpy", nogil=True)\ndef kernel({", ".join(signature)}):\n{statements}\n'
+        f"import numba\nimport numpy as np\n{''.join(imports)}{note}\n\n"
+        f"def workspace():\n    return [{', '.join(arrays)}]\n\n\n{text}"
     )
+
+
+class _Lowering:
+    def __init__(self, routines: Mapping[Callee, str], primitives: Primitives, exact: bool) -> None:
+        self.routines, self.primitives, self.exact = routines, primitives, exact
+        self.fault_size = 1
+
+    def routine(self, callee: Callee, body: Function) -> str:
+        named = {node.data.parameter: node.name for node in live_nodes(body.result) if node.op == "parameter"}
+        names = [named.get(index) or "argument" for index in range(len(body.parameters))]
+        return self.function(self.routines[callee], body, names, {}, owned(callee))[0]
+
+    def function(
+        self,
+        name: str,
+        function: Function,
+        names: Sequence[str],
+        written: Mapping[int, int],
+        handed: Collection[int] | None,
+    ) -> tuple[str, list[Node]]:
+        if not self.exact:
+            function = Copier(scratch := Builder(self.primitives)).function(function)
+            reorder_loops(function.result, scratch)
+        build = Builder(self.primitives)
+        result = Copier(build).function(function).result
+        results = _leaves(result)
+        parameters = [build.parameter(Place(index), type) for index, type in enumerate(function.parameters)]
+        changed = {parameters[index]: results[leaf] for index, leaf in written.items()}
+        given = None if handed is None else [parameters[index] for index in handed]
+
+        fresh = Names((*_RESERVED, *self.routines.values()))
+        signature = {
+            p: Text(fresh.fresh(hint)) for p, hint in zip(parameters, names, strict=True) if p.type is not EFFECT
+        }
+        body = Body(result, results, changed, build, fresh, self.exact, self.routines, given)
+        body.texts.update(signature)
+        for region in body.schedule.regions:
+            if region.depth > _DEEPEST_BLOCK or region.loop_depth > _DEEPEST_LOOP:
+                cause = (
+                    f"more than {_DEEPEST_LOOP} loops or {_DEEPEST_BLOCK} branches are nested here, helpers included"
+                )
+                raise LimitError(cause, "nest them less deeply", region.position)
+        checks = (node for node in body.schedule.nodes if node.op == "require")
+        self.fault_size = max([self.fault_size, *(len(node.args) - 2 for node in checks)])
+
+        listed = ", ".join(map(str, [*signature.values(), "fault", *(body.texts[tape] for tape in body.tapes)]))
+        header = ['@numba.njit(error_model="numpy", nogil=True)', f"def {name}({listed}):"]
+        return "\n".join([*header, *indented(body.lines()), ""]), body.tapes
 
 
 def _leaves(node: Node) -> list[Node]:

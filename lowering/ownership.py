@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from satgrad.terms.operations import UPDATES
 from satgrad.terms.program import TOP, Node, Region
@@ -11,13 +11,14 @@ from satgrad.terms.schedule import Item, Schedule
 
 
 class Ownership:
-    def __init__(self, schedule: Schedule, written: Mapping[Node, Node]) -> None:
-        """`written` has the final contents of each parameter that the caller lets us change."""
+    def __init__(self, schedule: Schedule, written: Mapping[Node, Node], given: Collection[Node]) -> None:
+        """`written` has the final contents of the caller's own arrays; `given` are handed over for good."""
         self.schedule = schedule
         self._rank = {item: rank for block in schedule.blocks.values() for rank, item in enumerate(block)}
         self._lent: set[Node] = set(written)
         # Otherwise some other array might end up in the caller's memory.
         self._lent = {parameter for parameter, final in written.items() if self._in_place(parameter, final)}
+        self._lent.update(given)
 
     def owns(self, buffer: Node) -> bool:
         return buffer.op != "parameter" or buffer in self._lent

@@ -145,14 +145,18 @@ class _Translation:
     def rewritten(self, left: Expression) -> str:
         if isinstance(left.tree, ast.Name):
             raise left.error("a lone variable would match every term", "put an operation on the left side")
-        return self.translate(left, "Term")
+        return self.translate(left, self.result_sort(left))
+
+    def result_sort(self, left: Expression) -> str:
+        sort = self.sort_of(left)
+        return "Term" if sort is None or sort == "Number" else sort
 
     def action(self, root: str, conclusion: Conclusion) -> str:
         left, right = conclusion.left, conclusion.right
         if right is None:
             return self.relation(left)
         if conclusion.arrow == "=>":
-            return f"(union {root} {self.translate(right, 'Term')})"
+            return f"(union {root} {self.translate(right, self.result_sort(left))})"
         sort = self.sort_of(left) or "Term"
         return f"({'set' if sort == 'Number' else 'union'} {self.translate(left, sort)} {self.translate(right, sort)})"
 
@@ -176,7 +180,8 @@ class _Translation:
 
     def definition(self, subject: Expression, pattern: Expression) -> str:
         """`y is f(x)`: how a node of the program is defined, or what a term or a number equals."""
-        sort = self.sort_of(subject) or ("Number" if self.sort_of(pattern) == "Number" else self.subject_sort)
+        sort = self.sort_of(subject) or self.sort_of(pattern)
+        sort = self.subject_sort if sort in (None, "Term") and not self.sort_of(subject) else sort or "Term"
         if sort != "Node":
             return f"(= {self.translate(subject, sort)} {self.translate(pattern, sort)})"
         name, operands = (pattern.tree.id, []) if isinstance(pattern.tree, ast.Name) else operation(pattern)
@@ -205,7 +210,10 @@ class _Translation:
 
     def sort_of(self, expression: Expression) -> str | None:
         if isinstance(expression.tree, ast.Name):
-            return self.variables.get(expression.tree.id, ("", None))[1]
+            name = expression.tree.id
+            if name in self.declarations and self.is_constant(name):
+                return self.declarations[name].result
+            return self.variables.get(name, ("", None))[1]
         if literal(expression) is not None:
             return None
         name, operands = operation(expression)
@@ -217,7 +225,7 @@ class _Translation:
         number = literal(expression)
         if isinstance(expression.tree, ast.Name):
             name, operands = expression.tree.id, list[Expression]()
-            is_constant = name == "end" or (name in self.declarations and self.is_constant(name))
+            is_constant = STRUCTURE.get(name) == 0 or (name in self.declarations and self.is_constant(name))
             if name in NAMED_NUMBERS:
                 number = NAMED_NUMBERS[name]
             elif not is_constant:

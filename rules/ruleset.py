@@ -26,7 +26,8 @@ from satgrad.terms.types import BOOL, REAL
 # In the order of their declarations.
 _BUILT_IN = (
     *("arithmetic", "exponential", "trigonometric", "special"),
-    *("terms", "split", "activity", "derivatives", "forward", "reverse", "tape", "ranges", "simplify"),
+    *("terms", "split", "activity", "derivatives", "forward", "reverse", "tape", "calls", "linearity"),
+    *("types", "functions", "witnesses", "subsets", "reabstraction", "ranges", "simplify"),
 )
 _SELECT = ("c", "a", "b")  # The one core operation that has partials.
 

@@ -12,7 +12,18 @@ from satgrad.terms.errors import Position, RuleError, suggestion
 
 TIERS = ("exact", "rounding", "algebra")
 SIMPLIFY = "simplify"
-PHASES = ("load", "activity", "derivatives", "forward", "reverse", "ranges", SIMPLIFY)
+PHASES = (
+    "load",
+    "activity",
+    "derivatives",
+    "forward",
+    "reverse",
+    "linearity",
+    "questions",
+    "choice",
+    "ranges",
+    SIMPLIFY,
+)
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
 

@@ -33,10 +33,10 @@ def _compiler_version() -> str:
     return _digest("\0".join([sys.version, *map(metadata.version, ("egglog", "numba", "numpy")), *sources]))
 
 
-def cached_source(description: str, generate: Callable[[], str]) -> tuple[str, Path | None]:
+def cached_source(description: str, generate: Callable[[], str], stem: str = "kernel") -> tuple[str, Path | None]:
     """The source for a description, and the file that holds it, unless the cache cannot be written."""
     folder = cache_folder()
-    path = folder / f"kernel_{_digest(_compiler_version() + description)}.py"
+    path = folder / f"{stem}_{_digest(_compiler_version() + description)}.py"
     with contextlib.suppress(OSError, UnicodeError):
         source, _, checksum = path.read_text(encoding="utf-8").rpartition("# ")
         if checksum.strip() == _digest(source):

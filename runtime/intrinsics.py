@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -106,6 +107,17 @@ def _emit_library_power(code: Any, x: Any, y: Any) -> Any:
 @lowered(f64(f64, f64), _emit_library_power)
 def library_power(x: float, y: float) -> Any:
     return np.float64(x) ** y
+
+
+def _emit_call_address(code: Any, address: Any, numbers: Any) -> Any:
+    args = cgutils.unpack_tuple(code, numbers)
+    return code.call(code.inttoptr(address, ir.FunctionType(DOUBLE, [DOUBLE] * len(args)).as_pointer()), args)
+
+
+@lowered(lambda address, numbers: f64(i64, types.UniTuple(f64, len(numbers))), _emit_call_address)
+def call_address(address: int, numbers: tuple[float, ...]) -> Any:
+    """Call a C function of doubles."""
+    return np.float64(ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(int(address))(*numbers))
 
 
 @jitable

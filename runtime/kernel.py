@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -22,8 +23,8 @@ class Kernel:
     def __init__(self, source: str, path: Path | None, faults: Sequence[Fault]) -> None:
         self._faults = faults
         module = ModuleType(path.stem if path else "satgrad_kernel")
-        self._function = _uncompiled(source, module) if numba.config.DISABLE_JIT else _compiled(source, path, module)
-        self._new_workspace = module.workspace
+        self.function = _uncompiled(source, module) if numba.config.DISABLE_JIT else _compiled(source, path, module)
+        self.new_workspace = module.workspace
         self.tape_count = len(module.workspace()) - 1
         self._idle: list[tuple[Any, ...]] = []  # Calls that overlap never share a workspace.
 
@@ -32,9 +33,9 @@ class Kernel:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = self._new_workspace()
+            workspace = self.new_workspace()
         try:
-            results = self._function(*arguments, *workspace)
+            results = self.function(*arguments, *workspace)
         except NumbaError as error:
             raise InternalError("Numba rejected the generated kernel") from error
         if results is None:
@@ -42,6 +43,19 @@ class Kernel:
             raise self._faults[int(site)].build(numbers)
         self._idle.append((workspace[0], *results[-self.tape_count :]) if self.tape_count else workspace)
         return results
+
+
+class CallingBack(Kernel):
+    """A kernel that calls opaque Python functions. An exception cannot pass through it, so it waits."""
+
+    failures = threading.local()
+
+    def __call__(self, arguments: Sequence[Any]) -> Any:
+        try:
+            return super().__call__(arguments)
+        finally:
+            if failure := vars(self.failures).pop("first", None):
+                raise failure from None
 
 
 class _ForgivingCache(FunctionCache):  # type: ignore[misc]
@@ -63,7 +77,7 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
 def _compiled(source: str, path: Path | None, module: ModuleType) -> Callable[..., Any]:
     exec(compile(source, str(path or "<satgrad kernel>"), "exec"), module.__dict__)
     kernel: Any = module.kernel
-    if path:
+    if path and not hasattr(module, "IS_RECURSIVE"):
         sys.modules[module.__name__] = module  # Numba finds a cached function's globals by this name.
         with contextlib.suppress(RuntimeError):  # It has nowhere to write.
             kernel._cache = _ForgivingCache(kernel.py_func)

@@ -50,6 +50,14 @@ class Builder:
     def site(self, region: Region) -> Node:
         return Node("site", (), SITE, region, position=self.position)
 
+    def placeholder(self, type: Type, region: Region) -> Node:
+        """A term that nothing will read."""
+        if isinstance(type, Product):
+            return self.pack([self.placeholder(item, region) for item in type.items])
+        if isinstance(type, Buffer):
+            return self("blank", self.site(region), self.zero(type.element), *[0] * type.rank)
+        return self.constant(None) if type is EFFECT else self.zero(type)
+
     def pack(self, items: Sequence[Node]) -> Node:
         return self.node("tuple", tuple(items), Product(tuple(item.type for item in items)))
 
@@ -75,6 +83,8 @@ class Builder:
     def __call__(self, op: str, *operands: Operand) -> Node:
         args = tuple(x if isinstance(x, Node) else self.constant(x) for x in operands)
         core = CORE.get(op)
+        if op == "zero":
+            return self.node(op, (), REAL)
         if core is None:
             return self.node(op, args, self.primitives[op].result)
         if core.evaluate and all(arg.is_constant for arg in args):

@@ -80,6 +80,11 @@ class Fault:
     arguments: tuple[tuple[Any, ...] | Blank, ...]  # Each a number, or the pieces of a text.
     position: Position | None
 
+    @property
+    def text(self) -> str:
+        pieces = (piece for argument in self.arguments for piece in (argument if isinstance(argument, tuple) else ()))
+        return "".join("?" if isinstance(piece, Blank) else str(piece) for piece in pieces) or self.exception.__name__
+
     def build(self, numbers: Sequence[float]) -> BaseException:
         remaining = iter(numbers)
 

@@ -2,49 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.errors import Position
+from satgrad.terms.callees import leaf_places, leaf_types
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import TOP, Derivative, Function, Node, Region
+from satgrad.terms.program import Function, Node, Place, Region
 from satgrad.terms.traverse import Copier, live_nodes
+from satgrad.terms.types import Product, Type, leaves
 
-BodyOf = Callable[[Function | Derivative, Position | None], Function]
+
+def leaf_nodes(node: Node, build: Builder) -> list[Node]:
+    if node.op == "tuple":
+        return [leaf for item in node.args for leaf in leaf_nodes(item, build)]
+    return [build.field(node, *path) for path, _ in leaves(node.type)]
+
+
+def grouped(nodes: Iterator[Node], type: Type, build: Builder) -> Node:
+    """The next leaves, as one term of a type."""
+    return (
+        build.pack([grouped(nodes, item, build) for item in type.items]) if isinstance(type, Product) else next(nodes)
+    )
+
+
+def _cast(node: Node, type: Type, build: Builder) -> Node:
+    return node if node.type == type else grouped(iter(leaf_nodes(node, build)), type, build)
 
 
 class _Substitution(Copier):
-    def __init__(self, build: Builder, region: Region, arguments: Sequence[Node]) -> None:
+    def __init__(self, build: Builder, region: Region, argument: Callable[[Place], Node]) -> None:
         super().__init__(build, region)
-        self.arguments = arguments
+        self.argument = argument
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-        if node.op == "parameter":
-            return self.build.field(self.arguments[node.data.parameter], *node.data.path)
-        return super().visit(node, args)
+        return self.argument(node.data) if node.op == "parameter" else super().visit(node, args)
 
 
 class _Inliner(Copier):
-    def __init__(self, primitives: Primitives, body_of: BodyOf) -> None:
+    def __init__(self, primitives: Primitives, body_of: Callable[[Node], Function | None]) -> None:
         super().__init__(Builder(primitives))
         self.body_of = body_of
+        self._nodes: dict[Function, list[Node]] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-        if node.op != "call":
+        body, build = self.body_of(node) if node.op == "call" else None, self.build
+        if body is None:
             return super().visit(node, args)
-        body = self.body_of(node.data, node.position)
-        region = max((arg.scope for arg in args), key=lambda scope: scope.depth, default=TOP)
-        return _Substitution(self.build, region, args).copy(live_nodes(body.result), body.result)
+        if body not in self._nodes:
+            self._nodes[body] = live_nodes(body.result)
+        given = _cast(build.pack(args), Product(body.parameters), build).args
+        region = build.pack(args).scope
+        substitution = _Substitution(build, region, lambda place: build.field(given[place.parameter], *place.path))
+        return _cast(substitution.copy(self._nodes[body], body.result), node.type, build)
 
 
-def inline_calls(function: Function, primitives: Primitives, body_of: BodyOf) -> Function:
-    """`body_of` gives each callee's body, itself free of calls."""
+def inline_calls(function: Function, primitives: Primitives, body_of: Callable[[Node], Function | None]) -> Function:
+    """`body_of` gives the body to put in place of a call, or None to leave it."""
     return _Inliner(primitives, body_of).function(function)
+
+
+def calls_in(function: Function) -> list[Node]:
+    return [node for node in live_nodes(function.result) if node.op == "call"]
+
+
+def by_leaves(function: Function, primitives: Primitives) -> Function:
+    """A function whose tuples have been split, with its parameters and results numbered in a row."""
+    build, types = Builder(primitives), leaf_types(function.parameters)
+    numbers = {place: number for number, place in enumerate(leaf_places(function.parameters))}
+    renumber = _Substitution(
+        build, function.result.scope, lambda p: build.parameter(Place(numbers[p]), types[numbers[p]])
+    )
+    result = renumber.copy(live_nodes(function.result), function.result)
+    return Function(function.name, types, build.pack(leaf_nodes(result, build)))
 
 
 class _Expander(Copier):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         primitive = self.build.primitives.get(node.op)
+        if node.op == "zero":
+            return self.build.constant(0.0)
         if primitive is None or primitive.definition is None:
             return super().visit(node, args)
         return self.build.formula(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
@@ -52,7 +88,7 @@ class _Expander(Copier):
 
 def expand_definitions(function: Function, primitives: Primitives) -> Function:
     """Only after the last derivative: a definition's own slope may be wrong or unstable."""
-    defined = {name for name, primitive in primitives.items() if primitive.definition is not None}
+    defined = {"zero", *(name for name, primitive in primitives.items() if primitive.definition is not None)}
     while any(node.op in defined for node in live_nodes(function.result)):
         function = _Expander(Builder(primitives)).function(function)
     return function

@@ -5,21 +5,31 @@ Tests compare it with generated code. No user's call ever runs on it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from satgrad.terms.callees import Callee, origin
 from satgrad.terms.errors import Fault
 from satgrad.terms.hosts import evaluate
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
 from satgrad.terms.schedule import Schedule
+from satgrad.terms.types import Product, Type
 
 
-def interpret(function: Function, arguments: Sequence[Any], primitives: Primitives, faults: Sequence[Fault]) -> Any:
-    """Run a function whose derivatives have been resolved. The effect token is None."""
+def interpret(
+    function: Function,
+    arguments: Sequence[Any],
+    primitives: Primitives,
+    faults: Sequence[Fault],
+    bodies: Mapping[Callee, Function] | None = None,
+) -> Any:
+    """Run a function whose derivatives have been resolved. `bodies` has those of the callees that remain."""
     run = _Run(function, arguments, primitives, faults)
+    run.bodies = bodies or {}
     with np.errstate(all="ignore"):
         run.block(TOP)
     return run.values[function.result]
@@ -31,6 +41,7 @@ class _Run:
     ) -> None:
         self.arguments, self.primitives, self.faults = arguments, primitives, faults
         self.schedule = Schedule(function.result)
+        self.bodies: Mapping[Callee, Function] = {}
         self.values: dict[Node, Any] = {}
 
     def block(self, region: Region) -> None:
@@ -68,7 +79,13 @@ class _Run:
             case "field", [whole]:
                 return whole[node.data]
             case "call", _:
-                return interpret(node.data, args, self.primitives, self.faults)
+                body = self.bodies.get(node.data) or origin(node.data)
+                given = _grouped(_leaves(tuple(args)), Product(body.parameters))
+                return _grouped(_leaves(interpret(body, given, self.primitives, self.faults, self.bodies)), node.type)
+            case "pinned" | "join", _:
+                return None
+            case "foreign", [_, address, *numbers]:
+                return ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(address)(*numbers)
             case "require", [_, holds, fault, *numbers]:
                 if not holds:
                     raise self.faults[fault].build(numbers)
@@ -95,3 +112,11 @@ class _Run:
 
 def _inside(buffer: Any, index: list[int]) -> bool:
     return all(0 <= i < length for i, length in zip(index, buffer.shape, strict=True))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    yield from (leaf for item in value for leaf in _leaves(item)) if isinstance(value, tuple) else (value,)
+
+
+def _grouped(leaves: Iterator[Any], type: Type) -> Any:
+    return tuple(_grouped(leaves, item) for item in type.items) if isinstance(type, Product) else next(leaves)

@@ -37,3 +37,62 @@ class PrimitiveFunction:
     """A primitive of a rule file, as a Python callable."""
 
     primitive: Any
+
+
+class NoDerivative:
+    """Marks a field as having no tangent: `count: Annotated[float, NoDerivative]`."""
+
+
+class Indices(NamedTuple):
+    """What a witness covers. None is everything; a lone name or position stands for a bare value."""
+
+    wrt: str | int | tuple[str, ...] | None = None
+    results: int | tuple[int, ...] | None = None
+    writes: tuple[str, ...] = ()
+
+
+class FunctionValue:
+    """A function together with what has been said of its derivatives."""
+
+    def __init__(self, original: Any, *, is_closed: bool = False) -> None:
+        self.original = original
+        self.is_closed = is_closed  # Whether it is differentiable only as its witnesses say.
+        self.witnesses: dict[Indices, dict[str, Any]] = {}  # Each has a "jvp", a "vjp", both or neither.
+        self.is_linear = False
+        self.given_transpose: Any = None
+        self.code: Opaque | None = None  # What compiled code calls in place of the original.
+
+
+class Opaque(NamedTuple):
+    """A C function of doubles."""
+
+    name: str
+    arity: int
+    returns: type
+    address: int
+    calls_back: bool = False  # Into Python, where it may fail.
+
+
+class Materialization(NamedTuple):
+    split: Callable[[Any], dict[str, Any]]
+    build: Callable[..., Any]
+
+
+class Thunked:
+    """A function under another calling convention."""
+
+    function: Any
+    convention: tuple[str, tuple[int, ...], bool]
+    detail: Any
+
+
+ATTACHED = "__satgrad_derivatives__"  # On a Python function, its FunctionValue.
+REGISTERED: dict[Any, FunctionValue] = {}  # The same, for callables that take no attributes.
+TANGENT_CLASSES: dict[type, tuple[type, dict[str, str]]] = {}  # With the accessor of each field.
+MATERIALIZATIONS: dict[type, Materialization] = {}
+# Every kernel reads this as it does a global, so that a new registration is seen at the next call.
+REGISTRY = {"version": "0"}
+
+
+def note_registration() -> None:
+    REGISTRY["version"] = str(int(REGISTRY["version"]) + 1)

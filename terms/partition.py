@@ -3,69 +3,90 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Place
 from satgrad.terms.schedule import Item, Schedule
-from satgrad.terms.traverse import Copier
+from satgrad.terms.traverse import Copier, prerequisites
+from satgrad.terms.types import EFFECT
+
+# These are cheaper to make again than to keep.
+_REMADE = ("const", "zero", "site", "pinned", "full", "blank", "tape")
 
 
-def partition(function: Function, first_late: int, primitives: Primitives) -> tuple[Function, Function]:
-    """Split a function that gives (effect, early, late) by its parameters from `first_late` on.
+def partition(
+    function: Function, late_parameters: int, late_results: int, primitives: Primitives
+) -> tuple[Function, Function]:
+    """Split a function of leaves, whose first result is the effect, by its last parameters and results.
 
-    The first part gives (effect, early, residuals). The second takes the residuals and then the
-    late parameters, and gives the late result.
+    The first part gives the other results, and then some residuals. The second takes an effect, the
+    residuals and the late parameters, and gives an effect and the late results.
     """
-    schedule = Schedule(function.result)
-    effect, early, late = function.result.args
+    schedule, first_late = Schedule(function.result), len(function.parameters) - late_parameters
+    effect, *results = function.result.args
+    early, late = results[: len(results) - late_results], results[len(results) - late_results :]
+    dependent = _dependents(schedule.nodes, first_late)
 
     def item_of(node: Node) -> Item:
         home = node.data.region if node.op == "out" else schedule.home[node]
         return node if home is TOP else home.ancestor(1)
 
-    operands: dict[Item, list[Node]] = defaultdict(list)
+    waiting = {item_of(node) for node in dependent} - {function.result}
+    operands: dict[Item | None, list[Node]] = defaultdict(list)
     for node in schedule.nodes:
-        if schedule.home[node] is TOP:
-            for use in schedule.uses[node]:
-                if (user := schedule.item_in(TOP, *use)) is not None:
-                    operands[user].append(node)
+        for use in schedule.uses[node] if schedule.home[node] is TOP else ():
+            operands[schedule.item_in(TOP, *use)].append(node)
 
-    waiting: set[Item] = set()
-    for item in schedule.blocks[TOP]:
-        is_late = isinstance(item, Node) and item.op == "parameter" and item.data.parameter >= first_late
-        if is_late or any(item_of(operand) in waiting for operand in operands[item]):
-            waiting.add(item)
-    waiting.discard(function.result)
-
-    def is_remade(node: Node) -> bool:
-        return node.op in ("const", "site", "tuple", "full")
-
-    # Fresh zeros and the like are cheaper to make again than to keep.
-    needed = [late] + [node for item in schedule.blocks[TOP] if item in waiting for node in operands[item]]
-    residuals: dict[Node, int] = {}
-    while needed:
-        node = needed.pop()
-        if is_remade(node):
+    residuals: dict[Node, None] = {}
+    needed = [effect, *late, *(node for item in schedule.blocks[TOP] if item in waiting for node in operands[item])]
+    for node in needed:
+        if node.op in _REMADE and node not in waiting:
             waiting.add(node)
             needed.extend(node.args)
         elif item_of(node) not in waiting:
-            residuals.setdefault(node, len(residuals))
+            residuals[node] = None
+    kept = [node for node in residuals if node.type is not EFFECT]
 
     class Remainder(Copier):
         def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
             if node.op == "parameter":
-                place = Place(node.data.parameter - first_late + len(residuals))
-                return self.build.parameter(place, node.type)
+                return self.build.parameter(Place(1 + len(kept) + node.data.parameter - first_late), node.type)
             return super().visit(node, args)
 
     build = Builder(primitives)
     remainder = Remainder(build)
-    remainder.copies = {node: build.parameter(Place(index), node.type) for node, index in residuals.items()}
-    second = remainder.copy((node for node in schedule.nodes if item_of(node) in waiting), late)
-    first = build.pack([effect, early, build.pack(list(residuals))])
-    second_parameters = (*(node.type for node in residuals), *function.parameters[first_late:])
+    remainder.copies = dict.fromkeys(residuals, build.parameter(Place(0), EFFECT))
+    remainder.copies |= {node: build.parameter(Place(1 + index), node.type) for index, node in enumerate(kept)}
+    remainder.copy((node for node in schedule.nodes if item_of(node) in waiting), effect)
+    second = build.pack([remainder.copies[node] for node in (effect, *late)])
+    while effect in dependent:
+        effect = _earlier_effect(effect)
     return (
-        Function(function.name, function.parameters[:first_late], first),
-        Function(f"{function.name}_pullback", second_parameters, second),
+        Function(function.name, function.parameters[:first_late], build.pack([effect, *early, *kept])),
+        Function(
+            f"{function.name}_map", (EFFECT, *(node.type for node in kept), *function.parameters[first_late:]), second
+        ),
     )
+
+
+def _dependents(nodes: Sequence[Node], first_late: int) -> set[Node]:
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for other in (*prerequisites(node), *([node.data.out] if node.op == "carry" else [])):
+            users[other].append(node)
+    pending = [node for node in nodes if node.op == "parameter" and node.data.parameter >= first_late]
+    found = set(pending)
+    while pending:
+        fresh = [user for user in users[pending.pop()] if user not in found]
+        found.update(fresh)
+        pending += fresh
+    return found
+
+
+def _earlier_effect(effect: Node) -> Node:
+    if effect.op == "out":
+        initial: Node = effect.data.initial
+        return initial
+    return next(arg for arg in (effect.args[0] if effect.op == "field" else effect).args if arg.type is EFFECT)

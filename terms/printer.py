@@ -2,32 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative
 from satgrad.terms.names import Names
-from satgrad.terms.program import TOP, Derivative, Function, Kind, Node, Region
+from satgrad.terms.program import TOP, Function, Kind, Node, Region
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.types import SITE
 
 
-def show(function: Function) -> str:
-    """The function and all that it calls. Equal texts mean equal programs."""
-    callees = _Callees()
+def show(function: Function, bodies: Mapping[Callee, Function] | None = None) -> str:
+    """The function and all that it calls, or the given bodies of those. Equal texts mean equal programs."""
+    callees = _Callees(bodies or {})
     callees.name(function)
     # The list grows as the calls in it are printed.
     return "\n\n".join("\n".join(_Printer(each, callees).lines()) for each in callees.functions) + "\n"
 
 
 class _Callees:
-    def __init__(self) -> None:
+    def __init__(self, bodies: Mapping[Callee, Function]) -> None:
+        self.bodies = bodies
         self.functions: list[Function] = []
         self._names: dict[Function, str] = {}
         self._fresh = Names().fresh
 
-    def name(self, callee: Function | Derivative) -> str:
-        if isinstance(callee, Derivative):
-            active = [(place.parameter, *place.path) for place in callee.active]
-            return f"{'vjp' if callee.reverse else 'jvp'}[{self.name(callee.function)}, by={active}]"
+    def name(self, callee: Callee | None) -> str:
+        match callee := self.bodies.get(callee, callee) if callee else None:
+            case None:
+                return "none"
+            case Derivative(function, reverse, active, transposes):
+                kind = "transpose" if transposes else "vjp" if reverse else "jvp"
+                return f"{kind}[{self.name(function)}, by={[(place.parameter, *place.path) for place in active]}]"
+            case CallDerivative(function, reverse):
+                indices = f"by={callee.active}, of={callee.seeded}, onto={callee.accumulated}"
+                return f"{'pullback' if reverse else 'jvp'}[{self.name(function)}, {indices}]"
+            case Bundle():
+                witnesses = (f"({w[:3]}, {self.name(w.jvp)}, {self.name(w.vjp)})" for w in callee.witnesses)
+                traits = f"opaque={callee.is_opaque}, closed={callee.is_closed}, linear={callee.linear_in}"
+                return f"bundle[{self.name(callee.original)}, {', '.join(witnesses)}, {traits}]"
         if callee not in self._names:
             self._names[callee] = self._fresh(callee.name)
             self.functions.append(callee)

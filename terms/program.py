@@ -114,6 +114,8 @@ class Function:
     name: str
     parameters: tuple[Type, ...]
     result: Node
+    owned: frozenset[int] = frozenset()  # The leaves of its parameters that it may overwrite.
+    is_recursive: bool = False
 
     def type_at(self, place: Place) -> Type:
         type = self.parameters[place.parameter]
@@ -121,16 +123,3 @@ class Function:
             assert isinstance(type, Product)
             type = type.items[index]
         return type
-
-
-@dataclass(frozen=True)
-class Derivative:
-    """A callee that rules derive from a function whose result is (effect, outputs, seeds).
-
-    It takes one more parameter, and puts a derivative in place of the seeds. Forward mode takes the
-    tangents of `active` and gives those of the seeds; reverse mode goes the other way.
-    """
-
-    function: Function
-    reverse: bool
-    active: tuple[Place, ...]

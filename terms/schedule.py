@@ -10,11 +10,12 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 
+from satgrad.terms.callees import owned
 from satgrad.terms.errors import InternalError
 from satgrad.terms.operations import UPDATES
 from satgrad.terms.program import TOP, Node, Region, Slot
 from satgrad.terms.traverse import live_nodes, slots_of
-from satgrad.terms.types import NUMBERS, Buffer
+from satgrad.terms.types import NUMBERS, Buffer, Product
 
 Item = Node | Region
 
@@ -50,13 +51,16 @@ class Schedule:
         for node in self.nodes:
             if node.op in UPDATES:
                 self.consumers[node.args[0]].append(node)
+            elif node.op == "call" and not any(isinstance(arg.type, Product) for arg in node.args):
+                for index in sorted(owned(node.data)):
+                    self.consumers[node.args[index]].append(node)
         for node in reversed(self.nodes):
             home = self.home[node] = self._best_region(node)
             for arg in node.args:
                 self.uses[arg].append((node, home))
 
     def _best_region(self, node: Node) -> Region:
-        if not node.args or node.type not in NUMBERS or node.args[0] in self.consumers:
+        if not node.args or node.type not in NUMBERS or node.args[0] in self.consumers or node.op == "foreign":
             return node.scope
         region = self.uses[node][0][1]
         for _, other in self.uses[node]:

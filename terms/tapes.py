@@ -6,11 +6,12 @@ of its forward twin. Afterwards only loads and stores remain, so the result can 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.program import TOP, Node, Region, Slot
-from satgrad.terms.types import Atom
+from satgrad.terms.program import TOP, Kind, Node, Region, Slot
+from satgrad.terms.types import Atom, Buffer
 
 
 class Tapes:
@@ -29,13 +30,15 @@ class Tapes:
 
     def _record(self, region: Region, value: Node) -> Node:
         build = self.build
-        assert isinstance(value.type, Atom)
-        zero = build.zero(value.type)
         if not region.is_loop:
-            passed = Slot(region, zero, value.name)
+            passed = Slot(region, build.placeholder(value.type, region.parent), value.name)
             passed.next = value
             return self.recall(region.parent, passed.out)
+        if isinstance(value.type, Buffer):
+            return self._record_array(region, value, value.type)
 
+        assert isinstance(value.type, Atom)
+        zero = build.zero(value.type)
         forward, backward, length = self._position(region)
         outermost = [level for level in region.outwards() if level.is_loop][-1]
 
@@ -49,7 +52,48 @@ class Tapes:
 
         tape = build("tape", build.site(TOP), zero)
         tape.name = f"{value.name}_tape" if value.name else "tape"
-        return build("load", _thread(region, tape, write, reserve), build("trusted", backward))
+        return build("load", thread(region, tape, write, reserve), build("trusted", backward))
+
+    def _record_array(self, loop: Region, array: Node, type: Buffer) -> Node:
+        """Each trip adds the array's elements to one long tape, and the twin copies them out again."""
+        build, zero = self.build, self.build.zero(type.element)
+        shape = [build("dim", array, axis) for axis in range(type.rank)]
+        size = functools.reduce(functools.partial(build, "imul"), shape)
+        start = self._clock(loop, size)
+
+        def write(tape: Node) -> Node:
+            def element(tape: Node, index: list[Node], offset: Node) -> Node:
+                return build("store", tape, build("load", array, *index), build("trusted", offset))
+
+            return self._over_elements(loop, shape, start, build("reserve", tape, build("iadd", start, size)), element)
+
+        tape = thread(loop, build("tape", build.site(TOP), zero), write)
+        twin, shape = self.twins[loop], [self.recall(loop, length) for length in shape]
+
+        def read(copy: Node, index: list[Node], offset: Node) -> Node:
+            return build("store", copy, build("load", tape, build("trusted", offset)), *index)
+
+        return self._over_elements(
+            twin, shape, self.recall(loop, start), build("blank", build.site(twin), zero, *shape), read
+        )
+
+    def _over_elements(
+        self,
+        region: Region,
+        shape: list[Node],
+        start: Node,
+        buffer: Node,
+        step: Callable[[Node, list[Node], Node], Node],
+    ) -> Node:
+        build, innermost = self.build, region
+        index, offset = [], build.constant(0)
+        for length in shape:
+            innermost = innermost.child(Kind.ASCENDING, length, region.position)
+            index.append(build.counter(innermost))
+            offset = build("iadd", build("imul", offset, length), index[-1])
+        return thread(
+            innermost, buffer, lambda version: step(version, index, build("iadd", start, offset)), start=region
+        )
 
     def _position(self, loop: Region) -> tuple[Node, Node, Node]:
         """A trip's place on the loop's tapes, as each sweep sees it, and the length that they need."""
@@ -66,24 +110,22 @@ class Tapes:
             backward = build("iadd", build("imul", same_row, trips), backward)
             length = build("imul", rows, trips)
         else:
-            start = self._clock(loop, trips)
+            start = self._clock(parent, count_trips(loop, build) if loop.proceed else trips)
             forward = build("iadd", start, forward)
             backward = build("iadd", self.recall(parent, start), backward)
             length = build("iadd", start, trips)
         self._positions[loop] = forward, backward, build("iadd", forward, 1) if loop.proceed else length
         return self._positions[loop]
 
-    def _clock(self, loop: Region, trips: Node) -> Node:
-        """How many trips the loop has made before this run of it."""
-        if loop.proceed:
-            trips = count_trips(loop, self.build)
+    def _clock(self, region: Region, amount: Node) -> Node:
+        """The sum of an amount over all earlier trips of a region."""
         starts: list[Node] = []
 
         def advance(start: Node) -> Node:
             starts.append(start)
-            return self.build("iadd", start, trips)
+            return self.build("iadd", start, amount)
 
-        _thread(loop.parent, self.build.constant(0), advance)
+        thread(region, self.build.constant(0), advance)
         return starts[0]
 
 
@@ -99,13 +141,17 @@ def _is_rectangular(loop: Region) -> bool:
     return all(region.is_loop and not region.proceed and not region.control.scope.loop_depth for region in nest)
 
 
-def _thread(
-    region: Region, first: Node, update: Callable[[Node], Node], prepare: Callable[[Node], Node] = lambda x: x
+def thread(
+    region: Region,
+    first: Node,
+    update: Callable[[Node], Node],
+    prepare: Callable[[Node], Node] = lambda x: x,
+    start: Region = TOP,
 ) -> Node:
-    """Pass a value from the top level down to a region, update it there, and give its final value."""
+    """Pass a value from the top level, or from `start`, down to a region, update it there, and give its final value."""
     slots = []
     value = prepare(first)
-    for level in reversed(list(region.outwards())):
+    for level in reversed([level for level in region.outwards() if level.depth > start.depth]):
         slots.append(Slot(level, value, first.name))
         value = prepare(slots[-1].carry)
     value = update(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from satgrad.terms.builder import result_type
+from satgrad.terms.callees import leaf_types, signature
 from satgrad.terms.errors import InternalError
 from satgrad.terms.operations import CORE, Primitives
 from satgrad.terms.program import TOP, Function, Node, Slot
@@ -49,12 +50,14 @@ def _well_typed(node: Node, function: Function, primitives: Primitives) -> bool:
         case "field":
             return isinstance(types[0], Product) and node.type == types[0].items[node.data]
         case "call":
-            return not isinstance(node.data, Function) or types == node.data.parameters
+            return (leaf_types(types), leaf_types([node.type])) == signature(node.data)
     return node.op in ("const", "counter", "site", "out")
 
 
 def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
     """What a core operation's operands must be, given those that decide the others."""
+    if not given:
+        return () if op == "zero" else None
     first, last = given[0], given[-1]
     if isinstance(first, Buffer):
         subscript = (INT,) * first.rank
@@ -69,6 +72,10 @@ def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
     match op:
         case "full" | "blank" | "tape":
             return (SITE, given[1], *(INT,) * (len(given) - 2))
+        case "pinned" | "join":
+            return (SITE,) if op == "pinned" else (EFFECT, EFFECT)
+        case "foreign":
+            return (SITE, INT, *(REAL,) * (len(given) - 2))
         case "require":
             return (EFFECT, BOOL, INT, *given[3:])
         case "select":

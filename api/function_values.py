@@ -1,0 +1,210 @@
+"""Custom derivatives, and functions that carry their derivatives with them."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from satgrad.frontend.inputs import is_from_library
+from satgrad.linear import LinearMap
+from satgrad.options import complete
+from satgrad.runtime.kernel import CallingBack
+from satgrad.terms.errors import suggestion
+from satgrad.terms.markers import ATTACHED, REGISTERED, FunctionValue, Indices, Opaque, marker, note_registration
+
+F = TypeVar("F", bound=Callable[..., Any])
+Function = Callable[..., Any]
+Names = str | Sequence[str]
+
+
+class Differentiable(FunctionValue):
+    """Callable as its `original` is. Its linear maps take or give one entry for each name in `wrt`."""
+
+    def __init__(self, original: Any, *, is_closed: bool = False) -> None:
+        if not callable(original):
+            raise TypeError(f"a function is needed, not a {type(original).__name__}")
+        functools.update_wrapper(self, original, updated=())
+        super().__init__(original, is_closed=is_closed)
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return self.original(*args, **keywords)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        bound = functools.partial(self, instance)
+        vars(bound).update(
+            {name: functools.partial(getattr(self, name), instance) for name in ("original", "jvp", "vjp")}
+        )
+        return bound
+
+    def _linear_map(self, kind: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Function]:
+        wrt = 0 if self.is_linear else next(iter(self.witnesses), Indices()).wrt
+        linear = LinearMap(kind, self, args, complete({}), wrt=wrt, keywords=keywords)
+        is_bare = kind == "vjp" and (isinstance(wrt, str | int) or (wrt is None and len(args) + len(keywords) == 1))
+        return linear.value, (lambda cotangent: linear.apply(cotangent)[0]) if is_bare else linear.apply
+
+    def jvp(self, /, *args: Any, **keywords: Any) -> tuple[Any, Function]:
+        """`(value, differential)`."""
+        return self._linear_map("linearize", args, keywords)
+
+    def vjp(self, /, *args: Any, **keywords: Any) -> tuple[Any, Function]:
+        """`(value, pullback)`."""
+        return self._linear_map("vjp", args, keywords)
+
+
+class Linear(Differentiable):
+    """A function that is linear in its first parameter."""
+
+    @property
+    def transpose(self) -> Function:
+        """If none was given, it is derived: `transpose(cotangent, example)`, where `example` has the input's shape.
+
+        That may be left out if it is the cotangent's.
+        """
+
+        def derived(cotangent: Any, example: Any = None) -> Any:
+            return self.vjp(cotangent if example is None else example)[1](cotangent)
+
+        given: Function | None = self.given_transpose
+        return given or derived
+
+
+def _parameter_names(*functions: Any) -> list[str] | None:
+    """Those of the first function that says."""
+    for function in functions:
+        if isinstance(inspect.unwrap(function), FunctionType):
+            return list(inspect.signature(function).parameters)
+    return None
+
+
+def _indices(functions: Sequence[Any], wrt: Names | None, results: Any = None, writes: Names = ()) -> Indices:
+    chosen = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
+    written = (writes,) if isinstance(writes, str) else tuple(writes)
+    named = [*([chosen] if isinstance(chosen, str) else chosen or ()), *written]
+    known = _parameter_names(*functions)
+    for name in named:
+        if known is not None and name not in known:
+            raise TypeError(
+                f"the function has no parameter `{name}`; {suggestion(str(name), known, f'it has {known}')}"
+            )
+    return Indices(chosen, results if results is None or isinstance(results, int) else tuple(results), written)
+
+
+def _record_of(function: Any) -> FunctionValue:
+    """Where the derivatives of a callable are kept."""
+    note_registration()
+    for holder in ("py_func", "__func__", "fget"):  # Numba's functions, methods and properties.
+        function = getattr(function, holder, function)
+    if isinstance(function, FunctionValue):
+        return function
+    if not callable(function):
+        raise TypeError(f"`of` must be a function, not a {type(function).__name__}")
+    if not isinstance(function, FunctionType) or is_from_library(function):
+        return REGISTERED.setdefault(function, FunctionValue(function))
+    if getattr(vars(function).get(ATTACHED), "original", None) is not function:
+        setattr(function, ATTACHED, FunctionValue(function))
+    record: FunctionValue = getattr(function, ATTACHED)
+    return record
+
+
+@marker
+def differentiable(f: Function | None = None, /, *, wrt: Names | None = None) -> Any:
+    """Declare a witness: `f` is differentiable by these parameters, or by all. Also a decorator, and for methods."""
+    if f is None:
+        return functools.partial(differentiable, wrt=wrt)
+    declared = f if isinstance(f, Differentiable) else Differentiable(f)
+    declared.witnesses.setdefault(_indices([f], wrt), {})
+    note_registration()
+    return declared
+
+
+def derivative(
+    *,
+    of: Any,
+    wrt: Names | None = None,
+    kind: str = "vjp",
+    results: int | Sequence[int] | None = None,
+    writes: Names = (),
+) -> Callable[[F], F]:
+    """Register a function of the same parameters that gives `(value, pullback)`, or `(value, differential)` for "jvp".
+
+    `results` limits it to some items of a tuple. With `writes`, its map speaks of `(value, *those arrays)`.
+    """
+    if kind not in ("jvp", "vjp"):
+        raise ValueError(f'kind must be "vjp" or "jvp", not {kind!r}')
+
+    def register(entry: F) -> F:
+        record = _record_of(of)
+        record.witnesses.setdefault(_indices([record.original, entry], wrt, results, writes), {})[kind] = entry
+        return entry
+
+    return register
+
+
+def transpose(*, of: Any) -> Callable[[F], F]:
+    """Register the transpose of a function that is linear in its first parameter.
+
+    It takes the cotangent, and then either all of the function's other parameters or none of them.
+    """
+
+    def register(transposed: F) -> F:
+        record = _record_of(of)
+        record.is_linear, record.given_transpose = True, transposed
+        return transposed
+
+    return register
+
+
+@marker
+def differentiable_function(
+    original: Function, jvp: Function | None = None, vjp: Function | None = None, wrt: Names | None = None
+) -> Differentiable:
+    """A function value with these derivatives, and with none by any parameter outside `wrt`."""
+    value = Differentiable(original, is_closed=True)
+    value.witnesses[_indices([original, *filter(None, (jvp, vjp))], wrt)] = {"jvp": jvp, "vjp": vjp}
+    return value
+
+
+@marker
+def linear_function(original: Function, transpose: Function | None = None) -> Linear:
+    """A function value that is linear in its first parameter."""
+    value = Linear(original)
+    value.is_linear, value.given_transpose = True, transpose
+    return value
+
+
+class _Opaque(Differentiable):
+    def __init__(self, function: Function, returns: type, arity: int) -> None:
+        super().__init__(function)
+
+        def guarded(*numbers: float) -> float:
+            try:
+                return float(function(*numbers))
+            except BaseException as error:
+                vars(CallingBack.failures).setdefault("first", error)
+                return math.nan
+
+        self._callback = ctypes.CFUNCTYPE(*[ctypes.c_double] * (arity + 1))(guarded)
+        address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self.code = Opaque(getattr(function, "__name__", "function"), arity, returns, address, calls_back=True)
+
+
+def opaque(f: Function, *, returns: type = float) -> Differentiable:
+    """Let compiled code call a pure Python function of floats without reading it.
+
+    `returns` is float, int or bool. It takes part in derivatives once it has one, from `derivative(of=...)`.
+    """
+    if returns not in (float, int, bool):
+        raise TypeError("an opaque function returns a float, an int or a bool")
+    if isinstance(f, np.ufunc):
+        return _Opaque(f, returns, f.nin)
+    parameters = inspect.signature(f).parameters.values()
+    return _Opaque(f, returns, sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters))

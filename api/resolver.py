@@ -1,0 +1,208 @@
+"""Resolving calls: inlining most, and differentiating the functions and calls that a derivative needs."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from satgrad.egraph.activity import CallPlan
+from satgrad.egraph.stages import Stages
+from satgrad.terms.builder import Builder
+from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, Leaves, origin, owned, parts, signature
+from satgrad.terms.errors import CompileError, LimitError, NotDifferentiableError, Position
+from satgrad.terms.inline import by_leaves, calls_in, inline_calls
+from satgrad.terms.partition import partition
+from satgrad.terms.program import Function, Node, Place
+from satgrad.terms.traverse import live_nodes
+from satgrad.terms.types import Buffer
+from satgrad.thunks import FROM_BODY, Thunk, question
+
+# Inlining everything is exponential in a chain of helpers that each call the next twice. If that would
+# add more terms than the first limit, a function with several callers stays a call once it reaches the second.
+_MOST_GROWTH, _LARGEST_INLINED = 400_000, 150
+
+
+class Resolver:
+    def __init__(self, root: Function, stages: Stages, early: Sequence[str], simplifiers: Sequence[str]) -> None:
+        """`early` are the rule sets to run before a derivative, and `simplifiers` those to run along with it."""
+        self.stages, self.primitives = stages, stages.engine.primitives
+        self.early, self.simplifiers = early, simplifiers
+        self._large = _too_large_to_inline(root)
+        self._bodies: dict[tuple[Callee, bool], Function | None] = {}
+        self._plan = functools.cache(self._plan_call)
+
+    def _stays_a_call(self, callee: Callee, is_final: bool) -> bool:
+        if isinstance(callee, Function):
+            return callee.is_recursive or callee in self._large
+        return isinstance(callee, CallDerivative) or (isinstance(callee, Bundle) and not is_final)
+
+    def inlined(self, function: Function, is_final: bool = False) -> Function:
+        """With `is_final`, no more derivatives will be taken, so witnesses can be forgotten."""
+
+        def body_of(call: Node) -> Function | None:
+            try:
+                return None if self._stays_a_call(call.data, is_final) else self.body(call.data, is_final)
+            except CompileError as error:
+                error.position = error.position or call.position
+                raise
+
+        return inline_calls(function, self.primitives, body_of)
+
+    def body(self, callee: Callee, is_final: bool = False) -> Function:
+        if (callee, is_final) not in self._bodies:
+            self._bodies[callee, is_final] = None
+            try:
+                self._bodies[callee, is_final] = self._make_body(callee, is_final)
+            except BaseException:
+                del self._bodies[callee, is_final]
+                raise
+        body = self._bodies[callee, is_final]
+        if body is None:
+            cause = f"`{origin(callee).name}` calls its own derivative, which would have no highest order"
+            raise LimitError(cause, "take the derivative outside the recursion")
+        return body
+
+    def _make_body(self, callee: Callee, is_final: bool) -> Function:
+        if isinstance(callee, Function):
+            return self.inlined(callee, is_final)
+        if isinstance(callee, Bundle):
+            return self.inlined(_forwarding(callee.original, Builder(self.primitives)), is_final)
+        if is_final:
+            return self.inlined(self.body(callee), is_final)
+        if isinstance(callee, Derivative):
+            if callee.transposes:
+                self._require_linear(self.body(callee.function, is_final=True), callee.active, callee.transposes)
+            return self._differentiate(self._split(self.body(callee.function)), callee.reverse, callee.active)
+        function = self._with_seeds(callee.function, callee.seeded, keeps_results=not callee.reverse)
+        accumulated = [callee.active.index(leaf) for leaf in callee.accumulated]
+        return self._differentiate(function, callee.reverse, [Place(leaf) for leaf in callee.active], accumulated)
+
+    def _split(self, function: Function) -> Function:
+        return self.stages.rewrite(function, "resolve", self.early)
+
+    def _with_seeds(self, callee: Callee, seeded: Leaves, keeps_results: bool, is_final: bool = False) -> Function:
+        flat, build = by_leaves(self._split(self.body(callee, is_final)), self.primitives), Builder(self.primitives)
+        seeds = build.pack([flat.result.args[leaf] for leaf in seeded])
+        return Function(flat.name, flat.parameters, build.pack([flat.result, seeds] if keeps_results else [seeds]))
+
+    def _require_linear(self, function: Function, places: Sequence[Place], position: Position | None) -> None:
+        culprit = self.stages.nonlinear_part(self._split(function), places)
+        if culprit:
+            cause = f"`{function.name}` must be linear to be transposed, and this makes it non-linear or offsets it"
+            remedy = "use `vjp` or a custom derivative for a function that is not linear"
+            raise NotDifferentiableError(cause, remedy, culprit.position or position)
+
+    def _differentiate(
+        self, function: Function, reverse: bool, places: Sequence[Place], accumulated: Sequence[int] = ()
+    ) -> Function:
+        """A call that finds no witness is inlined, which may bring more calls to light."""
+        plans: dict[Node, CallPlan | None] = {}
+        while calls := calls_in(function):
+            active = self.stages.activity(function, places)
+            seeded: dict[Node, list[int]] = {call: [] for call in calls}
+            for node in active:
+                if node.op == "field":
+                    seeded[node.args[0]].append(node.data)
+            plans = {
+                call: self._plan_at(call, reverse, active.__contains__, seeded[call])
+                for call in calls
+                if call in active
+            }
+            if all(plans.values()):
+                break
+            opened = inline_calls(
+                function, self.primitives, lambda c, p=plans: None if p.get(c, True) else self.body(c.data)
+            )  # type: ignore[misc]
+            function, plans = self._split(opened), {}
+        chosen = {call: plan for call, plan in plans.items() if plan}
+        return self.inlined(self.stages.differentiate(function, reverse, places, chosen, self.simplifiers, accumulated))
+
+    def _plan_at(
+        self, call: Node, reverse: bool, is_active: Callable[[Node], bool], seeded: list[int]
+    ) -> CallPlan | None:
+        active = tuple(index for index, arg in enumerate(call.args) if is_active(arg))
+        counts, handed = Counter(call.args), owned(call.data)
+        lent = tuple(
+            k for k in active if isinstance(call.args[k].type, Buffer) and counts[call.args[k]] == 1 and k not in handed
+        )
+        try:
+            return self._plan(call.data, reverse, active, tuple(sorted(seeded)), lent)
+        except CompileError as error:
+            error.position = error.position or call.position
+            raise
+
+    def _plan_call(
+        self, callee: Callee, reverse: bool, active: Leaves, seeded: Leaves, lent: Leaves
+    ) -> CallPlan | None:
+        parameters, results = signature(callee)
+        if isinstance(callee, Function | CallDerivative):
+            if not reverse:
+                return CallPlan(active, seeded, CallDerivative(callee, False, active, seeded))
+            pullback = CallDerivative(callee, True, active, seeded, lent)
+            return CallPlan(active, seeded, callee, pullback, tuple(range(len(parameters))), lent)
+
+        assert isinstance(callee, Bundle)
+        outputs = self.stages.ask(question(callee, reverse, active, seeded), callee.original.name)
+        if outputs == FROM_BODY:
+            _require_body(callee, active, seeded)
+            return None
+        if callee.linear_in and not callee.is_opaque:
+            function = self._with_seeds(callee.original, seeded, keeps_results=False, is_final=True)
+            self._require_linear(function, [Place(leaf) for leaf in callee.linear_in], None)
+        inputs = tuple(results[k] for k in seeded) if reverse else tuple(parameters[k] for k in active)
+        thunk = Thunk(callee, inputs, outputs, self.primitives).function
+        if not reverse:
+            return CallPlan(active, seeded, thunk)
+        flat = self.stages.rewrite(self.inlined(thunk), "resolve", self.simplifiers)
+        first, second = partition(flat, len(seeded), len(active), self.primitives)
+        # An argument that the pullback captures is saved as itself, not as a copy that the call returns.
+        captured = enumerate(first.result.args[len(results) :], len(parameters) + len(results))
+        residuals = (node.data.parameter if node.op == "parameter" else leaf for leaf, node in captured)
+        return CallPlan(active, seeded, first, second, (len(parameters), *residuals))
+
+
+def _forwarding(function: Function, build: Builder) -> Function:
+    arguments = tuple(build.parameter(Place(index), type) for index, type in enumerate(function.parameters))
+    return Function(function.name, function.parameters, build.node("call", arguments, function.result.type, function))
+
+
+def _require_body(bundle: Bundle, active: Leaves, seeded: Leaves) -> None:
+    """No custom derivative covers a call, so its body must."""
+    declared = [w for w in bundle.witnesses if set(active) <= set(w.active) and set(seeded) <= set(w.seeded)]
+    if not bundle.is_opaque and (declared or not bundle.is_closed):
+        return
+    name, covered = bundle.original.name, {leaf for witness in bundle.witnesses for leaf in witness.active}
+    missing = [leaf for leaf in active if leaf not in covered] or active
+    wanted = dict.fromkeys(
+        f"`{bundle.names[bundle.owners[k]]}`" if k in bundle.owners else "what it captures" for k in missing
+    )
+    cause = f"`{name}` has no derivative by {' and '.join(wanted)}" + ", and its body is not visible" * bundle.is_opaque
+    raise NotDifferentiableError(
+        cause, "give it a custom derivative with `derivative`, or wrap that argument in `stop_gradient`"
+    )
+
+
+def _too_large_to_inline(root: Function) -> set[Function]:
+    sizes: dict[Function, int] = {}
+    callees: dict[Function, list[Function]] = {}
+    pending = [root]
+    while pending:
+        if (function := pending.pop()) not in sizes:
+            nodes = live_nodes(function.result)
+            sizes[function] = len(nodes)
+            callees[function] = [origin(node.data) for node in nodes if node.op == "call"]
+            pending += [part for node in nodes if node.op == "call" for part in parts(node.data)]
+    callers = Counter(callee for listed in callees.values() for callee in listed)
+    large: set[Function] = set()
+
+    @functools.cache
+    def expanded(function: Function, limit: float) -> int:
+        inner = {f: 0 if f.is_recursive else expanded(f, limit) for f in dict.fromkeys(callees[function])}
+        large.update(f for f, size in inner.items() if size > limit and callers[f] > 1 and callees[f])
+        return sizes[function] + sum(inner[f] for f in callees[function] if f not in large)
+
+    if max(expanded(function, float("inf")) for function in sizes) > _MOST_GROWTH + 50 * sum(sizes.values()):
+        for function in sizes:
+            expanded(function, _LARGEST_INLINED)
+    return large

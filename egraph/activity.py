@@ -1,0 +1,238 @@
+"""The facts that differentiation needs: homes, shapes, and the numbered uses of active nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from satgrad.egraph.facts import Facts
+from satgrad.rules.ruleset import Engine
+from satgrad.terms.builder import Builder
+from satgrad.terms.callees import Callee, Leaves, signature
+from satgrad.terms.program import TOP, Function, Node, Region
+from satgrad.terms.shapes import shape_of, shape_origins
+from satgrad.terms.tapes import count_trips
+from satgrad.terms.types import EFFECT, NUMBERS, REAL, Buffer, Product, is_real
+
+_ADDITIVE = ("add", "sub", "neg", "select", "load", "store", "add_at", "add_arrays", "reserve", "carry", "out")
+
+
+@dataclass
+class CallPlan:
+    """How an active call is differentiated."""
+
+    active: Leaves
+    seeded: Leaves
+    forward: Callee  # What is called in its place. Its results begin with the original's.
+    pullback: Callee | None = None
+    # The pullback's first arguments: leaves of the call's arguments, and after those, of `forward`'s results.
+    residuals: Leaves = ()
+    accumulated: Leaves = ()
+
+
+class DerivativeFacts(Facts):
+    """Also those of `activity.rules` and the two modes, for a function whose tuples have been split."""
+
+    def __init__(
+        self,
+        function: Function,
+        engine: Engine,
+        chosen: Iterable[Node],
+        results: Iterable[Node],
+        plans: Mapping[Node, CallPlan],
+    ) -> None:
+        self.plans = plans
+        super().__init__(function, engine)
+        self.outputs = {(node.args[0], node.data): node for node in self.schedule.nodes if node.op == "field"}
+        self.build = Builder(engine.primitives)
+        self.origins = shape_origins(self.schedule.nodes)
+        self.reals = [node for node in self.schedule.nodes if is_real(node.type)]
+        for node in self.schedule.nodes:
+            self._locate(node, self.schedule.home[node])
+        for node in self.reals:
+            self.add("real_valued", node)
+            self._classify(self.numbers[node], node)
+            for index, operand in enumerate(node.args):
+                if is_real(operand.type):
+                    self.add("operand", node, index, operand)
+                    if self._is_sensitive(node, index):
+                        self.add("sensitive", node, index)
+        # A call is a junction: all its real arguments flow to all its real results.
+        for node in self.schedule.nodes:
+            if node.op == "call" or (node.op == "field" and is_real(node.type)):
+                for index, operand in enumerate(node.args):
+                    if operand.op == "call" or is_real(operand.type):
+                        self.add("operand", node, index, operand)
+                        self.add("sensitive", node, index)
+        for node in chosen:
+            self.add("varied", node)
+        for node in results:
+            self.add("useful", node)
+
+    def describe(self, node: Node) -> None:
+        if node not in self.plans:
+            return super().describe(node)
+        plan = self.plans[node]
+        self.describe_call(node, plan.forward, Product(signature(plan.forward)[1]))
+        self.add("takes", node, len(node.args) + (0 if plan.pullback else len(plan.active)))
+
+    def _locate(self, node: Node, home: Region) -> None:
+        self.add("home", node, home)
+        if node.type in NUMBERS:
+            self.add("scalar", node)
+        elif isinstance(node.type, Buffer):
+            self.add("array", node)
+            if node not in self.schedule.consumers:
+                self.add("intact", node)
+
+    def _include(self, *nodes: Node) -> None:
+        """Describe terms that the program itself has no use for."""
+        new = [node for node in dict.fromkeys(nodes) if node not in self.numbers]
+        for node in new:
+            self._include(*node.args)
+            self.number(node)
+        for node in new:
+            self.describe(node)
+            self._locate(node, node.scope)
+
+    def _classify(self, number: int, node: Node) -> None:
+        if isinstance(node.type, Buffer):
+            shape = shape_of(self.origins[node], self.build)
+            self._include(*shape)
+            self.add("extent", number, self.subscript(shape))
+        else:
+            self.add("scalar", number)
+            if _is_pointwise(node):
+                self.add("pointwise", number)
+
+    def _is_sensitive(self, node: Node, index: int) -> bool:
+        return not (_is_pointwise(node) and node.op != "foreign" and self.engine.is_flat(node.op, index))
+
+    def _active_operands(self, node: Node, active: Collection[Node]) -> list[int]:
+        if node not in active or node.op == "field":
+            return []
+        return [k for k, operand in enumerate(node.args) if operand in active and self._is_sensitive(node, k)]
+
+    def state_operands(self, active: Collection[Node]) -> None:
+        """What forward mode needs, once activity is known."""
+        for call, plan in self.plans.items():
+            for rank, index in enumerate(plan.active):
+                self.add("given_tangent", call, len(call.args) + rank, call.args[index])
+            for rank, index in enumerate(plan.seeded):
+                self.add("tangent_output", self.outputs[call, index], call, len(signature(call.data)[1]) + rank)
+        for node in self.reals:
+            if node not in active:
+                self.add("inactive", node)
+            elif _is_pointwise(node):
+                self.add("arity", node, len(node.args))
+                moving = self._active_operands(node, active)
+                for index, operand in enumerate(node.args):
+                    if index in moving:
+                        self.add("moves_with", node, index, operand)
+                    else:
+                        self.add("ignores", node, index)
+
+    def number_uses(self, active: Collection[Node], chosen: Iterable[Node], results: Sequence[Node]) -> None:
+        """What reverse mode needs: every active use, numbered last first."""
+        uses: dict[int, list[tuple[str, tuple[Node | Region | int, ...]]]] = {
+            self.numbers[node]: [] for node in (*active, *chosen) if node.op != "call"
+        }
+        stand_ins: dict[tuple[Node, Region], int] = {}
+
+        def within(node: Node, region: Region) -> int:
+            if region is self.schedule.home[node]:
+                return self.numbers[node]
+            if (node, region) not in stand_ins:
+                number = stand_ins[node, region] = self.number(node)
+                self._classify(number, node)
+                uses[number] = []
+                uses[within(node, region.parent)].append(("captured", (number, region)))
+            return stand_ins[node, region]
+
+        def use(node: Node, region: Region, role: str, *details: Node | int) -> None:
+            if node in active:
+                uses[within(node, region)].append((role, details))
+
+        def walk(region: Region) -> None:
+            for item in self.schedule.blocks[region]:
+                if isinstance(item, Node) and item in self.plans:
+                    for argument, role, details in self._state_pullback(item):
+                        use(argument, region, role, item, *details)
+                    continue
+                if isinstance(item, Node):
+                    for index in self._active_operands(item, active):
+                        use(item.args[index], region, "read_by", item, index)
+                    continue
+                slots = [slot for slot in self.schedule.slots[item] if slot.carry in active]
+                for slot in slots:
+                    use(slot.initial, region, "starts", slot.carry)
+                    uses.setdefault(self.numbers[slot.out], [])
+                walk(item)
+                for slot in slots:
+                    use(slot.next, item, "follows", slot.carry)
+
+        walk(TOP)
+        for index, node in enumerate(results):
+            if self.numbers[node] in uses:
+                uses[self.numbers[node]].append(("returned", (index,)))
+        for number, listed in uses.items():
+            self.add("uses", number, len(listed))
+            for rank, (role, details) in enumerate(reversed(listed)):
+                self.add(role, number, rank, *details)
+        for region in self.schedule.regions:
+            if region.proceed:
+                self._count_trips(region)
+            else:
+                self.add("runs_to_end", region)
+
+    def _state_pullback(self, call: Node) -> list[tuple[Node, str, tuple[int, ...]]]:
+        """Gives the use that the call makes of each active argument."""
+        plan = self.plans[call]
+        assert plan.pullback
+        results, first_total = signature(plan.forward)[1], len(plan.residuals) + len(plan.seeded)
+        self.add("pulls_back", call, self.callee_number(plan.pullback), first_total + len(plan.accumulated))
+        for position, leaf in enumerate(plan.residuals):
+            index = leaf - len(call.args)
+            if index >= 0 and (call, index) not in self.outputs:
+                self.outputs[call, index] = Node("field", (call,), results[index], call.scope, index, call.position)
+                self._include(self.outputs[call, index])
+            residual = call.args[leaf] if index < 0 else self.outputs[call, index]
+            if residual.type is EFFECT:
+                self.add("pullback_effect", call, position)
+            else:
+                self.add("pullback_residual", call, position, residual)
+        for rank, index in enumerate(plan.seeded):
+            self.add("pullback_cotangent", call, len(plan.residuals) + rank, self.outputs[call, index])
+        first = len(signature(plan.pullback)[1]) - len(plan.active)
+        return [
+            (call.args[index], "lent", (first + rank, first_total + plan.accumulated.index(index)))
+            if index in plan.accumulated
+            else (call.args[index], "passed", (first + rank,))
+            for rank, index in enumerate(plan.active)
+        ]
+
+    def state_linearity(self, varied: Collection[Node]) -> None:
+        """What `linearity.rules` needs, once it is known what is varied."""
+        for node in self.schedule.nodes:
+            if node.type in NUMBERS and node.type is not REAL:
+                for operand in node.args if node.op != "dim" else ():
+                    self.add("discretises", node, operand)
+            elif is_real(node.type):
+                if node not in varied:
+                    self.add("steady", node)
+                if node.op in _ADDITIVE:
+                    self.add("additive", node)
+                elif node.op not in ("mul", "chain", "div", "parameter", "zero", "full", "blank", "tape"):
+                    if not node.is_constant or not math.isfinite(node.data):
+                        self.add("curved", node)
+
+    def _count_trips(self, loop: Region) -> None:
+        slot = count_trips(loop, self.build).data
+        self._include(slot.initial, slot.next)
+        self._include(slot.carry, slot.out)
+        self.add("trips", loop, slot.out)
+
+
+def _is_pointwise(node: Node) -> bool:
+    return node.type is REAL and bool(node.args) and node.op not in ("load", "real", "field")

@@ -1,0 +1,131 @@
+"""What a call may call, besides a plain function.
+
+A call and its callee agree leaf for leaf: either may group the leaves in tuples as it likes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from satgrad.terms.errors import CompileError, Position
+from satgrad.terms.program import Function, Place
+from satgrad.terms.types import Buffer, Product, Type, leaves
+
+Leaves = tuple[int, ...]  # Positions among the leaves of a callee's parameters, or of its result.
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """What rules derive from a function whose result is (effect, outputs, seeds).
+
+    It takes one more parameter, and puts a derivative in place of the seeds. Forward mode takes the
+    tangents of `active` and gives those of the seeds; reverse mode goes the other way.
+    """
+
+    function: Function
+    reverse: bool
+    active: tuple[Place, ...]
+    transposes: Position | None = None  # Where the function was said to be linear, if it was.
+
+
+@dataclass(frozen=True)
+class CallDerivative:
+    """The derivative of a function that stays a call.
+
+    Forward mode adds tangents to the parameters and to the results. Reverse mode adds cotangents to the
+    parameters, and then a running total for each of `accumulated`, and gives only the gradients.
+    """
+
+    function: Function | CallDerivative
+    reverse: bool
+    active: Leaves
+    seeded: Leaves
+    accumulated: Leaves = ()
+
+
+@dataclass(eq=False)
+class Unusable(Function):
+    """A custom derivative that could not be traced. That matters only if it is needed."""
+
+    error: CompileError | None = None
+
+
+class Witness(NamedTuple):
+    """A derivative that a user has declared or written. Each entry is shaped as a `Derivative` is."""
+
+    parameters: tuple[int, ...]  # As the user counts them.
+    active: Leaves
+    seeded: Leaves
+    jvp: Function | None
+    vjp: Function | None
+    position: Position | None
+
+
+@dataclass(eq=False)
+class Bundle:
+    """A function with its witnesses. It stays a call until the last derivative has been taken."""
+
+    original: Function
+    witnesses: list[Witness]
+    owners: dict[int, int]  # For each real leaf of its arguments, which of the user's parameters it is in.
+    names: list[str]  # Of those parameters.
+    is_opaque: bool  # Its body cannot be differentiated,
+    is_closed: bool  # or it may not be.
+    linear_in: Leaves = ()
+
+
+Callee = Function | Derivative | CallDerivative | Bundle
+
+
+def leaf_types(types: Sequence[Type]) -> tuple[Type, ...]:
+    return tuple(leaf for _, leaf in leaves(Product(tuple(types))))
+
+
+def leaf_places(types: Sequence[Type]) -> list[Place]:
+    return [Place(path[0], path[1:]) for path, _ in leaves(Product(tuple(types)))]
+
+
+def signature(callee: Callee) -> tuple[tuple[Type, ...], tuple[Type, ...]]:
+    """The leaves of its parameters, and of its result."""
+    if isinstance(callee, Bundle):
+        return signature(callee.original)
+    if isinstance(callee, Function):
+        return leaf_types(callee.parameters), leaf_types([callee.result.type])
+    parameters, results = signature(callee.function)
+    if isinstance(callee, Derivative):
+        inputs, outputs = (
+            tuple(map(callee.function.type_at, callee.active)),
+            leaf_types([callee.function.result.args[2].type]),
+        )
+        kept = results[: len(results) - len(outputs)]
+        return (parameters + outputs, kept + inputs) if callee.reverse else (parameters + inputs, results)
+    inputs, outputs = tuple(parameters[k] for k in callee.active), tuple(results[k] for k in callee.seeded)
+    if callee.reverse:
+        return parameters + outputs + tuple(parameters[k] for k in callee.accumulated), inputs
+    return parameters + inputs, results + outputs
+
+
+def owned(callee: Callee) -> frozenset[int]:
+    """The buffers that it may overwrite. It borrows the others."""
+    if not isinstance(callee, CallDerivative):
+        return callee.owned if isinstance(callee, Function) else frozenset()
+    inherited, first, parameters = owned(callee.function), len(signature(callee.function)[0]), signature(callee)[0]
+    if callee.reverse:
+        return inherited | {k for k in range(first, len(parameters)) if isinstance(parameters[k], Buffer)}
+    return inherited | {first + rank for rank, k in enumerate(callee.active) if k in inherited}
+
+
+def origin(callee: Callee) -> Function:
+    """The function that it was made from."""
+    while not isinstance(callee, Function):
+        callee = callee.original if isinstance(callee, Bundle) else callee.function
+    return callee
+
+
+def parts(callee: Callee) -> Iterator[Function]:
+    """The functions that it is made of."""
+    yield origin(callee)
+    for witness in callee.witnesses if isinstance(callee, Bundle) else ():
+        yield from filter(None, (witness.jvp, witness.vjp))
