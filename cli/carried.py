@@ -1,0 +1,70 @@
+"""How a standalone module calls its kernel. It gets the source of those parts that it uses."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def as_float(value: Any, name: str) -> float:
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "fiub":
+        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+    return float(value)
+
+
+def as_int(value: Any, name: str) -> int:
+    if not hasattr(value, "__index__") or np.ndim(value):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    return int(np.int64(operator.index(value)))
+
+
+def as_bool(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be a bool, not {type(value).__name__}")
+    return bool(value)
+
+
+def as_array(value: Any, dtype: Any, rank: int, name: str) -> Any:
+    array = np.asarray(value)
+    if array.ndim != rank or (array.size and not np.can_cast(array.dtype, dtype, "same_kind")):
+        wanted, found = f"{rank}-D array of {np.dtype(dtype)}", f"{array.ndim}-D array of {array.dtype}"
+        raise TypeError(f"{name} must be a {wanted}, not a {found}")
+    return np.require(array, dtype, ["C", "A", "W"])
+
+
+def require_as_compiled(found: Any, compiled: Any, name: str) -> None:
+    if np.shape(found) != np.shape(compiled) or found != compiled:
+        raise ValueError(f"this module was generated for {name} = {compiled!r}, not {found!r}")
+
+
+def require_apart(written: Sequence[int], arrays: Sequence[Any]) -> None:
+    for index in written:
+        if any(k != index and np.shares_memory(arrays[index], other) for k, other in enumerate(arrays)):
+            raise ValueError("the function writes into an array that overlaps another input; pass a copy")
+
+
+def write_back(target: Any, final: Any) -> None:
+    if isinstance(target, list):
+        target[:] = final.tolist()
+    elif final is not target and (target.flags.writeable or not np.array_equal(final, target, equal_nan=True)):
+        target[...] = final
+
+
+def run_kernel(kernel: Any, workspace: Callable[[], Any], idle: list[Any], faults: Any, *arguments: Any) -> Any:
+    """Tapes are kept in `idle` for the next call. Calls that overlap never share them."""
+    try:
+        fault, *tapes = idle.pop()
+    except IndexError:
+        fault, *tapes = workspace()
+    results = kernel(*arguments, fault, *tapes)
+    if results is None:
+        make_error, note = faults[int(fault[0])]
+        error = make_error(fault.tolist())
+        if note:
+            error.add_note(note)
+        raise error
+    idle.append((fault, *results[len(results) - len(tapes) :]))
+    return results

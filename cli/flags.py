@@ -1,0 +1,94 @@
+"""The flags, and the help text."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from satgrad.cli.errors import UsageError
+from satgrad.rules.syntax import TIERS
+from satgrad.terms.errors import suggestion
+
+PROGRAM = "saturate-and-extract"
+_EPILOG = f"""\
+examples:
+  {PROGRAM} model.py:garch --wrt p --types "f64[:], f64[:]"
+  {PROGRAM} model.py:garch --wrt p --types "f64[:], f64[:]" --emit python -o garch_grad.py
+  {PROGRAM} model.py:garch --wrt p --at '[[0.1, 0.1, 0.8], [0.3, -0.2]]'
+  {PROGRAM} --expr "x * sin(y)" --wrt x,y --rules mine.rules --math algebra --explain
+  {PROGRAM} --expr "x * sin(y)" --wrt x,y --mode jvp --at '[2, 0.5]' --tangent '[1, 0]'
+
+Results go to stdout, all else to stderr.
+Exit status: 0 done, 1 the program or a rule is at fault, 2 wrong usage."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.endswith("expected one argument"):
+            message += "; join a value that starts with `-` to its flag, as in --expr=-x"
+        raise UsageError(message)
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if text not in choices:
+            remedy = suggestion(text, choices, f"choose from {', '.join(choices)}")
+            raise argparse.ArgumentTypeError(f"there is no `{text}`; {remedy}")
+        return text
+
+    return check
+
+
+def _names(text: str) -> list[str]:
+    if not (names := text.replace(",", " ").split()):
+        raise argparse.ArgumentTypeError("name at least one parameter")
+    return names
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog=PROGRAM,
+        usage="%(prog)s (FILE.py:FUNCTION | --expr TEXT) [options]",
+        description="Differentiate a Python function or an expression, and print its term, its code or its value.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("target", nargs="?", metavar="FILE.py:FUNCTION", help="the function to compile")
+    add("--expr", metavar="TEXT", help="an expression; its free names are its parameters, in order of appearance")
+    add("--wrt", type=_names, action="extend", default=[], metavar="NAMES", help="the parameters to differentiate by")
+    add("--mode", type=_one_of("value", "grad", "jvp", "vjp"), help="grad (with --wrt), value (without), jvp or vjp")
+    add("--types", help='such as "f64[:], i64"; else from --at, else from annotations, else f64')
+    add("--at", metavar="JSON|FILE", help="run at these arguments: a JSON list or object, or a .json or .npz file")
+    add("--tangent", metavar="JSON|FILE", help="for jvp: one entry for each name in --wrt (default: all ones)")
+    add("--cotangent", metavar="JSON|FILE", help="for vjp: shaped like the value (default: all ones)")
+    add("--rules", type=Path, action="append", default=[], metavar="FILE", help="add a rule file; may be repeated")
+    add("--math", type=_one_of(*TIERS), metavar="TIER", help="exact, rounding (the default) or algebra")
+    add("--emit", type=_one_of("term", "python"), help="term (the default), or python: a module without satgrad")
+    add("-o", "--output", type=Path, metavar="FILE", help="write to this file in place of stdout")
+    add("--explain", action="store_true", help="list the rules that fired and what was taped")
+    add("--stats", action="store_true", help="list sizes, costs, times and why saturation stopped")
+    return parser
+
+
+def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    flags, unknown = parser.parse_known_args(argv)
+    for word in unknown:
+        if word.startswith("-"):
+            name = word.partition("=")[0]
+            raise UsageError(
+                f"there is no flag `{name}`; {suggestion(name, parser._option_string_actions, 'see --help')}"
+            )
+    if unknown:
+        raise UsageError(f"`{unknown[0]}` is one argument too many; put quotes around a value that has spaces")
+    if (flags.target is None) == (flags.expr is None):
+        raise UsageError("give either FILE.py:FUNCTION or --expr; see --help for examples")
+    flags.mode = flags.mode or ("grad" if flags.wrt else "value")
+    for flag, mode in (("tangent", "jvp"), ("cotangent", "vjp")):
+        if getattr(flags, flag) is not None and (flags.mode != mode or flags.at is None):
+            raise UsageError(f"--{flag} needs --mode {mode} and --at")
+    return flags
