@@ -1,0 +1,37 @@
+"""Ways to time a call, for all sections."""
+
+import math
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+BATCH_SECONDS = 1e-3  # Shorter calls are timed in batches of about this long.
+BATCHES_PER_ROUND = 3  # The first refills the processor's caches after the other contenders.
+CASE_SECONDS = 1.5
+MIN_ROUNDS = 3
+
+
+def seconds_per_call(call, count=1):
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    return (time.perf_counter() - start) / count
+
+
+def best_times(calls):
+    """The least seconds per call, by name. They take turns, so that a noisy spell affects them alike."""
+    best = dict.fromkeys(calls, math.inf)
+    deadline, rounds = time.perf_counter() + CASE_SECONDS, 0
+    while rounds < MIN_ROUNDS or time.perf_counter() < deadline:
+        for name, call in calls.items():
+            for _ in range(BATCHES_PER_ROUND):
+                count = max(1, int(BATCH_SECONDS / best[name]))
+                best[name] = min(best[name], seconds_per_call(call, count))
+        rounds += 1
+    return best
+
+
+def in_new_process(function, *args):
+    """So that nothing compiled earlier is still in memory."""
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
