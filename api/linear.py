@@ -24,11 +24,13 @@ def is_real(value: Any) -> bool:
     return isinstance(value, float) or (isinstance(value, np.ndarray) and value.dtype == np.float64)
 
 
-def _structure(value: Any) -> Any:
-    """A dict of structures, a shape, or None."""
+def _structure(value: Any, packed: set[int]) -> Any:
+    """A dict of structures, a shape, or None. `packed` has the ids of the lists that are one leaf."""
+    if id(value) in packed:
+        return (len(value),)
     parts = children(value)
     if parts is not None:
-        return {key: _structure(part) for key, part in parts.items()}
+        return {key: _structure(part, packed) for key, part in parts.items()}
     return np.shape(value) if is_real(value) else None
 
 
@@ -40,6 +42,7 @@ def _leaves(structure: Any, given: Any, path: str) -> Iterator[Any]:
         for key, part in structure.items():
             yield from _leaves(part, parts[key], f"{path}[{key!r}]")
     elif structure is not None:
+        given = [0.0 if item is None else item for item in given] if isinstance(given, list) else given
         array = (
             np.zeros(structure) if given is None else np.asarray(given).astype(float, casting="same_kind", copy=False)
         )
@@ -55,7 +58,7 @@ class LinearMap:
         traced, results = specialisation.trace, specialisation.run(inputs)
         self.value = traced.make_result(results, inputs)
         self._specialisation, self._reverse = specialisation, reverse
-        self._structure = _structure(self.value if reverse else primals)
+        self._structure = _structure(self.value if reverse else primals, set(map(id, inputs.packed)))
         self._residuals = results[traced.result_count : len(results) - specialisation.first.tape_count]
 
     def apply(self, *given: Any) -> Any:

@@ -14,6 +14,7 @@ from satgrad.frontend import (
     arrays,
     containers,
     flow,
+    handlers,
     numpy_functions,
     objects,
     prelude,
@@ -56,13 +57,15 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
             return transforms.call_transformed(m, callee, args, keywords)
         case transforms.LinearMap():
             return callee.apply(m, *args, **keywords)
+        case Static(enum.EnumType() as members):
+            return python_functions.enum_member(m, members, args)
         case Static(type() as cls) if (instance := objects.construct(m, cls, args, keywords)) is not None:
             return instance
         case Static(obj) if callable(obj):
             known = [getattr(function, "__name__", "") for function in (*FUNCTIONS, *m.context.spelled)]
             name = getattr(obj, "__name__", repr(obj))
             remedy = "write it with loops and the supported functions, or compute it outside"
-            hint = suggestion(name, set(known) - {name}, "") if not isinstance(obj, enum.EnumType) else ""
+            hint = suggestion(name, set(known) - {name}, "")
             raise m.refuse(f"`{name}` cannot be compiled", f"{remedy}; or {hint}" if hint else remedy)
     if own := objects.special_method(m, callee, "__call__"):
         return call(m, own, args, keywords)
@@ -151,4 +154,4 @@ def _call_closure(m: Machine, function: Closure, args: Sequence[Value], keywords
     values = [*captures, *arguments.values()]
     if definition.namespace is vars(prelude):
         return body(m, values)
-    return call_traced(m, (definition, captured), definition.name, body, values)
+    return handlers.call_catching(call_traced, m, (definition, captured), definition.name, body, values)

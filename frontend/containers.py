@@ -1,20 +1,16 @@
-"""Subscripts and methods of tuples, lists and dicts."""
+"""Subscripts of any value, and the methods of dicts."""
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
-from satgrad.frontend import arrays, indexing, iteration, objects
-from satgrad.frontend.known import known_integer, try_to_know
+from satgrad.frontend import arrays, indexing, iteration, lists, objects
+from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import NONE, Record, Scalar, Slice, Static, Tuple, Value, tuple_of
-from satgrad.terms.program import Node
+from satgrad.frontend.values import NONE, Record, Scalar, Static, Tuple, Value, Vector, tuple_of
 from satgrad.terms.types import REAL
-
-
-def new_list(m: Machine, items: list[Value] | tuple[Value, ...]) -> Value:
-    return m.new_object(list, Tuple(list, tuple(items)))
 
 
 def new_dict(m: Machine, items: dict[Any, Value]) -> Value:
@@ -31,23 +27,6 @@ def key_of(m: Machine, key: Value) -> Any:
     return known_integer(m, key, "a dict's key")
 
 
-def _position(m: Machine, sequence: Tuple, key: Value) -> Node:
-    index = indexing.whole_number(m, key, "an index")
-    if not sequence.parts:
-        raise m.throw(IndexError, f"{sequence.tag.__name__} index out of range")
-    return indexing.checked(m, index, m.build.constant(len(sequence.parts)))
-
-
-def _known_position(m: Machine, sequence: Tuple, key: Value) -> int:
-    index = known_integer(m, key, "this index")
-    _position(m, sequence, key)
-    return index
-
-
-def _known_slice(m: Machine, key: Slice) -> slice:
-    return slice(*(None if part == NONE else known_integer(m, part, "a slice's bound") for part in key.parts))
-
-
 def get_item(m: Machine, value: Value, key: Value) -> Value:
     if arrays.is_array(objects.usable(m, value)):
         return indexing.get_item(m, arrays.as_array(m, value), key)
@@ -60,13 +39,12 @@ def get_item(m: Machine, value: Value, key: Value) -> Value:
             if key_of(m, key) not in contents.items:
                 raise m.throw(KeyError, str(key_of(m, key)))
             return contents.items[key_of(m, key)]
-        if isinstance(contents, Tuple) and isinstance(key, Slice):
-            items = contents.parts[_known_slice(m, key)]
-            return new_list(m, items) if contents.tag is list else tuple_of(items)
-        if isinstance(contents, Tuple):
-            if isinstance(key, Scalar) and key.node.is_constant:
-                return contents.parts[_known_position(m, contents, key)]
-            return iteration.choose_item(m, contents.parts, _position(m, contents, key))
+        if isinstance(contents, Tuple | Vector):
+            return lists.get_item(m, contents, key)
+        if isinstance(contents, Static) and isinstance(contents.obj, enum.EnumType):
+            if key_of(m, key) not in contents.obj.__members__:
+                raise m.throw(KeyError, str(key_of(m, key)))
+            return Static(contents.obj[key_of(m, key)])
         if contents == NONE or isinstance(contents, Scalar | Record):
             error = IndexError if isinstance(contents, Scalar) and not contents.python else TypeError
             raise m.throw(error, f"'{objects.class_of(value).__name__}' object is not subscriptable")
@@ -85,53 +63,26 @@ def set_item(m: Machine, value: Value, key: Value, item: Value) -> Value:
         return NONE
     if objects.class_of(value) not in (list, dict):
         raise m.throw(TypeError, f"'{objects.class_of(value).__name__}' object does not support item assignment")
-
-    def change(contents: Value) -> Value:
-        if isinstance(contents, Record):
-            return Record.of(dict, contents.items | {key_of(m, key): item})
-        assert isinstance(contents, Tuple)
-        items = list(contents.parts)
-        if isinstance(key, Slice):
-            items[_known_slice(m, key)] = iteration.all_items(m, item)
-        else:
-            items[_known_position(m, contents, key)] = item
-        return contents.with_parts(items)
-
-    return objects.replace_contents(m, value, change)
+    if objects.class_of(value) is list:
+        return lists.set_item(m, value, key, item)
+    return objects.replace_contents(m, value, lambda contents: Record.of(dict, contents.items | {key_of(m, key): item}))
 
 
-# ---- Tuples and lists
+def delete_item(m: Machine, value: Value, key: Value) -> Value:
+    if own := objects.special_method(m, objects.usable(m, value), "__delitem__"):
+        m.call(own, key)
+    elif objects.class_of(value) is list:
+        lists.delete_item(m, value, key)
+    elif objects.class_of(value) is dict:
+        _pop(m, value, key)
+    else:
+        raise m.refuse(f"an item of a `{objects.class_of(value).__name__}` is deleted", "use a list or a dict")
+    return NONE
 
 
 @implements(tuple)
 def _tuple(m: Machine, source: Value = tuple_of(()), /) -> Value:  # noqa: B008
     return tuple_of(iteration.all_items(m, source.settled(m)))
-
-
-@implements(list)
-@method(list, "copy")
-def _list(m: Machine, source: Value = tuple_of(()), /) -> Value:  # noqa: B008
-    return new_list(m, iteration.all_items(m, source.settled(m)))
-
-
-@method(list, "append")
-def append(m: Machine, target: Value, item: Value, /) -> Value:
-    item = item.settled(m)
-    return objects.replace_contents(m, target, lambda contents: contents.with_parts((*contents.parts, item)))
-
-
-@method(list, "extend")
-def extend(m: Machine, target: Value, source: Value, /) -> Value:
-    for item in iteration.all_items(m, source.settled(m)):
-        append(m, target, item)
-    return NONE
-
-
-def repeated(m: Machine, sequence: Value, times: Value) -> Value:
-    if isinstance(times, Scalar):
-        try_to_know(m, times.node)
-    items = iteration.all_items(m, sequence) * known_integer(m, times, "the number of repeats")
-    return new_list(m, items) if objects.class_of(sequence) is list else tuple_of(items)
 
 
 # ---- Dicts
@@ -171,6 +122,25 @@ def _items(m: Machine, source: Value) -> Value:
 @method(dict, "get")
 def _get(m: Machine, source: Value, key: Value, default: Value = NONE, /) -> Value:
     return objects.with_contents(m, source, lambda contents: contents.items.get(key_of(m, key), default))
+
+
+@method(dict, "pop")
+def _pop(m: Machine, target: Value, key: Value, default: Value | None = None, /) -> Value:
+    item, known = get_item(m, target, key) if default is None else _get(m, target, key, default), key_of(m, key)
+    objects.replace_contents(m, target, lambda x: Record.of(dict, {k: v for k, v in x.items.items() if k != known}))
+    return item
+
+
+@method(dict, "setdefault")
+def _setdefault(m: Machine, target: Value, key: Value, default: Value = NONE, /) -> Value:
+    item = _get(m, target, key, default.settled(m))
+    set_item(m, target, key, item)
+    return item
+
+
+@method(dict, "clear")
+def _clear(m: Machine, target: Value, /) -> Value:
+    return objects.replace_contents(m, target, lambda _: Record.of(dict, {}))
 
 
 @method(dict, "update")

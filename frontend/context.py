@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.frontend import list_boundary
 from satgrad.frontend.inputs import ARRAY, CYCLE, NAMESPACES, NUMBERS, Inputs, Signature
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import definition_of
-from satgrad.frontend.values import UNBOUND, Cell, Closure, Foreign, Record, Ref, Scalar, Static, Tuple, Value
+from satgrad.frontend.values import UNBOUND, Cell, Closure, Foreign, Record, Ref, Scalar, Static, Tuple, Value, Vector
 from satgrad.frontend.views import Array, all_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.errors import Fault, UnsupportedError
@@ -111,6 +112,8 @@ class Context:
             return Static(Cycle(tag))
         if kind is Foreign:
             return Foreign(tag, parts[0])
+        if kind is Vector:
+            return list_boundary.from_input(m, self.realise(m, parts[0], leaves), tag, objects)
 
         cell = Cell()
         is_object = objects is not None and (kind is Record or (kind is Tuple and tag is list))

@@ -6,7 +6,7 @@ import ast
 import functools
 from collections.abc import Callable, Sequence
 
-from satgrad.frontend import containers, flow, iteration, objects, operators
+from satgrad.frontend import containers, flow, iteration, lists, objects, operators
 from satgrad.frontend.frames import Frame
 from satgrad.frontend.known import Unroll
 from satgrad.frontend.source import FunctionTree
@@ -86,7 +86,7 @@ class Expressions(Frame):
             case ast.Tuple():
                 return self.tuple_term(self.items(tree.elts))
             case ast.List():
-                return containers.new_list(m, self.items(tree.elts))
+                return lists.new_list(m, self.items(tree.elts))
             case ast.Dict():
                 return self.dictionary(tree)
             case ast.Slice():
@@ -206,7 +206,7 @@ class Expressions(Frame):
             )
             m.require(not keywords.keys() & given.keys(), TypeError, "got multiple values for a keyword argument")
             keywords |= given
-        return m.context.call(m, callee, args, keywords)
+        return flow.unless_failed(m, lambda: m.context.call(m, callee, args, keywords))
 
     # ---- Loops
 
@@ -236,24 +236,26 @@ class Expressions(Frame):
         star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
         if star is None:
             return objects.with_contents(m, value, lambda items: tuple_of(iteration.unpacked(m, items, len(targets))))
-        items = iteration.all_items(m, value)
-        m.require(len(items) >= len(targets) - 1, ValueError, "not enough values to unpack")
-        end = len(items) - (len(targets) - star - 1)
-        return tuple_of([*items[:star], containers.new_list(m, items[star:end]), *items[end:]])
+        items, after = lists.copy(m, value), star + 1 - len(targets)
+        length = iteration.length_of(m, m.contents(items))
+        m.require(m.build("le", len(targets) - 1, length), ValueError, "not enough values to unpack")
+        middle = Slice(None, (m.scalar(star), m.scalar(after) if after else NONE, NONE))
+        keys = [*map(m.scalar, range(star)), middle, *map(m.scalar, range(after, 0))]
+        return tuple_of(containers.get_item(m, items, key) for key in keys)
 
     def for_each(self, source: Value, trip: Callable[[Value], object], going: Callable[[], Node]) -> None:
         """Run a trip for each item, for as long as `going` holds."""
         m = self.m
 
         def run(source: Value) -> Value:
-            if isinstance(m.contents(source), Union):
+            if isinstance(m.contents(source), Union) and objects.class_of(source) is not list:
                 return objects.with_contents(m, source, run)
             items, loops = iteration.iterate(m, source), list[Region]()
 
             def traced(position: Node) -> Value:
-                lengths = [m.call(Static(len), each) for each in items.lists]
+                lengths = [iteration.length_of(m, m.contents(each)) for each in items.lists]
                 trip(items.item(position))
-                if lengths != [m.call(Static(len), each) for each in items.lists]:
+                if lengths != [iteration.length_of(m, m.contents(each)) for each in items.lists]:
                     raise m.refuse("a list changes its length while a loop runs over it", "use a `while` loop")
                 return NONE
 
@@ -302,12 +304,12 @@ class Expressions(Frame):
 
     def comprehension(self, tree: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
         m = self.m
-        made = containers.new_dict(m, {}) if isinstance(tree, ast.DictComp) else containers.new_list(m, [])
+        made = containers.new_dict(m, {}) if isinstance(tree, ast.DictComp) else lists.new_list(m, [])
 
         def emit() -> Value:
             if isinstance(tree, ast.DictComp):
                 return containers.set_item(m, made, self.value(tree.key), self.value(tree.value))
-            return containers.append(m, made, self.value(tree.elt))
+            return lists.append(m, made, self.value(tree.elt))
 
         self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
         return OneShot("generator", (made,)) if isinstance(tree, ast.GeneratorExp) else made

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from satgrad.frontend.machine import Layer, Machine, State, Unreachable
+from satgrad.frontend.machine import Layer, Machine, State, Thrown, Unreachable
 from satgrad.frontend.outline import Outline, Unsettled, has_holes, pack, unpack
 from satgrad.frontend.values import ABSENT, NONE, Cell, Compound, Union, Value, node_of
 from satgrad.terms.program import Kind, Node, Region, Slot, stamp
@@ -18,7 +18,7 @@ Thunk = Callable[[], Value]
 
 
 @dataclass
-class _Path:
+class Path:
     layer: Layer
     state: State
     is_live: bool = True
@@ -45,15 +45,18 @@ def branch(m: Machine, condition: Node, then: Thunk, otherwise: Thunk = nothing,
     if condition.is_constant:
         return then() if condition.data else otherwise()
     position, since, result = m.build.position, stamp(), Cell()
-    roots, arms = [*m.state.contents, result], list[_Path]()
+    roots, arms = [*m.state.contents, result], list[Path]()
+    completes = False
     for control, body in ((condition, then), (m.build("negate", condition), otherwise)):
         if arms:
             arms[0].layer.close(m.layer)
         m.build.position = position
-        arms.append(_Path(m.open(Kind.PROVIDED, control), m.state.copy()))
+        arms.append(Path(m.open(Kind.PROVIDED, control), m.state.copy()))
         with arms[-1].entered(m):
-            value = body().settled(m)
-            m.state.contents[result] = value
+            m.state.contents[result] = ABSENT
+            with contextlib.suppress(Thrown):
+                value = body().settled(m)
+                m.state.contents[result], completes = value, True
     m.build.position = position
 
     before = m.state.contents
@@ -73,10 +76,28 @@ def branch(m: Machine, condition: Node, then: Thunk, otherwise: Thunk = nothing,
     arms[1].layer.close(m.layer)
     if not any(arm.is_live for arm in arms):
         raise Unreachable
-    return m.state.contents.pop(result)
+    value = m.state.contents.pop(result)
+    if not completes:
+        raise Thrown
+    return value
 
 
-def _merge(m: Machine, outline: Outline, arms: Sequence[_Path], since: int) -> None:
+def unless_failed(m: Machine, action: Thunk) -> Value:
+    """Leave something out if a fault is pending. See Note [Pending faults]."""
+    if m.is_sound() is m.build.constant(True):
+        return action()
+
+    def sound() -> Value:
+        m.clear_fault()
+        return action()
+
+    def failed() -> Value:
+        raise Thrown
+
+    return branch(m, m.is_sound(), sound, failed)
+
+
+def _merge(m: Machine, outline: Outline, arms: Sequence[Path], since: int) -> None:
     outside = m.layer.region
     missing = functools.partial(m.placeholder, region=outside)
 
@@ -147,10 +168,16 @@ def _collapse_all(m: Machine, cells: Sequence[Cell]) -> bool:
 
 def assign(m: Machine, cell: Cell, value: Value) -> None:
     """Write a variable or an object's contents, and whatever may be the same one."""
+    unless_failed(m, lambda: overwrite(m, cell, value))
+
+
+def overwrite(m: Machine, cell: Cell, value: Value) -> Value:
+    """The same, even if a fault is pending."""
     m.note_write(cell)
     m.state.contents[cell] = value
     for partner, flag in m.state.partners(cell).items():
         repeat_write(m, cell, partner, flag)
+    return NONE
 
 
 def repeat_write(m: Machine, cell: Cell, partner: Cell, is_same: Node) -> None:
@@ -167,29 +194,50 @@ def loop(m: Machine, limit: Node, body: Callable[[Region], Node]) -> None:
 
     The body gives the condition for going on.
     """
+    unless_failed(m, lambda: _loop(m, limit, body))
+
+
+def repeat(m: Machine, count: Node, body: Callable[[Node], object]) -> None:
+    """A loop that runs to its end."""
+    loop(m, count, lambda region: (body(m.build.counter(region)), m.build.constant(True))[1])
+
+
+def _trip(m: Machine, body: Callable[[Region], Node]) -> Node:
+    m.clear_fault()  # A fault ends the loop, so no trip starts with one.
+    try:
+        proceed = body(m.layer.region)
+    except Thrown:
+        return m.build.constant(False)
+    return m.build("both", proceed, m.is_sound())
+
+
+def _loop(m: Machine, limit: Node, body: Callable[[Region], Node]) -> Value:
+    from satgrad.frontend import growth  # Its lists are made with branches and loops.
+
     position, outline = m.build.position, None
     for _ in range(_MOST_PASSES):
         m.build.position = position
         outline = outline or Outline(m, m.state, m.state.contents, stamp(), keeps_apart=False)
-        trip = _Path(m.open(Kind.ASCENDING, limit), m.state.copy())
+        trip = Path(m.open(Kind.ASCENDING, limit), m.state.copy())
         slots = _enter(m, outline, trip)
         head, seals = dict(trip.state.contents), [cell for cell in m.seals if outline.exists(cell)]
         with trip.entered(m):
-            proceed = body(trip.layer.region)
+            proceed = _trip(m, body)
             changed = [cell for cell, value in m.state.contents.items() if head.get(cell) is not value]
             _collapse_all(m, changed)
         m.build.position = position
         if not trip.is_live:
             trip.layer.close(m.layer)
-            return
+            return NONE
         outer = [cell for cell in changed if cell in m.state.contents]
-        if _collapse_all(m, outer):
+        if growth.reconcile(m, trip) or _collapse_all(m, outer):
             outline = None
             continue
         try:
             if not outline.widen(trip.state) and seals == [cell for cell in m.seals if outline.exists(cell)]:
                 trip.layer.region.proceed = None if proceed.is_constant and proceed.data else proceed
-                return _leave(m, outline, trip, slots)
+                _leave(m, outline, trip, slots)
+                return NONE
         except Unsettled:
             break
     cause = "a variable of this loop takes a new structure on every trip"
@@ -213,14 +261,14 @@ def _through(m: Machine, outline: Outline, state: State, layer: Layer) -> dict[C
     return nodes | {pair: reading.flags.get(pair, never) for pair in outline.pairs}
 
 
-def _install(m: Machine, outline: Outline, nodes: dict[Cell | tuple[Cell, Cell], Node], path: _Path) -> None:
+def _install(m: Machine, outline: Outline, nodes: dict[Cell | tuple[Cell, Cell], Node], path: Path) -> None:
     for cell, form in outline.forms.items():
         path.state.contents[cell] = unpack(form, nodes[cell], m.build) if cell in nodes else form
     path.layer.versions |= {cell: nodes[cell] for cell in outline.moved if cell.type}
     path.state.aliases |= {pair: nodes[pair] for pair in outline.pairs}
 
 
-def _enter(m: Machine, outline: Outline, trip: _Path) -> _Slots:
+def _enter(m: Machine, outline: Outline, trip: Path) -> _Slots:
     slots = {
         key: Slot(trip.layer.region, initial, key.name if isinstance(key, Cell) else "is_same")
         for key, initial in _through(m, outline, m.state, m.layer).items()
@@ -229,8 +277,8 @@ def _enter(m: Machine, outline: Outline, trip: _Path) -> _Slots:
     return slots
 
 
-def _leave(m: Machine, outline: Outline, trip: _Path, slots: _Slots) -> None:
+def _leave(m: Machine, outline: Outline, trip: Path, slots: _Slots) -> None:
     for key, following in _through(m, outline, trip.state, trip.layer).items():
         slots[key].next = following
     trip.layer.close(m.layer)
-    _install(m, outline, {key: slot.out for key, slot in slots.items()}, _Path(m.layer, m.state))
+    _install(m, outline, {key: slot.out for key, slot in slots.items()}, Path(m.layer, m.state))

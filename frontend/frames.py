@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 
 from satgrad.frontend import flow, objects, prelude
-from satgrad.frontend.machine import Machine
+from satgrad.frontend.machine import Machine, Thrown
 from satgrad.frontend.source import Definition
 from satgrad.frontend.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of
 from satgrad.frontend.views import Array
@@ -19,6 +19,7 @@ class Frame:
         self, m: Machine, definition: Definition, captures: Mapping[str, Value], arguments: Mapping[str, Value]
     ) -> None:
         self.m, self.definition = m, definition
+        self.tries = 0  # How many `try` statements of this function are open.
         self.is_prelude = definition.namespace is vars(prelude)
         self.cells = {name: m.new_cell(UNBOUND, name) for name in definition.locals}
         # A capture is a variable of a function being traced, or else the value that it had at the call.
@@ -28,13 +29,17 @@ class Frame:
             m.state.contents[self.cells[name]] = self._named(value, name)
 
     @contextlib.contextmanager
-    def at(self, tree: ast.expr | ast.stmt) -> Iterator[None]:
+    def at(self, tree: ast.expr | ast.stmt | ast.pattern) -> Iterator[None]:
         """Attribute what is traced meanwhile to a line. The prelude's lines count as their caller's."""
         build = self.m.build
         outer = build.position
         if not self.is_prelude:
             build.position = self.definition.position(tree)
-        yield
+        try:
+            yield
+        except Thrown:
+            build.position = outer
+            raise
         build.position = outer
 
     def mangled(self, name: str) -> str:
@@ -74,7 +79,9 @@ class Frame:
             raise m.refuse(f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead")
         if isinstance(value, OneShot) and not self.is_prelude:
             raise m.refuse("an iterator is kept in a variable", "loop over it directly, or wrap it in `list(...)`")
-        flow.assign(m, self.cells[name], self._named(value.settled(m), name))
+        # After a fault, only a handler of this function or a closure could still read the variable.
+        is_seen = self.tries or name in self.definition.shared or name not in self.definition.locals
+        (flow.assign if is_seen else flow.overwrite)(m, self.cells[name], self._named(value.settled(m), name))
 
     def _named(self, value: Value, name: str) -> Value:
         if isinstance(value, Scalar) and not value.node.is_constant:

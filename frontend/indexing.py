@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ _ELLIPSIS, _EVERYTHING = Static(...), Slice(None, (NONE, NONE, NONE))
 
 
 def whole_number(m: Machine, value: Value, role: str) -> Node:
+    if isinstance(value, Static) and isinstance(value.obj, enum.IntEnum):
+        return m.build.constant(int(value.obj))
     if not isinstance(value, Scalar):
         raise m.refuse(f"{role} must be an integer", "pass a plain integer here")
     if value.node.type is REAL:
@@ -80,6 +83,7 @@ class Selection:
 def _items(m: Machine, array: Array, key: Value) -> list[Value]:
     """One item for each axis, and any new axes. A mask has become an integer array for each of its axes."""
     parts = key.parts if isinstance(key, Tuple) and key.tag is not list else (key,)
+    parts = tuple(_as_index(m, x) if isinstance(x, Static) and isinstance(x.obj, enum.IntEnum) else x for x in parts)
     items = [x if isinstance(x, Scalar | Slice | Static) else _index_array(m, x) for x in parts]
     widths = [len(x.shape) if isinstance(x, Array) and x.element is BOOL else not isinstance(x, Static) for x in items]
     spare = len(array.shape) - sum(widths)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend.values import UNBOUND, Bound, Closure, Foreign, Record, Slice, Static, Tuple, Wrapped
+from satgrad.frontend.values import UNBOUND, Bound, Closure, Foreign, Record, Slice, Static, Tuple, Vector, Wrapped
 from satgrad.rules.ruleset import Rules
 from satgrad.terms.markers import MARKED, PrimitiveFunction, Transformed
 from satgrad.terms.types import BOOL, INT, REAL
@@ -36,16 +36,18 @@ _DESCRIPTORS: dict[type, tuple[str, ...]] = {
 }
 NAMESPACES: dict[int, dict[str, Any]] = {}  # The globals of the functions met, by identity.
 _DEEPEST = 100
+_LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
 
 
 class Inputs:
     """Gathers the leaves of objects as it describes them."""
 
-    __slots__ = ("_path", "containers", "leaves")
+    __slots__ = ("_path", "containers", "leaves", "packed")
 
     def __init__(self) -> None:
         self.leaves: list[Any] = []
         self.containers: list[Any] = []  # The lists, dicts and instances met, in order.
+        self.packed: list[Any] = []  # The lists, given or returned, whose floats are one leaf.
         self._path: list[int] = []
 
     def describe_call(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Signature, ...]:
@@ -134,6 +136,9 @@ def attributes(obj: Any) -> dict[str, Any]:
 def _sequence(inputs: Inputs, sequence: Any) -> Signature:
     if isinstance(sequence, list):
         inputs.containers.append(sequence)
+        if len(sequence) > _LONGEST_SPLIT_LIST and set(map(type, sequence)) in ({float}, {np.float64}):
+            inputs.packed.append(sequence)
+            return Vector, type(sequence[0]) is float, inputs.describe(np.array(sequence))
     return inputs.compound(sequence, Tuple, type(sequence), sequence)
 
 

@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from satgrad.frontend import arrays, flow, indexing, objects, scalars
+from satgrad.frontend import arrays, flow, indexing, objects, scalars, vectors
 from satgrad.frontend.known import LONGEST_UNROLL, try_to_know
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Object, OneShot, Range, Record, Scalar, Static, Tuple, Value, node_of, tuple_of
+from satgrad.frontend.values import (
+    Object,
+    OneShot,
+    Range,
+    Record,
+    Scalar,
+    Static,
+    Tuple,
+    Union,
+    Value,
+    Vector,
+    node_of,
+    tuple_of,
+)
 from satgrad.frontend.views import Array
 from satgrad.terms.program import Node
 
@@ -37,6 +51,16 @@ def iterate(m: Machine, value: Value) -> Iteration:
             return Iteration(contents.shape[0], lambda k: indexing.get_item(m, contents, Scalar(k)))
         case Tuple(parts=parts):
             return _over_items(m, value, parts)
+        case Vector() | Union() if objects.class_of(value) is list:
+            counts = [len(x.parts) if isinstance(x, Tuple) else math.inf for x in _options(contents)]
+            return Iteration(
+                length_of(m, contents),
+                lambda k: item_of(m, m.contents(value), k),
+                None if math.inf in counts else int(max(counts)),
+                (value,) if isinstance(value, Object) else (),
+            )
+        case Union():
+            raise m.refuse("the structure of this depends on the path taken", "loop over it in each branch")
         case Record(tag=(owner, keys)) if owner is dict:
             return _over_items(m, contents, [objects.constant(m, key) for key in keys])
         case Static(range() as known):
@@ -48,10 +72,35 @@ def iterate(m: Machine, value: Value) -> Iteration:
     raise m.throw(TypeError, f"'{objects.class_of(value).__name__}' object is not iterable")
 
 
+def _options(contents: Value) -> Sequence[Value]:
+    return contents.parts[1::2] if isinstance(contents, Union) else [contents]
+
+
+def length_of(m: Machine, contents: Value) -> Node:
+    """The length of a tuple or a list: always the same term, for as long as it does not change."""
+    if isinstance(contents, Union):
+        (flag, first), *others = contents.alternatives
+        return m.build("select", node_of(flag), length_of(m, first), length_of(m, Union.of(others)))
+    assert isinstance(contents, Tuple | Vector)
+    return contents.length if isinstance(contents, Vector) else m.build.constant(len(contents.parts))
+
+
+def item_of(m: Machine, contents: Value, position: Node) -> Value:
+    """The item of a tuple or a list, at a position that is in range on the path taken."""
+
+    def item(option: Tuple | Vector) -> Value:
+        if isinstance(option, Vector):
+            return vectors.item_at(m, option, position)
+        if not option.parts or (position.is_constant and not 0 <= position.data < len(option.parts)):
+            raise m.throw(IndexError, "list index out of range")
+        return choose_item(m, option.parts, position)
+
+    return flow.each(m, item, contents)
+
+
 def _over_items(m: Machine, source: Value, items: Sequence[Value]) -> Iteration:
     def item(position: Node) -> Value:
-        current = m.contents(source)
-        return choose_item(m, current.parts if isinstance(current, Tuple) else items, position)
+        return item_of(m, m.contents(source) if isinstance(source, Object) else tuple_of(items), position)
 
     length = m.build.constant(len(items))
     if _are_many_numbers(items) and not isinstance(source, Object):
@@ -107,6 +156,14 @@ def _combined(m: Machine, iterator: OneShot) -> Iteration:
         inner = iterate(m, iterator.parts[0])
         last = build("isub", inner.length, 1)
         return Iteration(inner.length, lambda k: inner.item(build("isub", last, k)), inner.unrolled, inner.lists)
+    if iterator.tag == "map":
+        function, inner = iterator.parts[0], iterate(m, iterator.parts[1])
+        return Iteration(
+            inner.length,
+            lambda k: m.call(function, *all_items(m, inner.item(k))).settled(m),
+            inner.unrolled,
+            inner.lists,
+        )
     if iterator.tag == "generator":
         return iterate(m, iterator.parts[0])
 

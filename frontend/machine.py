@@ -5,6 +5,11 @@ its views. Where paths meet and a variable may name different cells, it gets a n
 together with a run-time flag for each other cell that may be the same memory. A write is repeated,
 under that flag, on each of those. Repeats that nothing reads are dead terms, so swapping two
 buffers in a loop costs nothing.
+
+Note [Pending faults]. While a handler for its class is open, a failed check does not raise. It puts
+its code and the numbers of its message in the `pending` variable. Every term is total, so the rest of
+the statement may go on with whatever values it has, as long as its writes, checks, calls and loops
+are left out. The statements after it are skipped as they are after a `return`.
 """
 
 from __future__ import annotations
@@ -14,7 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from satgrad.frontend.values import Cell, Object, Ref, Scalar, Value
+from satgrad.frontend.values import Cell, Object, Ref, Scalar, Value, leaves, node_of, tuple_of
 from satgrad.terms.builder import Operand
 from satgrad.terms.errors import Blank, Fault, UnsupportedError
 from satgrad.terms.program import TOP, Kind, Node, Place, Region, Slot
@@ -25,10 +30,15 @@ if TYPE_CHECKING:
 
 EFFECTS = Cell(EFFECT, "effect", ambient=True, stamp=-1)
 PYTHON_TYPES: dict[Type, type] = {BOOL: bool, INT: int, REAL: float}
+_MOST_PENDING_NUMBERS = 6
 
 
 class Unreachable(Exception):
     """The path being traced always raises."""
+
+
+class Thrown(Exception):
+    """The path being traced always has a pending fault. Unlike an unreachable one, it goes on at a handler."""
 
 
 @dataclass
@@ -81,6 +91,11 @@ class Machine:
         self.seeds: list[Node] = []
         self.active: tuple[Place, ...] = ()
         self._is_fused = False
+        self.pending: Cell | None = None  # See Note [Pending faults].
+        self.handlers: tuple[type[BaseException], ...] = ()  # The classes that are caught here.
+        self.noted: dict[Fault, None] = {}  # What may have become pending within the innermost `try`.
+        # The handlers around a call that cannot give back a fault, as a derivative cannot.
+        self.out_of_reach: tuple[type[BaseException], ...] = caller[0].all_handlers if caller else ()
 
     # ---- Values
 
@@ -130,6 +145,7 @@ class Machine:
         return cell
 
     def allocate(self, element: Atom, shape: Sequence[Node], op: str = "blank") -> Cell:
+        shape = [self._unless_failed(length) for length in shape]
         return self.new_buffer(self.build(op, self.build.site(self.layer.region), self.build.zero(element), *shape))
 
     def version(self, cell: Cell) -> Node:
@@ -137,6 +153,9 @@ class Machine:
 
     def update(self, cell: Cell, change: Callable[[Node], Node]) -> None:
         """Give a cell a new version, and likewise whatever may be the same memory."""
+        if not self._is_fused and not self.is_sound().is_constant:
+            with self.region(Kind.PROVIDED, self.build.constant(True)):
+                return self.update(cell, change)
         self.replace(cell, change(self.version(cell)))
         for partner, flag in self.state.partners(cell).items():
             with self.region(Kind.PROVIDED, flag):
@@ -164,25 +183,44 @@ class Machine:
     @contextlib.contextmanager
     def region(self, kind: Kind, control: Node) -> Iterator[Region]:
         outer, was_fused = self.layer, self._is_fused
-        self.layer, self._is_fused = self.open(kind, control), True
+        self.layer, self._is_fused = self.open(kind, control if was_fused else self._unless_failed(control)), True
         try:
-            yield self.layer.region
+            with self._carrying_fault(self.layer.region):
+                yield self.layer.region
             self.layer.close(outer)
         finally:
             self.layer, self._is_fused = outer, was_fused
 
     @contextlib.contextmanager
+    def _carrying_fault(self, region: Region) -> Iterator[None]:
+        """The pending fault is the one variable that such a region does change."""
+        if not self.handlers:
+            yield
+            return
+        slots = [Slot(region, node, "fault") for node in self.fault()]
+        self._set_fault([slot.carry for slot in slots])
+        yield
+        for slot, following in zip(slots, self.fault(), strict=True):
+            slot.next = following
+        self._set_fault([slot.initial if slot.next is slot.carry else slot.out for slot in slots])
+
+    @contextlib.contextmanager
     def rehearsal(self) -> Iterator[None]:
         """Trace something only to learn its type."""
         outer, self.layer = self.layer, self.open(Kind.PROVIDED, self.unknown(BOOL))
+        pending = self.fault() if self.handlers else None
         try:
             yield
-        except Unreachable:
+        except (Unreachable, Thrown):
             self.layer.region.control = self.build.constant(True)
             self.layer.close(outer)
+            if pending:
+                raise self.refuse("this operation always fails, inside a `try`", "test the types with `if`") from None
             raise
         finally:
             self.layer = outer
+        if pending:
+            self._set_fault(pending)
 
     def unknown(self, type: Type) -> Node:
         return Node("unknown", (), type, TOP)
@@ -215,19 +253,79 @@ class Machine:
         pieces = tuple(Blank(PYTHON_TYPES[part.type]) if isinstance(part, Node) else part for part in message)
         self.check(self.scalar(condition).node, Fault(exception, (pieces,), self.build.position), numbers)
 
+    def limit(self, condition: Operand, exception: type[BaseException], message: str) -> None:
+        """A check that Python does not have, and that no handler may therefore catch."""
+        self._raise_unless(self.scalar(condition).node, Fault(exception, ((message,),), self.build.position), ())
+
+    def refuse_unless(self, condition: Node, cause: str, remedy: str) -> None:
+        """A refusal that only the run can decide."""
+        position = self.build.position
+        self._raise_unless(condition, Fault(UnsupportedError, ((f"{position}: {cause}",), (remedy,)), position), ())
+
     def check(self, condition: Node, fault: Fault, numbers: Sequence[Node]) -> None:
         if condition.is_constant and condition.data:
             return
-        site = self.context.fault_number(fault)
-        self.layer.versions[EFFECTS] = self.build("require", self.version(EFFECTS), condition, site, *numbers)
+        if not issubclass(fault.exception, self.handlers):
+            if issubclass(fault.exception, self.out_of_reach):
+                cause = f"the `{fault.exception.__name__}` that this may raise would be caught outside a derivative"
+                raise self.refuse(cause, "move the `try` into the function that is differentiated")
+            return self._raise_unless(condition, fault, numbers)
+        if len(numbers) > _MOST_PENDING_NUMBERS:
+            fault, numbers = fault.without_numbers(), ()
+        self.noted[fault] = None
+        build, old = self.build, self.fault()
+        fails = build("both", self.is_sound(), build("negate", condition))
+        new = [build.constant(self.fault_code(fault)), *(build.convert(number, REAL) for number in numbers)]
+        self._set_fault([*(build("select", fails, a, b) for a, b in zip(new, old, strict=False)), *old[len(new) :]])
         if condition.is_constant and not self._is_fused:
-            raise Unreachable
+            raise Thrown
 
-    def throw(self, exception: type[BaseException], *message: str | Node) -> Unreachable:
+    def _raise_unless(self, condition: Node, fault: Fault, numbers: Sequence[Node]) -> None:
+        passes = self.build("either", condition, self.build("negate", self.is_sound()))
+        if passes.is_constant and passes.data:
+            return
+        site = self.context.fault_number(fault)
+        self.layer.versions[EFFECTS] = self.build("require", self.version(EFFECTS), passes, site, *numbers)
+        if condition.is_constant and not self._is_fused:
+            raise Unreachable if passes.is_constant else Thrown
+
+    def throw(self, exception: type[BaseException], *message: str | Node) -> Exception:
         """For `raise machine.throw(...)`: Python would raise here, if it came here."""
-        with contextlib.suppress(Unreachable):
+        try:
             self.require(False, exception, *message)
+        except (Unreachable, Thrown) as end:
+            return end
+        if self.handlers:
+            return self.refuse("this operation always fails, inside a `try`", "test the types with `if`")
         return Unreachable()
+
+    @property
+    def all_handlers(self) -> tuple[type[BaseException], ...]:
+        return *self.handlers, *self.out_of_reach
+
+    def fault(self) -> list[Node]:
+        """The code of the pending fault, or 0, and then the numbers of its message."""
+        assert self.pending
+        return [node_of(leaf) for leaf in leaves(self.state.contents[self.pending])]
+
+    def fault_code(self, fault: Fault) -> int:
+        return self.context.fault_number(fault) + 1
+
+    def _set_fault(self, nodes: Sequence[Node]) -> None:
+        assert self.pending
+        self.state.contents[self.pending] = tuple_of(map(Scalar, nodes))
+
+    def clear_fault(self) -> None:
+        if self.pending:
+            self._set_fault([self.build.constant(0), *[self.build.zero(REAL)] * _MOST_PENDING_NUMBERS])
+
+    def is_sound(self) -> Node:
+        """Whether no fault is pending."""
+        return self.build("eq", self.fault()[0], 0) if self.handlers else self.build.constant(True)
+
+    def _unless_failed(self, count: Node) -> Node:
+        """After a fault, a length or a number of trips may be anything."""
+        return self.build("select", self.is_sound(), count, self.build.constant(False if count.type is BOOL else 0))
 
     def refuse(self, cause: str, remedy: str) -> UnsupportedError:
         return UnsupportedError(cause, remedy, self.build.position)

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, indexing, iteration, prelude, scalars, views
+from satgrad.frontend import arrays, flow, indexing, iteration, prelude, scalars, vectors, views
 from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import FUNCTIONS, METHODS, implements, method
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.objects import NUMPY_TYPES, PROPERTIES, class_of, get_attribute, usable
 from satgrad.frontend.python_functions import in_prelude, number
-from satgrad.frontend.values import NONE, Native, Scalar, Static, Value, tuple_of
+from satgrad.frontend.values import NONE, Native, Scalar, Static, Union, Value, Vector, tuple_of
 from satgrad.frontend.views import Array, Index
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
@@ -232,6 +232,13 @@ def _arange(m: Machine, start: Value, stop: Value = NONE, step: Value = NONE, dt
 
 def array_from(m: Machine, value: Value) -> Array:
     """An array of anything but an array, a number or a sequence of known length."""
+    if isinstance(value, Vector):
+        return vectors.as_array(m, value)
+    if isinstance(value, Union):
+        merged = flow.each(m, functools.partial(arrays.as_array, m), value, keeps_apart=False)
+        if not isinstance(merged, Array):
+            raise m.refuse("the dtype or rank of this array depends on the path taken", "give all the items one type")
+        return merged
     if class_of(usable(m, value)) is not range:
         raise m.refuse(f"a `{class_of(value).__name__}` stands where an array is needed", "pass an array")
     return arrays.as_array(m, _arange(m, *(get_attribute(m, value, name) for name in ("start", "stop", "step"))))

@@ -20,6 +20,7 @@ from satgrad.frontend.machine import PYTHON_TYPES, Machine
 from satgrad.frontend.values import (
     NONE,
     Bound,
+    Caught,
     Closure,
     Compound,
     Foreign,
@@ -32,6 +33,7 @@ from satgrad.frontend.values import (
     Static,
     Tuple,
     Value,
+    Vector,
     Wrapped,
 )
 from satgrad.terms.errors import suggestion
@@ -62,6 +64,10 @@ def class_of(value: Value) -> type:
             return type(obj)
         case Record(tag=(type() as owner, _)) | Object(tag=type() as owner) | Tuple(tag=type() as owner):
             return owner
+        case Caught(tag=(type() as owner, _)):
+            return owner
+        case Vector():
+            return list
     return _CLASSES.get(type(value), object)
 
 
@@ -154,6 +160,7 @@ def _missing(m: Machine, value: Value, name: str) -> Value:
         hasattr(cls, "__getattr__")
         or (hasattr(cls, name) and name not in getattr(cls, "__slots__", ()))
         or cls is object
+        or isinstance(value, Caught)
     ):
         known = [known for owner, known in (*METHODS, *PROPERTIES) if owner is cls]
         remedy = suggestion(name, known, "write it with loops and the supported functions")
@@ -178,8 +185,10 @@ def _static_attribute(m: Machine, value: Static, name: str) -> Value:
 
 def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -> Value:
     if not isinstance(value, Object):
-        cause = f"this `{class_of(value).__name__}` is a global, a capture or a part of a frozen value, and is changed"
-        raise m.refuse(cause, "pass it as an argument, or change a copy")
+        cause = (
+            f"this `{class_of(value).__name__}` is changed, but is a global, a capture, or in a frozen or growing value"
+        )
+        raise m.refuse(cause, "pass it as an argument, change a copy, or keep its numbers in an array")
     flow.assign(m, value.cell, with_contents(m, value, change))
     return NONE
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
+import enum
 import functools
 import operator
+import types
 from collections.abc import Callable
+from typing import Any
 
-from satgrad.frontend import arrays, containers, flow, iteration, objects, scalars
+from satgrad.frontend import arrays, containers, flow, iteration, lists, objects, prelude, scalars
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
     NONE,
+    Compound,
     Object,
     Range,
     Record,
@@ -17,6 +22,7 @@ from satgrad.frontend.values import (
     Static,
     Tuple,
     Value,
+    Vector,
     constant_of,
     node_of,
     tuple_of,
@@ -91,6 +97,10 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
         return scalars.apply(m, name, *numbers)
     if (overloaded := _overloaded(m, name, values)) is not None:
         return overloaded
+    if (plain := tuple(_as_number(m, value) for value in values)) != values:
+        return _apply(m, name, plain)
+    if name == "or" and all(isinstance(x, Static) and isinstance(x.obj, type | types.UnionType | None) for x in values):
+        return Static(operator.or_(*(x.obj for x in values if isinstance(x, Static))))
     is_sequence = [issubclass(objects.class_of(value), tuple | list | range) for value in values]
     is_numeric = [isinstance(value, Scalar) or arrays.is_array(value) for value in values]
     if any(map(arrays.is_array, values)) and all(map(operator.or_, is_sequence, is_numeric)):
@@ -100,18 +110,31 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
     if name in ("eq", "ne"):
         are_equal = _equal(m, *values)
         return Scalar(are_equal if name == "eq" else m.build("negate", are_equal))
+    if name in _REFLECTED and {_sequence_class(x) for x in values} in ({tuple}, {list}):
+        pair = m.call(m.context.prelude_function(prelude.first_difference), *values)
+        return flow.each(m, lambda items: apply(m, name, *items.parts), pair)
     if name == "mul" and any(is_sequence) and numbers and numbers[0].node.type is not REAL:
-        return containers.repeated(m, *(values if is_sequence[0] else reversed(values)))
+        return lists.repeated(m, *(values if is_sequence[0] else reversed(values)))
     if name == "add" and all(is_sequence):
         if objects.class_of(values[0]) is not list:
             return tuple_of(item for value in values for item in iteration.all_items(m, value))
         joined: Value = m.call(Static(list), values[0])
-        containers.extend(m, joined, values[1])
+        lists.extend(m, joined, values[1])
         return joined
     names = " and ".join(f"'{objects.class_of(value).__name__}'" for value in values)
     if NONE in values:
         raise m.throw(TypeError, f"unsupported operand type(s) for `{name}`: {names}")
     raise m.refuse(f"`{name}` is not supported on {names}", "use numbers or arrays")
+
+
+def _as_number(m: Machine, value: Value) -> Value:
+    """A member of an `IntEnum` is its number."""
+    is_number = isinstance(value, Static) and isinstance(value.obj, enum.IntEnum)
+    return objects.constant(m, int(value.obj)) if isinstance(value, Static) and is_number else value
+
+
+def _sequence_class(value: Value) -> type | None:
+    return next((cls for cls in (tuple, list) if issubclass(objects.class_of(value), cls)), None)
 
 
 def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | None:
@@ -138,7 +161,15 @@ def _equal(m: Machine, a: Value, b: Value) -> Node:
     if isinstance(a, Static | Scalar) or isinstance(b, Static | Scalar):
         return m.build.constant(False)
     x, y = m.contents(a), m.contents(b)
+    cls: Any = objects.class_of(a)
+    if dataclasses.is_dataclass(cls) and getattr(cls, "__dataclass_params__").eq and not arrays.is_array(b):  # noqa: B009
+        if cls is not objects.class_of(b):
+            return m.build.constant(False)
+        names = [field.name for field in dataclasses.fields(cls) if field.compare]
+        x, y = (tuple_of(objects.get_attribute(m, owner, name) for name in names) for owner in (a, b))
     if not (isinstance(x, Tuple) and isinstance(y, Tuple)):
+        if _sequence_class(a) is _sequence_class(b) is list:
+            return truth(m, m.call(m.context.prelude_function(prelude.sequences_equal), a, b))
         raise m.refuse("these objects cannot be compared", "compare the numbers in them")
     equal = m.build.constant(len(x.parts) == len(y.parts) and (x.tag is list) == (y.tag is list))
     for pair in zip(x.parts, y.parts, strict=False):
@@ -153,6 +184,8 @@ def identical(m: Machine, left: Value, right: Value) -> Value:
         if isinstance(a, Scalar) and isinstance(b, Scalar) and BOOL in (a.node.type, b.node.type):
             are_bools = a.python and b.python and a.node.type is b.node.type
             return Scalar(m.build("eq", a.node, b.node)) if are_bools else m.scalar(False)
+        if (isinstance(a, Scalar) and isinstance(b, Compound)) or (isinstance(a, Compound) and isinstance(b, Scalar)):
+            return m.scalar(False)
         if isinstance(a, Object) and isinstance(b, Object):
             return m.scalar(a.cell is b.cell or m.state.partners(a.cell).get(b.cell, False))
         raise m.refuse("`is` cannot be decided for these values", "use `==`, or `is` with None or an enum")
@@ -171,6 +204,8 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
         if isinstance(contents, Tuple):
             tests = (truth(m, apply(m, "eq", item, part)) for part in contents.parts)
             return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
+        if isinstance(contents, Vector):
+            return Scalar(truth(m, m.call(m.context.prelude_function(prelude.list_contains), contents, item)))
         if isinstance(contents, Range) or arrays.is_array(contents):
             found: Value = m.call(objects.get_attribute(m, apply(m, "eq", arrays.operand(m, contents), item), "any"))
             return found
@@ -186,7 +221,9 @@ def apply_in_place(m: Machine, name: str, target: Value, operand: Value, rebind:
         if isinstance(target, Array):
             arrays.write_result(m, target, apply(m, name, target, operand))
         elif name == "add" and objects.class_of(target) is list:
-            containers.extend(m, target, operand)
+            lists.extend(m, target, operand)
+        elif name == "mul" and objects.class_of(target) is list:
+            lists.repeat_in_place(m, target, operand)
         elif own := objects.special_method(m, target, f"__i{_METHODS.get(name, name)}__"):
             rebind(m.call(own, operand))
         else:

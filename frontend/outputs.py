@@ -6,10 +6,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from satgrad.frontend import arrays, objects
+from satgrad.frontend import arrays, list_boundary, objects
 from satgrad.frontend.inputs import Inputs, attributes
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Cell, Object, Record, Scalar, Static, Tuple, Union, Value, node_of
+from satgrad.frontend.values import Cell, Object, Record, Scalar, Static, Tuple, Union, Value, Vector, node_of
 from satgrad.frontend.views import Array
 from satgrad.terms.program import Node
 
@@ -61,6 +61,8 @@ class Outputs:
             case Union(alternatives=alternatives):
                 options = [(self.add(node_of(flag)), self.maker(option)) for flag, option in alternatives]
                 return lambda results, inputs: next(make for k, make in options if results[k])(results, inputs)
+            case Vector() as vector:
+                return list_boundary.maker(m, vector, self.add, assemble)
             case Tuple() | Record() as compound:
                 return self._container(compound)
         raise m.refuse("a function, a range or an iterator is returned to Python", "return numbers and arrays")

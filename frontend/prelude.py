@@ -135,3 +135,113 @@ def matrix_dot_matrix(a, b, dtype):
             for j in range(b.shape[1]):
                 product[i, j] += a[i, k] * b[k, j]
     return product
+
+
+def builtin_filter(function, items):
+    return [item for item in items if (item if function is None else function(item))]
+
+
+def builtin_sorted(items, key, reverse):
+    """A merge sort of the positions, which is stable as Python's is."""
+    n = len(items)
+    keys = items if key is None else [key(item) for item in items]
+    for item in keys:
+        if isinstance(item, float) and item != item:
+            raise NotImplementedError("compiled code cannot sort NaN as Python does; filter it out first")
+    order, merged, width = np.arange(n), np.arange(n), 1
+    while width < n:
+        for low in range(0, n, 2 * width):
+            middle, high = min(low + width, n), min(low + 2 * width, n)
+            i, j = low, middle
+            for k in range(low, high):
+                takes_right = i == middle
+                if i < middle and j < high:
+                    left, right = keys[order[i]], keys[order[j]]
+                    takes_right = left < right if reverse else right < left
+                merged[k] = order[j if takes_right else i]
+                i, j = i + int(not takes_right), j + int(takes_right)
+        order[:] = merged
+        width *= 2
+    return [items[order[k]] for k in range(n)]
+
+
+def list_extend(items, source):
+    for item in source:
+        items.append(item)
+
+
+def list_extend_by_list(items, source):
+    for k in range(len(source)):
+        items.append(source[k])
+
+
+def list_insert(items, index, item):
+    place = min(index, len(items)) if index >= 0 else max(index + len(items), 0)
+    items.append(item)
+    for k in range(len(items) - 1, place, -1):
+        items[k] = items[k - 1]
+    items[place] = item
+
+
+def list_pop(items, place):
+    item = items[place]
+    for k in range(place + 1, len(items)):
+        items[k - 1] = items[k]
+    items.pop()
+    return item
+
+
+def list_set_slice(items, places, source):
+    if places.step == 1:
+        tail = items[places.stop :]
+        while len(items) > places.start:
+            items.pop()
+        items.extend(source)
+        items.extend(tail)
+        return
+    if len(source) != len(places):
+        raise ValueError(f"attempt to assign sequence of size {len(source)} to extended slice of size {len(places)}")
+    for k in range(len(places)):
+        items[places.start + k * places.step] = source[k]
+
+
+def list_delete_slice(items, places):
+    kept = 0
+    for k in range(len(items)):
+        offset = k - places.start
+        if offset % places.step or not 0 <= offset // places.step < len(places):
+            items[kept] = items[k]
+            kept += 1
+    for _ in places:
+        items.pop()
+
+
+def list_index(items, wanted):
+    for k, item in enumerate(items):
+        if item == wanted:
+            return k
+    raise ValueError("the item is not in the list")
+
+
+def list_count(items, wanted):
+    return sum(1 for item in items if item == wanted)
+
+
+def list_remove(items, wanted):
+    del items[list_index(items, wanted)]
+
+
+def list_contains(items, wanted):
+    return any(item == wanted for item in items)
+
+
+def sequences_equal(a, b):
+    return len(a) == len(b) and all(x == y for x, y in zip(a, b))  # noqa: B905
+
+
+def first_difference(a, b):
+    """The pair whose order is that of two sequences."""
+    for x, y in zip(a, b):  # noqa: B905
+        if x != y:
+            return x, y
+    return len(a), len(b)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import copy
+import enum
 import functools
 import math
 import operator
-from collections.abc import Callable
+import typing
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 
-from satgrad.frontend import arrays, flow, indexing, iteration, objects, operators, prelude, scalars
+from satgrad.frontend import arrays, flow, indexing, iteration, lists, objects, operators, prelude, scalars
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import FUNCTIONS, implements
 from satgrad.frontend.machine import Machine
@@ -32,6 +34,7 @@ from satgrad.frontend.values import (
     Wrapped,
     tuple_of,
 )
+from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
 
 
@@ -114,7 +117,7 @@ def _extreme(name: str, m: Machine, *args: Value, key: Value = NONE) -> Value:
     numbers = [item for item in items or () if isinstance(item, Scalar)]
     if key == NONE and numbers and numbers == items:
         return functools.reduce(functools.partial(scalars.extreme, m, name), numbers)
-    source = args[0] if len(args) == 1 else tuple_of(arg.settled(m) for arg in args)
+    source = args[0] if items is None else tuple_of(item.settled(m) for item in items)
     return in_prelude(m, prelude.builtin_extreme, source, m.scalar(name == "max"), key)
 
 
@@ -249,7 +252,29 @@ def classes_in(m: Machine, classes: Value) -> tuple[Any, ...]:
 
 @implements(isinstance)
 def _isinstance(m: Machine, value: Value, classes: Value, /) -> Value:
-    return m.scalar(issubclass(objects.class_of(value), classes_in(m, classes)))
+    def test(cls: Any) -> Node:
+        if not getattr(cls, "_is_runtime_protocol", False) or not cls._is_protocol:
+            return m.build.constant(issubclass(objects.class_of(value), cls))
+        names = getattr(cls, "__protocol_attrs__", None) or vars(typing)["_get_protocol_attrs"](cls)
+        tests = (operators.truth(m, _hasattr(m, value, Static(name))) for name in sorted(names))
+        return functools.reduce(functools.partial(m.build, "both"), tests, m.build.constant(True))
+
+    tests = map(test, classes_in(m, classes))
+    return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
+
+
+def enum_member(m: Machine, cls: enum.EnumType, args: Sequence[Value]) -> Value:
+    """`cls(value)`."""
+    if len(args) != 1 or issubclass(cls, enum.Flag) or objects.class_attribute(m, cls.__mro__, "_missing_"):
+        raise m.refuse(f"this call of `{cls.__name__}` cannot be compiled", "name the member, or choose it with `if`")
+
+    def among(members: Sequence[enum.Enum]) -> Value:
+        if not members:
+            raise m.throw(ValueError, f"this is not a valid {cls.__name__}")
+        is_it = operators.truth(m, operators.apply(m, "eq", args[0], objects.constant(m, members[0].value)))
+        return flow.branch(m, is_it, lambda: Static(members[0]), lambda: among(members[1:]))
+
+    return flow.each(m, lambda x: x if objects.class_of(x) is cls else among(list(cls)), args[0])
 
 
 @implements(type)
@@ -285,4 +310,6 @@ def _getattr(m: Machine, value: Value, name: Static, default: Value | None = Non
 def _shallow_copy(m: Machine, value: Value, /) -> Value:
     if arrays.is_array(value):
         return arrays.materialise(m, arrays.operand(m, value))
+    if objects.class_of(value) is list:
+        return lists.copy(m, value)
     return m.new_object(value.tag, m.contents(value)) if isinstance(value, Object) else value

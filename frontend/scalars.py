@@ -39,7 +39,9 @@ def integer(m: Machine, x: Scalar) -> Node:
     build = m.build
     if x.node.type is REAL:
         m.require(build("eq", x.node, x.node), ValueError, "cannot convert float NaN to integer")
-        m.require(build("lt", build("abs", x.node), 2.0**63), OverflowError, "cannot convert this float to 64 bits")
+        if m.all_handlers:
+            m.require(build("isfinite", x.node), OverflowError, "cannot convert float infinity to integer")
+        m.limit(build("lt", build("abs", x.node), 2.0**63), OverflowError, "cannot convert this float to 64 bits")
     return build.convert(x.node, INT)
 
 
@@ -101,7 +103,7 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
 
     def fits(condition: Operand) -> None:
         if python:
-            m.require(condition, OverflowError, _OVERFLOW)
+            m.limit(condition, OverflowError, _OVERFLOW)
 
     def power(base: Node, exponent: Node) -> Node:
         if python:
@@ -164,7 +166,7 @@ def _check_reals(m: Machine, name: str, args: tuple[Scalar, ...]) -> None:
         if args[1].node.type is REAL and not (b.is_constant and b.data.is_integer()):
             is_negative = build("both", build("lt", a, 0.0), build("lt", -math.inf, a))
             is_complex = build("both", is_negative, build("lt", build("floor", b), b))
-            m.require(build("negate", is_complex), ValueError, "a negative number to a fractional power is complex")
+            m.limit(build("negate", is_complex), ValueError, "a negative number to a fractional power is complex")
         if not (b.is_constant and 0 <= b.data <= 1):
             is_finite = build("both", build("isfinite", a), build("isfinite", b))
             overflows = build("both", build("isinf", build("pow", a, b)), is_finite)

@@ -34,7 +34,7 @@ class Definition:
     def name(self) -> str:
         return self.tree.name if isinstance(self.tree, ast.FunctionDef) else "lambda"
 
-    def position(self, tree: ast.expr | ast.stmt) -> Position:
+    def position(self, tree: ast.expr | ast.stmt | ast.pattern) -> Position:
         return Position(self.file, tree.lineno, self.lines[tree.lineno - 1].rstrip())
 
     def nested(self, tree: FunctionTree) -> Definition:
@@ -51,6 +51,8 @@ class Definition:
                 case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.FunctionDef(name=name):
                     names.append(name)
                 case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)) | ast.ExceptHandler(name=str(name)):
+                    names.append(name)
+                case ast.MatchMapping(rest=str(name)):
                     names.append(name)
                 case ast.alias():
                     names.append(node.asname or node.name.partition(".")[0])

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from satgrad.frontend import containers, flow, objects, operators
+from satgrad.frontend import containers, flow, handlers, objects, operators, patterns
 from satgrad.frontend.expressions import OPERATORS, Expressions
-from satgrad.frontend.machine import PYTHON_TYPES, Machine, Unreachable
-from satgrad.frontend.values import ABSENT, NONE, UNBOUND, Cell, Scalar, Static, Value, node_of
+from satgrad.frontend.machine import PYTHON_TYPES, Machine, Thrown
+from satgrad.frontend.values import ABSENT, NONE, UNBOUND, Caught, Cell, Scalar, Static, Union, Value, node_of
 from satgrad.terms.builder import Operand
 from satgrad.terms.errors import Blank, Fault
 from satgrad.terms.operations import LARGEST_INT
@@ -21,9 +21,8 @@ from satgrad.terms.program import Node, Region
 _REFUSED: dict[type, tuple[str, str]] = {
     ast.ClassDef: ("a class statement", "define the class outside the function"),
     ast.With: ("a `with` statement", "enter the context outside the compiled function"),
-    ast.Try: ("a `try` statement", "test for the condition with `if`"),
-    ast.Match: ("a `match` statement", "use `if`"),
-    ast.Delete: ("this `del`", "delete only variables"),
+    ast.TryStar: ("`except*`", "use `except`"),
+    ast.Delete: ("this `del`", "delete only variables, and items of lists and dicts"),
 }
 
 
@@ -36,10 +35,13 @@ class Statements(Expressions):
         self.skipping, self.returned = (m.new_cell(m.scalar(False), name) for name in ("skipped", "returned"))
         self.result = m.new_cell(ABSENT, "result")
         self.loops: list[Cell] = []  # For each open loop, whether it has met a `break`.
+        self.handling: list[Value] = []  # For each open handler, what it caught.
         self.block([*tree.body, ast.copy_location(ast.Return(None), tree.body[-1])])
         result = m.state.contents[self.result]
         for cell in (self.skipping, self.returned, self.result, *self._private()):
             del m.state.contents[cell]
+        if result is ABSENT and m.handlers:
+            raise Thrown
         return result
 
     def _private(self) -> list[Cell]:
@@ -51,24 +53,40 @@ class Statements(Expressions):
     def set_flag(self, cell: Cell, value: Operand) -> None:
         self.m.state.contents[cell] = self.m.scalar(value)
 
+    def goes_on(self) -> Node:
+        """Whether the next statement runs."""
+        return self.m.build("both", self.m.build("negate", self.flag(self.skipping)), self.m.is_sound())
+
     def block(self, statements: Sequence[ast.stmt]) -> Value:
+        always = self.m.build.constant(True)
+        if statements and self.m.is_sound() is not always:
+            return self.unless_skipping(statements)
         for index, statement in enumerate(statements):
             with self.at(statement):
-                self.statement(statement)
-                skipping = self.flag(self.skipping)
-                if not skipping.is_constant and statements[index + 1 :]:
-                    rest = functools.partial(self._resume, statements[index + 1 :])
-                    return flow.branch(self.m, self.m.build("negate", skipping), rest, self._skip)
-            if not skipping.is_constant or skipping.data:
+                try:
+                    self.statement(statement)
+                except Thrown:
+                    return self._skip()
+                goes_on = self.goes_on()
+                if not goes_on.is_constant and statements[index + 1 :]:
+                    return self.unless_skipping(statements[index + 1 :])
+            if goes_on is not always:
                 break
         return NONE
 
-    def _resume(self, statements: Sequence[ast.stmt]) -> Value:
+    def unless_skipping(self, statements: Sequence[ast.stmt]) -> Value:
+        return flow.branch(self.m, self.goes_on(), functools.partial(self.resume, statements), self._skip)
+
+    def resume(self, statements: Sequence[ast.stmt]) -> Value:
         self._clear_exits()
+        self.m.clear_fault()
         return self.block(statements)
 
+    def exits(self) -> list[Cell]:
+        return [self.result, self.skipping, self.returned, *self.loops[-1:]]
+
     def _clear_exits(self) -> None:
-        for cell in (self.skipping, self.returned, *self.loops[-1:]):
+        for cell in self.exits()[1:]:
             self.set_flag(cell, False)
         self.m.state.contents[self.result] = ABSENT
 
@@ -81,7 +99,8 @@ class Statements(Expressions):
     def _leave(self) -> None:
         self.set_flag(self.skipping, True)
         self.set_flag(self.returned, True)
-        self.m.state.contents |= dict.fromkeys(self._private(), ABSENT)
+        if not self.tries:  # Else a handler or a `finally` may yet read them.
+            self.m.state.contents |= dict.fromkeys(self._private(), ABSENT)
 
     def statement(self, tree: ast.stmt) -> None:
         m = self.m
@@ -113,7 +132,15 @@ class Statements(Expressions):
                 m.state.contents[self.result] = result
                 self._leave()
             case ast.Raise(exc=ast.expr() as exception):
-                self.fail(exception)
+                self.fail(exception, tree.cause)
+            case ast.Raise() if self.handling:
+                flow.each(m, functools.partial(handlers.raise_caught, m), self.handling[-1])
+            case ast.Raise():
+                raise m.refuse("a bare `raise` stands outside an `except` block", "name the exception")
+            case ast.Try():
+                handlers.attempt(self, tree)
+            case ast.Match(cases=cases):
+                flow.each(m, lambda x: patterns.choose_case(self, x, cases, self.block), self.value(tree.subject))
             case ast.Assert():
                 self.assertion(tree)
             case ast.FunctionDef():
@@ -121,10 +148,9 @@ class Statements(Expressions):
                 self.write(
                     tree.name, functools.reduce(lambda f, wrap: m.call(wrap, f), decorators[::-1], self.closure(tree))
                 )
-            case ast.Delete(targets=targets) if all(isinstance(target, ast.Name) for target in targets):
+            case ast.Delete(targets=targets) if all(isinstance(x, ast.Name | ast.Subscript) for x in targets):
                 for target in targets:
-                    self.value(target)
-                    self.bind(target, UNBOUND)
+                    self.delete(target)
             case ast.Import() | ast.ImportFrom(level=0):
                 self.imported(tree)
             case ast.With(items=items) if all(map(self._only_silences_warnings, items)):
@@ -134,6 +160,14 @@ class Statements(Expressions):
             case _:
                 what, remedy = _REFUSED.get(type(tree), ("this statement", "move it outside the compiled function"))
                 raise m.refuse(f"{what} cannot be compiled", remedy)
+
+    def delete(self, target: ast.expr) -> None:
+        if isinstance(target, ast.Subscript):
+            owner, key = self.value(target.value), self.value(target.slice)
+            flow.each(self.m, functools.partial(containers.delete_item, self.m), owner, key)
+        else:
+            self.value(target)
+            self.bind(target, UNBOUND)
 
     def augmented(self, tree: ast.AugAssign) -> None:
         m, name, target = self.m, OPERATORS[type(tree.op)], tree.target
@@ -190,7 +224,8 @@ class Statements(Expressions):
             return NONE
 
         def going() -> Node:
-            return build("negate", build("either", self.flag(broke), self.flag(self.returned)))
+            has_left = build("either", self.flag(broke), self.flag(self.returned))
+            return build("both", build("negate", has_left), m.is_sound())
 
         self.loops.append(broke)
         try:
@@ -200,7 +235,7 @@ class Statements(Expressions):
         ended_normally, was_broken = going(), node_of(m.state.contents.pop(broke))
         self.set_flag(self.skipping, self.flag(self.returned))
         if tree.orelse:
-            flow.branch(m, ended_normally, lambda: self._resume(tree.orelse))
+            flow.branch(m, ended_normally, lambda: self.resume(tree.orelse))
         return was_broken
 
     def while_loop(self, tree: ast.While) -> None:
@@ -219,7 +254,7 @@ class Statements(Expressions):
         never, always = m.build.constant(False), m.build.constant(True)
         if was_broken is never and (not tests or tests[-1] is always):  # Only `return` or `raise` gets out.
             if self.flag(self.returned) is never:
-                raise m.throw(RuntimeError, "this loop never ends")
+                m.limit(False, RuntimeError, "this loop never ends")
             self._leave()
 
     # ---- Errors
@@ -235,16 +270,20 @@ class Statements(Expressions):
         else:
             flow.branch(self.m, self.m.build("negate", holds), fail)
 
-    def fail(self, tree: ast.expr) -> None:
+    def fail(self, tree: ast.expr, cause: ast.expr | None) -> None:
         is_call = isinstance(tree, ast.Call)
         named = self.value(tree.func if isinstance(tree, ast.Call) else tree)
+        if cause and not isinstance(cause, ast.Name | ast.Constant):
+            raise self.m.refuse("this cause cannot be compiled", "write `from None`, or name what was caught")
+        options = named.parts[1::2] if isinstance(named, Union) else (named,)
+        if not is_call and any(isinstance(option, Caught) for option in options):
+            flow.each(self.m, functools.partial(handlers.raise_caught, self.m), named)
         cls = named.obj if isinstance(named, Static) else None
         if not (isinstance(cls, type) and issubclass(cls, BaseException)) or (
             is_call and getattr(tree, "keywords", ())
         ):
             raise self.m.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
         self.raise_fault(cls, getattr(tree, "args", []), self.m.build.constant(False))
-        raise Unreachable
 
     def raise_fault(self, exception: type[BaseException], arguments: Sequence[ast.expr], unless: Node) -> None:
         numbers: list[Node] = []

@@ -86,7 +86,7 @@ class Call:
 
     def summary(self, key: Hashable, name: str, body: Body, keeps_writes: bool = True) -> Summary:
         context = self.m.context
-        key = key, self.forms, tuple(self.pairs)
+        key = key, self.forms, tuple(self.pairs), self.m.handlers, self.m.out_of_reach
         if key not in context.summaries:
             if key in context.stack or len(context.stack) > _DEEPEST_CALL:
                 raise self.m.refuse(f"`{name}` is recursive", "write it as a loop")

@@ -4,9 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from satgrad.frontend import arrays, objects
+from satgrad.frontend import arrays, list_boundary, objects, vectors
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import NONE, Cell, Compound, Object, Record, Ref, Scalar, Tuple, Union, Value, node_of
+from satgrad.frontend.values import (
+    NONE,
+    Cell,
+    Compound,
+    Object,
+    Record,
+    Ref,
+    Scalar,
+    Tuple,
+    Union,
+    Value,
+    Vector,
+    node_of,
+)
 from satgrad.frontend.views import Array, all_of
 from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
@@ -26,7 +39,7 @@ def _rebuilt(m: Machine, value: Value, leaf: Callable[[Value], Value], origins: 
         return Union.of((flag, _rebuilt(m, option, leaf, origins)) for flag, option in value.alternatives)
     if isinstance(value, Tuple | Record):
         return value.with_parts(_rebuilt(m, part, leaf, origins) for part in value.parts)
-    return leaf(value)
+    return vectors.rebuilt(m, value, leaf) if isinstance(value, Vector) else leaf(value)
 
 
 def isolated(m: Machine, value: Value, origins: dict[Cell, Cell]) -> Value:
@@ -67,6 +80,8 @@ def skeleton(m: Machine, value: Value) -> Value:
         return Union.of((flag, skeleton(m, option)) for flag, option in value.alternatives)
     if isinstance(value, Tuple | Record):
         return value.with_parts(skeleton(m, part) for part in value.parts)
+    if isinstance(value, Vector):
+        return list_boundary.skeleton(m, value, skeleton)
     if isinstance(value, Array) and value.element is REAL:
         return Shaped(None, tuple(map(Scalar, value.shape)))
     return Scalar(m.build.zero(REAL), value.python) if isinstance(value, Scalar) and value.node.type is REAL else NONE
@@ -79,6 +94,8 @@ def filled(m: Machine, structure: Value, nodes: Iterator[Node]) -> Value:
             return Scalar(next(nodes), structure.python)
         case Shaped():
             return all_of(m, Ref(m.new_buffer(next(nodes))), [node_of(length) for length in structure.parts])
+        case list_boundary.Listed():
+            return list_boundary.filled(m, structure, filled(m, structure.parts[0], nodes))
         case Union():
             return Union.of((flag, filled(m, option, nodes)) for flag, option in structure.alternatives)
         case Tuple() | Record():
@@ -90,6 +107,7 @@ def filled(m: Machine, structure: Value, nodes: Iterator[Node]) -> Value:
 
 def matched(m: Machine, structure: Value, given: Value, path: str) -> list[Node | None]:
     """The term that a given tangent has for each leaf of a skeleton. None is zero."""
+    structure, given = list_boundary.aligned(m, structure, given)
     contents = m.contents(objects.usable(m, given))
     if isinstance(structure, Union) or isinstance(contents, Union):
         raise m.refuse(f"the structure of {path} depends on the path taken", "give it one structure on every path")

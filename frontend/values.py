@@ -113,6 +113,33 @@ class Tuple(Compound):
     """A tuple, a NamedTuple or the contents of a list. The tag is its class."""
 
 
+class Vector(Compound):
+    """The contents of a list that changes at run time. See Note [Vectors].
+
+    The tag is the form of an item. The parts are the length, the first item's place, the buffers, and the pools' sizes.
+    """
+
+    @property
+    def form(self) -> Value:
+        form: Value = self.tag
+        return form
+
+    @property
+    def length(self) -> Node:
+        return node_of(self.parts[0])
+
+    @property
+    def start(self) -> Node:
+        return node_of(self.parts[1])
+
+    def with_length(self, length: Node) -> Self:
+        return self.with_parts((Scalar(length), *self.parts[1:]))
+
+
+class Caught(Compound):
+    """An exception in a handler. The tag is its class and the faults that it may be; the parts were pending."""
+
+
 class Record(Compound):
     """The contents of a dict or of an instance. The tag is its class and its keys."""
 

@@ -80,6 +80,11 @@ class Fault:
     arguments: tuple[tuple[Any, ...] | Blank, ...]  # Each a number, or the pieces of a text.
     position: Position | None
 
+    def without_numbers(self) -> Fault:
+        arguments = (argument if isinstance(argument, tuple) else (argument,) for argument in self.arguments)
+        texts = tuple(tuple("?" if isinstance(piece, Blank) else piece for piece in text) for text in arguments)
+        return Fault(self.exception, texts, self.position)
+
     def build(self, numbers: Sequence[float]) -> BaseException:
         remaining = iter(numbers)
 

@@ -1,0 +1,75 @@
+"""Finding the lists that a loop changes, and making vectors of them at both ends of a trip."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from satgrad.frontend import vectors
+from satgrad.frontend.flow import Path
+from satgrad.frontend.known import LONGEST_UNROLL, Unroll, try_to_know
+from satgrad.frontend.machine import Machine, State
+from satgrad.frontend.values import Cell, Compound, Ref, Tuple, Union, Value, Vector
+from satgrad.terms.program import Region
+
+_LONGEST_UNROLLED_LIST = 16  # Of numbers. Unrolling costs more than a vector beyond that.
+
+
+def _options(value: Value) -> list[Value]:
+    return [option for _, option in value.alternatives] if isinstance(value, Union) else [value]
+
+
+def _changed_lists(entry: State, end: State) -> Iterator[tuple[Cell, Cell]]:
+    """The lists that stand in one place before and after a trip, but with different structures."""
+    pending = [(cell, cell) for cell, value in entry.contents.items() if end.contents.get(cell, value) is not value]
+    seen = set(pending)
+
+    def follow(a: Value, b: Value) -> None:
+        for x, y in ((x, y) for x in _options(a) for y in _options(b) if x is not y and x.kind == y.kind):
+            if isinstance(x, Compound) and isinstance(y, Compound):
+                for pair in zip(x.parts, y.parts, strict=True):
+                    follow(*pair)
+            elif isinstance(x, Ref) and isinstance(y, Ref) and x.cell.type is None and (x.cell, y.cell) not in seen:
+                seen.add((x.cell, y.cell))
+                pending.append((x.cell, y.cell))
+
+    for old, new in pending:
+        a, b = entry.contents[old], end.contents[new]
+        options = [*_options(a), *_options(b)]
+        # A variable has a name. It may hold a frozen list, which is no object's contents.
+        if old.name is None and all(map(vectors.is_list, options)) and len({x.kind for x in options}) > 1:
+            yield old, new
+        else:
+            follow(a, b)
+
+
+def _prefer_unrolling(loop: Region, before: Value, after: Value, is_plain: bool) -> None:
+    """A short loop is better unrolled: the list keeps a known length, and its items stay the objects they are."""
+    if loop.control.is_constant and isinstance(before, Tuple) and isinstance(after, Tuple):
+        added = loop.control.data * max(len(after.parts) - len(before.parts), 1)
+        if added <= (_LONGEST_UNROLLED_LIST if is_plain else LONGEST_UNROLL):
+            raise Unroll(loop)
+
+
+def reconcile(m: Machine, trip: Path) -> bool:
+    """Give each changed list one form. Whether the loop's entry changed, so that it must be traced again."""
+    loop, restarts = trip.layer.region, False
+    for old, new in list(_changed_lists(m.state, trip.state)):
+        before, after = m.state.contents[old], trip.state.contents[new]
+        try:
+            form = vectors.items_form(m, before)
+            with trip.entered(m):
+                form = vectors.joined(m, form, vectors.items_form(m, after))
+        except vectors.Unstorable:
+            try_to_know(m, loop.control)
+            if loop.control.is_constant and loop.control.data <= LONGEST_UNROLL:
+                raise Unroll(loop) from None
+            continue
+        _prefer_unrolling(loop, before, after, vectors.is_plain(form))
+        if not (isinstance(before, Vector) and before.form == form):
+            vector, restarts = vectors.converted(m, before, form), True
+            m.state.contents[old] = vector
+        elif not restarts:
+            with trip.entered(m):
+                vector = vectors.converted(m, after, form)
+                m.state.contents[new] = vector
+    return restarts

@@ -1,0 +1,176 @@
+"""`try` and `raise`. See Note [Pending faults]."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from satgrad.frontend import flow, python_functions
+from satgrad.frontend.machine import Machine, Thrown
+from satgrad.frontend.summaries import Body
+from satgrad.frontend.values import ABSENT, NONE, UNBOUND, Caught, Scalar, Static, Tuple, Union, Value, tuple_of
+from satgrad.terms.errors import Blank, Fault
+from satgrad.terms.program import Node
+
+if TYPE_CHECKING:
+    from satgrad.frontend.statements import Statements
+
+Classes = tuple[type[BaseException], ...]
+
+
+@contextlib.contextmanager
+def _pending_cell(m: Machine) -> Iterator[None]:
+    if m.pending:
+        yield
+        return
+    cell = m.pending = m.new_cell(NONE, "fault")
+    m.clear_fault()
+    try:
+        yield
+    finally:
+        m.pending = None
+        m.state.contents.pop(cell, None)
+
+
+def _protected(frame: Statements, classes: Classes, body: flow.Thunk) -> list[Fault]:
+    """Trace with handlers open. Gives the faults that may be pending afterwards."""
+    m, outer = frame.m, (frame.m.handlers, frame.m.noted)
+    m.handlers, m.noted = (*m.handlers, *classes), {}
+    frame.tries += 1
+    try:
+        body()
+        return list(m.noted)
+    finally:
+        m.handlers, m.noted = outer
+        frame.tries -= 1
+
+
+def _is_among(m: Machine, pending: Sequence[Node], faults: Sequence[Fault]) -> Node:
+    tests = (m.build("eq", pending[0], m.fault_code(fault)) for fault in faults)
+    return functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False))
+
+
+def _raise_again(m: Machine, pending: Sequence[Node], faults: Sequence[Fault], is_certain: bool) -> Value:
+    for fault in faults:
+        pieces = (piece for x in fault.arguments for piece in (x if isinstance(x, tuple) else (x,)))
+        numbers = pending[1:][: sum(isinstance(piece, Blank) for piece in pieces)]
+        is_it = m.build.constant(True) if is_certain and fault is faults[-1] else _is_among(m, pending, [fault])
+        m.check(m.build("negate", is_it), fault, numbers)
+    return NONE
+
+
+def raise_caught(m: Machine, caught: Value) -> Value:
+    if not isinstance(caught, Caught):
+        raise m.throw(TypeError, "exceptions must derive from BaseException")
+    return _raise_again(m, [part.node for part in caught.parts if isinstance(part, Scalar)], caught.tag[1], True)
+
+
+def _classes(frame: Statements, handler: ast.ExceptHandler) -> Classes:
+    if handler.type is None:
+        return (BaseException,)
+    classes = python_functions.classes_in(frame.m, frame.value(handler.type))
+    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+        raise frame.m.refuse("this `except` names something that is not an exception class", "name such a class")
+    return classes
+
+
+def _handle(frame: Statements, handler: ast.ExceptHandler, pending: Sequence[Node], faults: Sequence[Fault]) -> Value:
+    m, groups = frame.m, dict[type, tuple[Fault, ...]]()
+    for fault in faults:
+        groups[fault.exception] = (*groups.get(fault.exception, ()), fault)
+    parts = tuple(map(Scalar, pending))
+    error = Union.of((Scalar(_is_among(m, pending, own)), Caught((cls, own), parts)) for cls, own in groups.items())
+    m.clear_fault()
+    if handler.name:
+        frame.write(handler.name, error)
+    frame.handling.append(error)
+    try:
+        frame.resume(handler.body)
+    finally:
+        frame.handling.pop()
+    if handler.name:
+        m.state.contents[frame.cells[handler.name]] = UNBOUND
+    return NONE
+
+
+def _with_handlers(frame: Statements, tree: ast.Try) -> Value:
+    m, caught = frame.m, [_classes(frame, handler) for handler in tree.handlers]
+    faults = _protected(frame, sum(caught, ()), lambda: frame.block(tree.body))
+    pending = m.fault()
+
+    def choose(index: int, remaining: list[Fault]) -> Value:
+        if index < len(caught):
+            own = [fault for fault in remaining if issubclass(fault.exception, caught[index])]
+            return flow.branch(
+                m,
+                _is_among(m, pending, own),
+                lambda: _handle(frame, tree.handlers[index], pending, own),
+                lambda: choose(index + 1, [fault for fault in remaining if fault not in own]),
+            )
+        m.noted |= dict.fromkeys(remaining)
+        if not remaining:
+            m.clear_fault()
+        return frame.unless_skipping(tree.orelse) if tree.orelse else NONE
+
+    return choose(0, faults)
+
+
+def attempt(frame: Statements, tree: ast.Try) -> None:
+    m = frame.m
+    with _pending_cell(m):
+        if not tree.finalbody:
+            _with_handlers(frame, tree)
+            return
+        faults = _protected(frame, (BaseException,), lambda: _with_handlers(frame, tree))
+        pending, exits = m.fault(), {cell: m.state.contents[cell] for cell in frame.exits()}
+
+        def carry_on() -> Value:
+            m.state.contents |= exits
+            return _raise_again(m, pending, faults, is_certain=False)
+
+        # A bare `raise` there would mean the pending fault only if there is one.
+        outer, frame.handling = frame.handling, []
+        try:
+            frame.resume(tree.finalbody)
+        finally:
+            frame.handling = outer
+        flow.branch(m, frame.goes_on(), carry_on)
+
+
+def call_catching(
+    call: Callable[[Machine, Hashable, str, Body, Sequence[Value]], Value],
+    m: Machine,
+    key: Hashable,
+    name: str,
+    body: Body,
+    arguments: Sequence[Value],
+) -> Value:
+    """Call a function under the caller's handlers. It gives back its pending fault along with its result."""
+    if not m.handlers:
+        return call(m, key, name, body, arguments)
+
+    def catching(inner: Machine, values: Sequence[Value]) -> Value:
+        inner.handlers, inner.out_of_reach, result = m.handlers, m.out_of_reach, ABSENT
+        with _pending_cell(inner):
+            with contextlib.suppress(Thrown):
+                result = body(inner, values).settled(inner)
+            return tuple_of([result, tuple_of(map(Scalar, inner.fault())), Static(tuple(inner.noted))])
+
+    def note(faults: Value) -> Value:
+        assert isinstance(faults, Static)
+        m.noted |= dict.fromkeys(faults.obj)
+        return NONE
+
+    def run() -> Value:
+        outcome = call(m, (key, catching.__name__), name, catching, arguments)
+        assert isinstance(outcome, Tuple) and m.pending
+        result, m.state.contents[m.pending], faults = outcome.parts
+        flow.each(m, note, faults)
+        if result is ABSENT:
+            raise Thrown
+        return result
+
+    return flow.unless_failed(m, run)
