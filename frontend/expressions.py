@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from satgrad.frontend import containers, flow, iteration, lists, objects, operators
 from satgrad.frontend.frames import Frame
 from satgrad.frontend.known import Unroll
+from satgrad.frontend.library import METHODS
 from satgrad.frontend.source import FunctionTree
 from satgrad.frontend.values import (
     NONE,
     UNBOUND,
+    Bound,
     Closure,
-    OneShot,
     Ref,
     Scalar,
     Slice,
@@ -39,6 +41,8 @@ _REFUSED: dict[type, tuple[str, str]] = {
     ast.SetComp: ("a set", "use a list"),
     ast.JoinedStr: ("an f-string outside `raise` and `assert`", "format the text outside the compiled function"),
 }
+_CONSUMERS = tuple(map(Static, (list, tuple, dict, min, max, sorted, math.fsum, math.prod)))  # They take every item.
+_EXTEND = Static(METHODS[list, "extend"])
 
 
 class Expressions(Frame):
@@ -101,7 +105,9 @@ class Expressions(Frame):
                 return self.call(tree)
             case ast.Lambda():
                 return self.closure(tree)
-            case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
+            case ast.GeneratorExp():
+                return lists.computed_early(m, self.comprehension(tree))
+            case ast.ListComp() | ast.DictComp():
                 return self.comprehension(tree)
         what, remedy = _REFUSED.get(type(tree), ("this kind of expression", "write it with loops and assignments"))
         raise m.refuse(f"{what} cannot be compiled", remedy)
@@ -193,6 +199,12 @@ class Expressions(Frame):
                 return self.summed(source)
             case [ast.GeneratorExp() as source], [] if callee in (Static(any), Static(all)):
                 return self.searched(source, wanted=callee == Static(any))
+            case [ast.GeneratorExp() as source], [] if callee in _CONSUMERS:
+                return m.context.call(m, callee, [self.comprehension(source)], {})
+            case [ast.GeneratorExp() as source], [] if isinstance(callee, Bound) and callee.parts[0] == _EXTEND:
+                target = callee.parts[1]
+                self.generate(source, lambda item: lists.append(m, target, item), lambda: m.build.constant(True))
+                return NONE
 
         args = [
             x for arg in tree.args for x in (self.items([arg]) if isinstance(arg, ast.Starred) else [self.lazy(arg)])
@@ -312,7 +324,22 @@ class Expressions(Frame):
             return lists.append(m, made, self.value(tree.elt))
 
         self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
-        return OneShot("generator", (made,)) if isinstance(tree, ast.GeneratorExp) else made
+        return made
+
+    def generate(self, tree: ast.GeneratorExp, take: Callable[[Value], object], going: Callable[[], Node]) -> None:
+        """Hand over each item as soon as it is computed, since taking it may change the next."""
+        outer = self.cells, self.fixed
+
+        def emit() -> Value:
+            item, inner = self.value(tree.elt), (self.cells, self.fixed)
+            self.cells, self.fixed = outer
+            try:
+                take(item)
+            finally:
+                self.cells, self.fixed = inner
+            return NONE
+
+        self.comprehend(tree.generators, emit, going)
 
     def summed(self, tree: ast.GeneratorExp | ast.ListComp) -> Value:
         m = self.m

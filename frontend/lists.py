@@ -18,11 +18,13 @@ from satgrad.frontend.values import (
     Range,
     Scalar,
     Slice,
+    Static,
     Tuple,
     Union,
     Value,
     Vector,
     constant_of,
+    node_of,
     tuple_of,
 )
 from satgrad.terms.program import Node
@@ -93,12 +95,7 @@ def get_item(m: Machine, contents: Tuple | Vector, key: Value) -> Value:
         return new_list(m, contents.parts[known])
     vector = vectors.converted(m, contents, vectors.items_form(m, contents))
     places = iteration.iterate(m, _positions(m, vector, key))
-    made = vectors.filled(
-        m,
-        vector.form,
-        places.length,
-        lambda k: vectors.item_at(m, vector, indexing.whole_number(m, places.item(k), "")),
-    )
+    made = vectors.filled(m, vector.form, places.length, lambda k: vectors.item_at(m, vector, node_of(places.item(k))))
     return m.new_object(list, made)
 
 
@@ -156,9 +153,12 @@ def repeated(m: Machine, sequence: Value, times: Value) -> Value:
     if objects.class_of(sequence) is not list:
         return tuple_of(iteration.all_items(m, sequence) * known_integer(m, times, "the number of repeats"))
     count, contents = _whole_number(m, sequence, times, "the number of repeats"), m.contents(sequence)
-    if isinstance(contents, Tuple) and count.is_constant:
-        if count.data * len(contents.parts) <= LONGEST_UNROLL or not _is_plain(m, *contents.parts):
-            return new_list(m, contents.parts * count.data)
+    if (
+        isinstance(contents, Tuple)
+        and count.is_constant
+        and (count.data * len(contents.parts) <= LONGEST_UNROLL or not _is_plain(m, *contents.parts))
+    ):
+        return new_list(m, contents.parts * count.data)
     build, length = m.build, iteration.length_of(m, contents)
     total, form = build("imul", length, build("imax", count, 0)), vectors.items_form(m, contents)
     made = vectors.filled(m, form, total, lambda k: iteration.item_of(m, contents, build("imod", k, length)))
@@ -167,7 +167,17 @@ def repeated(m: Machine, sequence: Value, times: Value) -> Value:
 
 @implements(sorted)
 def _sorted(m: Machine, source: Value, /, *, key: Value = NONE, reverse: Value | None = None) -> Value:
-    return _run(prelude.builtin_sorted, m, copy(m, source), key, reverse or m.scalar(False))
+    check = Static(Native("sorted", _refuse_nan))
+    return _run(prelude.builtin_sorted, m, copy(m, source), key, reverse or m.scalar(False), check)
+
+
+def _refuse_nan(m: Machine, key: Value) -> Value:
+    """Where NaN ends up depends on the algorithm."""
+    if isinstance(key, Scalar):
+        m.refuse_unless(m.build("eq", key.node, key.node), "a NaN is sorted", "filter it out first")
+    for part in key.parts if isinstance(key, Tuple) else ():
+        flow.each(m, functools.partial(_refuse_nan, m), part)
+    return NONE
 
 
 @implements(map)
@@ -177,7 +187,14 @@ def _map(m: Machine, function: Value, first: Value, /, *others: Value) -> Value:
 
 @implements(filter)
 def _filter(m: Machine, function: Value, source: Value, /) -> Value:
-    return OneShot("generator", (_run(prelude.builtin_filter, m, function, source),))
+    return computed_early(m, _run(prelude.builtin_filter, m, function, source))
+
+
+def computed_early(m: Machine, items: Value) -> Value:
+    """An iterator over items that Python would compute only as they are asked for."""
+    if not m.is_sound().is_constant:
+        raise m.refuse("this iterator may fail part of the way, inside a `try`", "write it as a `for` loop")
+    return OneShot("generator", (items,))
 
 
 # ---- Changing lists
@@ -198,10 +215,8 @@ def append(m: Machine, target: Value, item: Value, /) -> Value:
 @method(list, "extend")
 def extend(m: Machine, target: Value, source: Value, /) -> Value:
     source = source.settled(m)
-    if vectors.is_list(m.contents(source)) or isinstance(m.contents(source), Union):
-        # It may be the target itself, so its length is taken first.
-        if not isinstance(m.contents(source), Tuple):
-            return _run(prelude.list_extend_by_list, m, target, source)
+    if isinstance(m.contents(source), Vector | Union) and objects.class_of(source) is list:
+        return _run(prelude.list_extend_by_list, m, target, source)  # It may be the target itself.
     items = iteration.known_items(m, source)
     if items is None:
         return _run(prelude.list_extend, m, target, source)

@@ -124,11 +124,13 @@ def _bound(m: Machine, found: Value, instance: Value | None, owner: type) -> Val
 def get_attribute(m: Machine, value: Value, name: str) -> Value:
     if isinstance(usable(m, value), Super):
         assert isinstance(value, Super)
-        (instance,), order = value.parts, class_of(value.parts[0]).__mro__
+        (instance,) = value.parts
+        is_class = isinstance(instance, Static) and isinstance(instance.obj, type)  # As in a class method.
+        order = (instance.obj if isinstance(instance, Static) and is_class else class_of(instance)).__mro__
         found = class_attribute(m, order[order.index(value.tag) + 1 :], name)
         if found is None and name == "__init__":
             return Bound((), (Static(Native(name, _initialise)), instance, Static(order[order.index(value.tag) + 1])))
-        return _bound(m, found, instance, order[0]) if found else _missing(m, instance, name)
+        return _bound(m, found, None if is_class else instance, order[0]) if found else _missing(m, instance, name)
     if isinstance(value, Static):
         return _static_attribute(m, value, name)
 
@@ -185,9 +187,7 @@ def _static_attribute(m: Machine, value: Static, name: str) -> Value:
 
 def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -> Value:
     if not isinstance(value, Object):
-        cause = (
-            f"this `{class_of(value).__name__}` is changed, but is a global, a capture, or in a frozen or growing value"
-        )
+        cause = f"this `{class_of(value).__name__}` is changed, but is global, captured, frozen or in a growing list"
         raise m.refuse(cause, "pass it as an argument, change a copy, or keep its numbers in an array")
     flow.assign(m, value.cell, with_contents(m, value, change))
     return NONE

@@ -141,13 +141,12 @@ def builtin_filter(function, items):
     return [item for item in items if (item if function is None else function(item))]
 
 
-def builtin_sorted(items, key, reverse):
+def builtin_sorted(items, key, reverse, refuse_nan):
     """A merge sort of the positions, which is stable as Python's is."""
     n = len(items)
     keys = items if key is None else [key(item) for item in items]
     for item in keys:
-        if isinstance(item, float) and item != item:
-            raise NotImplementedError("compiled code cannot sort NaN as Python does; filter it out first")
+        refuse_nan(item)
     order, merged, width = np.arange(n), np.arange(n), 1
     while width < n:
         for low in range(0, n, 2 * width):

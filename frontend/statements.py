@@ -119,6 +119,8 @@ class Statements(Expressions):
                 flow.branch(
                     m, self.condition(tree.test), lambda: self.block(tree.body), lambda: self.block(tree.orelse)
                 )
+            case ast.For(iter=ast.GeneratorExp() as generator):
+                self.loop(tree, functools.partial(self.generate, generator))
             case ast.For():
                 source = self.value(tree.iter)
                 self.loop(tree, lambda trip, going: self.for_each(source, trip, going))

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from satgrad.frontend import arrays, flow, iteration, objects, scalars, tangents
+from satgrad.frontend import arrays, flow, iteration, objects, scalars, tangents, vectors
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.machine import EFFECTS, Machine
 from satgrad.frontend.signatures import parameters_of
@@ -24,6 +24,7 @@ from satgrad.frontend.values import (
     Tuple,
     Union,
     Value,
+    Vector,
     Wrapped,
     node_of,
     tuple_of,
@@ -329,6 +330,8 @@ def _stop_gradient(m: Machine, x: Value, /) -> Value:
         return arrays.elementwise(m, held, x)
     if isinstance(x, Object):
         return m.new_object(x.tag, objects.with_contents(m, x, functools.partial(_stop_gradient, m)))
+    if isinstance(x, Vector):
+        return vectors.rebuilt(m, x, functools.partial(_stop_gradient, m))
     if isinstance(x, Compound):
         return x.with_parts(_stop_gradient(m, part).settled(m) for part in x.parts)
     return held(x) if isinstance(x, Scalar) else x
