@@ -36,6 +36,7 @@ def _leaves(structure: Any, given: Any, path: str) -> Iterator[Any]:
         for key, part in structure.items():
             yield from _leaves(part, parts[key], f"{path}[{key!r}]")
     elif structure is not None:
+        given = [0.0 if item is None else item for item in given] if isinstance(given, list) else given
         array = (
             np.zeros(structure) if given is None else np.asarray(given).astype(float, casting="same_kind", copy=False)
         )

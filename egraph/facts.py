@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
 
 from satgrad.rules.compiler import is_plain
 from satgrad.rules.ruleset import Engine
-from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, leaf_types, signature
+from satgrad.terms.callees import Callee, leaf_types
 from satgrad.terms.operations import CORE
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
 from satgrad.terms.schedule import Schedule
-from satgrad.terms.shapes import shape_of, shape_origins
-from satgrad.terms.tapes import count_trips
-from satgrad.terms.types import NUMBERS, REAL, Buffer, Product, Type, is_real
+from satgrad.terms.types import REAL, Product, Type
 
 Row = tuple[int | float | str, ...]
 _KINDS = {Kind.ASCENDING: "ascends", Kind.DESCENDING: "descends", Kind.PROVIDED: "branches"}

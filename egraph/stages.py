@@ -6,8 +6,8 @@ import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from satgrad.egraph.extract import Extraction
 from satgrad.egraph.activity import CallPlan, DerivativeFacts
+from satgrad.egraph.extract import Extraction
 from satgrad.egraph.facts import Facts
 from satgrad.egraph.questions import answer
 from satgrad.egraph.readback import Readback
@@ -15,8 +15,8 @@ from satgrad.egraph.saturate import EGraph, Report, scratch
 from satgrad.egraph.snapshot import TOP_SCOPE, SlotName, Snapshot
 from satgrad.rules.ruleset import Engine
 from satgrad.terms.builder import Builder
-from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.inline import grouped
+from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.tidy import tidy
 from satgrad.terms.traverse import live_nodes
 from satgrad.terms.trees import Tree

@@ -302,7 +302,7 @@ def call_bundle(m: Machine, function: Value, arguments: Arguments, request: Requ
         [function, *(tangents.isolated(m, argument, origins) for argument in arguments.values())],
         keeps_integers=not _is_open(m, function),
     )
-    key = ("bundle", _identity(function)), tuple(arguments), call.forms, tuple(call.pairs)
+    key = ("bundle", _identity(function)), tuple(arguments), call.forms, tuple(call.pairs), m.out_of_reach
     tracer = _Tracer(call, list(arguments), request, name_of(function))
     try:
         traced = traced_once(m, key, tracer.name, tracer.attempt)

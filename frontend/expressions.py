@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 from collections.abc import Callable, Sequence
 
-from satgrad.frontend import containers, flow, iteration, objects, operators
+from satgrad.frontend import containers, flow, iteration, lists, objects, operators
 from satgrad.frontend.frames import Frame
 from satgrad.frontend.known import Unroll
+from satgrad.frontend.library import METHODS
 from satgrad.frontend.source import FunctionTree
 from satgrad.frontend.values import (
     NONE,
     UNBOUND,
+    Bound,
     Closure,
-    OneShot,
     Ref,
     Scalar,
     Slice,
@@ -39,6 +41,8 @@ _REFUSED: dict[type, tuple[str, str]] = {
     ast.SetComp: ("a set", "use a list"),
     ast.JoinedStr: ("an f-string outside `raise` and `assert`", "format the text outside the compiled function"),
 }
+_CONSUMERS = tuple(map(Static, (list, tuple, dict, min, max, sorted, math.fsum, math.prod)))  # They take every item.
+_EXTEND = Static(METHODS[list, "extend"])
 
 
 class Expressions(Frame):
@@ -86,7 +90,7 @@ class Expressions(Frame):
             case ast.Tuple():
                 return self.tuple_term(self.items(tree.elts))
             case ast.List():
-                return containers.new_list(m, self.items(tree.elts))
+                return lists.new_list(m, self.items(tree.elts))
             case ast.Dict():
                 return self.dictionary(tree)
             case ast.Slice():
@@ -101,7 +105,9 @@ class Expressions(Frame):
                 return self.call(tree)
             case ast.Lambda():
                 return self.closure(tree)
-            case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
+            case ast.GeneratorExp():
+                return lists.computed_early(m, self.comprehension(tree))
+            case ast.ListComp() | ast.DictComp():
                 return self.comprehension(tree)
         what, remedy = _REFUSED.get(type(tree), ("this kind of expression", "write it with loops and assignments"))
         raise m.refuse(f"{what} cannot be compiled", remedy)
@@ -193,6 +199,12 @@ class Expressions(Frame):
                 return self.summed(source)
             case [ast.GeneratorExp() as source], [] if callee in (Static(any), Static(all)):
                 return self.searched(source, wanted=callee == Static(any))
+            case [ast.GeneratorExp() as source], [] if callee in _CONSUMERS:
+                return m.context.call(m, callee, [self.comprehension(source)], {})
+            case [ast.GeneratorExp() as source], [] if isinstance(callee, Bound) and callee.parts[0] == _EXTEND:
+                target = callee.parts[1]
+                self.generate(source, lambda item: lists.append(m, target, item), lambda: m.build.constant(True))
+                return NONE
 
         args = [
             x for arg in tree.args for x in (self.items([arg]) if isinstance(arg, ast.Starred) else [self.lazy(arg)])
@@ -206,7 +218,7 @@ class Expressions(Frame):
             )
             m.require(not keywords.keys() & given.keys(), TypeError, "got multiple values for a keyword argument")
             keywords |= given
-        return m.context.call(m, callee, args, keywords)
+        return flow.unless_failed(m, lambda: m.context.call(m, callee, args, keywords))
 
     # ---- Loops
 
@@ -236,24 +248,26 @@ class Expressions(Frame):
         star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
         if star is None:
             return objects.with_contents(m, value, lambda items: tuple_of(iteration.unpacked(m, items, len(targets))))
-        items = iteration.all_items(m, value)
-        m.require(len(items) >= len(targets) - 1, ValueError, "not enough values to unpack")
-        end = len(items) - (len(targets) - star - 1)
-        return tuple_of([*items[:star], containers.new_list(m, items[star:end]), *items[end:]])
+        items, after = lists.copy(m, value), star + 1 - len(targets)
+        length = iteration.length_of(m, m.contents(items))
+        m.require(m.build("le", len(targets) - 1, length), ValueError, "not enough values to unpack")
+        middle = Slice(None, (m.scalar(star), m.scalar(after) if after else NONE, NONE))
+        keys = [*map(m.scalar, range(star)), middle, *map(m.scalar, range(after, 0))]
+        return tuple_of(containers.get_item(m, items, key) for key in keys)
 
     def for_each(self, source: Value, trip: Callable[[Value], object], going: Callable[[], Node]) -> None:
         """Run a trip for each item, for as long as `going` holds."""
         m = self.m
 
         def run(source: Value) -> Value:
-            if isinstance(m.contents(source), Union):
+            if isinstance(m.contents(source), Union) and objects.class_of(source) is not list:
                 return objects.with_contents(m, source, run)
             items, loops = iteration.iterate(m, source), list[Region]()
 
             def traced(position: Node) -> Value:
-                lengths = [m.call(Static(len), each) for each in items.lists]
+                lengths = [iteration.length_of(m, m.contents(each)) for each in items.lists]
                 trip(items.item(position))
-                if lengths != [m.call(Static(len), each) for each in items.lists]:
+                if lengths != [iteration.length_of(m, m.contents(each)) for each in items.lists]:
                     raise m.refuse("a list changes its length while a loop runs over it", "use a `while` loop")
                 return NONE
 
@@ -302,15 +316,30 @@ class Expressions(Frame):
 
     def comprehension(self, tree: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
         m = self.m
-        made = containers.new_dict(m, {}) if isinstance(tree, ast.DictComp) else containers.new_list(m, [])
+        made = containers.new_dict(m, {}) if isinstance(tree, ast.DictComp) else lists.new_list(m, [])
 
         def emit() -> Value:
             if isinstance(tree, ast.DictComp):
                 return containers.set_item(m, made, self.value(tree.key), self.value(tree.value))
-            return containers.append(m, made, self.value(tree.elt))
+            return lists.append(m, made, self.value(tree.elt))
 
         self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
-        return OneShot("generator", (made,)) if isinstance(tree, ast.GeneratorExp) else made
+        return made
+
+    def generate(self, tree: ast.GeneratorExp, take: Callable[[Value], object], going: Callable[[], Node]) -> None:
+        """Hand over each item as soon as it is computed, since taking it may change the next."""
+        outer = self.cells, self.fixed
+
+        def emit() -> Value:
+            item, inner = self.value(tree.elt), (self.cells, self.fixed)
+            self.cells, self.fixed = outer
+            try:
+                take(item)
+            finally:
+                self.cells, self.fixed = inner
+            return NONE
+
+        self.comprehend(tree.generators, emit, going)
 
     def summed(self, tree: ast.GeneratorExp | ast.ListComp) -> Value:
         m = self.m

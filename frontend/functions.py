@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from satgrad.frontend import arrays, bundles, iteration, objects, transforms
+from satgrad.frontend import arrays, bundles, flow, iteration, objects, tangents, transforms
 from satgrad.frontend.bundles import Arguments, Entry
-from satgrad.frontend.machine import PYTHON_TYPES, Machine
+from satgrad.frontend.machine import PYTHON_TYPES, Machine, Thrown
 from satgrad.frontend.signatures import call_with, parameters_of, signature_of
 from satgrad.frontend.values import (
     NONE,
@@ -89,7 +90,28 @@ def call_witnessed(m: Machine, function: Witnessed, args: Sequence[Value], keywo
         own = function.parts[1:2] if number is None else function.parts[2 + 2 * number : 4 + 2 * number]
         witnesses.append((indices, _entry(jvp), _entry(vjp), own))
     request = bundles.Request(_original, witnesses, is_opaque, traits.is_closed, traits.is_linear)
-    return bundles.call_bundle(m, function, {**dict(enumerate(args)), **keywords}, request)
+    arguments: Arguments = {**dict(enumerate(args)), **keywords}
+    return flow.unless_failed(m, lambda: _call_in_try(m, function, arguments, request))
+
+
+def _call_in_try(m: Machine, function: Witnessed, arguments: Arguments, request: bundles.Request) -> Value:
+    """A call that will raise into a handler goes to the original. A rehearsal on copies tells whether it will."""
+
+    def with_witnesses() -> Value:
+        handlers, (m.handlers, m.out_of_reach) = (m.handlers, m.out_of_reach), ((), ())
+        try:
+            return bundles.call_bundle(m, function, arguments, request)
+        finally:
+            m.handlers, m.out_of_reach = handlers
+
+    if not m.handlers:
+        return bundles.call_bundle(m, function, arguments, request)
+    original = _original(function)
+    with contextlib.suppress(Thrown):
+        call_with(m, original, {key: tangents.isolated(m, argument, {}) for key, argument in arguments.items()})
+    succeeds = m.is_sound()
+    m.clear_fault()
+    return flow.branch(m, succeeds, with_witnesses, lambda: call_with(m, original, arguments))
 
 
 def _original(function: Value) -> Value:

@@ -25,6 +25,7 @@ from satgrad.frontend.values import (
     Slice,
     Static,
     Tuple,
+    Vector,
     Witnessed,
     Wrapped,
 )
@@ -61,6 +62,7 @@ _DESCRIPTORS: dict[type, tuple[str, ...]] = {
 }
 NAMESPACES: dict[int, dict[str, Any]] = {}  # The globals of the functions met, by identity.
 _DEEPEST = 100
+_LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
 
 
 class Inputs:
@@ -203,6 +205,8 @@ def attributes(obj: Any) -> dict[str, Any]:
 def _sequence(inputs: Inputs, sequence: Any) -> Signature:
     if isinstance(sequence, list):
         inputs.containers.append(sequence)
+        if len(sequence) > _LONGEST_SPLIT_LIST and set(map(type, sequence)) in ({float}, {np.float64}):
+            return Vector, type(sequence[0]) is float, inputs.describe(np.array(sequence))
     return inputs.compound(sequence, Tuple, type(sequence), sequence)
 
 

@@ -20,6 +20,7 @@ from satgrad.frontend.machine import PYTHON_TYPES, Machine
 from satgrad.frontend.values import (
     NONE,
     Bound,
+    Caught,
     Closure,
     Compound,
     Foreign,
@@ -32,6 +33,7 @@ from satgrad.frontend.values import (
     Static,
     Tuple,
     Value,
+    Vector,
     Witnessed,
     Wrapped,
 )
@@ -64,6 +66,10 @@ def class_of(value: Value) -> type:
             return type(obj)
         case Record(tag=(type() as owner, _)) | Object(tag=type() as owner) | Tuple(tag=type() as owner):
             return owner
+        case Caught(tag=(type() as owner, _)):
+            return owner
+        case Vector():
+            return list
     return _CLASSES.get(type(value), object)
 
 
@@ -146,11 +152,13 @@ def _bound(m: Machine, found: Value, instance: Value | None, owner: type) -> Val
 def get_attribute(m: Machine, value: Value, name: str) -> Value:
     if isinstance(usable(m, value), Super):
         assert isinstance(value, Super)
-        (instance,), order = value.parts, class_of(value.parts[0]).__mro__
+        (instance,) = value.parts
+        is_class = isinstance(instance, Static) and isinstance(instance.obj, type)  # As in a class method.
+        order = (instance.obj if isinstance(instance, Static) and is_class else class_of(instance)).__mro__
         found = class_attribute(m, order[order.index(value.tag) + 1 :], name)
         if found is None and name == "__init__":
             return Bound((), (Static(Native(name, _initialise)), instance, Static(order[order.index(value.tag) + 1])))
-        return _bound(m, found, instance, order[0]) if found else _missing(m, instance, name)
+        return _bound(m, found, None if is_class else instance, order[0]) if found else _missing(m, instance, name)
     if isinstance(value, Static):
         return _static_attribute(m, value, name)
 
@@ -187,6 +195,7 @@ def _missing(m: Machine, value: Value, name: str) -> Value:
         hasattr(cls, "__getattr__")
         or (hasattr(cls, name) and name not in getattr(cls, "__slots__", ()))
         or cls is object
+        or isinstance(value, Caught)
     ):
         known = [known for owner, known in (*METHODS, *PROPERTIES) if owner is cls]
         remedy = suggestion(name, known, "write it with loops and the supported functions")
@@ -211,8 +220,8 @@ def _static_attribute(m: Machine, value: Static, name: str) -> Value:
 
 def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -> Value:
     if not isinstance(value, Object):
-        cause = f"this `{class_of(value).__name__}` is a global, a capture or a part of a frozen value, and is changed"
-        raise m.refuse(cause, "pass it as an argument, or change a copy")
+        cause = f"this `{class_of(value).__name__}` is changed, but is global, captured, frozen or in a growing list"
+        raise m.refuse(cause, "pass it as an argument, change a copy, or keep its numbers in an array")
     flow.assign(m, value.cell, with_contents(m, value, change))
     return NONE
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 from typing import Any
 
-from satgrad.frontend import arrays, objects
+from satgrad.frontend import arrays, list_boundary, objects
 from satgrad.frontend.inputs import Inputs, attributes
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import Definition, enclosed_code
@@ -25,6 +25,7 @@ from satgrad.frontend.values import (
     Tuple,
     Union,
     Value,
+    Vector,
     node_of,
     tuple_of,
 )
@@ -82,6 +83,8 @@ class Outputs:
             case Union(alternatives=alternatives):
                 options = [(self.add(node_of(flag)), self.maker(option)) for flag, option in alternatives]
                 return lambda results, inputs: next(make for k, make in options if results[k])(results, inputs)
+            case Vector() as vector:
+                return list_boundary.maker(m, vector, self.add, assemble)
             case Tuple() | Record() as compound:
                 return self._container(compound)
             case Closure(tag=(definition, captured, defaulted, _), parts=parts):

@@ -34,7 +34,7 @@ class Definition:
     def name(self) -> str:
         return self.tree.name if isinstance(self.tree, ast.FunctionDef) else "lambda"
 
-    def position(self, tree: ast.expr | ast.stmt) -> Position:
+    def position(self, tree: ast.expr | ast.stmt | ast.pattern) -> Position:
         return Position(self.file, tree.lineno, self.lines[tree.lineno - 1].rstrip())
 
     def nested(self, tree: FunctionTree) -> Definition:
@@ -51,6 +51,8 @@ class Definition:
                 case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.FunctionDef(name=name):
                     names.append(name)
                 case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)) | ast.ExceptHandler(name=str(name)):
+                    names.append(name)
+                case ast.MatchMapping(rest=str(name)):
                     names.append(name)
                 case ast.alias():
                     names.append(node.asname or node.name.partition(".")[0])
@@ -145,19 +147,26 @@ def _functions(text: str) -> dict[tuple[str, int], list[tuple[FunctionTree, str 
 def _compiles_to(tree: FunctionTree, owner: str | None, live: CodeType) -> bool:
     if any(name.startswith("@py") for name in (*live.co_varnames, *live.co_names)):
         return True  # pytest has rewritten its asserts.
-    captured = ", ".join(live.co_freevars)
-    module = ast.parse(f"class {owner or '_'}:\n def enclosing({captured}): pass")
-    enclosing: Any = module.body[0].body[0]  # type: ignore[attr-defined]
-    enclosing.body = [tree if isinstance(tree, ast.FunctionDef) else ast.copy_location(ast.Expr(tree), tree)]
-    if isinstance(tree, ast.FunctionDef) and tree.name not in live.co_freevars:
-        enclosing.body.insert(0, ast.copy_location(ast.Global([tree.name]), tree))
     try:
-        with warnings.catch_warnings(action="ignore"):
-            compiled = compile(module, "", "exec", flags=live.co_flags & 0x1000000, dont_inherit=True)
+        code = enclosed_code(tree, owner, live.co_freevars, "", flags=live.co_flags & 0x1000000)
     except SyntaxError:
         return False
-    wanted = _fingerprint(live)
-    return any(_fingerprint(code) == wanted for code in _children(_children(_children(compiled)[0])[0]))
+    return _fingerprint(code) == _fingerprint(live)
+
+
+def enclosed_code(
+    tree: FunctionTree, owner: str | None, captured: Sequence[str], file: str, flags: int = 0
+) -> CodeType:
+    """A function's code, were it within a class and with some variables around it."""
+    module = ast.parse(f"class {owner or '_'}:\n def enclosing({', '.join(captured)}): pass")
+    enclosing: Any = module.body[0].body[0]  # type: ignore[attr-defined]
+    enclosing.body = [tree if isinstance(tree, ast.FunctionDef) else ast.copy_location(ast.Expr(tree), tree)]
+    if isinstance(tree, ast.FunctionDef) and tree.name not in captured:
+        enclosing.body.insert(0, ast.copy_location(ast.Global([tree.name]), tree))
+    with warnings.catch_warnings(action="ignore"):
+        compiled = compile(module, file, "exec", flags=flags, dont_inherit=True)
+    # Its decorators and defaults are compiled first.
+    return _children(_children(_children(compiled)[0])[0])[-1]
 
 
 def _children(code: CodeType) -> list[CodeType]:

@@ -111,7 +111,7 @@ class Call:
         self.nodes = [pack(form, value, m.build, missing) for form, value in pairs if has_holes(form)]
 
     def summary(self, key: Hashable, name: str, body: Body, keeps_writes: bool = True) -> Summary:
-        key = key, self.forms, tuple(self.pairs)
+        key = key, self.forms, tuple(self.pairs), self.m.handlers, self.m.out_of_reach
         self.is_recursive = key in self.m.context.stack
         summary = traced_once(self.m, key, name, lambda assumed: self._trace(name, body, keeps_writes, assumed.about))
         if self.is_recursive:

@@ -8,7 +8,8 @@ import inspect
 import typing
 from collections.abc import Callable, Iterator, Sequence
 
-from satgrad.frontend import arrays, flow, objects, operators
+from satgrad.frontend import arrays, flow, list_boundary, objects, operators, vectors
+from satgrad.frontend.list_boundary import Listed
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
     NONE,
@@ -20,16 +21,19 @@ from satgrad.frontend.values import (
     Record,
     Ref,
     Scalar,
+    Static,
     Tuple,
     Union,
     Value,
+    Vector,
+    leaves,
     node_of,
 )
 from satgrad.frontend.views import Array, all_of
 from satgrad.terms.markers import TANGENT_CLASSES, NoDerivative
 from satgrad.terms.program import Node
 from satgrad.terms.trees import Tree
-from satgrad.terms.types import REAL
+from satgrad.terms.types import REAL, is_real
 
 Leaf = Callable[[Value], Value]
 
@@ -71,13 +75,18 @@ def _with_pieces(value: Value, pieces: Sequence[Value]) -> Value:
     return value.with_parts([*pieces, *value.parts[len(pieces) :]])
 
 
+def _real_buffers(value: Array | Vector) -> list[Cell]:
+    cells = [value.cell] if isinstance(value, Array) else [part.cell for part in value.parts if isinstance(part, Ref)]
+    return [cell for cell in cells if cell.type and is_real(cell.type)]
+
+
 def type_of(m: Machine, value: Value, path: tuple[Value, ...] = ()) -> Tree:
     if isinstance(value, Object | Ref):
         return ("discrete",) if value in path else type_of(m, _held(m, value), (*path, value))
     if isinstance(value, Scalar):
         return ("real_number",) if value.node.type is REAL else ("discrete",)
-    if isinstance(value, Array | Shaped):
-        return ("real_array",) if isinstance(value, Shaped) or value.element is REAL else ("discrete",)
+    if isinstance(value, Array | Vector):
+        return ("real_array",) if _real_buffers(value) else ("discrete",)
     types = [type_of(m, piece, path) for piece in _pieces(value)]
     if not isinstance(value, Tuple | Record):
         return ("alternatives" if isinstance(value, Union) else "captures", types) if types else ("discrete",)
@@ -115,7 +124,7 @@ def _as_tangent(m: Machine, value: Value, type: Tree, leaf: Leaf) -> Value:
 
 
 def _numbers(structure: Value) -> Iterator[Value]:
-    if isinstance(structure, Scalar | Array | Shaped):
+    if isinstance(structure, Scalar | Array | Vector | Shaped | Listed):
         yield structure
     for piece in _pieces(structure):
         yield from _numbers(piece)
@@ -128,13 +137,19 @@ def real_values(m: Machine, value: Value) -> list[Value]:
 
 def real_leaves(m: Machine, value: Value) -> list[Node]:
     """Their terms. The value must be isolated."""
-    return [m.version(leaf.cell) if isinstance(leaf, Array) else node_of(leaf) for leaf in real_values(m, value)]
+    return [node for leaf in real_values(m, value) for node in _terms(m, leaf)]
+
+
+def _terms(m: Machine, leaf: Value) -> list[Node]:
+    return list(map(m.version, _real_buffers(leaf))) if isinstance(leaf, Array | Vector) else [node_of(leaf)]
 
 
 def skeleton(m: Machine, value: Value) -> Value:
     """The structure of a value's tangent, which nothing can change later."""
 
     def outline(leaf: Value) -> Value:
+        if isinstance(leaf, Vector):
+            return list_boundary.skeleton(m, leaf, skeleton)
         if isinstance(leaf, Array):
             return Shaped(None, tuple(map(Scalar, leaf.shape)))
         return Scalar(m.build.zero(REAL), isinstance(leaf, Scalar) and leaf.python)
@@ -151,7 +166,7 @@ def rebuilt(m: Machine, value: Value, leaf: Leaf, origins: dict[Cell, Value], pa
         origins[cell] = value
         return m.object_in(cell, value.tag) if isinstance(value, Object) else Ref(cell)
     if not isinstance(value, Tuple | Record | Union | Closure):
-        return leaf(value)
+        return vectors.rebuilt(m, value, leaf) if isinstance(value, Vector) else leaf(value)
     pieces = [rebuilt(m, piece, leaf, origins, path) for piece in _pieces(value)]
     return _with_pieces(value, pieces)
 
@@ -170,7 +185,7 @@ def isolated(m: Machine, value: Value, origins: dict[Cell, Value]) -> Value:
         return fresh
 
     # Once they are whole, the alternatives that were different views of one rank are of one kind.
-    return flow.collapsed(m, rebuilt(m, value, leaf, origins), deep=True)
+    return flow.collapsed(m, rebuilt(m, value, leaf, origins))
 
 
 def cell_of(value: Value) -> Cell:
@@ -185,6 +200,8 @@ def filled(m: Machine, structure: Value, nodes: Iterator[Node]) -> Value:
             return Scalar(next(nodes), structure.python)
         case Shaped():
             return all_of(m, Ref(m.new_buffer(next(nodes))), [node_of(length) for length in structure.parts])
+        case Listed():
+            return list_boundary.filled(m, structure, filled(m, structure.parts[0], nodes))
         case Tuple() | Record() | Union():
             return _assembled(m, structure, [filled(m, piece, nodes) for piece in _pieces(structure)])
     return NONE
@@ -206,11 +223,13 @@ def evaluate(m: Machine, tree: Tree, arguments: Sequence[Value]) -> Value:
             return _assembled(m, m.contents(evaluate(m, model, arguments)), [evaluate(m, p, arguments) for p in pieces])
         case "zero_like", model:
             like = evaluate(m, model, arguments)
-            shape = [node_of(length) for length in like.parts] if isinstance(like, Shaped) else None
-            return arrays.new_array(m, REAL, shape, "full") if shape else m.scalar(0.0)
+            shape = [node_of(length) for length in leaves(like)] if isinstance(like, Shaped | Listed) else None
+            return filled(m, like, iter([m.version(m.allocate(REAL, shape, "full")) if shape else m.build.zero(REAL)]))
         case (("plus" | "times") as op, a, b):
             operands = evaluate(m, a, arguments), evaluate(m, b, arguments)
-            return operators.apply(m, "add" if op == "plus" else "mul", *operands).settled(m)
+            numbers = (arrays.as_array(m, x) if isinstance(x, Object) else x for x in operands)
+            result = operators.apply(m, "add" if op == "plus" else "mul", *numbers).settled(m)
+            return m.call(Static(list), result) if isinstance(operands[1], Object) else result
     return NONE
 
 
@@ -220,7 +239,7 @@ def zero(m: Machine, structure: Value) -> Value:
 
 def _layout(structure: Value) -> Tree:
     """A skeleton's own type."""
-    if isinstance(structure, Scalar | Shaped):
+    if isinstance(structure, Scalar | Shaped | Listed):
         return ("real_number",) if isinstance(structure, Scalar) else ("real_array",)
     pieces = list(map(_layout, _pieces(structure)))
     return ("nothing",) if structure == NONE else ("alternatives" if isinstance(structure, Union) else "fields", pieces)
@@ -246,8 +265,8 @@ def complete(m: Machine, structure: Value, given: Value, path: str) -> list[Node
 
 def _numbers_of(m: Machine, tangent: Value) -> Iterator[Node]:
     tangent = m.contents(tangent)
-    if isinstance(tangent, Scalar | Array):
-        yield m.version(tangent.cell) if isinstance(tangent, Array) else tangent.node
+    if isinstance(tangent, Scalar | Array | Vector):
+        yield from _terms(m, tangent)
     for piece in _pieces(tangent):
         yield from _numbers_of(m, piece)
 
@@ -256,7 +275,8 @@ def matched(m: Machine, structure: Value, given: Value, path: str) -> list[Node 
     """As `complete`, but with None where the tangent has None."""
     if given == NONE:
         return [None for _ in _numbers(structure)]
-    contents = m.contents(objects.usable(m, given.settled(m)))
+    structure, given = list_boundary.aligned(m, structure, given.settled(m))
+    contents = m.contents(objects.usable(m, given))
     if isinstance(contents, Union):
         contents = given = flow.each(m, lambda x: filled(m, structure, iter(complete(m, structure, x, path))), given)
         contents = m.contents(contents)

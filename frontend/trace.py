@@ -199,7 +199,7 @@ def _shapes(skeleton: Value) -> Value:
     if isinstance(skeleton, Tuple | Record):
         items = skeleton.items if isinstance(skeleton, Record) else dict(enumerate(skeleton.parts))
         return Record.of(dict, {key: _shapes(part) for key, part in items.items()})
-    return NONE if skeleton == NONE else tuple_of(getattr(skeleton, "parts", ()))
+    return NONE if skeleton == NONE else tuple_of(() if isinstance(skeleton, Scalar) else leaves(skeleton))
 
 
 def _nested(value: Value) -> Iterator[Value]:

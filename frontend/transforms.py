@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from satgrad.frontend import arrays, flow, iteration, objects, scalars
+from satgrad.frontend import arrays, flow, iteration, objects, scalars, vectors
 from satgrad.frontend import tangents as layout
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.machine import EFFECTS, Machine
@@ -25,6 +25,7 @@ from satgrad.frontend.values import (
     Tuple,
     Union,
     Value,
+    Vector,
     Wrapped,
     node_of,
     tuple_of,
@@ -67,7 +68,7 @@ class Linearisation:
             return layout.isolated(m, kept, {})
 
         self.call = Call(m, [function, *arguments.values()])
-        key = purpose, tuple(arguments), tuple(chosen), moving and tuple(moving)
+        key = purpose, tuple(arguments), tuple(chosen), None if moving is None else tuple(moving)
         self.summary = self.call.summary(key, name_of(function), body, keeps_writes=False)
         self.arguments = self.call.arguments(self.summary.ambients, self.call.is_recursive)
         self._refuse_written_aliases({cell: layout.cell_of(origin) for cell, origin in origins.items()})
@@ -322,6 +323,8 @@ def _stop_gradient(m: Machine, x: Value, /) -> Value:
         return m.new_object(x.tag, objects.with_contents(m, x, functools.partial(_stop_gradient, m)))
     if isinstance(x, Ref):
         return Ref(m.new_cell(_stop_gradient(m, m.state.contents[x.cell]).settled(m)))
+    if isinstance(x, Vector):
+        return vectors.rebuilt(m, x, functools.partial(_stop_gradient, m))
     if isinstance(x, Compound):
         return x.with_parts(_stop_gradient(m, part).settled(m) for part in x.parts)
     return held(x) if isinstance(x, Scalar) else x

@@ -171,8 +171,8 @@ def load_rules(*paths: str | os.PathLike[str]) -> Rules:
         compiler = engine._compiler()
         list(compiler.schema())
         for name in sorted(added):
-            engine.compiled(name, compiler)  # So that a fault is reported now.
             _check_identity(rules._rules[name], compiler.functions)
+            engine.compiled(name, compiler)  # So that a fault is reported now.
     return rules
 
 

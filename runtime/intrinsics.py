@@ -99,9 +99,10 @@ def truncate(x: float) -> int:
 
 
 def _emit_library_power(code: Any, x: Any, y: Any) -> Any:
-    # Empty assembly hides the exponent, or LLVM would turn x**2 into x * x, which can differ in the last bit.
+    # Empty assembly hides the operands, or LLVM would turn x**2 into x * x, which can differ in the last bit.
     hide = ir.InlineAsm(ir.FunctionType(INT64, [INT64]), "", "=r,0")
-    return call(code, "llvm.pow.f64", DOUBLE, x, code.bitcast(code.call(hide, [code.bitcast(y, INT64)]), DOUBLE))
+    hidden = (code.bitcast(code.call(hide, [code.bitcast(number, INT64)]), DOUBLE) for number in (x, y))
+    return call(code, "llvm.pow.f64", DOUBLE, *hidden)
 
 
 @lowered(f64(f64, f64), _emit_library_power)

@@ -80,10 +80,14 @@ class Fault:
     arguments: tuple[tuple[Any, ...] | Blank, ...]  # Each a number, or the pieces of a text.
     position: Position | None
 
+    def without_numbers(self) -> Fault:
+        arguments = (argument if isinstance(argument, tuple) else (argument,) for argument in self.arguments)
+        texts = tuple(tuple("?" if isinstance(piece, Blank) else piece for piece in text) for text in arguments)
+        return Fault(self.exception, texts, self.position)
+
     @property
     def text(self) -> str:
-        pieces = (piece for argument in self.arguments for piece in (argument if isinstance(argument, tuple) else ()))
-        return "".join("?" if isinstance(piece, Blank) else str(piece) for piece in pieces) or self.exception.__name__
+        return str(self.without_numbers().build(())) or self.exception.__name__
 
     def build(self, numbers: Sequence[float]) -> BaseException:
         remaining = iter(numbers)
