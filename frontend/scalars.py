@@ -20,6 +20,12 @@ _COMPARISONS = {"lt": "lt", "le": "le", "eq": "eq", "ne": "ne", "gt": "lt", "ge"
 _BITWISE = {"and": ("both", "iand"), "or": ("either", "ior"), "xor": ("ne", "ixor")}
 _LOGICAL = {"logical_and": "both", "logical_or": "either", "logical_xor": "ne"}
 
+_ON_NUMPY_BOOLEANS = {
+    **dict.fromkeys(("add", "maximum", "fmax"), "either"),
+    **dict.fromkeys(("mul", "minimum", "fmin"), "both"),
+    "invert": "negate",
+}
+
 
 def type_of(x: Scalar) -> Atom:
     assert isinstance(x.node.type, Atom)
@@ -89,10 +95,10 @@ def _on_truth_values(m: Machine, name: str, nodes: list[Node], python: bool) -> 
         return m.build(_BITWISE[name][0], *nodes)
     if python:
         return None
-    if name in ("sub", "neg"):
-        raise m.throw(TypeError, "NumPy's booleans cannot be subtracted or negated; use `^` or `~`")
-    op = {"add": "either", "maximum": "either", "mul": "both", "minimum": "both", "invert": "negate"}.get(name)
-    return m.build(op, *nodes) if op else nodes[0] if name == "abs" else None
+    if name in ("sub", "neg", "sign"):
+        raise m.throw(TypeError, "NumPy's booleans have no sign and no difference; use `^` or `~`")
+    op = _ON_NUMPY_BOOLEANS.get(name)
+    return m.build(op, *nodes) if op else nodes[0] if name in ("abs", "floor", "ceil", "trunc") else None
 
 
 def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node | None:
@@ -103,11 +109,15 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
         if python:
             m.require(condition, OverflowError, _OVERFLOW)
 
+    def can_be_negated(x: Node) -> Node:
+        return build("product_fits", x, -1)
+
     def power(base: Node, exponent: Node) -> Node:
         if python:
             size = build("pow", build("abs", build.convert(base, REAL)), build.convert(exponent, REAL))
+            is_known = base.is_constant and exponent.is_constant and exponent.data < 64
             is_unit = base.is_constant and abs(base.data) <= 1
-            fits(is_unit or (base.is_constant and exponent.is_constant) or build("lt", size, 2.0**63))
+            fits(fits_in_64_bits(base.data**exponent.data) if is_known else is_unit or build("lt", size, 2.0**63))
         return build("ipow", base, exponent)
 
     match name:
@@ -115,7 +125,7 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
             fits(build("sum_fits", a, b))
             return build("iadd", a, b)
         case "sub":
-            fits(build("sum_fits", a, build("isub", 0, b)))
+            fits(build("sum_fits", build("isub", -1, a), b))  # a - b is ~(~a + b), and ~ never overflows.
             return build("isub", a, b)
         case "mul":
             fits(build("product_fits", a, b))
@@ -123,6 +133,8 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
         case "floor_divide" | "mod":
             if python:
                 m.require(build("ne", b, 0), ZeroDivisionError, "integer division or modulo by zero")
+            if name == "floor_divide":
+                fits(build("either", build("ne", b, -1), can_be_negated(a)))
             return build("select", build("eq", b, 0), 0, build("idiv" if name == "floor_divide" else "imod", a, b))
         case "fmod":
             rest = build("imod", build("imax", a, build("isub", 0, a)), build("imax", b, build("isub", 0, b)))
@@ -135,20 +147,29 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
         case "lshift" | "rshift":
             if python:
                 m.require(build("le", 0, b), ValueError, "negative shift count")
+            else:  # In NumPy a negative count shifts every bit out.
+                b = build("select", build("lt", b, 0), 64, b)
             if name == "rshift":
                 return build("ishift", a, b)
             fits(build("either", build("eq", a, 0), build("lt", b, 63)))
             return _on_integers(m, "mul", [a, build("ipow", 2, b)], python)
         case "and" | "or" | "xor":
             return build(_BITWISE[name][1], a, b)
-        case "neg" | "invert":
-            return build("isub", 0 if name == "neg" else -1, a)
+        case "invert":
+            return build("isub", -1, a)
+        case "neg":
+            fits(can_be_negated(a))
+            return build("isub", 0, a)
         case "abs":
-            return build("imax", a, build("isub", 0, a))
+            fits(can_be_negated(a))
+            size = build("imax", a, build("isub", 0, a))
+            return build("imax", size, 0) if python else size  # So that it is known not to be negative.
         case "sign":
             return build("imax", build("imin", a, 1), -1)
-        case "maximum" | "minimum":
-            return build(f"i{name[:3]}", a, b)
+        case "maximum" | "fmax":
+            return build("imax", a, b)
+        case "minimum" | "fmin":
+            return build("imin", a, b)
         case "floor" | "ceil" | "trunc":
             return a
     return None
@@ -159,7 +180,8 @@ def _check_reals(m: Machine, name: str, args: tuple[Scalar, ...]) -> None:
     if name in ("div", "floor_divide", "mod"):
         m.require(truth(m, args[-1]), ZeroDivisionError, "division by zero")
     elif name == "pow":
-        defined = build("either", build("ne", a, 0.0), build("negate", build("lt", b, 0.0)))
+        is_inverse = build("both", build("lt", b, 0.0), build("lt", -math.inf, b))
+        defined = build("either", build("ne", a, 0.0), build("negate", is_inverse))
         m.require(defined, ZeroDivisionError, "0.0 cannot be raised to a negative power")
         if args[1].node.type is REAL and not (b.is_constant and b.data.is_integer()):
             is_negative = build("both", build("lt", a, 0.0), build("lt", -math.inf, a))
