@@ -100,7 +100,7 @@ def from_sequence(m: Machine, sequence: Value, element: Atom | None = None) -> A
     def collect(value: Value, path: tuple[int, ...]) -> None:
         value = m.contents(value)
         if not isinstance(value, Tuple):
-            entries.append((path, operand(m, value)))
+            entries.append((path, storable(m, operand(m, value), element or REAL)))
             return
         lengths.extend(set() for _ in range(len(lengths), len(path) + 1))
         lengths[len(path)].add(len(value.parts))
@@ -198,10 +198,15 @@ def apart_from(m: Machine, source: Lazy, target: Array, allowed: Array | None = 
     return operand(m, source.settled(m)) if overlaps else source
 
 
+def storable(m: Machine, source: Lazy, element: Atom) -> Lazy:
+    """NumPy casts an array blindly, but makes an integer of a lone float as `int` does."""
+    if source.shape or element is not INT or source.element is not REAL:
+        return source
+    return operand(m, Scalar(scalars.integer(m, Scalar(source.at((), None)))))
+
+
 def assign(m: Machine, target: Array, value: Value) -> None:
-    source = apart_from(m, operand(m, value), target, allowed=target)
-    if not source.shape and target.element is INT and source.element is REAL:
-        source = operand(m, Scalar(scalars.integer(m, Scalar(source.at((), None)))))
+    source = apart_from(m, storable(m, operand(m, value), target.element), target, allowed=target)
     # A view that is read as it was before an earlier write is not the target as it is now.
     is_current = all(read is m.version(target.cell) for read, view in source.reads if view == target)
     source = fitted(m, source, target.shape)
@@ -242,7 +247,7 @@ def reduce(
         return fold([source.shape[axis] for axis in axes], read)
 
     shape = tuple(m.build.constant(1) if axis in axes else source.shape[axis] for axis in kept)
-    return Lazy(shape, element, at).settled(m)
+    return Lazy(shape, element, at, is_dense=source.is_dense).settled(m)
 
 
 def nonzero(m: Machine, mask: Lazy) -> list[Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from satgrad.frontend import arrays, scalars
 from satgrad.frontend.arrays import Lazy
@@ -75,6 +75,7 @@ class Selection:
     shape: tuple[Node, ...]
     locate: Callable[[Index], Index]
     indices: list[Lazy]
+    is_dense: bool = False  # Whether NumPy is known to lay them out in C order.
 
 
 def _items(m: Machine, array: Array, key: Value) -> list[Value]:
@@ -136,7 +137,7 @@ def select(m: Machine, array: Array, key: Value) -> Array | Selection:
             axes.append(Axis(first, step, len(shape)))
             dense &= item == _EVERYTHING or (is_leading and step is one)
         elif is_advanced:
-            picks[len(shape)] = arrays.operand(m, item if isinstance(item, Array) else _as_index(m, item))
+            picks[len(shape)] = arrays.operand(m, item if isinstance(item, Array) else _as_index(m, item, length))
             axes.append(Axis(zero, one, len(shape)))
         else:
             axes.append(Axis(checked(m, whole_number(m, item, "an index"), length), one, None))
@@ -150,8 +151,8 @@ def select(m: Machine, array: Array, key: Value) -> Array | Selection:
     return _selection(m, view, picks, are_adjacent=places[-1] - places[0] < len(places))
 
 
-def _as_index(m: Machine, item: Value) -> Scalar:
-    return Scalar(whole_number(m, item, "an index"))
+def _as_index(m: Machine, item: Value, length: Node) -> Scalar:
+    return Scalar(checked(m, whole_number(m, item, "an index"), length))
 
 
 def _selection(m: Machine, view: Array, picks: dict[int, Lazy], are_adjacent: bool) -> Selection:
@@ -175,20 +176,23 @@ def _selection(m: Machine, view: Array, picks: dict[int, Lazy], are_adjacent: bo
         positions |= {axis: m.build("wrap", pick.at(block, None), view.shape[axis]) for axis, pick in picks.items()}
         return [positions[axis] for axis in range(len(view.shape))]
 
-    return Selection(view, (*lengths[:start], *common, *lengths[start:]), locate, list(picks.values()))
+    dense = start == 0 and (view.is_dense or len(others) < 2) and all(pick.is_dense for pick in picks.values())
+    return Selection(view, (*lengths[:start], *common, *lengths[start:]), locate, list(picks.values()), dense)
 
 
 def get_item(m: Machine, array: Array, key: Value) -> Value:
     chosen = select(m, array, key)
     if isinstance(chosen, Selection):
-        return arrays.operand(m, chosen.view).gathered(chosen.shape, chosen.locate, *chosen.indices)
+        picked = arrays.operand(m, chosen.view).gathered(chosen.shape, chosen.locate, *chosen.indices)
+        return replace(picked, is_dense=chosen.is_dense or len(chosen.shape) == 1)
     return chosen if chosen.shape else arrays.load(m, chosen, ())
 
 
 def set_item(m: Machine, array: Array, key: Value, value: Value) -> None:
     chosen = select(m, array, key)
     if isinstance(chosen, Selection):
-        source = arrays.fitted(m, arrays.apart_from(m, arrays.operand(m, value), array), chosen.shape)
+        source = arrays.storable(m, arrays.operand(m, value), array.element)
+        source = arrays.fitted(m, arrays.apart_from(m, source, array), chosen.shape)
         m.for_each(chosen.shape, lambda i: arrays.store(m, chosen.view, chosen.locate(i), source.at(i, None)))
     else:
         arrays.assign(m, chosen, value)

@@ -32,6 +32,7 @@ OPERATOR_UFUNCS: dict[Any, str] = {
 }
 _ALWAYS_REAL = (np.fabs, np.float_power)
 _C_ORDER = Static("C")
+_MAYBE_COPIED = "this array comes from a reshape or a ravel that may have copied it, and is written"
 
 
 def element_of(m: Machine, dtype: Value, default: Atom) -> Atom:
@@ -59,7 +60,7 @@ def call_ufunc(ufunc: np.ufunc, m: Machine, *args: Value, out: Value = NONE) -> 
 
 
 def _into(m: Machine, out: Value, result: Value) -> Value:
-    if out == NONE:
+    if out in (NONE, tuple_of([NONE])):
         return result
     (target,) = [out] if isinstance(out, Array | Scalar) else iteration.unpacked(m, out.settled(m), 1)
     if not isinstance(target, Array):
@@ -100,8 +101,38 @@ def _clip(m: Machine, a: Value, a_min: Value = NONE, a_max: Value = NONE, out: V
 
 @implements(np.round, np.around)
 @method(np.ndarray, "round")
-def _round(m: Machine, a: Value) -> Value:
-    return arrays.elementwise(m, lambda x: scalars.primitive(m, "rint", x) if x.node.type is REAL else x, a)
+def _round(m: Machine, a: Value, decimals: Value | None = None) -> Value:
+    places = known_integer(m, decimals, "`decimals`") if decimals else 0
+    if not 0 <= places <= 22:
+        raise m.refuse("this number of decimals is not supported", "write `np.round(x / 100) * 100` or the like")
+    scale = m.scalar(10.0**places)
+
+    def rounded(x: Scalar) -> Scalar:
+        return scalars.apply(m, "div", scalars.primitive(m, "rint", scalars.apply(m, "mul", x, scale)), scale)
+
+    return arrays.elementwise(m, lambda x: rounded(x) if x.node.type is REAL else x, a)
+
+
+@implements(np.modf)
+def _modf(m: Machine, x: Value, /) -> Value:
+    def fraction(x: Scalar) -> Scalar:
+        node = scalars.real(m, x)
+        return Scalar(m.build("select", m.build("isinf", node), 0.0, m.build("sub", node, m.build("trunc", node))))
+
+    parts = fraction, functools.partial(scalars.primitive, m, "trunc")
+    return tuple_of(arrays.elementwise(m, part, x).settled(m) for part in parts)
+
+
+@implements(np.divmod)
+def _divmod(m: Machine, a: Value, b: Value, /) -> Value:
+    return tuple_of(call_ufunc(ufunc, m, a, b).settled(m) for ufunc in (np.floor_divide, np.remainder))
+
+
+@implements(np.frexp)
+def _frexp(m: Machine, x: Value, /) -> Value:
+    exponent = arrays.elementwise(m, functools.partial(scalars.primitive, m, "binary_exponent"), x).settled(m)
+    mantissa = _ldexp(m, x, call_ufunc(np.negative, m, exponent))
+    return tuple_of([mantissa.settled(m), _converted(INT, m, exponent).settled(m)])
 
 
 @implements(np.ldexp)
@@ -179,18 +210,26 @@ def _converted(element: Atom, m: Machine, x: Value, /) -> Value:
     return arrays.elementwise(m, lambda y: Scalar(m.build.convert(y.node, element)), x)
 
 
+def _as_type(element: Atom, m: Machine, x: Value, /) -> Value:
+    return x if isinstance(x, Array) and x.element is element else _converted(element, m, x)
+
+
 for _element, _class in NUMPY_TYPES.items():
     assert isinstance(_element, Atom)
-    FUNCTIONS[_class] = Native(_class.__name__, functools.partial(_converted, _element))
+    FUNCTIONS[_class] = Native(_class.__name__, functools.partial(_as_type, _element))
 
 
-@implements(np.array, np.copy)
-@method(np.ndarray, "astype")
-def _array(m: Machine, object: Value, dtype: Value = NONE) -> Value:
-    if not arrays.is_array(object) and not isinstance(object, Scalar) and dtype == NONE:
-        return arrays.as_array(m, object)
-    source = arrays.operand(m, object)
-    return _converted(element_of(m, dtype, source.element), m, source)
+@implements(np.array)
+def _array(m: Machine, object: Value, dtype: Value = NONE, *, copy: Value | None = None) -> Value:
+    if copy == NONE:
+        return _asarray(m, object, dtype)
+    if copy and not known_integer(m, copy, "`copy`"):
+        raise m.refuse("`copy=False` is not supported", "use `np.asarray`")
+    element = None if dtype == NONE else element_of(m, dtype, REAL)
+    if arrays.is_array(object) or isinstance(object, Scalar):
+        return _converted(element or arrays.operand(m, object).element, m, object)
+    array = arrays.from_sequence(m, m.contents(object), element)
+    return _as_type(element or array.element, m, array)
 
 
 @implements(np.asarray, np.asanyarray)
@@ -198,10 +237,20 @@ def _asarray(m: Machine, a: Value, dtype: Value = NONE) -> Value:
     return a if isinstance(a, Array) and element_of(m, dtype, a.element) is a.element else _array(m, a, dtype)
 
 
+@method(np.ndarray, "astype")
+def _astype(m: Machine, a: Value, dtype: Value, *, copy: Value | None = None) -> Value:
+    return (_asarray if copy and not known_integer(m, copy, "`copy`") else _array)(m, a, dtype)
+
+
+@implements(np.copy)
+def _copy_function(m: Machine, a: Value) -> Value:
+    return _array(m, a)
+
+
 @method(np.ndarray, "copy")
-def _copy(m: Machine, a: Value) -> Value:
+def _copy(m: Machine, a: Value, order: Value = _C_ORDER) -> Value:
     source = arrays.operand(m, a)
-    return Lazy(source.shape, source.element, source.at, source.reads).settled(m)
+    return Lazy(source.shape, source.element, source.at, source.reads, _is_c_order(m, order)).settled(m)
 
 
 @method(np.ndarray, "fill")
@@ -305,7 +354,7 @@ def _reshape(m: Machine, a: Value, shape: Value) -> Value:
         return views.reshaped(m, array, lengths)
     # Whether NumPy copies depends on the strides, so nothing may be done that could tell.
     m.seal(array.cell, "this array is written after a reshape that may have copied it", "`.copy()` it before reshaping")
-    return views.reshaped(m, array, lengths, "this array comes from a reshape that may have copied it, and is written")
+    return views.reshaped(m, array, lengths, _MAYBE_COPIED)
 
 
 @method(np.ndarray, "reshape")
@@ -316,7 +365,12 @@ def _reshape_method(m: Machine, a: Value, shape: Value, /, *more: Value) -> Valu
 @implements(np.ravel)
 @method(np.ndarray, "ravel")
 def _ravel(m: Machine, a: Value) -> Value:
-    return _reshape(m, a, _size(m, a)) if isinstance(a, Array) and a.is_dense else _flatten(m, a)
+    if not isinstance(a, Array):
+        return _flatten(m, a)
+    if a.is_dense:
+        return _reshape(m, a, _size(m, a))
+    copied = arrays.materialise(m, _flat(m, a))  # NumPy gives a view if the strides happen to allow one.
+    return views.all_of(m, copied.base, copied.shape, frozen=_MAYBE_COPIED)
 
 
 @method(np.ndarray, "flatten")
@@ -365,7 +419,14 @@ def _require_elements(m: Machine, source: Lazy, axes: Sequence[int], message: st
 
 
 def _reduction(
-    name: str, m: Machine, a: Value, axis: Value = NONE, *, dtype: Value = NONE, keepdims: Value | None = None
+    name: str,
+    m: Machine,
+    a: Value,
+    axis: Value = NONE,
+    *,
+    dtype: Value = NONE,
+    out: Value = NONE,
+    keepdims: Value | None = None,
 ) -> Value:
     build, source = m.build, arrays.operand(m, a)
     axes = _axes(m, axis, len(source.shape))
@@ -387,7 +448,7 @@ def _reduction(
 
         return m.fold(shape, [build.convert(build.constant(identity), element)], step)[0]
 
-    return arrays.reduce(m, source, axes, _flag(m, keepdims), element, fold)
+    return _into(m, out, arrays.reduce(m, source, axes, _flag(m, keepdims), element, fold))
 
 
 def _position_of(name: str, m: Machine, a: Value, axis: Value = NONE, *, keepdims: Value | None = None) -> Value:
@@ -446,6 +507,20 @@ def _outer(m: Machine, a: Value, b: Value, out: Value = NONE) -> Value:
     return call_ufunc(np.multiply, m, column, right, out=out)
 
 
+def _stacked_product(m: Machine, a: Array, b: Array, dtype: Value) -> Value:
+    """`@` over stacks of matrices, as a sum along the shared axis."""
+    left, right, one = arrays.operand(m, a), arrays.operand(m, b), m.build.constant(1)
+    inner, other = a.shape[-1], b.shape[-2:][0]
+    message = "shapes are not aligned: one has ", inner, " where the other has ", other
+    m.require(m.build("eq", inner, other), ValueError, *message)
+    if len(b.shape) > 1:
+        left = left.gathered([*a.shape, one], lambda index: index[:-1])
+    if len(b.shape) > 1 and len(a.shape) > 1:
+        right = right.gathered([*b.shape[:-2], one, *b.shape[-2:]], lambda index: [*index[:-3], *index[-2:]])
+    axis = m.scalar(-2 if len(b.shape) > 1 else -1)
+    return _reduction("add", m, call_ufunc(np.multiply, m, left, right), axis, dtype=dtype)
+
+
 @implements(np.matmul, operator.matmul)
 def _matmul(m: Machine, a: Value, b: Value, /, out: Value = NONE) -> Value:
     if isinstance(a, Scalar) or isinstance(b, Scalar):
@@ -462,12 +537,16 @@ def _matmul(m: Machine, a: Value, b: Value, /, out: Value = NONE) -> Value:
         case 2, 2:
             product = prelude.matrix_dot_matrix
         case _:
-            raise m.refuse("a product of arrays with more than two axes is not supported", "loop over the first axis")
+            return _into(m, out, _stacked_product(m, left, right, dtype))
     return _into(m, out, in_prelude(m, product, left, right, dtype))
 
 
 @implements(np.dot)
 @method(np.ndarray, "dot")
 def _dot(m: Machine, a: Value, b: Value, out: Value = NONE) -> Value:
-    is_scaling = isinstance(a, Scalar) or isinstance(b, Scalar)
-    return call_ufunc(np.multiply, m, a, b, out=out) if is_scaling else _matmul(m, a, b, out)
+    if isinstance(a, Scalar) or isinstance(b, Scalar):
+        return call_ufunc(np.multiply, m, a, b, out=out)
+    left, right = arrays.as_array(m, a), arrays.as_array(m, b)
+    if len(left.shape) > 1 and len(right.shape) > 2:
+        raise m.refuse("`dot` with a stack of matrices on its right is not supported", "use `@`, or a loop")
+    return _matmul(m, left, right, out)
