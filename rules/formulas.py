@@ -67,6 +67,9 @@ def operation(expression: Expression) -> tuple[str, list[Expression]]:
             name, operands = "both", [ast.copy_location(half, tree) for half in halves]
         case ast.IfExp():
             name, operands = "select", [tree.test, tree.body, tree.orelse]
+        case ast.Name() | ast.Constant(value=int() | float()):
+            cause = f"`{ast.unparse(tree)}` stands alone where an operation is needed"
+            raise expression.error(cause, "in a guard, compare it, as in `x != 0`; in a pattern, apply something to it")
         case _:
             is_caret = isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitXor)
             remedy = "write a power with `**`" if is_caret else "use numbers, operators and calls such as `exp(x)`"

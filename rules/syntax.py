@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import keyword
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +17,7 @@ SIMPLIFY = "simplify"
 PHASES = ("load", "activity", "derivatives", "forward", "reverse", "ranges", SIMPLIFY)
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
+_DEEPEST = 100
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,13 @@ class Span:
     @property
     def text(self) -> str:
         return self.whole[self.start : self.end]
+
+    @property
+    def name(self) -> str:
+        """The text as Python reads a name, to which the micro sign and the letter mu are one."""
+        if not self.text.isidentifier() or keyword.iskeyword(self.text):
+            raise self.error(f"`{self.text}` cannot be a name", "use letters, digits and `_`, and no keyword of Python")
+        return unicodedata.normalize("NFKC", self.text)
 
     def cut(self, start: int, end: int | None = None) -> Span:
         """A part of this span, without the space around it."""
@@ -72,14 +82,22 @@ class Span:
     def expression(self) -> Expression:
         if not self.text:
             raise self.error("an expression is missing here", "write one, in Python's syntax")
+        for stray in self.outside_brackets(r"\)"):
+            raise self.cut(stray.start()).error("this `)` closes nothing", "remove it, or add its `(`")
         try:
             with warnings.catch_warnings(action="ignore"):
-                return Expression(ast.parse(f"({self.text})", mode="eval").body, self)
+                tree = ast.parse(f"({self.text})", mode="eval").body
         except SyntaxError as error:
             place = self.at(error.lineno or 1, (error.offset or 1) - 1)
             raise place.error(error.msg, "expressions have Python's syntax") from None
         except (ValueError, RecursionError, MemoryError) as error:
             raise self.error(f"this expression cannot be read: {error}", "make it simpler") from None
+        level: list[ast.AST] = [tree]
+        for _ in range(_DEEPEST):
+            level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if level:
+            raise self.error(f"this expression is over {_DEEPEST} operations deep", "make it simpler, with a primitive")
+        return Expression(tree, self)
 
 
 @dataclass(frozen=True)
@@ -149,7 +167,7 @@ Statement = Declaration | PrimitiveStatement | Partial | Rule
 
 def parse(text: str, file: str) -> Iterator[Statement]:
     """A statement starts at the margin, and goes on over indented lines."""
-    text = re.sub(r"#.*", "", text)
+    text = re.sub(r"[^\S\n]", " ", re.sub(r"#.*", "", text))
     phase = SIMPLIFY
     starts = r"(?m)^(?=[^\s)])|^[ \t]+(?=(?:rule|primitive|d)[ \t]+(?!(?:if|else|and|or|is)\b)\w)"
     edges = [0, *(found.start() for found in re.finditer(starts, text)), len(text)]
@@ -180,8 +198,8 @@ def _one_of(span: Span, known: tuple[str, ...], what: str) -> str:
 
 
 def _parameters(span: Span) -> tuple[str, ...]:
-    names = tuple(name.strip() for name in span.text.split(","))
-    if not all(name.isidentifier() for name in names) or len(set(names)) < len(names):
+    names = tuple(part.name for part in span.split(",") if part.text)
+    if len(set(names)) <= span.text.count(","):
         raise span.error("parameters must be distinct names", "write them like `(x, y)`")
     return names
 
@@ -197,7 +215,7 @@ def _primitive(span: Span) -> PrimitiveStatement:
     head, *clauses = span.split(r"\n(?=\s*(?:names|raises|cost)\s)")
     pattern = rf"primitive\s+({_NAME})\s*\((.*?)\)\s*(->\s*bool)?\s*=(.*)"
     name, parameters, test, body = head.match(pattern, "primitive softplus(x) = log1p(exp(x))")
-    statement = PrimitiveStatement(name.text, _parameters(parameters), bool(test.text), body.expression(), span)
+    statement = PrimitiveStatement(name.name, _parameters(parameters), bool(test.text), body.expression(), span)
     for clause in clauses:
         if clause.text.startswith("names"):
             (names,) = clause.match(r"names\s+(\w+\.\w+(?:\s*,\s*\w+\.\w+)*)", "names math.sin, numpy.sin")
@@ -215,8 +233,9 @@ def _partial(span: Span) -> Partial:
     pattern = rf"d\s+({_NAME})\s*\((.*?)\)\s*/\s*d\s*({_NAME})\s*=(.*)"
     name, listed, by, body = span.match(pattern, "d sin(x) / dx = cos(x)")
     parameters = _parameters(listed)
-    index = parameters.index(_one_of(by, parameters, "parameter"))
-    return Partial(name.text, parameters, index, body.expression(), span)
+    if by.name not in parameters:
+        raise by.error(f"unknown parameter `{by.text}`", f"use {', '.join(parameters)}")
+    return Partial(name.name, parameters, parameters.index(by.name), body.expression(), span)
 
 
 def _rule(span: Span, phase: str) -> Rule:
