@@ -18,7 +18,8 @@ _PACKAGES = ("", ".egraph", ".lowering", ".rules", ".runtime", ".terms")
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("SATGRAD_CACHE_DIR") or platformdirs.user_cache_dir("satgrad")).expanduser()
+    folder = os.environ.get("SATGRAD_CACHE_DIR") or platformdirs.user_cache_dir("satgrad")
+    return Path(folder).expanduser().absolute()
 
 
 def _digest(text: str) -> str:
