@@ -32,7 +32,7 @@ def erfc(x: float) -> Any:
 def gamma(x: float) -> Any:
     if x < 0 and np.floor(x) == x:
         return np.nan
-    if x > 171.6243769563027 or abs(x) < 5.6e-309:
+    if x > 171.6243769563027 or abs(x) <= 2.0**-1024:
         return np.copysign(np.inf, x)
     return np.float64(math.gamma(x))
 
@@ -62,7 +62,11 @@ def polygamma(order: float, x: float) -> Any:
     if x > 0:
         return _positive_polygamma(order, x)
     # Reflection needs that derivative of cot, which is a polynomial in cot.
-    cotangent = 1.0 / np.tan(np.pi * (x - np.rint(x)))
+    fraction = x - np.rint(x)
+    if abs(fraction) < 0.25:
+        cotangent = 1.0 / np.tan(np.pi * fraction)
+    else:  # Beside its zero, the rounding of pi would swamp it.
+        cotangent = np.tan(np.pi * (np.copysign(0.5, fraction) - fraction))
     degree = int(order) + 1
     coefficients = np.zeros(degree + 3)
     coefficients[1] = 1.0
@@ -70,8 +74,8 @@ def polygamma(order: float, x: float) -> Any:
         below = 0.0
         for k in range(degree + 1):
             below, coefficients[k] = coefficients[k], -(k - 1) * below - (k + 1) * coefficients[k + 1]
-    derivative = 0.0
-    for k in range(degree, -1, -1):
+    derivative = coefficients[degree]
+    for k in range(degree - 1, -1, -1):
         derivative = derivative * cotangent + coefficients[k]
     return (-1.0) ** order * _positive_polygamma(order, 1.0 - x) - np.pi**degree * derivative
 
@@ -79,14 +83,16 @@ def polygamma(order: float, x: float) -> Any:
 @jitable
 def _positive_polygamma(order: float, x: float) -> Any:
     """Up to its sign and a factorial, the sum of (x + k) ** -(order + 1) over all k."""
-    total = 0.0
+    # The sum is in units of x ** -order, which by itself may underflow although the result does not.
+    first, root_of_unit = x, np.power(x, -0.5 * order)
+    total, power = 0.0, 1.0
     while x < 15.0 + order:
-        total += np.power(x, -order - 1.0)
+        total += power / x
         x += 1.0
-    power = np.power(x, -order - 1.0)
-    total += 0.5 * power + (np.power(x, -order) / order if order else -np.log(x))
-    term = power * (order + 1.0) / x
+        power = np.power(first / x, order)
+    total += 0.5 * power / x + (power / order if order else -np.log(x))
+    term = power * (order + 1.0) / x / x
     for k in range(len(_BERNOULLI)):
         total += _BERNOULLI[k] * term
         term *= (order + 2 * k + 2) / x * (order + 2 * k + 3) / x
-    return -((-1.0) ** order) * math.gamma(order + 1.0) * total
+    return -((-1.0) ** order) * math.gamma(order + 1.0) * root_of_unit * total * root_of_unit
