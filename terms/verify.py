@@ -40,17 +40,32 @@ def _well_typed(node: Node, function: Function, primitives: Primitives) -> bool:
         primitive = primitives[node.op]
         return types == (REAL,) * len(primitive.parameters) and node.type is primitive.result
     if node.op in CORE:
+        if len(types) < CORE[node.op].arity or (node.op == "dim" and not _is_axis(node.args[1], types[0])):
+            return False
         return types == _operand_types(node.op, types) and node.type == result_type(node.op, node.args)
     match node.op:
         case "parameter":
-            return node.type == function.type_at(node.data)
+            return node.type == _type_at(Product(function.parameters), node.data.parameter, *node.data.path)
         case "tuple":
             return node.type == Product(types)
         case "field":
-            return isinstance(types[0], Product) and node.type == types[0].items[node.data]
+            return len(types) == 1 and node.type == _type_at(types[0], node.data)
         case "call":
-            return not isinstance(node.data, Function) or types == node.data.parameters
+            callee = node.data
+            return not isinstance(callee, Function) or (types, node.type) == (callee.parameters, callee.result.type)
     return node.op in ("const", "counter", "site", "out")
+
+
+def _is_axis(axis: Node, type: Type) -> bool:
+    return isinstance(type, Buffer) and axis.is_constant and axis.data in range(type.rank)
+
+
+def _type_at(type: Type, *path: int) -> Type | None:
+    for index in path:
+        if not isinstance(type, Product) or index not in range(len(type.items)):
+            return None
+        type = type.items[index]
+    return type
 
 
 def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
@@ -67,6 +82,8 @@ def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
             "reserve": (first, INT),
         }.get(op)
     match op:
+        case "load" | "store" | "add_at" | "add_arrays" | "dim" | "reserve":
+            return None
         case "full" | "blank" | "tape":
             return (SITE, given[1], *(INT,) * (len(given) - 2))
         case "require":
