@@ -27,12 +27,13 @@ def indented(lines: Lines) -> list[str]:
 
 class Body:
     def __init__(
-        self, result: Node, results: list[Node], written: Mapping[Node, Node], build: Builder, names: Names, exact: bool
+        self, result: Node, results: list[Node], written: Mapping[Node, int], build: Builder, names: Names, exact: bool
     ) -> None:
         self.schedule = Schedule(result)
         self.primitives, self.names, self.exact = build.primitives, names, exact
         self.results, self.written = results, written
-        self.ownership, self.ranges = Ownership(self.schedule, written), Ranges(self.schedule, build)
+        finals = {parameter: results[place] for parameter, place in written.items()}
+        self.ownership, self.ranges = Ownership(self.schedule, finals), Ranges(self.schedule, build)
         self.additions = {} if exact else reorderable_additions(self.schedule)
         self.tapes = reusable_tapes(self.schedule, results)
         self.texts: dict[Node, Text] = {tape: Text(names.fresh(tape.name or "tape")) for tape in self.tapes}
@@ -43,13 +44,14 @@ class Body:
 
     def lines(self) -> Lines:
         yield from self.block(TOP)
-        final = set(self.written.values())
-        results = [self.texts[node] if node in final else self._result(node) for node in self.results]
+        results = [self._result(node, place) for place, node in enumerate(self.results)]
         results += [self.texts[tape] for tape in self.tapes]
         yield f"return ({', '.join(map(str, results))}{',' * (len(results) == 1)})"
 
-    def _result(self, node: Node) -> Text:
-        """The caller gets arrays of its own."""
+    def _result(self, node: Node, place: int) -> Text:
+        """The caller gets arrays of its own, but for the final contents of one that it lent."""
+        if self.written.get(node) == place or (node.op != "parameter" and place in self.written.values()):
+            return self.texts[node]
         is_shared = isinstance(node.type, Buffer) and (node.op == "parameter" or self.results.count(node) > 1)
         return Text(f"{self.texts[node]}.copy()") if is_shared else self.texts[node]
 
@@ -174,6 +176,9 @@ class Body:
         if region in self.schedule.counters:
             self.variable(self.schedule.counters[region], "i")
         assumptions = self.ranges.assumptions(region)
+        if not region.control.is_constant and not self.ranges.prover.is_small(region.control):
+            # A failed check may be all that ends a long loop, so only a short one can put it off.
+            assumptions.is_short = bool(self.postponable(region, assumptions))
         if not assumptions:
             yield from self.loop(region, slots)
             return
@@ -214,17 +219,22 @@ class Body:
         elif counter == "_" and loop.control.is_constant and loop.control.data == LARGEST_INT:
             header = "while True:"
 
-        checks = [
-            item
-            for item in self.ranges.body(loop)
-            if isinstance(item, Node) and item.op == "require" and item not in self._assumed.settled
-        ]
-        # An exit would stop vectorisation. Going on is safe, and cannot be seen: Note [Every term is total].
-        if checks and all(len(c.args) == 3 for c in checks) and not self.written and self.ranges.is_simple(loop):
+        checks = self.postponable(loop, self._assumed)
+        if checks and (self._assumed.is_short or self.ranges.prover.is_small(loop.control)):
             yield from self.with_postponed(checks, header, loop, slots)
         else:
             yield header
             yield from indented(self.trip(loop, slots))
+
+    def postponable(self, loop: Region, assumed: Assumptions) -> list[Node]:
+        """An exit would stop vectorisation. Going on is safe, and cannot be seen: Note [Every term is total]."""
+        checks = [
+            item
+            for item in self.ranges.body(loop)
+            if isinstance(item, Node) and item.op == "require" and item not in assumed.settled
+        ]
+        may_wait = all(len(c.args) == 3 for c in checks) and not self.written and self.ranges.is_simple(loop)
+        return checks if may_wait else []
 
     def with_postponed(self, checks: Sequence[Node], header: str, loop: Region, slots: Sequence[Slot]) -> Lines:
         """A loop that notes its first failed check, and reports it at the end."""
@@ -273,6 +283,8 @@ class Body:
             return args[0] if node in assumed.unchanged else python.operation(node, args, self.primitives, True, False)
 
         tests = [f"within({self.texts[stride]} + {SMALL}, {2 * SMALL})" for stride in assumed.strides]
+        if assumed.is_short:
+            tests.append(python.infix(self.texts[loop.control], "<", Text(str(SMALL))).bound(python.ATOM))
         for end in (Text("0"), python.infix(self.texts[loop.control], "-", Text("1"))):
             tests += [at(condition, end).bound(python.ATOM) for condition in assumed.conditions]
             tests += [f"within({at(index, end)}, {self.texts[length]})" for index, length in assumed.indices]

@@ -46,7 +46,7 @@ def lower(
     result = Copier(build).function(function).result
     results = _leaves(result)
     parameters = [build.parameter(Place(index), type) for index, type in enumerate(function.parameters)]
-    changed = {parameters[index]: results[leaf] for index, leaf in written.items()}
+    changed = {parameters[index]: leaf for index, leaf in written.items()}
 
     fresh = Names(_RESERVED)
     signature = [fresh.fresh(name) for name in names]

@@ -1,0 +1,46 @@
+"""Programs that once went wrong."""
+
+import math
+
+import numpy as np
+import pytest
+
+import satgrad as sg
+from satgrad.lowering.module import lower
+from satgrad.rules.ruleset import Engine, built_in_rules
+from satgrad.runtime.kernel import Kernel
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Function, Place
+from satgrad.terms.types import REAL, Buffer
+
+
+def test_a_loop_that_only_an_error_ends():
+    def f(x):
+        while True:
+            x = math.sqrt(x - 0.5)
+
+    with pytest.raises(ValueError):
+        sg.jit(f)(1.0)
+
+
+def test_an_early_error_does_not_wait_for_a_long_loop():
+    def f(x, n):
+        for _ in range(n):
+            x = math.sqrt(x - 0.5)
+        return x
+
+    assert sg.jit(f)(4.5, 1) == 2.0
+    for n in 10, 10**15:
+        with pytest.raises(ValueError):
+            sg.jit(f)(1.0, n)
+
+
+def test_a_result_does_not_share_memory_with_a_written_argument():
+    primitives, vector = Engine(built_in_rules()).primitives, Buffer(REAL, 1)
+    build = Builder(primitives)
+    final = build("store", build.parameter(Place(0), vector), 7.0, 0)
+    source = lower(Function("f", (vector,), build.pack([final, final])), ["x"], {0: 1}, primitives, exact=False)
+    x = np.zeros(2)
+    result, written = Kernel(source, None, [])([x])
+    assert written is x and not np.shares_memory(result, x)
+    assert result.tolist() == x.tolist() == [7, 0]
