@@ -17,7 +17,7 @@ INF, NAN, TINY, HUGE = math.inf, math.nan, 5e-324, 1.7976931348623157e308
 
 @pytest.fixture(autouse=True)
 def precise():
-    with mpmath.workprec(200):
+    with mpmath.workprec(120):
         yield
 
 
@@ -146,9 +146,10 @@ def polygamma(order, x):
         return mpmath.polygamma(order, x)
     # mpmath would count up from x, one term at a time.
     fraction = x - mpmath.nint(x)
-    periodic = mpmath.polygamma(order, 1 + fraction) - (-1) ** order * mpmath.polygamma(order, 1 - fraction)
-    pole = (-1) ** order * mpmath.factorial(order) / fraction ** (order + 1)
-    return (-1) ** order * mpmath.polygamma(order, 1 - x) + periodic - pole
+    with mpmath.workprec(400):  # Halfway between two poles, these cancel.
+        periodic = mpmath.polygamma(order, 1 + fraction) - (-1) ** order * mpmath.polygamma(order, 1 - fraction)
+        periodic -= (-1) ** order * mpmath.factorial(order) / fraction ** (order + 1)
+    return (-1) ** order * mpmath.polygamma(order, 1 - x) + periodic
 
 
 @pytest.mark.parametrize("order", [0, 1, 2, 3, 6, 20])
