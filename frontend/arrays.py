@@ -128,7 +128,8 @@ def from_sequence(m: Machine, sequence: Value, element: Atom | None = None) -> A
 
 
 def shape_text(shape: Index) -> list[str | Node]:
-    return ["(", *itertools.chain.from_iterable((length, ",") for length in shape), ")"]
+    entries: list[tuple[str | Node, ...]] = [(length, ",") for length in shape]
+    return ["(", *itertools.chain.from_iterable(entries), ")"]
 
 
 def broadcast_shapes(m: Machine, a: Index, b: Index, exception: type[Exception] = ValueError) -> tuple[Node, ...]:

@@ -28,7 +28,8 @@ def try_to_know(m: Machine, node: Node) -> None:
     """If tracing again in another way would make this number known, ask for that."""
     leaves: set[int] = set()
     loops: list[Region] = []
-    pending, seen = [(m, node, ())], set[tuple[Node, tuple[int, ...]]]()
+    pending: list[tuple[Machine, Node, tuple[int, ...]]] = [(m, node, ())]
+    seen: set[tuple[Node, tuple[int, ...]]] = set()
     while pending:
         machine, node, path = pending.pop()
         if (node, path) in seen or node.is_constant:

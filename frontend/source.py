@@ -135,7 +135,7 @@ def _functions(text: str) -> dict[tuple[str, int], list[tuple[FunctionTree, str 
         if isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append((node, owner))
         elif isinstance(node, ast.FunctionDef):
-            line = min(part.lineno for part in (node, *node.decorator_list))
+            line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             found.setdefault((node.name, line), []).append((node, owner))
         inner = node.name if isinstance(node, ast.ClassDef) else owner
         pending.extend((child, inner) for child in ast.iter_child_nodes(node))

@@ -197,3 +197,8 @@ def test_machine_code_agrees_at_the_edges():
 
 def test_default_math_leaves_cancellation_as_written():
     assert sg.jit(lambda x: (x + 1e16) - 1e16)(0.7) == 0.0
+
+
+@pytest.mark.compiled
+def test_machine_code_counts_truth_values():
+    assert sg.value_and_grad(lambda x: (x > 0) * x + float(x > 5) + (x > 1) / 2)(3.0) == (3.5, 1.0)
