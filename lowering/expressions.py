@@ -95,6 +95,8 @@ def operation(node: Node, args: Sequence[Text], primitives: Primitives, exact: b
             return Text(f"not {first.bound(NOT)}", NOT)
         case "integer":
             return call("truncate" if node.args[0].type is REAL else "int", first)
+        case "real" if node.args[0].type is BOOL:
+            return call("select", first, "1.0", "0.0")
         case "stretch":
             return call("select", infix(last, "==", constant(1)), "0", first)
         case "foreign":

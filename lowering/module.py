@@ -104,7 +104,7 @@ class _Lowering:
         result = Copier(build).function(function).result
         results = _leaves(result)
         parameters = [build.parameter(Place(index), type) for index, type in enumerate(function.parameters)]
-        changed = {parameters[index]: results[leaf] for index, leaf in written.items()}
+        changed = {parameters[index]: leaf for index, leaf in written.items()}
         given = None if handed is None else [parameters[index] for index in handed]
 
         fresh = Names((*_RESERVED, *self.routines.values()))

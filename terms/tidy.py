@@ -123,8 +123,6 @@ class _Tidier(Copier):
             case "in_range" if prover.at_most(a, b, 1):
                 lowest = Linear().plus(prover.linear(b), -1)
                 return build.constant(True) if prover.nonnegative(a) or prover.at_most(lowest, a) else None
-            case "sum_fits" if prover.is_small(a) or prover.is_small(b):
-                return build.constant(True)
-            case "product_fits" if prover.is_small(a) and prover.is_small(b):
+            case "sum_fits" | "product_fits" if prover.is_small(a) and prover.is_small(b):
                 return build.constant(True)
         return None
