@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 
 from satgrad.frontend import scalars
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Ref, Scalar, Tuple, Value
+from satgrad.frontend.values import Ref, Scalar, Static, Tuple, Value
 from satgrad.frontend.views import Array, Index, all_of
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, NUMBERS, REAL, Atom, promote
@@ -65,6 +66,8 @@ def materialise(m: Machine, source: Lazy, element: Atom | None = None) -> Array:
 def operand(m: Machine, value: Value) -> Lazy:
     """Anything that NumPy takes for an array."""
     value = m.contents(value)
+    if isinstance(value, Static) and isinstance(value.obj, enum.IntEnum):
+        value = m.scalar(int(value.obj))
     if isinstance(value, Lazy):
         return value
     if isinstance(value, Scalar):

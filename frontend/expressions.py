@@ -185,11 +185,16 @@ class Expressions(Frame):
         return Closure((definition, captured, tuple(defaults), None), (*captures, *defaults.values()))
 
     def call(self, tree: ast.Call) -> Value:
+        if not isinstance(tree.func, ast.Attribute):
+            return self._call(tree, self.value(tree.func))
+        receiver, name = self.lazy(tree.func.value), tree.func.attr
+        if isinstance(receiver, Union) and all(objects.class_of(x) is list for x in receiver.parts[1::2]):
+            # Methods that met would need one receiver, which would be a copy of the chosen list.
+            return flow.each(self.m, lambda chosen: self._call(tree, self.attribute(chosen, name)), receiver)
+        return self._call(tree, self.attribute(receiver, name))
+
+    def _call(self, tree: ast.Call, callee: Value) -> Value:
         m = self.m
-        if isinstance(tree.func, ast.Attribute):
-            callee = self.attribute(self.lazy(tree.func.value), tree.func.attr)
-        else:
-            callee = self.value(tree.func)
         if callee == Static(super) and not tree.args and "__class__" in self.cells:
             owner, receiver = self.read("__class__"), self.read(self.definition.locals[0])
             assert isinstance(owner, Static)

@@ -233,6 +233,7 @@ def _loop(m: Machine, limit: Node, body: Callable[[Region], Node]) -> Value:
         if growth.reconcile(m, trip) or _collapse_all(m, outer):
             outline = None
             continue
+        growth.reconcile_latecomers(m, State(head), trip)
         try:
             if not outline.widen(trip.state) and seals == [cell for cell in m.seals if outline.exists(cell)]:
                 trip.layer.region.proceed = None if proceed.is_constant and proceed.data else proceed

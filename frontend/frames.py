@@ -77,7 +77,8 @@ class Frame:
         m = self.m
         if name not in self.cells or name in self.fixed:
             raise m.refuse(f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead")
-        if isinstance(value, OneShot) and not self.is_prelude:
+        options = value.parts if isinstance(value, Union) else (value,)
+        if any(isinstance(option, OneShot) for option in options) and not self.is_prelude:
             raise m.refuse("an iterator is kept in a variable", "loop over it directly, or wrap it in `list(...)`")
         # After a fault, only a handler of this function or a closure could still read the variable.
         is_seen = self.tries or name in self.definition.shared or name not in self.definition.locals

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Iterator
 
 from satgrad.frontend import vectors
@@ -12,6 +14,7 @@ from satgrad.frontend.values import Cell, Compound, Ref, Tuple, Union, Value, Ve
 from satgrad.terms.program import Region
 
 _LONGEST_UNROLLED_LIST = 16  # Of numbers. Unrolling costs more than a vector beyond that.
+_LONGEST_LATECOMER = 4
 
 
 def _options(value: Value) -> list[Value]:
@@ -73,3 +76,19 @@ def reconcile(m: Machine, trip: Path) -> bool:
                 vector = vectors.converted(m, after, form)
                 m.state.contents[new] = vector
     return restarts
+
+
+def _longest(contents: Value) -> float:
+    return max(len(x.parts) if isinstance(x, Tuple) else math.inf for x in _options(contents))
+
+
+def reconcile_latecomers(m: Machine, head: State, trip: Path) -> None:
+    """Likewise for a list that is born in one trip and grows in the next, and so has no form at the entry."""
+    for old, new in list(_changed_lists(head, trip.state)):
+        before, after = head.contents[old], trip.state.contents[new]
+        if old not in m.state.contents and isinstance(after, Union) and _longest(before) <= _longest(after):
+            with trip.entered(m), contextlib.suppress(vectors.Unstorable):
+                form = vectors.joined(m, vectors.items_form(m, before), vectors.items_form(m, after))
+                if vectors.is_plain(form) and _longest(after) > _LONGEST_LATECOMER:
+                    vector = vectors.converted(m, after, form)
+                    m.state.contents[new] = vector

@@ -153,7 +153,8 @@ def call_catching(
         return call(m, key, name, body, arguments)
 
     def catching(inner: Machine, values: Sequence[Value]) -> Value:
-        inner.handlers, inner.out_of_reach, result = m.handlers, m.out_of_reach, ABSENT
+        inner.handlers, inner.out_of_reach = m.handlers, m.out_of_reach
+        result: Value = ABSENT
         with _pending_cell(inner):
             with contextlib.suppress(Thrown):
                 result = body(inner, values).settled(inner)

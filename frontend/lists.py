@@ -7,7 +7,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from satgrad.frontend import flow, indexing, iteration, objects, prelude, vectors
+import numpy as np
+
+from satgrad.frontend import arrays, flow, indexing, iteration, objects, prelude, vectors
 from satgrad.frontend.known import LONGEST_UNROLL, known_integer, try_to_know
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
@@ -163,6 +165,16 @@ def repeated(m: Machine, sequence: Value, times: Value) -> Value:
     total, form = build("imul", length, build("imax", count, 0)), vectors.items_form(m, contents)
     made = vectors.filled(m, form, total, lambda k: iteration.item_of(m, contents, build("imod", k, length)))
     return m.new_object(list, made)
+
+
+@method(np.ndarray, "tolist")
+def _tolist(m: Machine, array: Value, /) -> Value:
+    if isinstance(array, Scalar):
+        return Scalar(array.node)
+    source = arrays.operand(m, array)
+    if len(source.shape) > 1:
+        return _run(prelude.rows_to_list, m, array)
+    return m.new_object(list, vectors.over(m, arrays.materialise(m, source)))
 
 
 @implements(sorted)

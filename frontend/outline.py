@@ -164,11 +164,11 @@ class Outline:
         return join(a, b)
 
     def _is_choice_of_buffers(self, a: Value, b: Value) -> bool:
-        """Two arrays that both live on stay apart, since a cell of their own would be a copy."""
+        """Two arrays or lists that both live on stay apart, since a cell of their own would be a copy."""
         if not (isinstance(a, Compound) and a.parts and isinstance(a.parts[0], Ref)) or a.kind != b.kind:
             return False
         cells = {*_cells(a), *_cells(b)}
-        return len(cells) == 2 and all(cell.type and cell.stamp < self.since for cell in cells)
+        return len(cells) == 2 and all((cell.type or a.tag is list) and cell.stamp < self.since for cell in cells)
 
     def _join_scalars(self, given: list[Scalar | Hole]) -> Value:
         python, first = all(x.python for x in given), given[0]

@@ -164,6 +164,10 @@ def builtin_sorted(items, key, reverse, refuse_nan):
     return [items[order[k]] for k in range(n)]
 
 
+def rows_to_list(array):
+    return [row.tolist() for row in array]
+
+
 def list_extend(items, source):
     for item in source:
         items.append(item)

@@ -32,6 +32,7 @@ from satgrad.frontend.values import (
     Tuple,
     Value,
     Wrapped,
+    node_of,
     tuple_of,
 )
 from satgrad.terms.program import Node
@@ -272,9 +273,10 @@ def enum_member(m: Machine, cls: enum.EnumType, args: Sequence[Value]) -> Value:
         if not members:
             raise m.throw(ValueError, f"this is not a valid {cls.__name__}")
         is_it = operators.truth(m, operators.apply(m, "eq", args[0], objects.constant(m, members[0].value)))
+        is_it = m.build("either", is_it, node_of(operators.identical(m, args[0], Static(members[0]))))
         return flow.branch(m, is_it, lambda: Static(members[0]), lambda: among(members[1:]))
 
-    return flow.each(m, lambda x: x if objects.class_of(x) is cls else among(list(cls)), args[0])
+    return among(list(dict.fromkeys(cls.__members__.values())))
 
 
 @implements(type)

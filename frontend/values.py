@@ -173,6 +173,11 @@ class Range(Compound):
 class OneShot(Compound):
     """An `enumerate`, a `zip` or the like, named by the tag, with the arguments that it was given."""
 
+    @property
+    def kind(self) -> Hashable:
+        """A loop can branch on its iterator, but not on a union within it."""
+        return OneShot, self.tag, *(part.kind for part in self.parts)
+
 
 class Closure(Compound):
     """A Python function. The tag is its definition and the names of its parts: captures, then defaults."""

@@ -118,6 +118,14 @@ def rebound(x):
 
 
 @program
+def born_in_the_loop(x):
+    best = None
+    for v in x.tolist():
+        best = [v] if best is None else best + [v * best[-1]]
+    return weighed(best)
+
+
+@program
 def aliased(x):
     low, high = [], [1.0]
     for v in x:
