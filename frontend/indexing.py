@@ -84,7 +84,9 @@ class Selection:
 def _items(m: Machine, array: Array, key: Value) -> list[Value]:
     """One item for each axis, and any new axes. A mask has become an integer array for each of its axes."""
     parts = key.parts if isinstance(key, Tuple) and key.tag is not list else (key,)
-    parts = tuple(_as_index(m, x) if isinstance(x, Static) and isinstance(x.obj, enum.IntEnum) else x for x in parts)
+    parts = tuple(
+        m.scalar(int(x.obj)) if isinstance(x, Static) and isinstance(x.obj, enum.IntEnum) else x for x in parts
+    )
     items = [x if isinstance(x, Scalar | Slice | Static) else _index_array(m, x) for x in parts]
     widths = [len(x.shape) if isinstance(x, Array) and x.element is BOOL else not isinstance(x, Static) for x in items]
     spare = len(array.shape) - sum(widths)
