@@ -16,6 +16,7 @@ from satgrad.terms.tapes import count_trips
 from satgrad.terms.types import EFFECT, NUMBERS, REAL, Buffer, Product, is_real
 
 _ADDITIVE = ("add", "sub", "neg", "select", "load", "store", "add_at", "add_arrays", "reserve", "carry", "out")
+_MULTIPLICATIVE_OR_FLAT = ("mul", "chain", "div", "parameter", "zero", "full", "blank", "tape")
 
 
 @dataclass
@@ -223,9 +224,8 @@ class DerivativeFacts(Facts):
                     self.add("steady", node)
                 if node.op in _ADDITIVE:
                     self.add("additive", node)
-                elif node.op not in ("mul", "chain", "div", "parameter", "zero", "full", "blank", "tape"):
-                    if not node.is_constant or not math.isfinite(node.data):
-                        self.add("curved", node)
+                elif node.op not in _MULTIPLICATIVE_OR_FLAT and not (node.is_constant and math.isfinite(node.data)):
+                    self.add("curved", node)
 
     def _count_trips(self, loop: Region) -> None:
         slot = count_trips(loop, self.build).data

@@ -28,7 +28,7 @@ from satgrad.frontend.values import (
 from satgrad.frontend.views import Array
 from satgrad.terms.program import Node
 
-_LONGEST_CHOICE = 16  # A longer tuple of numbers is indexed through an array.
+_LONGEST_CHOICE = 100  # A longer tuple of numbers is indexed through an array.
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,11 @@ def iterate(m: Machine, value: Value) -> Iteration:
                 lambda k: item_of(m, m.contents(value), k),
                 None if math.inf in counts else int(max(counts)),
                 (value,) if isinstance(value, Object) else (),
+            )
+        case Union(alternatives=options) if all(isinstance(option, Array | Range) for _, option in options):
+            length = flow.each(m, lambda option: Scalar(iterate(m, option).length), contents)
+            return Iteration(
+                node_of(length), lambda k: flow.each(m, lambda option: iterate(m, option).item(k), contents)
             )
         case Union():
             raise m.refuse("the structure of this depends on the path taken", "loop over it in each branch")

@@ -32,6 +32,7 @@ from satgrad.frontend.values import (
     Slice,
     Static,
     Tuple,
+    Union,
     Value,
     Vector,
     Witnessed,
@@ -153,6 +154,8 @@ def get_attribute(m: Machine, value: Value, name: str) -> Value:
     if isinstance(usable(m, value), Super):
         assert isinstance(value, Super)
         (instance,) = value.parts
+        if isinstance(instance, Union):
+            return flow.each(m, lambda option: get_attribute(m, Super(value.tag, (option,)), name), instance)
         is_class = isinstance(instance, Static) and isinstance(instance.obj, type)  # As in a class method.
         order = (instance.obj if isinstance(instance, Static) and is_class else class_of(instance)).__mro__
         found = class_attribute(m, order[order.index(value.tag) + 1 :], name)

@@ -11,12 +11,12 @@ from satgrad.lowering.ranges import Assumptions, Ranges, subscript
 from satgrad.lowering.reductions import reorderable_additions
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, owned, signature
+from satgrad.terms.callees import Callee, origin, owned, signature
 from satgrad.terms.names import Names
 from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot
 from satgrad.terms.schedule import Item, Schedule
-from satgrad.terms.types import EFFECT, INT, NUMBERS, REAL, Buffer
+from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, Buffer
 
 _LONGEST_INLINE = 50  # A longer expression gets a variable of its own.
 Lines = Iterator[str]
@@ -175,11 +175,18 @@ class Body:
         # A routine's failure must have the type of its success, or Numba cannot type a recursion.
         yield f"return {python.tuple_display([python.placeholder(node.type) for node in self.results]) if self.is_routine else None}"
 
+    def plainly_typed(self, argument: Node, call: Node) -> Text:
+        """Numba would compile a callee again for each constant or layout, and cannot link such copies in a circle."""
+        if isinstance(argument.type, Buffer) and origin(call.data).is_recursive:
+            return python.call("borrowed", self.texts[argument])
+        conversion = {INT: "int", BOOL: "bool"}.get(argument.type)
+        return python.call(conversion, self.texts[argument]) if conversion else self.texts[argument]
+
     def call(self, node: Node) -> Lines:
         home, taken, handed = self.schedule.home[node], set[Node](), owned(node.data)
         taken.update(arg for index, arg in enumerate(node.args) if index not in handed)
         args = [
-            self.handed_over(arg, node, home, taken) if index in handed else self.texts[arg]
+            self.handed_over(arg, node, home, taken) if index in handed else self.plainly_typed(arg, node)
             for index, arg in enumerate(node.args)
             if arg.type is not EFFECT
         ]
@@ -262,8 +269,8 @@ class Body:
             for item in self.ranges.body(loop)
             if isinstance(item, Node) and item.op == "require" and item not in assumed.settled
         ]
-        may_wait = all(len(c.args) == 3 for c in checks) and not self.written and self.ranges.is_simple(loop)
-        return checks if may_wait else []
+        may_wait = all(len(c.args) == 3 for c in checks) and self.ranges.is_simple(loop)
+        return checks if may_wait and not (self.written or self.routines) else []
 
     def with_postponed(self, checks: Sequence[Node], header: str, loop: Region, slots: Sequence[Slot]) -> Lines:
         """A loop that notes its first failed check, and reports it at the end."""

@@ -11,7 +11,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, register_jitable, type_callable
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
 
 F = TypeVar("F", bound=Callable[..., Any])
 DOUBLE, INT64 = ir.DoubleType(), ir.IntType(64)
@@ -108,6 +109,23 @@ def _emit_library_power(code: Any, x: Any, y: Any) -> Any:
 @lowered(f64(f64, f64), _emit_library_power)
 def library_power(x: float, y: float) -> Any:
     return np.float64(x) ** y
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _as_borrowed(typing_context: Any, array: Any) -> Any:
+    def emit(context: Any, code: Any, signature: Any, args: Any) -> Any:
+        return impl_ret_borrowed(context, code, signature.return_type, args[0])
+
+    general = array.copy(layout="A", readonly=True)
+    return general(general), emit
+
+
+def borrowed(array: Any) -> Any:
+    """To Numba, a read-only array of any layout. A recursion must call itself with the types that it was given."""
+    return array
+
+
+overload(borrowed)(lambda array: lambda array: _as_borrowed(array))
 
 
 def _emit_call_address(code: Any, address: Any, numbers: Any) -> Any:

@@ -90,9 +90,9 @@ class _Tidier(Copier):
         if runs:
             return following
         costs_nothing = following.is_constant or following.op in ("carry", "counter", "parameter")
-        if not slot.region.is_loop and node.type in NUMBERS and costs_nothing:
-            if following.scope.depth < self.region(slot.region).depth:
-                return self.build("select", self.copies[slot.region.control], following, initial)
+        is_outside = following.scope.depth < self.region(slot.region).depth
+        if not slot.region.is_loop and node.type in NUMBERS and costs_nothing and is_outside:
+            return self.build("select", self.copies[slot.region.control], following, initial)
         return None
 
     def _decided(self, op: str, args: tuple[Node, ...]) -> Node | None:

@@ -337,7 +337,9 @@ def test_linearize_goes_through_a_loop_and_can_be_called_again():
     value, differential = sg.linearize(f, V)
     np.testing.assert_allclose(value, f(V))
     for direction in (V, W):
-        np.testing.assert_allclose(differential(direction), (f(V + 1e-6 * direction) - f(V - 1e-6 * direction)) / 2e-6, rtol=1e-6)
+        np.testing.assert_allclose(
+            differential(direction), (f(V + 1e-6 * direction) - f(V - 1e-6 * direction)) / 2e-6, rtol=1e-6
+        )
 
 
 # ---- Opaque functions
@@ -477,5 +479,3 @@ def test_an_active_argument_outside_a_function_values_parameters_is_refused():
 def test_a_mistyped_parameter_is_named_at_registration():
     with pytest.raises(TypeError, match="did you mean `scale`"):
         sg.derivative(of=affine, wrt="scael")(affine)
-
-
