@@ -27,6 +27,7 @@ SUPPORT = {
     "intrinsics": (
         *(
             "accumulate",
+            "borrowed",
             "call_address",
             "grown",
             "in_range",
