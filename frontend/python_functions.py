@@ -264,7 +264,7 @@ def _isinstance(m: Machine, value: Value, classes: Value, /) -> Value:
     return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
 
 
-def enum_member(m: Machine, cls: enum.EnumType, args: Sequence[Value]) -> Value:
+def enum_member(m: Machine, cls: Any, args: Sequence[Value]) -> Value:
     """`cls(value)`."""
     if len(args) != 1 or issubclass(cls, enum.Flag) or objects.class_attribute(m, cls.__mro__, "_missing_"):
         raise m.refuse(f"this call of `{cls.__name__}` cannot be compiled", "name the member, or choose it with `if`")

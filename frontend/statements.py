@@ -122,8 +122,7 @@ class Statements(Expressions):
             case ast.For(iter=ast.GeneratorExp() as generator):
                 self.loop(tree, functools.partial(self.generate, generator))
             case ast.For():
-                source = self.value(tree.iter)
-                self.loop(tree, lambda trip, going: self.for_each(source, trip, going))
+                self.loop(tree, functools.partial(self.for_each, self.value(tree.iter)))
             case ast.While():
                 self.while_loop(tree)
             case ast.Break() | ast.Continue():
