@@ -72,7 +72,7 @@ def reconcile(m: Machine, trip: Path) -> bool:
             vector, restarts = vectors.converted(m, before, form), True
             m.state.contents[old] = vector
         elif not restarts:
-            with trip.entered(m):
+            with trip.entered(m), m.fault_set_aside():
                 vector = vectors.converted(m, after, form)
                 m.state.contents[new] = vector
     return restarts
@@ -87,7 +87,7 @@ def reconcile_latecomers(m: Machine, head: State, trip: Path) -> None:
     for old, new in list(_changed_lists(head, trip.state)):
         before, after = head.contents[old], trip.state.contents[new]
         if old not in m.state.contents and isinstance(after, Union) and _longest(before) <= _longest(after):
-            with trip.entered(m), contextlib.suppress(vectors.Unstorable):
+            with trip.entered(m), m.fault_set_aside(), contextlib.suppress(vectors.Unstorable):
                 form = vectors.joined(m, vectors.items_form(m, before), vectors.items_form(m, after))
                 if vectors.is_plain(form) and _longest(after) > _LONGEST_LATECOMER:
                     vector = vectors.converted(m, after, form)

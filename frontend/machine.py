@@ -319,6 +319,15 @@ class Machine:
         if self.pending:
             self._set_fault([self.build.constant(0), *[self.build.zero(REAL)] * _MOST_PENDING_NUMBERS])
 
+    @contextlib.contextmanager
+    def fault_set_aside(self) -> Iterator[None]:
+        """For a change of representation, which must be made even if a fault is pending."""
+        pending = self.fault() if self.handlers else None
+        self.clear_fault()
+        yield
+        if pending:
+            self._set_fault(pending)
+
     def is_sound(self) -> Node:
         """Whether no fault is pending."""
         return self.build("eq", self.fault()[0], 0) if self.handlers else self.build.constant(True)

@@ -91,6 +91,18 @@ def writes_after_the_fault_do_not_happen(x):
 
 
 @program
+def a_list_survives_the_fault_that_ends_its_loop(x):
+    items = [x[0], x[1]]
+    try:
+        for k in range(len(x)):
+            items = [x[k] ** 2]
+            items[k] = x[2]
+    except IndexError:
+        pass
+    return sum(items)
+
+
+@program
 def only_its_own_class(x):
     try:
         return math.log(x[0]) + x[10]
