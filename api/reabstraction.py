@@ -15,6 +15,7 @@ from satgrad.compiled import Compiled
 from satgrad.dictionary import run_marker
 from satgrad.frontend.inputs import Inputs
 from satgrad.options import Keywords, checked
+from satgrad.runtime.intrinsics import present
 from satgrad.terms.markers import Thunked, Transformation, Transformed, marker
 from satgrad.terms.types import REAL, Buffer
 
@@ -153,9 +154,9 @@ class _CFunction:
         given, first = [*texts, *keywords], _leaf_count(compiled)
         leaves = [*list(known)[:first], *given, *list(known)[first + len(given) :]]
         workspace = [f"np.full({len(array)}, -1, np.{array.dtype.type.__name__})" for array in kernel.new_workspace()]
-        lines = [f"results = kernel({', '.join(leaves + workspace)})", "if results is None:"]
+        lines = [f"outcome = kernel({', '.join(leaves + workspace)})", "if outcome is None:"]
         if self.output is None:
-            lines += ["    return math.nan", "return results[0]"]
+            lines += ["    return math.nan", "return present(outcome)[0]"]
         else:
             size = "1" if gives_number or self.length is None else f"a{self.length}"
             failed, done = ("", "") if self.returns == types.void else (" 0", " 1")
@@ -167,10 +168,10 @@ class _CFunction:
             ]
             lines += [
                 "for i in range(len(out)):",
-                f"    out[i] = results[{traced.written[first + len(texts)]}][i]",
+                f"    out[i] = present(outcome)[{traced.written[first + len(texts)]}][i]",
                 f"return{done}",
             ]
-        namespace = {**known, "kernel": kernel.function, "math": math, "np": np, "numba": numba}
+        namespace = {**known, "kernel": kernel.function, "present": present, "math": math, "np": np, "numba": numba}
         exec(
             "\n    ".join([f"def entry({', '.join(f'a{k}' for k in range(len(self.parameters)))}):", *lines]), namespace
         )

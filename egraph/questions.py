@@ -55,8 +55,11 @@ def answer(engine: Engine, question: Tree, report: Report) -> Tree:
         return found
     stuck = (
         name
-        for name, rows in reversed(tables.items())
+        for name, rows in tables.items()
         for *args, number in rows
         if declared[name].kind == "marker" and number not in trees and name != "asked"
+        if all(x in trees for x, sort in zip(args, declared[name].operands, strict=True) if sort == "Tree")
     )
-    raise RuleError(f"no rule resolves `{next(stuck)}` here", "restore the rule that was dropped or replaced")
+    raise RuleError(
+        f"no rule resolves `{next(stuck, question[0])}` here", "restore the rule that was dropped or replaced"
+    )

@@ -188,8 +188,8 @@ class Expressions(Frame):
         if not isinstance(tree.func, ast.Attribute):
             return self._call(tree, self.value(tree.func))
         receiver, name = self.lazy(tree.func.value), tree.func.attr
-        if isinstance(receiver, Union) and all(objects.class_of(x) is list for x in receiver.parts[1::2]):
-            # Methods that met would need one receiver, which would be a copy of the chosen list.
+        if isinstance(receiver, Union):
+            # Each method is called with its own receiver. Had they met first, a list would have been copied.
             return flow.each(self.m, lambda chosen: self._call(tree, self.attribute(chosen, name)), receiver)
         return self._call(tree, self.attribute(receiver, name))
 

@@ -158,6 +158,7 @@ def get_attribute(m: Machine, value: Value, name: str) -> Value:
             return flow.each(m, lambda option: get_attribute(m, Super(value.tag, (option,)), name), instance)
         is_class = isinstance(instance, Static) and isinstance(instance.obj, type)  # As in a class method.
         order = (instance.obj if isinstance(instance, Static) and is_class else class_of(instance)).__mro__
+        m.require(value.tag in order, TypeError, "super(type, obj): obj must be an instance or subtype of type")
         found = class_attribute(m, order[order.index(value.tag) + 1 :], name)
         if found is None and name == "__init__":
             return Bound((), (Static(Native(name, _initialise)), instance, Static(order[order.index(value.tag) + 1])))

@@ -19,7 +19,7 @@ from satgrad.frontend.recursion import DEPTH
 from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
 from satgrad.frontend.summaries import reachable
 from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, tuple_of
-from satgrad.terms.errors import Fault, LimitError, Position
+from satgrad.terms.errors import CompileError, Fault, LimitError, Position
 from satgrad.terms.markers import REGISTRY
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
@@ -96,6 +96,9 @@ def trace(
                 return _trace(context, signatures, linear)
         except FixInputs as request:
             fixed |= request.leaves
+        except CompileError as error:
+            error.position = error.position or context.build.position
+            raise
         except (RecursionError, Unsettled):
             cause = "the program's branches, calls or data are nested too deeply"
             raise LimitError(cause, "split the function, or use a loop", context.build.position) from None

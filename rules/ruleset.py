@@ -7,6 +7,7 @@ import copy
 import functools
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
@@ -16,7 +17,18 @@ import numpy as np
 
 from satgrad.rules.compiler import STRUCTURE, Compiler
 from satgrad.rules.formulas import Functions, literal
-from satgrad.rules.syntax import PHASES, SIMPLIFY, TIERS, Declaration, Partial, PrimitiveStatement, Rule, parse
+from satgrad.rules.syntax import (
+    PHASES,
+    SIMPLIFY,
+    TIERS,
+    Declaration,
+    Partial,
+    PrimitiveStatement,
+    Rule,
+    Statement,
+    parse,
+    renamed,
+)
 from satgrad.terms.errors import Position, RuleError, suggestion
 from satgrad.terms.hosts import evaluate, host_function
 from satgrad.terms.markers import PrimitiveFunction
@@ -48,11 +60,14 @@ class Rules:
         self._from_users: frozenset[str] = frozenset()
         self._history: tuple[str, ...] = ()
         self._primitives: dict[str, Primitive] = {}
+        self._aliases: dict[str, str] = {}  # For a user's primitives whose names were taken.
 
     def without(self, *names: str) -> Rules:
         """These rules, less the named ones. A `d` line's name is like `d sin/dx`."""
         rules = self._changed(f"without {names}")
-        for name in names:
+        for name in (
+            re.sub(r"(?<=^d )\w+", lambda found: self._aliases.get(found[0], found[0]), name) for name in names
+        ):
             if name not in self._rules:
                 raise RuleError(f"no rule is named `{name}`", suggestion(name, self._rules, "see `rules.names`"))
             rules._rules.pop(name, None)
@@ -63,9 +78,9 @@ class Rules:
         return tuple(self._rules)
 
     def __getattr__(self, name: str) -> PrimitiveFunction:
-        if name.startswith("_") or name not in self._primitives:
+        if name.startswith("_") or self._aliases.get(name, name) not in self._primitives:
             raise AttributeError(f"these rules have no primitive `{name}`")
-        function = self.__dict__[name] = _Callable(self._primitives[name], self._primitives)
+        function = self.__dict__[name] = _Callable(self._primitives[self._aliases.get(name, name)], self._primitives)
         return function
 
     def __eq__(self, other: object) -> bool:
@@ -185,6 +200,7 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
     """Lay files over a set of rules. Also gives the names of the rules in them."""
     rules = base._changed("\0".join(text for _, text in files))
     statements = [statement for file, text in files for statement in parse(text, file)]
+    statements = _apart_from_built_in_names(statements, rules) if base._history else statements
     for statement in statements:
         if isinstance(statement, Declaration | PrimitiveStatement):
             name = statement.name
@@ -209,6 +225,20 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
             added.add(name)
             rules._rules[name] = _placed(statement, base._rules.get(name))
     return rules, frozenset(added)
+
+
+def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> list[Statement]:
+    """A user's primitive may have a name that the built-in rules use among themselves, now or in a later release."""
+    built_in = built_in_rules()
+    internal = {
+        *built_in._declarations,
+        *STRUCTURE,
+        *(name for name, p in built_in._primitives.items() if not p.spellings),
+    }
+    for statement in statements:
+        if isinstance(statement, PrimitiveStatement) and statement.name in internal - {"select"}:
+            rules._aliases[statement.name] = f"own_{statement.name}"
+    return [renamed(statement, rules._aliases) for statement in statements]
 
 
 def _rule_name(rule: Rule | Partial, rules: Rules) -> str:

@@ -7,8 +7,8 @@ import keyword
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from satgrad.terms.errors import Position, RuleError, suggestion
 
@@ -272,3 +272,21 @@ def _conclusion(span: Span) -> Conclusion:
         return Conclusion(span.expression())
     left, right = span.cut(0, arrows[0].start()), span.cut(arrows[0].end())
     return Conclusion(left.expression(), arrows[0].group(), right.expression())
+
+
+def renamed(statement: Statement, names: Mapping[str, str]) -> Statement:
+    """The statement with other names for some primitives. Its expressions are changed in place."""
+    expressions: list[Expression | None] = []
+    match statement:
+        case PrimitiveStatement():
+            expressions = [statement.body, *(condition for _, condition in statement.raises)]
+            statement = replace(statement, name=names.get(statement.name, statement.name))
+        case Partial():
+            expressions = [statement.body]
+            statement = replace(statement, primitive=names.get(statement.primitive, statement.primitive))
+        case Rule():
+            expressions = [statement.guard, *(side for c in statement.conclusions for side in (c.left, c.right))]
+    for node in (node for expression in expressions if expression for node in ast.walk(expression.tree)):
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            node.func.id = names.get(node.func.id, node.func.id)
+    return statement

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
-from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
+from numba.extending import lower_builtin, register_jitable, type_callable
 
 F = TypeVar("F", bound=Callable[..., Any])
 DOUBLE, INT64 = ir.DoubleType(), ir.IntType(64)
@@ -111,21 +111,29 @@ def library_power(x: float, y: float) -> Any:
     return np.float64(x) ** y
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _as_borrowed(typing_context: Any, array: Any) -> Any:
-    def emit(context: Any, code: Any, signature: Any, args: Any) -> Any:
-        return impl_ret_borrowed(context, code, signature.return_type, args[0])
+def _cast(target: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Have Numba see an identity function's argument as another type."""
 
-    general = array.copy(layout="A", readonly=True)
-    return general(general), emit
+    def register(function: F) -> F:
+        type_callable(function)(lambda context: lambda value: target(value)(target(value)))
+        lower_builtin(function, types.Any)(
+            lambda context, code, sig, args: impl_ret_borrowed(context, code, sig.return_type, args[0])
+        )
+        return function
+
+    return register
 
 
-def borrowed(array: Any) -> Any:
-    """To Numba, a read-only array of any layout. A recursion must call itself with the types that it was given."""
-    return array
+@_cast(lambda array: array.copy(layout="A", readonly=True))
+def borrowed(value: Any) -> Any:
+    """A read-only array of any layout. A recursion must call itself with the types that it was given."""
+    return value
 
 
-overload(borrowed)(lambda array: lambda array: _as_borrowed(array))
+@_cast(lambda optional: getattr(optional, "type", optional))
+def present(value: Any) -> Any:
+    """What an optional holds."""
+    return value
 
 
 def _emit_call_address(code: Any, address: Any, numbers: Any) -> Any:

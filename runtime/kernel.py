@@ -77,8 +77,8 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
 def _compiled(source: str, path: Path | None, module: ModuleType) -> Callable[..., Any]:
     exec(compile(source, str(path or "<satgrad kernel>"), "exec"), module.__dict__)
     kernel: Any = module.kernel
+    sys.modules[module.__name__] = module  # Numba finds a cached or a recursive function by its module's name.
     if path and not hasattr(module, "IS_RECURSIVE"):
-        sys.modules[module.__name__] = module  # Numba finds a cached function's globals by this name.
         with contextlib.suppress(RuntimeError):  # It has nowhere to write.
             kernel._cache = _ForgivingCache(kernel.py_func)
     function: Callable[..., Any] = kernel

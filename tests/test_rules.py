@@ -171,3 +171,16 @@ def test_a_file_that_cannot_be_read(tmp_path):
     (tmp_path / "mine.rules").write_text(EXAMPLE, encoding="utf-16")
     with pytest.raises(sg.RuleError, match="UTF-8"):
         sg.load_rules(tmp_path / "mine.rules")
+
+
+@pytest.mark.parametrize("name", ["logistic", "value", "plus", "join"])
+def test_a_primitive_may_have_a_name_that_built_in_rules_use(tmp_path, name):
+    path = tmp_path / "mine.rules"
+    path.write_text(f"primitive {name}(x) = x * x\nd {name}(x) / dx = 7 * {name}(x)\n")
+    rules = sg.load_rules(path)
+    own = getattr(rules, name)
+    assert sg.value_and_grad(lambda x: own(x) + np.logaddexp(x, 3.0), rules=rules)(3.0) == pytest.approx(
+        (9.0 + np.logaddexp(3.0, 3.0), 63.5)
+    )
+    with pytest.raises(sg.NotDifferentiableError):
+        sg.grad(own, rules=rules.without(f"d {name}/dx"))(3.0)

@@ -271,12 +271,12 @@ primitive dear(x) = numpy.sin(x)
     cost 100
 primitive fair(x) = numpy.sin(x)
     cost 30
-primitive join(a, b) = numpy.add(a, b)
+primitive merge(a, b) = numpy.add(a, b)
     cost 40
 primitive other(a, b) = numpy.add(a, b)
     cost 1
 rule through_dear [exact]: fair(x) => other(dear(x), x)
-rule split_join [exact]: join(a, b) => other(dear(a), b)
+rule split_join [exact]: merge(a, b) => other(dear(a), b)
 """
 
 
@@ -302,11 +302,11 @@ def test_extraction_counts_shared_work_once(priced):
 def test_extraction_weighs_loop_depth(priced):
     build = Builder(priced.primitives)
     x, y, n = parameters(build, REAL, REAL, INT)
-    assert "dear" not in extracted(priced, (REAL, REAL, INT), build("join", x, y))
+    assert "dear" not in extracted(priced, (REAL, REAL, INT), build("merge", x, y))
     total = Slot(TOP.child(Kind.ASCENDING, n), y)
-    total.next = build("join", x, total.carry)
+    total.next = build("merge", x, total.carry)
     found = extracted(priced, (REAL, REAL, INT), total.out)
-    assert "join" not in found and found["dear"].scope is TOP
+    assert "merge" not in found and found["dear"].scope is TOP
 
 
 def test_extraction_survives_sharing_that_is_exponential_as_a_tree(build):
