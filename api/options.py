@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from satgrad.rules.ruleset import Rules, built_in_rules
 from satgrad.rules.syntax import TIERS
 from satgrad.terms.errors import suggestion
+from satgrad.terms.markers import Transformed
 
 
 class Keywords(TypedDict, total=False):
@@ -23,7 +24,13 @@ class Options(NamedTuple):
     optimize: bool
 
 
-def checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
+def for_function(function: object, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """A transformation of a transformation has its options, unless it gives others."""
+    inherited = function.transformation.options if isinstance(function, Transformed) else ()
+    return dict(inherited) | _checked(keywords)
+
+
+def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The options that were really given."""
     for name in keywords.keys() - Options._fields:
         raise TypeError(f"unexpected keyword `{name}`; {suggestion(name, Options._fields, 'leave it out')}")

@@ -9,12 +9,13 @@ from typing import Any, Unpack
 
 import numba
 import numpy as np
-from numba.core import sigutils, types
+from numba import types
+from numba.core import sigutils
 
 from satgrad.compiled import Compiled
 from satgrad.dictionary import run_marker
 from satgrad.frontend.inputs import Inputs
-from satgrad.options import Keywords, checked
+from satgrad.options import Keywords, for_function
 from satgrad.runtime.intrinsics import present
 from satgrad.terms.markers import Thunked, Transformation, Transformed, marker
 from satgrad.terms.types import REAL, Buffer
@@ -70,8 +71,7 @@ def reabstract(g: Function, *, out: bool = False, flat: Any = None, c: Any = Non
     """
     if not callable(g) or not (out or flat is not None or c is not None):
         raise TypeError("reabstract needs a function, and one of `out=True`, `flat=example` and `c=signature`")
-    inherited = dict(g.transformation.options) if isinstance(g, Transformed) else {}
-    transformation = Transformation("jit", options=tuple((inherited | checked(options)).items()))
+    transformation = Transformation("jit", options=tuple(for_function(g, options).items()))
     example, function = flat if flat is not None else getattr(g, "example", None), _unwrapped(g)
     if flat is not None:
         function = _Thunk(function, ("flat", (), False), flat)

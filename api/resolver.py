@@ -111,9 +111,8 @@ class Resolver:
             }
             if all(plans.values()):
                 break
-            opened = inline_calls(
-                function, self.primitives, lambda c, p=plans: None if p.get(c, True) else self.body(c.data)
-            )  # type: ignore[misc]
+            bodies = {call: self.body(call.data) for call, plan in plans.items() if not plan}
+            opened = inline_calls(function, self.primitives, bodies.get)
             function, plans = self._split(opened), {}
         chosen = {call: plan for call, plan in plans.items() if plan}
         return self.inlined(self.stages.differentiate(function, reverse, places, chosen, self.simplifiers, accumulated))

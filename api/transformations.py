@@ -9,18 +9,12 @@ from typing import Any, TypeVar, Unpack
 from satgrad.compiled import Compiled
 from satgrad.dispatch import dispatcher
 from satgrad.linear import LinearMap
-from satgrad.options import Keywords, checked, complete
-from satgrad.terms.markers import Transformation, Transformed, marker
+from satgrad.options import Keywords, complete, for_function
+from satgrad.terms.markers import Transformation, marker
 
 T = TypeVar("T")
 Function = Callable[..., Any]
 Names = str | Sequence[str]
-
-
-def _options(f: Function, keywords: Keywords) -> dict[str, Any]:
-    """A transformation of a transformation has its options, unless it gives others."""
-    inherited = dict(f.transformation.options) if isinstance(f, Transformed) else {}
-    return inherited | checked(keywords)
 
 
 def _gradient(kind: str, f: Function, argnums: Any, wrt: Names | None, has_aux: bool, keywords: Keywords) -> Compiled:
@@ -28,13 +22,13 @@ def _gradient(kind: str, f: Function, argnums: Any, wrt: Names | None, has_aux: 
     if wrt is not None and positions != 0:
         raise TypeError("give either argnums or wrt, not both")
     names = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
-    return Compiled(f, Transformation(kind, positions, names, bool(has_aux), tuple(_options(f, keywords).items())))
+    return Compiled(f, Transformation(kind, positions, names, bool(has_aux), tuple(for_function(f, keywords).items())))
 
 
 @marker
 def jit(f: Function, **options: Unpack[Keywords]) -> Compiled:
     """`f`, compiled. It writes into its arguments as `f` does."""
-    return Compiled(f, Transformation("jit", options=tuple(_options(f, options).items())))
+    return Compiled(f, Transformation("jit", options=tuple(for_function(f, options).items())))
 
 
 @marker
@@ -74,7 +68,7 @@ def jvp(
 
     The final contents of the arguments named in `writes` are further results.
     """
-    run = dispatcher(complete(_options(f, options)))
+    run = dispatcher(complete(for_function(f, options)))
     result: tuple[Any, Any] = run(jvp, (f, primals, tangents), {"writes": writes})
     return result
 
@@ -82,7 +76,7 @@ def jvp(
 def _linear_map(
     kind: str, f: Function, primals: tuple[Any, ...], writes: Names, options: Keywords
 ) -> tuple[Any, Function]:
-    linear = LinearMap(kind, f, primals, complete(_options(f, options)), writes=writes)
+    linear = LinearMap(kind, f, primals, complete(for_function(f, options)), writes=writes)
     return linear.value, linear.apply
 
 

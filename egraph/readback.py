@@ -66,11 +66,11 @@ class Readback:
             term = yield arg
             args.extend(term if isinstance(term, list) else [term])  # A subscript spreads out.
         origin, name = self._origin(number)
-        self.build.position = origin and origin.position
+        position = self.build.position = origin.position if origin else None
         term = yield from self._member(member, args, origin)
         if isinstance(term, Node) and not term.is_constant:
             term.name = term.name or name
-            term.position = term.position or (origin and origin.position)
+            term.position = term.position or position
         self._terms[number] = term
         return term
 
@@ -138,7 +138,7 @@ class Readback:
         initial = yield self.snapshot.named("initial", scope, name)
         if (scope, name) not in self._slots:
             source = self.snapshot.facts.nodes[name.number]
-            hint = source and source.name and ("" if name.role == "own" else "d_") + source.name
+            hint = ("" if name.role == "own" else "d_") + source.name if source and source.name else None
             self._slots[scope, name] = Slot(region, initial, hint)
             self._unfinished.append((scope, name))
         return self._slots[scope, name]

@@ -136,7 +136,7 @@ class Snapshot:
         sorts = self.facts.engine.declarations[marker[0]].operands
         for sort, operand in reversed(list(zip(sorts, marker[1:], strict=True))):
             if sort == "Node" or (sort == "Slot" and operand.role != "cotangent" and operand.number):
-                return self.facts.nodes[operand if sort == "Node" else operand.number]
+                return self.facts.nodes[int(operand if sort == "Node" else operand.number)]
             if sort == "Scope":
                 return Scope(*operand).region
         return None

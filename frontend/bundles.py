@@ -42,7 +42,7 @@ class Request:
     """What a function value asks to have traced."""
 
     original: Callable[[Value], Value]  # Finds the plain function in the function value.
-    witnesses: list[tuple[Indices, Entry | None, Entry | None, Sequence[Value]]]  # With the user's functions.
+    witnesses: Sequence[tuple[Indices, Entry | None, Entry | None, Sequence[Value]]]  # With the user's functions.
     is_opaque: bool
     is_closed: bool
     is_linear: bool
@@ -77,7 +77,7 @@ def _unbox(m: Machine, value: Value) -> Value:
 def _conforms(form: Value, value: Value) -> bool:
     if isinstance(form, Hole) and isinstance(value, Scalar):
         types = value.node.type, form.type
-        return types[0] == types[1] or (types[0] in NUMBERS and NUMBERS.index(types[0]) < NUMBERS.index(types[1]))  # type: ignore[arg-type]
+        return types[0] == types[1] or (types[0] in NUMBERS and NUMBERS.index(types[0]) < NUMBERS.index(types[1]))
     if isinstance(form, Compound) and isinstance(value, Compound):
         return form.kind == value.kind and all(map(_conforms, form.parts, value.parts))
     return form == value

@@ -111,7 +111,7 @@ class _Overloads(dict[type, Any]):
     def __init__(self, function: Any) -> None:
         self.function = function
 
-    def get(self, cls: type, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, cls: type, default: Any = None) -> Any:
         return self.function.dispatch(cls)
 
 

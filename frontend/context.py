@@ -58,6 +58,7 @@ class Context:
     faults: dict[Fault, int] = field(default_factory=dict)
     summaries: dict[Any, Any] = field(default_factory=dict)
     stack: dict[Any, Any] = field(default_factory=dict)  # The calls being traced, with what is assumed of each.
+    last_fault: Fault = Fault(RecursionError, (), None)
     calls_back: bool = False  # Into Python.
 
     def __post_init__(self) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 
 from satgrad.frontend import arrays, indexing, iteration, tangents, views
 from satgrad.frontend.known import known_integer
+from satgrad.frontend.library import natives
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import parameters_of
-from satgrad.frontend.values import NONE, Native, Reabstracted, Record, Scalar, Tuple, Value, Wrapped, tuple_of
+from satgrad.frontend.values import NONE, Reabstracted, Record, Scalar, Tuple, Value, Wrapped, tuple_of
 from satgrad.frontend.views import Array
 from satgrad.terms.markers import Transformation
 from satgrad.terms.program import Node
@@ -75,11 +76,11 @@ def call_reabstracted(
     def step(name: str, operand: Any, detail: Any = None) -> Value:
         match name:
             case "argument":
-                return args[operand]
+                return args[int(operand)]
             case "invoked":
                 return m.context.call(m, details["callee"], list(map(value, detail)), keywords)
             case "piece":
-                return iteration.all_items(m, value(operand))[detail]
+                return iteration.all_items(m, value(operand))[int(detail)]
             case "assembled":
                 return tuple_of(map(value, detail))
             case "copied":
@@ -198,7 +199,4 @@ def _reabstract(m: Machine, g: Value, *, out: Value = NONE, flat: Value = NONE) 
     return Reabstracted(("out", (), False), (g, NONE)) if out != NONE and known_integer(m, out, "`out`") else g
 
 
-MARKERS = {
-    name: Native(name, handler)
-    for name, handler in (("reabstract", _reabstract), ("ravel", ravel), ("unravel", unravel))
-}
+MARKERS = natives({"reabstract": _reabstract, "ravel": ravel, "unravel": unravel})

@@ -82,8 +82,8 @@ class Expressions(Frame):
             case ast.Compare():
                 return self.compare(self.lazy(tree.left), tree.ops, tree.comparators)
             case ast.IfExp():
-                arms = (functools.partial(self.lazy, arm) for arm in (tree.body, tree.orelse))
-                return flow.branch(m, self.condition(tree.test), *arms)
+                then, otherwise = (functools.partial(self.lazy, arm) for arm in (tree.body, tree.orelse))
+                return flow.branch(m, self.condition(tree.test), then, otherwise)
             case ast.NamedExpr(target=ast.Name(id=name)):
                 self.write(name, self.lazy(tree.value))
                 return self.read(name)
@@ -307,9 +307,11 @@ class Expressions(Frame):
                     return flow.branch(m, self.condition(tests[0]), lambda: step(tests[1:]))
                 return run(depth + 1, self.value(clauses[depth + 1].iter)) if clauses[depth + 1 :] else emit()
 
-            self.for_each(
-                source, lambda item: (self.bind(clauses[depth].target, item), step(clauses[depth].ifs)), going
-            )
+            def trip(item: Value) -> None:
+                self.bind(clauses[depth].target, item)
+                step(clauses[depth].ifs)
+
+            self.for_each(source, trip, going)
             return NONE
 
         self.cells, fixed = outer | {name: m.new_cell(UNBOUND, name) for name in sorted(names)}, self.fixed

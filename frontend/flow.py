@@ -125,7 +125,7 @@ def _merge(m: Machine, outline: Outline, arms: Sequence[Path], since: int) -> No
     for cell in outline.moved:
         if cell.type:
             origins = [reading.origins.get(cell) for reading in readings]
-            versions = [origin and arm.layer.version(origin) for arm, origin in zip(arms, origins, strict=True)]
+            versions = [arm.layer.version(x) if x else None for arm, x in zip(arms, origins, strict=True)]
             m.layer.versions[cell] = merged(versions, cell.name)
     never = m.build.constant(False)
     for pair in outline.pairs:

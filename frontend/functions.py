@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from satgrad.frontend import arrays, bundles, flow, iteration, objects, tangents, transforms
 from satgrad.frontend.bundles import Arguments, Entry
+from satgrad.frontend.library import natives
 from satgrad.frontend.machine import PYTHON_TYPES, Machine, Thrown
-from satgrad.frontend.signatures import call_with, parameters_of, signature_of
+from satgrad.frontend.signatures import call_with, keyed, parameters_of, signature_of
 from satgrad.frontend.values import (
     NONE,
     Bound,
@@ -90,7 +90,7 @@ def call_witnessed(m: Machine, function: Witnessed, args: Sequence[Value], keywo
         own = function.parts[1:2] if number is None else function.parts[2 + 2 * number : 4 + 2 * number]
         witnesses.append((indices, _entry(jvp), _entry(vjp), own))
     request = bundles.Request(_original, witnesses, is_opaque, traits.is_closed, traits.is_linear)
-    arguments: Arguments = {**dict(enumerate(args)), **keywords}
+    arguments: Arguments = keyed(args, keywords)
     return flow.unless_failed(m, lambda: _call_in_try(m, function, arguments, request))
 
 
@@ -149,7 +149,7 @@ def attribute(m: Machine, function: Witnessed, name: str) -> Value | None:
     )
     found = m.context.ask(("as_plain" if name == "original" else f"{name}_of", converted))
     if found[0] == "argument":
-        return function.parts[found[1]]
+        return function.parts[int(found[1])]
     if name == "transpose":
         return Bound((), (Static(Native(name, _derived_transpose)), function))
     return Bound(
@@ -160,7 +160,7 @@ def attribute(m: Machine, function: Witnessed, name: str) -> Value | None:
 def _apply_derivative(
     m: Machine, function: Value, kind: Static, wrt: Value, /, *args: Value, **keywords: Value
 ) -> Value:
-    arguments: Arguments = {**dict(enumerate(args)), **keywords}
+    arguments: Arguments = keyed(args, keywords)
     return transforms.with_linear_map(
         m, function, arguments, kind.obj == "vjp", wrt=transforms.plain(m, wrt), is_bare=True
     )
@@ -195,9 +195,10 @@ def _differentiable(m: Machine, f: Value = NONE, /, *, wrt: Value = NONE) -> Val
     return _made(f, FunctionTraits((Indices(transforms.plain(m, wrt)),)), NONE, NONE, NONE)
 
 
-_HANDLERS: dict[str, Any] = {
-    "differentiable_function": _differentiable_function,
-    "linear_function": _linear_function,
-    "differentiable": _differentiable,
-}
-MARKERS = {name: Native(name, handler) for name, handler in _HANDLERS.items()}
+MARKERS = natives(
+    {
+        "differentiable_function": _differentiable_function,
+        "linear_function": _linear_function,
+        "differentiable": _differentiable,
+    }
+)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from satgrad.frontend import flow, python_functions
@@ -141,9 +141,9 @@ def attempt(frame: Statements, tree: ast.Try) -> None:
 
 
 def call_catching(
-    call: Callable[[Machine, Hashable, str, Body, Sequence[Value]], Value],
+    call: Callable[[Machine, object, str, Body, Sequence[Value]], Value],
     m: Machine,
-    key: Hashable,
+    key: object,
     name: str,
     body: Body,
     arguments: Sequence[Value],

@@ -7,7 +7,7 @@ import dataclasses
 import enum
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -82,7 +82,7 @@ class Inputs:
         return tuple(keywords), describe(function), *map(describe, args), *map(describe, keywords.values())
 
     def describe(self, obj: Any) -> Signature:
-        kind = type(obj)
+        kind: Any = type(obj)
         if kind is np.ndarray and obj.ndim and obj.dtype in _DTYPES:
             self.leaves.append(obj)
             return ARRAY, obj.dtype, obj.ndim, obj.flags.c_contiguous
@@ -91,7 +91,7 @@ class Inputs:
             return kind
         return describer(kind)(self, obj)
 
-    def compound(self, obj: Any, kind: type, tag: Hashable, parts: Sequence[Any]) -> Signature:
+    def compound(self, obj: Any, kind: type, tag: object, parts: Sequence[Any]) -> Signature:
         if not parts:
             return kind, tag
         if id(obj) in self.path or len(self.path) > _DEEPEST:

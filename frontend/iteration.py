@@ -60,9 +60,9 @@ def iterate(m: Machine, value: Value) -> Iteration:
                 (value,) if isinstance(value, Object) else (),
             )
         case Union(alternatives=options) if all(isinstance(option, Array | Range) for _, option in options):
-            length = flow.each(m, lambda option: Scalar(iterate(m, option).length), contents)
+            count = flow.each(m, lambda option: Scalar(iterate(m, option).length), contents)
             return Iteration(
-                node_of(length), lambda k: flow.each(m, lambda option: iterate(m, option).item(k), contents)
+                node_of(count), lambda k: flow.each(m, lambda option: iterate(m, option).item(k), contents)
             )
         case Union():
             raise m.refuse("the structure of this depends on the path taken", "loop over it in each branch")

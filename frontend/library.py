@@ -28,3 +28,7 @@ def method(owner: type, *names: str) -> Callable[[Handler], Handler]:
         return handler
 
     return register
+
+
+def natives(handlers: dict[str, Callable[..., Value]]) -> dict[str, Native]:
+    return {name: Native(name, handler) for name, handler in handlers.items()}

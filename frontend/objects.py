@@ -17,6 +17,7 @@ from satgrad.frontend.arrays import is_array
 from satgrad.frontend.inputs import is_from_library, is_plain_class
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import PYTHON_TYPES, Machine
+from satgrad.frontend.overrides import check_override
 from satgrad.frontend.values import (
     NONE,
     Bound,
@@ -38,8 +39,7 @@ from satgrad.frontend.values import (
     Witnessed,
     Wrapped,
 )
-from satgrad.terms.errors import NotDifferentiableError, suggestion
-from satgrad.terms.markers import FunctionValue, Indices
+from satgrad.terms.errors import suggestion
 from satgrad.terms.types import BOOL, INT, REAL, Type
 
 NUMPY_TYPES: dict[Type, type] = {BOOL: np.bool_, INT: np.int64, REAL: np.float64}
@@ -92,34 +92,9 @@ def class_attribute(m: Machine, classes: Sequence[type], name: str) -> Value | N
     for cls in classes:
         if name in cls.__dict__:
             is_own = not is_from_library(cls) and not _is_generated(cls, name)
-            _check_override(m, cls, name)
+            check_override(cls, name, m.build.position)
             return m.context.lookup(m, cls.__dict__, name, owner=cls) if is_own else None
     return None
-
-
-def _check_override(m: Machine, cls: type, name: str) -> None:
-    """A method must stay differentiable by all that the method which it overrides promises."""
-
-    def declared(method: Any) -> list[set[str]]:
-        witnesses = method.witnesses if isinstance(method, FunctionValue) else [Indices()]
-        names = list(inspect.signature(getattr(method, "original", method)).parameters)
-        return [set(names[1:] if w.wrt is None else [w.wrt] if isinstance(w.wrt, str) else w.wrt) for w in witnesses]  # type: ignore[arg-type]
-
-    method = cls.__dict__[name]
-    for base in cls.__mro__[1:] if isinstance(method, FunctionValue) or inspect.isfunction(method) else ():
-        promise = base.__dict__.get(name)
-        for wanted in declared(promise) if isinstance(promise, FunctionValue) else ():
-            kept = [
-                own | {"self"} if not isinstance(method, FunctionValue) or Indices() in method.witnesses else own
-                for own in declared(method)
-            ]
-            if not any(wanted <= own for own in kept):
-                missing = ", ".join(
-                    f"`{parameter}`" for parameter in sorted(min((wanted - own for own in kept), key=len))
-                )
-                cause = f"`{cls.__name__}.{name}` overrides `{base.__name__}.{name}`, but is not differentiable by {missing}"
-                remedy = "add that to its `wrt`, with `stop_gradient` or a custom derivative if need be"
-                raise NotDifferentiableError(cause, remedy, m.build.position)
 
 
 def _is_generated(cls: type, name: str) -> bool:
@@ -244,7 +219,7 @@ def set_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
         return NONE
     if _is_frozen(cls):
         raise m.throw(dataclasses.FrozenInstanceError, f"cannot assign to field '{name}'")
-    if not is_plain_class(cls) or cls.__setattr__ is not object.__setattr__ and cls is not SimpleNamespace:
+    if not is_plain_class(cls) or class_attribute(m, cls.__mro__, "__setattr__"):
         raise m.refuse(f"an attribute of a `{cls.__name__}` is assigned", "keep the value in a variable instead")
     return _store_attribute(m, value, name, item)
 

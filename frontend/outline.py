@@ -200,7 +200,7 @@ class Outline:
         return Reading(values, origins, self._flags(state, origins))
 
     def _flags(self, state: State, origins: dict[Cell, Cell]) -> dict[tuple[Cell, Cell], Node]:
-        flags = {}
+        flags: dict[tuple[Cell, Cell], Node] = {}
         for cell, origin in origins.items():
             same = {origin: self.build.constant(True), **state.partners(origin)}
             flags |= {(other, cell): flag for other, flag in same.items() if other.stamp < self.since}

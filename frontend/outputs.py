@@ -126,7 +126,7 @@ class Outputs:
 
 
 def _partial(items: Sequence[Any], count: int, names: Sequence[str]) -> Any:
-    return functools.partial(*items[:count], **dict(zip(names, items[count:], strict=True)))
+    return functools.partial(items[0], *items[1:count], **dict(zip(names, items[count:], strict=True)))
 
 
 def python_function(definition: Definition, values: dict[str, Any]) -> Any:

@@ -196,7 +196,7 @@ def _modf(m: Machine, x: Value, /) -> Value:
 def _range(m: Machine, first: Value, /, *others: Value) -> Value:
     m.require(len(others) < 3, TypeError, "range expected at most 3 arguments")
     given = [indexing.whole_number(m, bound, "an argument of `range`") for bound in (first, *others)]
-    start, stop, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
+    start, stop, step = [*[m.build.constant(0)] * (len(given) == 1), *given, m.build.constant(1)][:3]
     m.require(m.build("ne", step, 0), ValueError, "range() arg 3 must not be zero")
     return Range(None, tuple(map(m.scalar, (start, stop, step))))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -32,7 +32,7 @@ class Assumption(Generic[T]):
     is_used: bool = False
 
 
-def traced_once(m: Machine, key: Hashable, name: str, attempt: Callable[[Assumption[T]], T]) -> T:
+def traced_once(m: Machine, key: object, name: str, attempt: Callable[[Assumption[T]], T]) -> T:
     context, position = m.context, m.build.position
     if key in context.stack:
         assumption: Assumption[T] = context.stack[key]

@@ -78,6 +78,11 @@ def find_keys(function: Value, wanted: Sequence[Key], arguments: dict[Key, Value
     return keys
 
 
+def keyed(args: Sequence[Value], keywords: Mapping[str, Value]) -> dict[Key, Value]:
+    pairs: list[tuple[Key, Value]] = [*enumerate(args), *keywords.items()]
+    return dict(pairs)
+
+
 def call_with(m: Machine, function: Value, arguments: Mapping[Key, Value]) -> Value:
     positional = [x for key, x in arguments.items() if isinstance(key, int)]
     return m.context.call(m, function, positional, {key: x for key, x in arguments.items() if isinstance(key, str)})

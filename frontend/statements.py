@@ -281,7 +281,7 @@ class Statements(Expressions):
             flow.each(self.m, functools.partial(handlers.raise_caught, self.m), named)
         cls = named.obj if isinstance(named, Static) else None
         if not (isinstance(cls, type) and issubclass(cls, BaseException)) or (
-            is_call and getattr(tree, "keywords", ())
+            isinstance(tree, ast.Call) and tree.keywords
         ):
             raise self.m.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
         self.raise_fault(cls, getattr(tree, "args", []), self.m.build.constant(False))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from satgrad.frontend.flow import repeat_write
 from satgrad.frontend.machine import EFFECTS, Machine, State, Unreachable
 from satgrad.frontend.outline import has_holes, pack, unpack
 from satgrad.frontend.recursion import DEPTH, deeper, traced_once
-from satgrad.frontend.values import ABSENT, Cell, Hole, Ref, Scalar, Value, leaves, map_leaves, tuple_of
+from satgrad.frontend.values import ABSENT, Cell, Hole, Ref, Scalar, Tuple, Value, leaves, map_leaves, node_of, tuple_of
 from satgrad.terms.callees import Callee, leaf_places
 from satgrad.terms.program import TOP, Function, Kind, Node, Place, stamp
 from satgrad.terms.types import BOOL, INT, Buffer, Type
@@ -110,7 +110,7 @@ class Call:
         pairs = zip(self.forms, values, strict=True)
         self.nodes = [pack(form, value, m.build, missing) for form, value in pairs if has_holes(form)]
 
-    def summary(self, key: Hashable, name: str, body: Body, keeps_writes: bool = True) -> Summary:
+    def summary(self, key: object, name: str, body: Body, keeps_writes: bool = True) -> Summary:
         key = key, self.forms, tuple(self.pairs), self.m.handlers, self.m.out_of_reach
         self.is_recursive = key in self.m.context.stack
         summary = traced_once(self.m, key, name, lambda assumed: self._trace(name, body, keeps_writes, assumed.about))
@@ -186,7 +186,8 @@ class Call:
         names |= {cell: Cell(cell.type, cell.name) for cell in born}
         outputs = _renamed(summary.outputs, names)
         outputs = unpack(outputs, m.build.field(node, 1), m.build) if has_holes(outputs) else outputs
-        result, *held = outputs.parts  # type: ignore[attr-defined]
+        assert isinstance(outputs, Tuple)
+        result, *held = outputs.parts
         for inner in summary.written:
             m.note_write(names.get(inner, inner))
 
@@ -195,20 +196,19 @@ class Call:
             if cell.type is None:
                 m.state.contents[cell] = value
             elif inner in born:
-                m.layer.versions[cell] = value.node
+                m.layer.versions[cell] = node_of(value)
             else:
-                m.replace(cell, value.node)
+                m.replace(cell, node_of(value))
         for inner in summary.changed:
             if inner not in born:
                 self._repeat_on_partners(names.get(inner, inner))
         for (a, b), flag in zip(summary.pairs, held[len(summary.changed) :], strict=True):
-            self._link(names.get(a, a), names.get(b, b), flag.node)
+            self._link(names.get(a, a), names.get(b, b), node_of(flag))
         for inner, seal in summary.seals.items():
             m.seal(names.get(inner, inner), *seal)
         if not summary.returns:
             raise Unreachable
-        value: Value = result
-        return value
+        return result
 
     def _strangers(self, cell: Cell) -> dict[Cell, Node]:
         """The partners of a cell that the callee knew nothing of."""
@@ -236,7 +236,7 @@ class Call:
             m.state.aliases[other, new] = m.build("either", known, m.build("both", flag, same))
 
 
-def call_traced(m: Machine, key: Hashable, name: str, body: Body, arguments: Sequence[Value]) -> Value:
+def call_traced(m: Machine, key: object, name: str, body: Body, arguments: Sequence[Value]) -> Value:
     # A recursion on a known integer would be unrolled without end.
     call = Call(m, arguments, keeps_integers=not any(other[0] == key for other in m.context.stack))
     summary = call.summary(key, name, body)

@@ -75,7 +75,7 @@ def trace(
     ask: Ask,
     linear: str | None = None,
 ) -> Trace:
-    """Trace (function, args, keywords). With `linear` as "vjp", "linearize" or "linear_transpose", also that linear map."""
+    """Trace (function, args, keywords). `linear` may name a transformation whose linear map is wanted too."""
     fixed: set[int] = set()
     while True:
         inputs = Inputs()

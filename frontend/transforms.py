@@ -9,14 +9,14 @@ from typing import Any
 from satgrad.frontend import arrays, flow, iteration, objects, scalars, vectors
 from satgrad.frontend import tangents as layout
 from satgrad.frontend.known import known_integer
+from satgrad.frontend.library import natives
 from satgrad.frontend.machine import EFFECTS, Machine
-from satgrad.frontend.signatures import Key, call_with, find_keys, name_of
+from satgrad.frontend.signatures import Key, call_with, find_keys, keyed, name_of
 from satgrad.frontend.summaries import Call, place_of
 from satgrad.frontend.values import (
     NONE,
     Cell,
     Compound,
-    Native,
     Object,
     Record,
     Ref,
@@ -163,7 +163,7 @@ def call_transformed(m: Machine, callee: Wrapped, args: Sequence[Value], keyword
     if wanted.kind == "jit":
         return m.context.call(m, function, args, keywords)
 
-    arguments: dict[Key, Value] = {**dict(enumerate(args)), **keywords}
+    arguments: dict[Key, Value] = keyed(args, keywords)
     by = wanted.argnums if wanted.wrt is None else wanted.wrt
     chosen = find_keys(function, by if isinstance(by, tuple) else (by,), arguments)
     for key in chosen:
@@ -330,9 +330,8 @@ def _stop_gradient(m: Machine, x: Value, /) -> Value:
     return held(x) if isinstance(x, Scalar) else x
 
 
-MARKERS = {
-    name: Native(name, handler)
-    for name, handler in {
+MARKERS = natives(
+    {
         "jit": _jit,
         "grad": functools.partial(_grad, "grad"),
         "value_and_grad": functools.partial(_grad, "value_and_grad"),
@@ -344,5 +343,5 @@ MARKERS = {
         "zero_tangent": lambda m, x: layout.zero(m, layout.skeleton(m, x.settled(m))),
         "add_tangents": lambda m, a, b: layout.combined(m, "sum_of", a.settled(m), b.settled(m)),
         "scale_tangent": lambda m, factor, t: layout.combined(m, "multiple_of", factor.settled(m), t.settled(m)),
-    }.items()
-}
+    }
+)

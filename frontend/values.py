@@ -25,7 +25,7 @@ class Value:
     __slots__ = ()
 
     @property
-    def kind(self) -> Hashable:
+    def kind(self) -> object:
         """Values of one kind can share a slot; others meet as a `Union`."""
         return Scalar
 
@@ -53,7 +53,7 @@ class Ref(Value):
     cell: Cell
 
     @property
-    def kind(self) -> Hashable:
+    def kind(self) -> object:
         return Ref, self.cell.type
 
 
@@ -67,7 +67,7 @@ class Static(Value):
         self.obj = obj
 
     @property
-    def kind(self) -> Hashable:
+    def kind(self) -> object:
         return type(self.obj), self.obj if isinstance(self.obj, Hashable) else id(self.obj)
 
     def __eq__(self, other: object) -> bool:
@@ -88,7 +88,7 @@ class Foreign(Value):
     remedy: str
 
     @property
-    def kind(self) -> Hashable:
+    def kind(self) -> object:
         return self
 
 
@@ -103,7 +103,7 @@ class Compound(Value):
     parts: tuple[Value, ...]
 
     @property
-    def kind(self) -> Hashable:
+    def kind(self) -> object:
         return type(self), self.tag, len(self.parts), *(part.kind for part in self.parts if isinstance(part, Ref))
 
     def with_parts(self, parts: Iterable[Value]) -> Self:
@@ -174,7 +174,7 @@ class OneShot(Compound):
     """An `enumerate`, a `zip` or the like, named by the tag, with the arguments that it was given."""
 
     @property
-    def kind(self) -> Hashable:
+    def kind(self) -> object:
         """A loop can branch on its iterator, but not on a union within it."""
         return OneShot, self.tag, *(part.kind for part in self.parts)
 

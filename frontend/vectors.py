@@ -9,7 +9,7 @@ the original is therefore sealed and the copy frozen, and a write that could tel
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from satgrad.frontend import arrays, flow, views
@@ -75,7 +75,7 @@ def _atom(form: Value) -> Atom:
     return form.type
 
 
-def _sort(value: Value) -> Hashable:
+def _sort(value: Value) -> object:
     """What a value has in common with the alternative of a form that holds it."""
     if isinstance(value, Array):
         return value.element, len(value.shape)
@@ -128,7 +128,7 @@ def _options(form: Value) -> Sequence[Value]:
 
 
 def joined(m: Machine, *forms: Value) -> Value:
-    options: dict[Hashable, Value] = {}
+    options: dict[object, Value] = {}
     for option in (option for form in forms for option in _options(form)):
         options[_sort(option)] = _joined_alike(m, options.get(_sort(option), option), option)
     return Union.of((Hole(BOOL), option) for option in options.values()) if options else ABSENT

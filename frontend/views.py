@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from satgrad.frontend.machine import Machine
@@ -27,7 +27,7 @@ class _Layout(NamedTuple):
     element: Atom
     rank: int
     sources: tuple[int | None, ...]
-    base: Hashable
+    base: object
     frozen: str | None  # Why it cannot be written through.
 
 

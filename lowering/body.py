@@ -11,12 +11,12 @@ from satgrad.lowering.ranges import Assumptions, Ranges, subscript
 from satgrad.lowering.reductions import reorderable_additions
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, origin, owned, signature
+from satgrad.terms.callees import Callee, owned, signature
 from satgrad.terms.names import Names
 from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot
 from satgrad.terms.schedule import Item, Schedule
-from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, Buffer
+from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, Buffer
 
 _LONGEST_INLINE = 50  # A longer expression gets a variable of its own.
 Lines = Iterator[str]
@@ -112,7 +112,7 @@ class Body:
             return Text(f"{args[0]}.shape[{args[1]}]")
         if node.op == "load":
             element, guard = self.access(node, args[0].code)
-            zero = {REAL: "0.0", INT: "0"}.get(node.type, "False")
+            zero = python.placeholder(node.type)
             return Text(f"{element} if {guard} else {zero}", python.CONDITIONAL) if guard else Text(element)
         return python.operation(node, args, self.primitives, self.exact, self.schedule.home[node].loop_depth > 0)
 
@@ -173,20 +173,19 @@ class Body:
         # Raising here would leak every array that the kernel holds.
         yield from (f"fault[{index}] = {number}" for index, number in enumerate(numbers))
         # A routine's failure must have the type of its success, or Numba cannot type a recursion.
-        yield f"return {python.tuple_display([python.placeholder(node.type) for node in self.results]) if self.is_routine else None}"
+        results = python.tuple_display([python.placeholder(node.type) for node in self.results])
+        yield f"return {results if self.is_routine else None}"
 
-    def plainly_typed(self, argument: Node, call: Node) -> Text:
-        """Numba would compile a callee again for each constant or layout, and cannot link such copies in a circle."""
-        if isinstance(argument.type, Buffer) and origin(call.data).is_recursive:
-            return python.call("borrowed", self.texts[argument])
-        conversion = {INT: "int", BOOL: "bool"}.get(argument.type)
-        return python.call(conversion, self.texts[argument]) if conversion else self.texts[argument]
+    def plainly_typed(self, argument: Node) -> Text:
+        """Numba would compile a callee again for each constant that it is given."""
+        text = self.texts[argument]
+        return python.call("int" if argument.type is INT else "bool", text) if argument.type in (INT, BOOL) else text
 
     def call(self, node: Node) -> Lines:
         home, taken, handed = self.schedule.home[node], set[Node](), owned(node.data)
         taken.update(arg for index, arg in enumerate(node.args) if index not in handed)
         args = [
-            self.handed_over(arg, node, home, taken) if index in handed else self.plainly_typed(arg, node)
+            self.handed_over(arg, node, home, taken) if index in handed else self.plainly_typed(arg)
             for index, arg in enumerate(node.args)
             if arg.type is not EFFECT
         ]

@@ -27,7 +27,6 @@ SUPPORT = {
     "intrinsics": (
         *(
             "accumulate",
-            "borrowed",
             "call_address",
             "grown",
             "in_range",

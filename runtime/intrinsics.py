@@ -111,29 +111,20 @@ def library_power(x: float, y: float) -> Any:
     return np.float64(x) ** y
 
 
-def _cast(target: Callable[[Any], Any]) -> Callable[[F], F]:
-    """Have Numba see an identity function's argument as another type."""
-
-    def register(function: F) -> F:
-        type_callable(function)(lambda context: lambda value: target(value)(target(value)))
-        lower_builtin(function, types.Any)(
-            lambda context, code, sig, args: impl_ret_borrowed(context, code, sig.return_type, args[0])
-        )
-        return function
-
-    return register
+def present(optional: Any) -> Any:
+    """What an optional holds. Numba cannot subscript an optional tuple of arrays."""
+    return optional
 
 
-@_cast(lambda array: array.copy(layout="A", readonly=True))
-def borrowed(value: Any) -> Any:
-    """A read-only array of any layout. A recursion must call itself with the types that it was given."""
-    return value
+def _present_signature(optional: Any) -> Any:
+    held = optional.type if isinstance(optional, types.Optional) else optional
+    return held(held)
 
 
-@_cast(lambda optional: getattr(optional, "type", optional))
-def present(value: Any) -> Any:
-    """What an optional holds."""
-    return value
+type_callable(present)(lambda context: _present_signature)
+lower_builtin(present, types.Any)(
+    lambda context, code, sig, args: impl_ret_borrowed(context, code, sig.return_type, args[0])
+)
 
 
 def _emit_call_address(code: Any, address: Any, numbers: Any) -> Any:

@@ -28,14 +28,14 @@ class Kernel:
         self.tape_count = len(module.workspace()) - 1
         self._idle: list[tuple[Any, ...]] = []  # Calls that overlap never share a workspace.
 
-    def __call__(self, arguments: Sequence[Any]) -> Any:
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         """The leaves of the result, followed by whatever the kernel keeps for itself."""
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self.new_workspace()
         try:
-            results = self.function(*arguments, *workspace)
+            results: Sequence[Any] | None = self.function(*arguments, *workspace)
         except NumbaError as error:
             raise InternalError("Numba rejected the generated kernel") from error
         if results is None:
@@ -50,7 +50,7 @@ class CallingBack(Kernel):
 
     failures = threading.local()
 
-    def __call__(self, arguments: Sequence[Any]) -> Any:
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         try:
             return super().__call__(arguments)
         finally:

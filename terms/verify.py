@@ -75,14 +75,15 @@ def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
     first, last = given[0], given[-1]
     if isinstance(first, Buffer):
         subscript = (INT,) * first.rank
-        return {
+        expected: dict[str, tuple[Type, ...]] = {
             "load": (first, *subscript),
             "store": (first, first.element, *subscript),
             "add_at": (first, first.element, *subscript),
             "add_arrays": (first, first),
             "dim": (first, INT),
             "reserve": (first, INT),
-        }.get(op)
+        }
+        return expected.get(op)
     match op:
         case "load" | "store" | "add_at" | "add_arrays" | "dim" | "reserve":
             return None
