@@ -39,6 +39,7 @@ class Specialisation:
         self.pipeline = Pipeline(traced, options)
         self._constants = [(g.namespace, g.name, g.obj) for g in traced.globals if _is_constant(g.signature)]
         self._variables = [(g.namespace, g.name, g.signature) for g in traced.globals if not _is_constant(g.signature)]
+        self.given = len(inputs.leaves), len(inputs.containers)  # Those of the call itself.
         self.read_globals(inputs)
         self._fixed = [(leaf, inputs.leaves[leaf]) for leaf in traced.fixed]
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from satgrad.frontend.inputs import is_from_library
+from satgrad.frontend.transforms import is_one
 from satgrad.linear import LinearMap
 from satgrad.options import complete
 from satgrad.runtime.kernel import CallingBack
@@ -48,8 +49,8 @@ class Differentiable(FunctionValue):
     def _linear_map(self, kind: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Function]:
         wrt = 0 if self.is_linear else next(iter(self.witnesses), Indices()).wrt
         linear = LinearMap(kind, self, args, complete({}), wrt=wrt, keywords=keywords)
-        is_bare = kind == "vjp" and (isinstance(wrt, str | int) or (wrt is None and len(args) + len(keywords) == 1))
-        return linear.value, (lambda cotangent: linear.apply(cotangent)[0]) if is_bare else linear.apply
+        is_bare = kind == "vjp" and is_one(wrt, 1 if wrt is not None else len(args) + len(keywords))
+        return linear.value, (lambda cotangent: linear(cotangent)[0]) if is_bare else linear
 
     def jvp(self, /, *args: Any, **keywords: Any) -> tuple[Any, Function]:
         """`(value, differential)`."""
@@ -126,6 +127,7 @@ def differentiable(f: Function | None = None, /, *, wrt: Names | None = None) ->
     return declared
 
 
+@marker
 def derivative(
     *,
     of: Any,
@@ -149,6 +151,7 @@ def derivative(
     return register
 
 
+@marker
 def transpose(*, of: Any) -> Callable[[F], F]:
     """Register the transpose of a function that is linear in its first parameter.
 

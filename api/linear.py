@@ -9,8 +9,9 @@ import numpy as np
 
 from satgrad.dispatch import dispatcher
 from satgrad.frontend.inputs import Inputs, attributes, is_plain_class
+from satgrad.frontend.values import Bound
 from satgrad.options import Options
-from satgrad.terms.markers import MATERIALIZATIONS
+from satgrad.terms.markers import MATERIALIZATIONS, Replayable, marker
 
 
 def children(value: Any) -> dict[Any, Any] | None:
@@ -47,17 +48,27 @@ def _leaves(structure: Any, given: Any, path: str) -> Iterator[Any]:
         raise TypeError(f"{path} must be None, since what it belongs to is not made of floats")
 
 
-class LinearMap:
+@marker
+def replay(*_: Any) -> Any:
+    """In compiled code: make a linear map again from what it was made of, and apply it."""
+    raise NotImplementedError
+
+
+class LinearMap(Replayable):
     def __init__(self, kind: str, function: Any, args: tuple[Any, ...], options: Options, **settings: Any) -> None:
         """`kind` is "vjp", "linearize" or "linear_transpose"."""
         settings = {"writes": (), "wrt": None, "keywords": {}} | settings
         specialisation, inputs = dispatcher(options, kind).find(function, args, settings)
+        _, *given = specialisation.signature
+        parts = map(Inputs().describe, (replay, f"{kind} {len(args)}"))
+        self.signature, self.containers = (Bound, (), *parts, *given), inputs.containers[: specialisation.given[1]]
+        self.leaves = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs.leaves[: specialisation.given[0]]]
         traced, results = specialisation.trace, specialisation.run(inputs)
         self.value, self._structure = traced.make_result(results, inputs)
         self._specialisation, self._reverse = specialisation, kind != "linearize"
         self._residuals = results[traced.result_count : len(results) - specialisation.first.tape_count]
 
-    def apply(self, *given: Any) -> Any:
+    def __call__(self, *given: Any) -> Any:
         if self._reverse and len(given) != 1:
             raise TypeError("a pullback takes one argument: the cotangent")
         seeds = _leaves(self._structure, *((given[0], "cotangent") if self._reverse else (given, "tangents")))

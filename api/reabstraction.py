@@ -15,8 +15,11 @@ from numba.core import sigutils
 from satgrad.compiled import Compiled
 from satgrad.dictionary import run_marker
 from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.outputs import assemble
+from satgrad.linear import children, is_real
 from satgrad.options import Keywords, for_function
 from satgrad.runtime.intrinsics import present
+from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.markers import Thunked, Transformation, Transformed, marker
 from satgrad.terms.types import REAL, Buffer
 
@@ -43,6 +46,19 @@ def unravel(example: Any, vector: Any) -> Any:
     return run_marker(unravel, example, vector)
 
 
+def _ordered_as(example: Any, value: Any, path: str) -> Any:
+    """The vector's layout is the example's, whatever order a dict's keys are in."""
+    wanted, given = (None, None) if callable(example) else (children(example), children(value))
+    if wanted is None:
+        if is_real(example) and value is not None and np.shape(value) != np.shape(example):
+            raise ValueError(f"{path} must have the example's shape, {np.shape(example)}")
+        return np.asarray(value, float)[()] if is_real(example) and value is not None else example
+    if given is None or given.keys() != wanted.keys():
+        raise TypeError(f"{path} must have the example's entries, {list(wanted)}")
+    items = [_ordered_as(part, given[key], f"{path}[{key!r}]") for key, part in wanted.items()]
+    return assemble(type(example), None if isinstance(example, tuple | list) else list(wanted), items)
+
+
 class Flat(Compiled):
     """A function of one vector."""
 
@@ -50,7 +66,7 @@ class Flat(Compiled):
 
     def ravel(self, x: Any) -> Any:
         """The vector for a value that has the example's structure."""
-        return ravel(x)
+        return ravel(_ordered_as(self.example, x, "x"))
 
     def unravel(self, vector: Any) -> Any:
         """The value for a vector."""
@@ -152,9 +168,15 @@ class _CFunction:
         # Captures and globals are fixed now, since C has no way to pass them.
         known = {f"k{index}": leaf for index, leaf in enumerate(inputs.leaves)}
         given, first = [*texts, *keywords], _leaf_count(compiled)
+        if any(first <= leaf < first + len(given) for leaf in traced.fixed):
+            cause = "an integer parameter of the C function decides a type, such as an axis"
+            raise UnsupportedError(cause, "make it a constant", traced.position)
         leaves = [*list(known)[:first], *given, *list(known)[first + len(given) :]]
         workspace = [f"np.full({len(array)}, -1, np.{array.dtype.type.__name__})" for array in kernel.new_workspace()]
-        lines = [f"outcome = kernel({', '.join(leaves + workspace)})", "if outcome is None:"]
+        lines = [
+            f"outcome = kernel({', '.join(leaves + workspace)})",
+            f"if outcome is None{f' or a{self.length} != {len(texts)}' * as_numbers}:",
+        ]
         if self.output is None:
             lines += ["    return math.nan", "return present(outcome)[0]"]
         else:

@@ -72,7 +72,8 @@ class Resolver:
             return self.inlined(self.body(callee), is_final)
         if isinstance(callee, Derivative):
             if callee.transposes:
-                self._require_linear(self.body(callee.function, is_final=True), callee.active, callee.transposes)
+                body = self.body(callee.function, is_final=not callee.trusts_calls)
+                self._require_linear(body, callee.active, callee.transposes, callee.trusts_calls)
             return self._differentiate(self._split(self.body(callee.function)), callee.reverse, callee.active)
         function = self._with_seeds(callee.function, callee.seeded, keeps_results=not callee.reverse)
         accumulated = [callee.active.index(leaf) for leaf in callee.accumulated]
@@ -86,11 +87,13 @@ class Resolver:
         seeds = build.pack([flat.result.args[leaf] for leaf in seeded])
         return Function(flat.name, flat.parameters, build.pack([flat.result, seeds] if keeps_results else [seeds]))
 
-    def _require_linear(self, function: Function, places: Sequence[Place], position: Position | None) -> None:
-        culprit = self.stages.nonlinear_part(self._split(function), places)
+    def _require_linear(
+        self, function: Function, places: Sequence[Place], position: Position | None, trusts_calls: bool = False
+    ) -> None:
+        culprit = self.stages.nonlinear_part(self._split(function), places, trusts_calls)
         if culprit:
             cause = f"`{function.name}` must be linear to be transposed, and this makes it non-linear or offsets it"
-            remedy = "use `vjp` or a custom derivative for a function that is not linear"
+            remedy = "use `vjp` for a function that is not linear, or give a custom derivative of both kinds"
             raise NotDifferentiableError(cause, remedy, culprit.position or position)
 
     def _differentiate(

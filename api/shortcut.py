@@ -11,6 +11,7 @@ import numpy as np
 from satgrad.frontend.inputs import ARRAY, NAMESPACES, Inputs, Signature
 from satgrad.frontend.trace import Trace
 from satgrad.frontend.values import UNBOUND, Closure, Static
+from satgrad.terms.markers import ATTACHED
 
 MISS = object()
 Shortcut = Callable[[Any, tuple[Any, ...]], Any]
@@ -41,8 +42,8 @@ def shortcut(signatures: list[Signature], traced: Trace, kernel: Callable[[list[
                 return [f"if type({x}) is not {name(np.ndarray)} or {differs}: return MISS", f"leaves.append({x})"]
             case (kind, (code, namespace, 0, ())) if kind is Closure:
                 differs = f"{x}.__code__ is not {name(code)} or {x}.__globals__ is not {name(NAMESPACES[namespace])}"
-                has_defaults = f"{x}.__defaults__ or {x}.__kwdefaults__"
-                return [f"if type({x}) is not {name(FunctionType)} or {differs} or {has_defaults}: return MISS"]
+                has_more = f"{x}.__defaults__ or {x}.__kwdefaults__ or {ATTACHED!r} in {x}.__dict__"
+                return [f"if type({x}) is not {name(FunctionType)} or {differs} or {has_more}: return MISS"]
         return [f"if inputs.describe({x}) != {name(signature)}: return MISS"]
 
     lines = [f"if len(args) != {len(signatures) - 1}: return MISS", "inputs = Inputs()", "leaves = inputs.leaves"]

@@ -22,7 +22,7 @@ def question(bundle: Bundle, reverse: bool, active: Leaves, seeded: Leaves) -> T
     witnesses = [
         (
             "witness",
-            float(order),
+            float(order if witness.jvp or witness.vjp else order + len(bundle.witnesses)),  # A mere declaration yields.
             subset(witness.parameters, len(bundle.names)),
             indices(witness.active, witness.seeded),
             (
@@ -93,6 +93,6 @@ class Thunk:
             primals = map(self._result, witness.seeded) if is_vjp else (self.primals[k] for k in witness.active)
             inputs = [*map(self._zero, primals), *inputs]
             callee = Derivative(
-                function, True, tuple(leaf_places(function.parameters)[len(self.primals) :]), witness.position
+                function, True, tuple(leaf_places(function.parameters)[len(self.primals) :]), witness.position, True
             )
         return self.build.node("call", (*self.primals, *inputs), Product(signature(callee)[1]), callee)

@@ -77,7 +77,7 @@ def _linear_map(
     kind: str, f: Function, primals: tuple[Any, ...], writes: Names, options: Keywords
 ) -> tuple[Any, Function]:
     linear = LinearMap(kind, f, primals, complete(for_function(f, options)), writes=writes)
-    return linear.value, linear.apply
+    return linear.value, linear
 
 
 @marker

@@ -213,13 +213,18 @@ class DerivativeFacts(Facts):
             for rank, index in enumerate(plan.active)
         ]
 
-    def state_linearity(self, varied: Collection[Node]) -> None:
+    def state_linearity(self, varied: Collection[Node], trusts_calls: bool) -> None:
         """What `linearity.rules` needs, once it is known what is varied."""
         for node in self.schedule.nodes:
+            if node.op == "field" and trusts_calls:
+                continue
             if node.type in NUMBERS and node.type is not REAL:
                 for operand in node.args if node.op != "dim" else ():
                     self.add("discretises", node, operand)
             elif is_real(node.type):
+                for index, operand in enumerate(node.args):
+                    if is_real(operand.type) and not self._is_sensitive(node, index):
+                        self.add("discretises", node, operand)
                 if node not in varied:
                     self.add("steady", node)
                 if node.op in _ADDITIVE:

@@ -53,13 +53,13 @@ class Stages:
         with scratch(self.engine.rules, self._start("activity", function).report) as graph:
             return _solve_activity(graph, facts)
 
-    def nonlinear_part(self, function: Function, chosen: Sequence[Place]) -> Node | None:
+    def nonlinear_part(self, function: Function, chosen: Sequence[Place], trusts_calls: bool) -> Node | None:
         """A node that keeps the seeds from being linear in the chosen parameters, if there is one."""
         build, seeds = Builder(self.engine.primitives), function.result.args[-1]
         facts, _ = self._derivative_facts(Function(function.name, function.parameters, build.pack([seeds])), chosen, {})
         with scratch(self.engine.rules, self._start("linearity", function).report) as graph:
             _solve_activity(graph, facts)
-            facts.state_linearity(_nodes_in(graph, facts, "varied"))
+            facts.state_linearity(_nodes_in(graph, facts, "varied"), trusts_calls)
             graph.load(facts.take())
             graph.saturate("linearity")
             offset = _nodes_in(graph, facts, "offset_at_zero")

@@ -13,6 +13,7 @@ from satgrad.frontend.recursion import Assumption, deeper, traced_once
 from satgrad.frontend.signatures import Key, call_with, definition_position, find_keys, name_of, parameters_of
 from satgrad.frontend.summaries import Call, place_of, reachable
 from satgrad.frontend.values import (
+    NONE,
     Cell,
     Compound,
     Hole,
@@ -30,7 +31,7 @@ from satgrad.terms.callees import Bundle, Unusable, Witness, leaf_places, signat
 from satgrad.terms.errors import CompileError, NotDifferentiableError
 from satgrad.terms.markers import Indices
 from satgrad.terms.program import TOP, Function, Node
-from satgrad.terms.types import NUMBERS, Buffer, Type
+from satgrad.terms.types import NUMBERS, REAL, Buffer, Type
 
 Arguments = dict[Key, Value]
 # Calls an entry of a witness, giving the function's value and its linear map.
@@ -88,7 +89,7 @@ class _Traced:
     bundle: Bundle
     form: Value  # Of the value, and then the final contents of the arrays that it writes.
     written: list[Cell]
-    returned: list[Cell]  # The arguments that the value shares memory with.
+    returned: list[Cell]  # What the value shares memory with: arguments, globals, or its own parts.
     ambients: list[Cell] = field(default_factory=list)
     is_open: bool = True  # Its original is being traced, so a call of it is a recursion.
 
@@ -167,7 +168,8 @@ class _Tracer:
             self.request.is_closed,
             linear_in,
         )
-        returned = [cell for cell in map(tangents.cell_of, origins.values()) if cell in self.call.outer]
+        cells = list(map(tangents.cell_of, origins.values()))
+        returned = [cell for cell in cells if cell in self.call.outer or cell.ambient or cells.count(cell) > 1]
         return _Traced(bundle, form, written, returned, list(self.ambients))
 
     def witness(
@@ -243,9 +245,17 @@ class _Tracer:
             m.require(_conforms(traced.form, outputs), TypeError, "its value has another type than the function's")
             of = tangents.skeleton(m, _covered(m, value, indices, [arguments[key] for key in written]))
             supplied = tangents.filled(m, of if reverse else by, (inputs[leaf] for leaf in given))
-            image = m.call(linear_map, *([supplied] if reverse else iteration.all_items(m, supplied))).settled(m)
+            # An int may be passed where the witness expects a float. It has no tangent, but the map must get a zero.
+            whole = [
+                part == NONE and isinstance(arguments[key], Scalar | Array)
+                for key, part in zip(chosen, by.parts, strict=True)
+            ]
+            items = [supplied] if reverse else _with_zeros(m, supplied, [arguments[key] for key in chosen], whole)
+            image = m.call(linear_map, *items).settled(m)
             if reverse and len(chosen) == 1:
                 image = flow.each(m, lambda x: _as_one_entry(m, by, x), image)
+            if reverse and any(whole) and isinstance(image, Tuple) and len(image.parts) == len(whole):
+                image = tuple_of(NONE if drop else part for drop, part in zip(whole, image.parts, strict=True))
             nodes = tangents.complete(m, by if reverse else of, image, f"the {kind}'s result")
             return self.function(
                 m, name, traced.form, outputs, [node for _, node in sorted(zip(made, nodes, strict=True))]
@@ -259,6 +269,14 @@ class _Tracer:
         except CompileError as refusal:
             error = refusal
         return Unusable(name, (), m.build.pack([]), error=error)
+
+
+def _with_zeros(m: Machine, given: Value, primals: Sequence[Value], missing: Sequence[bool]) -> list[Value]:
+    def zero(primal: Value) -> Value:
+        return arrays.new_array(m, REAL, primal.shape, "full") if isinstance(primal, Array) else m.scalar(0.0)
+
+    triples = zip(iteration.all_items(m, given), primals, missing, strict=True)
+    return [zero(primal) if is_missing else tangent for tangent, primal, is_missing in triples]
 
 
 def _as_one_entry(m: Machine, structure: Tuple, given: Value) -> Value:
@@ -318,11 +336,8 @@ def call_bundle(m: Machine, function: Value, arguments: Arguments, request: Requ
 
     for inner, final in zip(traced.written, finals, strict=True):
         target = origins.get(call.outer[inner])
-        sharing = [
-            other
-            for other in origins.values()
-            if isinstance(target, Array) and tangents.cell_of(other) in (target.cell, *m.state.partners(target.cell))
-        ]
+        same = (target.cell, *m.state.partners(target.cell)) if isinstance(target, Array) else ()
+        sharing = [c for c in (*map(tangents.cell_of, origins.values()), *call.inner, *traced.ambients) if c in same]
         if not isinstance(target, Array) or len(sharing) > 1:
             cause = f"`{tracer.name}` has a custom derivative, and writes an array that it captures or is given twice"
             raise m.refuse(cause, "pass that array once, as an argument")
@@ -330,10 +345,8 @@ def call_bundle(m: Machine, function: Value, arguments: Arguments, request: Requ
     value = _unbox(m, value)
     for inner in traced.returned:
         cause = f"this shares memory with a result of `{tracer.name}`, which has a custom derivative, and is written"
-        for cell in (
-            tangents.cell_of(origins.get(call.outer[inner], Ref(call.outer[inner]))),
-            *reachable(m.state, [value]),
-        ):
+        outer = call.outer.get(inner, inner)
+        for cell in (tangents.cell_of(origins.get(outer, Ref(outer))), *reachable(m.state, [value])):
             m.seal(cell, cause, "return a copy from that function")
     return value
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import inspect
@@ -98,7 +99,7 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
             known = [getattr(function, "__name__", "") for function in (*FUNCTIONS, *m.context.spelled)]
             name = getattr(obj, "__name__", repr(obj))
             remedy = "write it with loops and the supported functions, or compute it outside"
-            hint = suggestion(name, set(known) - {name}, "")
+            hint = "" if hasattr(builtins, name) else suggestion(name, set(known) - {name}, "")
             raise m.refuse(f"`{name}` cannot be compiled", f"{remedy}; or {hint}" if hint else remedy)
     if own := objects.special_method(m, callee, "__call__"):
         return call(m, own, args, keywords)

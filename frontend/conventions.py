@@ -10,7 +10,20 @@ from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import natives
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import parameters_of
-from satgrad.frontend.values import NONE, Reabstracted, Record, Scalar, Tuple, Value, Wrapped, tuple_of
+from satgrad.frontend.values import (
+    NONE,
+    Cell,
+    Hole,
+    Reabstracted,
+    Record,
+    Ref,
+    Scalar,
+    Tuple,
+    Value,
+    Vector,
+    Wrapped,
+    tuple_of,
+)
 from satgrad.frontend.views import Array
 from satgrad.terms.markers import Transformation
 from satgrad.terms.program import Node
@@ -88,7 +101,7 @@ def call_reabstracted(
             case "fetched":
                 return _fetched(m, value(operand), details["c"])
             case "spilled":
-                return _written_into(m, details["out"], value(operand), "out")
+                return _written_into(m, details["out"], tangents.isolated(m, value(operand), {}), "out")
             case "ravelled":
                 return ravel(m, value(operand))
         return unravel(m, details["flat"], value(operand))
@@ -184,8 +197,16 @@ def unravel(m: Machine, example: Value, vector: Value) -> Value:
         length,
     )
     windows = {id(leaf): _window(m, vector, start, leaf) for start, leaf in zip(starts, leaves, strict=False)}
+    columns: dict[Cell, Array] = {}  # A long list is rebuilt from its buffers.
+    for leaf in leaves:
+        if isinstance(leaf, Vector):
+            if not isinstance(leaf.form, Hole):
+                raise m.refuse("the example holds a growing list of more than numbers", "use an array instead")
+            columns |= {part.cell: windows[id(leaf)] for part in leaf.parts if isinstance(part, Ref)}
 
     def read(leaf: Value) -> Value:
+        if isinstance(leaf, Array) and leaf.cell in columns:
+            return arrays.operand(m, columns[leaf.cell])
         if id(leaf) not in windows:
             return leaf
         return windows[id(leaf)] if isinstance(leaf, Array) else Scalar(arrays.load(m, windows[id(leaf)], ()).node)

@@ -195,10 +195,17 @@ def _differentiable(m: Machine, f: Value = NONE, /, *, wrt: Value = NONE) -> Val
     return _made(f, FunctionTraits((Indices(transforms.plain(m, wrt)),)), NONE, NONE, NONE)
 
 
+def _registration(m: Machine, **_: Value) -> Value:
+    remedy = "register it outside, or make a value with `differentiable_function` or `linear_function`"
+    raise m.refuse("a derivative is registered inside compiled code", remedy)
+
+
 MARKERS = natives(
     {
         "differentiable_function": _differentiable_function,
         "linear_function": _linear_function,
         "differentiable": _differentiable,
+        "derivative": _registration,
+        "transpose": _registration,
     }
 )

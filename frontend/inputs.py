@@ -38,6 +38,7 @@ from satgrad.terms.markers import (
     FunctionValue,
     Opaque,
     PrimitiveFunction,
+    Replayable,
     Thunked,
     Transformed,
 )
@@ -62,6 +63,11 @@ _DESCRIPTORS: dict[type, tuple[str, ...]] = {
 }
 NAMESPACES: dict[int, dict[str, Any]] = {}  # The globals of the functions met, by identity.
 _DEEPEST = 100
+_CIRCLE = (
+    Foreign,
+    "an object that contains itself, or is nested too deeply,",
+    "pass its numbers and arrays without the circle",
+)
 _LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
 
 
@@ -73,7 +79,7 @@ class Inputs:
     def __init__(self) -> None:
         self.leaves: list[Any] = []
         self.containers: list[Any] = []  # The lists, dicts and instances met, in order.
-        self.path: list[int] = []  # The objects that are being described.
+        self.path: dict[int, Any] = {}  # The objects that are being described; each function with its code.
 
     def describe_call(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Signature, ...]:
         describe = self.describe
@@ -95,13 +101,16 @@ class Inputs:
         if not parts:
             return kind, tag
         if id(obj) in self.path or len(self.path) > _DEEPEST:
-            if kind is Closure:
-                return CYCLE, obj.__code__
-            return Foreign, "an object that contains itself", "pass its numbers and arrays without the circle"
-        self.path.append(id(obj))
+            return self.cycle(obj.__code__, id(obj)) if kind is Closure else _CIRCLE
+        self.path[id(obj)] = obj.__code__ if kind is Closure else None
         signature = kind, tag, *map(self.describe, parts)
-        self.path.pop()
+        self.path.popitem()
         return signature
+
+    def cycle(self, code: Any, *identities: int) -> Signature:
+        """A cycle names the innermost function that has its code, so no other may lie in between."""
+        innermost = next((key for key in reversed(self.path) if self.path[key] == code), None)
+        return (CYCLE, code) if innermost in identities else _CIRCLE
 
 
 def is_from_library(obj: Any) -> bool:
@@ -143,8 +152,8 @@ def _function_value(inputs: Inputs, value: FunctionValue) -> Signature:
     is_python = type(original) is FunctionType and not is_from_library(original)
     identity = original.__code__ if is_python else id(original)
     if id(value) in inputs.path:
-        return CYCLE, identity
-    inputs.path.append(id(value))
+        return inputs.cycle(identity, id(value), id(original))
+    inputs.path[id(value)] = identity
     if is_python and getattr(original, ATTACHED, None) is value:
         NAMESPACES[id(original.__globals__)] = original.__globals__
         plain = _closure(inputs, original)
@@ -152,7 +161,7 @@ def _function_value(inputs: Inputs, value: FunctionValue) -> Signature:
         plain = _opaque(inputs, value.code or original) or inputs.describe(original)
     entries = [entry.get(kind) for entry in value.witnesses.values() for kind in ("jvp", "vjp")]
     others = list(map(inputs.describe, (value.given_transpose, *entries)))
-    inputs.path.pop()
+    inputs.path.popitem()
     if plain[0] is Static and REGISTERED.get(original) is value:
         plain = Static, Static(Unregistered(original))
     return Witnessed, FunctionTraits(tuple(value.witnesses), value.is_closed, value.is_linear, identity), plain, *others
@@ -202,6 +211,12 @@ def attributes(obj: Any) -> dict[str, Any]:
     return stored | getattr(obj, "__dict__", {})
 
 
+def _replayable(inputs: Inputs, linear_map: Replayable) -> Signature:
+    inputs.leaves += linear_map.leaves
+    inputs.containers += linear_map.containers
+    return linear_map.signature
+
+
 def _sequence(inputs: Inputs, sequence: Any) -> Signature:
     if isinstance(sequence, list):
         inputs.containers.append(sequence)
@@ -220,6 +235,8 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return _function_value
     if kind.__name__ == "CFunc":
         return lambda inputs, f: _function_value(inputs, REGISTERED.get(f) or FunctionValue(f))
+    if issubclass(kind, Replayable):
+        return _replayable
     if issubclass(kind, Thunked):
         return lambda inputs, t: inputs.compound(t, Reabstracted, t.convention, (t.function, t.detail))
     if kind is Static:

@@ -42,9 +42,14 @@ def traced_once(m: Machine, key: object, name: str, attempt: Callable[[Assumptio
         return assumption.about
     if key not in context.summaries and len(context.stack) < _DEEPEST_CALL:
         assumption = context.stack[key] = Assumption()
+        known = len(context.summaries)
         try:
             if result := _fixed_point(m, assumption, attempt):
                 context.summaries[key] = result
+        except BaseException:
+            while assumption.is_used and len(context.summaries) > known:  # These may rest on it.
+                context.summaries.popitem()
+            raise
         finally:
             del context.stack[key]
             m.build.position = position

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from satgrad.frontend import vectors
 from satgrad.frontend.flow import repeat_write
 from satgrad.frontend.machine import EFFECTS, Machine, State, Unreachable
 from satgrad.frontend.outline import has_holes, pack, unpack
 from satgrad.frontend.recursion import DEPTH, deeper, traced_once
-from satgrad.frontend.values import ABSENT, Cell, Hole, Ref, Scalar, Tuple, Value, leaves, map_leaves, node_of, tuple_of
+from satgrad.frontend.values import (
+    ABSENT,
+    Cell,
+    Hole,
+    Ref,
+    Scalar,
+    Tuple,
+    Union,
+    Value,
+    leaves,
+    map_leaves,
+    node_of,
+    tuple_of,
+)
 from satgrad.terms.callees import Callee, leaf_places
 from satgrad.terms.program import TOP, Function, Kind, Node, Place, stamp
 from satgrad.terms.types import BOOL, INT, Buffer, Type
@@ -138,6 +153,7 @@ class Call:
     def _trace(self, name: str, body: Body, keeps_writes: bool, assumed: Summary | None) -> Summary:
         m, arguments = self.enter(assumed.ambients if assumed else ())
         m.written, build, initial = dict.fromkeys(assumed.written if assumed else ()), m.build, dict(m.top.versions)
+        _let_grow(m, m.written)
         try:
             result, returns = body(m, arguments), True
         except Unreachable:
@@ -236,9 +252,21 @@ class Call:
             m.state.aliases[other, new] = m.build("either", known, m.build("both", flag, same))
 
 
+def _let_grow(m: Machine, cells: Iterable[Cell]) -> None:
+    for cell in cells:
+        contents = m.state.contents.get(cell, ABSENT)
+        options = contents.parts[1::2] if isinstance(contents, Union) else [contents]
+        if all(map(vectors.is_list, options)):
+            with contextlib.suppress(vectors.Unstorable):
+                m.state.contents[cell] = vectors.converted(m, contents, vectors.items_form(m, contents))
+
+
 def call_traced(m: Machine, key: object, name: str, body: Body, arguments: Sequence[Value]) -> Value:
-    # A recursion on a known integer would be unrolled without end.
-    call = Call(m, arguments, keeps_integers=not any(other[0] == key for other in m.context.stack))
+    # A recursion on a known integer, or on a list that it lengthens, would be unrolled without end.
+    is_recursion = any(other[0] == key for other in m.context.stack)
+    if is_recursion:
+        _let_grow(m, [cell for cell in reachable(m.state, arguments) if cell in m.written])
+    call = Call(m, arguments, keeps_integers=not is_recursion)
     summary = call.summary(key, name, body)
     function = summary.function
     return call.finish(

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from satgrad.frontend import arrays, flow, iteration, objects, scalars, vectors
+from satgrad.frontend import arrays, containers, flow, iteration, objects, scalars, vectors
 from satgrad.frontend import tangents as layout
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import natives
@@ -308,6 +308,15 @@ def _linear_map(
     return with_linear_map(m, f, dict(enumerate(primals)), reverse, writes=plain(m, writes))
 
 
+def _replay(m: Machine, description: Static, f: Value, /, *rest: Value) -> Value:
+    """After `f` come its primals, the three settings of a linear map that Python holds, and the map's arguments."""
+    kind, count = description.obj.split()
+    primals, (writes, wrt, keywords, *given) = rest[: int(count)], rest[int(count) :]
+    arguments = keyed(primals, containers.entries(m, keywords))
+    pair = with_linear_map(m, f, arguments, kind != "linearize", writes=plain(m, writes), wrt=plain(m, wrt))
+    return m.context.call(m, iteration.all_items(m, pair)[1], given, {})
+
+
 def _linear_transpose(m: Machine, f: Value, /, *examples: Value, **options: Value) -> Value:
     _options(m, options)
     return iteration.all_items(m, with_linear_map(m, f, dict(enumerate(examples)), True, transposes=True))[1]
@@ -339,6 +348,7 @@ MARKERS = natives(
         "vjp": functools.partial(_linear_map, True),
         "linearize": functools.partial(_linear_map, False),
         "linear_transpose": _linear_transpose,
+        "replay": _replay,
         "stop_gradient": _stop_gradient,
         "zero_tangent": lambda m, x: layout.zero(m, layout.skeleton(m, x.settled(m))),
         "add_tangents": lambda m, a, b: layout.combined(m, "sum_of", a.settled(m), b.settled(m)),

@@ -34,6 +34,7 @@ SUPPORT = {
             "library_power",
             "product_fits",
             "select",
+            "separate",
         ),
         *("sum_fits", "truncate", "unsigned", "within", "wrap"),
     ),
@@ -71,8 +72,8 @@ def lower(
         if (wanted := [name for name in offered if name in used])
     ]
     arrays = [f"np.full({lowering.fault_size}, -1.0)", *(placeholder(tape.type) for tape in tapes)]
-    # Numba cannot reload the machine code of a function that calls itself.
-    note = "IS_RECURSIVE = True\n" * any(origin(callee).is_recursive for callee in routines)
+    # Numba cannot reload machine code that calls itself, or that calls by symbol.
+    note = "HAS_ROUTINES = True\n" * bool(routines)
     return (
         f"import numba\nimport numpy as np\n{''.join(imports)}{note}\n\n"
         f"def workspace():\n    return [{', '.join(arrays)}]\n\n\n{text}"
@@ -82,12 +83,14 @@ def lower(
 class _Lowering:
     def __init__(self, routines: Mapping[Callee, str], primitives: Primitives, exact: bool) -> None:
         self.routines, self.primitives, self.exact = routines, primitives, exact
-        self.fault_size = 1
+        self.fault_size, self.has_recursion = 1, any(origin(callee).is_recursive for callee in routines)
 
     def routine(self, callee: Callee, body: Function) -> str:
         named = {node.data.parameter: node.name for node in live_nodes(body.result) if node.op == "parameter"}
         names = [named.get(index) or "argument" for index in range(len(body.parameters))]
-        return self.function(self.routines[callee], body, names, {}, owned(callee))[0]
+        name = self.routines[callee]
+        text = self.function(name, body, names, {}, owned(callee))[0]
+        return text if self.has_recursion else f"{text}\n\n{name} = separate({name})\n"
 
     def function(
         self,
@@ -123,7 +126,9 @@ class _Lowering:
         self.fault_size = max([self.fault_size, *(len(node.args) - 2 for node in checks)])
 
         listed = ", ".join(map(str, [*signature.values(), "fault", *(body.texts[tape] for tape in body.tapes)]))
-        header = ['@numba.njit(error_model="numpy", nogil=True)', f"def {name}({listed}):"]
+        # Python never calls a routine, so Numba need not build the wrappers for that.
+        flags = "nogil=True" if handed is None else "no_cpython_wrapper=True, no_cfunc_wrapper=True"
+        header = [f'@numba.njit(error_model="numpy", {flags})', f"def {name}({listed}):"]
         return "\n".join([*header, *indented(body.lines()), ""]), body.tapes
 
 

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
+from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable, type_callable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -109,6 +110,26 @@ def _emit_library_power(code: Any, x: Any, y: Any) -> Any:
 @lowered(f64(f64, f64), _emit_library_power)
 def library_power(x: float, y: float) -> Any:
     return np.float64(x) ** y
+
+
+def separate(routine: Any) -> Any:
+    """Call a compiled function by its symbol. Numba would copy it into each caller, which is quadratic in a chain."""
+    if not hasattr(routine, "overloads"):
+        return routine
+
+    def stand_in(*args: Any) -> Any:
+        return routine(*args)
+
+    def signature(*given: Any) -> Any:
+        routine.compile(given)
+        return routine.overloads[given].signature
+
+    def emit(context: Any, code: Any, sig: Any, args: Any) -> Any:
+        return context.call_internal(code, routine.overloads[sig.args].fndesc, sig, args)
+
+    infer_global(stand_in)(type("Typing", (AbstractTemplate,), {"generic": lambda _, given, kws: signature(*given)}))
+    lower_builtin(stand_in, types.VarArg(types.Any))(emit)
+    return stand_in
 
 
 def present(optional: Any) -> Any:

@@ -78,7 +78,7 @@ def _compiled(source: str, path: Path | None, module: ModuleType) -> Callable[..
     exec(compile(source, str(path or "<satgrad kernel>"), "exec"), module.__dict__)
     kernel: Any = module.kernel
     sys.modules[module.__name__] = module  # Numba finds a cached or a recursive function by its module's name.
-    if path and not hasattr(module, "IS_RECURSIVE"):
+    if path and not hasattr(module, "HAS_ROUTINES"):
         with contextlib.suppress(RuntimeError):  # It has nowhere to write.
             kernel._cache = _ForgivingCache(kernel.py_func)
     function: Callable[..., Any] = kernel

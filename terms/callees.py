@@ -28,6 +28,7 @@ class Derivative:
     reverse: bool
     active: tuple[Place, ...]
     transposes: Position | None = None  # Where the function was said to be linear, if it was.
+    trusts_calls: bool = False  # Whether the calls that stay calls are taken to be linear, as in a user's pullback.
 
 
 @dataclass(frozen=True)

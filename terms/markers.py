@@ -86,6 +86,14 @@ class Thunked:
     detail: Any
 
 
+class Replayable:
+    """A linear map that Python holds. To be compiled into more code, it keeps the inputs that it was made at."""
+
+    signature: Any
+    leaves: list[Any]
+    containers: list[Any]
+
+
 ATTACHED = "__satgrad_derivatives__"  # On a Python function, its FunctionValue.
 REGISTERED: dict[Any, FunctionValue] = {}  # The same, for callables that take no attributes.
 TANGENT_CLASSES: dict[type, tuple[type, dict[str, str]]] = {}  # With the accessor of each field.

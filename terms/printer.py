@@ -31,7 +31,7 @@ class _Callees:
             case None:
                 return "none"
             case Derivative(function, reverse, active, transposes):
-                kind = "transpose" if transposes else "vjp" if reverse else "jvp"
+                kind = ("trusting_" * callee.trusts_calls + "transpose") if transposes else "vjp" if reverse else "jvp"
                 return f"{kind}[{self.name(function)}, by={[(place.parameter, *place.path) for place in active]}]"
             case CallDerivative(function, reverse):
                 indices = f"by={callee.active}, of={callee.seeded}, onto={callee.accumulated}"
@@ -50,7 +50,7 @@ class _Printer:
     def __init__(self, function: Function, callees: _Callees) -> None:
         self.function, self.callees = function, callees
         self.schedule = Schedule(function.result)
-        self.fresh = Names().fresh
+        self.fresh = Names(("inf", "nan")).fresh  # Constants are printed so.
         self.names: dict[Node, str] = {}
 
     def name(self, node: Node) -> str:

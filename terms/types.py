@@ -45,7 +45,6 @@ class Product:
 
 Type = Atom | Buffer | Product
 Path = tuple[int, ...]
-UNIT = Product(())
 
 
 def promote(*types: Atom) -> Atom:

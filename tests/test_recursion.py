@@ -151,3 +151,40 @@ def test_a_chain_of_helpers_that_each_call_the_next_twice_stays_small():
     slope = sg.grad(namespace["f24"])
     assert slope(2.0, 5) == pytest.approx(4.0 * 1.25**5)
     assert len(slope.inspect(2.0, 5).source.splitlines()) < 5000
+
+
+def optional_result(x, n):
+    if n == 0:
+        return None
+    rest = optional_result(x * x, n - 1)
+    return x if rest is None else rest + x
+
+
+def guarded(x, n):
+    if x > 2:
+        raise ValueError("too big")
+    if n == 0:
+        return x
+    try:
+        return x * guarded(x * 1.5, n - 1)
+    except ValueError:
+        return x * x
+
+
+def collect(x, n, before, after):
+    if n > 0:
+        before.append(x * n)
+        collect(np.sin(x), n - 1, before, after)
+        after.append(x + n)
+
+
+def collected(x, n):
+    before, after = [], []
+    collect(x, n, before, after)
+    return sum(a * b for a, b in zip(before, after))
+
+
+@pytest.mark.parametrize("f", [optional_result, guarded, collected])
+def test_a_recursion_with_optionals_handlers_or_lists(f):
+    assert sg.value_and_grad(f)(0.7, 4)[0] == pytest.approx(f(0.7, 4))
+    sg.check_grads(f, (0.7, 4))

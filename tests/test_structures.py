@@ -309,3 +309,24 @@ def test_stacked_conventions_on_nested_types_match_finite_differences(tree, into
     steps = 1e-6 * np.eye(len(point))
     expected = [(weigh(slope.unravel(point + h), 0.1) - weigh(slope.unravel(point - h), 0.1)) / 2e-6 for h in steps]
     np.testing.assert_allclose(gradient, expected, atol=1e-8)
+
+
+def test_results_may_go_into_the_arrays_that_they_come_from():
+    a, b = V.copy(), 2.0 * V
+    sg.reabstract(lambda a, b: (b, a), out=True)(a, b, out=(a, b))
+    np.testing.assert_array_equal([a, b], [2.0 * V, V])
+
+
+def test_a_flat_vector_has_the_examples_layout():
+    flat = sg.reabstract(lambda p: p["a"] + p["long"][-1], flat={"a": 0.0, "long": [0.0] * 40})
+    assert flat(flat.ravel({"long": np.arange(40.0).tolist(), "a": 5.0})) == 44.0
+
+
+def test_a_variable_named_inf_is_not_the_constant():
+    def doubled():
+        return lambda inf: inf + inf
+
+    def infinite():
+        return lambda inf: inf + np.inf
+
+    assert [sg.jit(make())(1.0) for make in (doubled, infinite)] == [2.0, np.inf]

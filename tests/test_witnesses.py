@@ -298,7 +298,14 @@ def test_a_given_transpose_is_the_pullback_and_the_function_is_its_own_different
 
 @pytest.mark.parametrize(
     "f",
-    [lambda x: x * x, lambda x: x + 1.0, lambda x: np.sin(x), lambda x: 1.0 / x, lambda x: x if x > 0 else 2.0 * x],
+    [
+        lambda x: x * x,
+        lambda x: x + 1.0,
+        lambda x: np.sin(x),
+        lambda x: 1.0 / x,
+        lambda x: x * np.sign(x),
+        lambda x: x if x > 0 else 2.0 * x,
+    ],
 )
 def test_a_function_that_is_not_linear_cannot_be_transposed(f):
     with pytest.raises(sg.NotDifferentiableError, match=r"test_witnesses.py:\d+.*linear"):
@@ -479,3 +486,68 @@ def test_an_active_argument_outside_a_function_values_parameters_is_refused():
 def test_a_mistyped_parameter_is_named_at_registration():
     with pytest.raises(TypeError, match="did you mean `scale`"):
         sg.derivative(of=affine, wrt="scael")(affine)
+
+
+def test_a_pullback_that_iterates_to_a_tolerance_serves_forward_mode():
+    def solve(a, b, tol):
+        x = np.zeros_like(b)
+        while np.sum((b - a @ x) ** 2) > tol:
+            x = x + 0.4 * (b - a @ x)
+        return x
+
+    @sg.derivative(of=solve, wrt=("a", "b"))
+    def solve_vjp(a, b, tol):
+        x = solve(a, b, tol)
+
+        def pullback(ct):
+            db = solve(a.T, ct, tol)
+            return -np.outer(db, x), db
+
+        return x, pullback
+
+    a = 2.0 * np.eye(3) + 0.3 * np.outer(V, W)
+    tangent = sg.jvp(lambda a, b: solve(a, b, 1e-28), (a, V), (a.T, W))[1]
+    np.testing.assert_allclose(tangent, np.linalg.solve(a, W - a.T @ np.linalg.solve(a, V)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["vjp", "jvp"])
+def test_an_int_may_stand_for_a_parameter_of_a_witness(kind):
+    assert slopes(marked(("a", "b"), 7.0, kind), 1.0, 2, 3.0) == (7.0, 7.0)
+
+
+def test_linear_maps_are_transformed_in_their_turn():
+    point = V.copy()
+    differential = sg.linearize(lambda x: blur(np.sin(x)), point)[1]
+    point[:] = 0.0
+    transposed = sg.linear_transpose(differential, V)
+    np.testing.assert_allclose(transposed(W), sg.vjp(lambda x: blur(np.sin(x)), V)[1](W))
+    np.testing.assert_allclose(sg.jit(lambda v: 2.0 * differential(v))(W), 2.0 * blur(np.cos(V) * W))
+    np.testing.assert_allclose(sg.linear_transpose(transposed, W)((V,))[0], differential(V))
+
+
+def test_a_bare_declaration_does_not_hide_a_custom_derivative():
+    f = sg.differentiable(lambda x: x * x)
+    sg.derivative(of=f, wrt="x")(lambda x: (f(x), lambda ct: 7.0 * ct))
+    assert slopes(f, 1.0) == (7.0, 7.0)
+
+
+def test_two_functions_of_one_code_keep_their_own_derivatives():
+    def make():
+        return lambda x: x * x
+
+    plain, custom = make(), make()
+    sg.derivative(of=custom)(lambda x: (x * x, lambda ct: 7.0 * ct))
+    slope = sg.grad(lambda x, g: g(x))
+    assert [slope(1.0, g) for g in (plain, plain, custom)] == [2.0, 2.0, 7.0]
+
+
+def test_a_write_that_a_custom_derivative_would_hide_is_refused():
+    shared = V.copy()
+
+    def f(u):
+        u[0] = 5.0
+        return shared[0], u
+
+    sg.derivative(of=f)(lambda u: (f(u), lambda ct: ct[1]))
+    with pytest.raises(sg.UnsupportedError, match="captures or is given twice"):
+        sg.jit(f)(shared)
