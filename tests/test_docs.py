@@ -1,0 +1,85 @@
+"""The manual's examples run, and what it quotes is what the product has."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from satgrad import dispatch
+from satgrad.egraph import questions, stages
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    """The language and text of each fenced block."""
+    return re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", page.read_text(encoding="utf-8"))
+
+
+def examples():
+    """Each Python block, with the blocks between it and the next."""
+    for page in PAGES:
+        found = blocks(page)
+        starts = [k for k, (language, _) in enumerate(found) if language == "python"]
+        for number, (start, end) in enumerate(zip(starts, [*starts[1:], None]), 1):
+            yield pytest.param(found[start][1], found[start + 1 : end], id=f"{page.name}-{number}")
+
+
+def spelled(tree):
+    if isinstance(tree, list):
+        return f"[{', '.join(map(spelled, tree))}]"
+    if isinstance(tree, tuple):
+        return tree[0] + (f"({', '.join(map(spelled, tree[1:]))})" if tree[1:] else "")
+    return repr(tree)
+
+
+def squeezed(text):
+    return re.sub(r"\s", "", text)
+
+
+@pytest.mark.parametrize(("code", "following"), list(examples()))
+def test_an_example_runs_and_gives_what_is_shown(code, following, tmp_path, monkeypatch, capsys):
+    asked = set()
+
+    def recording(engine, question, report):
+        found = questions.answer(engine, question, report)
+        asked.add(squeezed(f"{spelled(question)} => {spelled(found)}"))
+        return found
+
+    for module in (dispatch, stages):
+        monkeypatch.setattr(module, "answer", recording)
+    monkeypatch.setenv("SATGRAD_CACHE_DIR", str(tmp_path))  # A cached kernel asks fewer questions.
+    path = tmp_path / "example.py"
+    path.write_text(code, encoding="utf-8")
+    runpy.run_path(str(path))
+
+    printed = capsys.readouterr().out
+    for language, text in following:
+        if language == "term":
+            assert text in printed
+        elif language == "question":
+            assert {squeezed(part) for part in text.split("\n\n")} <= asked
+
+
+@each_page
+def test_quoted_rules_are_built_in(page):
+    built_in = "\n" + "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / "rules").glob("*.rules"))
+    for language, text in blocks(page):
+        for statement in re.findall(r"(?m)^\S.*\n(?: .*\n)*", text) if language == "rules" else ():
+            assert f"\n{statement}" in built_in
+
+
+@each_page
+def test_named_tests_exist(page):
+    for file, name in re.findall(r"`(test_\w+)::(\w+)`", page.read_text(encoding="utf-8")):
+        assert f"\ndef {name}(" in (ROOT / "tests" / f"{file}.py").read_text(encoding="utf-8")
+
+
+@each_page
+def test_named_source_files_exist(page):
+    pattern = r"`((?:api|cli|egraph|frontend|lowering|rules|runtime|terms|tests)/\w+\.\w+)`"
+    for name in re.findall(pattern, page.read_text(encoding="utf-8")):
+        assert (ROOT / name).exists()
