@@ -20,7 +20,7 @@ from satgrad.thunks import FROM_BODY, Thunk, question
 
 # Inlining everything is exponential in a chain of helpers that each call the next twice. If that would
 # add more terms than the first limit, a function with several callers stays a call once it reaches the second.
-_MOST_GROWTH, _LARGEST_INLINED = 400_000, 150
+_MOST_GROWTH, _LARGEST_INLINED = 400_000, 50
 
 
 class Resolver:

@@ -38,7 +38,7 @@ def _pending_cell(m: Machine) -> Iterator[None]:
 def _protected(frame: Statements, classes: Classes, body: flow.Thunk) -> list[Fault]:
     """Trace with handlers open. Gives the faults that may be pending afterwards."""
     m, outer = frame.m, (frame.m.handlers, frame.m.noted)
-    m.handlers, m.noted = (*m.handlers, *classes), {}
+    m.handlers, m.noted = tuple(dict.fromkeys((*m.handlers, *classes))), {}
     frame.tries += 1
     try:
         body()

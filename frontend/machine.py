@@ -301,7 +301,7 @@ class Machine:
 
     @property
     def all_handlers(self) -> tuple[type[BaseException], ...]:
-        return *self.handlers, *self.out_of_reach
+        return tuple(dict.fromkeys((*self.handlers, *self.out_of_reach)))
 
     def fault(self) -> list[Node]:
         """The code of the pending fault, or 0, and then the numbers of its message."""

@@ -280,9 +280,8 @@ class Statements(Expressions):
         if not is_call and any(isinstance(option, Caught) for option in options):
             flow.each(self.m, functools.partial(handlers.raise_caught, self.m), named)
         cls = named.obj if isinstance(named, Static) else None
-        if not (isinstance(cls, type) and issubclass(cls, BaseException)) or (
-            isinstance(tree, ast.Call) and tree.keywords
-        ):
+        has_keywords = isinstance(tree, ast.Call) and tree.keywords
+        if not (isinstance(cls, type) and issubclass(cls, BaseException)) or has_keywords:
             raise self.m.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
         self.raise_fault(cls, getattr(tree, "args", []), self.m.build.constant(False))
 

@@ -139,7 +139,8 @@ def _require_tangent(m: Machine, argument: Value, key: Key) -> None:
     check(argument)
     if not layout.real_values(m, argument):
         kind = objects.class_of(argument).__name__
-        raise TypeError(f"argument {key!r} (of type {kind}) has no gradient; pass a float or an array of floats")
+        remedy = "pass a float or an array of floats, or leave it out, as `stop_gradient` would"
+        raise TypeError(f"{m.build.position}: argument {key!r} (of type {kind}) has no gradient; {remedy}")
 
 
 def _as_loss(m: Machine, value: Value) -> Value:

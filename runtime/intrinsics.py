@@ -127,7 +127,8 @@ def separate(routine: Any) -> Any:
     def emit(context: Any, code: Any, sig: Any, args: Any) -> Any:
         return context.call_internal(code, routine.overloads[sig.args].fndesc, sig, args)
 
-    infer_global(stand_in)(type("Typing", (AbstractTemplate,), {"generic": lambda _, given, kws: signature(*given)}))
+    members = {"key": stand_in, "generic": lambda _, given, keywords: signature(*given)}
+    infer_global(stand_in, types.Function(type("Typing", (AbstractTemplate,), members)))
     lower_builtin(stand_in, types.VarArg(types.Any))(emit)
     return stand_in
 

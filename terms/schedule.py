@@ -18,6 +18,7 @@ from satgrad.terms.traverse import live_nodes, slots_of
 from satgrad.terms.types import NUMBERS, Buffer, Product
 
 Item = Node | Region
+_PINNED = ("field", "foreign")  # A call's results stay with the call, whose pullback reads their adjoints.
 
 
 class Schedule:
@@ -60,7 +61,7 @@ class Schedule:
                 self.uses[arg].append((node, home))
 
     def _best_region(self, node: Node) -> Region:
-        if not node.args or node.type not in NUMBERS or node.args[0] in self.consumers or node.op == "foreign":
+        if not node.args or node.type not in NUMBERS or node.args[0] in self.consumers or node.op in _PINNED:
             return node.scope
         region = self.uses[node][0][1]
         for _, other in self.uses[node]:
