@@ -44,6 +44,7 @@ class Inspection:
             lines.append(f"{report.stage} {report.function}: {report.stop_reason} after {report.iterations} rounds")
             for name, count in sorted(report.matches.items(), key=lambda match: (-match[1], match[0])):
                 lines.append(f"  {count:6}  {name}  ({self._pipeline.engine.position_of(name)})")
+            lines += [f"  {note}" for note in report.notes]
             lines += [f"  taped: {value}" for value in report.taped]
         return "\n".join(lines)
 

@@ -71,13 +71,24 @@ class Resolver:
         if is_final:
             return self.inlined(self.body(callee), is_final)
         if isinstance(callee, Derivative):
-            if callee.transposes:
-                body = self.body(callee.function, is_final=not callee.trusts_calls)
-                self._require_linear(body, callee.active, callee.transposes, callee.trusts_calls)
-            return self._differentiate(self._split(self.body(callee.function)), callee.reverse, callee.active)
+            body = self._for_transposing(callee) if callee.transposes else self._split(self.body(callee.function))
+            return self._differentiate(body, callee.reverse, callee.active)
         function = self._with_seeds(callee.function, callee.seeded, keeps_results=not callee.reverse)
         accumulated = [callee.active.index(leaf) for leaf in callee.accumulated]
         return self._differentiate(function, callee.reverse, [Place(leaf) for leaf in callee.active], accumulated)
+
+    def _for_transposing(self, wanted: Derivative) -> Function:
+        """The function, split, once it is known to be linear."""
+        body = self._split(self.body(wanted.function))
+        checked = body if wanted.trusts_calls else self.body(wanted.function, is_final=True)
+        if wanted.trusts_calls and calls_in(body):
+            # A differential may call its own function, whose pullback is this very transpose. Only the body can serve.
+            bundles = (n for n in self.stages.activity(body, wanted.active) if isinstance(n.data, Bundle))
+            own = (n for n in bundles if any(w.position == wanted.transposes and not w.vjp for w in n.data.witnesses))
+            bodies = {call: self.body(call.data, is_final=True) for call in own}
+            checked = body = self._split(inline_calls(body, self.primitives, bodies.get)) if bodies else body
+        self._require_linear(checked, wanted.active, wanted.transposes, wanted.trusts_calls)
+        return body
 
     def _split(self, function: Function) -> Function:
         return self.stages.rewrite(function, "resolve", self.early)
@@ -148,6 +159,8 @@ class Resolver:
         outputs = self.stages.ask(question(callee, reverse, active, seeded), callee.original.name)
         if outputs == FROM_BODY:
             _require_body(callee, active, seeded)
+            note = f"no custom derivative covers {_missing(callee, active)}: the body is used"
+            self.stages.reports[-1].notes.append(note)
             return None
         if callee.linear_in and not callee.is_opaque:
             function = self._with_seeds(callee.original, seeded, keeps_results=False, is_final=True)
@@ -169,17 +182,21 @@ def _forwarding(function: Function, build: Builder) -> Function:
     return Function(function.name, function.parameters, build.node("call", arguments, function.result.type, function))
 
 
+def _missing(bundle: Bundle, active: Leaves) -> str:
+    """The active parameters that no witness has, or else all of them."""
+    covered = {leaf for witness in bundle.witnesses for leaf in witness.active}
+    leaves = [leaf for leaf in active if leaf not in covered] or active
+    names = (f"`{bundle.names[bundle.owners[k]]}`" if k in bundle.owners else "what it captures" for k in leaves)
+    return " and ".join(dict.fromkeys(names))
+
+
 def _require_body(bundle: Bundle, active: Leaves, seeded: Leaves) -> None:
     """No custom derivative covers a call, so its body must."""
     declared = [w for w in bundle.witnesses if set(active) <= set(w.active) and set(seeded) <= set(w.seeded)]
     if not bundle.is_opaque and (declared or not bundle.is_closed):
         return
-    name, covered = bundle.original.name, {leaf for witness in bundle.witnesses for leaf in witness.active}
-    missing = [leaf for leaf in active if leaf not in covered] or active
-    wanted = dict.fromkeys(
-        f"`{bundle.names[bundle.owners[k]]}`" if k in bundle.owners else "what it captures" for k in missing
-    )
-    cause = f"`{name}` has no derivative by {' and '.join(wanted)}" + ", and its body is not visible" * bundle.is_opaque
+    cause = f"`{bundle.original.name}` has no derivative by {_missing(bundle, active)}"
+    cause += ", and its body is not visible" * bundle.is_opaque
     raise NotDifferentiableError(
         cause, "give it a custom derivative with `derivative`, or wrap that argument in `stop_gradient`"
     )

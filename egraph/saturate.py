@@ -45,6 +45,7 @@ class Report:
     seconds: float = 0.0
     matches: Counter[str] = field(default_factory=Counter)
     taped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 class EGraph:

@@ -91,7 +91,11 @@ def call_witnessed(m: Machine, function: Witnessed, args: Sequence[Value], keywo
         witnesses.append((indices, _entry(jvp), _entry(vjp), own))
     request = bundles.Request(_original, witnesses, is_opaque, traits.is_closed, traits.is_linear)
     arguments: Arguments = keyed(args, keywords)
-    return flow.unless_failed(m, lambda: _call_in_try(m, function, arguments, request))
+
+    def call(*chosen: Value) -> Value:
+        return _call_in_try(m, function, dict(zip(arguments, chosen, strict=True)), request)
+
+    return flow.unless_failed(m, lambda: flow.each(m, call, *arguments.values()))
 
 
 def _call_in_try(m: Machine, function: Witnessed, arguments: Arguments, request: bundles.Request) -> Value:

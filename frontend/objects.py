@@ -40,6 +40,7 @@ from satgrad.frontend.values import (
     Wrapped,
 )
 from satgrad.terms.errors import suggestion
+from satgrad.terms.markers import marked_fields
 from satgrad.terms.types import BOOL, INT, REAL, Type
 
 NUMPY_TYPES: dict[Type, type] = {BOOL: np.bool_, INT: np.int64, REAL: np.float64}
@@ -205,7 +206,15 @@ def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -
     return NONE
 
 
+def _for_field(m: Machine, cls: Any, name: str, item: Value) -> Value:
+    """A number leaves its derivative behind when it goes into a field that has no tangent."""
+    if isinstance(item, Scalar) and item.node.type is REAL and name in marked_fields(cls):
+        return Scalar(m.build("stop_gradient", item.node), item.python)
+    return item
+
+
 def _store_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
+    item = _for_field(m, class_of(value), name, item)
     return replace_contents(m, value, lambda record: Record.of(record.tag[0], record.items | {name: item}))
 
 
@@ -269,7 +278,7 @@ def construct(m: Machine, cls: Any, args: Sequence[Value], keywords: Mapping[str
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         given = _bind_fields(m, cls, *args, **keywords)
         defaults = {name: _default(m, cls._field_defaults, name, x) for name, x in cls._field_defaults.items()}
-        return Tuple(cls, tuple((defaults | given)[name] for name in cls._fields))
+        return Tuple(cls, tuple(_for_field(m, cls, name, (defaults | given)[name]) for name in cls._fields))
     if cls is SimpleNamespace and not args:
         return m.new_object(cls, Record.of(cls, dict(keywords)))
     if not is_plain_class(cls) or cls.__new__ is not object.__new__:

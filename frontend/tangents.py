@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import inspect
-import typing
 from collections.abc import Callable, Iterator, Sequence
 
 from satgrad.frontend import arrays, flow, list_boundary, objects, operators, vectors
@@ -30,7 +26,7 @@ from satgrad.frontend.values import (
     node_of,
 )
 from satgrad.frontend.views import Array, all_of
-from satgrad.terms.markers import TANGENT_CLASSES, NoDerivative
+from satgrad.terms.markers import TANGENT_CLASSES, marked_fields
 from satgrad.terms.program import Node
 from satgrad.terms.trees import Tree
 from satgrad.terms.types import REAL, is_real
@@ -40,19 +36,6 @@ Leaf = Callable[[Value], Value]
 
 class Shaped(Compound):
     """Stands for a real array in a skeleton. Its parts are the shape."""
-
-
-@functools.cache
-def _marked_fields(cls: type) -> frozenset[str]:
-    """The fields annotated with `NoDerivative`."""
-    hints = {name: hint for base in reversed(cls.__mro__) for name, hint in inspect.get_annotations(base).items()}
-    with contextlib.suppress(NameError, TypeError):  # A local class's annotations can be read only as text.
-        hints = typing.get_type_hints(cls, include_extras=True)
-    return frozenset(
-        name
-        for name, hint in hints.items()
-        if NoDerivative in getattr(hint, "__metadata__", ()) or (isinstance(hint, str) and "NoDerivative" in hint)
-    )
 
 
 def _held(m: Machine, value: Value) -> Value:
@@ -92,7 +75,7 @@ def type_of(m: Machine, value: Value, path: tuple[Value, ...] = ()) -> Tree:
         return ("alternatives" if isinstance(value, Union) else "captures", types) if types else ("discrete",)
     cls = objects.class_of(value)
     names = value.tag[1] if isinstance(value, Record) else getattr(cls, "_fields", range(len(types)))
-    types = [("no_derivative", t) if name in _marked_fields(cls) else t for name, t in zip(names, types, strict=True)]
+    types = [("no_derivative", t) if name in marked_fields(cls) else t for name, t in zip(names, types, strict=True)]
     return "custom" if cls in TANGENT_CLASSES else "fields", types
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import inspect
+import typing
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -104,3 +108,16 @@ REGISTRY = {"version": "0"}
 
 def note_registration() -> None:
     REGISTRY["version"] = str(int(REGISTRY["version"]) + 1)
+
+
+@functools.cache
+def marked_fields(cls: type) -> frozenset[str]:
+    """The fields annotated with `NoDerivative`."""
+    hints = {name: hint for base in reversed(cls.__mro__) for name, hint in inspect.get_annotations(base).items()}
+    with contextlib.suppress(NameError, TypeError):  # A local class's annotations can be read only as text.
+        hints = typing.get_type_hints(cls, include_extras=True)
+    return frozenset(
+        name
+        for name, hint in hints.items()
+        if NoDerivative in getattr(hint, "__metadata__", ()) or (isinstance(hint, str) and "NoDerivative" in hint)
+    )

@@ -330,3 +330,7 @@ def test_a_variable_named_inf_is_not_the_constant():
         return lambda inf: inf + np.inf
 
     assert [sg.jit(make())(1.0) for make in (doubled, infinite)] == [2.0, np.inf]
+
+
+def test_a_number_put_in_a_field_with_no_tangent_is_held_constant():
+    assert sg.grad(lambda x: Model(V, Point(x, x), floor=x).floor * x)(2.0) == 2.0

@@ -551,3 +551,35 @@ def test_a_write_that_a_custom_derivative_would_hide_is_refused():
     sg.derivative(of=f)(lambda u: (f(u), lambda ct: ct[1]))
     with pytest.raises(sg.UnsupportedError, match="captures or is given twice"):
         sg.jit(f)(shared)
+
+
+def test_a_differential_that_calls_its_own_function_serves_reverse_mode():
+    def divide(a, t):
+        return t / a
+
+    @sg.derivative(of=divide, kind="jvp")
+    def divide_jvp(a, t):
+        y = divide(a, t)
+        return y, lambda da, dt: divide(a, dt - da * y)
+
+    sg.check_grads(lambda a, t: divide(a, t) ** 2, (1.5, 0.7), order=2)
+
+
+def test_a_witness_takes_an_optional_that_the_run_decides():
+    def step(x, state=None):
+        return x * x + (0.0 if state is None else state)
+
+    sg.derivative(of=step)(lambda x, s: (step(x, s), lambda ct: (7.0 * ct, None if s is None else ct)))
+
+    def total(xs):
+        state = None
+        for x in xs:
+            state = step(x, state)
+        return state
+
+    np.testing.assert_array_equal(sg.grad(total)(V), [7.0] * 3)
+
+
+def test_a_fall_back_to_the_body_is_explained():
+    explained = sg.grad(marked(("a",), 7.0), 1).inspect(1.0, 2.0, 3.0).explain()
+    assert "no custom derivative covers `b`: the body is used" in explained
