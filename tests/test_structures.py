@@ -232,7 +232,7 @@ def test_a_c_function_serves_quad_and_c_callers():
 
 
 @pytest.mark.compiled
-def test_three_stacked_thunks_become_one_direct_call():
+def test_a_c_thunk_stacks_on_a_flat_one():
     flat = sg.reabstract(sg.grad(loss), flat=MODEL)
     stacked = sg.reabstract(flat, c="void(intc, CPointer(float64), CPointer(float64))")
     given, out = flat.ravel(MODEL), np.zeros(5)
@@ -241,23 +241,32 @@ def test_three_stacked_thunks_become_one_direct_call():
     assert "call " not in stacked.inspect().term
 
 
-def test_stacked_thunks_around_a_recursion_leave_one_call():
-    def f(x, n):
-        return x[0] * x[1] if n == 0 else 2.0 * f(x, n - 1)
+def doubled(x, n):
+    return x if n == 0 else 2.0 * doubled(x, n - 1)
 
-    sg.derivative(of=f, kind="jvp", wrt="x")(
-        lambda x, n: (f(x, n), lambda dx: f((dx[0], x[1]), n) + f((x[0], dx[1]), n))
-    )
 
-    def stack(rules):
-        return sg.reabstract(sg.reabstract(sg.jit(f, rules=rules), flat=(0.0, 0.0)), out=True)
+@pytest.mark.parametrize("dropped", [None, "call_thunk", "apply_thunk", "direct_to_indirect", "flat_to_direct"])
+def test_three_stacked_thunks_become_one_direct_call(dropped):
+    def f(pair, k, n):
+        return (pair[0] + pair[1]) * k * 2.0**n
 
-    out = np.zeros(1)
-    stack(None)(V[:2], 3, out=out)
-    assert out[0] == pytest.approx(8 * V[0] * V[1])
-    assert stack(None).inspect(V[:2], 3, out=out).term.split("\n\n")[0].count("call ") == 1
-    with pytest.raises(sg.RuleError):
-        stack(RULES.without("call_thunk"))(V[:2], 3, out=out)
+    @sg.derivative(of=f, wrt=("pair", "k"))
+    def f_vjp(pair, k, n):
+        def pullback(ct):
+            scaled = doubled(ct, n)  # A recursion, so that it stays a call.
+            return (scaled * k, scaled * k), scaled * (pair[0] + pair[1])
+
+        return f(pair, k, n), pullback
+
+    subset = sg.grad(f, rules=RULES.without(dropped) if dropped else None)
+    stacked, out = sg.reabstract(sg.reabstract(subset, flat=(0.0, 0.0)), out=True), np.zeros(2)
+    if dropped:
+        with pytest.raises(sg.RuleError):
+            stacked(V[:2], 1.5, 3, out=out)
+        return
+    stacked(V[:2], 1.5, 3, out=out)
+    np.testing.assert_array_equal(out, [12.0, 12.0])
+    assert stacked.inspect(V[:2], 1.5, 3, out=out).term.split("\n\n")[0].count("call ") == 1
 
 
 @pytest.mark.parametrize(
