@@ -18,7 +18,7 @@ from satgrad.frontend import (
     flow,
     functions,
     handlers,
-    numpy_functions,
+    numpy_ufuncs,
     objects,
     prelude,
     python_functions,
@@ -131,8 +131,8 @@ def _native(m: Machine, obj: Any) -> Native | None:
         return (transforms.MARKERS | functions.MARKERS | conventions.MARKERS)[MARKED[obj]]
     if obj in FUNCTIONS:
         return FUNCTIONS[obj]
-    if isinstance(obj, np.ufunc) and numpy_functions.ufunc_operation(m, obj):
-        return Native(obj.__name__, functools.partial(numpy_functions.call_ufunc, obj))
+    if isinstance(obj, np.ufunc) and numpy_ufuncs.ufunc_operation(m, obj):
+        return Native(obj.__name__, functools.partial(numpy_ufuncs.call_ufunc, obj))
     if obj in m.context.spelled:
         return Native(obj.__name__, functools.partial(_call_math, m.context.spelled[obj]))
     return None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from satgrad.frontend import calls, containers, functions, numpy_functions, tangents, transforms
+from satgrad.frontend import calls, containers, functions, numpy_creation, tangents, transforms
 from satgrad.frontend.context import Context, Global
 from satgrad.frontend.inputs import Inputs, Signature
 from satgrad.frontend.known import FixInputs
@@ -89,7 +89,7 @@ def trace(
             ask,
             calls.call,
             functions.attribute,
-            numpy_functions.array_from,
+            numpy_creation.array_from,
         )
         try:
             with _deep_stack():

@@ -1,0 +1,192 @@
+"""NumPy's functions and methods that make arrays."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from satgrad.frontend import arrays, flow, indexing, iteration, scalars, vectors
+from satgrad.frontend.arrays import Lazy
+from satgrad.frontend.known import known_integer
+from satgrad.frontend.library import FUNCTIONS, implements, method
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.objects import NUMPY_TYPES, class_of, get_attribute, usable
+from satgrad.frontend.python_functions import number
+from satgrad.frontend.values import NONE, Native, Scalar, Static, Union, Value, Vector, tuple_of
+from satgrad.frontend.views import Array, Index
+from satgrad.terms.program import Node
+from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
+
+_C_ORDER = Static("C")
+
+
+def element_of(m: Machine, dtype: Value, default: Atom) -> Atom:
+    if dtype == NONE:
+        return default
+    for element, cls in NUMPY_TYPES.items():
+        if isinstance(dtype, Static) and isinstance(dtype.obj, type | str | np.dtype) and np.dtype(cls) == dtype.obj:
+            assert isinstance(element, Atom)
+            return element
+    raise m.refuse("this dtype is not supported", "use float64, int64 or bool")
+
+
+def shape_from(m: Machine, shape: Value) -> list[Node]:
+    lengths = [shape] if isinstance(shape, Scalar) else iteration.all_items(m, shape.settled(m))
+    return [indexing.whole_number(m, length, "a length") for length in lengths]
+
+
+def _filled(m: Machine, shape: Index, element: Atom, fill: Value | None, dense: bool = True) -> Value:
+    if not shape:
+        raise m.refuse("an array with no axes cannot be compiled", "use a number, or an array of shape (1,)")
+    for length in shape:
+        m.require(m.build("le", 0, length), ValueError, "negative dimensions are not allowed")
+    shape = [m.build("imax", length, 0) for length in shape]
+    # `empty` is zeroed too, so that no result ever depends on what was in memory.
+    array = arrays.new_array(m, element, shape, "blank" if fill else "full", dense)
+    if fill:
+        arrays.assign(m, array, fill)
+    return array
+
+
+def _is_c_order(m: Machine, order: Value) -> bool:
+    if order not in (_C_ORDER, Static("F")):
+        raise m.refuse("this `order` is not supported", "leave it out")
+    return order == _C_ORDER
+
+
+@implements(np.zeros, np.empty)
+def _zeros(m: Machine, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
+    return _filled(m, shape_from(m, shape), element_of(m, dtype, REAL), None, _is_c_order(m, order))
+
+
+@implements(np.full)
+def _full(m: Machine, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
+    fill = arrays.operand(m, fill_value)
+    return _filled(m, shape_from(m, shape), element_of(m, dtype, fill.element), fill, _is_c_order(m, order))
+
+
+@implements(np.ones)
+def _ones(m: Machine, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
+    return _full(m, shape, m.scalar(1.0), dtype, order)
+
+
+def _like(m: Machine, model: Value, fill: Value | None, dtype: Value, shape: Value) -> Value:
+    source = arrays.operand(m, model)
+    element = element_of(m, dtype, source.element)
+    if not source.shape and shape == NONE:
+        return converted(element, m, fill or m.scalar(0))
+    return _filled(m, source.shape if shape == NONE else shape_from(m, shape), element, fill, source.is_dense)
+
+
+@implements(np.zeros_like, np.empty_like)
+def _zeros_like(m: Machine, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
+    return _like(m, a, None, dtype, shape)
+
+
+@implements(np.ones_like)
+def _ones_like(m: Machine, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
+    return _like(m, a, m.scalar(1), dtype, shape)
+
+
+@implements(np.full_like)
+def _full_like(m: Machine, a: Value, fill_value: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
+    return _like(m, a, fill_value, dtype, shape)
+
+
+def converted(element: Atom, m: Machine, x: Value, /) -> Value:
+    return arrays.elementwise(m, lambda y: Scalar(m.build.convert(y.node, element)), x)
+
+
+def _as_type(element: Atom, m: Machine, x: Value, /) -> Value:
+    return x if isinstance(x, Array) and x.element is element else converted(element, m, x)
+
+
+for _element, _class in NUMPY_TYPES.items():
+    assert isinstance(_element, Atom)
+    FUNCTIONS[_class] = Native(_class.__name__, functools.partial(_as_type, _element))
+
+
+@implements(np.array)
+def _array(m: Machine, object: Value, dtype: Value = NONE, *, copy: Value | None = None) -> Value:
+    if copy == NONE:
+        return _asarray(m, object, dtype)
+    if copy and not known_integer(m, copy, "`copy`"):
+        raise m.refuse("`copy=False` is not supported", "use `np.asarray`")
+    element = None if dtype == NONE else element_of(m, dtype, REAL)
+    if arrays.is_array(object) or isinstance(object, Scalar):
+        return converted(element or arrays.operand(m, object).element, m, object)
+    array = arrays.from_sequence(m, m.contents(object), element)
+    return _as_type(element or array.element, m, array)
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(m: Machine, a: Value, dtype: Value = NONE) -> Value:
+    return a if isinstance(a, Array) and element_of(m, dtype, a.element) is a.element else _array(m, a, dtype)
+
+
+@method(np.ndarray, "astype")
+def _astype(m: Machine, a: Value, dtype: Value, *, copy: Value | None = None) -> Value:
+    return (_asarray if copy and not known_integer(m, copy, "`copy`") else _array)(m, a, dtype)
+
+
+@implements(np.copy)
+def _copy_function(m: Machine, a: Value) -> Value:
+    return _array(m, a)
+
+
+@method(np.ndarray, "copy")
+def _copy(m: Machine, a: Value, order: Value = _C_ORDER) -> Value:
+    source = arrays.operand(m, a)
+    return Lazy(source.shape, source.element, source.at, source.reads, _is_c_order(m, order)).settled(m)
+
+
+@method(np.ndarray, "fill")
+def _fill(m: Machine, a: Array, value: Value) -> Value:
+    arrays.assign(m, arrays.as_array(m, a), number(m, value))
+    return NONE
+
+
+@implements(np.arange)
+def _arange(m: Machine, start: Value, stop: Value = NONE, step: Value = NONE, dtype: Value = NONE) -> Value:
+    build = m.build
+    given = (m.scalar(0), start, step) if stop == NONE else (start, stop, step)
+    bounds = [m.scalar(1) if bound == NONE else number(m, bound) for bound in given]
+    element = promote(INT, *map(scalars.type_of, bounds))
+    first, end, stride = (build.convert(bound.node, element) for bound in bounds)
+    m.require(build.convert(stride, BOOL), ZeroDivisionError, "division by zero")
+    if element is INT:
+        length, add, mul = indexing.trip_count(m, first, end, stride), "iadd", "imul"
+    else:
+        count = scalars.integer(m, Scalar(build("ceil", build("div", build("sub", end, first), stride))))
+        length, add, mul = build("imax", count, 0), "add", "mul"
+        stride = build("sub", build("add", first, stride), first)  # As NumPy rounds it.
+        if element_of(m, dtype, REAL) is not REAL:
+            raise m.refuse("`arange` of floats into integers", "give it integer bounds")
+    steps = Lazy((length,), element, lambda i, _: build(add, build(mul, build.convert(i[0], element), stride), first))
+    return converted(element_of(m, dtype, element), m, steps)
+
+
+def array_from(m: Machine, value: Value) -> Array:
+    """An array of anything but an array, a number or a sequence of known length."""
+    if isinstance(value, Vector):
+        return vectors.as_array(m, value)
+    if isinstance(value, Union):
+        merged = flow.each(m, functools.partial(arrays.as_array, m), value, keeps_apart=False)
+        if not isinstance(merged, Array):
+            raise m.refuse("the dtype or rank of this array depends on the path taken", "give all the items one type")
+        return merged
+    if class_of(usable(m, value)) is not range:
+        raise m.refuse(f"a `{class_of(value).__name__}` stands where an array is needed", "pass an array")
+    return arrays.as_array(m, _arange(m, *(get_attribute(m, value, name) for name in ("start", "stop", "step"))))
+
+
+@implements(np.eye, np.identity)
+def _eye(m: Machine, N: Value, M: Value = NONE, k: Value | None = None, dtype: Value = NONE) -> Value:
+    build, element = m.build, element_of(m, dtype, REAL)
+    shape = shape_from(m, tuple_of([N, N if M == NONE else M]))
+    offset = indexing.whole_number(m, k or m.scalar(0), "`k`")
+    ones = Lazy(
+        tuple(shape), element, lambda i, _: build.convert(build("eq", build("iadd", i[0], offset), i[1]), element)
+    )
+    return _filled(m, shape, element, ones)
