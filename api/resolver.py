@@ -9,18 +9,14 @@ from collections.abc import Callable, Sequence
 from satgrad.egraph.activity import CallPlan
 from satgrad.egraph.stages import Stages
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, Leaves, origin, owned, parts, signature
-from satgrad.terms.errors import CompileError, LimitError, NotDifferentiableError, Position
+from satgrad.terms.call_graph import CallGraph, endless_order
+from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, Leaves, origin, owned, signature
+from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
 from satgrad.terms.inline import by_leaves, calls_in, inline_calls
 from satgrad.terms.partition import partition
 from satgrad.terms.program import Function, Node, Place
-from satgrad.terms.traverse import live_nodes
 from satgrad.terms.types import Buffer
 from satgrad.thunks import FROM_BODY, Thunk, question
-
-# Inlining everything is exponential in a chain of helpers that each call the next twice. If that would
-# add more terms than the first limit, a function with several callers stays a call once it reaches the second.
-_MOST_GROWTH, _LARGEST_INLINED = 400_000, 50
 
 
 class Resolver:
@@ -28,7 +24,9 @@ class Resolver:
         """`early` are the rule sets to run before a derivative, and `simplifiers` those to run along with it."""
         self.stages, self.primitives = stages, stages.engine.primitives
         self.early, self.simplifiers = early, simplifiers
-        self._large = _too_large_to_inline(root)
+        graph = CallGraph(root)
+        graph.refuse_endless_order()
+        self._large = graph.too_large_to_inline()
         self._bodies: dict[tuple[Callee, bool], Function | None] = {}
         self._plan = functools.cache(self._plan_call)
 
@@ -59,8 +57,7 @@ class Resolver:
                 raise
         body = self._bodies[callee, is_final]
         if body is None:
-            cause = f"`{origin(callee).name}` calls its own derivative, which would have no highest order"
-            raise LimitError(cause, "take the derivative outside the recursion")
+            raise endless_order(origin(callee))
         return body
 
     def _make_body(self, callee: Callee, is_final: bool) -> Function:
@@ -200,28 +197,3 @@ def _require_body(bundle: Bundle, active: Leaves, seeded: Leaves) -> None:
     raise NotDifferentiableError(
         cause, "give it a custom derivative with `derivative`, or wrap that argument in `stop_gradient`"
     )
-
-
-def _too_large_to_inline(root: Function) -> set[Function]:
-    sizes: dict[Function, int] = {}
-    callees: dict[Function, list[Function]] = {}
-    pending = [root]
-    while pending:
-        if (function := pending.pop()) not in sizes:
-            nodes = live_nodes(function.result)
-            sizes[function] = len(nodes)
-            callees[function] = [origin(node.data) for node in nodes if node.op == "call"]
-            pending += [part for node in nodes if node.op == "call" for part in parts(node.data)]
-    callers = Counter(callee for listed in callees.values() for callee in listed)
-    large: set[Function] = set()
-
-    @functools.cache
-    def expanded(function: Function, limit: float) -> int:
-        inner = {f: 0 if f.is_recursive else expanded(f, limit) for f in dict.fromkeys(callees[function])}
-        large.update(f for f, size in inner.items() if size > limit and callers[f] > 1 and callees[f])
-        return sizes[function] + sum(inner[f] for f in callees[function] if f not in large)
-
-    if max(expanded(function, float("inf")) for function in sizes) > _MOST_GROWTH + 50 * sum(sizes.values()):
-        for function in sizes:
-            expanded(function, _LARGEST_INLINED)
-    return large
