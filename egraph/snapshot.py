@@ -151,7 +151,8 @@ class Snapshot:
             remedy = f"give the rule `{name}` in a rule file, or wrap the operand in `stop_gradient`"
             return NotDifferentiableError(f"no rule gives the derivative of `{source.op}`", remedy, position)
         remedy = "restore the rule that was dropped or replaced"
-        if any(m[0] in ("item", "inside", "after", "spread", "spread_items", "received") for m in markers):
+        is_part = any(isinstance(operand, SlotName) and operand.path for operand in marker)
+        if is_part or any(m[0] in ("item", "inside", "after", "spread", "spread_items", "received") for m in markers):
             return RuleError("no rule splits this tuple", remedy, position)
         what = "loop or branch" if isinstance(source, Region) else "operation"
         kind = RuleError if marker[0] == "value" else NotDifferentiableError

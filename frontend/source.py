@@ -103,7 +103,7 @@ def _texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
     yield "".join(linecache.getlines(file, namespace))
     linecache.checkcache(file)
     yield "".join(linecache.getlines(file, namespace))
-    if file == "<string>" and "-c" in sys.orig_argv[:-1]:
+    if file == "<string>" and namespace.get("__name__") == "__main__" and "-c" in sys.orig_argv[:-1]:
         yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
 
 

@@ -81,7 +81,7 @@ def test_programs_that_differ_only_in_what_they_raise():
 @pytest.mark.parametrize("suffix", [".py", ".nbi", ".nbc"])
 def test_a_damaged_entry_is_made_again(folder, suffix):
     assert fresh_slope(cube) == 12.0
-    (path,) = folder.rglob(f"*{suffix}")
+    (path,) = folder.rglob(f"kernel_*{suffix}")
     whole = path.read_bytes()
     for damaged in (whole[: len(whole) // 2], b"\xff" * 64):
         path.write_bytes(damaged)

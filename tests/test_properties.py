@@ -162,7 +162,7 @@ def check_interpreter(program):
         for point in usable_points(program, namespace["f"], compiled):
             found, inputs = dispatcher(complete({})).find(compiled, copy.deepcopy(point), {})
             pipeline, traced = found.pipeline, found.trace
-            functions = [pipeline.term, pipeline.body(traced.function)]
+            functions = [pipeline.term, pipeline._resolver.body(traced.function, is_final=True)]
             if compiled.transformation.kind == "jit":  # The traced function of a gradient has no meaning yet.
                 functions.append(traced.function)
             meanings = [interpret(f, inputs.leaves, pipeline.engine.primitives, traced.faults) for f in functions]
