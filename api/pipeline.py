@@ -26,7 +26,9 @@ class Pipeline:
     def __init__(self, trace: Trace, options: Options) -> None:
         self.trace, self.options, self.engine = trace, options, Engine(options.rules)
         self.stages = Stages(self.engine)
-        self._simplifiers = simplifiers(options.math) if options.optimize else []
+        # Only a user's guards ask for the ranges of terms.
+        self._analyses = ["ranges"] * self.engine.has_user_simplifiers
+        self._simplifiers = [*self._analyses, *simplifiers(options.math)] if options.optimize else []
         self._routines: dict[Callee, Function] = {}
 
     @property
@@ -40,7 +42,7 @@ class Pipeline:
     def _resolver(self) -> Resolver:
         # A user's identities can save work in a derivative only if they come before it.
         has_early = self.options.optimize and self.engine.has_user_simplifiers
-        early = simplifiers(self.options.math, users_only=True) if has_early else []
+        early = [*self._analyses, *simplifiers(self.options.math, users_only=True)] if has_early else []
         return Resolver(self.trace.function, self.stages, early, self._simplifiers)
 
     def _optimised(self, callee: Callee) -> Function:

@@ -12,7 +12,7 @@ from satgrad.terms.builder import Builder
 from satgrad.terms.call_graph import CallGraph, endless_order
 from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, Leaves, origin, owned, signature
 from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
-from satgrad.terms.inline import by_leaves, calls_in, inline_calls
+from satgrad.terms.inline import by_leaves, calls_in, inline_calls, unordered
 from satgrad.terms.partition import partition
 from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.types import Buffer
@@ -27,6 +27,7 @@ class Resolver:
         graph = CallGraph(root)
         graph.refuse_endless_order()
         self._large = graph.too_large_to_inline()
+        self._unordered = self._large & graph.cannot_fail()
         self._bodies: dict[tuple[Callee, bool], Function | None] = {}
         self._plan = functools.cache(self._plan_call)
 
@@ -62,7 +63,7 @@ class Resolver:
 
     def _make_body(self, callee: Callee, is_final: bool) -> Function:
         if isinstance(callee, Function):
-            return self.inlined(callee, is_final)
+            return self.inlined(unordered(callee, self.primitives, self._unordered), is_final)
         if isinstance(callee, Bundle):
             return self.inlined(_forwarding(callee.original, Builder(self.primitives)), is_final)
         if is_final:

@@ -102,23 +102,26 @@ def many_calls():
     return True
 
 
-def seconds_to_compile_chain(length, depth=6):
-    """The whole first call, Numba included. `depth` stops the run itself from making 2**length calls."""
-    helpers = ["def h0(x, n):\n    return np.sin(x)\n"]
-    helpers += [
-        f"def h{k}(x, n):\n    return x * x if n == 0 else h{k - 1}(x, n - 1) + h{k - 1}(0.5 * x, n - 1)\n"
-        for k in range(1, length)
-    ]
+def seconds_to_compile_chain(length):
+    """To source, and then on to machine code. The call itself takes a branch that spares it 2**length calls."""
+    helpers = ["def h0(x):\n    return np.sin(x)\n"]
+    helpers += [f"def h{k}(x):\n    return h{k - 1}(x) + h{k - 1}(0.5 * x)\n" for k in range(1, length)]
+    helpers += [f"def f(x):\n    return h{length - 1}(x) if x < 0 else h8(x)\n"]
     with tempfile.TemporaryDirectory() as os.environ["SATGRAD_CACHE_DIR"]:
-        f = defined("".join([*helpers, f"f = h{length - 1}\n"]), os.environ["SATGRAD_CACHE_DIR"])
+        slope = sg.grad(defined("".join(helpers), os.environ["SATGRAD_CACHE_DIR"]))
         start = time.perf_counter()
-        slope = sg.grad(f)(2.0, depth)
-        return time.perf_counter() - start, math.isclose(slope, 4.0 * 1.25**depth)
+        slope.inspect(0.0)
+        to_source = time.perf_counter() - start
+        is_right = math.isclose(slope(0.0), 1.5**8)
+        return to_source, time.perf_counter() - start, is_right
 
 
 def chain():
-    seconds, is_right = in_new_process(seconds_to_compile_chain, 30)
-    print(f"chain: the gradient of 30 helpers that each call the next twice compiles in {seconds:.1f} s")
+    to_source, in_all, is_right = in_new_process(seconds_to_compile_chain, 30)
+    print(
+        f"chain: the gradient of 30 helpers that each call the next twice compiles in {in_all:.1f} s, "
+        f"of which {to_source:.1f} s to Numba source"
+    )
     return is_right
 
 

@@ -22,9 +22,10 @@ def _egglog(tree: Any) -> str:
 
 def answer(engine: Engine, question: Tree, report: Report) -> Tree:
     declared = {name: d for name, d in engine.declarations.items() if d.result == "Tree"}
-    with scratch(engine.rules, report) as graph:
+    phases = ("types",) if question[0] == "tangent_type" else ("questions", "choice", "questions")
+    with scratch(engine.rules, report, *phases) as graph:
         graph.command(f"(Asked {_egglog(question)})")
-        for phase in ("questions", "choice", "questions"):
+        for phase in phases:
             graph.saturate(phase)
         tables = graph.tables(list(declared))
 

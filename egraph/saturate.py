@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,13 @@ class EGraph:
         self._graph = bindings.EGraph()
         self.lock = threading.Lock()
         self.report = Report("", "")
-        self.command("\n".join(Engine(rules).egglog()))
+        self._engine, self._loaded = Engine(rules), set[str]()
+        self.command("\n".join(self._engine.schema()))
+
+    def learn(self, rulesets: Collection[str]) -> None:
+        """Rules are slow to load, so each set waits until it is first needed."""
+        self.command("\n".join(self._engine.egglog(set(rulesets) - self._loaded)))
+        self._loaded.update(rulesets)
 
     def command(self, text: str) -> list[Any]:
         try:
@@ -136,11 +142,12 @@ def _loaded(rules: Rules) -> EGraph:
 
 
 @contextlib.contextmanager
-def scratch(rules: Rules, report: Report) -> Iterator[EGraph]:
-    """An e-graph that holds the rules and nothing else. Rules are loaded once per process."""
+def scratch(rules: Rules, report: Report, *rulesets: str) -> Iterator[EGraph]:
+    """An e-graph that holds these rule sets and no facts. Rules are loaded once per process."""
     graph = _loaded(rules)
     with graph.lock:
         graph.report = report
+        graph.learn(rulesets)
         graph.command("(push)")
         try:
             yield graph

@@ -33,11 +33,11 @@ class Stages:
         """Split a function's tuples, and simplify it."""
         trip = self._start(stage, function)
         facts = Facts(function, self.engine)
-        with scratch(self.engine.rules, trip.report) as graph:
+        with scratch(self.engine.rules, trip.report, "load", *simplifiers) as graph:
             graph.load(facts.take())
             graph.saturate("load")
             if simplifiers:
-                graph.explore("ranges", *simplifiers)
+                graph.explore(*simplifiers)
             snapshot = Snapshot(graph, facts)
         result = function.result.type
         roots = [snapshot.named("next", TOP_SCOPE, SlotName("own", 0, path)) for path, _ in leaves(result)]
@@ -50,14 +50,14 @@ class Stages:
     def activity(self, function: Function, chosen: Sequence[Place]) -> dict[Node, None]:
         """The nodes on a path from the chosen parameters to the seeds, which are the function's last result."""
         facts, _ = self._derivative_facts(function, chosen, {})
-        with scratch(self.engine.rules, self._start("activity", function).report) as graph:
+        with scratch(self.engine.rules, self._start("activity", function).report, "activity") as graph:
             return _solve_activity(graph, facts)
 
     def nonlinear_part(self, function: Function, chosen: Sequence[Place], trusts_calls: bool) -> Node | None:
         """A node that keeps the seeds from being linear in the chosen parameters, if there is one."""
         build, seeds = Builder(self.engine.primitives), function.result.args[-1]
         facts, _ = self._derivative_facts(Function(function.name, function.parameters, build.pack([seeds])), chosen, {})
-        with scratch(self.engine.rules, self._start("linearity", function).report) as graph:
+        with scratch(self.engine.rules, self._start("linearity", function).report, "activity", "linearity") as graph:
             _solve_activity(graph, facts)
             facts.state_linearity(_nodes_in(graph, facts, "varied"), trusts_calls)
             graph.load(facts.take())
@@ -91,20 +91,20 @@ class Stages:
         The gradients at the positions `accumulated` are added to totals that follow the cotangents.
         """
         trip = self._start("reverse" if reverse else "forward", function)
-        *kept, seeds = function.result.args
+        (*kept, seeds), phases = function.result.args, (trip.report.stage, "load", "derivatives")
         facts, chosen = self._derivative_facts(function, places, plans)
         given = [*seeds.args, *(chosen[index] for index in accumulated)] if reverse else chosen
         sought = chosen if reverse else seeds.args
-        with scratch(self.engine.rules, trip.report) as graph:
+        with scratch(self.engine.rules, trip.report, "activity", *phases, *simplifiers) as graph:
             active = _solve_activity(graph, facts)
             if reverse:
                 facts.number_uses(active, chosen, given)
             else:
                 facts.state_operands(active)
             graph.load(facts.take())
-            graph.saturate(trip.report.stage, "load", "derivatives")
+            graph.saturate(*phases)
             if simplifiers:
-                graph.explore("ranges", *simplifiers)
+                graph.explore(*simplifiers)
             snapshot = Snapshot(graph, facts)
 
         roots = [snapshot.named("value", facts.numbers[leaf]) for part in kept for leaf in _leaves(part)]

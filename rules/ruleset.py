@@ -8,7 +8,7 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -145,20 +145,28 @@ class Engine:
         rules = (self.rules._rules.get(name) for name in self.rules._from_users)
         return any(isinstance(rule, Rule) and rule.phase == SIMPLIFY for rule in rules)
 
-    def egglog(self) -> Iterator[str]:
+    def schema(self) -> Iterator[str]:
+        yield from self._compiler().schema()
+        yield from (f"(ruleset {ruleset})" for ruleset in (*PHASES, *simplifiers(TIERS[-1])))
+
+    def egglog(self, rulesets: Collection[str]) -> Iterator[str]:
         compiler = self._compiler()
-        yield from compiler.schema()
-        for ruleset in (*PHASES, *simplifiers(TIERS[-1])):
-            yield f"(ruleset {ruleset})"
         for name in self.rules._rules:
-            yield from self.compiled(name, compiler)
+            if self._ruleset_of(name) in rulesets:
+                yield from self.compiled(name, compiler)
 
     def compiled(self, name: str, compiler: Compiler) -> list[str]:
         rule = self.rules._rules[name]
         if isinstance(rule, Partial):
             return [compiler.partial(rule, name)]
+        return list(compiler.rule(rule, self._ruleset_of(name)))
+
+    def _ruleset_of(self, name: str) -> str:
+        rule = self.rules._rules[name]
+        if isinstance(rule, Partial):
+            return "derivatives"
         owner = "user" if name in self.rules._from_users else "builtin"
-        return list(compiler.rule(rule, f"{owner}_{rule.tier}" if rule.phase == SIMPLIFY else rule.phase))
+        return f"{owner}_{rule.tier}" if rule.phase == SIMPLIFY else rule.phase
 
     def _compiler(self) -> Compiler:
         return Compiler(self.declarations, _functions(self.rules))

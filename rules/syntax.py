@@ -21,6 +21,7 @@ PHASES = (
     "forward",
     "reverse",
     "linearity",
+    "types",
     "questions",
     "choice",
     "ranges",

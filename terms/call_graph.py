@@ -25,11 +25,13 @@ class CallGraph:
     def __init__(self, root: Function) -> None:
         self.sizes: dict[Function, int] = {}
         self.calls: dict[Function, list[Node]] = {}
+        self._checking: set[Function] = set()
         pending = [root]
         while pending:
             if (function := pending.pop()) not in self.sizes:
                 nodes = live_nodes(function.result)
                 self.sizes[function], self.calls[function] = len(nodes), [n for n in nodes if n.op == "call"]
+                self._checking.update([function] * any(node.op == "require" for node in nodes))
                 pending += [part for call in self.calls[function] for part in parts(call.data)]
 
     def _callees(self, function: Function) -> list[Function]:
@@ -44,6 +46,13 @@ class CallGraph:
                     reached, pending = reached | fresh, [*pending, *fresh]
                 if function in reached:
                     raise endless_order(function, call.position)
+
+    def cannot_fail(self) -> set[Function]:
+        """The functions with no check anywhere within them."""
+        sound = {function for function in self.calls if function not in self._checking}
+        while failing := {f for f in sound if any(c.data not in sound for c in self.calls[f])}:
+            sound -= failing
+        return sound
 
     def too_large_to_inline(self) -> set[Function]:
         callers = Counter(callee for function in self.calls for callee in self._callees(function))

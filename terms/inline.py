@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import leaf_places, leaf_types
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place, Region
 from satgrad.terms.traverse import Copier, live_nodes
-from satgrad.terms.types import Product, Type, leaves
+from satgrad.terms.types import EFFECT, Product, Type, leaves
 
 
 def leaf_nodes(node: Node, build: Builder) -> list[Node]:
@@ -59,6 +59,26 @@ class _Inliner(Copier):
 def inline_calls(function: Function, primitives: Primitives, body_of: Callable[[Node], Function | None]) -> Function:
     """`body_of` gives the body to put in place of a call, or None to leave it."""
     return _Inliner(primitives, body_of).function(function)
+
+
+class _Unordered(Copier):
+    def __init__(self, primitives: Primitives, callees: Collection[Function]) -> None:
+        super().__init__(Builder(primitives))
+        self.callees = callees
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op != "call" or node.data not in self.callees:
+            return super().visit(node, args)
+        build = self.build
+        (effect,) = (arg for arg in args if arg.type is EFFECT)
+        pin = build("pinned", build.site(build.pack(args).scope))
+        call = build.node("call", tuple(pin if arg is effect else arg for arg in args), node.type, node.data)
+        return grouped(iter([effect, *leaf_nodes(call, build)[1:]]), node.type, build)
+
+
+def unordered(function: Function, primitives: Primitives, callees: Collection[Function]) -> Function:
+    """Take calls that cannot fail out of the order of effects, so that one whose result is dead is dropped."""
+    return _Unordered(primitives, callees).function(function) if callees else function
 
 
 def calls_in(function: Function) -> list[Node]:
