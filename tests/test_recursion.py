@@ -184,7 +184,7 @@ def collected(x, n):
     return sum(a * b for a, b in zip(before, after))
 
 
-@pytest.mark.parametrize("f", [optional_result, guarded, collected])
+@pytest.mark.parametrize("f", [lambda x, n: 2.0 * optional_result(x, n), guarded, collected])
 def test_a_recursion_with_optionals_handlers_or_lists(f):
     assert sg.value_and_grad(f)(0.7, 4)[0] == pytest.approx(f(0.7, 4))
     sg.check_grads(f, (0.7, 4))
