@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
 
 from satgrad.egraph.stages import Stages
 from satgrad.frontend.trace import Trace
@@ -18,6 +20,18 @@ from satgrad.terms.partition import partition
 from satgrad.terms.printer import show
 from satgrad.terms.program import Function
 from satgrad.terms.tidy import tidy
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes millions of objects that all stay alive, and Python would search them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Pipeline:
@@ -45,6 +59,7 @@ class Pipeline:
         early = [*self._analyses, *simplifiers(self.options.math, users_only=True)] if has_early else []
         return Resolver(self.trace.function, self.stages, early, self._simplifiers)
 
+    @_collector_paused()
     def _optimised(self, callee: Callee) -> Function:
         try:
             return self.stages.rewrite(self._resolver.body(callee, is_final=True), "optimise", self._simplifiers)
@@ -81,6 +96,7 @@ class Pipeline:
         late = len(function.parameters) - self.trace.input_count, len(function.result.args[2].args)
         return partition(by_leaves(function, primitives), *late, primitives)
 
+    @_collector_paused()
     def source(self, part: int = 0) -> str:
         function, names = self.parts[part], self.trace.names[: self.trace.input_count]
         if part:
