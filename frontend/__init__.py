@@ -1,4 +1,9 @@
 """From Python to terms: an interpreter that, where Python would compute, writes down a term."""
 
-# These fill the table of functions as they are imported.
-from satgrad.frontend import numpy_products, numpy_reductions  # noqa: F401
+import importlib
+import pkgutil
+
+# These modules fill the table of functions as they are imported.
+for _module in pkgutil.iter_modules(__path__):
+    if _module.name.startswith(("numpy_", "scipy_")):
+        importlib.import_module(f"{__name__}.{_module.name}")

@@ -13,6 +13,7 @@ from collections.abc import Collection, Mapping, Sequence
 from satgrad.lowering.body import Body, indented
 from satgrad.lowering.expressions import Text, placeholder
 from satgrad.lowering.gathers import reorder_loops
+from satgrad.runtime import intrinsics, special, vector_math
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, origin, owned
 from satgrad.terms.errors import LimitError
@@ -23,24 +24,7 @@ from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT
 
 # The functions that a kernel may call, by their module in `satgrad.runtime`.
-SUPPORT = {
-    "intrinsics": (
-        *(
-            "accumulate",
-            "call_address",
-            "grown",
-            "in_range",
-            "integer_power",
-            "library_power",
-            "product_fits",
-            "select",
-            "separate",
-        ),
-        *("sum_fits", "truncate", "unsigned", "within", "wrap"),
-    ),
-    "special": ("binary_exponent", "cbrt", "erf", "erfc", "gamma", "ldexp", "lgamma", "polygamma"),
-    "vector_math": ("vector_exp", "vector_log", "vector_tanh"),
-}
+SUPPORT = {module.__name__.rpartition(".")[2]: module.__all__ for module in (intrinsics, special, vector_math)}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 # Python's own limits on the nesting of source text.
 _DEEPEST_BLOCK, _DEEPEST_LOOP = 95, 19

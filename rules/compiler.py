@@ -62,7 +62,7 @@ class Compiler:
         for arity in range(self.widest + 1):
             yield f"(constructor Op{arity} (String{' Term' * arity}) Term)"
             yield f"(relation Def{arity} (i64 String{' i64' * arity}))"
-        yield from map(self.declaration, self.declarations.values())
+        yield from map(self.declaration, sorted(self.declarations.values(), key=lambda d: d.kind != "sort"))
 
     def declaration(self, declared: Declaration) -> str:
         for sort in filter(None, (*declared.operands, declared.result)):

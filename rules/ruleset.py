@@ -35,12 +35,6 @@ from satgrad.terms.markers import PrimitiveFunction
 from satgrad.terms.operations import CORE, Applied, Formula, Primitive, Primitives
 from satgrad.terms.types import BOOL, REAL
 
-# In the order of their declarations.
-_BUILT_IN = (
-    *("arithmetic", "exponential", "trigonometric", "special"),
-    *("terms", "split", "activity", "derivatives", "forward", "reverse", "tape", "calls", "linearity"),
-    *("types", "functions", "witnesses", "subsets", "reabstraction", "ranges", "simplify"),
-)
 _SELECT = ("c", "a", "b")  # The one core operation that has partials.
 
 
@@ -175,7 +169,7 @@ class Engine:
 @functools.cache
 def built_in_rules() -> Rules:
     folder = resources.files("satgrad.rules")
-    files = [(f"{topic}.rules", (folder / f"{topic}.rules").read_text(encoding="utf-8")) for topic in _BUILT_IN]
+    files = sorted((f.name, f.read_text(encoding="utf-8")) for f in folder.iterdir() if f.name.endswith(".rules"))
     return _extended(Rules(), files)[0]
 
 

@@ -15,6 +15,24 @@ from numba.core.imputils import impl_ret_borrowed
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable, type_callable
 
+# What a kernel may call.
+__all__ = [
+    "accumulate",
+    "call_address",
+    "grown",
+    "in_range",
+    "integer_power",
+    "library_power",
+    "product_fits",
+    "select",
+    "separate",
+    "sum_fits",
+    "truncate",
+    "unsigned",
+    "within",
+    "wrap",
+]
+
 F = TypeVar("F", bound=Callable[..., Any])
 DOUBLE, INT64 = ir.DoubleType(), ir.IntType(64)
 f64, i64, boolean = types.float64, types.int64, types.boolean

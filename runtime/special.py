@@ -9,6 +9,9 @@ import numpy as np
 
 from satgrad.runtime.intrinsics import DOUBLE, call, f64, jitable, lowered
 
+# What a kernel may call.
+__all__ = ["binary_exponent", "cbrt", "erf", "erfc", "gamma", "ldexp", "lgamma", "polygamma"]
+
 # B(2k) / (2k)!, for the Euler-Maclaurin tail of a sum of powers.
 _BERNOULLI = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600)
 

@@ -13,6 +13,9 @@ import numpy as np
 
 from satgrad.runtime.intrinsics import DOUBLE, INT64, call, f64, lowered
 
+# What a kernel may call.
+__all__ = ["vector_exp", "vector_log", "vector_tanh"]
+
 _MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 _ROUNDER = 1.5 * 2.0**52  # Adding this rounds to an integer, and leaves it in the low bits.
 _ONE_BITS, _SQRT_HALF_BITS, _TWO_TO_52_BITS = 0x3FF0000000000000, 0x3FE6A09E667F3BCD, 0x4330000000000000
