@@ -78,6 +78,9 @@ class Body:
                 yield from self.region(item)
             elif item.op == "require":
                 yield from self.check(item)
+            elif item.op == "perform":
+                address, *numbers = (self.texts[arg] for arg in item.args[1:])
+                yield python.call("call_address", address, python.tuple_display(numbers)).code
             elif item.op == "call":
                 yield from self.call(item)
             elif item.op in UPDATES:

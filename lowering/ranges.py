@@ -65,7 +65,8 @@ class Ranges:
 
     def is_simple(self, loop: Region) -> bool:
         """Whether a loop runs to its end and has no other inside: one that LLVM may vectorise."""
-        return not loop.proceed and not any(isinstance(item, Region) and item.is_loop for item in self.body(loop))
+        obstacles = (item.is_loop if isinstance(item, Region) else item.op == "perform" for item in self.body(loop))
+        return not loop.proceed and not any(obstacles)
 
     def assumptions(self, loop: Region) -> Assumptions:
         found = Assumptions()

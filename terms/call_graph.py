@@ -31,7 +31,7 @@ class CallGraph:
             if (function := pending.pop()) not in self.sizes:
                 nodes = live_nodes(function.result)
                 self.sizes[function], self.calls[function] = len(nodes), [n for n in nodes if n.op == "call"]
-                self._checking.update([function] * any(node.op == "require" for node in nodes))
+                self._checking.update([function] * any(node.op in ("require", "perform") for node in nodes))
                 pending += [part for call in self.calls[function] for part in parts(call.data)]
 
     def _callees(self, function: Function) -> list[Function]:

@@ -84,8 +84,9 @@ class _Run:
                 return _grouped(_leaves(interpret(body, given, self.primitives, self.faults, self.bodies)), node.type)
             case "pinned" | "join", _:
                 return None
-            case "foreign", [_, address, *numbers]:
-                return ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(address)(*numbers)
+            case "foreign" | "perform", [_, address, *numbers]:
+                result = ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(address)(*numbers)
+                return result if node.op == "foreign" else None
             case "require", [_, holds, fault, *numbers]:
                 if not holds:
                     raise self.faults[fault].build(numbers)

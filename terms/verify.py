@@ -91,8 +91,8 @@ def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
             return (SITE, given[1], *(INT,) * (len(given) - 2))
         case "pinned" | "join":
             return (SITE,) if op == "pinned" else (EFFECT, EFFECT)
-        case "foreign":
-            return (SITE, INT, *(REAL,) * (len(given) - 2))
+        case "foreign" | "perform":
+            return (SITE if op == "foreign" else EFFECT, INT, *(REAL,) * (len(given) - 2))
         case "require":
             return (EFFECT, BOOL, INT, *given[3:])
         case "select":
