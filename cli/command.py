@@ -26,6 +26,10 @@ from satgrad.cli.standalone import standalone_module
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags = parse_flags(argv)
+        if flags.check_rules is not None:
+            from satgrad.cli.check import check_rules  # type: ignore[import-not-found, unused-ignore]
+
+            return int(check_rules([str(existing(path)) for path in (*flags.rules, *flags.check_rules)]))
         _check_output(flags)
         with contextlib.redirect_stdout(sys.stderr):  # What the model prints is not a result.
             texts = _results(flags)

@@ -12,6 +12,7 @@ from satgrad.rules.syntax import TIERS
 from satgrad.terms.errors import suggestion
 
 PROGRAM = "saturate-and-extract"
+_MODES = ("value", "grad", "jvp", "vjp")
 _EPILOG = f"""\
 examples:
   {PROGRAM} model.py:garch --wrt p --types "f64[:], f64[:]"
@@ -19,6 +20,7 @@ examples:
   {PROGRAM} model.py:garch --wrt p --at '[[0.1, 0.1, 0.8], [0.3, -0.2]]'
   {PROGRAM} --expr "x * sin(y)" --wrt x,y --rules mine.rules --math algebra --explain
   {PROGRAM} --expr "x * sin(y)" --wrt x,y --mode jvp --at '[2, 0.5]' --tangent '[1, 0]'
+  {PROGRAM} --check-rules mine.rules
 
 Results go to stdout, all else to stderr.
 Exit status: 0 done, 1 the program or a rule is at fault, 2 wrong usage."""
@@ -50,7 +52,7 @@ def _names(text: str) -> list[str]:
 def _parser() -> _Parser:
     parser = _Parser(
         prog=PROGRAM,
-        usage="%(prog)s (FILE.py:FUNCTION | --expr TEXT) [options]",
+        usage="%(prog)s (FILE.py:FUNCTION | --expr TEXT | --check-rules [FILE ...]) [options]",
         description="Differentiate a Python function or an expression, and print its term, its code or its value.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -60,7 +62,7 @@ def _parser() -> _Parser:
     add("target", nargs="?", metavar="FILE.py:FUNCTION", help="the function to compile")
     add("--expr", metavar="TEXT", help="an expression; its free names are its parameters, in order of appearance")
     add("--wrt", type=_names, action="extend", default=[], metavar="NAMES", help="the parameters to differentiate by")
-    add("--mode", type=_one_of("value", "grad", "jvp", "vjp"), help="grad (with --wrt), value (without), jvp or vjp")
+    add("--mode", type=_one_of(*_MODES), help=f"{', '.join(_MODES)}; grad with --wrt, and value without")
     add("--types", help='such as "f64[:], i64"; else from --at, else from annotations, else f64')
     add("--at", metavar="JSON|FILE", help="run at these arguments: a JSON list or object, or a .json or .npz file")
     add("--tangent", metavar="JSON|FILE", help="for jvp: one entry for each name in --wrt (default: all ones)")
@@ -71,6 +73,7 @@ def _parser() -> _Parser:
     add("-o", "--output", type=Path, metavar="FILE", help="write to this file in place of stdout")
     add("--explain", action="store_true", help="list the rules that fired and what was taped")
     add("--stats", action="store_true", help="list sizes, costs, times and why saturation stopped")
+    add("--check-rules", type=Path, nargs="*", metavar="FILE", help="prove or refute these rules, or the built-in ones")
     return parser
 
 
@@ -85,7 +88,12 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
             )
     if unknown:
         raise UsageError(f"`{unknown[0]}` is one argument too many; put quotes around a value that has spaces")
-    if (flags.target is None) == (flags.expr is None):
+    if flags.check_rules is not None:
+        for name, value in vars(flags).items():
+            if name not in ("check_rules", "rules") and value != parser.get_default(name):
+                other = "a function" if name == "target" else f"--{name}"
+                raise UsageError(f"--check-rules compiles nothing, so it cannot be given with {other}")
+    elif (flags.target is None) == (flags.expr is None):
         raise UsageError("give either FILE.py:FUNCTION or --expr; see --help for examples")
     flags.mode = flags.mode or ("grad" if flags.wrt else "value")
     for flag, mode in (("tangent", "jvp"), ("cotangent", "vjp")):
