@@ -20,14 +20,13 @@ from satgrad.frontend import (
     handlers,
     numpy_ufuncs,
     objects,
-    prelude,
     python_functions,
     scalars,
     transforms,
 )
 from satgrad.frontend.context import Cycle
 from satgrad.frontend.inputs import Unregistered
-from satgrad.frontend.library import FUNCTIONS
+from satgrad.frontend.library import FUNCTIONS, is_prelude
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import signature_of
 from satgrad.frontend.statements import Statements
@@ -71,6 +70,8 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
             return _call(m, m.context.lookup(m, REGISTERED, obj), args, keywords)
         case Static(obj) if hasattr(obj, "dispatch") and hasattr(obj, "registry") and args:
             return flow.each(m, lambda first: _call_overload(m, obj, [first, *args[1:]], keywords), args[0])
+        case Static(obj) if is_prelude(getattr(obj, "__globals__", {})):
+            callee = m.context.prelude_function(obj)
         case Static(obj) if (native := _native(m, obj)) is not None:
             return _call_native(m, native, args, keywords)
 
@@ -181,7 +182,19 @@ def _untied(value: Value, code: Any, function: Value, is_own: bool = False) -> V
     return value.with_parts(_untied(part, code, function) for part in value.parts)
 
 
+def _with_own_defaults(m: Machine, function: Closure) -> Closure:
+    """The defaults of the prelude's functions are constants, and no inputs of the kernel."""
+    definition = function.tag[0]
+    own = definition.namespace.get(definition.name)
+    if function.parts or not inspect.isfunction(own) or not (own.__defaults__ or own.__kwdefaults__):
+        return function
+    defaults = {name: p.default for name, p in _handler_signature(own).parameters.items() if p.default is not p.empty}
+    return Closure((definition, (), tuple(defaults), None), tuple(objects.constant(m, x) for x in defaults.values()))
+
+
 def _call_closure(m: Machine, function: Closure, args: Sequence[Value], keywords: Keywords) -> Value:
+    if is_prelude(function.tag[0].namespace):
+        function = _with_own_defaults(m, function)
     definition, captured, _, code = function.tag
     try:
         bound = signature_of(function).bind(*args, **keywords)
@@ -201,6 +214,6 @@ def _call_closure(m: Machine, function: Closure, args: Sequence[Value], keywords
         ).run()
 
     values = [*captures, *arguments.values()]
-    if definition.namespace is vars(prelude):
+    if is_prelude(definition.namespace):
         return body(m, values)
     return handlers.call_catching(call_traced, m, (definition, captured), definition.name, body, values)
