@@ -91,7 +91,9 @@ def as_array(m: Machine, value: Value) -> Array:
     source = operand(m, value)
     if not source.shape:
         raise m.refuse("a number stands where an array is needed", "put it in an array, as in `np.array([x])`")
-    return materialise(m, source)
+    array = source.settled(m)
+    assert isinstance(array, Array)
+    return array
 
 
 def from_sequence(m: Machine, sequence: Value, element: Atom | None = None) -> Array:

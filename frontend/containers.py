@@ -5,9 +5,11 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+import numpy as np
+
 from satgrad.frontend import arrays, indexing, iteration, lists, objects
 from satgrad.frontend.known import known_integer
-from satgrad.frontend.library import implements, method
+from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import NONE, Record, Scalar, Static, Tuple, Value, Vector, tuple_of
 from satgrad.terms.types import REAL
@@ -30,6 +32,9 @@ def key_of(m: Machine, key: Value) -> Any:
 def get_item(m: Machine, value: Value, key: Value) -> Value:
     if arrays.is_array(objects.usable(m, value)):
         return indexing.get_item(m, arrays.as_array(m, value), key)
+    owner = np.generic if isinstance(value, Scalar) and not value.python else objects.class_of(value)
+    if (owner, "__getitem__") in METHODS:
+        return m.context.call(m, Static(METHODS[owner, "__getitem__"]), [value, key], {})
     if own := objects.special_method(m, value, "__getitem__"):
         result: Value = m.call(own, key)
         return result

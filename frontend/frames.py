@@ -7,7 +7,8 @@ import builtins
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from satgrad.frontend import flow, objects, prelude
+from satgrad.frontend import flow, objects
+from satgrad.frontend.library import is_prelude
 from satgrad.frontend.machine import Machine, Thrown
 from satgrad.frontend.source import Definition
 from satgrad.frontend.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of
@@ -20,7 +21,7 @@ class Frame:
     ) -> None:
         self.m, self.definition = m, definition
         self.tries = 0  # How many `try` statements of this function are open.
-        self.is_prelude = definition.namespace is vars(prelude)
+        self.is_prelude = is_prelude(definition.namespace)
         self.cells = {name: m.new_cell(UNBOUND, name) for name in definition.locals}
         # A capture is a variable of a function being traced, or else the value that it had at the call.
         self.cells |= {name: x.cell if isinstance(x, Ref) else m.new_cell(x, name) for name, x in captures.items()}
