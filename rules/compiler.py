@@ -13,6 +13,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from satgrad.rules.formulas import COMPARISONS, NAMED_NUMBERS, Functions, literal, operation
+from satgrad.rules.guards import alternatives
 from satgrad.rules.syntax import SIMPLIFY, Conclusion, Declaration, Expression, Partial, Rule
 from satgrad.terms.errors import suggestion
 from satgrad.terms.operations import CORE, Applied, Formula
@@ -20,6 +21,7 @@ from satgrad.terms.operations import CORE, Applied, Formula
 _WHOLE_NUMBERS = ("Node", "Region", "Type", "Count")
 BASE_SORTS = {**dict.fromkeys(_WHOLE_NUMBERS, "i64"), "Number": "f64", "Op": "String", "Term": "Term"}
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "neg": "neg", "abs": "abs"}
+_ARITHMETIC |= {"maximum": "max", "minimum": "min"}
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "=", "ne": "!="}
 # A subscript or a shape is one operand: the list `at(i, at(j, end))`.
 STRUCTURE = {
@@ -105,24 +107,15 @@ class Compiler:
         """One egglog rule for each arity that `*xs` may stand for, and each way that the guard may hold."""
         trees = [c.left.tree for c in rule.conclusions] + ([rule.guard.tree] if rule.guard else [])
         has_star = any(isinstance(node, ast.Starred) for tree in trees for node in ast.walk(tree))
-        cases = itertools.product(range(self.widest + 1) if has_star else [0], _alternatives(rule.guard))
-        for number, (arity, premises) in enumerate(cases):
-            query, actions = _Translation(self, arity, rule.phase).rule(rule.conclusions, premises)
+        cases = itertools.product(range(self.widest + 1) if has_star else [0], alternatives(rule.guard))
+        translated = (
+            each
+            for arity, premises in cases
+            for each in _Translation(self, arity, rule.phase).rule(rule.conclusions, premises)
+        )
+        for number, (query, actions) in enumerate(translated):
             name = quote(f"{rule.name}#{number}" if number else rule.name)
-            yield f"(rule ({' '.join(query)}) ({' '.join(actions)}) :ruleset {ruleset} :name {name})"
-
-
-def _alternatives(guard: Expression | None) -> list[list[Expression]]:
-    """A guard as a choice between lists of premises."""
-    if guard is None:
-        return [[]]
-    tree = guard.tree
-    if isinstance(tree, ast.BoolOp) or (isinstance(tree, ast.Compare) and len(tree.ops) > 1):
-        name, (left, right) = operation(guard)
-        if name == "either":
-            return _alternatives(left) + _alternatives(right)
-        return [a + b for a in _alternatives(left) for b in _alternatives(right)]
-    return [[guard]]
+            yield f"(rule ({query}) ({actions}) :ruleset {ruleset} :name {name})"
 
 
 class _Translation:
@@ -135,12 +128,14 @@ class _Translation:
         self.matching = True
         self.element: int | None = None  # Which of `*xs` is being written out.
 
-    def rule(self, conclusions: Sequence[Conclusion], premises: Sequence[Expression]) -> tuple[list[str], list[str]]:
+    def rule(self, conclusions: Sequence[Conclusion], premises: Sequence[Expression]) -> list[tuple[str, str]]:
+        """The query and the actions of each egglog rule."""
         rewrites = [(k, c) for k, c in enumerate(conclusions) if c.arrow == "=>"]
         query = [f"(= root{k} {self.rewritten(conclusion.left)})" for k, conclusion in rewrites]
-        query += [self.premise(premise) for premise in premises]
+        choices = [self.premise(premise) for premise in premises]
         self.matching = False
-        return query, [self.action(f"root{k}", conclusion) for k, conclusion in enumerate(conclusions)]
+        actions = " ".join(self.action(f"root{k}", conclusion) for k, conclusion in enumerate(conclusions))
+        return [(" ".join([*query, *chosen]), actions) for chosen in itertools.product(*choices)]
 
     def rewritten(self, left: Expression) -> str:
         if isinstance(left.tree, ast.Name):
@@ -160,21 +155,34 @@ class _Translation:
         sort = self.sort_of(left) or "Term"
         return f"({'set' if sort == 'Number' else 'union'} {self.translate(left, sort)} {self.translate(right, sort)})"
 
-    def premise(self, premise: Expression) -> str:
+    def premise(self, premise: Expression) -> list[str]:
+        """Queries, of which any one proves the premise."""
         match premise.tree:
             case ast.Compare(left=left, ops=[ast.Is()], comparators=[right]):
-                return self.definition(premise.part(left), premise.part(right))
+                return [self.definition(premise.part(left), premise.part(right))]
             case ast.Compare():
                 name, (a, b) = operation(premise)
                 return self.comparison(name, a, b)
-        return self.relation(premise)
+            case ast.Call(func=ast.Name(id="isfinite"), args=[x]):
+                return self.analyses(premise.part(x), "finite")
+            case ast.UnaryOp(op=ast.Not(), operand=ast.Call(func=ast.Name(id="isnan"), args=[x])):
+                return self.analyses(premise.part(x), "finite", "not_nan")
+            case ast.UnaryOp(op=ast.Not(), operand=ast.Call(func=ast.Name(id="isinf"), args=[x])):
+                term = self.known(premise.part(x), "Term")
+                return [*self.analyses(premise.part(x), "finite"), f"(<= (Lower {term}) (Upper {term}))"]
+            case ast.UnaryOp(op=ast.Not()):
+                raise premise.error("this cannot be negated", "put `not` before a comparison, `isnan` or `isinf`")
+        return [self.relation(premise)]
+
+    def analyses(self, term: Expression, *relations: str) -> list[str]:
+        return [f"({symbol(name)} {self.known(term, 'Term')})" for name in relations if name in self.declarations]
 
     def relation(self, fact: Expression) -> str:
         name, operands = operation(fact)
         declared = self.declarations.get(name)
         if declared is None or declared.kind != "relation":
             relations = [d.name for d in self.declarations.values() if d.kind == "relation"]
-            remedy = "a guard is a comparison such as `x >= 0`" if self.matching else "write `left => right`"
+            remedy = "write a guard like `x >= 0` or `isfinite(x)`" if self.matching else "write `left => right`"
             raise fact.error(f"`{name}` is not a relation", suggestion(name, relations, remedy))
         return self.declared(fact, declared, operands)
 
@@ -188,18 +196,24 @@ class _Translation:
         head, args = self.applied(pattern, name, operands, "Node")
         return f"(Def{len(args)} {' '.join([self.translate(subject, 'Node'), head, *args])})"
 
-    def comparison(self, name: str, a: Expression, b: Expression) -> str:
+    def comparison(self, name: str, a: Expression, b: Expression) -> list[str]:
         assert name in COMPARISONS
-        sort = self.sort_of(a) or self.sort_of(b) or "Number"
+        sort = "Term" if self.sort_of(b) == "Term" else self.sort_of(a) or self.sort_of(b) or "Number"
         if sort != "Term" or name == "eq":
-            return f"({_RELATIONS[name]} {self.known(a, sort)} {self.known(b, sort)})"
-
-        def bound(side: str, x: Expression) -> str:
-            return self.known(x, "Number") if literal(x) is not None else f"({side} {self.known(x, 'Term')})"
-
+            return [f"({_RELATIONS[name]} {self.known(a, sort)} {self.known(b, sort)})"]
         if name == "ne":
-            raise a.error("`!=` cannot be decided for a term", "write `x > 0 or x < 0`")
-        return f"({_RELATIONS[name]} {bound('Upper', a)} {bound('Lower', b)})"
+            nonzero = [q for x, other in ((a, b), (b, a)) if literal(other) == 0 for q in self.analyses(x, "nonzero")]
+            return [*nonzero, *self.comparison("lt", a, b), *self.comparison("lt", b, a)]
+        highest = self.bound("Upper", a)
+        match a.tree:
+            case ast.Call(func=ast.Name(id="abs"), args=[x]) if self.sort_of(a) == "Term":
+                highest = f"(max {self.bound('Upper', a.part(x))} (neg {self.bound('Lower', a.part(x))}))"
+        return [f"({_RELATIONS[name]} {highest} {self.bound('Lower', b)})"]
+
+    def bound(self, side: str, x: Expression) -> str:
+        if ast.unparse(x.tree).lstrip("-") in ("inf", "nan"):
+            raise x.error("a bound must be finite", "write `isfinite(x)`, `not isinf(x)` or `not isnan(x)`")
+        return f"({side} {self.known(x, 'Term')})" if self.sort_of(x) == "Term" else self.known(x, "Number")
 
     def known(self, expression: Expression, sort: str) -> str:
         """Translate a part of a guard that may not bind anything."""

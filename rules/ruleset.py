@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import copy
+import dataclasses
 import functools
 import hashlib
+import importlib
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -21,7 +23,9 @@ from satgrad.rules.syntax import (
     PHASES,
     SIMPLIFY,
     TIERS,
+    Cost,
     Declaration,
+    Drop,
     Partial,
     PrimitiveStatement,
     Rule,
@@ -36,6 +40,7 @@ from satgrad.terms.operations import CORE, Applied, Formula, Primitive, Primitiv
 from satgrad.terms.types import BOOL, REAL
 
 _SELECT = ("c", "a", "b")  # The one core operation that has partials.
+_SPELLED_IN = ("math", "numpy", "scipy.special")
 
 
 def simplifiers(tier: str, users_only: bool = False) -> list[str]:
@@ -59,13 +64,15 @@ class Rules:
     def without(self, *names: str) -> Rules:
         """These rules, less the named ones. A `d` line's name is like `d sin/dx`."""
         rules = self._changed(f"without {names}")
-        for name in (
-            re.sub(r"(?<=^d )\w+", lambda found: self._aliases.get(found[0], found[0]), name) for name in names
-        ):
-            if name not in self._rules:
-                raise RuleError(f"no rule is named `{name}`", suggestion(name, self._rules, "see `rules.names`"))
-            rules._rules.pop(name, None)
+        for name in dict.fromkeys(names):
+            rules._drop(name)
         return rules
+
+    def _drop(self, name: str, position: Position | None = None) -> None:
+        name = re.sub(r"(?<=^d )\w+", lambda found: self._aliases.get(found[0], found[0]), name)
+        if name not in self._rules:
+            raise RuleError(f"no rule is named `{name}`", suggestion(name, self._rules, "see `rules.names`"), position)
+        del self._rules[name]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -120,6 +127,12 @@ class Engine:
         """Whether a partial is declared to be zero."""
         partial = self.rules._rules.get(self.partial_name(op, index))
         return isinstance(partial, Partial) and literal(partial.body) == 0
+
+    def linear_operands(self, op: str, varied: Collection[int]) -> list[int]:
+        """Operands in which a primitive is declared jointly linear, and which include these. Else none."""
+        statement = self.rules._statements.get(op)
+        groups = (list(map(statement.parameters.index, group)) for group in statement.linear_in) if statement else ()
+        return next((group for group in groups if set(varied) <= set(group)), [])
 
     def partial_name(self, op: str, index: int) -> str:
         parameters = self.primitives[op].parameters if op in self.primitives else _SELECT
@@ -182,11 +195,14 @@ def load_rules(*paths: str | os.PathLike[str]) -> Rules:
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise RuleError("this file is not UTF-8 text", "save it as UTF-8", Position(str(path), line)) from None
+        known = len(rules._statements)
         rules, added = _extended(rules, [(str(path), text)])
         rules._from_users |= added
         engine = Engine(rules)
         compiler = engine._compiler()
         list(compiler.schema())
+        for name in list(rules._statements)[known:]:
+            _check_spellings(rules._statements[name])
         for name in sorted(added):
             _check_identity(rules._rules[name], compiler.functions)
             engine.compiled(name, compiler)  # So that a fault is reported now.
@@ -220,13 +236,50 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
 
     added: set[str] = set()
     for statement in statements:
-        if isinstance(statement, Partial | Rule):
+        if isinstance(statement, Drop):
+            rules._drop(statement.name, statement.span.position)
+        elif isinstance(statement, Cost):
+            primitive = _known_primitive(statement, rules)
+            rules._primitives[primitive.name] = dataclasses.replace(primitive, cost=statement.cost)
+        elif isinstance(statement, Declaration) and statement.meaning:
+            functions.formula(statement.meaning, dict.fromkeys("xyz", False), True)
+        elif isinstance(statement, Partial | Rule):
             name = _rule_name(statement, rules)
             if name in added:
                 raise statement.span.error(f"`{name}` is given twice", "remove or rename one of them")
             added.add(name)
             rules._rules[name] = _placed(statement, base._rules.get(name))
-    return rules, frozenset(added)
+    for statement in statements:
+        for partial in _partials_of_linear(statement) if isinstance(statement, PrimitiveStatement) else ():
+            added.add(name := _rule_name(partial, rules))
+            rules._rules.setdefault(name, partial)
+    return rules, frozenset(added & rules._rules.keys())
+
+
+def _partials_of_linear(statement: PrimitiveStatement) -> Iterator[Partial]:
+    """`linear in x, y` stands for the `d` lines that are not written: the slope by x is the value at x = 1, y = 0."""
+    for group in statement.linear_in:
+        for by in group:
+            arguments = (str(int(name == by)) if name in group else name for name in statement.parameters)
+            body = statement.body.part(ast.parse(f"{statement.name}({', '.join(arguments)})", mode="eval").body)
+            yield Partial(statement.name, statement.parameters, statement.parameters.index(by), body, statement.span)
+
+
+def _known_primitive(statement: Partial | Cost, rules: Rules) -> Primitive:
+    if statement.primitive not in rules._primitives:
+        remedy = suggestion(statement.primitive, rules._primitives, "declare it with `primitive`")
+        place = statement.span.cut(len(statement.span.text.split()[0]))
+        raise place.error(f"unknown primitive `{statement.primitive}`", remedy)
+    return rules._primitives[statement.primitive]
+
+
+def _check_spellings(statement: PrimitiveStatement) -> None:
+    for spelling in statement.spellings:
+        module, _, name = spelling.rpartition(".")
+        known = dir(importlib.import_module(module)) if module in _SPELLED_IN else []
+        if name not in known:
+            remedy = suggestion(name, known, f"name a function of {', '.join(_SPELLED_IN)}")
+            raise statement.span.cut(statement.span.text.rindex(spelling)).error(f"`{spelling}` is unknown", remedy)
 
 
 def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> list[Statement]:
@@ -246,11 +299,7 @@ def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> lis
 def _rule_name(rule: Rule | Partial, rules: Rules) -> str:
     if isinstance(rule, Rule):
         return rule.name
-    primitive = rules._primitives.get(rule.primitive)
-    if primitive is None and rule.primitive != "select":
-        remedy = suggestion(rule.primitive, rules._primitives, "declare it with `primitive`")
-        raise rule.span.error(f"unknown primitive `{rule.primitive}`", remedy)
-    parameters = primitive.parameters if primitive else _SELECT
+    parameters = _SELECT if rule.primitive == "select" else _known_primitive(rule, rules).parameters
     if len(parameters) != len(rule.parameters):
         cause = f"`{rule.primitive}` takes {len(parameters)} argument(s), not {len(rule.parameters)}"
         raise rule.span.error(cause, f"write `{rule.primitive}({', '.join(parameters)})`")
@@ -285,6 +334,8 @@ def _check_identity(rule: Rule | Partial, functions: Functions) -> None:
 def _primitive(statement: PrimitiveStatement, functions: Functions) -> Primitive:
     kinds: dict[str, bool | None] = dict.fromkeys(statement.parameters, False)
     body, host, definition = statement.body, None, None
+    for condition in statement.domain:
+        functions.formula(condition, kinds, True)
     if isinstance(body.tree, ast.Call) and isinstance(body.tree.func, ast.Attribute):
         host = ast.unparse(body.tree.func)
         function = host_function(host)

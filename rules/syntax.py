@@ -25,11 +25,15 @@ PHASES = (
     "questions",
     "choice",
     "ranges",
+    "sparsity",
     SIMPLIFY,
 )
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
+_CLAUSES = ("names", "raises", "cost", "domain", "linear")
 _DEEPEST = 100
+_TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≥": ">=", "≤": "<=", "≠": "!=", "²": "**2", "³": "**3"}
+_TYPESET |= {"⇒": "=>", "→": "=>", "&&": "and", "||": "or"}
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,11 @@ class Span:
     def expression(self) -> Expression:
         if not self.text:
             raise self.error("an expression is missing here", "write one, in Python's syntax")
+        for sign in re.finditer("|".join(map(re.escape, _TYPESET)), self.text):
+            raise self.cut(sign.start()).error(f"`{sign[0]}` is not an operator", f"write `{_TYPESET[sign[0]]}`")
+        for arrow in re.finditer("=>", self.text):
+            remedy = "write `>=` to compare, and give each conclusion its own line"
+            raise self.cut(arrow.start()).error("`=>` cannot stand here", remedy)
         for stray in self.outside_brackets(r"\)"):
             raise self.cut(stray.start()).error("this `)` closes nothing", "remove it, or add its `(`")
         try:
@@ -121,7 +130,9 @@ class Expression:
         return Expression(tree, self.span)
 
     def error(self, cause: str, remedy: str) -> RuleError:
-        return self.span.at(self.tree.lineno, self.tree.col_offset).error(cause, remedy)
+        line = f"({self.span.text}".split("\n")[self.tree.lineno - 1]
+        column = len(line.encode()[: self.tree.col_offset].decode())  # Python counts bytes.
+        return self.span.at(self.tree.lineno, column).error(cause, remedy)
 
 
 @dataclass(frozen=True)
@@ -132,6 +143,7 @@ class Declaration:
     result: str | None
     merge: str | None
     span: Span
+    meaning: Expression | None = None  # What a fact says of its operands x, y and z. The checker holds rules to it.
 
 
 @dataclass(frozen=True)
@@ -144,6 +156,8 @@ class PrimitiveStatement:
     spellings: list[str] = field(default_factory=list)
     raises: list[tuple[str, Expression]] = field(default_factory=list)
     costs: list[float] = field(default_factory=list)
+    domain: list[Expression] = field(default_factory=list)
+    linear_in: list[tuple[str, ...]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -174,14 +188,30 @@ class Rule:
     span: Span
 
 
-Statement = Declaration | PrimitiveStatement | Partial | Rule
+@dataclass(frozen=True)
+class Cost:
+    """A new cost for an existing primitive."""
+
+    primitive: str
+    cost: float
+    span: Span
+
+
+@dataclass(frozen=True)
+class Drop:
+    name: str
+    span: Span
+
+
+Statement = Declaration | PrimitiveStatement | Partial | Rule | Cost | Drop
 
 
 def parse(text: str, file: str) -> Iterator[Statement]:
     """A statement starts at the margin, and goes on over indented lines."""
     text = re.sub(r"[^\S\n]", " ", re.sub(r"#.*", "", text))
     phase = SIMPLIFY
-    starts = r"(?m)^(?=[^\s)])|^[ \t]+(?=(?:rule|primitive|d)[ \t]+(?!(?:if|else|and|or|is)\b)\w)"
+    starts = r"(?m)^(?=[^\s)])|^[ \t]+(?=(?:rule|primitive|d|drop|phase)[ \t]+(?!(?:if|else|and|or|is)\b)\w)"
+    starts += r"|^[ \t]+(?=cost +\w+ *=)"
     edges = [0, *(found.start() for found in re.finditer(starts, text)), len(text)]
     for start, end in zip(edges, edges[1:], strict=False):
         span = Span(file, text, start, end).cut(0)
@@ -193,12 +223,20 @@ def parse(text: str, file: str) -> Iterator[Statement]:
             yield _declaration(span)
         elif word == "primitive":
             yield _primitive(span)
+        elif word == "cost":
+            name, cost = span.match(rf"cost\s+({_NAME})\s*=(.*)", "cost exp = 40")
+            yield Cost(name.name, _cost(cost), span)
+        elif word == "drop":
+            (name,) = span.match(r"drop\s+(\w+|d\s+\w+\s*/\s*d\w+)", "drop even_power` or `drop d sin/dx")
+            yield Drop(re.sub(r"\s*/\s*", "/", " ".join(name.text.split())), name)
+        elif word in _CLAUSES:
+            raise span.error(f"`{word}` is a clause of a primitive", "indent it under its `primitive` line")
         elif word == "d":
             yield _partial(span)
         elif word == "rule":
             yield _rule(span, phase)
         elif span.text:
-            known = ("primitive", "d", "rule", "phase", *_DECLARATIONS)
+            known = ("primitive", "d", "rule", "cost", "drop", "phase", *_DECLARATIONS)
             remedy = "begin with `primitive`, `d` or `rule`, or indent a line that continues the one before"
             raise span.error(f"no statement begins with {word or span.text[0]!r}", suggestion(word, known, remedy))
 
@@ -217,23 +255,41 @@ def _parameters(span: Span) -> tuple[str, ...]:
 
 
 def _declaration(span: Span) -> Declaration:
-    pattern = rf"(\w+)\s+({_NAME})(?:\((.*?)\))?(?:\s*->\s*(\w+))?(?:\s+by\s+(min|max))?"
-    kind, name, operands, result, merge = span.match(pattern, "marker value(Node) -> Term")
+    pattern = rf"(\w+)\s+({_NAME})(?:\((.*?)\))?(?:\s*->\s*(\w+))?(?:\s+by\s+(min|max))?(?:\s+means\b(.*))?"
+    kind, name, operands, result, merge, means = span.match(pattern, "marker value(Node) -> Term")
     sorts = tuple(sort.strip() for sort in operands.text.split(",") if sort.strip())
-    return Declaration(kind.text, name.text, sorts, result.text or None, merge.text or None, span)
+    meaning = means.expression() if means.text else None
+    return Declaration(kind.text, name.text, sorts, result.text or None, merge.text or None, span, meaning)
+
+
+def _cost(span: Span) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", span.text) or not float(span.text):
+        raise span.error(f"`{span.text}` is not a cost", "write a positive number; an addition costs 1")
+    return float(span.text)
 
 
 def _primitive(span: Span) -> PrimitiveStatement:
-    head, *clauses = span.split(r"\n(?=\s*(?:names|raises|cost)\s)")
+    # A clause begins with a word and a second one; no line of a formula does, but for Python's keywords.
+    word_of_ours = r"(?!(?:if|else|and|or|not)\b)\w+"
+    head, *clauses = span.split(rf"\n(?= *(?:(?:{'|'.join(_CLAUSES)}) |{word_of_ours} +{word_of_ours}))")
     pattern = rf"primitive\s+({_NAME})\s*\((.*?)\)\s*(->\s*bool)?\s*=(.*)"
     name, parameters, test, body = head.match(pattern, "primitive softplus(x) = log1p(exp(x))")
     statement = PrimitiveStatement(name.name, _parameters(parameters), bool(test.text), body.expression(), span)
     for clause in clauses:
-        if clause.text.startswith("names"):
-            (names,) = clause.match(r"names\s+(\w+\.\w+(?:\s*,\s*\w+\.\w+)*)", "names math.sin, numpy.sin")
+        word, rest = clause.match(r"(\w+)(.*)", "cost 25")
+        if _one_of(word, _CLAUSES, "clause") == "names":
+            (names,) = rest.match(r"(\w+(?:\.\w+)+(?:\s*,\s*\w+(?:\.\w+)+)*)", "names math.sin, numpy.sin")
             statement.spellings.extend(name.strip() for name in names.text.split(","))
-        elif clause.text.startswith("cost"):
-            statement.costs.append(float(clause.match(r"cost\s+(\d+\.?\d*)", "cost 25")[0].text))
+        elif word.text == "cost":
+            statement.costs.append(_cost(rest))
+        elif word.text == "domain":
+            statement.domain.append(rest.expression())
+        elif word.text == "linear":
+            (listed,) = rest.match(r"in\s(.*)", "linear in x")
+            for part in listed.split(","):
+                if part.name not in statement.parameters:
+                    raise part.error(f"unknown parameter `{part.text}`", f"use {', '.join(statement.parameters)}")
+            statement.linear_in.append(_parameters(listed))
         else:
             error, condition = clause.match(r"raises\s+(\w+)\s+if\b(.*)", "raises ValueError if x < 0")
             exception = _one_of(error, ("ValueError", "OverflowError"), "exception")
@@ -268,8 +324,8 @@ def _rule(span: Span, phase: str) -> Rule:
 def _conclusion(span: Span) -> Conclusion:
     arrows = span.outside_brackets(r"=>|(?<![=<>!])=(?!=)")
     if not arrows:
-        if "->" in span.text:
-            raise span.error("`->` is not a rule's arrow", "write `=>`")
+        for arrow in re.finditer("->", span.text):
+            raise span.cut(arrow.start()).error("`->` is not a rule's arrow", "write `=>`")
         return Conclusion(span.expression())
     left, right = span.cut(0, arrows[0].start()), span.cut(arrows[0].end())
     return Conclusion(left.expression(), arrows[0].group(), right.expression())
@@ -280,8 +336,10 @@ def renamed(statement: Statement, names: Mapping[str, str]) -> Statement:
     expressions: list[Expression | None] = []
     match statement:
         case PrimitiveStatement():
-            expressions = [statement.body, *(condition for _, condition in statement.raises)]
+            expressions = [statement.body, *statement.domain, *(condition for _, condition in statement.raises)]
             statement = replace(statement, name=names.get(statement.name, statement.name))
+        case Cost():
+            statement = replace(statement, primitive=names.get(statement.primitive, statement.primitive))
         case Partial():
             expressions = [statement.body]
             statement = replace(statement, primitive=names.get(statement.primitive, statement.primitive))
