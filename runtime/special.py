@@ -2,18 +2,51 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import math
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite import binding, ir
+from numba.extending import get_cython_function_address
 
 from satgrad.runtime.intrinsics import DOUBLE, call, f64, jitable, lowered
 
 # What a kernel may call.
-__all__ = ["binary_exponent", "cbrt", "erf", "erfc", "gamma", "ldexp", "lgamma", "polygamma"]
+__all__ = ["binary_exponent", "cbrt", "erf", "erfc", "gamma", "ldexp", "lgamma", "polygamma", "single"]
 
 # B(2k) / (2k)!, for the Euler-Maclaurin tail of a sum of powers.
 _BERNOULLI = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600)
+
+
+@functools.cache
+def from_scipy(name: str) -> Callable[..., Any]:
+    """A ufunc of `scipy.special`, on floats. Machine code calls it by a symbol, and can therefore be cached."""
+    ufunc = getattr(importlib.import_module("scipy.special"), name)
+    exports = importlib.import_module("scipy.special.cython_special")
+    # Cython exports a function once for each of its types, and adds a flag to the arguments.
+    of_doubles = f'"double ({"double, " * ufunc.nin}int'
+    (export,) = (
+        key
+        for key, capsule in exports.__pyx_capi__.items()
+        if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key) and of_doubles in repr(capsule)
+    )
+    symbol = f"scipy.special.{name}"
+    binding.add_symbol(symbol, get_cython_function_address(exports.__name__, export))
+
+    @lowered(f64(*[f64] * ufunc.nin), lambda code, *args: call(code, symbol, DOUBLE, *args, ir.IntType(32)(0)))
+    def linked(*args: float) -> Any:
+        return ufunc(*args)
+
+    return linked
+
+
+@jitable
+def single(x: float) -> Any:
+    return np.float64(np.float32(x))
 
 
 @lowered(f64(f64), lambda code, x: call(code, "cbrt", DOUBLE, x))
