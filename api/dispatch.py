@@ -12,6 +12,7 @@ import numpy as np
 
 from satgrad.egraph.questions import answer
 from satgrad.egraph.saturate import Report
+from satgrad.frontend import dtypes
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.outputs import refill
 from satgrad.frontend.trace import Trace, trace
@@ -42,6 +43,7 @@ class Specialisation:
         self.given = len(inputs.leaves), len(inputs.containers)  # Those of the call itself.
         self.read_globals(inputs)
         self._fixed = [(leaf, inputs.leaves[leaf]) for leaf in traced.fixed]
+        self.narrow = [index for index, leaf in enumerate(inputs.leaves) if not dtypes.is_wide(leaf)]
 
     def read_globals(self, inputs: Inputs) -> bool:
         """Add the globals' leaves to a call's, if they are still of the kinds that were compiled."""
@@ -93,19 +95,25 @@ class Specialisation:
     def shortcut(self) -> Shortcut:
         """For a call of a transformed function by position alone."""
         _, (_, _, function), *args = self.signature
-        return shortcut([function, *args], self.trace, self.first.__call__)
+        return shortcut([function, *args], self.trace, self._launch if self.narrow else self.first.__call__)
+
+    def _launch(self, leaves: Sequence[Any]) -> Sequence[Any]:
+        """See Note [Narrow numbers]."""
+        if self.narrow:
+            leaves = [dtypes.widened(leaf) if index in self.narrow else leaf for index, leaf in enumerate(leaves)]
+        return self.first(leaves)
 
     def run(self, inputs: Inputs) -> Sequence[Any]:
         """Run the first kernel, and carry out its writes."""
         traced, leaves = self.trace, inputs.leaves
         if not traced.written and not traced.touched_containers:
-            return self.first(leaves)
+            return self._launch(leaves)
         for index in traced.touched_containers:
             if sum(other is inputs.containers[index] for other in inputs.containers) > 1:
                 cause = "the function changes a list, dict or object that reaches it in two ways"
                 raise UnsupportedError(cause, "pass it once, or pass a copy", traced.position)
         locked = [index for index in traced.written if not leaves[index].flags.writeable]
-        results = self.first([leaf.copy() if index in locked else leaf for index, leaf in enumerate(leaves)])
+        results = self._launch([leaf.copy() if index in locked else leaf for index, leaf in enumerate(leaves)])
         for index, place in traced.written.items():
             array, final = leaves[index], results[place]
             if final is not array and (index not in locked or not np.array_equal(final, array, equal_nan=True)):

@@ -26,7 +26,7 @@ def children(value: Any) -> dict[Any, Any] | None:
 
 
 def is_real(value: Any) -> bool:
-    return isinstance(value, float) or (isinstance(value, np.ndarray) and value.dtype == np.float64)
+    return isinstance(value, float) or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f")
 
 
 def _leaves(structure: Any, given: Any, path: str) -> Iterator[Any]:

@@ -8,12 +8,14 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from satgrad.frontend import scalars
+import numpy as np
+
+from satgrad.frontend import dtypes, scalars
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Ref, Scalar, Static, Tuple, Value
+from satgrad.frontend.values import Hole, Narrow, Ref, Scalar, Static, Tuple, Value
 from satgrad.frontend.views import Array, Index, all_of
 from satgrad.terms.program import Node
-from satgrad.terms.types import BOOL, INT, NUMBERS, REAL, Atom, promote
+from satgrad.terms.types import BOOL, INT, REAL, Atom
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,39 +30,68 @@ class Lazy(Value):
     reads: tuple[tuple[Node, Array | None], ...] = ()
     is_dense: bool = True
     is_computed: bool = False
+    narrow: Narrow = None
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        return dtypes.dtype_for(self.element, self.narrow)
+
+    def number(self, index: Index, assigned: Array | None = None) -> Scalar:
+        return Scalar(self.at(index, assigned), False, self.narrow)
 
     def settled(self, m: Machine) -> Value:
-        return materialise(m, self) if self.shape else Scalar(self.at((), None), python=False)
+        return materialise(m, self) if self.shape else self.number(())
 
     def gathered(self, shape: Index, locate: Callable[[Index], Index], *others: Lazy) -> Lazy:
         """The elements at other indices."""
         reads = tuple((version, None) for source in (self, *others) for version, _ in source.reads)
-        return Lazy(tuple(shape), self.element, lambda index, _: self.at(locate(index), None), reads)
+        return Lazy(
+            tuple(shape), self.element, lambda index, _: self.at(locate(index), None), reads, narrow=self.narrow
+        )
 
 
 def is_array(value: Value) -> bool:
     return isinstance(value, Array | Lazy)
 
 
-def new_array(m: Machine, element: Atom, shape: Index, op: str = "blank", dense: bool = True) -> Array:
-    return all_of(m, Ref(m.allocate(element, shape, op)), shape, dense)
+def narrow_of(value: Value) -> Narrow:
+    return value.cell.narrow if isinstance(value, Array) else value.narrow if isinstance(value, Scalar | Lazy) else None
+
+
+def new_array(
+    m: Machine, element: Atom, shape: Index, op: str = "blank", dense: bool = True, narrow: Narrow = None
+) -> Array:
+    return all_of(m, Ref(m.allocate(element, shape, op, narrow)), shape, dense)
 
 
 def load(m: Machine, array: Array, index: Index) -> Scalar:
-    return Scalar(m.build("load", m.version(array.cell), *array.locate(m.build, index)), python=False)
+    return Scalar(m.build("load", m.version(array.cell), *array.locate(m.build, index)), False, array.cell.narrow)
 
 
 def store(m: Machine, array: Array, index: Index, value: Node) -> None:
     if array.tag.frozen:
         raise m.refuse(array.tag.frozen, "call `.copy()` on it first, or write into the array that it came from")
     subscript, element = array.locate(m.build, index), m.build.convert(value, array.element)
+    element = dtypes.narrowed(m.build, element, array.cell.narrow)
     m.update(array.cell, lambda version: m.build("store", version, element, *subscript))
 
 
 def materialise(m: Machine, source: Lazy, element: Atom | None = None) -> Array:
-    array = new_array(m, element or source.element, source.shape, dense=source.is_dense or len(source.shape) == 1)
+    source = _in_dtype(m, source, dtypes.dtype_for(element, None)) if element else source
+    array = new_array(
+        m, source.element, source.shape, dense=source.is_dense or len(source.shape) == 1, narrow=source.narrow
+    )
     m.for_each(source.shape, lambda index: store(m, array, index, source.at(index, None)))
     return array
+
+
+def _in_dtype(m: Machine, source: Lazy, dtype: dtypes.DType) -> Lazy:
+    return source if source.dtype == dtype else operand(m, cast(m, source, dtype))
+
+
+def cast(m: Machine, value: Value, dtype: dtypes.DType) -> Value:
+    """NumPy's `astype`."""
+    return elementwise(m, lambda x: dtypes.cast(m.build, x, dtype), value)
 
 
 def operand(m: Machine, value: Value) -> Lazy:
@@ -71,7 +102,7 @@ def operand(m: Machine, value: Value) -> Lazy:
     if isinstance(value, Lazy):
         return value
     if isinstance(value, Scalar):
-        return Lazy((), scalars.type_of(value), lambda *_: value.node)
+        return Lazy((), scalars.type_of(value), lambda *_: value.node, narrow=value.narrow)
     array = value if isinstance(value, Array) else from_sequence(m, value)
     version = m.version(array.cell)
 
@@ -79,7 +110,8 @@ def operand(m: Machine, value: Value) -> Lazy:
         buffer = m.version(array.cell) if array == assigned else version
         return m.build("load", buffer, *array.locate(m.build, index))
 
-    return Lazy(array.shape, array.element, at, ((version, array),), array.is_dense or len(array.shape) == 1)
+    is_dense = array.is_dense or len(array.shape) == 1
+    return Lazy(array.shape, array.element, at, ((version, array),), is_dense, narrow=array.cell.narrow)
 
 
 def as_array(m: Machine, value: Value) -> Array:
@@ -96,16 +128,17 @@ def as_array(m: Machine, value: Value) -> Array:
     return array
 
 
-def from_sequence(m: Machine, sequence: Value, element: Atom | None = None) -> Array:
+def from_sequence(m: Machine, sequence: Value, element: Atom | None = None, narrow: Narrow = None) -> Array:
     if not isinstance(sequence, Tuple):
         return m.context.array_from(m, sequence)
+    dtype = dtypes.dtype_for(element, narrow) if element else None
     entries: list[tuple[tuple[int, ...], Lazy]] = []
     lengths: list[set[int]] = []
 
     def collect(value: Value, path: tuple[int, ...]) -> None:
         value = m.contents(value)
         if not isinstance(value, Tuple):
-            entries.append((path, storable(m, operand(m, value), element or REAL)))
+            entries.append((path, operand(m, value) if dtype is None else _for_storing(m, value, dtype)))
             return
         lengths.extend(set() for _ in range(len(lengths), len(path) + 1))
         lengths[len(path)].add(len(value.parts))
@@ -122,8 +155,10 @@ def from_sequence(m: Machine, sequence: Value, element: Atom | None = None) -> A
         for length, wanted in zip(entry.shape, shape[len(path) :], strict=True):
             m.require(m.build("eq", length, wanted), ValueError, ragged)
 
-    array = new_array(m, element or (promote(*(entry.element for _, entry in entries)) if entries else REAL), shape)
-    for path, entry in entries:
+    if dtype is None:
+        dtype = np.result_type(*({entry.dtype for _, entry in entries} or [float]))
+    array = new_array(m, dtypes.element_of(dtype), shape, narrow=dtypes.narrow_of(dtype))
+    for path, entry in ((path, _in_dtype(m, entry, dtype)) for path, entry in entries):
 
         def copy(index: Index, path: tuple[int, ...] = path, entry: Lazy = entry) -> None:
             store(m, array, [*map(m.build.constant, path), *index], entry.at(index, None))
@@ -164,7 +199,7 @@ def stretched(m: Machine, source: Lazy, shape: Index) -> Lazy:
         ]
         return source.at(own[::-1], assigned)
 
-    return Lazy(tuple(shape), source.element, at, source.reads, source.is_dense)
+    return Lazy(tuple(shape), source.element, at, source.reads, source.is_dense, narrow=source.narrow)
 
 
 def elementwise(m: Machine, action: Callable[..., Scalar], *values: Value) -> Value:
@@ -173,18 +208,26 @@ def elementwise(m: Machine, action: Callable[..., Scalar], *values: Value) -> Va
     shape = functools.reduce(functools.partial(broadcast_shapes, m), (source.shape for source in sources))
     sources = [stretched(m, source, shape) for source in sources]
     position = m.build.position
+    # Python's numbers differ from NumPy's only beside narrow ones, whose dtype they take.
+    is_narrow = any(source.narrow for source in sources)
+    holes = [
+        Hole(source.element, is_narrow and isinstance(value, Scalar) and value.python, source.narrow)
+        for source, value in zip(sources, values, strict=True)
+    ]
 
-    def at(index: Index, assigned: Array | None) -> Node:
-        args = [Scalar(source.at(index, assigned), python=False) for source in sources]
+    def number(index: Index, assigned: Array | None) -> Scalar:
+        args = [hole.filled(source.at(index, assigned)) for hole, source in zip(holes, sources, strict=True)]
         m.build.position, outer = position, m.build.position
-        node, m.build.position = action(*args).node, outer
-        return node
+        result, m.build.position = action(*args), outer
+        return Scalar(result.node, False, result.narrow)
 
     if not shape:
-        return Scalar(at((), None), python=False)
-    element = scalars.result_type(m, action, *(source.element for source in sources))
+        return number((), None)
+    with m.rehearsal():
+        model = action(*(hole.filled(m.unknown(hole.type)) for hole in holes))
     reads = tuple(read for source in sources for read in source.reads)
-    return Lazy(shape, element, at, reads, all(source.is_dense for source in sources), is_computed=True)
+    is_dense = all(source.is_dense for source in sources)
+    return Lazy(shape, scalars.type_of(model), lambda *at: number(*at).node, reads, is_dense, True, model.narrow)
 
 
 def fitted(m: Machine, source: Lazy, shape: Index) -> Lazy:
@@ -211,23 +254,31 @@ def storable(m: Machine, source: Lazy, element: Atom) -> Lazy:
     return operand(m, Scalar(scalars.integer(m, Scalar(source.at((), None)))))
 
 
+def _for_storing(m: Machine, value: Value, dtype: dtypes.DType) -> Lazy:
+    """NumPy casts an array blindly, but a lone number must fit, unless it is NumPy's and the dtype unsigned."""
+    if isinstance(value, Scalar) and value.narrow is not np.uint64 and (value.python or dtype.kind == "i"):
+        is_same = value.narrow is dtypes.narrow_of(dtype) and value.node.type is dtypes.element_of(dtype)
+        value = value if is_same else scalars.converted(m, Scalar(value.node), dtype)
+    return _in_dtype(m, operand(m, value), dtype)
+
+
 def assign(m: Machine, target: Array, value: Value) -> None:
-    source = apart_from(m, storable(m, operand(m, value), target.element), target, allowed=target)
+    source = apart_from(m, _for_storing(m, value, operand(m, target).dtype), target, allowed=target)
     # A view that is read as it was before an earlier write is not the target as it is now.
     is_current = all(read is m.version(target.cell) for read, view in source.reads if view == target)
     source = fitted(m, source, target.shape)
     m.for_each(target.shape, lambda index: store(m, target, index, source.at(index, target if is_current else None)))
 
 
-def check_cast(m: Machine, result: Atom, target: Atom) -> None:
-    if NUMBERS.index(result) > NUMBERS.index(target):
+def _check_cast(m: Machine, result: dtypes.DType, target: dtypes.DType) -> None:
+    if not np.can_cast(result, target, "same_kind"):
         raise m.throw(TypeError, f"Cannot cast ufunc output from {result} to {target} with casting rule 'same_kind'")
 
 
 def write_result(m: Machine, target: Array, result: Value) -> Array:
     """A ufunc's `out=`, which is also what `+=` does."""
     source = operand(m, result)
-    check_cast(m, source.element, target.element)
+    _check_cast(m, source.dtype, operand(m, target).dtype)
     m.require(len(source.shape) <= len(target.shape), ValueError, "non-broadcastable output operand")
     assign(m, target, source)
     return target

@@ -20,6 +20,7 @@ from satgrad.frontend import (
     handlers,
     numpy_ufuncs,
     objects,
+    promotion,
     python_functions,
     scalars,
     transforms,
@@ -64,7 +65,7 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
         case Static(Unregistered(obj)):
             native = _native(m, obj)
             if native is not None:
-                return _call_native(m, native, args, keywords)
+                return _call_native(m, obj, native, args, keywords)
             callee = Static(obj)
         case Static(obj) if callable(obj) and obj in REGISTERED:
             return _call(m, m.context.lookup(m, REGISTERED, obj), args, keywords)
@@ -73,7 +74,7 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
         case Static(obj) if is_prelude(getattr(obj, "__globals__", {})):
             callee = m.context.prelude_function(obj)
         case Static(obj) if (native := _native(m, obj)) is not None:
-            return _call_native(m, native, args, keywords)
+            return _call_native(m, obj, native, args, keywords)
 
     args, keywords = [arg.settled(m) for arg in args], {name: arg.settled(m) for name, arg in keywords.items()}
     match callee:
@@ -157,7 +158,7 @@ def _handler_signature(handler: Any) -> inspect.Signature:
     return inspect.signature(handler)
 
 
-def _call_native(m: Machine, native: Native, args: Sequence[Value], keywords: Keywords) -> Value:
+def _call_native(m: Machine, called: Any, native: Native, args: Sequence[Value], keywords: Keywords) -> Value:
     try:
         if keywords or not isinstance(native.handler, functools.partial) or len(args) != 1:
             _handler_signature(native.handler).bind(m, *args, **keywords)
@@ -167,7 +168,9 @@ def _call_native(m: Machine, native: Native, args: Sequence[Value], keywords: Ke
 
     def apply(*values: Value) -> Value:
         given = [objects.usable(m, value) for value in values]
-        return native.handler(m, *given[: len(args)], **dict(zip(keywords, given[len(args) :], strict=True)))
+        return promotion.call(
+            m, called, native, given[: len(args)], dict(zip(keywords, given[len(args) :], strict=True))
+        )
 
     return flow.each(m, apply, *args, *keywords.values())
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import list_boundary
+from satgrad.frontend import dtypes, list_boundary
 from satgrad.frontend.inputs import ARRAY, CYCLE, NAMESPACES, NUMBERS, Inputs, Signature
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import definition_of
@@ -81,9 +81,10 @@ class Context:
 
     def _make_cells(self, name: str | None = None) -> None:
         for leaf in self.inputs.leaves[len(self.cells) :]:
-            is_array = isinstance(leaf, np.ndarray)
-            type = Buffer(NUMBERS[leaf.dtype.type], leaf.ndim) if is_array else NUMBERS[leaf.__class__]
-            self.cells.append(Cell(type, name, ambient=True, stamp=-1))
+            dtype = np.result_type(leaf)
+            element = dtypes.element_of(dtype)
+            type = Buffer(element, leaf.ndim) if isinstance(leaf, np.ndarray) else element
+            self.cells.append(Cell(type, name, ambient=True, stamp=-1, narrow=dtypes.narrow_of(dtype)))
 
     def lookup(self, m: Machine, namespace: Mapping[Any, Any], name: Any, owner: object = None) -> Value:
         """A global or a class attribute. `owner` identifies a namespace that is only a view."""
@@ -102,9 +103,9 @@ class Context:
         if signature in NUMBERS:
             leaf = next(leaves)
             known = self.inputs.leaves[leaf]
-            known = known.item() if isinstance(known, np.generic) else known
+            known = dtypes.widened(known).item() if isinstance(known, np.generic) else known
             node = self.build.constant(known) if leaf in self.fixed else m.ambient(self.cells[leaf])
-            return Scalar(node, python=not issubclass(signature, np.generic))
+            return Scalar(node, not issubclass(signature, np.generic), self.cells[leaf].narrow)
         kind, tag, *parts = signature
         if kind == ARRAY:
             leaf = next(leaves)

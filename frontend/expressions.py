@@ -157,7 +157,7 @@ class Expressions(Frame):
         build = self.m.build
         reals = {k: item for k, item in enumerate(items) if isinstance(item, Scalar) and item.node.type is REAL}
         whole = build.pack([item.node for item in reals.values()])
-        fields = {k: Scalar(build.field(whole, place), item.python) for place, (k, item) in enumerate(reals.items())}
+        fields = {k: item.with_node(build.field(whole, place)) for place, (k, item) in enumerate(reals.items())}
         return tuple_of(
             item if k not in reals or reals[k].node.is_constant else fields[k] for k, item in enumerate(items)
         )

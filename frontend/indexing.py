@@ -213,7 +213,7 @@ def apply_at(m: Machine, name: str, array: Array, key: Value, *values: Value) ->
 
     def step(index: Index) -> None:
         place = chosen.locate(index)
-        operands = (Scalar(source.at(index, None), python=False) for source in sources)
+        operands = (source.number(index) for source in sources)
         result = scalars.apply(m, name, arrays.load(m, chosen.view, place), *operands)
         arrays.store(m, chosen.view, place, result.node)
 

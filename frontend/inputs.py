@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from satgrad.frontend import dtypes
 from satgrad.frontend.values import (
     UNBOUND,
     Bound,
@@ -48,8 +49,8 @@ from satgrad.terms.types import BOOL, INT, REAL
 # (Foreign, description, remedy), (CYCLE, code), or (a class of compound, its tag, *its parts' signatures).
 Signature = Any
 ARRAY, CYCLE = "array", "cycle"
-NUMBERS = {float: REAL, int: INT, bool: BOOL, np.float64: REAL, np.int64: INT, np.longlong: INT, np.bool_: BOOL}
-_DTYPES = frozenset(map(np.dtype, (np.float64, np.int64, np.bool_)))
+NUMBERS = {float: REAL, int: INT, bool: BOOL} | {cls: dtypes.element_of(np.dtype(cls)) for cls in dtypes.CLASSES}
+_DTYPES = frozenset(np.dtype(cls).newbyteorder() for cls in dtypes.CLASSES) | frozenset(map(np.dtype, dtypes.CLASSES))
 _CONSTANTS = (
     *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, BuiltinFunctionType, range, frozenset),
     *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction),
@@ -68,6 +69,12 @@ _CIRCLE = (
     "an object that contains itself, or is nested too deeply,",
     "pass its numbers and arrays without the circle",
 )
+_ADVICE = {
+    "complex": dtypes.remedy_for(np.dtype(complex)),
+    "scipy.sparse.": "pass `.toarray()`, or pass `.data`, `.indices` and `.indptr` and loop over them",
+    "numpy.ma.": "pass `.filled(0.0)`, and the mask as an array of its own",
+    "numpy.matrix": "pass `np.asarray` of it, and multiply with `@`",
+}
 _LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
 
 
@@ -195,8 +202,7 @@ def _closure(inputs: Inputs, f: FunctionType) -> Signature:
 
 def _array(inputs: Inputs, array: Any) -> Signature:
     if array.dtype not in _DTYPES:
-        wanted = "np.int64" if array.dtype.kind in "iu" else "np.float64"
-        return Foreign, f"NumPy data of dtype {array.dtype}", f"convert it with `.astype({wanted})`"
+        return Foreign, f"NumPy data of dtype {array.dtype}", dtypes.remedy_for(array.dtype)
     return inputs.describe(np.asarray(array) if array.ndim else array[()])
 
 
@@ -241,7 +247,7 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return lambda inputs, t: inputs.compound(t, Reabstracted, t.convention, (t.function, t.detail))
     if kind is Static:
         return lambda inputs, value: (Static, value)
-    if kind is int or issubclass(kind, _CONSTANTS):
+    if kind is int or issubclass(kind, _CONSTANTS) or kind.__module__ == "scipy.stats._continuous_distns":
         return lambda inputs, obj: (Static, Static(obj))
     if kind in (np.ndarray, np.memmap) or issubclass(kind, np.number):
         return _array
@@ -265,6 +271,9 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
     if is_plain_class(kind):
         return lambda inputs, obj: _record(inputs, obj, attributes(obj))
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    for prefix, advice in _ADVICE.items():
+        if name.startswith(prefix):
+            return lambda inputs, obj: (Foreign, f"a `{kind.__name__}`", advice)
     remedy = "pass numbers, NumPy arrays, or tuples and dicts of them; or register a `materialization`"
     return lambda inputs, obj: (Foreign, f"a `{name}`, whose target cast to numbers and arrays is unknown,", remedy)
 

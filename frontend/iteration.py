@@ -114,13 +114,14 @@ def _over_items(m: Machine, source: Value, items: Sequence[Value]) -> Iteration:
 
 
 def _are_many_numbers(items: Sequence[Value]) -> bool:
-    kinds = {(item.node.type, item.python) if isinstance(item, Scalar) else None for item in items}
+    kinds = {item.hole if isinstance(item, Scalar) else None for item in items}
     return len(items) > _LONGEST_CHOICE and len(kinds) == 1 and None not in kinds
 
 
 def _tabulated(m: Machine, items: Sequence[Value]) -> Callable[[Node], Value]:
     table, first = arrays.from_sequence(m, tuple_of(items)), items[0]
-    return lambda k: Scalar(arrays.load(m, table, [k]).node, isinstance(first, Scalar) and first.python)
+    assert isinstance(first, Scalar)
+    return lambda k: first.with_node(arrays.load(m, table, [k]).node)
 
 
 def choose_item(m: Machine, items: Sequence[Value], position: Node) -> Value:
@@ -130,7 +131,7 @@ def choose_item(m: Machine, items: Sequence[Value], position: Node) -> Value:
     if _are_many_numbers(items):
         return _tabulated(m, items)(position)
     numbers = [item for item in items if isinstance(item, Scalar)]
-    if len(numbers) == len(items):
+    if len(numbers) == len(items) and len({number.kind for number in numbers}) == 1:
         chosen = numbers[-1]
         for index in reversed(range(len(numbers) - 1)):
             chosen = scalars.choose(m, m.build("eq", position, index), numbers[index], chosen)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from satgrad.frontend import iteration, vectors
+from satgrad.frontend import dtypes, iteration, vectors
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
@@ -44,18 +44,25 @@ def maker(
     """How to make the Python list from a kernel's results."""
     form, exact = vector.form, vectors.copied(m, vector)
     length, places = add(vector.length), [add(m.version(x.cell)) for x in exact.parts if isinstance(x, Ref)]
-    count = len(vectors.holes_in(form))
+    holes = vectors.holes_in(form)
     if not _can_leave(form):
         raise m.refuse("a list of functions, ranges or iterators is returned to Python", "return numbers and arrays")
 
     def make(results: Sequence[Any], inputs: Inputs) -> Any:
-        columns, pools = [results[k].tolist() for k in places[:count]], [results[k] for k in places[count:]]
+        columns, pools = (
+            [_numbers(results[k], hole) for k, hole in zip(places, holes, strict=False)],
+            [results[k] for k in places[len(holes) :]],
+        )
         if isinstance(form, Hole):
             return columns[0]
         rows = ((column[k] for column in columns) for k in range(results[length]))
         return [_item(form, row, iter(pools), assemble) for row in rows]
 
     return make
+
+
+def _numbers(column: Any, hole: Hole) -> Any:
+    return [dtypes.restored(x, hole.narrow) for x in column.tolist()] if hole.narrow else column.tolist()
 
 
 def _can_leave(form: Value) -> bool:
@@ -72,7 +79,7 @@ def _item(form: Value, numbers: Iterator[Any], pools: Iterator[Any], assemble: C
         return parts[1::2][parts[::2].index(True)]
     if isinstance(form, vectors.Pooled):
         array = next(pools)[parts[0] :][: math.prod(parts[1:])].reshape(parts[1:])
-        return array.tolist() if form.tag.is_list else array.copy()
+        return _numbers(array, form.tag.hole) if form.tag.is_list else array.astype(form.tag.narrow or array.dtype)
     return assemble(*(form.tag if isinstance(form, Record) else (form.tag, None)), parts)
 
 

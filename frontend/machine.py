@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from satgrad.frontend.values import Cell, Object, Ref, Scalar, Value, leaves, node_of, tuple_of
+from satgrad.frontend.values import Cell, Narrow, Object, Ref, Scalar, Value, leaves, node_of, tuple_of
 from satgrad.terms.builder import Operand
 from satgrad.terms.errors import Blank, Fault, UnsupportedError
 from satgrad.terms.program import TOP, Kind, Node, Place, Region, Slot
@@ -139,14 +139,16 @@ class Machine:
 
     # ---- Buffers
 
-    def new_buffer(self, version: Node) -> Cell:
-        cell = Cell(version.type)
+    def new_buffer(self, version: Node, narrow: Narrow = None) -> Cell:
+        cell = Cell(version.type, narrow=narrow)
         self.layer.versions[cell] = version
         return cell
 
-    def allocate(self, element: Atom, shape: Sequence[Node], op: str = "blank") -> Cell:
+    def allocate(self, element: Atom, shape: Sequence[Node], op: str = "blank", narrow: Narrow = None) -> Cell:
         shape = [self._unless_failed(length) for length in shape]
-        return self.new_buffer(self.build(op, self.build.site(self.layer.region), self.build.zero(element), *shape))
+        return self.new_buffer(
+            self.build(op, self.build.site(self.layer.region), self.build.zero(element), *shape), narrow
+        )
 
     def version(self, cell: Cell) -> Node:
         return self.layer.version(cell)

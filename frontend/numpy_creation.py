@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, flow, indexing, iteration, scalars, vectors
+from satgrad.frontend import arrays, dtypes, flow, indexing, iteration, operators, scalars, vectors
 from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import FUNCTIONS, implements, method
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.objects import NUMPY_TYPES, class_of, get_attribute, usable
+from satgrad.frontend.objects import class_of, constant, get_attribute, usable
 from satgrad.frontend.python_functions import number
 from satgrad.frontend.values import NONE, Native, Scalar, Static, Union, Value, Vector, tuple_of
 from satgrad.frontend.views import Array, Index
@@ -21,14 +22,21 @@ from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
 _C_ORDER = Static("C")
 
 
+def dtype_from(m: Machine, dtype: Value, default: Any) -> dtypes.DType:
+    if not isinstance(dtype, Static):
+        raise m.refuse("this is not a dtype", "name one, such as `np.float64`")
+    try:
+        named: dtypes.DType = np.dtype(default if dtype == NONE else dtype.obj)
+    except TypeError as error:
+        raise m.throw(TypeError, str(error)) from None
+    if not dtypes.is_supported(named):
+        raise m.refuse(f"the dtype {named} cannot be compiled", dtypes.remedy_for(named))
+    return named
+
+
 def element_of(m: Machine, dtype: Value, default: Atom) -> Atom:
-    if dtype == NONE:
-        return default
-    for element, cls in NUMPY_TYPES.items():
-        if isinstance(dtype, Static) and isinstance(dtype.obj, type | str | np.dtype) and np.dtype(cls) == dtype.obj:
-            assert isinstance(element, Atom)
-            return element
-    raise m.refuse("this dtype is not supported", "use float64, int64 or bool")
+    """The type of the terms that hold a dtype."""
+    return dtypes.element_of(dtype_from(m, dtype, dtypes.WIDE[default]))
 
 
 def shape_from(m: Machine, shape: Value) -> list[Node]:
@@ -36,14 +44,16 @@ def shape_from(m: Machine, shape: Value) -> list[Node]:
     return [indexing.whole_number(m, length, "a length") for length in lengths]
 
 
-def _filled(m: Machine, shape: Index, element: Atom, fill: Value | None, dense: bool = True) -> Value:
+def _filled(m: Machine, shape: Index, dtype: dtypes.DType, fill: Value | None, dense: bool = True) -> Value:
     if not shape:
         raise m.refuse("an array with no axes cannot be compiled", "use a number, or an array of shape (1,)")
     for length in shape:
         m.require(m.build("le", 0, length), ValueError, "negative dimensions are not allowed")
     shape = [m.build("imax", length, 0) for length in shape]
     # `empty` is zeroed too, so that no result ever depends on what was in memory.
-    array = arrays.new_array(m, element, shape, "blank" if fill else "full", dense)
+    array = arrays.new_array(
+        m, dtypes.element_of(dtype), shape, "blank" if fill else "full", dense, dtypes.narrow_of(dtype)
+    )
     if fill:
         arrays.assign(m, array, fill)
     return array
@@ -57,13 +67,14 @@ def _is_c_order(m: Machine, order: Value) -> bool:
 
 @implements(np.zeros, np.empty)
 def _zeros(m: Machine, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
-    return _filled(m, shape_from(m, shape), element_of(m, dtype, REAL), None, _is_c_order(m, order))
+    return _filled(m, shape_from(m, shape), dtype_from(m, dtype, float), None, _is_c_order(m, order))
 
 
 @implements(np.full)
 def _full(m: Machine, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
+    fill_value = operators.unsigned(m, fill_value)
     fill = arrays.operand(m, fill_value)
-    return _filled(m, shape_from(m, shape), element_of(m, dtype, fill.element), fill, _is_c_order(m, order))
+    return _filled(m, shape_from(m, shape), dtype_from(m, dtype, fill.dtype), fill_value, _is_c_order(m, order))
 
 
 @implements(np.ones)
@@ -73,10 +84,10 @@ def _ones(m: Machine, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER
 
 def _like(m: Machine, model: Value, fill: Value | None, dtype: Value, shape: Value) -> Value:
     source = arrays.operand(m, model)
-    element = element_of(m, dtype, source.element)
+    wanted = dtype_from(m, dtype, source.dtype)
     if not source.shape and shape == NONE:
-        return converted(element, m, fill or m.scalar(0))
-    return _filled(m, source.shape if shape == NONE else shape_from(m, shape), element, fill, source.is_dense)
+        return arrays.cast(m, fill or m.scalar(0), wanted)
+    return _filled(m, source.shape if shape == NONE else shape_from(m, shape), wanted, fill, source.is_dense)
 
 
 @implements(np.zeros_like, np.empty_like)
@@ -95,16 +106,17 @@ def _full_like(m: Machine, a: Value, fill_value: Value, dtype: Value = NONE, *, 
 
 
 def converted(element: Atom, m: Machine, x: Value, /) -> Value:
-    return arrays.elementwise(m, lambda y: Scalar(m.build.convert(y.node, element)), x)
+    return arrays.cast(m, x, dtypes.dtype_for(element, None))
 
 
-def _as_type(element: Atom, m: Machine, x: Value, /) -> Value:
-    return x if isinstance(x, Array) and x.element is element else converted(element, m, x)
+def _construct(dtype: dtypes.DType, m: Machine, x: Value | None = None, /) -> Value:
+    """A call such as `np.float32(x)`."""
+    if isinstance(x, Static) and (isinstance(x.obj, str) or (type(x.obj) is int and dtype.kind == "f")):
+        return constant(m, dtype.type(x.obj))
+    return _asarray(m, x or m.scalar(0), Static(dtype))
 
 
-for _element, _class in NUMPY_TYPES.items():
-    assert isinstance(_element, Atom)
-    FUNCTIONS[_class] = Native(_class.__name__, functools.partial(_as_type, _element))
+FUNCTIONS.update({cls: Native(cls.__name__, functools.partial(_construct, np.dtype(cls))) for cls in dtypes.CLASSES})
 
 
 @implements(np.array)
@@ -113,16 +125,23 @@ def _array(m: Machine, object: Value, dtype: Value = NONE, *, copy: Value | None
         return _asarray(m, object, dtype)
     if copy and not known_integer(m, copy, "`copy`"):
         raise m.refuse("`copy=False` is not supported", "use `np.asarray`")
-    element = None if dtype == NONE else element_of(m, dtype, REAL)
-    if arrays.is_array(object) or isinstance(object, Scalar):
-        return converted(element or arrays.operand(m, object).element, m, object)
-    array = arrays.from_sequence(m, m.contents(object), element)
-    return _as_type(element or array.element, m, array)
+    object = operators.unsigned(m, object)
+    if isinstance(object, Scalar):
+        return scalars.converted(m, object, dtype_from(m, dtype, arrays.operand(m, object).dtype))
+    if arrays.is_array(object):
+        return arrays.cast(m, object, dtype_from(m, dtype, arrays.operand(m, object).dtype))
+    if dtype == NONE:
+        return arrays.from_sequence(m, m.contents(object))
+    wanted = dtype_from(m, dtype, None)
+    array = arrays.from_sequence(m, m.contents(object), dtypes.element_of(wanted), dtypes.narrow_of(wanted))
+    return _asarray(m, array, dtype)
 
 
 @implements(np.asarray, np.asanyarray)
 def _asarray(m: Machine, a: Value, dtype: Value = NONE) -> Value:
-    return a if isinstance(a, Array) and element_of(m, dtype, a.element) is a.element else _array(m, a, dtype)
+    if isinstance(a, Array) and dtype_from(m, dtype, own := arrays.operand(m, a).dtype) == own:
+        return a
+    return _array(m, a, dtype)
 
 
 @method(np.ndarray, "astype")
@@ -138,7 +157,9 @@ def _copy_function(m: Machine, a: Value) -> Value:
 @method(np.ndarray, "copy")
 def _copy(m: Machine, a: Value, order: Value = _C_ORDER) -> Value:
     source = arrays.operand(m, a)
-    return Lazy(source.shape, source.element, source.at, source.reads, _is_c_order(m, order)).settled(m)
+    return Lazy(
+        source.shape, source.element, source.at, source.reads, _is_c_order(m, order), narrow=source.narrow
+    ).settled(m)
 
 
 @method(np.ndarray, "fill")
@@ -189,4 +210,4 @@ def _eye(m: Machine, N: Value, M: Value = NONE, k: Value | None = None, dtype: V
     ones = Lazy(
         tuple(shape), element, lambda i, _: build.convert(build("eq", build("iadd", i[0], offset), i[1]), element)
     )
-    return _filled(m, shape, element, ones)
+    return _filled(m, shape, dtype_from(m, dtype, float), ones)

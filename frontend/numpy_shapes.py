@@ -12,7 +12,7 @@ from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.numpy_creation import shape_from
-from satgrad.frontend.objects import NUMPY_TYPES, PROPERTIES
+from satgrad.frontend.objects import PROPERTIES
 from satgrad.frontend.values import NONE, Scalar, Static, Value, tuple_of
 from satgrad.frontend.views import Array
 from satgrad.terms.types import INT
@@ -116,4 +116,4 @@ def _item(m: Machine, a: Value) -> Value:
 for _name, _getter in (("shape", _shape_of), ("size", _size), ("ndim", _ndim)):
     PROPERTIES[np.ndarray, _name] = implements(getattr(np, _name))(_getter)
 PROPERTIES[np.ndarray, "T"] = _transpose
-PROPERTIES[np.ndarray, "dtype"] = lambda m, a: Static(np.dtype(NUMPY_TYPES[arrays.operand(m, a).element]))
+PROPERTIES[np.ndarray, "dtype"] = lambda m, a: Static(arrays.operand(m, a).dtype)

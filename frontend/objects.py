@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import flow
+from satgrad.frontend import dtypes, flow
 from satgrad.frontend.arrays import is_array
 from satgrad.frontend.inputs import is_from_library, is_plain_class
 from satgrad.frontend.library import METHODS, implements, method
@@ -41,10 +41,11 @@ from satgrad.frontend.values import (
 )
 from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import marked_fields
-from satgrad.terms.types import BOOL, INT, REAL, Type
+from satgrad.terms.types import REAL
 
-NUMPY_TYPES: dict[Type, type] = {BOOL: np.bool_, INT: np.int64, REAL: np.float64}
+NUMPY_TYPES = dtypes.WIDE
 PROPERTIES: dict[tuple[type, str], Callable[[Machine, Any], Value]] = {}  # Of built-in classes.
+_COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
 _CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
 
 
@@ -62,8 +63,8 @@ def class_of(value: Value) -> type:
     if is_array(value):
         return np.ndarray
     match value:
-        case Scalar(node, python):
-            return (PYTHON_TYPES if python else NUMPY_TYPES)[node.type]
+        case Scalar(node, python, narrow):
+            return narrow or (PYTHON_TYPES if python else NUMPY_TYPES)[node.type]
         case Static(obj):
             return type(obj)
         case Record(tag=(type() as owner, _)) | Object(tag=type() as owner) | Tuple(tag=type() as owner):
@@ -81,10 +82,12 @@ def with_contents(m: Machine, value: Value, action: Callable[[Any], Value]) -> V
 
 def constant(m: Machine, obj: Any) -> Value:
     """The value of an object that never changes."""
+    if type(obj) in dtypes.CLASSES:
+        return Scalar(m.build.constant(dtypes.widened(obj).item()), False, dtypes.narrow_of(obj.dtype))
     if isinstance(obj, bool | float) or (type(obj) is int and -(2**63) <= obj < 2**63):
-        return Scalar(m.build.constant(obj), python=not isinstance(obj, np.generic))
+        return m.scalar(obj)
     if isinstance(obj, complex):
-        raise m.refuse("complex numbers cannot be compiled", "keep the real and imaginary parts apart")
+        raise m.refuse(*_COMPLEX)
     return Tuple(tuple, tuple(constant(m, item) for item in obj)) if type(obj) is tuple else Static(obj)
 
 
@@ -209,7 +212,7 @@ def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -
 def _for_field(m: Machine, cls: Any, name: str, item: Value) -> Value:
     """A number leaves its derivative behind when it goes into a field that has no tangent."""
     if isinstance(item, Scalar) and item.node.type is REAL and name in marked_fields(cls):
-        return Scalar(m.build("stop_gradient", item.node), item.python)
+        return item.with_node(m.build("stop_gradient", item.node))
     return item
 
 
@@ -275,6 +278,8 @@ def _initialise(m: Machine, instance: Value, owner: Static, /, *args: Value, **k
 
 def construct(m: Machine, cls: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value | None:
     """A new instance, or None if the class is not one that can be compiled."""
+    if cls is complex:
+        raise m.refuse(*_COMPLEX)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         given = _bind_fields(m, cls, *args, **keywords)
         defaults = {name: _default(m, cls._field_defaults, name, x) for name, x in cls._field_defaults.items()}

@@ -10,6 +10,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from satgrad.frontend import arrays, containers, flow, iteration, lists, objects, prelude, scalars
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
@@ -78,9 +80,19 @@ def _within_64_bits(m: Machine, name: str, values: tuple[Value, ...]) -> tuple[V
     if not any(isinstance(value, Static) and type(value.obj) is int for value in values):
         return values
     numbers = [value for value in values if isinstance(value, Scalar) or arrays.is_array(value)]
+    if any(arrays.narrow_of(number) is np.uint64 for number in numbers):
+        return tuple(unsigned(m, value) for value in values)
     if name != "div" and not any(arrays.operand(m, number).element is REAL for number in numbers):
         raise m.refuse("this integer does not fit in 64 bits", "write it as a float")
     return tuple(m.scalar(float(value.obj)) if isinstance(value, Static) else value for value in values)
+
+
+def unsigned(m: Machine, value: Value) -> Value:
+    """A constant that only a uint64 can hold, as one."""
+    if not (isinstance(value, Static) and type(value.obj) is int):
+        return value
+    m.require(0 <= value.obj < 2**64, OverflowError, "Python int too large to convert to C long")
+    return objects.constant(m, np.uint64(value.obj))
 
 
 def apply(m: Machine, name: str, *operands: Value) -> Value:

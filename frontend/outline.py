@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from satgrad.frontend import dtypes
 from satgrad.frontend.machine import Machine, State
 from satgrad.frontend.values import ABSENT, Cell, Compound, Hole, Ref, Scalar, Union, Value, leaves, node_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node
-from satgrad.terms.types import BOOL, NUMBERS, Atom, Type, promote
+from satgrad.terms.types import BOOL, Type
 
 _MOST_MOVED_CELLS = 2000
 
@@ -25,7 +26,7 @@ def has_holes(form: Value) -> bool:
 def pack(form: Value, value: Value, build: Builder, missing: Callable[[Type], Node]) -> Node:
     """One term for all that a value puts in the holes of a form: a tuple, if the value has structure."""
     if isinstance(form, Hole):
-        return build.convert(value.node, form.type) if isinstance(value, Scalar) else missing(form.type)
+        return dtypes.placed(build, value, form) if isinstance(value, Scalar) else missing(form.type)
     assert isinstance(form, Compound)
     pairs = _paired(form, value, build)
     return build.pack([pack(part, given, build, missing) for part, given in pairs if has_holes(part)])
@@ -34,7 +35,7 @@ def pack(form: Value, value: Value, build: Builder, missing: Callable[[Type], No
 def unpack(form: Value, node: Node, build: Builder) -> Value:
     """The value whose holes are read from a term that `pack` made."""
     if isinstance(form, Hole):
-        return Scalar(node, form.python)
+        return form.filled(node)
     assert isinstance(form, Compound)
     fields = iter(range(len(form.parts)))
     return form.with_parts(
@@ -108,7 +109,7 @@ class Outline:
                 return either
             if (a, b) not in joined:
                 is_reusable = a in moved_before and a not in self.moved
-                cell = joined[a, b] = a if a and is_reusable else Cell(either.type, either.name)
+                cell = joined[a, b] = a if a and is_reusable else either.twin()
                 self._seals.update((cell, self._seals[x]) for x in (a, b) if x and x in self._seals)
                 self.moved[cell] = None
                 if len(self.moved) > _MOST_MOVED_CELLS:
@@ -171,13 +172,11 @@ class Outline:
         return len(cells) == 2 and all((cell.type or a.tag is list) and cell.stamp < self.since for cell in cells)
 
     def _join_scalars(self, given: list[Scalar | Hole]) -> Value:
-        python, first = all(x.python for x in given), given[0]
+        place, first = dtypes.joined(*given), given[0]
         is_old = isinstance(first, Scalar) and (first.node.is_constant or first.node.stamp < self.since)
         if is_old and all(isinstance(x, Scalar) and x.node is node_of(first) for x in given):
-            return Scalar(node_of(first), python)
-        types = [x.type if isinstance(x, Hole) else x.node.type for x in given]
-        numbers = [type for type in types if isinstance(type, Atom) and type in NUMBERS]
-        return Hole(promote(*numbers) if numbers else types[0], python)
+            return place.filled(self.build.convert(node_of(first), place.type))
+        return place
 
     def read(self, state: State) -> Reading:
         values: dict[Cell, Value] = {}

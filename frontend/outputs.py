@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 from typing import Any
 
-from satgrad.frontend import arrays, list_boundary, objects
+from satgrad.frontend import arrays, dtypes, list_boundary, objects
 from satgrad.frontend.inputs import Inputs, attributes
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import Definition, enclosed_code
@@ -67,8 +67,10 @@ class Outputs:
         match objects.usable(m, value):
             case Static(obj):
                 return lambda *_: obj
-            case Scalar(node):
+            case Scalar(node, _, narrow):
                 place = self.add(node)
+                if narrow:
+                    return lambda results, _: dtypes.restored(results[place], narrow)
                 return lambda results, _: results[place]
             case Array() as array:
                 return self._array(array)
@@ -109,6 +111,8 @@ class Outputs:
         if cell not in self._buffers:
             self._buffers[cell] = self.add(m.version(cell))
         place = self._buffers[cell]
+        if cell.narrow:
+            return lambda results, _: results[place].astype(cell.narrow)
         return lambda results, _: results[place]
 
     def _container(self, compound: Tuple | Record) -> Maker:
@@ -118,7 +122,7 @@ class Outputs:
         if (
             cls is tuple
             and len(self.nodes) - first == len(makers)
-            and all(isinstance(p, Scalar | Array) for p in compound.parts)
+            and all(isinstance(p, Scalar | Array) and not arrays.narrow_of(p) for p in compound.parts)
         ):
             cut = operator.itemgetter(slice(first, len(self.nodes)))
             return lambda results, _: cut(results)

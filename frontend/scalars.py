@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable
 
+import numpy as np
+
+from satgrad.frontend import dtypes
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import Scalar
 from satgrad.terms.bounds import Prover
@@ -33,7 +35,7 @@ def type_of(x: Scalar) -> Atom:
 
 
 def real(m: Machine, x: Scalar) -> Node:
-    return m.build.convert(x.node, REAL)
+    return dtypes.cast(m.build, x, np.dtype(float)).node
 
 
 def truth(m: Machine, x: Scalar) -> Node:
@@ -48,6 +50,8 @@ def integer(m: Machine, x: Scalar) -> Node:
         if m.all_handlers:
             m.require(build("isfinite", x.node), OverflowError, "cannot convert float infinity to integer")
         m.limit(build("lt", build("abs", x.node), 2.0**63), OverflowError, "cannot convert this float to 64 bits")
+    elif x.narrow is np.uint64:
+        m.limit(build("le", 0, x.node), OverflowError, _OVERFLOW)
     return build.convert(x.node, INT)
 
 
@@ -57,11 +61,30 @@ def primitive(m: Machine, name: str, *args: Scalar, strict: bool = False) -> Sca
     for exception, formula in declared.raises if strict else ():
         fails = m.build.formula(formula, dict(zip(declared.parameters, nodes, strict=True)))
         m.require(m.build("negate", fails), getattr(builtins, exception), _MESSAGES[exception])
-    return Scalar(m.build(name, *nodes), strict)
+    result = Scalar(m.build(name, *nodes), strict)
+    if (
+        result.node.type is REAL
+        and not strict
+        and any(arg.narrow for arg in args)
+        and dtypes.common(*args) == np.float32
+    ):
+        return dtypes.cast(m.build, result, np.dtype(np.float32))
+    return result
+
+
+def converted(m: Machine, x: Scalar, dtype: dtypes.DType) -> Scalar:
+    """A number in a dtype. One of Python's must fit in it."""
+    if x.python and dtype.kind in "iu":
+        x, (least, most) = Scalar(integer(m, x)), dtypes.limits(dtype)
+        fits = m.build("both", m.build("le", least, x.node), m.build("le", x.node, most))
+        m.require(dtype == np.int64 or fits, OverflowError, "Python integer ", x.node, f" out of bounds for {dtype}")
+    return dtypes.cast(m.build, x, dtype)
 
 
 def apply(m: Machine, name: str, *args: Scalar) -> Scalar:
     """An operator or a ufunc: Python's if all the operands are Python's, else NumPy's."""
+    if any(arg.narrow for arg in args) and not name.startswith("logical"):
+        return _on_narrow(m, name, args)
     build, python = m.build, all(arg.python for arg in args)
     type = promote(*map(type_of, args))
     if name in _COMPARISONS:
@@ -84,6 +107,23 @@ def apply(m: Machine, name: str, *args: Scalar) -> Scalar:
     if python:
         _check_reals(m, name, args)
     return Scalar(primitive(m, name, *args).node, python)
+
+
+def _on_narrow(m: Machine, name: str, args: tuple[Scalar, ...]) -> Scalar:
+    """See Note [Narrow numbers]."""
+    dtype, are_integers = dtypes.common(*args), REAL not in map(type_of, args)
+    if name in _COMPARISONS and are_integers:
+        is_unsigned = any(arg.narrow is np.uint64 for arg in args)
+        nodes = dtypes.ordered(m.build, *args) if is_unsigned else [arg.node for arg in args]
+        return apply(m, name, *(Scalar(node, False) for node in nodes))
+    dtype = np.dtype(float) if name == "div" and are_integers else dtype
+    nodes = [converted(m, arg, dtype).node for arg in args]
+    if dtype == np.uint64 and (node := dtypes.on_unsigned(m.build, name, nodes[0], nodes[-1])):
+        return Scalar(node, False, np.uint64)
+    result = apply(m, name, *(Scalar(node, False) for node in nodes))
+    if result.node.type is REAL and dtype.kind != "f":
+        return primitive(m, name, *args) if dtype == np.uint64 else result
+    return result if result.node.type is BOOL else dtypes.cast(m.build, result, dtype)
 
 
 def _reciprocal(m: Machine, x: Scalar) -> Scalar:
@@ -196,22 +236,15 @@ def _check_reals(m: Machine, name: str, args: tuple[Scalar, ...]) -> None:
 
 
 def choose(m: Machine, condition: Node, a: Scalar, b: Scalar) -> Scalar:
-    type = promote(type_of(a), type_of(b))
-    node = m.build("select", condition, m.build.convert(a.node, type), m.build.convert(b.node, type))
-    return Scalar(node, a.python and b.python)
+    place = dtypes.joined(a, b)
+    return place.filled(m.build("select", condition, *(dtypes.placed(m.build, x, place) for x in (a, b))))
 
 
 def extreme(m: Machine, name: str, best: Scalar, other: Scalar) -> Scalar:
     """Python's `max` or `min`, which keeps the first of equals."""
-    if best.node.type is INT and other.node.type is INT:
-        return Scalar(m.build(f"i{name}", best.node, other.node), best.python and other.python)
+    if best.node.type is INT and other.node.type is INT and np.uint64 not in (best.narrow, other.narrow):
+        return dtypes.joined(best, other).filled(m.build(f"i{name}", best.node, other.node))
     return choose(m, apply(m, "gt" if name == "max" else "lt", other, best).node, other, best)
-
-
-def result_type(m: Machine, action: Callable[..., Scalar], *types: Atom) -> Atom:
-    """The type that an elementwise action gives on NumPy's numbers of these types."""
-    with m.rehearsal():
-        return type_of(action(*(Scalar(m.unknown(type), False) for type in types)))
 
 
 def fits_in_64_bits(number: int) -> bool:

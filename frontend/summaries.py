@@ -15,7 +15,7 @@ from satgrad.frontend.recursion import DEPTH, deeper, traced_once
 from satgrad.frontend.values import (
     ABSENT,
     Cell,
-    Hole,
+    Narrow,
     Ref,
     Scalar,
     Tuple,
@@ -35,9 +35,9 @@ Pair = tuple[Cell, Cell]
 
 
 @functools.cache
-def _stand_in(number: int, type: Type | None) -> Cell:
+def _stand_in(number: int, type: Type | None, narrow: Narrow) -> Cell:
     """What every callee calls the cell that it is passed in that place."""
-    return Cell(type, stamp=-1)
+    return Cell(type, stamp=-1, narrow=narrow)
 
 
 def _outline(leaf: Value, keeps_integers: bool = True) -> Value:
@@ -45,7 +45,7 @@ def _outline(leaf: Value, keeps_integers: bool = True) -> Value:
     if isinstance(leaf, Scalar) and (
         not leaf.node.is_constant or leaf.node.type not in (BOOL, INT)[: 1 + keeps_integers]
     ):
-        return Hole(leaf.node.type, leaf.python)
+        return leaf.hole
     return leaf
 
 
@@ -89,7 +89,7 @@ class Summary:
     born: list[Cell]
 
     def _interface(self) -> tuple[object, ...]:
-        names = {cell: _stand_in(-1 - number, cell.type) for number, cell in enumerate(self.born)}
+        names = {cell: _stand_in(-1 - number, cell.type, cell.narrow) for number, cell in enumerate(self.born)}
         cells = [names.get(cell, cell) for cell in (*self.changed, *(cell for pair in self.pairs for cell in pair))]
         return _renamed(self.outputs, names), cells, self.ambients, self.written, self.returns
 
@@ -109,7 +109,9 @@ class Call:
         cells = reachable(m.state, arguments)
         # The callee may read a global, so it must know if one of its arguments is that too.
         cells += [p for cell in cells for p in m.state.partners(cell) if p.ambient and p not in cells]
-        self.inner = {cell: cell if cell.ambient else _stand_in(k, cell.type) for k, cell in enumerate(cells)}
+        self.inner = {
+            cell: cell if cell.ambient else _stand_in(k, cell.type, cell.narrow) for k, cell in enumerate(cells)
+        }
         self.outer = {inner: cell for cell, inner in self.inner.items()}
         self.passed = [cell for cell in self.inner if not cell.ambient]
         flags = {pair: flag for pair, flag in m.state.aliases.items() if all(cell in self.inner for cell in pair)}
@@ -199,7 +201,7 @@ class Call:
         """Bring what the callee did into the caller's state, and give its result."""
         m, names = self.m, dict(self.outer)
         born = [cell for cell in summary.changed if cell not in names and not cell.ambient]
-        names |= {cell: Cell(cell.type, cell.name) for cell in born}
+        names |= {cell: cell.twin() for cell in born}
         outputs = _renamed(summary.outputs, names)
         outputs = unpack(outputs, m.build.field(node, 1), m.build) if has_holes(outputs) else outputs
         assert isinstance(outputs, Tuple)

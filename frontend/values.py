@@ -6,9 +6,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from satgrad.terms.markers import Indices
 from satgrad.terms.program import Node, stamp
 from satgrad.terms.types import Type
+
+Narrow = type | None  # A NumPy scalar class other than float64, int64 and bool. See Note [Narrow numbers].
 
 
 @dataclass(eq=False)
@@ -19,6 +23,10 @@ class Cell:
     name: str | None = None
     ambient: bool = False  # An input of the kernel, or the effect: the same cell in every function.
     stamp: int = field(default_factory=stamp)
+    narrow: Narrow = None  # That of a buffer's elements.
+
+    def twin(self) -> Cell:
+        return Cell(self.type, self.name, narrow=self.narrow)
 
 
 class Value:
@@ -38,6 +46,18 @@ class Value:
 class Scalar(Value):
     node: Node
     python: bool = True  # Python's numbers raise where NumPy's give inf or NaN.
+    narrow: Narrow = None
+
+    @property
+    def kind(self) -> object:
+        return self.hole.kind
+
+    @property
+    def hole(self) -> Hole:
+        return Hole(self.node.type, self.python, self.narrow)
+
+    def with_node(self, node: Node) -> Scalar:
+        return Scalar(node, self.python, self.narrow)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +66,15 @@ class Hole(Value):
 
     type: Type
     python: bool = True
+    narrow: Narrow = None
+
+    @property
+    def kind(self) -> object:
+        """The bits of a uint64 mean something else than those of any other number."""
+        return np.uint64 if self.narrow is np.uint64 else Scalar
+
+    def filled(self, node: Node) -> Scalar:
+        return Scalar(node, self.python, self.narrow)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +83,7 @@ class Ref(Value):
 
     @property
     def kind(self) -> object:
-        return Ref, self.cell.type
+        return Ref, self.cell.type, self.cell.narrow
 
 
 class Static(Value):

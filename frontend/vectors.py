@@ -12,13 +12,14 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from satgrad.frontend import arrays, flow, views
+from satgrad.frontend import arrays, dtypes, flow, views
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
     ABSENT,
     Cell,
     Compound,
     Hole,
+    Narrow,
     Object,
     Ref,
     Scalar,
@@ -34,7 +35,7 @@ from satgrad.frontend.values import (
 from satgrad.frontend.views import Array, Axis, Index
 from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.program import Kind, Node
-from satgrad.terms.types import BOOL, INT, NUMBERS, Atom, Buffer, promote
+from satgrad.terms.types import BOOL, INT, NUMBERS, Atom, Buffer
 
 _FROZEN = "this array is an item of a list that changes at run time, and is written"
 _SEALED = "this is changed after it was put in a list that changes at run time"
@@ -50,6 +51,11 @@ class _Pool(NamedTuple):
     rank: int
     is_list: bool
     flag: bool  # Whether an array is dense, or a list's numbers are Python's.
+    narrow: Narrow
+
+    @property
+    def hole(self) -> Hole:
+        return Hole(self.element, self.is_list and self.flag, self.narrow)
 
 
 class Pooled(Compound):
@@ -78,9 +84,9 @@ def _atom(form: Value) -> Atom:
 def _sort(value: Value) -> object:
     """What a value has in common with the alternative of a form that holds it."""
     if isinstance(value, Array):
-        return value.element, len(value.shape)
+        return value.element, len(value.shape), value.cell.narrow
     if isinstance(value, Pooled):
-        return list if value.tag.is_list else value.tag[:2]
+        return list if value.tag.is_list else (*value.tag[:2], value.tag.narrow)
     return list if is_list(value) else value.kind
 
 
@@ -90,12 +96,12 @@ def is_list(contents: Value) -> bool:
 
 def form_of(m: Machine, value: Value, within: tuple[Value, ...] = ()) -> Value:
     match value:
-        case Scalar(node, python) if node.type in NUMBERS:
-            return Hole(node.type, python)
+        case Scalar(node) if node.type in NUMBERS:
+            return value.hole
         case Static():
             return value
         case Array() as array:
-            return Pooled.of(_Pool(array.element, len(array.shape), False, array.is_dense))
+            return Pooled.of(_Pool(array.element, len(array.shape), False, array.is_dense, array.cell.narrow))
         case Object() if value not in within:
             return form_of(m, m.contents(value), (*within, value))
         case Vector(tag=form):
@@ -111,7 +117,7 @@ def _inner_list(m: Machine, form: Value) -> Pooled:
     form = Hole(BOOL) if form is ABSENT else form
     if not isinstance(form, Hole):
         raise _unstorable(m)
-    return Pooled.of(_Pool(_atom(form), 1, True, form.python))
+    return Pooled.of(_Pool(_atom(form), 1, True, form.python, form.narrow))
 
 
 def items_form(m: Machine, contents: Value) -> Value:
@@ -138,12 +144,13 @@ def _joined_alike(m: Machine, a: Value, b: Value) -> Value:
     if a == b:
         return a
     if isinstance(a, Hole) and isinstance(b, Hole):
-        return Hole(promote(_atom(a), _atom(b)), a.python and b.python)
+        return dtypes.joined(a, b)
     assert isinstance(a, Compound) and isinstance(b, Compound)
     if a.kind == b.kind:
         return a.with_parts(map(functools.partial(joined, m), a.parts, b.parts))
     x, y = (form.tag if isinstance(form, Pooled) else _inner_list(m, joined(m, *form.parts)).tag for form in (a, b))
-    return Pooled.of(x._replace(element=promote(x.element, y.element), flag=x.flag and y.flag))
+    item = dtypes.joined(x.hole, y.hole)
+    return Pooled.of(x._replace(element=_atom(item), flag=x.flag and y.flag, narrow=item.narrow))
 
 
 def _pools_in(form: Value) -> Iterator[_Pool]:
@@ -152,6 +159,10 @@ def _pools_in(form: Value) -> Iterator[_Pool]:
     elif isinstance(form, Compound):
         for part in form.parts:
             yield from _pools_in(part)
+
+
+def holds_narrow(form: Value) -> bool:
+    return any(hole.narrow for hole in (*holes_in(form), *(pool.hole for pool in _pools_in(form))))
 
 
 def holes_in(form: Value) -> list[Hole]:
@@ -205,14 +216,14 @@ def _reserve(m: Machine, cells: Sequence[Cell], used: Node, needed: Node) -> Non
 
 def _blank(m: Machine, form: Value, length: Node) -> Vector:
     zero, pools = m.build.constant(0), list(_pools_in(form))
-    columns = [m.allocate(_atom(hole), [m.build("imax", length, 0)]) for hole in holes_in(form)]
-    cells = [*columns, *(m.allocate(pool.element, [zero]) for pool in pools)]
+    columns = [m.allocate(_atom(hole), [m.build("imax", length, 0)], narrow=hole.narrow) for hole in holes_in(form)]
+    cells = [*columns, *(m.allocate(pool.element, [zero], narrow=pool.narrow) for pool in pools)]
     return _assembled(m, form, length, cells, [zero] * len(pools))
 
 
 def over(m: Machine, array: Array, python: bool = True) -> Vector:
     """A list of the numbers of a whole array, in that array's own memory."""
-    return _assembled(m, Hole(array.element, python), array.shape[0], [array.cell])
+    return _assembled(m, Hole(array.element, python, array.cell.narrow), array.shape[0], [array.cell])
 
 
 def numbers_of(m: Machine, vector: Vector) -> Array:
@@ -243,7 +254,7 @@ def item_at(m: Machine, vector: Vector, position: Node) -> Value:
 
     def read(form: Value) -> Value:
         if isinstance(form, Hole):
-            return Scalar(build("load", m.version(next(columns)), build("iadd", vector.start, position)), form.python)
+            return form.filled(build("load", m.version(next(columns)), build("iadd", vector.start, position)))
         if not isinstance(form, Compound):
             return form
         parts = [read(part) for part in form.parts]
@@ -251,7 +262,7 @@ def item_at(m: Machine, vector: Vector, position: Node) -> Value:
             return form.with_parts(parts)
         start, shape = node_of(parts[0]), [build("imax", node_of(length), 0) for length in parts[1:]]
         if form.tag.is_list:
-            return Vector(Hole(form.tag.element, form.tag.flag), (Scalar(shape[0]), Scalar(start), Ref(next(pools))))
+            return Vector(form.tag.hole, (Scalar(shape[0]), Scalar(start), Ref(next(pools))))
         flat = _stretch(m, next(pools), start, views.size_of(build, shape), _FROZEN)
         if len(shape) == 1:
             return flat
@@ -385,7 +396,9 @@ def as_array(m: Machine, vector: Vector) -> Array:
         return numbers_of(m, item) if isinstance(item, Vector) else arrays.as_array(m, item)
 
     first = row(build.constant(0))
-    array = arrays.new_array(m, first.element, [build("imax", vector.length, 0), *first.shape])
+    array = arrays.new_array(
+        m, first.element, [build("imax", vector.length, 0), *first.shape], narrow=first.cell.narrow
+    )
 
     def copy(index: Index) -> None:
         source = row(index[0])
