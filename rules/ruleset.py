@@ -13,7 +13,7 @@ import re
 from collections.abc import Collection, Iterator
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,6 +114,15 @@ class _Callable(PrimitiveFunction):
         return each(*args)[()]
 
 
+class Entry(NamedTuple):
+    """A rule, as reports show it."""
+
+    text: str
+    position: Position
+    ruleset: str
+    is_users: bool
+
+
 class Engine:
     """What the compiler asks of a set of rules. It is apart from `Rules`, whose attributes are the user's."""
 
@@ -121,7 +130,12 @@ class Engine:
         self.rules = rules
         self.primitives: Primitives = rules._primitives
         self.declarations = rules._declarations
+        self.statements = rules._statements
         self.fingerprint = " ".join(rules._history)
+
+    @functools.cached_property
+    def functions(self) -> Functions:
+        return _functions(self.rules)
 
     def is_flat(self, op: str, index: int) -> bool:
         """Whether a partial is declared to be zero."""
@@ -130,7 +144,7 @@ class Engine:
 
     def linear_operands(self, op: str, varied: Collection[int]) -> list[int]:
         """Operands in which a primitive is declared jointly linear, and which include these. Else none."""
-        statement = self.rules._statements.get(op)
+        statement = self.statements.get(op)
         groups = (list(map(statement.parameters.index, group)) for group in statement.linear_in) if statement else ()
         return next((group for group in groups if set(varied) <= set(group)), [])
 
@@ -141,6 +155,13 @@ class Engine:
     def position_of(self, name: str) -> str:
         position = self.rules._rules[name].span.position
         return f"{position.file}:{position.line}"
+
+    def entry(self, name: str) -> Entry:
+        span = self.rules._rules[name].span
+        return Entry(span.text, span.position, self._ruleset_of(name), name in self.rules._from_users)
+
+    def egglog_of(self, name: str) -> list[str]:
+        return self.compiled(name, self._compiler())
 
     @property
     def widest(self) -> int:
@@ -176,7 +197,7 @@ class Engine:
         return f"{owner}_{rule.tier}" if rule.phase == SIMPLIFY else rule.phase
 
     def _compiler(self) -> Compiler:
-        return Compiler(self.declarations, _functions(self.rules))
+        return Compiler(self.declarations, self.functions)
 
 
 @functools.cache
