@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(sort $(wildcard $(foreach folder,api cli egraph frontend lowering rules runtime terms,$(folder)/*.*)))
 
-.PHONY: demo test lint bench FORCE
+.PHONY: demo test lint bench bench-gradbench FORCE
 
 demo: .venv/installed
 	$(BIN)/python examples/fit_garch.py
@@ -17,6 +17,9 @@ lint: .venv/installed .venv/with-lint
 
 bench: .venv/installed .venv/with-bench
 	$(BIN)/python benchmarks/run.py
+
+bench-gradbench: .venv/installed .venv/with-bench
+	$(BIN)/python benchmarks/gradbench/compare.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

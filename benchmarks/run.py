@@ -9,7 +9,7 @@ import importlib
 import os
 import sys
 
-SECTIONS = ("gradients", "calls")
+SECTIONS = ("gradients", "calls", "linalg")
 THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
     *("VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS"),
@@ -25,6 +25,7 @@ def use_one_core():
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
     os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ["JAX_ENABLE_X64"] = "1"
     # With one core, handing work to another thread only adds latency.
     os.environ["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "0"
     # OpenBLAS is to pick the kernels that suit this processor, and JAX is to start with no cache.

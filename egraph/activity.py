@@ -10,13 +10,16 @@ from satgrad.egraph.facts import Facts
 from satgrad.rules.ruleset import Engine
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Leaves, signature
+from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.program import TOP, Function, Node, Region
-from satgrad.terms.shapes import shape_of, shape_origins
+from satgrad.terms.shapes import Shapes
 from satgrad.terms.tapes import count_trips
 from satgrad.terms.types import EFFECT, NUMBERS, REAL, Buffer, Product, is_real
 
-_ADDITIVE = ("add", "sub", "neg", "select", "load", "store", "add_at", "add_arrays", "reserve", "carry", "out")
-_MULTIPLICATIVE_OR_FLAT = ("mul", "chain", "div", "parameter", "zero", "full", "blank", "tape")
+_ADDITIVE = {"add", "sub", "neg", "select", "load", "store", "add_at", "add_arrays", "reserve", "carry", "out"}
+_ADDITIVE |= {"transpose", "weighted"}
+_MULTIPLICATIVE_OR_FLAT = {"mul", "chain", "div", "parameter", "zero", "full", "blank", "tape"}
+_MULTIPLICATIVE_OR_FLAT |= {"matmul", "compose", "scaled", "inner", "solve", "solve_lower", "solve_upper", "over_gaps"}
 
 
 @dataclass
@@ -47,13 +50,15 @@ class DerivativeFacts(Facts):
         super().__init__(function, engine)
         self.outputs = {(node.args[0], node.data): node for node in self.schedule.nodes if node.op == "field"}
         self.build = Builder(engine.primitives)
-        self.origins = shape_origins(self.schedule.nodes)
+        self.shapes = Shapes(self.schedule.nodes)
         self.reals = [node for node in self.schedule.nodes if is_real(node.type)]
         for node in self.schedule.nodes:
             self._locate(node, self.schedule.home[node])
         for node in self.reals:
             self.add("real_valued", node)
             self._classify(self.numbers[node], node)
+            if node.op in MATRIX_OPERATIONS:
+                self.add("on_matrices", node)
             for index, operand in enumerate(node.args):
                 if is_real(operand.type):
                     self.add("operand", node, index, operand)
@@ -99,7 +104,7 @@ class DerivativeFacts(Facts):
 
     def _classify(self, number: int, node: Node) -> None:
         if isinstance(node.type, Buffer):
-            shape = shape_of(self.origins[node], self.build)
+            shape = self.shapes.of(node, self.build)
             self._include(*shape)
             self.add("extent", number, self.subscript(shape))
         else:
@@ -108,6 +113,8 @@ class DerivativeFacts(Facts):
                 self.add("pointwise", number)
 
     def _is_sensitive(self, node: Node, index: int) -> bool:
+        if node.op == "weighted":
+            return index == 0  # The weights are constants.
         return not (_is_pointwise(node) and node.op != "foreign" and self.engine.is_flat(node.op, index))
 
     def _active_operands(self, node: Node, active: Collection[Node]) -> list[int]:
@@ -125,7 +132,7 @@ class DerivativeFacts(Facts):
         for node in self.reals:
             if node not in active:
                 self.add("inactive", node)
-            elif _is_pointwise(node):
+            elif _is_pointwise(node) or node.op in MATRIX_OPERATIONS:
                 self.add("arity", node, len(node.args))
                 moving = self._active_operands(node, active)
                 for index, operand in enumerate(node.args):
@@ -229,6 +236,11 @@ class DerivativeFacts(Facts):
                     self.add("steady", node)
                 if node.op in _ADDITIVE:
                     self.add("additive", node)
+                elif linear := self.engine.linear_operands(
+                    node.op, [k for k, x in enumerate(node.args) if x in varied]
+                ):
+                    for index in linear:
+                        self.add("linear_in", node, node.args[index])
                 elif node.op not in _MULTIPLICATIVE_OR_FLAT and not (node.is_constant and math.isfinite(node.data)):
                     self.add("curved", node)
 
@@ -240,4 +252,5 @@ class DerivativeFacts(Facts):
 
 
 def _is_pointwise(node: Node) -> bool:
-    return node.type is REAL and bool(node.args) and node.op not in ("load", "real", "field")
+    is_on_numbers = node.op not in ("load", "real", "field") and node.op not in MATRIX_OPERATIONS
+    return node.type is REAL and bool(node.args) and is_on_numbers

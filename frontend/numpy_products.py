@@ -6,7 +6,7 @@ import operator
 
 import numpy as np
 
-from satgrad.frontend import arrays, prelude
+from satgrad.frontend import arrays, prelude, prelude_linalg
 from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.numpy_reductions import reduction
@@ -16,7 +16,7 @@ from satgrad.frontend.objects import NUMPY_TYPES
 from satgrad.frontend.python_functions import in_prelude
 from satgrad.frontend.values import NONE, Scalar, Static, Value
 from satgrad.frontend.views import Array
-from satgrad.terms.types import promote
+from satgrad.terms.types import REAL, promote
 
 
 @implements(np.outer)
@@ -53,6 +53,8 @@ def _matmul(m: Machine, a: Value, b: Value, /, out: Value = NONE) -> Value:
             product = prelude.matrix_dot_vector
         case 1, 2:
             product = prelude.vector_dot_matrix
+        case 2, 2 if REAL in (left.element, right.element):
+            return into(m, out, in_prelude(m, prelude_linalg.matrix_product, left, right))
         case 2, 2:
             product = prelude.matrix_dot_matrix
         case _:

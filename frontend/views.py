@@ -67,6 +67,11 @@ class Array(Compound):
     @property
     def is_whole(self) -> bool:
         """Whether it is known to be its buffer, element for element."""
+        return self.covers_buffer and self.tag.sources == tuple(range(self.tag.rank))
+
+    @property
+    def covers_buffer(self) -> bool:
+        """Whether it is known to be its buffer, but for the order of the axes."""
         return bool(constant_of(self.parts[2]))
 
     @property
@@ -129,7 +134,8 @@ def reshaped(m: Machine, array: Array, shape: Index, frozen: str | None = None) 
 
 def transposed(m: Machine, array: Array, order: Sequence[int]) -> Array:
     axes = [Axis(m.build.constant(0), m.build.constant(1), order.index(axis)) for axis in range(len(order))]
-    return array.view(m, [array.shape[axis] for axis in order], axes, array.is_dense and list(order) == sorted(order))
+    view = array.view(m, [array.shape[axis] for axis in order], axes, array.is_dense and list(order) == sorted(order))
+    return view.with_parts((*view.parts[:2], array.parts[2], *view.parts[3:]))  # It covers as much of the buffer.
 
 
 def size_of(build: Builder, shape: Index) -> Node:

@@ -9,6 +9,7 @@ from satgrad.lowering.expressions import DTYPES, Text
 from satgrad.lowering.ownership import Ownership, reusable_tapes
 from satgrad.lowering.ranges import Assumptions, Ranges, subscript
 from satgrad.lowering.reductions import reorderable_additions
+from satgrad.lowering.scratch import Scratch
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned, signature
@@ -44,10 +45,12 @@ class Body:
         self.results, self.written = results, written
         finals = {parameter: results[place] for parameter, place in written.items()}
         self.ownership, self.ranges = Ownership(self.schedule, finals, given or ()), Ranges(self.schedule, build)
+        self.scratch = Scratch(self.schedule)
         self.additions = {} if exact else reorderable_additions(self.schedule)
         self.tapes = [] if self.is_routine else reusable_tapes(self.schedule, results)
         self.texts: dict[Node, Text] = {tape: Text(names.fresh(tape.name or "tape")) for tape in self.tapes}
         self._variables: dict[Node, str] = {}  # Both copies of a loop use the same names.
+        self._spares: dict[Node, list[str]] = {}
         self._assumed = Assumptions()
         self._passed: set[Node] = set()  # The conditions that have been checked on the way here.
         self._postponed: dict[Node, Callable[[Text], str]] = {}
@@ -85,6 +88,8 @@ class Body:
                 yield from self.call(item)
             elif item.op in UPDATES:
                 yield from self.update(item)
+            elif item in self.scratch.reuses:
+                yield from self.reuse(item)
             elif item.op in ALLOCATIONS and item not in self.tapes:
                 yield f"{self.variable(item, 'array')} = {self.allocation(item)}"
             elif item.type in NUMBERS and item.op not in ("parameter", "field"):
@@ -99,7 +104,7 @@ class Body:
             return
         uses = [use for use in self.schedule.uses[node] if use[0] not in self._assumed.settled]
         may_wait = len(uses) == 1 and uses[0][1] is self.schedule.home[node] and not node.name
-        if uses and (not may_wait or node.args[0] in self.schedule.consumers or len(text.code) > _LONGEST_INLINE):
+        if uses and (not may_wait or self.schedule.reads_changing(node) or len(text.code) > _LONGEST_INLINE):
             yield f"{self.variable(node)} = {text}"
 
     def expression(self, node: Node) -> Text:
@@ -111,6 +116,8 @@ class Body:
         if node in self.additions:
             total, term = args[self.additions[node]], args[1 - self.additions[node]]
             return python.call("accumulate", total, term if node.op == "add" else python.negated(term))
+        if node.op == "routine":
+            return python.call(node.data, *args)
         if node.op == "dim":
             return Text(f"{args[0]}.shape[{args[1]}]")
         if node.op == "load":
@@ -129,13 +136,36 @@ class Body:
         guard = " & ".join(f"within({self.texts[indices[axis]]}, {buffer}.shape[{axis}])" for axis in axes)
         return f"{buffer}[{', '.join(listed)}]", guard
 
-    def allocation(self, node: Node) -> Text:
+    def allocation(self, node: Node, is_filled: bool = True) -> Text:
         fill, shape = node.args[1], [self.texts[length].code for length in node.args[2:]] or ["0"]
         assert isinstance(node.type, Buffer)
         size = shape[0] if len(shape) == 1 else f"({', '.join(shape)})"
-        if node.op == "full" and repr(fill.data) not in ("0", "0.0", "False"):
+        is_filled &= node.op == "full"
+        if is_filled and repr(fill.data) not in ("0", "0.0", "False"):
             return python.call("np.full", size, self.texts[fill], DTYPES[node.type.element])
-        return python.call("np.zeros" if node.op == "full" else "np.empty", size, DTYPES[node.type.element])
+        return python.call("np.zeros" if is_filled else "np.empty", size, DTYPES[node.type.element])
+
+    def set_aside(self, loop: Region) -> Lines:
+        """Allocate, ahead of a loop, the memory that its trips reuse."""
+        for node in self.scratch.ahead_of[loop]:
+            reuse = self.scratch.reuses[node]
+            if node not in self._spares:
+                hint = "spare" if reuse.is_renamed else node.name or "scratch"
+                self._spares[node] = [self.names.fresh(hint) for _ in range(reuse.copies)]
+            empty = self.allocation(node, is_filled=False) if reuse.has_shape else python.placeholder(node.type)
+            yield from (f"{name} = {empty}" for name in self._spares[node])
+
+    def reuse(self, node: Node) -> Lines:
+        reuse, (spare, *others) = self.scratch.reuses[node], self._spares[node]
+        yield from (f"{spare}, {other} = {other}, {spare}" for other in others)
+        if not reuse.has_shape:
+            yield f"if {spare}.shape != {python.tuple_display([self.texts[length] for length in node.args[2:]])}:"
+            yield f"    {spare} = {self.allocation(node, is_filled=False)}"
+        if node.op == "full":
+            yield f"{spare}.fill({self.texts[node.args[1]]})"
+        self.texts[node] = Text(spare)
+        if reuse.is_renamed:
+            yield f"{self.variable(node, 'array')} = {spare}"
 
     def update(self, node: Node) -> Lines:
         source, operand = node.args[0], self.texts[node.args[1]]
@@ -144,8 +174,8 @@ class Body:
         else:
             yield f"{self.variable(node, source.name)} = {self.texts[source]}.copy()"
         buffer = self.texts[node].code
-        if node.op == "add_arrays":
-            yield f"{buffer} += {operand}"
+        if node.op == "fill":
+            yield python.call(node.data, buffer, *(self.texts[arg] for arg in node.args[1:])).code
         elif node.op == "reserve":
             yield f"if len({buffer}) < {operand}:"
             fresh = f"np.empty({operand}, {buffer}.dtype)"
@@ -211,6 +241,7 @@ class Body:
             yield f"if {self.texts[region.control]}:"
             yield from indented(self.trip(region, slots))
             return
+        yield from self.set_aside(region)
         if region in self.schedule.counters:
             self.variable(self.schedule.counters[region], "i")
         assumptions = self.ranges.assumptions(region)

@@ -107,11 +107,12 @@ def operation(node: Node, args: Sequence[Text], primitives: Primitives, exact: b
 
 
 def _host_call(host: str, args: Sequence[Text], exact: bool, in_loop: bool) -> Text:
-    module, _, function = host.partition(".")
+    module, _, function = host.rpartition(".")
     if module == "operator":
         return negated(args[0]) if function == "neg" else infix(args[0], OPERATORS[function], args[1])
     if exact and host == "numpy.power":
         return call("library_power", *args)
     if in_loop and not exact and host in _VECTORISED:
         return call(_VECTORISED[host], *args)
-    return call(f"np.{function}" if module == "numpy" else function, *args)
+    prefix = {"numpy": "np.", "special": "", "scipy.special": "scipy_"}[module]
+    return call(prefix + function, *args)

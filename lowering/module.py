@@ -13,10 +13,12 @@ from collections.abc import Collection, Mapping, Sequence
 from satgrad.lowering.body import Body, indented
 from satgrad.lowering.expressions import Text, placeholder
 from satgrad.lowering.gathers import reorder_loops
-from satgrad.runtime import intrinsics, special, vector_math
+from satgrad.lowering.matrices import with_routines
+from satgrad.runtime import intrinsics, linalg, special, vector_math
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, origin, owned
 from satgrad.terms.errors import LimitError
+from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
@@ -24,8 +26,9 @@ from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT
 
 # The functions that a kernel may call, by their module in `satgrad.runtime`.
-SUPPORT = {module.__name__.rpartition(".")[2]: module.__all__ for module in (intrinsics, special, vector_math)}
+SUPPORT = {module.__name__.rpartition(".")[2]: module.__all__ for module in (intrinsics, linalg, special, vector_math)}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
+_RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))
 # Python's own limits on the nesting of source text.
 _DEEPEST_BLOCK, _DEEPEST_LOOP = 95, 19
 
@@ -55,6 +58,8 @@ def lower(
         for module, offered in SUPPORT.items()
         if (wanted := [name for name in offered if name in used])
     ]
+    links = [f'scipy_{name} = from_scipy("{name}")\n' for name in FROM_SCIPY if f"scipy_{name}" in used]
+    imports += ["from satgrad.runtime.special import from_scipy\n\n", *links] if links else []
     arrays = [f"np.full({lowering.fault_size}, -1.0)", *(placeholder(tape.type) for tape in tapes)]
     # Numba cannot reload machine code that calls itself, or that calls by symbol.
     note = "HAS_ROUTINES = True\n" * bool(routines)
@@ -84,6 +89,7 @@ class _Lowering:
         written: Mapping[int, int],
         handed: Collection[int] | None,
     ) -> tuple[str, list[Node]]:
+        function = with_routines(function, Builder(self.primitives))
         if not self.exact:
             function = Copier(scratch := Builder(self.primitives)).function(function)
             reorder_loops(function.result, scratch)

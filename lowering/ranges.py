@@ -15,7 +15,7 @@ from satgrad.terms.bounds import SMALL, Prover
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node, Region
 from satgrad.terms.schedule import Schedule
-from satgrad.terms.shapes import shape_of, shape_origins
+from satgrad.terms.shapes import Shapes
 
 
 def subscript(access: Node) -> tuple[Node, ...]:
@@ -42,10 +42,10 @@ class Assumptions:
 class Ranges:
     def __init__(self, schedule: Schedule, build: Builder) -> None:
         self.schedule, self.build = schedule, build
-        self.origins, self.prover = shape_origins(schedule.nodes), Prover()
+        self.shapes, self.prover = Shapes(schedule.nodes), Prover()
 
     def unproved_axes(self, access: Node, passed: Collection[Node] = ()) -> list[int]:
-        shape = shape_of(self.origins[access.args[0]], self.build)
+        shape = self.shapes.of(access.args[0], self.build)
         pairs = zip(subscript(access), shape, strict=True)
         return [axis for axis, (index, length) in enumerate(pairs) if not self._is_inside(index, length, passed)]
 
@@ -83,9 +83,9 @@ class Ranges:
 
     def _assume_inside(self, access: Node, loop: Region, found: Assumptions) -> None:
         outer = next((v for v in earlier_versions(access.args[0]) if self.is_outside(v, loop)), None)
-        if outer is None or self.origins[outer] is not self.origins[access.args[0]]:
+        if outer is None or self.shapes.lengths[outer] != self.shapes.lengths[access.args[0]]:
             return
-        shape = shape_of(self.origins[outer], self.build)
+        shape = self.shapes.of(outer, self.build)
         for axis in self.unproved_axes(access):
             index = subscript(access)[axis]
             if self._is_linear(index, loop, found):

@@ -14,6 +14,7 @@ _OPERATORS: dict[type, str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
+    ast.MatMult: "compose",
     ast.Div: "div",
     ast.Pow: "pow",
     ast.Mod: "mod",

@@ -134,10 +134,8 @@ class Builder:
 def result_type(op: str, args: Sequence[Node]) -> Type:
     """The type of a core operation."""
     result = CORE[op].result
-    if isinstance(result, Atom):
-        return result
     if result is not None:
-        return args[result].type
+        return args[result].type if isinstance(result, int) else result
     if op in ALLOCATIONS:
         assert isinstance(args[1].type, Atom)
         return Buffer(args[1].type, 1 if op == "tape" else len(args) - 2)

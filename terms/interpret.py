@@ -14,6 +14,7 @@ import numpy as np
 from satgrad.terms.callees import Callee, origin
 from satgrad.terms.errors import Fault
 from satgrad.terms.hosts import evaluate
+from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
 from satgrad.terms.schedule import Schedule
@@ -108,6 +109,8 @@ class _Run:
                 if _inside(buffer, index):
                     written[*index] = value if node.op == "store" else buffer[*index] + value
                 return written
+        if node.op in MATRIX_OPERATIONS:
+            return MATRIX_OPERATIONS[node.op].evaluate(*args)
         return evaluate(node.op, args, self.primitives)
 
 

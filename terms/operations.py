@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from satgrad.terms.types import BOOL, EFFECT, INT, REAL, Atom
+from satgrad.terms.matrices import MATRIX_OPERATIONS
+from satgrad.terms.types import BOOL, EFFECT, INT, REAL, Atom, Type
 
 LARGEST_INT = 2**63 - 1
 
@@ -43,7 +44,7 @@ class Core:
     """An operation that the term language itself has."""
 
     arity: int
-    result: Atom | int | None  # A type, or the operand that has it, or None if it depends on them.
+    result: Type | int | None  # A type, or the operand that has it, or None if it depends on them.
     cost: float
     evaluate: Callable[..., Any] | None = None  # Given for operations on numbers alone.
     variadic: bool = False  # A subscript, a shape or a message's numbers follows the operands.
@@ -106,9 +107,11 @@ CORE: dict[str, Core] = {
     "store": Core(2, 0, 1, variadic=True),  # buffer, value, *subscript
     "add_at": Core(2, 0, 2, variadic=True),  # buffer, value, *subscript
     "add_arrays": Core(2, 0, 100),
+    **{name: Core(len(op.operands), op.result, op.cost) for name, op in MATRIX_OPERATIONS.items()},
 }
 ALLOCATIONS = frozenset({"full", "blank", "tape"})
-UPDATES = frozenset({"store", "add_at", "add_arrays", "reserve"})  # Each uses up its first operand.
+# Each uses up its first operand. Only lowering makes a `fill`, which has a routine write the whole buffer.
+UPDATES = frozenset({"store", "add_at", "add_arrays", "reserve", "fill"})
 
 
 def cost_of(op: str, primitives: Primitives) -> float:

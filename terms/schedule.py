@@ -60,8 +60,12 @@ class Schedule:
             for arg in node.args:
                 self.uses[arg].append((node, home))
 
+    def reads_changing(self, node: Node) -> bool:
+        """Whether a term reads a buffer that is later used up."""
+        return any(arg in self.consumers for arg in node.args)
+
     def _best_region(self, node: Node) -> Region:
-        if not node.args or node.type not in NUMBERS or node.args[0] in self.consumers or node.op in _PINNED:
+        if not node.args or node.type not in NUMBERS or self.reads_changing(node) or node.op in _PINNED:
             return node.scope
         region = self.uses[node][0][1]
         for _, other in self.uses[node]:

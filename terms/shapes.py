@@ -1,54 +1,42 @@
-"""Which buffer gave each version of an array its shape."""
+"""Where each version of an array got its shape."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from satgrad.terms.builder import Builder
+from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.program import Node, Slot
 from satgrad.terms.traverse import slots_of
 from satgrad.terms.types import Buffer
 
-
-def shape_origins(nodes: Sequence[Node]) -> dict[Node, Node]:
-    """Maps each buffer to the earliest one that is known to have its shape."""
-    buffers = [node for node in nodes if isinstance(node.type, Buffer)]
-    varying: set[Slot] = set()
-    while True:
-        origins: dict[Node, Node] = {}
-        for node in buffers:
-            if node.op in ("store", "add_at", "add_arrays"):
-                origins[node] = origins[node.args[0]]
-            elif node.op in ("carry", "out") and node.data not in varying:
-                origins[node] = origins[node.data.initial]
-            else:
-                origins[node] = node
-        changing = {
-            slot
-            for slot in slots_of(buffers)
-            if slot not in varying and not _same_shape(origins[slot.initial], origins[slot.next])
-        }
-        if not changing:
-            return origins
-        varying |= changing
+Length = Node | tuple[Node, int]  # A number, or an axis of a buffer of which nothing more is known.
 
 
-def stated_shape(origin: Node) -> tuple[Node, ...] | None:
-    return origin.args[2:] if origin.op in ("full", "blank") else None
+class Shapes:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        buffers = [(node, node.type.rank) for node in nodes if isinstance(node.type, Buffer)]
+        slots, self._varying = slots_of(node for node, _ in buffers), set[Slot]()
+        while True:
+            self.lengths: dict[Node, tuple[Length, ...]] = {}
+            for node, rank in buffers:
+                self.lengths[node] = self._derived(node) or tuple((node, axis) for axis in range(rank))
+            changing = {slot for slot in slots if self.lengths[slot.initial] != self.lengths[slot.next]}
+            if changing <= self._varying:
+                return
+            self._varying |= changing
 
+    def _derived(self, node: Node) -> tuple[Length, ...] | None:
+        if node.op in ("store", "add_at", "add_arrays", "fill"):
+            return self.lengths[node.args[0]]
+        if node.op in ("carry", "out") and node.data not in self._varying:
+            return self.lengths[node.data.initial]
+        if node.op in ("full", "blank"):
+            return tuple(self.lengths[n.args[0]][n.args[1].data] if n.op == "dim" else n for n in node.args[2:])
+        if node.op in MATRIX_OPERATIONS:
+            return tuple(self.lengths[node.args[operand]][axis] for operand, axis in MATRIX_OPERATIONS[node.op].shape)
+        return None
 
-def shape_of(origin: Node, build: Builder) -> tuple[Node, ...]:
-    assert isinstance(origin.type, Buffer)
-    return stated_shape(origin) or tuple(build("dim", origin, axis) for axis in range(origin.type.rank))
-
-
-def _same_shape(a: Node, b: Node) -> bool:
-    return a is b or _lengths(a) == _lengths(b)
-
-
-def _lengths(origin: Node) -> list[object]:
-    assert isinstance(origin.type, Buffer)
-    stated = stated_shape(origin)
-    if stated is None:
-        return [(origin, axis) for axis in range(origin.type.rank)]
-    return [(n.args[0], n.args[1].data) if n.op == "dim" else n for n in stated]
+    def of(self, buffer: Node, build: Builder, copy: Callable[[Node], Node] = lambda node: node) -> tuple[Node, ...]:
+        """A buffer's shape, in the earliest terms. `copy` translates them, for a pass that is copying the program."""
+        return tuple(copy(n) if isinstance(n, Node) else build("dim", copy(n[0]), n[1]) for n in self.lengths[buffer])

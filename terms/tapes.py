@@ -7,7 +7,7 @@ of its forward twin. Afterwards only loads and stores remain, so the result can 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot
@@ -61,39 +61,25 @@ class Tapes:
         size = functools.reduce(functools.partial(build, "imul"), shape)
         start = self._clock(loop, size)
 
-        def write(tape: Node) -> Node:
-            def element(tape: Node, index: list[Node], offset: Node) -> Node:
-                return build("store", tape, build("load", array, *index), build("trusted", offset))
+        def place(first: Node, shape: Sequence[Node], index: Sequence[Node]) -> Node:
+            offset = build.constant(0)
+            for length, position in zip(shape, index, strict=True):
+                offset = build("iadd", build("imul", offset, length), position)
+            return build("trusted", build("iadd", first, offset))
 
-            return self._over_elements(loop, shape, start, build("reserve", tape, build("iadd", start, size)), element)
+        def write(tape: Node) -> Node:
+            def element(tape: Node, index: Sequence[Node]) -> Node:
+                return build("store", tape, build("load", array, *index), place(start, shape, index))
+
+            return over_elements(build, loop, shape, build("reserve", tape, build("iadd", start, size)), element)
 
         tape = thread(loop, build("tape", build.site(TOP), zero), write)
-        twin, shape = self.twins[loop], [self.recall(loop, length) for length in shape]
+        twin, same_shape = self.twins[loop], [self.recall(loop, length) for length in shape]
 
-        def read(copy: Node, index: list[Node], offset: Node) -> Node:
-            return build("store", copy, build("load", tape, build("trusted", offset)), *index)
+        def read(copy: Node, index: Sequence[Node]) -> Node:
+            return build("store", copy, build("load", tape, place(self.recall(loop, start), same_shape, index)), *index)
 
-        return self._over_elements(
-            twin, shape, self.recall(loop, start), build("blank", build.site(twin), zero, *shape), read
-        )
-
-    def _over_elements(
-        self,
-        region: Region,
-        shape: list[Node],
-        start: Node,
-        buffer: Node,
-        step: Callable[[Node, list[Node], Node], Node],
-    ) -> Node:
-        build, innermost = self.build, region
-        index, offset = [], build.constant(0)
-        for length in shape:
-            innermost = innermost.child(Kind.ASCENDING, length, region.position)
-            index.append(build.counter(innermost))
-            offset = build("iadd", build("imul", offset, length), index[-1])
-        return thread(
-            innermost, buffer, lambda version: step(version, index, build("iadd", start, offset)), start=region
-        )
+        return over_elements(build, twin, same_shape, build("blank", build.site(twin), zero, *same_shape), read)
 
     def _position(self, loop: Region) -> tuple[Node, Node, Node]:
         """A trip's place on the loop's tapes, as each sweep sees it, and the length that they need."""
@@ -139,6 +125,17 @@ def _is_rectangular(loop: Region) -> bool:
     """Whether every run of the loop, and of those around it, has the same known number of trips."""
     nest = [region for region in loop.outwards() if region.loop_depth]
     return all(region.is_loop and not region.proceed and not region.control.scope.loop_depth for region in nest)
+
+
+def over_elements(
+    build: Builder, region: Region, shape: Sequence[Node], buffer: Node, step: Callable[[Node, Sequence[Node]], Node]
+) -> Node:
+    """Update a buffer once for each index of a shape, in loops that stand in a region."""
+    innermost, index = region, []
+    for length in shape:
+        innermost = innermost.child(Kind.ASCENDING, length, region.position)
+        index.append(build.counter(innermost))
+    return thread(innermost, buffer, lambda version: step(version, index), start=region)
 
 
 def thread(

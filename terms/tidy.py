@@ -9,7 +9,7 @@ from satgrad.terms.bounds import Linear, Prover
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Region, Slot
-from satgrad.terms.shapes import shape_of, shape_origins
+from satgrad.terms.shapes import Shapes
 from satgrad.terms.traverse import Copier, live_nodes, slots_of
 from satgrad.terms.types import INT, NUMBERS
 
@@ -46,7 +46,7 @@ class _Tidier(Copier):
     def __init__(self, primitives: Primitives, nodes: Sequence[Node]) -> None:
         super().__init__(Builder(primitives))
         self.idle = _idle_slots(slots_of(nodes))
-        self.origins = shape_origins(nodes)
+        self.shapes = Shapes(nodes)
         self.prover = Prover()
         self.checked: dict[Region, set[Node]] = defaultdict(set)
 
@@ -69,7 +69,7 @@ class _Tidier(Copier):
         if node.op in ("carry", "out"):
             return self._slot(node) or super().visit(node, args)
         if node.op == "dim":
-            return shape_of(self.copies[self.origins[node.args[0]]], self.build)[int(args[1].data)]
+            return self.shapes.of(node.args[0], self.build, self.copies.__getitem__)[int(args[1].data)]
         if node.op == "require":
             scope = args[0].scope
             if any(args[1] in self.checked[region] for region in (*scope.outwards(), TOP)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from satgrad.terms.builder import result_type
 from satgrad.terms.callees import leaf_types, signature
 from satgrad.terms.errors import InternalError
+from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import CORE, Primitives
 from satgrad.terms.program import TOP, Function, Node, Slot
 from satgrad.terms.traverse import live_nodes
@@ -72,6 +73,8 @@ def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
     """What a core operation's operands must be, given those that decide the others."""
     if not given:
         return () if op == "zero" else None
+    if op in MATRIX_OPERATIONS:
+        return MATRIX_OPERATIONS[op].operands
     first, last = given[0], given[-1]
     if isinstance(first, Buffer):
         subscript = (INT,) * first.rank

@@ -1,0 +1,46 @@
+"""The bridge from arrays to the operations on whole matrices, for `prelude_linalg.py`."""
+
+from __future__ import annotations
+
+from satgrad.frontend import arrays
+from satgrad.frontend.library import intrinsic
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.values import NONE, Ref, Scalar, Static, Value, constant_of
+from satgrad.frontend.views import Array, all_of
+from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
+from satgrad.terms.program import Node
+from satgrad.terms.types import REAL
+
+
+def _matrix(m: Machine, value: Value) -> Node:
+    """The term for a matrix. A whole buffer, or the transpose of one, is not copied."""
+    if isinstance(value, Array) and value.covers_buffer and value.cell.type == MATRIX:
+        return m.version(value.cell) if value.is_whole else m.build("transpose", m.version(value.cell))
+    return m.version(arrays.materialise(m, arrays.operand(m, value), REAL).cell)
+
+
+def apply(m: Machine, op: str, *operands: Value) -> Value:
+    """One of `terms/matrices.py`, on arrays of two axes whose shapes have been checked."""
+    operands = tuple(arrays.as_array(m, operand) for operand in operands)
+    node = m.build(op, *(_matrix(m, operand) for operand in operands))
+    if node.type != MATRIX:
+        return Scalar(node, python=False)
+    shape = [arrays.as_array(m, operands[operand]).shape[axis] for operand, axis in MATRIX_OPERATIONS[op].shape]
+    return all_of(m, Ref(m.new_buffer(node)), shape)
+
+
+@intrinsic
+def on_matrices(m: Machine, op: Static, *operands: Value) -> Value:
+    return apply(m, op.obj, *operands)
+
+
+@intrinsic
+def rounded_like(m: Machine, result: Value, *operands: Value) -> Value:
+    return result
+
+
+@intrinsic
+def only_default(m: Machine, is_supported: Value, what: Static) -> Value:
+    if not constant_of(is_supported):
+        raise m.refuse(f"{what.obj} is not supported here", "leave it out, or use the function of `numpy.linalg`")
+    return NONE

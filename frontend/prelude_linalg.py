@@ -1,0 +1,228 @@
+# mypy: ignore-errors
+"""`numpy.linalg` and `scipy.linalg`: their checks and conventions, around the operations on matrices."""
+
+import numpy as np
+import scipy.linalg
+from numpy.linalg import LinAlgError
+
+from satgrad.frontend.library import defines
+from satgrad.frontend.numpy_linalg import on_matrices, only_default, rounded_like
+
+EighResult = type(np.linalg.eigh(np.eye(0)))
+SlogdetResult = type(np.linalg.slogdet(np.eye(0)))
+
+
+def matrix_product(a, b):
+    if a.shape[1] != len(b):
+        raise ValueError(f"shapes are not aligned: one has {a.shape[1]} where the other has {len(b)}")
+    return rounded_like(on_matrices("matmul", a, b), a, b)
+
+
+def _square(a):
+    a = np.asarray(a)
+    if a.ndim < 2:
+        raise LinAlgError(f"{a.ndim}-dimensional array given. Array must be at least two-dimensional")
+    if a.shape[-1] != a.shape[-2]:
+        raise LinAlgError("Last 2 dimensions of the array must be square")
+    return a
+
+
+def _each(function, a, trailing):
+    """A function of one matrix, whose result has the shape `trailing`, over a stack of them."""
+    if a.ndim == 2:
+        return function(a)
+    results = np.empty(a.shape[:-2] + trailing)
+    for k in range(len(a)):
+        results[k] = _each(function, a[k], trailing)
+    return results
+
+
+def _invertible(a):
+    if on_matrices("det_sign", a) == 0:
+        raise LinAlgError("Singular matrix")
+    return a
+
+
+def _solved(operation, a, b):
+    """The right side may be a vector."""
+    if len(b) != len(a):
+        raise ValueError(f"the matrix has {len(a)} rows, but the right side has {len(b)}")
+    if b.ndim == 1:
+        return on_matrices(operation, a, b[:, None])[:, 0].copy()
+    return on_matrices(operation, a, b)
+
+
+def _solve_stacks(a, b):
+    if a.ndim == 2 and b.ndim <= 2:
+        return _solved("solve", _invertible(a), b)
+    trailing = b.shape[-2:]
+    stack = (np.empty(a.shape[:-2] + (0,)) + np.empty(b.shape[:-2] + (0,))).shape[:-1]
+    x = np.empty(stack + trailing)
+    for k in range(len(x)):
+        x[k] = _solve_stacks(_layer(a, k, len(stack)), _layer(b, k, len(stack)))
+    return x
+
+
+def _layer(a, k, depth):
+    return a[k % len(a)] if a.ndim - 2 == depth else a
+
+
+@defines(np.linalg.solve)
+def solve(a, b):
+    a, b = _square(a), np.asarray(b)
+    return rounded_like(_solve_stacks(a, b), a, b)
+
+
+@defines(np.linalg.inv)
+def inv(a):
+    a = _square(a)
+    return rounded_like(_each(lambda matrix: on_matrices("inverse", _invertible(matrix)), a, a.shape[-2:]), a)
+
+
+@defines(np.linalg.det)
+def det(a):
+    a = _square(a)
+    return rounded_like(_each(lambda matrix: on_matrices("det", matrix), a, ()), a)
+
+
+@defines(np.linalg.slogdet)
+def slogdet(a):
+    a = _square(a)
+    sign = _each(lambda matrix: 1.0 * on_matrices("det_sign", matrix), a, ())
+    size = _each(lambda matrix: on_matrices("log_det", matrix), a, ())
+    return SlogdetResult(rounded_like(sign, a), rounded_like(size, a))
+
+
+def _cholesky(a, upper):
+    factor = on_matrices("cholesky", a.T if upper else a)
+    if len(a) and factor[0, 0] < 0:
+        raise LinAlgError("Matrix is not positive definite")
+    return factor.T if upper else factor
+
+
+@defines(np.linalg.cholesky)
+def cholesky(a, /, *, upper=False):
+    a = _square(a)
+    return rounded_like(_each(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:]), a)
+
+
+def _read_side(a, side):
+    if side not in ("L", "U", "l", "u"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    return a if side in ("L", "l") else a.T
+
+
+def _eigenvalues(a):
+    on_diagonal, values = on_matrices("eigenvalues", a), np.empty(len(a))
+    for k in range(len(a)):
+        values[k] = on_diagonal[k, k]
+    return values
+
+
+@defines(np.linalg.eigvalsh)
+def eigvalsh(a, UPLO="L"):
+    a = _square(a)
+    return rounded_like(_each(lambda matrix: _eigenvalues(_read_side(matrix, UPLO)), a, a.shape[-1:]), a)
+
+
+@defines(np.linalg.eigh)
+def eigh(a, UPLO="L"):
+    a = _square(a)
+    vectors = _each(lambda matrix: on_matrices("eigenvectors", _read_side(matrix, UPLO)), a, a.shape[-2:])
+    return EighResult(eigvalsh(a, UPLO), rounded_like(vectors, a))
+
+
+@defines(np.linalg.matrix_power)
+def matrix_power(a, n):
+    a = _square(a)
+    square = inv(a) if n < 0 else a.copy()
+    power = np.zeros_like(square) + np.eye(a.shape[-1], dtype=square.dtype)
+    n = abs(n)
+    while n:
+        if n % 2:
+            power = power @ square
+        n //= 2
+        if n:
+            square = square @ square
+    return power
+
+
+@defines(np.linalg.multi_dot)
+def multi_dot(arrays):
+    product = arrays[0]
+    for factor in arrays[1:]:
+        product = product @ factor
+    return product
+
+
+# ---- SciPy. `overwrite_a` and its like only permit a change, so there is nothing to do for them.
+
+
+def _scipy_operand(a, check_finite):
+    a = np.asarray(a)
+    if check_finite and not np.all(np.isfinite(a)):
+        raise ValueError("array must not contain infs or NaNs")
+    return a
+
+
+def _scipy_square(a, check_finite):
+    a = _scipy_operand(a, check_finite)
+    only_default(a.ndim <= 2, "a stack of matrices")
+    if a.ndim != 2 or a.shape[0] != a.shape[1]:
+        raise ValueError("expected square matrix")
+    return a
+
+
+def _triangular(a, b, is_lower):
+    return _solved("solve_lower", a, b) if is_lower else _solved("solve_upper", a, b)
+
+
+@defines(scipy.linalg.solve_triangular)
+def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, overwrite_b=False, check_finite=True):
+    given, b = _scipy_square(a, check_finite), _scipy_operand(b, check_finite)
+    a = np.where(np.eye(len(given), dtype=bool), 1.0, given) if unit_diagonal else given
+    for k in range(len(a)):
+        if a[k, k] == 0:
+            raise LinAlgError(f"singular matrix: resolution failed at diagonal {k}")
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError("trans must be 0, 1, 2, 'N', 'T' or 'C'")
+    x = _triangular(a, b, lower) if trans in (0, "N") else _triangular(a.T, b, not lower)
+    return rounded_like(x, given, b)
+
+
+@defines(scipy.linalg.cholesky)
+def scipy_cholesky(a, lower=False, overwrite_a=False, check_finite=True):
+    return cholesky(_scipy_square(a, check_finite), upper=not lower)
+
+
+@defines(scipy.linalg.cho_factor)
+def cho_factor(a, lower=False, overwrite_a=False, check_finite=True):
+    """SciPy leaves the other triangle undefined."""
+    return scipy_cholesky(a, lower, overwrite_a, check_finite), lower
+
+
+@defines(scipy.linalg.cho_solve)
+def cho_solve(c_and_lower, b, overwrite_b=False, check_finite=True):
+    c, lower = c_and_lower
+    c, b = _scipy_square(c, check_finite), _scipy_operand(b, check_finite)
+    if lower:
+        return rounded_like(_solved("solve_upper", c.T, _solved("solve_lower", c, b)), c, b)
+    return rounded_like(_solved("solve_upper", c, _solved("solve_lower", c.T, b)), c, b)
+
+
+@defines(scipy.linalg.solve)
+def scipy_solve(a, b, lower=False, overwrite_a=False, overwrite_b=False, check_finite=True, assume_a=None):
+    if assume_a in ("pos", "positive definite"):
+        return cho_solve(cho_factor(a, lower, check_finite=check_finite), b, check_finite=check_finite)
+    only_default(assume_a in (None, "gen", "general"), "this `assume_a`")
+    return solve(_scipy_square(a, check_finite), _scipy_operand(b, check_finite))
+
+
+@defines(scipy.linalg.inv)
+def scipy_inv(a, overwrite_a=False, check_finite=True):
+    return inv(_scipy_square(a, check_finite))
+
+
+@defines(scipy.linalg.det)
+def scipy_det(a, overwrite_a=False, check_finite=True):
+    return det(_scipy_square(a, check_finite))

@@ -1,0 +1,78 @@
+"""Turning operations on whole arrays into calls of `runtime/linalg.py`, or into loops.
+
+A transpose becomes a flag of the routine that reads it, and all that is asked of one matrix shares its
+factorisation. Results go into ordinary allocations, which a loop can reuse.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from satgrad.terms.builder import Builder, Operand
+from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
+from satgrad.terms.program import Function, Node
+from satgrad.terms.shapes import Shapes
+from satgrad.terms.tapes import over_elements
+from satgrad.terms.traverse import Copier, live_nodes
+
+_BY_LU = ("solve", "inverse", "det", "log_det", "det_sign")
+_BY_EIGENSYSTEM = ("eigenvalues", "eigenvectors")
+
+
+def with_routines(function: Function, build: Builder) -> Function:
+    nodes = live_nodes(function.result)
+    if not any(node.op in MATRIX_OPERATIONS or node.op == "add_arrays" for node in nodes):
+        return function
+    return _Routines(build, Shapes(nodes)).function(function)
+
+
+class _Routines(Copier):
+    def __init__(self, build: Builder, shapes: Shapes) -> None:
+        super().__init__(build)
+        self.shapes = shapes
+        self._filled: dict[tuple[Operand | str, ...], Node] = {}
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op == "add_arrays":
+            return self._sum(node, *args)
+        if node.op not in MATRIX_OPERATIONS:
+            return super().visit(node, args)
+        operands = [part for arg in node.args for part in self._operand(arg)]
+        if node.op in _BY_EIGENSYSTEM:
+            operands = [self._factorised("eigensystem", node.args[0], operands)]
+        elif node.op in _BY_LU or node.op == "cofactors":
+            lu = self._factorised("lu", node.args[0], operands[:1])
+            operands = [lu, *operands[node.op in _BY_LU :]]
+        if node.type == MATRIX:
+            return self._fill(node.op, self._shape(node), operands)
+        return self.build.node("routine", tuple(operands), node.type, f"{node.op}_of")
+
+    def _operand(self, node: Node) -> list[Node]:
+        if node.type != MATRIX:
+            return [self.copies[node]]
+        is_flipped = False
+        while node.op == "transpose":
+            node, is_flipped = node.args[0], not is_flipped
+        return [self.copies[node], self.build.constant(is_flipped)]
+
+    def _shape(self, node: Node) -> tuple[Node, ...]:
+        return self.shapes.of(node, self.build, self.copies.__getitem__)
+
+    def _factorised(self, name: str, matrix: Node, operands: Sequence[Node]) -> Node:
+        size = self._shape(matrix)[0]
+        return self._fill(name, [self.build("iadd", size, 1), size], operands)
+
+    def _fill(self, name: str, shape: Sequence[Node], operands: Sequence[Node]) -> Node:
+        build, key = self.build, (name, *operands)
+        if key not in self._filled:
+            out = build("blank", build.site(build.pack([*shape, *operands]).scope), 0.0, *shape)
+            self._filled[key] = build.node("fill", (out, *operands), MATRIX, f"{name}_into")
+        return self._filled[key]
+
+    def _sum(self, node: Node, total: Node, share: Node) -> Node:
+        build = self.build
+
+        def add(version: Node, index: Sequence[Node]) -> Node:
+            return build("add_at", version, build("load", share, *index), *index)
+
+        return over_elements(build, build.pack([total, share]).scope, self._shape(node), total, add)

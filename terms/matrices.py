@@ -1,0 +1,104 @@
+"""Operations on whole real matrices. Their derivatives are in `linalg.rules`.
+
+They are total too: a factorisation that fails gives infinities or NaN, and the front end checks for that.
+The functions here are their meaning, for the reference interpreter. Kernels call `runtime/linalg.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from satgrad.terms.types import INT, REAL, Atom, Buffer, Type
+
+MATRIX = Buffer(REAL, 2)
+
+
+@dataclass(frozen=True)
+class MatrixOperation:
+    """`axes` has a letter for each axis of each operand, as in `np.einsum`. A number has none."""
+
+    axes: str
+    cost: float
+    meaning: Callable[..., Any]
+    number: Atom = REAL  # The type of a result that has no axes.
+
+    @property
+    def operand_axes(self) -> list[str]:
+        return self.axes.partition("->")[0].split(",")
+
+    @property
+    def operands(self) -> tuple[Type, ...]:
+        return tuple(MATRIX if axes else REAL for axes in self.operand_axes)
+
+    @property
+    def result(self) -> Type:
+        return MATRIX if self.shape else self.number
+
+    @property
+    def shape(self) -> list[tuple[int, int]]:
+        """For each axis of the result, the operand and the axis that it takes its length from."""
+        places = [(letter, (k, axis)) for k, axes in enumerate(self.operand_axes) for axis, letter in enumerate(axes)]
+        return [dict(reversed(places))[letter] for letter in self.axes.partition("->")[2]]
+
+    def evaluate(self, *operands: Any) -> Any:
+        shape = [operands[operand].shape[axis] for operand, axis in self.shape]
+        try:
+            result = self.meaning(*operands)
+        except ValueError:  # Which `LinAlgError` is.
+            result = np.full(shape, -np.inf if self.number is REAL else 0)
+        return result if shape else result.item()
+
+
+def _chain(a: Any, b: Any) -> Any:
+    return np.where((a == 0) | (b == 0), 0.0, a * b)
+
+
+def _weighted(a: Any, below: float, on: float, above: float) -> Any:
+    rows, columns = np.indices(a.shape)
+    return _chain(np.select([rows > columns, rows == columns], [below, on], above), a)
+
+
+def _over_gaps(a: Any, values: Any) -> Any:
+    gaps = np.diag(values) - np.diag(values)[:, None]
+    return _chain(_weighted(a, 1, 0, 1), 1 / gaps)
+
+
+def _cofactors(a: Any) -> Any:
+    minors = [np.linalg.det(np.delete(np.delete(a, i, 0), j, 1)) * (-1) ** (i + j) for i, j in np.ndindex(a.shape)]
+    return np.reshape(minors, a.shape)
+
+
+def _cofactor_change(a: Any, change: Any) -> Any:
+    """A cofactor is linear in each of the other rows."""
+    is_row = np.eye(len(a), dtype=bool)[:, :, None]
+    return sum((np.where(row, 0, _cofactors(np.where(row, change, a))) for row in is_row), np.zeros(a.shape))
+
+
+MATRIX_OPERATIONS = {
+    "transpose": MatrixOperation("ij->ji", 1, np.transpose),
+    "weighted": MatrixOperation("ij,,,->ij", 20, _weighted),  # By factors for below, on and above the diagonal.
+    "matmul": MatrixOperation("ij,jk->ik", 200, np.matmul),
+    # In these three, as in `chain`, a zero factor absorbs an infinite one. Rules write `compose` as `@`.
+    "compose": MatrixOperation("ij,jk->ik", 200, lambda a, b: _chain(a[:, :, None], b).sum(axis=1)),
+    "scaled": MatrixOperation(",ij->ij", 20, _chain),
+    "inner": MatrixOperation("ij,ij->", 20, lambda a, b: _chain(a, b).sum()),
+    "solve": MatrixOperation("ii,ij->ij", 400, np.linalg.solve),
+    "solve_lower": MatrixOperation("ii,ij->ij", 200, lambda a, b: np.linalg.solve(np.tril(a), b)),
+    "solve_upper": MatrixOperation("ii,ij->ij", 200, lambda a, b: np.linalg.solve(np.triu(a), b)),
+    "inverse": MatrixOperation("ii->ii", 400, np.linalg.inv),
+    "det": MatrixOperation("ii->", 200, np.linalg.det),
+    "log_det": MatrixOperation("ii->", 200, lambda a: np.linalg.slogdet(a)[1]),
+    "det_sign": MatrixOperation("ii->", 200, lambda a: np.linalg.slogdet(a)[0].astype(int), INT),
+    "cofactors": MatrixOperation("ii->ii", 400, _cofactors),
+    "cofactor_change": MatrixOperation("ii,ii->ii", 800, _cofactor_change),
+    # These three read only the lower triangle. Eigenvalues stand on the diagonal of a matrix, in ascending order.
+    "cholesky": MatrixOperation("ii->ii", 200, np.linalg.cholesky),
+    "eigenvalues": MatrixOperation("ii->ii", 800, lambda a: np.diag(np.linalg.eigh(a)[0])),
+    "eigenvectors": MatrixOperation("ii->ii", 800, lambda a: np.linalg.eigh(a)[1]),
+    # a[i, j] / (values[j, j] - values[i, i]), but zero on the diagonal and wherever a is.
+    "over_gaps": MatrixOperation("ii,ii->ii", 40, _over_gaps),
+}
