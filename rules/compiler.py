@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from satgrad.rules.formulas import COMPARISONS, NAMED_NUMBERS, Functions, literal, operation
 from satgrad.rules.guards import alternatives
-from satgrad.rules.syntax import SIMPLIFY, Conclusion, Declaration, Expression, Partial, Rule
+from satgrad.rules.syntax import ON_TERMS, Conclusion, Declaration, Expression, Partial, Rule
 from satgrad.terms.errors import suggestion
 from satgrad.terms.operations import CORE, Applied, Formula
 
@@ -123,7 +123,7 @@ class _Translation:
 
     def __init__(self, compiler: Compiler, arity: int, phase: str) -> None:
         self.declarations, self.functions, self.arity = compiler.declarations, compiler.functions, arity
-        self.subject_sort = "Term" if phase in (SIMPLIFY, "ranges") else "Node"
+        self.subject_sort = "Term" if phase in ON_TERMS else "Node"
         self.variables: dict[str, tuple[str, str]] = {}
         self.matching = True
         self.element: int | None = None  # Which of `*xs` is being written out.

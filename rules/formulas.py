@@ -29,7 +29,7 @@ _OPERATORS: dict[type, str] = {
     ast.NotEq: "ne",
 }
 _MIRRORED: dict[type, str] = {ast.Gt: "lt", ast.GtE: "le"}
-_SYNONYMS = {"max": "maximum", "min": "minimum", "where": "select", "fabs": "abs"}
+SYNONYMS = {"max": "maximum", "min": "minimum", "where": "select", "fabs": "abs"}
 NAMED_NUMBERS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 COMPARISONS = ("lt", "le", "eq", "ne")
 LOGIC = ("both", "either", "negate")
@@ -51,7 +51,7 @@ def operation(expression: Expression) -> tuple[str, list[Expression]]:
     operands: list[ast.expr]
     match tree := expression.tree:
         case ast.Call(func=ast.Name(id=name), args=operands, keywords=[]):
-            name = _SYNONYMS.get(name, name)
+            name = SYNONYMS.get(name, name)
         case ast.BinOp(op=op) if type(op) in _OPERATORS:
             name, operands = _OPERATORS[type(op)], [tree.left, tree.right]
         case ast.UnaryOp(op=op) if type(op) in _OPERATORS:

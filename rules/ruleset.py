@@ -18,10 +18,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from satgrad.rules.compiler import STRUCTURE, Compiler
-from satgrad.rules.formulas import Functions, literal
+from satgrad.rules.formulas import SYNONYMS, Functions, literal
 from satgrad.rules.syntax import (
+    OPTIMISE,
     PHASES,
     SIMPLIFY,
+    TIERED,
     TIERS,
     Cost,
     Declaration,
@@ -175,7 +177,8 @@ class Engine:
 
     def schema(self) -> Iterator[str]:
         yield from self._compiler().schema()
-        yield from (f"(ruleset {ruleset})" for ruleset in (*PHASES, *simplifiers(TIERS[-1])))
+        finals = (f"final_{tier}" for tier in TIERS)
+        yield from (f"(ruleset {ruleset})" for ruleset in (*PHASES, *simplifiers(TIERS[-1]), *finals))
 
     def egglog(self, rulesets: Collection[str]) -> Iterator[str]:
         compiler = self._compiler()
@@ -193,8 +196,8 @@ class Engine:
         rule = self.rules._rules[name]
         if isinstance(rule, Partial):
             return "derivatives"
-        owner = "user" if name in self.rules._from_users else "builtin"
-        return f"{owner}_{rule.tier}" if rule.phase == SIMPLIFY else rule.phase
+        owner = "final" if rule.phase == OPTIMISE else "user" if name in self.rules._from_users else "builtin"
+        return f"{owner}_{rule.tier}" if rule.phase in TIERED else rule.phase
 
     def _compiler(self) -> Compiler:
         return Compiler(self.declarations, self.functions)
@@ -304,12 +307,13 @@ def _check_spellings(statement: PrimitiveStatement) -> None:
 
 
 def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> list[Statement]:
-    """A user's primitive may have a name that the built-in rules use among themselves, now or in a later release."""
+    """A user's primitive may have any name but one of `math`'s, whatever the built-in rules of a later release use."""
     built_in = built_in_rules()
     internal = {
         *built_in._declarations,
         *STRUCTURE,
-        *(name for name, p in built_in._primitives.items() if not p.spellings),
+        *SYNONYMS,
+        *(name for name, p in built_in._primitives.items() if not any(s.startswith("math.") for s in p.spellings)),
     }
     for statement in statements:
         if isinstance(statement, PrimitiveStatement) and statement.name in internal - {"select"}:
@@ -329,16 +333,16 @@ def _rule_name(rule: Rule | Partial, rules: Rules) -> str:
 
 def _placed(rule: Rule | Partial, replaced: Rule | Partial | None) -> Rule | Partial:
     """A rule with no tier takes the phase of the one that it replaces."""
-    if isinstance(rule, Partial) or rule.phase != SIMPLIFY or rule.tier:
+    if isinstance(rule, Partial) or rule.phase not in TIERED or rule.tier:
         return rule
-    if isinstance(replaced, Rule) and replaced.phase != SIMPLIFY:
+    if isinstance(replaced, Rule) and replaced.phase not in TIERED:
         return Rule(rule.name, replaced.phase, None, rule.conclusions, rule.guard, rule.span)
     raise rule.span.error(f"`{rule.name}` has no tier", "write [exact], [rounding] or [algebra] after its name")
 
 
 def _check_identity(rule: Rule | Partial, functions: Functions) -> None:
     """In a rule over numbers alone, truth values and numbers must not be confused."""
-    for conclusion in rule.conclusions if isinstance(rule, Rule) and rule.phase == SIMPLIFY else ():
+    for conclusion in rule.conclusions if isinstance(rule, Rule) and rule.phase in TIERED else ():
         sides = [conclusion.left, conclusion.right or conclusion.left]
         nodes = [node for side in sides for node in ast.walk(side.tree)]
         called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}

@@ -13,7 +13,9 @@ from dataclasses import dataclass, field, replace
 from satgrad.terms.errors import Position, RuleError, suggestion
 
 TIERS = ("exact", "rounding", "algebra")
-SIMPLIFY = "simplify"
+SIMPLIFY, OPTIMISE = "simplify", "optimise"
+TIERED = (SIMPLIFY, OPTIMISE)  # The second runs only once every derivative has been taken.
+ON_TERMS = ("ranges", "invariance", *TIERED)  # In the other phases, `y is f(x)` speaks of nodes.
 PHASES = (
     "load",
     "activity",
@@ -24,9 +26,8 @@ PHASES = (
     "types",
     "questions",
     "choice",
-    "ranges",
     "sparsity",
-    SIMPLIFY,
+    *ON_TERMS,
 )
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
