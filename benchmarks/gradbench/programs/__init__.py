@@ -1,0 +1,1 @@
+"""GradBench's problems in plain Python and NumPy."""
