@@ -1,0 +1,210 @@
+"""Which inputs of a linear map reach which of its results.
+
+Note [Tangents as sets]. The map's term is copied with another meaning for its tangents. Each becomes
+the number of a set of inputs, held as a float so that no type changes; 0.0 is the empty set. Arithmetic
+on tangents becomes a union, by a call of a C function, and their factors are dropped. Loops, branches
+and subscripts stay, so the copy follows the same path as the map. Nothing can cancel, and a factor that
+happens to be zero loses nothing, unless it is *steady*: that is, computed from no *varying* parameter.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from satgrad.terms.builder import Builder
+from satgrad.terms.callees import Callee, origin, owned
+from satgrad.terms.errors import InternalError
+from satgrad.terms.operations import Primitives
+from satgrad.terms.program import TOP, Function, Kind, Node, Place, Region, Slot
+from satgrad.terms.traverse import Copier, live_nodes
+from satgrad.terms.types import EFFECT, INT, REAL, Buffer, is_real
+
+Positions = frozenset[int]
+RECORDER = (INT, REAL)  # Two more parameters: the address of `union(record, a, b)`, and its first argument.
+_PRODUCTS = ("mul", "chain")
+
+
+class Use(NamedTuple):
+    """A function of leaves, and which of its parameters hold tangents, and which vary."""
+
+    function: Function
+    tangents: Positions
+    varying: Positions
+
+
+class Dependence:
+    """The copy of a map, and of the routines that it calls."""
+
+    def __init__(self, use: Use, routines: Mapping[Callee, Function], primitives: Primitives) -> None:
+        self.bodies, self.primitives = routines, primitives
+        self.routines: dict[Callee, Function] = {}
+        self.is_steered = False  # Whether a tangent decides the path, so that one path says nothing of others.
+        self._callees: dict[Use, Function] = {}
+        self._results: dict[tuple[Function, Positions], Positions] = {}
+        known = None
+        while known != self._results:  # A recursive routine's results depend on themselves.
+            known = dict(self._results)
+            self.tangents(use.function, use.tangents)
+            for function, parameters in list(self._results):
+                found = self.tangents(function, parameters)
+                self._results[function, parameters] = _positions(function.result.args, found)
+        self.function = self._copy(use, range(len(use.function.result.args)))
+
+    def tangents(self, function: Function, parameters: Positions) -> set[Node]:
+        """The terms that are computed from these parameters' contents."""
+        nodes, found = live_nodes(function.result), set[Node]()
+
+        def is_reached(node: Node) -> bool:
+            if node.op == "field":
+                call = node.args[0]
+                key = self.bodies[call.data], _positions(call.args, found)
+                return bool(key[1]) and node.data in self._results.setdefault(key, frozenset())
+            return not found.isdisjoint(_sources(node))
+
+        return _spread(nodes, parameters, found, is_reached)
+
+    def callee(self, original: Callee, tangents: Positions, varying: Positions) -> Function:
+        use = Use(self.bodies[original], tangents, varying)
+        if use not in self._callees:
+            body, is_recursive = use.function, origin(original).is_recursive
+            callee = Function(body.name, (*body.parameters, *RECORDER), body.result, owned(original), is_recursive)
+            self._callees[use] = callee
+            self.routines[callee] = self._copy(use, self._results.get((body, tangents), ()))
+        return self._callees[use]
+
+    def _copy(self, use: Use, set_results: Collection[int]) -> Function:
+        function, nodes = use.function, live_nodes(use.function.result)
+        copier = _Sets(self, use, nodes)
+        copier.copy(nodes, function.result)
+        results = [
+            copier.as_set(old) if index in set_results and is_real(old.type) else copier.copies[old]
+            for index, old in enumerate(function.result.args)
+        ]
+        copy = Function(function.name, (*function.parameters, *RECORDER), copier.build.pack(results))
+        self.is_steered |= any(node in copier.decisions for node in live_nodes(copy.result))
+        return copy
+
+
+def _positions(nodes: Sequence[Node], among: Collection[Node]) -> Positions:
+    return frozenset(index for index, node in enumerate(nodes) if node in among)
+
+
+def _sources(node: Node) -> Iterable[Node]:
+    if node.op in ("carry", "out"):
+        return node.data.initial, node.data.next
+    return () if node.op == "dim" or node.type is EFFECT else node.args
+
+
+def _spread(
+    nodes: Sequence[Node], parameters: Positions, found: set[Node], is_reached: Callable[[Node], bool]
+) -> set[Node]:
+    """Add the parameters to `found`, and then each term that is reached from those already there."""
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for source in node.args[0].args if node.op == "field" else _sources(node):
+            users[source].append(node)
+    pending = [node for node in nodes if node.op == "parameter" and node.data.parameter in parameters]
+    found.update(pending)
+    while pending:
+        for user in users[pending.pop()]:
+            if user not in found and user.type is not EFFECT and is_reached(user):
+                found.add(user)
+                pending.append(user)
+    return found
+
+
+class _Sets(Copier):
+    def __init__(self, whole: Dependence, use: Use, nodes: Sequence[Node]) -> None:
+        super().__init__(Builder(whole.primitives))
+        self.whole, self.tangents = whole, whole.tangents(use.function, use.tangents)
+        self.varying = _spread(nodes, use.varying | use.tangents, set(), lambda _: True)
+        first = len(use.function.parameters)
+        self.recorder = tuple(self.build.parameter(Place(first + k), type) for k, type in enumerate(RECORDER))
+        self.site, self.empty = self.build.site(TOP), self.build.constant(0.0)
+        self.vanishes: dict[Node, Node] = {}  # For a factor, a test that it is zero whatever the point.
+        self.decisions: set[Node] = set()  # The truth values and integers that come from tangents.
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
+        build = self.build
+        if node.op == "tuple":
+            return build.pack(args)
+        if node.op == "perform" or (node.op == "require" and not self.tangents.isdisjoint(node.args)):
+            return args[0]
+        if node.op == "call":
+            callee = self.whole.callee(
+                node.data, _positions(node.args, self.tangents), _positions(node.args, self.varying)
+            )
+            return build.node("call", (*args, *self.recorder), node.type, callee)
+        if node in self.tangents and is_real(node.type):
+            return self._set(node, args)
+        copy = super().visit(node, args)
+        if node in self.tangents:
+            self.decisions.add(copy)
+        elif node.type is REAL and (test := self._vanishing(node, copy)):
+            self.vanishes[node] = test
+        return copy
+
+    def _vanishing(self, factor: Node, copy: Node) -> Node | None:
+        if factor not in self.varying:
+            return self.build("eq", copy, 0.0)
+        parts = factor.args if factor.op in _PRODUCTS else factor.args[:1] if factor.op in ("neg", "div") else ()
+        tests = [self.vanishes[part] for part in parts if part in self.vanishes]
+        return functools.reduce(functools.partial(self.build, "either"), tests) if tests else None
+
+    def _set(self, node: Node, args: tuple[Node, ...]) -> Node:
+        build, olds = self.build, node.args
+        match node.op:
+            case "parameter" | "field" | "load" | "reserve":
+                return super().visit(node, args)
+            case "carry":
+                return Slot(self.region(node.scope), self.as_set(node.data.initial)).carry
+            case "out":
+                out = super().visit(node, args)
+                out.data.next = self.as_set(node.data.next)
+                return out
+            case "select":
+                return build("select", args[0], *map(self.as_set, olds[1:]))
+            case "store":
+                return build("store", *map(self.as_set, olds[:2]), *args[2:])
+            case "add_at":
+                return self._merged_at(self.as_set(olds[0]), self.as_set(olds[1]), args[2:])
+            case "add_arrays":
+                a, b = map(self.as_set, olds)
+                return self._merged(a, b, build.pack([a, b]).scope, ())
+        if isinstance(node.type, Buffer) or any(isinstance(old.type, Buffer) for old in olds):
+            raise InternalError(f"the dependences of `{node.op}` are not known")
+        union = functools.reduce(self._union, (self.copies[old] for old in olds if old in self.tangents))
+        for factor in olds if node.op in _PRODUCTS else ():
+            if factor in self.vanishes:
+                union = build("select", self.vanishes[factor], self.empty, union)
+        return union
+
+    def as_set(self, old: Node) -> Node:
+        """What is not a tangent depends on no input."""
+        build, copy = self.build, self.copies[old]
+        if old in self.tangents or old.op == "tape":
+            return copy
+        if not isinstance(old.type, Buffer):
+            return self.empty
+        shape = (build("dim", copy, axis) for axis in range(old.type.rank))
+        return build("full", build.site(copy.scope), self.empty, *shape)
+
+    def _union(self, a: Node, b: Node) -> Node:
+        if a is b or self.empty in (a, b):
+            return b if a is self.empty else a
+        return self.build("foreign", self.site, *self.recorder, a, b)
+
+    def _merged_at(self, buffer: Node, more: Node, subscript: Sequence[Node]) -> Node:
+        return self.build("store", buffer, self._union(self.build("load", buffer, *subscript), more), *subscript)
+
+    def _merged(self, a: Node, b: Node, region: Region, subscript: tuple[Node, ...]) -> Node:
+        """The union of two buffers, by a loop for each axis."""
+        assert isinstance(b.type, Buffer)
+        if len(subscript) == b.type.rank:
+            return self._merged_at(a, self.build("load", b, *subscript), subscript)
+        slot = Slot(loop := region.child(Kind.ASCENDING, self.build("dim", b, len(subscript))), a)
+        slot.next = self._merged(slot.carry, b, loop, (*subscript, self.build.counter(loop)))
+        return slot.out
