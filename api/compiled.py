@@ -2,51 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from satgrad.dispatch import Dispatcher, Specialisation, dispatcher
 from satgrad.frontend.inputs import Inputs
+from satgrad.inspection import Inspection
 from satgrad.options import complete
-from satgrad.pipeline import Pipeline
 from satgrad.shortcut import MISS, Shortcut, no_shortcut
 from satgrad.terms.markers import Transformation, Transformed
-from satgrad.terms.printer import show
-
-
-class Inspection:
-    """A function as it is compiled for some arguments."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self.term: str = show(pipeline.term, pipeline.routines(pipeline.term))
-        self.source: str = pipeline.source()
-
-    @property
-    def stats(self) -> dict[str, Any]:
-        """Sizes, costs and times, in all and for each trip through the e-graph."""
-        reports = self._pipeline.stages.reports
-        limits = [report.stop_reason for report in reports if report.stop_reason != "saturated"]
-        return {
-            "stop_reason": limits[0] if limits else "saturated",
-            "nodes": reports[-1].nodes_after,
-            "cost": reports[-1].cost,
-            "seconds": sum(report.seconds for report in reports),
-            "stages": [dataclasses.asdict(report) | {"matches": dict(report.matches)} for report in reports],
-        }
-
-    def explain(self) -> str:
-        """The rules that fired, and what was taped."""
-        lines = []
-        for report in self._pipeline.stages.reports:
-            lines.append(f"{report.stage} {report.function}: {report.stop_reason} after {report.iterations} rounds")
-            for name, count in sorted(report.matches.items(), key=lambda match: (-match[1], match[0])):
-                lines.append(f"  {count:6}  {name}  ({self._pipeline.engine.position_of(name)})")
-            lines += [f"  {note}" for note in report.notes]
-            lines += [f"  taped: {value}" for value in report.taped]
-        return "\n".join(lines)
 
 
 class Compiled(Transformed):

@@ -8,9 +8,10 @@ from typing import Any
 
 from satgrad.cli.arguments import Argument, leaves_of
 from satgrad.cli.errors import UsageError
-from satgrad.compiled import Compiled, Inspection
+from satgrad.compiled import Compiled
 from satgrad.dispatch import Specialisation
 from satgrad.frontend.inputs import Inputs
+from satgrad.inspection import Inspection
 
 
 @dataclass(frozen=True)

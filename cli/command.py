@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags = parse_flags(argv)
         if flags.check_rules is not None:
-            from satgrad.cli.check import check_rules  # type: ignore[import-not-found, unused-ignore]
+            from satgrad.cli.check import check_rules  # type: ignore[import-untyped, unused-ignore]
 
             return int(check_rules([str(existing(path)) for path in (*flags.rules, *flags.check_rules)]))
         _check_output(flags)
@@ -68,6 +68,8 @@ def _compile(function: Callable[..., Any], rules: Rules | None, flags: argparse.
             call.refuse_certain_failure()
         if flags.emit == "python":
             texts.append(standalone_module(call, name_of(function), flags.mode, wrt))
+        elif flags.emit == "egglog":
+            texts.append(call.inspect().egglog())
         elif flags.emit or flags.at is None:
             texts.append(call.inspect().term.rstrip())
     except (CompileError, TypeError, AttributeError) as error:

@@ -13,6 +13,7 @@ from satgrad.terms.errors import suggestion
 
 PROGRAM = "saturate-and-extract"
 _MODES = ("value", "grad", "jvp", "vjp")
+_FORMS = ("term", "python", "egglog")
 _EPILOG = f"""\
 examples:
   {PROGRAM} model.py:garch --wrt p --types "f64[:], f64[:]"
@@ -69,9 +70,9 @@ def _parser() -> _Parser:
     add("--cotangent", metavar="JSON|FILE", help="for vjp: shaped like the value (default: all ones)")
     add("--rules", type=Path, action="append", default=[], metavar="FILE", help="add a rule file; may be repeated")
     add("--math", type=_one_of(*TIERS), metavar="TIER", help="exact, rounding (the default) or algebra")
-    add("--emit", type=_one_of("term", "python"), help="term (the default), or python: a module without satgrad")
+    add("--emit", type=_one_of(*_FORMS), help="term (the default), python (without satgrad), egglog or html")
     add("-o", "--output", type=Path, metavar="FILE", help="write to this file in place of stdout")
-    add("--explain", action="store_true", help="list the rules that fired and what was taped")
+    add("--explain", action="store_true", help="list the rules that fired, and what was taped or recomputed")
     add("--stats", action="store_true", help="list sizes, costs, times and why saturation stopped")
     add("--check-rules", type=Path, nargs="*", metavar="FILE", help="prove or refute these rules, or the built-in ones")
     return parser

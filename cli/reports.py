@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.explain import columns
 from satgrad.linear import children
 
 
@@ -45,7 +46,5 @@ def stats_table(stats: Mapping[str, Any]) -> str:
         counts = (str(stage[key]) for key in ("iterations", "rows", "nodes_before", "nodes_after"))
         figures = f"{stage['cost']:.1f}", f"{stage['seconds']:.3f}"
         rows.append([stage["stage"], stage["function"], *counts, *figures, stage["stop_reason"]])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     total = f"{stats['nodes']} nodes, cost {stats['cost']:.1f}, {stats['seconds']:.3f} seconds: {stats['stop_reason']}"
-    return "\n".join([*lines, f"extracted {total}"])
+    return "\n".join([*columns(rows), f"extracted {total}", *stats["limits"]])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from satgrad.egraph.journal import Step
 from satgrad.egraph.saturate import Report, scratch
 from satgrad.rules.compiler import symbol
 from satgrad.rules.ruleset import Engine
@@ -20,10 +21,10 @@ def _egglog(tree: Any) -> str:
     return repr(tree)
 
 
-def answer(engine: Engine, question: Tree, report: Report) -> Tree:
+def answer(engine: Engine, question: Tree, report: Report, journal: list[Step] | None = None) -> Tree:
     declared = {name: d for name, d in engine.declarations.items() if d.result == "Tree"}
     phases = ("types",) if question[0] == "tangent_type" else ("questions", "choice", "questions")
-    with scratch(engine.rules, report, *phases) as graph:
+    with scratch(engine.rules, report, *phases, journal=journal) as graph:
         graph.command(f"(Asked {_egglog(question)})")
         for phase in phases:
             graph.saturate(phase)

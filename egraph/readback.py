@@ -7,26 +7,25 @@ from typing import Any, TypeVar
 
 from satgrad.egraph.extract import Extraction
 from satgrad.egraph.snapshot import TOP_SCOPE, Member, Scope, SlotName
+from satgrad.egraph.wording import name_of, stem_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, signature
 from satgrad.terms.errors import InternalError
 from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
 from satgrad.terms.tapes import Tapes, thread
-from satgrad.terms.types import Product
+from satgrad.terms.types import Buffer, Product
 
 T = TypeVar("T")
 # A step yields each class that it needs and is sent its term: recursion, without Python's stack.
 Step = Generator[int, Any, T]
-_DERIVATIVES = ("adjoint", "tangent")
 
 
 class Readback:
     def __init__(self, extraction: Extraction, build: Builder, parameter: Callable[[SlotName], Node]) -> None:
         self.extraction, self.snapshot = extraction, extraction.snapshot
         self.build, self.parameter = build, parameter
-        self.taped: list[Node] = []
         self.late_effects: list[Node] = []
-        self._terms: dict[int, Any] = {}
+        self.terms: dict[int, Any] = {}
         self._regions: dict[Scope, Region] = {TOP_SCOPE: TOP}
         self._slots: dict[tuple[Scope, SlotName], Slot] = {}
         self._unfinished: list[tuple[Scope, SlotName]] = []
@@ -42,7 +41,7 @@ class Readback:
             self._drive(self._finish(*self._unfinished.pop()))
 
     def term(self, number: int) -> Any:
-        return self._terms[number] if number in self._terms else self._drive(self._class(number))
+        return self.terms[number] if number in self.terms else self._drive(self._class(number))
 
     def _drive(self, step: Step[Any]) -> Any:
         stack, answer = [step], None
@@ -53,7 +52,7 @@ class Readback:
                 stack.pop()
                 answer = finished.value
                 continue
-            answer = self._terms.get(wanted)
+            answer = self.terms.get(wanted)
             if answer is None:
                 stack.append(self._class(wanted))
                 if len(stack) > 2 * len(self.extraction.chosen) + 2:
@@ -68,10 +67,10 @@ class Readback:
         origin, name = self._origin(number)
         position = self.build.position = origin.position if origin else None
         term = yield from self._member(member, args, origin)
-        if isinstance(term, Node) and not term.is_constant:
+        if isinstance(term, Node) and term.op not in ("const", "zero"):
             term.name = term.name or name
             term.position = term.position or position
-        self._terms[number] = term
+        self.terms[number] = term
         return term
 
     def _origin(self, number: int) -> tuple[Node | None, str | None]:
@@ -81,8 +80,8 @@ class Readback:
             source = self.snapshot.source(marker)
             if isinstance(source, Node):
                 found = found or source
-                if source.name and marker[0] in ("value", "saved", *_DERIVATIVES):
-                    return found, f"d_{source.name}" if marker[0] in _DERIVATIVES else source.name
+                if name := _derived_name(marker[0], source):
+                    return found, name
         return found, None
 
     def _member(self, member: Member, args: list[Any], origin: Node | None) -> Step[Any]:
@@ -137,9 +136,7 @@ class Readback:
         region = yield from self._region(scope)
         initial = yield self.snapshot.named("initial", scope, name)
         if (scope, name) not in self._slots:
-            source = self.snapshot.facts.nodes[name.number]
-            hint = ("" if name.role == "own" else "d_") + source.name if source and source.name else None
-            self._slots[scope, name] = Slot(region, initial, hint)
+            self._slots[scope, name] = Slot(region, initial, _slot_name(name, self.snapshot.facts.nodes[name.number]))
             self._unfinished.append((scope, name))
         return self._slots[scope, name]
 
@@ -155,5 +152,21 @@ class Readback:
             self._twins[forward] = yield from self._region(Scope(source, True))
             yield from self._exit(Scope(source))
         if scope.region.loop_depth:
-            self.taped.append(value)
+            value.name = value.name or stem_of(value)  # The tape is named after it.
         return self._tapes.recall(self._regions[Scope(scope.region)], value)
+
+
+def _slot_name(slot: SlotName, source: Node | None) -> str | None:
+    if source is None or slot.role == "own":
+        return source and (name_of(source) if isinstance(source.type, Buffer) else source.name) or None
+    stem = stem_of(source)
+    return stem and f"d_{stem}"
+
+
+def _derived_name(marker: str, source: Node) -> str | None:
+    """Unnamed numbers stay so, since only then are they written into the expressions that use them."""
+    is_array = isinstance(source.type, Buffer)
+    name = name_of(source) if is_array else source.name
+    if marker in ("adjoint", "tangent") or (marker == "gathered" and is_array):
+        return name and f"d_{name}"
+    return source.name if marker in ("value", "saved") else None

@@ -1,33 +1,49 @@
-"""Running rules in egglog, under limits. This is the only module that imports it."""
+"""Running rules under limits."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import tempfile
+import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from satgrad.egraph import clashes
 from satgrad.egraph.facts import Row
-from satgrad.rules.compiler import quote, symbol
+from satgrad.egraph.journal import Run, Step, replay
+from satgrad.egraph.worker import Outcome, Tables, Worker
 from satgrad.rules.ruleset import Engine, Rules
-from satgrad.terms.errors import LimitError, RuleError
+from satgrad.terms.errors import InternalError, LimitError, Position
 
 # Simplification may stop anywhere and still be right. It is allowed this many rounds, and this much growth.
 SIMPLIFY_ROUNDS = 16
 SIMPLIFY_GROWTH = 20_000
 SIMPLIFY_SECONDS = 20.0
-# The other phases must finish; only a rule that grows without end takes them past these.
-MOST_ROWS = 20_000_000
-MOST_ROUNDS = 1_000_000
-_ROUNDS_PER_CALL = 50  # Ctrl-C is heard only between calls.
+# The other phases must finish. Only a rule that grows without end takes them past these, which grow with the program.
+MOST_ROWS, MOST_ROWS_PER_ROW = 500_000, 100
+MOST_ROUNDS, MOST_ROUNDS_PER_ROW = 5_000, 10
+_ROUNDS_PER_CALL = 50
+_ROUNDS_SHOWN_SINGLY = 200
 
-Tables = dict[str, list[tuple[Any, ...]]]
+
+class Size(NamedTuple):
+    phase: str
+    iteration: int
+    rows: int
+
+
+class Saved(NamedTuple):
+    """A value of a loop that the reverse sweep needs."""
+
+    value: str
+    is_taped: bool
+    reason: str
+    position: Position | None
+    loop: Position | None
 
 
 @dataclass
@@ -37,6 +53,7 @@ class Report:
     stage: str
     function: str
     stop_reason: str = "saturated"
+    still_firing: list[str] = field(default_factory=list)  # The rules to blame, if a limit was reached.
     iterations: int = 0
     rows: int = 0
     nodes_before: int = 0
@@ -44,96 +61,136 @@ class Report:
     cost: float = 0.0
     seconds: float = 0.0
     matches: Counter[str] = field(default_factory=Counter)
-    taped: list[str] = field(default_factory=list)
+    growth: list[Size] = field(default_factory=list)
+    saved: list[Saved] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 class EGraph:
     def __init__(self, rules: Rules) -> None:
-        from egglog import bindings  # Slow to import, and not needed when a kernel is cached.
-
-        self._error = bindings.EggSmolError
-        self._graph = bindings.EGraph()
         self.lock = threading.Lock()
         self.report = Report("", "")
-        self._engine, self._loaded = Engine(rules), set[str]()
-        self.command("\n".join(self._engine.schema()))
+        self.journal: list[Step] = []
+        self.is_watched = False  # Whether to measure each round apart.
+        self._engine = Engine(rules)
+        self._worker: Worker | None = None
+        self._loaded: set[str] = set()
 
-    def learn(self, rulesets: Collection[str]) -> None:
+    @property
+    def worker(self) -> Worker:
+        assert self._worker
+        return self._worker
+
+    def begin(self, rulesets: Collection[str]) -> None:
         """Rules are slow to load, so each set waits until it is first needed."""
-        self.command("\n".join(self._engine.egglog(set(rulesets) - self._loaded)))
+        worker, self._worker = self._worker, None  # So that one that is left half ready is not used again.
+        if worker is None:
+            worker, self._loaded = Worker(), set()
+            worker.command("\n".join([*self._engine.schema(), clashes.WATCH]))
+        worker.command("\n".join([*self._engine.egglog(set(rulesets) - self._loaded), "(push)"]))
         self._loaded.update(rulesets)
+        self._worker = worker
 
-    def command(self, text: str) -> list[Any]:
-        try:
-            return list(self._graph.run_program(*self._graph.parse_program(text)))
-        except self._error as error:
-            raise RuleError(f"the rules cannot be run: {error}", "correct or drop the rule in question") from None
+    def end(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker and not worker.is_abandoned:
+            worker.command("(pop)")
+            self._worker = worker
+
+    def command(self, text: str) -> None:
+        self.journal.append(text)
+        self.worker.command(text)
 
     def load(self, facts: Mapping[str, Sequence[Row]]) -> None:
-        # egglog reads tables from files many times faster than it parses them as text.
-        with tempfile.TemporaryDirectory() as folder:
-            for relation, rows in facts.items():
-                path = Path(folder, relation)
-                path.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
-            self.command("".join(f"(input {symbol(name)} {quote(str(Path(folder, name)))})" for name in facts))
+        self.journal.append(facts)
+        self.worker.load(facts)
+        self.report.rows = self.worker.size()
+        self.report.growth.append(Size("facts", self.report.iterations, self.report.rows))
 
-    def size(self) -> int:
-        self.report.rows = sum(count for _, count in self.command("(print-size)")[0].sizes)
-        return self.report.rows
-
-    def _run(self, rulesets: Sequence[str], rounds: int) -> bool:
-        """Whether anything changed."""
-        steps = " ".join(f"(run {ruleset})" for ruleset in rulesets)
-        outcome = self.command(f"(run-schedule (repeat {rounds} {steps}))")[0].report
-        self.report.iterations += len(outcome.iterations) // len(rulesets)
-        for name, count in outcome.num_matches_per_rule.items():
-            if count:
-                self.report.matches[name.partition("#")[0]] += count
-        return bool(outcome.updated)
+    def tables(self, names: Sequence[str]) -> Tables:
+        return self.worker.tables(names)
 
     def saturate(self, *rulesets: str) -> None:
         """Run rules to their end."""
-        rounds = 1
-        while self._run(rulesets, rounds):
-            rounds = min(2 * rounds, _ROUNDS_PER_CALL)
-            if self.size() > MOST_ROWS or self.report.iterations > MOST_ROUNDS:
-                busiest = self.report.matches.most_common(1)[0][0]
-                cause = f"the `{rulesets[0]}` rules did not finish within {MOST_ROWS:,} rows and {MOST_ROUNDS:,} rounds"
-                raise LimitError(cause, f"look at the rule `{busiest}`, or compile a smaller function")
+        report, run, rounds = self.report, Run(rulesets), 1
+        most_rows = MOST_ROWS + MOST_ROWS_PER_ROW * report.rows
+        most_rounds = MOST_ROUNDS + MOST_ROUNDS_PER_ROW * report.rows
+        self.journal.append(run)
+        while not run.is_saturated:
+            before, outcome = report.rows, self.worker.run(run.schedule(rounds))
+            self._record(run, outcome, rulesets[0])
+            if report.rows > most_rows or run.rounds > most_rounds:
+                name = self._to_blame(outcome.matches)[0]
+                cause = f"the rule `{name}` was still firing after {run.rounds:,} rounds and {report.rows:,} rows"
+                remedy = f"the `{rulesets[0]}` rules must come to an end: give it a guard that makes it stop"
+                raise LimitError(cause, remedy, self._engine.entry(name).position)
+            # Rounds are run several at a time only while the e-graph grows slowly.
+            is_shown = self.is_watched and run.rounds < _ROUNDS_SHOWN_SINGLY
+            rounds = 1 if is_shown or report.rows > 1.5 * before else min(2 * rounds, _ROUNDS_PER_CALL)
+        if self._has_clash():
+            error = clashes.contradiction(self._engine, self.journal, list(report.matches))
+            raise error or InternalError("the rules have proved two different constants equal")
 
     def explore(self, *rulesets: str) -> None:
         """Run rules to their end or to a limit, whichever is first, and note which it was."""
-        most_rows = 3 * self.size() + SIMPLIFY_GROWTH
-        deadline = time.perf_counter() + SIMPLIFY_SECONDS
-        for _ in range(SIMPLIFY_ROUNDS):
-            if not self._run(rulesets, 1):
-                return
-            if self.size() > most_rows:
-                self.report.stop_reason = "node limit"
-                return
+        run, recent = Run(rulesets), [Counter[str]()]
+        self.journal.append(run)
+        if reason := self._explore(run, recent):
+            self.report.stop_reason, self.report.still_firing = reason, self._to_blame(sum(recent[-2:], Counter()))
+
+    def _explore(self, run: Run, recent: list[Counter[str]]) -> str | None:
+        """The limit that was reached. A round that goes far past one is undone."""
+        report = self.report
+        most_rows, deadline = 3 * report.rows + SIMPLIFY_GROWTH, time.perf_counter() + SIMPLIFY_SECONDS
+        while run.rounds < SIMPLIFY_ROUNDS:
+            try:
+                outcome = self.worker.run(run.schedule(1), deadline)
+            except TimeoutError:
+                self._start_again()
+                entries = {name: self._engine.entry(name) for name in self._engine.rules.names}
+                recent.append(Counter(n for n, e in entries.items() if e.is_users and e.ruleset in run.rulesets))
+                return "time limit"
+            recent.append(outcome.matches)
+            before, rows = report.rows, sum(outcome.sizes.values())
+            if rows > most_rows:
+                self._start_again()
+                return "node limit"
+            if outcome.has_changed and self._has_clash():
+                journal = [*self.journal, Run(run.rulesets, 1)]
+                if error := clashes.contradiction(self._engine, journal, list(report.matches + outcome.matches)):
+                    raise error
+                self._start_again()
+                return "rounding limit"
+            self._record(run, outcome, "simplify")
+            if run.is_saturated:
+                return None
+            if rows * (rows / before) ** 2 > 10 * most_rows:  # A round cannot be stopped, so foresee the next one.
+                return "node limit"
             if time.perf_counter() > deadline:
-                self.report.stop_reason = "time limit"
-                return
-        self.report.stop_reason = "iteration limit"
+                return "time limit"
+        return "iteration limit"
 
-    def tables(self, names: Sequence[str]) -> Tables:
-        """The rows of some tables, each ending with its result. Classes are numbered as they are met."""
-        graph, classes = self._graph, dict[Any, int]()
-        readers = {"i64": graph.value_to_i64, "f64": graph.value_to_f64, "String": graph.value_to_string}
+    def _record(self, run: Run, outcome: Outcome, phase: str) -> None:
+        report, rounds = self.report, max(outcome.steps // len(run.rulesets), 1)
+        run.rounds, run.is_saturated = run.rounds + rounds, not outcome.has_changed
+        report.iterations, report.rows = report.iterations + rounds, sum(outcome.sizes.values())
+        report.matches += outcome.matches
+        report.growth.append(Size(phase, report.iterations, report.rows))
 
-        def class_number(value: Any) -> int:
-            return classes.setdefault(value, len(classes))
+    def _has_clash(self) -> bool:
+        return bool(self.worker.run(clashes.SCHEDULE).sizes[clashes.TABLE])
 
-        functions, tables = graph.freeze().functions, Tables()
-        for name in names:
-            table = functions[symbol(name)]
-            columns = [readers.get(sort, class_number) for sort in (*table.input_sorts, table.output_sort)]
-            tables[name] = [
-                tuple(read(value) for read, value in zip(columns, (*row.inputs, row.output), strict=True))
-                for row in table.rows
-            ]
-        return tables
+    def _start_again(self) -> None:
+        """Go back to the last round that was recorded."""
+        rulesets = set(self._loaded)
+        self.end()
+        self.begin(rulesets)
+        replay(self.journal, self.worker)
+
+    def _to_blame(self, matches: Counter[str]) -> list[str]:
+        """The built-in rules come to an end by themselves, so a user's are named if any fired."""
+        busiest = [name for name, _ in matches.most_common()]
+        return ([name for name in busiest if self._engine.entry(name).is_users] or busiest)[:5]
 
 
 @functools.lru_cache(maxsize=8)
@@ -141,16 +198,22 @@ def _loaded(rules: Rules) -> EGraph:
     return EGraph(rules)
 
 
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_loaded.cache_clear)  # The workers' threads are not copied.
+
+
 @contextlib.contextmanager
-def scratch(rules: Rules, report: Report, *rulesets: str) -> Iterator[EGraph]:
-    """An e-graph that holds these rule sets and no facts. Rules are loaded once per process."""
+def scratch(rules: Rules, report: Report, *rulesets: str, journal: list[Step] | None = None) -> Iterator[EGraph]:
+    """An e-graph that holds these rule sets and no facts. Rules are loaded once per process.
+
+    All that is done with it is written in the journal, if one is given.
+    """
     graph = _loaded(rules)
     with graph.lock:
-        graph.report = report
-        graph.learn(rulesets)
-        graph.command("(push)")
+        graph.report, graph.journal, graph.is_watched = report, [] if journal is None else journal, journal is not None
+        graph.begin(rulesets)
         try:
             yield graph
-            graph.size()
         finally:
-            graph.command("(pop)")
+            graph.journal = []
+            graph.end()

@@ -26,6 +26,7 @@ class Scope(NamedTuple):
 
 
 TOP_SCOPE = Scope(TOP)
+Marker = tuple[Any, ...]  # Its name, and its operands.
 
 
 class SlotName(NamedTuple):
@@ -57,8 +58,8 @@ class Snapshot:
         self._scopes |= {c: Scope(facts.regions[r]) for r, c in self._tables["ahead"]}
         self._slots = self._slot_names()
 
-        self._named: dict[tuple[Any, ...], int] = {}
-        self.markers: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+        self._named: dict[Marker, int] = {}
+        self.markers: dict[int, list[Marker]] = defaultdict(list)
         readers: dict[str, Any] = {"Scope": self._scopes.get, "Slot": self._slots.get}
         for name, marker in declared.items():
             for *operands, result in self._tables[name] if marker.kind == "marker" else ():
@@ -131,7 +132,7 @@ class Snapshot:
         exits = [self.named("proceed", scope)] if scope.region.proceed and not scope.is_reversed else []
         return (self.named("control", scope), *exits, *self.controls(scope.parent))
 
-    def source(self, marker: tuple[Any, ...]) -> Node | Region | None:
+    def source(self, marker: Marker) -> Node | Region | None:
         """The part of the program that a marker speaks of."""
         sorts = self.facts.engine.declarations[marker[0]].operands
         for sort, operand in reversed(list(zip(sorts, marker[1:], strict=True))):
@@ -141,7 +142,7 @@ class Snapshot:
                 return Scope(*operand).region
         return None
 
-    def refusal(self, markers: list[tuple[Any, ...]], fallback: Position | None) -> CompileError:
+    def refusal(self, markers: list[Marker], fallback: Position | None) -> CompileError:
         """The error for a class that holds only markers."""
         marker = min(markers, key=lambda m: (m[0] != "slope", self.source(m) is None))
         source = self.source(marker)

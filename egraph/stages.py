@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 from satgrad.egraph.activity import CallPlan, DerivativeFacts
 from satgrad.egraph.extract import Extraction
 from satgrad.egraph.facts import Facts
+from satgrad.egraph.journal import Step
 from satgrad.egraph.questions import answer
 from satgrad.egraph.readback import Readback
 from satgrad.egraph.saturate import EGraph, Report, scratch
-from satgrad.egraph.snapshot import TOP_SCOPE, SlotName, Snapshot
+from satgrad.egraph.saving import saved_values
+from satgrad.egraph.snapshot import TOP_SCOPE, Marker, SlotName, Snapshot
 from satgrad.rules.ruleset import Engine
 from satgrad.terms.builder import Builder
 from satgrad.terms.inline import grouped
@@ -28,36 +31,37 @@ class Stages:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.reports: list[Report] = []
+        self.trips: list[Trip] | None = None  # Given a list, each trip is kept in it with its e-graph.
 
     def rewrite(self, function: Function, stage: str, simplifiers: Sequence[str]) -> Function:
         """Split a function's tuples, and simplify it."""
-        trip = self._start(stage, function)
+        trip = self._start(stage, function.name)
         facts = Facts(function, self.engine)
-        with scratch(self.engine.rules, trip.report, "load", *simplifiers) as graph:
+        with trip.graph("load", *simplifiers) as graph:
             graph.load(facts.take())
             graph.saturate("load")
             if simplifiers:
                 graph.explore(*simplifiers)
             snapshot = Snapshot(graph, facts)
         result = function.result.type
-        roots = [snapshot.named("next", TOP_SCOPE, SlotName("own", 0, path)) for path, _ in leaves(result)]
-        return trip.finish(snapshot, roots, function.parameters, result, lambda name: _own_place(facts, name))
+        wanted = [("next", TOP_SCOPE, SlotName("own", 0, path)) for path, _ in leaves(result)]
+        return trip.finish(snapshot, wanted, function.parameters, result, lambda name: _own_place(facts, name))
 
     def ask(self, question: Tree, subject: str) -> Tree:
-        self.reports.append(Report("lookup", subject))
-        return answer(self.engine, question, self.reports[-1])
+        trip = self._start("lookup", subject)
+        return answer(self.engine, question, trip.report, trip.journal if trip.is_kept else None)
 
     def activity(self, function: Function, chosen: Sequence[Place]) -> dict[Node, None]:
         """The nodes on a path from the chosen parameters to the seeds, which are the function's last result."""
         facts, _ = self._derivative_facts(function, chosen, {})
-        with scratch(self.engine.rules, self._start("activity", function).report, "activity") as graph:
+        with self._start("activity", function.name).graph("activity") as graph:
             return _solve_activity(graph, facts)
 
     def nonlinear_part(self, function: Function, chosen: Sequence[Place], trusts_calls: bool) -> Node | None:
         """A node that keeps the seeds from being linear in the chosen parameters, if there is one."""
         build, seeds = Builder(self.engine.primitives), function.result.args[-1]
         facts, _ = self._derivative_facts(Function(function.name, function.parameters, build.pack([seeds])), chosen, {})
-        with scratch(self.engine.rules, self._start("linearity", function).report, "activity", "linearity") as graph:
+        with self._start("linearity", function.name).graph("activity", "linearity") as graph:
             _solve_activity(graph, facts)
             facts.state_linearity(_nodes_in(graph, facts, "varied"), trusts_calls)
             graph.load(facts.take())
@@ -90,12 +94,12 @@ class Stages:
 
         The gradients at the positions `accumulated` are added to totals that follow the cotangents.
         """
-        trip = self._start("reverse" if reverse else "forward", function)
+        trip = self._start("reverse" if reverse else "forward", function.name)
         (*kept, seeds), phases = function.result.args, (trip.report.stage, "load", "derivatives")
         facts, chosen = self._derivative_facts(function, places, plans)
         given = [*seeds.args, *(chosen[index] for index in accumulated)] if reverse else chosen
         sought = chosen if reverse else seeds.args
-        with scratch(self.engine.rules, trip.report, "activity", *phases, *simplifiers) as graph:
+        with trip.graph("activity", *phases, *simplifiers) as graph:
             active = _solve_activity(graph, facts)
             if reverse:
                 facts.number_uses(active, chosen, given)
@@ -107,8 +111,8 @@ class Stages:
                 graph.explore(*simplifiers)
             snapshot = Snapshot(graph, facts)
 
-        roots = [snapshot.named("value", facts.numbers[leaf]) for part in kept for leaf in _leaves(part)]
-        roots += [snapshot.named("adjoint" if reverse else "tangent", facts.numbers[node]) for node in sought]
+        wanted = [("value", facts.numbers[leaf]) for part in kept for leaf in _leaves(part)]
+        wanted += [("adjoint" if reverse else "tangent", facts.numbers[node]) for node in sought]
         ranks = {facts.numbers[node]: rank for rank, node in enumerate(chosen)}
 
         def place(name: SlotName) -> Place:
@@ -117,26 +121,35 @@ class Stages:
             return Place(len(function.parameters), (name.number if reverse else ranks[name.number],))
 
         result = Product((*(part.type for part in kept), _types(sought)))
-        return trip.finish(snapshot, roots, (*function.parameters, _types(given)), result, place)
+        return trip.finish(snapshot, wanted, (*function.parameters, _types(given)), result, place)
 
-    def _start(self, stage: str, function: Function) -> _Trip:
-        self.reports.append(Report(stage, function.name))
-        return _Trip(self.engine, self.reports[-1])
+    def _start(self, stage: str, subject: str) -> Trip:
+        self.reports.append(Report(stage, subject))
+        trip = Trip(self.engine, self.reports[-1], self.trips is not None)
+        if self.trips is not None:
+            self.trips.append(trip)
+        return trip
 
 
-class _Trip:
-    def __init__(self, engine: Engine, report: Report) -> None:
-        self.engine, self.report, self.started = engine, report, time.perf_counter()
+class Trip:
+    def __init__(self, engine: Engine, report: Report, is_kept: bool) -> None:
+        self.engine, self.report, self.is_kept, self.started = engine, report, is_kept, time.perf_counter()
+        self.journal: list[Step] = []
+        self.wanted: Sequence[Marker] = ()
+        self.readback: Readback | None = None
+
+    def graph(self, *rulesets: str) -> AbstractContextManager[EGraph]:
+        return scratch(self.engine.rules, self.report, *rulesets, journal=self.journal if self.is_kept else None)
 
     def finish(
         self,
         snapshot: Snapshot,
-        roots: Sequence[int],
+        wanted: Sequence[Marker],
         parameters: tuple[Type, ...],
         result: Type,
         place_of: Callable[[SlotName], Place],
     ) -> Function:
-        """Extract a function whose result has the given classes as its leaves."""
+        """Extract a function whose result has the wanted terms as its leaves."""
         primitives, report = self.engine.primitives, self.report
         build = Builder(primitives)
         function = Function(report.function, parameters, build.pack([]))
@@ -145,8 +158,11 @@ class _Trip:
             place = place_of(name)
             return build.parameter(place, function.type_at(place))
 
-        extraction = Extraction(snapshot, roots)
+        extraction = Extraction(snapshot, [snapshot.named(*marker) for marker in wanted])
+        if report.stage == "reverse":
+            report.saved = list(saved_values(extraction))
         readback = Readback(extraction, build, parameter)
+        self.wanted, self.readback = wanted, readback
         results = list(readback.roots)
         if results and results[0].type is EFFECT:
             results[0] = functools.reduce(functools.partial(build, "join"), readback.late_effects, results[0])
@@ -154,7 +170,6 @@ class _Trip:
         function = tidy(verify(function, primitives), primitives)
         report.nodes_before, report.nodes_after = len(snapshot.facts.schedule.nodes), len(live_nodes(function.result))
         report.cost, report.seconds = extraction.cost, time.perf_counter() - self.started
-        report.taped = [f"{node.name or node.op} at {node.position}" for node in readback.taped]
         return function
 
 
