@@ -14,7 +14,22 @@ from satgrad.reabstraction import reabstract
 from satgrad.rules.ruleset import Rules, load_rules
 from satgrad.terms.errors import CompileError, LimitError, NotDifferentiableError, RuleError, UnsupportedError
 from satgrad.terms.markers import NoDerivative
-from satgrad.transformations import grad, jit, jvp, linear_transpose, linearize, stop_gradient, value_and_grad, vjp
+from satgrad.transformations import (
+    grad,
+    hessian,
+    hvp,
+    jacfwd,
+    jacobian,
+    jacrev,
+    jit,
+    jvp,
+    linear_transpose,
+    linearize,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 
 __all__ = [
     "CompileError",
@@ -30,6 +45,11 @@ __all__ = [
     "differentiable",
     "differentiable_function",
     "grad",
+    "hessian",
+    "hvp",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
     "jit",
     "jvp",
     "linear_function",
@@ -45,5 +65,6 @@ __all__ = [
     "transpose",
     "value_and_grad",
     "vjp",
+    "vmap",
     "zero_tangent",
 ]

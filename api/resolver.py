@@ -10,12 +10,24 @@ from satgrad.egraph.activity import CallPlan
 from satgrad.egraph.stages import Stages
 from satgrad.terms.builder import Builder
 from satgrad.terms.call_graph import CallGraph, endless_order
-from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, Leaves, origin, owned, signature
+from satgrad.terms.callees import (
+    Bundle,
+    CallDerivative,
+    Callee,
+    Derivative,
+    Leaves,
+    leaf_places,
+    origin,
+    owned,
+    signature,
+)
 from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
-from satgrad.terms.inline import by_leaves, calls_in, inline_calls, unordered
+from satgrad.terms.inline import by_leaves, calls_in, inline_calls, leaf_nodes, unordered
+from satgrad.terms.lanes import Batched, across_lanes, linear_leaves, wide_type
 from satgrad.terms.partition import partition
-from satgrad.terms.program import Function, Node, Place
-from satgrad.terms.types import Buffer
+from satgrad.terms.program import TOP, Function, Node, Place
+from satgrad.terms.tidy import tidy
+from satgrad.terms.types import INT, Buffer, Product
 from satgrad.thunks import FROM_BODY, Thunk, question
 
 
@@ -29,6 +41,7 @@ class Resolver:
         self._large = graph.too_large_to_inline()
         self._unordered = self._large & graph.cannot_fail()
         self._bodies: dict[tuple[Callee, bool], Function | None] = {}
+        self._wide: dict[CallDerivative, Function] = {}
         self._plan = functools.cache(self._plan_call)
 
     def _stays_a_call(self, callee: Callee, is_final: bool) -> bool:
@@ -66,6 +79,8 @@ class Resolver:
             return self.inlined(unordered(callee, self.primitives, self._unordered), is_final)
         if isinstance(callee, Bundle):
             return self.inlined(_forwarding(callee.original, Builder(self.primitives)), is_final)
+        if isinstance(callee, Batched):
+            return self._batched(callee, is_final)
         if is_final:
             return self.inlined(self.body(callee), is_final)
         if isinstance(callee, Derivative):
@@ -74,6 +89,31 @@ class Resolver:
         function = self._with_seeds(callee.function, callee.seeded, keeps_results=not callee.reverse)
         accumulated = [callee.active.index(leaf) for leaf in callee.accumulated]
         return self._differentiate(function, callee.reverse, [Place(leaf) for leaf in callee.active], accumulated)
+
+    def _batched(self, wanted: Batched, is_final: bool) -> Function:
+        single = self.body(Derivative(wanted.function, wanted.reverse, wanted.active), is_final)
+        single, build = self.stages.rewrite(single, "resolve", ()), Builder(self.primitives)
+        *kept, (count, *directions), derivatives = (leaf_nodes(part, build) for part in single.result.args)
+        places, results = leaf_places(single.parameters), [leaf for part in kept for leaf in part]
+        linear = dict(zip(places[len(places) - len(directions) :], directions, strict=True))
+        wide = across_lanes([*results, *derivatives], len(results), count, linear, self.primitives, self._widened)
+        return tidy(Function(single.name, wanted.function.parameters, build.pack(wide)), self.primitives)
+
+    def _widened(self, callee: CallDerivative) -> Function:
+        """The same derivative with wide tangents, which takes the number of lanes last. It may call itself."""
+        if callee not in self._wide:
+            build, firsts = Builder(self.primitives), linear_leaves(callee)
+            sides = zip(signature(callee), firsts, strict=True)
+            parameters, results = ((*types[:k], *map(wide_type, types[k:])) for types, k in sides)
+            stand_in = build.placeholder(Product(results), TOP)
+            wide = self._wide[callee] = Function(origin(callee).name, (*parameters, INT), stand_in, owned(callee), True)
+            *given, count = (build.parameter(Place(k), type) for k, type in enumerate(wide.parameters))
+            single = by_leaves(self._split(self.body(callee)), self.primitives)
+            linear = {node.data: node for node in given[firsts[0] :]}
+            wide.result = build.pack(
+                across_lanes(single.result.args, firsts[1], count, linear, self.primitives, self._widened)
+            )
+        return self._wide[callee]
 
     def _for_transposing(self, wanted: Derivative) -> Function:
         """The function, split, once it is known to be linear."""

@@ -6,18 +6,20 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, Unpack
 
+import numpy as np
+
 from satgrad.compiled import Compiled
 from satgrad.dispatch import dispatcher
-from satgrad.linear import LinearMap
+from satgrad.linear import LinearMap, children
 from satgrad.options import Keywords, complete, for_function
-from satgrad.terms.markers import Transformation, marker
+from satgrad.terms.markers import Axes, Transformation, marker
 
 T = TypeVar("T")
 Function = Callable[..., Any]
 Names = str | Sequence[str]
 
 
-def _gradient(kind: str, f: Function, argnums: Any, wrt: Names | None, has_aux: bool, keywords: Keywords) -> Compiled:
+def _derivative(kind: str, f: Function, argnums: Any, wrt: Names | None, has_aux: bool, keywords: Keywords) -> Compiled:
     positions = tuple(map(operator.index, argnums)) if isinstance(argnums, tuple | list) else operator.index(argnums)
     if wrt is not None and positions != 0:
         raise TypeError("give either argnums or wrt, not both")
@@ -44,7 +46,7 @@ def grad(
 
     With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
     """
-    return _gradient("grad", f, argnums, wrt, has_aux, options)
+    return _derivative("grad", f, argnums, wrt, has_aux, options)
 
 
 @marker
@@ -57,7 +59,92 @@ def value_and_grad(
     **options: Unpack[Keywords],
 ) -> Compiled:
     """Like `grad`, but gives `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
-    return _gradient("value_and_grad", f, argnums, wrt, has_aux, options)
+    return _derivative("value_and_grad", f, argnums, wrt, has_aux, options)
+
+
+@marker
+def jacfwd(
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    *,
+    wrt: Names | None = None,
+    has_aux: bool = False,
+    **options: Unpack[Keywords],
+) -> Compiled:
+    """The Jacobian by forward mode: for each part of the result, a structure like the arguments'."""
+    return _derivative("jacfwd", f, argnums, wrt, has_aux, options)
+
+
+@marker
+def jacrev(
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    *,
+    wrt: Names | None = None,
+    has_aux: bool = False,
+    **options: Unpack[Keywords],
+) -> Compiled:
+    """The Jacobian, as `jacfwd` gives it, by reverse mode."""
+    return _derivative("jacrev", f, argnums, wrt, has_aux, options)
+
+
+@marker
+def jacobian(
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    *,
+    wrt: Names | None = None,
+    has_aux: bool = False,
+    **options: Unpack[Keywords],
+) -> Compiled:
+    """`jacfwd` if there are no more inputs than outputs, and otherwise `jacrev`."""
+    return _derivative("jacobian", f, argnums, wrt, has_aux, options)
+
+
+@marker
+def hessian(
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    *,
+    wrt: Names | None = None,
+    has_aux: bool = False,
+    **options: Unpack[Keywords],
+) -> Compiled:
+    """The Jacobian of the Jacobian, by forward mode over reverse mode."""
+    return _derivative("hessian", f, argnums, wrt, has_aux, options)
+
+
+@marker
+def hvp(
+    f: Function,
+    argnums: int | Sequence[int] = 0,
+    *,
+    wrt: Names | None = None,
+    **options: Unpack[Keywords],
+) -> Compiled:
+    """`lambda v, *args:` the Hessian of a scalar `f` times `v`, which has the gradient's structure."""
+    return _derivative("hvp", f, argnums, wrt, False, options)
+
+
+def _axes(given: Any) -> Axes:
+    if (parts := children(given)) is not None:
+        return tuple((key, _axes(part)) for key, part in parts.items())
+    if given is not None and not isinstance(given, int | np.integer):
+        raise TypeError(f"an axis of vmap must be an int or None, not a {type(given).__name__}")
+    return given if given is None else int(given)
+
+
+@marker
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0, **options: Unpack[Keywords]) -> Compiled:
+    """`f` over a batch axis. `in_axes` has an axis or None for all the arguments, or for each, or for each part."""
+    axes = _axes(in_axes), _axes(out_axes)
+    return Compiled(f, Transformation("vmap", options=tuple(for_function(f, options).items()), axes=axes))
+
+
+@marker
+def pushed_columns(f: Function, x: Any, columns: Any) -> tuple[Any, Any]:
+    """For compiled code: `f(x)` and `jacfwd(f)(x) @ columns`, from one sweep. `x` and `f(x)` are arrays."""
+    raise NotImplementedError
 
 
 @marker

@@ -39,13 +39,10 @@ def _gradient_layout(function: Value, place: str) -> Tree:
     """The convention of a result in which the gradient by the first argument lies in that place."""
     while isinstance(function, Reabstracted) or (isinstance(function, Wrapped) and function.tag.kind == "jit"):
         function = function.parts[0]
-    if not isinstance(function, Wrapped):
+    if not isinstance(function, Wrapped) or function.tag.kind not in ("grad", "value_and_grad"):
         return _passed()
     wanted: Transformation = function.tag
-    by, first = (
-        wanted.argnums if wanted.wrt is None else wanted.wrt,
-        (0, *(p.name for p in parameters_of(function)[:1])),
-    )
+    by, first = wanted.by, (0, *(p.name for p in parameters_of(function)[:1]))
     entries = [_passed(place if key in first else "by_value") for key in (by if isinstance(by, tuple) else (by,))]
     gradient = ("each", entries) if isinstance(by, tuple) else entries[0]
     if wanted.kind == "value_and_grad":

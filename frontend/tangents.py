@@ -106,16 +106,16 @@ def _as_tangent(m: Machine, value: Value, type: Tree, leaf: Leaf) -> Value:
     return Record.of(cls, fields)
 
 
-def _numbers(structure: Value) -> Iterator[Value]:
+def numbers_in(structure: Value) -> Iterator[Value]:
     if isinstance(structure, Scalar | Array | Vector | Shaped | Listed):
         yield structure
     for piece in _pieces(structure):
-        yield from _numbers(piece)
+        yield from numbers_in(piece)
 
 
 def real_values(m: Machine, value: Value) -> list[Value]:
     """The numbers and arrays in a value that have tangents, in the order of its tangent."""
-    return list(_numbers(_as_tangent(m, value, _tangent_type(m, value), lambda leaf: leaf)))
+    return list(numbers_in(_as_tangent(m, value, _tangent_type(m, value), lambda leaf: leaf)))
 
 
 def real_leaves(m: Machine, value: Value) -> list[Node]:
@@ -178,16 +178,29 @@ def cell_of(value: Value) -> Cell:
 
 def filled(m: Machine, structure: Value, nodes: Iterator[Node]) -> Value:
     """The tangent that has a skeleton, from one term for each of its leaves."""
-    match structure:
-        case Scalar():
-            return Scalar(next(nodes), structure.python)
-        case Shaped():
-            return all_of(m, Ref(m.new_buffer(next(nodes))), [node_of(length) for length in structure.parts])
-        case Listed():
-            return list_boundary.filled(m, structure, filled(m, structure.parts[0], nodes))
-        case Tuple() | Record() | Union():
-            return _assembled(m, structure, [filled(m, piece, nodes) for piece in _pieces(structure)])
-    return NONE
+
+    def leaf(part: Value) -> Value:
+        if isinstance(part, Listed):
+            return list_boundary.filled(m, part, leaf(part.parts[0]))
+        if isinstance(part, Shaped):
+            return all_of(m, Ref(m.new_buffer(next(nodes))), [node_of(length) for length in part.parts])
+        return Scalar(next(nodes), isinstance(part, Scalar) and part.python)
+
+    return mapped(m, structure, leaf)
+
+
+def mapped(m: Machine, structure: Value, leaf: Leaf) -> Value:
+    """The containers of a skeleton, around something made of each of its leaves."""
+    if isinstance(structure, Tuple | Record | Union):
+        return _assembled(m, structure, [mapped(m, piece, leaf) for piece in _pieces(structure)])
+    return leaf(structure) if isinstance(structure, Scalar | Shaped | Listed) else NONE
+
+
+def require_fixed(m: Machine, structure: Value, role: str) -> None:
+    if isinstance(structure, Union):
+        raise m.refuse(f"the structure of {role} depends on the path taken", "give it one structure on every path")
+    for piece in _pieces(structure):
+        require_fixed(m, piece, role)
 
 
 def _assembled(m: Machine, model: Value, pieces: Sequence[Value]) -> Value:
@@ -257,14 +270,14 @@ def _numbers_of(m: Machine, tangent: Value) -> Iterator[Node]:
 def matched(m: Machine, structure: Value, given: Value, path: str) -> list[Node | None]:
     """As `complete`, but with None where the tangent has None."""
     if given == NONE:
-        return [None for _ in _numbers(structure)]
+        return [None for _ in numbers_in(structure)]
     structure, given = list_boundary.aligned(m, structure, given.settled(m))
     contents = m.contents(objects.usable(m, given))
     if isinstance(contents, Union):
         contents = given = flow.each(m, lambda x: filled(m, structure, iter(complete(m, structure, x, path))), given)
         contents = m.contents(contents)
     if isinstance(structure, Union):
-        raise m.refuse(f"the structure of {path} depends on the path taken", "give it one structure on every path")
+        require_fixed(m, structure, path)
     if isinstance(structure, Tuple | Record):
         keys = structure.tag[1] if isinstance(structure, Record) else range(len(structure.parts))
         items = contents.items if isinstance(contents, Record) else dict(enumerate(_pieces(contents)))

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from satgrad.frontend import arrays, containers, flow, iteration, objects, scalars, vectors
+from satgrad.frontend import arrays, batching, containers, flow, iteration, jacobians, objects, scalars, vectors
 from satgrad.frontend import tangents as layout
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import natives
-from satgrad.frontend.machine import EFFECTS, Machine
-from satgrad.frontend.signatures import Key, call_with, find_keys, keyed, name_of
-from satgrad.frontend.summaries import Call, place_of
+from satgrad.frontend.linearisation import Linearisation, call_derivative, chosen_keys, derivatives_of, with_aux
+from satgrad.frontend.linearisation import seed_types as seed_types
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.signatures import Key, find_keys, keyed
 from satgrad.frontend.values import (
     NONE,
-    Cell,
     Compound,
     Object,
     Record,
@@ -23,124 +23,17 @@ from satgrad.frontend.values import (
     Scalar,
     Static,
     Tuple,
-    Union,
     Value,
     Vector,
     Wrapped,
     node_of,
     tuple_of,
 )
-from satgrad.terms.callees import Derivative
 from satgrad.terms.errors import suggestion
-from satgrad.terms.markers import Transformation
-from satgrad.terms.program import Node
-from satgrad.terms.types import EFFECT, REAL, Product, Type
-
-# From a function's result and its arguments: what to give back, and what to differentiate.
-Outputs = Callable[[Machine, Value, Mapping[Key, Value]], tuple[Value, Value]]
-
-
-class Linearisation:
-    """A call of a function, traced so that it can be differentiated by some of its arguments."""
-
-    def __init__(
-        self,
-        m: Machine,
-        function: Value,
-        arguments: Mapping[Key, Value],
-        chosen: Sequence[Key],
-        purpose: tuple[Any, ...],
-        outputs: Outputs,
-        moving: Collection[int] | None = None,
-    ) -> None:
-        """`purpose` identifies `outputs`. `moving` narrows the chosen arguments to some of their real leaves."""
-        origins: dict[Cell, Value] = {}
-        arguments = {key: layout.isolated(m, x, origins) if key in chosen else x for key, x in arguments.items()}
-        self.m, self.inputs = m, tuple_of(layout.skeleton(m, arguments[key]) for key in chosen)
-
-        def body(m: Machine, values: Sequence[Value]) -> Value:
-            given = dict(zip(arguments, values[1:], strict=True))
-            leaves = [leaf for key in chosen for leaf in layout.real_leaves(m, given[key])]
-            m.active = tuple(place_of(leaf) for k, leaf in enumerate(leaves) if moving is None or k in moving)
-            result = call_with(m, values[0], given)
-            kept, differentiated = outputs(m, result.settled(m), given)
-            m.seeds = layout.real_leaves(m, layout.isolated(m, differentiated, {}))
-            return layout.isolated(m, kept, {})
-
-        self.call = Call(m, [function, *arguments.values()])
-        key = purpose, tuple(arguments), tuple(chosen), None if moving is None else tuple(moving)
-        self.summary = self.call.summary(key, name_of(function), body, keeps_writes=False)
-        self.arguments = self.call.arguments(self.summary.ambients, self.call.is_recursive)
-        self._refuse_written_aliases({cell: layout.cell_of(origin) for cell, origin in origins.items()})
-
-    def _refuse_written_aliases(self, origins: Mapping[Cell, Cell]) -> None:
-        m, call = self.m, self.call
-        for inner in self.summary.written:
-            written = call.outer.get(inner, inner)
-            origin = origins.get(written, written)
-            same = {origin, *m.state.partners(origin)}
-            m.written[origin] = None
-            for other in (*call.inner, *self.summary.ambients):
-                if (
-                    other is not written
-                    and origins.get(other, other) in same
-                    and (written in origins or other in origins)
-                ):
-                    cause = "the function writes into an array or object that it is given twice, and differentiated by"
-                    raise m.refuse(cause, "pass a copy as one of the two")
-
-    def value(self) -> Value:
-        function = self.summary.function
-        return self.call.finish(self.summary, self.call.emit(function, self.arguments, function.result.type))
-
-    def callee(self, reverse: bool, transposes: bool = False) -> Derivative:
-        return Derivative(
-            self.summary.function, reverse, self.summary.active, self.call.position if transposes else None
-        )
-
-    def derivative(self, reverse: bool, seeds: Sequence[Node], transposes: bool = False) -> tuple[Value, list[Node]]:
-        """What the function gives back, and the derivative's leaves."""
-        if not self.summary.returns:
-            self.value()
-        node = _call_derivative(self.m, self.callee(reverse, transposes), self.arguments, seeds)
-        return self.call.finish(self.summary, node), _derivatives(self.m, node)
-
-
-def seed_types(derivative: Derivative, of_result: bool) -> tuple[Type, ...]:
-    function = derivative.function
-    if of_result:
-        return tuple(seed.type for seed in function.result.args[2].args)
-    return tuple(function.type_at(place) for place in derivative.active)
-
-
-def _call_derivative(m: Machine, derivative: Derivative, arguments: Sequence[Node], seeds: Sequence[Node]) -> Node:
-    function, build = derivative.function, m.build
-    type = Product((EFFECT, function.result.args[1].type, Product(seed_types(derivative, not derivative.reverse))))
-    given = [m.version(EFFECTS) if argument.type is EFFECT else argument for argument in arguments]
-    node = build.node("call", (*given, build.pack(seeds)), type, derivative, m.layer.region)
-    m.layer.versions[EFFECTS] = build.field(node, 0)
-    return node
-
-
-def _derivatives(m: Machine, call: Node) -> list[Node]:
-    assert isinstance(call.type, Product) and isinstance(call.type.items[2], Product)
-    return [m.build.field(call, 2, index) for index in range(len(call.type.items[2].items))]
-
+from satgrad.terms.markers import Axes, Transformation
+from satgrad.terms.types import EFFECT, REAL
 
 # ---- grad
-
-
-def _require_tangent(m: Machine, argument: Value, key: Key) -> None:
-    def check(value: Value) -> None:
-        contents = m.contents(objects.usable(m, value))
-        for part in contents.parts if isinstance(contents, Tuple | Record | Union) else ():
-            check(part)
-
-    check(argument)
-    if not layout.real_values(m, argument):
-        kind = objects.class_of(argument).__name__
-        remedy = "pass a float or an array of floats, or leave it out, as `stop_gradient` would"
-        raise TypeError(f"{m.build.position}: argument {key!r} (of type {kind}) has no gradient; {remedy}")
 
 
 def _as_loss(m: Machine, value: Value) -> Value:
@@ -163,20 +56,14 @@ def call_transformed(m: Machine, callee: Wrapped, args: Sequence[Value], keyword
     _check_options(m, dict(wanted.options))
     if wanted.kind == "jit":
         return m.context.call(m, function, args, keywords)
+    return TRANSFORMATIONS[wanted.kind](m, function, wanted, keyed(args, keywords))
 
-    arguments: dict[Key, Value] = keyed(args, keywords)
-    by = wanted.argnums if wanted.wrt is None else wanted.wrt
-    chosen = find_keys(function, by if isinstance(by, tuple) else (by,), arguments)
-    for key in chosen:
-        _require_tangent(m, arguments[key], key)
+
+def _gradient(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
+    chosen = chosen_keys(m, function, wanted, arguments)
 
     def outputs(m: Machine, result: Value, _: Mapping[Key, Value]) -> tuple[Value, Value]:
-        def pair(value: Value) -> Value:
-            is_pair = isinstance(items := m.contents(value), Tuple) and len(items.parts) == 2
-            m.require(is_pair, TypeError, "with has_aux=True the function must return a pair: (value, aux)")
-            return tuple_of(iteration.all_items(m, value))
-
-        value, aux = iteration.all_items(m, flow.each(m, pair, result)) if wanted.has_aux else (result, NONE)
+        value, aux = with_aux(m, result, wanted.has_aux)
         loss = flow.each(m, functools.partial(_as_loss, m), value)
         return tuple_of([loss if wanted.kind == "value_and_grad" else NONE, aux]), loss
 
@@ -184,7 +71,7 @@ def call_transformed(m: Machine, callee: Wrapped, args: Sequence[Value], keyword
     kept, leaves = linear.derivative(True, [m.build.constant(1.0)])
     value, aux = iteration.all_items(m, kept)
     gradients = layout.filled(m, linear.inputs, iter(leaves))
-    gradient = gradients if isinstance(by, tuple) else iteration.all_items(m, gradients)[0]
+    gradient = gradients if isinstance(wanted.by, tuple) else iteration.all_items(m, gradients)[0]
     if wanted.kind == "grad":
         return tuple_of([gradient, aux]) if wanted.has_aux else gradient
     return tuple_of([tuple_of([value, aux]) if wanted.has_aux else value, gradient])
@@ -210,7 +97,7 @@ def _jit(m: Machine, f: Value, **options: Value) -> Value:
     return f
 
 
-def _grad(
+def _derivative(
     kind: str,
     m: Machine,
     f: Value,
@@ -226,6 +113,20 @@ def _grad(
     )
 
 
+def _axes(m: Machine, value: Value) -> Axes:
+    contents = m.contents(value)
+    if not isinstance(contents, Tuple | Record):
+        return None if value == NONE else known_integer(m, value, "an axis of `vmap`")
+    items = contents.items if isinstance(contents, Record) else dict(enumerate(contents.parts))
+    return tuple((key, _axes(m, part)) for key, part in items.items())
+
+
+def _vmap(m: Machine, f: Value, in_axes: Value | None = None, out_axes: Value | None = None, **options: Value) -> Value:
+    _options(m, options)
+    axes = _axes(m, in_axes or m.scalar(0)), _axes(m, out_axes or m.scalar(0))
+    return Wrapped(Transformation("vmap", axes=axes), (f,))
+
+
 # ---- jvp, vjp and linearize
 
 
@@ -235,7 +136,7 @@ def linearise(
     arguments: Mapping[Key, Value],
     writes: Any = (),
     wrt: Any = None,
-    moving: Collection[int] | None = None,
+    moving: tuple[int, ...] | None = None,
 ) -> Linearisation:
     given = {key: argument.settled(m) for key, argument in arguments.items()}
     chosen = list(given) if wrt is None else find_keys(f, wrt if isinstance(wrt, tuple) else (wrt,), given)
@@ -255,7 +156,7 @@ def _jvp(m: Machine, f: Value, primals: Value, tangents: Value, *, writes: Value
     nodes = layout.matched(m, layout.skeleton(m, primals), tangents, "tangents")
     moving = {index: node for index, node in enumerate(nodes) if node}
     arguments: dict[Key, Value] = dict(enumerate(iteration.all_items(m, primals)))
-    value, leaves = linearise(m, f, arguments, plain(m, writes), moving=list(moving)).derivative(
+    value, leaves = linearise(m, f, arguments, plain(m, writes), moving=tuple(moving)).derivative(
         False, list(moving.values())
     )
     return tuple_of([value, layout.filled(m, layout.skeleton(m, value), iter(leaves))])
@@ -273,7 +174,7 @@ class LinearMap(Compound):
         m.require(len(given) == 1 or not reverse, TypeError, "a pullback takes one argument: the cotangent")
         seeds = layout.complete(m, argument, *((given[0], "cotangent") if reverse else (tuple_of(given), "tangents")))
         image = layout.filled(
-            m, result, iter(_derivatives(m, _call_derivative(m, derivative, list(map(node_of, terms)), seeds)))
+            m, result, iter(derivatives_of(m, call_derivative(m, derivative, list(map(node_of, terms)), seeds)))
         )
         return iteration.all_items(m, image)[0] if is_bare else image
 
@@ -340,11 +241,14 @@ def _stop_gradient(m: Machine, x: Value, /) -> Value:
     return held(x) if isinstance(x, Scalar) else x
 
 
+_DERIVATIVES = {"grad": _gradient, "value_and_grad": _gradient, **jacobians.TRANSFORMATIONS}
+TRANSFORMATIONS: dict[str, Callable[..., Value]] = {**_DERIVATIVES, "vmap": batching.vmap}
 MARKERS = natives(
     {
         "jit": _jit,
-        "grad": functools.partial(_grad, "grad"),
-        "value_and_grad": functools.partial(_grad, "value_and_grad"),
+        **{kind: functools.partial(_derivative, kind) for kind in _DERIVATIVES},
+        "vmap": _vmap,
+        "pushed_columns": jacobians.pushed_columns,
         "jvp": _jvp,
         "vjp": functools.partial(_linear_map, True),
         "linearize": functools.partial(_linear_map, False),

@@ -7,7 +7,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,14 +20,23 @@ def marker(function: F) -> F:
     return function
 
 
+# The batch axis of all the arrays in a value, or None, or those of each of its entries.
+Axes: TypeAlias = "int | tuple[tuple[Any, Axes], ...] | None"
+
+
 class Transformation(NamedTuple):
-    """What `jit`, `grad` or `value_and_grad` was asked to do."""
+    """What `jit`, `grad`, `vmap` or their like was asked to do."""
 
     kind: str
     argnums: int | tuple[int, ...] = 0
     wrt: str | tuple[str, ...] | None = None
     has_aux: bool = False
     options: tuple[tuple[str, Any], ...] = ()  # Those of `math`, `rules` and `optimize` that were given.
+    axes: tuple[Axes, Axes] = (0, 0)  # For `vmap`: of the arguments, and of the result.
+
+    @property
+    def by(self) -> int | str | tuple[int | str, ...]:
+        return self.argnums if self.wrt is None else self.wrt
 
 
 class Transformed:

@@ -189,12 +189,40 @@ def check_second_order(program):
     namespace, random = load(program.source + SECOND_ORDER), np.random.default_rng(0)
     gradient = sg.grad(namespace["loss"], REALS)
     for point in usable_points(program, namespace["loss"], gradient):
-        v = random_like(point[:4], random)
+        u, v = random_like((point[:4], point[:4]), random)
         forward_over_reverse = sg.jvp(gradient, point, (*v, None, None))[1]
         assert_close(sg.grad(namespace["along"], REALS)(*point, v), forward_over_reverse)
         assert_close(sg.grad(namespace["tangent"], REALS)(*point, v), forward_over_reverse)
+        forward_over_forward = sg.jvp(namespace["tangent"], (*point, v), (*u, None, None, None))[1]
+        assert_close(forward_over_forward, flat(u) @ flat(forward_over_reverse))
         if (expected := slope(gradient, point, v)) is not None:
             assert_close(forward_over_reverse, expected, DIFFERENCING)
+
+
+def as_matrix(blocks, rows, columns):
+    def band(row, parts):
+        return [np.reshape(part, (np.size(row), np.size(column))) for part, column in zip(parts, columns)]
+
+    return np.block(list(map(band, rows, blocks)))
+
+
+def check_jacobians(program):
+    f, random = load(program.source)["f"], np.random.default_rng(0)
+    forward, reverse = sg.jacfwd(f, REALS), sg.jacrev(f, REALS)
+    for point in usable_points(program, f, forward):
+        v = random_like(point[:4], random)
+        value, tangent = sg.jvp(f, point, (*v, None, None))
+        assert_close(as_matrix(forward(*point), value, v) @ flat(v), tangent)
+        assert_close(reverse(*point), forward(*point))
+
+
+def check_hessian(program):
+    loss, random = load(program.source)["loss"], np.random.default_rng(0)
+    outer, inner = ((sg.jacfwd, sg.jacrev)[bit] for bit in divmod(program.seed % 4, 2))
+    hessian = outer(inner(loss, REALS), REALS)
+    for point in usable_points(program, loss, hessian):
+        v = random_like(point[:4], random)
+        assert_close(as_matrix(hessian(*point), v, v) @ flat(v), sg.hvp(loss, REALS)(v, *point))
 
 
 @for_programs(40)
@@ -235,6 +263,16 @@ def test_generated_code_agrees_with_interpreter(program):
 @for_programs(4, size=3)
 def test_second_derivatives_agree_in_every_order(program):
     check_second_order(program)
+
+
+@for_programs(8)
+def test_jacobians_agree_with_single_directions(program):
+    check_jacobians(program)
+
+
+@for_programs(4, size=3)
+def test_hessians_agree_with_single_directions(program):
+    check_hessian(program)
 
 
 @pytest.mark.compiled

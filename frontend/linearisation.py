@@ -1,0 +1,182 @@
+"""Tracing a call so that it can be differentiated, and calling its derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from satgrad.frontend import flow, iteration, objects
+from satgrad.frontend import tangents as layout
+from satgrad.frontend.machine import EFFECTS, Machine
+from satgrad.frontend.signatures import Key, call_with, find_keys, name_of
+from satgrad.frontend.summaries import Call, Summary, place_of
+from satgrad.frontend.values import NONE, Cell, Record, Tuple, Union, Value, tuple_of
+from satgrad.terms.callees import Derivative
+from satgrad.terms.lanes import Batched, wide_type
+from satgrad.terms.markers import Transformation
+from satgrad.terms.program import Function, Node
+from satgrad.terms.types import EFFECT, Product, Type
+
+# From a function's result and its arguments: what to give back, and what to differentiate.
+Outputs = Callable[[Machine, Value, Mapping[Key, Value]], tuple[Value, Value]]
+
+
+class Lanes(NamedTuple):
+    """The directions of a derivative that carries many at once."""
+
+    reverse: bool
+    # From the skeleton of the tangents or cotangents, and `detail`: the terms that `Batched` describes.
+    directions: Callable[[Machine, Value, Value], Sequence[Node]]
+    detail: Value = NONE
+
+
+class Linearisation:
+    """A call of a function, traced so that it can be differentiated by some of its arguments."""
+
+    def __init__(
+        self,
+        m: Machine,
+        function: Value,
+        arguments: Mapping[Key, Value],
+        chosen: Sequence[Key],
+        purpose: tuple[Any, ...],
+        outputs: Outputs,
+        moving: tuple[int, ...] | None = None,
+        lanes: Lanes | None = None,
+    ) -> None:
+        """`purpose` identifies `outputs`. `moving` narrows the chosen arguments to some of their real leaves."""
+        origins: dict[Cell, Value] = {}
+        arguments = {key: layout.isolated(m, x, origins) if key in chosen else x for key, x in arguments.items()}
+        self.m, self.inputs = m, tuple_of(layout.skeleton(m, arguments[key]) for key in chosen)
+
+        def body(m: Machine, values: Sequence[Value]) -> Value:
+            given = dict(zip(arguments, values[2:], strict=True))
+            inputs = tuple_of(layout.skeleton(m, given[key]) for key in chosen if lanes)
+            leaves = [leaf for key in chosen for leaf in layout.real_leaves(m, given[key])]
+            m.active = tuple(place_of(leaf) for k, leaf in enumerate(leaves) if moving is None or k in moving)
+            result = call_with(m, values[0], given)
+            kept, differentiated = outputs(m, result.settled(m), given)
+            m.seeds = layout.real_leaves(m, differentiated := layout.isolated(m, differentiated, {}))
+            if lanes:
+                structure = layout.skeleton(m, differentiated) if lanes.reverse else inputs
+                m.seeds = [m.build.pack(lanes.directions(m, structure, values[1])), m.build.pack(m.seeds)]
+            return layout.isolated(m, kept, {})
+
+        self.call = Call(m, [function, lanes.detail if lanes else NONE, *arguments.values()])
+        key = purpose, tuple(arguments), tuple(chosen), moving, lanes and lanes.reverse
+        self.lanes, self.summary = lanes, self.call.summary(key, name_of(function), body, keeps_writes=False)
+        self.arguments = self.call.arguments(self.summary.ambients, self.call.is_recursive)
+        self._refuse_written_aliases({cell: layout.cell_of(origin) for cell, origin in origins.items()})
+
+    def _refuse_written_aliases(self, origins: Mapping[Cell, Cell]) -> None:
+        m, call = self.m, self.call
+        for inner in self.summary.written:
+            written = call.outer.get(inner, inner)
+            origin = origins.get(written, written)
+            same = {origin, *m.state.partners(origin)}
+            m.written[origin] = None
+            for other in (*call.inner, *self.summary.ambients):
+                if (
+                    other is not written
+                    and origins.get(other, other) in same
+                    and (written in origins or other in origins)
+                ):
+                    cause = "the function writes into an array or object that it is given twice, and differentiated by"
+                    raise m.refuse(cause, "pass a copy as one of the two")
+
+    def value(self) -> Value:
+        return called(self.call, self.summary, self.arguments)
+
+    def foreseen(self) -> Value:
+        return called(self.call, self.summary, self.arguments, is_foreseen=True)
+
+    def callee(self, reverse: bool, transposes: bool = False) -> Derivative:
+        function = self._returning(1) if self.lanes else self.summary.function
+        return Derivative(function, reverse, self.summary.active, self.call.position if transposes else None)
+
+    def _returning(self, *parts: int) -> Function:
+        """The function, with some of (directions, seeds) after its outputs."""
+        function = self.summary.function
+        effect, outputs, last = function.result.args
+        result = self.m.build.pack([effect, outputs, *(last.args[part] for part in parts)])
+        return Function(function.name, function.parameters, result)
+
+    def batched(self) -> tuple[Value, list[Node]]:
+        """What the function gives back, and the derivative's leaves, each with a last axis for the lanes."""
+        assert self.lanes
+        if not self.summary.returns:
+            self.value()
+        reverse, function = self.lanes.reverse, self._returning(0, 1)
+        wide = Product(tuple(map(wide_type, seed_types(self.callee(reverse), of_result=not reverse))))
+        type = Product((EFFECT, function.result.args[1].type, wide))
+        node = self.call.emit(Batched(function, reverse, self.summary.active), self.arguments, type)
+        return self.call.finish(self.summary, node), derivatives_of(self.m, node)
+
+    def derivative(self, reverse: bool, seeds: Sequence[Node], transposes: bool = False) -> tuple[Value, list[Node]]:
+        """What the function gives back, and the derivative's leaves."""
+        if not self.summary.returns:
+            self.value()
+        node = call_derivative(self.m, self.callee(reverse, transposes), self.arguments, seeds)
+        return self.call.finish(self.summary, node), derivatives_of(self.m, node)
+
+
+def called(call: Call, summary: Summary, arguments: Sequence[Node], is_foreseen: bool = False) -> Value:
+    """A call that is only foreseen has no effects. It serves to tell shapes, so that little or none of it ever runs."""
+    m, function = call.m, summary.function
+    effect, node = m.version(EFFECTS), call.emit(function, arguments, function.result.type)
+    if is_foreseen and summary.returns:
+        m.layer.versions[EFFECTS] = effect
+    return call.finish(summary, node)
+
+
+def seed_types(derivative: Derivative, of_result: bool) -> tuple[Type, ...]:
+    function = derivative.function
+    if of_result:
+        return tuple(seed.type for seed in function.result.args[2].args)
+    return tuple(function.type_at(place) for place in derivative.active)
+
+
+def call_derivative(m: Machine, derivative: Derivative, arguments: Sequence[Node], seeds: Sequence[Node]) -> Node:
+    function, build = derivative.function, m.build
+    type = Product((EFFECT, function.result.args[1].type, Product(seed_types(derivative, not derivative.reverse))))
+    given = [m.version(EFFECTS) if argument.type is EFFECT else argument for argument in arguments]
+    node = build.node("call", (*given, build.pack(seeds)), type, derivative, m.layer.region)
+    m.layer.versions[EFFECTS] = build.field(node, 0)
+    return node
+
+
+def derivatives_of(m: Machine, call: Node) -> list[Node]:
+    assert isinstance(call.type, Product) and isinstance(call.type.items[2], Product)
+    return [m.build.field(call, 2, index) for index in range(len(call.type.items[2].items))]
+
+
+def require_tangent(m: Machine, argument: Value, key: Key) -> None:
+    def check(value: Value) -> None:
+        contents = m.contents(objects.usable(m, value))
+        for part in contents.parts if isinstance(contents, Tuple | Record | Union) else ():
+            check(part)
+
+    check(argument)
+    if not layout.real_values(m, argument):
+        kind = objects.class_of(argument).__name__
+        remedy = "pass a float or an array of floats, or leave it out, as `stop_gradient` would"
+        raise TypeError(f"{m.build.position}: argument {key!r} (of type {kind}) has no gradient; {remedy}")
+
+
+def chosen_keys(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> list[Key]:
+    """The arguments that a transformation differentiates by."""
+    chosen = find_keys(function, wanted.by if isinstance(wanted.by, tuple) else (wanted.by,), arguments)
+    for key in chosen:
+        require_tangent(m, arguments[key], key)
+    return chosen
+
+
+def with_aux(m: Machine, result: Value, has_aux: bool) -> Sequence[Value]:
+    """What is to be differentiated of a result, and what is only passed on."""
+
+    def pair(value: Value) -> Value:
+        is_pair = isinstance(items := m.contents(value), Tuple) and len(items.parts) == 2
+        m.require(is_pair, TypeError, "with has_aux=True the function must return a pair: (value, aux)")
+        return tuple_of(iteration.all_items(m, value))
+
+    return iteration.all_items(m, flow.each(m, pair, result)) if has_aux else (result, NONE)
