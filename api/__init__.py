@@ -12,6 +12,7 @@ from satgrad.function_values import (
 )
 from satgrad.reabstraction import reabstract
 from satgrad.rules.ruleset import Rules, load_rules
+from satgrad.sparse import sparse_hessian, sparse_jacobian
 from satgrad.terms.errors import CompileError, LimitError, NotDifferentiableError, RuleError, UnsupportedError
 from satgrad.terms.markers import NoDerivative
 from satgrad.transformations import (
@@ -60,6 +61,8 @@ __all__ = [
     "opaque",
     "reabstract",
     "scale_tangent",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "tangent_type",
     "transpose",

@@ -91,7 +91,7 @@ def vmap(m: Machine, function: Value, wanted: Transformation, arguments: dict[Ke
         source = arrays.operand(m, value)
         shape = [m.build("imax", length, 0) for length in source.shape]
         shape.insert(_axis(m, axis, len(shape) + 1, path), size)
-        stacks[path] = arrays.new_array(m, source.element, shape)
+        stacks[path] = arrays.new_array(m, source.element, shape, narrow=source.narrow)
         return stacks[path]
 
     def trip(index: Node) -> None:

@@ -59,7 +59,7 @@ class _Unshared(Compound):
 
 def _box(m: Machine, value: Value) -> Value:
     if isinstance(value, Array):
-        return _Boxed(value.cell.type, (Scalar(m.version(value.cell)), *map(Scalar, value.shape)))
+        return _Boxed((value.cell.type, value.cell.narrow), (Scalar(m.version(value.cell)), *map(Scalar, value.shape)))
     if isinstance(value, Object | Ref):
         return _Unshared(getattr(value, "tag", None), (_box(m, m.state.contents[value.cell]),))
     return value.with_parts(_box(m, part) for part in value.parts) if isinstance(value, Compound) else value
@@ -68,7 +68,7 @@ def _box(m: Machine, value: Value) -> Value:
 def _unbox(m: Machine, value: Value) -> Value:
     if isinstance(value, _Boxed):
         buffer, *shape = map(node_of, value.parts)
-        return all_of(m, Ref(m.new_buffer(buffer)), shape, dense=len(shape) == 1)
+        return all_of(m, Ref(m.new_buffer(buffer, value.tag[1])), shape, dense=len(shape) == 1)
     if isinstance(value, _Unshared):
         cell = m.new_cell(_unbox(m, value.parts[0]))
         return m.object_in(cell, value.tag) if value.tag else Ref(cell)
@@ -155,7 +155,7 @@ class _Tracer:
             raise m.refuse(cause, "return the new values instead")
         origins: dict[Cell, Value] = {}
         outputs = self.outputs(m, value, written, origins)
-        form = map_leaves(outputs, lambda x: Hole(x.node.type, x.python) if isinstance(x, Scalar) else x)
+        form = map_leaves(outputs, lambda x: x.hole if isinstance(x, Scalar) else x)
         listed = [parameter.name for parameter in parameters_of(plain)]
         names = [key if isinstance(key, str) else (listed[key:] or [f"argument {key}"])[0] for key in self.keys]
         linear_in = tuple(leaf for leaf, owner in owners.items() if owner == 0 and self.request.is_linear)
@@ -341,7 +341,7 @@ def call_bundle(m: Machine, function: Value, arguments: Arguments, request: Requ
         if not isinstance(target, Array) or len(sharing) > 1:
             cause = f"`{tracer.name}` has a custom derivative, and writes an array that it captures or is given twice"
             raise m.refuse(cause, "pass that array once, as an argument")
-        arrays.assign(m, target, all_of(m, Ref(m.new_buffer(node_of(final))), target.shape))
+        arrays.assign(m, target, all_of(m, Ref(m.new_buffer(node_of(final), target.cell.narrow)), target.shape))
     value = _unbox(m, value)
     for inner in traced.returned:
         cause = f"this shares memory with a result of `{tracer.name}`, which has a custom derivative, and is written"

@@ -181,7 +181,7 @@ def unravel(m: Machine, example: Value, vector: Value) -> Value:
     vector = arrays.materialise(m, source, REAL)
     # Each leaf of the copy is an object of its own, so that equal numbers are told apart.
     copy = tangents.rebuilt(
-        m, tangents.isolated(m, example, {}), lambda x: Scalar(x.node, x.python) if isinstance(x, Scalar) else x, {}
+        m, tangents.isolated(m, example, {}), lambda x: x.with_node(x.node) if isinstance(x, Scalar) else x, {}
     )
     leaves = tangents.real_values(m, copy)
     starts, length = _stretches(m, leaves)

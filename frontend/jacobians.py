@@ -13,7 +13,8 @@ from satgrad.frontend.linearisation import Lanes, Linearisation, chosen_keys, se
 from satgrad.frontend.list_boundary import Listed
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import Key, keyed
-from satgrad.frontend.values import NONE, Native, Ref, Scalar, Static, Value, Wrapped, leaves, node_of, tuple_of
+from satgrad.frontend.tangents import Shaped
+from satgrad.frontend.values import NONE, Narrow, Native, Ref, Scalar, Static, Value, Wrapped, leaves, node_of, tuple_of
 from satgrad.frontend.views import Array, Axis, Index, all_of
 from satgrad.terms.markers import Transformation
 from satgrad.terms.program import Node
@@ -32,6 +33,10 @@ class _Part(NamedTuple):
 
 def _shapes(structure: Value) -> list[Index]:
     return [[] if isinstance(x, Scalar) else list(map(node_of, leaves(x))) for x in layout.numbers_in(structure)]
+
+
+def _narrow(leaf: Value) -> Narrow:
+    return leaf.narrow if isinstance(leaf, Scalar) else leaf.tag if isinstance(leaf, Shaped) else None
 
 
 def _starts(m: Machine, structure: Value) -> list[Node]:
@@ -123,8 +128,10 @@ def _jacobian(reverse: bool, m: Machine, function: Value, wanted: Transformation
         jacobian = layout.mapped(m, results, lambda _: layout.filled(m, inputs, iter(nodes)))
     else:
         *starts, count = _starts(m, results if reverse else inputs)
-        pairs = zip(nodes, _shapes(inputs if reverse else results), strict=True)
-        wide = [all_of(m, Ref(m.new_buffer(node)), [*shape, count]) for node, shape in pairs]
+        side = inputs if reverse else results
+        narrows = map(_narrow, layout.numbers_in(side))
+        triples = zip(nodes, narrows, _shapes(side), strict=True)
+        wide = [all_of(m, Ref(m.new_buffer(node, narrow)), [*shape, count]) for node, narrow, shape in triples]
 
         def block(row: _Part, m: Machine, column: _Part) -> Value:
             own, other = (column, row) if reverse else (row, column)
@@ -170,7 +177,7 @@ def pushed_columns(m: Machine, f: Value, x: Value, columns: Value, /) -> Value:
 
     def directions(m: Machine, structure: Value, given: Value) -> Sequence[Node]:
         count = arrays.operand(m, given).shape[-1]
-        wide = layout.Shaped(None, tuple(map(Scalar, (*_shapes(structure)[0], count))))
+        wide = Shaped(None, tuple(map(Scalar, (*_shapes(structure)[0], count))))
         return [count, *layout.complete(m, wide, given, "the matrix of columns")]
 
     x, columns = arrays.as_array(m, x), arrays.as_array(m, columns)

@@ -35,7 +35,7 @@ Leaf = Callable[[Value], Value]
 
 
 class Shaped(Compound):
-    """Stands for a real array in a skeleton. Its parts are the shape."""
+    """Stands for a real array in a skeleton. Its tag is its narrow class, and its parts are the shape."""
 
 
 def _held(m: Machine, value: Value) -> Value:
@@ -134,8 +134,9 @@ def skeleton(m: Machine, value: Value) -> Value:
         if isinstance(leaf, Vector):
             return list_boundary.skeleton(m, leaf, skeleton)
         if isinstance(leaf, Array):
-            return Shaped(None, tuple(map(Scalar, leaf.shape)))
-        return Scalar(m.build.zero(REAL), isinstance(leaf, Scalar) and leaf.python)
+            return Shaped(leaf.cell.narrow, tuple(map(Scalar, leaf.shape)))
+        assert isinstance(leaf, Scalar)
+        return leaf.with_node(m.build.zero(REAL))
 
     return _as_tangent(m, value, _tangent_type(m, value), outline)
 
@@ -161,7 +162,7 @@ def isolated(m: Machine, value: Value, origins: dict[Cell, Value]) -> Value:
         if not isinstance(value, Array):
             return value
         if value.is_whole:
-            fresh = all_of(m, Ref(m.new_buffer(m.version(value.cell))), value.shape, value.is_dense)
+            fresh = all_of(m, Ref(m.new_buffer(m.version(value.cell), value.cell.narrow)), value.shape, value.is_dense)
         else:
             fresh = arrays.materialise(m, arrays.operand(m, value))
         origins[fresh.cell] = value
@@ -183,8 +184,9 @@ def filled(m: Machine, structure: Value, nodes: Iterator[Node]) -> Value:
         if isinstance(part, Listed):
             return list_boundary.filled(m, part, leaf(part.parts[0]))
         if isinstance(part, Shaped):
-            return all_of(m, Ref(m.new_buffer(next(nodes))), [node_of(length) for length in part.parts])
-        return Scalar(next(nodes), isinstance(part, Scalar) and part.python)
+            return all_of(m, Ref(m.new_buffer(next(nodes), part.tag)), [node_of(length) for length in part.parts])
+        assert isinstance(part, Scalar)
+        return part.with_node(next(nodes))
 
     return mapped(m, structure, leaf)
 

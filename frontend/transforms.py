@@ -38,7 +38,7 @@ from satgrad.terms.types import EFFECT, REAL
 
 def _as_loss(m: Machine, value: Value) -> Value:
     if isinstance(value, Scalar):
-        return Scalar(scalars.real(m, value), value.python)
+        return value if value.node.type is REAL else Scalar(scalars.real(m, value), value.python)
     kind = objects.class_of(value).__name__
     raise m.throw(TypeError, f"a gradient needs a function that returns one number, not a {kind}; sum it, or use vjp")
 
@@ -226,7 +226,7 @@ def _linear_transpose(m: Machine, f: Value, /, *examples: Value, **options: Valu
 
 def _stop_gradient(m: Machine, x: Value, /) -> Value:
     def held(number: Scalar) -> Scalar:
-        return Scalar(m.build("stop_gradient", number.node), number.python) if number.node.type is REAL else number
+        return number.with_node(m.build("stop_gradient", number.node)) if number.node.type is REAL else number
 
     if arrays.is_array(x):
         return arrays.elementwise(m, held, x)

@@ -44,6 +44,7 @@ class Transformed:
 
     function: Callable[..., Any]
     transformation: Transformation
+    others: tuple[Any, ...] = ()  # What else the transformation was given, and compiled code needs.
 
 
 class PrimitiveFunction:
