@@ -27,7 +27,7 @@ from satgrad.frontend import (
 )
 from satgrad.frontend.context import Cycle
 from satgrad.frontend.inputs import Unregistered
-from satgrad.frontend.library import FUNCTIONS, is_prelude
+from satgrad.frontend.library import FUNCTIONS, is_prelude, native_for
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import signature_of
 from satgrad.frontend.statements import Statements
@@ -131,8 +131,8 @@ def _native(m: Machine, obj: Any) -> Native | None:
         return None
     if obj in MARKED:
         return (transforms.MARKERS | functions.MARKERS | conventions.MARKERS)[MARKED[obj]]
-    if obj in FUNCTIONS:
-        return FUNCTIONS[obj]
+    if native := native_for(obj):
+        return native
     if isinstance(obj, np.ufunc) and numpy_ufuncs.ufunc_operation(m, obj):
         return Native(obj.__name__, functools.partial(numpy_ufuncs.call_ufunc, obj))
     if obj in m.context.spelled:

@@ -11,7 +11,7 @@ from satgrad.frontend import arrays, scalars
 from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import NONE, Scalar, Slice, Static, Tuple, Value
-from satgrad.frontend.views import Array, Axis, Index
+from satgrad.frontend.views import Array, Axis, Flat, Index, size_of
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 
@@ -191,11 +191,17 @@ def get_item(m: Machine, array: Array, key: Value) -> Value:
     if isinstance(chosen, Selection):
         picked = arrays.operand(m, chosen.view).gathered(chosen.shape, chosen.locate, *chosen.indices)
         return replace(picked, is_dense=chosen.is_dense or len(chosen.shape) == 1)
-    return chosen if chosen.shape else arrays.load(m, chosen, ())
+    if not chosen.shape:
+        return arrays.load(m, chosen, ())
+    return arrays.operand(m, chosen) if isinstance(array, Flat) else chosen
 
 
 def set_item(m: Machine, array: Array, key: Value, value: Value) -> None:
     chosen = select(m, array, key)
+    if isinstance(array, Flat) and (given := arrays.operand(m, value).shape):
+        count = size_of(m.build, given)
+        fits = m.build("either", m.build("eq", count, 1), m.build("eq", count, size_of(m.build, chosen.shape)))
+        m.refuse_unless(fits, "`flat` is given too few or too many values", "give one value, or one for each place")
     if isinstance(chosen, Selection):
         source = arrays.storable(m, arrays.operand(m, value), array.element)
         source = arrays.fitted(m, arrays.apart_from(m, source, array), chosen.shape)

@@ -9,21 +9,31 @@ from typing import Any, TypeVar
 import numpy as np
 
 from satgrad.frontend.values import Native, Value
+from satgrad.terms.hosts import imported
 
 Handler = TypeVar("Handler", bound=Callable[..., Value])
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A handler takes the machine, and then the function's own arguments as values. None of them is a union.
 FUNCTIONS: dict[Any, Native] = {}
+AWAITED: dict[str, Native] = {}  # By dotted name, the functions of modules that are slow to import.
 METHODS: dict[tuple[type, str], Native] = {}
 
 
 def implements(*functions: Any) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
-        FUNCTIONS.update({function: Native(function.__name__, handler) for function in functions})
+        for function in functions:
+            if isinstance(function, str):
+                AWAITED[function] = Native(function.rpartition(".")[2], handler)
+            else:
+                FUNCTIONS[function] = Native(function.__name__, handler)
         return handler
 
     return register
+
+
+def native_for(obj: Any) -> Native | None:
+    return FUNCTIONS.get(obj) or next((native for name, native in AWAITED.items() if imported(name) == obj), None)
 
 
 def method(owner: type, *names: str) -> Callable[[Handler], Handler]:
@@ -43,8 +53,8 @@ def is_prelude(namespace: Mapping[str, Any]) -> bool:
     return str(namespace.get("__name__")).startswith(f"{__package__}.prelude")
 
 
-def defines(*functions: Any, method: str | None = None) -> Callable[[Function], Function]:
-    """Let a function of the prelude stand for some of a library's, and perhaps for a method of arrays."""
+def defines(*functions: Any, method: str | None = None, owner: type = np.ndarray) -> Callable[[Function], Function]:
+    """Let a function of the prelude stand for some of a library's, and perhaps for a method."""
 
     def register(function: Function) -> Function:
         def handler(m: Any, /, *args: Value, **keywords: Value) -> Value:
@@ -55,7 +65,7 @@ def defines(*functions: Any, method: str | None = None) -> Callable[[Function], 
         vars(handler)["__signature__"] = inspect.Signature([machine, *inspect.signature(function).parameters.values()])
         implements(*functions)(handler)
         if method:
-            METHODS[np.ndarray, method] = Native(method, handler)
+            METHODS[owner, method] = Native(method, handler)
         return function
 
     return register

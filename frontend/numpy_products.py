@@ -9,12 +9,13 @@ import numpy as np
 from satgrad.frontend import arrays, prelude, prelude_linalg
 from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
+from satgrad.frontend.numpy_contractions import tensordot
 from satgrad.frontend.numpy_reductions import reduction
 from satgrad.frontend.numpy_shapes import flat_elements
 from satgrad.frontend.numpy_ufuncs import call_ufunc, into
 from satgrad.frontend.objects import NUMPY_TYPES
 from satgrad.frontend.python_functions import in_prelude
-from satgrad.frontend.values import NONE, Scalar, Static, Value
+from satgrad.frontend.values import NONE, Scalar, Static, Value, tuple_of
 from satgrad.frontend.views import Array
 from satgrad.terms.types import REAL, promote
 
@@ -62,6 +63,15 @@ def _matmul(m: Machine, a: Value, b: Value, /, out: Value = NONE) -> Value:
     return into(m, out, in_prelude(m, product, left, right, dtype))
 
 
+@method(np.ufunc, "outer")
+def _ufunc_outer(m: Machine, ufunc: Static, a: Value, b: Value, /, *, out: Value = NONE) -> Value:
+    m.require(ufunc.obj.nin == 2, ValueError, "outer product only supported for binary functions")
+    left, right = (arrays.operand(m, x.settled(m)) for x in (a, b))
+    rank, ones = len(left.shape), [m.build.constant(1)] * len(right.shape)
+    result: Value = m.call(ufunc, left.gathered([*left.shape, *ones], lambda index: index[:rank]), right)
+    return into(m, out, result)
+
+
 @implements(np.dot)
 @method(np.ndarray, "dot")
 def _dot(m: Machine, a: Value, b: Value, out: Value = NONE) -> Value:
@@ -69,5 +79,5 @@ def _dot(m: Machine, a: Value, b: Value, out: Value = NONE) -> Value:
         return call_ufunc(np.multiply, m, a, b, out=out)
     left, right = arrays.as_array(m, a), arrays.as_array(m, b)
     if len(left.shape) > 1 and len(right.shape) > 2:
-        raise m.refuse("`dot` with a stack of matrices on its right is not supported", "use `@`, or a loop")
+        return into(m, out, tensordot(m, left, right, tuple_of([m.scalar(-1), m.scalar(-2)])))
     return _matmul(m, left, right, out)

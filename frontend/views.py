@@ -109,6 +109,10 @@ class Array(Compound):
         return Array.over(self.base, shape, list(map(composed, self.axes)), flags, self.tag.frozen)
 
 
+class Flat(Array):
+    """An array's `flat`, whose slices are copies."""
+
+
 class Reshaped(Compound):
     """An array's elements in row-major order, under another shape."""
 
@@ -132,9 +136,19 @@ def reshaped(m: Machine, array: Array, shape: Index, frozen: str | None = None) 
     return all_of(m, base, shape, array.is_dense, frozen or array.tag.frozen)
 
 
+def rearranged(m: Machine, array: Array, shape: Index, sources: Sequence[int | None], keeps_order: bool) -> Array:
+    """A view in which each of the array's axes follows a given one of the new axes, or stays at 0."""
+    axes = [Axis(m.build.constant(0), m.build.constant(1), source) for source in sources]
+    return array.view(m, shape, axes, array.is_dense and keeps_order)
+
+
+def read_only(array: Array, cause: str) -> Array:
+    return Array(array.tag._replace(frozen=cause), array.parts)
+
+
 def transposed(m: Machine, array: Array, order: Sequence[int]) -> Array:
-    axes = [Axis(m.build.constant(0), m.build.constant(1), order.index(axis)) for axis in range(len(order))]
-    view = array.view(m, [array.shape[axis] for axis in order], axes, array.is_dense and list(order) == sorted(order))
+    sources = [order.index(axis) for axis in range(len(order))]
+    view = rearranged(m, array, [array.shape[axis] for axis in order], sources, list(order) == sorted(order))
     return view.with_parts((*view.parts[:2], array.parts[2], *view.parts[3:]))  # It covers as much of the buffer.
 
 
