@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from satgrad.egraph.saturate import Report, Saved
@@ -18,8 +18,9 @@ from satgrad.terms.types import BOOL, Buffer
 
 OWN, PARTIALS, IDENTITIES, PLUMBING = "Your rules", "Derivatives of primitives", "Identities", "Program structure"
 _STEPS = {"reverse": "reverse mode", "forward": "forward mode"}
+_NO_TAPE = "0 bytes per trip"
 _WIDTH = 120
-_MOST_VALUES = 12  # Of each kind, in one loop.
+_MOST_VALUES = 30  # Of each kind, in one loop.
 
 
 class Fired(NamedTuple):
@@ -27,6 +28,13 @@ class Fired(NamedTuple):
     matches: int
     position: Position
     statement: str  # On one line, without its name.
+
+
+class Loop(NamedTuple):
+    place: str
+    text: str
+    size: str  # Of its tapes.
+    rows: list[tuple[str, str, str, str]]  # Taped or recomputed; what; where; why.
 
 
 def place(position: Position | None) -> str:
@@ -97,8 +105,8 @@ def notes(pipeline: Pipeline) -> list[str]:
     return [*dict.fromkeys(found), *limits(pipeline)]
 
 
-def tapes(pipeline: Pipeline) -> Iterator[str]:
-    """For each loop: its bytes per trip in the final term, and each value that a reverse sweep needs of it."""
+def loops(pipeline: Pipeline) -> list[Loop]:
+    """Each loop that writes a tape in the final term, or that has a value which a reverse sweep needs."""
     sizes: dict[Position | None, list[str]] = defaultdict(list)
     for function in (pipeline.term, *pipeline.routines(pipeline.term).values()):
         for loop, size in _bytes_per_trip(function).items():
@@ -106,18 +114,20 @@ def tapes(pipeline: Pipeline) -> Iterator[str]:
     values: dict[Position | None, dict[Saved, None]] = defaultdict(dict)
     for saved in (saved for report in pipeline.stages.reports for saved in report.saved):
         values[saved.loop][saved] = None
-    if not sizes and not values:
-        yield "Nothing is taped."
-    for position in sorted({*sizes, *values}, key=lambda p: (p.file, p.line) if p else ("", 0)):
-        yield f"{place(position)}: {position.text.strip()}" if position else "A loop in a function of the library"
-        yield f"  tape: {', and '.join(sizes[position]) or '0 bytes per trip'}"
-        rows = []
-        for verb in ("taped", "recomputed"):
-            listed = [saved for saved in values[position] if saved.is_taped == (verb == "taped")]
-            listed.sort(key=lambda saved: (saved.position.line if saved.position else 0, saved.value))
-            rows += [(verb, s.value, _line(s.position, position), s.reason) for s in listed[:_MOST_VALUES]]
-            rows += [(verb, f"{len(listed) - _MOST_VALUES} more", "", "")] * (len(listed) > _MOST_VALUES)
-        yield from (f"  {line}" for line in columns(rows))
+    return [
+        Loop(place(at), at.text.strip() if at else "", ", and ".join(sizes.get(at, [_NO_TAPE])), _rows(values[at]))
+        for at in sorted({*sizes, *values}, key=lambda at: (at.file, at.line) if at else ("", 0))
+    ]
+
+
+def _rows(values: Collection[Saved]) -> list[tuple[str, str, str, str]]:
+    rows = []
+    for verb in ("taped", "recomputed"):
+        listed = [saved for saved in values if saved.is_taped == (verb == "taped")]
+        listed.sort(key=lambda saved: (saved.position.line if saved.position else 0, saved.value))
+        rows += [(verb, s.value, _line(s.position, s.loop), s.reason) for s in listed[:_MOST_VALUES]]
+        rows += [(verb, f"{len(listed) - _MOST_VALUES} more", "", "")] * (len(listed) > _MOST_VALUES)
+    return rows
 
 
 def _line(position: Position | None, loop: Position | None) -> str:
@@ -158,6 +168,10 @@ def _summarised(rules: Sequence[Fired]) -> Iterator[str]:
         yield from textwrap.wrap(names, _WIDTH - 2, initial_indent=lead, subsequent_indent=" " * len(lead))
 
 
+def _described(loop: Loop) -> list[str]:
+    return [f"{loop.place}: {loop.text}", f"  tape: {loop.size}", *(f"  {line}" for line in columns(loop.rows))]
+
+
 def explanation(pipeline: Pipeline) -> str:
     fired = fired_rules(pipeline.engine, pipeline.stages.reports)
     sections = {
@@ -165,7 +179,7 @@ def explanation(pipeline: Pipeline) -> str:
         OWN: [*_listed(fired[OWN]), *idle_rules(pipeline, fired[OWN])],
         PARTIALS: _listed(fired[PARTIALS]),
         IDENTITIES: _listed(fired[IDENTITIES]),
-        "Taped or recomputed": list(tapes(pipeline)),
+        "Taped or recomputed": [line for loop in loops(pipeline) for line in _described(loop)] or ["Nothing is taped."],
         f"{PLUMBING} (rule:line)": list(_summarised(fired[PLUMBING])),
     }
     texts = ["\n  ".join([title, *lines]) for title, lines in sections.items() if lines]

@@ -8,6 +8,8 @@ from typing import Any
 
 from satgrad.egraph.script import egglog_program
 from satgrad.explain import explanation, limits, summary
+from satgrad.markup import Markup
+from satgrad.page import document, page
 from satgrad.pipeline import Pipeline
 from satgrad.terms.printer import show
 
@@ -44,6 +46,13 @@ class Inspection:
         return egglog_program(
             pipeline.engine, pipeline.stages.trips or (), f"{pipeline.term.name}: {summary(pipeline)}"
         )
+
+    def html(self) -> str:
+        """One self-contained page: source, term and kernel, the rules that fired, and the e-graph."""
+        return document(self._pipeline.term.name, self._repr_html_())
+
+    def _repr_html_(self) -> Markup:
+        return page(self._watched, self._watched.stages.trips or (), self.term, self.source)
 
     def __repr__(self) -> str:
         return f"<inspection of {self._pipeline.term.name}: see .term, .source, .stats and .explain()>"

@@ -70,6 +70,8 @@ def _compile(function: Callable[..., Any], rules: Rules | None, flags: argparse.
             texts.append(standalone_module(call, name_of(function), flags.mode, wrt))
         elif flags.emit == "egglog":
             texts.append(call.inspect().egglog())
+        elif flags.emit == "html":
+            texts.append(call.inspect().html())
         elif flags.emit or flags.at is None:
             texts.append(call.inspect().term.rstrip())
     except (CompileError, TypeError, AttributeError) as error:

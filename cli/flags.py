@@ -13,7 +13,7 @@ from satgrad.terms.errors import suggestion
 
 PROGRAM = "saturate-and-extract"
 _MODES = ("value", "grad", "jvp", "vjp")
-_FORMS = ("term", "python", "egglog")
+_FORMS = ("term", "python", "egglog", "html")
 _EPILOG = f"""\
 examples:
   {PROGRAM} model.py:garch --wrt p --types "f64[:], f64[:]"
