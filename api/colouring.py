@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,27 @@ def colouring(pattern: Any, use_rows: bool) -> Colouring:
         _sweeps(np.flatnonzero(~is_long), columns, width, rows, height),
         _sweeps(np.flatnonzero(is_long), rows, height, columns, width),
     )
+
+
+def recover(entries: Any, sweeps: Sequence[Sweep], product: Callable[[Any], Any], width: int) -> None:
+    """Fill in the entries that some sweeps cover."""
+    seed = np.empty(width)
+    for sweep in sweeps:
+        _indicate(seed, sweep.seeds)
+        _move(entries, sweep.places, np.asarray(product(seed), float), sweep.reads)
+
+
+@native
+def _indicate(seed: Any, ones: Indices) -> None:
+    seed[:] = 0.0
+    for line in ones:
+        seed[np.uint64(line)] = 1.0
+
+
+@native
+def _move(entries: Any, places: Indices, product: Any, reads: Indices) -> None:
+    for k in range(len(places)):
+        entries[np.uint64(places[k])] = product[np.uint64(reads[k])]
 
 
 def _longest_short_row(lengths: Indices, rows: Indices, columns: Indices) -> int:

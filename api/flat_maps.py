@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from satgrad.dispatch import Specialisation
+from satgrad.dispatch import dispatcher
+from satgrad.options import Options
 from satgrad.frontend.inputs import Inputs
 from satgrad.linear import LinearMap, children
 
@@ -44,9 +45,10 @@ def flattened(tangent: Any) -> Vector:
 
 
 class FlatMap(LinearMap):
-    @property
-    def specialisation(self) -> Specialisation:
-        return self._specialisation
+    def __init__(self, kind: str, function: Any, args: tuple[Any, ...], options: Options, **settings: Any) -> None:
+        self.specialisation, inputs = dispatcher(options, kind).find(function, args, settings)
+        self.point = inputs.leaves  # Those of globals too, and random generators as they stand before the call.
+        super().__init__(kind, function, args, options, **settings)
 
     @property
     def width(self) -> int:
@@ -55,13 +57,6 @@ class FlatMap(LinearMap):
     def has_tangent(self, rank: int) -> bool:
         """Whether a differential takes any floats as this argument."""
         return any(True for _ in _shapes(self._structure[rank]))
-
-    def point(self) -> list[Any]:
-        """The leaves that the map was made at, those of globals too."""
-        inputs = Inputs()
-        inputs.leaves += self.leaves
-        self._specialisation.read_globals(inputs)
-        return inputs.leaves
 
     def seeds(self, vector: Vector) -> list[Any]:
         """A vector, cut into the leaves that a kernel takes."""
@@ -73,7 +68,7 @@ class FlatMap(LinearMap):
 
     def image(self, results: Sequence[Any]) -> Vector:
         """A kernel's results, as a vector."""
-        make_image = self._specialisation.trace.make_image
+        make_image = self.specialisation.trace.make_image
         assert make_image is not None
         return flattened(make_image(results, Inputs()))
 

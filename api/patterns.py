@@ -26,7 +26,7 @@ from satgrad.terms.program import Function
 from satgrad.terms.tidy import tidy
 from satgrad.terms.traverse import live_nodes, prerequisites
 
-_DIGIT_BITS = 11  # Even a float16 holds integers of this many bits.
+_DIGIT_BITS = 24  # A float32 holds integers of this many bits.
 
 
 class Finding(NamedTuple):
@@ -44,18 +44,14 @@ class Finder:
     def __init__(self, specialisation: Specialisation, chosen: Sequence[int], point: Sequence[Any]) -> None:
         # Only a matrix's zeros are its structure. A number or a vector is as likely to be zero by chance.
         varying = frozenset(chosen) | {k for k, leaf in enumerate(point) if is_real(leaf) and np.ndim(leaf) < 2}
-        pipeline, trace = specialisation.pipeline, specialisation.trace
-        description = f"dependence {sorted(varying)} {pipeline.description}"
-        source, path = cached_source(description, functools.partial(_source, pipeline, varying))
-        self._reads, self.has_effects = ast.literal_eval(source.partition("\n")[0].removeprefix("# "))
-        kind = CallingBack if trace.calls_back else Kernel
-        self._kernel = None if self._reads is None else kind(source, path, trace.faults)
+        self._kernel, self._reads, self.has_effects = _compiled(specialisation, varying)
+        self.dtype = np.result_type(*(np.result_type(point[k]) for k in chosen if is_real(point[k])))
         self._last: Finding | None = None
 
     def pattern(self, differential: FlatMap) -> Any:
         """A boolean `csr_array`. It is the very same object for as long as the path stays the same."""
-        last, point = self._last, differential.point()
-        shapes, contents = list(map(np.shape, point)), [point[leaf] for leaf in self._reads or ()]
+        last, point = self._last, differential.point
+        shapes, contents = list(map(np.shape, point)), [point[leaf] for leaf in self._reads]
         if last and shapes != last.shapes:
             last = None
         if last and _are_same(contents, last.contents):
@@ -99,10 +95,27 @@ def _spelt_out(differential: FlatMap, record: Sequence[Any]) -> Any:
         return differential.image(parts).astype(np.int64) << shift
 
     wanted = np.sum([digits(shift) for shift in range(0, (width + len(operands) + 1).bit_length(), _DIGIT_BITS)], 0)
-    offsets, indices = unions.members(operands, width, wanted)
-    pattern = scipy.sparse.csr_array((np.ones(len(indices), bool), indices, offsets), (len(wanted), width))
+    return pattern_of(*unions.members(operands, width, wanted), width)
+
+
+def pattern_of(offsets: Any, indices: Any, width: int) -> Any:
+    """With the 32-bit indices that SciPy's factorisations need, if those are enough."""
+    dtype = np.int32 if max(len(indices), len(offsets), width) < 2**31 else np.int64
+    arrays = np.ones(len(indices), bool), indices.astype(dtype), offsets.astype(dtype)
+    pattern = scipy.sparse.csr_array(arrays, (len(offsets) - 1, width))
     pattern.sort_indices()
     return pattern
+
+
+@functools.lru_cache(256)
+def _compiled(specialisation: Specialisation, varying: frozenset[int]) -> tuple[Kernel | None, list[int], bool]:
+    pipeline, trace = specialisation.pipeline, specialisation.trace
+    description = f"dependence {sorted(varying)} {pipeline.description}"
+    source, path = cached_source(description, functools.partial(_source, pipeline, varying))
+    reads, has_effects = ast.literal_eval(source.partition("\n")[0].removeprefix("# "))
+    if reads is None:
+        return None, [], has_effects
+    return (CallingBack if trace.calls_back else Kernel)(source, path, trace.faults), reads, has_effects
 
 
 def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:

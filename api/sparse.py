@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import scipy.sparse
 
-from satgrad.colouring import Colouring, colouring
-from satgrad.compiled import Inspection
+from satgrad.colouring import Colouring, colouring, recover
+from satgrad.inspection import Inspection
 from satgrad.dispatch import Specialisation, dispatcher
 from satgrad.flat_maps import FlatMap
 from satgrad.frontend.inputs import Inputs
 from satgrad.options import Keywords, complete, for_function
-from satgrad.patterns import Finder
+from satgrad.patterns import Finder, pattern_of
 from satgrad.transformations import grad
 
 
@@ -50,13 +50,11 @@ class SparseJacobian:
         if plan.colouring.by_rows:
             maps.append((self._linear_map("vjp", args, keywords), plan.colouring.by_rows))
         for linear, sweeps in maps:
-            for sweep in sweeps:
-                seed = np.zeros(linear.width)
-                seed[sweep.seeds] = 1.0
-                entries[sweep.places] = linear.times(seed)[sweep.reads]
+            recover(entries, sweeps, linear.times, linear.width)
         if plan.given is not None:
             _require_covered(cover, np.flatnonzero((entries != 0) & ~plan.given))
             cover, entries = self._given, entries[plan.given]
+        entries = entries.astype(self._finder(differential, args).dtype, copy=False)
         return scipy.sparse.csr_array((entries, cover.indices.copy(), cover.indptr.copy()), cover.shape)
 
     def pattern(self, /, *args: Any, **keywords: Any) -> Any:
@@ -71,8 +69,8 @@ class SparseJacobian:
 
     def inspect(self, /, *args: Any, **keywords: Any) -> Inspection:
         """Compile the sweep of a colour of columns, without running."""
-        settings = {"writes": (), "wrt": self._argnums, "keywords": keywords}
-        return Inspection(dispatcher(self._options, "linearize").find(self.function, args, settings)[0].pipeline)
+        specialisation, _ = dispatcher(self._options, "linearize").find(self.function, args, self._settings(keywords))
+        return Inspection(specialisation.pipeline)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -84,7 +82,10 @@ class SparseJacobian:
         return f"<satgrad.sparse_jacobian of {self.function!r}>"
 
     def _linear_map(self, kind: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> FlatMap:
-        return FlatMap(kind, self.function, args, self._options, wrt=self._argnums, keywords=keywords)
+        return FlatMap(kind, self.function, args, self._options, **self._settings(keywords))
+
+    def _settings(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        return {"writes": (), "wrt": self._argnums, "keywords": keywords}
 
     def _finder(self, differential: FlatMap, args: tuple[Any, ...]) -> Finder:
         key = differential.specialisation
@@ -92,7 +93,7 @@ class SparseJacobian:
             for rank, position in enumerate(self._argnums):
                 if not differential.has_tangent(rank):
                     raise TypeError(f"argument {position} has no derivative; pass a float or an array of floats")
-            point = differential.point()
+            point = differential.point
             self._finders[key] = Finder(key, self._chosen_leaves(args, len(point)), point)
         return self._finders[key]
 
@@ -129,8 +130,8 @@ def _as_pattern(pattern: Any) -> Any:
             raise TypeError("pattern must be a scipy.sparse array, or a matrix of truth values or numbers")
     if pattern.ndim != 2:
         raise ValueError(f"pattern must be a matrix, but it has shape {pattern.shape}")
-    stored = scipy.sparse.coo_array(pattern if scipy.sparse.issparse(pattern) else pattern != 0)
-    return scipy.sparse.csr_array((np.ones(stored.nnz, bool), stored.coords), stored.shape)
+    stored = scipy.sparse.coo_array(pattern if scipy.sparse.issparse(pattern) else pattern != 0).tocsr()
+    return pattern_of(stored.indptr, stored.indices, stored.shape[1])
 
 
 def _are_equal(a: Any, b: Any) -> bool:

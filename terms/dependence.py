@@ -17,8 +17,10 @@ from typing import NamedTuple
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, origin, owned
 from satgrad.terms.errors import InternalError
+from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import TOP, Function, Kind, Node, Place, Region, Slot
+from satgrad.terms.program import Function, Node, Place, Slot
+from satgrad.terms.sets import MATRIX_PRODUCTS, SetBuilder
 from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT, INT, REAL, Buffer, is_real
 
@@ -118,26 +120,23 @@ def _spread(
 
 class _Sets(Copier):
     def __init__(self, whole: Dependence, use: Use, nodes: Sequence[Node]) -> None:
-        super().__init__(Builder(whole.primitives))
+        super().__init__(build := Builder(whole.primitives))
         self.whole, self.tangents = whole, whole.tangents(use.function, use.tangents)
         self.varying = _spread(nodes, use.varying | use.tangents, set(), lambda _: True)
-        first = len(use.function.parameters)
-        self.recorder = tuple(self.build.parameter(Place(first + k), type) for k, type in enumerate(RECORDER))
-        self.site, self.empty = self.build.site(TOP), self.build.constant(0.0)
+        recorder = enumerate(RECORDER, len(use.function.parameters))
+        self.sets = SetBuilder(build, [build.parameter(Place(index), type) for index, type in recorder])
         self.vanishes: dict[Node, Node] = {}  # For a factor, a test that it is zero whatever the point.
         self.decisions: set[Node] = set()  # The truth values and integers that come from tangents.
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-        build = self.build
         if node.op == "tuple":
-            return build.pack(args)
+            return self.build.pack(args)
         if node.op == "perform" or (node.op == "require" and not self.tangents.isdisjoint(node.args)):
             return args[0]
         if node.op == "call":
-            callee = self.whole.callee(
-                node.data, _positions(node.args, self.tangents), _positions(node.args, self.varying)
-            )
-            return build.node("call", (*args, *self.recorder), node.type, callee)
+            tangents, varying = _positions(node.args, self.tangents), _positions(node.args, self.varying)
+            callee = self.whole.callee(node.data, tangents, varying)
+            return self.build.node("call", (*args, *self.sets.recorder), node.type, callee)
         if node in self.tangents and is_real(node.type):
             return self._set(node, args)
         copy = super().visit(node, args)
@@ -147,6 +146,13 @@ class _Sets(Copier):
             self.vanishes[node] = test
         return copy
 
+    def as_set(self, old: Node) -> Node:
+        """What is not a tangent depends on no input. A tape is written before it is read."""
+        copy = self.copies[old]
+        if old in self.tangents or old.op == "tape":
+            return copy
+        return self.sets.empties(self.sets.shape(copy), copy) if isinstance(old.type, Buffer) else self.sets.empty
+
     def _vanishing(self, factor: Node, copy: Node) -> Node | None:
         if factor not in self.varying:
             return self.build("eq", copy, 0.0)
@@ -155,9 +161,10 @@ class _Sets(Copier):
         return functools.reduce(functools.partial(self.build, "either"), tests) if tests else None
 
     def _set(self, node: Node, args: tuple[Node, ...]) -> Node:
-        build, olds = self.build, node.args
+        sets, olds = self.sets, node.args
+        moving = [index for index, old in enumerate(olds) if old in self.tangents]
         match node.op:
-            case "parameter" | "field" | "load" | "reserve":
+            case "parameter" | "field" | "load" | "reserve" | "transpose":
                 return super().visit(node, args)
             case "carry":
                 return Slot(self.region(node.scope), self.as_set(node.data.initial)).carry
@@ -166,45 +173,22 @@ class _Sets(Copier):
                 out.data.next = self.as_set(node.data.next)
                 return out
             case "select":
-                return build("select", args[0], *map(self.as_set, olds[1:]))
+                return self.build("select", args[0], *map(self.as_set, olds[1:]))
             case "store":
-                return build("store", *map(self.as_set, olds[:2]), *args[2:])
+                return self.build("store", *map(self.as_set, olds[:2]), *args[2:])
             case "add_at":
-                return self._merged_at(self.as_set(olds[0]), self.as_set(olds[1]), args[2:])
+                return sets.merged_at(self.as_set(olds[0]), self.as_set(olds[1]), args[2:])
             case "add_arrays":
-                a, b = map(self.as_set, olds)
-                return self._merged(a, b, build.pack([a, b]).scope, ())
-        if isinstance(node.type, Buffer) or any(isinstance(old.type, Buffer) for old in olds):
-            raise InternalError(f"the dependences of `{node.op}` are not known")
-        union = functools.reduce(self._union, (self.copies[old] for old in olds if old in self.tangents))
+                return functools.reduce(sets.merged, (args[k] for k in moving))
+            case op if op in MATRIX_PRODUCTS and not self.varying.issuperset(olds):
+                return sets.product(args, moving[0])
+            case op if op in MATRIX_OPERATIONS:
+                shares = (sets.through(op, args, k) for k in moving)
+                return functools.reduce(sets.union if node.type is REAL else sets.merged, shares)
+        if any(isinstance(part.type, Buffer) for part in (node, *olds)):
+            raise InternalError(f"it is not known how dependences pass through `{node.op}`")
+        union = functools.reduce(sets.union, (args[k] for k in moving))
         for factor in olds if node.op in _PRODUCTS else ():
             if factor in self.vanishes:
-                union = build("select", self.vanishes[factor], self.empty, union)
+                union = sets.unless(self.vanishes[factor], union)
         return union
-
-    def as_set(self, old: Node) -> Node:
-        """What is not a tangent depends on no input."""
-        build, copy = self.build, self.copies[old]
-        if old in self.tangents or old.op == "tape":
-            return copy
-        if not isinstance(old.type, Buffer):
-            return self.empty
-        shape = (build("dim", copy, axis) for axis in range(old.type.rank))
-        return build("full", build.site(copy.scope), self.empty, *shape)
-
-    def _union(self, a: Node, b: Node) -> Node:
-        if a is b or self.empty in (a, b):
-            return b if a is self.empty else a
-        return self.build("foreign", self.site, *self.recorder, a, b)
-
-    def _merged_at(self, buffer: Node, more: Node, subscript: Sequence[Node]) -> Node:
-        return self.build("store", buffer, self._union(self.build("load", buffer, *subscript), more), *subscript)
-
-    def _merged(self, a: Node, b: Node, region: Region, subscript: tuple[Node, ...]) -> Node:
-        """The union of two buffers, by a loop for each axis."""
-        assert isinstance(b.type, Buffer)
-        if len(subscript) == b.type.rank:
-            return self._merged_at(a, self.build("load", b, *subscript), subscript)
-        slot = Slot(loop := region.child(Kind.ASCENDING, self.build("dim", b, len(subscript))), a)
-        slot.next = self._merged(slot.carry, b, loop, (*subscript, self.build.counter(loop)))
-        return slot.out
