@@ -16,6 +16,7 @@ from satgrad.sparse import sparse_hessian, sparse_jacobian
 from satgrad.terms.errors import CompileError, LimitError, NotDifferentiableError, RuleError, UnsupportedError
 from satgrad.terms.markers import NoDerivative
 from satgrad.transformations import (
+    checkpoint,
     grad,
     hessian,
     hvp,
@@ -42,6 +43,7 @@ __all__ = [
     "UnsupportedError",
     "add_tangents",
     "check_grads",
+    "checkpoint",
     "derivative",
     "differentiable",
     "differentiable_function",

@@ -85,10 +85,11 @@ class Resolver:
             return self.inlined(self.body(callee), is_final)
         if isinstance(callee, Derivative):
             body = self._for_transposing(callee) if callee.transposes else self._split(self.body(callee.function))
-            return self._differentiate(body, callee.reverse, callee.active)
+            return self._differentiate(body, callee.reverse, callee.active, callee.at_once)
         function = self._with_seeds(callee.function, callee.seeded, keeps_results=not callee.reverse)
         accumulated = [callee.active.index(leaf) for leaf in callee.accumulated]
-        return self._differentiate(function, callee.reverse, [Place(leaf) for leaf in callee.active], accumulated)
+        places = [Place(leaf) for leaf in callee.active]
+        return self._differentiate(function, callee.reverse, places, callee.reverse, accumulated)
 
     def _batched(self, wanted: Batched, is_final: bool) -> Function:
         single = self.body(Derivative(wanted.function, wanted.reverse, wanted.active), is_final)
@@ -146,7 +147,7 @@ class Resolver:
             raise NotDifferentiableError(cause, remedy, culprit.position or position)
 
     def _differentiate(
-        self, function: Function, reverse: bool, places: Sequence[Place], accumulated: Sequence[int] = ()
+        self, function: Function, reverse: bool, places: Sequence[Place], at_once: bool, accumulated: Sequence[int] = ()
     ) -> Function:
         """A call that finds no witness is inlined, which may bring more calls to light."""
         plans: dict[Node, CallPlan | None] = {}
@@ -167,7 +168,10 @@ class Resolver:
             opened = inline_calls(function, self.primitives, bodies.get)
             function, plans = self._split(opened), {}
         chosen = {call: plan for call, plan in plans.items() if plan}
-        return self.inlined(self.stages.differentiate(function, reverse, places, chosen, self.simplifiers, accumulated))
+        may_fuse = at_once and "builtin_rounding" in self.simplifiers  # It changes the order of sums.
+        return self.inlined(
+            self.stages.differentiate(function, reverse, places, chosen, self.simplifiers, accumulated, may_fuse)
+        )
 
     def _plan_at(
         self, call: Node, reverse: bool, is_active: Callable[[Node], bool], seeded: list[int]

@@ -189,3 +189,13 @@ def linear_transpose(f: Function, *examples: Any, **options: Unpack[Keywords]) -
 def stop_gradient(x: T) -> T:
     """`x`, held constant in every derivative."""
     return x
+
+
+@marker
+def checkpoint(steps: range, snapshots: int | None = None) -> range:
+    """The same range. Its loop is reversed from so many snapshots of its state (64 by default), with no tape."""
+    if not isinstance(steps, range):
+        raise TypeError(f"checkpoint needs a range, not a {type(steps).__name__}")
+    if snapshots is not None and operator.index(snapshots) < 1:
+        raise ValueError("checkpoint needs at least one snapshot")
+    return steps

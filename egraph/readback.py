@@ -12,7 +12,8 @@ from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, signature
 from satgrad.terms.errors import InternalError
 from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
-from satgrad.terms.tapes import Tapes, thread
+from satgrad.terms.recalls import Recalls
+from satgrad.terms.tapes import thread
 from satgrad.terms.types import Buffer, Product
 
 T = TypeVar("T")
@@ -29,8 +30,7 @@ class Readback:
         self._regions: dict[Scope, Region] = {TOP_SCOPE: TOP}
         self._slots: dict[tuple[Scope, SlotName], Slot] = {}
         self._unfinished: list[tuple[Scope, SlotName]] = []
-        self._twins: dict[Region, Region] = {}
-        self._tapes = Tapes(build, self._twins)
+        self.recalls = Recalls(build)
 
         # The source's own terms go first, so that they keep their order.
         for number in range(len(self.snapshot.facts.nodes)):
@@ -39,6 +39,14 @@ class Readback:
         self.roots: list[Node] = [self.term(root) for root in extraction.roots]
         while self._unfinished:
             self._drive(self._finish(*self._unfinished.pop()))
+        for scope, twin in self._regions.items():
+            if scope.is_reversed and Scope(scope.region) in self._regions:
+                self.recalls.twins[self._regions[Scope(scope.region)]] = twin
+
+    @property
+    def fused_sources(self) -> set[Region]:
+        """The regions of the source that have become one with their twins."""
+        return {scope.region for scope, region in self._regions.items() if region in self.recalls.fused}
 
     def term(self, number: int) -> Any:
         return self.terms[number] if number in self.terms else self._drive(self._class(number))
@@ -149,11 +157,11 @@ class Readback:
     def _recall(self, scope: Scope, value: Node) -> Step[Node]:
         for source in scope.region.outwards():
             forward = yield from self._region(Scope(source))
-            self._twins[forward] = yield from self._region(Scope(source, True))
+            self.recalls.twins[forward] = yield from self._region(Scope(source, True))
             yield from self._exit(Scope(source))
         if scope.region.loop_depth:
             value.name = value.name or stem_of(value)  # The tape is named after it.
-        return self._tapes.recall(self._regions[Scope(scope.region)], value)
+        return self.recalls.recall(self._regions[Scope(scope.region)], value)
 
 
 def _slot_name(slot: SlotName, source: Node | None) -> str | None:

@@ -40,7 +40,7 @@ class Saved(NamedTuple):
     """A value of a loop that the reverse sweep needs."""
 
     value: str
-    is_taped: bool
+    how: str  # "taped", "recomputed" or "shared"
     reason: str
     position: Position | None
     loop: Position | None

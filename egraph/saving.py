@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from satgrad.egraph.extract import Extraction
 from satgrad.egraph.saturate import Saved
 from satgrad.egraph.snapshot import Member
 from satgrad.egraph.wording import name_of, spoken
-from satgrad.terms.program import Node
+from satgrad.terms.program import Node, Region
 from satgrad.terms.types import REAL, Buffer
 
+_WHY_SHARED = "the trips are independent, so each does its part of the reverse sweep at once"
 
-def saved_values(extraction: Extraction) -> Iterator[Saved]:
+
+def saved_values(extraction: Extraction, fused: Collection[Region]) -> Iterator[Saved]:
     snapshot = extraction.snapshot
     for number, count in extraction.references.items():
         sources = [snapshot.source(marker) for marker in snapshot.markers.get(number, ()) if marker[0] == "saved"]
@@ -22,9 +24,12 @@ def saved_values(extraction: Extraction) -> Iterator[Saved]:
             continue
         node, member = min(nodes, key=lambda node: not node.name), extraction.chosen[number]
         is_taped = member.op == "taped"
-        if is_taped or node.type is REAL:  # Index arithmetic is always done again, and is of no interest.
+        if loops[0] in fused:
+            if is_taped or node.type is REAL:
+                yield Saved(spoken(node), "shared", _WHY_SHARED, node.position, loops[0].position)
+        elif is_taped or node.type is REAL:  # Index arithmetic is always done again, and is of no interest.
             reason = _why_taped(node, snapshot.members[number], extraction) if is_taped else _why_recomputed(node)
-            yield Saved(spoken(node), is_taped, reason, node.position, loops[0].position)
+            yield Saved(spoken(node), "taped" if is_taped else "recomputed", reason, node.position, loops[0].position)
 
 
 def _why_taped(node: Node, members: list[Member], extraction: Extraction) -> str:

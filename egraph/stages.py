@@ -89,6 +89,7 @@ class Stages:
         plans: Mapping[Node, CallPlan],
         simplifiers: Sequence[str],
         accumulated: Sequence[int] = (),
+        may_fuse: bool = False,
     ) -> Function:
         """The `Derivative` of a function whose tuples have been split.
 
@@ -121,7 +122,7 @@ class Stages:
             return Place(len(function.parameters), (name.number if reverse else ranks[name.number],))
 
         result = Product((*(part.type for part in kept), _types(sought)))
-        return trip.finish(snapshot, wanted, (*function.parameters, _types(given)), result, place)
+        return trip.finish(snapshot, wanted, (*function.parameters, _types(given)), result, place, may_fuse)
 
     def _start(self, stage: str, subject: str) -> Trip:
         self.reports.append(Report(stage, subject))
@@ -148,6 +149,7 @@ class Trip:
         parameters: tuple[Type, ...],
         result: Type,
         place_of: Callable[[SlotName], Place],
+        may_fuse: bool = False,
     ) -> Function:
         """Extract a function whose result has the wanted terms as its leaves."""
         primitives, report = self.engine.primitives, self.report
@@ -159,14 +161,14 @@ class Trip:
             return build.parameter(place, function.type_at(place))
 
         extraction = Extraction(snapshot, [snapshot.named(*marker) for marker in wanted])
-        if report.stage == "reverse":
-            report.saved = list(saved_values(extraction))
         readback = Readback(extraction, build, parameter)
         self.wanted, self.readback = wanted, readback
         results = list(readback.roots)
         if results and results[0].type is EFFECT:
             results[0] = functools.reduce(functools.partial(build, "join"), readback.late_effects, results[0])
-        function.result = grouped(iter(results), result, build)
+        function.result = readback.recalls.finish(grouped(iter(results), result, build), may_fuse)
+        if report.stage == "reverse":
+            report.saved = list(saved_values(extraction, readback.fused_sources))
         function = tidy(verify(function, primitives), primitives)
         report.nodes_before, report.nodes_after = len(snapshot.facts.schedule.nodes), len(live_nodes(function.result))
         report.cost, report.seconds = extraction.cost, time.perf_counter() - self.started

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from satgrad.frontend import flow, iteration, objects
@@ -116,7 +117,10 @@ class Linearisation:
         """What the function gives back, and the derivative's leaves."""
         if not self.summary.returns:
             self.value()
-        node = call_derivative(self.m, self.callee(reverse, transposes), self.arguments, seeds)
+        at_once = reverse and not transposes and all(seed.is_constant for seed in seeds)
+        node = call_derivative(
+            self.m, replace(self.callee(reverse, transposes), at_once=at_once), self.arguments, seeds
+        )
         return self.call.finish(self.summary, node), derivatives_of(self.m, node)
 
 

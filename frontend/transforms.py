@@ -8,6 +8,7 @@ from typing import Any
 
 from satgrad.frontend import arrays, batching, containers, flow, iteration, jacobians, objects, scalars, vectors
 from satgrad.frontend import tangents as layout
+from satgrad.frontend.indexing import whole_number
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import natives
 from satgrad.frontend.linearisation import Linearisation, call_derivative, chosen_keys, derivatives_of, with_aux
@@ -18,6 +19,7 @@ from satgrad.frontend.values import (
     NONE,
     Compound,
     Object,
+    Range,
     Record,
     Ref,
     Scalar,
@@ -29,6 +31,7 @@ from satgrad.frontend.values import (
     node_of,
     tuple_of,
 )
+from satgrad.terms.checkpoints import SNAPSHOTS
 from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import Axes, Transformation
 from satgrad.terms.types import EFFECT, REAL
@@ -243,6 +246,19 @@ def _stop_gradient(m: Machine, x: Value, /) -> Value:
 
 _DERIVATIVES = {"grad": _gradient, "value_and_grad": _gradient, **jacobians.TRANSFORMATIONS}
 TRANSFORMATIONS: dict[str, Callable[..., Value]] = {**_DERIVATIVES, "vmap": batching.vmap}
+
+
+def _checkpoint(m: Machine, steps: Value, snapshots: Value = NONE) -> Value:
+    if isinstance(steps, Static) and isinstance(steps.obj, range):
+        steps = Range(None, tuple(map(m.scalar, (steps.obj.start, steps.obj.stop, steps.obj.step))))
+    if not isinstance(steps, Range):
+        raise m.throw(TypeError, f"checkpoint needs a range, not a {objects.class_of(steps).__name__}")
+    count = whole_number(m, m.scalar(SNAPSHOTS) if snapshots == NONE else snapshots, "`snapshots`")
+    m.require(m.build("le", 1, count), ValueError, "checkpoint needs at least one snapshot")
+    start, stop, step = steps.parts
+    return steps.with_parts((start, Scalar(m.build("checkpointed", node_of(stop), count)), step))
+
+
 MARKERS = natives(
     {
         "jit": _jit,
@@ -255,6 +271,7 @@ MARKERS = natives(
         "linear_transpose": _linear_transpose,
         "replay": _replay,
         "stop_gradient": _stop_gradient,
+        "checkpoint": _checkpoint,
         "zero_tangent": lambda m, x: layout.zero(m, layout.skeleton(m, x.settled(m))),
         "add_tangents": lambda m, a, b: layout.combined(m, "sum_of", a.settled(m), b.settled(m)),
         "scale_tangent": lambda m, factor, t: layout.combined(m, "multiple_of", factor.settled(m), t.settled(m)),

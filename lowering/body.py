@@ -7,15 +7,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from satgrad.lowering import expressions as python
 from satgrad.lowering.expressions import DTYPES, Text
 from satgrad.lowering.ownership import Ownership, reusable_tapes
-from satgrad.lowering.ranges import Assumptions, Ranges, subscript
-from satgrad.lowering.reductions import reorderable_additions
+from satgrad.lowering.ranges import Assumptions, Ranges
 from satgrad.lowering.scratch import Scratch
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned, signature
 from satgrad.terms.names import Names
 from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES
-from satgrad.terms.program import TOP, Kind, Node, Region, Slot
+from satgrad.terms.program import TOP, Kind, Node, Region, Slot, subscript
+from satgrad.terms.reductions import reorderable_additions
 from satgrad.terms.schedule import Item, Schedule
 from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, Buffer
 

@@ -10,11 +10,10 @@ import dataclasses
 import functools
 from collections import defaultdict
 
-from satgrad.lowering.ranges import subscript
-from satgrad.lowering.reductions import may_ascend, moves_with
 from satgrad.terms.bounds import Prover
 from satgrad.terms.builder import Builder
-from satgrad.terms.program import Kind, Node, Region, Slot
+from satgrad.terms.program import Kind, Node, Region, Slot, subscript
+from satgrad.terms.reductions import may_ascend, moves_with
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.types import REAL, Buffer
 

@@ -13,13 +13,9 @@ from dataclasses import dataclass, field
 from satgrad.lowering.ownership import earlier_versions
 from satgrad.terms.bounds import SMALL, Prover
 from satgrad.terms.builder import Builder
-from satgrad.terms.program import Node, Region
+from satgrad.terms.program import Node, Region, subscript
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.shapes import Shapes
-
-
-def subscript(access: Node) -> tuple[Node, ...]:
-    return access.args[1 if access.op == "load" else 2 :]
 
 
 @dataclass

@@ -39,6 +39,8 @@ class Prover:
             form = Linear(0, {node: 1})
             if node.is_constant:
                 form = Linear(int(node.data))
+            elif node.op == "checkpointed":
+                form = self.linear(node.args[0], depth + 1)
             elif node.op in ("iadd", "isub", "imul") and depth < _DEEPEST_SUM:
                 a, b = (self.linear(arg, depth + 1) for arg in node.args)
                 if node.op != "imul":

@@ -29,6 +29,7 @@ class Derivative:
     active: tuple[Place, ...]
     transposes: Position | None = None  # Where the function was said to be linear, if it was.
     trusts_calls: bool = False  # Whether the calls that stay calls are taken to be linear, as in a user's pullback.
+    at_once: bool = False  # Whether the cotangents are known from the start, so that the two sweeps may be interleaved.
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,8 @@ class _Expander(Copier):
         primitive = self.build.primitives.get(node.op)
         if node.op == "zero":
             return self.build.constant(0.0)
+        if node.op == "checkpointed":
+            return args[0]
         if primitive is None or primitive.definition is None:
             return super().visit(node, args)
         return self.build.formula(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
@@ -108,7 +110,11 @@ class _Expander(Copier):
 
 def expand_definitions(function: Function, primitives: Primitives) -> Function:
     """Only after the last derivative: a definition's own slope may be wrong or unstable."""
-    defined = {"zero", *(name for name, primitive in primitives.items() if primitive.definition is not None)}
+    defined = {
+        "zero",
+        "checkpointed",
+        *(name for name, primitive in primitives.items() if primitive.definition is not None),
+    }
     while any(node.op in defined for node in live_nodes(function.result)):
         function = _Expander(Builder(primitives)).function(function)
     return function

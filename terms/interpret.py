@@ -83,6 +83,8 @@ class _Run:
                 body = self.bodies.get(node.data) or origin(node.data)
                 given = _grouped(_leaves(tuple(args)), Product(body.parameters))
                 return _grouped(_leaves(interpret(body, given, self.primitives, self.faults, self.bodies)), node.type)
+            case "checkpointed", [stop, _]:
+                return stop
             case "pinned" | "join", _:
                 return None
             case "foreign" | "perform", [_, address, *numbers]:

@@ -92,6 +92,7 @@ CORE: dict[str, Core] = {
     "wrap": Core(2, INT, 0.5, lambda i, n: i + n if i < 0 else i),
     "stretch": Core(2, INT, 0.5, lambda i, n: 0 if n == 1 else i),
     "trusted": Core(1, INT, 0.1, lambda i: i),  # An index that is in range by construction.
+    "checkpointed": Core(2, INT, 0.1),  # The end of a range, unchanged; how many snapshots its loop may keep.
     "require": Core(3, EFFECT, 1, variadic=True),  # effect, condition, fault, *numbers
     "perform": Core(2, EFFECT, 50, variadic=True),  # effect, the address of a C function, *its arguments
     "pinned": Core(1, EFFECT, 0),  # site: a token that keeps a call of the reverse sweep in its region

@@ -32,6 +32,7 @@ class _Callees:
                 return "none"
             case Derivative(function, reverse, active, transposes):
                 kind = ("trusting_" * callee.trusts_calls + "transpose") if transposes else "vjp" if reverse else "jvp"
+                kind = "grad" if callee.at_once else kind
                 return f"{kind}[{self.name(function)}, by={[(place.parameter, *place.path) for place in active]}]"
             case CallDerivative(function, reverse):
                 indices = f"by={callee.active}, of={callee.seeded}, onto={callee.accumulated}"

@@ -90,6 +90,11 @@ class Node:
         return repr(self.data) if self.is_constant else f"{self.op}#{self.stamp}"
 
 
+def subscript(access: Node) -> tuple[Node, ...]:
+    """That of a load, a store or an `add_at`."""
+    return access.args[1 if access.op == "load" else 2 :]
+
+
 class Slot:
     """A variable of a region: `initial` on entry, `carry` within, `next` after a trip, `out` at the end."""
 

@@ -1,7 +1,6 @@
-"""Turning the values that extraction chose to tape into ordinary arrays.
+"""Tapes: ordinary arrays that carry values from a region of the forward sweep to its twin in the reverse sweep.
 
-`taped(x)` stands in a region of the reverse sweep, for the value that x had in the matching trip
-of its forward twin. Afterwards only loads and stores remain, so the result can be differentiated again.
+Only loads and stores remain, so the result can be differentiated again.
 """
 
 from __future__ import annotations
@@ -15,15 +14,22 @@ from satgrad.terms.types import Atom, Buffer
 
 
 class Tapes:
-    def __init__(self, build: Builder, twins: Mapping[Region, Region]) -> None:
-        self.build, self.twins = build, twins  # From each forward region to its reverse.
+    def __init__(self, build: Builder, twins: Mapping[Region, Region], root: Region) -> None:
+        """The tapes are made in `root`, which holds both sweeps."""
+        self.build, self.twins, self.root = build, twins, root
         self._positions: dict[Region, tuple[Node, Node, Node]] = {}
         self._recalled: dict[tuple[Region, Node], Node] = {}
 
+    def levels(self, region: Region) -> list[Region]:
+        """A region and those around it, as far as the root."""
+        return [level for level in region.outwards() if level.depth > self.root.depth]
+
     def recall(self, region: Region, value: Node) -> Node:
         """The term that stands for a value of `region` in its twin."""
-        if region is TOP or value.scope is TOP and not value.args:
+        if region.depth <= self.root.depth or value.scope is TOP and not value.args:
             return value
+        if value.op == "counter" and value.scope is region:
+            return self.build.counter(self.twins[region])
         if (region, value) not in self._recalled:
             self._recalled[region, value] = self._record(region, value)
         return self._recalled[region, value]
@@ -38,9 +44,8 @@ class Tapes:
             return self._record_array(region, value, value.type)
 
         assert isinstance(value.type, Atom)
-        zero = build.zero(value.type)
         forward, backward, length = self._position(region)
-        outermost = [level for level in region.outwards() if level.is_loop][-1]
+        outermost = [level for level in self.levels(region) if level.is_loop][-1]
 
         def reserve(tape: Node) -> Node:
             # As early as the length is known, but not ahead of a branch that skips the loops.
@@ -50,36 +55,22 @@ class Tapes:
         def write(tape: Node) -> Node:
             return build("store", tape, value, build("trusted", forward))
 
-        tape = build("tape", build.site(TOP), zero)
-        tape.name = f"{value.name}_tape" if value.name else "tape"
-        return build("load", thread(region, tape, write, reserve), build("trusted", backward))
+        tape = thread(region, self._new(value.type, value.name), write, reserve, self.root)
+        return build("load", tape, build("trusted", backward))
+
+    def _new(self, element: Atom, name: str | None) -> Node:
+        tape = self.build("tape", self.build.site(self.root), self.build.zero(element))
+        tape.name = f"{name}_tape" if name else "tape"
+        return tape
 
     def _record_array(self, loop: Region, array: Node, type: Buffer) -> Node:
         """Each trip adds the array's elements to one long tape, and the twin copies them out again."""
-        build, zero = self.build, self.build.zero(type.element)
+        build = self.build
         shape = [build("dim", array, axis) for axis in range(type.rank)]
-        size = functools.reduce(functools.partial(build, "imul"), shape)
-        start = self._clock(loop, size)
-
-        def place(first: Node, shape: Sequence[Node], index: Sequence[Node]) -> Node:
-            offset = build.constant(0)
-            for length, position in zip(shape, index, strict=True):
-                offset = build("iadd", build("imul", offset, length), position)
-            return build("trusted", build("iadd", first, offset))
-
-        def write(tape: Node) -> Node:
-            def element(tape: Node, index: Sequence[Node]) -> Node:
-                return build("store", tape, build("load", array, *index), place(start, shape, index))
-
-            return over_elements(build, loop, shape, build("reserve", tape, build("iadd", start, size)), element)
-
-        tape = thread(loop, build("tape", build.site(TOP), zero), write)
-        twin, same_shape = self.twins[loop], [self.recall(loop, length) for length in shape]
-
-        def read(copy: Node, index: Sequence[Node]) -> Node:
-            return build("store", copy, build("load", tape, place(self.recall(loop, start), same_shape, index)), *index)
-
-        return over_elements(build, twin, same_shape, build("blank", build.site(twin), zero, *same_shape), read)
+        start = self._clock(loop, functools.reduce(functools.partial(build, "imul"), shape))
+        first = self._new(type.element, array.name)
+        tape = thread(loop, first, lambda tape: packed(build, loop, tape, start, array), start=self.root)
+        return unpacked(build, self.twins[loop], tape, self.recall(loop, start), [self.recall(loop, n) for n in shape])
 
     def _position(self, loop: Region) -> tuple[Node, Node, Node]:
         """A trip's place on the loop's tapes, as each sweep sees it, and the length that they need."""
@@ -88,9 +79,9 @@ class Tapes:
         build, parent = self.build, loop.parent
         forward, backward = build.counter(loop), build.counter(self.twins[loop])
         trips = build("imax", loop.control, 0)
-        if loop.loop_depth == 1:
+        if loop.loop_depth == self.root.loop_depth + 1:
             length = trips
-        elif _is_rectangular(loop):
+        elif self._is_rectangular(loop):
             row, same_row, rows = self._position(parent)
             forward = build("iadd", build("imul", row, trips), forward)
             backward = build("iadd", build("imul", same_row, trips), backward)
@@ -111,8 +102,14 @@ class Tapes:
             starts.append(start)
             return self.build("iadd", start, amount)
 
-        thread(region, self.build.constant(0), advance)
+        thread(region, self.build.constant(0), advance, start=self.root)
         return starts[0]
+
+    def _is_rectangular(self, loop: Region) -> bool:
+        """Whether every run of the loop, and of those around it, has the same known number of trips."""
+        outside = self.root.loop_depth
+        nest = [region for region in loop.outwards() if region.loop_depth > outside]
+        return all(each.is_loop and not each.proceed and each.control.scope.loop_depth <= outside for each in nest)
 
 
 def count_trips(loop: Region, build: Builder) -> Node:
@@ -121,10 +118,34 @@ def count_trips(loop: Region, build: Builder) -> Node:
     return slot.out
 
 
-def _is_rectangular(loop: Region) -> bool:
-    """Whether every run of the loop, and of those around it, has the same known number of trips."""
-    nest = [region for region in loop.outwards() if region.loop_depth]
-    return all(region.is_loop and not region.proceed and not region.control.scope.loop_depth for region in nest)
+def packed(build: Builder, region: Region, tape: Node, start: Node, array: Node) -> Node:
+    """A tape with an array's elements on it, from some place on."""
+    assert isinstance(array.type, Buffer)
+    shape = [build("dim", array, axis) for axis in range(array.type.rank)]
+    end = build("iadd", start, functools.reduce(functools.partial(build, "imul"), shape))
+
+    def write(tape: Node, index: Sequence[Node]) -> Node:
+        return build("store", tape, build("load", array, *index), _place(build, start, shape, index))
+
+    return over_elements(build, region, shape, build("reserve", tape, end), write)
+
+
+def unpacked(build: Builder, region: Region, tape: Node, start: Node, shape: Sequence[Node]) -> Node:
+    """A copy of an array that was packed."""
+    assert isinstance(tape.type, Buffer)
+
+    def read(copy: Node, index: Sequence[Node]) -> Node:
+        return build("store", copy, build("load", tape, _place(build, start, shape, index)), *index)
+
+    blank = build("blank", build.site(region), build.zero(tape.type.element), *shape)
+    return over_elements(build, region, shape, blank, read)
+
+
+def _place(build: Builder, start: Node, shape: Sequence[Node], index: Sequence[Node]) -> Node:
+    offset = build.constant(0)
+    for length, position in zip(shape, index, strict=True):
+        offset = build("iadd", build("imul", offset, length), position)
+    return build("trusted", build("iadd", start, offset))
 
 
 def over_elements(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import CORE
@@ -21,20 +21,20 @@ def prerequisites(node: Node) -> Iterable[Node]:
     return (node.data.initial, *controls) if node.op == "carry" else controls
 
 
-def live_nodes(result: Node) -> list[Node]:
-    """Every term that the result needs, each after its prerequisites and otherwise in source order."""
+def live_nodes(result: Node, known: Container[Node] = ()) -> list[Node]:
+    """Every term that the result needs, up to those known, each after its prerequisites and otherwise in source order."""
     live, pending = {result}, [result]
     while pending:
         node = pending.pop()
         for other in (*prerequisites(node), node.data.out) if node.op == "carry" else prerequisites(node):
-            if other not in live:
+            if other not in live and other not in known:
                 live.add(other)
                 pending.append(other)
 
     done: dict[Node, None] = {}
     pending = sorted(live, key=_source_order, reverse=True)
     while pending:
-        missing = [other for other in prerequisites(pending[-1]) if other not in done]
+        missing = [other for other in prerequisites(pending[-1]) if other not in done and other in live]
         if missing:
             pending.extend(reversed(missing))
         else:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from satgrad.lowering.ranges import subscript
-from satgrad.terms.program import Node, Region, Slot
+from satgrad.terms.program import Node, Region, Slot, subscript
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.types import REAL, Buffer
 
