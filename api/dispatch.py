@@ -15,6 +15,7 @@ from satgrad.egraph.saturate import Report
 from satgrad.frontend import dtypes
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.outputs import refill
+from satgrad.frontend.streams import Stream
 from satgrad.frontend.trace import Trace, trace
 from satgrad.frontend.values import UNBOUND, Static
 from satgrad.options import Options
@@ -38,6 +39,8 @@ class Specialisation:
     ) -> None:
         self.signature, self.trace, self.same_as = signature, traced, same_as
         self.pipeline = Pipeline(traced, options)
+        if traced.printer:
+            traced.printer.failures = CallingBack.failures
         self._constants = [(g.namespace, g.name, g.obj) for g in traced.globals if _is_constant(g.signature)]
         self._variables = [(g.namespace, g.name, g.signature) for g in traced.globals if not _is_constant(g.signature)]
         self.given = len(inputs.leaves), len(inputs.containers)  # Those of the call itself.
@@ -118,6 +121,8 @@ class Specialisation:
             array, final = leaves[index], results[place]
             if final is not array and (index not in locked or not np.array_equal(final, array, equal_nan=True)):
                 array[...] = final
+            if isinstance(array, Stream):
+                array.commit()
         fresh = {index: make(results, inputs) for index, make in traced.refills.items()}
         for index, contents in fresh.items():
             refill(inputs.containers[index], contents)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from satgrad.dispatch import dispatcher
-from satgrad.options import Options
 from satgrad.frontend.inputs import Inputs
 from satgrad.linear import LinearMap, children
+from satgrad.options import Options
 
 Vector = NDArray[Any]
 

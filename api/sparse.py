@@ -12,10 +12,10 @@ import numpy as np
 import scipy.sparse
 
 from satgrad.colouring import Colouring, colouring, recover
-from satgrad.inspection import Inspection
 from satgrad.dispatch import Specialisation, dispatcher
 from satgrad.flat_maps import FlatMap
 from satgrad.frontend.inputs import Inputs
+from satgrad.inspection import Inspection
 from satgrad.options import Keywords, complete, for_function
 from satgrad.patterns import Finder, pattern_of
 from satgrad.transformations import grad

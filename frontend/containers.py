@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, indexing, iteration, lists, objects
+from satgrad.frontend import arrays, indexing, iteration, lists, objects, texts
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
@@ -20,7 +20,7 @@ def new_dict(m: Machine, items: dict[Any, Value]) -> Value:
 
 
 def key_of(m: Machine, key: Value) -> Any:
-    if isinstance(key, Static):
+    if isinstance(key := texts.known(m, key), Static):
         return key.obj
     if isinstance(key, Tuple):
         return tuple(key_of(m, part) for part in key.parts)

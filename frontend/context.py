@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from satgrad.frontend import dtypes, list_boundary
 from satgrad.frontend.inputs import ARRAY, CYCLE, NAMESPACES, NUMBERS, Inputs, Signature
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import definition_of
+from satgrad.frontend.streams import Stream
 from satgrad.frontend.values import UNBOUND, Cell, Closure, Foreign, Record, Ref, Scalar, Static, Tuple, Value, Vector
 from satgrad.frontend.views import Array, all_of
 from satgrad.terms.builder import Builder
@@ -20,6 +21,9 @@ from satgrad.terms.errors import Fault, UnsupportedError
 from satgrad.terms.operations import Primitives
 from satgrad.terms.trees import Ask
 from satgrad.terms.types import Buffer
+
+if TYPE_CHECKING:
+    from satgrad.frontend.printing import Printer
 
 _MODULES = {"math": math, "numpy": np}
 
@@ -60,6 +64,7 @@ class Context:
     stack: dict[Any, Any] = field(default_factory=dict)  # The calls being traced, with what is assumed of each.
     last_fault: Fault = Fault(RecursionError, (), None)
     calls_back: bool = False  # Into Python.
+    printer: Printer | None = None
 
     def __post_init__(self) -> None:
         self.build = Builder(self.primitives)
@@ -84,7 +89,7 @@ class Context:
             dtype = np.result_type(leaf)
             element = dtypes.element_of(dtype)
             type = Buffer(element, leaf.ndim) if isinstance(leaf, np.ndarray) else element
-            self.cells.append(Cell(type, name, ambient=True, stamp=-1, narrow=dtypes.narrow_of(dtype)))
+            self.cells.append(Cell(type, name, True, -1, dtypes.narrow_of(dtype), isinstance(leaf, Stream)))
 
     def lookup(self, m: Machine, namespace: Mapping[Any, Any], name: Any, owner: object = None) -> Value:
         """A global or a class attribute. `owner` identifies a namespace that is only a view."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numba
 import numpy as np
 
 from satgrad.frontend.values import Hole, Narrow, Scalar
@@ -25,6 +26,7 @@ _CLASSES: dict[tuple[str, int], type] = {
 }
 _ELEMENTS = {"b": BOOL, "i": INT, "u": INT, "f": REAL}
 _WEAK: dict[Type, Any] = {BOOL: False, INT: 0, REAL: 0.0}
+NUMBA_TYPES = numba.types.Number, numba.types.Boolean
 # With the twins that C's `long long` has.
 CLASSES: tuple[type, ...] = (*_CLASSES.values(), np.longlong, np.ulonglong)
 
@@ -41,6 +43,11 @@ def remedy_for(dtype: DType) -> str:
         "V": "pass its fields as separate arrays",
     }
     return remedies.get(dtype.kind, "convert it to floats or integers before the call")
+
+
+def from_numba(obj: Any) -> Any:
+    """NumPy's class for a type such as `numba.float64`. Anything else is itself."""
+    return np.dtype(obj.name).type if isinstance(obj, NUMBA_TYPES) else obj
 
 
 def element_of(dtype: DType) -> Atom:
@@ -62,14 +69,14 @@ def is_wide(leaf: Any) -> bool:
 
 def widened(leaf: Any) -> Any:
     """An input as a kernel takes it."""
-    return leaf.astype(WIDE[element_of(leaf.dtype)])
+    return leaf.astype(WIDE[element_of(leaf.dtype)], subok=False)
 
 
 def restored(number: Any, narrow: Any) -> Any:
     """A kernel's number as one of a narrow class. An int that met such numbers, and is too large, stays as it was."""
     with np.errstate(over="ignore"):
         made = np.asarray(number).astype(narrow)[()]
-    return made if narrow in (np.float32, np.uint64) or made == number else number
+    return made if narrow in (np.float32, np.float64, np.uint64) or made == number else number
 
 
 def _type(number: Scalar | Hole) -> Type:

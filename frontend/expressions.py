@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from satgrad.frontend import containers, flow, iteration, lists, objects, operators
+from satgrad.frontend import containers, flow, iteration, lists, objects, operators, texts
 from satgrad.frontend.frames import Frame
 from satgrad.frontend.known import Unroll
 from satgrad.frontend.library import METHODS
@@ -39,7 +39,6 @@ _REFUSED: dict[type, tuple[str, str]] = {
     ast.YieldFrom: ("a generator function", "return a list or an array instead"),
     ast.Set: ("a set", "use a tuple"),
     ast.SetComp: ("a set", "use a list"),
-    ast.JoinedStr: ("an f-string outside `raise` and `assert`", "format the text outside the compiled function"),
 }
 _CONSUMERS = tuple(map(Static, (list, tuple, dict, min, max, sorted, math.fsum, math.prod)))  # They take every item.
 _EXTEND = Static(METHODS[list, "extend"])
@@ -93,6 +92,12 @@ class Expressions(Frame):
                 return lists.new_list(m, self.items(tree.elts))
             case ast.Dict():
                 return self.dictionary(tree)
+            case ast.JoinedStr():
+                return texts.made(texts.joined, m, *map(self.value, tree.values))
+            case ast.FormattedValue(conversion=conversion, format_spec=spec):
+                item = self.value(tree.value)
+                item = texts.made(texts.CONVERSIONS[conversion], m, item) if conversion > 0 else item
+                return texts.made(format, m, item, self.value(spec) if spec else Static(""))
             case ast.Slice():
                 return Slice(None, tuple(self.value(x) if x else NONE for x in (tree.lower, tree.upper, tree.step)))
             case ast.Subscript():

@@ -7,6 +7,8 @@ import builtins
 import contextlib
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from satgrad.frontend import flow, objects
 from satgrad.frontend.library import is_prelude
 from satgrad.frontend.machine import Machine, Thrown
@@ -65,6 +67,8 @@ class Frame:
         m, namespace = self.m, self.definition.namespace
         if not self.is_prelude:
             value = m.context.lookup(m, namespace, name)
+        elif isinstance(namespace.get(name), np.ndarray):
+            return m.context.lookup(m, namespace, name)
         elif name in namespace:
             is_own = getattr(namespace[name], "__globals__", None) is namespace
             return m.context.prelude_function(namespace[name]) if is_own else objects.constant(m, namespace[name])
@@ -91,6 +95,8 @@ class Frame:
         elif isinstance(value, Array) and value.is_whole and value.cell.stamp >= 0 and not value.cell.name:
             value.cell.name = name
             _name_versions(self.m, value.cell)
+        elif isinstance(value, Array) and (given := self.m.top.versions.get(value.cell)) and given.op == "parameter":
+            given.name = given.name or name
         return value
 
 

@@ -6,20 +6,26 @@ import ctypes
 import dataclasses
 import enum
 import functools
+import inspect
+import random
 import sys
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
+import numba.typed
 import numpy as np
 
 from satgrad.frontend import dtypes
+from satgrad.frontend.numba_idioms import vectorized
+from satgrad.frontend.streams import Stream, words_of
 from satgrad.frontend.values import (
     UNBOUND,
     Bound,
     Closure,
     Foreign,
     FunctionTraits,
+    Generator,
     OpaqueCode,
     Reabstracted,
     Record,
@@ -52,7 +58,7 @@ ARRAY, CYCLE = "array", "cycle"
 NUMBERS = {float: REAL, int: INT, bool: BOOL} | {cls: dtypes.element_of(np.dtype(cls)) for cls in dtypes.CLASSES}
 _DTYPES = frozenset(np.dtype(cls).newbyteorder() for cls in dtypes.CLASSES) | frozenset(map(np.dtype, dtypes.CLASSES))
 _CONSTANTS = (
-    *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, BuiltinFunctionType, range, frozenset),
+    *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, range, frozenset),
     *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction),
 )
 LIBRARIES = frozenset({"numpy", "scipy", "numba", "pandas", "satgrad", *sys.stdlib_module_names}) - {"__main__"}
@@ -63,15 +69,22 @@ _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
 }
 NAMESPACES: dict[int, dict[str, Any]] = {}  # The globals of the functions met, by identity.
+_UNDER_ERRSTATE = np.errstate()(len).__code__
 _DEEPEST = 100
 _CIRCLE = (
     Foreign,
     "an object that contains itself, or is nested too deeply,",
     "pass its numbers and arrays without the circle",
 )
+_USE_GENERATOR = "pass in `rng = np.random.default_rng(seed)`, and call its methods"
 _ADVICE = {
+    "numpy.random.mtrand.": _USE_GENERATOR,
+    "random.": _USE_GENERATOR,
     "complex": dtypes.remedy_for(np.dtype(complex)),
     "scipy.sparse.": "pass `.toarray()`, or pass `.data`, `.indices` and `.indptr` and loop over them",
+    "numba.np.ufunc.": "call the function behind it in a loop, with the output array as its last argument",
+    "numba.experimental.jitclass.": "pass an instance of the class without `@jitclass`",
+    "numba.typed.typeddict.": "pass `dict` of it",
     "numpy.ma.": "pass `.filled(0.0)`, and the mask as an array of its own",
     "numpy.matrix": "pass `np.asarray` of it, and multiply with `@`",
 }
@@ -143,9 +156,17 @@ def _captured(cell: CellType) -> Any:
         return UNBOUND
 
 
+def _only_quietens(decorated: FunctionType) -> bool:
+    """Whether `@np.errstate(...)` on a function does no more than decide on warnings, which kernels never give."""
+    settings = inspect.getclosurevars(decorated).nonlocals["self"]
+    return set(settings(np.geterr)().values()) <= {"ignore", "warn"}
+
+
 def _function(inputs: Inputs, f: FunctionType) -> Signature:
     namespace = f.__globals__
     if id(namespace) not in NAMESPACES:
+        if f.__code__ is _UNDER_ERRSTATE and _only_quietens(f):
+            return inputs.describe(vars(f)["__wrapped__"])
         if f in MARKED or _is_library_name(namespace.get("__name__") or ""):
             return Static, Static(f)
         NAMESPACES[id(namespace)] = namespace
@@ -206,6 +227,46 @@ def _array(inputs: Inputs, array: Any) -> Signature:
     return inputs.describe(np.asarray(array) if array.ndim else array[()])
 
 
+def _stream(inputs: Inputs, stream: Stream) -> Signature:
+    inputs.leaves.append(stream)
+    return ARRAY, stream.dtype, 1, True
+
+
+def _generator(inputs: Inputs, generator: np.random.Generator) -> Signature:
+    bits = generator.bit_generator
+    if type(bits) is not np.random.PCG64:
+        return Foreign, f"a generator that draws from `{type(bits).__name__}`", "make it with `np.random.default_rng`"
+    met = (x for x in inputs.leaves if isinstance(x, Stream) and x.generator and x.generator.bit_generator is bits)
+    stream = next(met, None)
+    return Generator, None, _stream(inputs, Stream.of(words_of(generator), generator) if stream is None else stream)
+
+
+def hidden_generator(function: Any) -> Foreign | None:
+    """The refusal of a function that draws from a module's own generator."""
+    owner = type(getattr(function, "__self__", None))
+    if owner in (np.random.RandomState, random.Random) or function is np.random.seed:
+        return Foreign(f"`{function.__name__}`, which uses a hidden or a legacy generator,", _USE_GENERATOR)
+    return None
+
+
+def _callable(inputs: Inputs, function: Any) -> Signature:
+    if refusal := hidden_generator(function):
+        return Foreign, refusal.description, refusal.remedy
+    if type(function) is MethodType:
+        return inputs.compound(function, Bound, (), (function.__func__, function.__self__))
+    return Static, Static(function)
+
+
+def _vectorized(inputs: Inputs, ufunc: Any) -> Signature:
+    declared = " ".join(ufunc.types) if ufunc._frozen else ""
+    return inputs.compound(ufunc, Bound, (), (Static(vectorized), ufunc._dispatcher.py_func, declared))
+
+
+def _typed_list(inputs: Inputs, items: Any) -> Signature:
+    inputs.containers.append(items)
+    return inputs.compound(items, Tuple, list, list(items))
+
+
 def _record(inputs: Inputs, obj: Any, items: dict[Any, Any]) -> Signature:
     inputs.containers.append(obj)
     return inputs.compound(obj, Record, (type(obj), tuple(items)), list(items.values()))
@@ -218,7 +279,7 @@ def attributes(obj: Any) -> dict[str, Any]:
 
 
 def _replayable(inputs: Inputs, linear_map: Replayable) -> Signature:
-    inputs.leaves += linear_map.leaves
+    inputs.leaves += [leaf.copy() if isinstance(leaf, Stream) else leaf for leaf in linear_map.leaves]
     inputs.containers += linear_map.containers
     return linear_map.signature
 
@@ -245,6 +306,10 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return _replayable
     if issubclass(kind, Thunked):
         return lambda inputs, t: inputs.compound(t, Reabstracted, t.convention, (t.function, t.detail))
+    if kind in (MethodType, BuiltinFunctionType, type(np.random.seed)):
+        return _callable
+    if kind is np.random.Generator or kind is Stream:
+        return _stream if kind is Stream else _generator
     if kind is Static:
         return lambda inputs, value: (Static, value)
     if kind is int or issubclass(kind, _CONSTANTS) or kind.__module__ == "scipy.stats._continuous_distns":
@@ -257,17 +322,21 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return lambda inputs, items: _record(inputs, items, items)
     if kind is slice:
         return lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step))
-    if kind is MethodType:
-        return lambda inputs, m: inputs.compound(m, Bound, (), (m.__func__, m.__self__))
     if kind is functools.partial:
         return lambda inputs, p: inputs.compound(p, Bound, tuple(p.keywords), (p.func, *p.args, *p.keywords.values()))
     if kind in _DESCRIPTORS:
         names = _DESCRIPTORS[kind]
         return lambda inputs, d: inputs.compound(d, Record, (kind, names), [getattr(d, name) for name in names])
     if issubclass(kind, Transformed):
-        return lambda inputs, t: (Wrapped, t.transformation, inputs.describe(t.function))
+        return lambda inputs, t: (Wrapped, t.transformation, *map(inputs.describe, (t.function, *t.others)))
     if kind.__module__.startswith("numba.") and kind.__name__ == "CPUDispatcher":
         return lambda inputs, dispatcher: inputs.describe(dispatcher.py_func)
+    if kind.__module__.startswith("numba.") and kind.__name__ == "DUFunc":
+        return _vectorized
+    if issubclass(kind, dtypes.NUMBA_TYPES):
+        return lambda inputs, named: (Static, Static(dtypes.from_numba(named)))
+    if kind is numba.typed.List:
+        return _typed_list
     if is_plain_class(kind):
         return lambda inputs, obj: _record(inputs, obj, attributes(obj))
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")

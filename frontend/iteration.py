@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from satgrad.frontend import arrays, flow, indexing, objects, scalars, vectors
+from satgrad.frontend import arrays, flow, indexing, objects, scalars, texts, vectors
 from satgrad.frontend.known import LONGEST_UNROLL, try_to_know
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
@@ -40,7 +40,7 @@ class Iteration:
 
 
 def iterate(m: Machine, value: Value) -> Iteration:
-    build, contents = m.build, m.contents(objects.usable(m, value))
+    build, contents = m.build, m.contents(objects.usable(m, texts.known(m, value)))
     if objects.special_method(m, value, "__iter__"):
         raise m.refuse("an object with its own `__iter__` cannot be compiled", "loop over a range, and index it")
     match contents:

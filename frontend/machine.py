@@ -90,6 +90,7 @@ class Machine:
         # For a function that is to be differentiated: the real leaves of its result, and by what.
         self.seeds: list[Node] = []
         self.active: tuple[Place, ...] = ()
+        self.returns_streams = caller is None  # A function with a custom derivative cannot. See Note [Streams].
         self._is_fused = False
         self.pending: Cell | None = None  # See Note [Pending faults].
         self.handlers: tuple[type[BaseException], ...] = ()  # The classes that are caught here.

@@ -14,7 +14,7 @@ import numpy as np
 
 from satgrad.frontend import dtypes, flow
 from satgrad.frontend.arrays import is_array
-from satgrad.frontend.inputs import is_from_library, is_plain_class
+from satgrad.frontend.inputs import hidden_generator, is_from_library, is_plain_class
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import PYTHON_TYPES, Machine
 from satgrad.frontend.overrides import check_override
@@ -25,6 +25,7 @@ from satgrad.frontend.values import (
     Closure,
     Compound,
     Foreign,
+    Generator,
     Native,
     Object,
     Range,
@@ -32,6 +33,7 @@ from satgrad.frontend.values import (
     Scalar,
     Slice,
     Static,
+    Text,
     Tuple,
     Union,
     Value,
@@ -47,6 +49,7 @@ NUMPY_TYPES = dtypes.WIDE
 PROPERTIES: dict[tuple[type, str], Callable[[Machine, Any], Value]] = {}  # Of built-in classes.
 _COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
 _CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
+_CLASSES |= {Text: str, Generator: np.random.Generator}
 
 
 class Super(Compound):
@@ -88,7 +91,9 @@ def constant(m: Machine, obj: Any) -> Value:
         return m.scalar(obj)
     if isinstance(obj, complex):
         raise m.refuse(*_COMPLEX)
-    return Tuple(tuple, tuple(constant(m, item) for item in obj)) if type(obj) is tuple else Static(obj)
+    return (
+        Tuple(tuple, tuple(constant(m, item) for item in obj)) if type(obj) is tuple else Static(dtypes.from_numba(obj))
+    )
 
 
 def class_attribute(m: Machine, classes: Sequence[type], name: str) -> Value | None:
@@ -198,7 +203,7 @@ def _static_attribute(m: Machine, value: Static, name: str) -> Value:
         return _bound(m, found, None if is_class else value, obj if is_class else type(obj))
     if not hasattr(obj, name):
         raise m.throw(AttributeError, f"{obj!r} has no attribute '{name}'")
-    return constant(m, getattr(obj, name))
+    return hidden_generator(getattr(obj, name)) or constant(m, getattr(obj, name))
 
 
 def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -> Value:

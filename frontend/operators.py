@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, containers, flow, iteration, lists, objects, prelude, scalars
+from satgrad.frontend import arrays, containers, flow, iteration, lists, objects, prelude, scalars, texts
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
     NONE,
@@ -43,7 +43,7 @@ def truth(m: Machine, value: Value) -> Node:
     def test(value: Value) -> Value:
         if isinstance(objects.usable(m, value), Scalar):
             return Scalar(m.build.convert(node_of(value), BOOL))
-        if isinstance(value, Static):
+        if isinstance(value := texts.known(m, value), Static):
             return m.scalar(bool(value.obj))
         if arrays.is_array(value):
             source = arrays.operand(m, value)
@@ -103,6 +103,9 @@ def apply(m: Machine, name: str, *operands: Value) -> Value:
 def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
     if name != "matmul" and (folded := _on_known_integers(m, name, values)) is not None:
         return folded
+    if name in ("add", "mul", "mod") and any(map(texts.is_text, values[: 1 if name == "mod" else 2])):
+        return texts.made(getattr(operator, name), m, *values)
+    values = tuple(texts.known(m, value) for value in values)
     values = _within_64_bits(m, name, tuple(objects.usable(m, value) for value in values))
     numbers = [value for value in values if isinstance(value, Scalar)]
     if len(numbers) == len(values) and name != "matmul":
@@ -207,6 +210,7 @@ def identical(m: Machine, left: Value, right: Value) -> Value:
 
 def contains(m: Machine, item: Value, container: Value) -> Value:
     def test(item: Value, contents: Value) -> Value:
+        item, contents = texts.known(m, item), texts.known(m, contents)
         if isinstance(contents, Record) and contents.tag[0] is dict:
             return m.scalar(containers.key_of(m, item) in contents.items)
         if isinstance(contents, Static) and isinstance(contents.obj, str) and isinstance(item, Static):

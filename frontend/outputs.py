@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableSequence, Sequence
 from types import CellType, FunctionType
 from typing import Any
 
@@ -12,16 +12,19 @@ from satgrad.frontend import arrays, dtypes, list_boundary, objects
 from satgrad.frontend.inputs import Inputs, attributes
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import Definition, enclosed_code
+from satgrad.frontend.streams import generator_at
 from satgrad.frontend.values import (
     UNBOUND,
     Bound,
     Cell,
     Closure,
+    Generator,
     Object,
     Record,
     Ref,
     Scalar,
     Static,
+    Text,
     Tuple,
     Union,
     Value,
@@ -52,8 +55,9 @@ def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any]) -> Any:
 
 
 class Outputs:
-    def __init__(self, m: Machine, containers: Sequence[Cell]) -> None:
-        self.m, self.containers = m, list(containers)
+    def __init__(self, m: Machine, containers: Sequence[Cell] | None) -> None:
+        """Without the inputs' `containers`, everything is made anew, and of exactly its class."""
+        self.m, self.containers, self.is_detached = m, list(containers or ()), containers is None
         self.nodes: list[Node] = []
         self._buffers: dict[Cell, int] = {}
         self._path: list[Cell] = []
@@ -67,13 +71,19 @@ class Outputs:
         match objects.usable(m, value):
             case Static(obj):
                 return lambda *_: obj
-            case Scalar(node, _, narrow):
+            case Scalar(node, python, narrow):
                 place = self.add(node)
-                if narrow:
-                    return lambda results, _: dtypes.restored(results[place], narrow)
+                if narrow or (self.is_detached and not python):
+                    return lambda results, _: dtypes.restored(results[place], objects.class_of(value))
                 return lambda results, _: results[place]
             case Array() as array:
                 return self._array(array)
+            case Text(tag=function, parts=parts):
+                pieces = self.maker(tuple_of(parts))
+                return lambda *given: function(*pieces(*given))
+            case Generator(parts=(Array() as state,)):
+                words = self._array(state)
+                return lambda *given: generator_at(words(*given))
             case Object(cell=cell) if cell in self.containers:
                 index = self.containers.index(cell)
                 return lambda _, inputs: inputs.containers[index]
@@ -104,7 +114,7 @@ class Outputs:
 
     def _array(self, array: Array) -> Maker:
         m = self.m
-        if array.is_whole and array.cell.ambient:
+        if array.is_whole and array.cell.ambient and not self.is_detached:
             leaf = m.context.cells.index(array.cell)
             return lambda _, inputs: inputs.leaves[leaf]
         cell = (array if array.is_whole else arrays.materialise(m, arrays.operand(m, array))).cell
@@ -121,6 +131,7 @@ class Outputs:
         cls, keys = compound.tag if isinstance(compound, Record) else (compound.tag, None)
         if (
             cls is tuple
+            and not self.is_detached
             and len(self.nodes) - first == len(makers)
             and all(isinstance(p, Scalar | Array) and not arrays.narrow_of(p) for p in compound.parts)
         ):
@@ -150,8 +161,9 @@ def python_function(definition: Definition, values: dict[str, Any]) -> Any:
 
 def refill(container: Any, fresh: Any) -> None:
     """Give a caller's list, dict or instance the contents that compiled code left in it."""
-    if isinstance(container, list):
-        container[:] = fresh
+    if isinstance(container, MutableSequence):
+        container.clear()
+        container.extend(fresh)
     elif isinstance(container, dict):
         container.clear()
         container.update(fresh)

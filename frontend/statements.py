@@ -18,6 +18,7 @@ from satgrad.terms.errors import Blank, Fault
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Node, Region
 
+_QUIET = Static("ignore"), Static("warn"), NONE
 _REFUSED: dict[type, tuple[str, str]] = {
     ast.ClassDef: ("a class statement", "define the class outside the function"),
     ast.With: ("a `with` statement", "enter the context outside the compiled function"),
@@ -203,8 +204,12 @@ class Statements(Expressions):
     def _only_silences_warnings(self, item: ast.withitem) -> bool:
         match item:
             case ast.withitem(context_expr=ast.Call(func=function, args=[], keywords=settings), optional_vars=None):
-                ignored = (self.value(setting.value) == Static("ignore") for setting in settings)
-                return self.value(function) == Static(np.errstate) and all(ignored)
+                if self.value(function) != Static(np.errstate):
+                    return False
+                if any(self.value(setting.value) not in _QUIET for setting in settings):
+                    cause = "`np.errstate` can only ignore here, since compiled code does not watch the flags"
+                    raise self.m.refuse(cause, "test the result with `np.isfinite`, or pass `debug=True`")
+                return True
         return False
 
     # ---- Loops

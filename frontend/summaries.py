@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from satgrad.frontend import vectors
 from satgrad.frontend.flow import repeat_write
@@ -15,7 +15,6 @@ from satgrad.frontend.recursion import DEPTH, deeper, traced_once
 from satgrad.frontend.values import (
     ABSENT,
     Cell,
-    Narrow,
     Ref,
     Scalar,
     Tuple,
@@ -34,10 +33,13 @@ Body = Callable[[Machine, Sequence[Value]], Value]
 Pair = tuple[Cell, Cell]
 
 
-@functools.cache
-def _stand_in(number: int, type: Type | None, narrow: Narrow) -> Cell:
-    """What every callee calls the cell that it is passed in that place."""
-    return Cell(type, stamp=-1, narrow=narrow)
+_STAND_INS: dict[tuple[object, ...], Cell] = {}
+
+
+def _stand_in(number: int, cell: Cell) -> Cell:
+    """What every callee calls such a cell when it is passed in that place."""
+    key = number, cell.type, cell.narrow, cell.is_stream
+    return _STAND_INS.setdefault(key, replace(cell, name=None, ambient=False, stamp=-1))
 
 
 def _outline(leaf: Value, keeps_integers: bool = True) -> Value:
@@ -89,7 +91,7 @@ class Summary:
     born: list[Cell]
 
     def _interface(self) -> tuple[object, ...]:
-        names = {cell: _stand_in(-1 - number, cell.type, cell.narrow) for number, cell in enumerate(self.born)}
+        names = {cell: _stand_in(-1 - number, cell) for number, cell in enumerate(self.born)}
         cells = [names.get(cell, cell) for cell in (*self.changed, *(cell for pair in self.pairs for cell in pair))]
         return _renamed(self.outputs, names), cells, self.ambients, self.written, self.returns
 
@@ -109,9 +111,7 @@ class Call:
         cells = reachable(m.state, arguments)
         # The callee may read a global, so it must know if one of its arguments is that too.
         cells += [p for cell in cells for p in m.state.partners(cell) if p.ambient and p not in cells]
-        self.inner = {
-            cell: cell if cell.ambient else _stand_in(k, cell.type, cell.narrow) for k, cell in enumerate(cells)
-        }
+        self.inner = {cell: cell if cell.ambient else _stand_in(k, cell) for k, cell in enumerate(cells)}
         self.outer = {inner: cell for cell, inner in self.inner.items()}
         self.passed = [cell for cell in self.inner if not cell.ambient]
         flags = {pair: flag for pair, flag in m.state.aliases.items() if all(cell in self.inner for cell in pair)}
@@ -128,7 +128,7 @@ class Call:
         self.nodes = [pack(form, value, m.build, missing) for form, value in pairs if has_holes(form)]
 
     def summary(self, key: object, name: str, body: Body, keeps_writes: bool = True) -> Summary:
-        key = key, self.forms, tuple(self.pairs), self.m.handlers, self.m.out_of_reach
+        key = key, self.forms, tuple(self.pairs), self.m.handlers, self.m.out_of_reach, self.m.returns_streams
         self.is_recursive = key in self.m.context.stack
         summary = traced_once(self.m, key, name, lambda assumed: self._trace(name, body, keeps_writes, assumed.about))
         if self.is_recursive:
@@ -155,6 +155,7 @@ class Call:
     def _trace(self, name: str, body: Body, keeps_writes: bool, assumed: Summary | None) -> Summary:
         m, arguments = self.enter(assumed.ambients if assumed else ())
         m.written, build, initial = dict.fromkeys(assumed.written if assumed else ()), m.build, dict(m.top.versions)
+        m.returns_streams = self.m.returns_streams
         _let_grow(m, m.written)
         try:
             result, returns = body(m, arguments), True
@@ -162,7 +163,7 @@ class Call:
             result, returns = ABSENT, False
 
         written = [cell for cell in m.written if cell in self.outer or cell.ambient]
-        kept = [cell for cell in written if keeps_writes and (returns or cell.type)]
+        kept = [cell for cell in written if (keeps_writes or cell.is_stream) and (returns or cell.type)]
         born = reachable(m.state, [result, *(m.state.contents[cell] for cell in kept if cell.type is None)])
         born = [cell for cell in born if cell not in self.outer and not cell.ambient]
         visible = {*born, *self.outer}
@@ -209,13 +210,14 @@ class Call:
         for inner in summary.written:
             m.note_write(names.get(inner, inner))
 
+        has_effects = m.version(EFFECTS) is m.build.field(node, 0)
         for inner, value in zip(summary.changed, held, strict=False):
             cell = names.get(inner, inner)
             if cell.type is None:
                 m.state.contents[cell] = value
             elif inner in born:
                 m.layer.versions[cell] = node_of(value)
-            else:
+            elif has_effects or not cell.is_stream:
                 m.replace(cell, node_of(value))
         for inner in summary.changed:
             if inner not in born:

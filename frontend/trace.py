@@ -15,6 +15,7 @@ from satgrad.frontend.known import FixInputs
 from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
 from satgrad.frontend.outline import Unsettled
 from satgrad.frontend.outputs import Maker, Outputs
+from satgrad.frontend.printing import Printer
 from satgrad.frontend.recursion import DEPTH
 from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
 from satgrad.frontend.summaries import reachable
@@ -47,6 +48,7 @@ class Trace:
     position: Position | None
     input_count: int
     calls_back: bool
+    printer: Printer | None
 
     @property
     def result_count(self) -> int:
@@ -175,6 +177,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         position,
         len(context.cells),
         context.calls_back,
+        context.printer,
     )
 
 

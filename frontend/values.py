@@ -24,9 +24,10 @@ class Cell:
     ambient: bool = False  # An input of the kernel, or the effect: the same cell in every function.
     stamp: int = field(default_factory=stamp)
     narrow: Narrow = None  # That of a buffer's elements.
+    is_stream: bool = False  # See Note [Streams].
 
     def twin(self) -> Cell:
-        return Cell(self.type, self.name, narrow=self.narrow)
+        return Cell(self.type, self.name, narrow=self.narrow, is_stream=self.is_stream)
 
 
 class Value:
@@ -197,6 +198,14 @@ class Slice(Compound):
 
 class Range(Compound):
     """Its parts are the start, the stop and the step."""
+
+
+class Text(Compound):
+    """A string that only the run can tell. The tag is the function that makes it of the parts."""
+
+
+class Generator(Compound):
+    """A `numpy.random.Generator`. Its part is the array of its state."""
 
 
 class OneShot(Compound):

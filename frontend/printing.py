@@ -1,0 +1,124 @@
+"""`print`. The kernel hands its numbers to Python one by one, and Python's own `print` does the rest."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend import arrays, dtypes
+from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.library import implements
+from satgrad.frontend.machine import EFFECTS, Machine
+from satgrad.frontend.outputs import Maker, Outputs
+from satgrad.frontend.streams import Stream
+from satgrad.frontend.values import NONE, Record, Static, Value, node_of, tuple_of
+from satgrad.frontend.views import Array
+from satgrad.terms.builder import Operand
+from satgrad.terms.program import Node
+from satgrad.terms.types import INT, REAL, Buffer, Type
+
+_NUMBER = -1.0  # In place of a statement's index: what comes with it is one more of its numbers.
+_UNCOUNTED = -1.0  # In place of a print's number: it is never taken for a repeat.
+
+
+class _Progress(threading.local):
+    def __init__(self) -> None:
+        self.numbers: list[float] = []
+        self.count = 0
+
+
+class Printer(dict[str, Any]):
+    """The `print` statements of one program. It is also the namespace of the two hidden inputs that they need."""
+
+    def __init__(self) -> None:
+        self.statements: list[tuple[list[Type], Maker]] = []
+        self.failures = threading.local()  # Where an exception waits, since it cannot pass through the kernel.
+        self._progress = _Progress()
+        self._callback = ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)(self._receive)
+        self["printer"] = ctypes.cast(self._callback, ctypes.c_void_p).value
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return Stream.of([self._progress.count]) if name == "printed" else self[name]
+
+    def _receive(self, statement: float, number: float) -> float:
+        progress = self._progress
+        if statement == _NUMBER:
+            progress.numbers.append(number)
+            return 0.0
+        numbers, progress.numbers = iter(progress.numbers), []
+        if number == _UNCOUNTED or number >= progress.count:  # See Note [Streams].
+            progress.count = max(progress.count, int(number) + 1)
+            try:
+                self._print(*self.statements[int(statement)], numbers)
+            except BaseException as error:
+                vars(self.failures).setdefault("first", error)
+        return 0.0
+
+    @staticmethod
+    def _print(types: list[Type], make: Maker, numbers: Iterator[float]) -> None:
+        items, options = make([_received(type, numbers) for type in types], Inputs())
+        print(*items, **options | {"file": getattr(sys, options["file"])})
+
+
+def _received(type: Type, numbers: Iterator[float]) -> Any:
+    if isinstance(type, Buffer):
+        shape = [_received(INT, numbers) for _ in range(type.rank)]
+        items = [_received(type.element, numbers) for _ in range(math.prod(shape))]
+        return np.array(items, dtypes.WIDE[type.element]).reshape(shape)
+    if type is INT:
+        return (int(next(numbers)) << 32) + int(next(numbers))
+    return next(numbers) if type is REAL else bool(next(numbers))
+
+
+def _send(m: Machine, address: Node, node: Node) -> None:
+    build = m.build
+    if isinstance(node.type, Buffer):
+        shape = [build("dim", node, axis) for axis in range(node.type.rank)]
+        for length in shape:
+            _send(m, address, length)
+        m.for_each(shape, lambda index: _send(m, address, build("load", node, *index)))
+        return
+    # A double has room for only half of an integer.
+    for part in [build("ishift", node, 32), build("iand", node, 2**32 - 1)] if node.type is INT else [node]:
+        _perform(m, address, _NUMBER, build.convert(part, REAL))
+
+
+def _perform(m: Machine, address: Node, statement: float, number: Operand) -> None:
+    m.layer.versions[EFFECTS] = m.build("perform", m.version(EFFECTS), address, statement, number)
+
+
+def _counted(m: Machine, printer: Printer) -> Operand:
+    if not m.returns_streams:
+        return _UNCOUNTED
+    counter, first = m.context.lookup(m, printer, "printed", owner=Printer), [m.build.constant(0)]
+    assert isinstance(counter, Array)
+    count = arrays.load(m, counter, first).node
+    arrays.store(m, counter, first, m.build("iadd", count, 1))
+    return m.build.convert(count, REAL)
+
+
+@implements(print)
+def _print(
+    m: Machine, *items: Value, sep: Value = NONE, end: Value = NONE, file: Value = NONE, flush: Value = NONE
+) -> Value:
+    if file not in (NONE, Static(sys.stdout), Static(sys.stderr)):
+        raise m.refuse("`print` to this file cannot be compiled", "print to `sys.stdout` or `sys.stderr`")
+    printer = m.context.printer = m.context.printer or Printer()
+    m.context.calls_back = True
+    name = "stderr" if file == Static(sys.stderr) else "stdout"
+    options = Record.of(dict, {"sep": sep, "end": end, "flush": flush, "file": Static(name)})
+    outputs = Outputs(m, None)
+    make = outputs.maker(tuple_of([tuple_of(item.settled(m) for item in items), options]))
+    printer.statements.append(([node.type for node in outputs.nodes], make))
+
+    address = node_of(m.context.lookup(m, printer, "printer", owner=Printer))
+    for node in outputs.nodes:
+        _send(m, address, node)
+    _perform(m, address, float(len(printer.statements) - 1), _counted(m, printer))
+    return NONE

@@ -1,0 +1,50 @@
+"""What a program uses up: random numbers, and lines of output.
+
+Note [Streams]. How far a stream has got is a small buffer, and so a value like any other. Whatever runs code a
+second time, as a checkpoint or the reverse of a recursion does, runs it from the buffer of the first time: it draws
+the same numbers, and its prints bear numbers that have been seen. Unlike other writes, these outlast a derivative.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_WORD = 2**64
+
+
+class Stream(np.ndarray[Any, Any]):
+    """A stream's position, as a leaf of the inputs."""
+
+    generator: np.random.Generator | None = None
+
+    @classmethod
+    def of(cls, words: Sequence[int], generator: np.random.Generator | None = None) -> Stream:
+        stream = np.array(words, np.uint64).view(cls)
+        stream.generator = generator
+        return stream
+
+    def commit(self) -> None:
+        if self.generator:
+            _advanced(self.generator, self)
+
+
+def words_of(generator: np.random.Generator) -> list[int]:
+    """PCG64's state and increment, high word first, and then the half of a draw that it may have kept."""
+    whole = generator.bit_generator.state
+    state, increment = whole["state"]["state"], whole["state"]["inc"]
+    return [*divmod(state, _WORD), *divmod(increment, _WORD), whole["has_uint32"], whole["uinteger"]]
+
+
+def generator_at(words: Any) -> np.random.Generator:
+    """The caller's own generator, or one that compiled code made."""
+    return getattr(words, "generator", None) or _advanced(np.random.default_rng(0), words)
+
+
+def _advanced(generator: np.random.Generator, words: Any) -> np.random.Generator:
+    high, low, increment_high, increment_low, has_half, half = words.astype(np.uint64).tolist()
+    state = {"state": high * _WORD + low, "inc": increment_high * _WORD + increment_low}
+    generator.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": has_half, "uinteger": half}
+    return generator
