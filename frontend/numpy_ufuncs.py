@@ -3,48 +3,114 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, indexing, iteration, scalars
+from satgrad.frontend import arrays, indexing, iteration, prelude, prelude_integers, scalars
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.numpy_creation import converted
 from satgrad.frontend.values import NONE, Scalar, Static, Value, tuple_of
 from satgrad.frontend.views import Array
-from satgrad.terms.types import INT, REAL
+from satgrad.terms.hosts import imported
+from satgrad.terms.types import BOOL, INT, REAL
 
 # The ufuncs that are operators, or that keep integers. A rule file names all the others.
 OPERATOR_UFUNCS: dict[Any, str] = {
     **{np.less: "lt", np.less_equal: "le", np.greater: "gt", np.greater_equal: "ge"},
-    **{np.equal: "eq", np.not_equal: "ne", np.positive: "pos", np.square: "square", np.reciprocal: "reciprocal"},
+    **{
+        np.equal: "eq",
+        np.not_equal: "ne",
+        np.positive: "pos",
+        np.conjugate: "pos",
+        np.square: "square",
+        np.reciprocal: "reciprocal",
+    },
     **{np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor", np.invert: "invert"},
     **{np.left_shift: "lshift", np.right_shift: "rshift"},
     **{getattr(np, name): name for name in ("logical_and", "logical_or", "logical_xor", "logical_not")},
 }
 _ALWAYS_REAL = (np.fabs, np.float_power)
+_ON_INTEGERS: dict[Any, Callable[..., Any]] = {
+    np.gcd: prelude.gcd,
+    np.lcm: prelude_integers.lcm,
+    np.bitwise_count: prelude_integers.bitwise_count,
+}
 
 
 def ufunc_operation(m: Machine, ufunc: Any) -> str | None:
-    return OPERATOR_UFUNCS.get(ufunc) or m.context.spelled.get(ufunc)
+    # SciPy may have been imported only since tracing began.
+    named = (p.name for p in reversed([*m.build.primitives.values()]) if ufunc in map(imported, p.spellings))
+    return OPERATOR_UFUNCS.get(ufunc) or m.context.spelled.get(ufunc) or next(named, None)
 
 
-def call_ufunc(ufunc: np.ufunc, m: Machine, *args: Value, out: Value = NONE) -> Value:
-    name = ufunc_operation(m, ufunc) or ""
+def _integer(m: Machine, x: Scalar, name: str) -> Scalar:
+    if x.node.type is REAL:
+        raise m.throw(TypeError, f"ufunc '{name}' takes only integers")
+    return Scalar(m.build.convert(x.node, INT), python=False)
+
+
+def _in_prelude(function: Callable[..., Any], m: Machine, *args: Scalar) -> Scalar:
+    result = m.call(m.context.prelude_function(function), *(_integer(m, x, function.__name__) for x in args))
+    assert isinstance(result, Scalar)
+    return result
+
+
+def ufunc_action(m: Machine, ufunc: Any) -> Callable[..., Scalar]:
+    """What a ufunc does to one element of each operand."""
+    if ufunc in _ON_INTEGERS:
+        return functools.partial(_in_prelude, _ON_INTEGERS[ufunc], m)
+    apply = scalars.primitive if ufunc in _ALWAYS_REAL else scalars.apply
+    return functools.partial(apply, m, ufunc_operation(m, ufunc) or "")
+
+
+def call_ufunc(
+    ufunc: np.ufunc, m: Machine, *args: Value, out: Value = NONE, where: Value | None = None, dtype: Value = NONE
+) -> Value:
     m.require(ufunc.nin <= len(args) <= ufunc.nin + 1, TypeError, f"{ufunc.__name__}() takes {ufunc.nin} operands")
-    action = functools.partial(scalars.primitive if ufunc in _ALWAYS_REAL else scalars.apply, m, name)
-    return into(m, args[ufunc.nin] if args[ufunc.nin :] else out, arrays.elementwise(m, action, *args[: ufunc.nin]))
+    operands, out = args[: ufunc.nin], args[ufunc.nin] if args[ufunc.nin :] else out
+    if dtype != NONE:
+        if (
+            dtype not in (Static(float), Static(np.float64), Static(np.dtype(float)))
+            or f"{'d' * ufunc.nin}->d" not in ufunc.types
+        ):
+            raise m.refuse(f"`{ufunc.__name__}` cannot be compiled with this `dtype`", "use `.astype` on its operands")
+        operands = tuple(converted(REAL, m, operand) for operand in operands)
+    result = arrays.elementwise(m, ufunc_action(m, ufunc), *operands)
+    if where is not None:
+        target = _target(m, out)
+        if target is None:
+            raise m.refuse("`where=` without `out=` leaves elements undefined", "pass `out=`, or use `np.where`")
+        m.require(arrays.operand(m, where).element is BOOL, TypeError, "`where` must be an array of booleans")
+        return into(m, target, _where(m, where, result, target))
+    return into(m, out, result)
+
+
+def _target(m: Machine, out: Value) -> Array | None:
+    if out in (NONE, tuple_of([NONE])):
+        return None
+    out = out.settled(m)
+    (target,) = [out] if isinstance(out, Array | Scalar) else iteration.unpacked(m, out, 1)
+    if not isinstance(target, Array):
+        raise m.throw(TypeError, "return arrays must be of ArrayType")
+    return target
 
 
 def into(m: Machine, out: Value, result: Value) -> Value:
-    if out in (NONE, tuple_of([NONE])):
-        return result
-    (target,) = [out] if isinstance(out, Array | Scalar) else iteration.unpacked(m, out.settled(m), 1)
-    if not isinstance(target, Array):
-        raise m.throw(TypeError, "return arrays must be of ArrayType")
-    return arrays.write_result(m, target, result)
+    target = _target(m, out)
+    return result if target is None else arrays.write_result(m, target, result)
+
+
+for _ufunc in _ON_INTEGERS:
+    implements(_ufunc)(functools.partial(call_ufunc, _ufunc))
+
+
+@method(np.ndarray, "conj", "conjugate")
+def _conjugate(m: Machine, a: Value, /) -> Value:
+    return a
 
 
 @method(np.ufunc, "at")
@@ -71,25 +137,51 @@ def _nonzero(m: Machine, a: Value, /) -> Value:
 
 @implements(np.clip)
 @method(np.ndarray, "clip")
-def _clip(m: Machine, a: Value, a_min: Value = NONE, a_max: Value = NONE, out: Value = NONE) -> Value:
+def _clip(
+    m: Machine,
+    a: Value,
+    a_min: Value = NONE,
+    a_max: Value = NONE,
+    out: Value = NONE,
+    *,
+    min: Value = NONE,
+    max: Value = NONE,
+) -> Value:
+    m.require(NONE in (a_min, min) and NONE in (a_max, max), ValueError, "a bound of `clip` is given twice")
     a = arrays.elementwise(m, lambda x: x, a)
-    for ufunc, bound in ((np.maximum, a_min), (np.minimum, a_max)):
+    for ufunc, bound in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
         a = a if bound == NONE else call_ufunc(ufunc, m, a, bound)
     return into(m, out, a)
 
 
 @implements(np.round, np.around)
 @method(np.ndarray, "round")
-def _round(m: Machine, a: Value, decimals: Value | None = None) -> Value:
+def _round(m: Machine, a: Value, decimals: Value | None = None, out: Value = NONE) -> Value:
     places = known_integer(m, decimals, "`decimals`") if decimals else 0
-    if not 0 <= places <= 22:
-        raise m.refuse("this number of decimals is not supported", "write `np.round(x / 100) * 100` or the like")
-    scale = m.scalar(10.0**places)
+    if abs(places) > 22:
+        raise m.refuse("this number of decimals is not supported", "write `np.round(x * 1e30) / 1e30` or the like")
+    scale, (there, back) = 10.0 ** abs(places), ("mul", "div") if places >= 0 else ("div", "mul")
 
     def rounded(x: Scalar) -> Scalar:
-        return scalars.apply(m, "div", scalars.primitive(m, "rint", scalars.apply(m, "mul", x, scale)), scale)
+        if x.node.type is not REAL and places >= 0:
+            return x
+        node = m.build(back, m.build("rint", m.build(there, scalars.real(m, x), scale)), scale)
+        return Scalar(m.build.convert(node, x.node.type), python=False)
 
-    return arrays.elementwise(m, lambda x: rounded(x) if x.node.type is REAL else x, a)
+    return into(m, out, arrays.elementwise(m, rounded, a))
+
+
+@implements(np.fix)
+def _fix(m: Machine, x: Value, out: Value = NONE) -> Value:
+    return call_ufunc(np.trunc, m, x, out=out)
+
+
+def _spelled(function: Any, m: Machine, x: Value) -> Value:
+    return arrays.elementwise(m, functools.partial(scalars.primitive, m, m.context.spelled[function]), x)
+
+
+for _function in (np.sinc, np.i0):
+    implements(_function)(functools.partial(_spelled, _function))
 
 
 @implements(np.modf)
@@ -111,7 +203,7 @@ def _divmod(m: Machine, a: Value, b: Value, /) -> Value:
 def _frexp(m: Machine, x: Value, /) -> Value:
     exponent = arrays.elementwise(m, functools.partial(scalars.primitive, m, "binary_exponent"), x).settled(m)
     mantissa = _ldexp(m, x, call_ufunc(np.negative, m, exponent))
-    return tuple_of([mantissa.settled(m), converted(INT, m, exponent).settled(m)])
+    return tuple_of([mantissa.settled(m), arrays.cast(m, exponent, np.dtype(np.int32)).settled(m)])
 
 
 @implements(np.ldexp)

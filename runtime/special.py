@@ -1,4 +1,4 @@
-"""The functions that rule files name as `special.*`. None of them raises."""
+"""The functions that rule files name as `special.*` and `scipy.special.*`. None of them raises."""
 
 from __future__ import annotations
 
@@ -16,7 +16,20 @@ from numba.extending import get_cython_function_address
 from satgrad.runtime.intrinsics import DOUBLE, call, f64, jitable, lowered
 
 # What a kernel may call.
-__all__ = ["binary_exponent", "cbrt", "erf", "erfc", "gamma", "ldexp", "lgamma", "polygamma", "single"]
+__all__ = [
+    "binary_exponent",
+    "cbrt",
+    "erf",
+    "erfc",
+    "erfcx_ratio",
+    "gamma",
+    "ldexp",
+    "lgamma",
+    "polygamma",
+    "polygamma_gap",
+    "sinc_derivative",
+    "single",
+]
 
 # B(2k) / (2k)!, for the Euler-Maclaurin tail of a sum of powers.
 _BERNOULLI = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600)
@@ -37,10 +50,11 @@ def from_scipy(name: str) -> Callable[..., Any]:
     symbol = f"scipy.special.{name}"
     binding.add_symbol(symbol, get_cython_function_address(exports.__name__, export))
 
-    @lowered(f64(*[f64] * ufunc.nin), lambda code, *args: call(code, symbol, DOUBLE, *args, ir.IntType(32)(0)))
-    def linked(*args: float) -> Any:
-        return ufunc(*args)
+    def emit(code: Any, *args: Any) -> Any:
+        return call(code, symbol, DOUBLE, *args, ir.IntType(32)(0))
 
+    stand_ins: list[Callable[..., Any]] = [lambda x: ufunc(x), lambda a, x: ufunc(a, x), lambda a, b, x: ufunc(a, b, x)]
+    linked: Callable[..., Any] = lowered(f64(*[f64] * ufunc.nin), emit)(stand_ins[ufunc.nin - 1])
     return linked
 
 
@@ -91,12 +105,56 @@ def binary_exponent(x: float) -> Any:
 
 
 @jitable
+def _is_order(n: float) -> Any:
+    return 0 <= n <= 100 and np.floor(n) == n
+
+
+@jitable
+def sinc_derivative(order: float, x: float) -> Any:
+    if not _is_order(order) or x != x:
+        return np.nan
+    if np.isinf(x):
+        return 0.0
+    t, n, total = np.pi * x, int(order), 0.0
+    if abs(t) < 1 + 0.5 * n:  # The series of sin(t) / t, term by term.
+        term = t if n % 2 else 1.0
+        for k in range(n % 2, 24 + 2 * n, 2):
+            total += (-term if (n + k) % 4 else term) / (n + k + 1)
+            term *= t * t / ((k + 1) * (k + 2))
+    else:  # Leibniz's rule on t f(t) = sin(t).
+        angle = np.pi * np.fmod(x, 2.0)
+        wave, slope = np.sin(angle), np.cos(angle)
+        for k in range(n):
+            total, wave, slope = (wave - k * total) / t, slope, -wave
+        return np.pi ** (order - 1) * (wave - n * total) / x
+    return np.pi**order * total
+
+
+@jitable
+def erfcx_ratio(order: float, x: float) -> Any:
+    """That derivative of erfcx over the one before. They satisfy y[k + 1] = 2 x y[k] + 2 k y[k - 1]."""
+    if not _is_order(order) or order == 0 or x != x:
+        return np.nan
+    if x < 1:
+        ratio = 2 * x - 2 / np.sqrt(np.pi) * np.exp(-x * x) / math.erfc(x)
+        for k in range(1, int(order)):
+            ratio = 2 * x + 2 * k / ratio
+        return ratio
+    ratio = 0.0  # Upwards it would cancel; downwards it forgets where it began.
+    for k in range(int((np.sqrt(order) + 14 / x) ** 2) + 10, int(order) - 1, -1):
+        ratio = -k / (x - 0.5 * ratio)
+    return ratio
+
+
+@jitable
 def polygamma(order: float, x: float) -> Any:
     """The derivative of that order of the digamma function."""
-    if x != x or (x <= 0 and np.floor(x) == x) or not 0 <= order <= 100:
+    if x != x or not _is_order(order):
         return np.nan
     if x > 0:
-        return _positive_polygamma(order, x)
+        return _positive_polygamma(order, x, np.inf)
+    if np.floor(x) == x:  # At a pole, as SciPy has it.
+        return -((-1.0) ** order) * np.inf if order else np.copysign(np.inf, -x) if x == 0 else np.nan
     # Reflection needs that derivative of cot, which is a polynomial in cot.
     fraction = x - np.rint(x)
     if abs(fraction) < 0.25:
@@ -113,22 +171,40 @@ def polygamma(order: float, x: float) -> Any:
     derivative = coefficients[degree]
     for k in range(degree - 1, -1, -1):
         derivative = derivative * cotangent + coefficients[k]
-    return (-1.0) ** order * _positive_polygamma(order, 1.0 - x) - np.pi**degree * derivative
+    return (-1.0) ** order * _positive_polygamma(order, 1.0 - x, np.inf) - np.pi**degree * derivative
 
 
 @jitable
-def _positive_polygamma(order: float, x: float) -> Any:
-    """Up to its sign and a factorial, the sum of (x + k) ** -(order + 1) over all k."""
+def polygamma_gap(order: float, x: float, step: float) -> Any:
+    """polygamma(order, x + step) - polygamma(order, x), also where the two nearly cancel."""
+    if _is_order(order) and x > 0 and abs(step) < 0.25 * max(x, 1.0) and x + step > 0:
+        return -_positive_polygamma(order, x, step)
+    return polygamma(order, x + step) - polygamma(order, x)
+
+
+@jitable
+def _drop(power: float, x: float, step: float) -> Any:
+    """The part of x ** -power that is lost in going to x + step."""
+    return 1.0 if step == np.inf else -np.expm1(-power * np.log1p(step / x))
+
+
+@jitable
+def _positive_polygamma(order: float, x: float, step: float) -> Any:
+    """Up to its sign and a factorial, the sum of (x + k) ** -(order + 1) over all k; less the same from x + step."""
     # The sum is in units of x ** -order, which by itself may underflow although the result does not.
     first, root_of_unit = x, np.power(x, -0.5 * order)
     total, power = 0.0, 1.0
     while x < 15.0 + order:
-        total += power / x
+        total += power * _drop(order + 1, x, step) / x
         x += 1.0
-        power = np.power(first / x, order)
-    total += 0.5 * power / x + (power / order if order else -np.log(x))
+        power = (first / x) ** int(order)
+    total += 0.5 * power * _drop(order + 1, x, step) / x
+    if order:
+        total += power * _drop(order, x, step) / order
+    else:
+        total += -np.log(x) if step == np.inf else np.log1p(step / x)
     term = power * (order + 1.0) / x / x
     for k in range(len(_BERNOULLI)):
-        total += _BERNOULLI[k] * term
+        total += _BERNOULLI[k] * term * _drop(order + 2 * k + 2, x, step)
         term *= (order + 2 * k + 2) / x * (order + 2 * k + 3) / x
     return -((-1.0) ** order) * math.gamma(order + 1.0) * root_of_unit * total * root_of_unit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import sys
@@ -14,16 +15,19 @@ import numpy as np
 from satgrad.terms.operations import CORE, Applied, Formula, Primitives
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "neg": "-"}
-# The functions of `satgrad.runtime.special`, by their oracles: NumPy's and SciPy's.
+# The functions of `satgrad.runtime.special`, by their oracles: NumPy's, SciPy's and mpmath's.
 _SPECIAL: dict[str, Callable[..., Any] | str] = {
     "binary_exponent": lambda x: np.float64(np.frexp(x)[1]),
     "cbrt": np.cbrt,
     "erf": "erf",
     "erfc": "erfc",
+    "erfcx_ratio": lambda n, x: _with_mpmath(_erfcx_ratio, n, x),
     "gamma": "gamma",
     "ldexp": lambda x, n: np.ldexp(x, int(np.clip(np.nan_to_num(n), -4096, 4096))),
     "lgamma": "gammaln",
     "polygamma": "polygamma",
+    "polygamma_gap": lambda n, x, step: _with_mpmath(_polygamma_gap, n, x, step),
+    "sinc_derivative": lambda n, x: _with_mpmath(_sinc_derivative, n, x),
     "single": lambda x: np.float64(np.float32(x)),
 }
 # The ufuncs of `scipy.special` that a kernel may link.
@@ -63,6 +67,29 @@ def _from_scipy(name: str, *args: Any) -> Any:
     import scipy.special  # Slow to import, and seldom needed.
 
     return getattr(scipy.special, name)(*args)[()]
+
+
+def _with_mpmath(formula: Callable[..., Any], order: float, *args: float) -> Any:
+    """A derivative that SciPy lacks, at finite arguments, with digits to spare for what cancels in it."""
+    import mpmath
+
+    if 0 <= order <= 100 and order % 1 == 0 and np.isfinite(args).all():
+        digits = 30 + int(sum(abs(np.log10(abs(x) or 1)) for x in args))
+        with mpmath.workdps(digits), contextlib.suppress(ValueError, ZeroDivisionError):  # At a pole.
+            return np.float64(formula(mpmath, int(order), *map(mpmath.mpf, args)))
+    return np.float64(np.nan)
+
+
+def _erfcx_ratio(mp: Any, n: int, x: Any) -> Any:
+    return -2 * n * mp.hermite(-n - 1, x) / mp.hermite(-n, x)
+
+
+def _polygamma_gap(mp: Any, n: int, x: Any, step: Any) -> Any:
+    return mp.psi(n, x + step) - mp.psi(n, x) if min(x, x + step) > -1e4 else mp.nan  # It counts up from x.
+
+
+def _sinc_derivative(mp: Any, n: int, x: Any) -> Any:
+    return ((1j * mp.pi) ** n * mp.hyp1f1(n + 1, n + 2, 1j * mp.pi * x)).real / (n + 1)
 
 
 def evaluate(op: str, args: list[Any], primitives: Primitives) -> Any:

@@ -162,7 +162,7 @@ def test_polygamma(order):
 
 def test_polygamma_at_poles_and_infinity():
     function = compiled(special.polygamma)
-    assert_same([function(0.0, x) for x in (0.0, -3.0, -INF, NAN, INF)], [NAN, NAN, NAN, NAN, INF])
+    assert_same([function(0.0, x) for x in (0.0, -3.0, -INF, NAN, INF)], [-INF, NAN, NAN, NAN, INF])
     assert function(1.0, INF) == function(2.0, INF) == 0
 
 
