@@ -10,7 +10,7 @@ import hashlib
 import importlib
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -138,6 +138,18 @@ class Engine:
     @functools.cached_property
     def functions(self) -> Functions:
         return _functions(self.rules)
+
+    @property
+    def definitions(self) -> Mapping[str, Rule | Partial]:
+        return self.rules._rules
+
+    def reverted(self, names: Collection[str]) -> Rules:
+        """These rules, with the named ones as they are built in, or gone if they are not."""
+        rules, built_in = self.rules._changed(f"reverted {sorted(names)}"), built_in_rules()._rules
+        kept = {name: rule for name, rule in rules._rules.items() if name not in names}
+        rules._rules = kept | {name: rule for name, rule in built_in.items() if name in names}
+        rules._from_users -= set(names)
+        return rules
 
     def is_flat(self, op: str, index: int) -> bool:
         """Whether a partial is declared to be zero."""

@@ -26,7 +26,6 @@ PHASES = (
     "types",
     "questions",
     "choice",
-    "sparsity",
     *ON_TERMS,
 )
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")

@@ -1,0 +1,213 @@
+"""The programs on which structural rules are checked. Each is a fragment, set in random loops and branches.
+
+A fragment reads the vector `x` and the matrix `m`, and changes the number `s` and the vector `u`.
+"""
+
+from __future__ import annotations
+
+import random
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from satgrad.terms.matrices import MATRIX_OPERATIONS
+from satgrad.terms.trees import Tree
+
+
+class Fragment(NamedTuple):
+    code: str
+    plain: str | None = None  # The same in plain Python, if the code uses satgrad.
+    modes: str = "f r"  # Each word is a derivative, innermost first: `rf` is forward over reverse.
+
+
+class Specimen(NamedTuple):
+    body: str
+    plain: str | None  # None if the body must be refused.
+    mode: str
+    tier: str = "rounding"
+
+
+HELPERS = """
+import dataclasses, typing
+import numpy as np
+from numpy import linalg as la
+import satgrad as sg
+
+DIAGONAL = np.diag([2.0, 3.0, 5.0])
+
+def unwitnessed(a, b):
+    return a * np.sin(b)
+
+sg.derivative(of=unwitnessed, wrt="a")(lambda a, b: (unwitnessed(a, b), lambda ct: ct * np.sin(b)))
+
+def pair(a, b):
+    return a * b, (np.sin(a), b)
+
+def series(v, a, n):
+    return a if n == 0 else np.sin(series(v, a * v[n], n - 1)) + v[0] * a
+
+def damp(v, n):
+    if n > 0:
+        v[n] *= np.cos(v[n - 1])
+        damp(v, n - 1)
+
+def product(a, b, c):
+    return a * b * c, a + b
+
+# The first witness is false, and must never be chosen over the second.
+sg.derivative(of=product)(lambda a, b, c: (product(a, b, c), lambda ct: (7.0 * ct[0], 7.0 * ct[0], 7.0 * ct[0])))
+sg.derivative(of=product, wrt=("a", "b"))(
+    lambda a, b, c: (product(a, b, c), lambda ct: (ct[0] * b * c + ct[1], ct[0] * a * c + ct[1])))
+
+def wave(v, k):
+    return k * np.sin(v)
+
+def wave_jvp(v, k):
+    return wave(v, k), lambda dv, dk: k * np.cos(v) * dv + dk * np.sin(v)
+
+def wave_vjp(v, k):
+    return wave(v, k), lambda ct: (k * np.cos(v) * ct, np.sin(v) @ ct)
+
+pushed = sg.differentiable_function(wave, jvp=wave_jvp)
+both = sg.differentiable_function(wave, jvp=wave_jvp, vjp=wave_vjp)
+declared = sg.differentiable(wave, wrt=("v", "k"))
+partly = sg.differentiable(sg.differentiable(lambda v, k: wave(v, k)), wrt="k")
+sg.derivative(of=partly, wrt="v")(lambda v, k: (wave(v, k), lambda ct: k * np.cos(v) * ct))
+roll = sg.linear_function(lambda v: v[np.array([1, 2, 0])], lambda ct: ct[np.array([2, 0, 1])])
+double = sg.linear_function(lambda v: 2.0 * v)
+
+@dataclasses.dataclass
+class Body:
+    place: np.ndarray
+    speed: float
+    mass: typing.Annotated[float, sg.NoDerivative]
+    count: int
+
+@dataclasses.dataclass
+class Angle:
+    value: float
+
+@sg.tangent_type(of=Angle, fields={"value": "rate"})
+@dataclasses.dataclass
+class Turn:
+    rate: float
+"""
+
+_STATEMENTS = [
+    Fragment("s = s * x[1] + np.sin(s) / x[2]"),
+    Fragment("u[1] = u[0] * s\nu[0] = 0.5\ns += u[1] * u[2]"),
+    Fragment("u[2] += x[0] * u[1]\nu[1:] -= np.cos(u[:-1])"),
+    Fragment("np.add.at(u, np.array([0, 0, 2]), s * u)\nu = np.tanh(u)"),
+    Fragment("w = u.copy()\nu[0] = s * s\ns += np.sin(w) @ u"),
+    Fragment("s, (a, u[0]) = pair(s, u[1])\ns += a"),
+    Fragment("t = s, u[0]\nfor _ in range(2):\n    t = t[1] * x[3], np.sin(t[0])\ns += t[0] * t[1]"),
+    Fragment("for j in range(3):\n    for k in range(j):\n        s = np.sin(s) + u[j] * x[k] * x[4]"),
+    Fragment("for j in range(9):\n    s = np.cos(s * x[j])\n    if j * x[0] > 1.0:\n        break"),
+    Fragment("s += x[1] * x[2] if x[0] > 0.1 else np.sqrt(-x[0])"),
+    Fragment("for j in range(3):\n    s = np.sin(x[0] * (x[1] * s) - x[2] / 3.0 + (-x[3] + (x[4] + s)))"),
+]
+_FEATURES = [
+    Fragment("w = [s]\nfor j in range(4):\n    w.append(np.sin(w[-1]) * x[j])\ns += w[2] * w[-1]"),
+    Fragment("for j in range(3):\n    s = np.sin(s) * u[j]\n    u[j] = s * s", modes="ff fr"),
+    Fragment("while s > 0.05:\n    s = 0.5 * np.sin(s)\n    u[0] *= 1.0 + s", modes="rf rr"),
+    Fragment("s += series(u, s, 2)", modes="f r rr"),
+    Fragment("damp(u, 2)"),
+    # Witnesses, and their subsets.
+    Fragment("a, b = product(s, u[0], 1.5)\ns = a * b"),
+    Fragment("s += product(0.5, s, 1.5)[0] + unwitnessed(s, u[0])"),
+    Fragment("u = pushed(u, s) + pushed(np.ones(3), s) + pushed(u, 0.5)"),
+    Fragment("u = both(u, s) + declared(u, s)"),
+    Fragment("s += partly(u, s) @ u + partly(DIAGONAL[0], s) @ u"),
+    Fragment("s += np.sin(roll(u)) @ u + np.sin(double(u)).sum()"),
+    Fragment("u = sg.differentiable_function(lambda a, b: a * b, wrt='a').original(u, s)", "u = u * s"),
+    Fragment("u = both.vjp(u, s)[1](u)[0] + both.jvp(u, s)[1](u, 0.0)", "u = 2.0 * s * np.cos(u) * u", "v"),
+    Fragment("u = roll.transpose(roll.original(u * s) * u)", "u = s * u * u[[2, 0, 1]]", "v"),
+    Fragment("u = sg.differentiable(lambda v: v * v).vjp(u)[1](u)", "u = 2.0 * u * u", "v"),
+    # Tangent types.
+    Fragment(
+        "b = Body(u, s, 2.0, 3)\ng = sg.grad(lambda b: b.mass * b.speed * (b.place @ b.place))(b)\n"
+        "g = sg.add_tangents(sg.scale_tangent(s, g), sg.add_tangents(g, sg.zero_tangent(b)))\n"
+        "u, s = g.place, g.speed",
+        "u, s = (1 + s) * 4.0 * s * u, (1 + s) * 2.0 * (u @ u)",
+        "v",
+    ),
+    Fragment("s = sg.grad(lambda a: a.value**3)(Angle(s)).rate", "s = 3.0 * s * s", "v"),
+    # Conventions.
+    Fragment(
+        "g = sg.reabstract(sg.value_and_grad(lambda p: p[0] * p[1][0] * p[1][1]), flat=(0.0, np.zeros(2)))\n"
+        "s, u = g(u)",
+        "s, u = u.prod(), u.prod() / u",
+        "v",
+    ),
+    Fragment("sg.reabstract(lambda a: a * x[:3], out=True)(s, out=u)", "u = s * x[:3]", "v"),
+    # Matrices.
+    Fragment("u = la.solve(s * m, u) + 0.01 * (m @ m.T) @ u", modes="r rf rr"),
+]
+# Functions of a vector v, to be transposed.
+_LINEAR = ["s * v[::-1] - v / x[0]", "np.degrees(v) * 0.01", "la.solve(m, v)"]
+_NOT_LINEAR = ["np.sin(v)", "v * v", "s / v", "np.where(v > 0, v, 0.0)", "v + 1.0", "(s + v) * x[0] / x[1]"]
+_NOT_LINEAR += [
+    "v + np.cos(s)",
+    "np.degrees(v + 1.0)",
+    "la.solve(m + v, u)",
+    "la.inv(m * v[0]) @ u",
+    "sg.jvp(lambda t: t * t, (v,), (v,))[1]",
+]
+_NOT_LINEAR += ["on_matrices('matmul', m * v, m * v)[0]"]
+_NESTS = [
+    "for i in range(2):\n{}",
+    "for i in range(len(u) - 2, -1, -1):\n{}",
+    "if x[0] > 0.1:\n{}",
+    "if x[0] < 0.1:\n    s *= 2.0\nelse:\n{}",
+]
+# Some rules for types, function values and conventions are out of these programs' reach, and are asked directly.
+_F, _X, _ENTRY = ("argument", 0), ("argument", 1), ("entry", 0)
+_BOTH, _SECOND = [("yes",), ("yes",)], [("no",), ("yes",)]
+_ALL = ("flags", _BOTH, _BOTH), ("primal_arguments",), ("flags", _BOTH, _BOTH)
+_SOME = ("flags", _BOTH, _BOTH), ("primal_arguments",), ("flags", _BOTH, _SECOND)
+_OWNED_BUFFER = "passed_as", ("owned",), ("by_address",)
+_BORROWED_VALUE = "passed_as", ("borrowed",), ("by_value",)
+_PIECES = [("real_number",), ("discrete",)]
+QUESTIONS: list[tuple[Tree, Tree]] = [
+    (("tangent_type", ("captures", _PIECES)), ("fields", [("real_number",), ("nothing",)])),
+    (("tangent_type", ("alternatives", _PIECES)), ("alternatives", [("real_number",), ("nothing",)])),
+    (("zero_of", ("alternatives", _PIECES[:1]), _X), ("assembled", _X, [("zero_like", ("piece", _X, 0))])),
+    (("as_linear", ("linear", _F, _X)), ("linear", _F, _X)),
+    (("converted", _OWNED_BUFFER, _BORROWED_VALUE, _X), ("fetched", _X)),
+    (("then", ("moved", ("flattened",), ("by_value",), ("ravelled", _X)), []), [_X]),
+    (
+        ("apply", ("subset", *_SOME, ("narrowed", *_ALL, _ENTRY)), [_F, _X]),
+        [("leaf_of", ("direct", _ENTRY, [_F, _X]), 1)],
+    ),
+]
+_WHILE = "n = 0\nwhile n * x[0] < 0.7:\n    n += 1\n{}"
+
+
+def _nested(nest: str, code: str) -> str:
+    return nest.format(textwrap.indent(code, "    "))
+
+
+def _on_matrices(name: str) -> Fragment:
+    matrices = iter(["m", "m.T * m + m[0]"])
+    numbers = ("s", "0.5", "2.0", "-1.5")  # Weights, which follow their matrix, are always constants.
+    operands = (next(matrices) if axes else numbers[k] for k, axes in enumerate(MATRIX_OPERATIONS[name].operand_axes))
+    return Fragment(f"s += np.sum(np.sin(0.03 * m * on_matrices({name!r}, {', '.join(operands)})))")
+
+
+def specimens(primitives: Mapping[str, int]) -> Iterator[Specimen]:
+    """Small ones come first. `primitives` are further functions to call, with their arities."""
+    choose = random.Random(0)
+    calls = [Fragment(f"s += {name}({', '.join(f'x[{k % 9}]' for k in range(n))})") for name, n in primitives.items()]
+    for code, plain, modes in (*calls, *_STATEMENTS[:4], *_FEATURES, *map(_on_matrices, MATRIX_OPERATIONS)):
+        for mode in modes.split():
+            nest = choose.choice(_NESTS) if len(mode) == 1 and not plain else None
+            body = _nested(nest, code) if nest else code
+            yield Specimen(body, plain or body, mode.strip("v"))
+    for image in (*_LINEAR, *_NOT_LINEAR):
+        body = f"s += sg.linear_transpose(lambda v: {image}, u)(x[3:6])[0] @ u"
+        yield Specimen(body, f"v = u\ns += ({image}) @ x[3:6]" if image in _LINEAR else None, "")
+    mixed = choose.sample([fragment.code for fragment in _STATEMENTS], len(_STATEMENTS))
+    for start in range(0, len(mixed), 3):
+        first, *others = mixed[start : start + 3]
+        body = _nested(_WHILE, "\n".join([first, _nested(choose.choice(_NESTS), "\n".join(others)), "s = np.sin(s)"]))
+        yield from (Specimen(body, body, mode, "algebra") for mode in ("", "f", "r"))

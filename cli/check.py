@@ -1,0 +1,29 @@
+"""`--check-rules`: a line for each rule, and then the totals."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+
+from satgrad import load_rules
+from satgrad.rules.verdicts import Outcome, Verdict
+from satgrad.verification import verdicts
+
+
+def check_rules(files: Sequence[str]) -> int:
+    """Check the rules of some files, or with none the built-in rules. Gives the exit status."""
+    totals = Counter[Outcome]()
+    for verdict in verdicts(load_rules(*files)):
+        totals[verdict.outcome] += 1
+        print(_shown(verdict), flush=True)
+    print(", ".join(f"{totals[outcome]} {outcome}" for outcome in Outcome if totals[outcome]) or "no rules to check")
+    return int(bool(totals[Outcome.REFUTED] or totals[Outcome.UNCHECKED]))
+
+
+def _shown(verdict: Verdict) -> str:
+    place = f" ({verdict.position.file}:{verdict.position.line})" if verdict.position else ""
+    heading = f"{verdict.outcome:<9} {verdict.name}{place}:"
+    return (
+        f"{heading} {verdict.evidence}" if verdict.passes else f"{heading}\n{textwrap.indent(verdict.evidence, '    ')}"
+    )

@@ -1,0 +1,175 @@
+"""The real functions that host functions stand for. `m` is mpmath or SymPy, whose names mostly agree."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import mpmath
+import sympy
+
+from satgrad.terms.operations import Primitive
+
+Counterpart = Callable[..., Any]
+
+
+class Undefined(Exception):
+    """A formula has no real value here."""
+
+
+def _ceiling(m: Any, x: Any) -> Any:
+    return -m.floor(-x)
+
+
+def _truncated(m: Any, x: Any) -> Any:
+    return m.sign(x) * m.floor(abs(x))
+
+
+def _whole(m: Any, n: Any) -> Any:
+    if m is mpmath and not (mpmath.isint(n) and abs(n) <= 30):
+        raise Undefined
+    return int(n) if m is mpmath else n
+
+
+def _normal(m: Any, x: Any) -> Any:
+    return m.erfc(-x / m.sqrt(2)) / 2
+
+
+def _erfcinv(y: Any) -> Any:
+    """Not erfinv(1 - y), which loses a small y."""
+    if not 0 < y < 2:
+        raise Undefined
+    if y > 0.01:
+        return mpmath.erfinv(1 - y)
+    x = mpmath.sqrt(-mpmath.log(y))
+    for _ in range(mpmath.mp.prec.bit_length() + 2):  # Newton's method on the logarithm.
+        x += mpmath.log(mpmath.erfc(x) / y) * mpmath.erfc(x) * mpmath.exp(x * x) * mpmath.sqrt(mpmath.pi) / 2
+    return x
+
+
+def _erfcx_ratio(n: Any, x: Any) -> Any:
+    root = mpmath.sqrt(2)
+    return -_whole(mpmath, n) * root * mpmath.pcfd(-n - 1, root * x) / mpmath.pcfd(-n, root * x)
+
+
+def _sinc_derivative(n: Any, x: Any) -> Any:
+    """From sinc(x) = the integral of cos(pi x t) over 0 < t < 1."""
+    n = _whole(mpmath, n)
+    return (mpmath.mpc(0, mpmath.pi) ** n * mpmath.hyp1f1(n + 1, n + 2, mpmath.mpc(0, mpmath.pi * x))).real / (n + 1)
+
+
+def _log_gamma(x: Any) -> Any:
+    return mpmath.loggamma(x).real
+
+
+# By the host function's own name. Any other is looked up in `m` under that name.
+_BOTH: dict[str, Counterpart] = {
+    "absolute": lambda m, x: abs(x),
+    "fabs": lambda m, x: abs(x),
+    "ceil": _ceiling,
+    "trunc": _truncated,
+    "fmod": lambda m, a, b: a - b * _truncated(m, a / b),
+    "copysign": lambda m, x, s: abs(x) * (m.sign(s) if s != 0 else 1),
+    "nextafter": lambda m, x, towards: x,
+    "single": lambda m, x: x,
+    "spacing": lambda m, x: 0 * x,
+    "ldexp": lambda m, x, n: x * 2 ** _truncated(m, n),
+    "power": lambda m, x, y: x**y,
+    "square": lambda m, x: x * x,
+    "reciprocal": lambda m, x: 1 / x,
+    "cbrt": lambda m, x: m.sign(x) * m.cbrt(abs(x)),
+    "hypot": lambda m, x, y: m.sqrt(x * x + y * y),
+    "exp2": lambda m, x: 2**x,
+    "log2": lambda m, x: m.log(x) / m.log(2),
+    "log10": lambda m, x: m.log(x) / m.log(10),
+    "logaddexp": lambda m, a, b: m.log(m.exp(a) + m.exp(b)),
+    "logaddexp2": lambda m, a, b: m.log(2**a + 2**b) / m.log(2),
+    "polygamma": lambda m, n, x: m.polygamma(_whole(m, n), x),
+    "polygamma_gap": lambda m, n, x, h: m.polygamma(_whole(m, n), x + h) - m.polygamma(_whole(m, n), x),
+    "psi": lambda m, x: m.digamma(x),
+    "binom": lambda m, n, k: m.binomial(n, k),
+    "erfcx": lambda m, x: m.exp(x * x) * m.erfc(x),
+    "ndtr": _normal,
+    "logit": lambda m, x: m.log(x / (1 - x)),
+    "rel_entr": lambda m, x, y: x * m.log(x / y) if x != 0 else x,
+    "iv": lambda m, v, x: m.besseli(v, x),
+    "jv": lambda m, v, x: m.besselj(v, x),
+    "kv": lambda m, v, x: m.besselk(v, x),
+    "i0": lambda m, x: m.besseli(0, x),
+    "i1": lambda m, x: m.besseli(1, x),
+    "j0": lambda m, x: m.besselj(0, x),
+    "j1": lambda m, x: m.besselj(1, x),
+    "k0": lambda m, x: m.besselk(0, x),
+    "k1": lambda m, x: m.besselk(1, x),
+    "i0e": lambda m, x: m.exp(-abs(x)) * m.besseli(0, x),
+    "i1e": lambda m, x: m.exp(-abs(x)) * m.besseli(1, x),
+}
+_MPMATH: dict[str, Counterpart] = {
+    "rint": mpmath.nint,
+    "binary_exponent": lambda x: mpmath.mpf(mpmath.frexp(x)[1]),
+    "lgamma": _log_gamma,
+    "gammaln": _log_gamma,
+    "betaln": lambda a, b: _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b),
+    "erfcinv": _erfcinv,
+    "ndtri": lambda x: -mpmath.sqrt(2) * _erfcinv(2 * x),
+    "log_ndtr": lambda x: mpmath.log(_normal(mpmath, x)) if x < 0 else mpmath.log1p(-_normal(mpmath, -x)),
+    "erfcx_ratio": _erfcx_ratio,
+    "sinc_derivative": _sinc_derivative,
+}
+_SYMPY: dict[str, Counterpart] = {
+    "expm1": lambda x: sympy.exp(x) - 1,
+    "log1p": lambda x: sympy.log(1 + x),
+    "lgamma": lambda x: sympy.log(sympy.gamma(x) ** 2) / 2,
+    "gammaln": lambda x: sympy.log(sympy.gamma(x) ** 2) / 2,
+    "betaln": lambda a, b: sympy.log(sympy.beta(a, b) ** 2) / 2,
+    "ndtri": lambda x: sympy.sqrt(2) * sympy.erfinv(2 * x - 1),
+    "log_ndtr": lambda x: sympy.log(_normal(sympy, x)),
+}
+# Irrational numbers that rules write to 16 digits.
+_IRRATIONALS: list[Counterpart] = [
+    lambda m: m.pi,
+    lambda m: m.sqrt(m.pi),
+    lambda m: m.sqrt(2 * m.pi),
+    lambda m: m.sqrt(2),
+    lambda m: m.log(2),
+    lambda m: m.log(10),
+    lambda m: m.log(2 * m.pi),
+]
+
+
+def counterpart(primitive: Primitive, m: Any) -> Counterpart | None:
+    module, _, name = (primitive.host or "").rpartition(".")
+    if module == "operator":
+        found: Counterpart | None = getattr(operator, name)
+        return found
+    own = _MPMATH if m is mpmath else _SYMPY
+    if name in own:
+        return own[name]
+    return functools.partial(_BOTH[name], m) if name in _BOTH else getattr(m, name.replace("arc", "a"), None)
+
+
+@functools.cache
+def _recognised(number: float) -> tuple[Fraction, Counterpart, int]:
+    """A literal as a fraction times a power of an irrational: 0.1 is a tenth, and 0.6931471805599453 is log 2."""
+    if float(f"{number:.12g}") != number:
+        for base, power in ((base, power) for base in _IRRATIONALS for power in (0, 1, -1)):
+            scale = base(math) ** power
+            fraction = Fraction(number / scale).limit_denominator(200)
+            if abs(fraction) < 1000 and math.isclose(fraction * scale, number, rel_tol=5e-16):
+                return fraction, base, power
+    return Fraction(repr(number)), _IRRATIONALS[0], 0
+
+
+def real_number(number: float, m: Any) -> Any:
+    """What a literal means over the reals."""
+    if math.isnan(number):
+        raise Undefined
+    if math.isinf(number):
+        return (mpmath.inf if m is mpmath else sympy.oo) * int(math.copysign(1, number))
+    fraction, base, power = _recognised(number)
+    value = (mpmath.mpf if m is mpmath else sympy.Integer)(fraction.numerator) / fraction.denominator
+    return value * base(m) ** power if power else value

@@ -1,0 +1,31 @@
+"""A limit on the work of SymPy and mpmath, either of which may never return."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+
+class Exhausted(BaseException):
+    """Not an Exception, which those libraries would catch."""
+
+
+@contextlib.contextmanager
+def at_most(calls: int) -> Iterator[None]:
+    """Raise `Exhausted` after so many calls of Python functions. Unlike a timer, this ignores the machine's load."""
+
+    def count(frame: FrameType, event: str, argument: object) -> None:
+        nonlocal calls
+        calls -= 1
+        if calls < 0 and not frame.f_code.co_flags & inspect.CO_GENERATOR:  # A dying one would swallow it.
+            raise Exhausted
+
+    tracer = sys.gettrace()
+    sys.settrace(count)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)

@@ -1,0 +1,65 @@
+"""Formulas over the real numbers, by mpmath at any precision."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import mpmath
+
+from satgrad.rules.counterparts import Undefined, counterpart, real_number
+from satgrad.terms.operations import CORE, Applied, Formula, Primitives
+
+_LARGEST_ARGUMENT = 1100  # In bits. Beyond it, exp or sin would need more memory than there is.
+_ANY_SIZE = ("add", "sub", "neg", "mul", "div", "abs", "sqrt", "log", "log1p", "atan")
+
+
+class Unreachable(Exception):
+    """mpmath cannot say."""
+
+
+class Reals:
+    """Evaluates at mpmath's present precision. Raises `Undefined` where any step has no real value."""
+
+    def __init__(self, primitives: Primitives) -> None:
+        self.primitives = primitives
+        self.spread = 0  # How many bits the largest or the smallest step so far has been from 1.
+
+    def __call__(self, formula: Formula, values: Mapping[str, Any]) -> Any:
+        value = self._value(formula, values)
+        if not isinstance(value, bool) and value and mpmath.isfinite(value):
+            self.spread = max(self.spread, abs(mpmath.mag(value)))
+        return value
+
+    def _value(self, formula: Formula, values: Mapping[str, Any]) -> Any:
+        if not isinstance(formula, Applied):
+            return values[formula] if isinstance(formula, str) else real_number(formula, mpmath)
+        match formula.op, formula.args:
+            case "zero", _:
+                return mpmath.mpf(0)
+            case "select", (condition, a, b):
+                return self(a if self(condition, values) else b, values)
+            case "both" | "either", _:
+                return (all if formula.op == "both" else any)(self(arg, values) for arg in formula.args)
+        args = [self(arg, values) for arg in formula.args]
+        if formula.op in CORE and (compare := CORE[formula.op].evaluate):
+            return compare(*args)
+        primitive = self.primitives[formula.op]
+        if primitive.definition is not None:
+            return self(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
+        function = counterpart(primitive, mpmath)
+        if function is None or (formula.op not in _ANY_SIZE and any(map(_is_vast, args))):
+            raise Unreachable
+        try:
+            value = function(*args)
+        except (ZeroDivisionError, ValueError):
+            raise Undefined from None
+        except (OverflowError, MemoryError, NotImplementedError, mpmath.libmp.NoConvergence):
+            raise Unreachable from None
+        if mpmath.im(value) or not mpmath.isfinite(value):
+            raise Undefined
+        return mpmath.mpf(mpmath.re(value))
+
+
+def _is_vast(x: Any) -> bool:
+    return bool(_LARGEST_ARGUMENT < mpmath.mag(x) < mpmath.inf)
