@@ -122,7 +122,7 @@ def loops(pipeline: Pipeline) -> list[Loop]:
 
 def _rows(values: Collection[Saved]) -> list[tuple[str, str, str, str]]:
     rows = []
-    for verb in ("taped", "recomputed"):
+    for verb in ("taped", "recomputed", "shared"):
         listed = [saved for saved in values if saved.how == verb]
         listed.sort(key=lambda saved: (saved.position.line if saved.position else 0, saved.value))
         rows += [(verb, s.value, _line(s.position, s.loop), s.reason) for s in listed[:_MOST_VALUES]]

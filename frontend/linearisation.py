@@ -118,9 +118,8 @@ class Linearisation:
         if not self.summary.returns:
             self.value()
         at_once = reverse and not transposes and all(seed.is_constant for seed in seeds)
-        node = call_derivative(
-            self.m, replace(self.callee(reverse, transposes), at_once=at_once), self.arguments, seeds
-        )
+        callee = replace(self.callee(reverse, transposes), at_once=at_once)
+        node = call_derivative(self.m, callee, self.arguments, seeds)
         return self.call.finish(self.summary, node), derivatives_of(self.m, node)
 
 

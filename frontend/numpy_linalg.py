@@ -35,11 +35,6 @@ def on_matrices(m: Machine, op: Static, *operands: Value) -> Value:
 
 
 @intrinsic
-def rounded_like(m: Machine, result: Value, *operands: Value) -> Value:
-    return result
-
-
-@intrinsic
 def only_default(m: Machine, is_supported: Value, what: Static) -> Value:
     if not constant_of(is_supported):
         raise m.refuse(f"{what.obj} is not supported here", "leave it out, or use the function of `numpy.linalg`")

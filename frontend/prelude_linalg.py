@@ -6,7 +6,7 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_linalg import on_matrices, only_default, rounded_like
+from satgrad.frontend.numpy_linalg import on_matrices, only_default
 
 EighResult = type(np.linalg.eigh(np.eye(0)))
 SlogdetResult = type(np.linalg.slogdet(np.eye(0)))
@@ -15,7 +15,7 @@ SlogdetResult = type(np.linalg.slogdet(np.eye(0)))
 def matrix_product(a, b):
     if a.shape[1] != len(b):
         raise ValueError(f"shapes are not aligned: one has {a.shape[1]} where the other has {len(b)}")
-    return rounded_like(on_matrices("matmul", a, b), a, b)
+    return on_matrices("matmul", a, b)
 
 
 def _square(a):
@@ -69,20 +69,19 @@ def _layer(a, k, depth):
 
 @defines(np.linalg.solve)
 def solve(a, b):
-    a, b = _square(a), np.asarray(b)
-    return rounded_like(_solve_stacks(a, b), a, b)
+    return _solve_stacks(_square(a), np.asarray(b))
 
 
 @defines(np.linalg.inv)
 def inv(a):
     a = _square(a)
-    return rounded_like(_each(lambda matrix: on_matrices("inverse", _invertible(matrix)), a, a.shape[-2:]), a)
+    return _each(lambda matrix: on_matrices("inverse", _invertible(matrix)), a, a.shape[-2:])
 
 
 @defines(np.linalg.det)
 def det(a):
     a = _square(a)
-    return rounded_like(_each(lambda matrix: on_matrices("det", matrix), a, ()), a)
+    return _each(lambda matrix: on_matrices("det", matrix), a, ())
 
 
 @defines(np.linalg.slogdet)
@@ -90,7 +89,7 @@ def slogdet(a):
     a = _square(a)
     sign = _each(lambda matrix: 1.0 * on_matrices("det_sign", matrix), a, ())
     size = _each(lambda matrix: on_matrices("log_det", matrix), a, ())
-    return SlogdetResult(rounded_like(sign, a), rounded_like(size, a))
+    return SlogdetResult(sign(size, a))
 
 
 def _cholesky(a, upper):
@@ -103,7 +102,7 @@ def _cholesky(a, upper):
 @defines(np.linalg.cholesky)
 def cholesky(a, /, *, upper=False):
     a = _square(a)
-    return rounded_like(_each(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:]), a)
+    return _each(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:])
 
 
 def _read_side(a, side):
@@ -122,14 +121,14 @@ def _eigenvalues(a):
 @defines(np.linalg.eigvalsh)
 def eigvalsh(a, UPLO="L"):
     a = _square(a)
-    return rounded_like(_each(lambda matrix: _eigenvalues(_read_side(matrix, UPLO)), a, a.shape[-1:]), a)
+    return _each(lambda matrix: _eigenvalues(_read_side(matrix, UPLO)), a, a.shape[-1:])
 
 
 @defines(np.linalg.eigh)
 def eigh(a, UPLO="L"):
     a = _square(a)
     vectors = _each(lambda matrix: on_matrices("eigenvectors", _read_side(matrix, UPLO)), a, a.shape[-2:])
-    return EighResult(eigvalsh(a, UPLO), rounded_like(vectors, a))
+    return EighResult(eigvalsh(a, UPLO)(vectors, a))
 
 
 @defines(np.linalg.matrix_power)
@@ -186,8 +185,7 @@ def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, overwrite_
             raise LinAlgError(f"singular matrix: resolution failed at diagonal {k}")
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError("trans must be 0, 1, 2, 'N', 'T' or 'C'")
-    x = _triangular(a, b, lower) if trans in (0, "N") else _triangular(a.T, b, not lower)
-    return rounded_like(x, given, b)
+    return _triangular(a, b, lower) if trans in (0, "N") else _triangular(a.T, b, not lower)
 
 
 @defines(scipy.linalg.cholesky)
@@ -206,8 +204,8 @@ def cho_solve(c_and_lower, b, overwrite_b=False, check_finite=True):
     c, lower = c_and_lower
     c, b = _scipy_square(c, check_finite), _scipy_operand(b, check_finite)
     if lower:
-        return rounded_like(_solved("solve_upper", c.T, _solved("solve_lower", c, b)), c, b)
-    return rounded_like(_solved("solve_upper", c, _solved("solve_lower", c.T, b)), c, b)
+        return _solved("solve_upper", c.T, _solved("solve_lower", c, b))
+    return _solved("solve_upper", c, _solved("solve_lower", c.T, b))
 
 
 @defines(scipy.linalg.solve)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from satgrad.terms.builder import Builder, Operand
+from satgrad.terms.builder import Builder
 from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
 from satgrad.terms.program import Function, Node
 from satgrad.terms.shapes import Shapes
@@ -30,7 +30,7 @@ class _Routines(Copier):
     def __init__(self, build: Builder, shapes: Shapes) -> None:
         super().__init__(build)
         self.shapes = shapes
-        self._filled: dict[tuple[Operand | str, ...], Node] = {}
+        self._filled: dict[tuple[object, ...], Node] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         if node.op == "add_arrays":

@@ -26,11 +26,14 @@ __all__ = [
     "product_fits",
     "select",
     "separate",
+    "shifted_left",
     "sum_fits",
     "truncate",
     "unsigned",
     "within",
     "wrap",
+    "wrapping_product",
+    "wrapping_sum",
 ]
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -178,13 +181,28 @@ def call_address(address: int, numbers: tuple[float, ...]) -> Any:
     return np.float64(ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(int(address))(*numbers))
 
 
+@lowered(i64(i64, i64), lambda code, a, b: code.add(a, b))
+def wrapping_sum(a: int, b: int) -> Any:
+    return np.int64(a) + b
+
+
+@lowered(i64(i64, i64), lambda code, a, b: code.mul(a, b))
+def wrapping_product(a: int, b: int) -> Any:
+    return np.int64(a) * b
+
+
+@lowered(i64(i64, i64), lambda code, a, b: code.shl(a, code.and_(b, INT64(63))))
+def shifted_left(a: int, b: int) -> Any:
+    return np.int64(a) << (b & 63)
+
+
 @jitable
 def integer_power(base: int, exponent: int) -> Any:
     result, square = np.int64(1), np.int64(base)
     while exponent > 0:
         if exponent & 1:
-            result *= square
-        square *= square
+            result = wrapping_product(result, square)
+        square = wrapping_product(square, square)
         exponent >>= 1
     return result
 

@@ -72,7 +72,7 @@ class Replay:
         self, build: Builder, loop: Region, twins: Mapping[Region, Region], recall: Callable[[Region, Node], Node]
     ) -> None:
         self.build, self.loop, self.twin = build, loop, twins[loop]
-        self._twins, self._outside = twins, lambda node: recall(node.scope, node)
+        self._twins, self._recall = twins, recall
         self.twins: dict[Region, Region] = {}  # For the regions of the copy.
         self._trip = _Trip(build, loop, self.twin, self._in_twin)
         self._states: dict[Slot, tuple[Node, Slot]] = {}
@@ -133,6 +133,9 @@ class Replay:
         search.proceed = build("lt", reach.next, trips)
         return length.out
 
+    def _outside(self, node: Node) -> Node:
+        return self._recall(node.scope, node)
+
     def _in_twin(self, node: Node) -> Node:
         if node.scope is not self.loop:
             return self._outside(node)
@@ -184,10 +187,8 @@ class Replay:
         def size(shape: Sequence[Node]) -> Node:
             return functools.reduce(functools.partial(build, "imul"), shape)
 
-        lengths, (start, save_start) = (
-            [self._keep_number(n) for n in shape_of(first)],
-            self._keep_number(build.constant(0)),
-        )
+        lengths = [self._keep_number(length) for length in shape_of(first)]
+        start, save_start = self._keep_number(build.constant(0))
         shape = [length for length, _ in lengths]
         shelf = _Shelf(self, lambda tape: packed(build, twin.parent, tape, build.constant(0), first), type.element)
         end = Slot(self.legs, build("iadd", start, size(shape)), "end")

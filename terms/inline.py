@@ -110,11 +110,8 @@ class _Expander(Copier):
 
 def expand_definitions(function: Function, primitives: Primitives) -> Function:
     """Only after the last derivative: a definition's own slope may be wrong or unstable."""
-    defined = {
-        "zero",
-        "checkpointed",
-        *(name for name, primitive in primitives.items() if primitive.definition is not None),
-    }
+    defined = {name for name, primitive in primitives.items() if primitive.definition is not None}
+    defined |= {"zero", "checkpointed"}
     while any(node.op in defined for node in live_nodes(function.result)):
         function = _Expander(Builder(primitives)).function(function)
     return function

@@ -75,6 +75,10 @@ CORE: dict[str, Core] = {
     "ior": Core(2, INT, 0.3, operator.or_),
     "ixor": Core(2, INT, 0.3, operator.xor),
     "ishift": Core(2, INT, 0.3, lambda a, b: a >> min(max(b, 0), 63)),
+    # For arithmetic that is meant to overflow. LLVM takes it that `iadd` and `imul` do not.
+    "wrapping_sum": Core(2, INT, 0.3, _wrapping(operator.add)),
+    "wrapping_product": Core(2, INT, 0.5, _wrapping(operator.mul)),
+    "shifted_left": Core(2, INT, 0.3, _wrapping(lambda a, b: a << (b & 63))),
     "sum_fits": Core(2, BOOL, 1, lambda a, b: _fits(a + b)),
     "product_fits": Core(2, BOOL, 1, lambda a, b: _fits(a * b)),
     "both": Core(2, BOOL, 0.3, operator.and_),

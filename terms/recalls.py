@@ -118,19 +118,16 @@ class _Fusion:
     def regions(self, parent: Region) -> Iterator[Region]:
         for region in self.children[parent]:
             twin = self.twins[region]
-            is_possible = twin in self.schedule.slots and not region.proceed
-            if (
-                is_possible
-                and not self._waits_for(twin, region)
-                and (not twin.is_loop or may_ascend(twin, self.schedule))
-            ):
+            if twin not in self.schedule.slots or region.proceed or self._waits_for(twin, region):
+                continue
+            if not twin.is_loop or may_ascend(twin, self.schedule):
                 self.needs[region].add(twin)
                 yield region
                 yield from self.regions(region)
 
     def _waits_for(self, twin: Region, region: Region) -> bool:
         """Any other twin is taken to need its own region, for a tape."""
-        seen, pending = {twin}, list(self.needs[twin])
+        seen, pending = set[Item]([twin]), list(self.needs[twin])
         while pending:
             if (item := pending.pop()) is region:
                 return True

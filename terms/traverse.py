@@ -22,7 +22,7 @@ def prerequisites(node: Node) -> Iterable[Node]:
 
 
 def live_nodes(result: Node, known: Container[Node] = ()) -> list[Node]:
-    """Every term that the result needs, up to those known, each after its prerequisites and otherwise in source order."""
+    """All that the result needs, up to the known terms: each after its prerequisites, and else in source order."""
     live, pending = {result}, [result]
     while pending:
         node = pending.pop()

@@ -44,8 +44,8 @@ def squeezed(text):
 def test_an_example_runs_and_gives_what_is_shown(code, following, tmp_path, monkeypatch, capsys):
     asked = set()
 
-    def recording(engine, question, report):
-        found = questions.answer(engine, question, report)
+    def recording(engine, question, *rest):
+        found = questions.answer(engine, question, *rest)
         asked.add(squeezed(f"{spelled(question)} => {spelled(found)}"))
         return found
 
