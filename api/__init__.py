@@ -11,6 +11,7 @@ from satgrad.function_values import (
     transpose,
 )
 from satgrad.reabstraction import reabstract
+from satgrad.roots import implicit
 from satgrad.rules.ruleset import Rules, load_rules
 from satgrad.sparse import sparse_hessian, sparse_jacobian
 from satgrad.terms.errors import CompileError, LimitError, NotDifferentiableError, RuleError, UnsupportedError
@@ -50,6 +51,7 @@ __all__ = [
     "grad",
     "hessian",
     "hvp",
+    "implicit",
     "jacfwd",
     "jacobian",
     "jacrev",

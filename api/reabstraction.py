@@ -46,7 +46,7 @@ def unravel(example: Any, vector: Any) -> Any:
     return run_marker(unravel, example, vector)
 
 
-def _ordered_as(example: Any, value: Any, path: str) -> Any:
+def ordered_as(example: Any, value: Any, path: str) -> Any:
     """The vector's layout is the example's, whatever order a dict's keys are in."""
     wanted, given = (None, None) if callable(example) else (children(example), children(value))
     if wanted is None:
@@ -55,7 +55,7 @@ def _ordered_as(example: Any, value: Any, path: str) -> Any:
         return np.asarray(value, float)[()] if is_real(example) and value is not None else example
     if given is None or given.keys() != wanted.keys():
         raise TypeError(f"{path} must have the example's entries, {list(wanted)}")
-    items = [_ordered_as(part, given[key], f"{path}[{key!r}]") for key, part in wanted.items()]
+    items = [ordered_as(part, given[key], f"{path}[{key!r}]") for key, part in wanted.items()]
     return assemble(type(example), None if isinstance(example, tuple | list) else list(wanted), items)
 
 
@@ -66,7 +66,7 @@ class Flat(Compiled):
 
     def ravel(self, x: Any) -> Any:
         """The vector for a value that has the example's structure."""
-        return ravel(_ordered_as(self.example, x, "x"))
+        return ravel(ordered_as(self.example, x, "x"))
 
     def unravel(self, vector: Any) -> Any:
         """The value for a vector."""

@@ -23,11 +23,12 @@ from satgrad.terms.callees import (
 )
 from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
 from satgrad.terms.inline import by_leaves, calls_in, inline_calls, leaf_nodes, unordered
-from satgrad.terms.lanes import Batched, across_lanes, linear_leaves, wide_type
+from satgrad.terms.lanes import Batched, linear_leaves, wide_type
 from satgrad.terms.partition import partition
 from satgrad.terms.program import TOP, Function, Node, Place
 from satgrad.terms.tidy import tidy
 from satgrad.terms.types import INT, Buffer, Product
+from satgrad.terms.widening import across_lanes
 from satgrad.thunks import FROM_BODY, Thunk, question
 
 

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any
 
-from satgrad import jit, jvp, value_and_grad, vjp
+from satgrad import hessian, jacobian, jit, jvp, value_and_grad, vjp
 from satgrad.cli import seeds
 from satgrad.cli.arguments import Argument
 from satgrad.cli.call import Call
 from satgrad.cli.generated import define
 from satgrad.terms.names import Names
+
+_TRANSFORMS = {"jvp": jvp, "vjp": vjp, "jacobian": jacobian, "hessian": hessian}
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -34,7 +36,16 @@ def transformed(primal: Call, wrt: Sequence[str], flags: argparse.Namespace) -> 
     passed = ", ".join(f"{name}={name}" if a.is_keyword else name for name, a in arguments.items())
     varied = ", ".join(wrt)
     partial = f"lambda {varied}: {f}({passed})"
-    if flags.mode == "jvp":
+    given: dict[str, Any] = {}
+    if flags.mode in ("jacobian", "hessian"):  # Of a function of a dict, so that the derivatives are keyed by name.
+        point, derivative = fresh("point"), fresh("derivative")
+        paired = f"lambda {point}: (({partial})(**{point}),) * 2"
+        entries = ", ".join(f"{name!r}: {name}" for name in wrt)
+        body = [
+            f"{derivative}, {value} = {transform}({paired}, has_aux=True)({{{entries}}})",
+            f"return {value}, {derivative}",
+        ]
+    elif flags.mode == "jvp":
         tangents = seeds.tangents([arguments[name] for name in wrt], flags.tangent)
         given = {fresh(f"d_{name}"): tangent for name, tangent in zip(wrt, tangents, strict=True)}
         body = [f"return {transform}({partial}, ({varied},), ({', '.join(given)},))"]
@@ -51,7 +62,7 @@ def transformed(primal: Call, wrt: Sequence[str], flags: argparse.Namespace) -> 
         [a.parameter.replace(default=Parameter.empty, annotation=Parameter.empty) for a in extended]
     )
     source = "\n    ".join([f"def {name_of(primal.function.function)}_{flags.mode}{bare}:", *body]) + "\n"
-    names = {f: primal.function.function, transform: jvp if flags.mode == "jvp" else vjp}
+    names = {f: primal.function.function, transform: _TRANSFORMS[flags.mode]}
     return Call(jit(define(source, f"<{flags.mode}>", names), **dict(primal.function.transformation.options)), extended)
 
 

@@ -126,10 +126,11 @@ class Linearisation:
 def called(call: Call, summary: Summary, arguments: Sequence[Node], is_foreseen: bool = False) -> Value:
     """A call that is only foreseen has no effects. It serves to tell shapes, so that little or none of it ever runs."""
     m, function = call.m, summary.function
-    effect, node = m.version(EFFECTS), call.emit(function, arguments, function.result.type)
-    if is_foreseen and summary.returns:
-        m.layer.versions[EFFECTS] = effect
-    return call.finish(summary, node)
+    changed = (call.outer.get(cell, cell) for cell in summary.changed if cell.type and cell not in summary.born)
+    before = {cell: m.version(cell) for cell in (EFFECTS, *changed) if is_foreseen}
+    result = call.finish(summary, call.emit(function, arguments, function.result.type))
+    m.layer.versions |= before
+    return result
 
 
 def seed_types(derivative: Derivative, of_result: bool) -> tuple[Type, ...]:

@@ -22,6 +22,7 @@ from satgrad.frontend.values import (
     Union,
     Value,
     Vector,
+    Wrapped,
     leaves,
     node_of,
 )
@@ -46,8 +47,8 @@ def _held(m: Machine, value: Value) -> Value:
 def _pieces(value: Value) -> Sequence[Value]:
     if isinstance(value, Union):
         return value.parts[1::2]
-    if isinstance(value, Closure):
-        return value.parts[: len(value.tag[1])]
+    if isinstance(value, Closure | Wrapped):
+        return value.parts[: len(value.tag[1]) if isinstance(value, Closure) else 1]
     return value.parts if isinstance(value, Tuple | Record) else ()
 
 
@@ -66,6 +67,8 @@ def _real_buffers(value: Array | Vector) -> list[Cell]:
 def type_of(m: Machine, value: Value, path: tuple[Value, ...] = ()) -> Tree:
     if isinstance(value, Object | Ref):
         return ("discrete",) if value in path else type_of(m, _held(m, value), (*path, value))
+    if isinstance(value, Wrapped):  # It has its function's captures.
+        return type_of(m, value.parts[0], path)
     if isinstance(value, Scalar):
         return ("real_number",) if value.node.type is REAL else ("discrete",)
     if isinstance(value, Array | Vector):
@@ -85,9 +88,12 @@ def _tangent_type(m: Machine, value: Value) -> Tree:
 
 def _as_tangent(m: Machine, value: Value, type: Tree, leaf: Leaf) -> Value:
     """A value with its tangent's structure, and with something made of each of its real leaves."""
-    value = _held(m, value)
+    if type == ("nothing",):
+        return NONE
+    if isinstance(value, Object | Ref | Wrapped):
+        return _as_tangent(m, value.parts[0] if isinstance(value, Wrapped) else _held(m, value), type, leaf)
     if len(type) == 1:
-        return NONE if type == ("nothing",) else leaf(value)
+        return leaf(value)
     pieces = [_as_tangent(m, piece, t, leaf) for piece, t in zip(_pieces(value), type[1], strict=True)]
     if isinstance(value, Closure):
         return Record.of(dict, dict(zip(value.tag[1], pieces, strict=True)))
@@ -149,7 +155,7 @@ def rebuilt(m: Machine, value: Value, leaf: Leaf, origins: dict[Cell, Value], pa
         cell = m.new_cell(rebuilt(m, _held(m, value), leaf, origins, (*path, value)))
         origins[cell] = value
         return m.object_in(cell, value.tag) if isinstance(value, Object) else Ref(cell)
-    if not isinstance(value, Tuple | Record | Union | Closure):
+    if not isinstance(value, Tuple | Record | Union | Closure | Wrapped):
         return vectors.rebuilt(m, value, leaf) if isinstance(value, Vector) else leaf(value)
     pieces = [rebuilt(m, piece, leaf, origins, path) for piece in _pieces(value)]
     return _with_pieces(value, pieces)

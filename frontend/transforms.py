@@ -6,7 +6,18 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from satgrad.frontend import arrays, batching, containers, flow, iteration, jacobians, objects, scalars, vectors
+from satgrad.frontend import (
+    arrays,
+    batching,
+    containers,
+    flow,
+    iteration,
+    jacobians,
+    objects,
+    scalars,
+    solvers,
+    vectors,
+)
 from satgrad.frontend import tangents as layout
 from satgrad.frontend.indexing import whole_number
 from satgrad.frontend.known import known_integer
@@ -55,11 +66,11 @@ def _check_options(m: Machine, options: Mapping[str, Any]) -> None:
 
 def call_transformed(m: Machine, callee: Wrapped, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     wanted: Transformation = callee.tag
-    (function,) = callee.parts
+    function, *others = callee.parts
     _check_options(m, dict(wanted.options))
     if wanted.kind == "jit":
         return m.context.call(m, function, args, keywords)
-    return TRANSFORMATIONS[wanted.kind](m, function, wanted, keyed(args, keywords))
+    return TRANSFORMATIONS[wanted.kind](m, function, wanted, keyed(args, keywords), *others)
 
 
 def _gradient(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
@@ -128,6 +139,11 @@ def _vmap(m: Machine, f: Value, in_axes: Value | None = None, out_axes: Value | 
     _options(m, options)
     axes = _axes(m, in_axes or m.scalar(0)), _axes(m, out_axes or m.scalar(0))
     return Wrapped(Transformation("vmap", axes=axes), (f,))
+
+
+def _implicit(m: Machine, solver: Value, residual: Value, **options: Value) -> Value:
+    _options(m, options)
+    return Wrapped(Transformation("implicit"), (solver, residual, NONE, NONE))
 
 
 # ---- jvp, vjp and linearize
@@ -244,10 +260,6 @@ def _stop_gradient(m: Machine, x: Value, /) -> Value:
     return held(x) if isinstance(x, Scalar) else x
 
 
-_DERIVATIVES = {"grad": _gradient, "value_and_grad": _gradient, **jacobians.TRANSFORMATIONS}
-TRANSFORMATIONS: dict[str, Callable[..., Value]] = {**_DERIVATIVES, "vmap": batching.vmap}
-
-
 def _checkpoint(m: Machine, steps: Value, snapshots: Value = NONE) -> Value:
     if isinstance(steps, Static) and isinstance(steps.obj, range):
         steps = Range(None, tuple(map(m.scalar, (steps.obj.start, steps.obj.stop, steps.obj.step))))
@@ -259,11 +271,14 @@ def _checkpoint(m: Machine, steps: Value, snapshots: Value = NONE) -> Value:
     return steps.with_parts((start, Scalar(m.build("checkpointed", node_of(stop), count)), step))
 
 
+_DERIVATIVES = {"grad": _gradient, "value_and_grad": _gradient, **jacobians.TRANSFORMATIONS}
+TRANSFORMATIONS: dict[str, Callable[..., Value]] = {**_DERIVATIVES, "vmap": batching.vmap, "implicit": solvers.implicit}
 MARKERS = natives(
     {
         "jit": _jit,
         **{kind: functools.partial(_derivative, kind) for kind in _DERIVATIVES},
         "vmap": _vmap,
+        "implicit": _implicit,
         "pushed_columns": jacobians.pushed_columns,
         "jvp": _jvp,
         "vjp": functools.partial(_linear_map, True),

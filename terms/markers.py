@@ -108,6 +108,7 @@ class Replayable:
     containers: list[Any]
 
 
+DEFINITIONS: dict[str, Callable[..., Any]] = {}  # The parts of transformations that are written in plain Python.
 ATTACHED = "__satgrad_derivatives__"  # On a Python function, its FunctionValue.
 REGISTERED: dict[Any, FunctionValue] = {}  # The same, for callables that take no attributes.
 TANGENT_CLASSES: dict[type, tuple[type, dict[str, str]]] = {}  # With the accessor of each field.
