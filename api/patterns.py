@@ -44,7 +44,7 @@ class Finder:
     def __init__(self, specialisation: Specialisation, chosen: Sequence[int], point: Sequence[Any]) -> None:
         # Only a matrix's zeros are its structure. A number or a vector is as likely to be zero by chance.
         varying = frozenset(chosen) | {k for k, leaf in enumerate(point) if is_real(leaf) and np.ndim(leaf) < 2}
-        self._kernel, self._reads, self.has_effects = _compiled(specialisation, varying)
+        self._kernel, self._reads = _compiled(specialisation, varying)
         self.dtype = np.result_type(*(np.result_type(point[k]) for k in chosen if is_real(point[k])))
         self._last: Finding | None = None
 
@@ -108,32 +108,28 @@ def pattern_of(offsets: Any, indices: Any, width: int) -> Any:
 
 
 @functools.lru_cache(256)
-def _compiled(specialisation: Specialisation, varying: frozenset[int]) -> tuple[Kernel | None, list[int], bool]:
+def _compiled(specialisation: Specialisation, varying: frozenset[int]) -> tuple[Kernel | None, list[int]]:
     pipeline, trace = specialisation.pipeline, specialisation.trace
     description = f"dependence {sorted(varying)} {pipeline.description}"
     source, path = cached_source(description, functools.partial(_source, pipeline, varying))
-    reads, has_effects = ast.literal_eval(source.partition("\n")[0].removeprefix("# "))
+    reads = ast.literal_eval(source.partition("\n")[0].removeprefix("# "))
     if reads is None:
-        return None, [], has_effects
-    return (CallingBack if trace.calls_back else Kernel)(source, path, trace.faults), reads, has_effects
+        return None, []
+    return (CallingBack if trace.calls_back else Kernel)(source, path, trace.faults), reads
 
 
 def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:
-    """A kernel, after a comment: the leaves whose contents it reads, and whether the function has effects.
-
-    Where the tangents themselves decide the path, there is None and no kernel.
-    """
+    """A kernel, after a comment that lists the leaves whose contents it reads; only `# None` if tangents steer."""
     primitives, trace = pipeline.engine.primitives, pipeline.trace
     whole, count = by_leaves(pipeline.term, primitives), len(pipeline.term.result.args[2].args)
     effect, *results = whole.result.args
     result = Builder(primitives).pack([effect, *results[len(results) - count :]])
     function, routines = Function(whole.name, whole.parameters, result), pipeline.routines(whole)
-    has_effects = any(node.op == "perform" for body in (whole, *routines.values()) for node in live_nodes(body.result))
 
     seeds = frozenset(range(trace.input_count, len(whole.parameters)))
     dependence = Dependence(Use(function, seeds, varying), routines, primitives)
     if dependence.is_steered:
-        return f"# {None, has_effects}\n"
+        return "# None\n"
 
     def expanded(function: Function) -> Function:
         return tidy(expand_definitions(function, primitives), primitives)
@@ -143,6 +139,4 @@ def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:
     used = (arg for node in live_nodes(function.result) if node.op != "dim" for arg in prerequisites(node))
     reads = {node.data.parameter for node in used if node.op == "parameter"} & set(range(trace.input_count))
     names = [*trace.names, "union", "record"]
-    return f"# {sorted(reads), has_effects}\n" + lower(
-        function, names, {}, routines, primitives, pipeline.options.math == "exact"
-    )
+    return f"# {sorted(reads)}\n" + lower(function, names, {}, routines, primitives, pipeline.options.math == "exact")

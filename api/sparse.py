@@ -39,6 +39,8 @@ class SparseJacobian:
         functools.update_wrapper(self, function, updated=())
         self.function, self._keywords, self._options = function, keywords, complete(keywords)
         self._argnums = tuple(map(operator.index, argnums if isinstance(argnums, tuple | list) else [argnums]))
+        if not self._argnums:
+            raise TypeError("argnums must name at least one argument")
         self._given = None if pattern is None else _as_pattern(pattern)
         self._finders: dict[Specialisation, Finder] = {}
         self._plan: Plan | None = None
@@ -114,8 +116,9 @@ class SparseJacobian:
         found = finder.pattern(differential)
         if plan is None or plan.found is not found:
             cover, given = (found, None) if self._given is None else _merged(found, self._given)
-            # A pullback would run the function a second time.
-            use_rows = not finder.has_effects
+            # A pullback runs the function again, which would print again, or draw other random numbers.
+            trace = differential.specialisation.trace
+            use_rows = not (trace.printer or trace.written)
             is_known = plan and _are_equal(cover, plan.cover) and (use_rows or not plan.colouring.by_rows)
             colours = plan.colouring if plan and is_known else colouring(cover, use_rows)
             plan = self._plan = Plan(found, cover, colours, given)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, origin, owned
 from satgrad.terms.errors import InternalError
+from satgrad.terms.inline import calls_in
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place, Slot
@@ -53,20 +54,19 @@ class Dependence:
             for function, parameters in list(self._results):
                 found = self.tangents(function, parameters)
                 self._results[function, parameters] = _positions(function.result.args, found)
-        self.function = self._copy(use, range(len(use.function.result.args)))
+        self.function = self._copy(use, gives_sets=True)
 
     def tangents(self, function: Function, parameters: Positions) -> set[Node]:
         """The terms that are computed from these parameters' contents."""
         nodes, found = live_nodes(function.result), set[Node]()
 
-        def is_reached(node: Node) -> bool:
-            if node.op == "field":
-                call = node.args[0]
-                key = self.bodies[call.data], _positions(call.args, found)
-                return bool(key[1]) and node.data in self._results.setdefault(key, frozenset())
-            return not found.isdisjoint(_sources(node))
+        def results_of(call: Node) -> Positions:
+            return self._results.setdefault((self.bodies[call.data], _positions(call.args, found)), frozenset())
 
-        return _spread(nodes, parameters, found, is_reached)
+        _spread(nodes, parameters, found, lambda user: user.op != "field" or user.data in results_of(user.args[0]))
+        for call in calls_in(function):
+            results_of(call)  # So that it is analysed with all its tangents, even if fewer reach every result.
+        return found
 
     def callee(self, original: Callee, tangents: Positions, varying: Positions) -> Function:
         use = Use(self.bodies[original], tangents, varying)
@@ -74,20 +74,19 @@ class Dependence:
             body, is_recursive = use.function, origin(original).is_recursive
             callee = Function(body.name, (*body.parameters, *RECORDER), body.result, owned(original), is_recursive)
             self._callees[use] = callee
-            self.routines[callee] = self._copy(use, self._results.get((body, tangents), ()))
+            self.routines[callee] = self._copy(use, gives_sets=False)
         return self._callees[use]
 
-    def _copy(self, use: Use, set_results: Collection[int]) -> Function:
+    def _copy(self, use: Use, gives_sets: bool) -> Function:
+        """With `gives_sets`, every real result is a set, even one that no tangent reaches."""
         function, nodes = use.function, live_nodes(use.function.result)
         copier = _Sets(self, use, nodes)
-        copier.copy(nodes, function.result)
-        results = [
-            copier.as_set(old) if index in set_results and is_real(old.type) else copier.copies[old]
-            for index, old in enumerate(function.result.args)
-        ]
-        copy = Function(function.name, (*function.parameters, *RECORDER), copier.build.pack(results))
-        self.is_steered |= any(node in copier.decisions for node in live_nodes(copy.result))
-        return copy
+        result = copier.copy(nodes, function.result)
+        if gives_sets:
+            olds = function.result.args
+            result = copier.build.pack([copier.as_set(x) if is_real(x.type) else copier.copies[x] for x in olds])
+        self.is_steered |= not copier.decisions.isdisjoint(live_nodes(result))
+        return Function(function.name, (*function.parameters, *RECORDER), result)
 
 
 def _positions(nodes: Sequence[Node], among: Collection[Node]) -> Positions:
@@ -97,7 +96,7 @@ def _positions(nodes: Sequence[Node], among: Collection[Node]) -> Positions:
 def _sources(node: Node) -> Iterable[Node]:
     if node.op in ("carry", "out"):
         return node.data.initial, node.data.next
-    return () if node.op == "dim" or node.type is EFFECT else node.args
+    return () if node.op == "dim" else node.args[0].args if node.op == "field" else node.args
 
 
 def _spread(
@@ -106,7 +105,7 @@ def _spread(
     """Add the parameters to `found`, and then each term that is reached from those already there."""
     users: dict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
-        for source in node.args[0].args if node.op == "field" else _sources(node):
+        for source in _sources(node):
             users[source].append(node)
     pending = [node for node in nodes if node.op == "parameter" and node.data.parameter in parameters]
     found.update(pending)
