@@ -116,6 +116,7 @@ class Context:
             leaf = next(leaves)
             cell = self.cells[self.same_as.get(leaf, leaf)]
             shape = [self.build("dim", m.ambient(cell), axis) for axis in range(parts[0])]
+            shape = [self.build.constant(len(self.inputs.leaves[leaf]))] if cell.is_stream else shape
             return all_of(m, Ref(cell), shape, dense=parts[1])
         if kind is Static:
             assert isinstance(tag, Static)

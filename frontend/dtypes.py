@@ -72,6 +72,7 @@ def widened(leaf: Any) -> Any:
     return leaf.astype(WIDE[element_of(leaf.dtype)], subok=False)
 
 
+@functools.singledispatch
 def restored(number: Any, narrow: Any) -> Any:
     """A kernel's number as one of a narrow class. An int that met such numbers, and is too large, stays as it was."""
     with np.errstate(over="ignore"):
@@ -135,11 +136,6 @@ def cast(build: Builder, x: Scalar, dtype: DType) -> Scalar:
     return Scalar(node if x.narrow is narrow else narrowed(build, node, narrow), False, narrow)
 
 
-def bits_of(number: int) -> int:
-    """The int64 that has the bits of a uint64."""
-    return number - 2**64 * (number >= 2**63)
-
-
 # ---- Where the sign bit matters
 
 
@@ -157,17 +153,30 @@ def on_unsigned(build: Builder, name: str, a: Node, b: Node) -> Node | None:
     def less(x: Node, y: Node) -> Node:
         return build("lt", build("ixor", x, -(2**63)), build("ixor", y, -(2**63)))
 
+    def rest(quotient: Node) -> Node:
+        return build("wrapping_sum", a, build("wrapping_product", build("wrapping_product", quotient, b), -1))
+
     select, half = functools.partial(build, "select"), build("iand", build("ishift", a, 1), 2**63 - 1)
     match name:
+        case "add":
+            return build("wrapping_sum", a, b)
+        case "sub":
+            return build("wrapping_sum", a, build("wrapping_product", b, -1))
+        case "neg":
+            return build("wrapping_product", a, -1)
+        case "mul":
+            return build("wrapping_product", a, b)
+        case "rshift" if b.is_constant and 0 < b.data < 64:
+            return build("iand", build("ishift", a, b), 2 ** (64 - b.data) - 1)
         case "rshift":
             return select(
                 build("eq", b, 0), a, build("ishift", half, select(build("lt", b, 0), 63, build("isub", b, 1)))
             )
         case "floor_divide" | "mod" | "fmod":
             # Half of `a` divides as a signed number, and leaves the quotient at most one short.
-            rough = select(build("lt", b, 0), 0, build("imul", build("idiv", half, b), 2))
-            quotient = select(less(build("isub", a, build("imul", rough, b)), b), rough, build("iadd", rough, 1))
-            wanted = quotient if name == "floor_divide" else build("isub", a, build("imul", quotient, b))
+            rough = select(build("lt", b, 0), 0, build("shifted_left", build("idiv", half, b), 1))
+            quotient = select(less(rest(rough), b), rough, build("ior", rough, 1))
+            wanted = quotient if name == "floor_divide" else rest(quotient)
             return select(build("eq", b, 0), 0, wanted)
         case "maximum" | "fmax":
             return select(less(a, b), b, a)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numba.typed
 import numpy as np
 
-from satgrad.frontend import dtypes
+from satgrad.frontend import dtypes, pandas_data
 from satgrad.frontend.numba_idioms import vectorized
 from satgrad.frontend.streams import Stream, words_of
 from satgrad.frontend.values import (
@@ -142,7 +142,7 @@ def is_from_library(obj: Any) -> bool:
 @functools.cache
 def _is_library_name(name: str) -> bool:
     root = name.partition(".")[0]
-    if root not in LIBRARIES or name in ("satgrad.checking", "satgrad.roots"):
+    if root not in LIBRARIES or name in ("satgrad.checking", "satgrad.roots", pandas_data.Series.__module__):
         return False
     # A user's own module may have the name of one in the standard library.
     file = getattr(sys.modules.get(root), "__file__", None)
@@ -262,6 +262,12 @@ def _vectorized(inputs: Inputs, ufunc: Any) -> Signature:
     return inputs.compound(ufunc, Bound, (), (Static(vectorized), ufunc._dispatcher.py_func, declared))
 
 
+def _pandas(inputs: Inputs, data: Any) -> Signature:
+    inputs.containers.append(data)
+    fields = pandas_data.fields_of(data, inputs.containers)
+    return inputs.compound(data, Record, (pandas_data.stand_in_for(type(data)), tuple(fields)), list(fields.values()))
+
+
 def _typed_list(inputs: Inputs, items: Any) -> Signature:
     inputs.containers.append(items)
     return inputs.compound(items, Tuple, list, list(items))
@@ -335,6 +341,8 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return _vectorized
     if issubclass(kind, dtypes.NUMBA_TYPES):
         return lambda inputs, named: (Static, Static(dtypes.from_numba(named)))
+    if pandas_data.stand_in_for(kind):
+        return _pandas
     if kind is numba.typed.List:
         return _typed_list
     if is_plain_class(kind):

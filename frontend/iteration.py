@@ -41,8 +41,10 @@ class Iteration:
 
 def iterate(m: Machine, value: Value) -> Iteration:
     build, contents = m.build, m.contents(objects.usable(m, texts.known(m, value)))
-    if objects.special_method(m, value, "__iter__"):
-        raise m.refuse("an object with its own `__iter__` cannot be compiled", "loop over a range, and index it")
+    if own := objects.special_method(m, value, "__iter__"):
+        if isinstance(iterator := m.call(own), OneShot):
+            return iterate(m, iterator)
+        raise m.refuse("this `__iter__` cannot be compiled", "have it return `iter(...)` of a list or an array")
     match contents:
         case Range(parts=(start, stop, step)):
             length = indexing.trip_count(m, node_of(start), node_of(stop), node_of(step))

@@ -174,7 +174,7 @@ def _tolist(m: Machine, array: Value, /) -> Value:
     source = arrays.operand(m, array)
     if len(source.shape) > 1:
         return _run(prelude.rows_to_list, m, array)
-    return m.new_object(list, vectors.over(m, arrays.materialise(m, source)))
+    return m.new_object(list, vectors.over(m, arrays.materialise(m, source, source.element)))
 
 
 @implements(sorted)

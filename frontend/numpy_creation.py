@@ -12,7 +12,7 @@ from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import FUNCTIONS, implements, method
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.objects import class_of, constant, get_attribute, usable
+from satgrad.frontend.objects import class_of, constant, get_attribute, special_method, usable
 from satgrad.frontend.python_functions import number
 from satgrad.frontend.values import NONE, Native, Scalar, Static, Union, Value, Vector, tuple_of
 from satgrad.frontend.views import Array, Index
@@ -197,7 +197,9 @@ def array_from(m: Machine, value: Value) -> Array:
         if not isinstance(merged, Array):
             raise m.refuse("the dtype or rank of this array depends on the path taken", "give all the items one type")
         return merged
-    if class_of(usable(m, value)) is not range:
+    if own := special_method(m, usable(m, value), "__array__"):
+        return arrays.as_array(m, m.call(own))
+    if class_of(value) is not range:
         raise m.refuse(f"a `{class_of(value).__name__}` stands where an array is needed", "pass an array")
     return arrays.as_array(m, _arange(m, *(get_attribute(m, value, name) for name in ("start", "stop", "step"))))
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend import arrays, dtypes, flow, handlers, prelude_generator, scalars, streams
-from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements, intrinsic
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.numpy_creation import dtype_from, shape_from
@@ -111,10 +110,3 @@ def state_of(m: Machine, rng: Generator) -> Value:
 def held_fixed(m: Machine, parameter: Value) -> Value:
     """A parameter that decides which draws are rejected, so that the draw's slope by it would be biased."""
     return arrays.elementwise(m, functools.partial(scalars.primitive, m, "rejection_parameter"), parameter)
-
-
-@intrinsic
-def refuse_unless(m: Machine, condition: Value, cause: Static, remedy: Static) -> Value:
-    if not known_integer(m, condition, "this option"):
-        raise m.refuse(cause.obj, remedy.obj)
-    return NONE

@@ -179,6 +179,9 @@ def get_attribute(m: Machine, value: Value, name: str) -> Value:
 
 def _missing(m: Machine, value: Value, name: str) -> Value:
     cls = class_of(value)
+    if own := special_method(m, value, "__getattr__"):
+        result: Value = m.call(own, Static(name))
+        return result
     if (
         hasattr(cls, "__getattr__")
         or (hasattr(cls, name) and name not in getattr(cls, "__slots__", ()))

@@ -8,7 +8,7 @@ from collections.abc import Callable, MutableSequence, Sequence
 from types import CellType, FunctionType
 from typing import Any
 
-from satgrad.frontend import arrays, dtypes, list_boundary, objects
+from satgrad.frontend import arrays, dtypes, list_boundary, objects, pandas_data
 from satgrad.frontend.inputs import Inputs, attributes
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import Definition, enclosed_code
@@ -46,6 +46,8 @@ def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any]) -> Any:
         return items if cls is list else tuple.__new__(cls, items)
     if cls is dict:
         return dict(zip(keys, items, strict=True))
+    if cls in (pandas_data.Series, pandas_data.DataFrame):
+        return items[0]  # An array, or a dict of them.
     if cls in MATERIALIZATIONS:
         return MATERIALIZATIONS[cls].build(**dict(zip(keys, items, strict=True)))
     instance = cls.__new__(cls)

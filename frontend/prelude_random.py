@@ -4,8 +4,9 @@
 import numpy as np
 
 from satgrad.frontend.library import FUNCTIONS, METHODS, defines
-from satgrad.frontend.numpy_random import drawn, held_fixed, refuse_unless, state_of
+from satgrad.frontend.numpy_random import drawn, held_fixed, state_of
 from satgrad.frontend.prelude_generator import at_most, masked, next_double, next_float
+from satgrad.frontend.refusals import refuse_unless
 
 
 def _method(function):

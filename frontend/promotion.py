@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, dtypes, vectors
+from satgrad.frontend import arrays, dtypes, pandas_data, vectors
 from satgrad.frontend.library import METHODS
 from satgrad.frontend.machine import PYTHON_TYPES, Machine
 from satgrad.frontend.values import Native, Scalar, Static, Tuple, Value, Vector
@@ -29,6 +29,8 @@ def call(m: Machine, called: Any, native: Native, args: Sequence[Value], keyword
     """Run the handler of what was called, and give its results the dtypes that they have in plain Python."""
     function = _in_numpy(called)
     given = [part for value in (*args, *keywords.values()) for part in _parts(m, value)] if function else []
+    if any(pandas_data.is_data(m, part) for part in given):
+        return pandas_data.call_numpy(m, called, native.name, args, keywords)
     if not function or not any(map(_is_narrow, given)):
         return native.handler(m, *args, **keywords)
     if not isinstance(called, np.ufunc | type) and native.name not in _FOR_ALL_BITS:

@@ -7,13 +7,14 @@ import enum
 import functools
 import math
 import operator
+import types
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 
-from satgrad.frontend import arrays, flow, indexing, iteration, lists, objects, operators, prelude, scalars
+from satgrad.frontend import arrays, flow, indexing, iteration, lists, objects, operators, pandas_data, prelude, scalars
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import FUNCTIONS, implements
 from satgrad.frontend.machine import Machine
@@ -99,7 +100,8 @@ def _operator(name: str, m: Machine, *operands: Value) -> Value:
 
 for _name in ("add", "sub", "mul", "neg", "pow", "mod", "lt", "le", "gt", "ge", "eq", "ne", "abs"):
     FUNCTIONS[getattr(operator, _name)] = Native(_name, functools.partial(_operator, _name))
-FUNCTIONS[operator.truediv] = Native("truediv", functools.partial(_operator, "div"))
+for _name, _own in {"truediv": "div", "floordiv": "floor_divide", "and_": "and", "or_": "or", "xor": "xor"}.items():
+    FUNCTIONS[getattr(operator, _name)] = Native(_name, functools.partial(_operator, _own))
 FUNCTIONS[abs] = FUNCTIONS[operator.abs]
 
 
@@ -218,6 +220,11 @@ def _zip(m: Machine, *iterables: Value, strict: Value | None = None) -> Value:
     return OneShot("strict zip" if is_strict else "zip", tuple(iterable.settled(m) for iterable in iterables))
 
 
+@implements(iter)
+def _iter(m: Machine, iterable: Value, /) -> Value:
+    return OneShot("generator", (iterable.settled(m),))
+
+
 @implements(reversed)
 def _reversed(m: Machine, sequence: Value, /) -> Value:
     return OneShot("reversed", (sequence.settled(m),))
@@ -248,7 +255,8 @@ def classes_in(m: Machine, classes: Value) -> tuple[Any, ...]:
         return tuple(cls for part in classes.parts for cls in classes_in(m, part))
     if not isinstance(classes, Static):
         raise m.refuse("this is not a class that is known while compiling", "name a class, or a tuple of them")
-    return (classes.obj,)
+    members = typing.get_args(classes.obj) if isinstance(classes.obj, types.UnionType) else (classes.obj,)
+    return tuple(pandas_data.stand_in_for(cls) or cls for cls in members)
 
 
 @implements(isinstance)

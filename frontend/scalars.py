@@ -18,6 +18,7 @@ from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
 
 _MESSAGES = {"ValueError": "math domain error", "OverflowError": "math range error"}
 _OVERFLOW = "an integer outgrew the 64 bits that compiled code has; compute with floats instead"
+_LARGEST_STRIDE = 2**16  # A product with a smaller constant is taken for an index, which does not overflow.
 _COMPARISONS = {"lt": "lt", "le": "le", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 _BITWISE = {"and": ("both", "iand"), "or": ("either", "ior"), "xor": ("ne", "ixor")}
 _LOGICAL = {"logical_and": "both", "logical_or": "either", "logical_xor": "ne"}
@@ -171,7 +172,8 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
             return build("isub", a, b)
         case "mul":
             fits(build("product_fits", a, b))
-            return build("imul", a, b)
+            is_hash = not python and not any(x.is_constant and abs(x.data) < _LARGEST_STRIDE for x in nodes)
+            return build("wrapping_product" if is_hash else "imul", a, b)
         case "floor_divide" | "mod":
             if python:
                 m.require(build("ne", b, 0), ZeroDivisionError, "integer division or modulo by zero")
@@ -194,6 +196,8 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
             if name == "rshift":
                 return build("ishift", a, b)
             fits(build("either", build("eq", a, 0), build("lt", b, 63)))
+            if not python:
+                return build("select", build("lt", b, 64), build("shifted_left", a, b), 0)
             return _on_integers(m, "mul", [a, build("ipow", 2, b)], python)
         case "and" | "or" | "xor":
             return build(_BITWISE[name][1], a, b)

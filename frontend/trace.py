@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from satgrad.frontend import calls, containers, functions, numpy_creation, tangents, transforms
+from satgrad.frontend import calls, containers, functions, numpy_creation, pandas_data, tangents, transforms
 from satgrad.frontend.context import Context, Global
 from satgrad.frontend.inputs import Inputs, Signature
 from satgrad.frontend.known import FixInputs
@@ -154,6 +154,8 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
             result = calls.call(m, function, args, keywords).settled(m)
         make_result = outputs.maker(result)
         changed = [index for index, cell in enumerate(given) if m.state.contents[cell] is not before[cell]]
+        if any(pandas_data.is_data(m, before[given[index]]) for index in changed):
+            raise m.refuse("the function changes the pandas data that it is given", "write `a = a + b`, not `a += b`")
         refills = {index: outputs.maker(m.state.contents[given[index]]) for index in changed}
     touched = [index for index, cell in enumerate(context.cells) if cell in m.written and isinstance(cell.type, Buffer)]
     for index in touched:
@@ -192,7 +194,9 @@ def _with_linear_map(
         late.append(m.build.parameter(Place(len(m.context.cells) + len(late)), type))
     # In forward mode a call gives value and tangent at once, so the value needs a call of its own.
     early = None if reverse else linear.value()
+    streams = {} if reverse else {cell: m.version(cell) for cell in m.context.cells if cell.is_stream}
     value, derivatives = linear.derivative(reverse, late, transposes=kind == "linear_transpose")
+    m.layer.versions |= streams
     value = early or value
     takes, gives = [tangents.skeleton(m, value), linear.inputs][:: 1 if reverse else -1]
     if any(isinstance(part, Union) for part in _nested(tuple_of([takes, gives]))):

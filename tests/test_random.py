@@ -80,6 +80,7 @@ DERIVATIVES = {
     "grad": sg.grad(walk),
     "jacfwd": sg.jacfwd(walk),
     "vjp": twice,
+    "linearize": lambda p, rng: [*map(sg.linearize(lambda p: walk(p, rng), p)[1], np.eye(2))],
     "inner vjp": sg.jit(twice),
     "method": lambda p, rng: sg.grad(lambda p: walk(p, rng))(p),
 }
