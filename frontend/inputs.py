@@ -85,6 +85,7 @@ _ADVICE = {
     "numba.np.ufunc.": "call the function behind it in a loop, with the output array as its last argument",
     "numba.experimental.jitclass.": "pass an instance of the class without `@jitclass`",
     "numba.typed.typeddict.": "pass `dict` of it",
+    "satgrad.sparse.": "call it from Python, or use `jacobian` or `hessian`, which compiled code can call",
     "numpy.ma.": "pass `.filled(0.0)`, and the mask as an array of its own",
     "numpy.matrix": "pass `np.asarray` of it, and multiply with `@`",
 }
