@@ -22,6 +22,7 @@ from satgrad.terms.callees import (
     signature,
 )
 from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
+from satgrad.terms.fusion import fuse
 from satgrad.terms.inline import by_leaves, calls_in, inline_calls, leaf_nodes, unordered
 from satgrad.terms.lanes import Batched, linear_leaves, wide_type
 from satgrad.terms.partition import partition
@@ -131,7 +132,8 @@ class Resolver:
         return body
 
     def _split(self, function: Function) -> Function:
-        return self.stages.rewrite(function, "resolve", self.early)
+        split = self.stages.rewrite(function, "resolve", self.early)
+        return fuse(split, self.primitives) if self.simplifiers else split
 
     def _with_seeds(self, callee: Callee, seeded: Leaves, keeps_results: bool, is_final: bool = False) -> Function:
         flat, build = by_leaves(self._split(self.body(callee, is_final)), self.primitives), Builder(self.primitives)
