@@ -29,7 +29,10 @@ def as_bool(value: Any, name: str) -> bool:
 
 def as_array(value: Any, dtype: Any, rank: int, name: str) -> Any:
     array = np.asarray(value)
-    if array.ndim != rank or (array.size and not np.can_cast(array.dtype, dtype, "same_kind")):
+    fits = np.can_cast(array.dtype, dtype, "same_kind") or not array.size
+    if array.dtype != dtype and array.dtype.kind in "iu" and np.dtype(dtype).kind in "iu":
+        fits = np.array_equal(array.astype(dtype), array)
+    if array.ndim != rank or not fits:
         wanted, found = f"{rank}-D array of {np.dtype(dtype)}", f"{array.ndim}-D array of {array.dtype}"
         raise TypeError(f"{name} must be a {wanted}, not a {found}")
     return np.require(array, dtype, ["C", "A", "W"])
@@ -54,7 +57,7 @@ def write_back(target: Any, final: Any) -> None:
 
 
 def run_kernel(kernel: Any, workspace: Callable[[], Any], idle: list[Any], faults: Any, *arguments: Any) -> Any:
-    """Tapes are kept in `idle` for the next call. Calls that overlap never share them."""
+    """Raise what the original would, or give the results. Tapes wait in `idle` for the next call."""
     try:
         fault, *tapes = idle.pop()
     except IndexError:
@@ -66,5 +69,6 @@ def run_kernel(kernel: Any, workspace: Callable[[], Any], idle: list[Any], fault
         if note:
             error.add_note(note)
         raise error
-    idle.append((fault, *results[len(results) - len(tapes) :]))
-    return results
+    count = len(results) - len(tapes)
+    idle.append((fault, *results[count:]))
+    return results[:count]

@@ -67,7 +67,7 @@ def _compile(function: Callable[..., Any], rules: Rules | None, flags: argparse.
         if flags.at is None:
             call.refuse_certain_failure()
         if flags.emit == "python":
-            texts.append(standalone_module(call, name_of(function), flags.mode, wrt))
+            texts.append(standalone_module(call, name_of(function), flags.mode, wrt, flags.vector_math))
         elif flags.emit == "egglog":
             texts.append(call.inspect().egglog())
         elif flags.emit == "html":

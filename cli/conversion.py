@@ -50,11 +50,11 @@ def converted(data: Any, kind: Kind, name: str) -> Any:
     if array.ndim != kind.rank:
         found = f"an array of shape {array.shape}" if array.ndim else "one number"
         raise UsageError(f"`{name}` has the type {kind}, but is given {found}")
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         result: np.ndarray[Any, Any] = array.astype(kind.element, order="C")
-    if kind.element is not float and (changed := array[result != array]).size:
+    if result.dtype.kind != "f" and (changed := array[result != array]).size:
         raise UsageError(f"`{name}` has the type {kind}, which cannot hold {changed[0]}")
-    return result if kind.rank else result.item()
+    return result if kind.rank else kind.element(result[()])
 
 
 def _record(data: Any, kind: Record, name: str) -> Any:

@@ -12,7 +12,7 @@ from satgrad.rules.syntax import TIERS
 from satgrad.terms.errors import suggestion
 
 PROGRAM = "saturate-and-extract"
-_MODES = ("value", "grad", "jvp", "vjp")
+_MODES = ("value", "grad", "jvp", "vjp", "jacobian", "hessian")
 _FORMS = ("term", "python", "egglog", "html")
 _EPILOG = f"""\
 examples:
@@ -71,6 +71,7 @@ def _parser() -> _Parser:
     add("--rules", type=Path, action="append", default=[], metavar="FILE", help="add a rule file; may be repeated")
     add("--math", type=_one_of(*TIERS), metavar="TIER", help="exact, rounding (the default) or algebra")
     add("--emit", type=_one_of(*_FORMS), help="term (the default), python (without satgrad), egglog or html")
+    add("--vector-math", action="store_true", help="for python: carry the faster exp, log and tanh that satgrad uses")
     add("-o", "--output", type=Path, metavar="FILE", help="write to this file in place of stdout")
     add("--explain", action="store_true", help="list the rules that fired, and what was taped or recomputed")
     add("--stats", action="store_true", help="list sizes, costs, times and why saturation stopped")
@@ -96,6 +97,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
                 raise UsageError(f"--check-rules compiles nothing, so it cannot be given with {other}")
     elif (flags.target is None) == (flags.expr is None):
         raise UsageError("give either FILE.py:FUNCTION or --expr; see --help for examples")
+    if flags.vector_math and flags.emit != "python":
+        raise UsageError("--vector-math needs --emit python")
     flags.mode = flags.mode or ("grad" if flags.wrt else "value")
     for flag, mode in (("tangent", "jvp"), ("cotangent", "vjp")):
         if getattr(flags, flag) is not None and (flags.mode != mode or flags.at is None):

@@ -16,12 +16,18 @@ from satgrad.cli.errors import UsageError
 from satgrad.frontend.outputs import assemble
 from satgrad.terms.errors import suggestion
 
+_NARROW = [np.dtype(code) for code in ("f4", "i1", "i2", "i4", "u1", "u2", "u4", "u8")]
 _ELEMENTS: dict[str, type] = {
     **{"f64": float, "i64": int, "bool": bool},
     **{"float64": float, "int64": int, "float": float, "int": int},
+    **{f"{d.kind}{8 * d.itemsize}": d.type for d in _NARROW},
+    **{d.name: d.type for d in _NARROW},
 }
-_CLASSES = ((bool, (bool, np.bool_)), (int, (int, np.integer)), (float, (float, np.floating)))
-_SPELLINGS = "write f64, i64 or bool, an array such as f64[:] or f64[:, :], or a tuple such as (f64, i64)"
+_CLASSES: tuple[tuple[type, Any], ...] = (
+    *((dtype.type, dtype.type) for dtype in _NARROW),
+    *((bool, (bool, np.bool_)), (int, (int, np.integer)), (float, (float, np.floating))),
+)
+_SPELLINGS = "write f64, f32, i64, u8 or bool, an array such as f64[:, :], or a tuple such as (f64, i64)"
 
 
 @dataclass(frozen=True)

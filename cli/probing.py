@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from satgrad.cli.literals import Code, Literals
+from satgrad.cli.literals import Code, Literals, Unwritable
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.outputs import Maker
 
@@ -23,18 +23,31 @@ class _Result(Code):
             raise _Undecided(self.text)
         return self.truth
 
+    def __repr__(self) -> str:
+        raise TypeError("the text of a result is not known until the kernel runs")
 
-def maker_source(make: Maker, count: int, leaves: Sequence[str], containers: Sequence[str], literals: Literals) -> str:
-    """An expression over `results`, given the source of the call's leaves and containers."""
+    def astype(self, cls: type) -> Code:
+        return Code(f"{self.text}.astype(np.{cls.__name__})")
+
+    def tolist(self) -> Code:
+        return Code(f"{self.text}.tolist()")
+
+
+def maker_source(
+    make: Maker, results: Sequence[str], leaves: Sequence[str], containers: Sequence[str], literals: Literals
+) -> str:
+    """An expression for what a maker makes, given the source of the kernel's results and of the call's inputs."""
     inputs = Inputs()
     inputs.leaves, inputs.containers = list(map(Code, leaves)), list(map(Code, containers))
-    results = [f"results[{index}]" for index in range(count)]
 
     def explore(decided: dict[str, bool]) -> str | None:
         try:
             return literals.of(make(tuple(_Result(text, decided.get(text)) for text in results), inputs))
         except StopIteration:  # No alternative holds, which cannot happen when it runs.
             return None
+        except (TypeError, AttributeError, ValueError):
+            cause = "--emit python cannot write the code that builds this function's result"
+            raise Unwritable(f"{cause}; return numbers and arrays, or tuples, dicts and records of them") from None
         except _Undecided as undecided:
             (flag,) = undecided.args
         taken, other = explore(decided | {flag: True}), explore(decided | {flag: False})

@@ -18,7 +18,7 @@ def result_json(result: Any, mode: str, wrt: Sequence[str]) -> str:
     if mode == "value":
         return json.dumps({"value": _plain(result)})
     value, derivative = result
-    if mode != "jvp":
+    if mode in ("grad", "vjp"):
         derivative = dict(zip(wrt, derivative if len(wrt) > 1 else [derivative], strict=True))
     return json.dumps(_plain({"value": value, mode: derivative}))
 

@@ -5,16 +5,33 @@ from __future__ import annotations
 import ast
 import importlib
 import inspect
+import itertools
+import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from satgrad.terms.errors import InternalError
+
+# The intrinsics whose Python bodies Numba compiles to the same instructions.
+_PLAIN = {
+    **dict.fromkeys(("select", "within", "wrap", "in_range"), "@numba.njit"),
+    "accumulate": '@numba.njit(fastmath={"reassoc"})',
+}
 
 
 @dataclass(frozen=True)
 class _Statement:
     tree: ast.stmt
     text: str
+
+
+def _plain(source: str) -> str:
+    """With ordinary decorators. The others only make Numba compile sooner, at the price of much code."""
+    source = re.sub(r"  # type: ignore.*", "", source).replace("@jitable\n", '@numba.njit(error_model="numpy")\n')
+    for name, decorator in _PLAIN.items():
+        source = re.sub(rf"(?m)^@lowered\(.*\)\n(?=def {name}\()", f"{decorator}\n", source)
+    return f"import numba\n{source}"
 
 
 def _statements(source: str) -> Iterator[_Statement]:
@@ -40,8 +57,10 @@ def _free(tree: ast.stmt) -> set[str]:
     return _names(tree, ast.Load) - _names(tree, ast.Store) - parameters | set(header)
 
 
-def _overloaded(tree: ast.stmt) -> set[str]:
-    """Nothing refers to a Numba overload, but its subject cannot be compiled without it."""
+def _served(tree: ast.stmt) -> set[str]:
+    """Nothing refers to an overload or a registration, but its subject cannot be compiled without it."""
+    if isinstance(tree, ast.Expr | ast.For):
+        return _free(tree)
     calls = (node for node in getattr(tree, "decorator_list", ()) if isinstance(node, ast.Call) and node.args)
     return {ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func).endswith("overload")}
 
@@ -58,28 +77,35 @@ class Support:
 
     @property
     def imports(self) -> str:
-        sources = sorted({source for source, _ in self._imports if source})
-        plain = sorted(f"import {name}" for source, name in self._imports if not source)
-        names = {source: sorted(name for other, name in self._imports if other == source) for source in sources}
-        return "\n".join([*plain, *(f"from {source} import {', '.join(names[source])}" for source in sources)])
+        """Those of the standard library, and then the others."""
+        groups: dict[bool, list[str]] = {True: [], False: []}
+        for source, pairs in itertools.groupby(sorted(self._imports), key=lambda pair: pair[0]):
+            names = [name for _, name in pairs]
+            for line in [f"from {source} import {', '.join(names)}"] if source else (f"import {x}" for x in names):
+                groups[re.split(r"[ .]", line)[1] in sys.stdlib_module_names].append(line)
+        return "\n\n".join("\n".join(lines) for lines in groups.values() if lines)
 
-    def add_module(self, module: str, source: str) -> None:
-        """Take the whole of a generated module, in place of its imports from satgrad their definitions."""
+    def add_module(self, module: str, source: str) -> list[str]:
+        """Take all that a generated module needs. Its functions are given back, to be put ahead of the rest."""
         self._modules[module] = list(_statements(source))
         for statement in self._modules[module]:
             if not isinstance(statement.tree, ast.Import | ast.ImportFrom):
                 self._take(module, statement)
+        functions = [s.text for s in self._modules[module] if isinstance(s.tree, ast.FunctionDef)]
+        self.definitions = [text for text in self.definitions if text not in functions]
+        return functions
 
     def add(self, module: str, name: str) -> None:
         """Take one global of a module. Python's built-in names need nothing."""
         if module not in self._modules:
-            self._modules[module] = list(_statements(inspect.getsource(importlib.import_module(module))))
+            self._modules[module] = list(_statements(_plain(inspect.getsource(importlib.import_module(module)))))
+        is_defined = any(name in _bound(statement.tree) for statement in self._modules[module])
         for statement in self._modules[module]:
             if isinstance(tree := statement.tree, ast.Import | ast.ImportFrom):
                 for alias in tree.names:
                     if (alias.asname or alias.name.partition(".")[0]) == name:
                         self.add_import(getattr(tree, "module", None) or "", alias)
-            elif name in _bound(tree) | _overloaded(tree):
+            elif is_defined and name in _bound(tree) | _served(tree):
                 self._take(module, statement)
 
     def add_import(self, source: str, alias: ast.alias) -> None:

@@ -36,24 +36,31 @@ def contradiction(engine: Engine, journal: Sequence[Step], fired: Collection[str
         return None
     suspects = [name for name in fired if name not in users and engine.entry(name).ruleset.startswith("builtin")]
     suspects += users
-    worker = Worker()
-    worker.command("\n".join([*engine.schema(), WATCH, *_egglog(engine, set(fired) - set(suspects))]))
+    ready: list[Worker] = []  # With all but the suspects.
 
     def clashes(names: Sequence[str]) -> list[tuple[float, float]]:
+        if not ready:
+            ready.append(Worker())
+            ready[0].command("\n".join([*engine.schema(), WATCH, *_egglog(engine, set(fired) - set(suspects))]))
+        worker = ready.pop()
         worker.command("\n".join(["(push)", *_egglog(engine, names)]))
         replay([*journal, Run(["clashes"], 1)], worker)
         pairs = [(float(a), float(b)) for a, b, _ in worker.tables([TABLE])[TABLE]]
-        worker.command("(pop)")
+        ready.extend([worker] * worker.pop())
         return [(a, b) for a, b in pairs if not math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-13)]
 
     if clashes(suspects[: -len(users)]) or not clashes(suspects):
         return None
-    for name in list(suspects):  # Leave out each rule that the proof can do without.
-        if clashes(rest := [other for other in suspects if other != name]):
-            suspects = rest
-    a, b = min(clashes(suspects), key=lambda pair: (len(repr(pair)), pair))
+    needed = suspects
+    for name in suspects:  # Leave out each rule that the proof can do without.
+        if clashes(rest := [other for other in needed if other != name]):
+            needed = rest
+    a, b = min(clashes(needed), key=lambda pair: (len(repr(pair)), pair))
 
-    entries = {name: engine.entry(name) for name in sorted(suspects, key=lambda name: name not in users)}
+    entries = {
+        name: engine.entry(name)
+        for name in sorted(needed, key=lambda name: (name not in users, engine.entry(name).position.line))
+    }
     named = [f"`{name}` ({entry.position.file}:{entry.position.line})" for name, entry in entries.items()]
     subject = f"the rules {', '.join(named[:-1])} and {named[-1]} prove" if named[1:] else f"the rule {named[0]} proves"
     remedy = "correct the false rule or give it a guard; `saturate-and-extract --check-rules` finds which it is"

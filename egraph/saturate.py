@@ -93,8 +93,7 @@ class EGraph:
 
     def end(self) -> None:
         worker, self._worker = self._worker, None
-        if worker and not worker.is_abandoned:
-            worker.command("(pop)")
+        if worker and worker.pop():
             self._worker = worker
 
     def command(self, text: str) -> None:

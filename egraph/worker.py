@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import tempfile
 import threading
 import time
@@ -39,14 +40,26 @@ class Outcome(NamedTuple):
 
 
 class Worker:
+    _first_process: int | None = None  # The one in which egglog started its own threads.
+
     def __init__(self) -> None:
         from egglog import bindings  # Slow to import, and not needed when a kernel is cached.
 
-        self.is_abandoned = False
+        self._is_abandoned = False
         self._error = bindings.EggSmolError
         self._jobs = SimpleQueue[_Job | None]()
         threading.Thread(target=_serve, args=(bindings.EGraph, self._jobs), name="egglog", daemon=True).start()
-        weakref.finalize(self, self._jobs.put, None).atexit = False
+        # To free an e-graph, egglog 13 waits for one of its threads, and a forked process has none of them.
+        Worker._first_process = Worker._first_process or os.getpid()
+        self._can_free = Worker._first_process == os.getpid() or hasattr(bindings.EGraph, "num_threads")
+        if self._can_free:
+            weakref.finalize(self, self._jobs.put, None).atexit = False
+
+    def pop(self) -> bool:
+        """Go back to the last `(push)`. False if this worker can be used no more."""
+        if self._can_free and not self._is_abandoned:
+            self.command("(pop)")
+        return self._can_free and not self._is_abandoned
 
     def command(self, text: str) -> None:
         self._do(lambda graph: len(_execute(graph, text)))
@@ -72,7 +85,7 @@ class Worker:
 
     def _do(self, job: Callable[[Any], T], deadline: float = math.inf) -> T:
         answer = Future[T]()
-        self.is_abandoned = True  # Unless the wait ends well.
+        self._is_abandoned = True  # Unless the wait ends well.
         self._jobs.put((job, answer))
         while not answer.done():
             try:
@@ -82,7 +95,7 @@ class Worker:
                     raise
         if isinstance(error := answer.exception(), self._error):
             raise RuleError(f"the rules cannot be run: {error}", "correct or drop the rule in question")
-        self.is_abandoned = error is not None
+        self._is_abandoned = error is not None
         return answer.result()
 
 
