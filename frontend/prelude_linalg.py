@@ -89,7 +89,7 @@ def slogdet(a):
     a = _square(a)
     sign = _each(lambda matrix: 1.0 * on_matrices("det_sign", matrix), a, ())
     size = _each(lambda matrix: on_matrices("log_det", matrix), a, ())
-    return SlogdetResult(sign(size, a))
+    return SlogdetResult(sign, size)
 
 
 def _cholesky(a, upper):
@@ -128,7 +128,7 @@ def eigvalsh(a, UPLO="L"):
 def eigh(a, UPLO="L"):
     a = _square(a)
     vectors = _each(lambda matrix: on_matrices("eigenvectors", _read_side(matrix, UPLO)), a, a.shape[-2:])
-    return EighResult(eigvalsh(a, UPLO)(vectors, a))
+    return EighResult(eigvalsh(a, UPLO), vectors)
 
 
 @defines(np.linalg.matrix_power)

@@ -198,7 +198,7 @@ def shifted_left(a: int, b: int) -> Any:
 
 @jitable
 def integer_power(base: int, exponent: int) -> Any:
-    result, square = np.int64(1), np.int64(base)
+    result, square = 1, base
     while exponent > 0:
         if exponent & 1:
             result = wrapping_product(result, square)
