@@ -53,7 +53,7 @@ def check(case):
 
 
 def cases(paths, keyword):
-    for path in (module for path in paths for module in (sorted(path.glob("*.py")) if path.is_dir() else [path])):
+    for path in (module for each in paths for module in (sorted(each.glob("*.py")) if each.is_dir() else [each])):
         sys.path.insert(0, str(path.parent))
         for case in importlib.import_module(path.stem).cases():
             if keyword in case["name"] and not case.keys() & {"grad", "raises"}:
