@@ -1,0 +1,46 @@
+"""The limits on what is compiled. Each is raised by an environment variable, read whenever the limit is tested."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from satgrad.terms.errors import LimitError, Position
+
+
+@dataclass(frozen=True)
+class Limit:
+    variable: str
+    default: int
+    unit: str  # What is counted, in the plural.
+
+    @property
+    def value(self) -> int:
+        text = os.environ.get(self.variable, "").strip()
+        try:
+            value = int(text) if text else self.default
+        except ValueError:
+            value = 0
+        if value < 1:
+            cause = f"{self.variable} is {text!r}, which is not a positive whole number"
+            raise LimitError(cause, f"set it to a number such as {2 * self.default}, or unset it")
+        return value
+
+    def error(self, cause: str, remedy: str, position: Position | None = None) -> LimitError:
+        return LimitError(
+            f"{cause}: the limit is {self.value:,} {self.unit}",
+            f"{remedy}, or raise the limit with the environment variable {self.variable}={2 * self.value}",
+            position,
+        )
+
+    def check(self, amount: int, cause: str, remedy: str, position: Position | None = None) -> None:
+        if amount > self.value:
+            raise self.error(cause, remedy, position)
+
+
+# ---- Programs
+
+PROGRAM_SIZE = Limit("SATGRAD_MAX_TERMS", 200_000, "terms")
+CALL_NESTING = Limit("SATGRAD_MAX_CALL_NESTING", 150, "nested calls")
+
+# ---- Rules and e-graphs
