@@ -41,9 +41,9 @@ def contradiction(engine: Engine, journal: Sequence[Step], fired: Collection[str
     def clashes(names: Sequence[str]) -> list[tuple[float, float]]:
         if not ready:
             ready.append(Worker())
-            ready[0].command("\n".join([*engine.schema(), WATCH, *_egglog(engine, set(fired) - set(suspects))]))
+            ready[0].command(*engine.schema(), WATCH, *_egglog(engine, set(fired) - set(suspects)))
         worker = ready.pop()
-        worker.command("\n".join(["(push)", *_egglog(engine, names)]))
+        worker.command("(push)", *_egglog(engine, names))
         replay([*journal, Run(["clashes"], 1)], worker)
         pairs = [(float(a), float(b)) for a, b, _ in worker.tables([TABLE])[TABLE]]
         ready.extend([worker] * worker.pop())

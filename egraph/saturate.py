@@ -86,8 +86,8 @@ class EGraph:
         worker, self._worker = self._worker, None  # So that one that is left half ready is not used again.
         if worker is None:
             worker, self._loaded = Worker(), set()
-            worker.command("\n".join([*self._engine.schema(), clashes.WATCH]))
-        worker.command("\n".join([*self._engine.egglog(set(rulesets) - self._loaded), "(push)"]))
+            worker.command(*self._engine.schema(), clashes.WATCH)
+        worker.command(*self._engine.egglog(set(rulesets) - self._loaded), "(push)")
         self._loaded.update(rulesets)
         self._worker = worker
 

@@ -61,8 +61,9 @@ class Worker:
             self.command("(pop)")
         return self._can_free and not self._is_abandoned
 
-    def command(self, text: str) -> None:
-        self._do(lambda graph: len(_execute(graph, text)))
+    def command(self, *texts: str) -> None:
+        """Many short texts are far quicker than one long one, which egglog 13 copies for each expression in it."""
+        self._do(lambda graph: sum(len(_execute(graph, text)) for text in texts))
 
     def load(self, facts: Mapping[str, Sequence[Row]]) -> None:
         # egglog reads tables from files many times faster than it parses them as text.
@@ -70,7 +71,7 @@ class Worker:
             for relation, rows in facts.items():
                 path = Path(folder, relation)
                 path.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
-            self.command("".join(f"(input {symbol(name)} {quote(str(Path(folder, name)))})" for name in facts))
+            self.command(*(f"(input {symbol(name)} {quote(str(Path(folder, name)))})" for name in facts))
 
     def run(self, schedule: str, deadline: float = math.inf) -> Outcome:
         """Raises TimeoutError at the deadline."""
