@@ -139,4 +139,5 @@ def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:
     used = (arg for node in live_nodes(function.result) if node.op != "dim" for arg in prerequisites(node))
     reads = {node.data.parameter for node in used if node.op == "parameter"} & set(range(trace.input_count))
     names = [*trace.names, "union", "record"]
-    return f"# {sorted(reads)}\n" + lower(function, names, {}, routines, primitives, pipeline.options.math == "exact")
+    exact = pipeline.options.math == "exact"
+    return f"# {sorted(reads)}\n" + lower(function, names, {}, routines, primitives, exact, pipeline.trace.tape_faults)

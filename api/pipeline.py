@@ -50,7 +50,7 @@ class Pipeline:
         """All that decides the generated source."""
         trace, options = self.trace, self.options
         settings = options.math, options.optimize, self.engine.fingerprint, trace.names, trace.written
-        return f"{settings}\n{show(trace.function)}"
+        return f"{settings} {[*trace.tape_faults.values()]}\n{show(trace.function)}"
 
     @functools.cached_property
     def _resolver(self) -> Resolver:
@@ -104,4 +104,5 @@ class Pipeline:
             names = ["residual"] * (len(function.parameters) - len(seeds)) + seeds
         routines = {callee: self._expanded(body) for callee, body in self.routines(function).items()}
         written = {} if part else self.trace.written
-        return lower(function, names, written, routines, self.engine.primitives, self.options.math == "exact")
+        exact = self.options.math == "exact"
+        return lower(function, names, written, routines, self.engine.primitives, exact, self.trace.tape_faults)

@@ -17,7 +17,7 @@ from satgrad.frontend.streams import Stream
 from satgrad.frontend.values import UNBOUND, Cell, Closure, Foreign, Record, Ref, Scalar, Static, Tuple, Value, Vector
 from satgrad.frontend.views import Array, all_of
 from satgrad.terms.builder import Builder
-from satgrad.terms.errors import Fault, UnsupportedError
+from satgrad.terms.errors import Fault, Position, UnsupportedError
 from satgrad.terms.operations import Primitives
 from satgrad.terms.trees import Ask
 from satgrad.terms.types import Buffer
@@ -60,6 +60,7 @@ class Context:
     cells: list[Cell] = field(default_factory=list)  # One for each leaf.
     globals: dict[tuple[int, str], Global] = field(default_factory=dict)
     faults: dict[Fault, int] = field(default_factory=dict)
+    loops: dict[Position | None, None] = field(default_factory=dict)  # Where they are.
     summaries: dict[Any, Any] = field(default_factory=dict)
     stack: dict[Any, Any] = field(default_factory=dict)  # The calls being traced, with what is assumed of each.
     last_fault: Fault = Fault(RecursionError, (), None)

@@ -181,6 +181,8 @@ class Machine:
     # ---- Regions that change no variable
 
     def open(self, kind: Kind, control: Node) -> Layer:
+        if kind is not Kind.PROVIDED:
+            self.context.loops[self.build.position] = None
         return Layer(self.layer.region.child(kind, control, self.build.position), self.layer.version)
 
     @contextlib.contextmanager

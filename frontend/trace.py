@@ -20,7 +20,7 @@ from satgrad.frontend.recursion import DEPTH
 from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
 from satgrad.frontend.summaries import reachable
 from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, tuple_of
-from satgrad.terms.errors import CompileError, Fault, LimitError, Position
+from satgrad.terms.errors import CompileError, Fault, LimitError, Position, TapeFaults, out_of_tape
 from satgrad.terms.markers import REGISTRY
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
@@ -37,6 +37,7 @@ class Trace:
     function: Function
     names: list[str]  # Of its parameters: the inputs' leaves, and then the linear map's.
     faults: list[Fault]
+    tape_faults: TapeFaults
     globals: list[Global]
     fixed: list[int]  # The leaves whose values were compiled in.
     touched: list[int]  # The arrays that the program writes, whether or not the caller is to see that.
@@ -164,10 +165,12 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
 
     results = [m.version(EFFECTS), build.pack(outputs.nodes), *([build.pack(image.nodes)] if linear else [])]
     types = (*(cell.type for cell in context.cells if cell.type), *(node.type for node in late))
+    tape_faults = {loop: context.fault_number(out_of_tape(loop)) for loop in (None, *context.loops)}
     return Trace(
         Function(name_of(function), types, build.pack(results)),
         [*(cell.name or "argument" for cell in context.cells), *("seed" for _ in late)],
         list(context.faults),
+        tape_faults,
         list(context.globals.values()),
         sorted(context.fixed),
         touched,

@@ -12,6 +12,7 @@ from satgrad.lowering.scratch import Scratch
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned, signature
+from satgrad.terms.errors import TapeFaults
 from satgrad.terms.names import Names
 from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot, subscript
@@ -37,12 +38,13 @@ class Body:
         names: Names,
         exact: bool,
         routines: Mapping[Callee, str],
+        tape_faults: TapeFaults,
         given: Collection[Node] | None = None,
     ) -> None:
         """`given` is None for the kernel itself, and for a routine the buffers that it may overwrite."""
         self.schedule, self.routines, self.is_routine = Schedule(result), routines, given is not None
         self.primitives, self.names, self.exact = build.primitives, names, exact
-        self.results, self.written = results, written
+        self.results, self.written, self.tape_faults = results, written, tape_faults
         finals = {parameter: results[place] for parameter, place in written.items()}
         self.ownership, self.ranges = Ownership(self.schedule, finals, given or ()), Ranges(self.schedule, build)
         self.scratch = Scratch(self.schedule)
@@ -178,8 +180,10 @@ class Body:
             yield python.call(node.data, buffer, *(self.texts[arg] for arg in node.args[1:])).code
         elif node.op == "reserve":
             yield f"if len({buffer}) < {operand}:"
-            fresh = f"np.empty({operand}, {buffer}.dtype)"
-            yield f"    {buffer} = {fresh if source.op == 'tape' else f'grown({buffer}, {operand})'}"
+            yield f"    {buffer} = {'renewed' if source.op == 'tape' else 'grown'}({buffer}, {operand})"
+            yield f"    if len({buffer}) < {operand}:"
+            site = self.tape_faults.get(node.position, self.tape_faults[None])
+            yield from (f"        {line}" for line in self.failure([str(site)]))
         else:
             element, guard = self.access(node, buffer)
             statement = f"{element} {'=' if node.op == 'store' else '+='} {operand}"

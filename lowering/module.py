@@ -17,7 +17,7 @@ from satgrad.lowering.matrices import with_routines
 from satgrad.runtime import intrinsics, linalg, special, vector_math
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, origin, owned
-from satgrad.terms.errors import LimitError
+from satgrad.terms.errors import LimitError, TapeFaults
 from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
@@ -40,6 +40,7 @@ def lower(
     routines: Mapping[Callee, Function],
     primitives: Primitives,
     exact: bool,
+    tape_faults: TapeFaults,
 ) -> str:
     """Source for a function of leaves, and for the bodies of those that it still calls.
 
@@ -47,7 +48,7 @@ def lower(
     """
     fresh = Names(_RESERVED)
     called = {callee: fresh.fresh(body.name) for callee, body in routines.items()}
-    lowering = _Lowering(called, primitives, exact)
+    lowering = _Lowering(called, primitives, exact, tape_faults)
     texts = [lowering.routine(callee, body) for callee, body in routines.items()]
     kernel, tapes = lowering.function("kernel", function, names, written, None)
     text = "\n\n".join([*texts, kernel])
@@ -70,8 +71,11 @@ def lower(
 
 
 class _Lowering:
-    def __init__(self, routines: Mapping[Callee, str], primitives: Primitives, exact: bool) -> None:
-        self.routines, self.primitives, self.exact = routines, primitives, exact
+    def __init__(
+        self, routines: Mapping[Callee, str], primitives: Primitives, exact: bool, tape_faults: TapeFaults
+    ) -> None:
+        self.routines, self.primitives = routines, primitives
+        self.exact, self.tape_faults = exact, tape_faults
         self.fault_size, self.has_recursion = 1, any(origin(callee).is_recursive for callee in routines)
 
     def routine(self, callee: Callee, body: Function) -> str:
@@ -104,7 +108,7 @@ class _Lowering:
         signature = {
             p: Text(fresh.fresh(hint)) for p, hint in zip(parameters, names, strict=True) if p.type is not EFFECT
         }
-        body = Body(result, results, changed, build, fresh, self.exact, self.routines, given)
+        body = Body(result, results, changed, build, fresh, self.exact, self.routines, self.tape_faults, given)
         body.texts.update(signature)
         for region in body.schedule.regions:
             if region.depth > _DEEPEST_BLOCK or region.loop_depth > _DEEPEST_LOOP:

@@ -24,6 +24,7 @@ __all__ = [
     "integer_power",
     "library_power",
     "product_fits",
+    "renewed",
     "select",
     "separate",
     "shifted_left",
@@ -208,8 +209,17 @@ def integer_power(base: int, exponent: int) -> Any:
 
 
 @jitable
+def renewed(tape: Any, length: int) -> Any:
+    """A blank tape of some length, or the old one if there is no memory for that."""
+    try:
+        return np.empty(length, tape.dtype)
+    except Exception:  # Numba cannot catch a narrower class.
+        return tape
+
+
+@jitable
 def grown(tape: Any, length: int) -> Any:
-    longer = np.empty(max(length, 2 * len(tape)), tape.dtype)
+    longer = renewed(tape, max(length, 2 * len(tape)))
     for index in range(len(tape)):
         longer[index] = tape[index]
     return longer

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,3 +104,12 @@ class Fault:
         if self.position:
             error.add_note(f"{self.position}: {self.position.text.strip()}")
         return error
+
+
+TapeFaults = Mapping[Position | None, int]  # The number of each loop's `out_of_tape`; None is for any other tape.
+
+
+def out_of_tape(loop: Position | None) -> Fault:
+    cause = f"{loop}: there is no memory for the tape of this loop" if loop else "there is no memory for a tape"
+    remedy = "write a long loop as `for i in checkpoint(range(n))`, which keeps a few snapshots in place of a tape"
+    return Fault(MemoryError, ((f"{cause}; {remedy}",),), loop)

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
+from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot
 from satgrad.terms.types import Atom, Buffer
 
@@ -40,12 +41,13 @@ class Tapes:
             passed = Slot(region, build.placeholder(value.type, region.parent), value.name)
             passed.next = value
             return self.recall(region.parent, passed.out)
+        outermost = [level for level in self.levels(region) if level.is_loop][-1]
+        build.position = outermost.position  # The one to checkpoint, if its tape finds no memory.
         if isinstance(value.type, Buffer):
             return self._record_array(region, value, value.type)
 
         assert isinstance(value.type, Atom)
         forward, backward, length = self._position(region)
-        outermost = [level for level in self.levels(region) if level.is_loop][-1]
 
         def reserve(tape: Node) -> Node:
             # As early as the length is known, but not ahead of a branch that skips the loops.
@@ -85,7 +87,7 @@ class Tapes:
             row, same_row, rows = self._position(parent)
             forward = build("iadd", build("imul", row, trips), forward)
             backward = build("iadd", build("imul", same_row, trips), backward)
-            length = build("imul", rows, trips)
+            length = build("select", build("product_fits", rows, trips), build("imul", rows, trips), LARGEST_INT)
         else:
             start = self._clock(parent, count_trips(loop, build) if loop.proceed else trips)
             forward = build("iadd", start, forward)

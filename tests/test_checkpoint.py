@@ -2,6 +2,7 @@
 
 import math
 import tracemalloc
+from textwrap import indent
 
 import numpy as np
 import pytest
@@ -120,6 +121,45 @@ def test_memory_does_not_grow_with_the_trips():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + 10 * x.nbytes
+
+
+def noisy(x, rng, n, snapshots):
+    u = x.copy()
+    for t in sg.checkpoint(range(n), snapshots):
+        u = np.sin(u) + rng.normal(0.0, x[0] ** 2, len(u)) * rng.uniform(0.0, u[1] ** 2 + 1)
+        print("step", t)
+        if rng.random() < 0.05:
+            break
+    return u @ u * rng.random()
+
+
+@pytest.mark.parametrize("snapshots", [1, 3, 64])
+def test_a_loop_draws_and_prints_once(snapshots, capsys):
+    def run(f, x=POINTS[1]):
+        rng = np.random.default_rng(5)
+        return f(x, rng, 9, snapshots), rng.random(), capsys.readouterr().out
+
+    (value, slope), *ours = run(sg.value_and_grad(noisy))
+    wanted, *theirs = run(noisy)
+    assert ours == theirs and ours[1].count("step") > 4
+    assert value == pytest.approx(wanted, rel=1e-12)
+    steps = [(run(noisy, POINTS[1] + h)[0] - run(noisy, POINTS[1] - h)[0]) / 2e-6 for h in 1e-6 * np.eye(3)]
+    assert slope == pytest.approx(steps, rel=1e-6)
+
+
+LONG_LOOPS = {
+    "numbers": "for t in range(n * n):\n    y = np.sin(y)",
+    "a length that overflows": "for t in range(2**32):\n    for k in range(2**32):\n        y = np.sin(y)",
+    "within a branch": "for t in range(n):\n    for k in range(n * n):\n        if y > 0:\n            y = np.sin(y)",
+}
+
+
+@pytest.mark.parametrize("loop", [*LONG_LOOPS, pytest.param("numbers", marks=pytest.mark.compiled)])
+def test_a_tape_that_is_too_long_names_its_loop(loop):
+    f = program("y, n", f"for _ in range(3):\n    y = np.cos(y)\nif n:\n{indent(LONG_LOOPS[loop], '    ')}\nreturn y")
+    with pytest.raises(MemoryError, match=r"program_\d+.py:5: .*checkpoint"):
+        sg.grad(f)(0.5, 10**9)
+    assert sg.grad(f)(0.5, 0) == pytest.approx((f(0.5 + 1e-6, 0) - f(0.5 - 1e-6, 0)) / 2e-6)
 
 
 def test_it_is_the_same_range_in_plain_python():

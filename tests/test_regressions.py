@@ -39,7 +39,7 @@ def test_a_result_does_not_share_memory_with_a_written_argument():
     primitives, vector = Engine(built_in_rules()).primitives, Buffer(REAL, 1)
     build = Builder(primitives)
     final = build("store", build.parameter(Place(0), vector), 7.0, 0)
-    source = lower(Function("f", (vector,), build.pack([final, final])), ["x"], {0: 1}, {}, primitives, exact=False)
+    source = lower(Function("f", (vector,), build.pack([final, final])), ["x"], {0: 1}, {}, primitives, False, {})
     x = np.zeros(2)
     result, written = Kernel(source, None, [])([x])
     assert written is x and not np.shares_memory(result, x)
