@@ -117,4 +117,5 @@ def measure(name, with_arrays, with_loops, args):
 
 def run(keyword):
     print(ROW.format("model", "arrays us", "loops us", "arrays/loops"))
-    return all([measure(name, *model) for name, model in models().items() if keyword in name])
+    agreements = [measure(name, *model) for name, model in models().items() if keyword in name]
+    return all(agreements)

@@ -27,7 +27,7 @@ from satgrad.frontend import (
 )
 from satgrad.frontend.context import Cycle
 from satgrad.frontend.inputs import Unregistered
-from satgrad.frontend.library import FUNCTIONS, is_prelude, native_for
+from satgrad.frontend.library import AWAITED, FUNCTIONS, is_prelude, native_for
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import signature_of
 from satgrad.frontend.statements import Statements
@@ -98,14 +98,24 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
         case Static(type() as cls) if (instance := objects.construct(m, cls, args, keywords)) is not None:
             return instance
         case Static(obj) if callable(obj):
-            known = [getattr(function, "__name__", "") for function in (*FUNCTIONS, *m.context.spelled)]
-            name = getattr(obj, "__name__", repr(obj))
-            remedy = "write it with loops and the supported functions, or compute it outside"
-            hint = "" if hasattr(builtins, name) else suggestion(name, set(known) - {name}, "")
-            raise m.refuse(f"`{name}` cannot be compiled", f"{remedy}; or {hint}" if hint else remedy)
+            raise _unsupported(m, obj)
     if own := objects.special_method(m, callee, "__call__"):
         return call(m, own, args, keywords)
     raise m.throw(TypeError, f"'{objects.class_of(callee).__name__}' object is not callable")
+
+
+def _unsupported(m: Machine, function: Any) -> Exception:
+    name, module = getattr(function, "__name__", repr(function)), getattr(function, "__module__", None) or ""
+    package = module.split("._")[0]
+    spellings = [spelling for primitive in m.build.primitives.values() for spelling in primitive.spellings]
+    known = {native.name for native in FUNCTIONS.values()} | {x.rpartition(".")[2] for x in (*spellings, *AWAITED)}
+    hint = "" if hasattr(builtins, name) else suggestion(name, sorted(known - {name}), "")
+    remedy = (
+        "compute it outside, or write it with the supported functions. A function of floats can also be wrapped in"
+        " `satgrad.opaque`, and given a derivative with `satgrad.derivative`"
+    )
+    origin = f" of {package}" if package.startswith(("numpy.", "scipy")) else ""
+    return m.refuse(f"`{name}`{origin} cannot be compiled", f"{hint} If not, {remedy}" if hint else remedy)
 
 
 class _Overloads(dict[type, Any]):
@@ -164,7 +174,8 @@ def _call_native(m: Machine, called: Any, native: Native, args: Sequence[Value],
             _handler_signature(native.handler).bind(m, *args, **keywords)
     except TypeError as error:
         cause = f"`{native.name}` cannot be compiled with these arguments: {error}"
-        raise m.refuse(cause, "leave out what is not supported, or write it as a loop") from None
+        names = ", ".join(list(_handler_signature(native.handler).parameters)[1:])
+        raise m.refuse(cause, f"leave out what is not supported; its parameters here are: {names}") from None
 
     def apply(*values: Value) -> Value:
         given = [objects.usable(m, value) for value in values]

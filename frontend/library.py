@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from satgrad.frontend.values import Native, Value
+from satgrad.frontend.views import laid_out_like
 from satgrad.terms.hosts import imported
 
 Handler = TypeVar("Handler", bound=Callable[..., Value])
@@ -58,11 +59,12 @@ def defines(*functions: Any, method: str | None = None, owner: type = np.ndarray
 
     def register(function: Function) -> Function:
         def handler(m: Any, /, *args: Value, **keywords: Value) -> Value:
-            result: Value = m.call(m.context.prelude_function(function), *args, **keywords)
-            return result
+            args = tuple(arg.settled(m) for arg in args)
+            return laid_out_like(m, m.call(m.context.prelude_function(function), *args, **keywords), args)
 
         machine = inspect.Parameter("machine", inspect.Parameter.POSITIONAL_ONLY)
         vars(handler)["__signature__"] = inspect.Signature([machine, *inspect.signature(function).parameters.values()])
+        handler.__module__ = function.__module__
         implements(*functions)(handler)
         if method:
             METHODS[owner, method] = Native(method, handler)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from satgrad.frontend import arrays, iteration, views
+from satgrad.frontend import arrays, iteration, numpy_linalg, views
 from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements
@@ -20,6 +20,7 @@ from satgrad.frontend.numpy_shapes import array_or_number, axes_from, viewable
 from satgrad.frontend.numpy_ufuncs import call_ufunc
 from satgrad.frontend.values import NONE, Scalar, Static, Value, tuple_of
 from satgrad.terms.program import Node
+from satgrad.terms.types import REAL
 
 Labels = Sequence[Hashable]
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
@@ -59,9 +60,39 @@ def _spread(m: Machine, factor: _Factor, lengths: dict[Hashable, Node]) -> Lazy:
     return source.gathered(list(lengths.values()), locate)
 
 
+def _is_matrix_product(m: Machine, factors: Sequence[_Factor], output: Labels) -> bool:
+    if len(factors) != 2 or not all(arrays.operand(m, x.array).element is REAL for x in factors):
+        return False
+    left, right = (set(factor.labels) for factor in factors)
+    are_distinct = all(len(set(factor.labels)) == len(factor.labels) for factor in factors)
+    return are_distinct and left ^ right == set(output) and all((left - right, right - left, left & right))
+
+
+def _by_matrices(m: Machine, factors: Sequence[_Factor], lengths: dict[Hashable, Node], output: Labels) -> Value:
+    rows, columns = ([label for label in output if label in factor.labels] for factor in factors)
+    inner = [label for label in factors[0].labels if label not in output]
+
+    def matrix(factor: _Factor, *groups: Labels) -> Value:
+        own = {label: lengths[label] for group in groups for label in group}
+        array = viewable(m, factor.array)
+        if len(own) == 2 and array.shape == tuple(own[label] for label in factor.labels):
+            return views.transposed(m, array, [factor.labels.index(label) for label in own])
+        shape = [views.size_of(m.build, [own[label] for label in group]) for group in groups]
+        copy = arrays.new_array(m, REAL, shape)
+        arrays.assign(m, views.reshaped(m, copy, list(own.values())), _spread(m, factor, own))
+        return copy
+
+    product = numpy_linalg.apply(m, "matmul", matrix(factors[0], rows, inner), matrix(factors[1], inner, columns))
+    array, labels = viewable(m, product), [*rows, *columns]
+    array = views.reshaped(m, array, [lengths[label] for label in labels]) if labels[2:] else array
+    return views.transposed(m, array, [labels.index(label) for label in output])
+
+
 def _summed(m: Machine, factors: Sequence[_Factor], output: Labels) -> Value:
-    """One nest of loops, with the sums innermost."""
+    """A product of matrices if it is one, and else a nest of loops with the sums innermost."""
     lengths = _lengths(m, factors)
+    if _is_matrix_product(m, factors, output):
+        return _by_matrices(m, factors, lengths, output)
     lengths = {label: lengths[label] for label in (*output, *lengths)}
     spread: list[Value] = [_spread(m, factor, lengths) for factor in factors]
     product = functools.reduce(functools.partial(call_ufunc, np.multiply, m), spread)
@@ -127,7 +158,7 @@ def _einsum(m: Machine, subscripts: Value, /, *operands: Value, out: Value = NON
 
 
 @implements(np.tensordot)
-def tensordot(m: Machine, a: Value, b: Value, axes: Value | None = None) -> Value:
+def _tensordot(m: Machine, a: Value, b: Value, axes: Value | None = None) -> Value:
     a, b = a.settled(m), b.settled(m)
     left, right = (arrays.operand(m, x).shape for x in (a, b))
     if axes is None or isinstance(axes, Scalar):
@@ -138,8 +169,11 @@ def tensordot(m: Machine, a: Value, b: Value, axes: Value | None = None) -> Valu
         first, second = iteration.unpacked(m, axes.settled(m), 2)
         ours, theirs = axes_from(m, first, len(left)), axes_from(m, second, len(right))
     m.require(len(ours) == len(theirs), ValueError, "shape-mismatch for sum")
+    aligned = list(right)  # The same lengths, as the same terms, so that nothing is broadcast.
     for own, other in zip(ours, theirs, strict=True):
         _require_aligned(m, left[own], right[other])
+        aligned[other] = left[own]
+    b = array_or_number(m, views.with_lengths(viewable(m, b), aligned))
     labels = [ours[theirs.index(k)] if k in theirs else len(left) + k for k in range(len(right))]
     output = [label for label in (*range(len(left)), *labels) if label not in ours]
     return _summed(m, [_Factor(a, range(len(left))), _Factor(b, labels)], output)

@@ -48,6 +48,20 @@ def _masked(m: Machine, source: Lazy, where: Value, otherwise: Node) -> Lazy:
     return arrays.operand(m, arrays.elementwise(m, choose, arrays.fitted(m, mask, source.shape), source))
 
 
+def _sum_of_rows(m: Machine, source: Lazy, axes: Sequence[int], keepdims: bool, start: Node) -> Value:
+    """A sum that keeps the last axis, taken in the order of memory."""
+    build, kept = m.build, [k for k in range(len(source.shape)) if keepdims or k not in axes]
+    totals = arrays.new_array(m, REAL, [build.constant(1) if k in axes else source.shape[k] for k in kept])
+    arrays.assign(m, totals, Scalar(start))
+
+    def add(index: Index) -> None:
+        place, item = [build.constant(0) if k in axes else index[k] for k in kept], source.at(index, None)
+        arrays.store(m, totals, place, build("add", arrays.load(m, totals, place).node, build.convert(item, REAL)))
+
+    m.for_each(source.shape, add)
+    return totals
+
+
 def reduction(
     name: str,
     m: Machine,
@@ -72,6 +86,9 @@ def reduction(
     identity = build.convert(build.constant(neutral), element)
     start = identity if initial == NONE else build.convert(number(m, initial, "`initial`").node, element)
     source = source if where is None else _masked(m, source, where, identity)
+
+    if name == "add" and element is REAL and source.is_dense and axes and axes[-1] < len(source.shape) - 1:
+        return into_exactly(m, out, _sum_of_rows(m, source, axes, _flag(m, keepdims), start))
 
     def fold(shape: Index, read: Callable[[Index], Node]) -> Node:
         def step(index: Index, total: Sequence[Node]) -> list[Node]:

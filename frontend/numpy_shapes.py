@@ -29,8 +29,9 @@ def _shape_of(m: Machine, a: Value) -> Value:
     return tuple_of(map(Scalar, arrays.operand(m, a).shape))
 
 
-def _size(m: Machine, a: Value) -> Value:
-    return Scalar(views.size_of(m.build, arrays.operand(m, a).shape))
+def _size(m: Machine, a: Value, axis: Value = NONE) -> Value:
+    shape = arrays.operand(m, a).shape
+    return Scalar(views.size_of(m.build, [shape[k] for k in axes_from(m, axis, len(shape))]))
 
 
 def _ndim(m: Machine, a: Value) -> Value:

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""Functions of Python and NumPy, written in the Python that satgrad compiles.
+"""Python's own functions, written in the Python that satgrad compiles.
 
 They are traced in place, as if they stood on the line that calls them, and need no derivatives of their own.
 """
@@ -95,46 +95,6 @@ def gcd(a, b):
     while b:
         a, b = b, a % b
     return abs(a)
-
-
-def _check_aligned(inner, other):
-    if inner != other:
-        raise ValueError(f"shapes are not aligned: one has {inner} where the other has {other}")
-
-
-def vector_dot_vector(a, b):
-    _check_aligned(len(a), len(b))
-    return np.sum(a * b) if a.dtype != bool or b.dtype != bool else np.any(a & b)
-
-
-def matrix_dot_vector(a, b, dtype):
-    _check_aligned(a.shape[1], len(b))
-    product = np.empty(len(a), dtype)
-    for i in range(len(a)):
-        total = dtype.type(0)
-        for k in range(a.shape[1]):
-            total += a[i, k] * b[k]
-        product[i] = total
-    return product
-
-
-def vector_dot_matrix(a, b, dtype):
-    _check_aligned(len(a), len(b))
-    product = np.zeros(b.shape[1], dtype)
-    for k in range(len(b)):
-        for j in range(b.shape[1]):
-            product[j] += a[k] * b[k, j]
-    return product
-
-
-def matrix_dot_matrix(a, b, dtype):
-    _check_aligned(a.shape[1], len(b))
-    product = np.zeros((len(a), b.shape[1]), dtype)
-    for i in range(len(a)):
-        for k in range(len(b)):
-            for j in range(b.shape[1]):
-                product[i, j] += a[i, k] * b[k, j]
-    return product
 
 
 def builtin_filter(function, items):

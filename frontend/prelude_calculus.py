@@ -2,7 +2,6 @@
 """NumPy's differences, integrals, convolutions and polynomials."""
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import cut, flat, known, refuse_if, require
@@ -83,13 +82,28 @@ def gradient(f, *varargs, axis=None, edge_order=1):
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-@defines(np.trapezoid)
-def trapezoid(y, x=None, dx=1.0, axis=-1):
+def _trapezia(y, x, dx, axis):
+    require(np.ndim(y), IndexError, "a number has no axis to integrate along")
     y, own = with_axis(y, axis)
     before, after = _neighbours(y, own)
     if x is not None:
         dx = lying_along(diff(x), own, y.ndim) if np.ndim(x) == 1 else diff(x, axis=axis)
-    return np.sum(dx * (after + before) / 2.0, axis)
+    return dx * (after + before) / 2.0
+
+
+@defines(np.trapezoid, "scipy.integrate.trapezoid")
+def trapezoid(y, x=None, dx=1.0, axis=-1):
+    return np.sum(_trapezia(y, x, dx, axis), axis)
+
+
+@defines("scipy.integrate.cumulative_trapezoid")
+def cumulative_trapezoid(y, x=None, dx=1.0, axis=-1, initial=None):
+    length = np.shape(y)[axis]
+    require(length, ValueError, "At least one point is required along `axis`.")
+    require(x is None or np.shape(x)[axis if np.ndim(x) > 1 else 0] == length, ValueError, "x must be as long as y")
+    require(initial is None or initial == 0, ValueError, "`initial` must be `None` or `0`.")
+    totals = np.cumsum(_trapezia(y, x, dx, axis), axis)
+    return totals if initial is None else np.insert(totals, 0, 0.0, axis)
 
 
 @defines(np.unwrap)
@@ -152,11 +166,36 @@ def polyval(p, x):
     return horner(x) if p.ndim > 1 else mapped(horner, x, np.result_type(p, x))
 
 
-@defines(polynomial.polyval)
+@defines("numpy.polynomial.polynomial.polyval")
 def power_series(x, c):
     c = inexact(np.atleast_1d(c))
     require(len(c), IndexError, "there are no coefficients")
     return polyval(c[::-1][(..., *(None,) * (np.ndim(x) if c.ndim > 1 else 0))], x)
+
+
+def _clenshaw(x, c, recurrence):
+    """A series whose terms obey p[n + 1] = a * x * p[n] - b * p[n - 1], where `recurrence(n)` gives a and b."""
+    c, x = inexact(np.atleast_1d(c)), np.asarray(x)
+    refuse_if(c.ndim > 1, "this series is given several sets of coefficients", "call it for each set")
+    require(len(c), IndexError, "there are no coefficients")
+
+    def at(point):
+        total = later = np.result_type(c, x).type(0)
+        for n in range(len(c) - 1, -1, -1):
+            total, later = c[n] + recurrence(n)[0] * point * total - recurrence(n + 1)[1] * later, total
+        return total
+
+    return mapped(at, x, np.result_type(c, x))
+
+
+@defines("numpy.polynomial.chebyshev.chebval")
+def chebval(x, c):
+    return _clenshaw(x, c, lambda n: (min(n + 1, 2), 1))
+
+
+@defines("numpy.polynomial.legendre.legval")
+def legval(x, c):
+    return _clenshaw(x, c, lambda n: ((2 * n + 1) / (n + 1), n / (n + 1)))
 
 
 @defines(np.polyder)

@@ -187,6 +187,12 @@ def split(ary, indices_or_sections, axis=0):
     return array_split(ary, indices_or_sections, axis)
 
 
+@defines("numpy.unstack")
+def unstack(x, /, *, axis=0):
+    require(np.ndim(x), ValueError, "Input array must be at least 1-d.")
+    return tuple(np.moveaxis(x, axis, 0))
+
+
 @defines(np.hsplit)
 def hsplit(ary, indices_or_sections):
     require(np.ndim(ary), ValueError, "hsplit only works on arrays of 1 or more dimensions")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Cell, Compound, Ref, Scalar, Value, constant_of, node_of
+from satgrad.frontend.values import Cell, Compound, Ref, Scalar, Tuple, Value, constant_of, node_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node
 from satgrad.terms.types import Atom, Buffer
@@ -142,8 +142,23 @@ def rearranged(m: Machine, array: Array, shape: Index, sources: Sequence[int | N
     return array.view(m, shape, axes, array.is_dense and keeps_order)
 
 
+def with_lengths(array: Array, shape: Index) -> Array:
+    """The same array, with other terms that are known to equal its lengths."""
+    return array.with_parts((*array.parts[:3], *map(Scalar, shape), *array.parts[3 + len(shape) :]))
+
+
 def read_only(array: Array, cause: str) -> Array:
     return Array(array.tag._replace(frozen=cause), array.parts)
+
+
+def laid_out_like(m: Machine, result: Value, arguments: Iterable[Value]) -> Value:
+    """NumPy's new arrays often follow the layout of what they were made from."""
+    given = [m.contents(argument) for argument in arguments]
+    given += [part for argument in given if isinstance(argument, Tuple) for part in argument.parts]
+    is_in_doubt = any(isinstance(x, Array) and x.shape[1:] and not x.is_dense for x in given)
+    if not (is_in_doubt and isinstance(result, Array) and result.shape[1:]):
+        return result
+    return result.with_parts((result.base, m.scalar(False), *result.parts[2:]))
 
 
 def transposed(m: Machine, array: Array, order: Sequence[int]) -> Array:

@@ -6,7 +6,7 @@ vector of indices `k`. All the floats lie between 0 and 1.
 
 TABLE = """
 np.zeros(len(x)), np.ones((2, 3), dtype=int), np.full((2, 4), x), np.empty(3).shape, np.eye(2, 3, 1), np.identity(2)
-np.zeros_like(k), np.ones_like(a), np.full_like(x, s), np.empty_like(a).shape, np.copy(x), x.copy(), x.astype(int)
+np.zeros_like(k), np.ones_like(a), np.full_like(x, s), np.empty_like(a).shape, np.copy(x), x.copy(), q.astype(int)
 np.array([x, x]), np.asarray(x), np.asanyarray(k, float), np.ascontiguousarray(a.T), np.arange(0, 2, 0.3) * s
 np.linspace(s, 2, 5), np.linspace(x, 2, 3, False, axis=1), np.linspace(0, s, 1, retstep=True), np.linspace(0, 1, -1)
 np.linspace(0, 7, 4, dtype=int), np.logspace(s, 2, 3, base=2), np.geomspace(s, 9, 4), np.geomspace(-x, -3, 3, False)
@@ -17,9 +17,9 @@ np.tri(3, 4, 1), np.tril(a, -1), np.triu(t, 1), q[np.triu_indices(3, 1)], np.tri
 np.triu_indices_from(a), np.tril_indices_from(a, 1), np.diag_indices_from(q), np.diag(x, -1), np.diag(a, 1)
 np.diagflat(a[:2, :2]), np.diagonal(t, 1, 2, 0), a.diagonal(-1), changed(np.fill_diagonal, a, x[:2]), np.diag(t)
 np.unravel_index(k + 1, a.shape), np.ravel_multi_index((k + 1, k + 1), (4, 5)), np.unravel_index(12, a.shape)
-sum(a[i] * i[1] for i in np.ndindex(a.shape)), sum(v * i for (i, _), v in np.ndenumerate(a))
+1.0 * sum(a[i] * i[1] for i in np.ndindex(a.shape)), 1.0 * sum(v * i for (i, _), v in np.ndenumerate(a))
 
-np.shape(x), np.size(a), np.ndim(x), a.shape, a.size, x.ndim, a.T, t.mT, x.real, np.real(x), a.flat[::5], x.flat[0]
+np.shape(x), np.size(a, 1), np.ndim(x), a.shape, a.size, x.ndim, a.T, t.mT, x.real, np.real(x), a.flat[::5], x.flat[0]
 np.reshape(x, (-1, 1)), a.reshape(2, -1, order="F"), np.ravel(x), a.T.ravel(), a.ravel("F"), a.flatten("F")
 np.transpose(t, (1, -1, 0)), a.transpose(), np.permute_dims(x), np.matrix_transpose(t), np.transpose(a, (0, 0))
 np.swapaxes(t, 0, -1), a.swapaxes(0, 2), np.moveaxis(t, (0, 1), (-1, 0)), np.expand_dims(x, (0, -1)), x[..., None]
@@ -30,7 +30,8 @@ np.atleast_3d(x, a), np.lib.stride_tricks.sliding_window_view(x, 2), np.lib.stri
 np.lib.array_utils.normalize_axis_index(-1, a.ndim), np.lib.array_utils.normalize_axis_tuple((0, -1), 3)
 x[:1].item(), a.tolist(), changed(lambda y: y.fill(s), a), x.dtype == float, np.isscalar(s), np.isscalar(a)
 np.finfo(x.dtype).eps, np.iinfo(np.int32).max, np.result_type(k, 1.0) == np.dtype(float), np.can_cast(k.dtype, float)
-np.issubdtype(k.dtype, np.integer), np.promote_types(k.dtype, bool) == int, np.float64(x), np.int64(x * 9), np.bool(x)
+np.issubdtype(k.dtype, np.integer), np.promote_types(k.dtype, bool) == int, np.float64(x), np.int64(q * 9), np.bool(x)
+np.int8(k), np.int16(k), np.int32(k), np.uint8(k), np.uint16(k), np.uint32(k), np.uint64(k + 1), np.float32(k)
 
 np.concatenate([x, k, [s]]), np.concatenate((a, q), axis=-1), np.concatenate((a, x), None), np.concat((a, x))
 np.concatenate([row[:2] * s for row in a]), np.concatenate(t, 1), np.concatenate((x, x), dtype=int), np.append(x, s)
@@ -56,13 +57,13 @@ np.subtract.outer(x, a), np.fmin.reduce(a, None), changed(np.add.at, x, k, x)
 np.nansum(gaps(x)), np.nanprod(gaps(a), 0), np.nanmean(gaps(a), 1), np.nanvar(gaps(a), ddof=1), np.nanstd(gaps(x))
 np.nanmax(gaps(a), 0), np.nanmin(gaps(x)), np.nanargmax(gaps(x)), np.nanargmin(gaps(a), 1), np.nancumsum(gaps(x))
 np.nancumprod(gaps(x)), np.nanmedian(gaps(a), 1), np.nanquantile(gaps(x), 0.3), np.nanpercentile(gaps(x), 40)
-np.bincount(k + 1), np.bincount(k + 1, x, 6), np.bincount(k), np.histogram(a, 3, (0, 1), True, a)
+np.bincount(k + 1), 1.0 * np.bincount(k + 1, x, 6), np.bincount(k), np.histogram(a, 3, (0, 1), True, a)
 np.histogram(x, [0, 0.5, 1]), np.histogram(x, 2)[0]
 
 np.sort(x), np.sort(a, 0), np.argsort(x, kind="stable"), k.argsort(stable=True), changed(lambda y: y.sort(), x)
 np.partition(x, 1)[1], x[np.argpartition(x, -2)[-2]], np.searchsorted(np.arange(4) / 4, a), np.digitize(x, [1, 0.5, 0])
 np.arange(3).searchsorted(k, "right"), np.isin(k, [0, 2]), np.unique(x), np.unique(k, True, True, True)
-np.median(x), np.median(t, (0, 1), keepdims=True), np.quantile(a, [0.2, s], axis=1), np.quantile(x, 2)
+np.median(x), np.median(t, (0, 2), keepdims=True), np.quantile(a, [0.2, s], axis=1), np.quantile(s, 2)
 np.percentile(x, 30, method="nearest"), np.interp(a, np.cumsum(x) - 0.5, x), np.interp(x, [0.3, 0.6], [s, 2], -1, s)
 np.interp(x * 3, [0.1, 0.6], [s, 2], period=1)
 
@@ -86,7 +87,27 @@ np.vecdot(a, x), np.kron(q[:2], x), np.tensordot(t, a), np.tensordot(a, t, (0, 1
 np.cross(q, x[:3]), np.cross(a, q[0], axis=0), np.einsum("ij,j", a, x), np.einsum("...,...->...", x, x)
 np.einsum("bij,ik,j->bk", t, q, x), np.einsum("ii", q), np.einsum("ii->i", q), np.einsum("...j,j->j...", t, x)
 np.einsum("ij,jk->ki", q, a, optimize=True), np.einsum("i,i", x, x[:1]), np.einsum("ij->k", a), np.einsum("ii", a)
+np.einsum("bij,kj->kbi", t, a), np.tensordot(a, a, (1, 1)), t @ a.T, t @ t.mT, x @ t.mT, q[0] @ a, k[:, None] @ k[None]
 np.linalg.norm(x), np.linalg.norm(a, axis=0), np.linalg.norm(x, 1), np.linalg.norm(x, np.inf), np.linalg.norm(x, 0)
 np.linalg.norm(x, -np.inf), np.linalg.norm(a, 3, 1, True), np.linalg.norm(x, -1.5), np.linalg.norm(a, "fro")
 np.linalg.norm(a, 1), np.linalg.norm(t, -np.inf, (2, 1)), np.linalg.norm(t, 1), np.linalg.norm(k)
+scipy.spatial.distance.cdist(a, t[0]), scipy.spatial.distance.cdist(a, a * a, "cityblock"), np.unstack(np.eye(2) * s)
+scipy.integrate.trapezoid(x * x, x), scipy.integrate.cumulative_trapezoid(a, x, initial=0)
+np.polynomial.chebyshev.chebval(q, x), np.polynomial.legendre.legval(q, x)
+
+np.linalg.solve(q, a), np.linalg.inv(q), np.linalg.det(q), np.linalg.slogdet(q), np.linalg.cholesky(definite(q))
+np.linalg.eigvalsh(q), np.linalg.eigh(q)[1] ** 2, np.linalg.matrix_power(q, 3), np.linalg.multi_dot([q, a, x])
+scipy.linalg.solve(q, a), scipy.linalg.inv(q), scipy.linalg.det(q), scipy.linalg.cholesky(definite(q))
+scipy.linalg.solve_triangular(q, a, lower=True), scipy.linalg.cho_solve(scipy.linalg.cho_factor(definite(q)), a)
+
+np.arccosh(1 + x), np.modf(x * 3), np.frexp(x), np.ldexp(x, k), np.divmod(a, x), np.random.default_rng(1).random(2)
+rng().standard_normal(2), rng().standard_exponential(2), rng().standard_cauchy(2), rng().uniform(0, s, 2)
+rng().normal(q, s), rng().lognormal(q, s), rng().laplace(q, s), rng().logistic(q, s), rng().gumbel(q, s)
+rng().exponential(q), rng().rayleigh(q), rng().pareto(q + 2), rng().weibull(q + 1), rng().triangular(-1, s, 2)
+rng().gamma(2.0, q), rng().standard_gamma(0.5, 2), rng().beta(2, 3), rng().chisquare(3), rng().standard_t(3)
+rng().poisson(3), rng().binomial(9, 0.3), rng().geometric(0.2), rng().integers(9, size=2), rng().permutation(x)
+rng().choice(x, 2), changed(rng().shuffle, x)
 """
+
+# The data on which an expression is not compared.
+QUIRKS = {}

@@ -1,67 +1,15 @@
 # mypy: ignore-errors
-"""NumPy's norms, and those of its products that are made of others."""
+"""NumPy's norms. They are scaled, so that they overflow or underflow only if the result does."""
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_intrinsics import flat, held, refuse_if, require
+from satgrad.frontend.numpy_intrinsics import held, refuse_if, require
 from satgrad.frontend.prelude_lanes import inexact, reduced_shape
 
 # Squares that sum to more than _LARGE, or to less than its inverse, are summed again in other units.
 _LARGE, _UNIT = 2.0**900, 2.0**600
-
-
-@defines(np.trace, method="trace")
-def trace(a, offset=0, axis1=0, axis2=1, dtype=None, out=None):
-    return np.sum(np.diagonal(a, offset, axis1, axis2), -1, dtype, out)
-
-
-@defines(np.vdot)
-def vdot(a, b, /):
-    return np.dot(flat(a), flat(b))
-
-
-@defines(np.inner)
-def inner(a, b, /):
-    return np.tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0)
-
-
-@defines(np.vecdot)
-def vecdot(x1, x2, /, *, axis=-1):
-    a, b = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
-    require(a.shape[-1] == b.shape[-1], ValueError, "the vectors have different lengths")
-    return np.sum(a * b, -1, np.result_type(a, b))
-
-
-@defines(np.kron)
-def kron(a, b):
-    a, b = np.asarray(a), np.asarray(b)
-    rank = max(a.ndim, b.ndim)
-    if not (a.ndim and b.ndim):
-        return a * b
-    a, b = a[(None,) * (rank - a.ndim)], b[(None,) * (rank - b.ndim)]
-    product = np.empty(tuple(m * n for m, n in zip(a.shape, b.shape)), np.result_type(a, b))  # noqa: B905
-    blocks = product.reshape(tuple(length for pair in zip(a.shape, b.shape) for length in pair))  # noqa: B905
-    blocks[...] = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
-    return product
-
-
-@defines(np.cross)
-def cross(a, b, axisa=-1, axisb=-1, axisc=-1, axis=None):
-    if axis is not None:
-        axisa = axisb = axisc = axis
-    a, b = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
-    require(a.shape[-1] in (2, 3) and b.shape[-1] in (2, 3), ValueError, "incompatible dimensions for cross product")
-    is_planar = a.shape[-1] == 2 or b.shape[-1] == 2
-    refuse_if(is_planar, "NumPy has deprecated `cross` in the plane", "write `a[0] * b[1] - a[1] * b[0]`")
-    product = np.empty((*np.broadcast_shapes(a.shape[:-1], b.shape[:-1]), 3), np.result_type(a, b))
-    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-        product[..., i] = a[..., j] * b[..., k] - a[..., k] * b[..., j]
-    return np.moveaxis(product, -1, axisc) if product.ndim > 1 else product
-
-
-# ---- Norms
 
 
 def _euclidean(x, axis, keepdims):
@@ -113,3 +61,14 @@ def norm(x, ord=None, axis=None, keepdims=False):
         return np.asarray(_matrix_norm(x, ord, axes, keepdims), dtype)
     require(not isinstance(ord, str), ValueError, "Invalid norm order for vectors")
     return np.asarray(_vector_norm(x, 2 if ord is None else ord, axes, keepdims), dtype)
+
+
+@defines("scipy.spatial.distance.cdist")
+def cdist(XA, XB, metric="euclidean"):
+    is_known = metric in ("euclidean", "sqeuclidean", "cityblock")
+    refuse_if(not is_known, "this `metric` is not supported", "use euclidean, sqeuclidean or cityblock")
+    a, b = np.asarray(XA, float), np.asarray(XB, float)
+    require(a.ndim == b.ndim == 2, ValueError, "XA and XB must be 2-dimensional arrays")
+    require(a.shape[1] == b.shape[1], ValueError, "XA and XB must have the same number of columns")
+    totals = np.sum((np.abs if metric == "cityblock" else np.square)(a[:, None] - b), -1)
+    return np.sqrt(totals) if metric == "euclidean" else totals
