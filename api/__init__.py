@@ -1,5 +1,6 @@
 """satgrad: exact, fast gradients of plain Python and NumPy, by term rewriting."""
 
+from satgrad import package as _package
 from satgrad.checking import check_grads
 from satgrad.dictionary import add_tangents, materialization, scale_tangent, tangent_type, zero_tangent
 from satgrad.function_values import (
@@ -75,3 +76,5 @@ __all__ = [
     "vmap",
     "zero_tangent",
 ]
+
+_package.make_picklable(__name__)

@@ -8,6 +8,7 @@ from typing import Any
 
 from satgrad.dispatch import Dispatcher, Specialisation, dispatcher
 from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.session import SessionSource
 from satgrad.inspection import Inspection
 from satgrad.options import complete
 from satgrad.shortcut import MISS, Shortcut, no_shortcut
@@ -42,7 +43,7 @@ class Compiled(Transformed):
         return self if instance is None else functools.partial(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.function, self.transformation)
+        return Compiled, (self.function, self.transformation), {"_source": SessionSource()}
 
     def __repr__(self) -> str:
         return f"<satgrad.{self.transformation.kind} of {self.function!r}>"

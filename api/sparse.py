@@ -15,6 +15,7 @@ from satgrad.colouring import Colouring, colouring, recover
 from satgrad.dispatch import Specialisation, dispatcher
 from satgrad.flat_maps import FlatMap
 from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.session import SessionSource
 from satgrad.inspection import Inspection
 from satgrad.options import Keywords, complete, for_function
 from satgrad.patterns import Finder, pattern_of
@@ -78,7 +79,7 @@ class SparseJacobian:
         return self if instance is None else functools.partial(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SparseJacobian, (self.function, self._argnums, self._given, self._keywords)
+        return SparseJacobian, (self.function, self._argnums, self._given, self._keywords), {"_source": SessionSource()}
 
     def __repr__(self) -> str:
         return f"<satgrad.sparse_jacobian of {self.function!r}>"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from satgrad.frontend import dtypes, list_boundary
+from satgrad.frontend import copies, dtypes, list_boundary
 from satgrad.frontend.inputs import ARRAY, CYCLE, NAMESPACES, NUMBERS, Inputs, Signature
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import definition_of
@@ -150,4 +150,5 @@ def _closure(tag: Any, parts: tuple[Value, ...]) -> Value:
     except UnsupportedError as error:
         return Foreign(f"a function that cannot be read ({error.position}: {error.cause})", error.remedy)
     defaults = code.co_varnames[: code.co_argcount][code.co_argcount - default_count :]
-    return Closure((definition, code.co_freevars, (*defaults, *keywords), code), parts)
+    captured = (*code.co_freevars, *definition.namespace.get(copies.CAPTURED, ()))
+    return Closure((definition, captured, (*defaults, *keywords), code), parts)

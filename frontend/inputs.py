@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numba.typed
 import numpy as np
 
-from satgrad.frontend import dtypes, pandas_data
+from satgrad.frontend import copies, dtypes, pandas_data
 from satgrad.frontend.numba_idioms import vectorized
 from satgrad.frontend.streams import Stream, words_of
 from satgrad.frontend.values import (
@@ -61,7 +61,9 @@ _CONSTANTS = (
     *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, range, frozenset),
     *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction),
 )
-LIBRARIES = frozenset({"numpy", "scipy", "numba", "pandas", "satgrad", *sys.stdlib_module_names}) - {"__main__"}
+_PACKAGES = {"numpy", "scipy", "numba", "pandas", "satgrad", "jax", "jaxlib", "torch"}
+LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
+_TRACED = ("satgrad.checking", "satgrad.roots", "satgrad.bridging", pandas_data.Series.__module__)
 _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
     functools.cached_property: ("func",),
@@ -86,6 +88,8 @@ _ADVICE = {
     "numba.experimental.jitclass.": "pass an instance of the class without `@jitclass`",
     "numba.typed.typeddict.": "pass `dict` of it",
     "satgrad.sparse.": "call it from Python, or use `jacobian` or `hessian`, which compiled code can call",
+    "jax": "pass `np.asarray` of it, or let JAX call the function through `sg.to_jax`",
+    "torch.": "pass `.numpy()` of it, or let PyTorch call the function through `sg.to_torch`",
     "numpy.ma.": "pass `.filled(0.0)`, and the mask as an array of its own",
     "numpy.matrix": "pass `np.asarray` of it, and multiply with `@`",
 }
@@ -143,7 +147,12 @@ def is_from_library(obj: Any) -> bool:
 @functools.cache
 def _is_library_name(name: str) -> bool:
     root = name.partition(".")[0]
-    if root not in LIBRARIES or name in ("satgrad.checking", "satgrad.roots", pandas_data.Series.__module__):
+    if root not in LIBRARIES or name in (
+        "satgrad.checking",
+        "satgrad.roots",
+        "satgrad.bridging",
+        pandas_data.Series.__module__,
+    ):
         return False
     # A user's own module may have the name of one in the standard library.
     file = getattr(sys.modules.get(root), "__file__", None)
@@ -170,7 +179,6 @@ def _function(inputs: Inputs, f: FunctionType) -> Signature:
             return inputs.describe(vars(f)["__wrapped__"])
         if f in MARKED or _is_library_name(namespace.get("__name__") or ""):
             return Static, Static(f)
-        NAMESPACES[id(namespace)] = namespace
     if f.__dict__ and (attached := f.__dict__.get(ATTACHED)) and attached.original is f:
         return _function_value(inputs, attached)
     return _closure(inputs, f)
@@ -184,7 +192,6 @@ def _function_value(inputs: Inputs, value: FunctionValue) -> Signature:
         return inputs.cycle(identity, id(value), id(original))
     inputs.path[id(value)] = identity
     if is_python and getattr(original, ATTACHED, None) is value:
-        NAMESPACES[id(original.__globals__)] = original.__globals__
         plain = _closure(inputs, original)
     else:
         plain = _opaque(inputs, value.code or original) or inputs.describe(original)
@@ -214,11 +221,15 @@ def _opaque(inputs: Inputs, function: Any) -> Signature | None:
 
 
 def _closure(inputs: Inputs, f: FunctionType) -> Signature:
-    namespace = f.__globals__
-    if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__):
+    namespace, copied = f.__globals__, []
+    if id(namespace) not in NAMESPACES:
+        namespace = copies.namespace_of(f)  # See Note [Copied globals].
+        NAMESPACES[id(namespace)] = namespace
+        copied = [f.__globals__[name] for name in namespace.get(copies.CAPTURED, ())]
+    if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__ or copied):
         return Closure, (f.__code__, id(namespace), 0, ())
     defaults, keywords = f.__defaults__ or (), f.__kwdefaults__ or {}
-    parts = [*map(_captured, f.__closure__ or ()), *defaults, *keywords.values()]
+    parts = [*map(_captured, f.__closure__ or ()), *copied, *defaults, *keywords.values()]
     return inputs.compound(f, Closure, (f.__code__, id(namespace), len(defaults), tuple(keywords)), parts)
 
 

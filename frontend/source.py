@@ -5,14 +5,16 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import inspect
+import itertools
 import linecache
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+from satgrad.frontend import copies, session
 from satgrad.terms.errors import Position, UnsupportedError
 
 FunctionTree = ast.FunctionDef | ast.Lambda
@@ -98,47 +100,45 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
     return _definitions[key]
 
 
-def _texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
+def _file_texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
     """What the file held when Python last looked, and then what it holds now."""
     yield "".join(linecache.getlines(file, namespace))
     linecache.checkcache(file)
     yield "".join(linecache.getlines(file, namespace))
-    if file == "<string>" and namespace.get("__name__") == "__main__" and "-c" in sys.orig_argv[:-1]:
-        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
 
 
 def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
-    file, has_text = code.co_filename, False
-    for text in filter(None, _texts(file, namespace)):
-        has_text = True
-        for tree, owner in _functions(text).get((code.co_name, code.co_firstlineno), ()):
+    file, name = code.co_filename, code.co_name
+    others = (text for text in session.texts() if name.strip("<>") in text)
+    for text in itertools.chain(_file_texts(file, namespace), others):
+        for tree, owner in _functions(text).get((name, code.co_firstlineno), ()):
             if _compiles_to(tree, owner, code):
                 return Definition(tree, file, text.split("\n"), namespace, owner)
     position = Position(file, code.co_firstlineno)
-    if code.co_flags & 0x280:
-        raise UnsupportedError(f"`{code.co_name}` is asynchronous", "make it an ordinary function", position)
-    if has_text:
-        cause = f"the source of `{code.co_name}` has changed since it was imported"
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise UnsupportedError(f"`{name}` is asynchronous", "make it an ordinary function", position)
+    if not file.startswith("<") and linecache.getlines(file):
+        cause = f"the source of `{name}` has changed since it was imported"
         raise UnsupportedError(cause, "reload its module, or restart Python", position)
-    raise UnsupportedError(f"Python has kept no source text for `{code.co_name}`", "define it in a file", position)
+    remedy = "define it in a file, a notebook or IPython"
+    if file.startswith("<stdin"):
+        remedy += ', or pass the program as `python -c "$(cat)"`'
+    elif copies.is_copy(namespace):
+        remedy = "send the worker a transformed function such as `sg.grad(f)`, or define it in a module that it imports"
+    raise UnsupportedError(f"Python has kept no source text for `{name}`", remedy, position)
 
 
 @functools.lru_cache(maxsize=64)
 def _functions(text: str) -> dict[tuple[str, int], list[tuple[FunctionTree, str | None]]]:
     """The functions of a file by name and first line, each with the class around it."""
     found: dict[tuple[str, int], list[tuple[FunctionTree, str | None]]] = {}
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            pending: list[tuple[ast.AST, str | None]] = [(ast.parse(text), None)]
-    except (SyntaxError, ValueError):
-        return found
+    pending: list[tuple[ast.AST, str | None]] = [(session.parsed(text), None)]
     while pending:
         node, owner = pending.pop()
         if isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append((node, owner))
         elif isinstance(node, ast.FunctionDef):
-            line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-            found.setdefault((node.name, line), []).append((node, owner))
+            found.setdefault((node.name, session.first_line(node)), []).append((node, owner))
         inner = node.name if isinstance(node, ast.ClassDef) else owner
         pending.extend((child, inner) for child in ast.iter_child_nodes(node))
     return found

@@ -1,0 +1,47 @@
+"""Functions that cloudpickle has sent to this process.
+
+Note [Copied globals]. Each copy of a function comes with a new dict of the globals that it names. Were a copy known by
+that dict, as other functions are, every task on a worker would be traced again and its data kept for ever.
+So the globals of a copy count as its captures, and all its copies share one namespace, which holds only their names.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+CAPTURED = "globals that count as captures"
+
+
+def is_copy(namespace: dict[str, Any]) -> bool:
+    return "__package__" in namespace and "__spec__" not in namespace
+
+
+def namespace_of(function: FunctionType) -> dict[str, Any]:
+    """The namespace that a function is known by."""
+    own, code = function.__globals__, function.__code__
+    if not is_copy(own):
+        return own
+    names = tuple(name for name in _global_names(code) if name in own)
+    is_shadowed = not set(names).isdisjoint(code.co_varnames + code.co_cellvars + code.co_freevars)
+    return own if is_shadowed else _shared(own.get("__name__"), names)
+
+
+@functools.cache
+def _shared(module: str | None, names: tuple[str, ...]) -> dict[str, Any]:
+    return {"__name__": module, "__package__": None, CAPTURED: names}
+
+
+@functools.cache
+def _global_names(code: CodeType) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(step.argval for step in _steps(code) if step.opname == "LOAD_GLOBAL"))
+
+
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _steps(constant)
