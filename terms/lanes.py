@@ -119,3 +119,24 @@ def side_by_side(build: Builder, region: Region, op: str, operands: Sequence[Nod
     shape[1 - axis] = shape_of(build, result)[1 - axis]
     wide = blank_like(build, region, wide, [*shape, count])
     return copied(build, region, [*shape, count], result, wide, lambda index: (folded(index), index))
+
+
+def transposed(build: Builder, region: Region, wide: Node) -> Node:
+    rows, columns, count = shape_of(build, wide)
+    result = blank_like(build, region, wide, [columns, rows, count])
+    return copied(build, region, [rows, columns, count], wide, result, lambda at: (at, [at[1], at[0], at[2]]))
+
+
+def multiplied(build: Builder, region: Region, times: str, operands: Sequence[Node]) -> Node:
+    """The product of a wide matrix and a narrow one, in either order, as loops. `times` multiplies their entries."""
+    left, right = (shape_of(build, operand) for operand in operands)
+    (count,) = *left[2:], *right[2:]
+
+    def add_term(total: Node, index: Index) -> Node:
+        i, j, k, lane = (build("trusted", counter) for counter in index)
+        a = build("load", operands[0], *(i, k, lane)[: len(left)])
+        b = build("load", operands[1], *(k, j, lane)[: len(right)])
+        return build("add_at", total, build(times, a, b), i, j, lane)
+
+    zeros = build("full", build.site(region), 0.0, left[0], right[1], count)
+    return over_elements(build, region, [left[0], right[1], build("imin", left[1], right[0]), count], zeros, add_term)

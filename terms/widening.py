@@ -6,10 +6,21 @@ from collections.abc import Callable, Iterable, Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import CallDerivative, signature
-from satgrad.terms.lanes import blank_like, copied, grown, linear_leaves, shape_of, side_by_side, varying_terms
+from satgrad.terms.lanes import (
+    blank_like,
+    copied,
+    grown,
+    linear_leaves,
+    multiplied,
+    shape_of,
+    side_by_side,
+    transposed,
+    varying_terms,
+)
 from satgrad.terms.operations import ALLOCATIONS, Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Place, Region, Slot
 from satgrad.terms.schedule import Item, Schedule
+from satgrad.terms.shapes import Shapes
 from satgrad.terms.tapes import thread
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites
 from satgrad.terms.types import EFFECT, INT, NUMBERS, Buffer, Product
@@ -18,6 +29,8 @@ _WRITES = ("store", "add_at")
 _ACCESSES = ("load", *_WRITES)
 # The operations on matrices that treat each row of operand 0, or each column of operand 1, apart from the others.
 _SEPARABLE = {"matmul": (0, 1), "compose": (0, 1), "solve": (1,), "solve_lower": (1,), "solve_upper": (1,)}
+_PRODUCTS = {"matmul": "mul", "compose": "chain"}  # With the product of their entries.
+_SHORT = 8  # With so few terms in each entry, rearranging the lanes for BLAS costs more than the product.
 
 
 def across_lanes(
@@ -78,7 +91,7 @@ class _Widener(Copier):
     ) -> None:
         super().__init__(build)
         self.schedule, self.count, self.widened = schedule, count, widened
-        self.varying = varying_terms(schedule.nodes)
+        self.varying, self.shapes = varying_terms(schedule.nodes), Shapes(schedule.nodes)
         self.ranks = {item: rank for block in schedule.blocks.values() for rank, item in enumerate(block)}
         self.order = {node: rank for rank, node in enumerate(schedule.nodes)}
         self.outside: dict[Node, Node] = {}  # The wide form of a term, outside any loop over the lanes.
@@ -125,10 +138,18 @@ class _Widener(Copier):
         elif node.op == "reserve" and node.args[1] not in self.varying:
             self.outside[node] = self._reserved(node)
         elif axes := [k for k in _SEPARABLE.get(node.op, ()) if node.args[1 - k] not in self.varying]:
-            operands = [self.wide(arg) if arg in self.varying else self.shared(arg) for arg in node.args]
-            self.outside[node] = side_by_side(self.build, self.region(self.block), node.op, operands, axes[0])
+            self.outside[node] = self._separable(node, axes[0])
+        elif node.op == "transpose":
+            self.outside[node] = transposed(self.build, self.region(self.block), self.wide(node.args[0]))
         else:
             self._in_lane(node, is_narrow=node.op not in _ACCESSES)
+
+    def _separable(self, node: Node, axis: int) -> Node:
+        operands = [self.wide(arg) if arg in self.varying else self.shared(arg) for arg in node.args]
+        summed = self.shapes.lengths[node.args[0]][1], self.shapes.lengths[node.args[1]][0]
+        if node.op in _PRODUCTS and any(isinstance(n, Node) and n.is_constant and n.data <= _SHORT for n in summed):
+            return multiplied(self.build, self.region(self.block), _PRODUCTS[node.op], operands)
+        return side_by_side(self.build, self.region(self.block), node.op, operands, axis)
 
     def _call(self, call: Node) -> None:
         first, callee = linear_leaves(call.data)[0], self.widened(call.data)

@@ -137,6 +137,7 @@ def test_function_is_evaluated_once(transform):
     [
         "power(x, 3)",
         "np.linalg.solve(np.outer(x, x) + np.eye(3), np.sin(x)) * np.linalg.det(np.outer(x, x) @ M.T @ M + np.eye(3))",
+        "a = np.array([[x[0], 1.0, x[1]], [x[2], x[0], 0.0]])\nreturn (a.T @ np.sin(a)) @ M.T @ a[::-1]",
         "y = x.copy()\nwhile y.sum() < 20:\n    y = y + y[::-1] * x\nreturn y",
     ],
 )
