@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(sort $(wildcard $(foreach folder,api cli egraph frontend lowering rules runtime terms,$(folder)/*.*)))
 
-.PHONY: demo test lint bench bench-gradbench FORCE
+.PHONY: demo test fuzz lint bench bench-gradbench FORCE
 
 demo: .venv/installed
 	$(BIN)/python examples/fit_garch.py
 
 test: .venv/installed .venv/with-test
 	$(BIN)/pytest -q -n auto
+
+fuzz: .venv/installed .venv/with-test
+	$(BIN)/python tests/fuzz.py $(FUZZ)
 
 lint: .venv/installed .venv/with-lint
 	$(BIN)/ruff check .

@@ -1,232 +1,192 @@
-"""Random Python programs, for Hypothesis.
+"""Random Python programs, made of the forms in grammar.py and shapes.py.
 
-Every function takes `(x, y, m, s, p, c)`: two vectors of length n, an n by n matrix, a float, n indices and a
-small int. It gives a float and a vector of length n. Each local keeps one kind, so any statement fits anywhere.
-Data is compared only with odd constants, so that a tie, which rounding would decide, is a coincidence.
+A module defines `f`, which gives a float and a vector of length n, and `loss`, which gives a float.
 """
 
 import hashlib
 import linecache
 import re
-from dataclasses import dataclass
+import textwrap
+from typing import Any, NamedTuple
 
-import numpy as np
-from hypothesis import strategies as st
+from grammar import CORE, DEFINITIONS, LEAVES, LOCALS, LOOPS, PARAMETERS, TOPICS
+from shapes import FORMS, SHAPES
 
-# In a form, <name> stands for a form of that kind. The first of each kind is the simplest, and does not recurse.
-LEAVES = {
-    "real": ["a", "b", "s", "<vector>[<index>]", "<vector>[<index>]", "<matrix>[<index>, <index>]", "t[0]", "<number>"],
-    "array": ["<vector>"],
-    "table": ["<matrix>"],
-    "test": ["a > <edge>", "<vector>[<index>] < <edge>", "<int> % 2 == 0", "<int> < <int>", "c > 1", "b < <edge>"],
-    "vector": ["x", "y", "u", "v", "u", "v"],
-    "view": ["<vector>"],
-    "index": ["0", "<counter> % n", "-1", "j % n", "<inside>", "<inside>", "<inside>"],
-    "int": ["c", "j", "<counter>", "<counter>", "1", "2", "n"],
-}
-FORMS = {
-    "number": ["0.5", "-0.75", "1.0", "0.0", "2", "-1.0", "0.3"],
-    "edge": ["0.137", "-0.291", "0.613"],
-    "scalar": ["a", "b", "s"],
-    "vector": ["x", "y", "u", "v"],
-    "local": ["u", "v", "u", "v", "x", "y"],
-    "matrix": ["m", "w"],
-    "operator": ["+=", "-=", "*="],
-    "index": [
-        *LEAVES["index"],
-        *("(<int>) % n", "-1 - (<int>) % n", "p[<index>]", "n - 1 - <inside>", "<inside> - 1", "min(abs(j), n - 1)"),
-    ],
-    "int": [*LEAVES["int"], "<int> + <int>", "<int> - <int>", "p[<index>]", "(<int>) // 2", "int(<test>)", "len(z)"],
-    "trips": ["2", "n", "n", "c", "n - 1", "<inside>", "<inside> + 1", "(<int>) % 3", "c - 2"],
-    "real": [
-        *LEAVES["real"],
-        *("(<real> + <real>)", "(<real> - <real>)", "<real> * <real>", "<real> * <real>", "(-<real>)"),
-        *("math.sin(<real>)", "np.cos(<real>)", "np.tanh(<real>)", "math.atan(<real>)", "np.exp(-(<real>) ** 2)"),
-        *("(<real> / (1.5 + (<real>) ** 2))", "np.log(1.5 + (<real>) ** 2)", "math.sqrt(1.0 + (<real>) ** 2)"),
-        *("abs(<real> - <edge>)", "max(<real>, <edge>)", "(<real> if <test> else <real>)", "0.25 * (<int>)"),
-        *("0.3 * np.sum(<array>)", "0.3 * (<array> @ <array>)", "0.3 * np.dot(<array>, <array>)", "0.3 * z.sum()"),
-        *("0.1 * <table>.sum()", "<view>[<index>]", "<array>[<index>]", "<matrix>[<index>][<index>]", "z[-1]"),
-        *("z[(<int>) % len(z)]", "0.3 * <vector>[<mask>].sum()", "<vector>[np.argmax(<vector>)]", "<call>[0]"),
-    ],
-    "test": [
-        *LEAVES["test"],
-        *("<real> > <edge>", "(<test> and <test>)", "(<test> or <test>)", "(not <test>)", "<int> != <int>"),
-    ],
-    "mask": ["x > <edge>", "<array> < <edge>", "p > 0"],
-    # Length n, and may share memory with a variable.
-    "view": [
-        *("<vector>", "<vector>", "<vector>", "<view>[::-1]", "<vector>[:]", "<matrix>[<index>]", "t[1]"),
-        *("<matrix>[:, <index>]", "(<view> if <test> else <view>)", "<matrix>.T[<index>]", "<matrix>[<index>, ::-1]"),
-    ],
-    "array": [
-        *("<vector>", "<view>", "<view>", "<view>.copy()", "np.zeros(n)", "np.full(n, 0.5 * <real>)", "<view>[p]"),
-        *("np.sin(<array>)", "np.tanh(<array>)", "(<array> * <array>)", "(<array> - <array>)", "(<real> * <array>)"),
-        *("(<array> + <real>)", "(0.3 * (<table> @ <array>))", "(0.3 * <table>.sum(axis=0))", "<call>[1]"),
-        *("(0.3 * np.sum(<table>, axis=1))", "np.where(<mask>, <array>, <real>)", "<matrix>[p, p[::-1]]"),
-    ],
-    "table": [
-        *("<matrix>", "<matrix>.T", "<matrix>[::-1]", "<matrix>.copy()", "np.outer(<array>, <array>)", "<matrix>[p]"),
-        *("np.sin(<table>)", "(<table> * <array>)", "(0.3 * (<table> @ <table>))", "np.zeros((n, n))"),
-        *("(<table> - <vector>[:, None])", "(<matrix> if <test> else <matrix>.T)"),
-    ],
-    "shorter": ["1:", ":-1", ":0:-1", "-2::-1"],
-    "ragged": ["<vector>[:1]", "<array>[<inside>:]", "<view>[::2]", "z[::-1]", "np.sin(z)", "np.ones(1 + j % 3) * a"],
-    "statement": [
-        *("<scalar> = <real>", "<scalar> = <real>", "<scalar> += <real>", "<scalar> -= <real>", "a, b = b, <real>"),
-        *("<scalar> *= np.cos(<real>)", "j = (<int>) % 5", "j += 1", "<scalar> += <real>"),
-        *("<vector>[<index>] = <real>", "<vector>[<index>] = <real>", "<view>[<index>] = <real>"),
-        *("<vector>[<index>] += <real>", "<view>[<index>] <operator> np.sin(<real>)"),
-        *("<matrix>[<index>, <index>] = <real>", "<matrix>[<index>, <index>] <operator> np.sin(<real>)"),
-        *("<vector>[<index>], <vector>[<index>] = <vector>[<index>], <vector>[<index>]", "u, v = v, u", "x, u = u, x"),
-        *("<local> = <view>", "<local> = <array>", "<local> = <array>", "w = <table>", "m, w = w, m"),
-        *("<vector>[:] = <array>", "<vector> <operator> np.sin(<array>)", "<vector> -= <view>", "<view>.fill(<real>)"),
-        *("<vector>[<shorter>] = <vector>[<shorter>]", "<view>[<shorter>] += <view>[<shorter>]"),
-        *("<vector>[<index>:<index>] = <real>", "<vector>[::2] *= np.cos(<real>)", "<matrix>[<index>] = <array>"),
-        *("<matrix>[:, <index>] <operator> np.sin(<array>)", "<matrix>[:] = <table>", "<matrix> -= 0.5 * <table>"),
-        *("<matrix>[1:, :-1] += <matrix>[:-1, 1:]", "<vector>[p] = 1.0 * <array>", "<vector>[p] += <array>"),
-        *("np.add.at(<vector>, p, 0.5 * <array>)", "<vector>[<mask>] = <real>", "<vector>[<mask>] *= 0.5"),
-        *("np.multiply(<array>, np.cos(<array>), out=<view>)", "z = <ragged>", "z[0] = <real>", "z *= np.cos(<real>)"),
-        *("t = (<real>, <array>)", "t = (t[0] * <real>, t[1])", "<scalar>, <local> = t", "t, a = (a, t[1]), t[0]"),
-        *("t = <call>", "<scalar>, <local> = <call>", "<call>", "<scalar> += <vector>[<int>]"),
-        *("<vector>[1:-1] = <vector>[2:] * <vector>[:-2]", "<scalar> += np.sum(np.sin(x[1:] - x[:-1]) * <vector>[1:])"),
-        *("<matrix>[1:, 1:] = <matrix>[1:, :-1] * <matrix>[:-1, 1:]", "a += <vector>[<inside>] * x[<inside> - 1]"),
-    ],
-    "first": ["x", "y", "x.copy()", "np.zeros(n)", "s * y", "y[::-1]", "m[0]"],
-    "first_table": ["m", "m.copy()", "np.zeros((n, n))", "m.T"],
-    "share": ["a", "b", "t[0]", "math.sin(a * b)", "x[0]", "u @ v", "z.sum()", "w[-1, 0]", "np.sin(m).sum()", "s * j"],
-}
-HEADERS = [
-    *("for {i} in range(<trips>):", "for {i} in range(n):", "for {i} in range(n - 1, -1, -1):"),
-    *("for {i} in range(1, n):", "for {i} in range(0, n, 2):", "for {i} in range(<inside>, n):"),
-    *("for {i}, <scalar> in enumerate(<view>):", "for {i}, <local> in enumerate(<matrix>):"),
-]
-START = [
-    "n = len(x)",
-    "a, b, j = s, 0.25, 1",
-    "u, v, w = <first>, <first>, <first_table>",
-    "t, z = (s, <first>), y[1:]",
-]
-FRAME = """
-
-def loss(x, y, m, s, p, c):
-    a, u = f(x, y, m, s, p, c)
-    return a + u @ np.cos(1.0 * np.arange(len(u)))
+IMPORTS = "import dataclasses\nimport enum\nimport math\nimport typing\nimport numpy as np\nimport satgrad as sg\n"
+LOSS = f"""
+def loss({PARAMETERS}):
+    a, u = f({PARAMETERS})
+    return a + u @ y
 """
+ARGUMENT_SHARES = {"x": "x[0]", "y": "np.sin(y).sum()", "m": "np.sin(m).sum()", "r": "r[0, 0]", "q": "q[1]", "s": "s"}
+DEEPEST = 3
+
+
+class Point(NamedTuple):
+    x: Any
+    y: Any
+    m: Any
+    r: Any
+    q: Any
+    s: Any
+    p: Any
+    c: Any
+
+
+def points(random, sizes):
+    """Arguments that share a kernel and take different paths through it."""
+    for n in sizes:
+        reals = (random.uniform(-1, 1, shape) for shape in (n, n, (n, n), (n, 3), 3, None))
+        yield Point(*reals, random.integers(-n, max(n, 1), n), int(random.integers(0, 4)))
+
+
+def mentions(text, name):
+    return re.search(rf"(?<![\w.]){name}\b", text)
+
+
+def indented(lines):
+    return [f"    {line}" for line in lines]
 
 
 class Writer:
-    """Writes a module. `choose(n)` gives a number below n; 0 always leads to the simplest text."""
-
-    def __init__(self, choose):
-        self.choose = choose
+    def __init__(self, random):
+        self.random, self.pick = random, random.choice
+        self.topics = [TOPICS[name] for name in random.sample(list(TOPICS), self.pick([0, 0, 1, 1, 1, 2]))]
         self.helpers, self.counters, self.loops = [], [], 0
 
-    def pick(self, options):
-        return options[self.choose(len(options))]
+    def fill(self, form, depth=1, bound=None):
+        """The text of a form. `bound` has the choices that its earlier lines made."""
+        bound, count = {} if bound is None else bound, 1
+        while count:
+            form, count = re.subn(r"\{([^{}]*\|[^{}]*)\}", lambda match: self.pick(match[1].split("|")), form)
 
-    def fill(self, form, depth=2):
-        return re.sub(r"<(\w+)>", lambda match: self.make(match[1], depth), form)
+        def part(match):
+            if match[2] is None or match[0] not in bound:
+                bound[match[0]] = self.make(match[1], depth)
+            margin = re.match(" *", form[form.rfind("\n", 0, match.start()) + 1 :])[0]
+            return bound[match[0]].replace("\n", f"\n{margin}")
+
+        return re.sub(r"<(\w+)(:\w)?>", part, form)
 
     def make(self, kind, depth):
         if kind == "inside":  # A valid index.
-            return self.pick([name for name in self.counters if name[0] == "i"] or ["0", "1"])
+            return self.pick([name for name in self.counters if name[0] == "i"] or ["0", "0", "1"])
         if kind == "counter":
             return self.pick(self.counters or ["c"])
         if kind == "call":
-            if not self.helpers:
-                return self.fill("(<real>, <array>)", depth - 1)
-            return self.fill(f"{self.pick(self.helpers)}(<view>, <array>, <matrix>, <real>, p, <int>)", depth - 1)
-        forms = LEAVES.get(kind, FORMS[kind]) if depth <= 0 else FORMS[kind]
-        return self.fill(self.pick(forms), depth - 1)
+            call = f"{self.pick(self.helpers or [''])}(<view>, <array>, <matrix>, r, q, <real>, p, <int>)"
+            return self.fill(call if self.helpers else "(<real>, <array>)", depth - 1)
+        topical = [form for topic in self.topics for form in topic.get(kind, ())]
+        forms = (LEAVES.get(kind) if depth <= 0 else None) or CORE.get(kind) or FORMS.get(kind)
+        if topical and (not forms or (depth > 0 and self.random.random() < 0.5)):
+            forms = topical
+        return self.fill(self.pick(forms), depth - (kind != "intruder"))
+
+    def lines(self, form, depth=1):
+        return self.fill(form, depth).splitlines()
+
+    def shape(self):
+        lines, bound, outer, open_loops, skipped = [], {}, self.counters, [], None
+        for line in textwrap.dedent(SHAPES[self.pick(list(SHAPES))]).strip().splitlines():
+            margin = len(line) - len(line.lstrip())
+            if skipped is not None and margin > skipped:
+                continue
+            skipped = margin if "? " in line and self.random.random() < 0.7 else None
+            if skipped is None:
+                open_loops = [(start, name) for start, name in open_loops if start < margin]
+                self.counters = [*outer, *(name for _, name in open_loops)]
+                lines += self.fill(line.replace("? ", ""), int("<intruder>" in line), bound).splitlines()
+                open_loops += [(margin, name) for name in re.findall(r"^ *for \{?(\w+)", line)]
+        self.counters = outer
+        return lines
 
     def block(self, size, depth, in_loop):
         lines = []
         while size > 0:
-            inner = 1 + self.choose(size)
-            kind = self.pick(["plain"] * 4 + ["for", "for", "if", "while", "exit"]) if depth < 3 else "plain"
+            inner = self.random.randint(1, size)
+            kind = self.pick(["plain"] * 4 + ["for", "for", "if", "while", "exit"]) if depth < DEEPEST else "plain"
             if kind == "plain":
-                lines.append(self.fill(self.pick(FORMS["statement"]), 1 + self.choose(2)))
+                lines += self.lines("<statement>", self.pick([2, 3]))
             elif kind == "exit":
-                lines += [self.fill("if <test>:", 1), f"    {self.exit(in_loop)}"]
+                lines += [self.fill("if <test>:"), f"    {self.exit(in_loop)}"]
             elif kind == "if":
                 lines += self.branch(inner, depth, in_loop)
             else:
-                lines += self.loop(kind, inner, depth, in_loop)
+                lines += self.loop(kind, lambda: self.block(inner, depth + 1, True))
+                lines += ["else:", *self.nested(1, depth, in_loop)] if self.random.random() < 0.15 else []
             size -= 1 if kind in ("plain", "exit") else inner
         return lines
 
     def nested(self, size, depth, in_loop):
-        return [f"    {line}" for line in self.block(size, depth + 1, in_loop)]
+        return indented(self.block(size, depth + 1, in_loop))
 
     def exit(self, in_loop):
-        return self.fill(self.pick(["break", "continue"] * 2 * in_loop + ["return <real>, <array>"]), 1)
+        return self.fill(self.pick(["<exit>"] * 4 * in_loop + ["return <real>, <array>"]))
 
     def branch(self, size, depth, in_loop):
-        lines = [self.fill("if <test>:", 1), *self.nested((size + 1) // 2, depth, in_loop)]
-        if self.choose(5) == 4:
+        lines = [self.fill("if <test>:"), *self.nested((size + 1) // 2, depth, in_loop)]
+        if self.random.random() < 0.2:
             lines.append(f"    {self.exit(in_loop)}")
         if size > 1:
-            lines += [self.fill(self.pick(["else:", "elif <test>:"]), 1), *self.nested(size // 2, depth, in_loop)]
+            lines += [self.fill("{else|elif <test>}:"), *self.nested(size // 2, depth, in_loop)]
         return lines
 
-    def loop(self, kind, size, depth, in_loop):
+    def loop(self, kind, body):
         self.loops += 1
         name = f"{'i' if kind == 'for' else 'k'}{self.loops}"
-        if kind == "for":
-            lines = [self.fill(self.pick(HEADERS).format(i=name), 1)]
-        else:
-            test = self.fill(self.pick([f"{name} < <trips>", f"{name} < 3 and <test>"]), 1)
-            lines = [f"{name} = 0", f"while {test}:", f"    {name} += 1"]
+        counted = f"{name} = 0\nwhile {name} < {{<trips>|3 and <test>}}:\n    {name} += 1"
+        lines = self.lines(self.pick(LOOPS).replace("{i}", name) if kind == "for" else counted)
         self.counters.append(name)
-        lines += self.nested(size, depth, True)
+        lines += indented(body())
         self.counters.pop()
-        if self.choose(6) == 5:
-            lines += ["else:", *self.nested(1, depth, in_loop)]
         return lines
 
-    def function(self, name, size):
-        start = [self.fill(line) for line in START]
-        body = self.block(size, 0, False)
-        total = " + ".join(self.make("share", 0) for _ in range(1 + self.choose(5)))
-        vector = self.fill(self.pick(["u", "<view>", "u + v * x - y", "<array>"]), 1)
-        lines = [*start, *body, f"return {total}, {vector}"]
-        return f"\n\ndef {name}(x, y, m, s, p, c):\n" + "".join(f"    {line}\n" for line in lines)
+    def shaped(self):
+        """A shape, mostly by itself."""
+        match self.pick(["alone"] * 5 + ["pair", "among", "among", "for", "if"]):
+            case "pair":
+                return [*self.shape(), *self.shape()]
+            case "among":
+                return [*self.block(1, DEEPEST, False), *self.shape(), *self.block(1, DEEPEST, False)]
+            case "for":
+                return self.loop("for", self.shape)
+            case "if":
+                return [self.fill("if <test>:"), *indented(self.shape())]
+        return self.shape()
+
+    def function(self, name, body):
+        """The result depends on most of what the body touches, and only what is mentioned is set up."""
+        text = "\n".join(body)
+        shares = [self.pick(forms) for local, (_, forms) in LOCALS.items() if forms and mentions(text, local)]
+        shares += [share for name, share in ARGUMENT_SHARES.items() if re.search(rf"^ *{name}\b", text, re.M)]
+        total = " + ".join([share for share in shares if self.random.random() < 0.85] or shares or ["s"])
+        vectors = [vector for vector in "uvx" if mentions(text, vector)] or ["y"]
+        lines = [*body, self.fill(f"return {total}, {self.pick([*vectors, *vectors, '<view>', '<array>'])}")]
+        for local, (start, _) in reversed(LOCALS.items()):
+            if mentions("\n".join(lines), local):
+                lines = [*self.lines(start), *lines]
+        return "\n".join([f"\ndef {name}({PARAMETERS}):", *indented(lines), ""])
 
     def module(self, size):
-        text = "import math\n\nimport numpy as np\n"
-        for index in range(self.pick([0, 0, 1, 1, 2])):
-            text += self.function(f"helper{index}", 1 + self.choose(2))
+        text = ""
+        for index in range(self.pick([0, 0, 0, 0, 0, 1, 1, 2])):
+            text += self.function(f"helper{index}", self.block(self.pick([1, 2]), 0, False))
             self.helpers.append(f"helper{index}")
-        return text + self.function("f", size - self.choose(size // 2 + 1)) + FRAME
+        is_shaped = self.random.random() < 0.5
+        body = self.shaped() if is_shaped else self.block(self.random.randint((size + 1) // 2, size), 0, False)
+        body += self.lines("<scalar>, <local> = <call>") if self.helpers and "helper" not in str(body) else []
+        text += self.function("f", body) + LOSS
+        for name, definition in reversed(DEFINITIONS.items()):
+            if mentions(text, name):
+                text = f"{textwrap.dedent(definition)}\n{text}"
+        return text
 
 
 def load(source):
     """The namespace of a module with this text, which satgrad can read as if it were in a file."""
+    source = IMPORTS + source
     name = f"<program {hashlib.sha1(source.encode()).hexdigest()[:12]}>"
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    namespace = {"__name__": "program"}
+    namespace = {"__name__": __name__}
     exec(compile(source, name, "exec"), namespace)
     return namespace
-
-
-@dataclass(frozen=True)
-class Program:
-    source: str
-    seed: int
-
-    def __repr__(self):
-        return f"Program('''\n{self.source}''', {self.seed})"
-
-    def points(self, count):
-        """Arguments of several sizes, which share a kernel and take different paths through it."""
-        random = np.random.default_rng(self.seed)
-        for _ in range(count):
-            n = int(random.choice([1, 2, 3, 3, 4, 5]))
-            x, y, m = (random.uniform(-1, 1, shape) for shape in (n, n, (n, n)))
-            yield x, y, m, random.uniform(-1, 1), random.integers(-n, n, n), int(random.integers(0, 4))
-
-
-@st.composite
-def programs(draw, size=6):
-    source = Writer(lambda count: draw(st.integers(0, count - 1))).module(size)
-    return Program(source, draw(st.integers(0, 2**16)))

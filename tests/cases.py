@@ -1,0 +1,78 @@
+"""A random program, a check of it and the way to compile it, all drawn from one seed."""
+
+import contextlib
+import os
+import random
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass, field
+from unittest import mock
+
+import numba
+import numpy as np
+import properties
+from programs import Writer
+
+from satgrad.egraph.extract import Extraction
+from satgrad.runtime.kernel import Kernel
+
+_COSTLY = ("second_order", "hessian")
+
+
+@dataclass(frozen=True)
+class Case:
+    check: str
+    seed: int
+    source: str
+    options: dict = field(default_factory=dict)
+    is_perturbed: bool = False
+    is_compiled: bool = False
+
+    def run(self):
+        """How many comparisons were made. All of them agreed."""
+        # Only a long axis fills a vector register, and only machine code has those.
+        sizes = [3, 1, 5, 2, 4, 7, *[19] * self.is_compiled]
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(np.errstate(all="ignore"))
+            cache = stack.enter_context(tempfile.TemporaryDirectory())
+            stack.enter_context(mock.patch.dict(os.environ, SATGRAD_CACHE_DIR=cache))
+            stack.enter_context(mock.patch.object(numba.config, "DISABLE_JIT", not self.is_compiled))
+            if not self.is_compiled:
+                stack.enter_context(mock.patch.object(Kernel, "__call__", _on_poisoned_memory))
+            if self.is_perturbed:
+                stack.enter_context(_perturbed_extraction(self.seed))
+            trial = properties.Trial(self.source, self.seed, self.options, sizes)
+            getattr(properties, self.check)(trial)
+        return trial.comparisons
+
+
+def drawn(seed, check=None, is_compiled=False):
+    chance = random.Random(seed)
+    check = check or chance.choices(list(properties.CHECKS), list(properties.CHECKS.values()))[0].__name__
+    options = chance.choice([{}] * 6 + [{"math": "algebra"}] * 2 + [{"math": "exact"}, {"optimize": False}])
+    source = Writer(chance).module(3 if check in _COSTLY else 5)
+    return Case(check, seed, source, options, chance.random() < 0.4, is_compiled)
+
+
+def _on_poisoned_memory(*args, _call=Kernel.__call__):
+    """Fresh memory is often zero, which would hide a read of what was never written."""
+    with mock.patch.object(np, "empty", _poisoned):
+        return _call(*args)
+
+
+def _poisoned(*args, _empty=np.empty, **keywords):
+    array = _empty(*args, **keywords)
+    if array.dtype.kind in "fib":
+        array.fill(np.nan if array.dtype.kind == "f" else 99)
+    return array
+
+
+def _perturbed_extraction(seed):
+    """Any member of a class must be right, so costs may be anything."""
+    chance, true_cost = random.Random(seed), Extraction._cost
+    factors = defaultdict(lambda: chance.lognormvariate(0, 3))
+
+    def cost(self, member, scope):
+        return true_cost(self, member, scope) * factors[member.op, member.args]
+
+    return mock.patch.object(Extraction, "_cost", cost)
