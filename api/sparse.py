@@ -19,6 +19,7 @@ from satgrad.frontend.session import SessionSource
 from satgrad.inspection import Inspection
 from satgrad.options import Keywords, complete, for_function
 from satgrad.patterns import Finder, pattern_of
+from satgrad.terms.markers import marker
 from satgrad.transformations import grad
 
 
@@ -160,6 +161,7 @@ def _require_covered(cover: Any, missed: Any) -> None:
         )
 
 
+@marker
 def sparse_jacobian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, pattern: Any = None, **options: Unpack[Keywords]
 ) -> SparseJacobian:
@@ -171,6 +173,7 @@ def sparse_jacobian(
     return SparseJacobian(f, argnums, pattern, for_function(f, options))
 
 
+@marker
 def sparse_hessian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, pattern: Any = None, **options: Unpack[Keywords]
 ) -> SparseJacobian:

@@ -271,6 +271,11 @@ def _checkpoint(m: Machine, steps: Value, snapshots: Value = NONE) -> Value:
     return steps.with_parts((start, Scalar(m.build("checkpointed", node_of(stop), count)), step))
 
 
+def _sparse(m: Machine, *args: Value, **keywords: Value) -> Value:
+    remedy = "call it from Python, or use `jacobian` or `hessian`, which compiled code can call"
+    raise m.refuse("compiled code cannot make a sparse matrix", remedy)
+
+
 _DERIVATIVES = {"grad": _gradient, "value_and_grad": _gradient, **jacobians.TRANSFORMATIONS}
 TRANSFORMATIONS: dict[str, Callable[..., Value]] = {**_DERIVATIVES, "vmap": batching.vmap, "implicit": solvers.implicit}
 MARKERS = natives(
@@ -279,6 +284,7 @@ MARKERS = natives(
         **{kind: functools.partial(_derivative, kind) for kind in _DERIVATIVES},
         "vmap": _vmap,
         "implicit": _implicit,
+        **dict.fromkeys(("sparse_jacobian", "sparse_hessian"), _sparse),
         "pushed_columns": jacobians.pushed_columns,
         "jvp": _jvp,
         "vjp": functools.partial(_linear_map, True),

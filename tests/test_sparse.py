@@ -359,7 +359,7 @@ def test_bad_input():
         sg.sparse_hessian(neighbours)(point(4))
     with pytest.raises(IndexError):
         sg.sparse_jacobian(lambda x, index: x[index])(point(4), np.array([4]))
-    with pytest.raises(sg.UnsupportedError, match="jacobian"):
+    with pytest.raises(sg.UnsupportedError, match="use `jacobian`"):
         sg.jit(lambda x: sg.sparse_jacobian(neighbours)(x))(point(4))
 
 
