@@ -49,9 +49,7 @@ def run(keyword):
     for function in (function for function in (heat_loops, heat_slices) if keyword in function.__name__):
         value, slope, peak, is_right = in_new_process(measure, function)
         figures = f"{value:.2f}", f"{slope:.2f}", f"{slope / value:.1f}", f"{peak:.0f}", 8 * CELLS * STEPS // 10**6
-        remarks = ["WRONG"] * (not is_right) + ["over the target"] * (
-            peak > MOST_MEGABYTES or slope > MOST_COST * value
-        )
-        print(ROW.format(function.__name__, *figures), *remarks, flush=True)
+        is_over = peak > MOST_MEGABYTES or slope > MOST_COST * value
+        print(ROW.format(function.__name__, *figures), "over the target" * is_over if is_right else "WRONG", flush=True)
         passed &= is_right
     return passed

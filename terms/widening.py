@@ -21,7 +21,6 @@ from satgrad.terms.operations import ALLOCATIONS, Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Place, Region, Slot
 from satgrad.terms.schedule import Item, Schedule
 from satgrad.terms.shapes import Shapes
-from satgrad.terms.tapes import thread
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites
 from satgrad.terms.types import EFFECT, INT, NUMBERS, Buffer, Product
 
@@ -69,8 +68,9 @@ class _LaneLoop:
         self.terms: dict[Node, Node] = {}
         self.slots: dict[Node, Slot] = {}  # The slot that carries each wide term.
 
-    def put(self, vector: Node, number: Node) -> Node:
-        slot = Slot(self.region, vector)
+    def vector_of(self, number: Node) -> Node:
+        """A number from each lane."""
+        slot = Slot(self.region, blank_like(self.build, self.region.parent, number, [self.region.control]))
         slot.next = self.build("store", slot.carry, number, self.lane)
         return slot.out
 
@@ -167,7 +167,7 @@ class _Widener(Copier):
         for slot in self.schedule.slots[old]:
             if slot not in slots:
                 first = self.in_lane(slot.initial)
-                slots[slot] = self._scratch(self.loop, first, lambda lanes: Slot(region, lanes).out).data
+                slots[slot] = Slot(region, self.loop.vector_of(first), slot.carry.name)
             table = self.outside if slot.carry in self.varying else self.copies
             table[slot.carry], table[slot.out] = slots[slot].carry, slots[slot].out
         if old in self.schedule.counters:
@@ -312,24 +312,13 @@ class _Widener(Copier):
     def _gathered(self, loop: _LaneLoop, term: Node) -> Node:
         """A number or a narrow array from each lane, side by side."""
         if not isinstance(term.type, Buffer):
-            return self._scratch(loop, term)
+            return loop.vector_of(term)
         build, shape = self.build, shape_of(self.build, term)
         wide, is_known = [*shape, loop.region.control], term.scope is not loop.region
         slot = Slot(loop.region, blank_like(build, loop.region.parent, term, wide if is_known else [0] * len(wide)))
         room = slot.carry if is_known else grown(build, loop.region, slot.carry, wide)
         slot.next = copied(build, loop.region, shape, term, room, lambda index: (index, [*index, loop.counter]))
         return slot.out
-
-    def _scratch(self, loop: _LaneLoop, number: Node, then: Callable[[Node], Node] = lambda lanes: lanes) -> Node:
-        """A number from each lane, in a vector that is allocated once, outside all loops."""
-        versions = []
-
-        def fill(vector: Node) -> Node:
-            versions.append(then(loop.put(vector, number)))
-            return versions[0]
-
-        thread(loop.region.parent, blank_like(self.build, TOP, number, [loop.region.control]), fill)
-        return versions[0]
 
     def _reserved(self, reserve: Node) -> Node:
         build, tape, length = self.build, self.wide(reserve.args[0]), self.shared(reserve.args[1])
