@@ -204,7 +204,7 @@ def array_from(m: Machine, value: Value) -> Array:
     return arrays.as_array(m, _arange(m, *(get_attribute(m, value, name) for name in ("start", "stop", "step"))))
 
 
-@implements(np.eye, np.identity)
+@implements(np.eye)
 def _eye(m: Machine, N: Value, M: Value = NONE, k: Value | None = None, dtype: Value = NONE) -> Value:
     build, element = m.build, element_of(m, dtype, REAL)
     shape = shape_from(m, tuple_of([N, N if M == NONE else M]))
@@ -213,3 +213,8 @@ def _eye(m: Machine, N: Value, M: Value = NONE, k: Value | None = None, dtype: V
         tuple(shape), element, lambda i, _: build.convert(build("eq", build("iadd", i[0], offset), i[1]), element)
     )
     return _filled(m, shape, dtype_from(m, dtype, float), ones)
+
+
+@implements(np.identity)
+def _identity(m: Machine, n: Value, dtype: Value = NONE) -> Value:
+    return _eye(m, n, dtype=dtype)

@@ -100,6 +100,7 @@ def trapezoid(y, x=None, dx=1.0, axis=-1):
 def cumulative_trapezoid(y, x=None, dx=1.0, axis=-1, initial=None):
     length = np.shape(y)[axis]
     require(length, ValueError, "At least one point is required along `axis`.")
+    require(x is None or np.ndim(x) in (1, np.ndim(y)), ValueError, "x must be a vector, or have the rank of y")
     require(x is None or np.shape(x)[axis if np.ndim(x) > 1 else 0] == length, ValueError, "x must be as long as y")
     require(initial is None or initial == 0, ValueError, "`initial` must be `None` or `0`.")
     totals = np.cumsum(_trapezia(y, x, dx, axis), axis)
@@ -203,5 +204,21 @@ def polyder(p, m=1):
     require(m >= 0, ValueError, "Order of derivative must be positive (see polyint)")
     p = np.asarray(p)
     for _ in tuple(range(known(m, "the order of `polyder`"))):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+        p = np.arange(len(p) - 1, 0, -1) * p[:-1]
     return p
+
+
+@defines(np.polyint)
+def polyint(p, m=1):
+    require(m >= 0, ValueError, "Order of integral must be positive (see polyder)")
+    p = np.asarray(p)
+    for _ in tuple(range(known(m, "the order of `polyint`"))):
+        p = np.concatenate((p / np.arange(len(p), 0, -1), np.zeros(1)))
+    return p
+
+
+@defines(np.polyadd)
+def polyadd(a1, a2):
+    a, b = np.atleast_1d(a1, a2)
+    length = max(len(a), len(b))
+    return np.pad(a, (length - len(a), 0)) + np.pad(b, (length - len(b), 0))

@@ -238,6 +238,15 @@ def repeat(a, repeats, axis=None):
     return picked(a, origins, axis)
 
 
+@defines(np.resize)
+def resize(a, new_shape):
+    items = np.ravel(a)
+    resized = np.zeros(new_shape, items.dtype)
+    for k in range(resized.size if len(items) else 0):
+        resized.flat[k] = items[k % len(items)]
+    return resized
+
+
 @defines(np.roll)
 def roll(a, shift, axis=None):
     a = np.asarray(a)

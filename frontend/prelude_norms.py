@@ -6,7 +6,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import held, refuse_if, require
-from satgrad.frontend.prelude_lanes import inexact, reduced_shape
+from satgrad.frontend.prelude_lanes import inexact, lanes_of, reduced_shape
 
 # Squares that sum to more than _LARGE, or to less than its inverse, are summed again in other units.
 _LARGE, _UNIT = 2.0**900, 2.0**600
@@ -61,6 +61,17 @@ def norm(x, ord=None, axis=None, keepdims=False):
         return np.asarray(_matrix_norm(x, ord, axes, keepdims), dtype)
     require(not isinstance(ord, str), ValueError, "Invalid norm order for vectors")
     return np.asarray(_vector_norm(x, 2 if ord is None else ord, axes, keepdims), dtype)
+
+
+@defines(np.linalg.vector_norm)
+def vector_norm(x, /, *, axis=None, keepdims=False, ord=2):
+    x = np.asarray(x)
+    return np.reshape(norm(lanes_of(x, axis), ord, -1), reduced_shape(x, axis, keepdims))
+
+
+@defines(np.linalg.matrix_norm)
+def matrix_norm(x, /, *, keepdims=False, ord="fro"):
+    return norm(x, ord, (-2, -1), keepdims)
 
 
 @defines("scipy.spatial.distance.cdist")

@@ -39,6 +39,17 @@ def argsort(a, axis=-1, kind=None, *, stable=None):
     return order
 
 
+@defines(np.lexsort)
+def lexsort(keys):
+    require(len(keys), TypeError, "need sequence of keys with len > 0 in lexsort")
+    refuse_if(np.ndim(keys[0]) != 1, "the keys of `lexsort` are not vectors", "sort each row in a loop")
+    order = np.arange(len(keys[0]))
+    for key in keys:
+        require(np.shape(key) == order.shape, ValueError, "all keys need to be the same shape")
+        order[:] = order[argsort(np.asarray(key)[order])]
+    return order
+
+
 @defines(np.sort)
 def sort(a, axis=-1, kind=None, *, stable=None):
     a, axis = with_axis(a, axis)
@@ -143,6 +154,23 @@ def unique(ar, return_index=False, return_inverse=False, return_counts=False):
 def isin(element, test_elements, *, invert=False):
     candidates = flat(test_elements)
     return mapped(lambda item: np.any(candidates == item) != invert, np.asarray(element), bool)
+
+
+@defines(np.union1d)
+def union1d(ar1, ar2):
+    return unique(np.concatenate((ar1, ar2), None))
+
+
+@defines(np.intersect1d)
+def intersect1d(ar1, ar2):
+    both = sort(np.concatenate((unique(ar1), unique(ar2))))
+    return both[:-1][both[1:] == both[:-1]]
+
+
+@defines(np.setdiff1d)
+def setdiff1d(ar1, ar2, assume_unique=False):
+    items = np.ravel(ar1) if known(assume_unique, "`assume_unique`") else unique(ar1)
+    return items[isin(items, ar2, invert=True)]
 
 
 # ---- Quantiles

@@ -6,12 +6,14 @@ import numpy as np
 from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import flat, into, known, refuse_if, require
 from satgrad.frontend.prelude_lanes import (
+    along,
     axes_of,
     count_along,
     each_lane,
     inexact,
     lanes_of,
     reduced_shape,
+    replaced,
     with_axis,
 )
 
@@ -72,6 +74,19 @@ def reduce(ufunc, array, axis=0, dtype=None, out=None, keepdims=False):
 
     each_lane(fold, result, lanes)
     return into(out, result.reshape(reduced_shape(array, axis, keepdims)))
+
+
+@defines(method="reduceat", owner=np.ufunc)
+def reduceat(ufunc, array, indices, axis=0, dtype=None, out=None):
+    require(np.ndim(array), TypeError, "cannot reduceat on a scalar")
+    (array, axis), starts = with_axis(array, axis), np.asarray(indices)
+    require(starts.ndim == 1, ValueError, "the indices must be a vector")
+    require(np.all((starts >= 0) & (starts < array.shape[axis])), IndexError, "an index is out of bounds in reduceat")
+    stops = np.append(starts[1:], array.shape[axis])
+    result = np.empty(replaced(array.shape, axis, len(starts)), _running_dtype(ufunc, array, dtype))
+    for k, start in enumerate(starts):
+        result[along(axis, k)] = reduce(ufunc, array[along(axis, slice(start, max(stops[k], start + 1)))], axis, dtype)
+    return into(out, result)
 
 
 @defines(np.cumsum, method="cumsum")

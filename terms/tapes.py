@@ -86,7 +86,7 @@ class Tapes:
         elif self._is_rectangular(loop):
             row, same_row, rows = self._position(parent)
             forward = build("iadd", build("imul", row, trips), forward)
-            backward = build("iadd", build("imul", same_row, trips), backward)
+            backward = build("iadd", build("imul", same_row, self.recall(trips.scope, trips)), backward)
             length = build("select", build("product_fits", rows, trips), build("imul", rows, trips), LARGEST_INT)
         else:
             start = self._clock(parent, count_trips(loop, build) if loop.proceed else trips)

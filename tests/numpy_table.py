@@ -5,11 +5,13 @@ vector of indices `k`. All the floats lie between 0 and 1.
 """
 
 TABLE = """
-np.zeros(len(x)), np.ones((2, 3), dtype=int), np.full((2, 4), x), np.empty(3).shape, np.eye(2, 3, 1), np.identity(2)
+np.zeros(len(x)), np.ones((2, 3), dtype=int), np.full((2, 4), x), np.empty(3).shape, np.eye(2, 3, 1)
+np.identity(2, int), np.longlong(k), np.ulonglong(k + 1), x.conj(), k.conjugate(), np.fix(x * 3), np.i0(x), np.sinc(x)
 np.zeros_like(k), np.ones_like(a), np.full_like(x, s), np.empty_like(a).shape, np.copy(x), x.copy(), q.astype(int)
 np.array([x, x]), np.asarray(x), np.asanyarray(k, float), np.ascontiguousarray(a.T), np.arange(0, 2, 0.3) * s
-np.linspace(s, 2, 5), np.linspace(x, 2, 3, False, axis=1), np.linspace(0, s, 1, retstep=True), np.linspace(0, 1, -1)
-np.linspace(0, 7, 4, dtype=int), np.logspace(s, 2, 3, base=2), np.geomspace(s, 9, 4), np.geomspace(-x, -3, 3, False)
+np.linspace(s, 2, 5), np.linspace(x, 2, 3, False, axis=1), np.linspace(0, s, len(a), retstep=True)
+np.linspace(0, 1, -1), np.linspace(0, 7, 4, dtype=int), np.logspace(s, 2, 3, base=2)
+np.geomspace(s, 9, 4), np.geomspace(-x, -3, 3, False)
 np.meshgrid(x, k[:3]), np.meshgrid(x, a, sparse=True, indexing="ij"), np.indices(a.shape), np.mgrid[0:2, 1:2:0.25]
 np.ogrid[:2, 1:4], np.fromfunction(lambda i, j: i * s + j, (2, 3)), np.fromiter((v * v for v in x), float)
 np.r_[s, x, 1:3], np.c_[x, a.T], a[np.ix_(k[:2], x > 0.5)], a[np.s_[1:, ::2]], np.vander(x), np.vander(x, 2, True)
@@ -23,7 +25,7 @@ np.shape(x), np.size(a, 1), np.ndim(x), a.shape, a.size, x.ndim, a.T, t.mT, x.re
 np.reshape(x, (-1, 1)), a.reshape(2, -1, order="F"), np.ravel(x), a.T.ravel(), a.ravel("F"), a.flatten("F")
 np.transpose(t, (1, -1, 0)), a.transpose(), np.permute_dims(x), np.matrix_transpose(t), np.transpose(a, (0, 0))
 np.swapaxes(t, 0, -1), a.swapaxes(0, 2), np.moveaxis(t, (0, 1), (-1, 0)), np.expand_dims(x, (0, -1)), x[..., None]
-np.squeeze(a[:1]), a[:, None].squeeze(1), np.squeeze(x, 0), np.flip(x), np.flip(t, (0, 2)), np.fliplr(a), np.flipud(a)
+np.squeeze(a[:1]), a[:, None].squeeze(1), np.squeeze(a, 0), np.flip(x), np.flip(t, (0, 2)), np.fliplr(a), np.flipud(a)
 np.rot90(a), np.rot90(t, -1, (2, 0)), np.broadcast_to(x, (2, 4)), np.broadcast_to(a[:, :1], t.shape)
 np.broadcast_arrays(a, x, s), np.broadcast_shapes(a.shape, (2, 1, 1)), np.atleast_1d(x), np.atleast_2d(x, s)
 np.atleast_3d(x, a), np.lib.stride_tricks.sliding_window_view(x, 2), np.lib.stride_tricks.sliding_window_view(a, (2, 3))
@@ -39,8 +41,9 @@ np.stack((x, x * x)), np.stack([x, k], -1), np.stack([row * s for row in a], 1),
 np.hstack([a, q]), np.dstack((a, a * a)), np.column_stack((x, a.T)), np.append(a, a, 0), np.block([[q, a], [x[:3], x]])
 np.split(x, 2), np.split(a, [1, 3], axis=1), np.array_split(x, 3), np.hsplit(a, 2), np.vsplit(a, [1]), np.split(x, 3)
 np.tile(x, 2), np.tile(x, (2, 1, 2)), np.tile(a, 2), np.repeat(x, 2), a.repeat(2, axis=0), np.repeat(a, k + 1, 1)
-np.roll(x, -5), np.roll(a, 1), np.roll(a, (1, 2), (0, 1)), np.roll(t, 1, axis=-2), np.pad(x, 2), np.pad(x, -1)
+np.roll(x, -5), np.roll(a, 1), np.roll(a, (1, 2), (0, 1)), np.roll(t, 1, axis=-2), np.pad(x, 2), np.pad(a, -1)
 np.pad(a, ((1, 0), (2, 1)), constant_values=(s, 2)), np.pad(a, 1, "edge"), np.pad(x, (5, 7), mode="reflect")
+np.pad(a, 1, constant_values=((s, 1), (2, 3))), np.resize(x, (2, 3))
 np.pad(x, (9, 2), "symmetric"), np.pad(x, 5, "wrap"), np.delete(x, 1), np.delete(a, k, 1), np.delete(x, slice(2))
 np.insert(x, 0, s), np.insert(a, 1, x, axis=0), np.insert(x, k, x), np.insert(a, -1, s, 1), np.insert(x, 9, 1.0)
 
@@ -52,6 +55,7 @@ np.var(x), a.var(0, ddof=1), np.std(t, (0, 2), keepdims=True), x.std(), np.std(k
 np.average(x), np.average(a, 1, x, True), np.average(x, weights=x), np.average(a, weights=x), np.cov(x), np.cov(a)
 np.cov(x, a[0], ddof=0), np.corrcoef(a, rowvar=False), np.corrcoef(x, a[0])
 np.cumsum(x), a.cumsum(0), np.cumsum(k > 0), np.cumprod(a, -1), x.cumprod(), np.cumsum(a), np.cumsum(a, 2)
+np.logaddexp.accumulate(x), np.add.reduceat(a, k + 1, 1), np.bincount(k + 1, k > 0) * s
 np.add.reduce(a), np.logaddexp.reduce(x), np.hypot.reduce(a, 1, keepdims=True), np.maximum.accumulate(x)
 np.subtract.outer(x, a), np.fmin.reduce(a, None), changed(np.add.at, x, k, x)
 np.nansum(gaps(x)), np.nanprod(gaps(a), 0), np.nanmean(gaps(a), 1), np.nanvar(gaps(a), ddof=1), np.nanstd(gaps(x))
@@ -65,7 +69,8 @@ np.partition(x, 1)[1], x[np.argpartition(x, -2)[-2]], np.searchsorted(np.arange(
 np.arange(3).searchsorted(k, "right"), np.isin(k, [0, 2]), np.unique(x), np.unique(k, True, True, True)
 np.median(x), np.median(t, (0, 2), keepdims=True), np.quantile(a, [0.2, s], axis=1), np.quantile(s, 2)
 np.percentile(x, 30, method="nearest"), np.interp(a, np.cumsum(x) - 0.5, x), np.interp(x, [0.3, 0.6], [s, 2], -1, s)
-np.interp(x * 3, [0.1, 0.6], [s, 2], period=1)
+np.interp(x * 3, [0.1, 0.6], [s, 2], period=1), np.union1d(k, x), np.setdiff1d(np.arange(4), k)
+np.intersect1d(k, [2, 5]), np.lexsort((a[0], k)), np.lexsort(a)
 
 np.where(x > 0.5, x, s), np.nonzero(a > 0.5), k.nonzero(), np.clip(x, 0.3, s), a.clip(0.4), np.flatnonzero(a > 0.5)
 np.argwhere(a > 0.5), np.round(x, 1), np.around(a), x.round(2), np.select([x > 0.6, x > 0.3], [x, x * x], s)
@@ -93,13 +98,20 @@ np.linalg.norm(x, -np.inf), np.linalg.norm(a, 3, 1, True), np.linalg.norm(x, -1.
 np.linalg.norm(a, 1), np.linalg.norm(t, -np.inf, (2, 1)), np.linalg.norm(t, 1), np.linalg.norm(k)
 scipy.spatial.distance.cdist(a, t[0]), scipy.spatial.distance.cdist(a, a * a, "cityblock"), np.unstack(np.eye(2) * s)
 scipy.integrate.trapezoid(x * x, x), scipy.integrate.cumulative_trapezoid(a, x, initial=0)
+np.linalg.vector_norm(a, axis=0), np.linalg.matrix_norm(t), np.polyint(x), np.polyadd(x, k[:2])
 np.polynomial.chebyshev.chebval(q, x), np.polynomial.legendre.legval(q, x)
 
+np.linalg.solve(q, x[:3]), np.linalg.solve(q + t[..., :3], a), np.linalg.det(t[..., :3])
 np.linalg.solve(q, a), np.linalg.inv(q), np.linalg.det(q), np.linalg.slogdet(q), np.linalg.cholesky(definite(q))
 np.linalg.eigvalsh(q), np.linalg.eigh(q)[1] ** 2, np.linalg.matrix_power(q, 3), np.linalg.multi_dot([q, a, x])
 scipy.linalg.solve(q, a), scipy.linalg.inv(q), scipy.linalg.det(q), scipy.linalg.cholesky(definite(q))
 scipy.linalg.solve_triangular(q, a, lower=True), scipy.linalg.cho_solve(scipy.linalg.cho_factor(definite(q)), a)
 
+scipy.special.logsumexp(x), scipy.special.softmax(a, 1), scipy.special.log_softmax(x), scipy.special.softplus(x)
+scipy.special.comb(x + 5, 2), scipy.special.factorial(k), scipy.stats.norm.pdf(x, s, 2), scipy.stats.norm.logpdf(x)
+scipy.stats.norm.cdf(x), scipy.stats.norm.logcdf(x), scipy.stats.norm.sf(x), scipy.stats.norm.logsf(x)
+scipy.stats.norm.ppf(x)
+scipy.special.iv(1, x), scipy.special.jv(2, x), scipy.special.kv(0.5, x), scipy.special.polygamma(1, x)
 np.arccosh(1 + x), np.modf(x * 3), np.frexp(x), np.ldexp(x, k), np.divmod(a, x), np.random.default_rng(1).random(2)
 rng().standard_normal(2), rng().standard_exponential(2), rng().standard_cauchy(2), rng().uniform(0, s, 2)
 rng().normal(q, s), rng().lognormal(q, s), rng().laplace(q, s), rng().logistic(q, s), rng().gumbel(q, s)
@@ -110,4 +122,17 @@ rng().choice(x, 2), changed(rng().shuffle, x)
 """
 
 # The data on which an expression is not compared.
-QUIRKS = {}
+QUIRKS = {
+    # Refused, since the lengths would decide the rank.
+    "np.cov(a)": ["single"],
+    "np.corrcoef(a, rowvar=False)": ["single"],
+    "np.cross(q, x[:3])": ["mismatched"],
+    "np.cross(a, q[0], axis=0)": ["mismatched"],
+    # NumPy runs into an IndexError before its own check raises the ValueError that we raise.
+    "np.gradient(a, s, np.cumsum(x), edge_order=2)": ["empty", "single"],
+    "np.gradient(x, np.cumsum(x))": ["empty", "single"],
+    "scipy.special.factorial(k)": ["empty"],  # SciPy gives integers only then.
+    # In compiled code, an array with no axes is a number.
+    "changed(np.add.at, x, k, x)": ["0-d"],
+    "rng().permutation(x)": ["0-d"],
+}

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from oracles import assert_gradient
 
 import satgrad as sg
 from satgrad.lowering.module import lower
@@ -44,3 +45,16 @@ def test_a_result_does_not_share_memory_with_a_written_argument():
     result, written = Kernel(source, None, [])([x])
     assert written is x and not np.shares_memory(result, x)
     assert result.tolist() == x.tolist() == [7, 0]
+
+
+def test_a_nest_of_loops_whose_width_is_found_within_a_branch():
+    def f(x):
+        total = 0.0
+        if x[0] > 0:
+            width = int(np.sum(x > 0))
+            for i in range(len(x)):
+                for j in range(width):
+                    total = np.sin(total) + x[i] * x[j]
+        return total * total
+
+    assert_gradient(f, np.array([0.5, -1.0, 2.0]))
