@@ -16,12 +16,14 @@ class Keywords(TypedDict, total=False):
     math: str  # The loosest tier of rules allowed: "exact", "rounding" (the default) or "algebra".
     rules: Rules | None  # From `load_rules`.
     optimize: bool
+    debug: bool  # Raise FloatingPointError where the first NaN is made.
 
 
 class Options(NamedTuple):
     math: str
     rules: Rules
     optimize: bool
+    debug: bool
 
 
 def for_function(function: object, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,7 +46,7 @@ def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 @functools.cache
 def _defaults() -> Options:
-    return Options("rounding", built_in_rules(), True)
+    return Options("rounding", built_in_rules(), optimize=True, debug=False)
 
 
 def complete(given: Mapping[str, Any]) -> Options:

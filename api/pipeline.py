@@ -13,6 +13,7 @@ from satgrad.lowering.module import lower
 from satgrad.options import Options
 from satgrad.resolver import Resolver
 from satgrad.rules.ruleset import Engine, simplifiers
+from satgrad.terms.alarms import with_alarms_checked
 from satgrad.terms.callees import Callee
 from satgrad.terms.errors import CompileError
 from satgrad.terms.inline import by_leaves, calls_in, expand_definitions
@@ -38,6 +39,7 @@ class Pipeline:
     """Each stage runs when it is first asked for, so a cached kernel needs none."""
 
     def __init__(self, trace: Trace, options: Options) -> None:
+        options = options._replace(optimize=False) if options.debug else options  # Rewrites would remove alarms.
         self.trace, self.options, self.engine = trace, options, Engine(options.rules)
         self.stages = Stages(self.engine)
         # Only a user's guards ask for the ranges of terms.
@@ -85,6 +87,7 @@ class Pipeline:
         return found
 
     def _expanded(self, function: Function) -> Function:
+        function = with_alarms_checked(function, self.engine.primitives) if self.options.debug else function
         return tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
 
     @functools.cached_property

@@ -254,13 +254,15 @@ class Machine:
 
     def require(self, condition: Operand, exception: type[BaseException], *message: str | Node) -> None:
         """Raise at run time unless the condition holds. Terms in the message are printed by value."""
-        numbers = [part for part in message if isinstance(part, Node)]
-        pieces = tuple(Blank(PYTHON_TYPES[part.type]) if isinstance(part, Node) else part for part in message)
-        self.check(self.scalar(condition).node, Fault(exception, (pieces,), self.build.position), numbers)
+        self.check(self.scalar(condition).node, *self._fault_with(exception, message))
 
-    def limit(self, condition: Operand, exception: type[BaseException], message: str) -> None:
+    def limit(self, condition: Operand, exception: type[BaseException], *message: str | Node) -> None:
         """A check that Python does not have, and that no handler may therefore catch."""
-        self._raise_unless(self.scalar(condition).node, Fault(exception, ((message,),), self.build.position), ())
+        self._raise_unless(self.scalar(condition).node, *self._fault_with(exception, message))
+
+    def _fault_with(self, exception: type[BaseException], message: Sequence[str | Node]) -> tuple[Fault, list[Node]]:
+        pieces = tuple(Blank(PYTHON_TYPES[part.type]) if isinstance(part, Node) else part for part in message)
+        return Fault(exception, (pieces,), self.build.position), [part for part in message if isinstance(part, Node)]
 
     def refuse_unless(self, condition: Node, cause: str, remedy: str) -> None:
         """A refusal that only the run can decide."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from satgrad.frontend import arrays
+import functools
+
+from satgrad.frontend import array_watches, arrays
 from satgrad.frontend.library import intrinsic
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import NONE, Ref, Scalar, Static, Value, constant_of
@@ -21,6 +23,10 @@ def _matrix(m: Machine, value: Value) -> Node:
 
 def apply(m: Machine, op: str, *operands: Value) -> Value:
     """One of `terms/matrices.py`, on arrays of two axes whose shapes have been checked."""
+    return array_watches.computed(m, op, operands, functools.partial(_applied, m, op))
+
+
+def _applied(m: Machine, op: str, *operands: Value) -> Value:
     operands = tuple(arrays.as_array(m, operand) for operand in operands)
     node = m.build(op, *(_matrix(m, operand) for operand in operands))
     if node.type != MATRIX:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from satgrad.frontend import arrays, scalars, views
+from satgrad.frontend import arrays, scalars, views, watches
 from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements, method
@@ -56,7 +56,8 @@ def _sum_of_rows(m: Machine, source: Lazy, axes: Sequence[int], keepdims: bool, 
 
     def add(index: Index) -> None:
         place, item = [build.constant(0) if k in axes else index[k] for k in kept], source.at(index, None)
-        arrays.store(m, totals, place, build("add", arrays.load(m, totals, place).node, build.convert(item, REAL)))
+        terms = arrays.load(m, totals, place).node, build.convert(item, REAL)
+        arrays.store(m, totals, place, watches.computed(m, "add", terms))
 
     m.for_each(source.shape, add)
     return totals

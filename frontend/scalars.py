@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from satgrad.frontend import dtypes
+from satgrad.frontend import dtypes, watches
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import Scalar
 from satgrad.terms.bounds import Prover
@@ -62,7 +62,7 @@ def primitive(m: Machine, name: str, *args: Scalar, strict: bool = False) -> Sca
     for exception, formula in declared.raises if strict else ():
         fails = m.build.formula(formula, dict(zip(declared.parameters, nodes, strict=True)))
         m.require(m.build("negate", fails), getattr(builtins, exception), _MESSAGES[exception])
-    result = Scalar(m.build(name, *nodes), strict)
+    result = Scalar(watches.computed(m, name, nodes), strict)
     if (
         result.node.type is REAL
         and not strict

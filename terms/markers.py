@@ -31,7 +31,7 @@ class Transformation(NamedTuple):
     argnums: int | tuple[int, ...] = 0
     wrt: str | tuple[str, ...] | None = None
     has_aux: bool = False
-    options: tuple[tuple[str, Any], ...] = ()  # Those of `math`, `rules` and `optimize` that were given.
+    options: tuple[tuple[str, Any], ...] = ()  # The keywords, such as `math`, that were given.
     axes: tuple[Axes, Axes] = (0, 0)  # For `vmap`: of the arguments, and of the result.
 
     @property

@@ -16,6 +16,7 @@ from programs import Writer
 from satgrad.egraph.extract import Extraction
 from satgrad.runtime.kernel import Kernel
 
+_OPTIONS = [({}, 18), ({"math": "algebra"}, 6), ({"math": "exact"}, 3), ({"optimize": False}, 2), ({"debug": True}, 1)]
 _COSTLY = ("second_order", "hessian")
 
 
@@ -49,7 +50,7 @@ class Case:
 def drawn(seed, check=None, is_compiled=False):
     chance = random.Random(seed)
     check = check or chance.choices(list(properties.CHECKS), list(properties.CHECKS.values()))[0].__name__
-    options = chance.choice([{}] * 6 + [{"math": "algebra"}] * 2 + [{"math": "exact"}, {"optimize": False}])
+    options = chance.choices(*zip(*_OPTIONS))[0]
     source = Writer(chance).module(3 if check in _COSTLY else 5)
     return Case(check, seed, source, options, chance.random() < 0.4, is_compiled)
 

@@ -1,0 +1,89 @@
+"""Checking derivatives for NaN, once the last of them has been taken. See Note [Finding the first NaN]."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from satgrad.terms.builder import Builder
+from satgrad.terms.operations import Primitives
+from satgrad.terms.program import TOP, Function, Node, Region, Slot, subscript
+from satgrad.terms.schedule import Schedule
+from satgrad.terms.tapes import over_elements
+from satgrad.terms.types import EFFECT, NUMBERS, Buffer, is_real, leaves
+
+_SUMS = ("add", "add_at", "add_arrays")  # Shares of a derivative meet in these, and may be opposite infinities.
+
+
+def with_alarms_checked(function: Function, primitives: Primitives) -> Function:
+    build, results = Builder(primitives), function.result.args
+    checks = _Checks(Schedule(function.result), build).block(TOP, build.constant(None))
+    if [type for _, type in leaves(function.result.type)][:1] == [EFFECT]:
+        results = (build("join", results[0], checks), *results[1:])
+    else:  # A pullback gives no effect, and its caller will not see one that comes last.
+        results = (*results, checks)
+    return Function(function.name, function.parameters, build.pack(results), function.owned, function.is_recursive)
+
+
+def _alarm(node: Node) -> Node | None:
+    """The fault that this product is to raise, if one of its factors is an alarm."""
+    return next((arg.args[0] for arg in node.args if arg.op == "nan_alarm"), None) if node.op == "chain" else None
+
+
+def _blame(nodes: list[Node]) -> dict[Node, Node]:
+    """Each term of a derivative, with the fault of the last alarm on the way to it."""
+    faults: dict[Node, Node] = {}
+    for node in nodes:
+        sources = (node.data.initial, node.data.next) if node.op in ("carry", "out") else node.args
+        fault = _alarm(node) or next((faults[source] for source in reversed(sources) if source in faults), None)
+        if fault and is_real(node.type) and node.op != "nan_watch":
+            faults[node] = fault
+    return faults
+
+
+def _where_needed(schedule: Schedule) -> dict[Node, Region]:
+    """A number may be computed ahead of a loop, for a branch that is never taken. It counts only in that branch."""
+    needed: dict[Node, Region] = {}
+    for node in reversed(schedule.nodes):
+        regions = [needed[user] if isinstance(user, Node) else region for user, region in schedule.uses[node]]
+        region = regions[0] if node.type in NUMBERS and regions else node.scope
+        while not all(map(region.encloses, regions)) and region is not node.scope:
+            region = region.parent
+        needed[node] = region
+    return needed
+
+
+class _Checks:
+    """A chain of checks through the regions, in the order in which the terms are computed."""
+
+    def __init__(self, schedule: Schedule, build: Builder) -> None:
+        self.schedule, self.build = schedule, build
+        self.faults = {node: k for node, k in _blame(schedule.nodes).items() if node.op in _SUMS or _alarm(node)}
+        self.needed = _where_needed(schedule)
+        self.waiting: dict[Region, list[Node]] = defaultdict(list)
+
+    def block(self, region: Region, effect: Node) -> Node:
+        for item in (*self.waiting[region], *self.schedule.blocks[region]):
+            if isinstance(item, Region):
+                slot = Slot(item, effect)
+                slot.next = self.block(item, slot.carry)
+                effect = effect if slot.next is slot.carry else slot.out
+            elif item in self.faults and self.needed[item] is region:
+                effect = self.check(item, region, effect)
+            elif item in self.faults:
+                self.waiting[self.needed[item]].append(item)
+        return effect
+
+    def check(self, node: Node, region: Region, effect: Node) -> Node:
+        build = self.build
+
+        def require(effect: Node, number: Node) -> Node:
+            check = build("require", effect, build("eq", number, number), build("integer", self.faults[node]))
+            check.stamp = node.stamp  # So that it runs before a call that is handed the NaN.
+            return check
+
+        if not isinstance(node.type, Buffer):
+            return require(effect, node)
+        if node.op == "add_at":
+            return require(effect, build("load", node, *subscript(node)))
+        shape = [build("dim", node, axis) for axis in range(node.type.rank)]
+        return over_elements(build, region, shape, effect, lambda e, index: require(e, build("load", node, *index)))
