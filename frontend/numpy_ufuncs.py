@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from satgrad.frontend import arrays, indexing, iteration, prelude, prelude_integers, scalars
 from satgrad.frontend.known import known_integer
-from satgrad.frontend.library import implements, method
+from satgrad.frontend.library import implements, intrinsic, method
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.numpy_creation import converted
+from satgrad.frontend.numpy_creation import dtype_from
 from satgrad.frontend.values import NONE, Scalar, Static, Value, tuple_of
 from satgrad.frontend.views import Array
 from satgrad.terms.hosts import imported
@@ -21,14 +21,8 @@ from satgrad.terms.types import BOOL, INT, REAL
 # The ufuncs that are operators, or that keep integers. A rule file names all the others.
 OPERATOR_UFUNCS: dict[Any, str] = {
     **{np.less: "lt", np.less_equal: "le", np.greater: "gt", np.greater_equal: "ge"},
-    **{
-        np.equal: "eq",
-        np.not_equal: "ne",
-        np.positive: "pos",
-        np.conjugate: "pos",
-        np.square: "square",
-        np.reciprocal: "reciprocal",
-    },
+    **{np.equal: "eq", np.not_equal: "ne", np.square: "square", np.reciprocal: "reciprocal"},
+    **{np.positive: "pos", np.conjugate: "pos"},
     **{np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor", np.invert: "invert"},
     **{np.left_shift: "lshift", np.right_shift: "rshift"},
     **{getattr(np, name): name for name in ("logical_and", "logical_or", "logical_xor", "logical_not")},
@@ -59,7 +53,7 @@ def _in_prelude(function: Callable[..., Any], m: Machine, *args: Scalar) -> Scal
     return result
 
 
-def ufunc_action(m: Machine, ufunc: Any) -> Callable[..., Scalar]:
+def _action(m: Machine, ufunc: Any) -> Callable[..., Scalar]:
     """What a ufunc does to one element of each operand."""
     if ufunc in _ON_INTEGERS:
         return functools.partial(_in_prelude, _ON_INTEGERS[ufunc], m)
@@ -73,13 +67,8 @@ def call_ufunc(
     m.require(ufunc.nin <= len(args) <= ufunc.nin + 1, TypeError, f"{ufunc.__name__}() takes {ufunc.nin} operands")
     operands, out = args[: ufunc.nin], args[ufunc.nin] if args[ufunc.nin :] else out
     if dtype != NONE:
-        if (
-            dtype not in (Static(float), Static(np.float64), Static(np.dtype(float)))
-            or f"{'d' * ufunc.nin}->d" not in ufunc.types
-        ):
-            raise m.refuse(f"`{ufunc.__name__}` cannot be compiled with this `dtype`", "use `.astype` on its operands")
-        operands = tuple(converted(REAL, m, operand) for operand in operands)
-    result = arrays.elementwise(m, ufunc_action(m, ufunc), *operands)
+        operands = tuple(arrays.cast(m, x, _loop_dtype(m, ufunc, operands, dtype)) for x in operands)
+    result = arrays.elementwise(m, _action(m, ufunc), *operands)
     if where is not None:
         target = _target(m, out)
         if target is None:
@@ -87,6 +76,15 @@ def call_ufunc(
         m.require(arrays.operand(m, where).element is BOOL, TypeError, "`where` must be an array of booleans")
         return into(m, target, _where(m, where, result, target))
     return into(m, out, result)
+
+
+def _loop_dtype(m: Machine, ufunc: np.ufunc, operands: Sequence[Value], dtype: Value) -> np.dtype[Any]:
+    wanted = dtype_from(m, dtype, None)
+    if wanted.kind == "b" or f"{wanted.char * ufunc.nin}->{wanted.char}" not in ufunc.types:
+        raise m.refuse(f"`{ufunc.__name__}` cannot be compiled with this `dtype`", "use `.astype` on its operands")
+    is_allowed = all(np.can_cast(arrays.operand(m, x).dtype, wanted, "same_kind") for x in operands)
+    m.require(is_allowed, TypeError, f"Cannot cast the input of `{ufunc.__name__}` to {wanted}")
+    return wanted
 
 
 def _target(m: Machine, out: Value) -> Array | None:
@@ -176,8 +174,18 @@ def _fix(m: Machine, x: Value, out: Value = NONE) -> Value:
     return call_ufunc(np.trunc, m, x, out=out)
 
 
+def _each(m: Machine, name: str, *operands: Value) -> Value:
+    return arrays.elementwise(m, functools.partial(scalars.primitive, m, name), *operands)
+
+
+@intrinsic
+def primitive(m: Machine, name: Static, *operands: Value) -> Value:
+    """A primitive of the rule files, for a prelude that cannot import SciPy to name it."""
+    return _each(m, name.obj, *operands)
+
+
 def _spelled(function: Any, m: Machine, x: Value) -> Value:
-    return arrays.elementwise(m, functools.partial(scalars.primitive, m, m.context.spelled[function]), x)
+    return _each(m, m.context.spelled[function], x)
 
 
 for _function in (np.sinc, np.i0):
@@ -201,11 +209,11 @@ def _divmod(m: Machine, a: Value, b: Value, /) -> Value:
 
 @implements(np.frexp)
 def _frexp(m: Machine, x: Value, /) -> Value:
-    exponent = arrays.elementwise(m, functools.partial(scalars.primitive, m, "binary_exponent"), x).settled(m)
+    exponent = _each(m, "binary_exponent", x).settled(m)
     mantissa = _ldexp(m, x, call_ufunc(np.negative, m, exponent))
     return tuple_of([mantissa.settled(m), arrays.cast(m, exponent, np.dtype(np.int32)).settled(m)])
 
 
 @implements(np.ldexp)
 def _ldexp(m: Machine, x: Value, exponent: Value, /, out: Value = NONE) -> Value:
-    return into(m, out, arrays.elementwise(m, functools.partial(scalars.primitive, m, "ldexp"), x, exponent))
+    return into(m, out, _each(m, "ldexp", x, exponent))

@@ -18,7 +18,7 @@ from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.numpy_reductions import _axes
+from satgrad.frontend.numpy_shapes import axes_from
 from satgrad.frontend.values import NONE, Scalar, Value, tuple_of
 from satgrad.frontend.views import Index
 from satgrad.terms.program import Node
@@ -96,7 +96,7 @@ def _logsumexp(
     terms, weights = _reals(m, a), _reals(m, m.scalar(1.0) if b == NONE else b)
     shape = arrays.broadcast_shapes(m, terms.shape, weights.shape) or (build.constant(1),)
     terms, weights = arrays.stretched(m, terms, shape), arrays.stretched(m, weights, shape)
-    axes = _axes(m, axis, len(shape))
+    axes = sorted(axes_from(m, axis, len(shape)))
 
     def plain(shape: Index, read: Reader) -> Node:
         sums = _Exponentials(m, shape, read)
@@ -135,7 +135,7 @@ def _weighted_sum(m: Machine, shape: Index, term: Reader, weight: Reader) -> tup
 def _normalised(m: Machine, x: Value, axis: Value, scaler: Callable[[_Exponentials], Callable[[Node], Node]]) -> Value:
     """`scaler` does the work that a row shares, and gives the function from an exponent to its result."""
     terms = _reals(m, x)
-    axes = _axes(m, axis, len(terms.shape))
+    axes = sorted(axes_from(m, axis, len(terms.shape)))
     row = [terms.shape[each] for each in axes]
     if not terms.shape:
         sums = _Exponentials(m, row, lambda _: terms.at((), None))

@@ -194,7 +194,7 @@ def _positive_polygamma(order: float, x: float, step: float) -> Any:
     # The sum is in units of x ** -order, which by itself may underflow although the result does not.
     first, root_of_unit = x, np.power(x, -0.5 * order)
     total, power = 0.0, 1.0
-    while x < 15.0 + order:
+    while x < 12.0 + 2 * order:
         total += power * _drop(order + 1, x, step) / x
         x += 1.0
         power = (first / x) ** int(order)
@@ -203,8 +203,9 @@ def _positive_polygamma(order: float, x: float, step: float) -> Any:
         total += power * _drop(order, x, step) / order
     else:
         total += -np.log(x) if step == np.inf else np.log1p(step / x)
-    term = power * (order + 1.0) / x / x
+    inverse_square = 1.0 / x / x
+    term = power * (order + 1.0) * inverse_square
     for k in range(len(_BERNOULLI)):
         total += _BERNOULLI[k] * term * _drop(order + 2 * k + 2, x, step)
-        term *= (order + 2 * k + 2) / x * (order + 2 * k + 3) / x
+        term *= (order + 2 * k + 2) * (order + 2 * k + 3) * inverse_square
     return -((-1.0) ** order) * math.gamma(order + 1.0) * root_of_unit * total * root_of_unit

@@ -89,6 +89,10 @@ REFERENCES = {
     **{"logit": lambda x: mp.log(x / (1 - x)), "rel_entr": lambda x, y: x * mp.log(x / y), "kummer": mp.hyp1f1},
     "j1_slope": lambda x: mp.besselj(1, x, derivative=1),
     "i1_slope": lambda x: (mp.besseli(0, x) + mp.besseli(2, x)) / 2,
+    **{"kl_div": lambda x, y: x * mp.log(x / y) - x + y, "exp1": mp.e1},
+    "gammainc": lambda s, x: mp.gammainc(s, 0, x, regularized=True),
+    "gammaincc": lambda s, x: mp.gammainc(s, x, regularized=True),
+    "gamma_density": lambda s, x: x ** (s - 1) * mp.exp(-x) / mp.gamma(s),
     **{"jv": mp.besselj, "iv": mp.besseli, "kv": mp.besselk},
     **{f"i{v}": lambda x, v=v: mp.besseli(v, x) for v in (0, 1)},
     **{f"i{v}e": lambda x, v=v: mp.besseli(v, x) * mp.exp(-abs(x)) for v in (0, 1)},
@@ -133,7 +137,7 @@ SIZES += [
 ]
 LINE = [*SIZES, *(-x for x in SIZES)]
 # The values of an operand that is an order or a parameter.
-ORDERS = {"n": [1.0, 2.0, 3.0], "v": [0.0, 2.0, 2.5]}
+ORDERS = {"n": [1.0, 2.0, 3.0], "v": [0.0, 2.0, 2.5], "s": [0.4, 1.0, 2.0, 7.5]}
 RANGES = {
     # Beyond these, SciPy's own values lose their digits.
     **dict.fromkeys(("j0", "j1", "j1_slope", "jv"), lambda x: 1e-301 < abs(x) < 1e3),
@@ -141,6 +145,7 @@ RANGES = {
     **dict.fromkeys(("beta", "binom"), lambda x: 0.1 < x < 100),
     **dict.fromkeys(("betaln", "polygamma_gap"), lambda x: x > 0),
     **dict.fromkeys(("gamma", "lgamma", "gammaln", "digamma", "polygamma"), lambda x: x > -1e3),  # mpmath counts up.
+    **dict.fromkeys(("gammainc", "gammaincc", "gamma_density"), lambda x: 0 < x < 1e9),
     "erfcx_ratio": lambda x: x > -28,  # Where erfcx is finite.
 }
 
@@ -235,3 +240,13 @@ def test_partials_at_zero_and_infinity_are_their_limits(name):
             if is_continuous and abs(limit) < 100 and slopes[by] != pytest.approx(limit, 1e-12, 1e-40):
                 faults.append(f"{end} in place {place} beside {other}, by {by}: {slopes[by]}, not {limit}")
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize("n", [-12, -3, -2, -1, -0.5, 0.01, 0.5, 1.5, 2, 3, 12])
+def test_constant_powers_keep_their_range_when_rewritten(n):
+    at = sg.jit(program("x", "sg.grad(power)(x), sg.grad(sg.grad(power))(x)", power=program("x", f"np.power(x, {n})")))
+    for order, scale in ((1, n), (2, n * (n - 1))):
+        for size in (-305, -250, -160, -3, 160, 250, 305):  # Of the result.
+            x = float(mp.power(10, size / ((n - order) or mp.inf)))
+            if 0 < x < math.inf and abs(n * math.log10(x)) < 308:
+                assert at(x)[order - 1] == pytest.approx(float(scale * mp.power(x, mp.mpf(n) - order)), 1e-12, 0)

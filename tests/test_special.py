@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import mpmath as mp
+import numba
 import numpy as np
 import pytest
 from oracles import assert_gradient, assert_like_python, assert_same, numbers
@@ -15,7 +16,8 @@ from scipy import special, stats
 
 import satgrad as sg
 from satgrad.rules.ruleset import Engine
-from satgrad.terms.hosts import imported
+from satgrad.runtime.special import from_scipy
+from satgrad.terms.hosts import FROM_SCIPY, imported
 
 INF, NAN = math.inf, math.nan
 EDGES = np.array([0.0, 0.3, -0.7, 1.0, -1.0, 2.0, 2.5, -3.0, 1e-12, 40.0, -40.0, 700.0, -800.0, INF, -INF, NAN])
@@ -39,6 +41,10 @@ def test_ufunc_has_scipys_values(name):
         "np.heaviside(x, y), np.logaddexp2(x, y), np.spacing(x), np.conjugate(x), x.conj(), np.fix(x), np.sinc(x)",
         "np.round(17 * x, -1), np.round(x, 2), np.clip(x, max=y), x.clip(min=y), np.i0(np.clip(x, -50, 50))",
         "special.softplus(x), special.factorial(x), special.comb(x, y), special.comb(5, 2), special.factorial(4)",
+        "special.loggamma(x), special.multigammaln(4 + np.tanh(x[:, :-1]), 3), special.multigammaln(2.5, 2)",
+        "special.multigammaln(x, 2)",
+        "np.add(x > 0, 1, dtype=np.int8), np.sqrt(y > 0, dtype=np.float32), np.gcd.reduce(np.array([12, 18]))",
+        "np.add(x, y, dtype=int)",
         "special.polygamma(0, x), special.polygamma(1, x[:, :-3]), special.polygamma(2, x[:, :-3])",
         "norm.pdf(x), norm.logpdf(x, y), norm.cdf(x, 0.5, y), stats.norm.logcdf(x, scale=2), norm.ppf(x, 1, y)",
         "norm.sf(x, loc=y), norm.logsf(x), norm.logpdf(0.3, x, y)",
@@ -66,7 +72,7 @@ def test_every_elementwise_ufunc_of_numpy_compiles():
 def test_gradients_of_formulas():
     body = """
         density = norm.logpdf(x, y, 2 * y) + norm.pdf(x, y) + norm.logcdf(x, 0, y) + norm.ppf(x / 2, scale=y)
-        counts = special.comb(x + 3, y) + special.factorial(x) + special.polygamma(1, y)
+        counts = special.comb(x + 3, y) + special.factorial(x) + special.polygamma(1, y) + special.multigammaln(x + 1, 3)
         return np.sum(density + counts + special.softplus(x) + np.sinc(x) + np.i0(y) + np.heaviside(0 * x, y))
     """
     assert_gradient(program("x, y", body), numbers(3), numbers(3, seed=1))
@@ -170,6 +176,15 @@ def test_slopes_survive_saturation():
 
 
 # ---- Machine code
+
+
+@pytest.mark.compiled
+def test_machine_code_calls_the_right_scipy_function():
+    functions = {name: getattr(special, name) for name in FROM_SCIPY}
+    calls = (f"{name}({', '.join('abx'[-f.nin :])})" for name, f in functions.items())
+    linked = numba.njit(plain_program("a, b, x", ", ".join(calls), **{name: from_scipy(name) for name in functions}))
+    assert linked(1.5, 2.0, 0.3) == tuple(f(*(1.5, 2.0, 0.3)[-f.nin :]) for f in functions.values())
+
 
 SCRIPT = """
 import sys
