@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import enum
 import functools
 import inspect
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend import (
+    advice,
     arrays,
     containers,
     conventions,
@@ -27,7 +27,7 @@ from satgrad.frontend import (
 )
 from satgrad.frontend.context import Cycle
 from satgrad.frontend.inputs import Unregistered
-from satgrad.frontend.library import AWAITED, FUNCTIONS, is_prelude, native_for
+from satgrad.frontend.library import is_prelude, native_for
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import signature_of
 from satgrad.frontend.statements import Statements
@@ -40,12 +40,12 @@ from satgrad.frontend.values import (
     OpaqueCode,
     Reabstracted,
     Static,
+    Suspended,
     Value,
     Witnessed,
     Wrapped,
     tuple_of,
 )
-from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import MARKED, REGISTERED, PrimitiveFunction
 
 Keywords = Mapping[str, Value]
@@ -98,24 +98,10 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
         case Static(type() as cls) if (instance := objects.construct(m, cls, args, keywords)) is not None:
             return instance
         case Static(obj) if callable(obj):
-            raise _unsupported(m, obj)
+            raise m.refuse(*advice.for_function(obj, m.context.primitives))
     if own := objects.special_method(m, callee, "__call__"):
         return call(m, own, args, keywords)
     raise m.throw(TypeError, f"'{objects.class_of(callee).__name__}' object is not callable")
-
-
-def _unsupported(m: Machine, function: Any) -> Exception:
-    name, module = getattr(function, "__name__", repr(function)), getattr(function, "__module__", None) or ""
-    package = module.split("._")[0]
-    spellings = [spelling for primitive in m.build.primitives.values() for spelling in primitive.spellings]
-    known = {native.name for native in FUNCTIONS.values()} | {x.rpartition(".")[2] for x in (*spellings, *AWAITED)}
-    hint = "" if hasattr(builtins, name) else suggestion(name, sorted(known - {name}), "")
-    remedy = (
-        "compute it outside, or write it with the supported functions. A function of floats can also be wrapped in"
-        " `satgrad.opaque`, and given a derivative with `satgrad.derivative`"
-    )
-    origin = f" of {package}" if package.startswith(("numpy.", "scipy")) else ""
-    return m.refuse(f"`{name}`{origin} cannot be compiled", f"{hint} If not, {remedy}" if hint else remedy)
 
 
 class _Overloads(dict[type, Any]):
@@ -228,6 +214,8 @@ def _call_closure(m: Machine, function: Closure, args: Sequence[Value], keywords
         ).run()
 
     values = [*captures, *arguments.values()]
+    if definition.is_generator:
+        return Suspended((definition, captured, tuple(arguments)), tuple(values))
     if is_prelude(definition.namespace):
         return body(m, values)
     return handlers.call_catching(call_traced, m, (definition, captured), definition.name, body, values)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, indexing, iteration, lists, objects, texts
-from satgrad.frontend.known import known_integer
+from satgrad.frontend import arrays, flow, indexing, iteration, lists, objects, scalars, texts
+from satgrad.frontend.known import known_integer, try_to_know
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import NONE, Record, Scalar, Static, Tuple, Value, Vector, tuple_of
+from satgrad.frontend.values import NONE, Range, Record, Scalar, Slice, Static, Tuple, Value, Vector, tuple_of
+from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
 
 
@@ -29,6 +31,27 @@ def key_of(m: Machine, key: Value) -> Any:
     return known_integer(m, key, "a dict's key")
 
 
+def matches(m: Machine, keys: Iterable[Any], key: Value) -> dict[Any, Node]:
+    """The keys that this one may be, each with the condition that it is."""
+    if not isinstance(key, Scalar) or key.node.is_constant:
+        return {known: m.build.constant(True) for known in [key_of(m, key)] if known in keys}
+    if key.node.type is not REAL:
+        try_to_know(m, key.node)
+    numbers = (known for known in keys if isinstance(known, int | float | np.number))
+    return {known: scalars.apply(m, "eq", key, m.scalar(np.asarray(known).item())).node for known in numbers}
+
+
+def _looked_up(m: Machine, items: dict[Any, Value], key: Value, default: Value | None) -> Value:
+    def among(options: Sequence[tuple[Any, Node]]) -> Value:
+        if options:
+            return flow.branch(m, options[0][1], lambda: items[options[0][0]], lambda: among(options[1:]))
+        if default is None:
+            raise m.throw(KeyError, key.node if isinstance(key, Scalar) else str(key_of(m, key)))
+        return default
+
+    return among(list(matches(m, items, key).items()))
+
+
 def get_item(m: Machine, value: Value, key: Value) -> Value:
     if arrays.is_array(objects.usable(m, value)):
         return indexing.get_item(m, arrays.as_array(m, value), key)
@@ -41,9 +64,13 @@ def get_item(m: Machine, value: Value, key: Value) -> Value:
 
     def look(contents: Value) -> Value:
         if isinstance(contents, Record) and contents.tag[0] is dict:
-            if key_of(m, key) not in contents.items:
-                raise m.throw(KeyError, str(key_of(m, key)))
-            return contents.items[key_of(m, key)]
+            return _looked_up(m, contents.items, key, None)
+        if isinstance(contents, Static) and isinstance(contents.obj, str):
+            found = lists.get_item(m, tuple_of(map(Static, contents.obj)), key)
+            return texts.made(texts.joined, m, *found.parts) if isinstance(found, Tuple) else found
+        if isinstance(contents, Range) and not isinstance(key, Slice):
+            items = iteration.iterate(m, contents)
+            return items.item(indexing.checked(m, indexing.whole_number(m, key, "an index"), items.length))
         if isinstance(contents, Tuple | Vector):
             return lists.get_item(m, contents, key)
         if isinstance(contents, Static) and isinstance(contents.obj, enum.EnumType):
@@ -126,7 +153,7 @@ def _items(m: Machine, source: Value) -> Value:
 
 @method(dict, "get")
 def _get(m: Machine, source: Value, key: Value, default: Value = NONE, /) -> Value:
-    return objects.with_contents(m, source, lambda contents: contents.items.get(key_of(m, key), default))
+    return objects.with_contents(m, source, lambda contents: _looked_up(m, contents.items, key, default))
 
 
 @method(dict, "pop")

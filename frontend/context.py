@@ -63,6 +63,7 @@ class Context:
     loops: dict[Position | None, None] = field(default_factory=dict)  # Where they are.
     summaries: dict[Any, Any] = field(default_factory=dict)
     stack: dict[Any, Any] = field(default_factory=dict)  # The calls being traced, with what is assumed of each.
+    resumed: list[Any] = field(default_factory=list)  # The generators whose bodies are being traced.
     last_fault: Fault = Fault(RecursionError, (), None)
     calls_back: bool = False  # Into Python.
     printer: Printer | None = None

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from satgrad.frontend import containers, flow, iteration, lists, objects, operators, texts
+from satgrad.frontend import containers, flow, iteration, lists, objects, operators, spreading, texts
 from satgrad.frontend.frames import Frame
 from satgrad.frontend.known import Unroll
 from satgrad.frontend.library import METHODS
@@ -21,6 +21,7 @@ from satgrad.frontend.values import (
     Scalar,
     Slice,
     Static,
+    Suspended,
     Union,
     Value,
     tuple_of,
@@ -35,8 +36,7 @@ OPERATORS: dict[type, str] = {
     **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
 }
 _REFUSED: dict[type, tuple[str, str]] = {
-    ast.Yield: ("a generator function", "return a list or an array instead"),
-    ast.YieldFrom: ("a generator function", "return a list or an array instead"),
+    **dict.fromkeys((ast.Yield, ast.YieldFrom), ("the value of a `yield`", "make the `yield` a statement")),
     ast.Set: ("a set", "use a tuple"),
     ast.SetComp: ("a set", "use a list"),
 }
@@ -89,7 +89,7 @@ class Expressions(Frame):
             case ast.Tuple():
                 return self.tuple_term(self.items(tree.elts))
             case ast.List():
-                return lists.new_list(m, self.items(tree.elts))
+                return self.listed(tree.elts)
             case ast.Dict():
                 return self.dictionary(tree)
             case ast.JoinedStr():
@@ -157,6 +157,15 @@ class Expressions(Frame):
             items += iteration.all_items(self.m, self.value(tree.value)) if is_spread else [self.value(tree)]  # type: ignore[attr-defined]
         return items
 
+    def listed(self, trees: Sequence[ast.expr]) -> Value:
+        if not any(isinstance(tree, ast.Starred) for tree in trees):
+            return lists.new_list(self.m, self.items(trees))
+        made = lists.new_list(self.m, [])
+        for tree in trees:
+            add, source = (lists.extend, tree.value) if isinstance(tree, ast.Starred) else (lists.append, tree)
+            flow.each(self.m, functools.partial(add, self.m, made), self.value(source))
+        return made
+
     def tuple_term(self, items: Sequence[Value]) -> Value:
         """The real numbers of a tuple are one term. Its integers stay in sight, for they may be shapes."""
         build = self.m.build
@@ -216,9 +225,9 @@ class Expressions(Frame):
                 self.generate(source, lambda item: lists.append(m, target, item), lambda: m.build.constant(True))
                 return NONE
 
-        args = [
-            x for arg in tree.args for x in (self.items([arg]) if isinstance(arg, ast.Starred) else [self.lazy(arg)])
-        ]
+        args: list[Value] = []
+        for arg in tree.args:
+            args += spreading.items_of(m, self.value(arg.value)) if isinstance(arg, ast.Starred) else [self.lazy(arg)]
         keywords: dict[str, Value] = {}
         for keyword in tree.keywords:
             given = (
@@ -228,7 +237,7 @@ class Expressions(Frame):
             )
             m.require(not keywords.keys() & given.keys(), TypeError, "got multiple values for a keyword argument")
             keywords |= given
-        return flow.unless_failed(m, lambda: m.context.call(m, callee, args, keywords))
+        return flow.unless_failed(m, lambda: spreading.call(m, callee, args, keywords))
 
     # ---- Loops
 
@@ -270,6 +279,8 @@ class Expressions(Frame):
         m = self.m
 
         def run(source: Value) -> Value:
+            if isinstance(source := iteration.opened(m, source), Suspended):
+                return self.resume_generator(source, trip, going)
             if isinstance(m.contents(source), Union) and objects.class_of(source) is not list:
                 return objects.with_contents(m, source, run)
             items, loops = iteration.iterate(m, source), list[Region]()
@@ -300,6 +311,9 @@ class Expressions(Frame):
             return NONE
 
         flow.each(m, run, source)
+
+    def resume_generator(self, source: Suspended, trip: Callable[[Value], object], going: Callable[[], Node]) -> Value:
+        raise NotImplementedError
 
     def comprehend(self, clauses: Sequence[ast.comprehension], emit: flow.Thunk, going: Callable[[], Node]) -> None:
         m, outer = self.m, self.cells

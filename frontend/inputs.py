@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import logging
 import random
 import sys
 from collections.abc import Callable, Sequence
@@ -16,8 +17,9 @@ from typing import Any, NamedTuple
 import numba.typed
 import numpy as np
 
-from satgrad.frontend import copies, dtypes, pandas_data
+from satgrad.frontend import advice, copies, dtypes, pandas_data, scipy_distributions
 from satgrad.frontend.numba_idioms import vectorized
+from satgrad.frontend.prelude_distributions import call_method
 from satgrad.frontend.streams import Stream, words_of
 from satgrad.frontend.values import (
     UNBOUND,
@@ -72,27 +74,20 @@ _DESCRIPTORS: dict[type, tuple[str, ...]] = {
 }
 NAMESPACES: dict[int, dict[str, Any]] = {}  # The globals of the functions met, by identity.
 _UNDER_ERRSTATE = np.errstate()(len).__code__
+# The modules of ours that are traced as a user's are.
+_TRACED = (
+    "satgrad.checking",
+    "satgrad.roots",
+    "satgrad.bridging",
+    pandas_data.Series.__module__,
+    call_method.__module__,
+)
 _DEEPEST = 100
 _CIRCLE = (
     Foreign,
     "an object that contains itself, or is nested too deeply,",
     "pass its numbers and arrays without the circle",
 )
-_USE_GENERATOR = "pass in `rng = np.random.default_rng(seed)`, and call its methods"
-_ADVICE = {
-    "numpy.random.mtrand.": _USE_GENERATOR,
-    "random.": _USE_GENERATOR,
-    "complex": dtypes.remedy_for(np.dtype(complex)),
-    "scipy.sparse.": "pass `.toarray()`, or pass `.data`, `.indices` and `.indptr` and loop over them",
-    "numba.np.ufunc.": "call the function behind it in a loop, with the output array as its last argument",
-    "numba.experimental.jitclass.": "pass an instance of the class without `@jitclass`",
-    "numba.typed.typeddict.": "pass `dict` of it",
-    "satgrad.sparse.": "call it from Python, or use `jacobian` or `hessian`, which compiled code can call",
-    "jax": "pass `np.asarray` of it, or let JAX call the function through `sg.to_jax`",
-    "torch.": "pass `.numpy()` of it, or let PyTorch call the function through `sg.to_torch`",
-    "numpy.ma.": "pass `.filled(0.0)`, and the mask as an array of its own",
-    "numpy.matrix": "pass `np.asarray` of it, and multiply with `@`",
-}
 _LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
 
 
@@ -147,12 +142,7 @@ def is_from_library(obj: Any) -> bool:
 @functools.cache
 def _is_library_name(name: str) -> bool:
     root = name.partition(".")[0]
-    if root not in LIBRARIES or name in (
-        "satgrad.checking",
-        "satgrad.roots",
-        "satgrad.bridging",
-        pandas_data.Series.__module__,
-    ):
+    if root not in LIBRARIES or name in _TRACED or name in _STAND_INS:
         return False
     # A user's own module may have the name of one in the standard library.
     file = getattr(sys.modules.get(root), "__file__", None)
@@ -257,13 +247,15 @@ def hidden_generator(function: Any) -> Foreign | None:
     """The refusal of a function that draws from a module's own generator."""
     owner = type(getattr(function, "__self__", None))
     if owner in (np.random.RandomState, random.Random) or function is np.random.seed:
-        return Foreign(f"`{function.__name__}`, which uses a hidden or a legacy generator,", _USE_GENERATOR)
+        return Foreign(f"`{function.__name__}`, which uses a hidden or a legacy generator,", advice.USE_GENERATOR)
     return None
 
 
 def _callable(inputs: Inputs, function: Any) -> Signature:
     if refusal := hidden_generator(function):
         return Foreign, refusal.description, refusal.remedy
+    if scipy_distributions.is_distribution(type(function.__self__)):
+        return inputs.compound(function, Bound, (), (Static(call_method), function.__self__, function.__name__))
     if type(function) is MethodType:
         return inputs.compound(function, Bound, (), (function.__func__, function.__self__))
     return Static, Static(function)
@@ -278,6 +270,13 @@ def _pandas(inputs: Inputs, data: Any) -> Signature:
     inputs.containers.append(data)
     fields = pandas_data.fields_of(data, inputs.containers)
     return inputs.compound(data, Record, (pandas_data.stand_in_for(type(data)), tuple(fields)), list(fields.values()))
+
+
+def _distribution(inputs: Inputs, distribution: Any) -> Signature:
+    stand_in = scipy_distributions.stand_in_for(distribution)
+    if isinstance(stand_in, Foreign):
+        return Foreign, stand_in.description, stand_in.remedy
+    return inputs.compound(distribution, Record, (type(stand_in), tuple(vars(stand_in))), list(vars(stand_in).values()))
 
 
 def _typed_list(inputs: Inputs, items: Any) -> Signature:
@@ -330,7 +329,7 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return _stream if kind is Stream else _generator
     if kind is Static:
         return lambda inputs, value: (Static, value)
-    if kind is int or issubclass(kind, _CONSTANTS) or kind.__module__ == "scipy.stats._continuous_distns":
+    if kind is int or issubclass(kind, _CONSTANTS) or issubclass(kind, logging.Logger):
         return lambda inputs, obj: (Static, Static(obj))
     if kind in (np.ndarray, np.memmap) or issubclass(kind, np.number):
         return _array
@@ -338,6 +337,8 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return _sequence
     if kind is dict:
         return lambda inputs, items: _record(inputs, items, items)
+    if kind is set:
+        return lambda inputs, items: (Static, Static(frozenset(items)))
     if kind is slice:
         return lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step))
     if kind is functools.partial:
@@ -355,16 +356,14 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return lambda inputs, named: (Static, Static(dtypes.from_numba(named)))
     if pandas_data.stand_in_for(kind):
         return _pandas
+    if scipy_distributions.is_distribution(kind):
+        return _distribution
     if kind is numba.typed.List:
         return _typed_list
     if is_plain_class(kind):
         return lambda inputs, obj: _record(inputs, obj, attributes(obj))
-    name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-    for prefix, advice in _ADVICE.items():
-        if name.startswith(prefix):
-            return lambda inputs, obj: (Foreign, f"a `{kind.__name__}`", advice)
-    remedy = "pass numbers, NumPy arrays, or tuples and dicts of them; or register a `materialization`"
-    return lambda inputs, obj: (Foreign, f"a `{name}`, whose target cast to numbers and arrays is unknown,", remedy)
+    refusal = Foreign, *advice.for_class(kind)
+    return lambda inputs, obj: refusal
 
 
 def is_plain_class(cls: type) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from satgrad.frontend import arrays, flow, indexing, objects, scalars, texts, vectors
@@ -18,6 +18,7 @@ from satgrad.frontend.values import (
     Record,
     Scalar,
     Static,
+    Suspended,
     Tuple,
     Union,
     Value,
@@ -39,12 +40,18 @@ class Iteration:
     lists: tuple[Object, ...] = ()  # Those whose length must not change meanwhile.
 
 
+def opened(m: Machine, value: Value) -> Value:
+    """What an object's own `__iter__` gives; anything else is itself."""
+    if not (own := objects.special_method(m, value, "__iter__")):
+        return value
+    if not isinstance(iterator := m.call(own), OneShot):
+        raise m.refuse("this `__iter__` cannot be compiled", "have it yield, or return `iter(...)` of a list")
+    return iterator
+
+
 def iterate(m: Machine, value: Value) -> Iteration:
+    value = opened(m, value)
     build, contents = m.build, m.contents(objects.usable(m, texts.known(m, value)))
-    if own := objects.special_method(m, value, "__iter__"):
-        if isinstance(iterator := m.call(own), OneShot):
-            return iterate(m, iterator)
-        raise m.refuse("this `__iter__` cannot be compiled", "have it return `iter(...)` of a list or an array")
     match contents:
         case Range(parts=(start, stop, step)):
             length = indexing.trip_count(m, node_of(start), node_of(stop), node_of(step))
@@ -74,8 +81,14 @@ def iterate(m: Machine, value: Value) -> Iteration:
             return iterate(m, Range(None, tuple(map(m.scalar, (known.start, known.stop, known.step)))))
         case Static(str() | enum.EnumType() as known):
             return _over_items(m, contents, [Static(item) for item in known])
+        case Suspended():
+            raise m.refuse("a generator's items are needed side by side", "wrap it in `list(...)`")
         case OneShot():
             return _combined(m, contents)
+        case Static(obj) if isinstance(obj, Iterable):
+            raise m.refuse(f"a loop over a `{type(obj).__name__}` cannot be compiled", "make a tuple of it outside")
+    if objects.special_method(m, value, "__getitem__"):
+        raise m.refuse("a loop over an object that has only `__getitem__` cannot be compiled", "give it an `__iter__`")
     raise m.throw(TypeError, f"'{objects.class_of(value).__name__}' object is not iterable")
 
 
@@ -190,9 +203,11 @@ def _combined(m: Machine, iterator: OneShot) -> Iteration:
 
 def known_items(m: Machine, value: Value) -> list[Value] | None:
     """The items, if their number is known and small."""
-    contents = m.contents(value)
+    contents = m.contents(value := opened(m, value))
     if isinstance(contents, Tuple):
         return list(contents.parts)
+    if isinstance(contents, Suspended):
+        return None
     iteration = iterate(m, value)
     if not iteration.length.is_constant or iteration.length.data > max(LONGEST_UNROLL, iteration.unrolled or 0):
         return None
@@ -200,15 +215,27 @@ def known_items(m: Machine, value: Value) -> list[Value] | None:
 
 
 def all_items(m: Machine, value: Value) -> list[Value]:
-    items = known_items(m, value)
-    if items is None:
-        try_to_know(m, iterate(m, value).length)
-        raise m.refuse("the number of these items is not known until the program runs", "index them one by one")
-    return items
+    items = known_items(m, value := drained(m, value))
+    if items is not None:
+        return items
+    iteration = iterate(m, value)
+    try_to_know(m, iteration.length)
+    if not isinstance(value, OneShot) or iteration.unrolled is None:
+        raise m.refuse("the number of these items is not known until the program runs", "use a list, or index them")
+    # As in `dict(zip(names, array))`.
+    is_full = m.build("eq", iteration.length, iteration.unrolled)
+    m.refuse_unless(is_full, "this ends before its tuple or list does", "give the arguments of `zip` one length")
+    return [iteration.item(m.build.constant(index)) for index in range(iteration.unrolled)]
+
+
+def drained(m: Machine, value: Value) -> Value:
+    """A generator's items as a list; anything else is itself."""
+    listed: Value = m.call(Static(list), value) if isinstance(value := opened(m, value), Suspended) else value
+    return listed
 
 
 def unpacked(m: Machine, value: Value, count: int) -> list[Value]:
-    iteration = iterate(m, value)
+    iteration = iterate(m, drained(m, value))
     m.require(m.build("le", iteration.length, count), ValueError, f"too many values to unpack (expected {count})")
     m.require(m.build("le", count, iteration.length), ValueError, f"not enough values to unpack (expected {count})")
     return [iteration.item(m.build.constant(index)) for index in range(count)]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, flow, indexing, iteration, objects, prelude, vectors
+from satgrad.frontend import arrays, flow, indexing, iteration, objects, prelude, prelude_iterators, vectors
 from satgrad.frontend.known import LONGEST_UNROLL, known_integer, try_to_know
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
@@ -21,6 +21,7 @@ from satgrad.frontend.values import (
     Scalar,
     Slice,
     Static,
+    Suspended,
     Tuple,
     Union,
     Value,
@@ -194,12 +195,14 @@ def _refuse_nan(m: Machine, key: Value) -> Value:
 
 @implements(map)
 def _map(m: Machine, function: Value, first: Value, /, *others: Value) -> Value:
+    if isinstance(first, Suspended) and not others:
+        return _run(prelude_iterators.mapped, m, function, first)
     return OneShot("map", (function, OneShot("zip", tuple(source.settled(m) for source in (first, *others)))))
 
 
 @implements(filter)
 def _filter(m: Machine, function: Value, source: Value, /) -> Value:
-    return computed_early(m, _run(prelude.builtin_filter, m, function, source))
+    return _run(prelude_iterators.filtered, m, function, source)
 
 
 def computed_early(m: Machine, items: Value) -> Value:

@@ -10,9 +10,10 @@ import numpy as np
 
 from satgrad.frontend import arrays, indexing, iteration, prelude, prelude_integers, scalars
 from satgrad.frontend.known import known_integer
-from satgrad.frontend.library import implements, intrinsic, method
+from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.numpy_creation import dtype_from
+from satgrad.frontend.special_intrinsics import on_elements
 from satgrad.frontend.values import NONE, Scalar, Static, Value, tuple_of
 from satgrad.frontend.views import Array
 from satgrad.terms.hosts import imported
@@ -174,18 +175,8 @@ def _fix(m: Machine, x: Value, out: Value = NONE) -> Value:
     return call_ufunc(np.trunc, m, x, out=out)
 
 
-def _each(m: Machine, name: str, *operands: Value) -> Value:
-    return arrays.elementwise(m, functools.partial(scalars.primitive, m, name), *operands)
-
-
-@intrinsic
-def primitive(m: Machine, name: Static, *operands: Value) -> Value:
-    """A primitive of the rule files, for a prelude that cannot import SciPy to name it."""
-    return _each(m, name.obj, *operands)
-
-
 def _spelled(function: Any, m: Machine, x: Value) -> Value:
-    return _each(m, m.context.spelled[function], x)
+    return on_elements(m, m.context.spelled[function], x)
 
 
 for _function in (np.sinc, np.i0):
@@ -209,11 +200,11 @@ def _divmod(m: Machine, a: Value, b: Value, /) -> Value:
 
 @implements(np.frexp)
 def _frexp(m: Machine, x: Value, /) -> Value:
-    exponent = _each(m, "binary_exponent", x).settled(m)
+    exponent = on_elements(m, "binary_exponent", x).settled(m)
     mantissa = _ldexp(m, x, call_ufunc(np.negative, m, exponent))
     return tuple_of([mantissa.settled(m), arrays.cast(m, exponent, np.dtype(np.int32)).settled(m)])
 
 
 @implements(np.ldexp)
 def _ldexp(m: Machine, x: Value, exponent: Value, /, out: Value = NONE) -> Value:
-    return into(m, out, _each(m, "ldexp", x, exponent))
+    return into(m, out, on_elements(m, "ldexp", x, exponent))

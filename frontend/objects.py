@@ -18,6 +18,7 @@ from satgrad.frontend.inputs import hidden_generator, is_from_library, is_plain_
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import PYTHON_TYPES, Machine
 from satgrad.frontend.overrides import check_override
+from satgrad.frontend.scipy_distributions import is_distribution
 from satgrad.frontend.values import (
     NONE,
     Bound,
@@ -206,6 +207,8 @@ def _static_attribute(m: Machine, value: Static, name: str) -> Value:
         return _bound(m, found, None if is_class else value, obj if is_class else type(obj))
     if not hasattr(obj, name):
         raise m.throw(AttributeError, f"{obj!r} has no attribute '{name}'")
+    if is_distribution(type(getattr(obj, name))):
+        return m.context.lookup(m, vars(obj), name, owner=obj)
     return hidden_generator(getattr(obj, name)) or constant(m, getattr(obj, name))
 
 

@@ -212,7 +212,8 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
     def test(item: Value, contents: Value) -> Value:
         item, contents = texts.known(m, item), texts.known(m, contents)
         if isinstance(contents, Record) and contents.tag[0] is dict:
-            return m.scalar(containers.key_of(m, item) in contents.items)
+            found_at = containers.matches(m, contents.items, item).values()
+            return Scalar(functools.reduce(functools.partial(m.build, "either"), found_at, m.build.constant(False)))
         if isinstance(contents, Static) and isinstance(contents.obj, str) and isinstance(item, Static):
             return m.scalar(item.obj in contents.obj)
         if isinstance(contents, Static) and isinstance(contents.obj, frozenset):

@@ -97,10 +97,6 @@ def gcd(a, b):
     return abs(a)
 
 
-def builtin_filter(function, items):
-    return [item for item in items if (item if function is None else function(item))]
-
-
 def builtin_sorted(items, key, reverse, refuse_nan):
     """A merge sort of the positions, which is stable as Python's is."""
     n = len(items)

@@ -7,7 +7,7 @@ import numpy as np
 
 from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import refuse_if, require
-from satgrad.frontend.numpy_ufuncs import primitive
+from satgrad.frontend.special_intrinsics import primitive
 
 
 def _reals(x):
@@ -17,6 +17,22 @@ def _reals(x):
 @defines("scipy.special.softplus")
 def softplus(x):
     return np.logaddexp(0.0, x)
+
+
+@defines("scipy.special.log1p")
+def log1p(x, /):
+    return np.log1p(x)
+
+
+@defines("scipy.special.expm1")
+def expm1(x, /):
+    return np.expm1(x)
+
+
+@defines("scipy.special.huber")
+def huber(delta, r, /):
+    delta, r = _reals(delta), _reals(r)
+    return np.where(delta < 0, np.inf, np.where(np.abs(r) <= delta, 0.5 * r * r, delta * (np.abs(r) - 0.5 * delta)))
 
 
 @defines("scipy.special.polygamma")
@@ -51,49 +67,3 @@ def comb(N, k, *, exact=False):
     refuse_if(exact, "`comb` with `exact=True` is not supported", "use `math.comb`")
     N, k = _reals(N), _reals(k)
     return np.where((k >= 0) & (k <= N), primitive("binom", N, k), 0.0)
-
-
-# ---- scipy.stats.norm
-
-
-def _valid(scale):
-    return np.where(_reals(scale) > 0, _reals(scale), np.nan)
-
-
-def _score(x, loc, scale):
-    return np.subtract(x, _reals(loc)) / _valid(scale)
-
-
-@defines("scipy.stats.norm.pdf")
-def pdf(x, loc=0.0, scale=1.0):
-    return primitive("normal_density", _score(x, loc, scale)) / _reals(scale)
-
-
-@defines("scipy.stats.norm.logpdf")
-def logpdf(x, loc=0.0, scale=1.0):
-    return -0.5 * np.square(_score(x, loc, scale)) - 0.5 * math.log(math.tau) - np.log(_reals(scale))
-
-
-@defines("scipy.stats.norm.cdf")
-def cdf(x, loc=0.0, scale=1.0):
-    return primitive("ndtr", _score(x, loc, scale))
-
-
-@defines("scipy.stats.norm.logcdf")
-def logcdf(x, loc=0.0, scale=1.0):
-    return primitive("log_ndtr", _score(x, loc, scale))
-
-
-@defines("scipy.stats.norm.sf")
-def sf(x, loc=0.0, scale=1.0):
-    return primitive("ndtr", -_score(x, loc, scale))
-
-
-@defines("scipy.stats.norm.logsf")
-def logsf(x, loc=0.0, scale=1.0):
-    return primitive("log_ndtr", -_score(x, loc, scale))
-
-
-@defines("scipy.stats.norm.ppf")
-def ppf(q, loc=0.0, scale=1.0):
-    return primitive("ndtri", q) * _valid(scale) + _reals(loc)

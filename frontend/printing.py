@@ -1,25 +1,29 @@
-"""`print`. The kernel hands its numbers to Python one by one, and Python's own `print` does the rest."""
+"""`print`, warnings and logging. The kernel hands its numbers to Python one by one, and Python does the rest."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
+import logging
 import math
 import sys
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from satgrad.frontend import arrays, dtypes
 from satgrad.frontend.inputs import Inputs
-from satgrad.frontend.library import implements
+from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import EFFECTS, Machine
 from satgrad.frontend.outputs import Maker, Outputs
 from satgrad.frontend.streams import Stream
-from satgrad.frontend.values import NONE, Record, Static, Value, node_of, tuple_of
+from satgrad.frontend.values import NONE, Static, Value, node_of, tuple_of
 from satgrad.frontend.views import Array
 from satgrad.terms.builder import Operand
+from satgrad.terms.errors import Position
 from satgrad.terms.program import Node
 from satgrad.terms.types import INT, REAL, Buffer, Type
 
@@ -37,7 +41,7 @@ class Printer(dict[str, Any]):
     """The `print` statements of one program. It is also the namespace of the two hidden inputs that they need."""
 
     def __init__(self) -> None:
-        self.statements: list[tuple[list[Type], Maker]] = []
+        self.statements: list[tuple[Callable[..., None], list[Type], Maker]] = []
         self.failures = threading.local()  # Where an exception waits, since it cannot pass through the kernel.
         self._progress = _Progress()
         self._callback = ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)(self._receive)
@@ -55,15 +59,11 @@ class Printer(dict[str, Any]):
         if number == _UNCOUNTED or number >= progress.count:  # See Note [Streams].
             progress.count = max(progress.count, int(number) + 1)
             try:
-                self._print(*self.statements[int(statement)], numbers)
+                action, types, make = self.statements[int(statement)]
+                action(*make([_received(type, numbers) for type in types], Inputs()))
             except BaseException as error:
                 vars(self.failures).setdefault("first", error)
         return 0.0
-
-    @staticmethod
-    def _print(types: list[Type], make: Maker, numbers: Iterator[float]) -> None:
-        items, options = make([_received(type, numbers) for type in types], Inputs())
-        print(*items, **options | {"file": getattr(sys, options["file"])})
 
 
 def _received(type: Type, numbers: Iterator[float]) -> Any:
@@ -103,22 +103,59 @@ def _counted(m: Machine, printer: Printer) -> Operand:
     return m.build.convert(count, REAL)
 
 
-@implements(print)
-def _print(
-    m: Machine, *items: Value, sep: Value = NONE, end: Value = NONE, file: Value = NONE, flush: Value = NONE
-) -> Value:
-    if file not in (NONE, Static(sys.stdout), Static(sys.stderr)):
-        raise m.refuse("`print` to this file cannot be compiled", "print to `sys.stdout` or `sys.stderr`")
+def _in_python(m: Machine, action: Callable[..., None], *args: Value) -> Value:
     printer = m.context.printer = m.context.printer or Printer()
     m.context.calls_back = True
-    name = "stderr" if file == Static(sys.stderr) else "stdout"
-    options = Record.of(dict, {"sep": sep, "end": end, "flush": flush, "file": Static(name)})
     outputs = Outputs(m, None)
-    make = outputs.maker(tuple_of([tuple_of(item.settled(m) for item in items), options]))
-    printer.statements.append(([node.type for node in outputs.nodes], make))
+    make = outputs.maker(tuple_of(arg.settled(m) for arg in args))
+    printer.statements.append((action, [node.type for node in outputs.nodes], make))
 
     address = node_of(m.context.lookup(m, printer, "printer", owner=Printer))
     for node in outputs.nodes:
         _send(m, address, node)
     _perform(m, address, float(len(printer.statements) - 1), _counted(m, printer))
     return NONE
+
+
+@implements(print)
+def _print(
+    m: Machine, *items: Value, sep: Value = NONE, end: Value = NONE, file: Value = NONE, flush: Value = NONE
+) -> Value:
+    if file not in (NONE, Static(sys.stdout), Static(sys.stderr)):
+        raise m.refuse("`print` to this file cannot be compiled", "print to `sys.stdout` or `sys.stderr`")
+    stream = "stderr" if file == Static(sys.stderr) else "stdout"
+
+    def write(sep: str | None, end: str | None, flush: bool, *items: object) -> None:
+        print(*items, sep=sep, end=end, flush=flush, file=getattr(sys, stream))
+
+    return _in_python(m, write, sep, end, flush, *items)
+
+
+def _place(position: Position | None) -> tuple[str, int]:
+    return (position.file, position.line) if position else ("<compiled>", 0)
+
+
+@implements(warnings.warn)
+def _warn(m: Machine, message: Value, category: Value = NONE, stacklevel: Value = NONE) -> Value:
+    """A kernel has no stack of callers, so a warning names its own line at any `stacklevel`."""
+    place, given_before = _place(m.build.position), dict[Any, Any]()
+
+    def warn(message: str, category: type[Warning] | None) -> None:
+        warnings.warn_explicit(message, category or UserWarning, *place, registry=given_before)
+
+    return _in_python(m, warn, message, category)
+
+
+def _log(level: int, m: Machine, logger: Static, msg: Value, *args: Value) -> Value:
+    place, own = _place(m.build.position), logger.obj
+
+    def log(message: object, *args: object) -> None:
+        if own.isEnabledFor(level):
+            own.handle(own.makeRecord(own.name, level, *place, message, args, None))
+
+    return _in_python(m, log, msg, *args)
+
+
+for _name in ("debug", "info", "warning", "error", "critical"):
+    for _owner in (logging.Logger, logging.RootLogger):
+        method(_owner, _name)(functools.partial(_log, getattr(logging, _name.upper())))

@@ -14,7 +14,19 @@ from typing import Any
 
 import numba
 
-from satgrad.frontend import arrays, flow, indexing, iteration, lists, objects, operators, pandas_data, prelude, scalars
+from satgrad.frontend import (
+    arrays,
+    flow,
+    indexing,
+    iteration,
+    lists,
+    objects,
+    operators,
+    pandas_data,
+    prelude,
+    prelude_iterators,
+    scalars,
+)
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import FUNCTIONS, implements
 from satgrad.frontend.machine import Machine
@@ -30,6 +42,7 @@ from satgrad.frontend.values import (
     Scalar,
     Slice,
     Static,
+    Suspended,
     Tuple,
     Value,
     Wrapped,
@@ -115,7 +128,11 @@ def _divmod(m: Machine, a: Value, b: Value, /) -> Value:
     return tuple_of(operators.apply(m, name, a, b).settled(m) for name in ("floor_divide", "mod"))
 
 
-def _extreme(name: str, m: Machine, *args: Value, key: Value = NONE) -> Value:
+def _extreme(name: str, m: Machine, *args: Value, key: Value = NONE, default: Value | None = None) -> Value:
+    if default is not None:
+        m.require(len(args) == 1, TypeError, f"{name}() takes a default only with one iterable")
+        listed = lists.copy(m, args[0])
+        return flow.branch(m, operators.truth(m, listed), lambda: _extreme(name, m, listed, key=key), lambda: default)
     items = list(args) if len(args) > 1 else iteration.known_items(m, args[0].settled(m))
     numbers = [item for item in items or () if isinstance(item, Scalar)]
     if key == NONE and numbers and numbers == items:
@@ -211,18 +228,25 @@ def _slice(m: Machine, first: Value, stop: Value | None = None, step: Value = NO
 @implements(enumerate)
 def _enumerate(m: Machine, iterable: Value, start: Value | None = None) -> Value:
     first = indexing.whole_number(m, start or m.scalar(0), "`start`")
+    if isinstance(iterable := iteration.opened(m, iterable), Suspended):
+        return in_prelude(m, prelude_iterators.enumerated, iterable, Scalar(first))
     return OneShot("enumerate", (iterable.settled(m), Scalar(first)))
 
 
 @implements(zip)
 def _zip(m: Machine, *iterables: Value, strict: Value | None = None) -> Value:
     is_strict = strict and known_integer(m, strict, "`strict`")
-    return OneShot("strict zip" if is_strict else "zip", tuple(iterable.settled(m) for iterable in iterables))
+    iterables = tuple(iteration.opened(m, iterable.settled(m)) for iterable in iterables)
+    places = [k for k, iterable in enumerate(iterables) if isinstance(iterable, Suspended)]
+    if len(places) == 1 and not is_strict:
+        before, (generator, *after) = iterables[: places[0]], iterables[places[0] :]
+        return in_prelude(m, prelude_iterators.zipped, tuple_of(before), generator, tuple_of(after))
+    return OneShot("strict zip" if is_strict else "zip", iterables)
 
 
 @implements(iter)
 def _iter(m: Machine, iterable: Value, /) -> Value:
-    return OneShot("generator", (iterable.settled(m),))
+    return iterable if isinstance(iterable, OneShot) else OneShot("generator", (iterable.settled(m),))
 
 
 @implements(reversed)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from inspect import Parameter, Signature, signature
+from typing import Any
+
+import numpy as np
 
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import Bound, Closure, Native, OpaqueCode, Reabstracted, Static, Value, Witnessed, Wrapped
@@ -48,9 +52,25 @@ def parameters_of(function: Value) -> list[Parameter]:
             remaining = parameters_of(inner)[len(given) - len(keywords) :]
             return [p.replace(default=preset.get(p.name, p.default)) for p in remaining]
         case Static(obj):
-            with contextlib.suppress(TypeError, ValueError):
-                return [p.replace(default=Parameter.empty) for p in signature(obj).parameters.values()]
+            return [p.replace(default=Parameter.empty) for p in _declared(obj)]
     return []
+
+
+def _declared(function: Any) -> list[Parameter]:
+    with contextlib.suppress(TypeError, ValueError):
+        return list(signature(function).parameters.values())
+    return []
+
+
+def positional_counts(function: Value, keywords: Collection[str]) -> range | None:
+    """The numbers of positional arguments that a call may have. None if there is no limit, or none is known."""
+    if isinstance(function, Static) and isinstance(function.obj, np.ufunc):
+        return range(function.obj.nin, function.obj.nin + 1)
+    parameters = _declared(function.obj) if isinstance(function, Static) else parameters_of(function)
+    if not parameters or any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        return None
+    free = list(itertools.takewhile(lambda p: p.kind < p.VAR_POSITIONAL and p.name not in keywords, parameters))
+    return range(sum(p.default is p.empty for p in free), len(free) + 1)
 
 
 def find_keys(function: Value, wanted: Sequence[Key], arguments: dict[Key, Value]) -> list[Key]:

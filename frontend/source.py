@@ -21,6 +21,7 @@ FunctionTree = ast.FunctionDef | ast.Lambda
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef, ast.AsyncFunctionDef)
 # These depend on what else was compiled along with a function.
 _INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "CACHE", "COPY_FREE_VARS", "NOT_TAKEN")
+RELAYED = "relayed item"  # The variable of the loop that a `yield from` stands for.
 
 
 @dataclass(eq=False)
@@ -56,11 +57,26 @@ class Definition:
                     names.append(name)
                 case ast.MatchMapping(rest=str(name)):
                     names.append(name)
+                case ast.YieldFrom():
+                    names.append(RELAYED)
                 case ast.alias():
                     names.append(node.asname or node.name.partition(".")[0])
                 case ast.Global() | ast.Nonlocal():
                     declared.update(node.names)
         return [name for name in dict.fromkeys(names) if name not in declared]
+
+    @functools.cached_property
+    def is_generator(self) -> bool:
+        return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own_nodes(self.tree))
+
+    def is_read_once(self, name: str) -> bool:
+        """Whether each value of a variable is read at most once, apart from tests with `is`."""
+        uses = list(_uses(self.tree, name, ()))
+        reads = [repeaters for is_read, repeaters in uses if is_read]
+        writes = [repeaters for is_read, repeaters in uses if not is_read]
+        is_parameter = any(isinstance(arg, ast.arg) and arg.arg == name for arg in ast.walk(self.tree.args))
+        writes += [(self.tree,)] * is_parameter
+        return len(reads) < 2 and all(set(read) <= set(write) for read in reads for write in writes)
 
     @functools.cached_property
     def globals(self) -> set[str]:
@@ -78,6 +94,20 @@ class Definition:
         """The names that functions within it may capture."""
         inner = (node for node in own_nodes(self.tree) if isinstance(node, ast.FunctionDef | ast.Lambda))
         return {name for tree in inner for name in self.nested(tree).free}
+
+
+def _uses(node: ast.AST, name: str, repeaters: tuple[ast.AST, ...]) -> Iterator[tuple[bool, tuple[ast.AST, ...]]]:
+    """For each mention of a name: whether it is a read, and the loops and functions that may repeat it."""
+    if isinstance(node, ast.Name) and node.id == name:
+        yield isinstance(node.ctx, ast.Load), repeaters
+    if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):
+        return
+    clauses = getattr(node, "generators", [])
+    repeats = clauses or isinstance(node, ast.For | ast.While | ast.FunctionDef | ast.Lambda)
+    source = getattr(clauses[0] if clauses else node, "iter", None)  # It is evaluated before its loop.
+    for child in ast.iter_child_nodes(node):
+        for part in ast.iter_child_nodes(child) if child in clauses else [child]:
+            yield from _uses(part, name, (*repeaters, node) if repeats and part is not source else repeaters)
 
 
 def own_nodes(function: FunctionTree) -> Iterator[ast.AST]:

@@ -6,18 +6,34 @@ import ast
 import functools
 import importlib
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from satgrad.frontend import containers, flow, handlers, objects, operators, patterns
 from satgrad.frontend.expressions import OPERATORS, Expressions
+from satgrad.frontend.library import is_prelude
 from satgrad.frontend.machine import PYTHON_TYPES, Machine, Thrown
-from satgrad.frontend.values import ABSENT, NONE, UNBOUND, Caught, Cell, Scalar, Static, Union, Value, node_of
+from satgrad.frontend.source import RELAYED
+from satgrad.frontend.values import (
+    ABSENT,
+    NONE,
+    UNBOUND,
+    Caught,
+    Cell,
+    Scalar,
+    Static,
+    Suspended,
+    Union,
+    Value,
+    node_of,
+)
 from satgrad.terms.builder import Operand
 from satgrad.terms.errors import Blank, Fault
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Node, Region
 
+_DEEPEST_GENERATOR = 8
 _QUIET = Static("ignore"), Static("warn"), NONE
 _REFUSED: dict[type, tuple[str, str]] = {
     ast.ClassDef: ("a class statement", "define the class outside the function"),
@@ -27,7 +43,20 @@ _REFUSED: dict[type, tuple[str, str]] = {
 }
 
 
+def _relaying(source: ast.expr) -> ast.stmt:
+    """`yield from source`, as a loop."""
+    loop = ast.For(ast.Name(RELAYED, ast.Store()), source, [ast.Expr(ast.Yield(ast.Name(RELAYED, ast.Load())))], [])
+    return ast.fix_missing_locations(ast.copy_location(loop, source))
+
+
+class _Consumer(NamedTuple):
+    trip: Callable[[Value], object]
+    going: Callable[[], Node]
+
+
 class Statements(Expressions):
+    consumer: _Consumer | None = None  # The loop that a generator yields to.
+
     def run(self) -> Value:
         """The function's result."""
         m, tree = self.m, self.definition.tree
@@ -114,6 +143,10 @@ class Statements(Expressions):
                 self.bind(tree.target, self.lazy(source))
             case ast.AugAssign():
                 self.augmented(tree)
+            case ast.Expr(value=ast.Yield(value=item)):
+                self.hand_over(self.value(item) if item else NONE)
+            case ast.Expr(value=ast.YieldFrom(value=source)):
+                self.statement(_relaying(source))
             case ast.Expr():
                 self.value(tree.value)
             case ast.If():
@@ -211,6 +244,36 @@ class Statements(Expressions):
                     raise self.m.refuse(cause, "test the result with `np.isfinite`, or pass `debug=True`")
                 return True
         return False
+
+    # ---- Generators
+
+    def resume_generator(self, source: Suspended, trip: Callable[[Value], object], going: Callable[[], Node]) -> Value:
+        """Its body is traced here, with the body of the loop over it in place of each `yield`."""
+        m, (definition, *groups), given = self.m, source.tag, iter(source.parts)
+        if not is_prelude(definition.namespace) and m.context.resumed.count(definition) == _DEEPEST_GENERATOR:
+            raise m.refuse(f"the generator `{definition.name}` is recursive", "have it fill a list")
+        frame = Statements(m, definition, *(dict(zip(names, given, strict=False)) for names in groups))
+        frame.consumer = _Consumer(trip, going)
+        m.context.resumed.append(definition)
+        try:
+            return flow.branch(m, going(), lambda: (frame.run(), NONE)[1])
+        finally:
+            m.context.resumed.pop()
+
+    def hand_over(self, item: Value) -> None:
+        """A generator ends as soon as the loop over it does."""
+        m = self.m
+        assert self.consumer
+        if self.tries:
+            raise m.refuse("a `yield` stands inside `try`", "move the `yield` after the `try`")
+
+        def end() -> Value:
+            m.state.contents[self.result] = NONE
+            self._leave()
+            return NONE
+
+        self.consumer.trip(item)
+        flow.branch(m, m.build("negate", self.consumer.going()), end)
 
     # ---- Loops
 

@@ -91,3 +91,23 @@ def _format(m: Machine, template: Value, /, *args: Value, **keywords: Value) -> 
 @method(str, "join")
 def _join(m: Machine, separator: Value, items: Value, /) -> Value:
     return made(str.join, m, separator, m.call(Static(list), items))
+
+
+def _asked(name: str, m: Machine, *args: Value) -> Value:
+    """A method of a string that is known, with arguments that are."""
+    try:
+        answer = getattr(str, name)(*(_evaluated(known(m, arg)) for arg in args))
+    except _Unknown:
+        raise m.refuse(f"`str.{name}` is given what only the run can tell", "make it a constant") from None
+    except (TypeError, ValueError) as error:
+        raise m.throw(type(error), str(error)) from None
+    if isinstance(answer, list):
+        return m.new_object(list, Tuple(list, tuple(map(Static, answer))))
+    return Static(answer) if isinstance(answer, str) else m.scalar(answer)
+
+
+for _name in (
+    *("lower", "upper", "strip", "lstrip", "rstrip", "replace", "removeprefix", "removesuffix", "split", "rsplit"),
+    *("startswith", "endswith", "index", "find", "count", "isdigit", "isalpha", "islower", "isupper"),
+):
+    method(str, _name)(functools.partial(_asked, _name))

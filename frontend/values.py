@@ -217,6 +217,10 @@ class OneShot(Compound):
         return OneShot, self.tag, *(part.kind for part in self.parts)
 
 
+class Suspended(OneShot):
+    """What a generator function gives. The tag is its definition and the names of its captures and arguments."""
+
+
 class Closure(Compound):
     """A Python function. The tag is its definition and the names of its parts: captures, then defaults."""
 

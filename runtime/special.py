@@ -23,6 +23,8 @@ __all__ = [
     "erfc",
     "erfcx_ratio",
     "gamma",
+    "gamma_density_by_shape",
+    "gammainc_by_shape",
     "ldexp",
     "lgamma",
     "polygamma",
@@ -209,3 +211,58 @@ def _positive_polygamma(order: float, x: float, step: float) -> Any:
         total += _BERNOULLI[k] * term * _drop(order + 2 * k + 2, x, step)
         term *= (order + 2 * k + 2) * (order + 2 * k + 3) * inverse_square
     return -((-1.0) ** order) * math.gamma(order + 1.0) * root_of_unit * total * root_of_unit
+
+
+# ---- Derivatives by a gamma distribution's shape. An array holds the Taylor coefficients in a change of the shape.
+
+
+@jitable
+def _density_series(count: int, shape: float, x: float) -> Any:
+    """Of x ** (shape - 1) * exp(-x) / gamma(shape), from those of its logarithm's slope."""
+    slope, series = np.zeros(count), np.zeros(count)
+    series[0] = np.exp((shape - 1) * np.log(x) - x - lgamma(shape))
+    for k in range(1, count):
+        slope[k - 1] = (np.log(x) if k == 1 else 0.0) - polygamma(k - 1.0, shape) / math.gamma(k)
+        for j in range(k):
+            series[k] += slope[j] * series[k - 1 - j] / k
+    return series
+
+
+@jitable
+def gamma_density_by_shape(order: float, shape: float, x: float) -> Any:
+    if not (_is_order(order) and shape > 0 and x >= 0):
+        return np.nan
+    if x == np.inf or (x == 0 and shape > 1):
+        return 0.0
+    return _density_series(int(order) + 1, shape, x)[-1] * math.gamma(order + 1.0)
+
+
+@jitable
+def gammainc_by_shape(order: float, shape: float, x: float) -> Any:
+    """The smaller tail is a density times a series on the left, or Legendre's continued fraction on the right."""
+    if not (_is_order(order) and order > 0 and 0 < shape < 1e12 and x >= 0):
+        return np.nan
+    if x == 0 or x == np.inf:
+        return 0.0
+    count, depth, is_left = int(order) + 1, 120 + int(10 * np.sqrt(shape)), x < shape + 1
+    factor, divisor = np.zeros(count), np.zeros(count)
+    for k in range(depth, -1, -1):
+        # With s the shape, f = (1 + x f) / (s + k + 1), or else f = 1 / (x + 2k + 1 - s - (k + 1) (k + 1 - s) f).
+        for j in range(count):
+            below = factor[j - 1] if j else 0.0
+            if is_left:
+                factor[j] = ((j == 0) + x * factor[j] - below) / (shape + k + 1)
+            else:
+                linear = x + 2 * k + 1 - shape if j == 0 else -1.0 if j == 1 else 0.0
+                divisor[j] = linear - (k + 1) * ((k + 1 - shape) * factor[j] - below)
+        for j in range(0 if is_left else count):
+            total = 1.0 if j == 0 else 0.0
+            for i in range(j):
+                total -= factor[i] * divisor[j - i]
+            factor[j] = total / divisor[0]
+    # With the density of shape + 1, the left tail is 1 + x * factor times it, and the right is shape * factor.
+    density, total = _density_series(count, shape + 1, x), 0.0
+    for j in range(count):
+        weight = (j == 0) + x * factor[j] if is_left else -shape * factor[j] - (factor[j - 1] if j else 0.0)
+        total += weight * density[count - 1 - j]
+    return total * math.gamma(order + 1.0)

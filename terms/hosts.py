@@ -23,6 +23,8 @@ _SPECIAL: dict[str, Callable[..., Any] | str] = {
     "erfc": "erfc",
     "erfcx_ratio": lambda n, x: _with_mpmath(_erfcx_ratio, n, x),
     "gamma": "gamma",
+    "gamma_density_by_shape": lambda n, s, x: _with_mpmath(_gamma_density_by_shape, n, s, x),
+    "gammainc_by_shape": lambda n, s, x: _with_mpmath(_gammainc_by_shape, n, s, x),
     "ldexp": lambda x, n: np.ldexp(x, int(np.clip(np.nan_to_num(n), -4096, 4096))),
     "lgamma": "gammaln",
     "polygamma": "polygamma",
@@ -34,7 +36,7 @@ _SPECIAL: dict[str, Callable[..., Any] | str] = {
 FROM_SCIPY = (
     *("beta", "betaln", "binom", "erfcinv", "erfcx", "erfinv", "gammaln", "hyp1f1", "i0", "i0e", "i1", "i1e", "iv"),
     *("j0", "j1", "jv", "k0", "k1", "kv", "log_ndtr", "logit", "ndtr", "ndtri", "psi", "rel_entr"),
-    *("exp1", "gammainc", "gammaincc", "kl_div"),
+    *("exp1", "gammainc", "gammaincc", "kl_div", "betainc", "stdtr"),
 )
 
 
@@ -83,6 +85,15 @@ def _with_mpmath(formula: Callable[..., Any], order: float, *args: float) -> Any
 
 def _erfcx_ratio(mp: Any, n: int, x: Any) -> Any:
     return -2 * n * mp.hermite(-n - 1, x) / mp.hermite(-n, x)
+
+
+def _gamma_density_by_shape(mp: Any, n: int, s: Any, x: Any) -> Any:
+    return mp.diff(lambda s: x ** (s - 1) * mp.exp(-x) * mp.rgamma(s), s, n) if min(s, x) > 0 else mp.nan
+
+
+def _gammainc_by_shape(mp: Any, n: int, s: Any, x: Any) -> Any:
+    sign, ends = (1, (0, x)) if x < s else (-1, (x, mp.inf))  # The smaller tail.
+    return sign * mp.diff(lambda s: mp.gammainc(s, *ends, regularized=True), s, n) if 0 < s < 1e4 and x > 0 else mp.nan
 
 
 def _polygamma_gap(mp: Any, n: int, x: Any, step: Any) -> Any:

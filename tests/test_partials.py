@@ -61,6 +61,11 @@ def erfcinv(x):
     return root + step
 
 
+def smaller_gamma_tail(s, x):
+    """The lower one, up to a constant."""
+    return mp.gammainc(s, 0, x, regularized=True) if x < 10 else -mp.gammainc(s, x, regularized=True)
+
+
 def logaddexp(a, b, unit=1):
     return max(a, b) + mp.log1p(mp.exp(-abs(a - b) * unit)) / unit
 
@@ -93,6 +98,10 @@ REFERENCES = {
     "gammainc": lambda s, x: mp.gammainc(s, 0, x, regularized=True),
     "gammaincc": lambda s, x: mp.gammainc(s, x, regularized=True),
     "gamma_density": lambda s, x: x ** (s - 1) * mp.exp(-x) / mp.gamma(s),
+    "gammainc_by_shape": lambda n, s, x: mp.diff(lambda s: smaller_gamma_tail(s, x), s, int(n)),
+    "gamma_density_by_shape": lambda n, s, x: mp.diff(lambda s: REFERENCES["gamma_density"](s, x), s, int(n)),
+    "betainc": lambda s, v, x: mp.betainc(s, v, 0, x, regularized=True),
+    "stdtr": lambda s, x: mp.sign(x) * mp.betainc(0.5, s / 2, 0, x * x / (s + x * x), regularized=True) / 2 + 0.5,
     **{"jv": mp.besselj, "iv": mp.besseli, "kv": mp.besselk},
     **{f"i{v}": lambda x, v=v: mp.besseli(v, x) for v in (0, 1)},
     **{f"i{v}e": lambda x, v=v: mp.besseli(v, x) * mp.exp(-abs(x)) for v in (0, 1)},
@@ -146,6 +155,9 @@ RANGES = {
     **dict.fromkeys(("betaln", "polygamma_gap"), lambda x: x > 0),
     **dict.fromkeys(("gamma", "lgamma", "gammaln", "digamma", "polygamma"), lambda x: x > -1e3),  # mpmath counts up.
     **dict.fromkeys(("gammainc", "gammaincc", "gamma_density"), lambda x: 0 < x < 1e9),
+    **dict.fromkeys(("gammainc_by_shape", "gamma_density_by_shape"), lambda x: 1e-9 < x < 100),
+    "betainc": lambda x: 1e-101 < x < 1 or x == 0,
+    "stdtr": lambda x: 1e-21 < abs(x) < 1e21,
     "erfcx_ratio": lambda x: x > -28,  # Where erfcx is finite.
 }
 

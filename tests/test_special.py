@@ -43,6 +43,7 @@ def test_ufunc_has_scipys_values(name):
         "special.softplus(x), special.factorial(x), special.comb(x, y), special.comb(5, 2), special.factorial(4)",
         "special.loggamma(x), special.multigammaln(4 + np.tanh(x[:, :-1]), 3), special.multigammaln(2.5, 2)",
         "special.multigammaln(x, 2)",
+        "special.huber(x[1:-3, 1:-3], y[1:-3, 1:-3]), special.log1p(x), special.expm1(x)",
         "np.add(x > 0, 1, dtype=np.int8), np.sqrt(y > 0, dtype=np.float32), np.gcd.reduce(np.array([12, 18]))",
         "np.add(x, y, dtype=int)",
         "special.polygamma(0, x), special.polygamma(1, x[:, :-3]), special.polygamma(2, x[:, :-3])",
@@ -72,7 +73,8 @@ def test_every_elementwise_ufunc_of_numpy_compiles():
 def test_gradients_of_formulas():
     body = """
         density = norm.logpdf(x, y, 2 * y) + norm.pdf(x, y) + norm.logcdf(x, 0, y) + norm.ppf(x / 2, scale=y)
-        counts = special.comb(x + 3, y) + special.factorial(x) + special.polygamma(1, y) + special.multigammaln(x + 1, 3)
+        counts = special.comb(x + 3, y) + special.factorial(x) + special.polygamma(1, y)
+        counts = counts + special.multigammaln(x + 1, 3) + special.huber(y, x) + special.gammainc(x, 2 * y)
         return np.sum(density + counts + special.softplus(x) + np.sinc(x) + np.i0(y) + np.heaviside(0 * x, y))
     """
     assert_gradient(program("x, y", body), numbers(3), numbers(3, seed=1))

@@ -1,0 +1,26 @@
+"""The objects of `scipy.stats`, without importing it. `prelude_distributions` has what stands for them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from satgrad.frontend import prelude_distributions
+from satgrad.frontend.values import Foreign
+from satgrad.terms.hosts import imported
+
+
+def is_distribution(cls: type) -> bool:
+    return cls.__module__.startswith("scipy.stats._") and cls.__name__.endswith(("_gen", "_frozen"))
+
+
+def stand_in_for(distribution: Any) -> object:
+    prelude: Any = prelude_distributions
+    family = getattr(distribution, "dist", distribution)
+    name = type(family).__name__.removesuffix("_gen")
+    if name.endswith("_frozen"):
+        return Foreign(f"a frozen `{name.removesuffix('_frozen')}`", "pass its parameters, and freeze it inside")
+    if name not in prelude.FAMILIES or type(imported(f"scipy.stats.{name}")) is not type(family):
+        return Foreign(f"`scipy.stats.{name}`", "write out its formula with the functions of `scipy.special`")
+    if family is distribution:
+        return prelude.Family(prelude.FAMILIES[name])
+    return prelude.Frozen(prelude.FAMILIES[name], distribution.args, distribution.kwds)

@@ -1,0 +1,64 @@
+"""`f(*array)`. The run knows how many items there are, and the callee how many there can be."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from satgrad.frontend import flow, iteration, objects
+from satgrad.frontend.inputs import is_from_library
+from satgrad.frontend.known import try_to_know
+from satgrad.frontend.machine import Machine
+from satgrad.frontend.signatures import name_of, positional_counts
+from satgrad.frontend.values import OneShot, Static, Value
+
+
+@dataclass(frozen=True)
+class _Uncounted(Value):
+    source: Value
+
+
+def items_of(m: Machine, source: Value) -> list[Value]:
+    """The arguments that a star gives, or one that `call` will replace with them."""
+    source = iteration.drained(m, source)
+    if isinstance(source, OneShot):
+        source = m.call(Static(list), source)
+    items = iteration.known_items(m, source)
+    return [_Uncounted(source)] if items is None else items
+
+
+def call(m: Machine, callee: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    place = next((k for k, arg in enumerate(args) if isinstance(arg, _Uncounted)), None)
+    if place is None:
+        return m.context.call(m, callee, args, keywords)
+    before, (starred, *after) = args[:place], args[place:]
+    assert isinstance(starred, _Uncounted)
+    items = iteration.iterate(m, starred.source)
+    try_to_know(m, items.length)
+
+    def given(callee: Value, count: int) -> Value:
+        spread = (items.item(m.build.constant(k)) for k in range(count))
+        return call(m, callee, [*before, *spread, *after], keywords)
+
+    def among(callee: Value, counts: Sequence[int]) -> Value:
+        if not counts:
+            raise m.throw(TypeError, f"{name_of(callee)}() cannot take the ", items.length, " arguments that `*` gives")
+        arms = functools.partial(given, callee, counts[0]), functools.partial(among, callee, counts[1:])
+        return flow.branch(m, m.build("eq", items.length, counts[0]), *arms)
+
+    def spread_over(callee: Value) -> Value:
+        callee = objects.special_method(m, callee, "__call__") or objects.usable(m, callee)
+        totals = positional_counts(callee, keywords)
+        if totals is None:
+            cause = f"the number of arguments that `*` gives `{name_of(callee)}` is not known until the program runs"
+            raise m.refuse(cause, "unpack them first, as in `x, y, z = point`")
+        others = len(before) + sum(not isinstance(arg, _Uncounted) for arg in after)
+        least = 0 if any(isinstance(arg, _Uncounted) for arg in after) else max(totals.start - others, 0)
+        counts = range(least, totals.stop - others)
+        if isinstance(callee, Static) and is_from_library(callee.obj):  # Its options must be known.
+            counts, cause = counts[:1], f"`*` gives `{name_of(callee)}` other arguments than those that it requires"
+            m.refuse_unless(m.build("eq", items.length, least), cause, "unpack them first, as in `x, y = point`")
+        return among(callee, counts)
+
+    return flow.each(m, spread_over, callee)

@@ -1,0 +1,107 @@
+"""SciPy's distributions, integrals, distances, filters and matrix functions, against SciPy."""
+
+import numpy as np
+import pytest
+from oracles import assert_gradient, assert_like_python, numbers
+from oracles import program as plain_program
+from scipy import integrate, linalg, optimize, signal, special, stats
+from scipy.spatial import distance
+
+import satgrad as sg
+from satgrad.frontend.prelude_distributions import FAMILIES
+
+MODULES = {m.__name__.rpartition(".")[2]: m for m in (integrate, linalg, optimize, signal, special, stats, distance)}
+TAILS = "cdf sf logcdf logsf"
+# The shapes, and the methods besides the density.
+DISTRIBUTIONS = {
+    **dict.fromkeys(("norm", "logistic", "expon", "uniform"), ("", f"{TAILS} ppf")),
+    **dict.fromkeys(("cauchy", "laplace"), ("", TAILS)),
+    **dict.fromkeys(("halfnorm", "halfcauchy"), ("", "")),
+    **dict.fromkeys(("lognorm", "weibull_min"), ("a,", f"{TAILS} ppf")),
+    **dict.fromkeys(("t", "gamma", "chi2", "invgamma"), ("a,", TAILS)),
+    "poisson": ("a,", "cdf sf logsf"),  # SciPy's `logcdf` loses its digits close to 0.
+    **dict.fromkeys(("bernoulli", "geom"), ("a / 2,", "")),
+    **{"beta": ("a, 1.5,", TAILS), "binom": ("6, a / 2,", ""), "nbinom": ("a + 1, a / 2,", "")},
+}
+
+
+def program(parameters, body, **names):
+    return plain_program(parameters, body, **MODULES, **names)
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "multivariate_normal"])
+def test_distribution(name):
+    (shapes, others), is_discrete = DISTRIBUTIONS[name], isinstance(getattr(stats, name), stats.rv_discrete)
+    density, place = ("pmf", "loc=-1") if is_discrete else ("pdf", "a / 8 - 0.25, scale=a + 1")
+    methods = ", ".join(f"d.{method}(x)" for method in (density, f"log{density}", *others.split()))
+    x = np.array([-3.0, -1.0, -0.125, 0.0, 1e-3, 0.3, 1.0, 1.875, 2.5, 5.0, 20.0, np.nan])
+    f = program("x, a", f"d = stats.{name}({shapes} {place})\nreturn {methods}")
+    assert_like_python(f, x, np.array([[-1.0], [0.0], [0.6], [1.0], [2.0]]), rtol=1e-11)
+    point = "np.array([-1, 0])" if is_discrete else "x / 2"
+    tail = f"+ stats.{name}.logsf({point}, {shapes.replace('a', '3') if name in ('t', 'beta') else shapes} {place})"
+    point = "np.array([0, 2])" if name == "geom" else point
+    body = f"np.sum(stats.{name}.log{density}({point}, {shapes} {place}) {tail if others else ''})"
+    assert_gradient(program("x, a", body), numbers(2), 0.9, forward=False)
+
+
+def test_distributions_from_outside():
+    body = "np.sum(prior.logpdf(x) + cdf(x, scale=2) + survival(x) + family.pmf(k=2, mu=x))"
+    prior = stats.gamma(2.5, scale=np.array([1.0, 2.0]))
+    assert_gradient(
+        program("x", body, prior=prior, cdf=stats.norm.cdf, survival=prior.sf, family=stats.poisson), numbers(2)
+    )
+
+
+def test_a_point_outside_the_support_adds_no_slope():
+    f = program("x, s", "np.sum(stats.lognorm.pdf(x, s) + stats.gamma.cdf(x, s) + stats.beta.pdf(x, s, 2))")
+    by_x, by_s = sg.grad(f, (0, 1))(np.array([-1.0, -2.0]), 1.5)
+    assert not by_x.any() and by_s == 0
+
+
+SAMPLES = "integrate.simpson(a[:, :{0}], x=np.cumsum(v)[:{0}]), integrate.simpson(a.T[:{0}], dx=v[0], axis=0)"
+EXPRESSIONS = [
+    "stats.multivariate_normal.logpdf(a, v, np.eye(4) + a.T @ a), stats.multivariate_normal(v, v * v).pdf(a[0])",
+    "integrate.cumulative_trapezoid(a, v, initial=0), integrate.cumulative_trapezoid(a, dx=v[0], axis=0)",
+    "integrate.trapezoid(a, v), " + SAMPLES.format("len(v)"),
+    SAMPLES.format("int(v[0] > 0) + 2"),
+    "distance.cdist(a, a * v), distance.cdist(a, a, 'euclidean'), distance.cdist(a, v[None], metric='chebyshev')",
+    "distance.squareform(distance.pdist(a, 'sqeuclidean')), distance.pdist(a.T, 'cityblock')",
+    "signal.lfilter(v[:3], v[2:], a), signal.lfilter([1], [2, v[0]], a, axis=0)",
+    "np.hanning(len(v)) * v, np.hamming(5), np.blackman(1), np.polynomial.legendre.leggauss(4)[1] * v",
+    "special.roots_hermitenorm(4)[0] * v, linalg.toeplitz(v, a[0, :3]), linalg.block_diag(a, v, 2)",
+    "linalg.expm(4 * a[:, :3] - 5), linalg.expm(np.stack([0 * a, a / 9])[:, :, 1:])",
+    "linalg.eigh(a[:, :3], a @ a.T, lower=False)[1] ** 2, linalg.eigvalsh(a[:, 1:])",
+    "np.linalg.pinv(a), *np.linalg.lstsq(a.T, v, rcond=None)",
+]
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_values_and_gradients(expression):
+    args = numbers(3, 4), numbers(4, seed=1)
+    assert_like_python(program("a, v", expression), *args, rtol=1e-10)
+    total = f"sum(np.sum(np.log1p(np.square(1 + part))) for part in ({expression}))"
+    assert_gradient(program("a, v", total), *args, forward=False)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 7])
+def test_few_samples(count):
+    f = program("v", "integrate.simpson(v), integrate.cumulative_trapezoid(v), distance.pdist(v[:, None])")
+    assert_like_python(f if count else program("v", "integrate.cumulative_trapezoid(v)"), numbers(count))
+
+
+@pytest.mark.parametrize(
+    ("expression", "words"),
+    [
+        ("stats.skewnorm.pdf(x, 1)", "`scipy.stats.skewnorm` cannot"),
+        ("stats.norm.rvs(x)", "`rvs` of this distribution"),
+        ("stats.t(3).ppf(x)", "`ppf` of this distribution"),
+        ("optimize.brentq(np.sin, 3, 4)", "(?s)`scipy.optimize.brentq` cannot.*sg.implicit"),
+        ("integrate.quad(np.sin, 0, x)", "leggauss"),
+        ("special.gammasgn(x)", "(?s)`scipy.special.gammasgn` cannot.*`gammaln`"),
+        ("distance.pdist(np.eye(2), 'cosine')", "metric"),
+        ("np.linalg.pinv(np.full((3, 2), x))", "full rank"),
+    ],
+)
+def test_refusals(expression, words):
+    with pytest.raises(sg.UnsupportedError, match=words):
+        sg.jit(program("x", expression))(0.5)
