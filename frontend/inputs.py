@@ -142,7 +142,7 @@ def is_from_library(obj: Any) -> bool:
 @functools.cache
 def _is_library_name(name: str) -> bool:
     root = name.partition(".")[0]
-    if root not in LIBRARIES or name in _TRACED or name in _STAND_INS:
+    if root not in LIBRARIES or name in _TRACED:
         return False
     # A user's own module may have the name of one in the standard library.
     file = getattr(sys.modules.get(root), "__file__", None)

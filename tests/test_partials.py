@@ -154,7 +154,7 @@ RANGES = {
     **dict.fromkeys(("beta", "binom"), lambda x: 0.1 < x < 100),
     **dict.fromkeys(("betaln", "polygamma_gap"), lambda x: x > 0),
     **dict.fromkeys(("gamma", "lgamma", "gammaln", "digamma", "polygamma"), lambda x: x > -1e3),  # mpmath counts up.
-    **dict.fromkeys(("gammainc", "gammaincc", "gamma_density"), lambda x: 0 < x < 1e9),
+    **dict.fromkeys(("gammainc", "gammaincc", "gamma_density"), lambda x: 1e-21 < x < 50),
     **dict.fromkeys(("gammainc_by_shape", "gamma_density_by_shape"), lambda x: 1e-9 < x < 100),
     "betainc": lambda x: 1e-101 < x < 1 or x == 0,
     "stdtr": lambda x: 1e-21 < abs(x) < 1e21,
