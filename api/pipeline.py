@@ -6,13 +6,16 @@ import contextlib
 import functools
 import gc
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from satgrad.egraph.folding import folded
 from satgrad.egraph.stages import Stages
 from satgrad.frontend.trace import Trace
 from satgrad.lowering.module import lower
 from satgrad.options import Options
 from satgrad.resolver import Resolver
 from satgrad.rules.ruleset import Engine, simplifiers
+from satgrad.rules.syntax import TIERS
 from satgrad.terms.alarms import with_alarms_checked
 from satgrad.terms.callees import Callee
 from satgrad.terms.errors import CompileError
@@ -35,6 +38,32 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+class _RuleSets(NamedTuple):
+    """The identities and analyses to run before a derivative, along with it, and after the last one."""
+
+    before: Sequence[str] = ()
+    during: Sequence[str] = ()
+    after: Sequence[Sequence[str]] = ((),)  # One trip for each.
+
+
+def _rule_sets(options: Options, engine: Engine) -> _RuleSets:
+    if not options.optimize:
+        return _RuleSets()
+    is_algebra = options.math == "algebra"
+    # A user's identities, and stable forms, change a derivative only if they come before it.
+    users = ["ranges", *simplifiers(options.math, users_only=True)] * engine.has_user_simplifiers
+    return _RuleSets(
+        before=users + ["builtin_algebra"] * is_algebra,
+        during=users[:1] + simplifiers(options.math),
+        # Regrouping multiplies whatever it finds, so products with a seed of 1 and the like are cleared away first.
+        after=[_final("exact"), ["invariance", *_final("algebra")]] if is_algebra else [_final(options.math)],
+    )
+
+
+def _final(tier: str) -> list[str]:
+    return ["ranges", *simplifiers(tier), *(f"final_{each}" for each in TIERS[: TIERS.index(tier) + 1])]
+
+
 class Pipeline:
     """Each stage runs when it is first asked for, so a cached kernel needs none."""
 
@@ -42,9 +71,7 @@ class Pipeline:
         options = options._replace(optimize=False) if options.debug else options  # Rewrites would remove alarms.
         self.trace, self.options, self.engine = trace, options, Engine(options.rules)
         self.stages = Stages(self.engine)
-        # Only a user's guards ask for the ranges of terms.
-        self._analyses = ["ranges"] * self.engine.has_user_simplifiers
-        self._simplifiers = [*self._analyses, *simplifiers(options.math)] if options.optimize else []
+        self._rule_sets = _rule_sets(options, self.engine)
         self._routines: dict[Callee, Function] = {}
 
     @property
@@ -56,15 +83,19 @@ class Pipeline:
 
     @functools.cached_property
     def _resolver(self) -> Resolver:
-        # A user's identities can save work in a derivative only if they come before it.
-        has_early = self.options.optimize and self.engine.has_user_simplifiers
-        early = [*self._analyses, *simplifiers(self.options.math, users_only=True)] if has_early else []
-        return Resolver(self.trace.function, self.stages, early, self._simplifiers)
+        return Resolver(self.trace.function, self.stages, self._rule_sets.before, self._rule_sets.during)
+
+    def _folded(self, function: Function) -> Function:
+        options = self.options
+        return folded(function, self.engine.primitives, options.math == "exact") if options.optimize else function
 
     @_collector_paused()
     def _optimised(self, callee: Callee) -> Function:
         try:
-            return self.stages.rewrite(self._resolver.body(callee, is_final=True), "optimise", self._simplifiers)
+            body = self._folded(self._resolver.body(callee, is_final=True))
+            for rule_sets in self._rule_sets.after:
+                body = self._folded(self.stages.rewrite(body, "optimise", rule_sets))
+            return body
         except CompileError as error:
             error.position = error.position or self.trace.position
             raise

@@ -105,6 +105,7 @@ _STATEMENTS = [
     Fragment("for j in range(9):\n    s = np.cos(s * x[j])\n    if j * x[0] > 1.0:\n        break"),
     Fragment("s += x[1] * x[2] if x[0] > 0.1 else np.sqrt(-x[0])"),
     Fragment("for j in range(3):\n    s = np.sin(x[0] * (x[1] * s) - x[2] / 3.0 + (-x[3] + (x[4] + s)))"),
+    Fragment("s += x[0] * np.log(x[0]) + (1.0 - x[1]) * np.log(1.0 - x[1])"),
 ]
 _FEATURES = [
     Fragment("w = [s]\nfor j in range(4):\n    w.append(np.sin(w[-1]) * x[j])\ns += w[2] * w[-1]"),

@@ -37,6 +37,10 @@ class Stages:
         """Split a function's tuples, and simplify it."""
         trip = self._start(stage, function.name)
         facts = Facts(function, self.engine)
+        trip.is_thorough = "invariance" in simplifiers  # The tier that regroups has many more terms to choose from.
+        if trip.is_thorough:
+            for place, node in enumerate(facts.schedule.nodes):
+                facts.add("stands", node, float(node.scope.loop_depth), float(place))
         with trip.graph("load", *simplifiers) as graph:
             graph.load(facts.take())
             graph.saturate("load")
@@ -136,6 +140,7 @@ class Trip:
     def __init__(self, engine: Engine, report: Report, is_kept: bool) -> None:
         self.engine, self.report, self.is_kept, self.started = engine, report, is_kept, time.perf_counter()
         self.journal: list[Step] = []
+        self.is_thorough = False
         self.wanted: Sequence[Marker] = ()
         self.readback: Readback | None = None
 
@@ -160,7 +165,7 @@ class Trip:
             place = place_of(name)
             return build.parameter(place, function.type_at(place))
 
-        extraction = Extraction(snapshot, [snapshot.named(*marker) for marker in wanted])
+        extraction = Extraction(snapshot, [snapshot.named(*marker) for marker in wanted], self.is_thorough)
         readback = Readback(extraction, build, parameter)
         self.wanted, self.readback = wanted, readback
         results = list(readback.roots)

@@ -49,7 +49,8 @@ class Floats:
 
     def _value(self, formula: Formula, values: Mapping[str, Any]) -> Any:
         if not isinstance(formula, Applied):
-            return values[formula] if isinstance(formula, str) else np.float64(formula)
+            # Given a lone 0.5 as its exponent, NumPy's `power` would take a square root.
+            return values[formula] if isinstance(formula, str) else np.full(self.out_of_range.shape, formula)
         args = [self._value(arg, values) for arg in formula.args]
         if formula.op in _CORE:
             return _CORE[formula.op](*args)
