@@ -25,11 +25,14 @@ from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
 from satgrad.terms.fusion import fuse
 from satgrad.terms.inline import by_leaves, calls_in, inline_calls, leaf_nodes, unordered
 from satgrad.terms.lanes import Batched, linear_leaves, wide_type
+from satgrad.terms.overwriting import privatise
 from satgrad.terms.partition import partition
 from satgrad.terms.program import TOP, Function, Node, Place
+from satgrad.terms.restructuring import restructure, short_loops_and_small_arrays
 from satgrad.terms.tidy import tidy
 from satgrad.terms.types import INT, Buffer, Product
 from satgrad.terms.widening import across_lanes
+from satgrad.terms.winners import value_of_winners
 from satgrad.thunks import FROM_BODY, Thunk, question
 
 
@@ -133,7 +136,10 @@ class Resolver:
 
     def _split(self, function: Function) -> Function:
         split = self.stages.rewrite(function, "resolve", self.early)
-        return fuse(split, self.primitives) if self.simplifiers else split
+        if not self.simplifiers:
+            return split
+        split = fuse(restructure(split, self.primitives, short_loops_and_small_arrays, privatise), self.primitives)
+        return restructure(split, self.primitives, value_of_winners)
 
     def _with_seeds(self, callee: Callee, seeded: Leaves, keeps_results: bool, is_final: bool = False) -> Function:
         flat, build = by_leaves(self._split(self.body(callee, is_final)), self.primitives), Builder(self.primitives)

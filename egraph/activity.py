@@ -14,6 +14,7 @@ from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.program import TOP, Function, Node, Region
 from satgrad.terms.shapes import Shapes
 from satgrad.terms.tapes import count_trips
+from satgrad.terms.traverse import earlier_versions
 from satgrad.terms.types import EFFECT, NUMBERS, REAL, Buffer, Product, is_real
 
 _ADDITIVE = {"add", "sub", "neg", "select", "load", "store", "add_at", "add_arrays", "reserve", "carry", "out"}
@@ -91,6 +92,14 @@ class DerivativeFacts(Facts):
             self.add("array", node)
             if node not in self.schedule.consumers:
                 self.add("intact", node)
+                if home.loop_depth and self._is_reread(node, home, node.type.rank):
+                    self.add("reread", node)
+
+    def _is_reread(self, array: Node, home: Region, rank: int) -> bool:
+        *_, first = earlier_versions(array)
+        loads = (region for user, region in self.schedule.uses[array] if isinstance(user, Node) and user.op == "load")
+        is_new = first.op in ("full", "blank") and first.scope is home
+        return is_new and any(region.loop_depth > home.loop_depth + rank for region in loads)
 
     def _include(self, *nodes: Node) -> None:
         """Describe terms that the program itself has no use for."""

@@ -99,7 +99,7 @@ def unless_failed(m: Machine, action: Thunk) -> Value:
 
 def _merge(m: Machine, outline: Outline, arms: Sequence[Path], since: int) -> None:
     outside = m.layer.region
-    missing = functools.partial(m.placeholder, region=outside)
+    missing = functools.partial(m.build.placeholder, region=outside)
 
     def merged(nodes: Sequence[Node | None], name: str | None) -> Node:
         """A value that each arm makes for itself takes a slot there; one from outside takes none."""
@@ -251,7 +251,7 @@ _Slots = dict[Cell | tuple[Cell, Cell], Slot]
 def _through(m: Machine, outline: Outline, state: State, layer: Layer) -> dict[Cell | tuple[Cell, Cell], Node]:
     """The term that a path puts in each slot of a loop."""
     reading, never = outline.read(state), m.build.constant(False)
-    missing = functools.partial(m.placeholder, region=layer.region)
+    missing = functools.partial(m.build.placeholder, region=layer.region)
     nodes: dict[Cell | tuple[Cell, Cell], Node] = {}
     for cell, form in outline.forms.items():
         if has_holes(form):

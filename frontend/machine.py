@@ -23,7 +23,7 @@ from satgrad.frontend.values import Cell, Narrow, Object, Ref, Scalar, Value, le
 from satgrad.terms.builder import Operand
 from satgrad.terms.errors import Blank, Fault, UnsupportedError
 from satgrad.terms.program import TOP, Kind, Node, Place, Region, Slot
-from satgrad.terms.types import BOOL, EFFECT, INT, REAL, Atom, Buffer, Product, Type
+from satgrad.terms.types import BOOL, EFFECT, INT, REAL, Atom, Type
 
 if TYPE_CHECKING:
     from satgrad.frontend.context import Context
@@ -129,14 +129,6 @@ class Machine:
     def contents(self, value: Value) -> Value:
         """What an object holds now; any other value is its own contents."""
         return self.state.contents[value.cell] if isinstance(value, Object) else value
-
-    def placeholder(self, type: Type, region: Region) -> Node:
-        """A term that nothing will read."""
-        if isinstance(type, Product):
-            return self.build.pack([self.placeholder(item, region) for item in type.items])
-        if isinstance(type, Buffer):
-            return self.build("blank", self.build.site(region), self.build.zero(type.element), *[0] * type.rank)
-        return self.build.zero(type)
 
     # ---- Buffers
 

@@ -123,7 +123,7 @@ class Call:
         self.forms = tuple(
             map_leaves(value, functools.partial(_outline, keeps_integers=keeps_integers)) for value in values
         )
-        missing = functools.partial(m.placeholder, region=m.layer.region)
+        missing = functools.partial(m.build.placeholder, region=m.layer.region)
         pairs = zip(self.forms, values, strict=True)
         self.nodes = [pack(form, value, m.build, missing) for form, value in pairs if has_holes(form)]
 
@@ -171,7 +171,7 @@ class Call:
         held = [Scalar(m.version(cell)) if cell.type else m.state.contents[cell] for cell in (*kept, *born)]
         outputs = tuple_of([result, *held, *(Scalar(m.state.aliases[pair]) for pair in pairs)])
         form = map_leaves(outputs, _outline)
-        packed = pack(form, outputs, build, functools.partial(m.placeholder, region=TOP))
+        packed = pack(form, outputs, build, functools.partial(m.build.placeholder, region=TOP))
         whole = build.pack([m.version(EFFECTS), packed, build.pack(m.seeds)])
         function = Function(name, tuple(node.type for node in m.parameters), whole)
         overwritten = {place_of(initial.get(cell) or m.ambient(cell)) for cell in kept if isinstance(cell.type, Buffer)}

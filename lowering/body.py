@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from satgrad.lowering import expressions as python
 from satgrad.lowering.expressions import DTYPES, Text
-from satgrad.lowering.ownership import Ownership, reusable_tapes
+from satgrad.lowering.ownership import Ownership
 from satgrad.lowering.ranges import Assumptions, Ranges
 from satgrad.lowering.scratch import Scratch
 from satgrad.terms.bounds import SMALL
@@ -49,7 +49,7 @@ class Body:
         self.ownership, self.ranges = Ownership(self.schedule, finals, given or ()), Ranges(self.schedule, build)
         self.scratch = Scratch(self.schedule)
         self.additions = {} if exact else reorderable_additions(self.schedule)
-        self.tapes = [] if self.is_routine else reusable_tapes(self.schedule, results)
+        self.tapes = [] if self.is_routine else self.scratch.lasting_tapes(results)
         self.texts: dict[Node, Text] = {tape: Text(names.fresh(tape.name or "tape")) for tape in self.tapes}
         self._variables: dict[Node, str] = {}  # Both copies of a loop use the same names.
         self._spares: dict[Node, list[str]] = {}
@@ -346,6 +346,12 @@ class Body:
         if region.proceed:
             yield from (f"if {done}:", "    break")
 
+    def length(self, buffer: Node, axis: int) -> str:
+        """Spelt alike for all arrays that share it, so that a test of it need not be repeated."""
+        length = self.ranges.shapes.of(buffer, self.ranges.build)[axis]
+        is_at_hand = length.op == "dim" and length.args[0].op == "parameter" and self.schedule.home.get(length) is TOP
+        return self.texts[length].code if is_at_hand and length in self.texts else f"{self.texts[buffer]}.shape[{axis}]"
+
     def range_test(self, loop: Region, assumed: Assumptions) -> str:
         def at(node: Node, counter: Text) -> Text:
             if self.ranges.is_outside(node, loop):
@@ -361,5 +367,5 @@ class Body:
         for end in (Text("0"), python.infix(self.texts[loop.control], "-", Text("1"))):
             tests += [at(condition, end).bound(python.ATOM) for condition in assumed.conditions]
             tests += [f"within({at(index, end)}, {self.texts[length]})" for index, length in assumed.indices]
-            tests += [f"within({at(i, end)}, {self.texts[b]}.shape[{axis}])" for i, b, axis in assumed.subscripts]
+            tests += [f"within({at(i, end)}, {self.length(b, axis)})" for i, b, axis in assumed.subscripts]
         return " & ".join(dict.fromkeys(tests))

@@ -6,7 +6,6 @@ each element is touched once: `a[i] += x + previous_y`.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections import defaultdict
 
@@ -15,33 +14,38 @@ from satgrad.terms.builder import Builder
 from satgrad.terms.program import Kind, Node, Region, Slot, subscript
 from satgrad.terms.reductions import may_ascend, moves_with
 from satgrad.terms.schedule import Schedule
-from satgrad.terms.types import REAL, Buffer
+from satgrad.terms.traverse import detached, redirect
+from satgrad.terms.types import Buffer, is_real
 
 _WIDEST_STENCIL = 8
 
 
-def reorder_loops(result: Node, build: Builder) -> None:
-    """Changes the program in place."""
-    schedule, prover = Schedule(result), Prover()
-    nesting = {outer for region in schedule.regions if region.is_loop for outer in region.parent.outwards()}
+def ascend(schedule: Schedule, build: Builder) -> bool:
+    """Changes the program in place, in a way that its schedule survives."""
     for loop in schedule.regions:
         if loop.kind is Kind.DESCENDING and may_ascend(loop, schedule):
             loop.kind = Kind.ASCENDING
-    for loop in schedule.regions:
-        if loop.kind is Kind.ASCENDING and not loop.proceed and loop not in nesting:
-            for slot in schedule.slots[loop]:
-                if isinstance(slot.carry.type, Buffer) and slot.carry.type.element is REAL:
-                    _finish(slot, _gather(slot, schedule, prover, build), build)
+    return False
+
+
+def gather(schedule: Schedule, build: Builder) -> bool:
+    """Changes the program in place, and tells whether it did."""
+    prover = Prover()
+    loops = [r for r in schedule.regions if r.kind is Kind.ASCENDING and not r.proceed and r not in schedule.nesting]
+    slots = [slot for loop in loops for slot in schedule.slots[loop] if isinstance(slot.carry.type, Buffer)]
+    waiting = {slot: _gather(slot, schedule, prover, build) for slot in slots if is_real(slot.carry.type)}
+    for slot, additions in waiting.items():
+        _finish(slot, additions, build)
+    return any(waiting.values())
 
 
 def _finish(slot: Slot, waiting: list[tuple[Node, ...]], build: Builder) -> None:
     """The node that was the slot's result becomes the last of the additions after the loop."""
     if waiting:
-        final = slot.out
-        version = slot.out = dataclasses.replace(final)
-        for operands in waiting[:-1]:
+        final, version = detached(slot), slot.out
+        for operands in waiting:
             version = build("add_at", version, *operands)
-        final.op, final.args, final.data = "add_at", (version, *waiting[-1]), None
+        redirect(final, version)
 
 
 def _gather(slot: Slot, schedule: Schedule, prover: Prover, build: Builder) -> list[tuple[Node, ...]]:

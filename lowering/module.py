@@ -11,8 +11,10 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from satgrad.lowering.body import Body, indented
+from satgrad.lowering.columns import by_columns
 from satgrad.lowering.expressions import Text, placeholder
-from satgrad.lowering.gathers import reorder_loops
+from satgrad.lowering.fills import skip_fills
+from satgrad.lowering.gathers import ascend, gather
 from satgrad.lowering.matrices import with_routines
 from satgrad.runtime import intrinsics, linalg, special, vector_math
 from satgrad.terms.builder import Builder
@@ -22,6 +24,7 @@ from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
+from satgrad.terms.restructuring import restructure, short_loops_and_small_arrays
 from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT
 
@@ -94,9 +97,10 @@ class _Lowering:
         handed: Collection[int] | None,
     ) -> tuple[str, list[Node]]:
         function = with_routines(function, Builder(self.primitives))
-        if not self.exact:
-            function = Copier(scratch := Builder(self.primitives)).function(function)
-            reorder_loops(function.result, scratch)
+        reordering = () if self.exact else (ascend, gather)
+        function = restructure(
+            function, self.primitives, short_loops_and_small_arrays, by_columns, *reordering, skip_fills
+        )
         build = Builder(self.primitives)
         result = Copier(build).function(function).result
         results = _leaves(result)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 from satgrad.terms.operations import UPDATES
-from satgrad.terms.program import TOP, Node, Region
+from satgrad.terms.program import Node, Region
 from satgrad.terms.schedule import Item, Schedule
 
 
@@ -52,21 +52,3 @@ class Ownership:
 
     def _only_taker(self, buffer: Node, user: Item | None, region: Region) -> bool:
         return len(self.schedule.consumers[buffer]) == 1 and self.may_take(buffer, user, region)
-
-
-def earlier_versions(buffer: Node) -> Iterator[Node]:
-    """A buffer, and those that it began as."""
-    while True:
-        yield buffer
-        if buffer.op in UPDATES:
-            buffer = buffer.args[0]
-        elif buffer.op in ("carry", "out"):
-            buffer = buffer.data.initial
-        else:
-            return
-
-
-def reusable_tapes(schedule: Schedule, results: list[Node]) -> list[Node]:
-    """The tapes that the next call may write over."""
-    escaping = {version for result in results for version in earlier_versions(result)}
-    return [node for node in schedule.nodes if node.op == "tape" and node.scope is TOP and node not in escaping]

@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from satgrad.lowering.ownership import earlier_versions
 from satgrad.terms.bounds import SMALL, Prover
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node, Region, subscript
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.shapes import Shapes
+from satgrad.terms.traverse import earlier_versions
 
 
 @dataclass

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from satgrad.lowering.ownership import earlier_versions
 from satgrad.terms.program import TOP, Node, Region, Slot
 from satgrad.terms.schedule import Schedule
+from satgrad.terms.traverse import earlier_versions
 
 
 @dataclass
@@ -33,6 +34,18 @@ class Scratch:
         for node in schedule.nodes:
             if node.op in ("full", "blank") and schedule.home[node].loop_depth:
                 self._plan(node, [region for region in schedule.home[node].outwards() if region.is_loop])
+
+    def lasting_tapes(self, results: Collection[Node]) -> list[Node]:
+        """The tapes that are never in use twice at once, nor returned, so that they can be kept between calls."""
+        escaping = {version for result in results for version in earlier_versions(result)}
+
+        def lasts(tape: Node) -> bool:
+            if tape.scope is TOP:
+                return tape not in escaping
+            life = self._life(tape, tape.scope)
+            return not life.outlives and not life.is_renamed
+
+        return [node for node in self.schedule.nodes if node.op == "tape" and lasts(node)]
 
     def _plan(self, allocation: Node, loops: list[Region]) -> None:
         """`loops` are those around it, innermost first."""

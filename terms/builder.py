@@ -55,7 +55,7 @@ class Builder:
         if isinstance(type, Product):
             return self.pack([self.placeholder(item, region) for item in type.items])
         if isinstance(type, Buffer):
-            return self("blank", self.site(region), self.zero(type.element), *[0] * type.rank)
+            return self("blank", self.site(region), _CONVERSIONS[type.element](1), *[0] * type.rank)
         return self.constant(None) if type is EFFECT else self.zero(type)
 
     def pack(self, items: Sequence[Node]) -> Node:
@@ -129,6 +129,11 @@ class Builder:
         if b.type is BOOL and b.is_constant:
             return self("either", self("negate", condition), a) if b.data else self("both", condition, a)
         return None
+
+
+def is_placeholder(node: Node) -> bool:
+    """The constant of any other blank array is zero."""
+    return node.op == "blank" and bool(node.args[1].data) and all(n.is_constant and not n.data for n in node.args[2:])
 
 
 def result_type(op: str, args: Sequence[Node]) -> Type:

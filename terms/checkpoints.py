@@ -14,7 +14,7 @@ from satgrad.terms.builder import Builder
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Kind, Node, Region, Slot
 from satgrad.terms.tapes import packed, thread, unpacked
-from satgrad.terms.traverse import Copier, live_nodes
+from satgrad.terms.trips import Trip
 from satgrad.terms.types import EFFECT, INT, Atom, Buffer
 
 SNAPSHOTS = 64  # Unless the user says otherwise.
@@ -31,25 +31,12 @@ def snapshots_of(loop: Region) -> Node | None:
     return None
 
 
-class _Trip(Copier):
-    """A copy, made on demand, of what one trip of a loop computes. Its checks and its output are not repeated."""
+class _Trip(Trip):
+    """Its checks and its output are not repeated."""
 
     def __init__(self, build: Builder, loop: Region, region: Region, given: Callable[[Node], Node]) -> None:
-        """`given` stands for the loop's counter and state, and for whatever comes from outside it."""
-        super().__init__(build)
-        self.loop, self.given = loop, given
-        self.regions[loop] = region
-
-    def __contains__(self, node: object) -> bool:
-        assert isinstance(node, Node)
-        is_input = not self.loop.encloses(node.scope) or (node.scope is self.loop and node.op in ("carry", "counter"))
-        if is_input and node not in self.copies:
-            pin = self.build("pinned", self.build.site(self.regions[self.loop]))
-            self.copies[node] = pin if node.type is EFFECT else self.given(node)
-        return node in self.copies
-
-    def term(self, node: Node) -> Node:
-        return self.copies[node] if node in self else self.copy(live_nodes(node, known=self), node)
+        pin = build("pinned", build.site(region))
+        super().__init__(build, loop, region, lambda node: pin if node.type is EFFECT else given(node))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         return args[0] if node.op in ("require", "perform") else super().visit(node, args)

@@ -30,7 +30,7 @@ class Recalls:
         """Stands, until `finish`, for the value that a term had in the matching trip of a region."""
         if region is TOP or value.scope is TOP and not value.args:
             return value
-        stand_in = Node("recalled", (), value.type, self.twins[region])
+        stand_in = Node("alias", (), value.type, self.twins[region])
         self._wanted[stand_in] = region, value
         return stand_in
 
@@ -84,9 +84,6 @@ class _Finisher(Copier):
 
     def copy(self, nodes: Sequence[Node], result: Node) -> Node:  # type: ignore[override]
         return super().copy((node for node in nodes if node not in self.copies), result)
-
-    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-        return args[0] if node.op == "recalled" else super().visit(node, args)
 
 
 class _Fusion:

@@ -48,7 +48,7 @@ def may_ascend(loop: Region, schedule: Schedule) -> bool:
     counter = schedule.counters.get(loop)
     for slot in schedule.slots[loop]:
         if isinstance(slot.carry.type, Buffer):
-            accesses = _accesses(slot, schedule)
+            accesses = accesses_of(slot, schedule)
             if accesses is None:
                 return False
             own_axes = [
@@ -85,7 +85,7 @@ def moves_with(index: Node, counter: Node | None) -> bool:
     return index is counter
 
 
-def _accesses(slot: Slot, schedule: Schedule) -> list[Node] | None:
+def accesses_of(slot: Slot, schedule: Schedule) -> list[Node] | None:
     """All that a trip does with a buffer, or None if it does more than touch its elements in turn."""
     found, version = list[Node](), slot.carry
     while True:
@@ -98,7 +98,7 @@ def _accesses(slot: Slot, schedule: Schedule) -> list[Node] | None:
             return found if version is slot.next else None
         if isinstance(consumer, Region):
             (inner,) = (other for other in schedule.slots[consumer] if other.initial is version)
-            within = _accesses(inner, schedule)
+            within = accesses_of(inner, schedule)
             if within is None:
                 return None
             found, consumer = found + within, inner.out

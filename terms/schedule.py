@@ -23,11 +23,13 @@ _PINNED = ("field", "foreign")  # A call's results stay with the call, whose pul
 
 class Schedule:
     def __init__(self, result: Node) -> None:
-        self.nodes = live_nodes(result)
+        self.result, self.nodes = result, live_nodes(result)
         self.slots: dict[Region, list[Slot]] = defaultdict(list)
         for slot in slots_of(self.nodes):
             self.slots[slot.region].append(slot)
         self.regions = list(self.slots)
+        # The regions that have a loop within them.
+        self.nesting = {outer for region in self.regions if region.is_loop for outer in region.parent.outwards()}
         self.counters = {node.scope: node for node in self.nodes if node.op == "counter"}
         self.home: dict[Node, Region] = {}
         # Who uses each term: a term, or a region on entry; or, as None, the end of a region's trip.

@@ -37,6 +37,9 @@ class Shapes:
             return tuple(self.lengths[node.args[operand]][axis] for operand, axis in MATRIX_OPERATIONS[node.op].shape)
         return None
 
+    def keeps_shape(self, slot: Slot) -> bool:
+        return slot not in self._varying
+
     def of(self, buffer: Node, build: Builder, copy: Callable[[Node], Node] = lambda node: node) -> tuple[Node, ...]:
         """A buffer's shape, in the earliest terms. `copy` translates them, for a pass that is copying the program."""
         return tuple(copy(n) if isinstance(n, Node) else build("dim", copy(n[0]), n[1]) for n in self.lengths[buffer])

@@ -48,6 +48,7 @@ class _Tidier(Copier):
         self.idle = _idle_slots(slots_of(nodes))
         self.shapes = Shapes(nodes)
         self.prover = Prover()
+        self.slots: dict[Slot, Slot] = {}  # Those of branches, where a constant stands for the carry.
         self.checked: dict[Region, set[Node]] = defaultdict(set)
 
     def region(self, old: Region) -> Region:
@@ -85,7 +86,10 @@ class _Tidier(Copier):
         if slot in self.idle or runs is False:
             return initial
         if node.op == "carry":
-            return initial if runs else None
+            is_known = not slot.region.is_loop and initial.is_constant and node.type in NUMBERS
+            if is_known and not runs:
+                self.slots[slot] = Slot(self.region(slot.region), initial, node.name)
+            return initial if runs or is_known else None
         following = self.copies[slot.next]
         if runs:
             return following
@@ -93,6 +97,9 @@ class _Tidier(Copier):
         is_outside = following.scope.depth < self.region(slot.region).depth
         if not slot.region.is_loop and node.type in NUMBERS and costs_nothing and is_outside:
             return self.build("select", self.copies[slot.region.control], following, initial)
+        if slot in self.slots:
+            self.slots[slot].next = following
+            return self.slots[slot].out
         return None
 
     def _decided(self, op: str, args: tuple[Node, ...]) -> Node | None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+import dataclasses
+from collections.abc import Container, Iterable, Iterator
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.operations import CORE
+from satgrad.terms.operations import CORE, UPDATES
 from satgrad.terms.program import TOP, Function, Node, Region, Slot
 
 
@@ -51,6 +52,29 @@ def slots_of(nodes: Iterable[Node]) -> list[Slot]:
     return [node.data for node in nodes if node.op == "carry"]
 
 
+def earlier_versions(buffer: Node) -> Iterator[Node]:
+    """A buffer, and those that it began as."""
+    while True:
+        yield buffer
+        if buffer.op in UPDATES:
+            buffer = buffer.args[0]
+        elif buffer.op in ("carry", "out"):
+            buffer = buffer.data.initial
+        else:
+            return
+
+
+def redirect(node: Node, target: Node) -> None:
+    """Have all the users of a term use another, from the next copy of the program on."""
+    node.op, node.args, node.data = "alias", (target,), None
+
+
+def detached(slot: Slot) -> Node:
+    """A slot's result as its users hold it, free to be redirected. The slot gets a new one."""
+    held, slot.out = slot.out, dataclasses.replace(slot.out)
+    return held
+
+
 class Copier:
     """Copies what a function's result needs. Passes override `visit` to change it on the way."""
 
@@ -85,6 +109,8 @@ class Copier:
                 slot.next = self.copies[old.next]
                 slot.region.proceed = old.region.proceed and self.copies[old.region.proceed]
                 return slot.out
+            case "alias":
+                return args[0]
             case "counter":
                 return self.build.counter(self.region(node.scope))
             case "site":
