@@ -275,12 +275,17 @@ def _check_cast(m: Machine, result: dtypes.DType, target: dtypes.DType) -> None:
         raise m.throw(TypeError, f"Cannot cast ufunc output from {result} to {target} with casting rule 'same_kind'")
 
 
+def spread_over(m: Machine, value: Value, target: Array) -> Lazy:
+    """Broadcast to an output, which is never stretched itself."""
+    source = operand(m, value)
+    m.require(len(source.shape) <= len(target.shape), ValueError, "non-broadcastable output operand")
+    return fitted(m, source, target.shape)
+
+
 def write_result(m: Machine, target: Array, result: Value) -> Array:
     """A ufunc's `out=`, which is also what `+=` does."""
-    source = operand(m, result)
-    _check_cast(m, source.dtype, operand(m, target).dtype)
-    m.require(len(source.shape) <= len(target.shape), ValueError, "non-broadcastable output operand")
-    assign(m, target, source)
+    _check_cast(m, operand(m, result).dtype, operand(m, target).dtype)
+    assign(m, target, spread_over(m, result, target))
     return target
 
 

@@ -236,7 +236,9 @@ def apply_in_place(m: Machine, name: str, target: Value, operand: Value, rebind:
 
     def update(target: Value, operand: Value) -> Value:
         if isinstance(target, Array):
-            arrays.write_result(m, target, apply(m, name, target, operand))
+            is_spread = name != "matmul" and arrays.is_array(operand)
+            spread = arrays.spread_over(m, operand, target) if is_spread else operand
+            arrays.write_result(m, target, apply(m, name, target, spread))
         elif name == "add" and objects.class_of(target) is list:
             lists.extend(m, target, operand)
         elif name == "mul" and objects.class_of(target) is list:

@@ -62,7 +62,7 @@ def _gather(slot: Slot, schedule: Schedule, prover: Prover, build: Builder) -> l
     for addition in additions:
         *leading, last = subscript(addition)
         form = prover.linear(last)
-        is_row = moves_with(last, schedule.counters.get(loop)) and not any(x.scope is loop for x in leading)
+        is_row = moves_with(last, _mover(last, loop, schedule)) and not any(x.scope is loop for x in leading)
         rows[(*leading, frozenset(form.terms.items())) if is_row else addition][form.constant].append(addition)
     if not any(len(row) > 1 and max(row) - min(row) <= _WIDEST_STENCIL for row in rows.values()):
         return []
@@ -74,21 +74,37 @@ def _gather(slot: Slot, schedule: Schedule, prover: Prover, build: Builder) -> l
                 version = build("add_at", version, *addition.args[1:])
             continue
         *leading, last = subscript(row[min(row)][0])
+        mover = _mover(last, loop, schedule)
+        # On an axis that broadcasting has stretched, all trips add to the same elements.
+        has_moved = build("eq", mover, build.counter(loop)) if mover and mover.op == "stretch" else True
         terms: list[Node] = []
         for offset in range(max(row), min(row) - 1, -1):
             total = functools.reduce(functools.partial(build, "add"), [x.args[1] for x in row.get(offset, ())] + terms)
             if offset > min(row):
                 pending = Slot(loop, build.constant(0.0), "pending")
-                pending.next, terms = total, [pending.carry]
-                end = build("iadd", _at_end(last, loop, build), offset - min(row) - 1)
+                pending.next = build("select", has_moved, total, build("add", total, pending.carry))
+                terms = [build("select", has_moved, pending.carry, 0.0)]
+                end = build("iadd", _on_last_trip(last, loop, build), offset - min(row))
                 waiting.append((pending.out, *leading, end))
         version = build("add_at", version, total, *leading, last)
     slot.next = version
     return waiting
 
 
-def _at_end(index: Node, loop: Region, build: Builder) -> Node:
-    """What an index would be on the trip after the last."""
+def _mover(index: Node, loop: Region, schedule: Schedule) -> Node | None:
+    """The stretched counter within an index, or else the counter."""
+    counter = schedule.counters.get(loop)
+    while index.op == "iadd" and index.scope is loop:
+        index = next(arg for arg in index.args if arg.scope is loop)
+    inner = index
+    while inner.op == "stretch" and inner.args[1].scope is not loop:
+        inner = inner.args[0]
+    return index if inner is counter else counter
+
+
+def _on_last_trip(index: Node, loop: Region, build: Builder) -> Node:
     if index.scope is not loop:
         return index
-    return loop.control if index.op == "counter" else build("iadd", *(_at_end(x, loop, build) for x in index.args))
+    if index.op == "counter":
+        return build("iadd", loop.control, -1)
+    return build(index.op, *(_on_last_trip(arg, loop, build) for arg in index.args))

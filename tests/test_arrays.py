@@ -199,3 +199,12 @@ def test_an_element_costs_no_copy_of_its_array(loop):
     tree = ast.parse(sg.grad(f, (0, 1)).inspect(A, X, PICKS).source)
     loops = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.For | ast.While)]
     assert loops and not any(word in text for text in loops for word in ("copy", "zeros", "empty", "full"))
+
+
+def test_a_stencil_is_gathered_whether_or_not_broadcasting_stretches_it():
+    f = program("x, w", "y = w.copy()\ny += w * (x[3:] - 2 * x[1:-2] + x[:-3]) + np.diff(x, 3)\nreturn np.sum(y**2)")
+    g = program("x, w", "np.sum((w * np.diff(x)) ** 2)")
+    assert "pending" in sg.grad(g).inspect(X, X[1:]).source
+    for length, weights in (7, 4), (4, 5), (4, 1), (3, 0), (4, 0):
+        assert_gradient(f, numbers(length), numbers(weights, seed=1), forward=False)
+        assert_gradient(g, numbers(length - 2), numbers(weights, seed=1), forward=False)
