@@ -1,18 +1,14 @@
 # mypy: ignore-errors
-"""SciPy's sums over samples, distances and filters, and NumPy's windows."""
+"""Simpson's rule, SciPy's distances and filters, and NumPy's windows."""
 
 import numpy as np
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_intrinsics import refuse_if, require
+from satgrad.frontend.numpy_intrinsics import require
 from satgrad.frontend.prelude_lanes import each_lane, inexact, lying_along, with_axis
+from satgrad.frontend.prelude_norms import cdist
 
 # ---- scipy.integrate
-
-
-@defines("scipy.integrate.trapezoid")
-def trapezoid(y, x=None, dx=1.0, axis=-1):
-    return np.trapezoid(y, x, dx, axis)
 
 
 def _samples(y, x, dx, axis):
@@ -24,16 +20,6 @@ def _samples(y, x, dx, axis):
     x = lying_along(inexact(x), own, y.ndim) if np.ndim(x) == 1 else inexact(x)
     require(x.ndim == y.ndim and x.shape[own] == y.shape[own], ValueError, "x must be as long as y along the axis")
     return np.moveaxis(y, own, -1), np.diff(np.moveaxis(x, own, -1))
-
-
-@defines("scipy.integrate.cumulative_trapezoid")
-def cumulative_trapezoid(y, x=None, dx=1.0, axis=-1, initial=None):
-    require(initial is None or initial == 0, ValueError, "`initial` must be `None` or `0`")
-    y, gaps = _samples(y, x, dx, axis)
-    sums = np.cumsum(gaps * (y[..., 1:] + y[..., :-1]) / 2.0, -1)
-    if initial is not None:
-        sums = np.concatenate([np.zeros((*sums.shape[:-1], 1), sums.dtype), sums], -1)
-    return np.moveaxis(sums, -1, axis)
 
 
 @defines("scipy.integrate.simpson")
@@ -62,38 +48,13 @@ def _ratio(top, bottom):
 # ---- scipy.spatial.distance
 
 
-def _distances(differences, metric):
-    is_known = metric in ("euclidean", "sqeuclidean", "cityblock", "chebyshev")
-    refuse_if(not is_known, "this `metric` is not supported", "compute it from `a[:, None] - b[None, :]`")
-    return np.max(np.abs(differences), -1) if metric == "chebyshev" else _summed(differences, metric)
-
-
-def _summed(differences, metric):
-    total = np.sum(np.abs(differences) if metric == "cityblock" else np.square(differences), -1)
-    return np.where(total == 0, 0.0, np.sqrt(total)) if metric == "euclidean" else total
-
-
-def _points(x):
-    require(np.ndim(x) == 2, ValueError, "the points must be the rows of a 2-dimensional array")
-    return np.asarray(x, float)
-
-
-@defines("scipy.spatial.distance.cdist")
-def cdist(XA, XB, metric="euclidean"):
-    a, b = _points(XA), _points(XB)
-    require(a.shape[1] == b.shape[1], ValueError, "XA and XB must have the same number of columns")
-    distances = np.empty((len(a), len(b)))
-    for i in range(len(a)):
-        distances[i] = _distances(a[i] - b, metric)
-    return distances
-
-
 @defines("scipy.spatial.distance.pdist")
 def pdist(X, metric="euclidean"):
-    x = _points(X)
+    require(np.ndim(X) == 2, ValueError, "the points must be the rows of a 2-dimensional array")
+    x = np.asarray(X)
     distances, start = np.empty(len(x) * (len(x) - 1) // 2), 0
     for i in range(1, len(x)):
-        distances[start : start + len(x) - i] = _distances(x[i - 1] - x[i:], metric)
+        distances[start : start + len(x) - i] = cdist(x[i - 1 : i], x[i:], metric)[0]
         start += len(x) - i
     return distances
 
@@ -133,6 +94,9 @@ def lfilter(b, a, x, axis=-1):
     y = np.zeros(x.shape, np.result_type(a, b, x))
     each_lane(run, np.moveaxis(y, axis, -1), np.moveaxis(x, axis, -1))
     return y
+
+
+# ---- NumPy's windows
 
 
 def _window(length, *weights):

@@ -215,6 +215,8 @@ def _positive_polygamma(order: float, x: float, step: float) -> Any:
 
 # ---- Derivatives by a gamma distribution's shape. An array holds the Taylor coefficients in a change of the shape.
 
+_LARGEST_SHAPE = 1e10  # Beyond it, the density has lost most of its digits.
+
 
 @jitable
 def _density_series(count: int, shape: float, x: float) -> Any:
@@ -230,21 +232,27 @@ def _density_series(count: int, shape: float, x: float) -> Any:
 
 @jitable
 def gamma_density_by_shape(order: float, shape: float, x: float) -> Any:
-    if not (_is_order(order) and shape > 0 and x >= 0):
+    if not (_is_order(order) and order > 0 and shape >= 0 and x >= 0):
         return np.nan
-    if x == np.inf or (x == 0 and shape > 1):
+    if x == np.inf or shape == np.inf or (x == 0 and shape > 1):
         return 0.0
-    return _density_series(int(order) + 1, shape, x)[-1] * math.gamma(order + 1.0)
+    n = int(order)
+    if shape > 1:
+        return _density_series(n + 1, shape, x)[n] * math.gamma(order + 1.0)
+    series = _density_series(n + 1, shape + 1, x)  # It keeps clear of gamma's pole.
+    return (shape * series[n] + series[n - 1]) / x * math.gamma(order + 1.0)
 
 
 @jitable
 def gammainc_by_shape(order: float, shape: float, x: float) -> Any:
     """The smaller tail is a density times a series on the left, or Legendre's continued fraction on the right."""
-    if not (_is_order(order) and order > 0 and 0 < shape < 1e12 and x >= 0):
+    if not (_is_order(order) and order > 0 and shape >= 0 and x >= 0):
         return np.nan
-    if x == 0 or x == np.inf:
+    if x == 0 or x == np.inf or shape == np.inf:
         return 0.0
-    count, depth, is_left = int(order) + 1, 120 + int(10 * np.sqrt(shape)), x < shape + 1
+    count, depth, is_left = int(order) + 1, 120 + int(10 * np.sqrt(min(shape, _LARGEST_SHAPE))), x < shape + 1
+    if shape > _LARGEST_SHAPE:
+        return 0.0 if abs(x - shape) > 40 * np.sqrt(shape) else np.nan
     factor, divisor = np.zeros(count), np.zeros(count)
     for k in range(depth, -1, -1):
         # With s the shape, f = (1 + x f) / (s + k + 1), or else f = 1 / (x + 2k + 1 - s - (k + 1) (k + 1 - s) f).

@@ -119,6 +119,19 @@ rng().exponential(q), rng().rayleigh(q), rng().pareto(q + 2), rng().weibull(q + 
 rng().gamma(2.0, q), rng().standard_gamma(0.5, 2), rng().beta(2, 3), rng().chisquare(3), rng().standard_t(3)
 rng().poisson(3), rng().binomial(9, 0.3), rng().geometric(0.2), rng().integers(9, size=2), rng().permutation(x)
 rng().choice(x, 2), changed(rng().shuffle, x)
+
+scipy.special.loggamma(x), scipy.special.multigammaln(x + 1, 2), scipy.special.huber(s, x)
+scipy.special.betainc(2, 3, x), scipy.linalg.block_diag(q, s)
+scipy.special.gammainc(s + 1, x), scipy.special.gammaincc(q, s), scipy.special.stdtr(3, x)
+scipy.integrate.simpson(a, x=np.cumsum(x)), scipy.integrate.simpson(q, dx=s, axis=0), scipy.spatial.distance.pdist(t[0])
+scipy.spatial.distance.squareform(q[:, :1].ravel()), scipy.signal.lfilter([1, s], [2, s, 0.5], q, axis=0)
+np.hanning(len(q)), np.hamming(4), np.blackman(5), scipy.linalg.toeplitz(q.ravel(), [s, 2])
+np.polynomial.legendre.leggauss(3), np.polynomial.hermite.hermgauss(3), np.polynomial.hermite_e.hermegauss(3)
+np.polynomial.laguerre.laggauss(3), np.polynomial.chebyshev.chebgauss(3), scipy.special.roots_legendre(0)
+scipy.special.roots_sh_legendre(2), scipy.special.roots_hermite(2), scipy.special.roots_hermitenorm(2)
+scipy.special.roots_laguerre(2), scipy.special.roots_chebyt(2), scipy.special.roots_chebyu(2)
+scipy.linalg.expm(9 * q - 5), scipy.linalg.eigh(q, definite(q))[1] ** 2, scipy.linalg.eigvalsh(q, lower=False)
+np.linalg.pinv(q[:2]), np.linalg.lstsq(t[0].T, t[1].T)
 """
 
 # The data on which an expression is not compared.
@@ -131,6 +144,7 @@ QUIRKS = {
     # NumPy runs into an IndexError before its own check raises the ValueError that we raise.
     "np.gradient(a, s, np.cumsum(x), edge_order=2)": ["empty", "single"],
     "np.gradient(x, np.cumsum(x))": ["empty", "single"],
+    "scipy.integrate.simpson(q, dx=s, axis=0)": ["empty"],
     "scipy.special.factorial(k)": ["empty"],  # SciPy gives integers only then.
     # In compiled code, an array with no axes is a number.
     "changed(np.add.at, x, k, x)": ["0-d"],

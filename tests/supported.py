@@ -3,7 +3,9 @@
 import builtins
 import functools
 import importlib
+import itertools
 import math
+import operator
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -14,6 +16,7 @@ import satgrad as sg
 from satgrad.frontend.library import AWAITED, FUNCTIONS, METHODS
 from satgrad.frontend.numpy_ufuncs import OPERATOR_UFUNCS
 from satgrad.frontend.objects import PROPERTIES
+from satgrad.frontend.prelude_distributions import FAMILIES
 from satgrad.rules.ruleset import Engine
 from satgrad.terms.hosts import imported
 
@@ -36,7 +39,7 @@ TOPICS = {
     "Reductions and statistics": ("numpy_reductions", "prelude_statistics"),
     "Order and quantiles": ("prelude_sorting",),
     "Testing and choosing": ("prelude_choosing",),
-    "Calculus and polynomials": ("prelude_calculus",),
+    "Calculus and polynomials": ("prelude_calculus", "prelude_scipy"),
     "Products": ("prelude_products", "numpy_contractions"),
     "Types": ("numpy_facts",),
 }
@@ -90,8 +93,10 @@ def page():
         by_row[row].append(name.rpartition(".")[2])
     order = [ELEMENTWISE, *TOPICS, "With a subscript"]
     python = [("Built-ins", _of_python(builtins)), ("`math`", _of_python(math))]
-    python += [(f"`{cls.__name__}` methods", members(cls)) for cls in (list, tuple, dict)]
+    python += [(f"`{module.__name__}`", _of_python(module)) for module in (functools, itertools, operator)]
+    python += [(f"`{cls.__name__}` methods", members(cls)) for cls in (list, tuple, dict, str)]
     own = [*((row, by_row.pop(row)) for row in order), *((row, members(cls)) for row, cls in OWNERS.items())]
+    by_row["`scipy.stats`, [in part](scipy.md)"] = sorted(FAMILIES)
     sections = {"Python's functions": python, "`numpy`": own, "Other modules": sorted(by_row.items())}
     text = "".join(f"\n### {title}\n\n{_table(rows)}" for title, rows in sections.items())
     return GENERATED.sub(lambda _: text + "\n", PAGE.read_text())

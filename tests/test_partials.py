@@ -172,7 +172,8 @@ def points(name):
     if free > 1:
         normal = [x for x in line if abs(x) > 1e-311]  # A quotient of the very smallest has few digits.
         anywhere = random.choice(normal, (80, free)) * random.uniform(0.9, 1, (80, free))
-        chosen = [*anywhere.tolist(), *([x, 0.6 * x] for x in normal)]
+        ratio = 0.8 if name == "binom" else 0.6  # At (7.3, 4.38), its mixed partial passes through zero.
+        chosen = [*anywhere.tolist(), *([x, ratio * x] for x in normal)]
     chosen = [sorted(point, reverse=True) for point in chosen] if name == "binom" else chosen
     return [
         tuple(float(random.choice(ORDERS[p])) if p in ORDERS else next(rest) for p in parameters)
@@ -206,7 +207,7 @@ def exact_partial(name, point, by, value, expected):
     sizes = [mp.mpf(abs(x) or 1) for x in point]
     # A remainder jumps at each multiple of its divisor.
     fineness = min(sizes) / max(sizes) if name in ("mod", "fmod", "remainder") else 1
-    steps = [mp.mpf(2) ** -48 * min(1, size, abs(size - 1)) * fineness for size in sizes]
+    steps = [mp.mpf(2) ** -48 * min(1, size, abs(size - 1) or 1) * fineness for size in sizes]
     least = max(abs(expected), 5e-324) if math.isfinite(expected) else 1e308
     lost = max(abs(value), 1e-300 if value else 5e-324) / (least * mp.fprod(steps[k] for k in by))
     with mp.workprec(80 + max(mp.mag(lost), 0) + max(0, *(mp.mag(x / steps[k]) for x in sizes for k in by))):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from oracles import assert_gradient, assert_like_python, numbers
 from oracles import program as plain_program
-from scipy import integrate, linalg, optimize, signal, special, stats
+from scipy import integrate, linalg, optimize, special, stats
 from scipy.spatial import distance
 
 import satgrad as sg
 from satgrad.frontend.prelude_distributions import FAMILIES
 
-MODULES = {m.__name__.rpartition(".")[2]: m for m in (integrate, linalg, optimize, signal, special, stats, distance)}
+MODULES = {m.__name__.rpartition(".")[2]: m for m in (integrate, linalg, optimize, special, stats, distance)}
 TAILS = "cdf sf logcdf logsf"
 # The shapes, and the methods besides the density.
 DISTRIBUTIONS = {
@@ -58,20 +58,10 @@ def test_a_point_outside_the_support_adds_no_slope():
     assert not by_x.any() and by_s == 0
 
 
-SAMPLES = "integrate.simpson(a[:, :{0}], x=np.cumsum(v)[:{0}]), integrate.simpson(a.T[:{0}], dx=v[0], axis=0)"
+# `numpy_table.py` has the plain uses.
 EXPRESSIONS = [
     "stats.multivariate_normal.logpdf(a, v, np.eye(4) + a.T @ a), stats.multivariate_normal(v, v * v).pdf(a[0])",
-    "integrate.cumulative_trapezoid(a, v, initial=0), integrate.cumulative_trapezoid(a, dx=v[0], axis=0)",
-    "integrate.trapezoid(a, v), " + SAMPLES.format("len(v)"),
-    SAMPLES.format("int(v[0] > 0) + 2"),
-    "distance.cdist(a, a * v), distance.cdist(a, a, 'euclidean'), distance.cdist(a, v[None], metric='chebyshev')",
-    "distance.squareform(distance.pdist(a, 'sqeuclidean')), distance.pdist(a.T, 'cityblock')",
-    "signal.lfilter(v[:3], v[2:], a), signal.lfilter([1], [2, v[0]], a, axis=0)",
-    "np.hanning(len(v)) * v, np.hamming(5), np.blackman(1), np.polynomial.legendre.leggauss(4)[1] * v",
-    "special.roots_hermitenorm(4)[0] * v, linalg.toeplitz(v, a[0, :3]), linalg.block_diag(a, v, 2)",
-    "linalg.expm(4 * a[:, :3] - 5), linalg.expm(np.stack([0 * a, a / 9])[:, :, 1:])",
-    "linalg.eigh(a[:, :3], a @ a.T, lower=False)[1] ** 2, linalg.eigvalsh(a[:, 1:])",
-    "np.linalg.pinv(a), *np.linalg.lstsq(a.T, v, rcond=None)",
+    "distance.squareform(a @ a.T * (1 - np.eye(3))), linalg.expm(np.stack([0 * a, a / 9])[:, :, 1:])",
 ]
 
 
@@ -83,10 +73,10 @@ def test_values_and_gradients(expression):
     assert_gradient(program("a, v", total), *args, forward=False)
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 7])
-def test_few_samples(count):
-    f = program("v", "integrate.simpson(v), integrate.cumulative_trapezoid(v), distance.pdist(v[:, None])")
-    assert_like_python(f if count else program("v", "integrate.cumulative_trapezoid(v)"), numbers(count))
+def test_simpsons_rule_with_few_samples_or_equal_points():
+    compiled = sg.jit(f := program("y, x", "integrate.simpson(y, x=x)"))
+    for x in ([0.5], [0, 1.5], [0, 1, 1], [0, 1, 1, 3], [0, 0, 1, 2, 2], [0, 1, 2, 4, 5, 5]):
+        assert_like_python(f, numbers(len(x)), np.array(x, float), compiled=compiled)
 
 
 @pytest.mark.parametrize(
