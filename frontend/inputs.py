@@ -20,6 +20,7 @@ import numpy as np
 from satgrad.frontend import advice, copies, dtypes, pandas_data, scipy_distributions
 from satgrad.frontend.numba_idioms import vectorized
 from satgrad.frontend.prelude_distributions import call_method
+from satgrad.frontend.prelude_vectorize import call_vectorized
 from satgrad.frontend.streams import Stream, words_of
 from satgrad.frontend.values import (
     UNBOUND,
@@ -266,6 +267,12 @@ def _vectorized(inputs: Inputs, ufunc: Any) -> Signature:
     return inputs.compound(ufunc, Bound, (), (Static(vectorized), ufunc._dispatcher.py_func, declared))
 
 
+def _numpy_vectorized(inputs: Inputs, f: np.vectorize) -> Signature:
+    if f.excluded or f.signature:
+        return Foreign, "an `np.vectorize` with `excluded` or `signature`", "call its `.pyfunc` in a loop"
+    return inputs.compound(f, Bound, (), (Static(call_vectorized), f.pyfunc, f.otypes and tuple(f.otypes)))
+
+
 def _pandas(inputs: Inputs, data: Any) -> Signature:
     inputs.containers.append(data)
     fields = pandas_data.fields_of(data, inputs.containers)
@@ -352,6 +359,8 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return lambda inputs, dispatcher: inputs.describe(dispatcher.py_func)
     if kind.__module__.startswith("numba.") and kind.__name__ == "DUFunc":
         return _vectorized
+    if kind is np.vectorize:
+        return _numpy_vectorized
     if issubclass(kind, dtypes.NUMBA_TYPES):
         return lambda inputs, named: (Static, Static(dtypes.from_numba(named)))
     if pandas_data.stand_in_for(kind):

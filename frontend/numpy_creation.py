@@ -120,7 +120,23 @@ FUNCTIONS.update({cls: Native(cls.__name__, functools.partial(_construct, np.dty
 
 
 @implements(np.array)
-def _array(m: Machine, object: Value, dtype: Value = NONE, *, copy: Value | None = None) -> Value:
+def _array(
+    m: Machine,
+    object: Value,
+    dtype: Value = NONE,
+    *,
+    copy: Value | None = None,
+    order: Value = NONE,
+    ndmin: Value | None = None,
+) -> Value:
+    if ndmin:
+        array = _array(m, object, dtype, copy=copy, order=order).settled(m)
+        added = known_integer(m, ndmin, "`ndmin`") - len(arrays.operand(m, array).shape)
+        return m.call(Static(np.expand_dims), array, tuple_of(map(m.scalar, range(added))))
+    if order != NONE and copy is None:
+        return _copy(m, _array(m, object, dtype), order)
+    if order != NONE:
+        raise m.refuse("`array` is given both `order` and `copy`", "leave `copy` out")
     if copy == NONE:
         return _asarray(m, object, dtype)
     if copy and not known_integer(m, copy, "`copy`"):
@@ -144,14 +160,15 @@ def _asarray(m: Machine, a: Value, dtype: Value = NONE) -> Value:
     return _array(m, a, dtype)
 
 
+@implements("numpy.astype")
 @method(np.ndarray, "astype")
-def _astype(m: Machine, a: Value, dtype: Value, *, copy: Value | None = None) -> Value:
+def _astype(m: Machine, a: Value, /, dtype: Value, *, copy: Value | None = None) -> Value:
     return (_asarray if copy and not known_integer(m, copy, "`copy`") else _array)(m, a, dtype)
 
 
 @implements(np.copy)
-def _copy_function(m: Machine, a: Value) -> Value:
-    return _array(m, a)
+def _copy_function(m: Machine, a: Value, order: Value = NONE) -> Value:
+    return _array(m, a, order=order)
 
 
 @method(np.ndarray, "copy")

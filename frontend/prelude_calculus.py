@@ -217,6 +217,17 @@ def polyint(p, m=1):
     return p
 
 
+@defines(np.polyfit)
+def polyfit(x, y, deg):
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    require(deg >= 0, ValueError, "expected deg >= 0")
+    require(x.ndim == 1 and x.size, TypeError, "expected a non-empty vector for x")
+    require(y.ndim in (1, 2) and len(y) == len(x), TypeError, "expected a vector or a matrix as long as x for y")
+    powers = np.vander(x, deg + 1)
+    scale = np.sqrt(np.sum(powers * powers, 0))
+    return (np.linalg.lstsq(powers / scale, y)[0].T / scale).T
+
+
 @defines(np.polyadd)
 def polyadd(a1, a2):
     a, b = np.atleast_1d(a1, a2)

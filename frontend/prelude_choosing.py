@@ -195,6 +195,13 @@ def put_along_axis(arr, indices, values, axis):
     arr[_subscript_along(arr, indices, axis)] = values
 
 
+@defines(np.putmask)
+def putmask(a, /, mask, values):
+    require(np.size(mask) == a.size, ValueError, "putmask: mask and data must be the same size")
+    places, values = flatnonzero(mask), np.asarray(values).flatten()
+    put(a, places, values[places % len(values)] if len(values) else values)
+
+
 @defines(np.copyto)
 def copyto(dst, src, *, where=None):
     require(np.can_cast(np.result_type(dst, src), dst.dtype, "same_kind"), TypeError, "cannot cast to the destination")

@@ -43,7 +43,7 @@ def _invertible(a):
     return a
 
 
-def _solved(operation, a, b):
+def solved(operation, a, b):
     """The right side may be a vector."""
     if len(b) != len(a):
         raise ValueError(f"the matrix has {len(a)} rows, but the right side has {len(b)}")
@@ -54,7 +54,7 @@ def _solved(operation, a, b):
 
 def _solve_stacks(a, b):
     if a.ndim == 2 and b.ndim <= 2:
-        return _solved("solve", _invertible(a), b)
+        return solved("solve", _invertible(a), b)
     trailing = b.shape[-2:]
     stack = (np.empty(a.shape[:-2] + (0,)) + np.empty(b.shape[:-2] + (0,))).shape[:-1]
     x = np.empty(stack + trailing)
@@ -157,15 +157,15 @@ def multi_dot(arrays):
 # ---- SciPy. `overwrite_a` and its like only permit a change, so there is nothing to do for them.
 
 
-def _scipy_operand(a, check_finite):
+def scipy_operand(a, check_finite):
     a = np.asarray(a)
     if check_finite and not np.all(np.isfinite(a)):
         raise ValueError("array must not contain infs or NaNs")
     return a
 
 
-def _scipy_square(a, check_finite):
-    a = _scipy_operand(a, check_finite)
+def scipy_square(a, check_finite):
+    a = scipy_operand(a, check_finite)
     only_default(a.ndim <= 2, "a stack of matrices")
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         raise ValueError("expected square matrix")
@@ -173,12 +173,12 @@ def _scipy_square(a, check_finite):
 
 
 def _triangular(a, b, is_lower):
-    return _solved("solve_lower", a, b) if is_lower else _solved("solve_upper", a, b)
+    return solved("solve_lower", a, b) if is_lower else solved("solve_upper", a, b)
 
 
 @defines(scipy.linalg.solve_triangular)
 def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, overwrite_b=False, check_finite=True):
-    given, b = _scipy_square(a, check_finite), _scipy_operand(b, check_finite)
+    given, b = scipy_square(a, check_finite), scipy_operand(b, check_finite)
     a = np.where(np.eye(len(given), dtype=bool), 1.0, given) if unit_diagonal else given
     for k in range(len(a)):
         if a[k, k] == 0:
@@ -190,7 +190,7 @@ def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, overwrite_
 
 @defines(scipy.linalg.cholesky)
 def scipy_cholesky(a, lower=False, overwrite_a=False, check_finite=True):
-    return cholesky(_scipy_square(a, check_finite), upper=not lower)
+    return cholesky(scipy_square(a, check_finite), upper=not lower)
 
 
 @defines(scipy.linalg.cho_factor)
@@ -202,25 +202,29 @@ def cho_factor(a, lower=False, overwrite_a=False, check_finite=True):
 @defines(scipy.linalg.cho_solve)
 def cho_solve(c_and_lower, b, overwrite_b=False, check_finite=True):
     c, lower = c_and_lower
-    c, b = _scipy_square(c, check_finite), _scipy_operand(b, check_finite)
+    c, b = scipy_square(c, check_finite), scipy_operand(b, check_finite)
     if lower:
-        return _solved("solve_upper", c.T, _solved("solve_lower", c, b))
-    return _solved("solve_upper", c, _solved("solve_lower", c.T, b))
+        return solved("solve_upper", c.T, solved("solve_lower", c, b))
+    return solved("solve_upper", c, solved("solve_lower", c.T, b))
 
 
 @defines(scipy.linalg.solve)
 def scipy_solve(a, b, lower=False, overwrite_a=False, overwrite_b=False, check_finite=True, assume_a=None):
     if assume_a in ("pos", "positive definite"):
         return cho_solve(cho_factor(a, lower, check_finite=check_finite), b, check_finite=check_finite)
-    only_default(assume_a in (None, "gen", "general"), "this `assume_a`")
-    return solve(_scipy_square(a, check_finite), _scipy_operand(b, check_finite))
+    a = scipy_square(a, check_finite)
+    if assume_a in ("sym", "symmetric"):
+        a = np.where(np.tri(len(a), dtype=bool) == bool(lower), a, a.T)
+    else:
+        only_default(assume_a in (None, "gen", "general"), "this `assume_a`")
+    return solve(a, scipy_operand(b, check_finite))
 
 
 @defines(scipy.linalg.inv)
 def scipy_inv(a, overwrite_a=False, check_finite=True):
-    return inv(_scipy_square(a, check_finite))
+    return inv(scipy_square(a, check_finite))
 
 
 @defines(scipy.linalg.det)
 def scipy_det(a, overwrite_a=False, check_finite=True):
-    return det(_scipy_square(a, check_finite))
+    return det(scipy_square(a, check_finite))

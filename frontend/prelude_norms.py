@@ -7,6 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import held, refuse_if, require
 from satgrad.frontend.prelude_lanes import inexact, lanes_of, reduced_shape
+from satgrad.frontend.prelude_linalg import scipy_operand
 
 # Squares that sum to more than _LARGE, or to less than its inverse, are summed again in other units.
 _LARGE, _UNIT = 2.0**900, 2.0**600
@@ -72,6 +73,11 @@ def vector_norm(x, /, *, axis=None, keepdims=False, ord=2):
 @defines(np.linalg.matrix_norm)
 def matrix_norm(x, /, *, keepdims=False, ord="fro"):
     return norm(x, ord, (-2, -1), keepdims)
+
+
+@defines("scipy.linalg.norm")
+def scipy_norm(a, ord=None, axis=None, keepdims=False, check_finite=True):
+    return norm(scipy_operand(a, check_finite), ord, axis, keepdims)
 
 
 @defines("scipy.spatial.distance.cdist")

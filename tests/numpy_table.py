@@ -8,6 +8,7 @@ TABLE = """
 np.zeros(len(x)), np.ones((2, 3), dtype=int), np.full((2, 4), x), np.empty(3).shape, np.eye(2, 3, 1)
 np.identity(2, int), np.longlong(k), np.ulonglong(k + 1), x.conj(), k.conjugate(), np.fix(x * 3), np.i0(x), np.sinc(x)
 np.zeros_like(k), np.ones_like(a), np.full_like(x, s), np.empty_like(a).shape, np.copy(x), x.copy(), q.astype(int)
+np.array(x, ndmin=2), np.array(a.T, order="C"), np.copy(a, "F"), np.astype(k, float)
 np.array([x, x]), np.asarray(x), np.asanyarray(k, float), np.ascontiguousarray(a.T), np.arange(0, 2, 0.3) * s
 np.linspace(s, 2, 5), np.linspace(x, 2, 3, False, axis=1), np.linspace(0, s, len(a), retstep=True)
 np.linspace(0, 1, -1), np.linspace(0, 7, 4, dtype=int), np.logspace(s, 2, 3, base=2)
@@ -79,6 +80,7 @@ np.take(a, k, axis=1), a.take(k * 7, mode="wrap"), np.take(x, k * 3, mode="clip"
 np.take_along_axis(a, k[None], 1), np.compress(x > 0.5, a, 1), np.extract(a > 0.5, a), changed(np.put, a, k, x[:2])
 changed(lambda y: y.put(1, s), x), changed(np.put_along_axis, a, k[None], x, 1), changed(np.copyto, a, x)
 np.apply_along_axis(lambda v: v[0] * v[:2], 0, a), np.nan_to_num(gaps(x), nan=s), np.isposinf(x), np.isneginf(x)
+np.vectorize(lambda u, v: u * v if u > v else s)(a, x), changed(np.putmask, a, a > 0.5, x[:3])
 np.isclose(a, x, atol=0.2), np.allclose(x, x, equal_nan=True), np.array_equal(x, a[0]), np.array_equal(x, x)
 
 np.diff(x), np.diff(a, 2, 0), np.diff(x, prepend=s, append=x), np.diff(k > 0), np.ediff1d(a, s, x), np.unwrap(x * 9)
@@ -105,6 +107,8 @@ np.linalg.solve(q, x[:3]), np.linalg.solve(q + t[..., :3], a), np.linalg.det(t[.
 np.linalg.solve(q, a), np.linalg.inv(q), np.linalg.det(q), np.linalg.slogdet(q), np.linalg.cholesky(definite(q))
 np.linalg.eigvalsh(q), np.linalg.eigh(q)[1] ** 2, np.linalg.matrix_power(q, 3), np.linalg.multi_dot([q, a, x])
 scipy.linalg.solve(q, a), scipy.linalg.inv(q), scipy.linalg.det(q), scipy.linalg.cholesky(definite(q))
+scipy.linalg.solve_banded((1, 1), a, x[:]), scipy.linalg.norm(x), scipy.linalg.solve(q, a, assume_a="sym")
+scipy.linalg.lu_solve(scipy.linalg.lu_factor(q[::-1]), a), scipy.linalg.lu_factor(a), np.polyfit(np.arange(4), x, 1)
 scipy.linalg.solve_triangular(q, a, lower=True), scipy.linalg.cho_solve(scipy.linalg.cho_factor(definite(q)), a)
 
 scipy.special.logsumexp(x), scipy.special.softmax(a, 1), scipy.special.log_softmax(x), scipy.special.softplus(x)

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -208,3 +209,10 @@ def test_a_stencil_is_gathered_whether_or_not_broadcasting_stretches_it():
     for length, weights in (7, 4), (4, 5), (4, 1), (3, 0), (4, 0):
         assert_gradient(f, numbers(length), numbers(weights, seed=1), forward=False)
         assert_gradient(g, numbers(length - 2), numbers(weights, seed=1), forward=False)
+
+
+def test_a_vectorized_function_from_outside():
+    plain, whole = np.vectorize(lambda u, v: u * v if u > v else math.sin(v)), np.vectorize(abs, otypes=[int])
+    assert_gradient(lambda a, x: np.sum(plain(a, x) * whole(3 * x)), A, X, forward=False)
+    with pytest.raises(sg.UnsupportedError, match="pyfunc"):
+        sg.jit(lambda f, x: f(x))(np.vectorize(np.sum, signature="(n)->()"), X)

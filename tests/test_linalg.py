@@ -159,3 +159,11 @@ def test_every_routine_compiles():
     np.testing.assert_allclose(gradient, differences(f, (a, B), 0), rtol=1e-5, atol=1e-3)
     wanted = (f(a + 1e-4 * along, B) - 2 * f(a, B) + f(a - 1e-4 * along, B)) / 1e-8
     assert np.vdot(curvature, along) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_eliminations_that_exchange_rows():
+    banded = function("sl.solve_banded((2, 1), a, b)")
+    assert_like_python(banded, numbers(4, 7) * [[1], [0.1], [1], [2]], numbers(7, 2), rtol=1e-9)
+    assert_like_python(banded, np.zeros((4, 7)), numbers(7, 2))
+    assert_like_python(function("sl.lu_solve(sl.lu_factor(a), b, trans=1)"), A[[1, 2, 0]], B)
+    assert_like_python(function("sl.solve(a, b, lower=True, assume_a='sym')"), A, B)
