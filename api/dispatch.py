@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +20,8 @@ from satgrad.frontend.values import UNBOUND, Static
 from satgrad.options import Options
 from satgrad.pipeline import Pipeline
 from satgrad.rules.ruleset import Engine
-from satgrad.runtime.cache import cached_source
+from satgrad.runtime.cache import cached_text
+from satgrad.runtime.compiling import compiling
 from satgrad.runtime.kernel import CallingBack, Kernel
 from satgrad.shortcut import Shortcut, shortcut
 from satgrad.terms.errors import UnsupportedError
@@ -81,10 +81,11 @@ class Specialisation:
             same_as |= dict.fromkeys(sharing[1:], sharing[0])
         return same_as
 
+    @compiling()
     def kernel(self, part: int) -> Kernel:
         pipeline = self.pipeline
-        source, path = cached_source(f"{part} {pipeline.description}", lambda: pipeline.source(part))
-        return (CallingBack if self.trace.calls_back else Kernel)(source, path, self.trace.faults)
+        source = cached_text("kernel", f"{part} {pipeline.description}", lambda: pipeline.source(part))
+        return (CallingBack if self.trace.calls_back else Kernel)(source, self.trace.faults)
 
     @functools.cached_property
     def first(self) -> Kernel:
@@ -157,15 +158,15 @@ class Dispatcher:
             if candidate.accepts(inputs):
                 return candidate, inputs
             del inputs.leaves[leaves:], inputs.containers[containers:]
-        with _COMPILING:
+        with compiling():
             return self._specialise(signature, (function, args, keywords))
 
     def _ask(self, question: Tree) -> Tree:
         """Answers are cached as kernels are, so that a known program needs no egglog."""
         engine, text = Engine(self.options.rules), repr(question)
         if text not in self._answers:
-            stored, _ = cached_source(
-                f"{engine.fingerprint} {text}", lambda: f"{answer(engine, question, Report('', ''))!r}\n", "answer"
+            stored = cached_text(
+                "answer", f"{engine.fingerprint} {text}", lambda: repr(answer(engine, question, Report("", "")))
             )
             self._answers[text] = ast.literal_eval(stored)
         return self._answers[text]
@@ -188,9 +189,6 @@ class Dispatcher:
     def __call__(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         specialisation, inputs = self.find(function, args, keywords)
         return specialisation.trace.make_result(specialisation.run(inputs), inputs)
-
-
-_COMPILING = threading.RLock()
 
 
 @functools.cache

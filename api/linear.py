@@ -66,7 +66,7 @@ class LinearMap(Replayable):
         traced, results = specialisation.trace, specialisation.run(inputs)
         self.value, self._structure = traced.make_result(results, inputs)
         self._specialisation, self._reverse = specialisation, kind != "linearize"
-        self._residuals = results[traced.result_count : len(results) - specialisation.first.tape_count]
+        self._residuals = results[traced.result_count :]
 
     def __call__(self, *given: Any) -> Any:
         if self._reverse and len(given) != 1:

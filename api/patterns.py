@@ -17,7 +17,7 @@ from satgrad.linear import is_real
 from satgrad.lowering.module import lower
 from satgrad.pipeline import Pipeline
 from satgrad.runtime import unions
-from satgrad.runtime.cache import cached_source
+from satgrad.runtime.cache import cached_text
 from satgrad.runtime.kernel import CallingBack, Kernel
 from satgrad.terms.builder import Builder
 from satgrad.terms.dependence import Dependence, Use
@@ -72,7 +72,7 @@ class Finder:
         given += differential.seeds(np.arange(1.0, width + 1))
         room = len(last.record[0]) * 9 // 8 if last else 16 * width
         operands, results = unions.recorded(lambda *recorder: kernel([*given, *recorder]), width, room)
-        return [operands, *results[: len(results) - kernel.tape_count]]
+        return [operands, *results]
 
 
 def _are_same(a: Sequence[Any], b: Sequence[Any]) -> bool:
@@ -111,11 +111,11 @@ def pattern_of(offsets: Any, indices: Any, width: int) -> Any:
 def _compiled(specialisation: Specialisation, varying: frozenset[int]) -> tuple[Kernel | None, list[int]]:
     pipeline, trace = specialisation.pipeline, specialisation.trace
     description = f"dependence {sorted(varying)} {pipeline.description}"
-    source, path = cached_source(description, functools.partial(_source, pipeline, varying))
+    source = cached_text("kernel", description, functools.partial(_source, pipeline, varying))
     reads = ast.literal_eval(source.partition("\n")[0].removeprefix("# "))
     if reads is None:
         return None, []
-    return (CallingBack if trace.calls_back else Kernel)(source, path, trace.faults), reads
+    return (CallingBack if trace.calls_back else Kernel)(source, trace.faults), reads
 
 
 def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:

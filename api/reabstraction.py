@@ -18,7 +18,8 @@ from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.outputs import assemble
 from satgrad.linear import children, is_real
 from satgrad.options import Keywords, for_function
-from satgrad.runtime.intrinsics import present
+from satgrad.runtime.from_numba import numba_function
+from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.markers import Thunked, Transformation, Transformed, marker
 from satgrad.terms.types import REAL, Buffer
@@ -172,13 +173,13 @@ class _CFunction:
             cause = "an integer parameter of the C function decides a type, such as an axis"
             raise UnsupportedError(cause, "make it a constant", traced.position)
         leaves = [*list(known)[:first], *given, *list(known)[first + len(given) :]]
-        workspace = [f"np.full({len(array)}, -1, np.{array.dtype.type.__name__})" for array in kernel.new_workspace()]
+        run = numba_function(kernel.machine_code(tuple(map(leaf_of, inputs.leaves))))
         lines = [
-            f"outcome = kernel({', '.join(leaves + workspace)})",
-            f"if outcome is None{f' or a{self.length} != {len(texts)}' * as_numbers}:",
+            f"status, _, results = run({', '.join(leaves)})",
+            f"if status{f' or a{self.length} != {len(texts)}' * as_numbers}:",
         ]
         if self.output is None:
-            lines += ["    return math.nan", "return present(outcome)[0]"]
+            lines += ["    return math.nan", "return results[0]"]
         else:
             size = "1" if gives_number or self.length is None else f"a{self.length}"
             failed, done = ("", "") if self.returns == types.void else (" 0", " 1")
@@ -190,10 +191,10 @@ class _CFunction:
             ]
             lines += [
                 "for i in range(len(out)):",
-                f"    out[i] = present(outcome)[{traced.written[first + len(texts)]}][i]",
+                f"    out[i] = results[{traced.written[first + len(texts)]}][i]",
                 f"return{done}",
             ]
-        namespace = {**known, "kernel": kernel.function, "present": present, "math": math, "np": np, "numba": numba}
+        namespace = {**known, "run": run, "math": math, "np": np, "numba": numba}
         exec(
             "\n    ".join([f"def entry({', '.join(f'a{k}' for k in range(len(self.parameters)))}):", *lines]), namespace
         )

@@ -28,7 +28,7 @@ class Glue:
         self.support, self.names, self.literals = support, names, literals
         specialisation, self.inputs = call.specialise()
         self.trace, self.same_as = specialisation.trace, specialisation.same_as
-        self.keeps_state = bool(self.trace.faults or specialisation.first.tape_count)
+        self.keeps_state = bool(self.trace.faults or "np.empty" in specialisation.first.source.partition("@")[0])
         if any(isinstance(x, np.ndarray) and type(x).__module__.startswith("satgrad") for x in self.inputs.leaves):
             cause = "--emit python cannot put a random generator from outside the function into a module"
             raise Unwritable(f"{cause}; pass the draws as an array, or make the generator inside from a seed")

@@ -39,7 +39,7 @@ _UNPORTABLE = {
 def standalone_module(call: Call, function_name: str, mode: str, wrt: Sequence[str], vector_math: bool) -> str:
     specialisation, _ = call.specialise()
     _refuse_unportable(specialisation.pipeline)
-    source = specialisation.pipeline.source().replace("HAS_ROUTINES = True\n", "")
+    source = specialisation.pipeline.source()
     support = Support()
     kernels = support.add_module(
         "the kernel", source if vector_math else re.sub(r"\bvector_(exp|log|tanh)\(", r"np.\1(", source)

@@ -11,13 +11,15 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from satgrad.cli import numba_forms
 from satgrad.terms.errors import InternalError
 
 # The intrinsics whose Python bodies Numba compiles to the same instructions.
 _PLAIN = {
-    **dict.fromkeys(("select", "within", "wrap", "in_range"), "@numba.njit"),
+    **dict.fromkeys(("seldom", "select", "within", "wrap", "in_range"), "@numba.njit"),
     "accumulate": '@numba.njit(fastmath={"reassoc"})',
 }
+_REPLACED = ("boolean", "exported", "f64", "fortran", "i64", "lowered")
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class Support:
 
     def add_import(self, source: str, alias: ast.alias) -> None:
         if source.partition(".")[0] == "satgrad":
-            self.add(source, alias.name)
+            self.add(numba_forms.__name__ if alias.name in _REPLACED else source, alias.name)
         else:
             self._claim(alias.asname or alias.name.partition(".")[0], f"{source}.{alias.name}")
             self._imports.add((source, ast.unparse(alias)))

@@ -18,7 +18,7 @@ from satgrad.lowering.gathers import ascend, gather
 from satgrad.lowering.matrices import with_routines
 from satgrad.runtime import intrinsics, linalg, special, vector_math
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, origin, owned
+from satgrad.terms.callees import Callee, owned
 from satgrad.terms.errors import LimitError, TapeFaults
 from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
@@ -65,10 +65,8 @@ def lower(
     links = [f'scipy_{name} = from_scipy("{name}")\n' for name in FROM_SCIPY if f"scipy_{name}" in used]
     imports += ["from satgrad.runtime.special import from_scipy\n\n", *links] if links else []
     arrays = [f"np.full({lowering.fault_size}, -1.0)", *(placeholder(tape.type) for tape in tapes)]
-    # Numba cannot reload machine code that calls itself, or that calls by symbol.
-    note = "HAS_ROUTINES = True\n" * bool(routines)
     return (
-        f"import numba\nimport numpy as np\n{''.join(imports)}{note}\n\n"
+        f"import numba\nimport numpy as np\n{''.join(imports)}\n\n"
         f"def workspace():\n    return [{', '.join(arrays)}]\n\n\n{text}"
     )
 
@@ -79,14 +77,12 @@ class _Lowering:
     ) -> None:
         self.routines, self.primitives = routines, primitives
         self.exact, self.tape_faults = exact, tape_faults
-        self.fault_size, self.has_recursion = 1, any(origin(callee).is_recursive for callee in routines)
+        self.fault_size = 1
 
     def routine(self, callee: Callee, body: Function) -> str:
         named = {node.data.parameter: node.name for node in live_nodes(body.result) if node.op == "parameter"}
         names = [named.get(index) or "argument" for index in range(len(body.parameters))]
-        name = self.routines[callee]
-        text = self.function(name, body, names, {}, owned(callee))[0]
-        return text if self.has_recursion else f"{text}\n\n{name} = separate({name})\n"
+        return self.function(self.routines[callee], body, names, {}, owned(callee))[0]
 
     def function(
         self,

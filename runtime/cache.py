@@ -1,20 +1,31 @@
-"""Kernels on disk. An entry is a module of generated source, beside which Numba keeps its machine code."""
+"""What has been compiled, on disk. An entry is a file named by a digest of all that decides its contents.
+
+Nothing that goes wrong with the folder costs more than time. An entry is code, so only the user's own are read.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import os
+import re
+import stat
 import sys
 import tempfile
-from collections.abc import Callable
-from importlib import metadata, resources
+import time
+from collections.abc import Callable, Iterator
+from importlib import util
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
-_PACKAGES = ("", ".egraph", ".lowering", ".rules", ".runtime", ".terms")
+MOST_BYTES = 256 << 20
+_BLOCK = 4096  # What a small file takes on disk.
+_DAY = 24 * 3600
+_ENTRY = re.compile(r"(?:kernel|answer|rules|code)_[0-9a-f]{40}(?:\.\w+)?")  # Or a draft of one.
+_PACKAGES = ("", ".egraph", ".lowering", ".rules", ".runtime", ".runtime.llvm", ".terms")
+_room: dict[Path, int] = {}  # How much more this process may write to a folder before it looks at its size.
 
 
 def cache_folder() -> Path:
@@ -22,34 +33,78 @@ def cache_folder() -> Path:
     return Path(folder).expanduser().absolute()
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:40]
 
 
-@functools.cache
-def _compiler_version() -> str:
-    """Everything but the program that decides what is generated. Numba itself keys by processor."""
-    files = (file for package in _PACKAGES for file in resources.files(f"satgrad{package}").iterdir())
-    sources = sorted(file.read_text(encoding="utf-8") for file in files if file.name.endswith(".py"))
-    return _digest("\0".join([sys.version, *map(metadata.version, ("egglog", "numba", "numpy")), *sources]))
+def _installation() -> Iterator[bytes]:
+    """Everything but the program and the processor that decides what is generated."""
+    yield f"{sys.version} {np.__version__}".encode()
+    for library in ("egglog", "scipy"):  # Asking for their versions takes longer than a cached call.
+        spec = util.find_spec(library)
+        yield f"{spec.origin} {os.stat(spec.origin).st_ctime_ns}".encode() if spec and spec.origin else b""
+    for package in _PACKAGES:
+        spec = util.find_spec(f"satgrad{package}")
+        assert spec and spec.origin
+        yield from (path.read_bytes() for path in sorted(Path(spec.origin).parent.glob("*.py")))
 
 
-def cached_source(description: str, generate: Callable[[], str], stem: str = "kernel") -> tuple[str, Path | None]:
-    """The source for a description, and the file that holds it, unless the cache cannot be written."""
-    folder = cache_folder()
-    path = folder / f"{stem}_{_digest(_compiler_version() + description)}.py"
-    with contextlib.suppress(OSError, UnicodeError):
-        source, _, checksum = path.read_text(encoding="utf-8").rpartition("# ")
-        if checksum.strip() == _digest(source):
-            return source, path
+_COMPILER = _digest(b"\0".join(_installation()))  # Now, in case an upgrade replaces the files under this process.
 
-    source = generate()
+
+def cached(kind: str, description: str, make: Callable[[], bytes]) -> bytes:
+    key = _digest(f"{_COMPILER} {description}".encode(errors="surrogatepass"))
+    path = cache_folder() / f"{kind}_{key}"
+    with contextlib.suppress(OSError):
+        checksum, _, contents = _read(path).partition(b"\n")
+        if checksum == _digest(key.encode() + contents).encode():
+            return contents
+    contents = make()
+    with contextlib.suppress(OSError):
+        _write(path, _digest(key.encode() + contents).encode() + b"\n" + contents)
+    return contents
+
+
+def cached_text(kind: str, description: str, make: Callable[[], str]) -> str:
+    return cached(kind, description, lambda: make().encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+
+def _read(path: Path) -> bytes:
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        status = os.fstat(file.fileno())
+        if status.st_uid != os.geteuid() or status.st_mode & 0o022 or not stat.S_ISREG(status.st_mode):
+            raise PermissionError(path)
+        if status.st_mtime < time.time() - _DAY:
+            with contextlib.suppress(OSError):
+                os.utime(path)  # The entries that have gone unused the longest are the first to go.
+        return file.read()
+
+
+def _write(path: Path, data: bytes) -> None:
+    folder = path.parent
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _room[folder] = _room.get(folder, 0) - max(len(data), _BLOCK)
+    if _room[folder] < 0:
+        _room[folder] = MOST_BYTES // 16
+        _prune(folder, MOST_BYTES - _room[folder] - len(data))
+    descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=folder)
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            draft = Path(scratch, path.name)
-            draft.write_text(f"{source}# {_digest(source)}\n", encoding="utf-8")
-            draft.replace(path)  # Whole or not at all, for other processes.
-    except OSError:
-        return source, None
-    return source, path
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)  # Whole or not at all, for other processes.
+    except BaseException:
+        os.unlink(draft)
+        raise
+
+
+def _prune(folder: Path, room: int) -> None:
+    entries = []
+    for entry in os.scandir(folder):
+        with contextlib.suppress(OSError):  # Another process may be pruning too.
+            if _ENTRY.fullmatch(entry.name):
+                entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    for _, size, path in sorted(entries, reverse=True):
+        room -= max(size, _BLOCK)
+        if room < 0:
+            with contextlib.suppress(OSError):
+                os.unlink(path)

@@ -1,19 +1,14 @@
-"""Small operations that kernels use. Each is plain Python, which Numba replaces by a few instructions."""
+"""Small operations that kernels use. Each is plain Python, which a few instructions replace in machine code."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.imputils import impl_ret_borrowed
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, register_jitable, type_callable
+
+from satgrad.runtime.marks import BIT, DOUBLE, INT64, boolean, call, f64, i64, jitable, lowered
 
 # What a kernel may call.
 __all__ = [
@@ -25,8 +20,8 @@ __all__ = [
     "library_power",
     "product_fits",
     "renewed",
+    "seldom",
     "select",
-    "separate",
     "shifted_left",
     "sum_fits",
     "truncate",
@@ -37,45 +32,18 @@ __all__ = [
     "wrapping_sum",
 ]
 
-F = TypeVar("F", bound=Callable[..., Any])
-DOUBLE, INT64 = ir.DoubleType(), ir.IntType(64)
-f64, i64, boolean = types.float64, types.int64, types.boolean
-unsigned = np.uint64  # An index of this type spares Numba the test for a negative one.
+unsigned = np.uint64  # An index of this type spares the test for a negative one.
 
 
-def lowered(signature: Any, emit: Callable[..., Any]) -> Callable[[F], F]:
-    """Have Numba emit instructions in place of a call. `signature` may be a function of the argument types."""
-
-    def register(function: F) -> F:
-        @functools.wraps(function)
-        def typer(*given: Any) -> Any:
-            return signature(*given) if callable(signature) else signature
-
-        type_callable(function)(lambda context: typer)
-        lower_builtin(function, types.VarArg(types.Any))(lambda context, code, _, args: emit(code, *args))
-        return function
-
-    return register
-
-
-def jitable(function: F) -> F:
-    register_jitable(error_model="numpy")(function)
-    return function
-
-
-def call(code: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return code.call(cgutils.get_or_insert_function(code.module, signature, name), args)
-
-
-def _choice_signature(condition: Any, *options: Any) -> Any:
-    kind = f64 if isinstance(options[0], types.Float) else boolean if isinstance(options[0], types.Boolean) else i64
-    return kind(boolean, kind, kind)
-
-
-@lowered(_choice_signature, lambda code, condition, a, b: code.select(condition, a, b))
+@lowered(None, lambda code, condition, a, b: code.select(code.converted(condition, BIT), *code.promoted(a, b)))
 def select(condition: bool, a: Any, b: Any) -> Any:
     return a if condition else b
+
+
+@lowered(boolean(boolean), lambda code, condition: call(code, "llvm.expect.i1", BIT, condition, BIT(False)))
+def seldom(condition: bool) -> bool:
+    """A branch on this stays a branch, and its code goes out of the way."""
+    return condition
 
 
 @lowered(f64(f64, f64), lambda code, total, term: code.fadd(total, term, flags=("reassoc",)))
@@ -134,49 +102,12 @@ def library_power(x: float, y: float) -> Any:
     return np.float64(x) ** y
 
 
-def separate(routine: Any) -> Any:
-    """Call a compiled function by its symbol. Numba would copy it into each caller, which is quadratic in a chain."""
-    if not hasattr(routine, "overloads"):
-        return routine
-
-    def stand_in(*args: Any) -> Any:
-        return routine(*args)
-
-    def signature(*given: Any) -> Any:
-        routine.compile(given)
-        return routine.overloads[given].signature
-
-    def emit(context: Any, code: Any, sig: Any, args: Any) -> Any:
-        return context.call_internal(code, routine.overloads[sig.args].fndesc, sig, args)
-
-    members = {"key": stand_in, "generic": lambda _, given, keywords: signature(*given)}
-    infer_global(stand_in, types.Function(type("Typing", (AbstractTemplate,), members)))
-    lower_builtin(stand_in, types.VarArg(types.Any))(emit)
-    return stand_in
-
-
-def present(optional: Any) -> Any:
-    """What an optional holds. Numba cannot subscript an optional tuple of arrays."""
-    return optional
-
-
-def _present_signature(optional: Any) -> Any:
-    held = optional.type if isinstance(optional, types.Optional) else optional
-    return held(held)
-
-
-type_callable(present)(lambda context: _present_signature)
-lower_builtin(present, types.Any)(
-    lambda context, code, sig, args: impl_ret_borrowed(context, code, sig.return_type, args[0])
-)
-
-
 def _emit_call_address(code: Any, address: Any, numbers: Any) -> Any:
-    args = cgutils.unpack_tuple(code, numbers)
+    args = code.promoted(*numbers, at_least=DOUBLE)
     return code.call(code.inttoptr(address, ir.FunctionType(DOUBLE, [DOUBLE] * len(args)).as_pointer()), args)
 
 
-@lowered(lambda address, numbers: f64(i64, types.UniTuple(f64, len(numbers))), _emit_call_address)
+@lowered(None, _emit_call_address)
 def call_address(address: int, numbers: tuple[float, ...]) -> Any:
     """Call a C function of doubles."""
     return np.float64(ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(int(address))(*numbers))

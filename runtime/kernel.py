@@ -1,48 +1,73 @@
-"""Loading a generated module, and calling its kernel with a workspace."""
+"""Calling the kernel that `lowering/module.py` wrote."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
-import sys
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import numba
 import numpy as np
-from numba.core.caching import FunctionCache
-from numba.core.errors import NumbaError
 
+from satgrad.runtime import cpython, heap
+from satgrad.runtime.compiling import compiling, is_disabled
+from satgrad.runtime.llvm.entry import Leaf
+from satgrad.runtime.machine_code import MachineCode, leaf_of
 from satgrad.terms.errors import Fault, InternalError
 
 
 class Kernel:
-    def __init__(self, source: str, path: Path | None, faults: Sequence[Fault]) -> None:
-        self._faults = faults
-        module = ModuleType(path.stem if path else "satgrad_kernel")
-        self.function = _uncompiled(source, module) if numba.config.DISABLE_JIT else _compiled(source, path, module)
-        self.new_workspace = module.workspace
-        self.tape_count = len(module.workspace()) - 1
-        self._idle: list[tuple[Any, ...]] = []  # Calls that overlap never share a workspace.
+    """`function(*arguments)` gives the leaves of the result, or else bytes for `recover`."""
+
+    def __init__(self, source: str, faults: Sequence[Fault]) -> None:
+        self.source, self._faults = source, faults
+        self._code: dict[tuple[Leaf, ...], MachineCode] = {}
+        self._functions: dict[object, Any] = {}
+        self.function: Any = _uncompiled(source) if is_disabled() else lambda *_: b""
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        """The leaves of the result, followed by whatever the kernel keeps for itself."""
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = self.new_workspace()
-        try:
-            results: Sequence[Any] | None = self.function(*arguments, *workspace)
-        except NumbaError as error:
-            raise InternalError("Numba rejected the generated kernel") from error
-        if results is None:
-            site, *numbers = workspace[0].tolist()
-            raise self._faults[int(site)].build(numbers)
-        self._idle.append((workspace[0], *results[-self.tape_count :]) if self.tape_count else workspace)
-        return results
+        results: Sequence[Any] = self.function(*arguments)
+        return results if type(results) is tuple else self.recover(results, arguments)
+
+    def recover(self, failure: Any, arguments: Sequence[Any]) -> Sequence[Any]:
+        """Raise what went wrong, or run again if the function was one for other kinds of arguments."""
+        if not failure:
+            leaves = tuple(map(leaf_of, arguments))
+            key = leaves, *((type(x), x.dtype.char if isinstance(x, np.ndarray) else None) for x in arguments)
+            if key not in self._functions:
+                self._functions[key] = self.machine_code(leaves).function(arguments)
+            function = self.function = self._functions[key]
+            if type(failure := function(*arguments)) is tuple:
+                return failure
+        if not failure:
+            raise OverflowError("Python int too large to convert to C long")
+        raise self.error(np.frombuffer(failure, np.int64))
+
+    def error(self, frame: Any) -> BaseException:
+        """What to raise, given the context and the fault of a call that failed."""
+        if frame[heap.STATUS] == heap.TOO_DEEP:
+            return RecursionError("compiled code has filled this thread's stack; see `threading.stack_size`")
+        if frame[heap.STATUS] == heap.NO_MEMORY:
+            size = int(frame[heap.REFUSED_BYTES])
+            return MemoryError(f"unable to allocate {f'{size:,} bytes' if size > 0 else 'so much'} for an array")
+        site, *numbers = frame[heap.CONTEXT_WORDS :].view(np.float64).tolist()
+        return self._faults[int(site)].build(numbers)
+
+    @compiling()
+    def machine_code(self, leaves: tuple[Leaf, ...]) -> MachineCode:
+        if leaves not in self._code:
+            try:
+                self._code[leaves] = MachineCode(self.source, leaves)
+            except (MemoryError, InternalError):
+                raise
+            except Exception as error:
+                raise InternalError("the generated kernel could not be compiled") from error
+        return self._code[leaves]
+
+    @property
+    def allocations(self) -> int:
+        """How many arrays the last call took from the heap."""
+        return int(self.function.__self__[cpython.ALLOCATIONS])
 
 
 class CallingBack(Kernel):
@@ -58,47 +83,32 @@ class CallingBack(Kernel):
                 raise failure from None
 
 
-class _ForgivingCache(FunctionCache):  # type: ignore[misc]
-    """A damaged entry or a full disk costs only a compilation."""
-
-    def load_overload(self, *args: Any) -> Any:
-        try:
-            return super().load_overload(*args)
-        except Exception:  # Unpickling a damaged file can raise anything.
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, *args: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(*args)
-
-
-def _compiled(source: str, path: Path | None, module: ModuleType) -> Callable[..., Any]:
-    exec(compile(source, str(path or "<satgrad kernel>"), "exec"), module.__dict__)
-    kernel: Any = module.kernel
-    sys.modules[module.__name__] = module  # Numba finds a cached or a recursive function by its module's name.
-    if path and not hasattr(module, "HAS_ROUTINES"):
-        with contextlib.suppress(RuntimeError):  # It has nowhere to write.
-            kernel._cache = _ForgivingCache(kernel.py_func)
-    function: Callable[..., Any] = kernel
-    return function
-
-
-class _NumpyConstants(ast.NodeTransformer):
+class _PlainPython(ast.NodeTransformer):
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return ast.Call(ast.Name("float", ast.Load()), [node], []) if isinstance(node.value, float) else node
 
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.decorator_list = []
+        return self.generic_visit(node)
 
-def _uncompiled(source: str, module: ModuleType) -> Callable[..., Any]:
+
+def _uncompiled(source: str) -> Callable[..., Any]:
     """Under NUMBA_DISABLE_JIT the source runs as Python, on NumPy's floats, which never raise."""
-    module.__dict__["float"] = np.float64
-    tree = ast.fix_missing_locations(_NumpyConstants().visit(ast.parse(source)))
-    exec(compile(tree, "<satgrad kernel>", "exec"), module.__dict__)
+    module: dict[str, Any] = {"float": np.float64}
+    exec(
+        compile(ast.fix_missing_locations(_PlainPython().visit(ast.parse(source))), "<satgrad kernel>", "exec"), module
+    )
 
     def run(*arguments: Any) -> Any:
+        fault, *tapes = module["workspace"]()
         with np.errstate(all="ignore"):
-            results = module.kernel(*(np.float64(x) if isinstance(x, float) else x for x in arguments))
-        return results and tuple(x.item() if isinstance(x, np.generic) else x for x in results)
+            results = module["kernel"](
+                *(np.float64(x) if isinstance(x, float) else x for x in arguments), fault, *tapes
+            )
+        if results is None:
+            context = np.zeros(heap.CONTEXT_WORDS, np.int64)
+            context[heap.STATUS] = heap.FAILED
+            return context.tobytes() + fault.tobytes()
+        return tuple(x.item() if isinstance(x, np.generic) else x for x in results[: len(results) - len(tapes)])
 
     return run

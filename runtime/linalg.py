@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.runtime.intrinsics import accumulate, jitable, select, unsigned
+from satgrad.runtime.intrinsics import accumulate, select, unsigned
 from satgrad.runtime.lapack import fortran
+from satgrad.runtime.marks import jitable
 
 # What a kernel may call.
 __all__ = [

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba.extending import get_cython_function_address
+from llvmlite import ir
 
-from satgrad.runtime.intrinsics import DOUBLE, call, f64, jitable, lowered
+from satgrad.runtime.marks import DOUBLE, call, exported, f64, jitable, lowered
 
 # What a kernel may call.
 __all__ = [
@@ -49,8 +48,7 @@ def from_scipy(name: str) -> Callable[..., Any]:
         for key, capsule in exports.__pyx_capi__.items()
         if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key) and of_doubles in repr(capsule)
     )
-    symbol = f"scipy.special.{name}"
-    binding.add_symbol(symbol, get_cython_function_address(exports.__name__, export))
+    symbol = exported(exports.__name__, export)
 
     def emit(code: Any, *args: Any) -> Any:
         return call(code, symbol, DOUBLE, *args, ir.IntType(32)(0))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.runtime.intrinsics import DOUBLE, INT64, call, f64, lowered
+from satgrad.runtime.marks import DOUBLE, INT64, call, f64, lowered
 
 # What a kernel may call.
 __all__ = ["vector_exp", "vector_log", "vector_tanh"]

@@ -4,6 +4,10 @@ import pytest
 from satgrad import dispatch
 
 
+def pytest_addoption(parser):
+    parser.addoption("--compiled", action="store_true", help="run every kernel as machine code")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -13,6 +17,7 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def kernels_run_as_python(request, monkeypatch):
-    """Numba takes a second per kernel, so only tests marked `compiled` use it."""
-    monkeypatch.setattr(numba.config, "DISABLE_JIT", not request.node.get_closest_marker("compiled"))
+    """Only tests marked `compiled` use machine code, unless `--compiled` is given."""
+    is_compiled = request.config.getoption("compiled") or request.node.get_closest_marker("compiled")
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", not is_compiled)
     dispatch.dispatcher.cache_clear()

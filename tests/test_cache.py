@@ -45,7 +45,7 @@ def test_a_second_process_compiles_nothing(tmp_path, folder):
     assert subprocess.check_output(command, env=environment, text=True).split() == ["12.0", "True"]
     before = stamps(folder)
     assert subprocess.check_output(command, env=environment, text=True).split() == ["12.0", "False"]
-    assert stamps(folder) == before and any(path.suffix == ".nbc" for path in before)
+    assert stamps(folder) == before and any(path.name.startswith("code_") for path in before)
 
 
 def test_an_edited_helper(tmp_path):
@@ -78,10 +78,10 @@ def test_programs_that_differ_only_in_what_they_raise():
 
 
 @pytest.mark.compiled
-@pytest.mark.parametrize("suffix", [".py", ".nbi", ".nbc"])
-def test_a_damaged_entry_is_made_again(folder, suffix):
+@pytest.mark.parametrize("kind", ["kernel", "code"])
+def test_a_damaged_entry_is_made_again(folder, kind):
     assert fresh_slope(cube) == 12.0
-    (path,) = folder.rglob(f"kernel_*{suffix}")
+    path = max(folder.glob(f"{kind}_*"), key=lambda path: path.stat().st_mtime_ns)
     whole = path.read_bytes()
     for damaged in (whole[: len(whole) // 2], b"\xff" * 64):
         path.write_bytes(damaged)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from numba.core.runtime import _nrt_python, rtsys
 from oracles import assert_gradient, assert_like_python, differences, numbers, program
 
 import satgrad as sg
@@ -140,12 +139,9 @@ def test_a_filter_allocates_nothing_per_step():
     transition, slope, counts = A / 6, sg.grad(kalman), []
     np.testing.assert_allclose(slope(transition, B.T.copy()), differences(kalman, (transition, B.T), 0), rtol=1e-6)
     slope(transition, numbers(100, 3))
-    _nrt_python.memsys_enable_stats()
     for steps in (10, 100):
-        before = rtsys.get_allocation_stats().alloc
-        slope(transition, numbers(steps, 3))
-        counts.append(rtsys.get_allocation_stats().alloc - before)
-    _nrt_python.memsys_disable_stats()
+        slope(transition, observed := numbers(steps, 3))
+        counts.append(slope._specialised(transition, observed)[0].first.allocations)
     assert 0 < counts[0] == counts[1]
 
 

@@ -122,7 +122,7 @@ def outcome(run, *arguments):
 def check(seed):
     function, written = Terms(seed).function(), {0: 0} if seed % 2 else {}
     source = lower(tidy(function, PRIMITIVES), list("xyabk"), written, {}, PRIMITIVES, False, {})
-    kernel = Kernel(source, None, FAULTS)
+    kernel = Kernel(source, FAULTS)
     for point in points(seed):
         given = copy.deepcopy(point)
         expected, found = outcome(interpret, function, point, PRIMITIVES, FAULTS), outcome(kernel, given)

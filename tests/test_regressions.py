@@ -42,7 +42,7 @@ def test_a_result_does_not_share_memory_with_a_written_argument():
     final = build("store", build.parameter(Place(0), vector), 7.0, 0)
     source = lower(Function("f", (vector,), build.pack([final, final])), ["x"], {0: 1}, {}, primitives, False, {})
     x = np.zeros(2)
-    result, written = Kernel(source, None, [])([x])
+    result, written = Kernel(source, [])([x])
     assert written is x and not np.shares_memory(result, x)
     assert result.tolist() == x.tolist() == [7, 0]
 

@@ -4,11 +4,11 @@ import functools
 import math
 
 import mpmath
-import numba
 import numpy as np
 import pytest
 
 from satgrad.runtime import intrinsics, special
+from satgrad.runtime.kernel import Kernel
 from satgrad.runtime.vector_math import vector_exp, vector_log, vector_tanh
 
 pytestmark = pytest.mark.compiled
@@ -22,22 +22,20 @@ def precise():
 
 
 @functools.cache
+def kernel_of(function, parameters, *lines):
+    header = f"import numpy as np\nfrom {function.__module__} import {function.__name__} as function\n"
+    header += f"def workspace(): return [np.zeros(1)]\n@njit\ndef kernel({parameters}, fault):"
+    return Kernel("\n    ".join([header, *lines]), [])
+
+
 def over_array(function):
     """In a loop, so that the vectorised code is what runs."""
-
-    @numba.njit(error_model="numpy")
-    def loop(x):
-        y = np.empty_like(x)
-        for i in range(len(x)):
-            y[i] = function(x[i])
-        return y
-
-    return lambda x: loop(np.array(x, float))
+    kernel = kernel_of(function, "x", "for i in range(len(x)): x[i] = function(x[i])", "return (x,)")
+    return lambda x: kernel([np.array(x, float)])[0]
 
 
-@functools.cache
 def compiled(function):
-    return numba.njit(error_model="numpy")(lambda a, b: function(a, b))
+    return lambda a, b: kernel_of(function, "a, b", "return (function(a, b),)")([a, b])[0]
 
 
 def doubles(count, *intervals):

@@ -192,7 +192,6 @@ SCRIPT = """
 import sys
 import numpy as np
 import satgrad as sg
-from numba.core import event
 
 def plain(x):
     return np.sinc(x) + np.sum(np.gcd(np.arange(3), 4))
@@ -205,8 +204,9 @@ def f(x):
     terms = special.log_ndtr(x) + special.i0e(x) + special.betaln(x, 0.1) + special.jv(2, x) + special.erfcx(x)
     return special.logsumexp(terms) + special.softmax(x)[0]
 
-with event.install_recorder("numba:compile") as compilations:
-    print(*sg.grad(f)(np.array([0.5, 2.0])), len(compilations.buffer))
+linker, made = sys.modules["satgrad.runtime.llvm.linker"], []
+linker.object_file = lambda *args, make=linker.object_file, **keywords: made.append(1) or make(*args, **keywords)
+print(*sg.grad(f)(np.array([0.5, 2.0])), len(made))
 """
 
 
@@ -216,6 +216,6 @@ def test_kernels_that_link_scipy_are_cached(tmp_path):
     command = [sys.executable, tmp_path / "model.py"]
     first, second = (subprocess.check_output(command, env=environment, text=True).split() for _ in range(2))
     assert first[:2] == second[:2] and int(first[2]) > 0 and int(second[2]) == 0
-    f = program("x", SCRIPT[SCRIPT.index("    terms") : SCRIPT.index("with event")])
+    f = program("x", SCRIPT[SCRIPT.index("    terms") : SCRIPT.index("linker, made")])
     assert_same(np.array(first[:2], float), sg.grad(f)(np.array([0.5, 2.0])))
     assert_gradient(f, np.array([0.5, 2.0]))

@@ -1,0 +1,37 @@
+"""What holds while anything is compiled."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import sys
+import threading
+from collections.abc import Iterator
+
+_DEEPEST_PYTHON_STACK = 20_000
+_LOCK = threading.RLock()
+# A child would inherit the lock, and egglog's and LLVM's state, from a thread that it does not have.
+os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """One thread at a time, with a deep stack. Python would search the millions of new objects again and again."""
+    with _LOCK:
+        collects, limit = gc.isenabled(), sys.getrecursionlimit()
+        gc.disable()
+        sys.setrecursionlimit(max(limit, _DEEPEST_PYTHON_STACK))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+            if collects:
+                gc.enable()
+
+
+def is_disabled() -> bool:
+    """Whether NUMBA_DISABLE_JIT asks for kernels to run as Python. Numba is slow to import, so it may not be there."""
+    if config := sys.modules.get("numba.core.config"):
+        return bool(config.DISABLE_JIT)
+    return os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")

@@ -1,0 +1,63 @@
+"""A kernel's machine code as a function that Numba's code can call."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from satgrad.runtime import heap
+from satgrad.runtime.llvm.entry import Leaf
+from satgrad.runtime.machine_code import MachineCode, support
+
+_OF_FRAME = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _pointer(_: Any, address: Any) -> Any:
+    pointer = numba.types.voidptr
+    return pointer(address), lambda context, code, _, args: code.inttoptr(args[0], context.get_value_type(pointer))
+
+
+def _stores(leaf: Leaf, name: str, place: int) -> Iterator[str]:
+    if not leaf.rank:
+        yield f"{'reals' if leaf.dtype == 'float64' else 'frame'}[{place}] = {name}"
+        return
+    fields = ["shape"] if leaf.is_dense else ["shape", "strides"]
+    parts = ["ctypes.data", *(f"{field}[{axis}]" for field in fields for axis in range(leaf.rank))]
+    yield from (f"frame[{index}] = {name}.{part}" for index, part in enumerate(parts, place))
+
+
+def _load(leaf: Leaf, place: int) -> str:
+    if not leaf.rank:
+        return {"float64": "reals[{}]", "int64": "frame[{}]", "bool": "frame[{}] != 0"}[leaf.dtype].format(place)
+    shape = "".join(f"frame[{place + 1 + axis}], " for axis in range(leaf.rank))
+    dtype = "bool_" if leaf.dtype == "bool" else leaf.dtype
+    return f"numba.carray(pointer(frame[{place}]), ({shape}), np.{dtype}).copy()"
+
+
+def numba_function(code: MachineCode) -> Any:
+    """It gives a status, the frame for `Kernel.error`, and the results, which are zero or empty after a failure."""
+    names, place = [f"a{index}" for index in range(len(code.arguments))], code.start
+    lines = [f"frame = np.zeros({code.frame_words}, np.int64)", "reals = frame.view(np.float64)"]
+    for leaf, name in zip(code.arguments, names, strict=True):
+        lines += _stores(leaf, name, place)
+        place += leaf.words
+    results = ""
+    for leaf in code.results:
+        results += f"{_load(leaf, place)}, "
+        place += leaf.words
+    lines += [
+        f"status = frame[{heap.STATUS}] = entry(frame.ctypes)",
+        f"results = ({results})",
+        "release_all(frame.ctypes)",
+        "return status, frame, results",
+    ]
+    namespace = {"np": np, "numba": numba, "pointer": _pointer, "code": code}
+    namespace |= {"entry": _OF_FRAME(code.entry), "release_all": _OF_FRAME(support().address(heap.release_all))}
+    exec("\n    ".join([f"def run({', '.join(names)}):", *lines]), namespace)
+    return numba.njit(namespace["run"])

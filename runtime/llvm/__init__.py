@@ -1,0 +1,12 @@
+"""From the text of a kernel to machine code.
+
+Note [The kernels' Python]. A kernel is Numba source, but Numba takes longer to start than the rest of a compilation
+does. So its syntax tree goes straight to LLVM, through Numba's own binding, llvmlite. The text keeps to:
+
+- bools, 64-bit ints that wrap, floats that never raise, arrays of those, and tuples;
+- assignment, `if`, `while`, `for` over a `range`, `break`, `continue` and `return`;
+- `try` around an allocation, whose one handler runs if there is no memory;
+- calls by position: of the module's functions, of those marked in `runtime/marks.py`, and of those in `library.py`.
+
+A variable is assigned on every path to its use. Where paths meet, it gets the widest of its types.
+"""

@@ -1,0 +1,113 @@
+"""The one function through which a kernel is entered, from Python or from other machine code.
+
+`entry(frame)` gives a status of `runtime/heap.py`. The frame is words: the call's context, the fault, the parts of
+the arguments, and then those of the results. The caller zeroes the context, and finishes with `release_all`.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from satgrad.runtime import heap
+from satgrad.runtime.llvm.memory import Memory
+from satgrad.runtime.llvm.module import Definition, Module, settled
+from satgrad.runtime.llvm.statements import NeverReturns
+from satgrad.runtime.llvm.values import NUMBERS, POINTER, Array, ArrayType, Type, Value, arrays_in, part_types
+from satgrad.runtime.marks import DOUBLE, INT64
+
+_LARGEST_FORESEEN_TAPE = 64 << 20  # In bytes.
+
+
+class Leaf(NamedTuple):
+    """A number, if its rank is 0, or an array."""
+
+    dtype: str
+    rank: int = 0
+    is_dense: bool = True
+    may_be_argument: bool = False  # Of a result.
+
+    @property
+    def type(self) -> Type:
+        dtype = np.dtype(self.dtype)
+        return ArrayType(dtype, self.rank, self.is_dense) if self.rank else {d: x for x, d in NUMBERS.items()}[dtype]
+
+    @property
+    def words(self) -> int:
+        return 1 + self.rank * (1 if self.is_dense else 2)
+
+
+def _namespace(source: str) -> dict[str, Any]:
+    """The module's globals, with neither Numba nor its decorators."""
+    namespace: dict[str, Any] = {}
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.FunctionDef) and statement.decorator_list:
+            namespace[statement.name] = Definition(statement, namespace)
+        elif not (isinstance(statement, ast.Import) and statement.names[0].name == "numba"):
+            exec(compile(ast.Module([statement], []), "<satgrad kernel>", "exec"), namespace)
+    return namespace
+
+
+def _tape(code: Memory, example: Any) -> tuple[Array, Callable[[Array], None]]:
+    """A tape that starts as long as it last became, and what notes that length."""
+    if example.ndim > 1:
+        return code.empty((INT64(0),) * example.ndim, example.dtype), lambda _: None
+    last = ir.GlobalVariable(code.module, INT64, code.module.get_unique_name("length"))
+    last.linkage, last.initializer = "internal", INT64(0)
+
+    def note(tape: Array) -> None:
+        is_short = code.icmp_signed("<=", tape.shape[0], INT64(_LARGEST_FORESEEN_TAPE // example.itemsize))
+        code.store_atomic(code.select(is_short, tape.shape[0], INT64(0)), last, "monotonic", 8)
+
+    return code.empty(code.load_atomic(last, "monotonic", 8), example.dtype), note
+
+
+def _leaf(value: Value, given: Sequence[Array]) -> Leaf:
+    if not isinstance(value, Array):
+        return Leaf(NUMBERS[value.type].name)
+    may_be_argument = any(value.family.head is array.family.head for array in given)
+    return Leaf(value.dtype.name, len(value.shape), not value.strides, may_be_argument)
+
+
+def kernel_module(source: str, leaves: Sequence[Leaf]) -> tuple[Module, int, list[Leaf]]:
+    """The translation of what `lowering/module.py` wrote, the length of its fault, and its results."""
+    namespace, types = _namespace(source), tuple(leaf.type for leaf in leaves)
+    example_fault, *examples = namespace["workspace"]()
+    start = heap.CONTEXT_WORDS + len(example_fault)
+
+    def write(module: Module) -> list[Leaf]:
+        module.kernel, code = namespace["kernel"], module.function("entry", [POINTER])
+        frame, tapes = code.context, [_tape(code, example) for example in examples]
+        fault = Array(example_fault.dtype, code.word(frame, heap.CONTEXT_WORDS), (INT64(len(example_fault)),))
+        code.write(fault.data, (DOUBLE(-1.0),) * len(example_fault))
+        args = code.read(frame, types, start)
+        results: Sequence[Value] = ()
+        with contextlib.suppress(NeverReturns):
+            given = module.invoke(code, module.kernel, (*args, fault, *(tape for tape, _ in tapes)))
+            results = given[: len(given) - len(tapes)]
+            for (_, note), tape in zip(tapes, given[len(results) :], strict=True):
+                note(tape)
+            code.write(frame, results, start + len(part_types(types)))
+            code.ret(INT64(heap.DONE))
+        arrays = arrays_in(args)
+        return [_leaf(result, arrays) for result in results]
+
+    module, results = settled(write)
+    return module, len(example_fault), results
+
+
+def support_module(functions: Sequence[Any]) -> Module:
+    """Functions of words as C functions."""
+
+    def write(module: Module) -> None:
+        for function in functions:
+            code = module.function(heap.symbol(function), [INT64] * function.__code__.co_argcount)
+            result = module.invoke(code, function, code.function.args)
+            code.ret(INT64(0) if result is None else result)
+
+    return settled(write)[0]

@@ -1,0 +1,93 @@
+"""Optimising a module for this processor, and loading the object file."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import llvmlite
+import numpy as np
+from llvmlite import binding
+
+from satgrad.runtime.marks import address_in, address_of_export
+
+_LIBRARY_NUMBERS = itertools.count()
+_NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}  # Their places in NumPy's table.
+
+
+@functools.cache
+def processor() -> tuple[str, str, str]:
+    """Its triple, name and features."""
+    features = binding.get_host_cpu_features()
+    # LLVM otherwise keeps to half the width of Intel's vectors.
+    wide = ",-prefer-256-bit" if features.get("avx512f") else ""
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features.flatten() + wide
+
+
+def target() -> str:
+    """All that decides the machine code for a module."""
+    return f"{llvmlite.__version__} {binding.llvm_version_info} {processor()}"
+
+
+@functools.cache
+def _machine(description: tuple[str, str, str], effort: int) -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
+    triple, name, features = description
+    return binding.Target.from_triple(triple).create_target_machine(name, features, effort, "pic", "small")
+
+
+def optimised(module: Any, effort: int = 3) -> Any:
+    machine = _machine(processor(), effort)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    parsed = binding.parse_assembly(str(module), binding.create_context())  # A shared context would only grow.
+    parsed.verify()
+    options = binding.create_pipeline_tuning_options(effort)
+    options.loop_vectorization = options.loop_interleaving = effort > 1
+    builder = binding.create_pass_builder(machine, options)
+    passes = builder.getModulePassManager()
+    passes.run(parsed, builder)
+    return parsed
+
+
+def object_file(module: Any, effort: int = 3) -> tuple[bytes, list[str]]:
+    """The machine code, and the symbols that it needs."""
+    parsed = optimised(module, effort)
+    symbols = [symbol.name for symbol in (*parsed.functions, *parsed.global_variables) if symbol.is_declaration]
+    return _machine(processor(), effort).emit_object(parsed), symbols
+
+
+def assembly(module: Any) -> str:
+    return str(_machine(processor(), 3).emit_assembly(optimised(module)))
+
+
+def address_of(symbol: str) -> int | None:
+    """None for what the process itself exports, such as the C library."""
+    if symbol in _NUMPY_API:
+        table = address_in(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API)
+        return ctypes.c_void_p.from_address(table + 8 * _NUMPY_API[symbol]).value
+    module, _, name = symbol.rpartition(":")
+    if module == "numpy":
+        return id(getattr(np, name))
+    return address_of_export(module, name) if module else None
+
+
+@functools.cache
+def _loader() -> Any:
+    return binding.create_lljit_compiler(_machine(processor(), 3), use_jit_link=True)
+
+
+def load(code: bytes, needed: Sequence[str], known: Mapping[str, int], wanted: Sequence[str]) -> Any:
+    """The addresses of the `wanted` symbols. The code is unloaded when this is dropped."""
+    library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol in needed:
+        if address := known.get(symbol) or address_of(symbol):
+            library.import_symbol(symbol, address)
+    for symbol in wanted:
+        library.export_symbol(symbol)
+    return library.link(_loader(), f"satgrad{next(_LIBRARY_NUMBERS)}")

@@ -1,0 +1,154 @@
+"""Translating a kernel with all that it calls, each function once for each kind of arguments."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from satgrad.runtime import heap
+from satgrad.runtime.llvm.memory import Memory
+from satgrad.runtime.llvm.statements import NeverReturns, Statements
+from satgrad.runtime.llvm.values import (
+    NULL,
+    POINTER,
+    Array,
+    Family,
+    Type,
+    Untranslatable,
+    Value,
+    arrays_in,
+    assembled,
+    part_types,
+    parts,
+    type_of,
+)
+from satgrad.runtime.marks import BIT, INT64, call
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Definition:
+    tree: ast.FunctionDef
+    namespace: Mapping[str, Any]
+
+
+@functools.cache
+def _functions_in(file: str) -> dict[str, ast.FunctionDef]:
+    return {x.name: x for x in ast.parse(Path(file).read_bytes()).body if isinstance(x, ast.FunctionDef)}
+
+
+@functools.cache
+def _definition_of(function: Any) -> Definition:
+    if not inspect.isfunction(function):
+        raise Untranslatable(f"a call of {function!r}")
+    return Definition(_functions_in(function.__code__.co_filename)[function.__name__], function.__globals__)
+
+
+class Outcome(NamedTuple):
+    type: Type
+    # For each array of the arguments and then of the result, the first of its family.
+    families: tuple[int, ...]
+
+
+Key = tuple[Definition, Type]
+
+
+class Module(ir.Module):  # type: ignore[misc]
+    """One attempt at a translation. It starts from the guesses of the last, about loops and recursions."""
+
+    def __init__(self, last: Module | None = None) -> None:
+        super().__init__()
+        self.kernel: Definition | None = None
+        self._widened: dict[Key, dict[tuple[ast.stmt, str], Type]] = last._widened if last else {}
+        self._guesses: dict[Key, Outcome | None] = last._outcomes if last else {}
+        self._functions: dict[Key, Any] = {}
+        self._outcomes: dict[Key, Outcome | None] = {}  # None for what never returns.
+        self._recursive: set[Key] = set()
+        self.is_settled = True
+
+    def function(self, name: str, parameters: Sequence[Any]) -> Memory:
+        function = ir.Function(self, ir.FunctionType(INT64, parameters), name)
+        function.attributes.add("nounwind")
+        return Memory(function)
+
+    def invoke(self, code: Memory, function: Any, args: tuple[Value, ...]) -> Value:
+        """Call a function that has source. Its failure is the caller's."""
+        key = function if isinstance(function, Definition) else _definition_of(function), type_of(args)
+        if key not in self._functions:
+            self._translate(key)
+        if key not in self._outcomes:
+            self._recursive.add(key)
+            _guard_stack(code)
+        outcome = self._outcomes.get(key, self._guesses.get(key))
+        results = code.words(len(part_types(outcome.type))) if outcome else NULL
+        status = code.call(self._functions[key], [code.context, results, *parts(args)])
+        if outcome is None:
+            code.ret(status)
+            raise NeverReturns
+        code.give_up(code.converted(status, BIT), status)
+        value = code.read(results, outcome.type)
+        arrays = arrays_in((args, value))
+        for place in range(len(arrays_in(args)), len(arrays)):
+            arrays[place].family.join(arrays[outcome.families[place]].family)
+        code.loose += arrays_in(value)
+        return value
+
+    def _translate(self, key: Key) -> None:
+        (definition, types), widened = key, self._widened.setdefault(key, {})
+        code = self.function(f"{definition.tree.name}.{len(self._functions)}", [POINTER, POINTER, *part_types(types)])
+        self._functions[key], code.function.linkage = code.function, "internal"
+        _, results, *given = code.function.args
+        args, is_kernel, guessed = assembled(types, iter(given)), definition is self.kernel, dict(widened)
+        body = Statements(code, definition.namespace, self.invoke, widened)
+        body.function(definition.tree, args, frees_on_return=not is_kernel)
+
+        ends, outcome = [], None
+        for block, value in body.returns:
+            if is_kernel and value is None:
+                ir.IRBuilder(block).ret(INT64(heap.FAILED))
+            else:
+                ends.append((block, value))
+        if ends:
+            value = code.meet(ends)
+            code.write(results, value)
+            code.ret(INT64(heap.DONE))
+            outcome = Outcome(type_of(value), _families(arrays_in((args, value))))
+        code.fill_gaps()
+        if is_kernel:
+            names = [parameter.arg for parameter in definition.tree.args.args]
+            lent = arrays_in(args[: names.index("fault")])
+            for array in lent:
+                array.family.join(lent[0].family)
+            code.tell_families_apart()
+        self._outcomes[key] = outcome
+        self.is_settled &= widened == guessed and (key not in self._recursive or outcome == self._guesses.get(key))
+
+
+def _families(arrays: Sequence[Array]) -> tuple[int, ...]:
+    first: dict[Family, int] = {}
+    return tuple(first.setdefault(array.family.head, place) for place, array in enumerate(arrays))
+
+
+def _guard_stack(code: Memory) -> None:
+    top = code.ptrtoint(call(code, "llvm.stacksave.p0", POINTER), INT64)
+    # The limit is first looked up here, so it is held inverted: zero stands above every address.
+    limit = code.not_(code.read(code.context, INT64, heap.STACK_LIMIT))
+    with code.if_then(code.icmp_unsigned("<", top, limit), likely=False):
+        status = call(code, heap.symbol(heap.check_stack), INT64, code.context, top)
+        code.give_up(code.converted(status, BIT), status)
+
+
+def settled(write: Callable[[Module], Any]) -> tuple[Module, Any]:
+    """A module whose guesses all held, and what `write` gave on filling it."""
+    module = Module()
+    while True:
+        written = write(module)
+        if module.is_settled:
+            return module, written
+        module = Module(module)
