@@ -132,7 +132,8 @@ def _array(
     if ndmin:
         array = _array(m, object, dtype, copy=copy, order=order).settled(m)
         added = known_integer(m, ndmin, "`ndmin`") - len(arrays.operand(m, array).shape)
-        return m.call(Static(np.expand_dims), array, tuple_of(map(m.scalar, range(added))))
+        expanded: Value = m.call(Static(np.expand_dims), array, tuple_of(map(m.scalar, range(added))))
+        return expanded
     if order != NONE and copy is None:
         return _copy(m, _array(m, object, dtype), order)
     if order != NONE:
