@@ -172,6 +172,19 @@ def _described(loop: Loop) -> list[str]:
     return [f"{loop.place}: {loop.text}", f"  tape: {loop.size}", *(f"  {line}" for line in columns(loop.rows))]
 
 
+def _threads(pipeline: Pipeline) -> Iterator[str]:
+    """One line of source may have become several loops, such as one for each sweep."""
+    outcomes: dict[Position | None, list[str]] = defaultdict(list)
+    for position, obstacle in pipeline.verdicts():
+        outcomes[position].append(f"  serial: {obstacle}" if obstacle else "  on threads")
+    for at in sorted(outcomes, key=lambda at: (at.file, at.line) if at else ("", 0)):
+        yield from (f"{place(at)}: {at.text.strip() if at else ''}", *outcomes[at])
+    if pipeline.options.parallel and pipeline.routines(pipeline.term):
+        yield "Loops in a function that stays a call, as a recursive one does, are serial within that call."
+    elif pipeline.options.parallel and not outcomes:
+        yield "There are no loops."
+
+
 def explanation(pipeline: Pipeline) -> str:
     fired = fired_rules(pipeline.engine, pipeline.stages.reports)
     sections = {
@@ -180,6 +193,7 @@ def explanation(pipeline: Pipeline) -> str:
         PARTIALS: _listed(fired[PARTIALS]),
         IDENTITIES: _listed(fired[IDENTITIES]),
         "Taped or recomputed": [line for loop in loops(pipeline) for line in _described(loop)] or ["Nothing is taped."],
+        "Threads": list(_threads(pipeline)),
         f"{PLUMBING} (rule:line)": list(_summarised(fired[PLUMBING])),
     }
     texts = ["\n  ".join([title, *lines]) for title, lines in sections.items() if lines]

@@ -16,6 +16,7 @@ class Keywords(TypedDict, total=False):
     math: str  # The loosest tier of rules allowed: "exact", "rounding" (the default) or "algebra".
     rules: Rules | None  # From `load_rules`.
     optimize: bool
+    parallel: bool  # Run independent loops on threads.
     debug: bool  # Raise FloatingPointError where the first NaN is made.
 
 
@@ -23,6 +24,7 @@ class Options(NamedTuple):
     math: str
     rules: Rules
     optimize: bool
+    parallel: bool
     debug: bool
 
 
@@ -41,12 +43,15 @@ def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"math must be one of {', '.join(map(repr, TIERS))}, not {given['math']!r}")
     if not isinstance(given.get("rules", Rules()), Rules):
         raise TypeError("rules must be a set of rules, as `load_rules(path)` gives")
+    for name in ("optimize", "parallel", "debug"):
+        if given.get(name, False) not in (True, False):
+            raise TypeError(f"{name} must be True or False, not {given[name]!r}")
     return given
 
 
 @functools.cache
 def _defaults() -> Options:
-    return Options("rounding", built_in_rules(), optimize=True, debug=False)
+    return Options("rounding", built_in_rules(), optimize=True, parallel=False, debug=False)
 
 
 def complete(given: Mapping[str, Any]) -> Options:

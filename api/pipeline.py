@@ -12,6 +12,7 @@ from satgrad.egraph.folding import folded
 from satgrad.egraph.stages import Stages
 from satgrad.frontend.trace import Trace
 from satgrad.lowering.module import lower
+from satgrad.lowering.threads import Verdict
 from satgrad.options import Options
 from satgrad.resolver import Resolver
 from satgrad.rules.ruleset import Engine, simplifiers
@@ -73,12 +74,13 @@ class Pipeline:
         self.stages = Stages(self.engine)
         self._rule_sets = _rule_sets(options, self.engine)
         self._routines: dict[Callee, Function] = {}
+        self._verdicts: dict[int, list[Verdict]] = {}
 
     @property
     def description(self) -> str:
         """All that decides the generated source."""
         trace, options = self.trace, self.options
-        settings = options.math, options.optimize, self.engine.fingerprint, trace.names, trace.written
+        settings = options.math, options.optimize, options.parallel, self.engine.fingerprint, trace.names, trace.written
         return f"{settings} {[*trace.tape_faults.values()]}\n{show(trace.function)}"
 
     @functools.cached_property
@@ -138,5 +140,13 @@ class Pipeline:
             names = ["residual"] * (len(function.parameters) - len(seeds)) + seeds
         routines = {callee: self._expanded(body) for callee, body in self.routines(function).items()}
         written = {} if part else self.trace.written
-        exact = self.options.math == "exact"
-        return lower(function, names, written, routines, self.engine.primitives, exact, self.trace.tape_faults)
+        exact, faults = self.options.math == "exact", self.trace.tape_faults
+        verdicts = self._verdicts.setdefault(part, []) if self.options.parallel else None
+        return lower(function, names, written, routines, self.engine.primitives, exact, faults, verdicts)
+
+    def verdicts(self) -> list[Verdict]:
+        """Which loops run on threads, and why the others do not. Empty without `parallel`."""
+        parts = range(len(self.parts) if self.options.parallel else 0)
+        for part in set(parts) - self._verdicts.keys():
+            self.source(part)
+        return list(dict.fromkeys(verdict for part in parts for verdict in self._verdicts[part]))

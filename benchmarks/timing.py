@@ -1,9 +1,12 @@
 """Ways to time a call, for all sections."""
 
+import contextlib
 import math
 import multiprocessing
+import os
 import time
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 BATCH_SECONDS = 1e-3  # Shorter calls are timed in batches of about this long.
 BATCHES_PER_ROUND = 3  # The first refills the processor's caches after the other contenders.
@@ -35,3 +38,18 @@ def in_new_process(function, *args):
     """So that nothing compiled earlier is still in memory."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+@contextlib.contextmanager
+def on_all_cores():
+    """Undoes `use_one_core` for satgrad's threads, for a while. Gives the number of cores."""
+    pinned = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    if pinned:
+        os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))
+    cores = len(os.sched_getaffinity(0)) if pinned else os.cpu_count()
+    try:
+        with mock.patch.dict(os.environ, OMP_NUM_THREADS=str(cores)):
+            yield cores
+    finally:
+        if pinned:
+            os.sched_setaffinity(0, pinned)

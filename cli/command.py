@@ -60,7 +60,8 @@ def _results(flags: argparse.Namespace) -> list[str]:
 def _compile(function: Callable[..., Any], rules: Rules | None, flags: argparse.Namespace) -> list[str]:
     """What `--emit` asks for, and then what `--at` gives, if there is somewhere left to put it."""
     wrt = checked_wrt(flags.wrt, parameters_of(function)) if flags.wrt or flags.mode != "value" else []
-    primal = Call(jit(function, math=flags.math, rules=rules), bind(function, wrt, flags.types, flags.at))
+    compiled = jit(function, math=flags.math, rules=rules, parallel=flags.parallel)
+    primal = Call(compiled, bind(function, wrt, flags.types, flags.at))
     texts = []
     try:
         call = transformed(primal, wrt, flags)

@@ -70,6 +70,7 @@ def _parser() -> _Parser:
     add("--cotangent", metavar="JSON|FILE", help="for vjp: shaped like the value (default: all ones)")
     add("--rules", type=Path, action="append", default=[], metavar="FILE", help="add a rule file; may be repeated")
     add("--math", type=_one_of(*TIERS), metavar="TIER", help="exact, rounding (the default) or algebra")
+    add("--parallel", action="store_true", help="run independent loops on threads; --explain says which")
     add("--emit", type=_one_of(*_FORMS), help="term (the default), python (without satgrad), egglog or html")
     add("--vector-math", action="store_true", help="for python: carry the faster exp, log and tanh that satgrad uses")
     add("-o", "--output", type=Path, metavar="FILE", help="write to this file in place of stdout")
@@ -99,6 +100,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
         raise UsageError("give either FILE.py:FUNCTION or --expr; see --help for examples")
     if flags.vector_math and flags.emit != "python":
         raise UsageError("--vector-math needs --emit python")
+    if flags.parallel and flags.emit == "python":
+        raise UsageError("a module from --emit python runs on one thread; leave --parallel out")
     flags.mode = flags.mode or ("grad" if flags.wrt else "value")
     for flag, mode in (("tangent", "jvp"), ("cotangent", "vjp")):
         if getattr(flags, flag) is not None and (flags.mode != mode or flags.at is None):

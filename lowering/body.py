@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from satgrad.lowering import expressions as python
 from satgrad.lowering.expressions import DTYPES, Text
@@ -147,9 +147,9 @@ class Body:
             return python.call("np.full", size, self.texts[fill], DTYPES[node.type.element])
         return python.call("np.zeros" if is_filled else "np.empty", size, DTYPES[node.type.element])
 
-    def set_aside(self, loop: Region) -> Lines:
+    def set_aside(self, allocations: Iterable[Node]) -> Lines:
         """Allocate, ahead of a loop, the memory that its trips reuse."""
-        for node in self.scratch.ahead_of[loop]:
+        for node in allocations:
             reuse = self.scratch.reuses[node]
             if node not in self._spares:
                 hint = "spare" if reuse.is_renamed else node.name or "scratch"
@@ -244,8 +244,11 @@ class Body:
         if not region.is_loop:
             yield f"if {self.texts[region.control]}:"
             yield from indented(self.trip(region, slots))
-            return
-        yield from self.set_aside(region)
+        else:
+            yield from self.whole_loop(region, slots)
+
+    def whole_loop(self, region: Region, slots: Sequence[Slot]) -> Lines:
+        yield from self.set_aside(self.scratch.ahead_of[region])
         if region in self.schedule.counters:
             self.variable(self.schedule.counters[region], "i")
         assumptions = self.ranges.assumptions(region)
@@ -283,15 +286,16 @@ class Body:
         taken.add(buffer)
         return self.texts[buffer]
 
-    def loop(self, loop: Region, slots: Sequence[Slot]) -> Lines:
-        counter = self.texts[self.schedule.counters[loop]].code if loop in self.schedule.counters else "_"
+    def header(self, loop: Region, counter: str) -> str:
         limit = self.texts[loop.control]
-        header = f"for {counter} in range({limit}):"
         if loop.kind is Kind.DESCENDING:
-            header = f"for {counter} in range({python.infix(limit, '-', Text('1'))}, -1, -1):"
-        elif counter == "_" and loop.control.is_constant and loop.control.data == LARGEST_INT:
-            header = "while True:"
+            return f"for {counter} in range({python.infix(limit, '-', Text('1'))}, -1, -1):"
+        is_endless = counter == "_" and loop.control.is_constant and loop.control.data == LARGEST_INT
+        return "while True:" if is_endless else f"for {counter} in range({limit}):"
 
+    def loop(self, loop: Region, slots: Sequence[Slot]) -> Lines:
+        counter = self.schedule.counters.get(loop)
+        header = self.header(loop, self.texts[counter].code if counter else "_")
         checks = self.postponable(loop, self._assumed)
         if checks and (self._assumed.is_short or self.ranges.prover.is_small(loop.control)):
             yield from self.with_postponed(checks, header, loop, slots)

@@ -7,8 +7,9 @@ to reuse. If a check fails it gives None, with the check's number and values in 
 from __future__ import annotations
 
 import builtins
+import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from satgrad.lowering.body import Body, indented
 from satgrad.lowering.columns import by_columns
@@ -16,7 +17,8 @@ from satgrad.lowering.expressions import Text, placeholder
 from satgrad.lowering.fills import skip_fills
 from satgrad.lowering.gathers import ascend, gather
 from satgrad.lowering.matrices import with_routines
-from satgrad.runtime import intrinsics, linalg, special, vector_math
+from satgrad.lowering.threads import ThreadedBody, Verdict, has_effects
+from satgrad.runtime import chunks, intrinsics, linalg, special, vector_math
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned
 from satgrad.terms.errors import LimitError, TapeFaults
@@ -29,7 +31,8 @@ from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT
 
 # The functions that a kernel may call, by their module in `satgrad.runtime`.
-SUPPORT = {module.__name__.rpartition(".")[2]: module.__all__ for module in (intrinsics, linalg, special, vector_math)}
+_SUPPORTING = chunks, intrinsics, linalg, special, vector_math
+SUPPORT = {module.__name__.rpartition(".")[2]: module.__all__ for module in _SUPPORTING}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 _RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))
 # Python's own limits on the nesting of source text.
@@ -44,16 +47,22 @@ def lower(
     primitives: Primitives,
     exact: bool,
     tape_faults: TapeFaults,
+    verdicts: list[Verdict] | None = None,
 ) -> str:
     """Source for a function of leaves, and for the bodies of those that it still calls.
 
-    `written` maps each parameter that it may change to a leaf of its result.
+    `written` maps each parameter that it may change to a leaf of its result. Given a list for `verdicts`, it puts
+    loops on threads, and notes there what became of each.
     """
     fresh = Names(_RESERVED)
     called = {callee: fresh.fresh(body.name) for callee, body in routines.items()}
     lowering = _Lowering(called, primitives, exact, tape_faults)
     texts = [lowering.routine(callee, body) for callee, body in routines.items()]
-    kernel, tapes = lowering.function("kernel", function, names, written, None)
+    make_body: Callable[..., Body] = Body
+    if verdicts is not None:
+        calls_have_effects = any(has_effects(live_nodes(body.result)) for body in routines.values())
+        make_body = functools.partial(ThreadedBody, verdicts=verdicts, calls_have_effects=calls_have_effects)
+    kernel, tapes = lowering.function("kernel", function, names, written, None, make_body)
     text = "\n\n".join([*texts, kernel])
 
     used = set(re.findall(r"(?<![\w.])(\w+)\(", text))
@@ -91,6 +100,7 @@ class _Lowering:
         names: Sequence[str],
         written: Mapping[int, int],
         handed: Collection[int] | None,
+        make_body: Callable[..., Body] = Body,
     ) -> tuple[str, list[Node]]:
         function = with_routines(function, Builder(self.primitives))
         reordering = () if self.exact else (ascend, gather)
@@ -108,7 +118,7 @@ class _Lowering:
         signature = {
             p: Text(fresh.fresh(hint)) for p, hint in zip(parameters, names, strict=True) if p.type is not EFFECT
         }
-        body = Body(result, results, changed, build, fresh, self.exact, self.routines, self.tape_faults, given)
+        body = make_body(result, results, changed, build, fresh, self.exact, self.routines, self.tape_faults, given)
         body.texts.update(signature)
         for region in body.schedule.regions:
             if region.depth > _DEEPEST_BLOCK or region.loop_depth > _DEEPEST_LOOP:

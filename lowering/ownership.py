@@ -17,7 +17,7 @@ class Ownership:
         self._rank = {item: rank for block in schedule.blocks.values() for rank, item in enumerate(block)}
         self._lent: set[Node] = set(written)
         # Otherwise some other array might end up in the caller's memory.
-        self._lent = {parameter for parameter, final in written.items() if self._in_place(parameter, final)}
+        self._lent = {parameter for parameter, final in written.items() if self.is_in_place(parameter, final)}
         self._lent.update(given)
 
     def owns(self, buffer: Node) -> bool:
@@ -34,13 +34,13 @@ class Ownership:
         enclosing = [float(self._rank[level]) for level in region.outwards()]
         return [*reversed(enclosing), math.inf if user is None else self._rank[user]]
 
-    def _in_place(self, first: Node, last: Node) -> bool:
+    def is_in_place(self, first: Node, last: Node) -> bool:
         """Whether one version becomes the other by updates of the same memory."""
         while last is not first:
             if last.op in UPDATES:
                 earlier, use = last.args[0], (last, self.schedule.home[last])
             elif last.op == "out" and self._only_taker(last.data.next, None, last.data.region):
-                if not self._in_place(last.data.carry, last.data.next):
+                if not self.is_in_place(last.data.carry, last.data.next):
                     return False
                 earlier, use = last.data.initial, (last.data.region, last.scope)
             else:

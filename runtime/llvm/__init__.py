@@ -5,6 +5,7 @@ does. So its syntax tree goes straight to LLVM, through Numba's own binding, llv
 
 - bools, 64-bit ints that wrap, floats that never raise, arrays of those, and tuples;
 - assignment, `if`, `while`, `for` over a `range`, `break`, `continue` and `return`;
+- in the kernel itself, `for` over `on_threads`, as `chunks.py` says;
 - `try` around an allocation, whose one handler runs if there is no memory;
 - calls by position: of the module's functions, of those marked in `runtime/marks.py`, and of those in `library.py`.
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 from llvmlite import ir
 
 from satgrad.runtime import heap
+from satgrad.runtime.llvm.chunks import with_chunks_outlined
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.module import Definition, Module, settled
 from satgrad.runtime.llvm.statements import NeverReturns
@@ -77,18 +79,19 @@ def _leaf(value: Value, given: Sequence[Array]) -> Leaf:
 def kernel_module(source: str, leaves: Sequence[Leaf]) -> tuple[Module, int, list[Leaf]]:
     """The translation of what `lowering/module.py` wrote, the length of its fault, and its results."""
     namespace, types = _namespace(source), tuple(leaf.type for leaf in leaves)
+    kernel = with_chunks_outlined(dataclasses.replace(namespace["kernel"], is_kernel=True))
     example_fault, *examples = namespace["workspace"]()
     start = heap.CONTEXT_WORDS + len(example_fault)
 
     def write(module: Module) -> list[Leaf]:
-        module.kernel, code = namespace["kernel"], module.function("entry", [POINTER])
+        code = module.function("entry", [POINTER])
         frame, tapes = code.context, [_tape(code, example) for example in examples]
         fault = Array(example_fault.dtype, code.word(frame, heap.CONTEXT_WORDS), (INT64(len(example_fault)),))
         code.write(fault.data, (DOUBLE(-1.0),) * len(example_fault))
         args = code.read(frame, types, start)
         results: Sequence[Value] = ()
         with contextlib.suppress(NeverReturns):
-            given = module.invoke(code, module.kernel, (*args, fault, *(tape for tape, _ in tapes)))
+            given = module.invoke(code, kernel, (*args, fault, *(tape for tape, _ in tapes)))
             results = given[: len(given) - len(tapes)]
             for (_, note), tape in zip(tapes, given[len(results) :], strict=True):
                 note(tape)

@@ -36,6 +36,7 @@ from satgrad.runtime.marks import BIT, INT64, call
 class Definition:
     tree: ast.FunctionDef
     namespace: Mapping[str, Any]
+    is_kernel: bool = False  # Or a chunk of one: it has a context to itself, and fails by giving None.
 
 
 @functools.cache
@@ -64,7 +65,6 @@ class Module(ir.Module):  # type: ignore[misc]
 
     def __init__(self, last: Module | None = None) -> None:
         super().__init__()
-        self.kernel: Definition | None = None
         self._widened: dict[Key, dict[tuple[ast.stmt, str], Type]] = last._widened if last else {}
         self._guesses: dict[Key, Outcome | None] = last._outcomes if last else {}
         self._functions: dict[Key, Any] = {}
@@ -104,7 +104,7 @@ class Module(ir.Module):  # type: ignore[misc]
         code = self.function(f"{definition.tree.name}.{len(self._functions)}", [POINTER, POINTER, *part_types(types)])
         self._functions[key], code.function.linkage = code.function, "internal"
         _, results, *given = code.function.args
-        args, is_kernel, guessed = assembled(types, iter(given)), definition is self.kernel, dict(widened)
+        args, is_kernel, guessed = assembled(types, iter(given)), definition.is_kernel, dict(widened)
         body = Statements(code, definition.namespace, self.invoke, widened)
         body.function(definition.tree, args, frees_on_return=not is_kernel)
 

@@ -1,0 +1,193 @@
+"""Running the outermost independent loops on threads.
+
+Note [Chunks]. A loop's trips are cut into chunks, whose number depends on the sizes of the data and on nothing else.
+Each chunk has its own total for every sum, and the totals are added in order. So the result is the same whichever
+thread takes a chunk. The text is an ordinary loop, `for chunk in on_threads(count)`, and means what that says. Its body
+never assigns a variable that another chunk or later code reads, which lets `runtime/llvm/chunks.py` move it to threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from satgrad.lowering import expressions as python
+from satgrad.lowering.body import Body, Lines, indented
+from satgrad.lowering.expressions import DTYPES, Text
+from satgrad.runtime.chunks import LEAST_WORK
+from satgrad.terms.errors import Position
+from satgrad.terms.independence import Sharing, sharing
+from satgrad.terms.operations import cost_of
+from satgrad.terms.program import Kind, Node, Region, Slot
+from satgrad.terms.types import REAL, Buffer
+
+_EFFECTS = ("perform", "foreign")
+_ARITHMETIC = ("iadd", "isub", "imul", "idiv", "imin", "imax")
+_OPEN_ENDED = ("call", "fill", "routine")
+# Guesses at a number of trips that cannot be foreseen. Outside all loops, too large a guess costs only one launch.
+_UNKNOWN_TRIPS, _UNKNOWN_TRIPS_IN_A_LOOP, _UNKNOWN_COST = 10_000, 10, 20
+
+
+class Verdict(NamedTuple):
+    position: Position | None
+    obstacle: str | None  # Why the loop stays on one thread, if it does.
+
+
+def has_effects(nodes: Sequence[Node | Region]) -> bool:
+    return any(isinstance(node, Node) and node.op in _EFFECTS for node in nodes)
+
+
+class ThreadedBody(Body):
+    def __init__(self, *args: Any, verdicts: list[Verdict], calls_have_effects: bool) -> None:
+        super().__init__(*args)
+        self.verdicts, self.calls_have_effects = verdicts, calls_have_effects
+        self._chosen: Region | None = None  # The loop on threads whose text is being written.
+        self._range: str | None = None  # The trips of its chunk.
+
+    def header(self, loop: Region, counter: str) -> str:
+        is_chunk = self._range and loop is self._chosen
+        return f"for {counter} in range({self._range}):" if is_chunk else super().header(loop, counter)
+
+    def whole_loop(self, loop: Region, slots: Sequence[Slot]) -> Lines:
+        if self._chosen:
+            yield from super().whole_loop(loop, slots)
+            return
+        kinds = {slot: sharing(slot, self.schedule, self.ranges.prover) for slot in slots}
+        self.verdicts.append(Verdict(loop.position, obstacle := self._obstacle(loop, kinds)))
+        if obstacle:
+            yield from super().whole_loop(loop, slots)
+            return
+        sums, count = [slot for slot in slots if kinds[slot] is Sharing.SUM], self.names.fresh("chunks")
+        sizes = [f"{self.texts[slot.carry]}.size" for slot in sums if isinstance(slot.carry.type, Buffer)]
+        work = str(self._work(loop, loop))
+        self._chosen = loop
+        yield f"{count} = {python.call('chunk_count', self.texts[loop.control], work, ' + '.join(sizes) or '0')}"
+        yield f"if {count} > 1:"
+        yield from indented(self._in_chunks(loop, slots, sums, count))
+        yield "else:"
+        yield from indented(super().whole_loop(loop, slots))
+        self._chosen = None
+
+    def _obstacle(self, loop: Region, kinds: dict[Slot, Sharing]) -> str | None:
+        items = list(self.ranges.body(loop))
+        if loop.proceed:
+            return "it may end early"
+        has_calls = any(isinstance(item, Node) and item.op == "call" for item in items)
+        if has_effects(items) or (has_calls and self.calls_have_effects):
+            return "it prints, or calls a function that satgrad cannot see into"
+        for slot, kind in kinds.items():
+            name, type = slot.carry.name or slot.initial.name, slot.carry.type
+            is_array = isinstance(type, Buffer)
+            named = f"`{name}`" if name else "an array" if is_array else "a number"
+            if kind is Sharing.CHAIN or (is_array and not self.ownership.is_in_place(slot.carry, slot.next)):
+                return f"a trip may need what another left in {named}"
+            if kind is Sharing.SUM and self.exact and (type.element if isinstance(type, Buffer) else type) is REAL:
+                return f"math='exact' keeps the order of the sum in {named}"
+        if isinstance(work := self._work(loop, loop), float) and work < LEAST_WORK:
+            return "it is too short"
+        return None
+
+    # ---- How long it takes
+
+    def _work(self, region: Region, loop: Region) -> Text | float:
+        """In additions, for a region of a loop. It is a number if that is known now."""
+        guess = _UNKNOWN_TRIPS_IN_A_LOOP if loop.parent.loop_depth else _UNKNOWN_TRIPS
+        known, others = 1.0, list[Text]()
+        for item in self.schedule.blocks[region]:
+            if isinstance(item, Node):
+                known += _UNKNOWN_COST * guess if item.op in _OPEN_ENDED else cost_of(item.op, self.primitives)
+            elif isinstance(inner := self._work(item, loop), float):
+                known += inner
+            else:
+                others.append(inner)
+        trips = self._typical(region.control, loop) if region.is_loop and not region.proceed else None
+        if trips and (others or not region.control.is_constant):
+            factor = python.call("float", trips)
+        else:
+            times = region.control.data if trips else guess if region.is_loop else 1
+            if not others:
+                return known * times
+            factor = python.constant(float(times))
+        each = python.constant(float(round(known)))
+        for other in others:
+            each = python.infix(each, "+", other)
+        return python.infix(factor, "*", each)
+
+    def _typical(self, node: Node, loop: Region) -> Text | None:
+        """An integer's value halfway through a loop, if that can be told before it."""
+        if self.ranges.is_outside(node, loop):
+            return self.texts[node]
+        if node.op == "counter" and not node.scope.proceed:
+            trips = self._typical(node.scope.control, loop)
+            return trips and python.infix(trips, "//", Text("2"))
+        args = [self._typical(arg, loop) for arg in node.args] if node.op in _ARITHMETIC else [None]
+        found = [arg for arg in args if arg]
+        return python.operation(node, found, self.primitives, True, False) if found == args else None
+
+    # ---- The text
+
+    def _in_chunks(self, loop: Region, slots: Sequence[Slot], sums: Sequence[Slot], count: str) -> Lines:
+        totals = [_Total(self, slot) for slot in sums]
+        chunk, start, stop = (self.names.fresh(hint) for hint in ("chunk", "start", "stop"))
+        place, trips = chunk, f"{start}, {stop}"
+        if loop.kind is Kind.DESCENDING:
+            place, trips = f"{count} - 1 - {chunk}", f"{stop} - 1, {start} - 1, -1"
+
+        def one_chunk() -> Lines:
+            yield f"{start}, {stop} = {python.call('chunk_span', self.texts[loop.control], count, place)}"
+            yield from (total.start() for total in totals)
+            yield from self._own_memory(loop)
+            self.texts |= {total.slot.carry: Text(total.own) for total in totals}
+            self._range = trips
+            yield from Body.whole_loop(self, loop, slots)
+            self._range = None
+            self.texts |= {total.slot.carry: total.shared for total in totals}
+            yield from (line for total in totals for line in total.hand_in(chunk))
+
+        yield from (total.allocate(count) for total in totals)
+        yield f"for {chunk} in on_threads({count}):"
+        yield from indented(one_chunk())
+        if totals:
+            yield f"for {chunk} in range({count}):"
+            yield from indented(line for total in totals for line in total.collect(chunk))
+
+    def _own_memory(self, loop: Region) -> Lines:
+        """What the serial kernel sets aside further out, for the trips to take turns with."""
+
+        def is_inside(node: Node) -> bool:
+            return not self.ranges.is_outside(node, loop)
+
+        for outer in loop.parent.outwards():
+            yield from self.set_aside(filter(is_inside, self.scratch.ahead_of[outer]))
+        yield from (f"{self.texts[tape]} = {python.placeholder(tape.type)}" for tape in filter(is_inside, self.tapes))
+
+
+class _Total:
+    """The statements for a sum: each chunk has its own, and hands that in as a row of a table."""
+
+    def __init__(self, body: Body, slot: Slot) -> None:
+        self.slot, self.shared, type = slot, body.texts[slot.carry], slot.carry.type
+        self.own, self.table = (body.names.fresh(f"{self.shared}_{hint}") for hint in ("part", "parts"))
+        self.dtype = DTYPES[type.element if isinstance(type, Buffer) else REAL]
+        self.shape = [f"{self.shared}.shape[{axis}]" for axis in range(type.rank if isinstance(type, Buffer) else 0)]
+        self.counters = [body.names.fresh("k") for _ in self.shape]
+
+    def allocate(self, count: str) -> str:
+        return f"{self.table} = np.empty({python.tuple_display([count, *self.shape])}, {self.dtype})"
+
+    def start(self) -> str:
+        return f"{self.own} = {f'np.zeros({self.shared}.shape, {self.dtype})' if self.shape else '0.0'}"
+
+    def hand_in(self, chunk: str) -> Lines:
+        return self._for_each(f"{self._at(self.table, chunk)} = {self._at(self.own)}")
+
+    def collect(self, chunk: str) -> Lines:
+        return self._for_each(f"{self._at(self.shared.code)} += {self._at(self.table, chunk)}")
+
+    def _at(self, array: str, *row: str) -> str:
+        indices = ", ".join(f"unsigned({index})" for index in (*row, *self.counters))
+        return f"{array}[{indices}]" if indices else array
+
+    def _for_each(self, statement: str) -> Iterator[str]:
+        headers = [f"for {k} in range({length}):" for k, length in zip(self.counters, self.shape, strict=True)]
+        return (f"{'    ' * depth}{line}" for depth, line in enumerate([*headers, statement]))
