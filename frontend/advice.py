@@ -28,6 +28,8 @@ _FOR_CLASSES = {
     "torch.": "pass `.numpy()` of it, or let PyTorch call the function through `sg.to_torch`",
     "numpy.ma.": "pass `.filled(0.0)`, and the mask as an array of its own",
     "numpy.matrix": "pass `np.asarray` of it, and multiply with `@`",
+    "pandas.": "pass `.to_numpy()` of it",
+    "numpy.poly": "pass its coefficients, and use `np.polyval`",
     "scipy.interpolate.": _INTERPOLATE,
     "functools._lru_cache_wrapper": "call the function behind the cache, which is its `.__wrapped__`",
     "collections.": "use a plain dict or list",
@@ -44,6 +46,10 @@ _FOR_FUNCTIONS = {
         ("numpy.fft.", "scipy.fft."), "complex numbers are not supported; use `np.convolve`, or sum sines and cosines"
     ),
     "collections.": "use a plain dict or list",
+    "copy.deepcopy": "copy its arrays with `.copy()`",
+    "numpy.poly1d": "use `np.polyval`",
+    "statistics.": "use NumPy's function",
+    "time.": "time the call from outside",
 }
 _OTHERWISE = (
     "compute it outside, or write it with the supported functions. A function of floats can also be wrapped in"

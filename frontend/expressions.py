@@ -218,6 +218,8 @@ class Expressions(Frame):
                 return self.summed(source)
             case [ast.GeneratorExp() as source], [] if callee in (Static(any), Static(all)):
                 return self.searched(source, wanted=callee == Static(any))
+            case [ast.GeneratorExp() as source, *default], [] if callee == Static(next):
+                return m.context.call(m, callee, [self.first_of(source), *self.items(default)], {})
             case [ast.GeneratorExp() as source], [] if callee in _CONSUMERS:
                 return m.context.call(m, callee, [self.comprehension(source)], {})
             case [ast.GeneratorExp() as source], [] if isinstance(callee, Bound) and callee.parts[0] == _EXTEND:
@@ -378,6 +380,12 @@ class Expressions(Frame):
 
         self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
         return m.state.contents.pop(total)
+
+    def first_of(self, tree: ast.GeneratorExp) -> Value:
+        """A list of its first item, if it has one. No other is computed."""
+        m, found = self.m, lists.new_list(self.m, [])
+        self.generate(tree, lambda x: lists.append(m, found, x), lambda: m.build("negate", operators.truth(m, found)))
+        return found
 
     def searched(self, tree: ast.GeneratorExp, wanted: bool) -> Value:
         """`any` or `all`, which stop at the first item that settles them."""

@@ -255,7 +255,7 @@ def hidden_generator(function: Any) -> Foreign | None:
 def _callable(inputs: Inputs, function: Any) -> Signature:
     if refusal := hidden_generator(function):
         return Foreign, refusal.description, refusal.remedy
-    if scipy_distributions.is_distribution(type(function.__self__)):
+    if scipy_distributions.is_distribution(type(getattr(function, "__self__", None))):
         return inputs.compound(function, Bound, (), (Static(call_method), function.__self__, function.__name__))
     if type(function) is MethodType:
         return inputs.compound(function, Bound, (), (function.__func__, function.__self__))

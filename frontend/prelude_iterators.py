@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""`itertools`, `functools.reduce`, and the built-in iterators when they are given a generator."""
+"""`itertools`, `functools.reduce`, and the built-in iterators that resume a generator."""
 
 import functools
 import itertools
@@ -8,6 +8,7 @@ import operator
 import numpy as np
 
 from satgrad.frontend.library import defines
+from satgrad.frontend.refusals import refuse, refuse_at_run_unless
 
 
 def enumerated(items, position):
@@ -47,6 +48,23 @@ def _all_longer(pools, length):
 def _pool(items):
     """Something that can be indexed."""
     return items if isinstance(items, np.ndarray | range | tuple | str) else list(items)
+
+
+def columns(rows):
+    """`zip(*rows)` for any number of rows. Each column is a list, since a tuple's length would be a type."""
+    refuse_at_run_unless(len(rows) > 0, "`zip(*rows)` is given no rows", "test for that first")
+    if not isinstance(rows[0], tuple):
+        refuse("`zip(*rows)` is given rows that are not tuples", "use `np.array(rows).T`")
+    return iter([[row[k] for row in rows] for k, _ in enumerate(rows[0])])
+
+
+@defines(next)
+def first(iterator, /, *default):
+    for item in iterator:
+        return item
+    if not default:
+        raise StopIteration
+    return default[0]
 
 
 @defines(functools.reduce)

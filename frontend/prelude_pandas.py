@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 
-from satgrad.frontend.refusals import refuse, refuse_at_run_unless
+from satgrad.frontend.refusals import only_numbers, refuse, refuse_at_run_unless
 
 _AS_ARRAY = "call `.to_numpy()` first"
 
@@ -162,6 +162,20 @@ class Series:
             raise ValueError("Cannot convert non-finite values (NA or inf) to integer")
         return self._with(values)
 
+    def fillna(self, value):
+        return on_elements(np.where, self, self.notna(), self, value) if self.dtype.kind == "f" else self.copy()
+
+    def shift(self, periods=1):
+        if self.dtype.kind != "f":
+            refuse("shifting would change the dtype of this Series", "call `.astype(float)` first")
+        count, shifted = max(len(self) - abs(periods), 0), np.full_like(self.values, np.nan)
+        to, source = max(periods, 0), max(-periods, 0)
+        shifted[to : to + count] = self.values[source : source + count]
+        return self._with(shifted)
+
+    def diff(self, periods=1):
+        return self - self.shift(periods)
+
     def abs(self):
         return abs(self)
 
@@ -213,6 +227,36 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Series, f"__{_name}__", _operator(getattr(operator, _name))[0])
 
 
+class _Labelled:
+    def __init__(self, table):
+        self.table = table
+
+    def __getitem__(self, key):
+        mask, names = key if isinstance(key, tuple) else (key, list(self.table))
+        if not isinstance(mask, Series | np.ndarray) or not isinstance(names, str | int | list):
+            refuse("`.loc` is given other than a mask and the names of columns", _AS_ARRAY)
+        return self.table[names][mask]
+
+    def __setitem__(self, key, value):
+        refuse("a DataFrame is written", "keep the new column in a variable")
+
+
+class _Row:
+    def __init__(self, table, position):
+        self._table, self._position = table, position
+
+    def __getattr__(self, name):
+        if name not in self._table._columns:
+            refuse(f"`{name}` is not a column, and a row has nothing else here", "loop over `zip` of the columns")
+        return self._table._columns[name][self._position].item()
+
+    def __getitem__(self, key):
+        refuse("a row of `itertuples` is taken as a tuple", "name its column, as in `row.x`")
+
+    def __iter__(self):
+        return self[0]
+
+
 class DataFrame:
     def __init__(self, columns, labels, kind, shadowed):
         """The columns in `shadowed` have the names of pandas' own attributes."""
@@ -221,9 +265,23 @@ class DataFrame:
     def __getitem__(self, key):
         if isinstance(key, list):
             return DataFrame({name: self._columns[name] for name in key}, self._labels, self._kind, self._shadowed)
-        if not isinstance(key, str | int):
-            refuse("rows are chosen from a DataFrame", "choose them from each column, or before the call")
-        return Series(self._columns[key], self._labels, self._kind)
+        if isinstance(key, str | int):
+            return Series(self._columns[key], self._labels, self._kind)
+        if not isinstance(key, Series | np.ndarray) or key.dtype != bool or key.ndim != 1:
+            refuse("rows are chosen from a DataFrame by other than a mask", "choose them from each column")
+        if len(key) != len(self):
+            raise ValueError("Item wrong length")
+        rows = np.flatnonzero(_values_beside(self, key))
+        chosen = {name: only_numbers(lambda column: column[rows], (column,)) for name, column in self._columns.items()}
+        return DataFrame(chosen, self._labels[rows], self._kind, self._shadowed)
+
+    @property
+    def loc(self):
+        return _Labelled(self)
+
+    def itertuples(self, index=True):
+        for position in range(len(self)):
+            yield _Row(self, position)
 
     def __setitem__(self, key, value):
         refuse("a DataFrame is written", "keep the new column in a variable")

@@ -26,6 +26,7 @@ from satgrad.frontend import (
     prelude,
     prelude_iterators,
     scalars,
+    texts,
 )
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import FUNCTIONS, implements
@@ -64,6 +65,8 @@ def number(m: Machine, value: Value, role: str = "this argument") -> Scalar:
     if arrays.is_array(value):
         raise m.refuse(f"{role} is an array, where a number is needed", "index it, or use NumPy's function")
     if not isinstance(value, Scalar):
+        if any(objects.special_method(m, value, name) for name in ("__float__", "__int__", "__index__")):
+            raise m.refuse(f"{role} is an object, where a number is needed", "pass the number that it holds")
         raise m.throw(TypeError, f"must be real number, not {objects.class_of(value).__name__}")
     return value
 
@@ -71,16 +74,25 @@ def number(m: Machine, value: Value, role: str = "this argument") -> Scalar:
 # ---- Conversions
 
 
+def _parsed(m: Machine, cls: type, text: Value) -> Value:
+    known = texts.known(m, text)
+    assert isinstance(known, Static)
+    try:
+        return objects.constant(m, cls(known.obj))
+    except ValueError as error:
+        raise m.throw(ValueError, str(error)) from None
+
+
 @implements(float)
 def _float(m: Machine, x: Value | None = None, /) -> Value:
-    if isinstance(x, Static) and isinstance(x.obj, str):
-        return m.scalar(float(x.obj))
+    if x is not None and texts.is_text(x):
+        return _parsed(m, float, x)
     return m.scalar(0.0) if x is None else Scalar(scalars.real(m, number(m, x)))
 
 
 @implements(int, math.trunc, operator.index)
 def _int(m: Machine, x: Value, /) -> Value:
-    return Scalar(scalars.integer(m, number(m, x)))
+    return _parsed(m, int, x) if texts.is_text(x) else Scalar(scalars.integer(m, number(m, x)))
 
 
 @implements(bool)

@@ -6,7 +6,7 @@ from satgrad.frontend import scalars
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import intrinsic
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import NONE, Scalar, Static, Value
+from satgrad.frontend.values import NONE, Foreign, Scalar, Static, Tuple, Value
 
 
 @intrinsic
@@ -19,6 +19,14 @@ def refuse_unless(m: Machine, condition: Value, cause: Static, remedy: Static) -
     if not known_integer(m, condition, "this option"):
         raise m.refuse(cause.obj, remedy.obj)
     return NONE
+
+
+@intrinsic
+def only_numbers(m: Machine, function: Value, held: Value) -> Value:
+    """`function(held[0])`. What cannot be compiled stays as it is, to be refused if it is used."""
+    assert isinstance(held, Tuple)
+    result: Value = held.parts[0] if isinstance(held.parts[0], Foreign) else m.call(function, held.parts[0])
+    return result
 
 
 @intrinsic

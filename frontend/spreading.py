@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from satgrad.frontend import flow, iteration, objects
+from satgrad.frontend import flow, iteration, objects, prelude_iterators
 from satgrad.frontend.inputs import is_from_library
 from satgrad.frontend.known import try_to_know
 from satgrad.frontend.machine import Machine
@@ -34,6 +34,8 @@ def call(m: Machine, callee: Value, args: Sequence[Value], keywords: Mapping[str
         return m.context.call(m, callee, args, keywords)
     before, (starred, *after) = args[:place], args[place:]
     assert isinstance(starred, _Uncounted)
+    if callee == Static(zip) and len(args) == 1 and not keywords:
+        return m.context.call(m, Static(prelude_iterators.columns), [starred.source], {})
     items = iteration.iterate(m, starred.source)
     try_to_know(m, items.length)
 

@@ -38,7 +38,7 @@ TOPICS = {
     "Joining and repeating": ("prelude_joining",),
     "Reductions and statistics": ("numpy_reductions", "prelude_statistics"),
     "Order and quantiles": ("prelude_sorting",),
-    "Testing and choosing": ("prelude_choosing",),
+    "Testing and choosing": ("prelude_choosing"),
     "Calculus and polynomials": ("prelude_calculus", "prelude_scipy"),
     "Products": ("prelude_products", "numpy_contractions"),
     "Types": ("numpy_facts",),

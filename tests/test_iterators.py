@@ -109,7 +109,10 @@ def program(body):
         "sum(it.chain.from_iterable([x, x * x])) + operator.itemgetter(1)(x) + max(filter(None, x[9:]), default=x[0])",
         "functools.reduce(lambda a, b: a * b + 1, x) + functools.reduce(np.add, (x, x * x), 1.0)[0]",
         "functools.reduce(operator.add, x[3:])",
+        "next(math.sqrt(y) for y in x if y > 0) * next((y for y in x if y > 2), x[0]) + next(decaying(x))",
+        "next(y for y in powers(1.5 + x[0] ** 2) if y > 3) * next(y for y in x if y > 2)",
         # Stars
+        "a, b = zip(*[(y, y * y) for y in x])\nreturn sum(a) * max(b)",
         "cubic(*x[:4]) + cubic(2.0, *x[:2], d=x[0]) + cubic(*x[:1], 3.0, *x[1:2]) + np.arctan2(*x[:2])",
         "cubic(*x)",
         "Line(*x[2:4])(*x[:2]) + math.atan2(*x[:2]) + sum([1.0, *x, *x * x])",
@@ -117,6 +120,7 @@ def program(body):
         # Strings and keys
         "sum(x['ACG'.index(c.upper())] for c in 'gAg') * len('a,b'.split(',')) + ('abc'[1:] == 'bc') * x[0]",
         "x['ACG'.index('T')]",
+        "x[int('2')] * float('1e-3') * int('many')",
         "sum({'a': 1.0, 'b': x[0]}['aab'[k % 3]] * x[k] for k in range(len(x))) + range(1, 9, 2)[len(x) - 4] * x[1]",
         "rates = {0: x[0], 2: x[1]}\nreturn sum(rates.get(int(y), 0.5) * y + (int(y) in rates) for y in x)",
         "sum({0: x[0], -1: 3.0, 1: x[1]}[int(y)] for y in x)",
@@ -140,6 +144,7 @@ def test_like_python(body):
         ("math.hypot(*x)", "unpack them first"),
         ("np.arctan2(*x)", "unpack them first"),
         ("dict(zip('abcdefgh', x))", "one length"),
+        ("list(zip(*np.outer(x, x)))", "np.array"),
     ],
 )
 def test_refusals(body, words):

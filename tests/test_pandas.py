@@ -37,6 +37,13 @@ def as_arrays(p, table):
     return total + np.sum(np.where(table.x > 0, p[0], x * p[1])) + np.diff(table.x * p[2]).sum()
 
 
+def by_rows(p, table):
+    some = table[table.x > 0]
+    total = (p[0] * some.y.fillna(2.0) * some.x).sum() + (p[1] * table.loc[table.group < 2, "x"].diff()).sum()
+    total += (table.x.shift(-1) * table.y.shift(1) * p[2]).sum() + len(table.loc[table.y.isna()])
+    return total + sum(p[row.group] * row.x**2 for row in table.itertuples())
+
+
 def by_position(p, table):
     total = 0.0
     for k, x in enumerate(table.x):
@@ -50,7 +57,7 @@ def assert_agrees(f, *data):
     assert gradient == pytest.approx([(f(P + h, *data) - f(P - h, *data)) / 2e-6 for h in 1e-6 * np.eye(3)], rel=1e-6)
 
 
-@pytest.mark.parametrize("f", [whole_columns, as_arrays, by_position])
+@pytest.mark.parametrize("f", [whole_columns, as_arrays, by_rows, by_position])
 def test_tables(f):
     for index in INDEXES.values():
         assert_agrees(f, TABLE.set_axis(index))
@@ -97,6 +104,8 @@ def overwrite(table):
         (lambda t: t.size, "take a column"),
         (lambda t: t["name"].sum(), "convert it"),
         (lambda t: t.group // 0, "to_numpy"),
+        (lambda t: t[t.x > 0]["name"].sum(), "convert it"),
+        (lambda t: [x for _, x, *_ in t.itertuples()], "row.x"),
         (overwrite, "is written"),
     ],
 )

@@ -63,7 +63,7 @@ def test_long_runs_reach_the_tails():
 def walk(p, rng):
     x = 0.0
     for _ in range(5):
-        x = np.sin(x) + rng.normal(p[0], p[1]) * rng.uniform(p[0], p[1])
+        x = np.sin(x) + rng.uniform(p[0], p[1])
     return x
 
 
@@ -92,6 +92,11 @@ def test_a_derivative_advances_the_stream_once(name):
     assert DERIVATIVES[name](P, ours) == pytest.approx(slopes(walk))
     walk(P, theirs)
     assert ours.random() == theirs.random()
+
+
+def test_a_normal_draw_has_slopes_by_its_parameters():
+    slopes = sg.grad(lambda p, rng: rng.normal(p[0], p[1]))(P, default_rng(7))
+    assert slopes == pytest.approx([1, default_rng(7).normal()])
 
 
 def test_recursion_draws_again_what_it_drew():
