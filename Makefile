@@ -4,7 +4,7 @@ SOURCES := $(sort $(wildcard $(foreach folder,api cli egraph frontend lowering r
 
 .PHONY: demo test fuzz lint bench bench-gradbench FORCE
 
-demo: .venv/installed
+demo: .venv/installed .venv/with-plot
 	$(BIN)/python examples/fit_garch.py
 
 test: .venv/installed .venv/with-test

@@ -1,6 +1,7 @@
 """satgrad: exact, fast gradients of plain Python and NumPy, by term rewriting."""
 
 from satgrad import package as _package
+from satgrad.bridges import from_sympy, to_jax, to_sympy, to_torch
 from satgrad.checking import check_grads
 from satgrad.dictionary import add_tangents, materialization, scale_tangent, tangent_type, zero_tangent
 from satgrad.function_values import (
@@ -49,6 +50,7 @@ __all__ = [
     "derivative",
     "differentiable",
     "differentiable_function",
+    "from_sympy",
     "grad",
     "hessian",
     "hvp",
@@ -70,6 +72,9 @@ __all__ = [
     "sparse_jacobian",
     "stop_gradient",
     "tangent_type",
+    "to_jax",
+    "to_sympy",
+    "to_torch",
     "transpose",
     "value_and_grad",
     "vjp",

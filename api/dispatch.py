@@ -24,6 +24,7 @@ from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiling
 from satgrad.runtime.kernel import CallingBack, Kernel
 from satgrad.shortcut import Shortcut, shortcut
+from satgrad.terms import progress
 from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.trees import Tree
 
@@ -158,7 +159,7 @@ class Dispatcher:
             if candidate.accepts(inputs):
                 return candidate, inputs
             del inputs.leaves[leaves:], inputs.containers[containers:]
-        with compiling():
+        with compiling(), progress.stage("reading the function"):
             return self._specialise(signature, (function, args, keywords))
 
     def _ask(self, question: Tree) -> Tree:

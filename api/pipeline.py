@@ -17,6 +17,7 @@ from satgrad.options import Options
 from satgrad.resolver import Resolver
 from satgrad.rules.ruleset import Engine, simplifiers
 from satgrad.rules.syntax import TIERS
+from satgrad.terms import progress
 from satgrad.terms.alarms import with_alarms_checked
 from satgrad.terms.callees import Callee
 from satgrad.terms.errors import CompileError
@@ -92,6 +93,7 @@ class Pipeline:
         return folded(function, self.engine.primitives, options.math == "exact") if options.optimize else function
 
     @_collector_paused()
+    @progress.stage("resolving calls and extracting terms")
     def _optimised(self, callee: Callee) -> Function:
         try:
             body = self._folded(self._resolver.body(callee, is_final=True))
@@ -133,6 +135,7 @@ class Pipeline:
         return partition(by_leaves(function, primitives), *late, primitives)
 
     @_collector_paused()
+    @progress.stage("writing the kernel")
     def source(self, part: int = 0) -> str:
         function, names = self.parts[part], self.trace.names[: self.trace.input_count]
         if part:

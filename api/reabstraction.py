@@ -128,9 +128,7 @@ class _CFunction:
     def _arguments(self, as_numbers: bool) -> tuple[list[str], list[Any]]:
         """The kernel's arguments as text, and an example of each."""
         if as_numbers and len(self.inputs) == 1:  # As `quad` passes them: (n, xx).
-            count = max(
-                1, sum(p.default is p.empty for p in inspect.signature(_innermost(self.function)).parameters.values())
-            )
+            count = max(1, self._required_count())
             vector = f"numba.carray(a{self.inputs[0]}, a{self.length})"
             return [f"{vector}[{k}:{k + 1}]" for k in range(count)], [np.zeros(1) for _ in range(count)]
         size = f"a{self.length}" if self.length is not None else "1"
@@ -150,8 +148,15 @@ class _CFunction:
         is_vector = "vector" if self.length is not None and not as_numbers else None
         return Compiled(_Thunk(self.function, ("c", by_address, has_output), is_vector), self.transformation)
 
+    def _required_count(self) -> int:
+        try:
+            return sum(p.default is p.empty for p in inspect.signature(_innermost(self.function)).parameters.values())
+        except ValueError:  # Some built-in functions have no signature.
+            return 1
+
     def compile(self) -> Any:
-        for as_numbers in (False, True) if self.length is not None else (False,):
+        is_packed = self.length is not None and len(self.inputs) == 1 < self._required_count()
+        for as_numbers in (True,) if is_packed else (False, True) if self.length is not None else (False,):
             texts, examples = self._arguments(as_numbers)
             compiled = self._thunk(examples, as_numbers, False)
             results = [node.type for node in compiled._specialised(*examples)[0].trace.function.result.args[1].args]

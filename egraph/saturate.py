@@ -17,6 +17,7 @@ from satgrad.egraph.facts import Row
 from satgrad.egraph.journal import Run, Step, replay
 from satgrad.egraph.worker import Outcome, Tables, Worker
 from satgrad.rules.ruleset import Engine, Rules
+from satgrad.terms import progress
 from satgrad.terms.errors import InternalError, LimitError, Position
 
 # Simplification may stop anywhere and still be right. It is allowed this many rounds, and this much growth.
@@ -208,7 +209,7 @@ def scratch(rules: Rules, report: Report, *rulesets: str, journal: list[Step] | 
     All that is done with it is written in the journal, if one is given.
     """
     graph = _loaded(rules)
-    with graph.lock:
+    with graph.lock, progress.stage(f"running the {report.stage} rules on {report.function}"):
         graph.report, graph.journal, graph.is_watched = report, [] if journal is None else journal, journal is not None
         graph.begin(rulesets)
         try:

@@ -26,6 +26,7 @@ _FOR_CLASSES = {
     "satgrad.sparse.": "call it from Python, or use `jacobian` or `hessian`, which compiled code can call",
     "jax": "pass `np.asarray` of it, or let JAX call the function through `sg.to_jax`",
     "torch.": "pass `.numpy()` of it, or let PyTorch call the function through `sg.to_torch`",
+    "sympy.": "make a function of it with `sg.from_sympy`, or a number with `float`",
     "numpy.ma.": "pass `.filled(0.0)`, and the mask as an array of its own",
     "numpy.matrix": "pass `np.asarray` of it, and multiply with `@`",
     "pandas.": "pass `.to_numpy()` of it",

@@ -64,9 +64,8 @@ _CONSTANTS = (
     *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, range, frozenset),
     *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction),
 )
-_PACKAGES = {"numpy", "scipy", "numba", "pandas", "satgrad", "jax", "jaxlib", "torch"}
+_PACKAGES = {"numpy", "scipy", "numba", "pandas", "satgrad", "jax", "jaxlib", "sympy", "torch"}
 LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
-_TRACED = ("satgrad.checking", "satgrad.roots", "satgrad.bridging", pandas_data.Series.__module__)
 _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
     functools.cached_property: ("func",),

@@ -25,8 +25,7 @@ from satgrad.frontend.signatures import Key, call_with, name_of
 from satgrad.frontend.summaries import Call
 from satgrad.frontend.values import NONE, Bound, Scalar, Value, node_of, tuple_of
 from satgrad.frontend.views import Array
-from satgrad.runtime.kernel import CallingBack
-from satgrad.terms.errors import UnsupportedError
+from satgrad.terms.errors import CALLBACK_FAILURES, UnsupportedError
 from satgrad.terms.markers import DEFINITIONS, Transformation
 from satgrad.terms.program import Node
 from satgrad.terms.types import INT, REAL, Buffer, Type
@@ -123,7 +122,7 @@ class PythonSolver:
         try:
             return self._exchange(step, handle, number)
         except BaseException as error:
-            vars(CallingBack.failures).setdefault("first", error)
+            vars(CALLBACK_FAILURES).setdefault("first", error)
             return math.nan
 
     def _exchange(self, step: float, handle: float, number: float) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +12,8 @@ from satgrad.runtime import cpython, heap
 from satgrad.runtime.compiling import compiling, is_disabled
 from satgrad.runtime.llvm.entry import Leaf
 from satgrad.runtime.machine_code import MachineCode, leaf_of
-from satgrad.terms.errors import Fault, InternalError
+from satgrad.terms import progress
+from satgrad.terms.errors import CALLBACK_FAILURES, Fault, InternalError
 
 
 class Kernel:
@@ -54,6 +54,7 @@ class Kernel:
         return self._faults[int(site)].build(numbers)
 
     @compiling()
+    @progress.stage("making machine code")
     def machine_code(self, leaves: tuple[Leaf, ...]) -> MachineCode:
         if leaves not in self._code:
             try:
@@ -73,7 +74,7 @@ class Kernel:
 class CallingBack(Kernel):
     """A kernel that calls opaque Python functions. An exception cannot pass through it, so it waits."""
 
-    failures = threading.local()
+    failures = CALLBACK_FAILURES
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         try:

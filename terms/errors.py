@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+# An exception of Python code that a kernel calls cannot pass through the kernel, so it waits here as `first`.
+CALLBACK_FAILURES = threading.local()
 
 
 @dataclass(frozen=True)

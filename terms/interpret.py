@@ -29,14 +29,14 @@ def interpret(
     bodies: Mapping[Callee, Function] | None = None,
 ) -> Any:
     """Run a function whose derivatives have been resolved. `bodies` has those of the callees that remain."""
-    run = _Run(function, arguments, primitives, faults)
+    run = Run(function, arguments, primitives, faults)
     run.bodies = bodies or {}
     with np.errstate(all="ignore"):
         run.block(TOP)
     return run.values[function.result]
 
 
-class _Run:
+class Run:
     def __init__(
         self, function: Function, arguments: Sequence[Any], primitives: Primitives, faults: Sequence[Fault]
     ) -> None:

@@ -23,6 +23,8 @@ def examples():
     """Each Python block, with the blocks between it and the next."""
     for page in PAGES:
         found = blocks(page)
+        if page.name == "tutorial.md":  # Its blocks are one script.
+            found = [("python", "".join(text for language, text in found if language == "python"))]
         starts = [k for k, (language, _) in enumerate(found) if language == "python"]
         for number, (start, end) in enumerate(zip(starts, [*starts[1:], None]), 1):
             yield pytest.param(found[start][1], found[start + 1 : end], id=f"{page.name}-{number}")
@@ -42,6 +44,8 @@ def squeezed(text):
 
 @pytest.mark.parametrize(("code", "following"), list(examples()))
 def test_an_example_runs_and_gives_what_is_shown(code, following, tmp_path, monkeypatch, capsys):
+    if "import torch" in code:
+        pytest.importorskip("torch")
     asked = set()
 
     def recording(engine, question, *rest):

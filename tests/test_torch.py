@@ -1,0 +1,65 @@
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import satgrad as sg
+
+torch = pytest.importorskip("torch")
+
+
+class Weights(NamedTuple):
+    gain: float
+    count: int
+
+
+def filtered(x, weights, *, shift):
+    for i in range(1, weights.count):
+        x[i] += weights.gain * np.sin(x[i - 1])
+    return {"signal": x, "energy": x[-1] * shift, "count": weights.count, "label": "text"}
+
+
+def tensor(value, dtype=torch.float64):
+    return torch.tensor(value, dtype=dtype, requires_grad=True)
+
+
+def test_gradcheck_with_structures_keywords_and_a_function_that_writes():
+    def outputs(x, gain, shift):
+        result = sg.to_torch(filtered)(x, Weights(gain, 3), shift=shift)
+        assert result["count"] == 3 and result["label"] == "text"
+        return result["signal"], result["energy"]
+
+    x = tensor([0.3, -0.4, 0.9])
+    assert torch.autograd.gradcheck(outputs, (x, tensor(0.7), tensor(1.5)), check_forward_ad=True)
+    assert x.tolist() == [0.3, -0.4, 0.9]
+
+
+def waves(x, data):
+    return np.sin(x * data)
+
+
+def test_second_derivatives_and_function_transforms():
+    data, x = np.array([2.0, 3.0]), tensor([0.3, -0.4])
+    ours, theirs = lambda x: sg.to_torch(waves)(x, data), lambda x: torch.sin(x * torch.tensor(data))
+    assert torch.autograd.gradgradcheck(ours, (x,))
+    torch.testing.assert_close(torch.func.jacrev(ours)(x), torch.func.jacrev(theirs)(x))
+    batch = torch.stack([x, 2 * x, -x], dim=1)
+    found, expected = (
+        torch.autograd.grad(torch.vmap(f, 1)(batch).prod(), x, retain_graph=True) for f in (ours, theirs)
+    )
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_gradient_has_the_dtype_of_its_tensor_and_the_data_of_its_forward_sweep():
+    data, x = np.array([2.0, 3.0], np.float32), tensor([0.0, 0.0], torch.float32)
+    y = sg.to_torch(waves)(x, data)
+    data[:] = 0
+    y.sum().backward()
+    assert y.dtype == x.grad.dtype == torch.float32 and x.grad.tolist() == [2.0, 3.0]
+
+
+def test_refusals():
+    with pytest.raises(sg.UnsupportedError, match="draw the numbers first"):
+        sg.to_torch(lambda x, rng: x * rng.random())(tensor(1.0), np.random.default_rng(0))
+    with pytest.raises(sg.UnsupportedError, match="to_torch"):
+        sg.jit(waves)(tensor([1.0]), 1.0)
