@@ -28,11 +28,11 @@ def to_sympy(f: Function, *example: Any, **options: Unpack[Keywords]) -> Any:
     """What `f` computes, as SymPy expressions.
 
     Each float in `example` becomes a symbol named after its parameter, a SymPy expression stands for itself,
-    and all else is a constant.
+    and all else is a constant. The simplifiers, which aim at speed, are off unless `optimize=True`.
     """
     from satgrad.sympy_writer import expression_of
 
-    return expression_of(jit(f, **options), example)
+    return expression_of(jit(f, **(Keywords(optimize=False) | options)), example)
 
 
 def to_torch(f: Function, **options: Unpack[Keywords]) -> Function:

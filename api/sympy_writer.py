@@ -31,6 +31,8 @@ def _choice(condition: Any, a: Any, b: Any) -> Any:
     holds, fails = (getattr(test, "canonical", test) for test in (sympy.sympify(condition), sympy.Not(condition)))
     a = sympy.sympify(a).xreplace({holds: sympy.true, fails: sympy.false})
     b = sympy.sympify(b).xreplace({holds: sympy.false, fails: sympy.true})
+    if a.is_Mul and b.is_Mul and sympy.powsimp(a) == sympy.powsimp(b):  # One formula, arranged against overflow.
+        return a
     return sympy.Piecewise((a, holds), (b, True))
 
 
@@ -41,6 +43,8 @@ def _on_matrices(function: Callable[..., Any]) -> Callable[..., Any]:
 # Operations whose definitions, made for floating point, hide what SymPy would call them.
 NATURAL: dict[str, Callable[..., Any]] = {
     "chain": operator.mul,
+    "isfinite": lambda x: x not in (sympy.oo, -sympy.oo, sympy.nan),
+    "isinf": lambda x: x in (sympy.oo, -sympy.oo),
     "sign": sympy.sign,
     "heaviside": sympy.Heaviside,
     "mod": sympy.Mod,

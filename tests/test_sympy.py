@@ -71,7 +71,8 @@ def test_arrays_records_and_branches():
 def test_a_natural_form_equals_the_definition(name):
     primitives = Engine(built_in_rules()).primitives
     point = [1.7, 0.6][: len(primitives[name].parameters)]
-    assert float(NATURAL[name](*map(sympy.Float, point))) == pytest.approx(evaluate(name, point, primitives), rel=1e-13)
+    expected = float(evaluate(name, point, primitives))
+    assert float(NATURAL[name](*map(sympy.Float, point))) == pytest.approx(expected, rel=1e-13)
 
 
 def halved(x):
