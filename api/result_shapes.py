@@ -29,7 +29,7 @@ def blank_result(specialisation: Specialisation, inputs: Inputs) -> Any:
         lengths = [known.of(node, build) if node in known.lengths else () for node in term.result.args[1].args]
         measure = Function(term.name, term.parameters, build.pack([build.pack(shape) for shape in lengths]))
         shapes = interpret(measure, inputs.leaves, primitives, traced.faults, pipeline.routines(measure))
-    blanks = [
+    blanks: list[Any] = [
         np.ones(shape, _CLASSES[type.element]) if isinstance(type, Buffer) else _CLASSES[type](1)
         for type, shape in zip(types, shapes, strict=True)
     ]

@@ -32,7 +32,7 @@ class _Printer(SciPyPrinter):  # type: ignore[misc]
         return super()._print(expr, **settings)
 
     def _folded(self, function: str, expr: Any) -> str:
-        return functools.reduce(lambda a, b: f"numpy.{function}({a}, {b})", map(self._print, expr.args))
+        return str(functools.reduce(lambda a, b: f"numpy.{function}({a}, {b})", map(self._print, expr.args)))
 
     _print_Max = functools.partialmethod(_folded, "maximum")
     _print_Min = functools.partialmethod(_folded, "minimum")

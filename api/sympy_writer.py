@@ -159,7 +159,8 @@ class _SymbolicRun(Run):
         function, primitive = NATURAL.get(op) or _CORE.get(op), self.primitives.get(op)
         if function is None and primitive and primitive.definition is not None:
             return self.formula(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
-        function = function or (primitive and counterpart(primitive, sympy))
+        if function is None and primitive:
+            function = counterpart(primitive, sympy)
         if function is None:
             what = {"call": "a recursion", "load": "an index that depends on a symbol"}.get(op, f"the operation `{op}`")
             raise UnsupportedError(f"SymPy has no expression for {what}", "give `to_sympy` the part without it")
