@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 import satgrad as sg
 
 CELLS, STEPS, SOURCE, COURANT = 200, 1000, 10, 0.5
-RECEIVERS = np.arange(20, CELLS, 40)
+RECEIVERS = np.arange(20, CELLS, 19)
 PLACES = np.linspace(0, 1, CELLS)
 TRUE = 1 + 0.12 * np.exp(-(((PLACES - 0.4) / 0.06) ** 2)) - 0.08 * np.exp(-(((PLACES - 0.65) / 0.05) ** 2))
 
@@ -26,7 +26,7 @@ def record(speed):
 
 def misfit(speed, observed):
     roughness = np.sum((speed[1:] - speed[:-1]) ** 2)
-    return np.mean((record(speed) - observed) ** 2) + roughness
+    return np.mean((record(speed) - observed) ** 2) + 0.02 * roughness
 
 
 def plot(speed, observed, traces):
@@ -49,8 +49,8 @@ def plot(speed, observed, traces):
 
 if __name__ == "__main__":
     simulate = sg.jit(record)
-    observed = simulate(TRUE) + np.random.default_rng(0).normal(0, 0.1, (STEPS, len(RECEIVERS)))
+    observed = simulate(TRUE) + np.random.default_rng(0).normal(0, 0.05, (STEPS, len(RECEIVERS)))
     bounds = [(0.5, 1.5)] * CELLS  # These keep the steps stable.
-    found = minimize(sg.value_and_grad(misfit), np.ones(CELLS), args=(observed,), jac=True, bounds=bounds, tol=1e-7)
+    found = minimize(sg.value_and_grad(misfit), np.ones(CELLS), args=(observed,), jac=True, bounds=bounds, tol=1e-8)
     print(f"after {found.nfev} gradients, the largest error in the speed is {np.abs(found.x - TRUE).max():.3f}")
     plot(found.x, observed, simulate(found.x))
