@@ -91,6 +91,35 @@ def gravity_loops(positions):
     return total
 
 
+def lorenz_arrays(u, steps):
+    for _ in range(steps):
+        u = u + 0.01 * ((np.roll(u, -1) - np.roll(u, 2)) * np.roll(u, 1) - u + 8.0)
+    return u[0]
+
+
+def lorenz_loops(initial, steps):
+    u, new, n = initial.copy(), np.empty(len(initial)), len(initial)
+    for _ in range(steps):
+        for i in range(n):
+            new[i] = u[i] + 0.01 * ((u[(i + 1) % n] - u[i - 2]) * u[i - 1] - u[i] + 8.0)
+        u, new = new, u
+    return u[0]
+
+
+def springs_arrays(positions, starts, ends):
+    return np.sum((np.linalg.norm(positions[starts] - positions[ends], axis=1) - 1.0) ** 2)
+
+
+def springs_loops(positions, starts, ends):
+    total = 0.0
+    for edge in range(len(starts)):
+        square = 0.0
+        for k in range(positions.shape[1]):
+            square += (positions[starts[edge], k] - positions[ends[edge], k]) ** 2
+        total += (np.sqrt(square) - 1.0) ** 2
+    return total
+
+
 def models():
     random = np.random.default_rng(0).random
     return {
@@ -99,6 +128,8 @@ def models():
         "logistic": (logistic_arrays, logistic_loops, (random(30) - 0.5, random((5000, 30)), random(5000).round())),
         "diffusion": (diffusion_arrays, diffusion_loops, (0.4 * random(999), random(1000), 200)),
         "gravity": (gravity_arrays, gravity_loops, (random((300, 3)),)),
+        "lorenz": (lorenz_arrays, lorenz_loops, (random(1000), 100)),
+        "springs": (springs_arrays, springs_loops, (random((1000, 3)), *(1000 * random((2, 20_000))).astype(int))),
     }
 
 

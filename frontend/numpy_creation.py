@@ -44,12 +44,15 @@ def shape_from(m: Machine, shape: Value) -> list[Node]:
     return [indexing.whole_number(m, length, "a length") for length in lengths]
 
 
-def _filled(m: Machine, shape: Index, dtype: dtypes.DType, fill: Value | None, dense: bool = True) -> Value:
-    if not shape:
+def _new_shape(m: Machine, given: Value) -> Index:
+    if not (shape := shape_from(m, given)):
         raise m.refuse("an array with no axes cannot be compiled", "use a number, or an array of shape (1,)")
     for length in shape:
         m.require(m.build("le", 0, length), ValueError, "negative dimensions are not allowed")
-    shape = [m.build("imax", length, 0) for length in shape]
+    return [m.build("imax", length, 0) for length in shape]
+
+
+def _filled(m: Machine, shape: Index, dtype: dtypes.DType, fill: Value | None, dense: bool = True) -> Value:
     # `empty` is zeroed too, so that no result ever depends on what was in memory.
     array = arrays.new_array(
         m, dtypes.element_of(dtype), shape, "blank" if fill else "full", dense, dtypes.narrow_of(dtype)
@@ -67,14 +70,14 @@ def _is_c_order(m: Machine, order: Value) -> bool:
 
 @implements(np.zeros, np.empty)
 def _zeros(m: Machine, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
-    return _filled(m, shape_from(m, shape), dtype_from(m, dtype, float), None, _is_c_order(m, order))
+    return _filled(m, _new_shape(m, shape), dtype_from(m, dtype, float), None, _is_c_order(m, order))
 
 
 @implements(np.full)
 def _full(m: Machine, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
     fill_value = operators.unsigned(m, fill_value)
     fill = arrays.operand(m, fill_value)
-    return _filled(m, shape_from(m, shape), dtype_from(m, dtype, fill.dtype), fill_value, _is_c_order(m, order))
+    return _filled(m, _new_shape(m, shape), dtype_from(m, dtype, fill.dtype), fill_value, _is_c_order(m, order))
 
 
 @implements(np.ones)
@@ -87,7 +90,7 @@ def _like(m: Machine, model: Value, fill: Value | None, dtype: Value, shape: Val
     wanted = dtype_from(m, dtype, source.dtype)
     if not source.shape and shape == NONE:
         return arrays.cast(m, fill or m.scalar(0), wanted)
-    return _filled(m, source.shape if shape == NONE else shape_from(m, shape), wanted, fill, source.is_dense)
+    return _filled(m, source.shape if shape == NONE else _new_shape(m, shape), wanted, fill, source.is_dense)
 
 
 @implements(np.zeros_like, np.empty_like)
@@ -225,7 +228,7 @@ def array_from(m: Machine, value: Value) -> Array:
 @implements(np.eye)
 def _eye(m: Machine, N: Value, M: Value = NONE, k: Value | None = None, dtype: Value = NONE) -> Value:
     build, element = m.build, element_of(m, dtype, REAL)
-    shape = shape_from(m, tuple_of([N, N if M == NONE else M]))
+    shape = _new_shape(m, tuple_of([N, N if M == NONE else M]))
     offset = indexing.whole_number(m, k or m.scalar(0), "`k`")
     ones = Lazy(
         tuple(shape), element, lambda i, _: build.convert(build("eq", build("iadd", i[0], offset), i[1]), element)

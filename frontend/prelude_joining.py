@@ -5,7 +5,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_intrinsics import flat, into, known, picked, place, refuse_if, require
+from satgrad.frontend.numpy_intrinsics import cut, flat, into, known, picked, place, refuse_if, require
 from satgrad.frontend.prelude_lanes import along, replaced, with_axis
 
 # ---- Ranks and views
@@ -256,9 +256,17 @@ def roll(a, shift, axis=None):
     axes = (0,) if axis is None else tuple(axis) if np.ndim(axis) else (axis,)
     shifts, axes = shifts * (len(axes) if len(shifts) == 1 else 1), axes * (len(shifts) if len(axes) == 1 else 1)
     for steps, k in zip(shifts, axes, strict=True):
-        k = normalize_axis_index(k, a.ndim)
-        a = picked(a, np.arange(a.shape[k]) - int(steps) % max(a.shape[k], 1), k)
+        a = _rolled(a, int(steps), normalize_axis_index(k, a.ndim))
     return a
+
+
+def _rolled(a, steps, axis):
+    """Two copies, which vectorise as a subscript that wraps around would not."""
+    length, rolled = a.shape[axis], np.empty_like(a)
+    moved = steps % max(length, 1)
+    cut(rolled, axis, 0, moved)[...] = cut(a, axis, length - moved, moved)
+    cut(rolled, axis, moved, length - moved)[...] = cut(a, axis, 0, length - moved)
+    return rolled
 
 
 # ---- Padding
