@@ -77,20 +77,22 @@ class Extraction:
             for arg in set(member.args):
                 users[arg].append(index)
         totals: dict[int, float] = {}
-        queue: list[tuple[bool, int, float, str, int]] = []
+        queue: list[tuple[bool, int, float, int, str, int]] = []
 
         def offer(index: int) -> None:
             member = members[index][1]
             scope = self._scope(member)
             total = self._cost(member, scope) + sum(totals[arg] for arg in set(member.args))
             total = min(total, _LARGEST_COST)
-            heapq.heappush(queue, (not is_preferred(member), scope.region.depth, total, member.op, index))
+            # Of two that cost alike, the one with fewer terms is simpler: 2 * x, not x + x.
+            terms = sum(self.chosen[arg].op != "const" for arg in member.args)
+            heapq.heappush(queue, (not is_preferred(member), scope.region.depth, total, terms, member.op, index))
 
         for index, count in enumerate(missing):
             if not count:
                 offer(index)
         while queue:
-            _, _, total, _, index = heapq.heappop(queue)
+            _, _, total, _, _, index = heapq.heappop(queue)
             number, member = members[index]
             if number not in self.chosen:
                 self.chosen[number], self.scopes[number], totals[number] = member, self._scope(member), total
