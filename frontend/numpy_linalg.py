@@ -7,7 +7,7 @@ import functools
 from satgrad.frontend import array_watches, arrays
 from satgrad.frontend.library import intrinsic
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import NONE, Ref, Scalar, Static, Value, constant_of
+from satgrad.frontend.values import Ref, Scalar, Static, Value
 from satgrad.frontend.views import Array, all_of
 from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
 from satgrad.terms.program import Node
@@ -38,10 +38,3 @@ def _applied(m: Machine, op: str, *operands: Value) -> Value:
 @intrinsic
 def on_matrices(m: Machine, op: Static, *operands: Value) -> Value:
     return apply(m, op.obj, *operands)
-
-
-@intrinsic
-def only_default(m: Machine, is_supported: Value, what: Static) -> Value:
-    if not constant_of(is_supported):
-        raise m.refuse(f"{what.obj} is not supported here", "leave it out, or use the function of `numpy.linalg`")
-    return NONE

@@ -6,16 +6,11 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_linalg import on_matrices, only_default
+from satgrad.frontend.numpy_intrinsics import refuse_if
+from satgrad.frontend.numpy_linalg import on_matrices
 
 EighResult = type(np.linalg.eigh(np.eye(0)))
 SlogdetResult = type(np.linalg.slogdet(np.eye(0)))
-
-
-def matrix_product(a, b):
-    if a.shape[1] != len(b):
-        raise ValueError(f"shapes are not aligned: one has {a.shape[1]} where the other has {len(b)}")
-    return on_matrices("matmul", a, b)
 
 
 def _square(a):
@@ -166,7 +161,7 @@ def scipy_operand(a, check_finite):
 
 def scipy_square(a, check_finite):
     a = scipy_operand(a, check_finite)
-    only_default(a.ndim <= 2, "a stack of matrices")
+    refuse_if(a.ndim > 2, "SciPy is given a stack of matrices", "loop over them, or use `numpy.linalg`")
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         raise ValueError("expected square matrix")
     return a
@@ -216,7 +211,7 @@ def scipy_solve(a, b, lower=False, overwrite_a=False, overwrite_b=False, check_f
     if assume_a in ("sym", "symmetric"):
         a = np.where(np.tri(len(a), dtype=bool) == bool(lower), a, a.T)
     else:
-        only_default(assume_a in (None, "gen", "general"), "this `assume_a`")
+        refuse_if(assume_a not in (None, "gen", "general"), "this `assume_a` is not supported", "leave it out")
     return solve(a, scipy_operand(b, check_finite))
 
 

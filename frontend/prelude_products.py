@@ -7,7 +7,7 @@ import numpy as np
 
 from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import flat, into, refuse_if, require
-from satgrad.frontend.prelude_linalg import matrix_product
+from satgrad.frontend.numpy_linalg import on_matrices
 
 
 def _check_aligned(inner, other):
@@ -40,7 +40,7 @@ def matmul(x1, x2, /, out=None):
     if a.ndim == 1 and b.ndim == 2:
         return into(out, _vector_times_matrix(a, b, dtype))
     if a.ndim == b.ndim == 2 and dtype.kind == "f":
-        return into(out, matrix_product(a, b))
+        return into(out, on_matrices("matmul", a, b))
     if a.ndim > 1 and b.ndim > 2:
         return into(out, _stack_times_stack(a, b, dtype))
     return into(out, np.tensordot(a, b, (-1, max(b.ndim - 2, 0))))
