@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,27 +16,16 @@ from satgrad.options import Options
 from satgrad.resolver import Resolver
 from satgrad.rules.ruleset import Engine, simplifiers
 from satgrad.rules.syntax import TIERS
+from satgrad.runtime.compiling import compiling
 from satgrad.terms import progress
 from satgrad.terms.alarms import with_alarms_checked
 from satgrad.terms.callees import Callee
-from satgrad.terms.errors import CompileError
+from satgrad.terms.containment import contained
 from satgrad.terms.inline import by_leaves, calls_in, expand_definitions
 from satgrad.terms.partition import partition
 from satgrad.terms.printer import show
 from satgrad.terms.program import Function
 from satgrad.terms.tidy import tidy
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes millions of objects that all stay alive, and Python would search them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _RuleSets(NamedTuple):
@@ -77,6 +65,16 @@ class Pipeline:
         self._routines: dict[Callee, Function] = {}
         self._verdicts: dict[int, list[Verdict]] = {}
 
+    @contextlib.contextmanager
+    def _stage(self) -> Iterator[None]:
+        def subject() -> str:
+            function, options = self.trace.function, self.options._asdict()
+            settings = (f"{name}={value!r}" for name, value in options.items() if name != "rules")
+            return f"`{function.name}` for ({', '.join(map(str, function.parameters))}) under {', '.join(settings)}"
+
+        with compiling(), contained(lambda: self.trace.position, subject):
+            yield
+
     @property
     def description(self) -> str:
         """All that decides the generated source."""
@@ -92,21 +90,22 @@ class Pipeline:
         options = self.options
         return folded(function, self.engine.primitives, options.math == "exact") if options.optimize else function
 
-    @_collector_paused()
     @progress.stage("resolving calls and extracting terms")
     def _optimised(self, callee: Callee) -> Function:
-        try:
+        with self._stage():
             body = self._folded(self._resolver.body(callee, is_final=True))
             for rule_sets in self._rule_sets.after:
                 body = self._folded(self.stages.rewrite(body, "optimise", rule_sets))
             return body
-        except CompileError as error:
-            error.position = error.position or self.trace.position
-            raise
 
-    @functools.cached_property
+    @property
     def term(self) -> Function:
         """The extracted term."""
+        with self._stage():  # First, since in Python 3.11 a cached property has a lock of its own.
+            return self._term
+
+    @functools.cached_property
+    def _term(self) -> Function:
         return self._optimised(self.trace.function)
 
     def routines(self, function: Function) -> dict[Callee, Function]:
@@ -125,18 +124,26 @@ class Pipeline:
         function = with_alarms_checked(function, self.engine.primitives) if self.options.debug else function
         return tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
 
-    @functools.cached_property
+    @property
     def parts(self) -> Sequence[Function]:
         """What to lower: the function itself, or its value and then its linear map."""
+        with self._stage():
+            return self._parts
+
+    @functools.cached_property
+    def _parts(self) -> Sequence[Function]:
         function, primitives = self._expanded(self.term), self.engine.primitives
         if len(function.result.args) == 2:
             return [function]
         late = len(function.parameters) - self.trace.input_count, len(function.result.args[2].args)
         return partition(by_leaves(function, primitives), *late, primitives)
 
-    @_collector_paused()
     @progress.stage("writing the kernel")
     def source(self, part: int = 0) -> str:
+        with self._stage():
+            return self._lowered(part)
+
+    def _lowered(self, part: int) -> str:
         function, names = self.parts[part], self.trace.names[: self.trace.input_count]
         if part:
             seeds = self.trace.names[len(names) :]

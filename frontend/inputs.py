@@ -40,6 +40,7 @@ from satgrad.frontend.values import (
     Wrapped,
 )
 from satgrad.rules.ruleset import Rules
+from satgrad.terms.errors import LimitError
 from satgrad.terms.markers import (
     ATTACHED,
     MARKED,
@@ -82,10 +83,10 @@ _TRACED = (
     pandas_data.Series.__module__,
     call_method.__module__,
 )
-_DEEPEST = 100
+_DEEPEST = 90  # A type is cached as text, in which Python can parse 200 nested brackets.
 _CIRCLE = (
     Foreign,
-    "an object that contains itself, or is nested too deeply,",
+    "an object that contains itself",
     "pass its numbers and arrays without the circle",
 )
 _LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
@@ -120,7 +121,9 @@ class Inputs:
     def compound(self, obj: Any, kind: type, tag: object, parts: Sequence[Any]) -> Signature:
         if not parts:
             return kind, tag
-        if id(obj) in self.path or len(self.path) > _DEEPEST:
+        if len(self.path) > _DEEPEST:
+            raise LimitError(f"an argument or a global is nested more than {_DEEPEST} deep", "flatten it into lists")
+        if id(obj) in self.path:
             return self.cycle(obj.__code__, id(obj)) if kind is Closure else _CIRCLE
         self.path[id(obj)] = obj.__code__ if kind is Closure else None
         signature = kind, tag, *map(self.describe, parts)

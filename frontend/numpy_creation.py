@@ -214,7 +214,7 @@ def array_from(m: Machine, value: Value) -> Array:
     if isinstance(value, Vector):
         return vectors.as_array(m, value)
     if isinstance(value, Union):
-        merged = flow.each(m, functools.partial(arrays.as_array, m), value, keeps_apart=False)
+        merged = flow.each(m, lambda x: arrays.materialise(m, arrays.operand(m, x)), value, keeps_apart=False)
         if not isinstance(merged, Array):
             raise m.refuse("the dtype or rank of this array depends on the path taken", "give all the items one type")
         return merged

@@ -9,11 +9,13 @@ from typing import Generic, Protocol, Self, TypeVar
 from satgrad.frontend.machine import Machine, Unreachable
 from satgrad.frontend.values import Cell
 from satgrad.terms.errors import LimitError
+from satgrad.terms.limits import NESTING
 from satgrad.terms.types import INT
 
 DEPTH = Cell(INT, "depth", ambient=True, stamp=-1)  # How many recursive calls are open at run time.
 DEEPEST_RECURSION = 3000  # A kernel's frames live on the C stack.
-_DEEPEST_CALL, _MOST_PASSES = 150, 12
+_MOST_PASSES = 12
+_SAME_TYPES = "keep the types of a recursion's arguments and result the same"
 
 
 class Traced(Protocol):
@@ -40,7 +42,9 @@ def traced_once(m: Machine, key: object, name: str, attempt: Callable[[Assumptio
         if assumption.about is None:
             raise Unreachable
         return assumption.about
-    if key not in context.summaries and len(context.stack) < _DEEPEST_CALL:
+    if key not in context.summaries:
+        cause = f"calls are nested too deeply, or `{name}` takes new types at every level"
+        NESTING.check(len(context.stack) + 1, cause, _SAME_TYPES, position)
         assumption = context.stack[key] = Assumption()
         known = len(context.summaries)
         try:
@@ -54,8 +58,7 @@ def traced_once(m: Machine, key: object, name: str, attempt: Callable[[Assumptio
             del context.stack[key]
             m.build.position = position
     if key not in context.summaries:
-        cause = f"calls are nested more than {_DEEPEST_CALL} deep, or `{name}` takes new types at every level"
-        raise LimitError(cause, "keep the types of a recursion's arguments and result the same", position)
+        raise LimitError(f"`{name}` gives new types at every level", _SAME_TYPES, position)
     found: T = context.summaries[key]
     return found
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from satgrad.frontend import calls, containers, functions, numpy_creation, pandas_data, tangents, transforms
 from satgrad.frontend.context import Context, Global
@@ -20,14 +22,13 @@ from satgrad.frontend.recursion import DEPTH
 from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
 from satgrad.frontend.summaries import reachable
 from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, tuple_of
-from satgrad.terms.errors import CompileError, Fault, LimitError, Position, TapeFaults, out_of_tape
+from satgrad.terms.containment import contained
+from satgrad.terms.errors import Fault, LimitError, Position, TapeFaults, out_of_tape
 from satgrad.terms.markers import REGISTRY
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.trees import Ask
 from satgrad.terms.types import Buffer
-
-_DEEPEST_PYTHON_STACK = 6000
 
 
 @dataclass
@@ -94,27 +95,20 @@ def trace(
             functions.attribute,
             numpy_creation.array_from,
         )
-        try:
-            with _deep_stack():
+        with contained(functools.partial(getattr, context.build, "position"), functools.partial(_subject, call)):
+            try:
                 return _trace(context, signatures, linear)
-        except FixInputs as request:
-            fixed |= request.leaves
-        except CompileError as error:
-            error.position = error.position or context.build.position
-            raise
-        except (RecursionError, Unsettled):
-            cause = "the program's branches, calls or data are nested too deeply"
-            raise LimitError(cause, "split the function, or use a loop", context.build.position) from None
+            except FixInputs as request:
+                fixed |= request.leaves
+            except Unsettled:
+                raise LimitError("the structure of this value grows without end", "keep it in an array") from None
 
 
-@contextlib.contextmanager
-def _deep_stack() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _DEEPEST_PYTHON_STACK))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
+def _subject(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> str:
+    function, args, keywords = call
+    given = (*args, *keywords.values())
+    kinds = (f"{x.dtype}[{', '.join(':' * x.ndim)}]" if isinstance(x, np.ndarray) else type(x).__name__ for x in given)
+    return f"{function!r} for ({', '.join(kinds)})"
 
 
 def _name_inputs(m: Machine, arguments: Mapping[str, Value]) -> None:

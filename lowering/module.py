@@ -37,6 +37,10 @@ _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n 
 _RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))
 # Python's own limits on the nesting of source text.
 _DEEPEST_BLOCK, _DEEPEST_LOOP = 95, 19
+_FLATTEN = (
+    "these are Python's own limits, and cannot be raised. Each `elif`, early `return` and axis of an array is a level:"
+    " replace a long chain of tests by a loop over a table"
+)
 
 
 def lower(
@@ -125,7 +129,7 @@ class _Lowering:
                 cause = (
                     f"more than {_DEEPEST_LOOP} loops or {_DEEPEST_BLOCK} branches are nested here, helpers included"
                 )
-                raise LimitError(cause, "nest them less deeply", region.position)
+                raise LimitError(cause, _FLATTEN, region.position)
         checks = (node for node in body.schedule.nodes if node.op == "require")
         self.fault_size = max([self.fault_size, *(len(node.args) - 2 for node in checks)])
 

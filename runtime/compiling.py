@@ -9,7 +9,9 @@ import sys
 import threading
 from collections.abc import Iterator
 
-_DEEPEST_PYTHON_STACK = 20_000
+from satgrad.terms.limits import NESTING
+
+_FRAMES_PER_LEVEL = 130
 _LOCK = threading.RLock()
 # A child would inherit the lock, and egglog's and LLVM's state, from a thread that it does not have.
 os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
@@ -19,9 +21,9 @@ os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_i
 def compiling() -> Iterator[None]:
     """One thread at a time, with a deep stack. Python would search the millions of new objects again and again."""
     with _LOCK:
-        collects, limit = gc.isenabled(), sys.getrecursionlimit()
+        collects, limit, deepest = gc.isenabled(), sys.getrecursionlimit(), _FRAMES_PER_LEVEL * NESTING.value
         gc.disable()
-        sys.setrecursionlimit(max(limit, _DEEPEST_PYTHON_STACK))
+        sys.setrecursionlimit(max(limit, deepest))
         try:
             yield
         finally:

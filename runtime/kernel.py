@@ -13,7 +13,8 @@ from satgrad.runtime.compiling import compiling, is_disabled
 from satgrad.runtime.llvm.entry import Leaf
 from satgrad.runtime.machine_code import MachineCode, leaf_of
 from satgrad.terms import progress
-from satgrad.terms.errors import CALLBACK_FAILURES, Fault, InternalError
+from satgrad.terms.containment import contained
+from satgrad.terms.errors import CALLBACK_FAILURES, Fault
 
 
 class Kernel:
@@ -57,12 +58,8 @@ class Kernel:
     @progress.stage("making machine code")
     def machine_code(self, leaves: tuple[Leaf, ...]) -> MachineCode:
         if leaves not in self._code:
-            try:
+            with contained(lambda: None, lambda: "the kernel that `.inspect(*args).source` shows"):
                 self._code[leaves] = MachineCode(self.source, leaves)
-            except (MemoryError, InternalError):
-                raise
-            except Exception as error:
-                raise InternalError("the generated kernel could not be compiled") from error
         return self._code[leaves]
 
     @property

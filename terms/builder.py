@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from satgrad.terms.errors import Position
+from satgrad.terms.limits import PROGRAM_SIZE
 from satgrad.terms.operations import ALLOCATIONS, CORE, Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Node, Place, Region
 from satgrad.terms.types import BOOL, EFFECT, INT, REAL, SITE, Atom, Buffer, Product, Type
@@ -19,6 +20,7 @@ class Builder:
         self.primitives = primitives
         self.position: Position | None = None
         self._known: dict[tuple[Any, ...], Node] = {}
+        self._room = PROGRAM_SIZE.value
 
     def node(self, op: str, args: tuple[Node, ...], type: Type, data: Any = None, scope: Region = TOP) -> Node:
         for arg in args:
@@ -29,6 +31,9 @@ class Builder:
         node = self._known.get(key)
         if node is None:
             node = self._known[key] = Node(op, args, type, scope, data, self.position)
+            if len(self._known) > self._room:
+                cause = "the program is too large, counting inlined helpers, unrolled loops and derivatives"
+                raise PROGRAM_SIZE.error(cause, "keep repeated work in loops over arrays", self.position)
         return node
 
     def constant(self, value: bool | int | float | None) -> Node:

@@ -13,7 +13,7 @@ from satgrad.terms.traverse import live_nodes
 
 # Inlining everything is exponential in a chain of helpers that each call the next twice. If that would
 # add more terms than the first limit, a function with several callers stays a call once it reaches the second.
-_MOST_GROWTH, _LARGEST_INLINED = 400_000, 50
+_MOST_GROWTH, _LARGEST_INLINED = 40_000, 50
 
 
 def endless_order(function: Function, position: Position | None = None) -> LimitError:

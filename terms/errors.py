@@ -58,7 +58,7 @@ class InternalError(CompileError):
     """satgrad itself is at fault."""
 
     def __init__(self, cause: str, remedy: str = "", position: Position | None = None) -> None:
-        remedy = "this is a fault in satgrad; please report it with the function and its argument types"
+        remedy = "this is a fault in satgrad, not in your program. Please report it; `optimize=False` may avoid it"
         super().__init__(cause, remedy, position)
 
 

@@ -41,6 +41,6 @@ class Limit:
 # ---- Programs
 
 PROGRAM_SIZE = Limit("SATGRAD_MAX_TERMS", 200_000, "terms")
-CALL_NESTING = Limit("SATGRAD_MAX_CALL_NESTING", 150, "nested calls")
+NESTING = Limit("SATGRAD_MAX_NESTING", 150, "levels")  # Of calls. Python's stack is deepened to match.
 
 # ---- Rules and e-graphs

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from oracles import assert_gradient
+from oracles import assert_gradient, assert_like_python
 
 import satgrad as sg
 from satgrad.lowering.module import lower
@@ -58,3 +58,12 @@ def test_a_nest_of_loops_whose_width_is_found_within_a_branch():
         return total * total
 
     assert_gradient(f, np.array([0.5, -1.0, 2.0]))
+
+
+def test_stacking_a_variable_that_is_a_different_view_on_each_path():
+    def f(m, c):
+        u = m[0, ::-1] if c else m[:, 1].copy()
+        return np.stack([u, m[1]])
+
+    for c in True, False:
+        assert_like_python(f, np.arange(4.0).reshape(2, 2), c)
