@@ -14,9 +14,17 @@ import properties
 from programs import Writer
 
 from satgrad.egraph.extract import Extraction
-from satgrad.runtime.kernel import Kernel
+from satgrad.lowering import threads
+from satgrad.runtime import chunks, kernel
 
-_OPTIONS = [({}, 18), ({"math": "algebra"}, 6), ({"math": "exact"}, 3), ({"optimize": False}, 2), ({"debug": True}, 1)]
+_OPTIONS = [  # With how often each is drawn.
+    ({}, 18),
+    ({"math": "algebra"}, 6),
+    ({"math": "exact"}, 3),
+    ({"parallel": True}, 3),
+    ({"optimize": False}, 2),
+    ({"debug": True}, 1),
+]
 _COSTLY = ("second_order", "hessian")
 
 
@@ -39,7 +47,11 @@ class Case:
             stack.enter_context(mock.patch.dict(os.environ, SATGRAD_CACHE_DIR=cache))
             stack.enter_context(mock.patch.object(numba.config, "DISABLE_JIT", not self.is_compiled))
             if not self.is_compiled:
-                stack.enter_context(mock.patch.object(Kernel, "__call__", _on_poisoned_memory))
+                stack.enter_context(mock.patch.object(kernel, "_uncompiled", _on_poisoned_memory))
+                stack.enter_context(mock.patch.object(chunks, "on_threads", lambda count: range(count)[::-1]))
+            if self.options.get("parallel"):  # Even a short loop is cut into chunks.
+                stack.enter_context(mock.patch.object(threads, "LEAST_WORK", 0.0))
+                stack.enter_context(mock.patch.multiple(chunks, LEAST_WORK=0, _WORK_PER_CHUNK=1e-3, _WORK_PER_TOTAL=0))
             if self.is_perturbed:
                 stack.enter_context(_perturbed_extraction(self.seed))
             trial = properties.Trial(self.source, self.seed, self.options, sizes)
@@ -55,10 +67,9 @@ def drawn(seed, check=None, is_compiled=False):
     return Case(check, seed, source, options, chance.random() < 0.4, is_compiled)
 
 
-def _on_poisoned_memory(*args, _call=Kernel.__call__):
+def _on_poisoned_memory(source, _uncompiled=kernel._uncompiled):
     """Fresh memory is often zero, which would hide a read of what was never written."""
-    with mock.patch.object(np, "empty", _poisoned):
-        return _call(*args)
+    return mock.patch.object(np, "empty", _poisoned)(_uncompiled(source))
 
 
 def _poisoned(*args, _empty=np.empty, **keywords):
