@@ -18,7 +18,7 @@ from satgrad.terms.types import REAL
 
 
 def new_dict(m: Machine, items: dict[Any, Value]) -> Value:
-    return m.new_object(dict, Record.of(dict, items))
+    return m.new_object(dict, Record.of(dict, {key: objects.storable(m, item) for key, item in items.items()}))
 
 
 def key_of(m: Machine, key: Value) -> Any:
@@ -89,7 +89,7 @@ def set_item(m: Machine, value: Value, key: Value, item: Value) -> Value:
     if arrays.is_array(objects.usable(m, value)):
         indexing.set_item(m, arrays.as_array(m, value), key, item)
         return NONE
-    item = item.settled(m)
+    item = objects.storable(m, item.settled(m))
     if own := objects.special_method(m, value, "__setitem__"):
         m.call(own, key, item)
         return NONE

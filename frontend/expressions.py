@@ -17,6 +17,7 @@ from satgrad.frontend.values import (
     UNBOUND,
     Bound,
     Closure,
+    OneShot,
     Ref,
     Scalar,
     Slice,
@@ -87,7 +88,7 @@ class Expressions(Frame):
                 self.write(name, self.lazy(tree.value))
                 return self.read(name)
             case ast.Tuple():
-                return self.tuple_term(self.items(tree.elts))
+                return self.tuple_term([objects.storable(m, item) for item in self.items(tree.elts)])
             case ast.List():
                 return self.listed(tree.elts)
             case ast.Dict():
@@ -382,10 +383,10 @@ class Expressions(Frame):
         return m.state.contents.pop(total)
 
     def first_of(self, tree: ast.GeneratorExp) -> Value:
-        """A list of its first item, if it has one. No other is computed."""
+        """An iterator over its first item, if it has one. No other is computed."""
         m, found = self.m, lists.new_list(self.m, [])
         self.generate(tree, lambda x: lists.append(m, found, x), lambda: m.build("negate", operators.truth(m, found)))
-        return found
+        return OneShot("generator", (found,))
 
     def searched(self, tree: ast.GeneratorExp, wanted: bool) -> Value:
         """`any` or `all`, which stop at the first item that settles them."""

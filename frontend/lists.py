@@ -36,7 +36,7 @@ _EVERYTHING = Slice(None, (NONE, NONE, NONE))
 
 
 def new_list(m: Machine, items: Sequence[Value]) -> Value:
-    return m.new_object(list, Tuple(list, tuple(items)))
+    return m.new_object(list, Tuple(list, tuple(objects.storable(m, item) for item in items)))
 
 
 def _run(function: Callable[..., Any], m: Machine, *args: Value) -> Value:
@@ -217,7 +217,7 @@ def computed_early(m: Machine, items: Value) -> Value:
 
 @method(list, "append")
 def append(m: Machine, target: Value, item: Value, /) -> Value:
-    item = item.settled(m)
+    item = objects.storable(m, item.settled(m))
 
     def change(contents: Tuple | Vector) -> Value:
         if isinstance(contents, Vector):

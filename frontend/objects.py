@@ -7,7 +7,7 @@ import enum
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType, SimpleNamespace
+from types import GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,13 @@ from satgrad.frontend.values import (
     Generator,
     Native,
     Object,
+    OneShot,
     Range,
     Record,
     Scalar,
     Slice,
     Static,
+    Suspended,
     Text,
     Tuple,
     Union,
@@ -50,7 +52,7 @@ NUMPY_TYPES = dtypes.WIDE
 PROPERTIES: dict[tuple[type, str], Callable[[Machine, Any], Value]] = {}  # Of built-in classes.
 _COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
 _CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
-_CLASSES |= {Text: str, Generator: np.random.Generator}
+_CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator}
 
 
 class Super(Compound):
@@ -61,6 +63,13 @@ def usable(m: Machine, value: Value) -> Value:
     if isinstance(value, Foreign):
         raise m.refuse(f"{value.description} cannot be compiled", value.remedy)
     return value
+
+
+def storable(m: Machine, item: Value) -> Value:
+    """An iterator does not remember how far it has got, so it may not go where it could be read twice."""
+    if any(isinstance(option, OneShot) for option in (item.parts if isinstance(item, Union) else (item,))):
+        raise m.refuse("an iterator is kept in a container or an object", "wrap it in `list(...)`")
+    return item
 
 
 def class_of(value: Value) -> type:
@@ -222,6 +231,7 @@ def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -
 
 def _for_field(m: Machine, cls: Any, name: str, item: Value) -> Value:
     """A number leaves its derivative behind when it goes into a field that has no tangent."""
+    item = storable(m, item)
     if isinstance(item, Scalar) and item.node.type is REAL and name in marked_fields(cls):
         return item.with_node(m.build("stop_gradient", item.node))
     return item

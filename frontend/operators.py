@@ -18,6 +18,7 @@ from satgrad.frontend.values import (
     NONE,
     Compound,
     Object,
+    OneShot,
     Range,
     Record,
     Scalar,
@@ -210,6 +211,8 @@ def identical(m: Machine, left: Value, right: Value) -> Value:
 
 def contains(m: Machine, item: Value, container: Value) -> Value:
     def test(item: Value, contents: Value) -> Value:
+        if own := objects.special_method(m, contents, "__contains__"):
+            return Scalar(truth(m, m.call(own, item)))
         item, contents = texts.known(m, item), texts.known(m, contents)
         if isinstance(contents, Record) and contents.tag[0] is dict:
             found_at = containers.matches(m, contents.items, item).values()
@@ -221,7 +224,7 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
         if isinstance(contents, Tuple):
             tests = (truth(m, apply(m, "eq", item, part)) for part in contents.parts)
             return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
-        if isinstance(contents, Vector):
+        if isinstance(contents, Vector | OneShot):
             return Scalar(truth(m, m.call(m.context.prelude_function(prelude.list_contains), contents, item)))
         if isinstance(contents, Range) or arrays.is_array(contents):
             found: Value = m.call(objects.get_attribute(m, apply(m, "eq", arrays.operand(m, contents), item), "any"))

@@ -64,11 +64,11 @@ class Family:
 class Frozen:
     """One that was frozen outside the compiled code."""
 
-    def __init__(self, kind, args, keywords):
-        self.kind, self.args, self.keywords = kind, args, keywords
+    def __init__(self, freeze):
+        self.freeze = freeze
 
     def __getattr__(self, name):
-        return getattr(self.kind(*self.args, **self.keywords), name)
+        return getattr(self.freeze(), name)
 
 
 class Distribution:

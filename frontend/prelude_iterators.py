@@ -60,6 +60,8 @@ def columns(rows):
 
 @defines(next)
 def first(iterator, /, *default):
+    if isinstance(iterator, list | tuple | dict | range | str | np.ndarray):
+        raise TypeError("this object is not an iterator")
     for item in iterator:
         return item
     if not default:

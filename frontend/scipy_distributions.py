@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from satgrad.frontend import prelude_distributions
@@ -23,4 +24,4 @@ def stand_in_for(distribution: Any) -> object:
         return Foreign(f"`scipy.stats.{name}`", "write out its formula with the functions of `scipy.special`")
     if family is distribution:
         return prelude.Family(prelude.FAMILIES[name])
-    return prelude.Frozen(prelude.FAMILIES[name], distribution.args, distribution.kwds)
+    return prelude.Frozen(functools.partial(prelude.FAMILIES[name], *distribution.args, **distribution.kwds))

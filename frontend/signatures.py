@@ -65,7 +65,7 @@ def _declared(function: Any) -> list[Parameter]:
 def positional_counts(function: Value, keywords: Collection[str]) -> range | None:
     """The numbers of positional arguments that a call may have. None if there is no limit, or none is known."""
     if isinstance(function, Static) and isinstance(function.obj, np.ufunc):
-        return range(function.obj.nin, function.obj.nin + 1)
+        return range(function.obj.nin, function.obj.nin + 2)  # The last is `out`.
     parameters = _declared(function.obj) if isinstance(function, Static) else parameters_of(function)
     if not parameters or any(p.kind is p.VAR_POSITIONAL for p in parameters):
         return None

@@ -12,6 +12,7 @@ from satgrad.frontend.known import try_to_know
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import name_of, positional_counts
 from satgrad.frontend.values import OneShot, Static, Value
+from satgrad.terms.errors import UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,16 @@ def call(m: Machine, callee: Value, args: Sequence[Value], keywords: Mapping[str
         spread = (items.item(m.build.constant(k)) for k in range(count))
         return call(m, callee, [*before, *spread, *after], keywords)
 
-    def among(callee: Value, counts: Sequence[int]) -> Value:
+    def among(callee: Value, counts: Sequence[int], is_least: bool) -> Value:
         if not counts:
             raise m.throw(TypeError, f"{name_of(callee)}() cannot take the ", items.length, " arguments that `*` gives")
-        arms = functools.partial(given, callee, counts[0]), functools.partial(among, callee, counts[1:])
-        return flow.branch(m, m.build("eq", items.length, counts[0]), *arms)
+        attempt = functools.partial(given, callee, counts[0])
+        return flow.branch(
+            m,
+            m.build("eq", items.length, counts[0]),
+            attempt if is_least else functools.partial(_refused_only_if_reached, m, attempt),
+            functools.partial(among, callee, counts[1:], False),
+        )
 
     def spread_over(callee: Value) -> Value:
         callee = objects.special_method(m, callee, "__call__") or objects.usable(m, callee)
@@ -57,10 +63,17 @@ def call(m: Machine, callee: Value, args: Sequence[Value], keywords: Mapping[str
             raise m.refuse(cause, "unpack them first, as in `x, y, z = point`")
         others = len(before) + sum(not isinstance(arg, _Uncounted) for arg in after)
         least = 0 if any(isinstance(arg, _Uncounted) for arg in after) else max(totals.start - others, 0)
-        counts = range(least, totals.stop - others)
-        if isinstance(callee, Static) and is_from_library(callee.obj):  # Its options must be known.
-            counts, cause = counts[:1], f"`*` gives `{name_of(callee)}` other arguments than those that it requires"
-            m.refuse_unless(m.build("eq", items.length, least), cause, "unpack them first, as in `x, y = point`")
-        return among(callee, counts)
+        return among(callee, range(least, totals.stop - others), True)
 
     return flow.each(m, spread_over, callee)
+
+
+def _refused_only_if_reached(m: Machine, attempt: flow.Thunk) -> Value:
+    """An item may make no sense as an optional argument, and the program may never give that many."""
+    layer, state, position = m.layer, m.state.copy(), m.build.position
+    try:
+        return attempt()
+    except UnsupportedError as error:
+        m.layer, m.state, m.build.position = layer, state, error.position or position
+        m.refuse_unless(m.build.constant(False), error.cause, error.remedy)
+        raise

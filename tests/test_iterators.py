@@ -60,6 +60,9 @@ class Chain:
     def __init__(self, x):
         self.x = x
 
+    def __contains__(self, y):
+        return y > self.x[0]
+
     def __iter__(self):
         for item in self.x:
             yield item**2
@@ -76,6 +79,10 @@ class Line:
 
 def cubic(a, b, c, d=1.5):
     return a * b + c**2 * d
+
+
+def repeated(a, b, count=3):
+    return sum(a * b**k for k in range(count))
 
 
 def normalised(items):
@@ -111,10 +118,13 @@ def program(body):
         "functools.reduce(operator.add, x[3:])",
         "next(math.sqrt(y) for y in x if y > 0) * next((y for y in x if y > 2), x[0]) + next(decaying(x))",
         "next(y for y in powers(1.5 + x[0] ** 2) if y > 3) * next(y for y in x if y > 2)",
+        "(x[0] in decaying(x)) * x[1] + (3.0 in Chain(x)) * x[2]",
+        "next([x[0]])",
         # Stars
         "a, b = zip(*[(y, y * y) for y in x])\nreturn sum(a) * max(b)",
         "cubic(*x[:4]) + cubic(2.0, *x[:2], d=x[0]) + cubic(*x[:1], 3.0, *x[1:2]) + np.arctan2(*x[:2])",
         "cubic(*x)",
+        "repeated(*x[:2]) + np.linspace(*x[:2], 3)[1] + np.clip(x[2], *x[:2])",
         "Line(*x[2:4])(*x[:2]) + math.atan2(*x[:2]) + sum([1.0, *x, *x * x])",
         "p = dict(zip('abc', x))\nreturn cubic(**p)",
         # Strings and keys
@@ -138,11 +148,14 @@ def test_like_python(body):
         ("normalised(decaying(x))", "kept in a variable, `items`"),
         ("normalised(y for y in x)", "kept in a variable, `items`"),
         ("g = decaying(x)\nreturn [sum(g) for _ in x]", "kept in a variable, `g`"),
+        ("held = [decaying(x)]\nreturn sum(held[0]) + sum(held[0])", "kept in a container"),
+        ("held = zip(x, x), 0\nreturn list(held[0]) + list(held[0])", "kept in a container"),
+        ("sum(Line(decaying(x)).slope)", "kept in a container"),
         ("list(zip(decaying(x), decaying(x)))", "list"),
         ("sum(endless(x))", "recursive"),
         ("sum(guarded(x))", "inside `try`"),
+        ("repeated(*x[:3])", "`range` is a float"),
         ("math.hypot(*x)", "unpack them first"),
-        ("np.arctan2(*x)", "unpack them first"),
         ("dict(zip('abcdefgh', x))", "one length"),
         ("list(zip(*np.outer(x, x)))", "np.array"),
     ],

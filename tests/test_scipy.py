@@ -52,6 +52,11 @@ def test_distributions_from_outside():
     )
 
 
+def test_a_prior_chosen_at_run_time():
+    priors = [stats.norm(0, 2), stats.gamma(2), stats.expon(), stats.norm(1, 3)]
+    assert_gradient(program("x", "sum(priors[k].logpdf(x[k]) for k in range(len(x)))", priors=priors), numbers(4))
+
+
 def test_a_point_outside_the_support_adds_no_slope():
     f = program("x, s", "np.sum(stats.lognorm.pdf(x, s) + stats.gamma.cdf(x, s) + stats.beta.pdf(x, s, 2))")
     by_x, by_s = sg.grad(f, (0, 1))(np.array([-1.0, -2.0]), 1.5)
