@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from satgrad.frontend import flow, iteration, objects, prelude_iterators
-from satgrad.frontend.inputs import is_from_library
 from satgrad.frontend.known import try_to_know
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import name_of, positional_counts
