@@ -6,7 +6,7 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_intrinsics import refuse_if
+from satgrad.frontend.numpy_intrinsics import refuse_if, require
 from satgrad.frontend.numpy_linalg import on_matrices
 
 EighResult = type(np.linalg.eigh(np.eye(0)))
@@ -143,9 +143,12 @@ def matrix_power(a, n):
 
 @defines(np.linalg.multi_dot)
 def multi_dot(arrays):
+    require(len(arrays) > 1, ValueError, "Expecting at least two arrays.")
     product = arrays[0]
-    for factor in arrays[1:]:
-        product = product @ factor
+    for k, factor in enumerate(arrays[1:], 1):
+        fits = np.ndim(product) in (1, 2) and np.ndim(factor) in (2, 1 if k == len(arrays) - 1 else 2)
+        require(fits or len(arrays) == 2, LinAlgError, "only the first and the last array may be vectors")
+        product = np.dot(product, factor)
     return product
 
 

@@ -13,6 +13,7 @@ import pytest
 import satgrad as sg
 
 _serial = itertools.count()
+PUBLIC_ERRORS = ("builtins", "numpy.exceptions", "numpy.linalg")
 
 
 def program(parameters, body, **names):
@@ -54,7 +55,7 @@ def assert_like_python(f, *args, compiled=None, rtol=1e-12):
         with np.errstate(all="ignore"):
             wanted = f(*theirs)
     except Exception as error:
-        with pytest.raises(next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")):
+        with pytest.raises(next(cls for cls in type(error).__mro__ if cls.__module__ in PUBLIC_ERRORS)):
             compiled(*ours)
     else:
         assert_same((compiled(*ours), ours), (wanted, theirs), rtol)
