@@ -11,12 +11,12 @@ import re
 import textwrap
 from dataclasses import replace
 
-import numba
 import numpy as np
 import sympy
 from timing import best_times
 
 import satgrad as sg
+from satgrad.egraph.folding import folded
 from satgrad.terms.inline import expand_definitions
 from satgrad.terms.program import Function
 from satgrad.terms.traverse import live_nodes
@@ -95,7 +95,8 @@ def contenders(parameters, body):
 def operations(compiled, args):
     """How many operations on floats the results need. docs/performance.md states the method."""
     pipeline = compiled._specialised(*args)[0].pipeline
-    primitives, term = pipeline.engine.primitives, pipeline.term
+    primitives = pipeline.engine.primitives
+    term = folded(pipeline.term, primitives, exact=False)  # So that an exponent such as 6 - 1 is seen as whole.
     # A function that Python has a name for is one operation. Any other counts as its definition.
     named = {name: replace(p, definition=None) if p.spellings else p for name, p in primitives.items()}
     results = expand_definitions(Function(term.name, term.parameters, term.result.args[1]), named).result
@@ -116,25 +117,26 @@ def weight(node):
     return 1
 
 
-def repeated(compiled, args):
+def repeated(compiled, args, options):
     """A compiled loop over copies of the arguments, since one call from Python takes far longer than a formula."""
-    names = ", ".join(f"x[i, {k}]" for k in range(len(args)))
-    stores = "".join(f"\n    out[i, {k + 1}] = slopes[{k}]" for k in range(len(args)))
-    body = f"for i in range(len(x)):\n    out[i, 0], slopes = once({names}){stores}\nreturn out"
-    loop = numba.njit(define("x, out", body, {"once": compiled}))
-    return functools.partial(loop, np.tile(args, (CALLS_PER_TIMING, 1)), np.empty((CALLS_PER_TIMING, len(args) + 1)))
+    given = ", ".join(f"x[{k}, i]" for k in range(len(args)))
+    stores = "".join(f"\n    out[{k + 1}, i] = slopes[{k}]" for k in range(len(args)))
+    body = f"for i in range(x.shape[1]):\n    out[0, i], slopes = once({given}){stores}\nreturn out[:, 0].copy()"
+    loop = sg.jit(define("x, out", body, {"once": compiled}), **options)
+    points = np.outer(args, np.ones(CALLS_PER_TIMING))
+    return functools.partial(loop, points, np.empty((len(args) + 1, CALLS_PER_TIMING)))
 
 
 def run(keyword):
-    passed, columns = True, [*OPTIONS, "SymPy"]
+    passed, columns = True, OPTIONS | {"SymPy": OPTIONS["unoptimised"]}
     print(f"Operations; nanoseconds\n\n| Formula | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name, formula in FORMULAS.items():
         if keyword in name:
             calls, args = contenders(*formula)
             counts = {column: operations(call, args) for column, call in calls.items()}
-            loops = {column: repeated(call, args) for column, call in calls.items()}
+            loops = {column: repeated(call, args, columns[column]) for column, call in calls.items()}
             for column, loop in loops.items():
-                np.testing.assert_allclose(loop()[0], loops["SymPy"]()[0], rtol=TOLERANCE, err_msg=column)
+                np.testing.assert_allclose(loop(), loops["SymPy"](), rtol=TOLERANCE, err_msg=column)
             times = best_times(loops)
             cells = (f"{counts[column]}; {times[column] / CALLS_PER_TIMING * 1e9:.1f}" for column in columns)
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
