@@ -8,6 +8,7 @@ from satgrad.lowering import expressions as python
 from satgrad.lowering.expressions import DTYPES, Text
 from satgrad.lowering.ownership import Ownership
 from satgrad.lowering.ranges import Assumptions, Ranges
+from satgrad.lowering.recurrences import Recurrences, zero_safe_product
 from satgrad.lowering.scratch import Scratch
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder
@@ -49,6 +50,7 @@ class Body:
         self.ownership, self.ranges = Ownership(self.schedule, finals, given or ()), Ranges(self.schedule, build)
         self.scratch = Scratch(self.schedule)
         self.additions = {} if exact else reorderable_additions(self.schedule)
+        self.recurrences = Recurrences(self.schedule, self.additions, self.schedule.regions)
         self.tapes = [] if self.is_routine else self.scratch.lasting_tapes(results)
         self.texts: dict[Node, Text] = {tape: Text(names.fresh(tape.name or "tape")) for tape in self.tapes}
         self._variables: dict[Node, str] = {}  # Both copies of a loop use the same names.
@@ -101,6 +103,12 @@ class Body:
     # ---- Numbers
 
     def number(self, node: Node) -> Lines:
+        product = None if self.exact else zero_safe_product(node)
+        if product and self.recurrences.is_serial(self.schedule.home[node]):
+            name = self.variable(node)
+            yield from (f"{name} = {self.texts[product]}", f"if seldom({name} != {name}):")
+            yield f"    {name} = {python.call('select', self.texts[node.args[0]], '0.0', name)}"
+            return
         text = self.texts[node] = self.expression(node)
         if node.is_constant or node.op == "trusted" or node in self._assumed.unchanged:
             return
@@ -118,6 +126,8 @@ class Body:
         if node in self.additions:
             total, term = args[self.additions[node]], args[1 - self.additions[node]]
             return python.call("accumulate", total, term if node.op == "add" else python.negated(term))
+        if node.op == "select" and node.args[0] in self.recurrences.records:
+            args[0] = python.call("seldom", args[0])
         if node.op == "routine":
             return python.call(node.data, *args)
         if node.op == "dim":
@@ -251,7 +261,7 @@ class Body:
         yield from self.set_aside(self.scratch.ahead_of[region])
         if region in self.schedule.counters:
             self.variable(self.schedule.counters[region], "i")
-        assumptions = self.ranges.assumptions(region)
+        assumptions = self.ranges.assumptions(region, self._passed)
         if not region.control.is_constant and not self.ranges.prover.is_small(region.control):
             # A failed check may be all that ends a long loop, so only a short one can put it off.
             assumptions.is_short = bool(self.postponable(region, assumptions))
@@ -307,7 +317,7 @@ class Body:
         """An exit would stop vectorisation. Going on is safe, and cannot be seen: Note [Every term is total]."""
         checks = [
             item
-            for item in self.ranges.body(loop)
+            for item in self.schedule.within(loop)
             if isinstance(item, Node) and item.op == "require" and item not in assumed.settled
         ]
         may_wait = all(len(c.args) == 3 for c in checks) and self.ranges.is_simple(loop)

@@ -33,7 +33,8 @@ def gather(schedule: Schedule, build: Builder) -> bool:
     prover = Prover()
     loops = [r for r in schedule.regions if r.kind is Kind.ASCENDING and not r.proceed and r not in schedule.nesting]
     slots = [slot for loop in loops for slot in schedule.slots[loop] if isinstance(slot.carry.type, Buffer)]
-    waiting = {slot: _gather(slot, schedule, prover, build) for slot in slots if is_real(slot.carry.type)}
+    sums = {slot: _additions(slot, schedule) for slot in slots if is_real(slot.carry.type)}
+    waiting = {s: _total(s, made, build) or _gather(s, made, schedule, prover, build) for s, made in sums.items()}
     for slot, additions in waiting.items():
         _finish(slot, additions, build)
     return any(waiting.values())
@@ -48,15 +49,33 @@ def _finish(slot: Slot, waiting: list[tuple[Node, ...]], build: Builder) -> None
         redirect(final, version)
 
 
-def _gather(slot: Slot, schedule: Schedule, prover: Prover, build: Builder) -> list[tuple[Node, ...]]:
-    """Rewrite a slot that is only added to. Gives the additions that are still waiting when the loop ends."""
-    loop, additions, version = slot.region, list[Node](), slot.next
+def _additions(slot: Slot, schedule: Schedule) -> list[Node]:
+    """In order, if a slot is only added to."""
+    additions, version = list[Node](), slot.next
     while version.op == "add_at" and len(schedule.uses[version]) == 1:
         additions.insert(0, version)
         version = version.args[0]
-    if version is not slot.carry or len(schedule.uses[version]) != 1:
-        return []
+    return additions if version is slot.carry and len(schedule.uses[version]) == 1 else []
 
+
+def _total(slot: Slot, additions: list[Node], build: Builder) -> list[tuple[Node, ...]]:
+    """Sum in a number what all trips add to one element. Gives the additions to make when the loop ends."""
+    waiting: list[tuple[Node, ...]] = []
+    for addition in additions:
+        version, term, *place = addition.args
+        if not any(index.scope is slot.region for index in place):
+            total = Slot(slot.region, build.constant(0.0), "total")
+            total.next = build("add", total.carry, term)
+            waiting.append((total.out, *place))
+            redirect(addition, version)
+    return waiting
+
+
+def _gather(
+    slot: Slot, additions: list[Node], schedule: Schedule, prover: Prover, build: Builder
+) -> list[tuple[Node, ...]]:
+    """Touch each element once. Gives the additions that are still waiting when the loop ends."""
+    loop, version = slot.region, slot.carry
     # By the rest of the subscript, and then by the constant in its last index.
     rows: dict[object, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for addition in additions:

@@ -11,6 +11,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from satgrad.lowering.blocks import in_blocks
 from satgrad.lowering.body import Body, indented
 from satgrad.lowering.columns import by_columns
 from satgrad.lowering.expressions import Text, placeholder
@@ -26,7 +27,7 @@ from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
-from satgrad.terms.restructuring import restructure, short_loops_and_small_arrays
+from satgrad.terms.restructuring import once, restructure, short_loops_and_small_arrays
 from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT
 
@@ -107,7 +108,8 @@ class _Lowering:
         make_body: Callable[..., Body] = Body,
     ) -> tuple[str, list[Node]]:
         function = with_routines(function, Builder(self.primitives))
-        reordering = () if self.exact else (ascend, gather)
+        may_run_ahead = not written and handed is None  # What a failed kernel has written can be seen.
+        reordering = [] if self.exact else [ascend, *[once(in_blocks)] * may_run_ahead, gather]
         function = restructure(
             function, self.primitives, short_loops_and_small_arrays, by_columns, *reordering, skip_fills
         )

@@ -7,7 +7,7 @@ a plain copy of the loop and a guarded one.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from satgrad.terms.bounds import SMALL, Prover
@@ -53,20 +53,16 @@ class Ranges:
         is_below = self.build("in_range", index, length) in passed or self.prover.at_most(index, length, 1)
         return is_below and self.prover.nonnegative(index)
 
-    def body(self, region: Region) -> Iterator[Node | Region]:
-        for item in self.schedule.blocks[region]:
-            yield item
-            if isinstance(item, Region):
-                yield from self.body(item)
-
     def is_simple(self, loop: Region) -> bool:
         """Whether a loop runs to its end and has no other inside: one that LLVM may vectorise."""
-        obstacles = (item.is_loop if isinstance(item, Region) else item.op == "perform" for item in self.body(loop))
+        obstacles = (
+            item.is_loop if isinstance(item, Region) else item.op == "perform" for item in self.schedule.within(loop)
+        )
         return not loop.proceed and not any(obstacles)
 
-    def assumptions(self, loop: Region) -> Assumptions:
+    def assumptions(self, loop: Region, passed: Collection[Node]) -> Assumptions:
         found = Assumptions()
-        for node in self.body(loop) if self.is_simple(loop) else ():
+        for node in self.schedule.within(loop) if self.is_simple(loop) else ():
             if isinstance(node, Region):
                 continue
             if node.op in ("wrap", "stretch"):
@@ -74,15 +70,15 @@ class Ranges:
             elif node.op == "require" and self._holds_between_ends(node.args[1], loop, found):
                 found.settled.add(node)
             elif node.op in ("load", "store", "add_at"):
-                self._assume_inside(node, loop, found)
+                self._assume_inside(node, loop, found, passed)
         return found
 
-    def _assume_inside(self, access: Node, loop: Region, found: Assumptions) -> None:
+    def _assume_inside(self, access: Node, loop: Region, found: Assumptions, passed: Collection[Node]) -> None:
         outer = next((v for v in earlier_versions(access.args[0]) if self.is_outside(v, loop)), None)
         if outer is None or self.shapes.lengths[outer] != self.shapes.lengths[access.args[0]]:
             return
         shape = self.shapes.of(outer, self.build)
-        for axis in self.unproved_axes(access):
+        for axis in self.unproved_axes(access, passed):
             index = subscript(access)[axis]
             if self._is_linear(index, loop, found):
                 found.unguarded.add((access, axis))

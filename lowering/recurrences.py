@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from satgrad.terms.program import Node, Region, Slot
 from satgrad.terms.schedule import Schedule
@@ -11,11 +11,11 @@ from satgrad.terms.types import REAL
 
 
 class Recurrences:
-    def __init__(self, schedule: Schedule, sums: Collection[Node]) -> None:
+    def __init__(self, schedule: Schedule, sums: Collection[Node], regions: Iterable[Region]) -> None:
         """`sums` are the additions that may be taken in any order."""
         self.serial: set[Region] = set()
         self.records: set[Node] = set()  # The conditions on which a running maximum or minimum changes.
-        for loop in (region for region in schedule.regions if region.is_loop):
+        for loop in (region for region in regions if region.is_loop):
             slots = [slot for slot in schedule.slots[loop] if slot.carry.type is REAL]
             if loop.proceed or any(_feeds_itself(slot, sums) for slot in slots):
                 self.serial.add(loop)

@@ -75,6 +75,8 @@ class Prover:
         term = max(form.terms, key=lambda node: node.stamp)
         factor = form.terms[term]
         rest = form.plus(Linear(0, {term: 1}), -factor)
+        if term.op == "idiv" and factor < 0 and term.args[1].is_constant and factor == -term.args[1].data:
+            return self._nonnegative(rest.plus(self.linear(term.args[0]), -1))  # k * (n // k) is at most n.
         quantifier, bounds = self._bounds(term, lower=factor > 0)
         return quantifier(self._nonnegative(rest.plus(bound, factor)) for bound in bounds)
 

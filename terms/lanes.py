@@ -43,7 +43,7 @@ def linear_leaves(callee: CallDerivative) -> tuple[int, int]:
     return len(parameters), 0 if callee.reverse else len(results)
 
 
-def varying_terms(nodes: Sequence[Node]) -> set[Node]:
+def varying_terms(nodes: Sequence[Node], seeds: Sequence[Node]) -> set[Node]:
     """The terms that differ from lane to lane. Shapes and the order of effects do not."""
     users: dict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
@@ -58,7 +58,7 @@ def varying_terms(nodes: Sequence[Node]) -> set[Node]:
         for operand in operands:
             if operand.type is not EFFECT or (node.op == "out" and operand.op == "carry"):
                 users[operand].append(node)
-    pending = [node for node in nodes if node.op == "direction"]
+    pending = list(seeds)
     found = set(pending)
     while pending:
         fresh = set(users[pending.pop()]) - found

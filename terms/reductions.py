@@ -45,23 +45,19 @@ def _additions(slot: Slot, schedule: Schedule) -> dict[Node, int]:
 
 def may_ascend(loop: Region, schedule: Schedule) -> bool:
     """Whether running a descending loop upwards, which memory prefers, would only reorder sums."""
-    counter = schedule.counters.get(loop)
-    for slot in schedule.slots[loop]:
-        if isinstance(slot.carry.type, Buffer):
-            accesses = accesses_of(slot, schedule)
-            if accesses is None:
-                return False
-            own_axes = [
-                {k for k, index in enumerate(subscript(access)) if moves_with(index, counter)} for access in accesses
-            ]
-            is_own = any(
-                len({subscript(access)[k] for access in accesses}) == 1 for k in set.intersection(*own_axes or [set()])
-            )
-            if not is_own and any(access.op != "add_at" for access in accesses):
-                return False
-        elif slot.carry.type is not REAL or not _is_plain_sum(slot, _additions(slot, schedule)):
-            return False
-    return True
+    return all(is_independent(slot, schedule) for slot in schedule.slots[loop])
+
+
+def is_independent(slot: Slot, schedule: Schedule) -> bool:
+    """Whether the trips only add to a slot, or each keeps to elements of its own."""
+    if not isinstance(slot.carry.type, Buffer):
+        return slot.carry.type is REAL and _is_plain_sum(slot, _additions(slot, schedule))
+    accesses, counter = accesses_of(slot, schedule), schedule.counters.get(slot.region)
+    if accesses is None:
+        return False
+    by_axis = (set(indices) for indices in zip(*map(subscript, accesses), strict=True))
+    is_own = any(len(indices) == 1 and moves_with(indices.pop(), counter) for indices in by_axis)
+    return is_own or all(access.op == "add_at" for access in accesses)
 
 
 def _is_plain_sum(slot: Slot, additions: Mapping[Node, int]) -> bool:

@@ -23,6 +23,12 @@ def short_loops_and_small_arrays(schedule: Schedule, build: Builder) -> bool:
     return any(change(schedule, build) for change in (size_placeholders, unroll, split_small_arrays))
 
 
+def once(change: Pass) -> Pass:
+    """For a pass that would find more to do in its own result."""
+    turns = iter([change])
+    return lambda schedule, build: any(turn(schedule, build) for turn in turns)
+
+
 def restructure(function: Function, primitives: Primitives, *passes: Pass) -> Function:
     """Run each pass until it has nothing to do. The given function is left as it is."""
     if not any(node.scope.loop_depth or node.op == "store" for node in live_nodes(function.result)):

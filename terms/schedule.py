@@ -77,6 +77,13 @@ class Schedule:
             region = region.parent
         return region
 
+    def within(self, region: Region) -> Iterator[Item]:
+        """Its items, and those of the regions in it."""
+        for item in self.blocks[region]:
+            yield item
+            if isinstance(item, Region):
+                yield from self.within(item)
+
     def item_in(self, block: Region, user: Item | None, region: Region) -> Item | None:
         """The item of a block that holds a use; None for a use at the block's end."""
         return user if region is block else region.ancestor(block.depth + 1)

@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot
-from satgrad.terms.types import Atom, Buffer
+from satgrad.terms.traverse import began_as
+from satgrad.terms.types import NUMBERS, Atom, Buffer
 
 
 class Tapes:
@@ -28,6 +29,8 @@ class Tapes:
     def recall(self, region: Region, value: Node) -> Node:
         """The term that stands for a value of `region` in its twin."""
         if region.depth <= self.root.depth or value.scope is TOP and not value.args:
+            return value
+        if value.scope.depth <= self.root.depth and value.type in NUMBERS:
             return value
         if value.op == "counter" and value.scope is region:
             return self.build.counter(self.twins[region])
@@ -68,7 +71,8 @@ class Tapes:
     def _record_array(self, loop: Region, array: Node, type: Buffer) -> Node:
         """Each trip adds the array's elements to one long tape, and the twin copies them out again."""
         build = self.build
-        shape = [build("dim", array, axis) for axis in range(type.rank)]
+        made = began_as(array)
+        shape = made.args[2:] if made.op in ("full", "blank") else [build("dim", array, k) for k in range(type.rank)]
         start = self._clock(loop, functools.reduce(functools.partial(build, "imul"), shape))
         first = self._new(type.element, array.name)
         tape = thread(loop, first, lambda tape: packed(build, loop, tape, start, array), start=self.root)

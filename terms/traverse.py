@@ -64,6 +64,17 @@ def earlier_versions(buffer: Node) -> Iterator[Node]:
             return
 
 
+def began_as(buffer: Node) -> Node:
+    """The earliest version from which only updates of elements lead to a buffer, however often loops run."""
+    while True:
+        if buffer.op in ("store", "add_at"):
+            buffer = buffer.args[0]
+        elif buffer.op == "out" and began_as(buffer.data.next) is buffer.data.carry:
+            buffer = buffer.data.initial
+        else:
+            return buffer
+
+
 def redirect(node: Node, target: Node) -> None:
     """Have all the users of a term use another, from the next copy of the program on."""
     node.op, node.args, node.data = "alias", (target,), None

@@ -53,7 +53,9 @@ def across_lanes(
             marks.append(build.node("direction", (source_of[node.data], count), node.type))
             copier.copies[node] = marks[-1]
     results = copier.copy([node for node in nodes if node not in copier.copies], whole).args
-    widener = _Widener(Builder(primitives), Schedule(build.pack([count, *marks, *results])), count, widened)
+    schedule = Schedule(build.pack([count, *marks, *results]))
+    widener = Widener(Builder(primitives), schedule, varying_terms(schedule.nodes, marks), count)
+    widener.widened = widened
     widener.walk(TOP)
     return [*map(widener.shared, results[:first_wide]), *map(widener.wide, results[first_wide:])]
 
@@ -85,13 +87,12 @@ class _InLane(Copier):
         return super().visit(node, (*args, self.lane) if is_wide else args)
 
 
-class _Widener(Copier):
-    def __init__(
-        self, build: Builder, schedule: Schedule, count: Node, widened: Callable[[CallDerivative], Function]
-    ) -> None:
+class Widener(Copier):
+    def __init__(self, build: Builder, schedule: Schedule, varying: set[Node], count: Node) -> None:
         super().__init__(build)
-        self.schedule, self.count, self.widened = schedule, count, widened
-        self.varying, self.shapes = varying_terms(schedule.nodes), Shapes(schedule.nodes)
+        self.schedule, self.count = schedule, count
+        self.widened: Callable[[CallDerivative], Function]  # Needed only where there are calls.
+        self.varying, self.shapes = varying, Shapes(schedule.nodes)
         self.ranks = {item: rank for block in schedule.blocks.values() for rank, item in enumerate(block)}
         self.order = {node: rank for rank, node in enumerate(schedule.nodes)}
         self.outside: dict[Node, Node] = {}  # The wide form of a term, outside any loop over the lanes.
@@ -113,9 +114,9 @@ class _Widener(Copier):
             if isinstance(item, Node):
                 self._node(item)
             elif item.control in self.varying or item.proceed in self.varying:
-                self._in_lane(item, is_narrow=True)
+                self.run_in_lane(item, is_narrow=True)
             elif self._fits_in_lane(item):
-                self._in_lane(item, is_narrow=False)
+                self.run_in_lane(item, is_narrow=False)
             else:
                 self._share(item)
 
@@ -142,7 +143,7 @@ class _Widener(Copier):
         elif node.op == "transpose":
             self.outside[node] = transposed(self.build, self.region(self.block), self.wide(node.args[0]))
         else:
-            self._in_lane(node, is_narrow=node.op not in _ACCESSES)
+            self.run_in_lane(node, is_narrow=node.op not in _ACCESSES)
 
     def _separable(self, node: Node, axis: int) -> Node:
         operands = [self.wide(arg) if arg in self.varying else self.shared(arg) for arg in node.args]
@@ -209,7 +210,7 @@ class _Widener(Copier):
             for item in self.schedule.blocks[region]
         )
 
-    def _in_lane(self, item: Item, is_narrow: bool) -> None:
+    def run_in_lane(self, item: Item, is_narrow: bool) -> None:
         nodes = sorted(self._nodes_of(item), key=self.order.__getitem__)
         writes = {} if is_narrow else self._writes(item)
         if any(self.open and self.makers.get(old) is self.open and self._outlives(old, item) for old in writes):
@@ -259,11 +260,15 @@ class _Widener(Copier):
             return self.shared(node)
         if node.op == "direction" and node.args[0].type is INT:
             return build("select", build("eq", loop.lane, self.copies[node.args[0]]), 1.0, 0.0)
-        if node.op == "load" and node.args[0] not in self.schedule.consumers:  # Cheaper to read again than to keep.
+        if node.op == "load" and node.args[0] not in self.schedule.consumers and self.is_cheap_to_read(node):
             return _InLane(loop, self.block).visit(node, tuple(map(self.in_lane, node.args)))
         lanes = self._carried(node).carry
         loop.terms[node] = lanes if isinstance(node.type, Buffer) else build("load", lanes, loop.lane)
         return loop.terms[node]
+
+    def is_cheap_to_read(self, load: Node) -> bool:
+        """Whether reading an element again costs less than keeping it."""
+        return True
 
     def _narrow(self, node: Node) -> Node:
         build, loop, term = self.build, self.loop, self.in_lane(node)
@@ -277,12 +282,12 @@ class _Widener(Copier):
 
     def shared(self, node: Node) -> Node:
         if node not in self.copies:  # An effect that each lane has had.
-            loop = self._closed(self.makers[node])
+            loop = self.closed(self.makers[node])
             slot = Slot(loop.region, self.build.constant(None))
             slot.next, self.copies[node] = loop.terms[node], slot.out
         return self.copies[node]
 
-    def _closed(self, loop: _LaneLoop) -> _LaneLoop:
+    def closed(self, loop: _LaneLoop) -> _LaneLoop:
         self.open = None if loop is self.open else self.open
         return loop
 
@@ -296,7 +301,7 @@ class _Widener(Copier):
         if node.op == "direction" and node.args[0].type is not INT:
             return self.copies[node.args[0]]
         if node in self.makers:
-            loop = self._closed(self.makers[node])
+            loop = self.closed(self.makers[node])
             return loop.slots[node].out if node in loop.slots else self._gathered(loop, loop.terms[node])
         if node.op == "reserve":
             return self._reserved(node)

@@ -14,6 +14,7 @@ import properties
 from programs import Writer
 
 from satgrad.egraph.extract import Extraction
+from satgrad.lowering import interchange
 from satgrad.lowering import threads
 from satgrad.runtime import chunks, kernel
 
@@ -52,6 +53,7 @@ class Case:
             if self.options.get("parallel"):  # Even a short loop is cut into chunks.
                 stack.enter_context(mock.patch.object(threads, "LEAST_WORK", 0.0))
                 stack.enter_context(mock.patch.multiple(chunks, LEAST_WORK=0, _WORK_PER_CHUNK=1e-3, _WORK_PER_TOTAL=0))
+            stack.enter_context(mock.patch.object(interchange, "LANES", 1 + self.seed % 2))  # The arrays are short.
             if self.is_perturbed:
                 stack.enter_context(_perturbed_extraction(self.seed))
             trial = properties.Trial(self.source, self.seed, self.options, sizes)

@@ -125,6 +125,25 @@ SHAPES = {
                 b = {min(b, square)|square if square < b else b}
                 ? <intruder>
             {a +=|<vector>[i] =} <smooth>(b)""",
+    "mixture": """
+        for i in <all>:
+            weights = np.zeros(n)
+            for ii in range(n):
+                square = 0.0
+                for iii in {range(n)|range(ii + 1)|range(n + c - 1)}:
+                    square += (<matrix>[{i, iii|i, iii|iii, i}] - <matrix>[ii, iii]) ** 2
+                weights[ii] = <smooth>(square)
+                ? <intruder>
+            weights = np.exp(weights - weights.max())
+            {a +=|a -=|<vector>[i] <store>} {math.log|np.log}(weights.sum() + {0.1|0.1|<element>})""",
+    "series for each element": """
+        for i in <all>:
+            total, power = 0.0, 1.0
+            for ii in {range(n)|range(c + 1)|range(i)}:
+                total += <vector>[{ii % n|ii % n|ii}] * power
+                power *= {np.sin|math.sin|math.asin}(<element>)
+                ? <intruder>
+            {a +=|<vector>[i] <store>|<vector>[p[i]] +=} <smooth>(total)""",
     "short loop": """
         for k in range({3|3|2|1, 3|2, -1, -1|0|1|0, 3, 2}):
             {h|h|q}[{k|k|2 - k|k - 1|c % 3}] <store> <smooth>({h|q}[{k|0|k - 1}] * <real>)
