@@ -102,6 +102,7 @@ def _gather(
             if offset > min(row):
                 pending = Slot(loop, build.constant(0.0), "pending")
                 pending.next = build("select", has_moved, total, build("add", total, pending.carry))
+                pending.next.name = pending.next.name or "carried"
                 terms = [build("select", has_moved, pending.carry, 0.0)]
                 end = build("iadd", _on_last_trip(last, loop, build), offset - min(row))
                 waiting.append((pending.out, *leading, end))

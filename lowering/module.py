@@ -18,6 +18,7 @@ from satgrad.lowering.expressions import Text, placeholder
 from satgrad.lowering.fills import skip_fills
 from satgrad.lowering.gathers import ascend, gather
 from satgrad.lowering.matrices import with_routines
+from satgrad.lowering.records import skim
 from satgrad.lowering.threads import ThreadedBody, Verdict, has_effects
 from satgrad.runtime import chunks, intrinsics, linalg, special, vector_math
 from satgrad.terms.builder import Builder
@@ -108,10 +109,11 @@ class _Lowering:
         make_body: Callable[..., Body] = Body,
     ) -> tuple[str, list[Node]]:
         function = with_routines(function, Builder(self.primitives))
-        may_run_ahead = not written and handed is None  # What a failed kernel has written can be seen.
+        # What a failed kernel has written can be seen, and threads want the outer loop for themselves.
+        may_run_ahead = not written and handed is None and make_body is Body
         reordering = [] if self.exact else [ascend, *[once(in_blocks)] * may_run_ahead, gather]
         function = restructure(
-            function, self.primitives, short_loops_and_small_arrays, by_columns, *reordering, skip_fills
+            function, self.primitives, short_loops_and_small_arrays, by_columns, *reordering, skim, skip_fills
         )
         build = Builder(self.primitives)
         result = Copier(build).function(function).result

@@ -19,9 +19,7 @@ class Recurrences:
             slots = [slot for slot in schedule.slots[loop] if slot.carry.type is REAL]
             if loop.proceed or any(_feeds_itself(slot, sums) for slot in slots):
                 self.serial.add(loop)
-            for choice, carry in ((slot.next, slot.carry) for slot in slots):
-                if choice.op == "select" and choice.args[2] is carry and _compares(choice.args[0], carry):
-                    self.records.add(choice.args[0])
+            self.records.update(slot.next.args[0] for slot in slots if is_record(slot))
 
     def is_serial(self, region: Region) -> bool:
         return next((level for level in region.outwards() if level.is_loop), None) in self.serial
@@ -38,6 +36,12 @@ def _feeds_itself(slot: Slot, sums: Collection[Node]) -> bool:
             seen.add(node)
             pending.extend(prerequisites(node))
     return False
+
+
+def is_record(slot: Slot) -> bool:
+    """Whether it is a running maximum or minimum."""
+    choice, carry = slot.next, slot.carry
+    return carry.type is REAL and choice.op == "select" and choice.args[2] is carry and _compares(choice.args[0], carry)
 
 
 def _compares(condition: Node, holder: Node) -> bool:

@@ -108,6 +108,12 @@ class Schedule:
             for consumer in self.consumers.get(node, ()):
                 if consumer is not None and consumer in readers:
                     prefers[consumer] |= readers - {consumer}
+        for slot in (slot for loop in self.regions if loop.is_loop for slot in self.slots[loop]):
+            # LLVM vectorises a number that waits for the next trip only if it is made before the last one is stored.
+            sums = (user for user, _ in self.uses[slot.carry] if isinstance(user, Node) and user.op == "add")
+            for user, region in (use for total in sums for use in self.uses[total]):
+                if isinstance(user, Node) and user.op in UPDATES and region is slot.region is self.home[slot.next]:
+                    prefers[user] |= {slot.next} if slot.next.args else set()
         for block, items in members.items():
             self.blocks[block] = list(_sorted(items, needs, prefers))
 

@@ -94,6 +94,7 @@ class _Tidier(Copier):
         if runs:
             return following
         costs_nothing = following.is_constant or following.op in ("carry", "counter", "parameter")
+        costs_nothing |= following in self.copies[slot.region.control].args
         is_outside = following.scope.depth < self.region(slot.region).depth
         if not slot.region.is_loop and node.type in NUMBERS and costs_nothing and is_outside:
             return self.build("select", self.copies[slot.region.control], following, initial)

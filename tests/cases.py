@@ -14,7 +14,7 @@ import properties
 from programs import Writer
 
 from satgrad.egraph.extract import Extraction
-from satgrad.lowering import interchange
+from satgrad.lowering import interchange, records
 from satgrad.lowering import threads
 from satgrad.runtime import chunks, kernel
 
@@ -54,6 +54,7 @@ class Case:
                 stack.enter_context(mock.patch.object(threads, "LEAST_WORK", 0.0))
                 stack.enter_context(mock.patch.multiple(chunks, LEAST_WORK=0, _WORK_PER_CHUNK=1e-3, _WORK_PER_TOTAL=0))
             stack.enter_context(mock.patch.object(interchange, "LANES", 1 + self.seed % 2))  # The arrays are short.
+            stack.enter_context(mock.patch.object(records, "STRETCH", 2))
             if self.is_perturbed:
                 stack.enter_context(_perturbed_extraction(self.seed))
             trial = properties.Trial(self.source, self.seed, self.options, sizes)

@@ -122,6 +122,12 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         self.cbranch(condition, *blocks)
         return blocks
 
+    def hint(self, back_branch: Any, *options: tuple[Any, ...]) -> None:
+        """Ask something of the loop that a branch closes."""
+        loop = ir.MDValue(self.module, [], name=str(len(self.module.metadata)))
+        loop.operands = (loop, *(self.module.add_metadata(option) for option in options))
+        back_branch.set_metadata("llvm.loop", loop)
+
     def seldom(self, condition: Any) -> Any:
         return call(self, "llvm.expect.i1", BIT, condition, BIT(False))
 

@@ -14,8 +14,10 @@ from satgrad.runtime.llvm import library
 from satgrad.runtime.llvm.code import Block
 from satgrad.runtime.llvm.expressions import Expressions
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.values import Array, Type, Untranslatable, Value, arrays_in, common, type_of
+from satgrad.runtime.llvm.values import INT32, Array, Type, Untranslatable, Value, arrays_in, common, type_of
 from satgrad.runtime.marks import BIT, INT64
+
+_LANES = (16, 32)  # So many trips make one wide vector. Unasked, LLVM would write them out in scalars.
 
 
 class NeverReturns(Exception):
@@ -244,7 +246,7 @@ class Statements(Expressions):
         types = {name: common(kind, self.widened.get((statement, name), kind)) for name, kind in types.items()}
         counter, carried = code.joined(header, INT64), {name: code.joined(header, kind) for name, kind in types.items()}
 
-        def go_round(count: Any) -> None:
+        def go_round(count: Any) -> Any:
             code.arrives(count, counter)
             for name, joined in carried.items():
                 if (wider := common(types[name], type_of(self.variables[name]))) == types[name]:
@@ -253,7 +255,7 @@ class Statements(Expressions):
                     raise Untranslatable(f"`{name}`, whose type the loop changes")
                 else:
                     self.widened[statement, name] = wider
-            code.branch(header)
+            return code.branch(header)
 
         go_round(start)
         code.position_at_end(header)
@@ -276,5 +278,7 @@ class Statements(Expressions):
         self._loops.pop()
         if self._merge(loop.continues, loop.names):
             self._resume(self._path(loop.names), loop.names, carried)
-            go_round(code.add(counter, step, flags=("nsw",)))
+            back = go_round(code.add(counter, step, flags=("nsw",)))
+            if getattr(stop, "constant", 0) in _LANES:
+                code.hint(back, ("llvm.loop.unroll.disable",), ("llvm.loop.vectorize.width", INT32(stop.constant)))
         return self._merge(loop.breaks, loop.names)
