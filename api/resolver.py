@@ -24,6 +24,7 @@ from satgrad.terms.callees import (
 from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
 from satgrad.terms.fusion import fuse
 from satgrad.terms.inline import by_leaves, calls_in, inline_calls, leaf_nodes, unordered
+from satgrad.terms.joint_calls import join_calls
 from satgrad.terms.lanes import Batched, linear_leaves, wide_type
 from satgrad.terms.overwriting import privatise
 from satgrad.terms.partition import partition
@@ -91,7 +92,7 @@ class Resolver:
         if isinstance(callee, Derivative):
             body = self._for_transposing(callee) if callee.transposes else self._split(self.body(callee.function))
             return self._differentiate(body, callee.reverse, callee.active, callee.at_once)
-        function = self._with_seeds(callee.function, callee.seeded, keeps_results=not callee.reverse)
+        function = self._with_seeds(callee.function, callee.seeded, keeps_results=callee.gives_values or not callee.reverse)
         accumulated = [callee.active.index(leaf) for leaf in callee.accumulated]
         places = [Place(leaf) for leaf in callee.active]
         return self._differentiate(function, callee.reverse, places, callee.reverse, accumulated)
@@ -178,9 +179,8 @@ class Resolver:
             function, plans = self._split(opened), {}
         chosen = {call: plan for call, plan in plans.items() if plan}
         may_fuse = at_once and "builtin_rounding" in self.simplifiers  # It changes the order of sums.
-        return self.inlined(
-            self.stages.differentiate(function, reverse, places, chosen, self.simplifiers, accumulated, may_fuse)
-        )
+        derivative = self.stages.differentiate(function, reverse, places, chosen, self.simplifiers, accumulated, may_fuse)
+        return self.inlined(restructure(derivative, self.primitives, join_calls) if may_fuse and chosen else derivative)
 
     def _plan_at(
         self, call: Node, reverse: bool, is_active: Callable[[Node], bool], seeded: list[int]

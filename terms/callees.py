@@ -37,7 +37,7 @@ class CallDerivative:
     """The derivative of a function that stays a call.
 
     Forward mode adds tangents to the parameters and to the results. Reverse mode adds cotangents to the
-    parameters, and then a running total for each of `accumulated`, and gives only the gradients.
+    parameters, and then a running total for each of `accumulated`, and gives the gradients.
     """
 
     function: Function | CallDerivative
@@ -45,6 +45,7 @@ class CallDerivative:
     active: Leaves
     seeded: Leaves
     accumulated: Leaves = ()
+    gives_values: bool = False  # Whether, in reverse mode too, the function's own results come first.
 
 
 @dataclass(eq=False)
@@ -105,7 +106,7 @@ def signature(callee: Callee) -> tuple[tuple[Type, ...], tuple[Type, ...]]:
         return (parameters + outputs, kept + inputs) if callee.reverse else (parameters + inputs, results)
     inputs, outputs = tuple(parameters[k] for k in callee.active), tuple(results[k] for k in callee.seeded)
     if callee.reverse:
-        return parameters + outputs + tuple(parameters[k] for k in callee.accumulated), inputs
+        return parameters + outputs + tuple(parameters[k] for k in callee.accumulated), results * callee.gives_values + inputs
     return parameters + inputs, results + outputs
 
 

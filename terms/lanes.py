@@ -40,7 +40,7 @@ def wide_type(type: Type) -> Buffer:
 def linear_leaves(callee: CallDerivative) -> tuple[int, int]:
     """Where the tangents or cotangents begin among its parameters, and among its results."""
     parameters, results = signature(callee.function)
-    return len(parameters), 0 if callee.reverse else len(results)
+    return len(parameters), 0 if callee.reverse and not callee.gives_values else len(results)
 
 
 def varying_terms(nodes: Sequence[Node], seeds: Sequence[Node]) -> set[Node]:

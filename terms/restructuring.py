@@ -31,7 +31,7 @@ def once(change: Pass) -> Pass:
 
 def restructure(function: Function, primitives: Primitives, *passes: Pass) -> Function:
     """Run each pass until it has nothing to do. The given function is left as it is."""
-    if not any(node.scope.loop_depth or node.op == "store" for node in live_nodes(function.result)):
+    if not any(node.scope.loop_depth or node.op in ("store", "call") for node in live_nodes(function.result)):
         return function
     schedule = None
     for change in passes:
