@@ -92,7 +92,9 @@ class Resolver:
         if isinstance(callee, Derivative):
             body = self._for_transposing(callee) if callee.transposes else self._split(self.body(callee.function))
             return self._differentiate(body, callee.reverse, callee.active, callee.at_once)
-        function = self._with_seeds(callee.function, callee.seeded, keeps_results=callee.gives_values or not callee.reverse)
+        function = self._with_seeds(
+            callee.function, callee.seeded, keeps_results=callee.gives_values or not callee.reverse
+        )
         accumulated = [callee.active.index(leaf) for leaf in callee.accumulated]
         places = [Place(leaf) for leaf in callee.active]
         return self._differentiate(function, callee.reverse, places, callee.reverse, accumulated)
@@ -179,7 +181,9 @@ class Resolver:
             function, plans = self._split(opened), {}
         chosen = {call: plan for call, plan in plans.items() if plan}
         may_fuse = at_once and "builtin_rounding" in self.simplifiers  # It changes the order of sums.
-        derivative = self.stages.differentiate(function, reverse, places, chosen, self.simplifiers, accumulated, may_fuse)
+        derivative = self.stages.differentiate(
+            function, reverse, places, chosen, self.simplifiers, accumulated, may_fuse
+        )
         return self.inlined(restructure(derivative, self.primitives, join_calls) if may_fuse and chosen else derivative)
 
     def _plan_at(

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from satgrad.terms.builder import Builder
+from satgrad.terms.independence import accesses_of
 from satgrad.terms.program import Node, Region, Slot, subscript
-from satgrad.terms.reductions import accesses_of, moves_with
+from satgrad.terms.reductions import moves_with
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.tapes import over_elements
 from satgrad.terms.traverse import detached, redirect
@@ -49,6 +50,8 @@ def _runs_down_columns(accesses: Sequence[Node], nest: Region, schedule: Schedul
         is_moved = moves_with(row, schedule.counters.get(loop))
         return is_innermost and is_moved and loop.loop_depth > nest.loop_depth and not loop.control.is_constant
 
+    if any(access.op == "call" for access in accesses):
+        return False
     columns = [subscript(access)[1] for access in accesses]
     is_narrow = all(column.is_constant and 0 <= column.data < _WIDEST_TABLE for column in columns)
     return nest.is_loop and is_narrow and any(map(is_repeated, accesses))

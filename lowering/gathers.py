@@ -11,8 +11,9 @@ from collections import defaultdict
 
 from satgrad.terms.bounds import Prover
 from satgrad.terms.builder import Builder
+from satgrad.terms.independence import may_ascend
 from satgrad.terms.program import Kind, Node, Region, Slot, subscript
-from satgrad.terms.reductions import may_ascend, moves_with
+from satgrad.terms.reductions import moves_with
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.traverse import detached, redirect
 from satgrad.terms.types import Buffer, is_real

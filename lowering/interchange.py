@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from satgrad.lowering.recurrences import Recurrences
 from satgrad.terms.bounds import Prover
 from satgrad.terms.builder import Builder
+from satgrad.terms.independence import Sharing, accesses_of, sharing
 from satgrad.terms.lanes import varying_terms
 from satgrad.terms.operations import CORE, UPDATES, cost_of
-from satgrad.terms.program import Kind, Node, Region, subscript
-from satgrad.terms.reductions import is_independent, moves_with, reorderable_additions
+from satgrad.terms.program import Kind, Node, Region, Slot, subscript
+from satgrad.terms.reductions import moves_with, reorderable_additions
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.traverse import earlier_versions
 from satgrad.terms.types import EFFECT, Buffer
@@ -44,11 +45,19 @@ def plans(schedule: Schedule, build: Builder) -> Iterator[Plan]:
     for loop in sorted(schedule.nesting & set(schedule.counters), key=lambda loop: (loop.depth, loop.stamp)):
         is_plain = loop.kind is Kind.ASCENDING and not loop.proceed and taken.isdisjoint(loop.outwards())
         slots = (slot for slot in schedule.slots[loop] if slot.carry.type is not EFFECT)
-        if is_plain and all(is_independent(slot, schedule) for slot in slots):
+        if is_plain and all(_may_be_in_lanes(slot, schedule) for slot in slots):
             plan = _Nest(loop, schedule, build).plan()
             if plan:
                 taken.add(loop)
                 yield plan
+
+
+def _may_be_in_lanes(slot: Slot, schedule: Schedule) -> bool:
+    """Other lanes may come between a load and a store, but not within an `add_at`."""
+    kind = sharing(slot, schedule, Prover())
+    if kind is Sharing.SUM and isinstance(slot.carry.type, Buffer):
+        return all(access.op == "add_at" for access in accesses_of(slot, schedule) or ())
+    return kind is not Sharing.CHAIN
 
 
 class _Nest:

@@ -69,7 +69,7 @@ class ThreadedBody(Body):
         self._chosen = None
 
     def _obstacle(self, loop: Region, kinds: dict[Slot, Sharing]) -> str | None:
-        items = list(self.ranges.body(loop))
+        items = list(self.schedule.within(loop))
         if loop.proceed:
             return "it may end early"
         has_calls = any(isinstance(item, Node) and item.op == "call" for item in items)

@@ -106,7 +106,9 @@ def signature(callee: Callee) -> tuple[tuple[Type, ...], tuple[Type, ...]]:
         return (parameters + outputs, kept + inputs) if callee.reverse else (parameters + inputs, results)
     inputs, outputs = tuple(parameters[k] for k in callee.active), tuple(results[k] for k in callee.seeded)
     if callee.reverse:
-        return parameters + outputs + tuple(parameters[k] for k in callee.accumulated), results * callee.gives_values + inputs
+        return parameters + outputs + tuple(
+            parameters[k] for k in callee.accumulated
+        ), results * callee.gives_values + inputs
     return parameters + inputs, results + outputs
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from enum import Enum
 
 from satgrad.terms.bounds import Linear, Prover
+from satgrad.terms.callees import CallDerivative, signature
 from satgrad.terms.program import Node, Region, Slot, subscript
-from satgrad.terms.reductions import accesses_of
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.types import REAL, Buffer
 
@@ -22,17 +22,70 @@ class Sharing(Enum):
     CHAIN = "one may need what another left"
 
 
+def may_ascend(loop: Region, schedule: Schedule) -> bool:
+    """Whether running a descending loop upwards, which memory prefers, would only reorder sums."""
+    return all(
+        _is_idle(slot) or sharing(slot, schedule, Prover()) is not Sharing.CHAIN for slot in schedule.slots[loop]
+    )
+
+
+def _is_idle(slot: Slot) -> bool:
+    """As the adjoint of a sum is."""
+    node = slot.next
+    while node.op == "out" and _is_idle(node.data):
+        node = node.data.initial
+    return node is slot.carry
+
+
 def sharing(slot: Slot, schedule: Schedule, prover: Prover) -> Sharing:
     if not isinstance(slot.carry.type, Buffer):
         return Sharing.SUM if slot.carry.type is REAL and _is_sum(slot, schedule) else Sharing.CHAIN
     accesses = accesses_of(slot, schedule)
     if accesses is None:
         return Sharing.CHAIN
-    axes = zip(*map(subscript, accesses), strict=True)
-    if not accesses or any(_are_apart(indices, slot.region, prover) for indices in axes):
+    axes = zip(*(subscript(access) for access in accesses if access.op != "call"), strict=True)
+    has_calls = any(access.op == "call" for access in accesses)
+    if not accesses or (not has_calls and any(_are_apart(indices, slot.region, prover) for indices in axes)):
         return Sharing.APART
     increments = {node for access in accesses for node in _increment(access, schedule)}
     return Sharing.SUM if increments.issuperset(accesses) else Sharing.CHAIN
+
+
+def accesses_of(slot: Slot, schedule: Schedule) -> list[Node] | None:
+    """All that a trip does with a buffer, or None if it does more than touch its elements in turn.
+
+    A pullback that adds to it counts as an access.
+    """
+    found, version = list[Node](), slot.carry
+    while True:
+        users = [user for user, _ in schedule.uses[version] if isinstance(user, Node) and user.op != "dim"]
+        totals = [total for user in users if (total := _new_total(user, version, schedule))]
+        if sum(user.op not in ("load", "store", "add_at") for user in users) > len(totals):
+            return None
+        if len(schedule.consumers[version]) != 1:
+            return None
+        found += users
+        (consumer,) = schedule.consumers[version]
+        if consumer is None:
+            return found if version is slot.next else None
+        if isinstance(consumer, Region):
+            (inner,) = (other for other in schedule.slots[consumer] if other.initial is version)
+            within = accesses_of(inner, schedule)
+            if within is None:
+                return None
+            found, consumer = found + within, inner.out
+        version = totals[0] if totals else consumer
+
+
+def _new_total(call: Node, total: Node, schedule: Schedule) -> Node | None:
+    """What a buffer becomes, if a call takes it as the running total of a gradient."""
+    if call.op != "call" or not isinstance(callee := call.data, CallDerivative):
+        return None
+    rank = call.args.index(total) - len(call.args) + len(callee.accumulated)
+    if rank < 0:
+        return None
+    place = len(signature(callee)[1]) - len(callee.active) + callee.active.index(callee.accumulated[rank])
+    return next((field for field, _ in schedule.uses[call] if isinstance(field, Node) and field.data == place), None)
 
 
 def _addend_to(total: Node, node: Node) -> bool:
@@ -69,7 +122,7 @@ def _is_sum(slot: Slot, schedule: Schedule) -> bool:
 def _increment(update: Node, schedule: Schedule) -> list[Node]:
     """The accesses of an `a[i] += x` that ends in this one."""
     if update.op != "store":
-        return [update] * (update.op == "add_at")
+        return [update] * (update.op in ("add_at", "call"))
     array, total = update.args[:2]
     for old in total.args:
         is_same_element = old.op == "load" and old.args[0] is array and subscript(old) == subscript(update)

@@ -12,6 +12,7 @@ from satgrad.terms.callees import CallDerivative, Callee, signature
 from satgrad.terms.program import Node
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.traverse import live_nodes, redirect
+from satgrad.terms.trips import is_given
 from satgrad.terms.types import EFFECT, Product
 
 
@@ -24,7 +25,8 @@ def join_calls(schedule: Schedule, build: Builder) -> bool:
         if not isinstance(callee, CallDerivative) or not callee.reverse or callee.gives_values:
             continue
         call = by_operands.get(_key(pullback, callee.function))
-        if call and call not in live_nodes(pullback):
+        given = {node for node in schedule.nodes if is_given(node, call.scope)} if call else ()
+        if call and call not in live_nodes(pullback, known=given):
             _join(call, pullback, schedule, build)
             return True
     return False

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.checkpoints import Replay, snapshots_of
+from satgrad.terms.independence import may_ascend
 from satgrad.terms.program import TOP, Node, Region
-from satgrad.terms.reductions import may_ascend
 from satgrad.terms.schedule import Item, Schedule
 from satgrad.terms.tapes import Tapes
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites

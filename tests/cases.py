@@ -14,8 +14,7 @@ import properties
 from programs import Writer
 
 from satgrad.egraph.extract import Extraction
-from satgrad.lowering import interchange, records
-from satgrad.lowering import threads
+from satgrad.lowering import interchange, records, threads
 from satgrad.runtime import chunks, kernel
 
 _OPTIONS = [  # With how often each is drawn.

@@ -172,8 +172,13 @@ def particle_tasks(data):
     return in_each_mode(particle.solve, float(data["w"]))
 
 
+def saddle_from(start, outer, inner):
+    """An array that is made here has a known length, as every array has for JAX."""
+    return saddle.solve(np.array(start), outer, inner)
+
+
 def saddle_tasks(data):
-    return in_each_mode(saddle.solve, *floats(data, "start"))
+    return in_each_mode(saddle_from, tuple(map(float, data["start"])))
 
 
 EVALS = {
