@@ -100,7 +100,7 @@ class Specialisation:
     def shortcut(self) -> Shortcut:
         """For a call of a transformed function by position alone."""
         _, (_, _, function), *args = self.signature
-        return shortcut([function, *args], self.trace, self._launch if self.narrow else self.first.__call__)
+        return shortcut([function, *args], self.trace, self._launch if self.narrow else self.first)
 
     def _launch(self, leaves: Sequence[Any]) -> Sequence[Any]:
         """See Note [Narrow numbers]."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
+import scipy  # It imports `sparse` when that is first used.
 
 from satgrad.dispatch import Specialisation
 from satgrad.flat_maps import FlatMap

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-import numpy as np
-
-from satgrad.frontend.inputs import ARRAY, NAMESPACES, Inputs, Signature
+from satgrad.frontend.inputs import ARRAY, NAMESPACES, NUMBERS, Inputs, Signature
 from satgrad.frontend.trace import Trace
-from satgrad.frontend.values import UNBOUND, Closure, Static
+from satgrad.frontend.values import UNBOUND, Closure, Record, Static, Tuple
+from satgrad.runtime.kernel import Kernel
 from satgrad.terms.markers import ATTACHED
 
 MISS = object()
@@ -21,39 +21,90 @@ def no_shortcut(function: Any, args: tuple[Any, ...]) -> Any:
     return MISS
 
 
-def shortcut(signatures: list[Signature], traced: Trace, kernel: Callable[[list[Any]], Any]) -> Shortcut:
+class _Writer:
+    """Takes objects apart into variables. Machine code tests the class, dtype, rank and layout of each leaf itself."""
+
+    def __init__(self, takes_apart: bool) -> None:
+        self.takes_apart = takes_apart
+        self.known: dict[str, Any] = {"MISS": MISS, "Inputs": Inputs, "FunctionType": FunctionType}
+        self.lines: list[str] = []
+        self.leaves: list[str] = []
+        self._variables = (f"x{number}" for number in itertools.count())
+
+    def name(self, obj: Any) -> str:
+        self.known[label := f"k{len(self.known)}"] = obj
+        return label
+
+    def miss_if(self, *tests: str) -> None:
+        self.lines.append(f"if {' or '.join(tests)}: return MISS")
+
+    def take(self, text: str, signature: Signature) -> None:
+        x, sizes = next(self._variables), (len(self.lines) + 1, len(self.leaves))
+        self.lines.append(f"{x} = {text}")
+        if self.takes_apart and self._take_apart(x, signature):
+            return
+        del self.lines[sizes[0] :], self.leaves[sizes[1] :]
+        if self.takes_apart:
+            self.lines.append(f"inputs = Inputs(); {x}_leaves = inputs.leaves")
+            self.leaves.append(f"*{x}_leaves")
+        self.miss_if(f"inputs.describe({x}) != {self.name(signature)}")
+
+    def _take_apart(self, x: str, signature: Signature) -> bool:
+        match signature:
+            case type() if signature in NUMBERS:
+                self.leaves.append(x)
+                return True
+            case (str(kind), *_) if kind == ARRAY:
+                self.leaves.append(x)
+                return True
+            case (kind, (code, namespace, 0, ()), *parts) if kind is Closure:
+                self.miss_if(
+                    f"type({x}) is not FunctionType or {x}.__code__ is not {self.name(code)}",
+                    f"{x}.__globals__ is not {self.name(NAMESPACES[namespace])}",
+                    f"{x}.__defaults__ or {x}.__kwdefaults__ or {ATTACHED!r} in {x}.__dict__",
+                )
+                items = [f"{x}.__closure__[{index}].cell_contents" for index in range(len(parts))]
+            case (kind, cls, *parts) if kind is Tuple and issubclass(cls, tuple):
+                self.miss_if(f"type({x}) is not {self.name(cls)}", f"len({x}) != {len(parts)}")
+                items = [f"{x}[{index}]" for index in range(len(parts))]
+            case (kind, (cls, keys), *parts) if kind is Record and cls is dict:
+                self.miss_if(f"type({x}) is not dict", f"tuple({x}) != {self.name(keys)}")
+                items = [f"{x}[{self.name(key)}]" for key in keys]
+            case _:
+                return False
+        for item, part in zip(items, parts, strict=True):
+            self.lines.append(f"{(y := next(self._variables))} = {item}")
+            if not self._take_apart(y, part):
+                return False
+        return True
+
+
+def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Callable[..., Any]) -> Shortcut:
     """Runs the kernel if the function and the arguments have these signatures, and else gives MISS."""
     if traced.touched or traced.touched_containers or traced.fixed:
         return no_shortcut
-    known: dict[str, Any] = {"MISS": MISS, "Inputs": Inputs, "kernel": kernel, "make": traced.make_result}
-
-    def name(obj: Any) -> str:
-        known[label := f"k{len(known)}"] = obj
-        return label
-
-    def test(x: str, signature: Signature) -> list[str]:
-        if signature in (float, np.float64):
-            return [f"if type({x}) is not {name(signature)}: return MISS", f"leaves.append({x})"]
-        match signature:
-            case (str(kind), dtype, rank, is_dense) if kind == ARRAY:
-                differs = (
-                    f"{x}.dtype is not {name(dtype)} or {x}.ndim != {rank} or {x}.flags.c_contiguous != {is_dense}"
-                )
-                return [f"if type({x}) is not {name(np.ndarray)} or {differs}: return MISS", f"leaves.append({x})"]
-            case (kind, (code, namespace, 0, ())) if kind is Closure:
-                differs = f"{x}.__code__ is not {name(code)} or {x}.__globals__ is not {name(NAMESPACES[namespace])}"
-                has_more = f"{x}.__defaults__ or {x}.__kwdefaults__ or {ATTACHED!r} in {x}.__dict__"
-                return [f"if type({x}) is not {name(FunctionType)} or {differs} or {has_more}: return MISS"]
-        return [f"if inputs.describe({x}) != {name(signature)}: return MISS"]
-
-    lines = [f"if len(args) != {len(signatures) - 1}: return MISS", "inputs = Inputs()", "leaves = inputs.leaves"]
-    lines += test("function", signatures[0])
-    for index, signature in enumerate(signatures[1:]):
-        lines += [f"x = args[{index}]", *test("x", signature)]
+    writer = _Writer(type(launch) is Kernel and launch.is_compiled and not traced.gives_inputs)
+    writer.miss_if(f"len(args) != {len(signatures) - 1}")
+    writer.lines += [] if writer.takes_apart else ["inputs = Inputs()"]
+    for index, signature in enumerate(signatures):
+        writer.take(f"args[{index - 1}]" if index else "function", signature)
     for read in traced.globals:
-        lines.append(f"x = {name(read.namespace)}.get({name(read.name)}, {name(UNBOUND)})")
-        is_constant = isinstance(read.signature, tuple) and read.signature[0] is Static
-        lines += [f"if x is not {name(read.obj)}: return MISS"] if is_constant else test("x", read.signature)
-    exec("\n    ".join(["def run(function, args):", *lines, "return make(kernel(leaves), inputs)"]), known)
+        found = f"{writer.name(read.namespace)}.get({writer.name(read.name)}, {writer.name(UNBOUND)})"
+        if isinstance(read.signature, tuple) and read.signature[0] is Static:
+            writer.miss_if(f"{found} is not {writer.name(read.obj)}")
+        else:
+            writer.take(found, read.signature)
+
+    ending = ["return make(launch(inputs.leaves), inputs)"]
+    if writer.takes_apart:
+        ending = [
+            f"results = launch.function({', '.join(writer.leaves)})",
+            "if type(results) is tuple: return make(results, None)",
+            "if results: raise launch.error(results)",
+            "return MISS",
+        ]
+    tests = ["try:", *(f"    {line}" for line in writer.lines), "except ValueError: return MISS  # An empty cell."]
+    known = writer.known | {"launch": launch, "make": traced.make_result}
+    exec("\n    ".join(["def run(function, args):", *tests, *ending]), known)
     run: Shortcut = known["run"]
     return run

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-import scipy.sparse
+import scipy  # It imports `sparse` when that is first used.
 
 from satgrad.colouring import Colouring, colouring, recover
 from satgrad.dispatch import Specialisation, dispatcher

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -16,6 +17,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from importlib import import_module, machinery, util
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
@@ -39,12 +41,24 @@ class Outcome(NamedTuple):
     sizes: dict[str, int]  # By table.
 
 
+@functools.cache
+def _bindings() -> Any:
+    """egglog's extension module. The package around it is not needed, and is slow to import."""
+    package = util.find_spec("egglog")
+    spec = package and machinery.PathFinder.find_spec("egglog.bindings", package.submodule_search_locations)
+    if "egglog" in sys.modules or not spec or not spec.loader:
+        return import_module("egglog.bindings")
+    module = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    sys.modules.pop(spec.name, None)  # So that the package can still import it.
+    return module
+
+
 class Worker:
     _first_process: int | None = None  # The one in which egglog started its own threads.
 
     def __init__(self) -> None:
-        from egglog import bindings  # Slow to import, and not needed when a kernel is cached.
-
+        bindings = _bindings()
         self._is_abandoned = False
         self._error = bindings.EggSmolError
         self._jobs = SimpleQueue[_Job | None]()

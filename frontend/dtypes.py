@@ -10,11 +10,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numba
 import numpy as np
 
 from satgrad.frontend.values import Hole, Narrow, Scalar
 from satgrad.terms.builder import Builder
+from satgrad.terms.hosts import imported
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, NUMBERS, REAL, Atom, Type, promote
 
@@ -26,7 +26,6 @@ _CLASSES: dict[tuple[str, int], type] = {
 }
 _ELEMENTS = {"b": BOOL, "i": INT, "u": INT, "f": REAL}
 _WEAK: dict[Type, Any] = {BOOL: False, INT: 0, REAL: 0.0}
-NUMBA_TYPES = numba.types.Number, numba.types.Boolean
 # With the twins that C's `long long` has.
 CLASSES: tuple[type, ...] = (*_CLASSES.values(), np.longlong, np.ulonglong)
 
@@ -45,9 +44,14 @@ def remedy_for(dtype: DType) -> str:
     return remedies.get(dtype.kind, "convert it to floats or integers before the call")
 
 
+def is_numba_type(cls: type) -> bool:
+    types = imported("numba.core.types")
+    return types is not None and issubclass(cls, types.Number | types.Boolean)
+
+
 def from_numba(obj: Any) -> Any:
     """NumPy's class for a type such as `numba.float64`. Anything else is itself."""
-    return np.dtype(obj.name).type if isinstance(obj, NUMBA_TYPES) else obj
+    return np.dtype(obj.name).type if is_numba_type(type(obj)) else obj
 
 
 def element_of(dtype: DType) -> Atom:
@@ -64,7 +68,7 @@ def dtype_for(element: Type, narrow: Narrow) -> DType:
 
 
 def is_wide(leaf: Any) -> bool:
-    return np.result_type(leaf) in map(np.dtype, WIDE.values())
+    return (leaf.dtype if isinstance(leaf, np.ndarray) else np.result_type(leaf)) in map(np.dtype, WIDE.values())
 
 
 def widened(leaf: Any) -> Any:

@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-import numba.typed
 import numpy as np
 
 from satgrad.frontend import advice, copies, dtypes, pandas_data, scipy_distributions
@@ -41,6 +40,7 @@ from satgrad.frontend.values import (
 )
 from satgrad.rules.ruleset import Rules
 from satgrad.terms.errors import LimitError
+from satgrad.terms.hosts import imported
 from satgrad.terms.markers import (
     ATTACHED,
     MARKED,
@@ -363,13 +363,13 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return _vectorized
     if kind is np.vectorize:
         return _numpy_vectorized
-    if issubclass(kind, dtypes.NUMBA_TYPES):
+    if dtypes.is_numba_type(kind):
         return lambda inputs, named: (Static, Static(dtypes.from_numba(named)))
     if pandas_data.stand_in_for(kind):
         return _pandas
     if scipy_distributions.is_distribution(kind):
         return _distribution
-    if kind is numba.typed.List:
+    if kind is imported("numba.typed.typedlist.List"):
         return _typed_list
     if is_plain_class(kind):
         return lambda inputs, obj: _record(inputs, obj, attributes(obj))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numba.typed
 import numpy as np
 
 from satgrad.frontend import arrays, dtypes
@@ -31,17 +30,17 @@ def vectorized(m: Machine, function: Value, declared: Static, /, *args: Value) -
     return arrays.elementwise(m, apply, *args).settled(m)
 
 
-@implements(numba.literal_unroll)
+@implements("numba.literal_unroll")
 def _literal_unroll(m: Machine, container: Value) -> Value:
     return container
 
 
-@implements(numba.typed.List)
+@implements("numba.typed.typedlist.List")
 def _typed_list(m: Machine, items: Value = tuple_of(()), /) -> Value:  # noqa: B008
     result: Value = m.call(Static(list), items)
     return result
 
 
-@implements(numba.typed.List.empty_list)
+@implements("numba.typed.typedlist.List.empty_list")
 def _empty_list(m: Machine, item_type: Value, allocated: Value = NONE) -> Value:
     return _typed_list(m)

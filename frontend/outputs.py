@@ -63,6 +63,7 @@ class Outputs:
         self.nodes: list[Node] = []
         self._buffers: dict[Cell, int] = {}
         self._path: list[Cell] = []
+        self.gives_inputs = False  # Whether any maker gives back an object of the call's.
 
     def add(self, node: Node) -> int:
         self.nodes.append(node)
@@ -87,7 +88,7 @@ class Outputs:
                 words = self._array(state)
                 return lambda *given: generator_at(words(*given))
             case Object(cell=cell) if cell in self.containers:
-                index = self.containers.index(cell)
+                index, self.gives_inputs = self.containers.index(cell), True
                 return lambda _, inputs: inputs.containers[index]
             case Object(cell=cell) | Ref(cell) if cell not in self._path:
                 self._path.append(cell)
@@ -117,7 +118,7 @@ class Outputs:
     def _array(self, array: Array) -> Maker:
         m = self.m
         if array.is_whole and array.cell.ambient and not self.is_detached:
-            leaf = m.context.cells.index(array.cell)
+            leaf, self.gives_inputs = m.context.cells.index(array.cell), True
             return lambda _, inputs: inputs.leaves[leaf]
         cell = (array if array.is_whole else arrays.materialise(m, arrays.operand(m, array))).cell
         if cell not in self._buffers:

@@ -2,7 +2,6 @@
 """`numpy.linalg` and `scipy.linalg`: their checks and conventions, around the operations on matrices."""
 
 import numpy as np
-import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from satgrad.frontend.library import defines
@@ -174,7 +173,7 @@ def _triangular(a, b, is_lower):
     return solved("solve_lower", a, b) if is_lower else solved("solve_upper", a, b)
 
 
-@defines(scipy.linalg.solve_triangular)
+@defines("scipy.linalg.solve_triangular")
 def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, overwrite_b=False, check_finite=True):
     given, b = scipy_square(a, check_finite), scipy_operand(b, check_finite)
     a = np.where(np.eye(len(given), dtype=bool), 1.0, given) if unit_diagonal else given
@@ -186,18 +185,18 @@ def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, overwrite_
     return _triangular(a, b, lower) if trans in (0, "N") else _triangular(a.T, b, not lower)
 
 
-@defines(scipy.linalg.cholesky)
+@defines("scipy.linalg.cholesky")
 def scipy_cholesky(a, lower=False, overwrite_a=False, check_finite=True):
     return cholesky(scipy_square(a, check_finite), upper=not lower)
 
 
-@defines(scipy.linalg.cho_factor)
+@defines("scipy.linalg.cho_factor")
 def cho_factor(a, lower=False, overwrite_a=False, check_finite=True):
     """SciPy leaves the other triangle undefined."""
     return scipy_cholesky(a, lower, overwrite_a, check_finite), lower
 
 
-@defines(scipy.linalg.cho_solve)
+@defines("scipy.linalg.cho_solve")
 def cho_solve(c_and_lower, b, overwrite_b=False, check_finite=True):
     c, lower = c_and_lower
     c, b = scipy_square(c, check_finite), scipy_operand(b, check_finite)
@@ -206,7 +205,7 @@ def cho_solve(c_and_lower, b, overwrite_b=False, check_finite=True):
     return solved("solve_upper", c, solved("solve_lower", c.T, b))
 
 
-@defines(scipy.linalg.solve)
+@defines("scipy.linalg.solve")
 def scipy_solve(a, b, lower=False, overwrite_a=False, overwrite_b=False, check_finite=True, assume_a=None):
     if assume_a in ("pos", "positive definite"):
         return cho_solve(cho_factor(a, lower, check_finite=check_finite), b, check_finite=check_finite)
@@ -218,11 +217,11 @@ def scipy_solve(a, b, lower=False, overwrite_a=False, overwrite_b=False, check_f
     return solve(a, scipy_operand(b, check_finite))
 
 
-@defines(scipy.linalg.inv)
+@defines("scipy.linalg.inv")
 def scipy_inv(a, overwrite_a=False, check_finite=True):
     return inv(scipy_square(a, check_finite))
 
 
-@defines(scipy.linalg.det)
+@defines("scipy.linalg.det")
 def scipy_det(a, overwrite_a=False, check_finite=True):
     return det(scipy_square(a, check_finite))

@@ -12,8 +12,6 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
-
 from satgrad.frontend import (
     arrays,
     flow,
@@ -223,7 +221,7 @@ def _modf(m: Machine, x: Value, /) -> Value:
 # ---- Iteration
 
 
-@implements(range, numba.prange)
+@implements(range, "numba.prange")
 def _range(m: Machine, first: Value, /, *others: Value) -> Value:
     m.require(len(others) < 3, TypeError, "range expected at most 3 arguments")
     given = [indexing.whole_number(m, bound, "an argument of `range`") for bound in (first, *others)]

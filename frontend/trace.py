@@ -46,6 +46,7 @@ class Trace:
     touched_containers: list[int]
     refills: dict[int, Maker]
     make_result: Maker
+    gives_inputs: bool  # Whether that needs the call's inputs.
     make_image: Maker | None  # The result of the linear map.
     position: Position | None
     input_count: int
@@ -172,6 +173,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         [index for index, cell in enumerate(given) if cell in m.written],
         refills,
         make_result,
+        outputs.gives_inputs,
         make_image,
         position,
         len(context.cells),

@@ -33,6 +33,7 @@ _NAME = r"[^\W\d]\w*"
 _CLAUSES = ("names", "raises", "cost", "domain", "linear")
 _DEEPEST = 100
 _TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≥": ">=", "≤": "<=", "≠": "!=", "²": "**2", "³": "**3"}
+_TYPESET_SIGN = re.compile("|".join(map(re.escape, _TYPESET)))
 _TYPESET |= {"⇒": "=>", "→": "=>", "&&": "and", "||": "or"}
 
 
@@ -98,7 +99,7 @@ class Span:
     def expression(self) -> Expression:
         if not self.text:
             raise self.error("an expression is missing here", "write one, in Python's syntax")
-        for sign in re.finditer("|".join(map(re.escape, _TYPESET)), self.text):
+        for sign in _TYPESET_SIGN.finditer(self.text):
             raise self.cut(sign.start()).error(f"`{sign[0]}` is not an operator", f"write `{_TYPESET[sign[0]]}`")
         for arrow in re.finditer("=>", self.text):
             remedy = "write `>=` to compare, and give each conclusion its own line"
@@ -113,7 +114,7 @@ class Span:
             raise place.error(error.msg, "expressions have Python's syntax") from None
         except (ValueError, RecursionError, MemoryError) as error:
             raise self.error(f"this expression cannot be read: {error}", "make it simpler") from None
-        level: list[ast.AST] = [tree]
+        level: list[ast.AST] = [tree] if len(self.text) >= _DEEPEST else []  # Each level takes a character.
         for _ in range(_DEEPEST):
             level = [child for node in level for child in ast.iter_child_nodes(node)]
         if level:

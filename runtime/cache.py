@@ -23,7 +23,7 @@ import platformdirs
 MOST_BYTES = 256 << 20
 _BLOCK = 4096  # What a small file takes on disk.
 _DAY = 24 * 3600
-_ENTRY = re.compile(r"(?:kernel|answer|rules|code)_[0-9a-f]{40}(?:\.\w+)?")  # Or a draft of one.
+_ENTRY = re.compile(r"(?:kernel|answer|code)_[0-9a-f]{40}(?:\.\w+)?")  # Or a draft of one.
 _PACKAGES = ("", ".egraph", ".lowering", ".rules", ".runtime", ".runtime.llvm", ".terms")
 _room: dict[Path, int] = {}  # How much more this process may write to a folder before it looks at its size.
 

@@ -13,14 +13,14 @@ from satgrad.runtime.raw import c, c_at, half_words, on_stack, reals, words
 # The head of a plan.
 ENTRY, DESTRUCTOR, ARGUMENTS, RESULTS, START, FRAME_WORDS, ALLOCATIONS, HEAD_WORDS = range(8)
 # A row. DTYPE is the address of one.
-KIND, CLASS, DTYPE, RANK, WORDS, ROW_WORDS = range(6)
+KIND, CLASS, DTYPE, LAYOUT, RANK, WORDS, ROW_WORDS = range(7)
 REAL, INTEGER, TRUTH, DENSE, STRIDED, MAYBE_ARGUMENT = range(6)  # The kinds.
 
 # The words of Python's objects, of NumPy's arrays and of its dtypes, which their binary interfaces fix.
 _TYPE, _FLOAT_VALUE = 1, 2
 _DATA, _NDIM, _SHAPE, _STRIDES, _DESCR, _FLAGS = 2, 3, 4, 5, 7, 8
 _CODES = 3  # A dtype's kind, character, byte order and number.
-_DENSE_FLAGS, _WRITEABLE = 0x101, 0x400
+LAYOUT_FLAGS, _WRITEABLE = 0x101, 0x400  # The first says C-contiguous and aligned.
 
 
 def enter(plan_object: int, args: int, count: int) -> Any:
@@ -67,7 +67,7 @@ def _unpack(obj: int, address: int, place: int) -> bool:
     else:
         if half_words(obj)[2 * _NDIM] != rank or words(fields[_DESCR])[_CODES] != words(row[DTYPE])[_CODES]:
             return False
-        if (fields[_FLAGS] & _DENSE_FLAGS == _DENSE_FLAGS) != (kind == DENSE):
+        if fields[_FLAGS] & LAYOUT_FLAGS != row[LAYOUT]:
             return False
         parts[0] = fields[_DATA]
         for axis in range(rank):

@@ -18,7 +18,7 @@ _OF_FRAME = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _pointer(_: Any, address: Any) -> Any:
+def pointer_to(_: Any, address: Any) -> Any:
     pointer = numba.types.voidptr
     return pointer(address), lambda context, code, _, args: code.inttoptr(args[0], context.get_value_type(pointer))
 
@@ -57,7 +57,7 @@ def numba_function(code: MachineCode) -> Any:
         "release_all(frame.ctypes)",
         "return status, frame, results",
     ]
-    namespace = {"np": np, "numba": numba, "pointer": _pointer, "code": code}
+    namespace = {"np": np, "numba": numba, "pointer": pointer_to, "code": code}
     namespace |= {"entry": _OF_FRAME(code.entry), "release_all": _OF_FRAME(support().address(heap.release_all))}
     exec("\n    ".join([f"def run({', '.join(names)}):", *lines]), namespace)
     return numba.njit(namespace["run"])

@@ -11,7 +11,7 @@ import numpy as np
 from satgrad.runtime import cpython, heap
 from satgrad.runtime.compiling import compiling, is_disabled
 from satgrad.runtime.llvm.entry import Leaf
-from satgrad.runtime.machine_code import MachineCode, leaf_of
+from satgrad.runtime.machine_code import MachineCode, form_of, leaf_of
 from satgrad.terms import progress
 from satgrad.terms.containment import contained
 from satgrad.terms.errors import CALLBACK_FAILURES, Fault
@@ -24,7 +24,8 @@ class Kernel:
         self.source, self._faults = source, faults
         self._code: dict[tuple[Leaf, ...], MachineCode] = {}
         self._functions: dict[object, Any] = {}
-        self.function: Any = _uncompiled(source) if is_disabled() else lambda *_: b""
+        self.is_compiled = not is_disabled()
+        self.function: Any = (lambda *_: b"") if self.is_compiled else _uncompiled(source)
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         results: Sequence[Any] = self.function(*arguments)
@@ -34,7 +35,7 @@ class Kernel:
         """Raise what went wrong, or run again if the function was one for other kinds of arguments."""
         if not failure:
             leaves = tuple(map(leaf_of, arguments))
-            key = leaves, *((type(x), x.dtype.char if isinstance(x, np.ndarray) else None) for x in arguments)
+            key = leaves, *(form_of(x) for x in arguments)
             if key not in self._functions:
                 self._functions[key] = self.machine_code(leaves).function(arguments)
             function = self.function = self._functions[key]
@@ -42,10 +43,11 @@ class Kernel:
                 return failure
         if not failure:
             raise OverflowError("Python int too large to convert to C long")
-        raise self.error(np.frombuffer(failure, np.int64))
+        raise self.error(failure)
 
-    def error(self, frame: Any) -> BaseException:
+    def error(self, failure: Any) -> BaseException:
         """What to raise, given the context and the fault of a call that failed."""
+        frame = np.frombuffer(failure, np.int64)
         if frame[heap.STATUS] == heap.TOO_DEEP:
             return RecursionError("compiled code has filled this thread's stack; see `threading.stack_size`")
         if frame[heap.STATUS] == heap.NO_MEMORY:

@@ -63,12 +63,20 @@ def support() -> _Support:
 
 def leaf_of(argument: Any) -> Leaf:
     if isinstance(argument, np.ndarray):
-        leaf = Leaf(argument.dtype.name, argument.ndim, argument.flags.c_contiguous and argument.flags.aligned)
+        name = argument.dtype.name if argument.dtype.isnative else argument.dtype.str
+        leaf = Leaf(name, argument.ndim, argument.flags.c_contiguous and argument.flags.aligned)
     else:
         leaf = Leaf("int64" if type(argument) is int else np.result_type(argument).name)
     if leaf.dtype not in _NUMBER_KINDS:
         raise InternalError(f"a kernel was given {leaf.dtype} data")
     return leaf
+
+
+def form_of(argument: Any) -> tuple[type, str, int]:
+    """The class, dtype and layout that a plan tests for."""
+    if isinstance(argument, np.ndarray):
+        return type(argument), argument.dtype.byteorder + argument.dtype.char, argument.flags.num & cpython.LAYOUT_FLAGS
+    return type(argument), "", 0
 
 
 class _Plan(np.ndarray[Any, Any]):
@@ -95,13 +103,13 @@ class MachineCode:
         """`cpython.enter`, for arguments of the very classes and dtypes of these."""
         words = [self.entry, support().address(cpython.destroy), len(examples), len(self.results)]
         words += self.start, self.frame_words, 0
-        forms = [(type(x), getattr(x, "dtype", None)) for x in examples]
-        forms += [(np.ndarray, np.dtype(leaf.dtype)) for leaf in self.results]
-        for leaf, (cls, dtype) in zip((*self.arguments, *self.results), forms, strict=True):
+        forms = [(type(x), getattr(x, "dtype", None), form_of(x)[2]) for x in examples]
+        forms += [(np.ndarray, np.dtype(leaf.dtype), 0) for leaf in self.results]
+        for leaf, (cls, dtype, layout) in zip((*self.arguments, *self.results), forms, strict=True):
             kind = (
                 cpython.MAYBE_ARGUMENT if leaf.may_be_argument else cpython.DENSE if leaf.is_dense else cpython.STRIDED
             )
-            words += kind if leaf.rank else _NUMBER_KINDS[leaf.dtype], id(cls), id(dtype), leaf.rank, leaf.words
+            words += kind if leaf.rank else _NUMBER_KINDS[leaf.dtype], id(cls), id(dtype), layout, leaf.rank, leaf.words
         plan = np.array(words).view(_Plan)
         plan.referents = forms, self._library
         return _new_function(support().method.ctypes.data, plan, None)

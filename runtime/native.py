@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
+from satgrad.runtime.compiling import is_disabled
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,6 +17,8 @@ def native(function: F) -> F:
 
     @functools.cache
     def compiled() -> Any:
+        import numba
+
         dispatcher = numba.njit(nogil=True)(function)
         with contextlib.suppress(RuntimeError):  # It has nowhere to write.
             dispatcher.enable_caching()
@@ -24,6 +26,6 @@ def native(function: F) -> F:
 
     @functools.wraps(function)
     def run(*args: Any) -> Any:
-        return (function if numba.config.DISABLE_JIT else compiled())(*args)
+        return (function if is_disabled() else compiled())(*args)
 
     return cast(F, run)

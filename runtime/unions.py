@@ -11,11 +11,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
+from satgrad.runtime.compiling import is_disabled
 from satgrad.runtime.native import native
 
 Indices = NDArray[np.int64]
@@ -23,7 +22,6 @@ _HEADER = 3  # A record starts with the number of the next set, that of its firs
 _FIRST_LIMIT = 8
 
 
-@register_jitable  # type: ignore[untyped-decorator]
 def _union(record: Any, a: float, b: float) -> float:
     """A full record only counts. A value that numbers no set comes from memory never written, and goes unused."""
     number = record[0]
@@ -38,17 +36,18 @@ def _union(record: Any, a: float, b: float) -> float:
     return float(number)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer(_: Any, address: Any) -> Any:
-    pointer = numba.types.CPointer(numba.int64)
-    return pointer(address), lambda context, code, _, args: code.inttoptr(args[0], context.get_value_type(pointer))
-
-
 @functools.cache
 def _c_union(is_compiled: bool) -> Any:
     """`_union` as a C function of doubles, of which the first is the record's address."""
     if is_compiled:
-        return numba.cfunc("f8(f8, f8, f8)")(lambda address, a, b: _union(_pointer(int(address)), a, b))
+        import numba  # Slow to import.
+
+        from satgrad.runtime.from_numba import pointer_to
+
+        union = numba.njit(_union)
+        return numba.cfunc("f8(f8, f8, f8)")(
+            lambda at, a, b: union(numba.carray(pointer_to(int(at)), 0, np.int64), a, b)
+        )
     pointer = ctypes.POINTER(ctypes.c_int64)
     return ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)(
         lambda address, a, b: _union(ctypes.cast(int(address), pointer), a, b)
@@ -57,7 +56,7 @@ def _c_union(is_compiled: bool) -> Any:
 
 def recorded(run: Callable[[int, float], Sequence[Any]], inputs: int, room: int) -> tuple[Indices, Sequence[Any]]:
     """The operands of each union that `run(function, record)` makes, and its result. `room` guesses how many."""
-    union = _c_union(not numba.config.DISABLE_JIT)
+    union = _c_union(not is_disabled())
     address = ctypes.cast(getattr(union, "ctypes", union), ctypes.c_void_p).value or 0
     while True:
         record = np.empty(_HEADER + 2 * room, np.int64)

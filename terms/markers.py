@@ -95,9 +95,12 @@ class Materialization(NamedTuple):
 class Thunked:
     """A function under another calling convention."""
 
-    function: Any
-    convention: tuple[str, tuple[int, ...], bool]
-    detail: Any
+    def __init__(self, function: Any, convention: tuple[str, tuple[int, ...], bool], detail: Any = None) -> None:
+        self.function, self.convention, self.detail = function, convention, detail
+        self.__name__ = getattr(function, "__name__", "function")
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        raise NotImplementedError("a thunk has a body only in compiled code")
 
 
 class Replayable:
