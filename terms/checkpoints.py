@@ -14,11 +14,13 @@ from satgrad.terms.builder import Builder
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Kind, Node, Region, Slot
 from satgrad.terms.tapes import packed, thread, unpacked
+from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.trips import Trip
 from satgrad.terms.types import EFFECT, INT, Atom, Buffer
 
 SNAPSHOTS = 64  # Unless the user says otherwise.
 _DEEPEST_COUNT = 12
+_TIED = ("carry", "out", "site")  # To the region that they are in.
 
 
 def snapshots_of(loop: Region) -> Node | None:
@@ -74,10 +76,32 @@ class Replay:
             trip.term(level.control)
             trip.region(level).proceed = level.proceed and trip.term(level.proceed)
             self.twins[trip.region(level)] = self._twins[level]
-        copy = trip.term(value)
+        copy = self._term(value)
+        return trip.region(region), copy
+
+    def in_twins(self, region: Region, value: Node) -> Node | None:
+        """A term of an inner region, computed in that region's twin, if it needs nothing of earlier inner trips."""
+        copier, levels, inner, pending = Copier(self.build), set(region.outwards()), set[Node](), [value]
+        given: dict[Node, None] = {}
+        while pending:
+            node = pending.pop()
+            if node.scope.depth <= self.loop.depth or node.op == "counter":
+                given[node] = None
+            elif node.scope not in levels or node.op in _TIED or node.type is EFFECT:
+                return None
+            elif node not in inner:
+                inner.add(node)
+                pending += node.args
+        for node in given:
+            is_inner = node.scope.depth > self.loop.depth
+            copier.copies[node] = self.build.counter(self._twins[node.scope]) if is_inner else self._term(node)
+        return copier.copy(live_nodes(value, known=given) if inner else [], value)
+
+    def _term(self, node: Node) -> Node:
+        copy = self._trip.term(node)
         while self._unfinished:
             self._unfinished.pop()()
-        return trip.region(region), copy
+        return copy
 
     def _schedule(self) -> None:
         """Within each trip of the twin: a loop of `legs`, each some `steps` and then the `taking` of a snapshot."""

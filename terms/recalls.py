@@ -68,7 +68,8 @@ class _Memory(Tapes):
         if loop not in self._replays:
             replay = self._replays[loop] = Replay(self.build, loop, self.twins, self.recall)
             self._within[loop] = _Memory(self.build, replay.twins, self.twins[loop], ())
-        return self._within[loop].recall(*self._replays[loop].copy_of(region, value))
+        replay = self._replays[loop]
+        return replay.in_twins(region, value) or self._within[loop].recall(*replay.copy_of(region, value))
 
 
 class _Finisher(Copier):
