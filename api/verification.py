@@ -4,45 +4,43 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from satgrad import trials
 from satgrad.rules.ruleset import Engine, Rules, built_in_rules
-from satgrad.rules.verdicts import Outcome, Verdict, linearity_verdicts, verdict_on
+from satgrad.rules.verdicts import Outcome, Verdict, is_equation, linearity_verdicts, verdict_on
 from satgrad.specimens import QUESTIONS, specimens
 from satgrad.trials import Trial
 
 Experiment = Callable[[Rules], Trial]
 
 
-def verdicts(rules: Rules, names: Collection[str] | None = None) -> Iterator[Verdict]:
-    """On the rules that users' files gave; if there are no such files, on all. `names` narrows that."""
+def verdicts(rules: Rules) -> Iterator[Verdict]:
+    """On the rules that users' files gave; if there are no such files, on all."""
     engine, built_in = Engine(rules), Engine(built_in_rules())
     is_built_in = rules == built_in.rules
     own = [name for name in engine.statements if is_built_in or name not in built_in.statements]
-    if names is None:
-        yield from linearity_verdicts(own, engine)
-        names = [name for name in rules.names if is_built_in or engine.entry(name).is_users]
+    yield from linearity_verdicts(own, engine, proofs=True)
     structural, refuted = [], []
-    for name in names:
-        if verdict := verdict_on(name, engine):
+    for name in (name for name in rules.names if is_built_in or engine.entry(name).is_users):
+        if is_equation(engine.definitions[name], engine):
+            yield (verdict := verdict_on(name, engine, proofs=True))
             refuted += [name] * (verdict.outcome is Outcome.REFUTED)
-            yield verdict
         else:
             structural.append(name)
-    if structural and is_built_in:
-        yield from _on_built_in_rules(engine, structural)
+    if is_built_in:
+        yield from on_specimens(engine)
     elif structural:
         yield from _on_users_rules(Engine(engine.reverted(refuted)), structural, own)
 
 
-def _experiments(engine: Engine, primitives: Sequence[str]) -> list[Experiment]:
+def experiments(engine: Engine, primitives: Sequence[str] = ()) -> list[Experiment]:
     numeric = [name for name in primitives if not engine.statements[name].is_test]
     functions = {f"primitive_{name}": getattr(engine.rules, name) for name in numeric}
     arities = {name: len(function.primitive.parameters) for name, function in functions.items()}
     return [
-        *(functools.partial(trials.run, specimen, functions) for specimen in specimens(arities)),
         *(functools.partial(trials.ask, *pair) for pair in QUESTIONS),
+        *(functools.partial(trials.run, specimen, functions) for specimen in specimens(arities)),
     ]
 
 
@@ -55,9 +53,10 @@ def _verdict(name: str, engine: Engine, passes: Counter[str], faults: dict[str, 
     return Verdict(name, position, Outcome.UNCHECKED, "it fired in none of the specimen programs")
 
 
-def _on_built_in_rules(engine: Engine, names: Sequence[str]) -> Iterator[Verdict]:
-    """With nothing to compare with, a rule is to blame if it fires only in programs that go wrong."""
-    outcomes = [experiment(engine.rules) for experiment in _experiments(engine, [])]
+def on_specimens(engine: Engine) -> Iterator[Verdict]:
+    """On each built-in structural rule. One is to blame if it fires only in programs that go wrong."""
+    names = [name for name, rule in engine.definitions.items() if not is_equation(rule, engine)]
+    outcomes = [experiment(engine.rules) for experiment in experiments(engine)]
     passes = Counter(name for trial in outcomes if not trial.fault for name in trial.fired)
     faults: dict[str, str] = {}
     for number, trial in enumerate(outcomes, 1):
@@ -72,7 +71,7 @@ def _on_built_in_rules(engine: Engine, names: Sequence[str]) -> Iterator[Verdict
 def _on_users_rules(engine: Engine, names: Sequence[str], primitives: Sequence[str]) -> Iterator[Verdict]:
     """A refuted rule is taken out, so that the others get a fair trial."""
     passes, faults, rules = Counter[str](), dict[str, str](), engine.rules
-    for experiment in _experiments(engine, primitives):
+    for experiment in experiments(engine, primitives):
         while suspects := [name for name in names if name not in faults]:
             trial = experiment(rules)
             if not trial.fault:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from satgrad import load_rules
 from satgrad.rules.verdicts import Outcome, Verdict
 from satgrad.verification import verdicts
 
 
-def check_rules(files: Sequence[str]) -> int:
+def check_rules(files: Sequence[Path]) -> int:
     """Check the rules of some files, or with none the built-in rules. Gives the exit status."""
     totals = Counter[Outcome]()
     for verdict in verdicts(load_rules(*files)):

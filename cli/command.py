@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from satgrad import CompileError, Rules, jit, load_rules
+from satgrad import Rules, UnsupportedError, jit, load_rules
 from satgrad.cli.arguments import bind, checked_wrt, parameters_of
 from satgrad.cli.call import Call
 from satgrad.cli.data import data_file
@@ -24,12 +27,14 @@ from satgrad.cli.standalone import standalone_module
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Python reads a module as UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         flags = parse_flags(argv)
         if flags.check_rules is not None:
-            from satgrad.cli.check import check_rules  # type: ignore[import-untyped, unused-ignore]
+            from satgrad.cli.check import check_rules  # SymPy is slow to import.
 
-            return int(check_rules([str(existing(path)) for path in (*flags.rules, *flags.check_rules)]))
+            return check_rules([existing(path) for path in (*flags.rules, *flags.check_rules)])
         _check_output(flags)
         with contextlib.redirect_stdout(sys.stderr):  # What the model prints is not a result.
             texts = _results(flags)
@@ -75,7 +80,7 @@ def _compile(function: Callable[..., Any], rules: Rules | None, flags: argparse.
             texts.append(call.inspect().html())
         elif flags.emit or flags.at is None:
             texts.append(call.inspect().term.rstrip())
-    except (CompileError, TypeError, AttributeError) as error:
+    except (UnsupportedError, TypeError, AttributeError) as error:
         guessed = [a.name for a in primal.arguments if a.is_made_up and a.parameter.annotation is a.parameter.empty]
         if guessed and flags.types is None:
             raise ProgramError(f"{described(error)}\n  note: {', '.join(guessed)} taken as f64; see --types") from None
@@ -97,7 +102,18 @@ def _check_output(flags: argparse.Namespace) -> None:
 
 
 def _write(path: Path, text: str) -> None:
+    """Whole or not at all."""
+    data = f"{text}\n".encode(errors="backslashreplace")
     try:
-        path.write_text(f"{text}\n", encoding="utf-8")
+        if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
+            path.write_bytes(data)
+            return
+        target = path.resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            draft.write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     except OSError as error:
         raise UsageError(f"-o: {path} cannot be written: {error.strerror}") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -65,7 +66,8 @@ def by_name(data: Any, names: Sequence[str], flag: str) -> dict[str, Any]:
         return dict(zip(names, entries, strict=False))
 
     found: dict[str, Any] = {}
-    for key, value in data.items():
+    for spelling, value in data.items():
+        key = unicodedata.normalize("NFKC", spelling)  # As Python reads a name.
         place = re.fullmatch(r"arr_(\d+)", key) if key not in names else None
         name = names[int(place[1])] if place and int(place[1]) < len(names) else key
         if name in found:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -45,7 +46,8 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 def _names(text: str) -> list[str]:
-    if not (names := text.replace(",", " ").split()):
+    """As Python reads them, to which the micro sign and the letter mu are one."""
+    if not (names := unicodedata.normalize("NFKC", text).replace(",", " ").split()):
         raise argparse.ArgumentTypeError("name at least one parameter")
     return names
 
@@ -94,7 +96,7 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     if flags.check_rules is not None:
         for name, value in vars(flags).items():
             if name not in ("check_rules", "rules") and value != parser.get_default(name):
-                other = "a function" if name == "target" else f"--{name}"
+                other = "a function" if name == "target" else f"--{name.replace('_', '-')}"
                 raise UsageError(f"--check-rules compiles nothing, so it cannot be given with {other}")
     elif (flags.target is None) == (flags.expr is None):
         raise UsageError("give either FILE.py:FUNCTION or --expr; see --help for examples")

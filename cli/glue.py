@@ -14,11 +14,11 @@ from satgrad.cli.call import Call
 from satgrad.cli.literals import Literals, Unwritable, quoted
 from satgrad.cli.probing import maker_source
 from satgrad.cli.support import Support
-from satgrad.egraph.wording import name_of
 from satgrad.frontend import dtypes
 from satgrad.frontend.outputs import Maker, refill
 from satgrad.linear import children
 from satgrad.terms.names import Names
+from satgrad.terms.wording import name_of
 
 _MOST_NAMED_RESULTS = 8
 

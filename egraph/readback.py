@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from satgrad.egraph.extract import Extraction
 from satgrad.egraph.snapshot import TOP_SCOPE, Member, Scope, SlotName
-from satgrad.egraph.wording import name_of, stem_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, signature
 from satgrad.terms.errors import InternalError
@@ -15,6 +14,7 @@ from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
 from satgrad.terms.recalls import Recalls
 from satgrad.terms.tapes import thread
 from satgrad.terms.types import Buffer, Product
+from satgrad.terms.wording import name_of, stem_of
 
 T = TypeVar("T")
 # A step yields each class that it needs and is sent its term: recursion, without Python's stack.

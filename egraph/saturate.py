@@ -17,16 +17,15 @@ from satgrad.egraph.facts import Row
 from satgrad.egraph.journal import Run, Step, replay
 from satgrad.egraph.worker import Outcome, Tables, Worker
 from satgrad.rules.ruleset import Engine, Rules
-from satgrad.terms import progress
-from satgrad.terms.errors import InternalError, LimitError, Position
+from satgrad.terms import limits, progress
+from satgrad.terms.errors import InternalError, Position
 
 # Simplification may stop anywhere and still be right. It is allowed this many rounds, and this much growth.
 SIMPLIFY_ROUNDS = 16
 SIMPLIFY_GROWTH = 20_000
 SIMPLIFY_SECONDS = 20.0
-# The other phases must finish. Only a rule that grows without end takes them past these, which grow with the program.
-MOST_ROWS, MOST_ROWS_PER_ROW = 500_000, 100
-MOST_ROUNDS, MOST_ROUNDS_PER_ROW = 5_000, 10
+# The other phases must finish. Each row that they start with adds this much to their limits.
+_ROWS_PER_ROW, _ROUNDS_PER_ROW = 100, 10
 _ROUNDS_PER_CALL = 50
 _ROUNDS_SHOWN_SINGLY = 200
 
@@ -113,8 +112,8 @@ class EGraph:
     def saturate(self, *rulesets: str) -> None:
         """Run rules to their end."""
         report, run, rounds = self.report, Run(rulesets), 1
-        most_rows = MOST_ROWS + MOST_ROWS_PER_ROW * report.rows
-        most_rounds = MOST_ROUNDS + MOST_ROUNDS_PER_ROW * report.rows
+        most_rows = limits.EGRAPH_ROWS.value + _ROWS_PER_ROW * report.rows
+        most_rounds = limits.EGRAPH_ROUNDS.value + _ROUNDS_PER_ROW * report.rows
         self.journal.append(run)
         while not run.is_saturated:
             before, outcome = report.rows, self.worker.run(run.schedule(rounds))
@@ -123,7 +122,8 @@ class EGraph:
                 name = self._to_blame(outcome.matches)[0]
                 cause = f"the rule `{name}` was still firing after {run.rounds:,} rounds and {report.rows:,} rows"
                 remedy = f"the `{rulesets[0]}` rules must come to an end: give it a guard that makes it stop"
-                raise LimitError(cause, remedy, self._engine.entry(name).position)
+                limit = limits.EGRAPH_ROWS if report.rows > most_rows else limits.EGRAPH_ROUNDS
+                raise limit.error(cause, remedy, self._engine.entry(name).position)
             # Rounds are run several at a time only while the e-graph grows slowly.
             is_shown = self.is_watched and run.rounds < _ROUNDS_SHOWN_SINGLY
             rounds = 1 if is_shown or report.rows > 1.5 * before else min(2 * rounds, _ROUNDS_PER_CALL)

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from satgrad.egraph.extract import Extraction
 from satgrad.egraph.saturate import Saved
 from satgrad.egraph.snapshot import Member
-from satgrad.egraph.wording import name_of, spoken
 from satgrad.terms.program import Node, Region
 from satgrad.terms.types import REAL, Buffer
+from satgrad.terms.wording import name_of, spoken
 
 _WHY_SHARED = "the trips are independent, so each does its part of the reverse sweep at once"
 

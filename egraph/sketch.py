@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from satgrad.egraph.readback import Readback
 from satgrad.egraph.snapshot import Member
-from satgrad.egraph.wording import OPERATORS
 from satgrad.terms.errors import Position
 from satgrad.terms.program import Node
 from satgrad.terms.types import EFFECT
+from satgrad.terms.wording import OPERATORS
 
 MOST_MEMBERS = 6
 

@@ -20,6 +20,7 @@ from satgrad.terms.program import TOP, Kind, Node, Region, Slot, subscript
 from satgrad.terms.reductions import reorderable_additions
 from satgrad.terms.schedule import Item, Schedule
 from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, Buffer
+from satgrad.terms.wording import telling_name
 
 _LONGEST_INLINE = 50  # A longer expression gets a variable of its own.
 Lines = Iterator[str]
@@ -115,7 +116,7 @@ class Body:
         uses = [use for use in self.schedule.uses[node] if use[0] not in self._assumed.settled]
         may_wait = len(uses) == 1 and uses[0][1] is self.schedule.home[node] and not node.name
         if uses and (not may_wait or self.schedule.reads_changing(node) or len(text.code) > _LONGEST_INLINE):
-            yield f"{self.variable(node)} = {text}"
+            yield f"{self.variable(node, telling_name(node))} = {text}"
 
     def expression(self, node: Node) -> Text:
         if node.is_constant:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -34,7 +35,7 @@ class Claim:
     by: str | None = None  # If given, the right side is the slope of the left by this variable.
     unread: str | None = None  # A premise with no meaning for numbers. Leaving it out makes the claim stronger.
 
-    @property
+    @functools.cached_property
     def parts(self) -> list[Formula]:
         return [part for formula in (self.left, self.right, *self.premises) for part in parts(formula)]
 

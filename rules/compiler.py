@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from satgrad.rules.formulas import COMPARISONS, NAMED_NUMBERS, Functions, literal, operation
-from satgrad.rules.guards import alternatives
+from satgrad.rules.guards import alternatives, check_cases
 from satgrad.rules.syntax import ON_TERMS, Conclusion, Declaration, Expression, Partial, Rule
 from satgrad.terms.errors import suggestion
 from satgrad.terms.operations import CORE, Applied, Formula
@@ -133,6 +133,8 @@ class _Translation:
         rewrites = [(k, c) for k, c in enumerate(conclusions) if c.arrow == "=>"]
         query = [f"(= root{k} {self.rewritten(conclusion.left)})" for k, conclusion in rewrites]
         choices = [self.premise(premise) for premise in premises]
+        if premises:
+            check_cases(math.prod(map(len, choices)), premises[0])
         self.matching = False
         actions = " ".join(self.action(f"root{k}", conclusion) for k, conclusion in enumerate(conclusions))
         return [(" ".join([*query, *chosen]), actions) for chosen in itertools.product(*choices)]

@@ -62,6 +62,19 @@ def _sinc_derivative(n: Any, x: Any) -> Any:
     return (mpmath.mpc(0, mpmath.pi) ** n * mpmath.hyp1f1(n + 1, n + 2, mpmath.mpc(0, mpmath.pi * x))).real / (n + 1)
 
 
+def _gammainc_by_shape(n: Any, s: Any, x: Any) -> Any:
+    return mpmath.diff(lambda s: mpmath.gammainc(s, 0, x, regularized=True), s, _whole(mpmath, n))
+
+
+def _gamma_density_by_shape(n: Any, s: Any, x: Any) -> Any:
+    return mpmath.diff(lambda s: x ** (s - 1) * mpmath.exp(-x) * mpmath.rgamma(s), s, _whole(mpmath, n))
+
+
+def _student(s: Any, x: Any) -> Any:
+    tail = mpmath.betainc(s / 2, 0.5, 0, s / (s + x * x), regularized=True) / 2
+    return tail if x < 0 else 1 - tail
+
+
 def _log_gamma(x: Any) -> Any:
     return mpmath.loggamma(x).real
 
@@ -96,6 +109,8 @@ _BOTH: dict[str, Counterpart] = {
     "ndtr": _normal,
     "logit": lambda m, x: m.log(x / (1 - x)),
     "rel_entr": lambda m, x, y: x * m.log(x / y) if x != 0 else x,
+    "kl_div": lambda m, x, y: (x * m.log(x / y) if x != 0 else x) - x + y,
+    "exp1": lambda m, x: m.expint(1, x),
     "iv": lambda m, v, x: m.besseli(v, x),
     "jv": lambda m, v, x: m.besselj(v, x),
     "kv": lambda m, v, x: m.besselk(v, x),
@@ -119,6 +134,12 @@ _MPMATH: dict[str, Counterpart] = {
     "log_ndtr": lambda x: mpmath.log(_normal(mpmath, x)) if x < 0 else mpmath.log1p(-_normal(mpmath, -x)),
     "erfcx_ratio": _erfcx_ratio,
     "sinc_derivative": _sinc_derivative,
+    "gammainc": lambda s, x: mpmath.gammainc(s, 0, x, regularized=True),
+    "gammaincc": lambda s, x: mpmath.gammainc(s, x, mpmath.inf, regularized=True),
+    "gammainc_by_shape": _gammainc_by_shape,
+    "gamma_density_by_shape": _gamma_density_by_shape,
+    "betainc": lambda a, b, x: mpmath.betainc(a, b, 0, x, regularized=True),
+    "stdtr": _student,
 }
 _SYMPY: dict[str, Counterpart] = {
     "expm1": lambda x: sympy.exp(x) - 1,
@@ -127,6 +148,9 @@ _SYMPY: dict[str, Counterpart] = {
     "gammaln": lambda x: sympy.log(sympy.gamma(x) ** 2) / 2,
     "betaln": lambda a, b: sympy.log(sympy.beta(a, b) ** 2) / 2,
     "ndtri": lambda x: sympy.sqrt(2) * sympy.erfinv(2 * x - 1),
+    "gammainc": lambda s, x: sympy.lowergamma(s, x) / sympy.gamma(s),
+    "gammaincc": lambda s, x: sympy.uppergamma(s, x) / sympy.gamma(s),
+    "betainc": lambda a, b, x: sympy.betainc_regularized(a, b, 0, x),
     "log_ndtr": lambda x: sympy.log(_normal(sympy, x)),
 }
 # Irrational numbers that rules write to 16 digits.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 
@@ -14,18 +14,22 @@ class Exhausted(BaseException):
 
 
 @contextlib.contextmanager
-def at_most(calls: int) -> Iterator[None]:
-    """Raise `Exhausted` after so many calls of Python functions. Unlike a timer, this ignores the machine's load."""
+def at_most(calls: int) -> Iterator[Callable[[], int]]:
+    """Raise `Exhausted` after so many calls of Python functions. Unlike a timer, this ignores the machine's load.
+
+    Gives a function that says how many have been made.
+    """
+    made = 0
 
     def count(frame: FrameType, event: str, argument: object) -> None:
-        nonlocal calls
-        calls -= 1
-        if calls < 0 and not frame.f_code.co_flags & inspect.CO_GENERATOR:  # A dying one would swallow it.
+        nonlocal made
+        made += 1
+        if made > calls and not frame.f_code.co_flags & inspect.CO_GENERATOR:  # A dying one would swallow it.
             raise Exhausted
 
     tracer = sys.gettrace()
     sys.settrace(count)
     try:
-        yield
+        yield lambda: made
     finally:
         sys.settrace(tracer)

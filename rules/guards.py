@@ -6,6 +6,7 @@ import ast
 
 from satgrad.rules.formulas import operation
 from satgrad.rules.syntax import Expression
+from satgrad.terms import limits
 
 _OPPOSITES: dict[type, type[ast.cmpop]] = {
     ast.Lt: ast.GtE,
@@ -15,7 +16,12 @@ _OPPOSITES: dict[type, type[ast.cmpop]] = {
     ast.Eq: ast.NotEq,
     ast.NotEq: ast.Eq,
 }
-_MOST_ALTERNATIVES = 256
+
+
+def check_cases(count: int, guard: Expression) -> None:
+    """Each way becomes a rule of its own in egglog."""
+    if count > limits.GUARD_CASES.value:
+        raise limits.GUARD_CASES.error("this guard can hold in too many ways", "split the rule", guard.span.position)
 
 
 def alternatives(guard: Expression | None, negated: bool = False) -> list[list[Expression]]:
@@ -29,8 +35,7 @@ def alternatives(guard: Expression | None, negated: bool = False) -> list[list[E
             name, operands = operation(guard)
             left, right = (alternatives(operand, negated) for operand in operands)
             ways = left + right if (name == "either") != negated else [a + b for a in left for b in right]
-            if len(ways) > _MOST_ALTERNATIVES:
-                raise guard.error(f"this guard can hold in over {_MOST_ALTERNATIVES} ways", "split the rule")
+            check_cases(len(ways), guard)
             return ways
         case ast.Compare(ops=[op]) if negated and type(op) in _OPPOSITES:
             # A comparison of terms says nothing about NaN, so its negation is the opposite comparison.

@@ -9,50 +9,47 @@ import numpy as np
 
 from satgrad.rules.claims import Refuted, Structural
 from satgrad.rules.formulas import NAMED_NUMBERS, Functions, literal, operation
+from satgrad.rules.sorts import OPERANDS
 from satgrad.rules.syntax import Expression, Rule
 from satgrad.terms.builder import Builder
 from satgrad.terms.interpret import interpret
-from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import CORE, Primitives
 from satgrad.terms.program import TOP, Function, Node, Place
 from satgrad.terms.types import BOOL, INT, REAL, Buffer, Type
 
 _TRIALS = 60
 _SIDE = 2  # So that two subscripts are often equal.
-# What each operand is: an array, a real number, an index, a truth value, a subscript, a shape or an allocation.
-_OPERANDS = {
-    "load": ("array", "subscript"),
-    "store": ("array", "real", "subscript"),
-    "add_at": ("array", "real", "subscript"),
-    "add_arrays": ("array", "array"),
-    "full": ("site", "real", "shape"),
-    "scaled": ("real", "array"),
-    "weighted": ("array", "real", "real", "real"),
-    "real": ("index",),
-    "integer": ("real",),
-}
 _TYPES: dict[str, Type] = {"array": Buffer(REAL, 2), "real": REAL, "index": INT, "truth": BOOL}
 
 
+def has_instances(rule: Rule, primitives: Primitives) -> bool:
+    """Whether it is a plain identity, whose sides and guard can be built as terms."""
+    try:
+        _Instance(primitives, np.random.default_rng(0)).built(rule)
+    except Structural:
+        return False
+    return True
+
+
 def try_instances(rule: Rule, primitives: Primitives) -> int:
-    """How many were tried. Raises `Refuted`, or `Structural` if the rule is not a plain identity."""
-    (conclusion, *others), random = rule.conclusions, np.random.default_rng(0)
-    if rule.guard or others or conclusion.right is None:
-        raise Structural
+    """How many satisfied the guard. Raises `Refuted` if one of them fails."""
+    random, tried = np.random.default_rng(0), 0
     for _ in range(_TRIALS):
         instance = _Instance(primitives, random)
-        (first,) = instance.terms(conclusion.left, "real")
-        (second,) = instance.terms(conclusion.right, next(k for k, type in _TYPES.items() if type == first.type))
+        first, second, guard = instance.built(rule)
+        if not instance.value(guard):
+            continue
+        tried += 1
         left, right = instance.value(first), instance.value(second)
         tolerance = 0 if rule.tier == "exact" else 1e-9
         if first.type != second.type or not np.allclose(left, right, tolerance, tolerance, equal_nan=True):
             where = ", ".join(f"{name} = {_shown(value)}" for name, value in instance.given.items())
             raise Refuted(f"at {where} the left side is {_shown(left)} and the right side is {_shown(right)}")
-    return _TRIALS
+    return tried
 
 
 def _shown(value: Any) -> str:
-    return str(np.asarray(value).tolist())
+    return str(np.round(value, 6).tolist() if np.asarray(value).dtype == float else value)
 
 
 class _Instance:
@@ -68,6 +65,16 @@ class _Instance:
         function = Function("side", tuple(node.type for node in self.arguments), term)
         return interpret(function, list(self.arguments.values()), self.primitives, ())
 
+    def built(self, rule: Rule) -> tuple[Node, Node, Node]:
+        """Its two sides, and its guard."""
+        conclusion, *others = rule.conclusions
+        premises = ast.walk(rule.guard.tree) if rule.guard else ()
+        if others or conclusion.right is None or any(isinstance(node, ast.Is) for node in premises):
+            raise Structural
+        (left,) = self.terms(conclusion.left, "real")
+        (right,) = self.terms(conclusion.right, next(sort for sort, type in _TYPES.items() if type == left.type))
+        return left, right, self.terms(rule.guard, "truth")[0] if rule.guard else self.build.constant(True)
+
     def terms(self, expression: Expression, sort: str) -> list[Node]:
         """One term, or for a subscript or a shape, one for each axis."""
         if (number := literal(expression)) is not None:
@@ -82,7 +89,9 @@ class _Instance:
         if isinstance(expression.tree, ast.Starred):
             raise Structural
         name, operands = operation(expression)
-        sorts = _OPERANDS.get(name) or [self._sort_of_operand(name, k, sort) for k in range(len(operands))]
+        if name == "number":
+            return self.terms(operands[0], "real")
+        sorts = OPERANDS.get(name) or [self._sort_of_operand(name, k, sort) for k in range(len(operands))]
         return [self.build(name, *(term for pair in zip(operands, sorts, strict=True) for term in self.terms(*pair)))]
 
     def _sort_of_operand(self, op: str, index: int, result: str) -> str:
@@ -92,8 +101,6 @@ class _Instance:
             return result
         if op in self.primitives or op in ("lt", "le", "eq", "ne"):
             return "real"
-        if op in MATRIX_OPERATIONS:
-            return "array"
         if op not in CORE or CORE[op].evaluate is None:
             raise Structural
         return "index"
@@ -104,7 +111,7 @@ class _Instance:
             return [self.build.site(TOP)] if sort == "site" else [self.build.constant(_SIDE)] * 2
         values: dict[str, Any] = {
             "array": np.round(random.uniform(-1, 1, (_SIDE, _SIDE)) + 3 * np.eye(_SIDE), 2),
-            "real": round(random.normal(), 2),
+            "real": round(random.normal(0, 2), int(random.choice([0, 2]))) + 0.0,  # Often whole, for guards.
             "index": int(random.integers(-4, 5)),
             "truth": bool(random.integers(2)),
             "subscript": random.integers(_SIDE, size=2).tolist(),

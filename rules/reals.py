@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mpmath
 
 from satgrad.rules.counterparts import Undefined, counterpart, real_number
-from satgrad.terms.operations import CORE, Applied, Formula, Primitives
+from satgrad.terms.operations import CORE, Applied, Formula, Primitive, Primitives
 
 _LARGEST_ARGUMENT = 1100  # In bits. Beyond it, exp or sin would need more memory than there is.
 _ANY_SIZE = ("add", "sub", "neg", "mul", "div", "abs", "sqrt", "log", "log1p", "atan")
+_SPECIAL_PRECISION = 512  # In bits, for any function that is not elementary.
+_CHEAP = ("binary_exponent", "cbrt", "kl_div", "ldexp", "logit", "rel_entr", "single")
+_BY_ORDER = ("hyp1f1", "iv", "jv", "kv")
 
 
 class Unreachable(Exception):
@@ -48,7 +51,7 @@ class Reals:
         if primitive.definition is not None:
             return self(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
         function = counterpart(primitive, mpmath)
-        if function is None or (formula.op not in _ANY_SIZE and any(map(_is_vast, args))):
+        if function is None or not _is_affordable(primitive, args):
             raise Unreachable
         try:
             value = function(*args)
@@ -61,5 +64,20 @@ class Reals:
         return mpmath.mpf(mpmath.re(value))
 
 
-def _is_vast(x: Any) -> bool:
-    return bool(_LARGEST_ARGUMENT < mpmath.mag(x) < mpmath.inf)
+class RoundedReals(Reals):
+    """Rounds each step to a float, as a perfect library of functions would."""
+
+    def _value(self, formula: Formula, values: Mapping[str, Any]) -> Any:
+        value = super()._value(formula, values)
+        return value if isinstance(value, bool) else mpmath.mpf(float(value))
+
+
+def _is_affordable(primitive: Primitive, args: Sequence[Any]) -> bool:
+    """mpmath can spend minutes in one loop, where no limit on effort reaches."""
+    sizes = [mpmath.mag(x) for x in args if x and mpmath.isfinite(x)]
+    module, _, name = (primitive.host or "").rpartition(".")
+    if module in ("numpy", "operator") or name in _CHEAP:
+        return primitive.name in _ANY_SIZE or max(sizes, default=0) <= _LARGEST_ARGUMENT
+    if name in _BY_ORDER and not (args[0] == 0 or 1e-30 < abs(args[0]) < 1000):
+        return False
+    return bool(mpmath.mp.prec <= _SPECIAL_PRECISION and max(sizes, default=0) <= _LARGEST_ARGUMENT)

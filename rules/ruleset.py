@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ast
 import copy
 import dataclasses
 import functools
 import hashlib
-import importlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -19,6 +17,8 @@ import numpy as np
 
 from satgrad.rules.compiler import STRUCTURE, Compiler
 from satgrad.rules.formulas import SYNONYMS, Functions, literal
+from satgrad.rules.primitives import check_definitions, check_spellings, partials_of_linear, primitive_of
+from satgrad.rules.sorts import check_identity
 from satgrad.rules.syntax import (
     OPTIMISE,
     PHASES,
@@ -35,14 +35,14 @@ from satgrad.rules.syntax import (
     parse,
     renamed,
 )
+from satgrad.terms import limits
 from satgrad.terms.errors import Position, RuleError, suggestion
-from satgrad.terms.hosts import evaluate, host_function
+from satgrad.terms.hosts import evaluate
 from satgrad.terms.markers import PrimitiveFunction
-from satgrad.terms.operations import CORE, Applied, Formula, Primitive, Primitives
-from satgrad.terms.types import BOOL, REAL
+from satgrad.terms.operations import Primitive, Primitives
+from satgrad.terms.types import BOOL
 
 _SELECT = ("c", "a", "b")  # The one core operation that has partials.
-_SPELLED_IN = ("math", "numpy", "scipy.special")
 
 
 def simplifiers(tier: str, users_only: bool = False) -> list[str]:
@@ -71,6 +71,7 @@ class Rules:
         return rules
 
     def _drop(self, name: str, position: Position | None = None) -> None:
+        name = re.sub(r"\s*/\s*", "/", " ".join(name.split()))
         name = re.sub(r"(?<=^d )\w+", lambda found: self._aliases.get(found[0], found[0]), name)
         if name not in self._rules:
             raise RuleError(f"no rule is named `{name}`", suggestion(name, self._rules, "see `rules.names`"), position)
@@ -226,11 +227,10 @@ def load_rules(*paths: str | os.PathLike[str]) -> Rules:
     """The built-in rules, with those of the given files added. A rule of an existing name replaces it."""
     rules = built_in_rules()
     for path in map(Path, paths):
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise RuleError("this file is not UTF-8 text", "save it as UTF-8", Position(str(path), line)) from None
+        # A comment may be in any encoding. Elsewhere, the parser refuses what was replaced.
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(limits.RULE_FILE.value + 1)
+        limits.RULE_FILE.check(len(text), "this rule file is too long", "split it", Position(str(path), 1))
         known = len(rules._statements)
         rules, added = _extended(rules, [(str(path), text)])
         rules._from_users |= added
@@ -238,9 +238,10 @@ def load_rules(*paths: str | os.PathLike[str]) -> Rules:
         compiler = engine._compiler()
         list(compiler.schema())
         for name in list(rules._statements)[known:]:
-            _check_spellings(rules._statements[name])
+            check_spellings(rules._statements[name])
         for name in sorted(added):
-            _check_identity(rules._rules[name], compiler.functions)
+            if isinstance(rule := rules._rules[name], Rule):
+                check_identity(rule, compiler.functions)
             engine.compiled(name, compiler)  # So that a fault is reported now.
     return rules
 
@@ -267,8 +268,8 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
 
     functions = _functions(rules)
     for name in list(rules._statements)[len(rules._primitives) :]:
-        rules._primitives[name] = _primitive(rules._statements[name], functions)
-    _refuse_circles(rules)
+        rules._primitives[name] = primitive_of(rules._statements[name], functions)
+    check_definitions(rules._primitives, rules._statements)
 
     added: set[str] = set()
     for statement in statements:
@@ -286,19 +287,10 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
             added.add(name)
             rules._rules[name] = _placed(statement, base._rules.get(name))
     for statement in statements:
-        for partial in _partials_of_linear(statement) if isinstance(statement, PrimitiveStatement) else ():
+        for partial in partials_of_linear(statement) if isinstance(statement, PrimitiveStatement) else ():
             added.add(name := _rule_name(partial, rules))
             rules._rules.setdefault(name, partial)
     return rules, frozenset(added & rules._rules.keys())
-
-
-def _partials_of_linear(statement: PrimitiveStatement) -> Iterator[Partial]:
-    """`linear in x, y` stands for the `d` lines that are not written: the slope by x is the value at x = 1, y = 0."""
-    for group in statement.linear_in:
-        for by in group:
-            arguments = (str(int(name == by)) if name in group else name for name in statement.parameters)
-            body = statement.body.part(ast.parse(f"{statement.name}({', '.join(arguments)})", mode="eval").body)
-            yield Partial(statement.name, statement.parameters, statement.parameters.index(by), body, statement.span)
 
 
 def _known_primitive(statement: Partial | Cost, rules: Rules) -> Primitive:
@@ -307,15 +299,6 @@ def _known_primitive(statement: Partial | Cost, rules: Rules) -> Primitive:
         place = statement.span.cut(len(statement.span.text.split()[0]))
         raise place.error(f"unknown primitive `{statement.primitive}`", remedy)
     return rules._primitives[statement.primitive]
-
-
-def _check_spellings(statement: PrimitiveStatement) -> None:
-    for spelling in statement.spellings:
-        module, _, name = spelling.rpartition(".")
-        known = dir(importlib.import_module(module)) if module in _SPELLED_IN else []
-        if name not in known:
-            remedy = suggestion(name, known, f"name a function of {', '.join(_SPELLED_IN)}")
-            raise statement.span.cut(statement.span.text.rindex(spelling)).error(f"`{spelling}` is unknown", remedy)
 
 
 def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> list[Statement]:
@@ -350,65 +333,3 @@ def _placed(rule: Rule | Partial, replaced: Rule | Partial | None) -> Rule | Par
     if isinstance(replaced, Rule) and replaced.phase not in TIERED:
         return Rule(rule.name, replaced.phase, None, rule.conclusions, rule.guard, rule.span)
     raise rule.span.error(f"`{rule.name}` has no tier", "write [exact], [rounding] or [algebra] after its name")
-
-
-def _check_identity(rule: Rule | Partial, functions: Functions) -> None:
-    """In a rule over numbers alone, truth values and numbers must not be confused."""
-    for conclusion in rule.conclusions if isinstance(rule, Rule) and rule.phase in TIERED else ():
-        sides = [conclusion.left, conclusion.right or conclusion.left]
-        nodes = [node for side in sides for node in ast.walk(side.tree)]
-        called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
-        if conclusion.arrow == "=" and called <= functions.arities.keys():
-            raise conclusion.left.error("an identity needs a direction", "write `=>` in place of `=`")
-        if called <= functions.arities.keys() and not isinstance(conclusion.left.tree, ast.Compare | ast.BoolOp):
-            names = {node.id for node in nodes if isinstance(node, ast.Name)} - called
-            kinds: dict[str, bool | None] = dict.fromkeys(names)
-            is_test = isinstance(tree := conclusion.left.tree, ast.Call) and ast.unparse(tree.func) in functions.tests
-            for side in sides:
-                functions.formula(side, kinds, is_test)
-
-
-def _primitive(statement: PrimitiveStatement, functions: Functions) -> Primitive:
-    kinds: dict[str, bool | None] = dict.fromkeys(statement.parameters, False)
-    body, host, definition = statement.body, None, None
-    for condition in statement.domain:
-        functions.formula(condition, kinds, True)
-    if isinstance(body.tree, ast.Call) and isinstance(body.tree.func, ast.Attribute):
-        host = ast.unparse(body.tree.func)
-        function = host_function(host)
-        arity = len(statement.parameters)
-        is_real = not isinstance(function, np.ufunc) or f"{'d' * arity}->d" in function.types
-        if function is None or not is_real or ast.unparse(body.tree) != f"{host}({', '.join(kinds)})":
-            remedy = "write a formula such as `exp(x)`, or pass the parameters straight to a ufunc: `numpy.sin(x)`"
-            raise body.error(f"`{ast.unparse(body.tree)}` cannot evaluate a primitive", remedy)
-    else:
-        definition = functions.formula(body, kinds, statement.is_test)
-    return Primitive(
-        statement.name,
-        statement.parameters,
-        BOOL if statement.is_test else REAL,
-        host,
-        definition,
-        statement.costs[-1] if statement.costs else None,
-        tuple(statement.spellings),
-        tuple((error, functions.formula(condition, kinds, True)) for error, condition in statement.raises),
-    )
-
-
-def _refuse_circles(rules: Rules) -> None:
-    sound: set[str] = set(CORE)
-
-    def visit(formula: Formula | None, path: tuple[str, ...]) -> None:
-        if not isinstance(formula, Applied):
-            return
-        if formula.op in path:
-            span = rules._statements[formula.op].span
-            raise span.error(f"`{formula.op}` is defined in terms of itself", "define it by other primitives")
-        if formula.op not in sound:
-            visit(rules._primitives[formula.op].definition, (*path, formula.op))
-            sound.add(formula.op)
-        for arg in formula.args:
-            visit(arg, path)
-
-    for name in rules._primitives:
-        visit(Applied(name, ()), ())

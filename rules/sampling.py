@@ -11,10 +11,10 @@ import mpmath
 import numpy as np
 
 from satgrad.rules.claims import ZERO, Claim, Refuted, parts
-from satgrad.rules.counterparts import Undefined
+from satgrad.rules.counterparts import Undefined, real_number
 from satgrad.rules.effort import Exhausted, at_most
 from satgrad.rules.floats import SMALLEST, Column, Floats, Points, chosen, count, points_for, satisfied
-from satgrad.rules.reals import Reals, Unreachable
+from satgrad.rules.reals import Reals, RoundedReals, Unreachable
 from satgrad.terms.operations import Applied, Primitives
 
 Point = dict[str, Any]
@@ -24,7 +24,8 @@ SLOPE_TOLERANCE = 1e-12
 _REAL_TOLERANCE = 1e-14  # A rule's constants have 16 digits.
 _POINTS_PER_VARIABLE = 80  # For mpmath, which takes them one at a time.
 _WIDEST_SPREAD = 1400  # In bits. Wider, and no affordable precision rules out cancellation.
-_EFFORT = 60_000
+_EFFORT_PER_POINT, _EFFORT_PER_CLAIM = 60_000, 400_000
+_PRECISION_STEP = 64  # mpmath works out tables anew for each precision.
 
 
 def sample(claim: Claim, primitives: Primitives) -> int:
@@ -94,30 +95,36 @@ def _finite_points(points: Points) -> Iterator[Point]:
 
 
 def _count_judged(points: Points, judge: Callable[[Point], bool]) -> int:
-    """`judge` says whether a point was a test, and raises if the claim failed it."""
-    judged = 0
-    for point in _finite_points(points):
-        with contextlib.suppress(Undefined, Unreachable, Exhausted):
-            judged += judge(point)
+    """`judge` says whether a point was a test, and raises if the claim failed it. Dear ones are thinned evenly."""
+    judged, spent, usable = 0, 0, list(_finite_points(points))
+    for done, point in enumerate(usable):
+        if spent <= _EFFORT_PER_POINT + _EFFORT_PER_CLAIM * done / len(usable):
+            with contextlib.suppress(Undefined, Unreachable, Exhausted), at_most(_EFFORT_PER_POINT) as calls:
+                judged += judge(point)
+            spent += calls()
     return judged
 
 
-def _exactly(point: Point) -> Point:
-    return {name: x if isinstance(x, bool) else mpmath.mpf(x) for name, x in point.items()}
+def _exactly(point: Point, claim: Claim) -> Point:
+    """At the present precision. Where the claim has the literal 0.1, the point 0.1 is a tenth too."""
+    literals = {abs(part) for part in claim.parts if isinstance(part, float)}
+    return {
+        name: x if isinstance(x, bool) else real_number(x, mpmath) if abs(x) in literals else mpmath.mpf(x)
+        for name, x in point.items()
+    }
 
 
-@contextlib.contextmanager
-def _precision(bits: int) -> Iterator[None]:
-    with mpmath.workprec(bits), at_most(_EFFORT):
-        yield
+def _precision(bits: int) -> Any:
+    return mpmath.workprec(bits + -bits % _PRECISION_STEP)
 
 
 def _equal_over_reals(claim: Claim, primitives: Primitives, point: Point) -> bool:
     """The sides may differ at a low precision through cancellation, so that gets a second look."""
-    reals, values = Reals(primitives), _exactly(point)
+    reals = Reals(primitives)
 
     def fault(bits: int, noise: Any = 0) -> str | None:
         with _precision(bits):
+            values = _exactly(point, claim)
             left = reals(claim.left, values) + mpmath.mpf(0)
             try:
                 right = reals(claim.right, values) + mpmath.mpf(0)
@@ -137,6 +144,10 @@ def _equal_over_reals(claim: Claim, primitives: Primitives, point: Point) -> boo
     return True
 
 
+def _is_close(claimed: Any, slope: Any, allowance: Any = 0) -> bool:
+    return bool(abs(claimed - slope) <= SLOPE_TOLERANCE * abs(slope) + allowance + SMALLEST)
+
+
 class _Slopes:
     """A partial in floating point, against differences of its primitive over the reals."""
 
@@ -146,19 +157,16 @@ class _Slopes:
 
     def sample(self, points: Points) -> int:
         judged = _count_judged(points, self._judge)
-        self._check_limits(points)
+        with contextlib.suppress(Exhausted), at_most(_EFFORT_PER_POINT):
+            self._check_limits(points)
         return judged
 
-    def _claimed(self, point: Point) -> float:
-        columns = {name: np.array([x]) for name, x in point.items()}
-        return float(Floats(self.primitives, columns)(self.claim.right)[0])
-
-    def _slope(self, reals: Reals, point: Point, step_bits: int, spare_bits: int) -> tuple[Any, Any]:
+    def _slope(self, reals: Reals, point: Point, scale: float, step_bits: int, spare_bits: int) -> tuple[Any, Any]:
         """The slope and its uncertainty, from unequal steps to either side, which at a kink or a pole disagree."""
-        values = _exactly(point)
-        x = values[self.by]
-        with _precision(step_bits + spare_bits + max(mpmath.mag(x), 0)):
-            step = mpmath.ldexp(min(abs(x), 1) or 1, -step_bits)
+        with _precision(step_bits + spare_bits):
+            values = _exactly(point, self.claim)
+            x = values[self.by]
+            step = mpmath.ldexp(scale, -step_bits)
             centre = reals(self.claim.left, values)
             far, near = (
                 (Reals(self.primitives)(self.claim.left, values | {self.by: x + h}) - centre) / h
@@ -167,46 +175,54 @@ class _Slopes:
             return near, abs(far - near)
 
     def _judge(self, point: Point) -> bool:
-        claimed, reals = self._claimed(point), Reals(self.primitives)
-        with _precision(60):
-            value = reals(self.claim.left, _exactly(point))
-        change = mpmath.mpf(claimed if math.isfinite(claimed) else 0) * (min(abs(point[self.by]), 1) or 1)
-        # A slope that is small beside the value shows only in the value's later digits.
-        hidden = max(mpmath.mag(value or 1) - mpmath.mag(change), 0) if change else 0
-        if hidden > 2 * _WIDEST_SPREAD:
-            return False
-
-        def is_close(slope: Any, allowance: Any) -> bool:
-            return bool(abs(claimed - slope) <= SLOPE_TOLERANCE * abs(slope) + allowance + SMALLEST)
-
-        slope, doubt = self._slope(reals, point, 70, 70 + hidden)
-        if is_close(slope, 0) and doubt <= SLOPE_TOLERANCE * abs(slope) + SMALLEST:
-            return True
+        floats = Floats(self.primitives, {name: np.array([x]) for name, x in point.items()})
+        value, claimed = (float(floats(side)[0]) for side in (self.claim.left, self.claim.right))
+        if not 0 < abs(value) < math.inf:
+            with _precision(60):
+                value = Reals(self.primitives)(self.claim.left, _exactly(point, self.claim))
+        size, reals = abs(point[self.by]) or 1.0, Reals(self.primitives)
+        # A step across zero needs fewer digits than one in proportion, and serves if the function is smooth there.
+        for scale in (1.0, size) if size < 1e-30 else (size,):
+            # A slope that is small beside the value shows only in the value's later digits.
+            change = mpmath.mpf(claimed if math.isfinite(claimed) else 0) * scale
+            hidden = max(mpmath.mag(value or 1) - mpmath.mag(change), 0) if change else 0
+            if hidden > _WIDEST_SPREAD:
+                return False
+            with contextlib.suppress(*[Undefined] * (scale != size)):
+                slope, doubt = self._slope(reals, point, scale, 60, 60 + hidden)
+                if _is_close(claimed, slope) and doubt <= SLOPE_TOLERANCE * abs(slope) + SMALLEST:
+                    return True
         spread = reals.spread
         if spread > _WIDEST_SPREAD or math.isinf(float(slope)):
             return False
-        bits = 120 + spread, 120 + 2 * spread + hidden + (abs(mpmath.mag(change)) if change else 0)
-        slope, doubt = self._slope(reals, point, *bits)
+        return self._look_closer(point, claimed, 120 + spread, 120 + 2 * spread + hidden)
+
+    def _look_closer(self, point: Point, claimed: float, *bits: int) -> bool:
+        reals, scale = Reals(self.primitives), abs(point[self.by]) or 1.0
+        slope, doubt = self._slope(reals, point, scale, *bits)
         if doubt > SLOPE_TOLERANCE * abs(slope) + 1e-20 or math.isinf(float(slope)):
             return False
-        if is_close(slope, 2 * doubt):
+        if _is_close(claimed, slope, 2 * doubt):
             return True
         # Near a zero of the slope, no formula can do better than the rounding of its arguments allows.
         nudged = (point | {name: x * (1 + 2**-50)} for name, x in point.items() if not isinstance(x, bool))
         allowance = 0
         for neighbour in nudged:
             with contextlib.suppress(Undefined):
-                allowance += abs(self._slope(reals, neighbour, *bits)[0] - slope)
-        if is_close(slope, allowance):
+                allowance += abs(self._slope(reals, neighbour, scale, *bits)[0] - slope)
+        if _is_close(claimed, slope, allowance):
             return True
-        raise Refuted(self._complaint(point, claimed, slope if abs(slope) > 2 * doubt else 0))
+        if self._gives(slope, point, RoundedReals(self.primitives), 60):
+            return False  # The library is inaccurate here, as SciPy's j0 is at 1e100. The rule is not.
+        text = f"the slope is {float(slope if abs(slope) > 2 * doubt else 0)!r}, but the rule gives {claimed!r}"
+        if self._gives(slope, point, reals, sum(bits)):
+            text += ": it is true over the reals, and inaccurate in floating point"
+        raise Refuted(f"{_shown(point)} {text}")
 
-    def _complaint(self, point: Point, claimed: float, slope: Any) -> str:
-        text = f"{_shown(point)} the slope is {float(slope)!r}, but the rule gives {claimed!r}"
-        with contextlib.suppress(Undefined, Unreachable, Exhausted), _precision(4 * _WIDEST_SPREAD):
-            if mpmath.almosteq(Reals(self.primitives)(self.claim.right, _exactly(point)), slope, 1e-14, SMALLEST):
-                return f"{text}: it is true over the reals, and inaccurate in floating point"
-        return text
+    def _gives(self, slope: Any, point: Point, reals: Reals, bits: int) -> bool:
+        with contextlib.suppress(Undefined, Unreachable), _precision(bits):
+            return _is_close(reals(self.claim.right, _exactly(point, self.claim)), slope)
+        return False
 
     def _check_limits(self, points: Points) -> None:
         """Where the slope settles as an argument grows, a number that the rule gives at infinity must be that limit."""

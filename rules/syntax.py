@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import keyword
 import re
 import unicodedata
@@ -10,7 +11,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from satgrad.terms.errors import Position, RuleError, suggestion
+from satgrad.terms.errors import LimitError, Position, RuleError, suggestion
 
 TIERS = ("exact", "rounding", "algebra")
 SIMPLIFY, OPTIMISE = "simplify", "optimise"
@@ -31,10 +32,10 @@ PHASES = (
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
 _CLAUSES = ("names", "raises", "cost", "domain", "linear")
-_DEEPEST = 100
+DEEPEST = 100  # Formulas are walked by recursion.
 _TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≥": ">=", "≤": "<=", "≠": "!=", "²": "**2", "³": "**3"}
-_TYPESET_SIGN = re.compile("|".join(map(re.escape, _TYPESET)))
 _TYPESET |= {"⇒": "=>", "→": "=>", "&&": "and", "||": "or"}
+_TYPESET_SIGN = re.compile("|".join(map(re.escape, _TYPESET)))
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,8 @@ class Span:
         return tuple(self.cut(*(max(i, 0) for i in found.span(k + 1))) for k in range(len(found.groups())))
 
     def outside_brackets(self, pattern: str) -> list[re.Match[str]]:
-        def depth(prefix: str) -> int:
-            return prefix.count("(") - prefix.count(")")
-
-        text = self.text
-        return [found for found in re.finditer(pattern, text) if depth(text[: found.start()]) <= 0]
+        depths = [0, *itertools.accumulate((letter == "(") - (letter == ")") for letter in self.text)]
+        return [found for found in re.finditer(pattern, self.text) if depths[found.start()] <= 0]
 
     def split(self, pattern: str) -> list[Span]:
         edges = [0, *(edge for found in self.outside_brackets(pattern) for edge in found.span()), None]
@@ -114,11 +112,11 @@ class Span:
             raise place.error(error.msg, "expressions have Python's syntax") from None
         except (ValueError, RecursionError, MemoryError) as error:
             raise self.error(f"this expression cannot be read: {error}", "make it simpler") from None
-        level: list[ast.AST] = [tree] if len(self.text) >= _DEEPEST else []  # Each level takes a character.
-        for _ in range(_DEEPEST):
+        level: list[ast.AST] = [tree] if len(self.text) >= DEEPEST else []  # Each level takes a character.
+        for _ in range(DEEPEST):
             level = [child for node in level for child in ast.iter_child_nodes(node)]
         if level:
-            raise self.error(f"this expression is over {_DEEPEST} operations deep", "make it simpler, with a primitive")
+            raise LimitError(f"this expression is over {DEEPEST} operations deep", "make it simpler", self.position)
         return Expression(tree, self)
 
 
@@ -209,7 +207,10 @@ Statement = Declaration | PrimitiveStatement | Partial | Rule | Cost | Drop
 
 def parse(text: str, file: str) -> Iterator[Statement]:
     """A statement starts at the margin, and goes on over indented lines."""
-    text = re.sub(r"[^\S\n]", " ", re.sub(r"#.*", "", text))
+    text = re.sub(r"[^\S\n]|[\u200b\ufeff]", " ", re.sub(r"#.*", "", text))
+    for stray in re.finditer("[\0\ufffd]", text):
+        position = replace(Span(file, text, *stray.span()).position, text="")
+        raise RuleError("this file is not UTF-8 text", "save it as UTF-8", position)
     phase = SIMPLIFY
     starts = r"(?m)^(?=[^\s)])|^[ \t]+(?=(?:rule|primitive|d|drop|phase)[ \t]+(?!(?:if|else|and|or|is)\b)\w)"
     starts += r"|^[ \t]+(?=cost +\w+ *=)"
@@ -229,7 +230,7 @@ def parse(text: str, file: str) -> Iterator[Statement]:
             yield Cost(name.name, _cost(cost), span)
         elif word == "drop":
             (name,) = span.match(r"drop\s+(\w+|d\s+\w+\s*/\s*d\w+)", "drop even_power` or `drop d sin/dx")
-            yield Drop(re.sub(r"\s*/\s*", "/", " ".join(name.text.split())), name)
+            yield Drop(name.text, name)
         elif word in _CLAUSES:
             raise span.error(f"`{word}` is a clause of a primitive", "indent it under its `primitive` line")
         elif word == "d":

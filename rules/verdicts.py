@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from satgrad.rules.claims import Claim, Refuted, Structural, claims_of, linearity_claim
-from satgrad.rules.instances import try_instances
+from satgrad.rules.instances import has_instances, try_instances
 from satgrad.rules.proving import proves
 from satgrad.rules.ruleset import Engine
 from satgrad.rules.sampling import is_isolated, sample
-from satgrad.rules.syntax import Rule
+from satgrad.rules.syntax import Partial, Rule
 from satgrad.terms.errors import Position
 from satgrad.terms.operations import Applied, Primitives
 
@@ -35,30 +35,43 @@ class Verdict:
         return self.outcome in (Outcome.PROVED, Outcome.SAMPLED)
 
 
-def verdict_on(name: str, engine: Engine) -> Verdict | None:
-    """None for a rule that only whole programs can exercise."""
+def is_equation(rule: Rule | Partial, engine: Engine) -> bool:
+    """Whether a rule can be checked by itself. Only whole programs can exercise the others."""
+    try:
+        claims_of(rule, engine)
+    except Structural:
+        return isinstance(rule, Rule) and has_instances(rule, engine.primitives)
+    return True
+
+
+def verdict_on(name: str, engine: Engine, proofs: bool) -> Verdict:
+    """On a rule that is an equation."""
     rule = engine.definitions[name]
     try:
-        return Verdict(name, rule.span.position, *_judged(claims_of(rule, engine), engine.primitives))
+        outcome = _judged(claims_of(rule, engine), engine.primitives, proofs)
     except Structural:
         assert isinstance(rule, Rule)
+        outcome = _tried(rule, engine.primitives)
+    return Verdict(name, rule.span.position, *outcome)
+
+
+def _tried(rule: Rule, primitives: Primitives) -> tuple[Outcome, str]:
     try:
-        trials = try_instances(rule, engine.primitives)
-    except Structural:
-        return None
+        if trials := try_instances(rule, primitives):
+            return Outcome.SAMPLED, f"true of {trials} generated terms"
     except Refuted as counterexample:
-        return Verdict(name, rule.span.position, Outcome.REFUTED, str(counterexample))
-    return Verdict(name, rule.span.position, Outcome.SAMPLED, f"true of {trials} generated terms")
+        return Outcome.REFUTED, str(counterexample)
+    return Outcome.UNCHECKED, "its guard held for none of the generated terms"
 
 
-def linearity_verdicts(primitives: Iterable[str], engine: Engine) -> Iterator[Verdict]:
+def linearity_verdicts(primitives: Iterable[str], engine: Engine, proofs: bool) -> Iterator[Verdict]:
     for statement in (engine.statements[name] for name in primitives):
         for group in statement.linear_in:
-            outcome = _judged([linearity_claim(statement, group, engine)], engine.primitives)
+            outcome = _judged([linearity_claim(statement, group, engine)], engine.primitives, proofs)
             yield Verdict(f"{statement.name} linear in {', '.join(group)}", statement.span.position, *outcome)
 
 
-def _judged(claims: Sequence[Claim], primitives: Primitives) -> tuple[Outcome, str]:
+def _judged(claims: Sequence[Claim], primitives: Primitives, proofs: bool) -> tuple[Outcome, str]:
     """A proof is about real numbers, so the samples must bear it out in floating point."""
     first = claims[0]
     if first.by and isinstance(first.left, Applied) and first.left.op == "stop_gradient" and first.right == 0:
@@ -74,7 +87,7 @@ def _judged(claims: Sequence[Claim], primitives: Primitives) -> tuple[Outcome, s
     if not all(counts):
         return Outcome.UNCHECKED, "no point was found at which it applies and mpmath can evaluate it"
     quality = "accurate" if first.by else f"`{first.tier}`" if first.tier else "true"
-    is_proved = all(claim.tier and proves(claim, primitives) for claim in claims)
+    is_proved = proofs and all(claim.tier and proves(claim, primitives) for claim in claims)
     return (
         Outcome.PROVED if is_proved else Outcome.SAMPLED,
         f"{quality} at {sum(counts):,} point{'s' * (sum(counts) > 1)}",

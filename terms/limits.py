@@ -44,3 +44,10 @@ PROGRAM_SIZE = Limit("SATGRAD_MAX_TERMS", 200_000, "terms")
 NESTING = Limit("SATGRAD_MAX_NESTING", 150, "levels")  # Of calls. Python's stack is deepened to match.
 
 # ---- Rules and e-graphs
+
+RULE_FILE = Limit("SATGRAD_MAX_RULE_FILE", 200_000, "characters")
+GUARD_CASES = Limit("SATGRAD_MAX_GUARD_CASES", 256, "ways")
+PRIMITIVE_PARAMETERS = Limit("SATGRAD_MAX_PRIMITIVE_PARAMETERS", 32, "parameters")
+PRIMITIVE_SIZE = Limit("SATGRAD_MAX_PRIMITIVE_SIZE", 10_000, "operations")
+EGRAPH_ROWS = Limit("SATGRAD_MAX_EGRAPH_ROWS", 500_000, "rows beyond the program's own allowance")
+EGRAPH_ROUNDS = Limit("SATGRAD_MAX_EGRAPH_ROUNDS", 5_000, "rounds beyond the program's own allowance")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -14,7 +15,9 @@ class Names:
         self._tried: Counter[str] = Counter()
 
     def fresh(self, hint: str | None) -> str:
-        stem = re.sub(r"[^A-Za-z0-9_]+", "", hint or "").lstrip("_0123456789") or "t"
+        # Python reads names in this normal form, so two that differ only outside it would collide.
+        stem = re.sub(r"^[\W\d_]+|\W+", "", unicodedata.normalize("NFKC", hint or ""))
+        stem = stem if stem.isidentifier() else "t"
         name = stem
         while name in self._taken or name == "t":
             self._tried[stem] += 1

@@ -1,3 +1,4 @@
+import errno
 import json
 import math
 import os
@@ -357,6 +358,40 @@ except IndexError:
     assert done.returncode == 0, done.stderr
     expected = [garch(P, RETURNS), *garch_gradient(), math.e, math.e - np.euler_gamma * math.tanh(1)]
     assert json.loads(done.stdout) == pytest.approx(expected, rel=1e-12)
+
+
+GREEK = """
+def kernel(σ, µ, range, np, numba, fault):
+    len, t1, x̂ = σ * µ, range, 1.0
+    for unsigned in fault:
+        x̂, t1 = t1 * unsigned, x̂ + len
+    d_σ = x̂ * np + t1 * numba
+    return d_σ
+"""
+
+
+def test_names_do_not_collide_with_generated_code(run, result, emitted):
+    Path("my models").mkdir()
+    Path("my models/σ model.py").write_text(GREEK, encoding="utf-8-sig", newline="\r\n")
+    point = {"σ": 2, "µ": 3, "range": 5, "np": 7, "numba": 11, "fault": [0.5, 4.0]}
+    text = json.dumps(point, indent=2, ensure_ascii=False)
+    Path("my models/a point.json").write_text(f"\n{text}\n\n", encoding="utf-8-sig", newline="\r\n")
+    line = "'my models/σ model.py:kernel' --wrt σ,µ --at 'my models/a point.json'"
+    assert result(line) == {"value": 289.5, "grad": {"σ": 117.0, "μ": 78.0}}
+    assert emitted(line)(*point.values()) == (289.5, (117.0, 78.0))
+    assert "(σ, μ, range_1, np_1," in Path("out.py").read_text(encoding="utf-8")
+
+
+def test_output_is_whole_or_absent(run, monkeypatch):
+    def disk_fills(path, data, write=Path.write_bytes):
+        write(path, data[:5])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("out.txt").write_text("as it was")
+    monkeypatch.setattr(Path, "write_bytes", disk_fills)
+    for name in ("out.txt", "new.txt"):
+        assert "No space left" in run(f"--expr x -o {name}", 2).err
+    assert Path("out.txt").read_text() == "as it was" and sorted(os.listdir()) == ["out.txt", "src"]
 
 
 def test_runs_as_a_module():

@@ -2,11 +2,13 @@
 
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
 
 from satgrad import dispatch
+from satgrad.cli import main
 from satgrad.egraph import questions, stages
 
 ROOT = Path(__file__).parent.parent
@@ -19,6 +21,20 @@ def blocks(page):
     return re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", page.read_text(encoding="utf-8"))
 
 
+def save_files(page, folder):
+    """A text block that starts with `# name` is a file, which the page's examples may read."""
+    for language, text in blocks(page):
+        if language == "text" and (name := re.match(r"# (\w+\.\w+)\n", text)):
+            (folder / name[1]).write_text(text, encoding="utf-8")
+
+
+def commands():
+    for page in PAGES:
+        sessions = (text for language, text in blocks(page) if language == "console")
+        found = (pair for text in sessions for pair in re.findall(r"\$ saturate-and-extract (.*)\n([^$]*)", text))
+        yield from (pytest.param(page, *pair, id=f"{page.name}-{number}") for number, pair in enumerate(found, 1))
+
+
 def examples():
     """Each Python block, with the blocks between it and the next."""
     for page in PAGES:
@@ -27,7 +43,7 @@ def examples():
             found = [("python", "".join(text for language, text in found if language == "python"))]
         starts = [k for k, (language, _) in enumerate(found) if language == "python"]
         for number, (start, end) in enumerate(zip(starts, [*starts[1:], None]), 1):
-            yield pytest.param(found[start][1], found[start + 1 : end], id=f"{page.name}-{number}")
+            yield pytest.param(page, found[start][1], found[start + 1 : end], id=f"{page.name}-{number}")
 
 
 def spelled(tree):
@@ -42,8 +58,8 @@ def squeezed(text):
     return re.sub(r"\s", "", text)
 
 
-@pytest.mark.parametrize(("code", "following"), list(examples()))
-def test_an_example_runs_and_gives_what_is_shown(code, following, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("page", "code", "following"), list(examples()))
+def test_an_example_runs_and_gives_what_is_shown(page, code, following, tmp_path, monkeypatch, capsys):
     if "import torch" in code:
         pytest.importorskip("torch")
     asked = set()
@@ -56,6 +72,8 @@ def test_an_example_runs_and_gives_what_is_shown(code, following, tmp_path, monk
     for module in (dispatch, stages):
         monkeypatch.setattr(module, "answer", recording)
     monkeypatch.setenv("SATGRAD_CACHE_DIR", str(tmp_path))  # A cached kernel asks fewer questions.
+    monkeypatch.chdir(tmp_path)
+    save_files(page, tmp_path)
     path = tmp_path / "example.py"
     path.write_text(code, encoding="utf-8")
     runpy.run_path(str(path))
@@ -66,6 +84,15 @@ def test_an_example_runs_and_gives_what_is_shown(code, following, tmp_path, monk
             assert text in printed
         elif language == "question":
             assert {squeezed(part) for part in text.split("\n\n")} <= asked
+
+
+@pytest.mark.parametrize(("page", "line", "shown"), list(commands()))
+def test_a_command_prints_what_is_shown(page, line, shown, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    save_files(page, tmp_path)
+    assert main(shlex.split(line)) == ("refuted" in shown)
+    out, err = capsys.readouterr()
+    assert re.search(".*".join(map(re.escape, squeezed(shown).split("..."))), squeezed(err + out)), err + out
 
 
 @each_page

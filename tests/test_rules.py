@@ -1,6 +1,7 @@
 """Rule files: what they add, replace and drop, and how a bad one is reported."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -104,7 +105,8 @@ def test_a_rule_of_an_existing_name_replaces_it(load):
     assert sg.jit(np.tan, rules=rules)(1.0) == 1.0
     assert sg.jit(np.tan, rules=rules.without("double_negation"))(1.0) == np.tan(1.0)
     with pytest.raises(sg.RuleError, match="did you mean `d sin/dx`"):
-        rules.without("d sin / dx")
+        rules.without("d sine/dx")
+    assert "d sin/dx" not in rules.without("d sin / dx").names
 
 
 @pytest.mark.parametrize(
@@ -156,13 +158,82 @@ def test_a_file_as_people_type_it(load, text):
         ("primitive f(x, x) = x", "distinct"),
         ("primitive f(x) = 'a'", "remedy"),
         ("primitive lambda(x) = x", "name"),
-        pytest.param(f"primitive f(x) = {' + '.join(['x'] * 900)}", "simpler", id="long"),
+        ("primitive f(x) = numpy.save(x)", "cannot evaluate"),
+        ("primitive f(x) = x\n    names os.system", "`os.system` is unknown"),
+        ("rule a [algebra]: det(a) => a", "`a` is an array, but a number"),
+        ("rule a [algebra]: transpose(a) + transpose(b) => transpose(a + b)", "is an array, but a number"),
+        ("rule a [algebra]: load(a, i) => i", "`i` is a subscript"),
+        ("rule a [algebra]: number(c) * x => c * x", r"number\(c\)"),
+        ("cost expp = 3", "did you mean `exp"),
+        ("drop times_on", "did you mean `times_one`"),
     ],
 )
 def test_a_bad_line_is_reported_where_it_is(load, line, words):
     with pytest.raises(sg.RuleError, match=words) as caught:
         load(f"d cos(x) / dx = 1\n\n{line}\n")
-    assert "mine.rules:3" in str(caught.value)
+    assert re.search(r"mine.rules:[34]:\d+: ", str(caught.value)) and line.split("\n")[-1].strip() in str(caught.value)
+
+
+def test_the_column_is_that_of_the_fault(load):
+    with pytest.raises(sg.RuleError, match="mine.rules:2:23: unknown function `coss`"):
+        load("# θ\nd sin(θ) / dθ = 1 * θ*coss(θ)")
+
+
+def test_loading_runs_no_code(load, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for code in ("open('made', 'w')", "__import__('os').mkdir('made')", "[open('made', 'w') for _ in 'a']"):
+        for line in ("primitive f(x) = {}", "d sin(x) / dx = {}", "rule a [exact]: sin(x) => x if {}"):
+            with pytest.raises(sg.RuleError):
+                load(line.format(code))
+    assert not (tmp_path / "made").exists()
+
+
+def doubling(count):
+    return "primitive f0(x) = x + 1\n" + "".join(f"primitive f{k + 1}(x) = f{k}(f{k}(x))\n" for k in range(count))
+
+
+@pytest.mark.parametrize(
+    ("text", "variable"),
+    [
+        ("#" * 200_001, "RULE_FILE"),
+        ("rule a [exact]: sin(x) => x if " + " and ".join(["(x > 1 or x < 0)"] * 9), "GUARD_CASES"),
+        (f"primitive f({', '.join(f'x{k}' for k in range(33))}) = x0", "PRIMITIVE_PARAMETERS"),
+        (doubling(14), "PRIMITIVE_SIZE"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_limit_says_how_to_raise_it(load, monkeypatch, text, variable):
+    with pytest.raises(sg.LimitError, match=rf"(?s)mine.rules:\d+.*SATGRAD_MAX_{variable}=") as caught:
+        load(text)
+    monkeypatch.setenv(*str(caught.value).split()[-1].split("="))
+    assert load(text) != sg.load_rules()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"primitive f(x) = {' + '.join(['x'] * 900)}",
+        "".join(f"primitive f{k}(x) = f{k + 1}(x)\n" for k in range(1100)) + "primitive f1100(x) = x",
+        "rule a [exact]: sin(x) => x if " + " and ".join(["x != 0"] * 40),
+        doubling(60),
+    ],
+    ids=["deep", "chained", "many cases", "exponential"],
+)
+def test_a_file_far_past_a_limit_is_refused(load, text):
+    with pytest.raises(sg.LimitError, match="mine.rules"):
+        load(text)
+
+
+def test_a_cost_steers_extraction(load):
+    identity = "primitive cube(x) = x * x * x\nrule cubing [exact]: x * x * x => cube(x)\n"
+    terms = (sg.jit(lambda x: x * x * x, rules=load(f"{identity}cost cube = {c}")).inspect(2.0).term for c in (1, 9))
+    assert ["cube" in term for term in terms] == [True, False]
+
+
+def test_a_primitive_needs_its_rules(load):
+    rules = load(EXAMPLE)
+    with pytest.raises(sg.CompileError, match="rules="):
+        sg.grad(lambda x: rules.softplus(x))(1.0)
 
 
 def test_a_file_that_cannot_be_read(tmp_path):
@@ -171,6 +242,11 @@ def test_a_file_that_cannot_be_read(tmp_path):
     (tmp_path / "mine.rules").write_text(EXAMPLE, encoding="utf-16")
     with pytest.raises(sg.RuleError, match="UTF-8"):
         sg.load_rules(tmp_path / "mine.rules")
+
+
+def test_a_comment_may_be_in_any_encoding(tmp_path):
+    (tmp_path / "mine.rules").write_text(f"# Naïve – 5 µs\n{EXAMPLE}", encoding="cp1252")
+    assert sg.load_rules(tmp_path / "mine.rules").softplus(0.0) == math.log(2)
 
 
 @pytest.mark.parametrize("name", ["logistic", "value", "plus", "join"])

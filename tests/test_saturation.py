@@ -76,9 +76,9 @@ def test_stats_name_the_rule(rules, capsys):
 
 
 def test_a_phase_that_must_finish_names_its_endless_rule(rules, monkeypatch):
-    monkeypatch.setattr(saturate, "MOST_ROWS", 1000)
+    monkeypatch.setenv("SATGRAD_MAX_EGRAPH_ROWS", "1000")
     endless = rules("phase derivatives\nrule fork: sin(x) => sin(x + 1) * sin(x + 2)")
-    with pytest.raises(sg.LimitError, match="mine.rules:2.*`fork` was still firing"):
+    with pytest.raises(sg.LimitError, match="(?s)mine.rules:2.*`fork` was still firing.*SATGRAD_MAX_EGRAPH_ROWS"):
         sg.grad(lambda x: np.sin(x), rules=endless)(1.0)
 
 

@@ -29,15 +29,23 @@ def name_of(node: Node) -> str | None:
 
 
 def stem_of(node: Node) -> str | None:
-    """A name to build others on: `h` for a variable, `p2` for `p[2]`, `tanh_x` for `tanh(x)`."""
+    """A name to build others on, however vague."""
+    is_unary = len(node.args) == 1 and node.op != "field"
+    return telling_name(node) or (f"{node.op}_value" if is_unary else _NOUNS.get(node.op))
+
+
+def telling_name(node: Node) -> str | None:
+    """`h` for a variable, `p2` for `p[2]`, `len_p` for `len(p)`, `tanh_x` for `tanh(x)`."""
     if name := name_of(node):
         return name
+    if node.op == "dim" and (array := name_of(node.args[0])):
+        return f"{array}_shape{node.args[1].data}" if node.args[1].data else f"len_{array}"
     if node.op == "load" and (array := name_of(node.args[0])):
         indices = (str(i.data) if i.is_constant and i.data >= 0 else f"_{name_of(i) or 'item'}" for i in node.args[1:])
         return array + "".join(indices)
-    if len(node.args) == 1 and node.op != "field":
-        return f"{node.op}_{name_of(node.args[0]) or 'value'}"
-    return _NOUNS.get(node.op)
+    if len(node.args) == 1 and node.op != "field" and (operand := name_of(node.args[0])):
+        return f"{node.op}_{operand}"
+    return None
 
 
 def spoken(node: Node, depth: int = _DEPTH, binding: int = 0) -> str:
