@@ -21,6 +21,10 @@ class Undefined(Exception):
     """A formula has no real value here."""
 
 
+class Unreachable(Exception):
+    """mpmath cannot say."""
+
+
 def _ceiling(m: Any, x: Any) -> Any:
     return -m.floor(-x)
 
@@ -62,12 +66,18 @@ def _sinc_derivative(n: Any, x: Any) -> Any:
     return (mpmath.mpc(0, mpmath.pi) ** n * mpmath.hyp1f1(n + 1, n + 2, mpmath.mpc(0, mpmath.pi * x))).real / (n + 1)
 
 
-def _gammainc_by_shape(n: Any, s: Any, x: Any) -> Any:
-    return mpmath.diff(lambda s: mpmath.gammainc(s, 0, x, regularized=True), s, _whole(mpmath, n))
+def _by_shape(function: Counterpart, n: Any, s: Any, x: Any) -> Any:
+    if n > 2 or mpmath.mp.prec > 256:  # Differences take n + 1 times the digits.
+        raise Unreachable
+    return mpmath.diff(lambda s: function(s, x), s, _whole(mpmath, n))
 
 
-def _gamma_density_by_shape(n: Any, s: Any, x: Any) -> Any:
-    return mpmath.diff(lambda s: x ** (s - 1) * mpmath.exp(-x) * mpmath.rgamma(s), s, _whole(mpmath, n))
+def _gammainc(s: Any, x: Any) -> Any:
+    return mpmath.gammainc(s, 0, x, regularized=True)
+
+
+def _gamma_density(s: Any, x: Any) -> Any:
+    return x ** (s - 1) * mpmath.exp(-x) * mpmath.rgamma(s)
 
 
 def _student(s: Any, x: Any) -> Any:
@@ -134,10 +144,10 @@ _MPMATH: dict[str, Counterpart] = {
     "log_ndtr": lambda x: mpmath.log(_normal(mpmath, x)) if x < 0 else mpmath.log1p(-_normal(mpmath, -x)),
     "erfcx_ratio": _erfcx_ratio,
     "sinc_derivative": _sinc_derivative,
-    "gammainc": lambda s, x: mpmath.gammainc(s, 0, x, regularized=True),
+    "gammainc": _gammainc,
     "gammaincc": lambda s, x: mpmath.gammainc(s, x, mpmath.inf, regularized=True),
-    "gammainc_by_shape": _gammainc_by_shape,
-    "gamma_density_by_shape": _gamma_density_by_shape,
+    "gammainc_by_shape": functools.partial(_by_shape, _gammainc),
+    "gamma_density_by_shape": functools.partial(_by_shape, _gamma_density),
     "betainc": lambda a, b, x: mpmath.betainc(a, b, 0, x, regularized=True),
     "stdtr": _student,
 }

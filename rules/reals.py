@@ -7,18 +7,15 @@ from typing import Any
 
 import mpmath
 
-from satgrad.rules.counterparts import Undefined, counterpart, real_number
+from satgrad.rules.counterparts import Undefined, Unreachable, counterpart, real_number
 from satgrad.terms.operations import CORE, Applied, Formula, Primitive, Primitives
 
 _LARGEST_ARGUMENT = 1100  # In bits. Beyond it, exp or sin would need more memory than there is.
 _ANY_SIZE = ("add", "sub", "neg", "mul", "div", "abs", "sqrt", "log", "log1p", "atan")
 _SPECIAL_PRECISION = 512  # In bits, for any function that is not elementary.
 _CHEAP = ("binary_exponent", "cbrt", "kl_div", "ldexp", "logit", "rel_entr", "single")
-_BY_ORDER = ("hyp1f1", "iv", "jv", "kv")
-
-
-class Unreachable(Exception):
-    """mpmath cannot say."""
+# Their series are slow at a large order, or at an argument that is far from 1.
+_BY_SERIES = ("betainc", "gammainc", "gammainc_by_shape", "gammaincc", "hyp1f1", "iv", "jv", "kv", "stdtr")
 
 
 class Reals:
@@ -78,6 +75,6 @@ def _is_affordable(primitive: Primitive, args: Sequence[Any]) -> bool:
     module, _, name = (primitive.host or "").rpartition(".")
     if module in ("numpy", "operator") or name in _CHEAP:
         return primitive.name in _ANY_SIZE or max(sizes, default=0) <= _LARGEST_ARGUMENT
-    if name in _BY_ORDER and not (args[0] == 0 or 1e-30 < abs(args[0]) < 1000):
+    if name in _BY_SERIES and (abs(args[0]) > 15 or max(map(abs, sizes), default=0) > 64):
         return False
     return bool(mpmath.mp.prec <= _SPECIAL_PRECISION and max(sizes, default=0) <= _LARGEST_ARGUMENT)

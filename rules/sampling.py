@@ -9,12 +9,13 @@ from typing import Any
 
 import mpmath
 import numpy as np
+import scipy.special  # noqa: F401  Hosts import it when first called, which a limit on effort could cut short.
 
 from satgrad.rules.claims import ZERO, Claim, Refuted, parts
-from satgrad.rules.counterparts import Undefined, real_number
+from satgrad.rules.counterparts import Undefined, Unreachable, real_number
 from satgrad.rules.effort import Exhausted, at_most
 from satgrad.rules.floats import SMALLEST, Column, Floats, Points, chosen, count, points_for, satisfied
-from satgrad.rules.reals import Reals, RoundedReals, Unreachable
+from satgrad.rules.reals import Reals, RoundedReals
 from satgrad.terms.operations import Applied, Primitives
 
 Point = dict[str, Any]
@@ -24,7 +25,7 @@ SLOPE_TOLERANCE = 1e-12
 _REAL_TOLERANCE = 1e-14  # A rule's constants have 16 digits.
 _POINTS_PER_VARIABLE = 80  # For mpmath, which takes them one at a time.
 _WIDEST_SPREAD = 1400  # In bits. Wider, and no affordable precision rules out cancellation.
-_EFFORT_PER_POINT, _EFFORT_PER_CLAIM = 60_000, 400_000
+_EFFORT_PER_POINT, _EFFORT_PER_CLAIM = 60_000, 250_000
 _PRECISION_STEP = 64  # mpmath works out tables anew for each precision.
 
 
@@ -175,11 +176,11 @@ class _Slopes:
             return near, abs(far - near)
 
     def _judge(self, point: Point) -> bool:
-        floats = Floats(self.primitives, {name: np.array([x]) for name, x in point.items()})
-        value, claimed = (float(floats(side)[0]) for side in (self.claim.left, self.claim.right))
-        if not 0 < abs(value) < math.inf:
-            with _precision(60):
-                value = Reals(self.primitives)(self.claim.left, _exactly(point, self.claim))
+        with _precision(60):
+            value = Reals(self.primitives)(self.claim.left, _exactly(point, self.claim))
+        claimed = float(
+            Floats(self.primitives, {name: np.array([x]) for name, x in point.items()})(self.claim.right)[0]
+        )
         size, reals = abs(point[self.by]) or 1.0, Reals(self.primitives)
         # A step across zero needs fewer digits than one in proportion, and serves if the function is smooth there.
         for scale in (1.0, size) if size < 1e-30 else (size,):
@@ -212,15 +213,16 @@ class _Slopes:
                 allowance += abs(self._slope(reals, neighbour, scale, *bits)[0] - slope)
         if _is_close(claimed, slope, allowance):
             return True
-        if self._gives(slope, point, RoundedReals(self.primitives), 60):
+        if self._gives(slope, point, RoundedReals(self.primitives), 192):
             return False  # The library is inaccurate here, as SciPy's j0 is at 1e100. The rule is not.
         text = f"the slope is {float(slope if abs(slope) > 2 * doubt else 0)!r}, but the rule gives {claimed!r}"
-        if self._gives(slope, point, reals, sum(bits)):
-            text += ": it is true over the reals, and inaccurate in floating point"
+        with contextlib.suppress(Unreachable, Exhausted):
+            if self._gives(slope, point, reals, sum(bits)):
+                text += ": it is true over the reals, and inaccurate in floating point"
         raise Refuted(f"{_shown(point)} {text}")
 
     def _gives(self, slope: Any, point: Point, reals: Reals, bits: int) -> bool:
-        with contextlib.suppress(Undefined, Unreachable), _precision(bits):
+        with contextlib.suppress(Undefined), _precision(bits):
             return _is_close(reals(self.claim.right, _exactly(point, self.claim)), slope)
         return False
 

@@ -28,8 +28,8 @@ _SPECIAL: dict[str, Callable[..., Any] | str] = {
     "ldexp": lambda x, n: np.ldexp(x, int(np.clip(np.nan_to_num(n), -4096, 4096))),
     "lgamma": "gammaln",
     "polygamma": "polygamma",
-    "polygamma_gap": lambda n, x, step: _with_mpmath(_polygamma_gap, n, x, step),
-    "sinc_derivative": lambda n, x: _with_mpmath(_sinc_derivative, n, x),
+    "polygamma_gap": lambda n, x, step: _with_mpmath(_polygamma_gap, n, x, step, cancels=True),
+    "sinc_derivative": lambda n, x: _with_mpmath(_sinc_derivative, n, x, cancels=True),
     "single": lambda x: np.float64(np.float32(x)),
 }
 # The ufuncs of `scipy.special` that a kernel may link.
@@ -72,12 +72,12 @@ def _from_scipy(name: str, *args: Any) -> Any:
     return getattr(scipy.special, name)(*args)[()]
 
 
-def _with_mpmath(formula: Callable[..., Any], order: float, *args: float) -> Any:
-    """A derivative that SciPy lacks, at finite arguments, with digits to spare for what cancels in it."""
+def _with_mpmath(formula: Callable[..., Any], order: float, *args: float, cancels: bool = False) -> Any:
+    """A derivative that SciPy lacks, at finite arguments, with digits to spare if it cancels."""
     import mpmath
 
     if 0 <= order <= 100 and order % 1 == 0 and np.isfinite(args).all():
-        digits = 30 + int(sum(abs(np.log10(abs(x) or 1)) for x in args))
+        digits = 30 + cancels * int(sum(abs(np.log10(abs(x) or 1)) for x in args))
         with mpmath.workdps(digits), contextlib.suppress(ValueError, ZeroDivisionError):  # At a pole.
             return np.float64(formula(mpmath, int(order), *map(mpmath.mpf, args)))
     return np.float64(np.nan)
