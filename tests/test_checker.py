@@ -86,11 +86,8 @@ def test_a_false_structural_rule_is_refuted_with_a_program(load):
         "    if read_by(a, k, y, 0) and y is load(source, i)"
     )
     (verdict,) = verdicts(rules)
-    assert (
-        verdict.outcome == "refuted"
-        and "finite differences give" in verdict.evidence
-        and "def f(x)" in verdict.evidence
-    )
+    assert verdict.outcome == "refuted"
+    assert "finite differences give" in verdict.evidence and "def f(x)" in verdict.evidence
 
 
 def test_the_exit_status_tells(load, tmp_path, capsys):

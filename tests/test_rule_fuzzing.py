@@ -5,6 +5,7 @@
 
 import random
 import re
+import shlex
 import sys
 import tempfile
 from collections import Counter
@@ -16,7 +17,8 @@ from satgrad.rules.ruleset import Engine
 
 BUILT_IN = Engine(sg.load_rules())
 OWN = [
-    "primitive f(x, k) = log1p(exp(x)) * k\n    domain k > 0\n    cost 9\n    linear in k\nd f(x, k) / dx = k / (1 + exp(-x))",
+    "primitive f(x, k) = log1p(exp(x)) * k\n    domain k > 0\n    cost 9\n    linear in k",
+    "primitive f(x, k) = k * x\nd f(x, k) / dx = k",
     "primitive f(x) = numpy.sin(x)\n    names math.sin\n    raises ValueError if isinf(x)",
     "primitive big(x) -> bool = x > 9\nrule r [exact]: (a if big(x) else a) => a",
     "relation small(Term) means not abs(x) > 1\nphase ranges\nrule r: small(y) if y is sin(x)",
@@ -24,68 +26,11 @@ OWN = [
     "cost exp = 3\ndrop d sin/dx\ndrop times_one",
     "rule r [algebra]: x**number(n) / x => x**number(n - 1) if n % 2 == 0 and x != 0 and not isnan(x)",
 ]
-STRAYS = [
-    *[
-        "(",
-        ")",
-        "[",
-        "]",
-        "{",
-        "}",
-        ",",
-        ":",
-        "=",
-        "=>",
-        "->",
-        "*",
-        "**",
-        "@",
-        ".",
-        "'",
-        '"',
-        "\\",
-        "#",
-        ";",
-        "~",
-        "\x00",
-        "σ",
-        "²",
-        "…",
-        "1e999",
-        "1j",
-        "0x10",
-        "-0.0",
-        "None",
-        "True",
-        "nan",
-        "inf",
-        "pi",
-        "lambda",
-        "await",
-    ],
-    *[
-        "if",
-        "else",
-        "not",
-        "is",
-        "in",
-        "and",
-        "or",
-        "*xs",
-        "f(*xs)",
-        "number",
-        "zero",
-        "end",
-        "Term",
-        "Node",
-        "Number",
-        "set",
-        "let",
-        "rule",
-        "primitive",
-    ],
-    *("\n", "\n    ", "\r", "\t", "9" * 400, "9" * 30, "1e300", "x := 1"),
-]
+STRAYS = shlex.split(
+    "( ) [ ] { } , : = => -> * ** @ . '#' ; ~ σ ² … 1e999 1e300 1j 0x10 -0.0 None True nan inf pi lambda await "
+    "if else not is in and or *xs f(*xs) number zero end Term Node Number set let rule primitive 'x := 1'"
+)
+STRAYS += ["\n", "\n    ", "\r", "\t", "\0", "'", '"', "\\", "9" * 400, "9" * 30]
 
 
 def tokens(text):
@@ -114,9 +59,8 @@ def outcomes(seeds, folder):
         try:
             engine = Engine(sg.load_rules(path))
             own = [line for line in engine.schema() if line not in schema]
-            rules = (
-                line for name in engine.rules.names if engine.entry(name).is_users for line in engine.egglog_of(name)
-            )
+            names = (name for name in engine.rules.names if name in engine.rules._from_users)
+            rules = (line for name in names for line in engine.egglog_of(name))
             shared.command("(push)", *own, *rules, "(pop)")
             counts["accepted"] += 1
         except Exception as error:
