@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from satgrad import trials
 from satgrad.rules.ruleset import Engine, Rules, built_in_rules
@@ -12,7 +13,7 @@ from satgrad.rules.verdicts import Outcome, Verdict, is_equation, linearity_verd
 from satgrad.specimens import QUESTIONS, specimens
 from satgrad.trials import Trial
 
-Experiment = Callable[[Rules], Trial]
+Experiment = functools.partial[Trial]  # It takes the rules.
 
 
 def verdicts(rules: Rules) -> Iterator[Verdict]:
@@ -21,8 +22,10 @@ def verdicts(rules: Rules) -> Iterator[Verdict]:
     is_built_in = rules == built_in.rules
     own = [name for name in engine.statements if is_built_in or name not in built_in.statements]
     yield from linearity_verdicts(own, engine, proofs=True)
+    entries = {name: engine.entry(name) for name in rules.names}
+    chosen = {name: entry.position for name, entry in entries.items() if is_built_in or entry.is_users}
     structural, refuted = [], []
-    for name in (name for name in rules.names if is_built_in or engine.entry(name).is_users):
+    for name in sorted(chosen, key=lambda name: (chosen[name].file, chosen[name].line)):
         if is_equation(engine.definitions[name], engine):
             yield (verdict := verdict_on(name, engine, proofs=True))
             refuted += [name] * (verdict.outcome is Outcome.REFUTED)
@@ -71,7 +74,9 @@ def on_specimens(engine: Engine) -> Iterator[Verdict]:
 def _on_users_rules(engine: Engine, names: Sequence[str], primitives: Sequence[str]) -> Iterator[Verdict]:
     """A refuted rule is taken out, so that the others get a fair trial."""
     passes, faults, rules = Counter[str](), dict[str, str](), engine.rules
-    for experiment in experiments(engine, primitives):
+    called = {word for name in names for word in re.findall(r"(\w+)\(", engine.entry(name).text)}
+    # A false rule is refuted soonest by a program that names the same operations.
+    for experiment in sorted(experiments(engine, primitives), key=lambda each: called.isdisjoint(_words(each))):
         while suspects := [name for name in names if name not in faults]:
             trial = experiment(rules)
             if not trial.fault:
@@ -82,6 +87,10 @@ def _on_users_rules(engine: Engine, names: Sequence[str], primitives: Sequence[s
             faults |= culprits
             rules = engine.reverted(faults)
     yield from (_verdict(name, engine, passes, faults) for name in names)
+
+
+def _words(experiment: Experiment) -> list[str]:
+    return re.findall(r"\w+", str(experiment.args[0]))
 
 
 def _culprits(experiment: Experiment, trial: Trial, engine: Engine, suspects: Sequence[str]) -> dict[str, str]:

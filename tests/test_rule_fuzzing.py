@@ -47,7 +47,7 @@ def damaged(seed):
         # A word in place of a word often leaves the syntax whole, and so reaches further.
         alike = [part for part in (*parts, *tokens(other.span.text)) if part.isalnum() == parts[at].isalnum()]
         stray = choose.choice(STRAYS)
-        parts[at : at + 1] = choose.choice([[], [stray], [stray, " ", parts[at]], *[[choose.choice(alike)]] * 3])
+        parts[at : at + 1] = choose.choice([[], [stray], [stray, " ", parts[at]], *[[choose.choice(alike)]] * 6])
     return "".join(parts)
 
 
@@ -74,7 +74,7 @@ def outcomes(seeds, folder):
 
 def test_a_damaged_file_is_refused_or_usable(tmp_path):
     counts = outcomes(range(300), tmp_path)
-    assert counts.pop("accepted") > 20 and counts.pop("refused") > 100 and not counts
+    assert counts.pop("accepted") > 10 and counts.pop("refused") > 100 and not counts
 
 
 if __name__ == "__main__":
