@@ -89,7 +89,7 @@ class CFunction:
         keywords = {} if self.output is None else {"out": np.zeros(1)}
         compiled = self._thunk(examples, as_numbers, self.output is not None)
         specialisation, inputs = compiled._specialised(*examples, **keywords)
-        traced, kernel = specialisation.trace, specialisation.first
+        traced, kernel = specialisation.trace, specialisation.kernel(0, may_be_hasty=False)
 
         # Captures and globals are fixed now, since C has no way to pass them.
         known = {f"k{index}": leaf for index, leaf in enumerate(inputs.leaves)}

@@ -83,10 +83,11 @@ class Specialisation:
         return same_as
 
     @compiling()
-    def kernel(self, part: int) -> Kernel:
-        pipeline = self.pipeline
-        source = cached_text("kernel", f"{part} {pipeline.description}", lambda: pipeline.source(part))
-        return (CallingBack if self.trace.calls_back else Kernel)(source, self.trace.faults)
+    def kernel(self, part: int, may_be_hasty: bool = True) -> Kernel:
+        key = f"{part} {may_be_hasty} {self.pipeline.description}"
+        source = cached_text("kernel", key, lambda: self.pipeline.source(part, may_be_hasty))
+        careful = functools.cache(lambda: self.kernel(part, may_be_hasty=False))
+        return (CallingBack if self.trace.calls_back else Kernel)(source, self.trace.faults, careful)
 
     @functools.cached_property
     def first(self) -> Kernel:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from satgrad.egraph.folding import folded
 from satgrad.egraph.stages import Stages
 from satgrad.frontend.trace import Trace
+from satgrad.lowering.haste import hasty
 from satgrad.lowering.module import lower
 from satgrad.lowering.threads import Verdict
 from satgrad.options import Options
@@ -80,7 +81,7 @@ class Pipeline:
         """All that decides the generated source."""
         trace, options = self.trace, self.options
         settings = options.math, options.optimize, options.parallel, self.engine.fingerprint, trace.names, trace.written
-        return f"{settings} {[*trace.tape_faults.values()]}\n{show(trace.function)}"
+        return f"{settings} {len(trace.faults)} {[*trace.tape_faults.values()]}\n{show(trace.function)}"
 
     @functools.cached_property
     def _resolver(self) -> Resolver:
@@ -120,9 +121,9 @@ class Pipeline:
                     pending.append(found.setdefault(callee, self._routines[callee]))
         return found
 
-    def _expanded(self, function: Function) -> Function:
+    def _expanded(self, function: Function, kept: Collection[str] = ()) -> Function:
         function = with_alarms_checked(function, self.engine.primitives) if self.options.debug else function
-        return tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
+        return tidy(expand_definitions(function, self.engine.primitives, kept), self.engine.primitives)
 
     @property
     def parts(self) -> Sequence[Function]:
@@ -132,18 +133,19 @@ class Pipeline:
 
     @functools.cached_property
     def _parts(self) -> Sequence[Function]:
-        function, primitives = self._expanded(self.term), self.engine.primitives
+        function, primitives = self._expanded(self.term, kept=["chain"]), self.engine.primitives
         if len(function.result.args) == 2:
             return [function]
         late = len(function.parameters) - self.trace.input_count, len(function.result.args[2].args)
         return partition(by_leaves(function, primitives), *late, primitives)
 
     @progress.stage("writing the kernel")
-    def source(self, part: int = 0) -> str:
+    def source(self, part: int = 0, may_be_hasty: bool = False) -> str:
+        """See Note [Haste]. The fault of a hasty kernel comes after all those of the trace."""
         with self._stage():
-            return self._lowered(part)
+            return self._lowered(part, may_be_hasty and self.options.optimize and self.options.math != "exact")
 
-    def _lowered(self, part: int) -> str:
+    def _lowered(self, part: int, may_be_hasty: bool) -> str:
         function, names = self.parts[part], self.trace.names[: self.trace.input_count]
         if part:
             seeds = self.trace.names[len(names) :]
@@ -151,6 +153,9 @@ class Pipeline:
         routines = {callee: self._expanded(body) for callee, body in self.routines(function).items()}
         written = {} if part else self.trace.written
         exact, faults = self.options.math == "exact", self.trace.tape_faults
+        if may_be_hasty and not written and not self.trace.calls_back:
+            function = hasty(function, self.engine.primitives, len(self.trace.faults))
+        function = tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
         verdicts = self._verdicts.setdefault(part, []) if self.options.parallel else None
         return lower(function, names, written, routines, self.engine.primitives, exact, faults, verdicts)
 

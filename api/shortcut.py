@@ -100,11 +100,11 @@ def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Ca
         ending = [
             f"results = launch.function({', '.join(writer.leaves)})",
             "if type(results) is tuple: return make(results, None)",
-            "if results: raise launch.error(results)",
+            f"if results: return make(launch.recover(results, [{', '.join(writer.leaves)}]), None)",
             "return MISS",
         ]
     tests = ["try:", *(f"    {line}" for line in writer.lines), "except ValueError: return MISS  # An empty cell."]
-    known = writer.known | {"launch": launch, "make": traced.make_result}
+    known: dict[str, Any] = writer.known | {"launch": launch, "make": traced.make_result}
     exec("\n    ".join(["def run(function, args):", *tests, *ending]), known)
     run: Shortcut = known["run"]
     return run

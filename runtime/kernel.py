@@ -20,8 +20,9 @@ from satgrad.terms.errors import CALLBACK_FAILURES, Fault
 class Kernel:
     """`function(*arguments)` gives the leaves of the result, or else bytes for `recover`."""
 
-    def __init__(self, source: str, faults: Sequence[Fault]) -> None:
-        self.source, self._faults = source, faults
+    def __init__(self, source: str, faults: Sequence[Fault], careful: Callable[[], Kernel] | None = None) -> None:
+        """`careful` takes over after a fault that is not listed: see Note [Haste]."""
+        self.source, self._faults, self._careful = source, faults, careful
         self._code: dict[tuple[Leaf, ...], MachineCode] = {}
         self._functions: dict[object, Any] = {}
         self.is_compiled = not is_disabled()
@@ -43,6 +44,10 @@ class Kernel:
                 return failure
         if not failure:
             raise OverflowError("Python int too large to convert to C long")
+        frame = np.frombuffer(failure, np.int64)
+        site = frame[heap.CONTEXT_WORDS :].view(np.float64)[0]
+        if self._careful and frame[heap.STATUS] == heap.FAILED and site == len(self._faults):
+            return self._careful()(arguments)
         raise self.error(failure)
 
     def error(self, failure: Any) -> BaseException:

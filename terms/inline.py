@@ -97,21 +97,25 @@ def by_leaves(function: Function, primitives: Primitives) -> Function:
 
 
 class _Expander(Copier):
+    def __init__(self, build: Builder, defined: Collection[str]) -> None:
+        super().__init__(build)
+        self.defined = defined
+
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         primitive = self.build.primitives.get(node.op)
         if node.op == "zero":
             return self.build.constant(0.0)
         if node.op == "checkpointed":
             return args[0]
-        if primitive is None or primitive.definition is None:
+        if node.op not in self.defined or primitive is None or primitive.definition is None:
             return super().visit(node, args)
         return self.build.formula(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
 
 
-def expand_definitions(function: Function, primitives: Primitives) -> Function:
+def expand_definitions(function: Function, primitives: Primitives, kept: Collection[str] = ()) -> Function:
     """Only after the last derivative: a definition's own slope may be wrong or unstable."""
     defined = {name for name, primitive in primitives.items() if primitive.definition is not None}
-    defined |= {"zero", "checkpointed"}
+    defined = defined.difference(kept) | {"zero", "checkpointed"}
     while any(node.op in defined for node in live_nodes(function.result)):
-        function = _Expander(Builder(primitives)).function(function)
+        function = _Expander(Builder(primitives), defined).function(function)
     return function

@@ -1,0 +1,81 @@
+"""Plain products in place of the chain rule's, with a check of the results.
+
+Note [Haste]. The two differ only where zero meets infinity or NaN, and there the plain product is NaN. So if it
+passes only through operations that keep a NaN, every result is either right or NaN. A hasty kernel fails when it
+finds a NaN among its results, and the careful one is then run in its place. Neither may have effects.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from satgrad.terms.builder import Builder
+from satgrad.terms.inline import leaf_nodes
+from satgrad.terms.lanes import shape_of
+from satgrad.terms.operations import Primitives
+from satgrad.terms.program import TOP, Function, Node
+from satgrad.terms.tapes import over_elements
+from satgrad.terms.traverse import Copier, earlier_versions, live_nodes
+from satgrad.terms.types import Buffer, is_real
+
+_KEEP_NAN = {"add", "sub", "neg", "mul", "chain", "select", "carry", "out", "tuple", "dim"}
+_KEEP_NAN |= {"load", "store", "add_at", "add_arrays", "reserve", "transpose"}
+_SCAN_COST = 1.5  # Of looking through an array, over that of making one product in a loop safe.
+
+
+def hasty(function: Function, primitives: Primitives, fault: int) -> Function:
+    """The function itself, if there is too little to gain."""
+    build = Builder(primitives)
+    result = Copier(build).function(function).result
+    nodes, (effect, *parts) = live_nodes(result), result.args
+    sources = {node: [source for source in _sources(node) if is_real(source.type)] for node in nodes}
+    results = [leaf for part in parts for leaf in leaf_nodes(part, build) if is_real(leaf.type)]
+    # A tape is longer than what was written on it.
+    watched = [leaf for leaf in results if [*earlier_versions(leaf)][-1].op == "tape"]
+    watched += (x for node in nodes if node.op not in _KEEP_NAN for x in sources[node] if not _is_dividend(x, node))
+    exact = _reached(watched, sources)
+    products = [node for node in nodes if node.op == "chain" and node not in exact]
+
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for source in sources[node] if node.op != "dim" else ():
+            users[source].append(node)
+    affected = _reached(products, users)
+    suspects = [leaf for leaf in dict.fromkeys(results) if leaf in affected]
+    gain = sum(10 ** (node.scope.loop_depth - 1) for node in products if node.scope.loop_depth)
+    cost = _SCAN_COST * sum(10 ** (leaf.type.rank - 1) for leaf in suspects if isinstance(leaf.type, Buffer))
+    if gain <= cost or any(node.op in ("perform", "foreign") for node in nodes):
+        return function
+    for product in products:
+        product.op = "mul"
+    for suspect in suspects:
+        effect = build("require", effect, _is_free_of_nan(suspect, build), fault)
+    return Function(function.name, function.parameters, build.pack([effect, *parts]))
+
+
+def _sources(node: Node) -> Sequence[Node]:
+    return (node.data.initial, node.data.next) if node.op in ("carry", "out") else node.args
+
+
+def _is_dividend(operand: Node, node: Node) -> bool:
+    return node.op == "div" and operand is not node.args[1]
+
+
+def _reached(firsts: Iterable[Node], edges: Mapping[Node, Sequence[Node]]) -> set[Node]:
+    found = set(pending := list(firsts))
+    while pending:
+        fresh = set(edges[pending.pop()]) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+def _is_free_of_nan(result: Node, build: Builder) -> Node:
+    if not isinstance(result.type, Buffer):
+        return build("eq", result, result)
+
+    def look(so_far: Node, index: Sequence[Node]) -> Node:
+        return build("both", so_far, _is_free_of_nan(build("load", result, *index), build))
+
+    return over_elements(build, TOP, shape_of(build, result), build.constant(True), look)
