@@ -144,6 +144,13 @@ def test_algebra_is_stable_and_zero_still_absorbs():
     assert sg.grad(lambda x, p: x**p, math="algebra")(np.float64(0), 1.0) == 1.0
 
 
+@pytest.mark.parametrize("body", ["sqrt(x * x + y * y) ** 3", "sqrt(x * y) * x * y", "x * sqrt(x) * y + x**y * x"])
+def test_regrouping_makes_no_nan_of_a_slope_at_zero(body):
+    plain, regrouped = (sg.grad(function(body), (0, 1), **way) for way in ({"optimize": False}, {"math": "algebra"}))
+    for x, y in np.array([(0.0, 1.0), (0.0, 2.0), (0.6, 0.0), (0.0, 0.0)]):
+        assert regrouped(x, y, None) == pytest.approx(plain(x, y, None), rel=1e-14)
+
+
 def test_what_cancels_is_never_put_back():
     both = sg.jit(lambda x, y: (x * y / y + x * y, x + (x + y - y)), math="algebra")
     assert both(np.float64(3), np.float64(0))[1] == both(np.float64(3), np.float64(1e30))[1] == 6.0
