@@ -27,9 +27,10 @@ _INDEXING = ("iadd", "isub", "imul", "wrap", "stretch")
 def in_blocks(schedule: Schedule, build: Builder) -> bool:
     """Changes the program in place, and tells whether it did."""
     chosen = list(itertools.islice(plans(schedule, build), _MOST_NESTS))
-    for plan in chosen:
+    # All are made before any is put in, since that outdates the schedule.
+    made = [_Blocks(plan, schedule, _Flags(build.primitives)).run() for plan in chosen]
+    for plan, (start, state) in zip(chosen, made, strict=True):
         loop, build.position = plan.loop, plan.loop.position
-        start, state = _Blocks(plan, schedule, _Flags(build.primitives)).run()
         for slot, value in state.items():
             slot.initial = value
         rest, loop.control = schedule.counters[loop], build("isub", loop.control, start)

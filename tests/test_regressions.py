@@ -67,3 +67,7 @@ def test_stacking_a_variable_that_is_a_different_view_on_each_path():
 
     for c in True, False:
         assert_like_python(f, np.arange(4.0).reshape(2, 2), c)
+
+
+def test_two_nests_that_both_run_in_blocks():
+    assert_gradient(lambda a: np.sum(np.sin(a.prod(1))), np.flip(np.linspace(0.5, 1.5, 210).reshape(70, 3)))
