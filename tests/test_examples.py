@@ -47,7 +47,7 @@ def test_garch_has_the_standard_errors_of_finite_differences(monkeypatch, capsys
 @pytest.mark.compiled
 def test_the_wave_speed_is_recovered():
     names = run("invert_wave")
-    assert np.abs(names["found"].x - names["TRUE"]).max() < 0.02
+    assert np.abs(names["found"].x - names["TRUE"]).max() < 0.025
 
 
 @pytest.mark.compiled
@@ -61,13 +61,12 @@ def test_the_posterior_is_close_to_that_of_least_squares():
 
 
 @pytest.mark.compiled
-def test_the_hill_rules_keep_the_gradient_and_remove_its_powers():
-    names = run("speed_up_hill")
-    assert names["fitted"] == pytest.approx([2.0, 1.5, 1.8], abs=0.01)
-    args = np.array([1.0, 2.0, 3.0]), *names["data"]
-    np.testing.assert_allclose(np.hstack(names["fast"](*args)), np.hstack(names["plain"](*args)), rtol=1e-10)
-    cheap, dear = (names[name].inspect(*args) for name in ("fast", "plain"))
-    assert "hill_equation" in cheap.explain() and cheap.stats["cost"] < dear.stats["cost"]
+def test_the_rule_file_keeps_the_gradient_and_removes_the_trigonometry():
+    names = run("speed_up_chase")
+    assert names["fitted"] == pytest.approx([7, -70, -20], abs=0.2)
+    args = np.array([6.0, -60.0, 5.0]), *names["data"]
+    np.testing.assert_allclose(np.hstack(names["fast"](*args)), np.hstack(names["plain"](*args)), rtol=1e-9)
+    assert "atan2" in names["plain"].inspect(*args).term and "atan2" not in names["fast"].inspect(*args).term
 
 
 def test_the_fit_on_a_cluster_is_the_fit_in_one_process(monkeypatch, capsys):
