@@ -11,7 +11,7 @@ from satgrad.frontend import containers, flow, iteration, lists, objects, operat
 from satgrad.frontend.frames import Frame
 from satgrad.frontend.known import Unroll
 from satgrad.frontend.library import METHODS
-from satgrad.frontend.source import FunctionTree
+from satgrad.frontend.session import FunctionTree
 from satgrad.frontend.values import (
     NONE,
     UNBOUND,

@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
+FunctionTree = ast.FunctionDef | ast.Lambda
 _CONTINUES = re.compile(r"[\s)\]}]|(else|elif|except|finally)\b")
 _DEFINES = re.compile(r"^(?:def|class) +(\w+)", re.MULTILINE)
 _received: dict[str, None] = {}
@@ -106,23 +107,29 @@ def _receive(excerpts: Iterable[str]) -> SessionSource:
 def _excerpts(text: str) -> list[str]:
     """Each outermost function alone, on the lines where it stood. The rest of a cell is nobody else's business."""
     found, lines = [], text.split("\n")
-    pending: list[tuple[ast.AST, str | None]] = [(parsed(text), None)]
-    while pending:
-        node, owner = pending.pop()
-        if isinstance(node, ast.Lambda):
-            header = f"class {owner}: " if owner else ""
-            found.append("\n" * (node.lineno - 1) + f"{header}({ast.get_source_segment(text, node)})")
-        elif isinstance(node, ast.FunctionDef):
-            before = [""] * (first_line(node) - 1)
-            own = lines[len(before) : node.end_lineno]
-            if node.col_offset:
-                before[-1] = f"class {owner}:" if owner else "if True:"
-            found.append("\n".join(before + own))
+    for function, owner in outermost_functions(parsed(text)):
+        before = [""] * (first_line(function) - 1)
+        if isinstance(function, ast.Lambda):
+            own = [f"{f'class {owner}: ' if owner else ''}({ast.get_source_segment(text, function)})"]
         else:
-            inner = node.name if isinstance(node, ast.ClassDef) else owner
-            pending.extend((child, inner) for child in ast.iter_child_nodes(node))
+            own = lines[len(before) : function.end_lineno]
+            if function.col_offset:
+                before[-1] = f"class {owner}:" if owner else "if True:"
+        found.append("\n".join(before + own))
     return found
 
 
-def first_line(function: ast.FunctionDef) -> int:
-    return min([function.lineno, *(decorator.lineno for decorator in function.decorator_list)])
+def outermost_functions(tree: ast.AST, owner: str | None = None) -> Iterator[tuple[FunctionTree, str | None]]:
+    """Those within a tree, each with the class around it."""
+    pending = [(child, owner) for child in ast.iter_child_nodes(tree)]
+    while pending:
+        node, owner = pending.pop()
+        if isinstance(node, FunctionTree):
+            yield node, owner
+        else:
+            inner = node.name if isinstance(node, ast.ClassDef) else owner
+            pending.extend((child, inner) for child in ast.iter_child_nodes(node))
+
+
+def first_line(function: FunctionTree) -> int:
+    return min(node.lineno for node in (function, *getattr(function, "decorator_list", ())))

@@ -15,9 +15,9 @@ from types import CodeType
 from typing import Any
 
 from satgrad.frontend import copies, session
+from satgrad.frontend.session import FunctionTree
 from satgrad.terms.errors import Position, UnsupportedError
 
-FunctionTree = ast.FunctionDef | ast.Lambda
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef, ast.AsyncFunctionDef)
 # These depend on what else was compiled along with a function.
 _INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "CACHE", "COPY_FREE_VARS", "NOT_TAKEN")
@@ -138,7 +138,7 @@ def _file_texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
 
 
 def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
-    file, name = code.co_filename, code.co_name
+    file, name = copies.file_of(namespace) or code.co_filename, code.co_name
     others = (text for text in session.texts() if name.strip("<>") in text)
     for text in itertools.chain(_file_texts(file, namespace), others):
         for tree, owner in _functions(text).get((name, code.co_firstlineno), ()):
@@ -162,15 +162,12 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
 def _functions(text: str) -> dict[tuple[str, int], list[tuple[FunctionTree, str | None]]]:
     """The functions of a file by name and first line, each with the class around it."""
     found: dict[tuple[str, int], list[tuple[FunctionTree, str | None]]] = {}
-    pending: list[tuple[ast.AST, str | None]] = [(session.parsed(text), None)]
+    pending = list(session.outermost_functions(session.parsed(text)))
     while pending:
-        node, owner = pending.pop()
-        if isinstance(node, ast.Lambda):
-            found.setdefault(("<lambda>", node.lineno), []).append((node, owner))
-        elif isinstance(node, ast.FunctionDef):
-            found.setdefault((node.name, session.first_line(node)), []).append((node, owner))
-        inner = node.name if isinstance(node, ast.ClassDef) else owner
-        pending.extend((child, inner) for child in ast.iter_child_nodes(node))
+        function, owner = pending.pop()
+        name = function.name if isinstance(function, ast.FunctionDef) else "<lambda>"
+        found.setdefault((name, session.first_line(function)), []).append((function, owner))
+        pending.extend(session.outermost_functions(function, owner))
     return found
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dis
 import platform
 import sys
@@ -25,7 +26,9 @@ def contained(position: Callable[[], Position | None], subject: Callable[[], str
         yield
     except CompileError as error:
         error.position = error.position or position()
-        if isinstance(error, InternalError) and not hasattr(error, "__notes__"):
+        if not isinstance(error, InternalError):
+            raise copy.copy(error) from None  # Without the compiler's frames, which would bury the message.
+        if not hasattr(error, "__notes__"):
             error.add_note(_reproduction(subject()))
         raise
     except RecursionError:

@@ -69,9 +69,9 @@ def test_the_rule_file_keeps_the_gradient_and_removes_the_trigonometry():
     assert "atan2" in names["plain"].inspect(*args).term and "atan2" not in names["fast"].inspect(*args).term
 
 
-def test_the_fit_on_a_cluster_is_the_fit_in_one_process(monkeypatch, capsys):
+@pytest.mark.compiled
+def test_the_fit_on_a_cluster_is_the_fit_in_one_process(capsys):
     distributed, psutil = pytest.importorskip("dask.distributed"), pytest.importorskip("psutil")
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     names = runpy.run_path(str(EXAMPLES / "fit_on_dask.py"))
     shards = [names["load_shard"](k) for k in range(8)]
     times, p = np.concatenate(shards), np.array([0.2, 1.1])
