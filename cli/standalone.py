@@ -16,6 +16,8 @@ from satgrad.cli.glue import Glue
 from satgrad.cli.literals import Code, Literals, quoted
 from satgrad.cli.support import Support
 from satgrad.pipeline import Pipeline
+from satgrad.runtime import vector_calls
+from satgrad.runtime import vector_math as inline_math
 from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.names import Names
 from satgrad.terms.traverse import live_nodes
@@ -41,9 +43,9 @@ def standalone_module(call: Call, function_name: str, mode: str, wrt: Sequence[s
     _refuse_unportable(specialisation.pipeline)
     source = specialisation.pipeline.source()
     support = Support()
-    kernels = support.add_module(
-        "the kernel", source if vector_math else re.sub(r"\bvector_(exp|log|tanh)\(", r"np.\1(", source)
-    )
+    plain = [*vector_calls.__all__, *([] if vector_math else inline_math.__all__)]
+    source = re.sub(rf"\b(?=(?:{'|'.join(plain)})\()vector_", "np.", source)
+    kernels = support.add_module("the kernel", source)
     support.add_import("", ast.alias("numpy", "np"))
 
     taken = {*dir(builtins), *support.origins, *vars(carried), *_OWN_NAMES}

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from satgrad.runtime import vector_calls, vector_math
 from satgrad.terms.hosts import OPERATORS
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Node
@@ -23,7 +24,7 @@ _INFIX = {
     **{"lt": "<", "le": "<=", "eq": "==", "ne": "!="},
 }
 _CALLS = {"imin": "min", "imax": "max", "ipow": "integer_power", "real": "float"}
-_VECTORISED = {"numpy.exp": "vector_exp", "numpy.log": "vector_log", "numpy.tanh": "vector_tanh"}
+_VECTORISED = {f"numpy.{name.removeprefix('vector_')}": name for name in (*vector_math.__all__, *vector_calls.__all__)}
 
 
 class Text(NamedTuple):

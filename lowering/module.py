@@ -20,7 +20,7 @@ from satgrad.lowering.gathers import ascend, gather
 from satgrad.lowering.matrices import with_routines
 from satgrad.lowering.records import skim
 from satgrad.lowering.threads import ThreadedBody, Verdict, has_effects
-from satgrad.runtime import chunks, intrinsics, linalg, special, vector_math
+from satgrad.runtime import chunks, intrinsics, linalg, special, vector_calls, vector_math
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned
 from satgrad.terms.errors import LimitError, TapeFaults
@@ -33,7 +33,7 @@ from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT
 
 # The functions that a kernel may call, by their module in `satgrad.runtime`.
-_SUPPORTING = chunks, intrinsics, linalg, special, vector_math
+_SUPPORTING = chunks, intrinsics, linalg, special, vector_calls, vector_math
 SUPPORT = {module.__name__.rpartition(".")[2]: module.__all__ for module in _SUPPORTING}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 _RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))

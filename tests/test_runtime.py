@@ -9,7 +9,9 @@ import pytest
 
 from satgrad.runtime import intrinsics, special
 from satgrad.runtime.kernel import Kernel
-from satgrad.runtime.vector_math import vector_exp, vector_log, vector_tanh
+from satgrad.runtime.llvm import entry, linker
+from satgrad.runtime.vector_calls import vector_cos, vector_power, vector_sin
+from satgrad.runtime.vector_math import vector_exp, vector_expm1, vector_log, vector_log1p, vector_tanh
 
 pytestmark = pytest.mark.compiled
 INF, NAN, TINY, HUGE = math.inf, math.nan, 5e-324, 1.7976931348623157e308
@@ -73,20 +75,72 @@ def clamped(oracle, limit):
     return lambda x: oracle(max(-limit, min(x, limit)))
 
 
+@pytest.fixture(params=["this processor", "the plainest of its kind"])
+def any_processor(request, monkeypatch):
+    """On x86-64 the plainest has no fused multiply-add, and two lanes."""
+    if request.param != "this processor":
+        triple = linker.processor()[0]
+        monkeypatch.setattr(linker, "processor", lambda: (triple, "generic", ""))
+    kernel_of.cache_clear()
+
+
+@pytest.mark.usefixtures("any_processor")
+def test_expm1_and_log1p():
+    x = np.concatenate(
+        [signed(doubles(500, (0, 1), (0.3, 0.4), (0, 45), (690, 712))), beside(np.array([709.782712893384]))]
+    )
+    assert_within(3, x, over_array(vector_expm1)(x), clamped(mpmath.expm1, 800))
+    x = np.concatenate([x[x > -1], -1 + 2.0 ** -np.arange(1, 54), 2.0 ** np.arange(50, 56)])
+    assert_within(3, x, over_array(vector_log1p)(x), mpmath.log1p)
+
+
+@pytest.mark.usefixtures("any_processor")
+@pytest.mark.parametrize(("function", "oracle"), [(vector_sin, mpmath.sin), (vector_cos, mpmath.cos)])
+def test_sin_and_cos(function, oracle):
+    turns = np.concatenate([np.arange(1, 100), np.random.default_rng(0).integers(1, 2**20, 300), [29, 409102, 204551]])
+    x = signed(np.concatenate([doubles(300, (0, 1), (0, 10), (0, 2e6)), beside(turns * np.pi / 2)]))
+    found = over_array(function)(x)
+    assert_within(3, x, found, oracle)
+    assert np.abs(found).max() == 1
+    assert_same([over_array(function)([each])[0] for each in x[::7]], found[::7])
+
+
+@pytest.mark.usefixtures("any_processor")
+def test_power():
+    lines = "for i in range(len(x)): x[i] = function(x[i], y)", "return (x,)"
+    kernel, x = kernel_of(vector_power, "x, y", *lines), doubles(150, (0, 3), (1.39, 1.43), (0.69, 0.72), (0, 1e6))
+    for y in (0.3, -1.7, 1e-9, 31.9, -31.7, 400.5):
+        assert_within(3, x, kernel([x.copy(), y])[0], lambda x: x ** mpmath.mpf(y))
+    x = np.array([0.0, -0.0, INF, -INF, NAN, -2.0, 1.0, 3.0, 10.0] * 5)
+    for y in (0.0, 2.0, -3.0, 15.0, INF, -INF, NAN):
+        with np.errstate(all="ignore"):
+            assert_same(kernel([x.copy(), y])[0], [each**y for each in x])
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
+def test_loops_are_vectorised(name):
+    kernel = kernel_of(globals()[f"vector_{name}"], "x", "for i in range(len(x)): x[i] = function(x[i])", "return (x,)")
+    module = linker.optimised(entry.kernel_module(kernel.source, [entry.Leaf("float64", 1)])[0])
+    assert f"store <{linker.lanes()} x double>" in str(module.get_function("entry"))
+
+
+@pytest.mark.usefixtures("any_processor")
 def test_exp():
     edges = beside(np.array([709.782712893384, -745.1332191019411, -708.3964185322641, *np.arange(-40, 40) * 0.5]))
-    x = np.concatenate([signed(doubles(1500, (0, 1), (0, 750), (700, 750))), edges, edges * math.log(2)])
+    x = np.concatenate([signed(doubles(600, (0, 1), (0, 750), (700, 750))), edges, edges * math.log(2)])
     assert_within(3, x, over_array(vector_exp)(x), clamped(mpmath.exp, 800))
 
 
+@pytest.mark.usefixtures("any_processor")
 def test_log():
     edges = beside(np.concatenate([2.0 ** np.arange(-1073, 1024, 7), [1.0, 0.5**0.5, 2**0.5, 2.0**-1022]]))
-    x = np.concatenate([doubles(3000, (0.5, 2), (1 - 1e-9, 1 + 1e-9)), edges])
+    x = np.concatenate([doubles(1200, (0.5, 2), (1 - 1e-9, 1 + 1e-9)), edges])
     assert_within(3, x, over_array(vector_log)(x), mpmath.log)
 
 
+@pytest.mark.usefixtures("any_processor")
 def test_tanh():
-    x = signed(doubles(1500, (0, 0.01), (0, 1), (0, 25)))
+    x = signed(doubles(600, (0, 0.01), (0, 1), (0, 25)))
     found = over_array(vector_tanh)(x)
     assert_within(3, x, found, clamped(mpmath.tanh, 100))
     assert np.abs(found).max() == 1
@@ -97,6 +151,8 @@ def test_tanh():
     [
         (vector_exp, [1.0, 1.0, INF, 0.0, NAN, 0.0]),
         (vector_log, [-INF, -INF, INF, NAN, NAN, NAN]),
+        (vector_expm1, [0.0, -0.0, INF, -1.0, NAN, -1.0]),
+        (vector_log1p, [0.0, -0.0, INF, NAN, NAN, NAN]),
         (vector_tanh, [0.0, -0.0, 1.0, -1.0, NAN, -1.0]),
         (special.erf, [0.0, -0.0, 1.0, -1.0, NAN, -1.0]),
         (special.erfc, [1.0, 1.0, 0.0, 2.0, NAN, 2.0]),
@@ -110,6 +166,12 @@ def test_zeros_infinities_and_nan(function, expected):
     assert_same(over_array(function)(x * 7), expected * 7)
     with np.errstate(all="ignore"):
         assert_same([function(np.float64(each)) for each in x], expected)
+
+
+def test_sin_and_cos_at_zeros_infinities_and_nan():
+    x = [0.0, -0.0, INF, -INF, NAN] * 9
+    assert_same(over_array(vector_sin)(x), [0.0, -0.0, NAN, NAN, NAN] * 9)
+    assert_same(over_array(vector_cos)(x), [1.0, 1.0, NAN, NAN, NAN] * 9)
 
 
 def test_cbrt():

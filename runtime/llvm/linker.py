@@ -28,16 +28,28 @@ def processor() -> tuple[str, str, str]:
     return binding.get_process_triple(), binding.get_host_cpu_name(), features.flatten() + wide
 
 
+def lanes() -> int:
+    """How many doubles the widest vectors hold."""
+    features = processor()[2].split(",")
+    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
 def target() -> str:
     """All that decides the machine code for a module."""
     return f"{llvmlite.__version__} {binding.llvm_version_info} {processor()}"
 
 
 @functools.cache
-def _machine(description: tuple[str, str, str], effort: int) -> Any:
+def _initialise() -> None:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()
+    binding.set_option("satgrad", "-hints-allow-reordering=false")  # Only `accumulate` may reorder a sum.
+
+
+@functools.cache
+def _machine(description: tuple[str, str, str], effort: int) -> Any:
+    _initialise()
     triple, name, features = description
     return binding.Target.from_triple(triple).create_target_machine(name, features, effort, "pic", "small")
 
