@@ -18,10 +18,13 @@ def stand_in_for(distribution: Any) -> object:
     prelude: Any = prelude_distributions
     family = getattr(distribution, "dist", distribution)
     name = type(family).__name__.removesuffix("_gen")
-    if name.endswith("_frozen"):
-        return Foreign(f"a frozen `{name.removesuffix('_frozen')}`", "pass its parameters, and freeze it inside")
+    if name == "multivariate_normal_frozen":
+        return prelude.Frozen(functools.partial(prelude.multivariate_normal, distribution.mean, distribution.cov))
     if name not in prelude.FAMILIES or type(imported(f"scipy.stats.{name}")) is not type(family):
-        return Foreign(f"`scipy.stats.{name}`", "write out its formula with the functions of `scipy.special`")
+        return Foreign(
+            f"`scipy.stats.{name.removesuffix('_frozen')}`",
+            "write its formula with `scipy.special`",
+        )
     if family is distribution:
         return prelude.Family(prelude.FAMILIES[name])
     return prelude.Frozen(functools.partial(prelude.FAMILIES[name], *distribution.args, **distribution.kwds))

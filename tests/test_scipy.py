@@ -45,11 +45,10 @@ def test_distribution(name):
 
 
 def test_distributions_from_outside():
-    body = "np.sum(prior.logpdf(x) + cdf(x, scale=2) + survival(x) + family.pmf(k=2, mu=x))"
+    body = "np.sum(prior.logpdf(x) + cdf(x, scale=2) + survival(x) + family.pmf(k=2, mu=x) + joint.pdf(x))"
     prior = stats.gamma(2.5, scale=np.array([1.0, 2.0]))
-    assert_gradient(
-        program("x", body, prior=prior, cdf=stats.norm.cdf, survival=prior.sf, family=stats.poisson), numbers(2)
-    )
+    names = {"prior": prior, "cdf": stats.norm.cdf, "survival": prior.sf, "family": stats.poisson}
+    assert_gradient(program("x", body, joint=stats.multivariate_normal([1, 2], [[2, 1], [1, 3]]), **names), numbers(2))
 
 
 def test_a_prior_chosen_at_run_time():
