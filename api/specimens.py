@@ -24,7 +24,7 @@ class Specimen(NamedTuple):
     body: str
     plain: str | None  # None if the body must be refused.
     mode: str
-    tier: str = "rounding"
+    is_optimised: bool = False  # It takes time, and few structural rules need it.
 
 
 HELPERS = """
@@ -211,4 +211,4 @@ def specimens(primitives: Mapping[str, int]) -> Iterator[Specimen]:
     for start in range(0, len(mixed), 3):
         first, *others = mixed[start : start + 3]
         body = _nested(_WHILE, "\n".join([first, _nested(choose.choice(_NESTS), "\n".join(others)), "s = np.sin(s)"]))
-        yield from (Specimen(body, body, mode, "algebra") for mode in ("", "f", "r"))
+        yield from (Specimen(body, body, mode, is_optimised=mode == "r") for mode in ("", "f", "r"))

@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import linecache
 import math
+import re
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -36,9 +37,9 @@ _STEPS = (1.0, 1e-4, 1e-3, 4e-3)  # By the order of the derivative.
 _TOLERANCE = 1e-6
 _FRAME = """
 def {name}(x):
-    s, u, m = x[8] * x[7], x[:3] * x[3], x.reshape(3, 3) + DIAGONAL
+    s, u = x[8] * x[7], x[:3] * x[3]
 {body}
-    return s + np.sin(u) @ x[:3]
+    return s + np.sin(u[0] + u[1] * u[2])
 """
 _DERIVATIVES = {
     "f": "\ndef {outer}(x):\n    return sg.jvp({inner}, (x,), (directions[{order}],))[1]\n",
@@ -93,8 +94,8 @@ class _Watched(Dispatcher):
 def run(specimen: Specimen, functions: Mapping[str, Any], rules: Rules) -> Trial:
     """`functions` are further names that the specimen may call."""
     namespace = _loaded(specimen, functions)
-    compiler, fault = _Watched(complete({"rules": rules, "math": specimen.tier})), None
-    is_refusal = False
+    compiler = _Watched(complete({"rules": rules, "math": "algebra", "optimize": specimen.is_optimised}))
+    fault, is_refusal = None, False
     try:
         found = compiler.interpreted(namespace[f"order{len(specimen.mode)}"])
         if specimen.plain is None:
@@ -127,7 +128,8 @@ def _described(specimen: Specimen) -> str:
 
 
 def _source(name: str, body: str) -> str:
-    return _FRAME.format(name=name, body=textwrap.indent(body, "    "))
+    matrix = "m = x.reshape(3, 3) + DIAGONAL\n" if re.search(r"\bm\b", body) else ""
+    return _FRAME.format(name=name, body=textwrap.indent(matrix + body, "    "))
 
 
 def _loaded(specimen: Specimen, functions: Mapping[str, Any]) -> dict[str, Any]:
