@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(sort $(wildcard $(foreach folder,api cli egraph frontend lowering rules runtime terms,$(folder)/*.*)))
 
-.PHONY: demo test fuzz lint bench bench-gradbench FORCE
+.PHONY: demo test fuzz mutants lint bench bench-gradbench FORCE
 
 demo: .venv/installed .venv/with-plot
 	$(BIN)/python examples/fit_garch.py
@@ -12,6 +12,9 @@ test: .venv/installed .venv/with-test
 
 fuzz: .venv/installed .venv/with-test
 	$(BIN)/python tests/fuzz.py $(FUZZ)
+
+mutants: .venv/installed .venv/with-test
+	$(BIN)/python tests/mutants.py $(MUTANTS)
 
 lint: .venv/installed .venv/with-lint
 	$(BIN)/ruff check .

@@ -11,8 +11,8 @@ import numpy as np
 
 from satgrad import Rules
 from satgrad.cli.errors import ProgramError
-from satgrad.cli.generated import define
 from satgrad.frontend.library import FUNCTIONS
+from satgrad.frontend.session import define
 from satgrad.rules.ruleset import Engine
 from satgrad.terms.errors import suggestion
 
@@ -99,4 +99,4 @@ def expression_function(text: str, rules: Rules) -> Callable[..., Any]:
     parameters = list(dict.fromkeys(name.id for name in in_order))
     for name in formula.names.keys() & parameters:
         raise ProgramError(f"--expr: `{name}` is both a function and a parameter; rename the parameter")
-    return define(f"def expr({', '.join(parameters)}): return {body}\n", "<expr>", formula.names)
+    return define(f"def expr({', '.join(parameters)}): return {body}\n", "expr", formula.names)

@@ -12,7 +12,7 @@ from satgrad import hessian, jacobian, jit, jvp, value_and_grad, vjp
 from satgrad.cli import seeds
 from satgrad.cli.arguments import Argument
 from satgrad.cli.call import Call
-from satgrad.cli.generated import define
+from satgrad.frontend.session import define
 from satgrad.terms.names import Names
 
 _TRANSFORMS = {"jvp": jvp, "vjp": vjp, "jacobian": jacobian, "hessian": hessian}
@@ -63,7 +63,7 @@ def transformed(primal: Call, wrt: Sequence[str], flags: argparse.Namespace) -> 
     )
     source = "\n    ".join([f"def {name_of(primal.function.function)}_{flags.mode}{bare}:", *body]) + "\n"
     names = {f: primal.function.function, transform: _TRANSFORMS[flags.mode]}
-    return Call(jit(define(source, f"<{flags.mode}>", names), **dict(primal.function.transformation.options)), extended)
+    return Call(jit(define(source, flags.mode, names), **dict(primal.function.transformation.options)), extended)
 
 
 def _with_seeds(arguments: Sequence[Argument], given: dict[str, Any]) -> list[Argument]:

@@ -16,7 +16,7 @@ from satgrad.terms.operations import Applied, Formula, Primitives
 
 Case = dict[Any, Any]
 
-_EFFORT = 150_000
+_EFFORT = 100_000
 _MOST_SPLIT = 4  # Variables whose signs are taken case by case.
 _ARITHMETIC = ("add", "sub", "neg", "mul", "div")
 _OPERATIONS: dict[str, Any] = {

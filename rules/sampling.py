@@ -25,7 +25,7 @@ SLOPE_TOLERANCE = 1e-12
 _REAL_TOLERANCE = 1e-14  # A rule's constants have 16 digits.
 _POINTS_PER_VARIABLE = 80  # For mpmath, which takes them one at a time.
 _WIDEST_SPREAD = 1400  # In bits. Wider, and no affordable precision rules out cancellation.
-_EFFORT_PER_POINT, _EFFORT_PER_CLAIM = 60_000, 250_000
+_EFFORT_PER_POINT, _EFFORT_PER_CLAIM = 60_000, 160_000
 _PRECISION_STEP = 64  # mpmath works out tables anew for each precision.
 
 
