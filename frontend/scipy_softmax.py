@@ -13,7 +13,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from satgrad.frontend import arrays, scalars, views
+from satgrad.frontend import array_watches, arrays, scalars, views
 from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements
@@ -104,7 +104,9 @@ def _logsumexp(
         return build("select", build("eq", total, math.inf), sums.lead, total)  # Or its slope would be inf / inf.
 
     if b == NONE and not is_signed:
-        return arrays.reduce(m, terms, axes, keeps, REAL, plain)
+        return array_watches.computed(
+            m, "logsumexp", [terms], lambda given: arrays.reduce(m, arrays.operand(m, given), axes, keeps, REAL, plain)
+        )
 
     rows = [build.constant(1) if each in axes else length for each, length in enumerate(shape)]
 
@@ -163,11 +165,12 @@ def _softmax(m: Machine, x: Value, axis: Value = NONE) -> Value:
         )
         return lambda exponent: build("mul", build("exp", exponent), scale)
 
-    return _normalised(m, x, axis, scaler)
+    return array_watches.computed(m, "softmax", [x], lambda given: _normalised(m, given, axis, scaler))
 
 
 @implements("scipy.special.log_softmax")
 def _log_softmax(m: Machine, x: Value, axis: Value = NONE) -> Value:
-    return _normalised(
-        m, x, axis, lambda sums: lambda exponent: m.build("sub", exponent, m.build("log1p", sums.excess))
-    )
+    def scaler(sums: _Exponentials) -> Callable[[Node], Node]:
+        return lambda exponent: m.build("sub", exponent, m.build("log1p", sums.excess))
+
+    return array_watches.computed(m, "log_softmax", [x], lambda given: _normalised(m, given, axis, scaler))

@@ -131,7 +131,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000, help="how many programs to run (default: 1000)")
     parser.add_argument("--seed", type=int, help="the first seed (default: the next one in the ledger)")
-    parser.add_argument("--compile-every", type=int, default=20, metavar="N", help="machine code for 1 seed in N")
+    parser.add_argument("--compile-every", type=int, default=2, metavar="N", help="machine code for 1 seed in N")
     parser.add_argument("--shrink", type=int, default=300, metavar="N", help="the most attempts to shrink a failure")
     parser.add_argument("--folder", type=Path, default=Path(".fuzz"), help="for the ledger and the failing tests")
     return parser.parse_args()

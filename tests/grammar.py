@@ -23,6 +23,8 @@ LOCALS = {
     "h": ("h = {q|q.copy()|np.zeros(3)|np.ones(3)}", ["h @ q", "h[0] - h[2]"]),
     "t": ("t = (s, <first>)", ["t[0]", "t[1][0]"]),
     "z": ("z = y[1:]", ["z.sum()"]),
+    "counts": ("counts = {p.copy()|np.zeros(n, int)}", ["0.01 * (counts % 7 @ y)"]),
+    "flags": ("flags = {x > 0.137|np.zeros(n, bool)}", ["y[flags].sum()"]),
     "box": ("box = Box(s, <first>)", ["box.energy"]),
     "pair": ("pair = Pair(s, <first>)", ["pair.level * pair.values[0]"]),
     "d": ("d = dict(level=s, values=<first>)", ['d["level"] * d["values"][-1]']),
@@ -74,6 +76,12 @@ DEFINITIONS = {
     "twice": """
         def twice(function, k):
             return function(function(k))""",
+    "pairwise": """
+        def pairwise(values, last):
+            for value in values:
+                if value < 0.613:
+                    yield value * last
+                last = value""",
     "horner": """
         def horner(values, k, at):
             return 0.0 if k >= len(values) else values[k] + np.sin(at) * horner(values, k + 1, at)""",
@@ -284,6 +292,34 @@ TOPICS = {
             *("np.clip(<real>, -0.291, 0.613)", "(<real> + 0.137) % 0.613", "(<real> * <number> * <number>)"),
         ],
         "statement": ["<scalar> <store> <real>", "<vector>[<index>] <store> <real>"],
+    },
+    "integers": {
+        "int": [
+            *("((<int>) {&|^|+|*} (<int>))", "((<int>) {//|%} {3|-2|-3})", "((<int>) {<<|>>} {1|c})", "abs(<int>)"),
+            *("{min|max}(<int>, <int>)", "{int|round|math.floor|math.ceil}(<edge> + np.sin(<real>))", "(~(<int>))"),
+            *("<whole>[<index>]", "<whole>.{sum|max|argmin}()", "(<mask>).sum()", "divmod(<int>, {2|-3})[{0|1}]"),
+        ],
+        "whole": ["p", "counts", "(p {*|+|%} {2|-3})", "np.arange(n)", "p.astype(np.{int8|int32|uint8}).astype(int)"],
+        "mask": ["flags", "~flags", "(<whole> {<|==|!=} <int>)", "(flags {&|^} (x > <edge>))"],
+        "test": ["flags[<index>]", "(<mask>).{any|all}()", "<int> in (0, 2)", "0 <= <int> < n"],
+        "real": ["(<int>) / 4", "<real> * flags[<index>]", "np.sin(<real>) ** (c + 1)", "0.25 * (<int>)"],
+        "array": ["(0.1 * (<whole> % 7) * <array>)", "<view>[<whole> % n]", "((<mask>) * <array>)"],
+        "statement": [
+            *("counts[<index>] {=|+=|-=} <int>", "counts[:] = <whole>", "flags[<index>] = <test>", "flags = <mask>"),
+            *("j = (<int>) % 7 - 3", "<scalar> += <real>", "<vector>[<mask>] <store> <real>"),
+        ],
+    },
+    "iterators": {
+        "sequence": [
+            *("<view>", "reversed(<view>)", "pairwise(<view>, <real>)", "itertools.chain(<view>, q)", "sorted(<view>)"),
+            *("itertools.accumulate(<view>)", "itertools.islice(pairwise(<view>, <real>), c)", "(<real>, <real>)"),
+        ],
+        "real": ["0.3 * sum(<sequence>)", "0.3 * sum(it * <real> for it in <sequence>)", "max(<sequence>, default=s)"],
+        "statement": [
+            "for it in <sequence>:\n    <scalar> = np.sin(<real> + it)\n    if <test>:\n        <exit>",
+            "for it, its in zip(<view>, <sequence>):\n    <vector>[<index>] <store> np.sin(it * its)",
+            *("a, b, s = {q|h|<points>[<index>]}", "<scalar> += <real>"),
+        ],
     },
     "library": {
         "regular": ["(np.sin(<table>) + (n + 1.0) * np.eye(n))"],

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from grammar import CORE, DEFINITIONS, LEAVES, LOCALS, LOOPS, PARAMETERS, TOPICS
 from shapes import FORMS, SHAPES
 
-IMPORTS = "import dataclasses\nimport enum\nimport math\nimport typing\nimport numpy as np\nimport satgrad as sg\n"
+IMPORTS = "import dataclasses, enum, itertools, math, typing\nimport numpy as np\nimport satgrad as sg\n"
 LOSS = f"""
 def loss({PARAMETERS}):
     a, u = f({PARAMETERS})

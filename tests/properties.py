@@ -17,7 +17,7 @@ WRITES = ("x", "y", "m", "r", "q")
 ROUNDING, DIFFERENCING = 1e-9, 1e-6
 LARGEST = 1e4  # Beyond it a program has blown up, and rounding decides its result.
 RAISED = (IndexError, ZeroDivisionError, ValueError, AssertionError)
-SECOND_ORDER = f"""
+WRAPPERS = f"""
 def along({PARAMETERS}, v):
     dx, dy, dm, dr, dq, ds = sg.grad(loss, {REALS})({PARAMETERS})
     return dx @ v[0] + dy @ v[1] + (dm * v[2]).sum() + (dr * v[3]).sum() + dq @ v[4] + ds * v[5]
@@ -27,6 +27,10 @@ def tangent({PARAMETERS}, v):
 
 def vector({PARAMETERS}):
     return f({PARAMETERS})[1]
+
+def on_structures(arrays, settings):
+    (x, y), m = arrays["vectors"], arrays["matrix"]
+    return loss(x, y, m, *arrays["rest"], *settings)
 """
 
 
@@ -93,7 +97,7 @@ class Trial:
     """A program, with the options and the random numbers to try it with."""
 
     def __init__(self, source, seed, options, sizes):
-        self.module, self.options, self.random = load(source + SECOND_ORDER), options, np.random.default_rng(seed)
+        self.module, self.options, self.random = load(source + WRAPPERS), options, np.random.default_rng(seed)
         self.f, self.loss = self.module["f"], self.module["loss"]
         self.points = list(points(self.random, sizes))
         some = tuple(k for k in REALS if self.random.random() < 0.5) or REALS
@@ -170,6 +174,22 @@ def awkward_arguments(trial):
     value(trial, run)
 
 
+def not_finite(trial):
+    """NaN and infinities go where they go in plain Python. Only the `algebra` tier may lose them."""
+    options = {name: setting for name, setting in trial.options.items() if name != "debug" and setting != "algebra"}
+    compiled = sg.jit(trial.f, **options)
+    for point in list(trial.usable(trial.f, compiled)):
+        data = point[trial.pick([0, 0, 1, 2, 4])]
+        data.flat[trial.random.integers(data.size)] = trial.pick([np.nan, np.nan, np.inf, -np.inf])
+        try:
+            expected = flat(with_writes(trial.f, point))
+        except (*RAISED, OverflowError) as error:
+            trial.raises_likewise(error, functools.partial(with_writes, compiled, point))
+        else:
+            found = flat(with_writes(compiled, point))
+            trial.agree(*(np.nan_to_num(numbers, nan=7.0, posinf=8.0, neginf=9.0) for numbers in (found, expected)))
+
+
 def gradient(trial):
     """It matches finite differences by each argument, and changes none."""
     compiled = sg.value_and_grad(trial.loss, trial.argnums, **trial.options)
@@ -181,6 +201,35 @@ def gradient(trial):
             assert np.shape(part) == np.shape(point[k])
             direction = trial.direction(point, (k,))
             trial.agree_with_slope(flat(part) @ flat(direction), trial.loss, point, direction)
+
+
+def structured_gradient(trial):
+    """It has its argument's structure, and is the same for any layout of the arrays."""
+    compiled = sg.grad(trial.module["on_structures"], (0, 1), **trial.options)
+
+    def on_structures(x, y, m, r, q, s, p, c):
+        vectors, rest = (x[::-1].copy()[::-1], np.repeat(y, 2)[::2]), [np.asfortranarray(r), q]
+        return compiled({"vectors": vectors, "matrix": np.asfortranarray(m), "rest": rest}, (s, p, c))
+
+    for point in trial.usable(trial.loss, on_structures):
+        (arrays, settings), v = on_structures(*point), trial.direction(point, REALS)
+        assert list(arrays) == ["vectors", "matrix", "rest"] and settings[1:] == (None, None)
+        trial.agree_with_slope(flat([*arrays.values(), settings]) @ flat(v), trial.loss, point, v)
+
+
+def batch(trial):
+    """`vmap` of a gradient is a loop over it."""
+    k = trial.pick([0, 2, 4, 5])
+    axes = tuple(0 if other == k else None for other in range(len(Point._fields)))
+    compiled = sg.vmap(sg.grad(trial.loss, trial.argnums), axes, **trial.options)
+
+    def on_pair(*point):
+        return compiled(*point[:k], np.array([point[k], point[k]]), *point[k + 1 :])
+
+    for point in trial.usable(trial.loss, on_pair):
+        parts, v = on_pair(*point), trial.direction(point)
+        for row in range(2):
+            trial.agree_with_slope(flat([part[row] for part in parts]) @ flat(v), trial.loss, point, v)
 
 
 def forward_mode(trial):
@@ -284,9 +333,12 @@ def hessian(trial):
 
 
 CHECKS = {  # With how often each is drawn.
-    value: 14,
+    value: 12,
     awkward_arguments: 5,
-    gradient: 42,
+    not_finite: 4,
+    gradient: 34,
+    structured_gradient: 4,
+    batch: 2,
     forward_mode: 10,
     pullback: 10,
     ties: 4,

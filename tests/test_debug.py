@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 from cases import drawn
 from oracles import assert_gradient, assert_like_python, numbers, program
 
@@ -23,7 +24,7 @@ WAYS = {
 
 
 def assert_blames_marked_line(body, way, message, x=X):
-    f = program("x", body)
+    f = program("x", body, scipy=scipy)
     line = 2 + [row.endswith("# here") for row in body.strip().splitlines()].index(True)
     with pytest.raises(FloatingPointError, match=f"^{f.__code__.co_filename}:{line}: {message}"):
         WAYS[way](f, x)
@@ -71,6 +72,7 @@ def test_both_kinds_in_machine_code():
         "y = (np.outer(x - 1.0, x) * np.inf).sum(axis=0)[0]",
         "y = (x - 2.0) @ np.full(3, np.inf)",
         "y = (np.outer(x - 2.0, x) @ np.full((3, 3), np.inf))[0, 0]",
+        "y = scipy.special.softmax(x * np.inf)[0]",
         "np.divide(x - 2.0, x - 2.0, out=x.copy()); y = 1.0",
     ],
 )
