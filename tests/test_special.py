@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import mpmath as mp
-import numba
 import numpy as np
 import pytest
 from oracles import assert_gradient, assert_like_python, assert_same, numbers
@@ -16,7 +15,6 @@ from scipy import special, stats
 
 import satgrad as sg
 from satgrad.rules.ruleset import Engine
-from satgrad.runtime.special import from_scipy
 from satgrad.terms.hosts import FROM_SCIPY, imported
 
 INF, NAN = math.inf, math.nan
@@ -184,7 +182,7 @@ def test_slopes_survive_saturation():
 def test_machine_code_calls_the_right_scipy_function():
     functions = {name: getattr(special, name) for name in FROM_SCIPY}
     calls = (f"{name}({', '.join('abx'[-f.nin :])})" for name, f in functions.items())
-    linked = numba.njit(plain_program("a, b, x", ", ".join(calls), **{name: from_scipy(name) for name in functions}))
+    linked = sg.jit(plain_program("a, b, x", ", ".join(calls), **functions | {"hyp1f1": sg.load_rules().hyp1f1}))
     assert linked(1.5, 2.0, 0.3) == tuple(f(*(1.5, 2.0, 0.3)[-f.nin :]) for f in functions.values())
 
 
