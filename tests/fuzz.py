@@ -19,6 +19,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from cases import drawn
 from properties import Invalid
 from shrinking import shrunk
@@ -48,10 +49,15 @@ class Outcome(NamedTuple):
     seconds: float = 0.0
 
 
-def attempt(case):
-    """In the worker, which the system ends if the case takes too long."""
-    started = time.process_time()
+def _within_time(case):
+    """The system ends the worker if the case takes too long, or waits for ever."""
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+    signal.alarm(20 * MOST_SECONDS)
+    return attempt(case)
+
+
+def attempt(case):
+    started = time.process_time()
     try:
         _require_ending(case)
         comparisons = case.run()
@@ -60,18 +66,14 @@ def attempt(case):
         outcome = Outcome("idle")
     except REFUSALS as error:
         outcome = Outcome("refused", error.cause)
-    except BaseException as error:  # pytest's failures are not Exceptions.
+    except (Exception, pytest.fail.Exception) as error:
         outcome = Outcome("failed", _kind_of(error))
-    signal.setitimer(signal.ITIMER_PROF, 0)
     return outcome._replace(seconds=round(time.process_time() - started, 2))
 
 
 def _require_ending(case):
     """Shrinking may have taken the end out of a loop."""
-    loops = re.findall(r"while (k\d+)", case.source)
-    if any(not re.search(rf"while {k} < .*\n *{k} \+= 1", case.source) for k in loops):
-        raise Invalid
-    if case.source.count("while ") > len(loops):
+    if case.source.count("while ") != len(re.findall(r"while (k\d+) < .*\n *\1 \+= 1", case.source)):
         raise Invalid
 
 
@@ -93,17 +95,23 @@ class Worker:
     """Runs cases in another process, so that a crash or a hang is only a result."""
 
     def __init__(self):
-        self.pool = None
+        self.pool, self.served = None, 0
         os.environ["MALLOC_PERTURB_"] = "128"  # glibc then fills fresh memory with what reads as a huge float.
 
     def __call__(self, case):
-        context = multiprocessing.get_context("spawn")
-        self.pool = self.pool or ProcessPoolExecutor(1, context, _limit_memory, max_tasks_per_child=CASES_PER_WORKER)
+        if self.served % CASES_PER_WORKER == 0:
+            self.close()
+            self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _limit_memory)
+        self.served += 1
         try:
-            return self.pool.submit(attempt, case).result()
+            return self.pool.submit(_within_time, case).result()
         except BrokenExecutor:
-            self.pool = None
+            self.served = 0
             return Outcome("failed", "the process crashed or ran out of time")
+
+    def close(self):
+        if self.pool:
+            self.pool.shutdown()
 
 
 def version():
@@ -127,18 +135,18 @@ def summary(title, records):
     )
 
 
-def parse_arguments():
+def parse_arguments(words):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000, help="how many programs to run (default: 1000)")
     parser.add_argument("--seed", type=int, help="the first seed (default: the next one in the ledger)")
     parser.add_argument("--compile-every", type=int, default=2, metavar="N", help="machine code for 1 seed in N")
     parser.add_argument("--shrink", type=int, default=300, metavar="N", help="the most attempts to shrink a failure")
     parser.add_argument("--folder", type=Path, default=Path(".fuzz"), help="for the ledger and the failing tests")
-    return parser.parse_args()
+    return parser.parse_args(words)
 
 
-def main():
-    arguments, worker, current = parse_arguments(), Worker(), version()
+def main(words=None):
+    arguments, worker, current = parse_arguments(words), Worker(), version()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with (arguments.folder / "ledger.jsonl").open("a+", buffering=1) as ledger:
         ledger.seek(0)
@@ -160,6 +168,7 @@ def main():
                     print(f"    pytest {path}", flush=True)
         except KeyboardInterrupt:
             pass
+    worker.close()
     latest = {record["seed"]: record for record in (*earlier, *records) if record["version"] == current}
     print(summary("This run", records), summary("This version", list(latest.values())), sep="\n")
     return any(record["verdict"] == "failed" for record in records)
