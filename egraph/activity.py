@@ -140,7 +140,7 @@ class DerivativeFacts(Facts):
                 self.add("tangent_output", self.outputs[call, index], call, len(signature(call.data)[1]) + rank)
         for node in self.reals:
             if node not in active:
-                self.add("inactive", node)
+                self.add("unwritten" if _is_unwritten_tape(node) else "inactive", node)
             elif _is_pointwise(node) or node.op in MATRIX_OPERATIONS:
                 self.add("arity", node, len(node.args))
                 moving = self._active_operands(node, active)
@@ -258,6 +258,10 @@ class DerivativeFacts(Facts):
         self._include(slot.initial, slot.next)
         self._include(slot.carry, slot.out)
         self.add("trips", loop, slot.out)
+
+
+def _is_unwritten_tape(node: Node) -> bool:
+    return (node.args[0] if node.op == "reserve" else node).op == "tape"
 
 
 def _is_pointwise(node: Node) -> bool:

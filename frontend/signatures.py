@@ -14,6 +14,8 @@ import numpy as np
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import Bound, Closure, Native, OpaqueCode, Reabstracted, Static, Value, Witnessed, Wrapped
 from satgrad.terms.errors import Position, suggestion
+from satgrad.terms.markers import Transformation
+from satgrad.terms.names import Names
 
 Key = int | str  # An argument's position, or its keyword.
 
@@ -45,6 +47,9 @@ def parameters_of(function: Value) -> list[Parameter]:
     match function:
         case Closure():
             return list(signature_of(function).parameters.values())
+        case Wrapped(tag=Transformation(kind="hvp"), parts=(inner, *_)):
+            rest = parameters_of(inner)
+            return rest and [Parameter(Names(p.name for p in rest).fresh("v"), Parameter.POSITIONAL_ONLY), *rest]
         case Wrapped(parts=(inner, *_)) | Witnessed(parts=(inner, *_)) | Reabstracted(parts=(inner, *_)):
             return parameters_of(inner)
         case Bound(tag=keywords, parts=(inner, *given)):

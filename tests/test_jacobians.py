@@ -191,6 +191,7 @@ def test_hvp():
     wanted = by_differences(lambda t: gradient(mapped(lambda x, dx: x + t * dx, POINT[::2], v)), 1e-4)(0.0)
     assert_near(sg.hvp(f, (0, 2))(v, *POINT), wanted)
     assert_same(sg.hvp(lambda x, *, n: (x**n).sum())(M[0], X, n=3), 6 * X * M[0])
+    assert sg.grad(sg.hvp(lambda x, v: v * x**3), wrt=("x", "v"))(5.0, 2.0, 7.0) == (6 * 5 * 7, 6 * 5 * 2)
 
 
 def test_vmap_takes_axes_for_parts_of_arguments_and_results():
