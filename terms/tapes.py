@@ -160,7 +160,7 @@ def over_elements(
     """Update a buffer once for each index of a shape, in loops that stand in a region."""
     innermost, index = region, []
     for length in shape:
-        innermost = innermost.child(Kind.ASCENDING, length, region.position)
+        innermost = innermost.child(Kind.ASCENDING, length, region.position or build.position)
         index.append(build.counter(innermost))
     return thread(innermost, buffer, lambda version: step(version, index), start=region)
 
