@@ -22,6 +22,7 @@ from satgrad.terms.callees import (
     signature,
 )
 from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
+from satgrad.terms.few_inputs import few_inputs, linearised
 from satgrad.terms.fusion import fuse
 from satgrad.terms.inline import by_leaves, calls_in, inline_calls, leaf_nodes, unordered
 from satgrad.terms.joint_calls import join_calls
@@ -49,6 +50,9 @@ class Resolver:
         self._bodies: dict[tuple[Callee, bool], Function | None] = {}
         self._wide: dict[CallDerivative, Function] = {}
         self._plan = functools.cache(self._plan_call)
+        self._split_body = functools.cache(lambda function: self._split(self.body(function)))
+        # Forward mode takes the sums of a gradient in another order, and would pass by a user's change to reverse mode.
+        self._may_choose_mode = "builtin_rounding" in simplifiers and stages.engine.has_built_in_modes
 
     def _stays_a_call(self, callee: Callee, is_final: bool) -> bool:
         if isinstance(callee, Function):
@@ -88,9 +92,9 @@ class Resolver:
         if isinstance(callee, Batched):
             return self._batched(callee, is_final)
         if is_final:
-            return self.inlined(self.body(callee), is_final)
+            return self.inlined(self._in_forward_mode(callee) or self.body(callee), is_final)
         if isinstance(callee, Derivative):
-            body = self._for_transposing(callee) if callee.transposes else self._split(self.body(callee.function))
+            body = self._for_transposing(callee) if callee.transposes else self._split_body(callee.function)
             return self._differentiate(body, callee.reverse, callee.active, callee.at_once)
         function = self._with_seeds(
             callee.function, callee.seeded, keeps_results=callee.gives_values or not callee.reverse
@@ -98,6 +102,26 @@ class Resolver:
         accumulated = [callee.active.index(leaf) for leaf in callee.accumulated]
         places = [Place(leaf) for leaf in callee.active]
         return self._differentiate(function, callee.reverse, places, callee.reverse, accumulated)
+
+    def _in_forward_mode(self, wanted: Derivative | CallDerivative) -> Function | None:
+        """A gradient that will not be differentiated again, if that way is cheaper."""
+        if not (isinstance(wanted, Derivative) and wanted.at_once and self._may_choose_mode) or wanted.transposes:
+            return None
+        function = self._split_body(wanted.function)
+        inputs = few_inputs(function, wanted.active, lambda: self.stages.activity(function, wanted.active))
+        if not inputs:
+            return None
+
+        def forward(primal: Function, place: Place) -> Function:
+            return self._differentiate(primal, False, [place], at_once=False)
+
+        linear = linearised(function, inputs, forward, Builder(self.primitives))
+        derivative = self._differentiate(linear, True, wanted.active, at_once=True)
+        note = (
+            f"the gradient of `{function.name}` is by few numbers ({len(inputs)}): forward mode is cheaper than a tape"
+        )
+        self.stages.reports[-1].notes.append(note)
+        return derivative
 
     def _batched(self, wanted: Batched, is_final: bool) -> Function:
         single = self.body(Derivative(wanted.function, wanted.reverse, wanted.active), is_final)

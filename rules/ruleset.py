@@ -184,6 +184,15 @@ class Engine:
         return self._compiler().widest
 
     @property
+    def has_built_in_modes(self) -> bool:
+        """Whether no rule but an identity or a partial has been dropped, replaced or added."""
+        ours, built_in = (
+            {name: rule for name, rule in rules._rules.items() if isinstance(rule, Rule) and rule.phase != SIMPLIFY}
+            for rules in (self.rules, built_in_rules())
+        )
+        return ours.keys() == built_in.keys() and all(ours[name] is built_in[name] for name in ours)
+
+    @property
     def has_user_simplifiers(self) -> bool:
         rules = (self.rules._rules.get(name) for name in self.rules._from_users)
         return any(isinstance(rule, Rule) and rule.phase == SIMPLIFY for rule in rules)
