@@ -14,7 +14,7 @@ import properties
 from programs import Writer
 
 from satgrad.egraph.extract import Extraction
-from satgrad.lowering import interchange, records, threads
+from satgrad.lowering import haste, interchange, records, threads
 from satgrad.runtime import chunks, kernel
 
 _OPTIONS = [  # With how often each is drawn.
@@ -25,6 +25,14 @@ _OPTIONS = [  # With how often each is drawn.
     ({"optimize": False}, 2),
     ({"debug": True}, 1),
 ]
+# So that what is meant for long loops happens to short ones.
+_SCALED_DOWN = {
+    interchange: {"LANES": 2},
+    records: {"STRETCH": 2},
+    haste: {"_SCAN_COST": 0.0},
+    threads: {"LEAST_WORK": 0.0},
+    chunks: {"LEAST_WORK": 0.0, "_WORK_PER_CHUNK": 1e-3, "_WORK_PER_TOTAL": 0.0},
+}
 _COSTLY = ("second_order", "hessian")
 
 
@@ -40,7 +48,7 @@ class Case:
     def run(self):
         """How many comparisons were made. All of them agreed."""
         # Only a long axis fills a vector register, and only machine code has those.
-        sizes = [3, 1, 5, 2, 4, 7, *[19] * self.is_compiled]
+        sizes, is_scaled_down = [3, 1, 5, 2, 4, 7, *[35] * self.is_compiled], not self.is_compiled or self.seed % 3
         with contextlib.ExitStack() as stack:
             stack.enter_context(np.errstate(all="ignore"))
             cache = stack.enter_context(tempfile.TemporaryDirectory())
@@ -49,11 +57,8 @@ class Case:
             if not self.is_compiled:
                 stack.enter_context(mock.patch.object(kernel, "_uncompiled", _on_poisoned_memory))
                 stack.enter_context(mock.patch.object(chunks, "on_threads", lambda count: range(count)[::-1]))
-            if self.options.get("parallel"):  # Even a short loop is cut into chunks.
-                stack.enter_context(mock.patch.object(threads, "LEAST_WORK", 0.0))
-                stack.enter_context(mock.patch.multiple(chunks, LEAST_WORK=0, _WORK_PER_CHUNK=1e-3, _WORK_PER_TOTAL=0))
-            stack.enter_context(mock.patch.object(interchange, "LANES", 1 + self.seed % 2))  # The arrays are short.
-            stack.enter_context(mock.patch.object(records, "STRETCH", 2))
+            for module, thresholds in _SCALED_DOWN.items() if is_scaled_down else ():
+                stack.enter_context(mock.patch.multiple(module, **thresholds))
             if self.is_perturbed:
                 stack.enter_context(_perturbed_extraction(self.seed))
             trial = properties.Trial(self.source, self.seed, self.options, sizes)
@@ -65,6 +70,7 @@ def drawn(seed, check=None, is_compiled=False):
     chance = random.Random(seed)
     check = check or chance.choices(list(properties.CHECKS), list(properties.CHECKS.values()))[0].__name__
     options = chance.choices(*zip(*_OPTIONS))[0]
+    options = {} if "debug" in options and check in _COSTLY else options  # These rely on a plain gradient.
     source = Writer(chance).module(3 if check in _COSTLY else 5)
     return Case(check, seed, source, options, chance.random() < 0.4, is_compiled)
 

@@ -162,10 +162,17 @@ CORE = {
         *("0.3 * np.sum(<array>)", "0.3 * (<array> @ <array>)", "0.3 * np.dot(<array>, <array>)", "0.3 * z.sum()"),
         *("0.1 * <table>.sum()", "<view>[<index>]", "<array>[<index>]", "<matrix>[<index>][<index>]", "z[-1]"),
         *("z[(<int>) % len(z)]", "0.3 * <vector>[<mask>].sum()", "<vector>[np.argmax(<vector>)]", "<call>[0]"),
+        *("<masked>", "<masked>"),
     ],
     "test": [
         *LEAVES["test"],
         *("<real> > <edge>", "(<test> and <test>)", "(<test> or <test>)", "(not <test>)", "<int> != <int>"),
+    ],
+    # Zero meets an infinite slope or a NaN, and must absorb it.
+    "masked": [
+        "float(np.where(<real:A> > 0.137, np.{sqrt|log}(np.float64(<real:A>)), <q>))",
+        "np.sqrt(max(<real> - 0.137, 0.0))",
+        "np.sqrt(np.maximum(<vector> - 0.137, 0.0)).sum()",
     ],
     "mask": ["x > <edge>", "<array> < <edge>", "p > 0"],
     # Length n, and may share memory with a variable.

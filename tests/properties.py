@@ -16,7 +16,7 @@ REALS = (0, 1, 2, 3, 4, 5)  # The arguments that have a gradient.
 WRITES = ("x", "y", "m", "r", "q")
 ROUNDING, DIFFERENCING = 1e-9, 1e-6
 LARGEST = 1e4  # Beyond it a program has blown up, and rounding decides its result.
-RAISED = (IndexError, ZeroDivisionError, ValueError, AssertionError)
+RAISED = (IndexError, ZeroDivisionError, ValueError, AssertionError, FloatingPointError)
 WRAPPERS = f"""
 def along({PARAMETERS}, v):
     dx, dy, dm, dr, dq, ds = sg.grad(loss, {REALS})({PARAMETERS})
@@ -133,7 +133,8 @@ class Trial:
         """The points at which plain Python is well behaved. Where it raises, so must the compiled function."""
         for point in self.points:
             try:
-                result = flat(run(plain, point))
+                with np.errstate(invalid="raise" if self.options.get("debug") else "ignore"):
+                    result = flat(run(plain, point))
             except RAISED as error:
                 self.raises_likewise(error, functools.partial(run, compiled, point))
             except OverflowError:  # From `math`, once the numbers have blown up.
@@ -176,8 +177,8 @@ def awkward_arguments(trial):
 
 def not_finite(trial):
     """NaN and infinities go where they go in plain Python. Only the `algebra` tier may lose them."""
-    options = {name: setting for name, setting in trial.options.items() if name != "debug" and setting != "algebra"}
-    compiled = sg.jit(trial.f, **options)
+    trial.options = {name: value for name, value in trial.options.items() if name != "debug" and value != "algebra"}
+    compiled = sg.jit(trial.f, **trial.options)
     for point in list(trial.usable(trial.f, compiled)):
         data = point[trial.pick([0, 0, 1, 2, 4])]
         data.flat[trial.random.integers(data.size)] = trial.pick([np.nan, np.nan, np.inf, -np.inf])

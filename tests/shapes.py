@@ -144,6 +144,19 @@ SHAPES = {
                 power *= {np.sin|math.sin|math.asin}(<element>)
                 ? <intruder>
             {a +=|<vector>[i] <store>|<vector>[p[i]] +=} <smooth>(total)""",
+    "independent trips": """
+        for i in <all>:
+            level = {<element>|np.exp(<element>)|0.0}
+            ? if <vector>[i] > <edge>:
+                continue
+            for ii in {range(n)|range(n)|range(n - 1)|range(i)}:
+                level = {np.sin(level * <q>)|0.5 * level|level} + <smooth>(<matrix>[{i, ii|ii, i}] * <vector>[ii])
+                ? if <matrix>[i, ii] > <edge>:
+                    level *= <real>
+                ? <matrix>[{i, ii|ii, i}] <store> np.sin(level)
+                ? level += {<vector>[ii + c]|math.sqrt(<matrix>[i, ii] + 0.913)|<masked>}
+            ? <intruder>
+            {a +=|a +=|<vector>[i] <store>|<vector>[p[i]] +=} np.log(1.5 + level * level)""",
     "short loop": """
         for k in range({3|3|2|1, 3|2, -1, -1|0|1|0, 3, 2}):
             {h|h|q}[{k|k|2 - k|k - 1|c % 3}] <store> <smooth>({h|q}[{k|0|k - 1}] * <real>)

@@ -41,10 +41,8 @@ def f(x, y, m, r, q, s, p, c):
     failure = fuzz.attempt(case)
     assert failure.verdict == "failed" and fuzz.attempt(dataclasses.replace(case, options={})).verdict == "agreed"
     small = shrunk(case, lambda other: fuzz.attempt(other)[:2] == failure[:2], attempts=40)
-    assert not small.is_perturbed and small.source.splitlines()[1:3] == [
-        "    s += math.atan(q[0])",
-        "    return (s, y)",
-    ]
+    assert not small.is_perturbed
+    assert small.source.splitlines()[1:3] == ["    s += math.atan(q[0])", "    return (s, y)"]
 
 
 def test_the_fuzzer_goes_on_from_its_ledger(tmp_path, monkeypatch, capsys):
