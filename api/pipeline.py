@@ -157,7 +157,9 @@ class Pipeline:
             function = hasty(function, self.engine.primitives, len(self.trace.faults))
         function = tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
         verdicts = self._verdicts.setdefault(part, []) if self.options.parallel else None
-        return lower(function, names, written, routines, self.engine.primitives, exact, faults, verdicts)
+        return lower(
+            function, names, written, routines, self.engine.primitives, exact, faults, verdicts, self.options.optimize
+        )
 
     def verdicts(self) -> list[Verdict]:
         """Which loops run on threads, and why the others do not. Empty without `parallel`."""

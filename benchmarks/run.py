@@ -9,7 +9,19 @@ import importlib
 import os
 import sys
 
-SECTIONS = ("gradients", "formulas", "calls", "linalg", "sparse", "arrays", "higher", "checkpoints", "parallel")
+SECTIONS = (
+    "gradients",
+    "kinds",
+    "overheads",
+    "formulas",
+    "calls",
+    "linalg",
+    "sparse",
+    "arrays",
+    "higher",
+    "checkpoints",
+    "parallel",
+)
 THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
     *("VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS"),

@@ -23,6 +23,7 @@ from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, Buffer
 from satgrad.terms.wording import telling_name
 
 _LONGEST_INLINE = 50  # A longer expression gets a variable of its own.
+_CHEAP_INLINE = ("exp", "log", "tanh")
 Lines = Iterator[str]
 
 
@@ -115,8 +116,17 @@ class Body:
             return
         uses = [use for use in self.schedule.uses[node] if use[0] not in self._assumed.settled]
         may_wait = len(uses) == 1 and uses[0][1] is self.schedule.home[node] and not node.name
-        if uses and (not may_wait or self.schedule.reads_changing(node) or len(text.code) > _LONGEST_INLINE):
+        if carry := self._replaced_by(node):
+            self.texts[node] = self.texts[carry]
+            yield f"{self.texts[carry]} = {text}"
+        elif uses and (not may_wait or self.schedule.reads_changing(node) or len(text.code) > _LONGEST_INLINE):
             yield f"{self.variable(node, telling_name(node))} = {text}"
+
+    def _replaced_by(self, node: Node) -> Node | None:
+        """The state of a loop, such as a running total, if this is its next value and nothing else reads it."""
+        carries = (arg for arg in node.args if arg.op == "carry" and arg.data.next is node)
+        is_home = self.schedule.home[node] is node.scope
+        return next((x for x in carries if is_home and x.scope is node.scope and len(self.schedule.uses[x]) == 1), None)
 
     def expression(self, node: Node) -> Text:
         if node.is_constant:
@@ -137,7 +147,10 @@ class Body:
             element, guard = self.access(node, args[0].code)
             zero = python.placeholder(node.type)
             return Text(f"{element} if {guard} else {zero}", python.CONDITIONAL) if guard else Text(element)
-        return python.operation(node, args, self.primitives, self.exact, self.schedule.home[node].loop_depth > 0)
+        home = self.schedule.home[node]
+        # In a serial loop only the cheapest inline functions beat the library's.
+        is_inline = home.loop_depth > 0 and (node.op in _CHEAP_INLINE or not self.recurrences.is_serial(home))
+        return python.operation(node, args, self.primitives, self.exact, is_inline)
 
     # ---- Arrays
 
@@ -219,7 +232,8 @@ class Body:
 
     def failure(self, numbers: Sequence[Text | str]) -> Lines:
         # Raising here would leak every array that the kernel holds.
-        yield from (f"fault[{index}] = {number}" for index, number in enumerate(numbers))
+        if numbers:
+            yield f"{', '.join(f'fault[{index}]' for index in range(len(numbers)))} = {', '.join(map(str, numbers))}"
         # A routine's failure must have the type of its success, or Numba cannot type a recursion.
         results = python.tuple_display([python.placeholder(node.type) for node in self.results])
         yield f"return {results if self.is_routine else None}"

@@ -19,6 +19,7 @@ from satgrad.lowering.fills import skip_fills
 from satgrad.lowering.gathers import ascend, gather
 from satgrad.lowering.matrices import with_routines
 from satgrad.lowering.records import skim
+from satgrad.lowering.recycling import recycle
 from satgrad.lowering.threads import ThreadedBody, Verdict, has_effects
 from satgrad.runtime import chunks, intrinsics, linalg, special, vector_calls, vector_math
 from satgrad.terms.builder import Builder
@@ -54,6 +55,7 @@ def lower(
     exact: bool,
     tape_faults: TapeFaults,
     verdicts: list[Verdict] | None = None,
+    optimize: bool = True,
 ) -> str:
     """Source for a function of leaves, and for the bodies of those that it still calls.
 
@@ -62,7 +64,7 @@ def lower(
     """
     fresh = Names(_RESERVED)
     called = {callee: fresh.fresh(body.name) for callee, body in routines.items()}
-    lowering = _Lowering(called, primitives, exact, tape_faults)
+    lowering = _Lowering(called, primitives, exact, tape_faults, optimize)
     texts = [lowering.routine(callee, body) for callee, body in routines.items()]
     make_body: Callable[..., Body] = Body
     if verdicts is not None:
@@ -88,10 +90,15 @@ def lower(
 
 class _Lowering:
     def __init__(
-        self, routines: Mapping[Callee, str], primitives: Primitives, exact: bool, tape_faults: TapeFaults
+        self,
+        routines: Mapping[Callee, str],
+        primitives: Primitives,
+        exact: bool,
+        tape_faults: TapeFaults,
+        optimize: bool,
     ) -> None:
         self.routines, self.primitives = routines, primitives
-        self.exact, self.tape_faults = exact, tape_faults
+        self.exact, self.tape_faults, self.optimize = exact, tape_faults, optimize
         self.fault_size = 1
 
     def routine(self, callee: Callee, body: Function) -> str:
@@ -112,9 +119,8 @@ class _Lowering:
         # What a failed kernel has written can be seen, and threads want the outer loop for themselves.
         may_run_ahead = not written and handed is None and make_body is Body
         reordering = [] if self.exact else [ascend, *[once(in_blocks)] * may_run_ahead, gather]
-        function = restructure(
-            function, self.primitives, short_loops_and_small_arrays, by_columns, *reordering, skim, skip_fills
-        )
+        passes = short_loops_and_small_arrays, by_columns, *reordering, skim, skip_fills, recycle
+        function = restructure(function, self.primitives, *passes) if self.optimize else function
         build = Builder(self.primitives)
         result = Copier(build).function(function).result
         results = _leaves(result)

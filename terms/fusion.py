@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import Primitives, cost_of
+from satgrad.terms.overwriting import unclamped
 from satgrad.terms.program import Function, Node, Region, Slot
 from satgrad.terms.tidy import tidy
 from satgrad.terms.traverse import Copier, live_nodes, slots_of
@@ -43,10 +44,6 @@ def fuse(function: Function, primitives: Primitives) -> Function:
     return function
 
 
-def _unclamped(count: Node) -> Node:
-    return count.args[0] if count.op == "imax" and count.args[1].is_constant and count.args[1].data == 0 else count
-
-
 def _within(region: Region, root: Node) -> list[Node]:
     """The terms in a region that a term is made of."""
     found, pending = set[Node](), [root]
@@ -70,7 +67,7 @@ def _temporary(slot: Slot) -> _Temporary | None:
     _, element, *subscript = slot.next.args
     for loop, index, length in zip(loops, subscript, shape, strict=True):
         is_counter = index.op == "counter" and index.scope is loop
-        if not is_counter or loop.proceed or _unclamped(loop.control) is not _unclamped(length):
+        if not is_counter or loop.proceed or unclamped(loop.control) is not unclamped(length):
             return None
     formula = _within(loops[0], element)
     is_pure = all(node.type in NUMBERS and (node.args or node in subscript) for node in formula)

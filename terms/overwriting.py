@@ -74,10 +74,10 @@ def first_sweep(buffer: Node, schedule: Schedule, prover: Prover) -> Sweep | Non
 
 
 def covers(span: Span, length: Node, prover: Prover) -> bool:
-    return prover.at_most(span.start, Linear()) and prover.at_most(_unclamped(length), span.start.plus(span.size))
+    return prover.at_most(span.start, Linear()) and prover.at_most(unclamped(length), span.start.plus(span.size))
 
 
-def _unclamped(length: Node) -> Node:
+def unclamped(length: Node) -> Node:
     return length.args[0] if length.op == "imax" and length.args[1].is_constant and not length.args[1].data else length
 
 

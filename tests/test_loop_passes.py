@@ -16,7 +16,7 @@ def kernel(compiled, *args):
 
 
 def tapes(f, *args, **options):
-    return re.findall(r"len\((\w*tape\w*)\)", kernel(sg.grad(f, **options), *args))
+    return re.findall(r"\d+ bytes? per", sg.grad(f, **options).inspect(*args).explain())
 
 
 NEAREST = """
@@ -124,6 +124,13 @@ def test_a_gradient_that_is_written_in_full_is_not_zeroed_first():
     assert "np.zeros" not in kernel(sg.grad(f), numbers(3), 2)
     for m in -1, 1, 3, 5:
         assert_gradient(f, numbers(5), m, forward=False)
+
+
+def test_a_gradient_takes_the_place_of_its_tape():
+    f = program("x", "total = 0.0\nfor v in x:\n    total += np.exp(v)\nreturn np.log(total)")
+    source = kernel(sg.grad(f), numbers(3))
+    assert tapes(f, numbers(3)) and source.count("np.empty") == 1 and "renewed" not in source
+    assert_gradient(f, numbers(4))
 
 
 def test_a_table_of_points_is_laid_out_by_columns():
