@@ -5,25 +5,37 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from satgrad.frontend import arrays, scalars, watches
+from satgrad.frontend import arrays, watches
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Scalar, Value
+from satgrad.frontend.values import Scalar, Tuple, Value
 from satgrad.frontend.views import Index
 from satgrad.terms.program import Node
+from satgrad.terms.types import REAL
 
 
 def computed(m: Machine, name: str, operands: Sequence[Value], operation: Callable[..., Value]) -> Value:
-    """An operation that only reads its operands, and that makes a NaN if it gives one without being given any."""
-    if not watches.is_on(m):
+    """An operation that only reads its operands. It makes a NaN if it gives one without being given any."""
+    if not m.is_watched:
         return operation(*operands)
-    copies = [_watched(m, operand) for operand in operands]
-    result = _watched(m, operation(*copies))
-    watches.require_no_new_nan(m, name, _has_no_nan(m, *copies), _has_no_nan(m, result))
+    given, results = list[Value](), list[Value]()
+    copies = [_watched(m, operand, given) for operand in operands]
+    m.is_watched = False
+    try:
+        result = _watched(m, operation(*copies), results)
+    finally:
+        m.is_watched = True
+    watches.require_no_new_nan(m, name, _has_no_nan(m, *given), _has_no_nan(m, *results))
     return result
 
 
-def _watched(m: Machine, value: Value) -> Value:
-    return arrays.elementwise(m, lambda x: Scalar(watches.watched(m, scalars.real(m, x)), False), value).settled(m)
+def _watched(m: Machine, value: Value, found: list[Value]) -> Value:
+    """A copy whose reals have been through a watch. Each number or array of them is added to `found`."""
+    if isinstance(value, Tuple):
+        return value.with_parts([_watched(m, part, found) for part in value.parts])
+    if not (isinstance(value, Scalar) or arrays.is_array(value)) or arrays.operand(m, value).element is not REAL:
+        return value
+    found.append(arrays.elementwise(m, lambda x: x.with_node(watches.watched(m, x.node)), value).settled(m))
+    return found[-1]
 
 
 def _has_no_nan(m: Machine, *values: Value) -> Node:

@@ -12,6 +12,7 @@ import numpy as np
 
 from satgrad.frontend import (
     advice,
+    array_watches,
     arrays,
     containers,
     conventions,
@@ -20,6 +21,7 @@ from satgrad.frontend import (
     handlers,
     numpy_ufuncs,
     objects,
+    prelude_distributions,
     promotion,
     python_functions,
     scalars,
@@ -216,6 +218,8 @@ def _call_closure(m: Machine, function: Closure, args: Sequence[Value], keywords
     values = [*captures, *arguments.values()]
     if definition.is_generator:
         return Suspended((definition, captured, tuple(arguments)), tuple(values))
+    if definition.namespace is vars(prelude_distributions):  # They make NaNs outside their supports, and drop them.
+        return array_watches.computed(m, "scipy.stats", values, lambda *given: body(m, given))
     if is_prelude(definition.namespace):
         return body(m, values)
     return handlers.call_catching(call_traced, m, (definition, captured), definition.name, body, values)

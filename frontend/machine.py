@@ -92,6 +92,7 @@ class Machine:
         self.active: tuple[Place, ...] = ()
         self.returns_streams = caller is None  # A function with a custom derivative cannot. See Note [Streams].
         self._is_fused = False
+        self.is_watched: bool = context.options["debug"]  # See Note [Finding the first NaN].
         self.pending: Cell | None = None  # See Note [Pending faults].
         self.handlers: tuple[type[BaseException], ...] = ()  # The classes that are caught here.
         self.noted: dict[Fault, None] = {}  # What may have become pending within the innermost `try`.

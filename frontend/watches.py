@@ -16,10 +16,6 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
 
 
-def is_on(m: Machine) -> bool:
-    return bool(m.context.options["debug"])
-
-
 def watched(m: Machine, number: Node) -> Node:
     if number.is_constant:
         return number
@@ -37,7 +33,7 @@ def require_no_new_nan(m: Machine, name: str, had_none: Node, has_none: Node, sh
 def computed(m: Machine, name: str, operands: Sequence[Node]) -> Node:
     """A primitive of some reals."""
     build = m.build
-    if not is_on(m) or build.primitives[name].result is not REAL:
+    if not m.is_watched or build.primitives[name].result is not REAL:
         return build(name, *operands)
     result = build(name, *(watched(m, operand) for operand in operands))
     had_none = functools.reduce(functools.partial(build, "both"), (build("eq", x, x) for x in operands))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
+from collections.abc import Sequence
 
 from satgrad.terms.builder import Builder
+from satgrad.terms.lanes import shape_of
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Region, Slot, subscript
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.tapes import over_elements
-from satgrad.terms.types import EFFECT, NUMBERS, Buffer, is_real, leaves
+from satgrad.terms.types import EFFECT, NUMBERS, is_real, leaves
 
 _SUMS = ("add", "add_at", "add_arrays")  # Shares of a derivative meet in these, and may be opposite infinities.
 
@@ -76,14 +79,23 @@ class _Checks:
     def check(self, node: Node, region: Region, effect: Node) -> Node:
         build = self.build
 
-        def require(effect: Node, number: Node) -> Node:
-            check = build("require", effect, build("eq", number, number), build("integer", self.faults[node]))
+        def require(effect: Node, *terms: Node) -> Node:
+            """That a term is no NaN, or that a sum of two does not make one."""
+            tested = build("add", *terms) if terms[1:] else terms[0]
+            excuses = (build("ne", term, term) for term in terms if term is not tested)
+            holds = functools.reduce(functools.partial(build, "either"), excuses, build("eq", tested, tested))
+            check = build("require", effect, holds, build("integer", self.faults[node]))
             check.stamp = node.stamp  # So that it runs before a call that is handed the NaN.
             return check
 
-        if not isinstance(node.type, Buffer):
-            return require(effect, node)
-        if node.op == "add_at":
-            return require(effect, build("load", node, *subscript(node)))
-        shape = [build("dim", node, axis) for axis in range(node.type.rank)]
-        return over_elements(build, region, shape, effect, lambda e, index: require(e, build("load", node, *index)))
+        def for_element(effect: Node, index: Sequence[Node]) -> Node:
+            return require(effect, *(build("load", array, *index) for array in node.args))
+
+        match node.op:
+            case "add":
+                return require(effect, *node.args)
+            case "add_at":
+                return require(effect, build("load", node.args[0], *subscript(node)), node.args[1])
+            case "add_arrays":
+                return over_elements(build, region, shape_of(build, node.args[0]), effect, for_element)
+        return require(effect, node)

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 from cases import drawn
 from oracles import assert_gradient, assert_like_python, numbers, program
 
@@ -73,6 +74,7 @@ def test_both_kinds_in_machine_code():
         "y = (x - 2.0) @ np.full(3, np.inf)",
         "y = (np.outer(x - 2.0, x) @ np.full((3, 3), np.inf))[0, 0]",
         "y = scipy.special.softmax(x * np.inf)[0]",
+        "y = scipy.stats.gamma.logpdf(x, -x[0]).sum()",
         "np.divide(x - 2.0, x - 2.0, out=x.copy()); y = 1.0",
     ],
 )
@@ -116,6 +118,10 @@ def test_what_does_not_run_raises_nothing():
         return total
 
     assert_gradient(f, X, -1.0, debug=True)
+
+
+def test_a_density_outside_its_support_raises_nothing():
+    assert_gradient(lambda x, shape: scipy.stats.gamma.pdf(x - 1.0, shape).sum(), X, 2.5, debug=True)
 
 
 def test_a_nan_that_is_only_passed_on_raises_nothing():
