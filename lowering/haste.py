@@ -1,12 +1,14 @@
 """Plain products in place of the chain rule's, with a check of the results.
 
 Note [Haste]. The two differ only where zero meets infinity or NaN, and there the plain product is NaN. So if it
-passes only through operations that keep a NaN, every result is either right or NaN. A hasty kernel fails when it
-finds a NaN among its results, and the careful one is then run in its place. Neither may have effects.
+passes only through operations that keep a number from being finite, every result is either right or not finite.
+A hasty kernel fails when it finds such a result, and the careful one is then run in its place. Neither may have
+effects. The same check covers a factor `a / b / b` taken by the reciprocal of b, which at worst is infinite.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -19,8 +21,8 @@ from satgrad.terms.tapes import over_elements
 from satgrad.terms.traverse import Copier, earlier_versions, live_nodes
 from satgrad.terms.types import Buffer, is_real
 
-_KEEP_NAN = {"add", "sub", "neg", "mul", "chain", "select", "carry", "out", "tuple", "dim"}
-_KEEP_NAN |= {"load", "store", "add_at", "add_arrays", "reserve", "transpose"}
+_TRANSPARENT = {"add", "sub", "neg", "mul", "chain", "select", "carry", "out", "tuple", "dim"}
+_TRANSPARENT |= {"load", "store", "add_at", "add_arrays", "reserve", "transpose"}
 _SCAN_COST = 1.5  # Of looking through an array, over that of making one product in a loop safe.
 
 
@@ -33,7 +35,7 @@ def hasty(function: Function, primitives: Primitives, fault: int) -> Function:
     results = [leaf for part in parts for leaf in leaf_nodes(part, build) if is_real(leaf.type)]
     # A tape is longer than what was written on it.
     watched = [leaf for leaf in results if [*earlier_versions(leaf)][-1].op == "tape"]
-    watched += (x for node in nodes if node.op not in _KEEP_NAN for x in sources[node] if not _is_dividend(x, node))
+    watched += (x for node in nodes if node.op not in _TRANSPARENT for x in sources[node] if not _is_dividend(x, node))
     exact = _reached(watched, sources)
     products = [node for node in nodes if node.op == "chain" and node not in exact]
 
@@ -41,6 +43,8 @@ def hasty(function: Function, primitives: Primitives, fault: int) -> Function:
     for node in nodes:
         for source in sources[node] if node.op != "dim" else ():
             users[source].append(node)
+    factors = {x for product in products for x in product.args if x not in exact}
+    quotients = [x for x in nodes if x in factors and _is_over_square(x) and all(y.op == "chain" for y in users[x])]
     affected = _reached(products, users)
     suspects = [leaf for leaf in dict.fromkeys(results) if leaf in affected]
     gain = sum(10 ** (node.scope.loop_depth - 1) for node in products if node.scope.loop_depth)
@@ -49,13 +53,20 @@ def hasty(function: Function, primitives: Primitives, fault: int) -> Function:
         return function
     for product in products:
         product.op = "mul"
+    for quotient, (dividend, divisor) in [(x, x.args[0].args) for x in quotients]:
+        reciprocal = build("div", 1.0, divisor)
+        quotient.op, quotient.args = "mul", (build("mul", dividend, reciprocal), reciprocal)
     for suspect in suspects:
-        effect = build("require", effect, _is_free_of_nan(suspect, build), fault)
+        effect = build("require", effect, _is_finite(suspect, build), fault)
     return Function(function.name, function.parameters, build.pack([effect, *parts]))
 
 
 def _sources(node: Node) -> Sequence[Node]:
     return (node.data.initial, node.data.next) if node.op in ("carry", "out") else node.args
+
+
+def _is_over_square(node: Node) -> bool:
+    return node.op == "div" and node.args[0].op == "div" and node.args[0].args[1] is node.args[1]
 
 
 def _is_dividend(operand: Node, node: Node) -> bool:
@@ -71,11 +82,11 @@ def _reached(firsts: Iterable[Node], edges: Mapping[Node, Sequence[Node]]) -> se
     return found
 
 
-def _is_free_of_nan(result: Node, build: Builder) -> Node:
+def _is_finite(result: Node, build: Builder) -> Node:
     if not isinstance(result.type, Buffer):
-        return build("eq", result, result)
+        return build("lt", build("abs", result), math.inf)
 
     def look(so_far: Node, index: Sequence[Node]) -> Node:
-        return build("both", so_far, _is_free_of_nan(build("load", result, *index), build))
+        return build("both", so_far, _is_finite(build("load", result, *index), build))
 
     return over_elements(build, TOP, shape_of(build, result), build.constant(True), look)

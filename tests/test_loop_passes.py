@@ -182,6 +182,12 @@ def test_a_hasty_kernel_gives_way_when_zero_meets_infinity():
     assert_gradient(f, x, 0.5)
 
 
+def test_a_hasty_kernel_gives_way_when_a_reciprocal_overflows():
+    f = program("b, a", "total = 0.0\nfor x in a:\n    b = 1.0 * b + 0.0 * x\n    total += x / b\nreturn total")
+    tiny, small = 5e-324, 2e-309
+    assert sg.grad(f)(small, np.array([tiny])) == pytest.approx(-tiny / small / small, rel=1e-12)
+
+
 def test_a_product_that_decides_a_branch_is_never_hasty():
     body = """
         total = 0.0
