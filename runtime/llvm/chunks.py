@@ -8,9 +8,8 @@ from typing import Any
 
 from satgrad.runtime import heap, threads
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.module import Definition
 from satgrad.runtime.llvm.statements import NeverReturns
-from satgrad.runtime.llvm.values import POINTER, Array, Value, parts, type_of
+from satgrad.runtime.llvm.values import POINTER, Array, Definition, Value, parts, type_of
 from satgrad.runtime.marks import BIT, INT64, lowered
 
 

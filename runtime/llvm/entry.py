@@ -18,9 +18,19 @@ from llvmlite import ir
 from satgrad.runtime import heap
 from satgrad.runtime.llvm.chunks import with_chunks_outlined
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.module import Definition, Module, settled
+from satgrad.runtime.llvm.module import Module, settled
 from satgrad.runtime.llvm.statements import NeverReturns
-from satgrad.runtime.llvm.values import NUMBERS, POINTER, Array, ArrayType, Type, Value, arrays_in, part_types
+from satgrad.runtime.llvm.values import (
+    NUMBERS,
+    POINTER,
+    Array,
+    ArrayType,
+    Definition,
+    Type,
+    Value,
+    arrays_in,
+    part_types,
+)
 from satgrad.runtime.marks import DOUBLE, INT64
 
 _LARGEST_FORESEEN_TAPE = 64 << 20  # In bytes.

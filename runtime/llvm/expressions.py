@@ -13,6 +13,7 @@ from llvmlite import ir
 
 from satgrad.runtime.llvm import library
 from satgrad.runtime.llvm.memory import Memory
+from satgrad.runtime.llvm.pieces import SHELF, Shelved
 from satgrad.runtime.llvm.values import Array, Untranslatable, Value, arrays_in, literal
 from satgrad.runtime.marks import BIT, INT64, LOWERED
 
@@ -27,7 +28,7 @@ class Expressions:
         code = self.code
         match node:
             case ast.Name(name):
-                return self.variables[name] if name in self.variables else self._global(name)
+                return self.variable(name) if name in self.variables else self._global(name)
             case ast.BinOp(left, operator, right):
                 return library.operate(code, type(operator), self.value(left), self.value(right))
             case ast.Constant(obj):
@@ -66,6 +67,10 @@ class Expressions:
 
     def truth(self, node: ast.expr) -> Any:
         return self.code.converted(self.value(node), BIT)
+
+    def variable(self, name: str) -> Value:
+        value = self.variables[name]
+        return self.code.read(self.variables[SHELF].data, value.type, value.place) if type(value) is Shelved else value
 
     def _global(self, name: str) -> Value:
         if name not in self.namespace and not hasattr(builtins, name):

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from satgrad.runtime.llvm.values import (
     NULL,
     POINTER,
     Array,
+    Definition,
     Family,
     Type,
     Untranslatable,
@@ -30,13 +30,6 @@ from satgrad.runtime.llvm.values import (
     type_of,
 )
 from satgrad.runtime.marks import BIT, INT64, call
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Definition:
-    tree: ast.FunctionDef
-    namespace: Mapping[str, Any]
-    is_kernel: bool = False  # Or a chunk of one: it has a context to itself, and fails by giving None.
 
 
 @functools.cache
@@ -103,6 +96,8 @@ class Module(ir.Module):  # type: ignore[misc]
         (definition, types), widened = key, self._widened.setdefault(key, {})
         code = self.function(f"{definition.tree.name}.{len(self._functions)}", [POINTER, POINTER, *part_types(types)])
         self._functions[key], code.function.linkage = code.function, "internal"
+        if definition.is_kernel and len(self._functions) > 1:
+            code.function.attributes.add("noinline")
         _, results, *given = code.function.args
         args, is_kernel, guessed = assembled(types, iter(given)), definition.is_kernel, dict(widened)
         body = Statements(code, definition.namespace, self.invoke, widened)

@@ -10,11 +10,21 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from satgrad.runtime.llvm import library
+from satgrad.runtime.llvm import library, pieces
 from satgrad.runtime.llvm.code import Block
 from satgrad.runtime.llvm.expressions import Expressions
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.values import INT32, Array, Type, Untranslatable, Value, arrays_in, common, type_of
+from satgrad.runtime.llvm.values import (
+    INT32,
+    Array,
+    Definition,
+    Type,
+    Untranslatable,
+    Value,
+    arrays_in,
+    common,
+    type_of,
+)
 from satgrad.runtime.marks import BIT, INT64
 
 _LANES = (16, 32)  # So many trips make one wide vector. Unasked, LLVM would write them out in scalars.
@@ -66,15 +76,19 @@ class Statements(Expressions):
         self._borrowed: list[Array] = []
         self._last_lines: dict[str, int] = {}
         self._loops: list[_Loop] = []
-        self._frees_on_return = True
+        self._frees_on_return, self._shelf_places = True, 0
 
     def function(self, tree: ast.FunctionDef, args: tuple[Value, ...], frees_on_return: bool) -> None:
         """Leaves the blocks of `returns` unfinished."""
         self._borrowed, self._frees_on_return = arrays_in(args), frees_on_return
+        stores = 0
         for node in ast.walk(tree):
             if isinstance(node, ast.Name):
+                stores += isinstance(getattr(node, "ctx", None), ast.Store)
                 self._last_lines[node.id] = max(node.lineno, self._last_lines.get(node.id, 0))
         self._restore({parameter.arg: arg for parameter, arg in zip(tree.args.args, args, strict=True)})
+        if pieces.length(tree.body) > pieces.LONGEST_BLOCK:
+            self._set(pieces.SHELF, self.code.empty(INT64(stores), int))
         if self._block(tree.body):
             self._return(None)
 
@@ -94,7 +108,7 @@ class Statements(Expressions):
             self._set(name, value)
 
     def _path(self, names: Iterable[str]) -> _Path:
-        return _Path(self.code.block, {name: self.variables[name] for name in names if name in self.variables})
+        return _Path(self.code.block, {name: self.variable(name) for name in names if name in self.variables})
 
     def _settle(self, unwanted: Iterable[str] = ()) -> None:
         """Forget some variables, and free the arrays that no variable holds any more."""
@@ -124,7 +138,8 @@ class Statements(Expressions):
 
     def _block(self, statements: Sequence[ast.stmt]) -> bool:
         outer = set(self._held)
-        for statement in statements:
+        is_long = pieces.SHELF in self.variables and pieces.length(statements) > pieces.LONGEST_BLOCK
+        for statement in pieces.in_pieces(statements) if is_long else statements:
             try:
                 if not self._statement(statement):
                     return False
@@ -132,7 +147,7 @@ class Statements(Expressions):
                 self.code.loose = []
                 return False
             except Exception as error:
-                error.add_note(f"line {statement.lineno}: {ast.unparse(statement).splitlines()[0]}")
+                error.add_note(f"at line {statement.lineno}")
                 raise
             end = statement.end_lineno or 0
             self._settle(name for name in self._held if name not in outer and self._last_lines[name] <= end)
@@ -163,11 +178,29 @@ class Statements(Expressions):
                 return False
             case ast.Try([ast.Assign() | ast.Return() as attempt], [handler], [], []):
                 return self._try(attempt, handler.body)
+            case pieces.Piece():
+                self._piece(statement)
             case ast.Pass():
                 pass
             case _:
                 raise Untranslatable("this statement")
         return True
+
+    def _piece(self, piece: pieces.Piece) -> None:
+        """See Note [Pieces]."""
+        nodes = (node for statement in piece.body for node in ast.walk(statement) if isinstance(node, ast.Name))
+        given = {x.id: self.variables[x.id] for x in nodes if x.id in self.variables and x.id != "fault"}
+        new, end = pieces.surely_assigned(piece.body), piece.end_lineno or 0
+        made = [
+            name for name in _assigned(piece.body) if name in given or (name in new and self._last_lines[name] > end)
+        ]
+        function = Definition(
+            pieces.function_of(piece, given, made, self._shelf_places), self.namespace, is_kernel=True
+        )
+        self._shelf_places += len(made)
+        args = self.variables[pieces.SHELF], *given.values(), self.variables["fault"]
+        for name, value in zip(made, self.invoke(self.code, function, args), strict=True):
+            self._assign(ast.Name(name), value)
 
     def _return(self, value: Value) -> None:
         code = self.code

@@ -5,8 +5,9 @@ A number is a value of LLVM's, and a tuple is a tuple. Anything but those and an
 
 from __future__ import annotations
 
+import ast
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,14 @@ class Known:
     """The type of something that is known now."""
 
     value: Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Definition:
+    tree: ast.FunctionDef
+    namespace: Mapping[str, Any]
+    # Or a chunk or a piece of one. It fails by giving None, and leaves its last arrays for the context to free.
+    is_kernel: bool = False
 
 
 class Family:
