@@ -13,7 +13,8 @@ from numba import types
 from numba.core import sigutils
 
 from satgrad.compiled import Compiled
-from satgrad.frontend.inputs import Inputs
+from satgrad.frontend import dtypes
+from satgrad.frontend.inputs import leaf_count
 from satgrad.runtime.from_numba import numba_function
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.errors import UnsupportedError
@@ -92,13 +93,14 @@ class CFunction:
         traced, kernel = specialisation.trace, specialisation.kernel(0, may_be_hasty=False)
 
         # Captures and globals are fixed now, since C has no way to pass them.
-        known = {f"k{index}": leaf for index, leaf in enumerate(inputs.leaves)}
-        given, first = [*texts, *keywords], _leaf_count(compiled)
+        wide = [leaf if dtypes.is_wide(leaf) else dtypes.widened(leaf) for leaf in inputs.leaves]
+        known = {f"k{index}": np.array(leaf, order="C") if np.ndim(leaf) else leaf for index, leaf in enumerate(wide)}
+        given, first = [*texts, *keywords], leaf_count(compiled)
         if any(first <= leaf < first + len(given) for leaf in traced.fixed):
             cause = "an integer parameter of the C function decides a type, such as an axis"
             raise UnsupportedError(cause, "make it a constant", traced.position)
         leaves = [*list(known)[:first], *given, *list(known)[first + len(given) :]]
-        run = numba_function(kernel.machine_code(tuple(map(leaf_of, inputs.leaves))))
+        run = numba_function(kernel.machine_code(tuple(map(leaf_of, known.values()))))
         lines = [
             f"status, _, results = run({', '.join(leaves)})",
             f"if status{f' or a{self.length} != {len(texts)}' * as_numbers}:",
@@ -126,12 +128,6 @@ class CFunction:
         function = numba.cfunc(self.returns(*self.parameters))(namespace["entry"])
         function.inspect = lambda: compiled.inspect(*examples, **keywords)
         return function
-
-
-def _leaf_count(obj: Any) -> int:
-    inputs = Inputs()
-    inputs.describe(obj)
-    return len(inputs.leaves)
 
 
 def _innermost(function: Any) -> Any:

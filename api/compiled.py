@@ -1,10 +1,18 @@
-"""Compiled functions, and what can be seen of them."""
+"""Compiled functions, and what can be seen of them.
+
+Note [Pickling a decorated function]. Its name now leads to the compiled function, so that is what pickles by name.
+But a worker may not have the user's script, and cloudpickle sends only plain functions by value. So in a script
+a twin of the plain function goes, under a name that leads to it.
+"""
 
 from __future__ import annotations
 
 import functools
+import inspect
+import sys
 from collections.abc import Callable
-from typing import Any
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from satgrad.dispatch import Dispatcher, Specialisation, dispatcher
 from satgrad.frontend.inputs import Inputs
@@ -13,14 +21,22 @@ from satgrad.inspection import Inspection
 from satgrad.options import complete
 from satgrad.shortcut import MISS, Shortcut, no_shortcut
 from satgrad.terms.markers import Transformation, Transformed
+from satgrad.terms.names import Names
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
 
 
 class Compiled(Transformed):
     """A function that is compiled at its first call, once for each kind of arguments."""
 
+    _pickled: tuple[str, ...] = ()  # The attributes that a subclass adds.
+
     def __init__(self, function: Callable[..., Any], transformation: Transformation) -> None:
         if not callable(function):
             raise TypeError(f"{transformation.kind} needs a function, not a {type(function).__name__}")
+        self.__name__ = type(function).__name__
         functools.update_wrapper(self, function, updated=())
         self.function, self.transformation = function, transformation
         self._shortcut: Shortcut = no_shortcut
@@ -40,10 +56,61 @@ class Compiled(Transformed):
         return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else functools.partial(self, instance)
+        if instance is None:
+            return self
+        bound = functools.partial(self, instance)
+        vars(bound).update(
+            __name__=self.__name__, __doc__=self.__doc__, inspect=functools.partial(self.inspect, instance)
+        )
+        return bound
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.function, self.transformation), {"_source": SessionSource()}
+    @property
+    def __signature__(self) -> inspect.Signature | None:
+        try:
+            signature = inspect.signature(self.function)
+        except ValueError:  # Some built-in functions have none.
+            return None
+        parameters, kind = list(signature.parameters.values()), self.transformation.kind
+        if kind == "hvp":
+            name = Names(signature.parameters).fresh("v")
+            parameters.insert(0, inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY))
+        return signature if kind == "jit" else inspect.Signature(parameters)
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        from satgrad.numba_callers import numba_type  # Only Numba asks for this, and it is slow to import.
+
+        return numba_type(self, self._specialised)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """See Note [Pickling a decorated function]."""
+        path, function = self._path(), self.function
+        if path and self.__module__ != "__main__":
+            return path
+        state = {"_source": SessionSource()} | {name: vars(self)[name] for name in self._pickled}
+        return (
+            type(self),
+            (self._renamed if path and type(function) is FunctionType else function, self.transformation),
+            state,
+        )
+
+    def _path(self) -> str | None:
+        """The dotted name under which its module holds this very object."""
+        path = getattr(self, "__qualname__", "")
+        found: Any = functools.reduce(
+            lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules.get(self.__module__)
+        )
+        while found is not None and found is not self:
+            found, path = getattr(found, "__wrapped__", None), f"{path}.__wrapped__"
+        return path if found is self else None
+
+    @functools.cached_property
+    def _renamed(self) -> FunctionType:
+        f: Any = self.function
+        twin = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        twin.__kwdefaults__, twin.__doc__, twin.__qualname__ = f.__kwdefaults__, f.__doc__, f"{self._path()}._renamed"
+        vars(twin).update(vars(f))
+        return twin
 
     def __repr__(self) -> str:
         return f"<satgrad.{self.transformation.kind} of {self.function!r}>"
@@ -54,3 +121,19 @@ class Compiled(Transformed):
 
     def _specialised(self, /, *args: Any, **keywords: Any) -> tuple[Specialisation, Inputs]:
         return self._dispatcher.find(self, args, keywords)
+
+
+class CompiledFunction(Compiled, Generic[P, R]):
+    """One whose parameters and result a type checker knows."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **keywords: P.kwargs) -> R: ...
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(
+            self: CompiledFunction[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+        ) -> CompiledFunction[Q, R]: ...
+        def __get__(self, instance: object, owner: type | None = None) -> Any: ...

@@ -45,6 +45,7 @@ class Flat(Compiled):
     """A function of one vector."""
 
     example: Any
+    _pickled = ("example",)
 
     def ravel(self, x: Any) -> Any:
         """The vector for a value that has the example's structure."""

@@ -4,44 +4,49 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 import numpy as np
 
-from satgrad.compiled import Compiled
+from satgrad.compiled import Compiled, CompiledFunction
 from satgrad.dispatch import dispatcher
 from satgrad.linear import LinearMap, children
 from satgrad.options import Keywords, complete, for_function
 from satgrad.terms.markers import Axes, Transformation, marker
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Function = Callable[..., Any]
 Names = str | Sequence[str]
 
 
-def _derivative(kind: str, f: Function, argnums: Any, wrt: Names | None, has_aux: bool, keywords: Keywords) -> Compiled:
+def _derivative(
+    kind: str, f: Function, argnums: Any, wrt: Names | None, has_aux: bool, keywords: Keywords
+) -> CompiledFunction[Any, Any]:
     positions = tuple(map(operator.index, argnums)) if isinstance(argnums, tuple | list) else operator.index(argnums)
     if wrt is not None and positions != 0:
         raise TypeError("give either argnums or wrt, not both")
     names = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
-    return Compiled(f, Transformation(kind, positions, names, bool(has_aux), tuple(for_function(f, keywords).items())))
+    return CompiledFunction(
+        f, Transformation(kind, positions, names, bool(has_aux), tuple(for_function(f, keywords).items()))
+    )
 
 
 @marker
-def jit(f: Function, **options: Unpack[Keywords]) -> Compiled:
+def jit(f: Callable[P, T], **options: Unpack[Keywords]) -> CompiledFunction[P, T]:
     """`f`, compiled. It writes into its arguments as `f` does."""
-    return Compiled(f, Transformation("jit", options=tuple(for_function(f, options).items())))
+    return CompiledFunction(f, Transformation("jit", options=tuple(for_function(f, options).items())))
 
 
 @marker
 def grad(
-    f: Function,
+    f: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     *,
     wrt: Names | None = None,
     has_aux: bool = False,
     **options: Unpack[Keywords],
-) -> Compiled:
+) -> CompiledFunction[P, Any]:
     """The gradient of `f` by the arguments at `argnums`, or named by `wrt`; a tuple if that is one.
 
     With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
@@ -51,77 +56,77 @@ def grad(
 
 @marker
 def value_and_grad(
-    f: Function,
+    f: Callable[P, T],
     argnums: int | Sequence[int] = 0,
     *,
     wrt: Names | None = None,
     has_aux: bool = False,
     **options: Unpack[Keywords],
-) -> Compiled:
+) -> CompiledFunction[P, tuple[T, Any]]:
     """Like `grad`, but gives `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
     return _derivative("value_and_grad", f, argnums, wrt, has_aux, options)
 
 
 @marker
 def jacfwd(
-    f: Function,
+    f: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     *,
     wrt: Names | None = None,
     has_aux: bool = False,
     **options: Unpack[Keywords],
-) -> Compiled:
+) -> CompiledFunction[P, Any]:
     """The Jacobian by forward mode: for each part of the result, a structure like the arguments'."""
     return _derivative("jacfwd", f, argnums, wrt, has_aux, options)
 
 
 @marker
 def jacrev(
-    f: Function,
+    f: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     *,
     wrt: Names | None = None,
     has_aux: bool = False,
     **options: Unpack[Keywords],
-) -> Compiled:
+) -> CompiledFunction[P, Any]:
     """The Jacobian, as `jacfwd` gives it, by reverse mode."""
     return _derivative("jacrev", f, argnums, wrt, has_aux, options)
 
 
 @marker
 def jacobian(
-    f: Function,
+    f: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     *,
     wrt: Names | None = None,
     has_aux: bool = False,
     **options: Unpack[Keywords],
-) -> Compiled:
+) -> CompiledFunction[P, Any]:
     """`jacfwd` if there are no more inputs than outputs, and otherwise `jacrev`."""
     return _derivative("jacobian", f, argnums, wrt, has_aux, options)
 
 
 @marker
 def hessian(
-    f: Function,
+    f: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     *,
     wrt: Names | None = None,
     has_aux: bool = False,
     **options: Unpack[Keywords],
-) -> Compiled:
+) -> CompiledFunction[P, Any]:
     """The Jacobian of the Jacobian, by forward mode over reverse mode."""
     return _derivative("hessian", f, argnums, wrt, has_aux, options)
 
 
 @marker
 def hvp(
-    f: Function,
+    f: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     *,
     wrt: Names | None = None,
     **options: Unpack[Keywords],
-) -> Compiled:
+) -> CompiledFunction[Concatenate[Any, P], Any]:
     """`lambda v, *args:` the Hessian of a scalar `f` times `v`, which has the gradient's structure."""
     return _derivative("hvp", f, argnums, wrt, False, options)
 

@@ -136,6 +136,12 @@ class Inputs:
         return (CYCLE, code) if innermost in identities else _CIRCLE
 
 
+def leaf_count(obj: Any) -> int:
+    inputs = Inputs()
+    inputs.describe(obj)
+    return len(inputs.leaves)
+
+
 def is_from_library(obj: Any) -> bool:
     """Whether a module, a class or a function belongs to Python or to a library that is not traced."""
     name = obj.__name__ if isinstance(obj, ModuleType) else getattr(obj, "__module__", None) or ""

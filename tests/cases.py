@@ -16,6 +16,7 @@ from programs import Writer
 from satgrad.egraph.extract import Extraction
 from satgrad.lowering import haste, interchange, records, threads
 from satgrad.runtime import chunks, kernel
+from satgrad.runtime.llvm import pieces
 
 _OPTIONS = [  # With how often each is drawn.
     ({}, 18),
@@ -29,6 +30,7 @@ _OPTIONS = [  # With how often each is drawn.
 _SCALED_DOWN = {
     interchange: {"LANES": 2},
     records: {"STRETCH": 2},
+    pieces: {"LONGEST_BLOCK": 30, "LONGEST_PIECE": 12},
     haste: {"_SCAN_COST": 0.0},
     threads: {"LEAST_WORK": 0.0},
     chunks: {"LEAST_WORK": 0.0, "_WORK_PER_CHUNK": 1e-3, "_WORK_PER_TOTAL": 0.0},

@@ -7,8 +7,8 @@ import contextlib
 from typing import Any
 
 from satgrad.runtime import heap, threads
+from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.statements import NeverReturns
 from satgrad.runtime.llvm.values import POINTER, Array, Definition, Value, parts, type_of
 from satgrad.runtime.marks import BIT, INT64, lowered
 

@@ -29,6 +29,10 @@ from satgrad.runtime.marks import BIT, DOUBLE, INT64, call
 Block = Any
 
 
+class NeverReturns(Exception):
+    """A call has ended the path that is being translated."""
+
+
 class Code(ir.IRBuilder):  # type: ignore[misc]
     """A function that can fail takes the call's context first, and gives a status of `runtime/heap.py`."""
 

@@ -17,9 +17,9 @@ from llvmlite import ir
 
 from satgrad.runtime import heap
 from satgrad.runtime.llvm.chunks import with_chunks_outlined
+from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.module import Module, settled
-from satgrad.runtime.llvm.statements import NeverReturns
 from satgrad.runtime.llvm.values import (
     NUMBERS,
     POINTER,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from llvmlite import ir
 
 from satgrad.runtime.llvm import library
+from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.pieces import SHELF, Shelved
 from satgrad.runtime.llvm.values import Array, Untranslatable, Value, arrays_in, literal
@@ -112,8 +114,11 @@ class Expressions:
         for block, option in zip(code.fork(condition), options, strict=True):
             code.position_at_end(block)
             code.loose = []  # Other temporaries of one side wait for the end of the kernel.
-            value = option()
-            paths.append((code.block, value))
+            with contextlib.suppress(NeverReturns):
+                value = option()
+                paths.append((code.block, value))
+        if not paths:
+            raise NeverReturns
         chosen = code.meet(paths)
         code.loose = loose + arrays_in(chosen)
         return chosen

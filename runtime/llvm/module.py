@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from satgrad.runtime import heap
+from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.statements import NeverReturns, Statements
+from satgrad.runtime.llvm.statements import Statements
 from satgrad.runtime.llvm.values import (
     NULL,
     POINTER,
@@ -87,8 +88,9 @@ class Module(ir.Module):  # type: ignore[misc]
         code.give_up(code.converted(status, BIT), status)
         value = code.read(results, outcome.type)
         arrays = arrays_in((args, value))
-        for place in range(len(arrays_in(args)), len(arrays)):
-            arrays[place].family.join(arrays[outcome.families[place]].family)
+        for place, first in enumerate(outcome.families):
+            if place != first:
+                arrays[place].family.join(arrays[first].family)
         code.loose += arrays_in(value)
         return value
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from satgrad.runtime.llvm import library, pieces
-from satgrad.runtime.llvm.code import Block
+from satgrad.runtime.llvm.code import Block, NeverReturns
 from satgrad.runtime.llvm.expressions import Expressions
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.values import (
@@ -28,10 +28,6 @@ from satgrad.runtime.llvm.values import (
 from satgrad.runtime.marks import BIT, INT64
 
 _LANES = (16, 32)  # So many trips make one wide vector. Unasked, LLVM would write them out in scalars.
-
-
-class NeverReturns(Exception):
-    """A call has ended the path that is being translated."""
 
 
 class _Path(NamedTuple):
@@ -290,6 +286,7 @@ class Statements(Expressions):
                     self.widened[statement, name] = wider
             return code.branch(header)
 
+        self._restore(before)
         go_round(start)
         code.position_at_end(header)
         self._restore(carried)
