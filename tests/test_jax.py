@@ -60,6 +60,7 @@ def halvings(x):
     return x
 
 
+@pytest.mark.compiled
 def test_a_loop_that_jax_cannot_reverse_in_its_default_precision():
     jax.config.update("jax_enable_x64", False)
     value, slope = jax.jit(jax.value_and_grad(sg.to_jax(halvings)))(6.0)

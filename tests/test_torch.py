@@ -50,6 +50,7 @@ def test_second_derivatives_and_function_transforms():
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.compiled
 def test_a_gradient_has_the_dtype_of_its_tensor_and_the_data_of_its_forward_sweep():
     data, x = np.array([2.0, 3.0], np.float32), tensor([0.0, 0.0], torch.float32)
     y = sg.to_torch(waves)(x, data)
