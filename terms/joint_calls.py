@@ -11,7 +11,7 @@ from satgrad.terms.builder import Builder
 from satgrad.terms.callees import CallDerivative, Callee, signature
 from satgrad.terms.program import Node
 from satgrad.terms.schedule import Schedule
-from satgrad.terms.traverse import live_nodes, redirect
+from satgrad.terms.traverse import prerequisites, redirect
 from satgrad.terms.trips import is_given
 from satgrad.terms.types import EFFECT, Product
 
@@ -25,11 +25,21 @@ def join_calls(schedule: Schedule, build: Builder) -> bool:
         if not isinstance(callee, CallDerivative) or not callee.reverse or callee.gives_values:
             continue
         call = by_operands.get(_key(pullback, callee.function))
-        given = {node for node in schedule.nodes if is_given(node, call.scope)} if call else ()
-        if call and call not in live_nodes(pullback, known=given):
+        if call and not _waits_for(pullback, call, schedule):
             _join(call, pullback, schedule, build)
             return True
     return False
+
+
+def _waits_for(pullback: Node, call: Node, schedule: Schedule) -> bool:
+    """A region runs as a whole, so one of its results waits for whatever the others need."""
+    seen, pending = set[Node](), [pullback]
+    while pending:
+        if (node := pending.pop()) not in seen and not is_given(node, call.scope):
+            seen.add(node)
+            pending += prerequisites(node)
+            pending += [slot.out for slot in schedule.slots[node.data.region]] if node.op == "out" else []
+    return call in seen
 
 
 def _key(call: Node, callee: Callee) -> tuple[object, ...]:
