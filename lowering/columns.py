@@ -19,7 +19,7 @@ from satgrad.terms.types import Buffer
 _WIDEST_TABLE = 8
 
 
-def by_columns(schedule: Schedule, build: Builder) -> bool:
+def by_columns(schedule: Schedule, build: Builder, may_delay_writes: bool) -> bool:
     """Changes the program in place, and tells whether it did."""
     done: set[Node] = set()
     tables = [node for node in schedule.nodes if isinstance(node.type, Buffer) and node.type.rank == 2]
@@ -31,7 +31,7 @@ def by_columns(schedule: Schedule, build: Builder) -> bool:
             (nest, None, [load for load in loads if nest.encloses(load.scope)])
             for nest in sorted(around, key=lambda nest: (nest.depth, nest.stamp))
         ]
-        for nest in (user for user, _ in schedule.uses[table] if isinstance(user, Region)):
+        for nest in (user for user, _ in schedule.uses[table] if may_delay_writes and isinstance(user, Region)):
             options += [(nest, s, accesses_of(s, schedule)) for s in schedule.slots[nest] if s.initial is table]
         for nest, slot, accesses in options:
             if accesses and done.isdisjoint(accesses) and _runs_down_columns(accesses, nest, schedule):

@@ -69,7 +69,9 @@ class _Nest:
         state = [slot.carry for slot in schedule.slots[loop] if slot.carry.type is not EFFECT]
         ends = [node for region in self.regions for slot in schedule.slots[region] for node in (slot.carry, slot.out)]
         counters = [schedule.counters[region] for region in self.regions if region in schedule.counters]
-        self.varying = varying_terms([*self.nodes, *ends, *counters], [self.counter, *state])
+        self.varying = varying_terms(terms := [*self.nodes, *ends, *counters], [self.counter, *state])
+        # The trips of a block that failed are run again, and must fail again, whatever it has written.
+        self._checks_state = any(node.type is EFFECT for node in varying_terms(terms, state))
 
     def plan(self) -> Plan | None:
         plan, loop = Plan(self.loop, self.varying, LANES), self.loop
@@ -112,7 +114,7 @@ class _Nest:
         return any(level.control in self.varying for level in region.outwards() if level.depth > self.loop.depth)
 
     def _is_possible(self) -> bool:
-        if len(self.nodes) > _MOST_TERMS or any(region.proceed for region in self.regions):
+        if len(self.nodes) > _MOST_TERMS or self._checks_state or any(region.proceed for region in self.regions):
             return False
         for node in self.nodes:
             makes_array = isinstance(node.type, Buffer) and node.op not in _ACCESSES

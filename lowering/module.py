@@ -119,7 +119,8 @@ class _Lowering:
         # What a failed kernel has written can be seen, and threads want the outer loop for themselves.
         may_run_ahead = not written and handed is None and make_body is Body
         reordering = [] if self.exact else [ascend, *[once(in_blocks)] * may_run_ahead, gather]
-        passes = short_loops_and_small_arrays, by_columns, *reordering, skim, skip_fills, recycle
+        columns = functools.partial(by_columns, may_delay_writes=not written and not handed)
+        passes = short_loops_and_small_arrays, columns, *reordering, skim, skip_fills, recycle
         function = restructure(function, self.primitives, *passes) if self.optimize else function
         build = Builder(self.primitives)
         result = Copier(build).function(function).result

@@ -150,6 +150,15 @@ def test_a_table_of_points_is_laid_out_by_columns():
     assert_like_python(f, numbers(3, 1))
 
 
+def test_a_table_keeps_what_was_written_before_an_error():
+    f = program("x, n", "for t in range(n):\n    for p in x:\n        p[0] += p[1]\n    x[t, 1] = 0.0\nreturn n")
+    ours, theirs = numbers(3, 2), numbers(3, 2)
+    for function, table in (sg.jit(f), ours), (f, theirs):
+        with pytest.raises(IndexError):
+            function(table, 5)
+    assert ours.tolist() == theirs.tolist()
+
+
 @pytest.mark.parametrize("body", [NEAREST, MIXTURE], ids=["nearest", "mixture"])
 def test_trips_with_short_inner_loops_run_side_by_side(body, monkeypatch):
     monkeypatch.setattr(interchange, "LANES", 2)
@@ -165,6 +174,23 @@ def test_trips_side_by_side_raise_the_first_error(wrong, monkeypatch):
     f, x = program("coefficients, x", SERIES.replace("x[i] - 2.0", "float(x[i]) - 2.0")), numbers(9)
     assert "for lane in range(4)" in kernel(sg.jit(f), numbers(3), x)
     x[list(wrong)] = list(wrong.values())
+    assert_like_python(f, numbers(3), x)
+
+
+@pytest.mark.parametrize("root", ["math.sqrt(y[i])", "math.sqrt(x[i]) if y[i] < 0 else 1.0"])
+def test_a_check_of_an_element_that_its_trip_overwrites_still_fails(root, monkeypatch):
+    monkeypatch.setattr(interchange, "LANES", 2)
+    body = f"""
+        y = x.copy()
+        for i in range(len(y)):
+            root, value = {root}, 0.0
+            for c in coefficients:
+                value = value * root + c
+            y[i] = value
+        return y"""
+    f, x = program("coefficients, x", body), numbers(9)
+    assert_like_python(f, numbers(3), x)
+    x[1] = -1.0
     assert_like_python(f, numbers(3), x)
 
 
@@ -241,3 +267,16 @@ def test_a_recursion_whose_cotangents_are_known_runs_once():
     f = program("x, depth", body)
     assert kernel(sg.grad(f), numbers(2), 3).count("\ndef f") == 1
     assert_gradient(f, numbers(2), 3)
+
+
+def test_a_cotangent_from_a_loop_that_needs_the_call_comes_too_late_to_join_it():
+    body = """
+        if depth == 0:
+            return x
+        deeper, total = f(x, weights, depth - 1), 0.0
+        for w in weights:
+            total += deeper * w
+        return total"""
+    weights = numbers(4)
+    slope = weights.sum() ** 3
+    assert sg.value_and_grad(program("x, weights, depth", body))(0.7, weights, 3) == pytest.approx((0.7 * slope, slope))
