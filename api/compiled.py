@@ -40,10 +40,12 @@ class Compiled(Transformed):
         functools.update_wrapper(self, function, updated=())
         self.function, self.transformation = function, transformation
         self._shortcut: Shortcut = no_shortcut
+        self._found: Dispatcher | None = None
 
-    @functools.cached_property
+    @property
     def _dispatcher(self) -> Dispatcher:
-        return dispatcher(complete(dict(self.transformation.options)))
+        self._found = self._found or dispatcher(complete(dict(self.transformation.options)))
+        return self._found
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if keywords:

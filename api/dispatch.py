@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import collections
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ from satgrad.options import Options
 from satgrad.pipeline import Pipeline
 from satgrad.rules.ruleset import Engine
 from satgrad.runtime.cache import cached_text
-from satgrad.runtime.compiling import compiling
+from satgrad.runtime.compiling import compiled_once, compiling
 from satgrad.runtime.kernel import CallingBack, Kernel
 from satgrad.shortcut import Shortcut, shortcut
 from satgrad.terms import progress
@@ -29,7 +30,7 @@ from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.trees import Tree
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
-_MOST_SIGNATURES = 4096
+_MOST_SPECIALISATIONS = 256  # For one set of options. Another look at a dropped one costs a trace, and no more.
 
 
 class Specialisation:
@@ -89,15 +90,15 @@ class Specialisation:
         careful = functools.cache(lambda: self.kernel(part, may_be_hasty=False))
         return (CallingBack if self.trace.calls_back else Kernel)(source, self.trace.faults, careful)
 
-    @functools.cached_property
+    @compiled_once
     def first(self) -> Kernel:
         return self.kernel(0)
 
-    @functools.cached_property
+    @compiled_once
     def second(self) -> Kernel:
         return self.kernel(1)
 
-    @functools.cached_property
+    @compiled_once
     def shortcut(self) -> Shortcut:
         """For a call of a transformed function by position alone."""
         _, (_, _, function), *args = self.signature
@@ -151,17 +152,25 @@ class Dispatcher:
         self.options, self.linear = options, linear
         self._answers: dict[str, Tree] = {}
         self._table: dict[Any, list[Specialisation]] = {}
+        self._by_age = collections.deque[Specialisation]()
 
     def find(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Specialisation, Inputs]:
         inputs = Inputs()
         signature = inputs.describe_call(function, args, keywords)
+        if found := self._known(signature, inputs):
+            return found, inputs
+        with compiling(), progress.stage("reading the function"):
+            if found := self._known(signature, inputs):  # Another thread was first.
+                return found, inputs
+            return self._specialise(signature, (function, args, keywords))
+
+    def _known(self, signature: Any, inputs: Inputs) -> Specialisation | None:
         leaves, containers = len(inputs.leaves), len(inputs.containers)
         for candidate in self._table.get(signature, ()):
             if candidate.accepts(inputs):
-                return candidate, inputs
+                return candidate
             del inputs.leaves[leaves:], inputs.containers[containers:]
-        with compiling(), progress.stage("reading the function"):
-            return self._specialise(signature, (function, args, keywords))
+        return None
 
     def _ask(self, question: Tree) -> Tree:
         """Answers are cached as kernels are, so that a known program needs no egglog."""
@@ -183,17 +192,24 @@ class Dispatcher:
             if made.overlaps(inputs).items() <= same_as.items():
                 break
             same_as = same_as | made.overlaps(inputs)
-        if len(self._table) >= _MOST_SIGNATURES:
-            del self._table[next(iter(self._table))]
-        self._table.setdefault(signature, []).insert(0, made)
+        self._remember(made)
         return made, inputs
+
+    def _remember(self, made: Specialisation) -> None:
+        """Other threads may be reading the lists, so those are replaced and not changed."""
+        self._table[made.signature] = [made, *self._table.get(made.signature, ())]
+        self._by_age.append(made)
+        if len(self._by_age) > _MOST_SPECIALISATIONS:
+            oldest = self._by_age.popleft()
+            if others := [other for other in self._table.pop(oldest.signature) if other is not oldest]:
+                self._table[oldest.signature] = others
 
     def __call__(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         specialisation, inputs = self.find(function, args, keywords)
         return specialisation.trace.make_result(specialisation.run(inputs), inputs)
 
 
-@functools.cache
+@functools.lru_cache(32)
 def dispatcher(options: Options, linear: str | None = None) -> Dispatcher:
     """Shared, so that transforming the same function again compiles nothing."""
     return Dispatcher(options, linear)

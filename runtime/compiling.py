@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
 import sys
 import threading
 from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from satgrad.terms.limits import NESTING
 
+T = TypeVar("T")
 _FRAMES_PER_LEVEL = 130
 _LOCK = threading.RLock()
 # A child would inherit the lock, and egglog's and LLVM's state, from a thread that it does not have.
@@ -30,6 +33,14 @@ def compiling() -> Iterator[None]:
             sys.setrecursionlimit(limit)
             if collects:
                 gc.enable()
+
+
+class compiled_once(functools.cached_property[T]):
+    """In Python 3.11 a cached property has a lock of its own, which a fork must never find held."""
+
+    def __get__(self, instance: Any, owner: type[Any] | None = None) -> T:  # type: ignore[override]
+        with compiling():
+            return super().__get__(instance, owner)  # type: ignore[no-any-return]
 
 
 def is_disabled() -> bool:

@@ -70,6 +70,11 @@ def release_all(context: int) -> None:
 
 
 def _from_system(size: int) -> int:
+    if _SMALLEST_POOLED <= size <= POOL_BYTES:  # With room to spare, it can also serve a slightly larger array.
+        step = _SMALLEST_POOLED >> 3
+        while step << 4 <= size:
+            step <<= 1
+        size = (size + step - 1) & -step
     origin: int = c("malloc", size + 2 * ALIGNMENT) if 0 <= size < 1 << 62 else 0
     if not origin:
         return 0

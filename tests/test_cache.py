@@ -1,7 +1,11 @@
 """Kernels on disk: reused when nothing has changed, and never when something has."""
 
+import errno
+import multiprocessing
 import os
+import resource
 import runpy
+import signal
 import subprocess
 import sys
 
@@ -10,13 +14,15 @@ from oracles import program
 
 import satgrad as sg
 from satgrad import dispatch
+from satgrad.runtime import cache
+from satgrad.runtime.llvm import linker
 
 SCRIPT = """\
 import sys
 import satgrad as sg
 def f(x):
     return x * x * x
-print(sg.grad(f)(2.0), "egglog" in sys.modules)
+print(sg.grad(f)(2.0), sys.modules["satgrad.egraph.worker"]._bindings.cache_info().misses, "numba" in sys.modules)
 """
 
 
@@ -42,9 +48,9 @@ def stamps(folder):
 def test_a_second_process_compiles_nothing(tmp_path, folder):
     (tmp_path / "model.py").write_text(SCRIPT)
     command, environment = [sys.executable, tmp_path / "model.py"], os.environ | {"NUMBA_DISABLE_JIT": "0"}
-    assert subprocess.check_output(command, env=environment, text=True).split() == ["12.0", "True"]
+    assert subprocess.check_output(command, env=environment, text=True).split() == ["12.0", "1", "False"]
     before = stamps(folder)
-    assert subprocess.check_output(command, env=environment, text=True).split() == ["12.0", "False"]
+    assert subprocess.check_output(command, env=environment, text=True).split() == ["12.0", "0", "False"]
     assert stamps(folder) == before and any(path.name.startswith("code_") for path in before)
 
 
@@ -93,3 +99,139 @@ def test_a_damaged_entry_is_made_again(folder, kind):
 def test_a_folder_that_cannot_be_written(folder):
     folder.write_text("a file is in the way")
     assert fresh_slope(cube) == 12.0
+
+
+SCALE = 2.0
+
+
+def scaled(x):
+    return SCALE * x * (x if isinstance(SCALE, int) else 1.0)
+
+
+@pytest.mark.compiled
+def test_a_changed_global_or_capture(monkeypatch):
+    def times(factor):
+        return lambda x: len(factor) * x
+
+    for scale, slope in ((2.0, 2.0), (3.0, 3.0), (3, 12.0)):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        assert fresh_slope(scaled) == slope
+    assert [fresh_slope(times(text)) for text in ("a", "abc")] == [1.0, 3.0]
+
+
+@pytest.mark.compiled
+def test_a_new_registration():
+    helper = program("x", "x * x")
+    f = program("x", "helper(x)", helper=helper)
+    slope = sg.grad(f)
+    assert slope(2.0) == slope(2.0) == 4.0
+    sg.derivative(of=helper, wrt="x")(lambda x: (x * x, lambda cotangent: 7.0 * cotangent))
+    assert slope(2.0) == fresh_slope(f) == 7.0
+
+
+def test_other_options():
+    f = program("x", "((x + 1e16) - 1e16) * x")
+    for _ in range(2):
+        assert [fresh_slope(f, 0.5, math=tier) for tier in ("exact", "algebra")] == [0.5, 1.0]
+
+
+@pytest.mark.compiled
+def test_another_version_or_processor(folder, monkeypatch):
+    def count(kind):
+        assert fresh_slope(cube) == 12.0
+        return len(list(folder.glob(f"{kind}_*")))
+
+    kernels, codes, triple = count("kernel"), count("code"), linker.processor()[0]
+    monkeypatch.setattr(linker, "processor", lambda: (triple, "generic", ""))
+    assert (count("kernel"), count("code")) == (kernels, codes + 1)
+    monkeypatch.setattr(cache, "_COMPILER", "another")
+    assert (count("kernel"), count("code")) == (kernels + 1, codes + 2)
+
+    installed = list(cache._installation())
+    monkeypatch.setattr(cache.np, "__version__", "9")
+    assert list(cache._installation()) != installed
+    assert any(b"def object_file" in text for text in installed)
+
+
+def in_children(count, work):
+    """The exit status of each, after they all start at once."""
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(count)
+    children = [context.Process(target=lambda: (barrier.wait(), work())) for _ in range(count)]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+    return [child.exitcode for child in children]
+
+
+@pytest.mark.compiled
+def test_eight_processes_fill_one_cache(folder):
+    def work():
+        for k in range(100):
+            assert cache.cached("code", str(k), lambda: bytes([k]) * 50_000) == bytes([k]) * 50_000
+        assert fresh_slope(cube) == 12.0
+
+    assert fresh_slope(program("x", "x * x")) == 4.0  # So that the children need not each read the rules.
+    assert in_children(8, work) == [0] * 8
+    before = stamps(folder)
+    work()
+    assert stamps(folder) == before and not any(path.suffix for path in before)
+
+
+def test_a_kill_during_a_write(folder):
+    def work():
+        os.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        cache.cached("code", "key", lambda: b"unfinished")
+
+    assert in_children(1, work) == [-signal.SIGKILL]
+    assert cache.cached("code", "key", lambda: b"whole") == cache.cached("code", "key", None) == b"whole"
+
+
+def test_a_full_disk(folder):
+    def work():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        assert cache.cached("code", "key", lambda: bytes(1000)) == bytes(1000)
+
+    assert in_children(1, work) == [0] and not stamps(folder)
+
+
+@pytest.mark.compiled
+def test_a_read_only_folder_is_still_read(folder, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    cache.cached("code", "key", lambda: b"kept")
+    for path in stamps(folder):
+        os.utime(path, (0, 0))
+    monkeypatch.setattr(cache.tempfile, "mkstemp", refuse)
+    monkeypatch.setattr(os, "utime", refuse)
+    assert cache.cached("code", "key", None) == b"kept" and fresh_slope(cube) == 12.0
+
+
+def test_only_the_users_own_entries_are_read(folder, monkeypatch):
+    cache.cached("code", "a", lambda: b"first")
+    (path,) = stamps(folder)
+    assert (folder.stat().st_mode & 0o777, path.stat().st_mode & 0o777) == (0o700, 0o600)
+    path.chmod(0o666)
+    assert cache.cached("code", "a", lambda: b"second") == b"second"
+
+    cache.cached("code", "b", lambda: b"other")
+    (other,) = stamps(folder).keys() - {path}
+    other.replace(path)
+    assert cache.cached("code", "a", lambda: b"third") == b"third"
+    monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+    assert cache.cached("code", "a", lambda: b"fourth") == b"fourth"
+
+
+def test_the_folder_is_bounded_and_keeps_what_is_used(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 200_000)
+    cache.cached("code", "used", lambda: b"used")
+    (folder / "notes.txt").write_text("not an entry")
+    for k in range(60):
+        for path, stamp in stamps(folder).items():
+            os.utime(path, ns=(0, stamp - 2 * 86400 * 10**9))
+        assert cache.cached("code", "used", None) == b"used"
+        cache.cached("code", str(k), lambda: bytes(10_000))
+        assert sum(path.stat().st_size for path in stamps(folder)) <= 200_000
+    assert (folder / "notes.txt").exists() and len(stamps(folder)) > 10

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from llvmlite import binding
 
 from satgrad.runtime.marks import address_in, address_of_export
 
-_LIBRARY_NUMBERS = itertools.count()
 _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}  # Their places in NumPy's table.
 
 
@@ -64,6 +62,9 @@ def optimised(module: Any, effort: int = 3) -> Any:
     builder = binding.create_pass_builder(machine, options)
     passes = builder.getModulePassManager()
     passes.run(parsed, builder)
+    # llvmlite's own `close` finds the wrong method first, and frees nothing.
+    binding.newpassmanagers.NewPassManager._dispose(passes)
+    passes.detach()
     return parsed
 
 
@@ -89,11 +90,6 @@ def address_of(symbol: str) -> int | None:
     return address_of_export(module, name) if module else None
 
 
-@functools.cache
-def _loader() -> Any:
-    return binding.create_lljit_compiler(_machine(processor(), 3), use_jit_link=True)
-
-
 def load(code: bytes, needed: Sequence[str], known: Mapping[str, int], wanted: Sequence[str]) -> Any:
     """The addresses of the `wanted` symbols. The code is unloaded when this is dropped."""
     library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -102,4 +98,5 @@ def load(code: bytes, needed: Sequence[str], known: Mapping[str, int], wanted: S
             library.import_symbol(symbol, address)
     for symbol in wanted:
         library.export_symbol(symbol)
-    return library.link(_loader(), f"satgrad{next(_LIBRARY_NUMBERS)}")
+    # A loader never forgets a library, so each has one of its own, which it keeps alive.
+    return library.link(binding.create_lljit_compiler(_machine(processor(), 3), use_jit_link=True), "kernel")
