@@ -174,11 +174,12 @@ def _described(loop: Loop) -> list[str]:
 
 def _threads(pipeline: Pipeline) -> Iterator[str]:
     """One line of source may have become several loops, such as one for each sweep."""
-    outcomes: dict[Position | None, list[str]] = defaultdict(list)
+    outcomes: dict[Position, list[str]] = defaultdict(list)
     for position, obstacle in pipeline.verdicts():
-        outcomes[position].append(f"  serial: {obstacle}" if obstacle else "  on threads")
-    for at in sorted(outcomes, key=lambda at: (at.file, at.line) if at else ("", 0)):
-        yield from (f"{place(at)}: {at.text.strip() if at else ''}", *outcomes[at])
+        if position:
+            outcomes[position].append(f"  serial: {obstacle}" if obstacle else "  on threads")
+    for at in sorted(outcomes, key=lambda at: (at.file, at.line)):
+        yield from (f"{place(at)}: {at.text.strip()}", *outcomes[at])
     if pipeline.options.parallel and pipeline.routines(pipeline.term):
         yield "Loops in a function that stays a call, as a recursive one does, are serial within that call."
     elif pipeline.options.parallel and not outcomes:

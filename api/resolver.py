@@ -21,6 +21,7 @@ from satgrad.terms.callees import (
     owned,
     signature,
 )
+from satgrad.terms.conditional_sums import totals_through_branches
 from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
 from satgrad.terms.few_inputs import few_inputs, linearised
 from satgrad.terms.fusion import fuse
@@ -166,7 +167,7 @@ class Resolver:
         if not self.simplifiers:
             return split
         split = fuse(restructure(split, self.primitives, short_loops_and_small_arrays, privatise), self.primitives)
-        return restructure(split, self.primitives, value_of_winners)
+        return restructure(split, self.primitives, value_of_winners, totals_through_branches)
 
     def _with_seeds(self, callee: Callee, seeded: Leaves, keeps_results: bool, is_final: bool = False) -> Function:
         flat, build = by_leaves(self._split(self.body(callee, is_final)), self.primitives), Builder(self.primitives)

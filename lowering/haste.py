@@ -56,6 +56,7 @@ def hasty(function: Function, primitives: Primitives, fault: int) -> Function:
     for quotient, (dividend, divisor) in [(x, x.args[0].args) for x in quotients]:
         reciprocal = build("div", 1.0, divisor)
         quotient.op, quotient.args = "mul", (build("mul", dividend, reciprocal), reciprocal)
+    build.position = None  # No line of the program asks for these loops.
     for suspect in suspects:
         effect = build("require", effect, _is_finite(suspect, build), fault)
     return Function(function.name, function.parameters, build.pack([effect, *parts]))

@@ -24,6 +24,7 @@ from satgrad.lowering.threads import ThreadedBody, Verdict, has_effects
 from satgrad.runtime import chunks, intrinsics, linalg, special, vector_calls, vector_math
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned
+from satgrad.terms.conditional_sums import totals_through_branches
 from satgrad.terms.errors import LimitError, TapeFaults
 from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
@@ -120,7 +121,8 @@ class _Lowering:
         may_run_ahead = not written and handed is None and make_body is Body
         reordering = [] if self.exact else [ascend, *[once(in_blocks)] * may_run_ahead, gather]
         columns = functools.partial(by_columns, may_delay_writes=not written and not handed)
-        passes = short_loops_and_small_arrays, columns, *reordering, skim, skip_fills, recycle
+        early = short_loops_and_small_arrays, totals_through_branches
+        passes = *early, columns, *reordering, skim, skip_fills, recycle
         function = restructure(function, self.primitives, *passes) if self.optimize else function
         build = Builder(self.primitives)
         result = Copier(build).function(function).result

@@ -23,6 +23,18 @@ SHAPES = {
             <scalar:A> {+=|+=|-=} <smooth>(<element> - <real>) * <element>
             ? <scalar> += <scalar:A> * <element>
         ? <scalar:A> = {np.sin(<scalar:A>)|<scalar:A> / n|<scalar:A> * <scalar:A>}""",
+    "conditional sum": """
+        for i in <all>:
+            ? <scalar:B> = {0.0|<scalar:A>|<element>}
+            if <element> < <real>:
+                <scalar:A> {+=|+=|-=|=} <smooth>(<element>)
+                ? <scalar:B> = <scalar:A> + <element>
+                ? <intruder>
+            {else|elif <test>|if <test>}:
+                if <test>:
+                    {<scalar:A> +=|<scalar:B> = <scalar:A> +|<scalar:A> = <scalar:B> +} <element>
+                ? <scalar:A> {+=|-=} <element> * <real>
+            ? <scalar> += 0.5 * <scalar:B>""",
     "consecutive loops": """
         for i in <all:R>:
             <vector:A>[i] <store> <smooth>(<element> + <real>)

@@ -99,6 +99,25 @@ def test_a_scratch_array_does_not_tie_the_trips_together():
         assert_gradient(f, numbers(3, 4))
 
 
+@pytest.mark.parametrize(
+    ("step", "is_sum"),
+    [
+        ("if v < 1:\n        s += np.exp(v)", True),
+        (
+            "if v < 0.8:\n        s += v\n    elif v > 1.2:\n        s -= v**3\n    else:\n        s = v + s + 1",
+            True,
+        ),
+        ("if v < 1:\n        continue\n    for w in x:\n        if w < v:\n            s += np.sin(v * w)", True),
+        ("if v < 1:\n        s += np.exp(v)\n    else:\n        s = v * v", False),
+        ("t = 0.5\n    if v < 1:\n        t = s + v\n    elif v > 1.2:\n        t = s - v\n    s = t", False),
+    ],
+)
+def test_a_sum_under_a_condition_does_not_tie_the_trips_together(step, is_sum):
+    f, x = program("x", f"s = 0.0\nfor v in x:\n    {step}\nreturn s"), numbers(12)
+    assert (", -1, -1)" not in kernel(sg.grad(f), x)) == is_sum
+    assert_gradient(f, x)
+
+
 def test_small_arrays_become_numbers():
     body = """
         p, v = np.array([x[0], 1.0]), np.array([0.3, x[1]])

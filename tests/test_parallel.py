@@ -41,7 +41,7 @@ def assert_like_serial(transform, f, backwards, *args):
     return threaded
 
 
-# The loop is on the function's second line.
+# Each loop is on line 3 of its file.
 INDEPENDENT = {
     "pairs": """s = 0.0
 for i in range(len(x)):
@@ -90,7 +90,7 @@ DEPENDENT = {
 def test_independent_loops_and_their_adjoints(name, backwards):
     f = program("x", INDEPENDENT[name])
     assert verdicts(assert_like_serial(sg.jit, f, backwards, X), 3, X).split() == ["on", "threads"]
-    assert "on threads" in verdicts(assert_like_serial(sg.value_and_grad, f, backwards, X), 3, X)
+    assert verdicts(assert_like_serial(sg.value_and_grad, f, backwards, X), 3, X).split() == ["on", "threads"]
 
 
 @pytest.mark.parametrize("body", DEPENDENT, ids=range(len(DEPENDENT)))
