@@ -17,6 +17,10 @@ def pendulum(start, steps):
     return angle**2 + speed**2
 
 
+def mixture(means, data):
+    return sum(np.log(np.exp(-((x - means) ** 2)).sum()) for x in data)
+
+
 def example_loss(w, x, y):
     return (np.tanh(w @ x).sum() - y) ** 2
 
@@ -32,9 +36,13 @@ def cases():
         return sg.grad(pairs, **options)
 
     return {
-        "pairs_64": (pair_slopes, atoms(4)),
         "pairs_512": (pair_slopes, atoms(8)),
+        "pairs_1331": (pair_slopes, atoms(11)),
         "pairs_4096": (pair_slopes, atoms(16)),
+        "mixture": (
+            lambda **options: sg.grad(mixture, **options),
+            [random.normal(size=10), random.normal(size=200_000)],
+        ),
         "vmap_pendulum": (
             lambda **options: sg.vmap(sg.grad(pendulum), (0, None), **options),
             [random.random((1000, 2)), 1000],

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Sequence
 
 from satgrad.lowering.interchange import Plan, plans
+from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder, Operand
 from satgrad.terms.program import TOP, Kind, Node, Slot, subscript
 from satgrad.terms.schedule import Item, Schedule
@@ -24,11 +25,11 @@ _MOST_NESTS = 6  # Each is written out twice.
 _INDEXING = ("iadd", "isub", "imul", "wrap", "stretch")
 
 
-def in_blocks(schedule: Schedule, build: Builder) -> bool:
+def in_blocks(schedule: Schedule, build: Builder, for_threads: bool = False) -> bool:
     """Changes the program in place, and tells whether it did."""
     chosen = list(itertools.islice(plans(schedule, build), _MOST_NESTS))
     # All are made before any is put in, since that outdates the schedule.
-    made = [_Blocks(plan, schedule, _Flags(build.primitives)).run() for plan in chosen]
+    made = [_Blocks(plan, schedule, _Flags(build.primitives), for_threads).run() for plan in chosen]
     for plan, (start, state) in zip(chosen, made, strict=True):
         loop, build.position = plan.loop, plan.loop.position
         for slot, value in state.items():
@@ -46,11 +47,13 @@ class _Flags(Builder):
 
 
 class _Blocks(Widener):
-    def __init__(self, plan: Plan, schedule: Schedule, build: Builder) -> None:
+    def __init__(self, plan: Plan, schedule: Schedule, build: Builder, for_threads: bool) -> None:
         old, width = plan.loop, build.constant(plan.width)
         super().__init__(build, schedule, plan.varying, width)
         self.plan, self.counter, build.position = plan, schedule.counters[old], old.position
-        is_worth = functools.reduce(functools.partial(build, "both"), plan.conditions)
+        self.for_threads = for_threads
+        ends_anyway = [build("lt", old.control, SMALL)] * for_threads
+        is_worth = functools.reduce(functools.partial(build, "both"), [*plan.conditions, *ends_anyway])
         count = build("idiv", build("select", is_worth, old.control, 0), width)
         self.blocks = old.parent.child(Kind.ASCENDING, count, old.position)
         self.first = build("imul", build.counter(self.blocks), width)
@@ -74,10 +77,22 @@ class _Blocks(Widener):
             slot.next = self.wide(old.next)
         flags = [self.shared(old.next) for old in olds if old not in slots]
         is_sound = functools.reduce(functools.partial(build, "both"), flags, build.constant(True))
-        self.blocks.proceed = None if is_sound.is_constant and is_sound.data else is_sound
-        done = Slot(self.blocks, build.constant(0), "done")
-        done.next = build("select", is_sound, build("iadd", self.first, self.count), self.first)
-        return build("imax", done.out, 0), {old: slot.out for old, slot in slots.items()}
+        return build("imax", self._trips_done(is_sound), 0), {old: slot.out for old, slot in slots.items()}
+
+    def _trips_done(self, is_sound: Node) -> Node:
+        build, can_fail = self.build, not (is_sound.is_constant and is_sound.data)
+        if not self.for_threads:
+            self.blocks.proceed = is_sound if can_fail else None
+            done = Slot(self.blocks, build.constant(0), "done")
+            done.next = build("select", is_sound, build("iadd", self.first, self.count), self.first)
+            return done.out
+        # No block may wait for another. They all run, and after any failure the loop starts again from its first trip.
+        trips = build("imul", self.blocks.control, self.count)
+        if not can_fail:
+            return trips
+        failures = Slot(self.blocks, build.constant(0.0), "failures")
+        failures.next = build("add", failures.carry, build("select", is_sound, 0.0, 1.0))
+        return build("select", build("eq", failures.out, 0.0), trips, 0)
 
     def in_lane(self, node: Node) -> Node:
         build, loop = self.build, self.loop

@@ -117,9 +117,10 @@ class _Lowering:
         make_body: Callable[..., Body] = Body,
     ) -> tuple[str, list[Node]]:
         function = with_routines(function, Builder(self.primitives))
-        # What a failed kernel has written can be seen, and threads want the outer loop for themselves.
-        may_run_ahead = not written and handed is None and make_body is Body
-        reordering = [] if self.exact else [ascend, *[once(in_blocks)] * may_run_ahead, gather]
+        # What a failed kernel has written can be seen.
+        may_run_ahead = not written and handed is None
+        blocks = once(functools.partial(in_blocks, for_threads=make_body is not Body))
+        reordering = [] if self.exact else [ascend, *[blocks] * may_run_ahead, gather]
         columns = functools.partial(by_columns, may_delay_writes=not written and not handed)
         early = short_loops_and_small_arrays, totals_through_branches
         passes = *early, columns, *reordering, skim, skip_fills, recycle

@@ -26,6 +26,7 @@ _ARITHMETIC = ("iadd", "isub", "imul", "idiv", "imin", "imax")
 _OPEN_ENDED = ("call", "fill", "routine")
 # Guesses at a number of trips that cannot be foreseen. Outside all loops, too large a guess costs only one launch.
 _UNKNOWN_TRIPS, _UNKNOWN_TRIPS_IN_A_LOOP, _UNKNOWN_COST = 10_000, 10, 20
+_VECTOR_GAIN = 8
 
 
 class Verdict(NamedTuple):
@@ -100,6 +101,8 @@ class ThreadedBody(Body):
                 known += inner
             else:
                 others.append(inner)
+        if region.is_loop and self.ranges.is_simple(region) and not self.recurrences.is_serial(region):
+            known /= _VECTOR_GAIN
         trips = self._typical(region.control, loop) if region.is_loop and not region.proceed else None
         if trips and (others or not region.control.is_constant):
             factor = python.call("float", trips)
@@ -108,7 +111,7 @@ class ThreadedBody(Body):
             if not others:
                 return known * times
             factor = python.constant(float(times))
-        each = python.constant(float(round(known)))
+        each = python.constant(round(known, 2))
         for other in others:
             each = python.infix(each, "+", other)
         return python.infix(factor, "*", each)

@@ -6,8 +6,8 @@ from satgrad.runtime.marks import jitable
 
 __all__ = ["chunk_count", "chunk_span", "on_threads"]  # What a kernel may call.
 
-# Work is counted in additions. Starting a thread takes as long as some hundred thousand.
-LEAST_WORK, _WORK_PER_CHUNK, _WORK_PER_TOTAL = 4e6, 2.5e5, 64.0
+# Work is counted in scalar additions. Starting a thread takes as long as some hundred thousand.
+LEAST_WORK, _WORK_PER_CHUNK, _WORK_PER_TOTAL = 2e6, 1e5, 64.0
 MOST_CHUNKS, _CHUNKS_AT_ANY_SIZE, _MOST_TOTALS = 64, 4, 1 << 25
 
 on_threads = range

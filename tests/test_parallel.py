@@ -107,6 +107,24 @@ def test_exact_arithmetic_keeps_the_order_of_sums(backwards):
     assert "on threads" in verdicts(sg.jit(mapped, parallel=True, math="exact"), 3, X)
 
 
+def test_blocks_of_trips_go_on_threads_and_raise_the_first_error(backwards):
+    body = """
+        s = 0.0
+        for i in range(len(picks)):
+            y = x[picks[i]]
+            for _ in range(steps):
+                y = np.sqrt(y + 1.0)
+            s += y
+        return s"""
+    f, picks = program("x, picks, steps", body), np.arange(140) % len(X)
+    threaded = assert_like_serial(sg.jit, f, backwards, X, picks, 3)
+    assert "lane" in threaded.inspect(X, picks, 3).source
+    assert verdicts(threaded, 3, X, picks, 3).split() == ["on", "threads"]
+    picks[[40, 100]] = 50, 60
+    with pytest.raises(IndexError, match="50"):
+        threaded(X, picks, 3)
+
+
 def simulated(x):
     u, work = x.copy(), np.empty(len(x))
     for _ in range(3):
