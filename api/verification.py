@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing
+import os
 import re
+import signal
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -14,27 +17,47 @@ from satgrad.specimens import QUESTIONS, specimens
 from satgrad.trials import Trial
 
 Experiment = functools.partial[Trial]  # It takes the rules.
+_MOST_PROCESSES = 4
 
 
 def verdicts(rules: Rules) -> Iterator[Verdict]:
     """On the rules that users' files gave; if there are no such files, on all."""
     engine, built_in = Engine(rules), Engine(built_in_rules())
-    is_built_in = rules == built_in.rules
-    own = [name for name in engine.statements if is_built_in or name not in built_in.statements]
+    if rules == built_in.rules:
+        yield from _on_all(built_in)
+        return
+    own = [name for name in engine.statements if name not in built_in.statements]
     yield from linearity_verdicts(own, engine, proofs=True)
-    entries = {name: engine.entry(name) for name in rules.names}
-    chosen = {name: entry.position for name, entry in entries.items() if is_built_in or entry.is_users}
+    places = {name: entry.position for name in rules.names if (entry := engine.entry(name)).is_users}
     structural, refuted = [], []
-    for name in sorted(chosen, key=lambda name: (chosen[name].file, chosen[name].line)):
+    for name in sorted(places, key=lambda name: (places[name].file, places[name].line)):
         if is_equation(engine.definitions[name], engine):
             yield (verdict := verdict_on(name, engine, proofs=True))
             refuted += [name] * (verdict.outcome is Outcome.REFUTED)
         else:
             structural.append(name)
-    if is_built_in:
-        yield from on_specimens(engine)
-    elif structural:
+    if structural:
         yield from _on_users_rules(Engine(engine.reverted(refuted)), structural, own)
+
+
+def _on_all(engine: Engine) -> Iterator[Verdict]:
+    """The built-in rules are many, so processes share them. Ctrl-C is left to this one, which ends the others."""
+    equations = [name for name, rule in engine.definitions.items() if is_equation(rule, engine)]
+    count, deaf = min(os.cpu_count() or 1, _MOST_PROCESSES), (signal.SIGINT, signal.SIG_IGN)
+    with multiprocessing.get_context("spawn").Pool(count, signal.signal, deaf) as pool:
+        found = pool.imap(_on_equation, equations, chunksize=4)
+        outcomes = pool.imap(_with_built_in_rules, experiments(engine))
+        yield from linearity_verdicts(engine.statements, engine, proofs=True)
+        yield from found
+        yield from on_specimens(engine, list(outcomes))
+
+
+def _on_equation(name: str) -> Verdict:
+    return verdict_on(name, Engine(built_in_rules()), proofs=True)
+
+
+def _with_built_in_rules(experiment: Experiment) -> Trial:
+    return experiment(built_in_rules())
 
 
 def experiments(engine: Engine, primitives: Sequence[str] = ()) -> list[Experiment]:
@@ -56,10 +79,9 @@ def _verdict(name: str, engine: Engine, passes: Counter[str], faults: dict[str, 
     return Verdict(name, position, Outcome.UNCHECKED, "it fired in none of the specimen programs")
 
 
-def on_specimens(engine: Engine) -> Iterator[Verdict]:
+def on_specimens(engine: Engine, outcomes: Sequence[Trial]) -> Iterator[Verdict]:
     """On each built-in structural rule. One is to blame if it fires only in programs that go wrong."""
     names = [name for name, rule in engine.definitions.items() if not is_equation(rule, engine)]
-    outcomes = [experiment(engine.rules) for experiment in experiments(engine)]
     passes = Counter(name for trial in outcomes if not trial.fault for name in trial.fired)
     faults: dict[str, str] = {}
     for number, trial in enumerate(outcomes, 1):

@@ -35,7 +35,18 @@ def read_data(text: str, flag: str) -> Any:
         return json.loads(existing(path).read_bytes() if path else text, object_pairs_hook=_unique)
     except (ValueError, RecursionError) as error:
         remedy = "" if path else "; give a JSON list such as '[[0.1, 0.2], 3]', or a .json or .npz file"
-        raise UsageError(f"{flag}: {path or 'this'} cannot be read as JSON: {error}{remedy}") from None
+        raise UsageError(f"{flag}: {path or 'this'} cannot be read as JSON: {_fault(error)}{remedy}") from None
+
+
+def _fault(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    if not error.doc.strip():
+        return "it is empty"
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].partition("\n")[0].strip()
+    if before.endswith(",") and after[:1] in ("]", "}"):
+        return f"line {error.lineno} has `{after[0]}` after a comma; remove the comma"
+    return f"{error}, at `{after[:40]}`" if after else f"{error}, where it ends"
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from satgrad.rules.claims import Claim, Kind
 from satgrad.terms.hosts import host_function
-from satgrad.terms.operations import Applied, Formula, Primitives
+from satgrad.terms.operations import Applied, Formula, Primitive, Primitives
 
 Column = np.ndarray[Any, Any]
 Points = dict[str, Column]
@@ -37,15 +37,14 @@ _ZERO_IS_EXACT = ("add", "sub", "fmod", "floor", "ceil", "trunc", "rint", "binar
 
 
 class Floats:
-    """Evaluates formulas at some points, and notes where an operation overflows or underflows."""
+    """Evaluates formulas at some points."""
 
     def __init__(self, primitives: Primitives, points: Points) -> None:
         self.primitives, self.points = primitives, points
-        self.out_of_range = np.zeros(count(points), bool)
 
     def __call__(self, formula: Formula) -> Column:
         with np.errstate(all="ignore"):
-            return np.broadcast_to(self._value(formula, self.points), self.out_of_range.shape)
+            return np.broadcast_to(self._value(formula, self.points), count(self.points))
 
     def _value(self, formula: Formula, values: Mapping[str, Any]) -> Any:
         if not isinstance(formula, Applied):
@@ -57,11 +56,25 @@ class Floats:
         primitive = self.primitives[formula.op]
         if primitive.definition is not None:
             return self._value(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
+        return self._host(primitive, args)
+
+    def _host(self, primitive: Primitive, args: Sequence[Any]) -> Any:
         function = host_function(primitive.host or "")
         assert function is not None
         is_ufunc = not (primitive.host or "").startswith("special.")
-        result = (function if is_ufunc else np.vectorize(function, otypes=[float]))(*args)
-        lost = np.isinf(result) | ((abs(result) < SMALLEST) & (formula.op not in _ZERO_IS_EXACT))
+        return (function if is_ufunc else np.vectorize(function, otypes=[float]))(*args)
+
+
+class WatchedFloats(Floats):
+    """Also notes where an operation overflows or underflows."""
+
+    def __init__(self, primitives: Primitives, points: Points) -> None:
+        super().__init__(primitives, points)
+        self.out_of_range = np.zeros(count(points), bool)
+
+    def _host(self, primitive: Primitive, args: Sequence[Any]) -> Any:
+        result = super()._host(primitive, args)
+        lost = np.isinf(result) | ((abs(result) < SMALLEST) & (primitive.name not in _ZERO_IS_EXACT))
         for arg in args:  # Poles and exact zeros lie at 0, at infinity, and for one operand at 1.
             lost = lost & np.isfinite(arg) & (arg != 0) & ((len(args) > 1) | (abs(arg) != 1))
         self.out_of_range |= lost

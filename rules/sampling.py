@@ -14,7 +14,7 @@ import scipy.special  # noqa: F401  Hosts import it when first called, which a l
 from satgrad.rules.claims import ZERO, Claim, Refuted, parts
 from satgrad.rules.counterparts import Undefined, Unreachable, real_number
 from satgrad.rules.effort import Exhausted, at_most
-from satgrad.rules.floats import SMALLEST, Column, Floats, Points, chosen, count, points_for, satisfied
+from satgrad.rules.floats import SMALLEST, Column, Floats, Points, WatchedFloats, chosen, count, points_for, satisfied
 from satgrad.rules.reals import Reals, RoundedReals
 from satgrad.terms.operations import Applied, Primitives
 
@@ -65,7 +65,7 @@ def _simplest(points: Points, among: Column) -> int:
 
 
 def _sample_floats(claim: Claim, primitives: Primitives, points: Points) -> int:
-    floats = Floats(primitives, points)
+    floats = WatchedFloats(primitives, points)
     left, right = floats(claim.left).astype(float), floats(claim.right).astype(float)
     agree = (left == right) | (np.isnan(left) & np.isnan(right))
     excused = np.isnan(left) & (ZERO in parts(claim.left))  # A symbolic zero absorbs even NaN.

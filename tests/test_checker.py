@@ -6,7 +6,7 @@ import satgrad as sg
 from satgrad.cli import main
 from satgrad.rules.ruleset import Engine
 from satgrad.rules.verdicts import is_equation, linearity_verdicts, verdict_on
-from satgrad.verification import on_specimens, verdicts
+from satgrad.verification import experiments, on_specimens, verdicts
 
 BUILT_IN = Engine(sg.load_rules())
 EQUATIONS = {name: rule for name, rule in BUILT_IN.definitions.items() if is_equation(rule, BUILT_IN)}
@@ -35,7 +35,7 @@ def test_built_in_equations_hold(file):
 
 def test_built_in_structural_rules_fire_in_programs_that_come_out_right():
     """A rule that is `unchecked` needs a fragment in api/specimens.py that makes it fire."""
-    found = list(on_specimens(BUILT_IN))
+    found = list(on_specimens(BUILT_IN, [experiment(BUILT_IN.rules) for experiment in experiments(BUILT_IN)]))
     assert {"reverse_loop", "push_cholesky", "pull_eigenvectors"} <= {verdict.name for verdict in found}
     assert not (report := failures(found)), report
 
