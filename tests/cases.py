@@ -11,7 +11,7 @@ from unittest import mock
 import numba
 import numpy as np
 import properties
-from programs import Writer
+from programs import Writer, with_mistake
 
 from satgrad.egraph.extract import Extraction
 from satgrad.lowering import haste, interchange, records, threads
@@ -73,7 +73,8 @@ def drawn(seed, check=None, is_compiled=False):
     check = check or chance.choices(list(properties.CHECKS), list(properties.CHECKS.values()))[0].__name__
     options = chance.choices(*zip(*_OPTIONS))[0]
     options = {} if "debug" in options and check in _COSTLY else options  # These rely on a plain gradient.
-    source = Writer(chance).module(3 if check in _COSTLY else 5)
+    source = Writer(chance).module(chance.choice([1, 2, 3] if check in _COSTLY else [1, 2, 2, 3, 3, 4, 6]))
+    source = with_mistake(source, chance) if check == "mistake" else source
     return Case(check, seed, source, options, chance.random() < 0.4, is_compiled)
 
 

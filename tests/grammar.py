@@ -225,6 +225,12 @@ LOOPS = [
     "for {i} in sg.checkpoint(range({n|n|1, n|<trips>}), {1|2|3|None}):",
 ]
 
+# What may be put by mistake in the place of any expression.
+STRAYS = [
+    *("None", "True", "-1", "0", "2.5", "'x'", "()", "[]", "(s, c)", "[s, s]", "[x, y]", "{'k': s}", "...", "len"),
+    *("x", "m", "p", "r", "q", "c", "x > 0", "m[None]", "x[:0]", "range(c)", "slice(1)", "np.sin", "np.float32(s)"),
+]
+
 # Each program draws on the core and on a few of these, so that it stays small and their forms meet often.
 TOPICS = {
     "records": {

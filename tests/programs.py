@@ -3,13 +3,14 @@
 A module defines `f`, which gives a float and a vector of length n, and `loss`, which gives a float.
 """
 
+import ast
 import hashlib
 import linecache
 import re
 import textwrap
 from typing import Any, NamedTuple
 
-from grammar import CORE, DEFINITIONS, LEAVES, LOCALS, LOOPS, PARAMETERS, TOPICS
+from grammar import CORE, DEFINITIONS, LEAVES, LOCALS, LOOPS, PARAMETERS, STRAYS, TOPICS
 from shapes import FORMS, SHAPES
 
 IMPORTS = "import dataclasses, enum, itertools, math, typing\nimport numpy as np\nimport satgrad as sg\n"
@@ -180,6 +181,32 @@ class Writer:
             if mentions(text, name):
                 text = f"{textwrap.dedent(definition)}\n{text}"
         return text
+
+
+def with_mistake(source, random):
+    """The program with one expression in the place of another, whatever their kinds."""
+    tree = ast.parse(source.removesuffix(LOSS))
+    function = tree.body[-1]
+    counting = {part for node in ast.walk(function) if isinstance(node, ast.While) for part in _counting(node)}
+    places = [
+        node
+        for node in ast.walk(function)
+        if isinstance(node, ast.Name | ast.Subscript | ast.Call | ast.BinOp | ast.Constant) and node not in counting
+        if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) and not re.fullmatch("np|math|sg", ast.unparse(node))
+    ]
+    target, other = random.choice(places), ast.unparse(random.choice(places))
+    stray = ast.parse(random.choice([other, other, random.choice(STRAYS)]), mode="eval").body
+
+    class Swap(ast.NodeTransformer):
+        def visit(self, node):
+            return stray if node is target else self.generic_visit(node)
+
+    return ast.unparse(Swap().visit(tree)) + "\n" + LOSS
+
+
+def _counting(loop):
+    """What makes a `while` end."""
+    return [*ast.walk(loop.test), *ast.walk(loop.body[0])]
 
 
 def load(source):

@@ -3,6 +3,7 @@
 import copy
 import functools
 import traceback
+import warnings
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from grammar import PARAMETERS
 from programs import Point, load, points
 
 import satgrad as sg
+from satgrad.terms.errors import InternalError
 from satgrad.terms.interpret import interpret
 
 REALS = (0, 1, 2, 3, 4, 5)  # The arguments that have a gradient.
@@ -145,6 +147,15 @@ class Trial:
                 if np.abs(result).max() < LARGEST and is_steady(lambda near: run(plain, near), point, result):
                     yield point
 
+    def is_tame(self, plain, point):
+        """Whether it gives only real numbers, at a usable point."""
+        try:
+            with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
+                result = flat(with_writes(plain, point))
+            return np.abs(result).max() < LARGEST and is_steady(lambda near: with_writes(plain, near), point, result)
+        except (TypeError, ValueError, np.exceptions.ComplexWarning):
+            return False
+
     def raises_likewise(self, error, call):
         """The same class, from the same line."""
         file = self.f.__code__.co_filename
@@ -173,6 +184,31 @@ def awkward_arguments(trial):
         return function(x, x, m, r, q, point.s, point.p[:n] % max(n, 1), point.c), x, m, r, q
 
     value(trial, run)
+
+
+def mistake(trial):
+    """A program that may make no sense is refused, or fails if Python does, or gives what Python gives."""
+    compiled = sg.jit(trial.f, **(trial.options | {"debug": False}))
+    for point in trial.points[:3]:
+        expected, found = _outcome(trial.f, point), _outcome(compiled, point)
+        if isinstance(found, InternalError):
+            raise found
+        if isinstance(found, sg.CompileError):
+            trial.comparisons += 1
+            return
+        if isinstance(expected, Exception) or isinstance(found, Exception):
+            assert isinstance(found, Exception), f"only Python raises: {expected!r}"
+            assert isinstance(expected, Exception), f"only compiled code raises: {found!r}"
+            trial.comparisons += 1
+        elif trial.is_tame(trial.f, point):
+            trial.agree(found, expected)
+
+
+def _outcome(function, point):
+    try:
+        return with_writes(function, point)
+    except Exception as error:
+        return error
 
 
 def not_finite(trial):
@@ -337,6 +373,7 @@ CHECKS = {  # With how often each is drawn.
     value: 12,
     awkward_arguments: 5,
     not_finite: 4,
+    mistake: 10,
     gradient: 34,
     structured_gradient: 4,
     batch: 2,
