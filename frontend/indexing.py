@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import enum
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from satgrad.frontend import arrays, scalars
 from satgrad.frontend.arrays import Lazy
@@ -207,7 +210,21 @@ def set_item(m: Machine, array: Array, key: Value, value: Value) -> None:
         source = arrays.fitted(m, arrays.apart_from(m, source, array), chosen.shape)
         m.for_each(chosen.shape, lambda i: arrays.store(m, chosen.view, chosen.locate(i), source.at(i, None)))
     else:
+        keys = key.parts if isinstance(key, Tuple) else (key,)
+        if not chosen.shape and _ELLIPSIS not in keys and arrays.operand(m, value).shape and not _unwraps_sequences():
+            raise m.throw(ValueError, "setting an array element with a sequence.")
         arrays.assign(m, chosen, value)
+
+
+@functools.cache
+def _unwraps_sequences() -> bool:
+    """Whether this NumPy still takes an array of one element for a number."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            np.zeros(1)[0] = np.zeros(1)
+    except ValueError:
+        return False
+    return True
 
 
 def apply_at(m: Machine, name: str, array: Array, key: Value, *values: Value) -> None:

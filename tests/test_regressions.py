@@ -71,3 +71,9 @@ def test_stacking_a_variable_that_is_a_different_view_on_each_path():
 
 def test_two_nests_that_both_run_in_blocks():
     assert_gradient(lambda a: np.sum(np.sin(a.prod(1))), np.flip(np.linspace(0.5, 1.5, 210).reshape(70, 3)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("place", ["0", "0, ...", ":1"])
+def test_an_array_of_one_element_is_stored_as_numpy_stores_it(place):
+    assert_like_python(program("x, y", f"x[{place}] = y\nreturn x"), np.zeros(2), np.ones(1))

@@ -83,7 +83,7 @@ class Statements(Expressions):
                 stores += isinstance(getattr(node, "ctx", None), ast.Store)
                 self._last_lines[node.id] = max(node.lineno, self._last_lines.get(node.id, 0))
         self._restore({parameter.arg: arg for parameter, arg in zip(tree.args.args, args, strict=True)})
-        if pieces.length(tree.body) > pieces.LONGEST_BLOCK:
+        if "fault" in self.variables and pieces.length(tree.body) > pieces.LONGEST_BLOCK:  # Only generated code is cut.
             self._set(pieces.SHELF, self.code.empty(INT64(stores), int))
         if self._block(tree.body):
             self._return(None)
