@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -124,6 +125,15 @@ class Resolver:
         self.stages.reports[-1].notes.append(note)
         return derivative
 
+    @functools.cached_property
+    def _for_analysis(self) -> Resolver:
+        """One that never chooses forward mode: that holds slopes constant, and so hides what a gradient varies with."""
+        if not self._may_choose_mode:
+            return self
+        other = copy.copy(self)
+        other._may_choose_mode, other._bodies = False, {}
+        return other
+
     def _batched(self, wanted: Batched, is_final: bool) -> Function:
         single = self.body(Derivative(wanted.function, wanted.reverse, wanted.active), is_final)
         single, build = self.stages.rewrite(single, "resolve", ()), Builder(self.primitives)
@@ -152,12 +162,12 @@ class Resolver:
     def _for_transposing(self, wanted: Derivative) -> Function:
         """The function, split, once it is known to be linear."""
         body = self._split(self.body(wanted.function))
-        checked = body if wanted.trusts_calls else self.body(wanted.function, is_final=True)
+        checked = body if wanted.trusts_calls else self._for_analysis.body(wanted.function, is_final=True)
         if wanted.trusts_calls and calls_in(body):
             # A differential may call its own function, whose pullback is this very transpose. Only the body can serve.
             bundles = (n for n in self.stages.activity(body, wanted.active) if isinstance(n.data, Bundle))
             own = (n for n in bundles if any(w.position == wanted.transposes and not w.vjp for w in n.data.witnesses))
-            bodies = {call: self.body(call.data, is_final=True) for call in own}
+            bodies = {call: self._for_analysis.body(call.data, is_final=True) for call in own}
             checked = body = self._split(inline_calls(body, self.primitives, bodies.get)) if bodies else body
         self._require_linear(checked, wanted.active, wanted.transposes, wanted.trusts_calls)
         return body
@@ -243,7 +253,7 @@ class Resolver:
             self.stages.reports[-1].notes.append(note)
             return None
         if callee.linear_in and not callee.is_opaque:
-            function = self._with_seeds(callee.original, seeded, keeps_results=False, is_final=True)
+            function = self._for_analysis._with_seeds(callee.original, seeded, keeps_results=False, is_final=True)
             self._require_linear(function, [Place(leaf) for leaf in callee.linear_in], None)
         inputs = tuple(results[k] for k in seeded) if reverse else tuple(parameters[k] for k in active)
         thunk = Thunk(callee, inputs, outputs, self.primitives).function

@@ -35,9 +35,14 @@ def _stores(leaf: Leaf, name: str, place: int) -> Iterator[str]:
 def _load(leaf: Leaf, place: int) -> str:
     if not leaf.rank:
         return {"float64": "reals[{}]", "int64": "frame[{}]", "bool": "frame[{}] != 0"}[leaf.dtype].format(place)
-    shape = "".join(f"frame[{place + 1 + axis}], " for axis in range(leaf.rank))
-    dtype = "bool_" if leaf.dtype == "bool" else leaf.dtype
-    return f"numba.carray(pointer(frame[{place}]), ({shape}), np.{dtype}).copy()"
+    words = [f"frame[{index}], " for index in range(place + 1, place + leaf.words)]
+    shape, strides = "".join(words[: leaf.rank]), "".join(words[leaf.rank :])
+    array = f"numba.carray(pointer(frame[{place}]), ({shape}), np.{'bool_' if leaf.dtype == 'bool' else leaf.dtype})"
+    return (
+        f"{array}.copy()"
+        if leaf.is_dense
+        else f"np.lib.stride_tricks.as_strided({array}, ({shape}), ({strides})).copy()"
+    )
 
 
 def numba_function(code: MachineCode) -> Any:

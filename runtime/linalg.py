@@ -256,7 +256,7 @@ def singular_value_decomposition(a: Matrix, flip: bool, n: int) -> Any:
     copy, u, vt, values = np.zeros((n, n)), np.empty((n, n)), np.empty((n, n)), np.full(n, np.nan)
     copy_into(copy, a, flip)
     work, lu = np.empty(70 * n), np.empty((n + 1, n))
-    if n and np.isfinite(inner_of(copy, False, copy, False) * 0 + 1):
+    if n and np.isfinite(inner_of(copy, False, np.ones((n, n)), False)):
         fortran("dgesvd", (ALL, ALL, n, n, copy, n, values, vt, n, u, n, work, len(work)))
     matmul_into(copy, u, False, vt, False)
     lu_into(lu, copy)

@@ -144,5 +144,8 @@ def test_numba_sees_writes():
     caller, total = numba.njit(lambda a, b: add(a, b)), X.copy()
     caller(total, X)
     assert total.tolist() == [4.0] * 3
+    table = np.zeros((3, 2))
+    caller(table[::-1, 0], X)
+    assert table.tolist() == [[x, 0.0] for x in X]
     with pytest.raises(ValueError, match="overlap"):
         caller(total, total)

@@ -93,6 +93,10 @@ def test_det_has_two_derivatives_even_where_singular(a):
     np.testing.assert_allclose(sg.jvp(slope, (a,), (along,))[1], wanted, atol=1e-9)
 
 
+def test_a_singular_matrix_has_cofactors_whose_squares_overflow():
+    np.testing.assert_allclose(sg.grad(np.linalg.det)(np.diag([1e200, 0.0])), np.diag([0.0, 1e200]))
+
+
 @pytest.mark.parametrize("body", ["la.det(a + t * b)", "la.eigh(a + t * b)[1][0, 2] ** 2"])
 def test_third_derivatives(body):
     f = program("t", body, la=np.linalg, a=A, b=numbers(3, 3, seed=4))

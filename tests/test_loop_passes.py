@@ -263,6 +263,14 @@ def test_a_gradient_by_a_few_numbers_needs_no_tape():
     assert_like_python(f, numbers(2), *args[1:], compiled=sg.grad(f))
 
 
+def test_a_gradient_by_a_few_numbers_is_seen_to_be_linear():
+    quadratic = program(
+        "v, n", "h = total = 0.0\nfor _ in range(n):\n    h = h / 2 + v\n    total += h * h\nreturn total"
+    )
+    slope = program("v", "sg.grad(quadratic)(v, 7)", quadratic=quadratic)
+    assert sg.linear_transpose(slope, 1.0)(1.0) == pytest.approx((2 * quadratic(1.0, 7),))
+
+
 def test_forward_mode_is_not_chosen_across_a_custom_derivative():
     def step(x):
         return 0.5 * x
