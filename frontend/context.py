@@ -65,6 +65,8 @@ class Context:
     stack: dict[Any, Any] = field(default_factory=dict)  # The calls being traced, with what is assumed of each.
     resumed: list[Any] = field(default_factory=list)  # The generators whose bodies are being traced.
     last_fault: Fault = Fault(RecursionError, (), None)
+    has_whole_powers: bool = False  # See Note [Powers of integers].
+    has_float_power: bool = False
     calls_back: bool = False  # Into Python.
     printer: Printer | None = None
 

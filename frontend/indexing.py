@@ -27,7 +27,7 @@ def whole_number(m: Machine, value: Value, role: str) -> Node:
     if not isinstance(value, Scalar):
         raise m.refuse(f"{role} must be an integer", "pass a plain integer here")
     if value.node.type is REAL:
-        remedy = "wrap it in `int(...)`; an int that shares a variable with a float, or `int ** int`, is a float"
+        remedy = "wrap it in `int(...)`; an int that shares a variable with a float is a float"
         raise m.refuse(f"{role} is a float", remedy)
     return m.build.convert(value.node, INT)
 

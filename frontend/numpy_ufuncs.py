@@ -44,7 +44,7 @@ def ufunc_operation(m: Machine, ufunc: Any) -> str | None:
 
 def _integer(m: Machine, x: Scalar, name: str) -> Scalar:
     if x.node.type is REAL:
-        raise m.throw(TypeError, f"ufunc '{name}' takes only integers")
+        raise scalars.needs_integers(m, f"ufunc '{name}' takes only integers")
     return Scalar(m.build.convert(x.node, INT), python=False)
 
 

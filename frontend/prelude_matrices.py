@@ -7,12 +7,12 @@ import numpy as np
 
 from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import held, known, refuse_if, require
+from satgrad.frontend.prelude_decompositions import EPSILON, householder, singular_values
 from satgrad.frontend.prelude_linalg import solve_triangular
 
 # Of exp's Padé approximant of degree 13, which is exact in doubles up to that norm (Higham, 2005).
 _PADE = tuple(math.comb(13, k) / math.perm(26, k) for k in range(14))
 _LARGEST_NORM = 5.37
-_EPSILON = 2.0**-52
 
 
 @defines("scipy.linalg.expm")
@@ -67,26 +67,14 @@ def eigvalsh(a, b=None, *, lower=True, check_finite=True):
 
 
 def _pseudoinverse(a, cutoff):
-    """With the singular values. Gram-Schmidt, done twice, is stable and is smooth wherever the rank is full."""
+    """With the singular values."""
     refuse_if(a.ndim != 2, "least squares are supported for one matrix", "loop over the stack")
     is_wide = a.shape[0] < a.shape[1]
-    rows = a.copy() if is_wide else a.T.copy()
-    size = len(rows)
-    q, r = np.zeros(rows.shape), np.zeros((size, size))
-    for j in range(size):
-        rest = rows[j].copy()
-        for _ in range(2):
-            parts = q[:j] @ rest
-            rest -= parts @ q[:j]
-            r[:j, j] += parts
-        r[j, j] = np.linalg.norm(rest)
-        q[j] = np.where(r[j, j] == 0, 0.0, rest / r[j, j])
-    joined = np.zeros((2 * size, 2 * size))  # Its eigenvalues are the singular values, with both signs.
-    joined[size:, :size] = r
-    singular = np.linalg.eigvalsh(joined)[::-1][:size].copy()
-    is_deficient = size > 0 and not singular[-1] > max(cutoff, _EPSILON * max(a.shape)) * singular[0]
+    q, r = householder(a.T.copy() if is_wide else a.copy(), min(a.shape))
+    singular = singular_values(r)
+    is_deficient = len(r) > 0 and not singular[-1] > max(cutoff, EPSILON * max(a.shape)) * singular[0]
     refuse_if(is_deficient, "least squares are supported only at full rank", "drop columns, or add a ridge term")
-    inverse = solve_triangular(r, q)
+    inverse = solve_triangular(r, q.T)
     return inverse.T.copy() if is_wide else inverse, singular
 
 

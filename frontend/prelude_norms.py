@@ -42,8 +42,11 @@ def _vector_norm(x, order, axis, keepdims):
 def _matrix_norm(x, order, axes, keepdims):
     if order is None or order in ("fro", "f"):
         return _euclidean(x, axes, keepdims)
-    needs_svd = order == "nuc" if isinstance(order, str) else order == 2 or order == -2
-    refuse_if(needs_svd, "this norm of a matrix needs its singular values", "use `np.linalg.eigh` of `a.T @ a`")
+    if order == "nuc" if isinstance(order, str) else x.ndim == 2 and abs(order) == 2:
+        values = np.linalg.svdvals(x)
+        size = np.sum(values) if order == "nuc" else np.max(values, initial=0) if order > 0 else np.min(values)
+        return np.reshape(size, reduced_shape(x, axes, keepdims))
+    refuse_if(not isinstance(order, str) and abs(order) == 2, "this norm is given a stack of matrices", "loop over them")
     require(not isinstance(order, str), ValueError, "Invalid norm order for matrices.")
     require(abs(order) in (1, np.inf), ValueError, "Invalid norm order for matrices.")
     rows, columns = axes

@@ -198,8 +198,10 @@ def _quantiles(a, q, axis, keepdims, method, skips_nan):
     def fill(values, lane):
         count = np.sum(lane == lane)
         for k in range(len(fractions)):
-            if count == 0 or (count < len(lane) and not skips_nan):
+            if len(lane) == 0:
                 values[k] = np.nan
+            elif count == 0 or (count < len(lane) and not skips_nan):
+                values[k] = lane[-1]  # A NaN, which takes the slope as it does in `max`.
             else:
                 values[k] = _between(lane[:count], fractions[k] * (count - 1), method)
 

@@ -1,4 +1,10 @@
-"""Arithmetic on numbers, with Python's errors or NumPy's lack of them."""
+"""Arithmetic on numbers, with Python's errors or NumPy's lack of them.
+
+Note [Powers of integers]
+`2**n` is an int or a float, as the sign of n decides. Where that is unknown it is a float, which serves in arithmetic.
+If the program is then refused, as it is when the power is a length or an index, it is traced again with all such powers
+as ints, and a negative exponent is refused at run time.
+"""
 
 from __future__ import annotations
 
@@ -104,10 +110,15 @@ def apply(m: Machine, name: str, *args: Scalar) -> Scalar:
     if type is not REAL and (node := _on_integers(m, name, [build.convert(arg.node, INT) for arg in args], python)):
         return Scalar(node, python)
     if name not in build.primitives:
-        raise m.throw(TypeError, f"unsupported operand type for `{name}`: float")
+        raise needs_integers(m, f"unsupported operand type for `{name}`: float")
     if python:
         _check_reals(m, name, args)
     return Scalar(primitive(m, name, *args).node, python)
+
+
+def needs_integers(m: Machine, message: str) -> Exception:
+    """Python's `TypeError`, unless the float may be an int in Python. See Note [Powers of integers]."""
+    return m.refuse(message, "wrap it in `int(...)`") if m.context.has_float_power else m.throw(TypeError, message)
 
 
 def _on_narrow(m: Machine, name: str, args: tuple[Scalar, ...]) -> Scalar:
@@ -188,6 +199,14 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
             return power(a, b)
         case "pow" if Prover().nonnegative(b):
             return power(a, b)
+        case "pow" if Prover().nonnegative(build("isub", 0, b)):
+            return None
+        case "pow" if m.context.has_whole_powers:
+            cause = "an integer has a negative exponent, in a program that needs such powers to be integers"
+            m.refuse_unless(build("le", 0, b), cause, "write this power's base as a float")
+            return power(a, b)
+        case "pow":
+            m.context.has_float_power = True
         case "lshift" | "rshift":
             if python:
                 m.require(build("le", 0, b), ValueError, "negative shift count")

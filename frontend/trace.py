@@ -23,7 +23,7 @@ from satgrad.frontend.signatures import Key, definition_position, name_of, param
 from satgrad.frontend.summaries import reachable
 from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, tuple_of
 from satgrad.terms.containment import contained
-from satgrad.terms.errors import Fault, LimitError, Position, TapeFaults, out_of_tape
+from satgrad.terms.errors import Fault, LimitError, Position, TapeFaults, UnsupportedError, out_of_tape
 from satgrad.terms.markers import REGISTRY
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
@@ -82,6 +82,7 @@ def trace(
 ) -> Trace:
     """Trace (function, args, keywords). `linear` may name a transformation whose linear map is wanted too."""
     fixed: set[int] = set()
+    has_whole_powers = False
     while True:
         inputs = Inputs()
         signatures = inputs.describe_call(*call)
@@ -95,12 +96,17 @@ def trace(
             calls.call,
             functions.attribute,
             numpy_creation.array_from,
+            has_whole_powers=has_whole_powers,
         )
         with contained(functools.partial(getattr, context.build, "position"), functools.partial(_subject, call)):
             try:
                 return _trace(context, signatures, linear)
             except FixInputs as request:
                 fixed |= request.leaves
+            except UnsupportedError:
+                if not context.has_float_power:
+                    raise
+                has_whole_powers = True  # See Note [Powers of integers].
             except Unsettled:
                 raise LimitError("the structure of this value grows without end", "keep it in an array") from None
 

@@ -136,6 +136,12 @@ scipy.special.roots_sh_legendre(2), scipy.special.roots_hermite(2), scipy.specia
 scipy.special.roots_laguerre(2), scipy.special.roots_chebyt(2), scipy.special.roots_chebyu(2)
 scipy.linalg.expm(9 * q - 5), scipy.linalg.eigh(q, definite(q))[1] ** 2, scipy.linalg.eigvalsh(q, lower=False)
 np.linalg.pinv(q[:2]), np.linalg.lstsq(t[0].T, t[1].T)
+np.linalg.qr(t[0].T), scipy.linalg.qr(q), np.linalg.svd(t[0])[2] ** 2, scipy.linalg.svd(q)[0] ** 2, np.linalg.cond(q)
+np.linalg.svdvals(t[0]), scipy.linalg.svdvals(q), np.linalg.norm(q, 2), np.linalg.norm(q, "nuc", keepdims=True)
+scipy.signal.convolve(t[0], t[1, :2], "same"), scipy.signal.correlate(t[0, 0, :2], t[1, 0], "valid")
+scipy.signal.convolve2d(t[0], t[1, :2], boundary="symm"), scipy.signal.correlate2d(t[0], t[1, :2], "same", fillvalue=s)
+scipy.ndimage.convolve(t[0], q[:2], mode="wrap"), scipy.ndimage.correlate(t[0], q[:2], mode="constant", cval=s)
+scipy.ndimage.gaussian_filter(t[0], (s, 1)), scipy.ndimage.gaussian_filter1d(t[0], s + 1, 0, mode="mirror")
 """
 
 # The data on which an expression is not compared.
@@ -145,6 +151,11 @@ QUIRKS = {
     "np.corrcoef(a, rowvar=False)": ["single"],
     "np.cross(q, x[:3])": ["mismatched"],
     "np.cross(a, q[0], axis=0)": ["mismatched"],
+    # Refused, since SciPy's result depends on the algorithm that it picks.
+    "scipy.signal.convolve(t[0], t[1, :2], 'same')": ["empty"],
+    "scipy.signal.correlate(t[0, 0, :2], t[1, 0], 'valid')": ["empty"],
+    "scipy.signal.convolve2d(t[0], t[1, :2], boundary='symm')": ["empty"],
+    "scipy.signal.correlate2d(t[0], t[1, :2], 'same', fillvalue=s)": ["empty"],
     # NumPy runs into an IndexError before its own check raises the ValueError that we raise.
     "np.gradient(a, s, np.cumsum(x), edge_order=2)": ["empty", "single"],
     "np.gradient(x, np.cumsum(x))": ["empty", "single"],

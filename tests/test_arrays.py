@@ -216,3 +216,8 @@ def test_a_vectorized_function_from_outside():
     assert_gradient(lambda a, x: np.sum(plain(a, x) * whole(3 * x)), A, X, forward=False)
     with pytest.raises(sg.UnsupportedError, match="pyfunc"):
         sg.jit(lambda f, x: f(x))(np.vectorize(np.sum, signature="(n)->()"), X)
+
+
+def test_a_quantile_that_is_nan_has_the_slope_of_the_nan():
+    slope = sg.grad(lambda x: np.median(x) + np.percentile(x, 10))(np.array([1.0, np.nan, 2.0]))
+    assert slope.tolist() == [0, 2, 0]

@@ -167,3 +167,22 @@ def test_eliminations_that_exchange_rows():
     assert_like_python(banded, np.zeros((4, 7)), numbers(7, 2))
     assert_like_python(function("sl.lu_solve(sl.lu_factor(a), b, trans=1)"), A[[1, 2, 0]], B)
     assert_like_python(function("sl.solve(a, b, lower=True, assume_a='sym')"), A, B)
+
+
+def test_qr_keeps_its_slopes_at_a_triangular_matrix():
+    f = program("a", "q, r = np.linalg.qr(a)\nreturn np.sum(q**2 * w + np.sin(r**2))", w=A)
+    assert_like_python(program("a", "np.linalg.qr(a, 'complete')"), np.triu(A))
+    assert_gradient(f, np.triu(A), forward=False)
+
+
+def test_singular_values_and_vectors_near_a_lower_rank():
+    u, _, vt = np.linalg.svd(numbers(5, 4), full_matrices=False)
+    a = u * [1, 0.5, 2e-12, 1e-12] @ vt
+    decomposed = sg.jit(lambda a: np.linalg.svd(a))
+    u, s, vt = decomposed(a)
+    for found, wanted in ((u[:, :4] * s @ vt, a), (u.T @ u, np.eye(5)), (vt @ vt.T, np.eye(4))):
+        np.testing.assert_allclose(found, wanted, atol=1e-14)
+    lower = np.column_stack([np.zeros(3), B[:, 0]])
+    assert_gradient(lambda a: np.linalg.norm(a, 2), lower, forward=False)
+    with pytest.raises(sg.UnsupportedError, match="full rank"):
+        decomposed(lower)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.linalg
+import scipy.ndimage
 import scipy.signal
 import scipy.spatial
 import scipy.special
@@ -177,7 +178,7 @@ def test_positional_arguments_mean_what_they_do_in_the_original():
     [
         ("np.linalg.eigvals(q)", "eigvalsh"),
         ("np.fft.rfft(x)", "np.convolve"),
-        ("np.linalg.svd(q)", "sg.derivative"),
+        ("np.linalg.tensorsolve(q, x)", "sg.derivative"),
         ("np.unique(a, axis=0)", "return_counts"),
         ("np.pad(x, 1, 'linear_ramp')", "reflect"),
         ("np.sum(x, dtype=complex)", "complex"),

@@ -132,6 +132,14 @@ def test_rounding_to_an_integer(name):
     assert_same_bits(program("x", f"{name}(x)"), [(x,) for x in (0.5, 1.5, -2.5, -0.3, 1e15, math.inf, math.nan)])
 
 
+@pytest.mark.parametrize("use", ["np.ones(2**n - 1)", "[n] * 2**n", "3**(n + 36) % 7 ^ 2**n", "len(range(2**n))"])
+def test_an_integer_to_a_power_is_an_integer_where_one_is_needed(use):
+    compiled = sg.jit(f := program("n", f"{use}, 10**-2"))
+    assert_like_python(f, 3, compiled=compiled)
+    with pytest.raises(sg.UnsupportedError, match="negative exponent"):
+        compiled(-1)
+
+
 def test_an_integer_to_a_power_of_unknown_sign_is_a_float():
     power = sg.jit(lambda a, b: a**b)
     assert_same([power(2, -2), power(-2, 3)], [0.25, -8.0])

@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from oracles import assert_gradient, assert_like_python, numbers
 from oracles import program as plain_program
-from scipy import integrate, linalg, optimize, special, stats
+from scipy import integrate, linalg, ndimage, optimize, signal, special, stats
 from scipy.spatial import distance
 
 import satgrad as sg
 from satgrad.frontend.prelude_distributions import FAMILIES
 
-MODULES = {m.__name__.rpartition(".")[2]: m for m in (integrate, linalg, optimize, special, stats, distance)}
+MODULES = {
+    m.__name__.rpartition(".")[2]: m for m in (integrate, linalg, ndimage, optimize, signal, special, stats, distance)
+}
 TAILS = "cdf sf logcdf logsf"
 # The shapes, and the methods besides the density.
 DISTRIBUTIONS = {
@@ -75,6 +77,19 @@ def test_values_and_gradients(expression):
     assert_like_python(program("a, v", expression), *args, rtol=1e-10)
     total = f"sum(np.sum(np.log1p(np.square(1 + part))) for part in ({expression}))"
     assert_gradient(program("a, v", total), *args, forward=False)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "signal.convolve2d(a, k, 'same', 'wrap'), signal.correlate2d(a, k, 'valid'), signal.correlate(a, k, 'same')",
+        "ndimage.convolve(a, k), ndimage.correlate(a, k, mode='nearest'), signal.correlate2d(a, k, 'same', 'symm')",
+    ],
+)
+def test_kernels_of_odd_and_even_sizes_are_centred_as_scipy_s(expression):
+    compiled = sg.jit(f := program("a, k", expression))
+    for shape in ((1, 2), (3, 4), (5, 6), (2, 6)):
+        assert_like_python(f, numbers(4, 5), numbers(*shape, seed=1), compiled=compiled)
 
 
 def test_simpsons_rule_with_few_samples_or_equal_points():
