@@ -11,6 +11,7 @@ import sys
 
 SECTIONS = (
     "gradients",
+    "starting",
     "kinds",
     "overheads",
     "formulas",
