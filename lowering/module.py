@@ -30,7 +30,7 @@ from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
-from satgrad.terms.restructuring import once, restructure, short_loops_and_small_arrays
+from satgrad.terms.restructuring import Pass, once, restructure, short_loops_and_small_arrays
 from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT
 
@@ -120,10 +120,10 @@ class _Lowering:
         # What a failed kernel has written can be seen.
         may_run_ahead = not written and handed is None
         blocks = once(functools.partial(in_blocks, for_threads=make_body is not Body))
-        reordering = [] if self.exact else [ascend, *[blocks] * may_run_ahead, gather]
+        reordering: list[Pass] = [] if self.exact else [ascend, *[blocks] * may_run_ahead, gather]
         columns = functools.partial(by_columns, may_delay_writes=not written and not handed)
         early = short_loops_and_small_arrays, totals_through_branches
-        passes = *early, columns, *reordering, skim, skip_fills, recycle
+        passes: list[Pass] = [*early, columns, *reordering, skim, skip_fills, recycle]
         function = restructure(function, self.primitives, *passes) if self.optimize else function
         build = Builder(self.primitives)
         result = Copier(build).function(function).result
