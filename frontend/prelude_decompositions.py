@@ -23,7 +23,7 @@ def _one_matrix(a):
 
 
 def householder(a, width):
-    """The first `width` columns of Q, and as many rows of R, with LAPACK's signs. Smooth where R's diagonal has no 0."""
+    """The first `width` columns of Q and rows of R, with LAPACK's signs. Smooth where R's diagonal has no 0."""
     size, r, q = min(a.shape), a.copy(), np.eye(len(a), width)
     normals, signs = np.zeros((size, len(a))), np.ones(width)
     for j in range(min(size, len(a) - 1)):
@@ -131,7 +131,7 @@ def scipy_svdvals(a, overwrite_a=False, check_finite=True):
 
 @defines(np.linalg.cond)
 def cond(x, p=None):
-    refuse_if(p is not None and p != 2, "`cond` is supported in the 2-norm", "multiply the norms of `x` and its inverse")
+    refuse_if(p is not None and p != 2, "`cond` is supported in the 2-norm", "multiply the norms of `x` and `inv(x)`")
     require(np.size(x), LinAlgError, "cond is not defined on empty arrays")
     values = svdvals(x)
     return np.where(values[0] == 0, np.inf, values[0] / values[-1])

@@ -46,7 +46,7 @@ def _matrix_norm(x, order, axes, keepdims):
         values = np.linalg.svdvals(x)
         size = np.sum(values) if order == "nuc" else np.max(values, initial=0) if order > 0 else np.min(values)
         return np.reshape(size, reduced_shape(x, axes, keepdims))
-    refuse_if(not isinstance(order, str) and abs(order) == 2, "this norm is given a stack of matrices", "loop over them")
+    refuse_if(not isinstance(order, str) and abs(order) == 2, "this norm is given a stack", "loop over its matrices")
     require(not isinstance(order, str), ValueError, "Invalid norm order for matrices.")
     require(abs(order) in (1, np.inf), ValueError, "Invalid norm order for matrices.")
     rows, columns = axes

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from oracles import assert_gradient, assert_like_python
+from oracles import assert_gradient, assert_like_python, program
 
 import satgrad as sg
 from satgrad.lowering.module import lower
