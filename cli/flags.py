@@ -91,6 +91,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
             raise UsageError(
                 f"there is no flag `{name}`; {suggestion(name, parser._option_string_actions, 'see --help')}"
             )
+    if unknown and (flags.target or "").endswith(".py") and unknown[0].isidentifier():
+        raise UsageError(f"join the file and the function with a colon: `{flags.target}:{unknown[0]}`")
     if unknown:
         raise UsageError(f"`{unknown[0]}` is one argument too many; put quotes around a value that has spaces")
     if flags.check_rules is not None:

@@ -163,8 +163,9 @@ def require_tangent(m: Machine, argument: Value, key: Key) -> None:
     check(argument)
     if not layout.real_values(m, argument):
         kind = objects.class_of(argument).__name__
-        remedy = "pass a float or an array of floats, or leave it out, as `stop_gradient` would"
-        raise TypeError(f"{m.build.position}: argument {key!r} (of type {kind}) has no gradient; {remedy}")
+        remedy = "pass a float (`1.0`, not `1`) or an array of floats (`.astype(float)`), or leave it out"
+        cause = f"argument {key!r} (of type {kind}) holds no float, so it has no gradient"
+        raise TypeError(f"{m.build.position}: {cause}; {remedy}")
 
 
 def chosen_keys(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> list[Key]:

@@ -54,7 +54,8 @@ def _as_loss(m: Machine, value: Value) -> Value:
     if isinstance(value, Scalar):
         return value if value.node.type is REAL else Scalar(scalars.real(m, value), value.python)
     kind = objects.class_of(value).__name__
-    raise m.throw(TypeError, f"a gradient needs a function that returns one number, not a {kind}; sum it, or use vjp")
+    remedy = "sum it, or use `jacobian` or `vjp`"
+    raise m.throw(TypeError, f"a gradient needs a function that returns one number, not a {kind}; {remedy}")
 
 
 def _check_options(m: Machine, options: Mapping[str, Any]) -> None:

@@ -238,6 +238,7 @@ def test_help_has_examples(capsys):
         ("src/modle.py:garch", 2, "did you mean `src/model.py`"),
         ("src/model.py:grach", 2, "did you mean `garch`"),
         ("src/model.py", 2, "name a function"),
+        ("src/model.py garch", 2, "`src/model.py:garch`"),
         ("src/model.py:SHIFT", 2, "not a function"),
         ("src/model.py:garch --wrt return", 2, "did you mean `returns`"),
         ("src/model.py:garch --types 'f64[:]'", 2, "nothing for returns"),

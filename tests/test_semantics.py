@@ -262,6 +262,13 @@ def test_an_argument_with_no_tangent_cannot_be_differentiated_by():
         sg.grad(lambda n: 2.0 * n)(3)
 
 
+def test_a_first_slip_names_its_remedy():
+    with pytest.raises(TypeError, match=r"holds no float.*astype\(float\)"):
+        sg.grad(lambda p: p.sum())(np.array([1, 2]))
+    with pytest.raises(TypeError, match="`jacobian`"):
+        sg.grad(lambda p: 2 * p)(np.ones(2))
+
+
 def test_a_result_with_no_tangent_is_constant():
     assert slopes(lambda x: x * int(x), 2.5) == (2.0, 2.0)
     rank = sg.opaque(lambda x: int(x), returns=int)
