@@ -49,7 +49,7 @@ class Floats:
     def _value(self, formula: Formula, values: Mapping[str, Any]) -> Any:
         if not isinstance(formula, Applied):
             # Given a lone 0.5 as its exponent, NumPy's `power` would take a square root.
-            return values[formula] if isinstance(formula, str) else np.full(self.out_of_range.shape, formula)
+            return values[formula] if isinstance(formula, str) else np.full(count(self.points), formula)
         args = [self._value(arg, values) for arg in formula.args]
         if formula.op in _CORE:
             return _CORE[formula.op](*args)
