@@ -1,24 +1,17 @@
-"""Compiled functions, and what can be seen of them.
-
-Note [Pickling a decorated function]. Its name now leads to the compiled function, so that is what pickles by name.
-But a worker may not have the user's script, and cloudpickle sends only plain functions by value. So in a script
-a twin of the plain function goes, under a name that leads to it.
-"""
+"""Compiled functions, and what can be seen of them."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
-from types import FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from satgrad.dispatch import Dispatcher, Specialisation, dispatcher
 from satgrad.frontend.inputs import Inputs
-from satgrad.frontend.session import SessionSource
 from satgrad.inspection import Inspection
 from satgrad.options import complete
+from satgrad.pickling import Wrapper
 from satgrad.shortcut import MISS, Shortcut, no_shortcut
 from satgrad.terms.markers import Transformation, Transformed
 from satgrad.terms.names import Names
@@ -28,10 +21,8 @@ Q = ParamSpec("Q")
 R = TypeVar("R")
 
 
-class Compiled(Transformed):
+class Compiled(Transformed, Wrapper):
     """A function that is compiled at its first call, once for each kind of arguments."""
-
-    _pickled: tuple[str, ...] = ()  # The attributes that a subclass adds.
 
     def __init__(self, function: Callable[..., Any], transformation: Transformation) -> None:
         if not callable(function):
@@ -85,34 +76,9 @@ class Compiled(Transformed):
         return numba_type(self, self._specialised)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """See Note [Pickling a decorated function]."""
-        path, function = self._path(), self.function
-        if path and self.__module__ != "__main__":
+        if (path := self._path()) and self.__module__ != "__main__":
             return path
-        state = {"_source": SessionSource()} | {name: vars(self)[name] for name in self._pickled}
-        return (
-            type(self),
-            (self._renamed if path and type(function) is FunctionType else function, self.transformation),
-            state,
-        )
-
-    def _path(self) -> str | None:
-        """The dotted name under which its module holds this very object."""
-        path = getattr(self, "__qualname__", "")
-        found: Any = functools.reduce(
-            lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules.get(self.__module__)
-        )
-        while found is not None and found is not self:
-            found, path = getattr(found, "__wrapped__", None), f"{path}.__wrapped__"
-        return path if found is self else None
-
-    @functools.cached_property
-    def _renamed(self) -> FunctionType:
-        f: Any = self.function
-        twin = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
-        twin.__kwdefaults__, twin.__doc__, twin.__qualname__ = f.__kwdefaults__, f.__doc__, f"{self._path()}._renamed"
-        vars(twin).update(vars(f))
-        return twin
+        return self._rebuilt_from(self.transformation)
 
     def __repr__(self) -> str:
         return f"<satgrad.{self.transformation.kind} of {self.function!r}>"

@@ -16,6 +16,7 @@ from satgrad.frontend.inputs import is_from_library
 from satgrad.frontend.transforms import is_one
 from satgrad.linear import LinearMap
 from satgrad.options import complete
+from satgrad.pickling import Wrapper
 from satgrad.runtime.kernel import CallingBack
 from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import ATTACHED, REGISTERED, FunctionValue, Indices, Opaque, marker, note_registration
@@ -25,8 +26,10 @@ Function = Callable[..., Any]
 Names = str | Sequence[str]
 
 
-class Differentiable(FunctionValue):
+class Differentiable(FunctionValue, Wrapper):
     """Callable as its `original` is. Its linear maps take or give one entry for each name in `wrt`."""
+
+    _pickled = ("is_closed", "witnesses", "is_linear", "given_transpose")
 
     def __init__(self, original: Any, *, is_closed: bool = False) -> None:
         if not callable(original):
@@ -41,10 +44,13 @@ class Differentiable(FunctionValue):
         if instance is None:
             return self
         bound = functools.partial(self, instance)
-        vars(bound).update(
-            {name: functools.partial(getattr(self, name), instance) for name in ("original", "jvp", "vjp")}
-        )
+        parts = {"original": self._picklable(), "jvp": self.jvp, "vjp": self.vjp}
+        vars(bound).update({name: functools.partial(part, instance) for name, part in parts.items()})
         return bound
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Never by name: another module may have added to its witnesses."""
+        return self._rebuilt_from(*((self.code.returns, self.code.arity) if self.code else ()))
 
     def _linear_map(self, kind: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Function]:
         wrt = 0 if self.is_linear else next(iter(self.witnesses), Indices()).wrt

@@ -15,6 +15,7 @@ import numpy as np
 from satgrad.frontend.solvers import PythonSolver
 from satgrad.function_values import differentiable_function
 from satgrad.options import Keywords, for_function
+from satgrad.pickling import Wrapper
 from satgrad.reabstraction import ordered_as, ravel, unravel
 from satgrad.terms.markers import DEFINITIONS, Transformation, Transformed, marker
 from satgrad.transformations import jacfwd, jvp, stop_gradient, vjp
@@ -66,7 +67,7 @@ _root = differentiable_function(_found, _forward, _reverse, wrt="equations")
 DEFINITIONS["implicit"] = _as_root
 
 
-class Implicit(Transformed):
+class Implicit(Transformed, Wrapper):
     """In plain Python, it is its solver."""
 
     def __init__(self, solver: Function, residual: Function, like: Any, transformation: Transformation) -> None:
@@ -83,7 +84,7 @@ class Implicit(Transformed):
         return self.function(*args, **keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Implicit, (self.function, *self.others[:2], self.transformation)
+        return self._rebuilt_from(*self.others[:2], self.transformation)
 
 
 @marker

@@ -15,10 +15,10 @@ from satgrad.colouring import Colouring, colouring, recover
 from satgrad.dispatch import Specialisation, dispatcher
 from satgrad.flat_maps import FlatMap
 from satgrad.frontend.inputs import Inputs
-from satgrad.frontend.session import SessionSource
 from satgrad.inspection import Inspection
 from satgrad.options import Keywords, complete, for_function
 from satgrad.patterns import Finder, pattern_of
+from satgrad.pickling import Wrapper
 from satgrad.terms.markers import marker
 from satgrad.transformations import grad
 
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     given: Any  # Which entries of the cover were given, unless all are wanted.
 
 
-class SparseJacobian:
+class SparseJacobian(Wrapper):
     """A function's Jacobian as a `csr_array`: a row for each float of its result, a column for each of its argument."""
 
     def __init__(self, function: Callable[..., Any], argnums: Any, pattern: Any, keywords: dict[str, Any]) -> None:
@@ -80,7 +80,7 @@ class SparseJacobian:
         return self if instance is None else functools.partial(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SparseJacobian, (self.function, self._argnums, self._given, self._keywords), {"_source": SessionSource()}
+        return self._rebuilt_from(self._argnums, self._given, self._keywords)
 
     def __repr__(self) -> str:
         return f"<satgrad.sparse_jacobian of {self.function!r}>"

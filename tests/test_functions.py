@@ -40,6 +40,10 @@ class Spring:
 
     force = sg.grad(energy, wrt="x")
 
+    @sg.differentiable(wrt="x")
+    def pull(self, x):
+        return self.stiffness * x
+
 
 def test_name_docstring_and_signature():
     slope = sg.grad(energy)
@@ -69,6 +73,50 @@ def test_pickles():
     assert_same(flat.unravel(flat(X)), 4 * X)
 
 
+@sg.differentiable
+def declared(x):
+    return x
+
+
+@sg.opaque
+def hidden(x):
+    return x
+
+
+@sg.derivative(of=declared)
+@sg.derivative(of=hidden)
+def steeper(x):
+    return x, lambda cotangent: 5 * cotangent
+
+
+def gap(x, a):
+    return x - 5 * a
+
+
+@functools.partial(sg.implicit, residual=gap)
+def solved(a):
+    return 5 * a
+
+
+@sg.linear_function
+def scaled(x):
+    return 5 * x
+
+
+@sg.sparse_jacobian
+def sparse_slope(x):
+    return 5 * x
+
+
+@pytest.mark.parametrize("function", [declared, hidden, solved, scaled, Spring(5.0).pull])
+def test_a_function_under_any_decorator_pickles_with_its_derivative(function):
+    assert pickle.loads(pickle.dumps(sg.grad(function)))(1.0) == 5.0
+
+
+def test_a_decorated_sparse_jacobian_pickles():
+    assert pickle.loads(pickle.dumps(sparse_slope))(1.0)[0, 0] == 5.0
+
+
 SCRIPT = """
 import pickle, subprocess, sys, cloudpickle, satgrad as sg
 
@@ -76,9 +124,23 @@ import pickle, subprocess, sys, cloudpickle, satgrad as sg
 def power(x, n):
     return x * power(x, n - 1) if n else 1.0
 
-assert pickle.loads(pickle.dumps(sg.grad(power)))(2.0, 3) == 12.0
-worker = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(2.0, 3))"
-subprocess.run([sys.executable, "-c", worker], input=cloudpickle.dumps(sg.grad(power)), check=True)
+def custom(x, n):
+    return x
+
+@sg.differentiable
+def declared(x, n):
+    return x
+
+@sg.derivative(of=custom, wrt="x")
+@sg.derivative(of=declared, wrt="x")
+def steeper(x, n):
+    return x, lambda cotangent: 12 * cotangent
+
+custom = sg.jit(custom)
+slopes = [sg.grad(f) for f in (power, custom, declared)]
+assert [f(2.0, 3) for f in pickle.loads(pickle.dumps(slopes))] == [12.0] * 3
+worker = "import pickle, sys; print(*{f(2.0, 3) for f in pickle.load(sys.stdin.buffer)})"
+subprocess.run([sys.executable, "-c", worker], input=cloudpickle.dumps(slopes), check=True)
 """
 
 
