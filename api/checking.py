@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
@@ -11,30 +12,60 @@ import numpy as np
 from satgrad.frontend.outputs import assemble
 from satgrad.linear import children, is_real
 from satgrad.options import Keywords
+from satgrad.terms.markers import TANGENT_CLASSES, marked_fields
 from satgrad.transformations import jvp, vjp
 
 _STEPS = (1e-3, 1e-4, 1e-5, 1e-6)  # Relative to each entry. One of them must suit the function.
 _TINY_STEP = 1e-9  # Over this, all that bends a function is its rounding.
 
 
-def _mapped(change: Callable[..., Any], other: Callable[[Any], Any], value: Any, *alike: Any) -> Any:
-    parts = None if callable(value) else children(value)
-    if parts is None:
-        return change(value, *alike) if is_real(value) else other(value)
-    items = [_mapped(change, other, part, *((children(x) or {})[key] for x in alike)) for key, part in parts.items()]
-    return assemble(type(value), None if isinstance(value, tuple | list) else list(parts), items)
+def _parts(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return None if callable(value) else children(value)
 
 
-def _leaves(value: Any) -> list[Any]:
-    found: list[Any] = []
-    _mapped(found.append, id, value)
-    return found
+def _assembled(cls: Any, parts: dict[Any, Any]) -> Any:
+    if issubclass(cls, tuple | list):
+        return assemble(cls, None, [parts[key] for key in getattr(cls, "_fields", parts)])
+    return assemble(cls, list(parts), list(parts.values()))
+
+
+def _accessors(cls: type, parts: dict[Any, Any]) -> tuple[type, dict[Any, Any]]:
+    """The class of a container's tangent, and the entry of that for each part."""
+    return TANGENT_CLASSES.get(cls) or (cls, {key: key for key in parts})
+
+
+def _tangent(make: Callable[[Any], Any], value: Any, other: Callable[[Any], Any] = lambda _: None) -> Any:
+    """With the structure of a value's tangent, and something made of each leaf that is real, and of each other."""
+    if (parts := _parts(value)) is None:
+        return make(value) if is_real(value) else other(value)
+    (cls, accessors), held = _accessors(type(value), parts), marked_fields(type(value))
+    entries = {to: None if key in held else _tangent(make, parts[key], other) for key, to in accessors.items()}
+    return _assembled(cls, entries)
+
+
+def _mapped(change: Callable[..., Any], value: Any, tangent: Any) -> Any:
+    """A copy of a value, in which each number or array that has a tangent is changed."""
+    if (parts := _parts(value)) is None:
+        return change(value, tangent) if tangent is not None else value if callable(value) else copy.deepcopy(value)
+    entries, accessors = _parts(tangent) or {}, _accessors(type(value), parts)[1]
+    changed = {key: _mapped(change, part, entries.get(accessors.get(key))) for key, part in parts.items()}
+    return _assembled(type(value), changed)
+
+
+def _leaves(tangent: Any) -> list[Any]:
+    if (parts := _parts(tangent)) is None:
+        return [] if tangent is None else [tangent]
+    return [leaf for part in parts.values() for leaf in _leaves(part)]
 
 
 def _inner_product(a: Any, b: Any) -> float:
-    terms: list[float] = []
-    _mapped(lambda x, y: terms.append(float(np.vdot(x, y))), id, a, b)
-    return sum(terms)
+    """Of two tangents, over the entries that the first has."""
+    if (parts := _parts(a)) is None:
+        return 0.0 if a is None else float(np.vdot(a, b))
+    others = _parts(b) or {}
+    return sum(_inner_product(part, others.get(key)) for key, part in parts.items())
 
 
 def _differences(along: Callable[[float], float]) -> tuple[list[float], float]:
@@ -59,21 +90,27 @@ def check_grads(
         entries = size * random.uniform(0.5, 1.5, np.shape(x)) * random.choice([-1.0, 1.0], np.shape(x))
         return entries if np.ndim(x) else float(entries)
 
-    direction = _mapped(lambda x: like(x, np.where(x == 0, 1.0, np.abs(x))), lambda _: None, args)
+    direction = _tangent(lambda x: like(x, np.where(x == 0, 1.0, np.abs(x))), args)
     if not _leaves(direction):
         raise TypeError("no argument has a gradient; pass a float or an array of floats")
-    value, pullback = vjp(f, *args, **options)
-    weights = _mapped(like, lambda _: None, value)
+
+    def fresh() -> Any:
+        """A generator must draw the same numbers in every call."""
+        return _mapped(operator.add, args, None)
+
+    value, pullback = vjp(f, *fresh(), **options)
+    weights = _tangent(like, value)
     gradient = pullback(weights)
 
     def check(moved: Any) -> None:
-        only = _mapped(lambda v: v if v is moved else 0.0 * v, lambda _: None, direction)
+        only = _tangent(lambda v: v if v is moved else 0.0 * v, direction)
 
         def along(step: float) -> float:
-            return _inner_product(weights, f(*_mapped(lambda x, v: x + step * v, copy.deepcopy, args, only)))
+            result = f(*_mapped(lambda x, v: x + step * v, args, only))
+            return _inner_product(weights, _tangent(lambda y: y, result, lambda y: y))
 
         estimates, noise = _differences(along)
-        forward = _inner_product(weights, jvp(f, args, only, **options)[1])
+        forward = _inner_product(weights, jvp(f, fresh(), only, **options)[1])
         for mode, slope in (("forward", forward), ("reverse", _inner_product(only, gradient))):
             if not any(abs(slope - estimate) <= rtol * abs(estimate) + noise for estimate in estimates):
                 found = ", ".join(f"{estimate:.10g}" for estimate in estimates)

@@ -23,6 +23,8 @@ Names = str | Sequence[str]
 def _derivative(
     kind: str, f: Function, argnums: Any, wrt: Names | None, has_aux: bool, keywords: Keywords
 ) -> CompiledFunction[Any, Any]:
+    if isinstance(argnums, str) or isinstance(wrt, int):
+        raise TypeError("give positions as `argnums`, and the names of parameters as `wrt`")
     positions = tuple(map(operator.index, argnums)) if isinstance(argnums, tuple | list) else operator.index(argnums)
     if wrt is not None and positions != 0:
         raise TypeError("give either argnums or wrt, not both")

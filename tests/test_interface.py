@@ -1,10 +1,12 @@
 """The transformations and their keywords, and when a function is compiled again."""
 
+import dataclasses
 import functools
 import math
 import subprocess
 import sys
 from collections import namedtuple
+from typing import Annotated, NamedTuple
 
 import numba
 import numpy as np
@@ -213,6 +215,36 @@ def test_check_grads_accepts_right_derivatives(body, args):
 def test_check_grads_finds_wrong_derivatives(expression, args):
     with pytest.raises(AssertionError, match="finite differences"), np.errstate(all="ignore"):
         sg.check_grads(program("x, p", expression), args)
+
+
+@dataclasses.dataclass
+class Tagged:
+    a: float
+    b: Annotated[float, sg.NoDerivative]
+
+
+class Crossed(NamedTuple):
+    a: float
+    b: float
+
+
+@sg.tangent_type(of=Crossed, fields={"a": "da", "b": "db"})
+class CrossedTangent(NamedTuple):
+    db: float
+    da: float
+
+
+@pytest.mark.parametrize("cls", [Tagged, Crossed])
+def test_check_grads_follows_tangent_types(cls):
+    sg.check_grads(lambda p: cls(p.a * p.a * p.b, p.b), (cls(1.5, 2.0),), order=2)
+    with pytest.raises(AssertionError):
+        sg.check_grads(lambda p: cls(p.a * sg.stop_gradient(p.a), p.b), (cls(1.5, 2.0),))
+
+
+def test_check_grads_draws_the_same_numbers_each_time():
+    generator = np.random.default_rng(0)
+    sg.check_grads(lambda x, rng: rng.normal(x, x * x), (2.0, generator), order=2)
+    assert generator.random() == np.random.default_rng(0).random()
 
 
 def test_check_grads_of_second_order():
