@@ -33,6 +33,8 @@ def imports(nodes):
         elif isinstance(node, ast.ImportFrom):
             assert not node.level, "imports are absolute"
             yield from (name if (name := f"{node.module}.{a.name}") in FILES else node.module for a in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            yield from (arg.value for arg in node.args[:1] if isinstance(arg, ast.Constant))
 
 
 @pytest.fixture(scope="module")
