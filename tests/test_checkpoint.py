@@ -157,9 +157,10 @@ LONG_LOOPS = {
 @pytest.mark.parametrize("loop", [*LONG_LOOPS, pytest.param("numbers", marks=pytest.mark.compiled)])
 def test_a_tape_that_is_too_long_names_its_loop(loop):
     f = program("y, n", f"for _ in range(3):\n    y = np.cos(y)\nif n:\n{indent(LONG_LOOPS[loop], '    ')}\nreturn y")
+    slope = sg.grad(f, optimize=False)  # With one input, the optimiser would run forward, and need no tape.
     with pytest.raises(MemoryError, match=r"program_\d+.py:5: .*checkpoint"):
-        sg.grad(f)(0.5, 10**9)
-    assert sg.grad(f)(0.5, 0) == pytest.approx((f(0.5 + 1e-6, 0) - f(0.5 - 1e-6, 0)) / 2e-6)
+        slope(0.5, 10**9)
+    assert slope(0.5, 0) == pytest.approx((f(0.5 + 1e-6, 0) - f(0.5 - 1e-6, 0)) / 2e-6)
 
 
 def test_it_is_the_same_range_in_plain_python():
