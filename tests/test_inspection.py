@@ -82,7 +82,8 @@ def test_every_rule_that_fired_is_listed():
 
 
 def test_tapes_are_explained_in_the_users_terms():
-    tapes = section(sg.grad(garch).inspect(P, RETURNS).explain(), "Taped or recomputed")
+    assert "forward mode is cheaper than a tape" in sg.grad(garch).inspect(P, RETURNS).explain()
+    tapes = section(sg.grad(garch, wrt=(0, 1)).inspect(P, RETURNS).explain(), "Taped or recomputed")
     assert f"{line_of(garch, 2)}: for r in returns:\n    tape: 8 bytes per trip" in tapes
     assert re.search(r"taped +h +line \d+ +it comes from the trip before", tapes)
     assert re.search(r"recomputed +r +line \d+ +nothing overwrites `returns`", tapes)
@@ -96,7 +97,7 @@ def test_tape_bytes_count_numbers_and_truth_values():
 
 
 def test_derivatives_and_tapes_are_named_after_variables():
-    term = sg.grad(garch).inspect(P, RETURNS).term
+    term = sg.grad(garch, wrt=(0, 1)).inspect(P, RETURNS).term
     assert {"d_h", "h_tape", "d_p", "d_p2"} <= set(re.findall(r"\w+", term))
 
 
