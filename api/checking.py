@@ -40,7 +40,7 @@ def _tangent(make: Callable[[Any], Any], value: Any, other: Callable[[Any], Any]
     """With the structure of a value's tangent, and something made of each leaf that is real, and of each other."""
     if (parts := _parts(value)) is None:
         return make(value) if is_real(value) else other(value)
-    (cls, accessors), held = _accessors(type(value), parts), marked_fields(type(value))
+    (cls, accessors), held = _accessors(type(value), parts), marked_fields(value.__class__)
     entries = {to: None if key in held else _tangent(make, parts[key], other) for key, to in accessors.items()}
     return _assembled(cls, entries)
 

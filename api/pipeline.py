@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from satgrad.egraph.folding import folded
 from satgrad.egraph.stages import Stages
 from satgrad.frontend.trace import Trace
 from satgrad.lowering.haste import hasty
+from satgrad.lowering.headroom import with_headroom
 from satgrad.lowering.module import lower
 from satgrad.lowering.threads import Verdict
 from satgrad.options import Options
@@ -143,9 +145,16 @@ class Pipeline:
     def source(self, part: int = 0, may_be_hasty: bool = False) -> str:
         """See Note [Haste]. The fault of a hasty kernel comes after all those of the trace."""
         with self._stage():
-            return self._lowered(part, may_be_hasty and self.options.optimize and self.options.math != "exact")
+            trace, options = self.trace, self.options
+            may_be_hasty &= options.optimize and options.math != "exact" and not trace.calls_back
+            may_be_hasty &= bool(part) or not trace.written
+            if may_be_hasty and len(trace.function.result.args) == 2 and self.engine.has_built_in_modes:
+                magnified = with_headroom(trace.function, self.engine.primitives)
+                if magnified:
+                    return Pipeline(replace(trace, function=magnified), options)._lowered(part, True, may_overflow=True)
+            return self._lowered(part, may_be_hasty)
 
-    def _lowered(self, part: int, may_be_hasty: bool) -> str:
+    def _lowered(self, part: int, may_be_hasty: bool, may_overflow: bool = False) -> str:
         function, names = self.parts[part], self.trace.names[: self.trace.input_count]
         if part:
             seeds = self.trace.names[len(names) :]
@@ -153,8 +162,8 @@ class Pipeline:
         routines = {callee: self._expanded(body) for callee, body in self.routines(function).items()}
         written = {} if part else self.trace.written
         exact, faults = self.options.math == "exact", self.trace.tape_faults
-        if may_be_hasty and not written and not self.trace.calls_back:
-            function = hasty(function, self.engine.primitives, len(self.trace.faults))
+        if may_be_hasty:
+            function = hasty(function, self.engine.primitives, len(self.trace.faults), may_overflow)
         function = tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
         verdicts = self._verdicts.setdefault(part, []) if self.options.parallel else None
         return lower(

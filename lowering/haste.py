@@ -26,8 +26,8 @@ _TRANSPARENT |= {"load", "store", "add_at", "add_arrays", "reserve", "transpose"
 _SCAN_COST = 1.5  # Of looking through an array, over that of making one product in a loop safe.
 
 
-def hasty(function: Function, primitives: Primitives, fault: int) -> Function:
-    """The function itself, if there is too little to gain."""
+def hasty(function: Function, primitives: Primitives, fault: int, may_overflow: bool = False) -> Function:
+    """The function itself, if there is too little to gain. With `may_overflow`, every result is checked."""
     build = Builder(primitives)
     result = Copier(build).function(function).result
     nodes, (effect, *parts) = live_nodes(result), result.args
@@ -46,10 +46,10 @@ def hasty(function: Function, primitives: Primitives, fault: int) -> Function:
     factors = {x for product in products for x in product.args if x not in exact}
     quotients = [x for x in nodes if x in factors and _is_over_square(x) and all(y.op == "chain" for y in users[x])]
     affected = _reached(products, users)
-    suspects = [leaf for leaf in dict.fromkeys(results) if leaf in affected]
+    suspects = [leaf for leaf in dict.fromkeys(results) if may_overflow or leaf in affected]
     gain = sum(10 ** (node.scope.loop_depth - 1) for node in products if node.scope.loop_depth)
     cost = _SCAN_COST * sum(10 ** (leaf.type.rank - 1) for leaf in suspects if isinstance(leaf.type, Buffer))
-    if gain <= cost or any(node.op in ("perform", "foreign") for node in nodes):
+    if (gain <= cost and not may_overflow) or any(node.op in ("perform", "foreign") for node in nodes):
         return function
     for product in products:
         product.op = "mul"

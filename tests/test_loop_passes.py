@@ -1,5 +1,6 @@
 """Each pass over loops must happen where it should, and leave values, gradients and errors as Python has them."""
 
+import math
 import re
 
 import numpy as np
@@ -231,6 +232,42 @@ def test_a_hasty_kernel_gives_way_when_a_reciprocal_overflows():
     f = program("b, a", "total = 0.0\nfor x in a:\n    b = 1.0 * b + 0.0 * x\n    total += x / b\nreturn total")
     tiny, small = 5e-324, 2e-309
     assert sg.grad(f)(small, np.array([tiny])) == pytest.approx(-tiny / small / small, rel=1e-12)
+
+
+MIXTURE = """
+    total = 0.0
+    for point in points:
+        density = 0.0
+        for mean in means:
+            square = 0.0
+            for d in range(len(point)):
+                square += (point[d] - mean[d]) ** 2
+            density += np.exp(-square)
+        total += scale * np.log(density)
+    return total"""
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e300, 1e-300])
+def test_a_mixture_has_headroom_and_keeps_subnormal_and_huge_slopes(scale):
+    f, args = program("means, points, scale", MIXTURE), (np.array([[0.5], [26.7]]), np.zeros((1, 1)), scale)
+    assert str(2.0**128) in kernel(sg.grad(f), *args)
+    weight = scale * math.exp(0.25 - 26.7**2)
+    np.testing.assert_allclose(sg.grad(f)(*args), [[-scale], [-2 * 26.7 * weight]], rtol=1e-11)
+
+
+def test_no_headroom_where_an_overflow_could_hide_or_a_pullback_is_the_users():
+    f, args = program("means, points, scale", MIXTURE), (np.array([[0.5]]), np.zeros((1, 1)), 1e300)
+    is_small = sg.jit(lambda *args: sg.grad(f)(*args)[0, 0] > -1e301)
+    assert is_small(*args)
+
+    def clipped(x):
+        return x
+
+    @sg.derivative(of=clipped)
+    def clipped_vjp(x):
+        return x, lambda seed: min(seed, 2.0)
+
+    assert sg.grad(lambda *args: clipped(f(*args)))(*args) == pytest.approx(-1e300)
 
 
 def test_a_product_that_decides_a_branch_is_never_hasty():
