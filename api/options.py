@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from satgrad.rules.ruleset import Rules, built_in_rules
 from satgrad.rules.syntax import TIERS
+from satgrad.runtime.compiling import compiling
 from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import Transformed
 
@@ -50,6 +51,7 @@ def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache
+@compiling()
 def _defaults() -> Options:
     return Options("rounding", built_in_rules(), optimize=True, parallel=False, debug=False)
 

@@ -1,7 +1,4 @@
-"""satgrad on plain Python beside the fastest of several JAX forms, in float64.
-
-A first call is timed in a new process with an empty cache, after the imports.
-"""
+"""satgrad on plain Python beside the fastest of several JAX forms, in float64."""
 
 import os
 import statistics
@@ -9,7 +6,7 @@ import tempfile
 
 import jax
 import numpy as np
-from timing import best_times, in_new_process, seconds_per_call
+from timing import best_times
 from workloads import workloads
 from workloads_jax import FORMS
 
@@ -18,7 +15,7 @@ import satgrad as sg
 TOLERANCE = 1e-7  # Relative to the largest entry of the gradient.
 FORWARD_MODE_LIMIT = 8  # JAX also tries forward mode, up to this many inputs.
 SATGRAD = "satgrad"
-ROW = "{:15} {:>10} {:>14} {:>11} {:>11} {:>12}  {}"
+ROW = "{:15} {:>11} {:>11} {:>12}  {}"
 
 
 def jax_call(differentiate, form, args):
@@ -44,10 +41,6 @@ def contenders(name):
     return calls | {SATGRAD: lambda: gradient(*args)}
 
 
-def first_call(name, contender):
-    return seconds_per_call(contenders(name)[contender])
-
-
 def check(calls):
     results = {name: np.asarray(call()) for name, call in calls.items()}
     expected = next(iter(results.values()))
@@ -61,21 +54,20 @@ def check(calls):
 
 def measure(name):
     """Print a workload's row, and return how many times as fast as JAX satgrad is."""
-    our_first = in_new_process(first_call, name, SATGRAD)
     calls = contenders(name)
     check(calls)
     times = best_times(calls)
     check(calls)  # Again, to catch state that a call leaves behind.
     ours = times.pop(SATGRAD)
     form = min(times, key=times.get)
-    figures = in_new_process(first_call, name, form), our_first, times[form] * 1e6, ours * 1e6, times[form] / ours
+    figures = times[form] * 1e6, ours * 1e6, times[form] / ours
     print(ROW.format(name, *(f"{figure:.2f}" for figure in figures), form), flush=True)
     return times[form] / ours
 
 
 def run(keyword):
     names, ratios = [name for name in FORMS if keyword in name], {}
-    print(ROW.format("workload", "JAX 1st s", "satgrad 1st s", "JAX us", "satgrad us", "JAX/satgrad", "JAX form"))
+    print(ROW.format("workload", "JAX us", "satgrad us", "JAX/satgrad", "JAX form"))
     for name in names:
         with tempfile.TemporaryDirectory() as cache:
             os.environ["SATGRAD_CACHE_DIR"] = cache

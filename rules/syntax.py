@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import keyword
 import re
 import unicodedata
@@ -81,8 +80,13 @@ class Span:
         return tuple(self.cut(*(max(i, 0) for i in found.span(k + 1))) for k in range(len(found.groups())))
 
     def outside_brackets(self, pattern: str) -> list[re.Match[str]]:
-        depths = [0, *itertools.accumulate((letter == "(") - (letter == ")") for letter in self.text)]
-        return [found for found in re.finditer(pattern, self.text) if depths[found.start()] <= 0]
+        text, depth, counted, outside = self.text, 0, 0, []
+        for found in re.finditer(pattern, text):
+            depth += text.count("(", counted, found.start()) - text.count(")", counted, found.start())
+            counted = found.start()
+            if depth <= 0:
+                outside.append(found)
+        return outside
 
     def split(self, pattern: str) -> list[Span]:
         edges = [0, *(edge for found in self.outside_brackets(pattern) for edge in found.span()), None]
@@ -112,12 +116,16 @@ class Span:
             raise place.error(error.msg, "expressions have Python's syntax") from None
         except (ValueError, RecursionError, MemoryError) as error:
             raise self.error(f"this expression cannot be read: {error}", "make it simpler") from None
-        level: list[ast.AST] = [tree] if len(self.text) >= DEEPEST else []  # Each level takes a character.
-        for _ in range(DEEPEST):
-            level = [child for node in level for child in ast.iter_child_nodes(node)]
-        if level:
+        if len(self.text) >= DEEPEST and _is_too_deep(tree):  # Each level takes a character.
             raise LimitError(f"this expression is over {DEEPEST} operations deep", "make it simpler", self.position)
         return Expression(tree, self)
+
+
+def _is_too_deep(tree: ast.AST) -> bool:
+    level = [tree]
+    for _ in range(DEEPEST):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    return bool(level)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Limit:
 
 # ---- Programs
 
-PROGRAM_SIZE = Limit("SATGRAD_MAX_TERMS", 200_000, "terms")
+PROGRAM_SIZE = Limit("SATGRAD_MAX_TERMS", 500_000, "terms")
 NESTING = Limit("SATGRAD_MAX_NESTING", 150, "levels")  # Of calls. Python's stack is deepened to match.
 
 # ---- Rules and e-graphs
