@@ -1,10 +1,7 @@
 """The gradient of a checkpointed simulation: its time beside `jit`, and the memory of the whole process."""
 
-import resource
-import sys
-
 import numpy as np
-from timing import in_new_process, seconds_per_call
+from timing import in_new_process, peak_megabytes, seconds_per_call
 
 import satgrad as sg
 
@@ -38,7 +35,7 @@ def measure(function):
     value(x, 1), gradient(x, 1)
     calls = (value, x + STEP * direction), (gradient, x), (value, x - STEP * direction)
     before, slope, after = (seconds_per_call(lambda f=f, x=x: results.append(f(x, STEPS))) for f, x in calls)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    peak = peak_megabytes()
     is_right = np.isclose(results[1] @ direction, (results[0] - results[2]) / (2 * STEP), rtol=1e-6)
     return min(before, after), slope, peak, is_right
 

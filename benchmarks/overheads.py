@@ -1,12 +1,11 @@
 """What a gradient costs over the value, what each option is worth, and how both grow with the work."""
 
 import functools
-import resource
 import statistics
 
 import numba
 import numpy as np
-from timing import best_times, in_new_process
+from timing import best_times, in_new_process, peak_megabytes
 from workloads import workloads
 
 import satgrad as sg
@@ -52,7 +51,7 @@ def at_scale(name, scale):
     gradient(*args)
     args = SCALED[name](scale, *args)
     seconds = best_times({name: lambda: gradient(*args)})[name]
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, peak_megabytes()
 
 
 def print_row(name, cells):

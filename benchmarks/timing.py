@@ -4,8 +4,12 @@ import contextlib
 import math
 import multiprocessing
 import os
+import re
+import resource
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 BATCH_SECONDS = 1e-3  # Shorter calls are timed in batches of about this long.
@@ -38,6 +42,13 @@ def in_new_process(function, *args):
     """So that nothing compiled earlier is still in memory."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def peak_megabytes():
+    """Of this process alone. Linux's `ru_maxrss` would count the peak of its parent."""
+    if sys.platform == "linux":
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 @contextlib.contextmanager
