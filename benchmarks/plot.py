@@ -28,7 +28,7 @@ def main():
         panel.bar_label(
             panel.barh(list(ratios), [v - 1 for v in values], left=1, color=colours), ratios.values(), padding=3
         )
-        panel.set(title=title, xscale="log", xlim=(0.5, 64))
+        panel.set(title=title, xscale="log", xlim=(0.3, 48))
         panel.invert_yaxis()
         panel.axvline(1, color="black", linewidth=0.8)
     panels[-1].set_xticks([0.5, 1, 2, 4, 8, 16, 32], ["0.5", "1", "2", "4", "8", "16", "32"])
