@@ -234,7 +234,7 @@ def test_a_hasty_kernel_gives_way_when_a_reciprocal_overflows():
     assert sg.grad(f)(small, np.array([tiny])) == pytest.approx(-tiny / small / small, rel=1e-12)
 
 
-MIXTURE = """
+DENSITIES = """
     total = 0.0
     for point in points:
         density = 0.0
@@ -249,14 +249,14 @@ MIXTURE = """
 
 @pytest.mark.parametrize("scale", [1.0, 1e300, 1e-300])
 def test_a_mixture_has_headroom_and_keeps_subnormal_and_huge_slopes(scale):
-    f, args = program("means, points, scale", MIXTURE), (np.array([[0.5], [26.7]]), np.zeros((1, 1)), scale)
+    f, args = program("means, points, scale", DENSITIES), (np.array([[0.5], [26.7]]), np.zeros((1, 1)), scale)
     assert str(2.0**128) in kernel(sg.grad(f), *args)
     weight = scale * math.exp(0.25 - 26.7**2)
     np.testing.assert_allclose(sg.grad(f)(*args), [[-scale], [-2 * 26.7 * weight]], rtol=1e-11)
 
 
 def test_no_headroom_where_an_overflow_could_hide_or_a_pullback_is_the_users():
-    f, args = program("means, points, scale", MIXTURE), (np.array([[0.5]]), np.zeros((1, 1)), 1e300)
+    f, args = program("means, points, scale", DENSITIES), (np.array([[0.5]]), np.zeros((1, 1)), 1e300)
     is_small = sg.jit(lambda *args: sg.grad(f)(*args)[0, 0] > -1e301)
     assert is_small(*args)
 
