@@ -2,12 +2,14 @@
 
 A whole-array statement is a nest of loops that fills a new buffer with a formula of the counters.
 The formula replaces the loads of that buffer if this repeats little work, and copies no other array.
+It may have loops of its own, as a sum along an axis does.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from satgrad.terms.builder import Builder
@@ -15,12 +17,22 @@ from satgrad.terms.operations import Primitives, cost_of
 from satgrad.terms.overwriting import unclamped
 from satgrad.terms.program import Function, Node, Region, Slot
 from satgrad.terms.tidy import tidy
-from satgrad.terms.traverse import Copier, live_nodes, slots_of
+from satgrad.terms.traverse import Copier, live_nodes, prerequisites, slots_of
 from satgrad.terms.types import NUMBERS, REAL, Buffer
 
 _WORTH_REPEATING = 4  # About what it costs to store an element, load it, and do both again for its adjoint.
 _WORTH_VECTORISING = 12
 _MOST_ROUNDS = 12
+
+
+@dataclass
+class _Outside:
+    """The terms that are not in a region."""
+
+    region: Region
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and not self.region.encloses(node.scope)
 
 
 class _Temporary(NamedTuple):
@@ -31,6 +43,13 @@ class _Temporary(NamedTuple):
     @property
     def sources(self) -> set[Node]:
         return {node.args[0] for node in self.formula if node.op == "load"}
+
+    def counts(self, term: Node) -> bool:
+        return term.op == "counter" and term.scope in self.loops
+
+    @property
+    def has_regions(self) -> bool:
+        return any(node.op == "out" for node in self.formula)
 
 
 def fuse(function: Function, primitives: Primitives) -> Function:
@@ -69,9 +88,21 @@ def _temporary(slot: Slot) -> _Temporary | None:
         is_counter = index.op == "counter" and index.scope is loop
         if not is_counter or loop.proceed or unclamped(loop.control) is not unclamped(length):
             return None
-    formula = _within(loops[0], element)
-    is_pure = all(node.type in NUMBERS and (node.args or node in subscript) for node in formula)
+    formula = live_nodes(element, _Outside(loops[0])) if loops[0].encloses(element.scope) else []
+    is_pure = all(node.type in NUMBERS and (node.args or _is_own(node, loops)) for node in formula)
     return _Temporary(loops, formula, element) if is_pure and loops[-1].depth < loops[0].depth + len(loops) else None
+
+
+def _is_own(leaf: Node, loops: Sequence[Region]) -> bool:
+    """Whether a term is a counter of the nest, or belongs to a region that runs once for each element.
+
+    Such a loop must be as long for every element: a load may be out of range, and its formula must still end.
+    """
+    region = leaf.data.region if leaf.op == "out" else leaf.scope
+    if region in loops:
+        return leaf.op == "counter"
+    is_uneven = region.is_loop and (region.proceed or loops[0].encloses(region.control.scope))
+    return leaf.op in ("counter", "carry", "out") and loops[-1].encloses(region) and not is_uneven
 
 
 class _Choice:
@@ -101,6 +132,8 @@ class _Choice:
         home = found.loops[0].parent
         if not loads or not all(load.op == "load" and self._keeps_sources(found, home, load) for load in loads):
             return False
+        if found.has_regions:
+            return len(loads) == 1 and _reads_each_once(loads[0], home) and self._may_vectorise(loads[0].scope)
         cost = sum(cost_of(node.op, self.primitives) for node in found.formula)
         if not found.sources and cost <= _WORTH_REPEATING:
             return True
@@ -151,10 +184,9 @@ class _Fuser(Copier):
         found = self.chosen.get(node.args[0]) if node.op == "load" else None
         if found is None:
             return super().visit(node, args)
-        terms: dict[Node, Node] = {}
-        for term in found.formula:
-            self.build.position = term.position
-            operands = tuple(terms.get(arg) or self.copies[arg] for arg in term.args)
-            is_counter = term.op == "counter"
-            terms[term] = args[1 + found.loops.index(term.scope)] if is_counter else super().visit(term, operands)
-        return terms.get(found.element) or self.copies[found.element]
+        counters = {term: args[1 + found.loops.index(term.scope)] for term in found.formula if found.counts(term)}
+        inner = Copier(self.build)
+        inner.regions = dict.fromkeys(found.loops, self.region(node.scope))
+        operands = (operand for term in found.formula for operand in prerequisites(term))
+        inner.copies = {term: self.copies[term] for term in (found.element, *operands)} | counters
+        return inner.copy([term for term in found.formula if term not in counters], found.element)

@@ -191,6 +191,18 @@ SHAPES = {
             ? <intruder>
             fresh[{i|i|i|n - 1 - i|p[i]|i // 2}] {=|=|+=} <smooth>(<element> + {s|fresh[i - 1]|fresh[i]|fresh[-1]})
         <local> = fresh""",
+    "sums read once": """
+        sums = {np.sum(<matrix> * <vector>, {0|1})|np.prod(np.cos(<points>), 1)|(<matrix> - <vector>).max(1)}
+        ? for i in range(n):
+            level = {0.0|<element>}
+            for ii in {range(n)|range(n)|range(i)|range(c)}:
+                level = {level|np.sin(level)} + <matrix>[i, ii % n] * <vector>[{i|ii % n}]
+                ? <intruder>
+            sums[i] = level
+        ? <statement>
+        for i in <all>:
+            {a +=|<vector>[i] <store>} <smooth>(sums[{i|i|n - 1 - i|i - 1|i + c}]){| if <test> else s}
+            ? <intruder>""",
     "filled table": """
         grid = np.zeros((n, n))
         for i in <all>:

@@ -153,6 +153,27 @@ def test_a_gradient_takes_the_place_of_its_tape():
     assert_gradient(f, numbers(4))
 
 
+@pytest.mark.parametrize("total", ["np.sum(gaps**2, axis=-1)", "np.mean(np.cos(gaps), 2) + np.sum(gaps**2, 2)"])
+def test_sums_along_an_axis_are_not_stored(total):
+    f = program("x", f"return np.sum(1 / np.sqrt({total} + 2.0))".replace("gaps", "(x[:, None] - x)"))
+    assert "(len_x, len_x)" not in kernel(sg.grad(f), numbers(3, 2))
+    for x in numbers(3, 2), numbers(1, 1), numbers(17, 3):
+        assert_gradient(f, x, forward=False)
+
+
+def test_a_search_is_not_run_for_an_element_that_does_not_exist():
+    body = """
+        roots = np.empty(len(x))
+        for i in range(len(x)):
+            root = x[i]
+            while root < 2.0:
+                root *= 1.5
+            roots[i] = root
+        return roots[k] if k < len(x) else x[0]"""
+    for k in 1, 5:
+        assert_gradient(program("x, k", body), np.array([0.3, 0.7]), k)
+
+
 def test_a_table_of_points_is_laid_out_by_columns():
     body = """
         total = 0.0
