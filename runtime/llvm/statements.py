@@ -13,6 +13,7 @@ from llvmlite import ir
 from satgrad.runtime.llvm import library, pieces
 from satgrad.runtime.llvm.code import Block, NeverReturns
 from satgrad.runtime.llvm.expressions import Expressions
+from satgrad.runtime.llvm.linker import lanes
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.values import (
     INT32,
@@ -310,5 +311,7 @@ class Statements(Expressions):
             self._resume(self._path(loop.names), loop.names, carried)
             back = go_round(code.add(counter, step, flags=("nsw",)))
             if getattr(stop, "constant", 0) in _LANES:
-                code.hint(back, ("llvm.loop.unroll.disable",), ("llvm.loop.vectorize.width", INT32(stop.constant)))
+                # Asking for a width instead makes LLVM complain on stderr of each loop that cannot have it.
+                vectors = INT32(stop.constant // lanes())
+                code.hint(back, ("llvm.loop.unroll.disable",), ("llvm.loop.interleave.count", vectors))
         return self._merge(loop.breaks, loop.names)
