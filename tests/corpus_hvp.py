@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import satgrad as sg
-from satgrad.checking import _leaves, _mapped
+from satgrad.checking import _leaves, _mapped, _tangent
 
 STEPS = (1e-4, 1e-5, 1e-6)  # Relative to each entry. A long one may cross a kink, and a short one drowns in rounding.
 TOLERANCE = 1e-6
@@ -32,14 +32,12 @@ def check(case):
         entries = np.maximum(np.abs(x), 0.1) * random.uniform(0.5, 1.5, np.shape(x))
         return entries * random.choice([-1.0, 1.0], np.shape(x))
 
-    direction = _mapped(like, lambda _: None, tuple(args[k] for k in argnums))
+    direction = _tangent(like, tuple(args[k] for k in argnums))
 
     def gradient_at(step):
         moved = list(copy.deepcopy(args))
         for k, v in zip(argnums, direction):
-            moved[k] = _mapped(
-                lambda x, dx: (x + step * dx) if np.ndim(x) else float(x + step * dx), lambda x: x, moved[k], v
-            )
+            moved[k] = _mapped(lambda x, dx: (x + step * dx) if np.ndim(x) else float(x + step * dx), moved[k], v)
         return flat(gradient(*moved))
 
     found, errors = flat(sg.hvp(f, argnums)(direction, *copy.deepcopy(args))), []
