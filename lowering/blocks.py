@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from satgrad.lowering.interchange import Plan, plans
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.builder import Builder, Operand
-from satgrad.terms.program import TOP, Kind, Node, Slot, subscript
+from satgrad.terms.program import TOP, Kind, Node, Region, Slot, subscript
 from satgrad.terms.schedule import Item, Schedule
 from satgrad.terms.tapes import over_elements
 from satgrad.terms.traverse import redirect
@@ -21,7 +21,7 @@ from satgrad.terms.trips import Trip
 from satgrad.terms.types import EFFECT, INT, Buffer
 from satgrad.terms.widening import Widener
 
-_MOST_NESTS = 6  # Each is written out twice.
+_MOST_NESTS = 6  # Each is written out two or three times.
 _INDEXING = ("iadd", "isub", "imul", "wrap", "stretch")
 
 
@@ -29,14 +29,26 @@ def in_blocks(schedule: Schedule, build: Builder, for_threads: bool = False) -> 
     """Changes the program in place, and tells whether it did."""
     chosen = list(itertools.islice(plans(schedule, build), _MOST_NESTS))
     # All are made before any is put in, since that outdates the schedule.
-    made = [_Blocks(plan, schedule, _Flags(build.primitives), for_threads).run() for plan in chosen]
-    for plan, (start, state) in zip(chosen, made, strict=True):
+    made = [_in_turn(alternatives, schedule, _Flags(build.primitives), for_threads) for alternatives in chosen]
+    for (plan, *_), (start, state) in zip(chosen, made, strict=True):
         loop, build.position = plan.loop, plan.loop.position
         for slot, value in state.items():
             slot.initial = value
         rest, loop.control = schedule.counters[loop], build("isub", loop.control, start)
         redirect(rest, build("iadd", Node("counter", (), INT, loop, name=rest.name), start))
     return bool(chosen)
+
+
+def _in_turn(
+    alternatives: Sequence[Plan], schedule: Schedule, build: Builder, for_threads: bool
+) -> tuple[Node, dict[Slot, Node]]:
+    """The first trip that is left to do, and the state in which it finds the loop. At most one plan does any trips."""
+    start = build.constant(0)
+    state = {slot: slot.initial for slot in schedule.slots[alternatives[0].loop] if slot.carry.type is not EFFECT}
+    for plan in alternatives:
+        done, state = _Blocks(plan, schedule, build, for_threads).run(state)
+        start = build("imax", done, start)
+    return start, state
 
 
 class _Flags(Builder):
@@ -62,10 +74,10 @@ class _Blocks(Widener):
         self.copies = {node: build.constant(True) if node.type is EFFECT else node for node in outside}
         self._rows: dict[tuple[Node, ...], Node] = {}
 
-    def run(self) -> tuple[Node, dict[Slot, Node]]:
-        """The first trip that is left to do, and the state in which it finds the loop."""
+    def run(self, state: dict[Slot, Node]) -> tuple[Node, dict[Slot, Node]]:
+        """How many trips it does, and the state after those."""
         build, olds = self.build, self.schedule.slots[self.plan.loop]
-        slots = {old: Slot(self.blocks, old.initial, old.carry.name) for old in olds if old.carry.type is not EFFECT}
+        slots = {old: Slot(self.blocks, initial, old.carry.name) for old, initial in state.items()}
         arrays = {old: slot for old, slot in slots.items() if isinstance(old.carry.type, Buffer)}
         self.copies |= {old.carry: build.constant(True) for old in olds if old not in slots}
         self.outside |= {old.carry: slot.carry for old, slot in arrays.items()}
@@ -77,7 +89,7 @@ class _Blocks(Widener):
             slot.next = self.wide(old.next)
         flags = [self.shared(old.next) for old in olds if old not in slots]
         is_sound = functools.reduce(functools.partial(build, "both"), flags, build.constant(True))
-        return build("imax", self._trips_done(is_sound), 0), {old: slot.out for old, slot in slots.items()}
+        return self._trips_done(is_sound), {old: slot.out for old, slot in slots.items()}
 
     def _trips_done(self, is_sound: Node) -> Node:
         build, can_fail = self.build, not (is_sound.is_constant and is_sound.data)
@@ -115,8 +127,15 @@ class _Blocks(Widener):
     def is_cheap_to_read(self, load: Node) -> bool:
         return load.args[0] in self.varying and not self.varying.intersection(subscript(load))
 
+    def fits_in_lane(self, region: Region) -> bool:
+        return region in self.plan.stages or super().fits_in_lane(region)
+
     def run_in_lane(self, item: Item, is_narrow: bool) -> None:
-        if item not in self.plan.rows:
+        if item in self.plan.stages:  # A loop over the lanes vectorises only if it has no loop inside.
+            self.open = None
+            super().run_in_lane(item, is_narrow=False)
+            self.open = None
+        elif item not in self.plan.rows:
             super().run_in_lane(item, is_narrow=False)
 
     def _row(self, load: Node) -> Node:

@@ -1,6 +1,8 @@
 """Choosing the loops whose trips are better run side by side, in blocks, than one after another.
 
 Their inner loops are short, or each trip of those waits for the last, so LLVM finds little to vectorise.
+Inner loops that sweep a row each vectorise as they are. They become *stages*, which each lane runs by itself,
+and only the work between them is done side by side.
 """
 
 from __future__ import annotations
@@ -26,6 +28,7 @@ _ACCESSES = ("load", "store", "add_at")
 _BARRED = ("call", "perform", "foreign", "pinned", "routine", "fill")
 # The most trips of an inner loop: one that the lanes would stride through, any other, and one that is serial.
 _STRIDED_TRIPS, _PLAIN_TRIPS, _SERIAL_TRIPS = 8, 256, 2**20
+_STAGED_TRIPS = 128  # The rows of a block must stay in the first cache from one stage to the next.
 _PRIVATE_ELEMENTS = 2.0**14  # In all the arrays and tapes of one trip.
 _COSTLY = 5  # A division, or more.
 _MOST_TERMS = 2000
@@ -37,19 +40,21 @@ class Plan:
     varying: set[Node]
     width: int
     rows: set[Node] = field(default_factory=set)  # Loads along a row that each trip reads many times.
+    stages: set[Region] = field(default_factory=set)
     conditions: list[Node] = field(default_factory=list)  # Where one is false, the loop is better as it is.
 
 
-def plans(schedule: Schedule, build: Builder) -> Iterator[Plan]:
+def plans(schedule: Schedule, build: Builder) -> Iterator[list[Plan]]:
+    """The alternatives for each loop that has any."""
     taken: set[Region] = set()
     for loop in sorted(schedule.nesting & set(schedule.counters), key=lambda loop: (loop.depth, loop.stamp)):
         is_plain = loop.kind is Kind.ASCENDING and not loop.proceed and taken.isdisjoint(loop.outwards())
         slots = (slot for slot in schedule.slots[loop] if slot.carry.type is not EFFECT)
         if is_plain and all(_may_be_in_lanes(slot, schedule) for slot in slots):
-            plan = _Nest(loop, schedule, build).plan()
-            if plan:
+            alternatives = _Nest(loop, schedule, build).plans()
+            if alternatives:
                 taken.add(loop)
-                yield plan
+                yield alternatives
 
 
 def _may_be_in_lanes(slot: Slot, schedule: Schedule) -> bool:
@@ -73,11 +78,12 @@ class _Nest:
         # The trips of a block that failed are run again, and must fail again, whatever it has written.
         self._checks_state = any(node.type is EFFECT for node in varying_terms(terms, state))
 
-    def plan(self) -> Plan | None:
+    def plans(self) -> list[Plan]:
+        """The conditions of at most one of them hold."""
         plan, loop = Plan(self.loop, self.varying, LANES), self.loop
         shared = [region for region in self.regions if region.is_loop and not self._is_in_lane(region)]
         if not shared or not self._is_possible():
-            return None
+            return []
         depth = max(region.loop_depth for region in self.regions)
         deepest = [region for region in shared if region.loop_depth == depth]
         serial = Recurrences(self.schedule, reorderable_additions(self.schedule), deepest).serial
@@ -85,23 +91,33 @@ class _Nest:
         strided = {node.scope for node in self.nodes if node not in plan.rows and self._is_strided(node)}
         is_deep = depth > loop.loop_depth + 1 and strided.isdisjoint(deepest)
         if not deepest or not (is_deep or serial or self._has_costly_work(depth)):
-            return None
+            return []
 
-        for inner in (region for region in self.regions if region.is_loop):
+        inners = [region for region in self.regions if region.is_loop]
+        for inner in inners:
             most = _SERIAL_TRIPS if serial or inner not in deepest else _PLAIN_TRIPS
             most = _STRIDED_TRIPS if inner in deepest and inner in strided - serial else most
             if self._is_fixed(inner.control):
                 plan.conditions.append(self.build("le", inner.control, most))
             elif most == _STRIDED_TRIPS or inner.control in self.varying or not Prover().is_small(inner.control):
-                return None
+                return []
         shapes = list(self._private_shapes())
         if not all(self._is_fixed(length) for shape in shapes for length in shape):
-            return None
+            return []
         sizes = (self._folded("mul", 1.0, [self.build("real", length) for length in shape]) for shape in shapes)
         plan.conditions.append(self.build("le", self._folded("add", 0.0, list(sizes)), _PRIVATE_ELEMENTS))
         plan.width *= 1 + (is_deep or bool(serial))
+        found = [plan]
+        if not serial and not shapes and strided.issuperset(inners) and all(map(self._is_sweep, inners)):
+            found.append(self._in_stages(inners))
         is_short = loop.control.is_constant and loop.control.data < plan.width
-        return None if is_short or any(c.is_constant and not c.data for c in plan.conditions) else plan
+        return [each for each in found if not is_short and all(c.data for c in each.conditions if c.is_constant)]
+
+    def _in_stages(self, inners: Sequence[Region]) -> Plan:
+        build = self.build
+        longest = functools.reduce(functools.partial(build, "imax"), [inner.control for inner in inners])
+        conditions = [build("lt", _STRIDED_TRIPS, longest), build("le", longest, _STAGED_TRIPS)]
+        return Plan(self.loop, self.varying, LANES, stages=set(inners), conditions=conditions)
 
     def _folded(self, op: str, unit: float, terms: Sequence[Node]) -> Node:
         return functools.reduce(functools.partial(self.build, op), terms) if terms else self.build.constant(unit)
@@ -130,6 +146,14 @@ class _Nest:
             return False
         return is_in_place and len({(slot.region, slot.initial) for slot in arrays}) == len(arrays)
 
+    def _is_sweep(self, inner: Region) -> bool:
+        """Whether it is cheap arithmetic, all of whose results are the lane's own."""
+        if inner.parent is not self.loop or not self._is_fixed(inner.control):
+            return False
+        results = (slot.out for slot in self.schedule.slots[inner] if slot.out.type is not EFFECT)
+        is_plain = all(isinstance(item, Node) and not self._is_costly(item) for item in self.schedule.blocks[inner])
+        return is_plain and self.varying.issuperset(results)
+
     def _is_private(self, array: Node) -> bool:
         *_, first = earlier_versions(array)
         return not self._is_fixed(first)
@@ -153,9 +177,11 @@ class _Nest:
 
     def _has_costly_work(self, depth: int) -> bool:
         """Outside the deepest loops, where it would be done one number at a time."""
-        primitives = self.build.primitives
         outside = (n for n in self.nodes if n in self.varying and self.schedule.home[n].loop_depth < depth)
-        return any(node.op not in CORE and cost_of(node.op, primitives) >= _COSTLY for node in outside)
+        return any(map(self._is_costly, outside))
+
+    def _is_costly(self, node: Node) -> bool:
+        return node.op not in CORE and cost_of(node.op, self.build.primitives) >= _COSTLY
 
     def _private_shapes(self) -> Iterator[Sequence[Node]]:
         """A tape is as long as the loops that write it."""

@@ -115,7 +115,7 @@ class Widener(Copier):
                 self._node(item)
             elif item.control in self.varying or item.proceed in self.varying:
                 self.run_in_lane(item, is_narrow=True)
-            elif self._fits_in_lane(item):
+            elif self.fits_in_lane(item):
                 self.run_in_lane(item, is_narrow=False)
             else:
                 self._share(item)
@@ -197,7 +197,7 @@ class Widener(Copier):
         nodes += [self.schedule.counters[item]] if item in self.schedule.counters else []
         return nodes + [node for inner in self.schedule.blocks[item] for node in self._nodes_of(inner)]
 
-    def _fits_in_lane(self, region: Region) -> bool:
+    def fits_in_lane(self, region: Region) -> bool:
         """Whether it is a branch that does nothing but the lanes' own work, on numbers and elements."""
         slots = self.schedule.slots[region]
         arrays = [slot for slot in slots if isinstance(slot.carry.type, Buffer)]
@@ -206,7 +206,7 @@ class Widener(Copier):
         if len({slot.initial for slot in arrays}) < len(arrays) or any(_first(s.next) is not s.carry for s in arrays):
             return False
         return all(
-            self._fits_in_lane(item) if isinstance(item, Region) else item.op in _ACCESSES or _is_arithmetic(item)
+            self.fits_in_lane(item) if isinstance(item, Region) else item.op in _ACCESSES or _is_arithmetic(item)
             for item in self.schedule.blocks[region]
         )
 

@@ -28,7 +28,7 @@ _OPTIONS = [  # With how often each is drawn.
 ]
 # So that what is meant for long loops happens to short ones.
 _SCALED_DOWN = {
-    interchange: {"LANES": 2},
+    interchange: {"LANES": 2, "_STRIDED_TRIPS": 3},
     records: {"STRETCH": 2},
     pieces: {"LONGEST_BLOCK": 30, "LONGEST_PIECE": 12},
     haste: {"_SCAN_COST": 0.0},

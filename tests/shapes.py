@@ -169,6 +169,16 @@ SHAPES = {
                 ? level += {<vector>[ii + c]|math.sqrt(<matrix>[i, ii] + 0.913)|<masked>}
             ? <intruder>
             {a +=|a +=|<vector>[i] <store>|<vector>[p[i]] +=} np.log(1.5 + level * level)""",
+    "regression": """
+        for i in <all>:
+            score = {0.0|0.0|<element>}
+            for ii in {range(n)|range(n)|range(n - 1)|range(n + c - 1)}:
+                score += <matrix>[{i, ii|i, ii|p[i], ii}] * <vector>[ii]
+            ? <intruder>
+            weight = {np.exp(-score * score)|math.log(1.5 + score * score)|1.0 / (1.5 + score * score)}
+            ? for ii in range(n):
+                {<matrix>[i, ii] <store>|a +=|<vector>[ii] +=} 0.3 * weight * <matrix>[i, ii]
+            {a +=|a +=|<vector>[i] <store>|<vector>[p[i]] +=} weight""",
     "short loop": """
         for k in range({3|3|2|1, 3|2, -1, -1|0|1|0, 3, 2}):
             {h|h|q}[{k|k|2 - k|k - 1|c % 3}] <store> <smooth>({h|q}[{k|0|k - 1}] * <real>)

@@ -209,6 +209,34 @@ def test_trips_with_short_inner_loops_run_side_by_side(body, monkeypatch):
         assert_gradient(f, centres, numbers(count, 2), forward=count == 9)
 
 
+REGRESSION = """
+    total = 0.0
+    for i in range(len(table)):
+        score = 0.0
+        for j in range(len(w)):
+            score += table[i, j] * w[j]
+        total += math.log(score)
+    return total"""
+
+
+@pytest.mark.parametrize("body", [REGRESSION, "return np.log(table @ w).sum()"], ids=["loops", "arrays"])
+def test_work_between_sweeps_of_a_row_runs_side_by_side(body, monkeypatch):
+    monkeypatch.setattr(interchange, "LANES", 2)
+    f = program("w, table", body)
+    loop_within_a_lane = r"\n( +)for lane\w* in range\(2\):\n(\1 .*\n)*\1 +for "
+    assert re.search(loop_within_a_lane, kernel(sg.grad(f), numbers(9), numbers(1, 9)))
+    for rows, columns in (5, 8), (5, 9), (4, 12), (1, 9), (3, 129):
+        assert_gradient(f, numbers(columns), numbers(rows, columns), forward=False)
+
+
+@pytest.mark.parametrize(("row", "columns"), [(0, 9), (3, 9), (4, 9), (3, 8)])
+def test_stages_raise_the_first_error(row, columns, monkeypatch):
+    monkeypatch.setattr(interchange, "LANES", 2)
+    table = numbers(5, columns)
+    table[row] *= -1
+    assert_like_python(program("w, table", REGRESSION), numbers(9), table)
+
+
 @pytest.mark.parametrize("wrong", [{5: -1.0, 6: 2.0}, {5: 2.0, 6: -1.0}, {0: 2.0}, {8: -1.0}])
 def test_trips_side_by_side_raise_the_first_error(wrong, monkeypatch):
     monkeypatch.setattr(interchange, "LANES", 2)
