@@ -46,7 +46,7 @@ class Extraction:
         """With `thorough`, the search goes on past the first program that no one change improves."""
         self.snapshot, self.roots = snapshot, roots
         self._costs = {"taped": TAPE_COST, "call": 100.0}
-        self._choose_by_tree_cost(lambda _: True)
+        self._choose_by_tree_cost(lambda *_: True)
         self._descend()
         if not isinstance(snapshot.facts, DerivativeFacts):  # A derivative has no written form.
             self._start_from_written()
@@ -66,7 +66,7 @@ class Extraction:
         scopes = (self.scopes[arg] for arg in member.args)
         return member.scope or max(scopes, key=lambda scope: scope.region.depth, default=TOP_SCOPE)
 
-    def _choose_by_tree_cost(self, is_preferred: Callable[[Member], bool]) -> None:
+    def _choose_by_tree_cost(self, is_preferred: Callable[[int, Member, Scope], bool]) -> None:
         """A class takes another member only if it has no preferred one."""
         self.chosen: dict[int, Member] = {}
         self.scopes: dict[int, Scope] = {}
@@ -80,13 +80,14 @@ class Extraction:
         queue: list[tuple[bool, int, float, int, str, int]] = []
 
         def offer(index: int) -> None:
-            member = members[index][1]
+            number, member = members[index]
             scope = self._scope(member)
             total = self._cost(member, scope) + sum(totals[arg] for arg in set(member.args))
             total = min(total, _LARGEST_COST)
             # Of two that cost alike, the one with fewer terms is simpler: 2 * x, not x + x.
             terms = sum(self.chosen[arg].op != "const" for arg in member.args)
-            heapq.heappush(queue, (not is_preferred(member), scope.region.depth, total, terms, member.op, index))
+            is_second_best = not is_preferred(number, member, scope)
+            heapq.heappush(queue, (is_second_best, scope.region.depth, total, terms, member.op, index))
 
         for index, count in enumerate(missing):
             if not count:
@@ -258,7 +259,8 @@ class Extraction:
 
         if not all(is_written(self.chosen[number]) for number in self.references):
             before = self._choices()
-            self._choose_by_tree_cost(is_written)
+            # Two loops may each have written a term for one outer value. Only the outermost member can serve both.
+            self._choose_by_tree_cost(lambda number, m, scope: is_written(m) and scope == before.scopes.get(number))
             self._descend()
             self._keep_cheaper(before)
 

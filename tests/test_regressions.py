@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from oracles import assert_gradient, assert_like_python, program
+from oracles import assert_gradient, assert_like_python, numbers, program
 
 import satgrad as sg
+from satgrad.egraph.extract import Extraction
 from satgrad.lowering.module import lower
 from satgrad.rules.ruleset import Engine, built_in_rules
 from satgrad.runtime.kernel import Kernel
@@ -77,3 +78,16 @@ def test_two_nests_that_both_run_in_blocks():
 @pytest.mark.parametrize("place", ["0", "0, ...", ":1"])
 def test_an_array_of_one_element_is_stored_as_numpy_stores_it(place):
     assert_like_python(program("x, y", f"x[{place}] = y\nreturn x"), np.zeros(2), np.ones(1))
+
+
+def test_a_check_that_always_passes_is_not_borrowed_from_another_loop(monkeypatch):
+    # Both conditions are in the class of True. The search from the written program is made to win.
+    monkeypatch.setattr(Extraction, "_keep_cheaper", lambda self, earlier: self._count_references())
+    body = """
+        total = 0.0
+        for i in range(len(x)):
+            total += math.log(1.5 + x[i] * x[i])
+        for i in range(1, len(x)):
+            total = math.log(2.5 + total * total) / 4.0 + x[i]
+        return total"""
+    assert_gradient(program("x", body), numbers(4))
