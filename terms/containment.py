@@ -27,7 +27,7 @@ def contained(position: Callable[[], Position | None], subject: Callable[[], str
     except CompileError as error:
         error.position = error.position or position()
         if not isinstance(error, InternalError):
-            raise copy.copy(error) from None  # Without the compiler's frames, which would bury the message.
+            raise copy.copy(error).with_traceback(None) from None  # The compiler's frames would bury the message.
         if not hasattr(error, "__notes__"):
             error.add_note(_reproduction(subject()))
         raise

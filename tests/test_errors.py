@@ -1,5 +1,7 @@
 """Refusals while compiling, and Python's own exceptions while running."""
 
+import copyreg
+
 import numpy as np
 import pytest
 from oracles import assert_same, numbers, program
@@ -140,3 +142,11 @@ def square(x, n=2):
 def test_wrong_usage(call, exception, words):
     with pytest.raises(exception, match=words):
         call()
+
+
+def test_a_refusal_stays_short_where_copies_keep_their_tracebacks(monkeypatch):
+    tblib = pytest.importorskip("tblib.pickling_support")  # Dask installs it for every class of exception.
+    monkeypatch.setitem(copyreg.dispatch_table, sg.UnsupportedError, tblib.pickle_exception)
+    with pytest.raises(sg.UnsupportedError) as refusal:
+        sg.grad(lambda x: np.fft.fft(x).real.sum())(np.ones(2))
+    assert len(refusal.traceback) < 12
