@@ -114,9 +114,8 @@ class _Nest:
         return [each for each in found if not is_short and all(c.data for c in each.conditions if c.is_constant)]
 
     def _in_stages(self, inners: Sequence[Region]) -> Plan:
-        build = self.build
-        longest = functools.reduce(functools.partial(build, "imax"), [inner.control for inner in inners])
-        conditions = [build("lt", _STRIDED_TRIPS, longest), build("le", longest, _STAGED_TRIPS)]
+        longest = self._folded("imax", 0, [inner.control for inner in inners])
+        conditions = [self.build("lt", _STRIDED_TRIPS, longest), self.build("le", longest, _STAGED_TRIPS)]
         return Plan(self.loop, self.varying, LANES, stages=set(inners), conditions=conditions)
 
     def _folded(self, op: str, unit: float, terms: Sequence[Node]) -> Node:
