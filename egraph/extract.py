@@ -1,6 +1,6 @@
 """Choosing one member of each class, so that the whole program is cheap.
 
-First each class takes the member that can stand furthest out, and of those the cheapest as a tree.
+First each class takes the member that can stand furthest out and soonest, and of those the cheapest as a tree.
 Then choices are changed while that lowers the true cost, in which shared work counts once and work
 in a loop counts many times. The same is done from the program as it was written, and the cheaper
 of the two is kept. So the result is never dearer than what went in.
@@ -9,6 +9,7 @@ of the two is kept. So the result is never dearer than what went in.
 from __future__ import annotations
 
 import heapq
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,8 @@ from satgrad.egraph.activity import DerivativeFacts
 from satgrad.egraph.snapshot import TOP_SCOPE, Member, Scope, Snapshot
 from satgrad.terms.errors import CompileError, InternalError, Position
 from satgrad.terms.operations import CORE, cost_of
+from satgrad.terms.program import TOP, Region
+from satgrad.terms.schedule import Schedule
 
 TRIPS = 10.0  # How often a loop is taken to run.
 TAPE_COST = 12.0  # Writing a number to memory and reading it back.
@@ -33,10 +36,20 @@ _CORE_ON_NUMBERS = {name for name, core in CORE.items() if core.evaluate}
 Move = tuple[int, Member]  # A class, and the member that it might take.
 
 
+class _Stand(NamedTuple):
+    """Where and when a term can first be computed.
+
+    A class may be needed wherever any of its members was written, so it may take only one that stands no later.
+    """
+
+    scope: Scope
+    moment: float
+
+
 class _Choices(NamedTuple):
     cost: float
     chosen: dict[int, Member]
-    scopes: dict[int, Scope]
+    stands: dict[int, _Stand]
     ranks: dict[int, int]
     alternatives: dict[int, list[Member]]
 
@@ -46,6 +59,7 @@ class Extraction:
         """With `thorough`, the search goes on past the first program that no one change improves."""
         self.snapshot, self.roots = snapshot, roots
         self._costs = {"taped": TAPE_COST, "call": 100.0}
+        self._moments = {event: moment for moment, event in enumerate(_events(snapshot.facts.schedule, TOP))}
         self._choose_by_tree_cost(lambda *_: True)
         self._descend()
         if not isinstance(snapshot.facts, DerivativeFacts):  # A derivative has no written form.
@@ -55,21 +69,30 @@ class Extraction:
 
     @property
     def cost(self) -> float:
-        return sum(self._cost(self.chosen[number], self.scopes[number]) for number in self.references)
+        return sum(self._cost(self.chosen[number], self.scope_of(number)) for number in self.references)
 
     def _cost(self, member: Member, scope: Scope) -> float:
         if member.op not in self._costs:
             self._costs[member.op] = cost_of(member.op, self.snapshot.facts.engine.primitives)
         return self._costs[member.op] * _trips(scope)
 
-    def _scope(self, member: Member) -> Scope:
-        scopes = (self.scopes[arg] for arg in member.args)
-        return member.scope or max(scopes, key=lambda scope: scope.region.depth, default=TOP_SCOPE)
+    def _stand(self, member: Member) -> _Stand:
+        if member.scope:
+            (region, is_reversed), has_ended = member.data[0] if member.op == "out" else member.scope, member.op == "out"
+            return _Stand(member.scope, math.inf if is_reversed else self._moments[region, has_ended])
+        scope, moment = TOP_SCOPE, 0.0
+        for other in map(self._stands.__getitem__, member.args):
+            scope = other.scope if other.scope.region.depth > scope.region.depth else scope
+            moment = max(moment, other.moment)
+        return _Stand(scope, moment)
 
-    def _choose_by_tree_cost(self, is_preferred: Callable[[int, Member, Scope], bool]) -> None:
+    def scope_of(self, number: int) -> Scope:
+        return self._stands[number].scope
+
+    def _choose_by_tree_cost(self, is_preferred: Callable[[int, Member, _Stand], bool]) -> None:
         """A class takes another member only if it has no preferred one."""
         self.chosen: dict[int, Member] = {}
-        self.scopes: dict[int, Scope] = {}
+        self._stands: dict[int, _Stand] = {}
         members = [(number, member) for number, listed in self.snapshot.members.items() for member in listed]
         missing = [len(set(member.args)) for _, member in members]
         users: dict[int, list[int]] = defaultdict(list)
@@ -77,26 +100,26 @@ class Extraction:
             for arg in set(member.args):
                 users[arg].append(index)
         totals: dict[int, float] = {}
-        queue: list[tuple[bool, int, float, int, str, int]] = []
+        queue: list[tuple[bool, int, float, float, int, str, int, _Stand]] = []
 
         def offer(index: int) -> None:
             number, member = members[index]
-            scope = self._scope(member)
+            scope, moment = stand = self._stand(member)
             total = self._cost(member, scope) + sum(totals[arg] for arg in set(member.args))
             total = min(total, _LARGEST_COST)
             # Of two that cost alike, the one with fewer terms is simpler: 2 * x, not x + x.
             terms = sum(self.chosen[arg].op != "const" for arg in member.args)
-            is_second_best = not is_preferred(number, member, scope)
-            heapq.heappush(queue, (is_second_best, scope.region.depth, total, terms, member.op, index))
+            is_second_best = not is_preferred(number, member, stand)
+            heapq.heappush(queue, (is_second_best, scope.region.depth, moment, total, terms, member.op, index, stand))
 
         for index, count in enumerate(missing):
             if not count:
                 offer(index)
         while queue:
-            _, _, total, _, _, index = heapq.heappop(queue)
+            _, _, _, total, _, _, index, stand = heapq.heappop(queue)
             number, member = members[index]
             if number not in self.chosen:
-                self.chosen[number], self.scopes[number], totals[number] = member, self._scope(member), total
+                self.chosen[number], self._stands[number], totals[number] = member, stand, total
                 for user in users[number]:
                     missing[user] -= 1
                     if not missing[user] and members[user][0] not in self.chosen:
@@ -138,7 +161,7 @@ class Extraction:
             number: [
                 member
                 for member in _distinct(self.snapshot.members[number])
-                if all(arg in self.chosen for arg in member.args) and self._scope(member) == self.scopes[number]
+                if all(arg in self.chosen for arg in member.args) and self._stand(member) == self._stands[number]
             ]
             for number, chosen in self.chosen.items()
             if len(self.snapshot.members[number]) > 1 and not self._is_known(chosen)
@@ -207,7 +230,7 @@ class Extraction:
 
     def _effect(self, number: int, member: Member) -> tuple[float, Counter[int]]:
         """What changing one choice would save, and how the counts of references would change."""
-        old, scope = self.chosen[number], self.scopes[number]
+        old, scope = self.chosen[number], self.scope_of(number)
         saving = self._cost(old, scope) - self._cost(member, scope)
         changes: Counter[int] = Counter()
         for start, step in ((member, 1), (old, -1)):
@@ -218,7 +241,7 @@ class Extraction:
                     return 0.0, Counter()
                 changes[other] += step
                 if self.references[other] + changes[other] == max(step, 0):  # Newly needed, or no longer.
-                    saving -= step * self._cost(self.chosen[other], self.scopes[other])
+                    saving -= step * self._cost(self.chosen[other], self.scope_of(other))
                     pending.extend(_inputs(self.chosen[other]))
         return saving, changes
 
@@ -234,7 +257,7 @@ class Extraction:
                     if self.references[number] and member is not self.chosen[number]:
                         self._build_on_what_is_there(member, number, chance)
                         saving, changes = self._effect(number, member)
-                        allowance = chance.expovariate(1) * heat * _trips(self.scopes[number])
+                        allowance = chance.expovariate(1) * heat * _trips(self.scope_of(number))
                         if changes and -saving < allowance and self._choose(number, member):
                             self.references.update(changes)
             self._descend()
@@ -259,20 +282,28 @@ class Extraction:
 
         if not all(is_written(self.chosen[number]) for number in self.references):
             before = self._choices()
-            # Two loops may each have written a term for one outer value. Only the outermost member can serve both.
-            self._choose_by_tree_cost(lambda number, m, scope: is_written(m) and scope == before.scopes.get(number))
+            self._choose_by_tree_cost(lambda number, m, stand: is_written(m) and stand == before.stands.get(number))
             self._descend()
             self._keep_cheaper(before)
 
     def _choices(self) -> _Choices:
-        return _Choices(self.cost, dict(self.chosen), self.scopes, dict(self._ranks), self._alternatives)
+        return _Choices(self.cost, dict(self.chosen), self._stands, dict(self._ranks), self._alternatives)
 
     def _keep_cheaper(self, earlier: _Choices) -> None:
         """Go back to earlier choices, unless the present ones cost less than they did."""
         self._count_references()
         if self.cost > earlier.cost - _NOTHING:
-            _, self.chosen, self.scopes, self._ranks, self._alternatives = earlier
+            _, self.chosen, self._stands, self._ranks, self._alternatives = earlier
             self._count_references()
+
+
+def _events(schedule: Schedule, region: Region) -> Iterator[tuple[Region, bool]]:
+    """The regions as they begin (False) and end (True) in the source."""
+    yield region, False
+    for item in schedule.blocks[region]:
+        if isinstance(item, Region):
+            yield from _events(schedule, item)
+    yield region, True
 
 
 def _trips(scope: Scope) -> float:

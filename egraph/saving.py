@@ -19,7 +19,7 @@ def saved_values(extraction: Extraction, fused: Collection[Region]) -> Iterator[
     for number, count in extraction.references.items():
         sources = [snapshot.source(marker) for marker in snapshot.markers.get(number, ()) if marker[0] == "saved"]
         nodes = [node for node in sources if isinstance(node, Node) and node.op not in ("const", "counter")]
-        loops = [region for region in extraction.scopes[number].region.outwards() if region.is_loop]
+        loops = [region for region in extraction.scope_of(number).region.outwards() if region.is_loop]
         if not count or not nodes or not loops:
             continue
         node, member = min(nodes, key=lambda node: not node.name), extraction.chosen[number]

@@ -187,7 +187,7 @@ def with_mistake(source, random):
     """The program with one expression in the place of another, whatever their kinds."""
     tree = ast.parse(source.removesuffix(LOSS))
     function = tree.body[-1]
-    counting = {part for node in ast.walk(function) if isinstance(node, ast.While) for part in _counting(node)}
+    counting = {part for node in ast.walk(function) for part in _counting(node)}
     places = [
         node
         for node in ast.walk(function)
@@ -204,9 +204,14 @@ def with_mistake(source, random):
     return ast.unparse(Swap().visit(tree)) + "\n" + LOSS
 
 
-def _counting(loop):
+def _counting(node):
     """What makes a `while` end."""
-    return [*ast.walk(loop.test), *ast.walk(loop.body[0])]
+    match node:
+        case ast.While(test, [step, *_]):
+            return [*ast.walk(test), *ast.walk(step)]
+        case ast.Assign([ast.Name(name)], start) if re.fullmatch(r"k\d+", name):
+            return [start]
+    return []
 
 
 def load(source):

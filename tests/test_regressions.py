@@ -91,3 +91,13 @@ def test_a_check_that_always_passes_is_not_borrowed_from_another_loop(monkeypatc
             total = math.log(2.5 + total * total) / 4.0 + x[i]
         return total"""
     assert_gradient(program("x", body), numbers(4))
+
+
+def test_a_check_in_a_loop_is_not_borrowed_from_after_the_loop(monkeypatch):
+    monkeypatch.setattr(Extraction, "_keep_cheaper", lambda self, earlier: self._count_references())
+    body = """
+        total = 0.0
+        for i in range(len(x)):
+            total += math.sqrt(1.0 + x[i] ** 2)
+        return math.sqrt(total**2)"""
+    assert_gradient(program("x", body), numbers(4))
