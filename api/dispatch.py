@@ -43,8 +43,8 @@ class Specialisation:
         self.pipeline = Pipeline(traced, options)
         if traced.printer:
             traced.printer.failures = CallingBack.failures
-        self._constants = [(g.namespace, g.name, g.obj) for g in traced.globals if _is_constant(g.signature)]
-        self._variables = [(g.namespace, g.name, g.signature) for g in traced.globals if not _is_constant(g.signature)]
+        self._constants = [(g.namespace, g.name, g.obj) for g in traced.globals if g.is_constant]
+        self._variables = [(g.namespace, g.name, g.signature) for g in traced.globals if not g.is_constant]
         self.given = len(inputs.leaves), len(inputs.containers)  # Those of the call itself.
         self.read_globals(inputs)
         self._fixed = [(leaf, inputs.leaves[leaf]) for leaf in traced.fixed]
@@ -131,10 +131,6 @@ class Specialisation:
         for index, contents in fresh.items():
             refill(inputs.containers[index], contents)
         return results
-
-
-def _is_constant(signature: Any) -> bool:
-    return isinstance(signature, tuple) and signature[0] is Static
 
 
 def _overlap(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:

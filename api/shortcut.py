@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from satgrad.frontend.inputs import ARRAY, NAMESPACES, NUMBERS, Inputs, Signature
+from satgrad.frontend.inputs import ARRAY, NUMBERS, Inputs, Signature
 from satgrad.frontend.trace import Trace
-from satgrad.frontend.values import UNBOUND, Closure, Record, Static, Tuple
+from satgrad.frontend.values import UNBOUND, Closure, Record, Tuple
 from satgrad.runtime.kernel import Kernel
 from satgrad.terms.markers import ATTACHED
 
@@ -60,7 +60,7 @@ class _Writer:
             case (kind, (code, namespace, 0, ()), *parts) if kind is Closure:
                 self.miss_if(
                     f"type({x}) is not FunctionType or {x}.__code__ is not {self.name(code)}",
-                    f"{x}.__globals__ is not {self.name(NAMESPACES[namespace])}",
+                    f"{x}.__globals__ is not {self.name(namespace.names)}",
                     f"{x}.__defaults__ or {x}.__kwdefaults__ or {ATTACHED!r} in {x}.__dict__",
                 )
                 items = [f"{x}.__closure__[{index}].cell_contents" for index in range(len(parts))]
@@ -90,7 +90,7 @@ def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Ca
         writer.take(f"args[{index - 1}]" if index else "function", signature)
     for read in traced.globals:
         found = f"{writer.name(read.namespace)}.get({writer.name(read.name)}, {writer.name(UNBOUND)})"
-        if isinstance(read.signature, tuple) and read.signature[0] is Static:
+        if read.is_constant:
             writer.miss_if(f"{found} is not {writer.name(read.obj)}")
         else:
             writer.take(found, read.signature)

@@ -78,7 +78,10 @@ class Extraction:
 
     def _stand(self, member: Member) -> _Stand:
         if member.scope:
-            (region, is_reversed), has_ended = member.data[0] if member.op == "out" else member.scope, member.op == "out"
+            (region, is_reversed), has_ended = (
+                member.data[0] if member.op == "out" else member.scope,
+                member.op == "out",
+            )
             return _Stand(member.scope, math.inf if is_reversed else self._moments[region, has_ended])
         scope, moment = TOP_SCOPE, 0.0
         for other in map(self._stands.__getitem__, member.args):

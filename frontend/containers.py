@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,20 @@ from satgrad.frontend import arrays, flow, indexing, iteration, lists, objects, 
 from satgrad.frontend.known import known_integer, try_to_know
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import NONE, Range, Record, Scalar, Slice, Static, Tuple, Value, Vector, tuple_of
+from satgrad.frontend.values import (
+    NONE,
+    Object,
+    Range,
+    Record,
+    Scalar,
+    Slice,
+    Static,
+    Tuple,
+    Value,
+    Vector,
+    View,
+    tuple_of,
+)
 from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
 
@@ -136,19 +149,24 @@ def entries(m: Machine, source: Value) -> dict[Any, Value]:
     return {key_of(m, key): item for key, item in pairs}
 
 
-@method(dict, "keys")
 def _keys(m: Machine, source: Value) -> Value:
     return tuple_of(objects.constant(m, key) for key in entries(m, source))
 
 
-@method(dict, "values")
 def _values(m: Machine, source: Value) -> Value:
     return tuple_of(entries(m, source).values())
 
 
-@method(dict, "items")
 def _items(m: Machine, source: Value) -> Value:
     return tuple_of(tuple_of([objects.constant(m, key), item]) for key, item in entries(m, source).items())
+
+
+def _viewed(listing: Callable[[Machine, Value], Value]) -> Callable[[Machine, Value], Value]:
+    return lambda m, source: View(listing, (source,)) if isinstance(source, Object) else listing(m, source)
+
+
+for _name, _listing in {"keys": _keys, "values": _values, "items": _items}.items():
+    method(dict, _name)(_viewed(_listing))
 
 
 @method(dict, "get")

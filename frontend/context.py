@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from satgrad.frontend import copies, dtypes, list_boundary
-from satgrad.frontend.inputs import ARRAY, CYCLE, NAMESPACES, NUMBERS, Inputs, Signature
+from satgrad.frontend.inputs import ARRAY, CYCLE, NUMBERS, Inputs, Signature
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import definition_of
 from satgrad.frontend.streams import Stream
@@ -43,6 +43,7 @@ class Global:
     name: str
     signature: Signature
     first_leaf: int
+    is_constant: bool  # Whether it is enough to see that the name still means this object.
     obj: Any
 
 
@@ -58,7 +59,7 @@ class Context:
     function_attribute: Callable[..., Value | None]
     array_from: Callable[[Machine, Value], Array]
     cells: list[Cell] = field(default_factory=list)  # One for each leaf.
-    globals: dict[tuple[int, str], Global] = field(default_factory=dict)
+    globals: dict[tuple[int, type, str], Global] = field(default_factory=dict)
     faults: dict[Fault, int] = field(default_factory=dict)
     loops: dict[Position | None, None] = field(default_factory=dict)  # Where they are.
     summaries: dict[Any, Any] = field(default_factory=dict)
@@ -97,10 +98,12 @@ class Context:
 
     def lookup(self, m: Machine, namespace: Mapping[Any, Any], name: Any, owner: object = None) -> Value:
         """A global or a class attribute. `owner` identifies a namespace that is only a view."""
-        key = id(owner or namespace), name
+        key = id(namespace if owner is None else owner), type(namespace), name
         if key not in self.globals:
             first, obj = len(self.cells), namespace.get(name, UNBOUND)
-            self.globals[key] = Global(namespace, name, self.inputs.describe(obj), first, obj)
+            signature = self.inputs.describe(obj)
+            is_constant = signature in ((Static, Static(obj)), (Static, UNBOUND))
+            self.globals[key] = Global(namespace, name, signature, first, is_constant, obj if is_constant else None)
             self._make_cells(name if isinstance(name, str) else None)
         found = self.globals[key]
         return self.realise(m, found.signature, iter(range(found.first_leaf, len(self.cells))))
@@ -149,7 +152,7 @@ class Context:
 def _closure(tag: Any, parts: tuple[Value, ...]) -> Value:
     code, namespace, default_count, keywords = tag
     try:
-        definition = definition_of(code, NAMESPACES[namespace])
+        definition = definition_of(code, namespace.names)
     except UnsupportedError as error:
         return Foreign(f"a function that cannot be read ({error.position}: {error.cause})", error.remedy)
     defaults = code.co_varnames[: code.co_argcount][code.co_argcount - default_count :]

@@ -292,7 +292,7 @@ class Expressions(Frame):
                 lengths = [iteration.length_of(m, m.contents(each)) for each in items.lists]
                 trip(items.item(position))
                 if lengths != [iteration.length_of(m, m.contents(each)) for each in items.lists]:
-                    raise m.refuse("a list changes its length while a loop runs over it", "use a `while` loop")
+                    raise m.refuse("a list or dict changes its length while a loop runs over it", "use a `while` loop")
                 return NONE
 
             def body(loop: Region) -> Node:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from satgrad.frontend import advice, copies, dtypes, pandas_data, scipy_distributions
+from satgrad.frontend.namespaces import NAMESPACES, namespace_for
 from satgrad.frontend.numba_idioms import vectorized
 from satgrad.frontend.prelude_distributions import call_method
 from satgrad.frontend.prelude_vectorize import call_vectorized
@@ -62,7 +63,7 @@ ARRAY, CYCLE = "array", "cycle"
 NUMBERS = {float: REAL, int: INT, bool: BOOL} | {cls: dtypes.element_of(np.dtype(cls)) for cls in dtypes.CLASSES}
 _DTYPES = frozenset(np.dtype(cls).newbyteorder() for cls in dtypes.CLASSES) | frozenset(map(np.dtype, dtypes.CLASSES))
 _CONSTANTS = (
-    *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, range, frozenset),
+    *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, frozenset),
     *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction),
 )
 _PACKAGES = {"numpy", "scipy", "numba", "pandas", "satgrad", "jax", "jaxlib", "sympy", "torch"}
@@ -73,7 +74,6 @@ _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
-NAMESPACES: dict[int, dict[str, Any]] = {}  # The globals of the functions met, by identity.
 _UNDER_ERRSTATE = np.errstate()(len).__code__
 # The modules of ours that are traced as a user's are.
 _TRACED = (
@@ -220,16 +220,15 @@ def _opaque(inputs: Inputs, function: Any) -> Signature | None:
 
 
 def _closure(inputs: Inputs, f: FunctionType) -> Signature:
-    namespace, copied = f.__globals__, []
-    if id(namespace) not in NAMESPACES:
-        namespace = copies.namespace_of(f)  # See Note [Copied globals].
-        NAMESPACES[id(namespace)] = namespace
-        copied = [f.__globals__[name] for name in namespace.get(copies.CAPTURED, ())]
+    namespace, copied = NAMESPACES.get(id(f.__globals__)), []
+    if namespace is None:
+        namespace = namespace_for(copies.namespace_of(f))  # See Note [Copied globals].
+        copied = [f.__globals__[name] for name in namespace.names.get(copies.CAPTURED, ())]
     if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__ or copied):
-        return Closure, (f.__code__, id(namespace), 0, ())
+        return Closure, (f.__code__, namespace, 0, ())
     defaults, keywords = f.__defaults__ or (), f.__kwdefaults__ or {}
     parts = [*map(_captured, f.__closure__ or ()), *copied, *defaults, *keywords.values()]
-    return inputs.compound(f, Closure, (f.__code__, id(namespace), len(defaults), tuple(keywords)), parts)
+    return inputs.compound(f, Closure, (f.__code__, namespace, len(defaults), tuple(keywords)), parts)
 
 
 def _array(inputs: Inputs, array: Any) -> Signature:
@@ -304,6 +303,24 @@ def _record(inputs: Inputs, obj: Any, items: dict[Any, Any]) -> Signature:
     return inputs.compound(obj, Record, (type(obj), tuple(items)), list(items.values()))
 
 
+class _Keys(tuple[Any, ...]):
+    """Tells 1 from 1.0, and 0.0 from -0.0, which a program can."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and repr(self) == repr(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _dict(inputs: Inputs, items: dict[Any, Any]) -> Signature:
+    inputs.containers.append(items)
+    keys = tuple(items) if {str}.issuperset(map(type, items)) else _Keys(items)
+    return inputs.compound(items, Record, (dict, keys), list(items.values()))
+
+
 def attributes(obj: Any) -> dict[str, Any]:
     slots = (name for cls in type(obj).__mro__ for name in cls.__dict__.get("__slots__", ()))
     stored = {name: getattr(obj, name) for name in slots if not name.startswith("__") and hasattr(obj, name)}
@@ -324,7 +341,7 @@ def _sequence(inputs: Inputs, sequence: Any) -> Signature:
     return inputs.compound(sequence, Tuple, type(sequence), sequence)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)  # A class keeps its module's data alive.
 def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
     if kind is FunctionType:
         return _function
@@ -351,7 +368,9 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
     if kind is list or issubclass(kind, tuple):
         return _sequence
     if kind is dict:
-        return lambda inputs, items: _record(inputs, items, items)
+        return _dict
+    if kind is range:  # Two that are equal may have different ends.
+        return lambda inputs, r: (Static, Static(r), r.start, r.stop, r.step)
     if kind is set:
         return lambda inputs, items: (Static, Static(frozenset(items)))
     if kind is slice:

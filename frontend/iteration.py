@@ -23,6 +23,7 @@ from satgrad.frontend.values import (
     Union,
     Value,
     Vector,
+    View,
     node_of,
     tuple_of,
 )
@@ -37,7 +38,7 @@ class Iteration:
     length: Node
     item: Callable[[Node], Value]
     unrolled: int | None = None  # At most this many items, if each must be traced by itself.
-    lists: tuple[Object, ...] = ()  # Those whose length must not change meanwhile.
+    lists: tuple[Value, ...] = ()  # Those whose length must not change meanwhile.
 
 
 def opened(m: Machine, value: Value) -> Value:
@@ -119,13 +120,15 @@ def item_of(m: Machine, contents: Value, position: Node) -> Value:
 
 
 def _over_items(m: Machine, source: Value, items: Sequence[Value]) -> Iteration:
+    may_change = isinstance(source, Object | View)
+
     def item(position: Node) -> Value:
-        return item_of(m, m.contents(source) if isinstance(source, Object) else tuple_of(items), position)
+        return item_of(m, m.contents(source) if may_change else tuple_of(items), position)
 
     length = m.build.constant(len(items))
-    if _are_many_numbers(items) and not isinstance(source, Object):
+    if _are_many_numbers(items) and not may_change:
         return Iteration(length, _tabulated(m, items))
-    return Iteration(length, item, len(items), (source,) if isinstance(source, Object) else ())
+    return Iteration(length, item, len(items), (source,) if may_change else ())
 
 
 def _are_many_numbers(items: Sequence[Value]) -> bool:

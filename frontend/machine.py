@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from satgrad.frontend.values import Cell, Narrow, Object, Ref, Scalar, Value, leaves, node_of, tuple_of
+from satgrad.frontend.values import Cell, Narrow, Object, Ref, Scalar, Value, View, leaves, node_of, tuple_of
 from satgrad.terms.builder import Operand
 from satgrad.terms.errors import Blank, Fault, UnsupportedError
 from satgrad.terms.program import TOP, Kind, Node, Place, Region, Slot
@@ -129,6 +129,9 @@ class Machine:
 
     def contents(self, value: Value) -> Value:
         """What an object holds now; any other value is its own contents."""
+        if isinstance(value, View):
+            listed: Value = value.tag(self, *value.parts)
+            return listed
         return self.state.contents[value.cell] if isinstance(value, Object) else value
 
     # ---- Buffers

@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -21,6 +21,7 @@ from satgrad.frontend.overrides import check_override
 from satgrad.frontend.scipy_distributions import is_distribution
 from satgrad.frontend.values import (
     NONE,
+    UNBOUND,
     Bound,
     Caught,
     Closure,
@@ -41,18 +42,19 @@ from satgrad.frontend.values import (
     Union,
     Value,
     Vector,
+    View,
     Witnessed,
     Wrapped,
 )
 from satgrad.terms.errors import suggestion
-from satgrad.terms.markers import marked_fields
+from satgrad.terms.markers import MATERIALIZATIONS, marked_fields
 from satgrad.terms.types import REAL
 
 NUMPY_TYPES = dtypes.WIDE
 PROPERTIES: dict[tuple[type, str], Callable[[Machine, Any], Value]] = {}  # Of built-in classes.
 _COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
 _CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
-_CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator}
+_CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator, View: tuple}
 
 
 class Super(Compound):
@@ -113,7 +115,16 @@ def class_attribute(m: Machine, classes: Sequence[type], name: str) -> Value | N
             is_own = not is_from_library(cls) and not _is_generated(cls, name)
             check_override(cls, name, m.build.position)
             return m.context.lookup(m, cls.__dict__, name, owner=cls) if is_own else None
+        if not is_from_library(cls):
+            m.context.lookup(m, cls.__dict__, name, owner=cls)  # A later call must notice if it gains one.
     return None
+
+
+def _governs_field(cls: type, name: str) -> bool:
+    """Whether the class has a property or a descriptor of the user's, which comes before an instance's own field."""
+    found = inspect.getattr_static(cls, name, None)
+    is_descriptor = isinstance(found, property) or (hasattr(found, "__set__") and not is_from_library(type(found)))
+    return is_descriptor and cls not in MATERIALIZATIONS
 
 
 def _is_generated(cls: type, name: str) -> bool:
@@ -131,11 +142,14 @@ def special_method(m: Machine, value: Value, name: str) -> Value | None:
 
 
 def _bound(m: Machine, found: Value, instance: Value | None, owner: type) -> Value:
-    """Python's descriptor protocol, for the descriptors that it has built in."""
+    """Python's descriptor protocol."""
     if isinstance(found, Record) and found.tag[0] is staticmethod:
         return found.parts[0]
     if isinstance(found, Record) and found.tag[0] is classmethod:
         return Bound((), (found.parts[0], Static(owner)))
+    if isinstance(found, Record) and (getter := special_method(m, found, "__get__")):
+        given: Value = m.call(getter, instance or NONE, Static(owner))
+        return given
     if instance is None:
         return found
     if isinstance(found, Record) and found.tag[0] in (property, functools.cached_property):
@@ -154,6 +168,8 @@ def get_attribute(m: Machine, value: Value, name: str) -> Value:
         order = (instance.obj if isinstance(instance, Static) and is_class else class_of(instance)).__mro__
         m.require(value.tag in order, TypeError, "super(type, obj): obj must be an instance or subtype of type")
         found = class_attribute(m, order[order.index(value.tag) + 1 :], name)
+        if found is None and name == "__setattr__":
+            return Bound((), (Static(object.__setattr__), instance))
         if found is None and name == "__init__":
             return Bound((), (Static(Native(name, _initialise)), instance, Static(order[order.index(value.tag) + 1])))
         return _bound(m, found, None if is_class else instance, order[0]) if found else _missing(m, instance, name)
@@ -172,10 +188,16 @@ def get_attribute(m: Machine, value: Value, name: str) -> Value:
         if (owner, name) in METHODS and class_attribute(m, cls.__mro__, name) is None:
             return Bound((), (Static(METHODS[owner, name]), value))
 
+    if name == "__dict__":
+        raise m.refuse("`__dict__` cannot be compiled", "use attributes; a property can keep its value under another name")
+    if class_attribute(m, cls.__mro__, "__getattribute__"):
+        raise m.refuse(f"`{cls.__name__}.__getattribute__` cannot be compiled", "use properties, or `__getattr__`")
+    may_be_field = cls is not dict and not _governs_field(cls, name)
+
     def look(contents: Value) -> Value:
-        if isinstance(contents, Record) and cls is not dict and name in contents.items:
+        if isinstance(contents, Record) and may_be_field and name in contents.items:
             return contents.items[name]
-        if isinstance(contents, Tuple) and name in getattr(cls, "_fields", ()):
+        if isinstance(contents, Tuple) and may_be_field and name in getattr(cls, "_fields", ()):
             return contents.parts[cls._fields.index(name)]  # type: ignore[attr-defined]
         if isinstance(contents, Range | Slice) and name in ("start", "stop", "step"):
             return contents.parts[("start", "stop", "step").index(name)]
@@ -192,6 +214,8 @@ def _missing(m: Machine, value: Value, name: str) -> Value:
     if own := special_method(m, value, "__getattr__"):
         result: Value = m.call(own, Static(name))
         return result
+    if isinstance(value, Closure | Bound):
+        raise m.refuse(f"`{name}`, an attribute of a function, cannot be read", "keep it in a variable or an object")
     if (
         hasattr(cls, "__getattr__")
         or (hasattr(cls, name) and name not in getattr(cls, "__slots__", ()))
@@ -204,6 +228,28 @@ def _missing(m: Machine, value: Value, name: str) -> Value:
     raise m.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
 
 
+class _Attributes(dict[str, Any]):
+    """Those of a user's module, class or enum member, as Python finds them at each call."""
+
+    def __init__(self, obj: Any) -> None:
+        self.obj = obj
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self.obj, name, default)
+
+
+def _may_change(obj: Any, name: str) -> bool:
+    if isinstance(obj, enum.Enum) and name in ("name", "value") and isinstance(obj.value, Hashable):
+        return False
+    return not name.startswith("__") and not is_from_library(obj if isinstance(obj, ModuleType | type) else type(obj))
+
+
+def static_has(m: Machine, obj: Any, name: str) -> bool:
+    if _may_change(obj, name):
+        return m.context.lookup(m, _Attributes(obj), name, owner=obj) != UNBOUND
+    return hasattr(obj, name)
+
+
 def _static_attribute(m: Machine, value: Static, name: str) -> Value:
     obj = value.obj
     if isinstance(obj, ModuleType) and not is_from_library(obj) and name in vars(obj):
@@ -214,8 +260,10 @@ def _static_attribute(m: Machine, value: Static, name: str) -> Value:
     found = class_attribute(m, obj.__mro__ if is_class else type(obj).__mro__, name)
     if found is not None and not (is_class and issubclass(obj, enum.Enum) and name in obj.__members__):
         return _bound(m, found, None if is_class else value, obj if is_class else type(obj))
-    if not hasattr(obj, name):
+    if not static_has(m, obj, name):
         raise m.throw(AttributeError, f"{obj!r} has no attribute '{name}'")
+    if _may_change(obj, name):
+        return m.context.lookup(m, _Attributes(obj), name, owner=obj)
     if is_distribution(type(getattr(obj, name))):
         return m.context.lookup(m, vars(obj), name, owner=obj)
     return hidden_generator(getattr(obj, name)) or constant(m, getattr(obj, name))
@@ -244,22 +292,29 @@ def _store_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
 
 def set_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
     cls = class_of(usable(m, value))
-    found = class_attribute(m, cls.__mro__, name)
-    if isinstance(found, Record) and found.tag[0] is property:
-        if found.parts[1] == NONE:
-            raise m.throw(AttributeError, f"property '{name}' of '{cls.__name__}' object has no setter")
-        m.call(found.parts[1], value, item)
+    if own := special_method(m, value, "__setattr__"):
+        m.call(own, Static(name), item)
         return NONE
     if _is_frozen(cls):
         raise m.throw(dataclasses.FrozenInstanceError, f"cannot assign to field '{name}'")
-    if not is_plain_class(cls) or class_attribute(m, cls.__mro__, "__setattr__"):
-        raise m.refuse(f"an attribute of a `{cls.__name__}` is assigned", "keep the value in a variable instead")
-    return _store_attribute(m, value, name, item)
+    return _set_directly(m, value, Static(name), item)
 
 
 @implements(object.__setattr__)
 def _set_directly(m: Machine, value: Value, name: Static, item: Value) -> Value:
-    return _store_attribute(m, value, name.obj, item.settled(m))
+    cls, item = class_of(value), item.settled(m)
+    found = class_attribute(m, cls.__mro__, name.obj)
+    if isinstance(found, Record) and found.tag[0] is property:
+        if found.parts[1] == NONE:
+            raise m.throw(AttributeError, f"property '{name.obj}' of '{cls.__name__}' object has no setter")
+        m.call(found.parts[1], value, item)
+        return NONE
+    if isinstance(found, Record) and (setter := special_method(m, found, "__set__")):
+        m.call(setter, value, item)
+        return NONE
+    if not is_plain_class(cls):
+        raise m.refuse(f"an attribute of a `{cls.__name__}` is assigned", "keep the value in a variable instead")
+    return _store_attribute(m, value, name.obj, item)
 
 
 def _is_frozen(cls: type) -> bool:
@@ -279,21 +334,29 @@ def _default(m: Machine, owner: object, name: str, default: Any) -> Value:
 
 def _initialise(m: Machine, instance: Value, owner: Static, /, *args: Value, **keywords: Value) -> Value:
     """The `__init__` that a dataclass is given, or `object`'s."""
-    cls: Any = owner.obj
+    cls: Any = next(base for base in owner.obj.__mro__ if "__init__" in vars(base))
     if not dataclasses.is_dataclass(cls):
-        m.require(not args and not keywords, TypeError, f"{cls.__name__}() takes no arguments")
+        m.require(not args and not keywords, TypeError, f"{owner.obj.__name__}() takes no arguments")
         return NONE
     given = _bind_fields(m, cls, *(arg.settled(m) for arg in args), **{k: v.settled(m) for k, v in keywords.items()})
-    for field in dataclasses.fields(cls):
-        if field.name in given:
-            _store_attribute(m, instance, field.name, given.pop(field.name))
-        elif field.default is not dataclasses.MISSING:
-            _store_attribute(m, instance, field.name, _default(m, field, field.name, field.default))
+    parameters, stored, passed_on = inspect.signature(cls).parameters, dataclasses.fields(cls), list[Value]()
+    for name, field in cls.__dataclass_fields__.items():
+        if name in given:
+            item = given[name]
         elif field.default_factory is not dataclasses.MISSING:
-            made = m.call(_default(m, field, field.name, field.default_factory))
-            _store_attribute(m, instance, field.name, made.settled(m))
-    if finish := special_method(m, instance, "__post_init__"):
-        m.call(finish, *given.values())
+            item = m.call(_default(m, field, name, field.default_factory)).settled(m)
+        elif field.default is not dataclasses.MISSING and (name in parameters or not _governs_field(cls, name)):
+            item = _default(m, field, name, field.default)
+        else:
+            continue
+        if field not in stored:  # An `InitVar`, or a `ClassVar`.
+            passed_on += [item] * (name in parameters)
+        elif _is_frozen(cls):
+            _set_directly(m, instance, Static(name), item)
+        else:
+            set_attribute(m, instance, name, item)
+    if hasattr(cls, "__post_init__") and (finish := special_method(m, instance, "__post_init__")):
+        m.call(finish, *passed_on)
     return NONE
 
 
@@ -301,7 +364,12 @@ def construct(m: Machine, cls: Any, args: Sequence[Value], keywords: Mapping[str
     """A new instance, or None if the class is not one that can be compiled."""
     if cls is complex:
         raise m.refuse(*_COMPLEX)
+    if class_attribute(m, inspect.getmro(type(cls)), "__call__"):
+        raise m.refuse(f"the metaclass of `{cls.__name__}` has a `__call__`", "make the instance outside")
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        subclasses = [base for base in cls.__mro__ if "_fields" not in vars(base)]
+        if any(class_attribute(m, subclasses, name) for name in ("__new__", "__init__")):
+            raise m.refuse(f"the named tuple `{cls.__name__}` has its own constructor", "use a function or a dataclass")
         given = _bind_fields(m, cls, *args, **keywords)
         defaults = {name: _default(m, cls._field_defaults, name, x) for name, x in cls._field_defaults.items()}
         return Tuple(cls, tuple(_for_field(m, cls, name, (defaults | given)[name]) for name in cls._fields))

@@ -157,7 +157,10 @@ def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | Non
     stem = _METHODS.get(name, name)
     attempts = [(f"__{stem}__", values)]
     if len(values) == 2:
-        attempts.append((f"__{_REFLECTED.get(name, f'r{stem}')}__", values[::-1]))
+        reflected, (left, right) = f"__{_REFLECTED.get(name, f'r{stem}')}__", map(objects.class_of, values)
+        is_overridden = name in _REFLECTED or getattr(right, reflected, None) is not getattr(left, reflected, None)
+        goes_first = right is not left and issubclass(right, left) and is_overridden
+        attempts.insert(0 if goes_first else 1, (reflected, values[::-1]))
     for method, (receiver, *others) in attempts:
         if own := objects.special_method(m, receiver, method):
             result: Value = m.call(own, *others)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, MutableSequence, Sequence
+import inspect
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from types import CellType, FunctionType
 from typing import Any
 
@@ -29,6 +30,7 @@ from satgrad.frontend.values import (
     Union,
     Value,
     Vector,
+    View,
     node_of,
     tuple_of,
 )
@@ -51,9 +53,17 @@ def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any]) -> Any:
     if cls in MATERIALIZATIONS:
         return MATERIALIZATIONS[cls].build(**dict(zip(keys, items, strict=True)))
     instance = cls.__new__(cls)
-    for key, item in zip(keys, items, strict=True):
-        object.__setattr__(instance, key, item)
+    _set_fields(instance, zip(keys, items, strict=True))
     return instance
+
+
+def _set_fields(instance: Any, fields: Iterable[tuple[str, Any]]) -> None:
+    """As they are stored, so past any descriptor of the user's."""
+    for name, item in fields:
+        if hasattr(type(instance), "__slots__") and inspect.ismemberdescriptor(getattr(type(instance), name, None)):
+            object.__setattr__(instance, name, item)
+        else:
+            object.__getattribute__(instance, "__dict__")[name] = item
 
 
 class Outputs:
@@ -100,6 +110,8 @@ class Outputs:
                 return lambda results, inputs: next(make for k, make in options if results[k])(results, inputs)
             case Vector() as vector:
                 return list_boundary.maker(m, vector, self.add, assemble)
+            case View():
+                return self.maker(m.contents(value))
             case Tuple() | Record() as compound:
                 return self._container(compound)
             case Closure(tag=(definition, captured, defaulted, _), parts=parts):
@@ -171,5 +183,4 @@ def refill(container: Any, fresh: Any) -> None:
         container.clear()
         container.update(fresh)
     else:
-        for name, item in attributes(fresh).items():
-            object.__setattr__(container, name, item)
+        _set_fields(container, attributes(fresh).items())

@@ -16,6 +16,14 @@ def builtin_sum(items, start):
     return total
 
 
+def has_attribute(obj, name):
+    try:
+        getattr(obj, name)
+    except AttributeError:
+        return False
+    return True
+
+
 def builtin_prod(items, start):
     total = start
     for item in items:

@@ -44,6 +44,7 @@ from satgrad.frontend.values import (
     Suspended,
     Tuple,
     Value,
+    Witnessed,
     Wrapped,
     node_of,
     tuple_of,
@@ -335,11 +336,18 @@ def _callable(m: Machine, value: Value, /) -> Value:
 
 @implements(hasattr)
 def _hasattr(m: Machine, value: Value, name: Static, /) -> Value:
+    if isinstance(value, Static):
+        return m.scalar(objects.static_has(m, value.obj, name.obj))
+    cls = objects.class_of(value)
+
     def test(contents: Value) -> Value:
-        is_field = isinstance(contents, Record) and contents.tag[0] is not dict and name.obj in contents.items
-        return m.scalar(
-            is_field or hasattr(value.obj if isinstance(value, Static) else objects.class_of(value), name.obj)
-        )
+        if isinstance(contents, Record) and cls is not dict and name.obj in contents.items:
+            return m.scalar(True)
+        # Only reading it tells whether a property, a slot or `__getattr__` raises.
+        is_computed = any(objects.class_attribute(m, cls.__mro__, each) for each in (name.obj, "__getattr__"))
+        if is_computed or (isinstance(value, Closure | Bound | Wrapped | Witnessed) and not hasattr(cls, name.obj)):
+            return in_prelude(m, prelude.has_attribute, value, name)
+        return m.scalar(hasattr(cls, name.obj))
 
     return objects.with_contents(m, value, test)
 
@@ -356,4 +364,10 @@ def _shallow_copy(m: Machine, value: Value, /) -> Value:
         return arrays.materialise(m, arrays.operand(m, value))
     if objects.class_of(value) is list:
         return lists.copy(m, value)
+    if own := objects.special_method(m, value, "__copy__"):
+        made: Value = m.call(own)
+        return made
+    for name in ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"):
+        if objects.special_method(m, value, name):
+            raise m.refuse(f"an object that has `{name}` is copied", "give its class a `__copy__`")
     return m.new_object(value.tag, m.contents(value)) if isinstance(value, Object) else value

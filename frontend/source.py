@@ -15,6 +15,7 @@ from types import CodeType
 from typing import Any
 
 from satgrad.frontend import copies, session
+from satgrad.frontend.namespaces import namespace_for
 from satgrad.frontend.session import FunctionTree
 from satgrad.terms.errors import Position, UnsupportedError
 
@@ -120,14 +121,12 @@ def own_nodes(function: FunctionTree) -> Iterator[ast.AST]:
             pending.extend(reversed([child for child in ast.iter_child_nodes(node) if child is not hidden]))
 
 
-_definitions: dict[tuple[CodeType, str, int], Definition] = {}
-
-
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
-    key = code, code.co_filename, id(namespace)  # The definition keeps the namespace alive.
-    if key not in _definitions:
-        _definitions[key] = _find(code, namespace)
-    return _definitions[key]
+    key, definitions = (code, code.co_filename), namespace_for(namespace).definitions
+    if key not in definitions:
+        definitions[key] = _find(code, namespace)
+    found: Definition = definitions[key]
+    return found
 
 
 def _file_texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -227,12 +228,16 @@ class Statements(Expressions):
 
     def imported(self, tree: ast.Import | ast.ImportFrom) -> None:
         for alias in tree.names:
-            module = importlib.import_module(getattr(tree, "module", None) or alias.name)
+            module = self._module(getattr(tree, "module", None) or alias.name)
             if isinstance(tree, ast.ImportFrom):
-                self.write(alias.asname or alias.name, self.attribute(Static(module), alias.name))
+                self.write(alias.asname or alias.name, self.attribute(module, alias.name))
             else:
                 root = alias.name.partition(".")[0]
-                self.write(alias.asname or root, Static(module if alias.asname else importlib.import_module(root)))
+                self.write(alias.asname or root, module if alias.asname else self._module(root))
+
+    def _module(self, name: str) -> Value:
+        importlib.import_module(name)
+        return self.m.context.lookup(self.m, sys.modules, name)
 
     def _only_silences_warnings(self, item: ast.withitem) -> bool:
         match item:

@@ -192,6 +192,10 @@ class Object(Compound):
         return self.parts[0].cell
 
 
+class View(Compound):
+    """The keys, values or items of a dict that may yet change. The tag is the function that lists them."""
+
+
 class Slice(Compound):
     """Its parts are the start, the stop and the step."""
 
