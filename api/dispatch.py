@@ -88,7 +88,9 @@ class Specialisation:
         key = f"{part} {may_be_hasty} {self.pipeline.description}"
         source = cached_text("kernel", key, lambda: self.pipeline.source(part, may_be_hasty))
         careful = functools.cache(lambda: self.kernel(part, may_be_hasty=False))
-        return (CallingBack if self.trace.calls_back else Kernel)(source, self.trace.faults, careful)
+        return (CallingBack if self.trace.calls_back else Kernel)(
+            source, self.trace.faults, careful, self.trace.position
+        )
 
     @compiled_once
     def first(self) -> Kernel:

@@ -154,7 +154,7 @@ def _closure(tag: Any, parts: tuple[Value, ...]) -> Value:
     try:
         definition = definition_of(code, namespace.names)
     except UnsupportedError as error:
-        return Foreign(f"a function that cannot be read ({error.position}: {error.cause})", error.remedy)
+        return Foreign(f"{error.cause} ({error.position}), so it", error.remedy)
     defaults = code.co_varnames[: code.co_argcount][code.co_argcount - default_count :]
     captured = (*code.co_freevars, *definition.namespace.get(copies.CAPTURED, ()))
     return Closure((definition, captured, (*defaults, *keywords), code), parts)

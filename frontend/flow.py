@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from satgrad.frontend.machine import Layer, Machine, State, Thrown, Unreachable
 from satgrad.frontend.outline import Outline, Unsettled, has_holes, pack, unpack
 from satgrad.frontend.values import ABSENT, NONE, Cell, Compound, Union, Value, node_of
+from satgrad.terms import limits
 from satgrad.terms.program import Kind, Node, Region, Slot, stamp
 from satgrad.terms.types import NUMBERS
 
@@ -215,6 +216,7 @@ def _loop(m: Machine, limit: Node, body: Callable[[Region], Node]) -> Value:
     from satgrad.frontend import growth  # Its lists are made with branches and loops.
 
     position, outline = m.build.position, None
+    limits.check_nesting(m.layer.region.loop_depth + 1, 0, position)  # Now, since each level doubles the passes.
     for _ in range(_MOST_PASSES):
         m.build.position = position
         outline = outline or Outline(m, m.state, m.state.contents, stamp(), keeps_apart=False)

@@ -30,6 +30,7 @@ from satgrad.frontend.values import (
     node_of,
     tuple_of,
 )
+from satgrad.terms import limits
 from satgrad.terms.program import Node
 
 _EVERYTHING = Slice(None, (NONE, NONE, NONE))
@@ -152,16 +153,22 @@ def copy(m: Machine, source: Value = tuple_of(()), /) -> Value:  # noqa: B008
     return made
 
 
+def _in_full(m: Machine, items: Sequence[Value], times: int) -> list[Value]:
+    cause = f"a sequence of {len(items) * times:,} items is compiled item by item"
+    limits.PROGRAM_SIZE.check(len(items) * times, cause, "use an array", m.build.position)
+    return list(items) * times
+
+
 def repeated(m: Machine, sequence: Value, times: Value) -> Value:
     if objects.class_of(sequence) is not list:
-        return tuple_of(iteration.all_items(m, sequence) * known_integer(m, times, "the number of repeats"))
+        return tuple_of(_in_full(m, iteration.all_items(m, sequence), known_integer(m, times, "the number of repeats")))
     count, contents = _whole_number(m, sequence, times, "the number of repeats"), m.contents(sequence)
     if (
         isinstance(contents, Tuple)
         and count.is_constant
         and (count.data * len(contents.parts) <= LONGEST_UNROLL or not _is_plain(m, *contents.parts))
     ):
-        return new_list(m, contents.parts * count.data)
+        return new_list(m, _in_full(m, contents.parts, count.data))
     build, length = m.build, iteration.length_of(m, contents)
     total, form = build("imul", length, build("imax", count, 0)), vectors.items_form(m, contents)
     made = vectors.filled(m, form, total, lambda k: iteration.item_of(m, contents, build("imod", k, length)))

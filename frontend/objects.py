@@ -189,7 +189,7 @@ def get_attribute(m: Machine, value: Value, name: str) -> Value:
             return Bound((), (Static(METHODS[owner, name]), value))
 
     if name == "__dict__":
-        raise m.refuse("`__dict__` cannot be compiled", "use attributes; a property can keep its value under another name")
+        raise m.refuse("`__dict__` cannot be compiled", "use attributes; a property can store under another name")
     if class_attribute(m, cls.__mro__, "__getattribute__"):
         raise m.refuse(f"`{cls.__name__}.__getattribute__` cannot be compiled", "use properties, or `__getattr__`")
     may_be_field = cls is not dict and not _governs_field(cls, name)
@@ -335,7 +335,7 @@ def _default(m: Machine, owner: object, name: str, default: Any) -> Value:
 def _initialise(m: Machine, instance: Value, owner: Static, /, *args: Value, **keywords: Value) -> Value:
     """The `__init__` that a dataclass is given, or `object`'s."""
     cls: Any = next(base for base in owner.obj.__mro__ if "__init__" in vars(base))
-    if not dataclasses.is_dataclass(cls):
+    if "__dataclass_fields__" not in vars(cls):
         m.require(not args and not keywords, TypeError, f"{owner.obj.__name__}() takes no arguments")
         return NONE
     given = _bind_fields(m, cls, *(arg.settled(m) for arg in args), **{k: v.settled(m) for k, v in keywords.items()})

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import operator
 import inspect
+import operator
 from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from types import CellType, FunctionType
 from typing import Any

@@ -22,10 +22,11 @@ from satgrad.lowering.records import skim
 from satgrad.lowering.recycling import recycle
 from satgrad.lowering.threads import ThreadedBody, Verdict, has_effects
 from satgrad.runtime import chunks, intrinsics, linalg, special, vector_calls, vector_math
+from satgrad.terms import limits
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned
 from satgrad.terms.conditional_sums import totals_through_branches
-from satgrad.terms.errors import LimitError, TapeFaults
+from satgrad.terms.errors import TapeFaults
 from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
@@ -39,12 +40,6 @@ _SUPPORTING = chunks, intrinsics, linalg, special, vector_calls, vector_math
 SUPPORT = {module.__name__.rpartition(".")[2]: module.__all__ for module in _SUPPORTING}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 _RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))
-# Python's own limits on the nesting of source text.
-_DEEPEST_BLOCK, _DEEPEST_LOOP = 95, 19
-_FLATTEN = (
-    "these are Python's own limits, and cannot be raised. Each `elif`, early `return` and axis of an array is a level:"
-    " replace a long chain of tests by a loop over a table"
-)
 
 
 def lower(
@@ -139,11 +134,7 @@ class _Lowering:
         body = make_body(result, results, changed, build, fresh, self.exact, self.routines, self.tape_faults, given)
         body.texts.update(signature)
         for region in body.schedule.regions:
-            if region.depth > _DEEPEST_BLOCK or region.loop_depth > _DEEPEST_LOOP:
-                cause = (
-                    f"more than {_DEEPEST_LOOP} loops or {_DEEPEST_BLOCK} branches are nested here, helpers included"
-                )
-                raise LimitError(cause, _FLATTEN, region.position)
+            limits.check_nesting(region.loop_depth, region.depth, region.position)
         checks = (node for node in body.schedule.nodes if node.op == "require")
         self.fault_size = max([self.fault_size, *(len(node.args) - 2 for node in checks)])
 

@@ -14,15 +14,21 @@ from satgrad.runtime.llvm.entry import Leaf
 from satgrad.runtime.machine_code import MachineCode, form_of, leaf_of
 from satgrad.terms import progress
 from satgrad.terms.containment import contained
-from satgrad.terms.errors import CALLBACK_FAILURES, Fault
+from satgrad.terms.errors import CALLBACK_FAILURES, Fault, Position
 
 
 class Kernel:
     """`function(*arguments)` gives the leaves of the result, or else bytes for `recover`."""
 
-    def __init__(self, source: str, faults: Sequence[Fault], careful: Callable[[], Kernel] | None = None) -> None:
+    def __init__(
+        self,
+        source: str,
+        faults: Sequence[Fault],
+        careful: Callable[[], Kernel] | None = None,
+        position: Position | None = None,
+    ) -> None:
         """`careful` takes over after a fault that is not listed: see Note [Haste]."""
-        self.source, self._faults, self._careful = source, faults, careful
+        self.source, self._faults, self._careful, self._position = source, faults, careful, position
         self._code: dict[tuple[Leaf, ...], MachineCode] = {}
         self._functions: dict[object, Any] = {}
         self.is_compiled = not is_disabled()
@@ -54,10 +60,12 @@ class Kernel:
         """What to raise, given the context and the fault of a call that failed."""
         frame = np.frombuffer(failure, np.int64)
         if frame[heap.STATUS] == heap.TOO_DEEP:
-            return RecursionError("compiled code has filled this thread's stack; see `threading.stack_size`")
+            message = "compiled code has filled this thread's stack; see `threading.stack_size`"
+            return Fault(RecursionError, ((message,),), self._position).build(())
         if frame[heap.STATUS] == heap.NO_MEMORY:
             size = int(frame[heap.REFUSED_BYTES])
-            return MemoryError(f"unable to allocate {f'{size:,} bytes' if size > 0 else 'so much'} for an array")
+            message = f"unable to allocate {f'{size:,} bytes' if size > 0 else 'so much'} for an array"
+            return Fault(MemoryError, ((message,),), self._position).build(())
         site, *numbers = frame[heap.CONTEXT_WORDS :].view(np.float64).tolist()
         return self._faults[int(site)].build(numbers)
 

@@ -42,6 +42,18 @@ class Limit:
 
 PROGRAM_SIZE = Limit("SATGRAD_MAX_TERMS", 500_000, "terms")
 NESTING = Limit("SATGRAD_MAX_NESTING", 150, "levels")  # Of calls. Python's stack is deepened to match.
+_DEEPEST_LOOP, _DEEPEST_BLOCK = 19, 95  # What Python can parse, in a generated kernel.
+
+
+def check_nesting(loops: int, blocks: int, position: Position | None) -> None:
+    if loops > _DEEPEST_LOOP or blocks > _DEEPEST_BLOCK:
+        cause = f"more than {_DEEPEST_LOOP} loops or {_DEEPEST_BLOCK} branches are nested here, helpers included"
+        remedy = (
+            "these are Python's own limits, and cannot be raised. Each `elif`, early `return` and axis of an array"
+            " is a level: replace a long chain of tests by a loop over a table"
+        )
+        raise LimitError(cause, remedy, position)
+
 
 # ---- Rules and e-graphs
 

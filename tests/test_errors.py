@@ -150,3 +150,23 @@ def test_a_refusal_stays_short_where_copies_keep_their_tracebacks(monkeypatch):
     with pytest.raises(sg.UnsupportedError) as refusal:
         sg.grad(lambda x: np.fft.fft(x).real.sum())(np.ones(2))
     assert len(refusal.traceback) < 12
+
+
+@pytest.mark.compiled
+def test_a_failed_allocation_names_the_function():
+    with pytest.raises(MemoryError) as caught:
+        sg.jit(f := program("n", "np.zeros(n)"))(2**60)
+    assert f"{f.__code__.co_filename}:1: def f(n):" in caught.value.__notes__
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "sum((x,) * 10**9)",
+        "".join(f"{' ' * depth}for i{depth} in range(n):\n" for depth in range(20)) + " " * 20 + "x *= x\nreturn x",
+    ],
+    ids=["repeated tuple", "nested loops"],
+)
+def test_what_would_take_for_ever_to_trace_meets_a_limit(body):
+    with pytest.raises(sg.LimitError, match=r"\.py:\d+"):
+        sg.grad(program("x, n", body))(1.0, 1)
