@@ -1,12 +1,15 @@
-"""An egglog e-graph on a thread of its own. This is the only module that imports egglog.
+"""An egglog e-graph on a thread of its own.
 
 Note [Why a thread]. egglog cannot be interrupted, but it releases the GIL, so whoever waits for it
 hears Ctrl-C and can walk away. And egglog 13 lets only the thread that made an e-graph touch it.
+
+Note [Why a process]. egglog 13 starts its threads once, when it is loaded, and waits for them whenever it frees or
+pops an e-graph. A process forked after that has none of them, so its e-graphs live in helper processes.
 """
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import math
 import os
 import sys
@@ -17,19 +20,31 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from importlib import import_module, machinery, util
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from satgrad.egraph import server
 from satgrad.egraph.facts import Row
+from satgrad.egraph.server import Server, bindings
+from satgrad.egraph.server import Tables as Tables
 from satgrad.rules.compiler import quote, symbol
 from satgrad.terms.errors import RuleError
 
-T = TypeVar("T")
-Tables = dict[str, list[tuple[Any, ...]]]
-_Job = tuple[Callable[[Any], Any], Future[Any]]
+_Job = tuple[tuple[Any, ...], Future[tuple[str | None, Any]]]
 _GLANCE = 0.1  # Seconds. On Windows, a wait does not end for a signal.
+_may_lack_threads = (
+    "egglog.bindings" in sys.modules
+)  # If it was loaded before this module, a fork may have gone unseen.
+
+
+def _note_fork() -> None:
+    global _may_lack_threads
+    _may_lack_threads = "egglog.bindings" in sys.modules or bindings.cache_info().currsize > 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 class Outcome(NamedTuple):
@@ -41,31 +56,51 @@ class Outcome(NamedTuple):
     sizes: dict[str, int]  # By table.
 
 
-@functools.cache
-def _bindings() -> Any:
-    """egglog's extension module. The package around it is not needed, and is slow to import."""
-    package = util.find_spec("egglog")
-    spec = package and machinery.PathFinder.find_spec("egglog.bindings", package.submodule_search_locations)
-    if "egglog" in sys.modules or not spec or not spec.loader:
-        return import_module("egglog.bindings")
-    module = util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    sys.modules.pop(spec.name, None)  # So that the package can still import it.
-    return module
+class _Helper:
+    """A server in another process. Not one of multiprocessing's, which the workers of a pool may not start."""
+
+    def __init__(self) -> None:
+        from multiprocessing import Pipe
+        from subprocess import DEVNULL, Popen
+
+        self._connection, theirs = Pipe()
+        self._owner = os.getpid()
+        command = [sys.executable, "-P", server.__file__, str(self._owner), *map(str, sys.path)]
+        with theirs:  # In a session of its own, it is out of Ctrl-C's reach.
+            self._process = Popen(
+                command, stdin=theirs.fileno(), stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+            )
+        try:
+            self._connection.recv()
+        except BaseException:
+            self.end()
+            raise
+
+    def answer(self, *request: Any) -> Any:
+        self._connection.send(request)
+        if isinstance(reply := self._connection.recv(), Exception):
+            raise reply
+        return reply
+
+    def end(self) -> None:
+        if os.getpid() == self._owner:
+            self._process.kill()
+        self._process.wait()
 
 
 class Worker:
-    _first_process: int | None = None  # The one in which egglog started its own threads.
-
     def __init__(self) -> None:
-        bindings = _bindings()
         self._is_abandoned = False
-        self._error = bindings.EggSmolError
         self._jobs = SimpleQueue[_Job | None]()
-        threading.Thread(target=_serve, args=(bindings.EGraph, self._jobs), name="egglog", daemon=True).start()
-        # To free an e-graph, egglog 13 waits for one of its threads, and a forked process has none of them.
-        Worker._first_process = Worker._first_process or os.getpid()
-        self._can_free = Worker._first_process == os.getpid() or hasattr(bindings.EGraph, "num_threads")
+        self._can_free = hasattr(bindings().EGraph, "num_threads") or not _may_lack_threads
+        helper = None
+        # A program that embeds Python may have no interpreter to start. Its e-graphs are then never freed.
+        if not self._can_free and "python" in Path(sys.executable or "").name.lower():
+            with contextlib.suppress(OSError, EOFError):
+                helper, self._can_free = _Helper(), True
+                weakref.finalize(self, helper.end)
+        arguments = (lambda: helper or Server()), self._jobs
+        threading.Thread(target=_serve, args=arguments, name="egglog", daemon=True).start()
         if self._can_free:
             weakref.finalize(self, self._jobs.put, None).atexit = False
 
@@ -77,78 +112,62 @@ class Worker:
 
     def command(self, *texts: str) -> None:
         """Many short texts are far quicker than one long one, which egglog 13 copies for each expression in it."""
-        self._do(lambda graph: sum(len(_execute(graph, text)) for text in texts))
+        self._do("command", texts)
 
     def load(self, facts: Mapping[str, Sequence[Row]]) -> None:
-        # egglog reads tables from files many times faster than it parses them as text.
-        with tempfile.TemporaryDirectory() as folder:
-            for relation, rows in facts.items():
-                path = Path(folder, relation)
-                path.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
-            self.command(*(f"(input {symbol(name)} {quote(str(Path(folder, name)))})" for name in facts))
+        with contextlib.ExitStack() as stack:
+            try:  # egglog reads tables from files many times faster than it parses them as text.
+                folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+                texts = [_as_file(Path(folder, name), rows) for name, rows in facts.items()]
+            except OSError:
+                texts = [_as_text(name, row) for name, rows in facts.items() for row in rows]
+            self.command(*texts)
 
     def run(self, schedule: str, deadline: float = math.inf) -> Outcome:
         """Raises TimeoutError at the deadline."""
-        return self._do(functools.partial(_run, schedule), deadline)
+        return Outcome(*self._do("run", schedule, deadline=deadline))
 
     def size(self) -> int:
-        return self._do(lambda graph: sum(count for _, count in _execute(graph, "(print-size)")[0].sizes))
+        return int(self._do("size"))
 
     def tables(self, names: Sequence[str]) -> Tables:
         """The rows of some tables, each ending with its result. Classes are numbered as they are met."""
-        return self._do(functools.partial(_tables, names))
+        return Tables(self._do("tables", {name: symbol(name) for name in names}))
 
-    def _do(self, job: Callable[[Any], T], deadline: float = math.inf) -> T:
-        answer = Future[T]()
+    def _do(self, *request: Any, deadline: float = math.inf) -> Any:
+        answer = Future[tuple[str | None, Any]]()
         self._is_abandoned = True  # Unless the wait ends well.
-        self._jobs.put((job, answer))
+        self._jobs.put((request, answer))
         while not answer.done():
             try:
                 answer.exception(_GLANCE)
             except TimeoutError:
                 if time.perf_counter() > deadline:
                     raise
-        if isinstance(error := answer.exception(), self._error):
-            raise RuleError(f"the rules cannot be run: {error}", "correct or drop the rule in question")
-        self._is_abandoned = error is not None
-        return answer.result()
+        objection, result = answer.result()
+        if objection is not None:
+            raise RuleError(f"the rules cannot be run: {objection}", "correct or drop the rule in question")
+        self._is_abandoned = False
+        return result
 
 
-def _serve(new_graph: Callable[[], Any], jobs: SimpleQueue[_Job | None]) -> None:
-    graph = new_graph()
-    for job, answer in iter(jobs.get, None):
+def _serve(new_server: Callable[[], Server | _Helper], jobs: SimpleQueue[_Job | None]) -> None:
+    served = None
+    for request, answer in iter(jobs.get, None):
         try:
-            answer.set_result(job(graph))
+            served = served or new_server()  # Here, so that a failure reaches whoever waits.
+            answer.set_result(served.answer(*request))
         except BaseException as error:
             answer.set_exception(error.with_traceback(None))  # Its frames would take the e-graph to another thread.
-        del job, answer
+        del request, answer
 
 
-def _execute(graph: Any, text: str) -> list[Any]:
-    return list(graph.run_program(*graph.parse_program(text)))
+def _as_file(path: Path, rows: Sequence[Row]) -> str:
+    if not str(path).isprintable():
+        raise OSError(f"egglog cannot be told of {path!r}")
+    path.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
+    return f"(input {symbol(path.name)} {quote(str(path))})"
 
 
-def _run(schedule: str, graph: Any) -> Outcome:
-    ran, measured = _execute(graph, f"(run-schedule {schedule}) (print-size)")
-    matches = Counter[str]()
-    for name, count in ran.report.num_matches_per_rule.items():
-        matches[name.partition("#")[0]] += count
-    return Outcome(ran.report.updated, len(ran.report.iterations), +matches, dict(measured.sizes))
-
-
-def _tables(names: Sequence[str], graph: Any) -> Tables:
-    classes = dict[Any, int]()
-    readers = {"i64": graph.value_to_i64, "f64": graph.value_to_f64, "String": graph.value_to_string}
-
-    def class_number(value: Any) -> int:
-        return classes.setdefault(value, len(classes))
-
-    functions, tables = graph.freeze().functions, Tables()
-    for name in names:
-        table = functions[symbol(name)]
-        columns = [readers.get(sort, class_number) for sort in (*table.input_sorts, table.output_sort)]
-        tables[name] = [
-            tuple(read(value) for read, value in zip(columns, (*row.inputs, row.output), strict=True))
-            for row in table.rows
-        ]
-    return tables
+def _as_text(relation: str, row: Row) -> str:
+    return f"({symbol(relation)} {' '.join(quote(x) if isinstance(x, str) else str(x) for x in row)})"

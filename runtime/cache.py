@@ -54,7 +54,10 @@ _COMPILER = _digest(b"\0".join(_installation()))  # Now, in case an upgrade repl
 
 def cached(kind: str, description: str, make: Callable[[], bytes]) -> bytes:
     key = _digest(f"{_COMPILER} {description}".encode(errors="surrogatepass"))
-    path = cache_folder() / f"{kind}_{key}"
+    try:
+        path = cache_folder() / f"{kind}_{key}"
+    except (OSError, RuntimeError):  # There is no working directory, or no such home.
+        return make()
     with contextlib.suppress(OSError):
         checksum, _, contents = _read(path).partition(b"\n")
         if checksum == _digest(key.encode() + contents).encode():

@@ -8,6 +8,8 @@ import runpy
 import signal
 import subprocess
 import sys
+import tempfile
+from types import SimpleNamespace
 
 import pytest
 from oracles import program
@@ -22,7 +24,7 @@ import sys
 import satgrad as sg
 def f(x):
     return x * x * x
-print(sg.grad(f)(2.0), sys.modules["satgrad.egraph.worker"]._bindings.cache_info().misses, "numba" in sys.modules)
+print(sg.grad(f)(2.0), sys.modules["satgrad.egraph.server"].bindings.cache_info().misses, "numba" in sys.modules)
 """
 
 
@@ -101,6 +103,28 @@ def test_a_folder_that_cannot_be_written(folder):
     assert fresh_slope(cube) == 12.0
 
 
+@pytest.mark.parametrize("name", ["~no-such-user/cache", "relative"])
+def test_a_folder_that_cannot_be_found(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("SATGRAD_CACHE_DIR", name)
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert fresh_slope(cube) == 12.0
+
+
+@pytest.mark.parametrize("name", ["missing", "bell\a"])
+def test_a_temporary_folder_that_cannot_be_used(name, tmp_path, monkeypatch):
+    f = program("x", "s = 0.0\nfor k in range(3):\n    s += min(x * x * 1e-7, np.inf) * -2.5e30\nreturn s")
+    (tmp_path / "bell\a").mkdir()
+    sources = []
+    for temporary in (tmp_path, tmp_path / name):
+        monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+        monkeypatch.setenv("SATGRAD_CACHE_DIR", str(tmp_path / f"cache{len(sources)}"))
+        assert fresh_slope(f, math="algebra") == pytest.approx(-3e24)
+        sources.append([path.read_bytes() for path in tmp_path.glob(f"cache{len(sources)}/kernel_*")])
+    assert sources[0] == sources[1] != []
+
+
 SCALE = 2.0
 
 
@@ -129,28 +153,58 @@ def test_a_new_registration():
     assert slope(2.0) == fresh_slope(f) == 7.0
 
 
-def test_other_options():
+def test_another_tier():
     f = program("x", "((x + 1e16) - 1e16) * x")
     for _ in range(2):
         assert [fresh_slope(f, 0.5, math=tier) for tier in ("exact", "algebra")] == [0.5, 1.0]
 
 
+def test_other_options(folder):
+    def count(options):
+        assert fresh_slope(cube, **options) == 12.0
+        return len(list(folder.glob("kernel_*")))
+
+    each = [{}, {"optimize": False}, {"parallel": True}, {"debug": True}]
+    assert [count(options) for options in each * 2] == [1, 2, 3, 4, 4, 4, 4, 4]
+
+
 @pytest.mark.compiled
 def test_another_version_or_processor(folder, monkeypatch):
-    def count(kind):
+    def counts():
         assert fresh_slope(cube) == 12.0
-        return len(list(folder.glob(f"{kind}_*")))
+        return [len(list(folder.glob(f"{kind}_*"))) for kind in ("kernel", "code")]
 
-    kernels, codes, triple = count("kernel"), count("code"), linker.processor()[0]
-    monkeypatch.setattr(linker, "processor", lambda: (triple, "generic", ""))
-    assert (count("kernel"), count("code")) == (kernels, codes + 1)
+    (kernels, codes), (triple, name, features) = counts(), linker.processor()
+    changes = [
+        (linker, "processor", lambda: (triple, "generic", features)),
+        (linker, "processor", lambda: (triple, name, "")),
+        (linker.llvmlite, "__version__", "9"),
+        (linker.binding, "llvm_version_info", (99, 0, 0)),
+    ]
+    for made, change in enumerate(changes, 1):
+        with monkeypatch.context() as patch:
+            patch.setattr(*change)
+            assert counts() == [kernels, codes + made], change
     monkeypatch.setattr(cache, "_COMPILER", "another")
-    assert (count("kernel"), count("code")) == (kernels + 1, codes + 2)
+    assert counts() == [kernels + 1, codes + len(changes) + 1]
 
+
+@pytest.mark.parametrize("version", ["sys.version", "numpy.__version__"])
+def test_the_key_has_a_version(version, monkeypatch):
     installed = list(cache._installation())
-    monkeypatch.setattr(cache.np, "__version__", "9")
+    monkeypatch.setattr(version, "9")
     assert list(cache._installation()) != installed
-    assert any(b"def object_file" in text for text in installed)
+
+
+@pytest.mark.parametrize("library", ["egglog", "scipy", "satgrad.runtime.llvm"])
+def test_the_key_changes_when_a_library_is_replaced_in_place(library, tmp_path, monkeypatch):
+    (origin := tmp_path / "__init__.py").write_text("old")
+    spec, find_spec = SimpleNamespace(origin=str(origin)), cache.util.find_spec
+    monkeypatch.setattr(cache.util, "find_spec", lambda name: spec if name == library else find_spec(name))
+    installed, stamp = list(cache._installation()), origin.stat().st_ctime_ns
+    while origin.stat().st_ctime_ns == stamp:  # The clock of a file system is coarse.
+        origin.write_text("new")
+    assert list(cache._installation()) != installed
 
 
 def in_children(count, work):
@@ -192,6 +246,8 @@ def test_a_full_disk(folder):
     def work():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
         assert cache.cached("code", "key", lambda: bytes(1000)) == bytes(1000)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8, 8))  # Too little for a table of facts.
+        assert fresh_slope(cube) == 12.0
 
     assert in_children(1, work) == [0] and not stamps(folder)
 

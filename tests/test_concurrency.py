@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,10 +16,9 @@ from oracles import program
 
 import satgrad as sg
 from satgrad import dispatch
+from satgrad.egraph import worker
 from satgrad.runtime import heap
 from satgrad.runtime.compiling import compiling
-from satgrad.runtime.llvm.entry import Leaf
-from satgrad.runtime.machine_code import MachineCode
 
 pytestmark = pytest.mark.compiled
 measures_memory = pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux's /proc")
@@ -118,8 +118,8 @@ def test_a_large_tape_is_given_back():
     slope, x = sg.grad(orbit), np.array([0.3, 1e-3])
     slope(x, 10)
     before = resident()
-    slope(x, int(1.1 * heap.POOL_BYTES / 8))
-    assert resident() - before < heap.POOL_BYTES + 8 * MEGABYTE
+    slope(x, int(1.9 * heap.POOL_BYTES / 8))
+    assert resident() - before < 1.4 * heap.POOL_BYTES
 
 
 @measures_memory
@@ -149,18 +149,49 @@ def test_a_loop_frees_its_temporaries_as_it_goes():
     assert resident() - before < 30 * MEGABYTE  # What it had held at once would now be in the pool.
 
 
-@measures_memory
-def test_memory_is_flat_over_many_compilations():
-    def compile_each(numbers):
+def growth_over_compilations(warm, count):
+    """In bytes and in threads."""
+    found = []
+    for numbers in range(warm), range(warm, warm + count):
         for k in numbers:
-            text = "import numpy as np\ndef workspace(): return [np.zeros(1)]\n"
-            text += f"@njit\ndef kernel(x, fault): return (x * {k},)"
-            assert MachineCode(text, [Leaf("float64")]).function([1.0])(1.0) == (k,)
+            assert sg.grad(program("x", f"x * x * {k}.5"))(1.0) == 2 * k + 1
+        found.append(np.array([resident(), threading.active_count()]))
+    return found[1] - found[0]
 
-    compile_each(range(10))
-    before = resident()
-    compile_each(range(10, 110))
-    assert resident() - before < 3 * MEGABYTE
+
+@pytest.fixture
+def nothing_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("SATGRAD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(dispatch, "_MOST_SPECIALISATIONS", 2)
+
+
+@measures_memory
+def test_memory_is_flat_over_many_compilations(nothing_is_kept):
+    memory, threads = growth_over_compilations(8, 24)
+    assert memory < 4 * MEGABYTE and threads <= 0  # A kernel that stayed would take a fifth of a megabyte.
+
+
+def helpers():
+    return [each._process.pid for each in gc.get_objects() if type(each) is worker._Helper]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@measures_memory
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_memory_is_flat_in_a_forked_pool_which_leaves_no_process_behind(nothing_is_kept, capfd):
+    assert sg.grad(program("x", "x * x"))(2.0) == 4.0
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        memory, threads = pool.apply_async(growth_over_compilations, (2, 4)).get(120)
+        started = pool.apply(helpers)
+    assert memory < 20 * MEGABYTE and threads <= 0 and len(started) <= 1
+    assert not all(time.sleep(0.02) or any(map(is_running, started)) for _ in range(3000))
+    assert not capfd.readouterr().err
 
 
 def test_old_kernels_are_dropped_and_their_results_live_on(monkeypatch):

@@ -70,8 +70,17 @@ def test_a_limit_that_is_not_a_count(text, monkeypatch):
         sg.jit(lambda x: x + 1.0)(1.0)
 
 
+RULES_PAST_LIMITS = {
+    limits.RULE_FILE: None,  # A file without end.
+    limits.GUARD_CASES: "rule a [exact]: sin(x) => x if " + " and ".join(["(x > 1 or x < 0)"] * 40),
+    limits.PRIMITIVE_PARAMETERS: f"primitive f({', '.join(f'x{k}' for k in range(2000))}) = x0",
+    limits.PRIMITIVE_SIZE: "primitive f0(x) = x + 1\n"
+    + "".join(f"primitive f{k + 1}(x) = f{k}(f{k}(x))\n" for k in range(60)),
+    limits.EGRAPH_ROWS: "phase derivatives\nrule fork: sin(x) => sin(x + 1) * sin(x + 2)",
+    limits.EGRAPH_ROUNDS: "phase derivatives\nrule creep: sin(x) => sin(x + 1)",
+}
 UNDER_CAPS = """
-import resource
+import os, resource
 resource.setrlimit(resource.RLIMIT_AS, (4 * 2**30, 4 * 2**30))
 resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
 from test_limits import *
@@ -80,15 +89,27 @@ for source in chain_of_calls(1000), chain_of_tests(100), loops_in_helpers(25), u
     with pytest.raises(sg.LimitError) as caught:
         sg.jit(load(source)["f"])(X)
     print(caught.value.remedy)
+
+os.chdir(sys.argv[1])
+for text in RULES_PAST_LIMITS.values():
+    Path("mine.rules").write_text(text or "")
+    with pytest.raises(sg.LimitError) as caught:
+        sg.grad(sine, rules=sg.load_rules("mine.rules" if text else "/dev/zero"))(X)
+    print(caught.value.remedy)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on address space")
-def test_programs_far_past_the_limits_end_within_caps_on_memory_and_time(monkeypatch):
-    monkeypatch.setenv(limits.PROGRAM_SIZE.variable, "5000")
-    run = subprocess.run([sys.executable, "-c", UNDER_CAPS], capture_output=True, text=True, cwd=Path(__file__).parent)
+def test_programs_and_rules_far_past_the_limits_end_within_caps_on_memory_and_time(monkeypatch, tmp_path):
+    monkeypatch.setenv("SATGRAD_CACHE_DIR", str(tmp_path))
+    for limit, low in (limits.PROGRAM_SIZE, 5000), (limits.EGRAPH_ROWS, 10_000), (limits.EGRAPH_ROUNDS, 100):
+        monkeypatch.setenv(limit.variable, str(low))
+    command = [sys.executable, "-c", UNDER_CAPS, tmp_path]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent)
     assert run.returncode == 0, run.stderr
-    calls, tests, loops, size = run.stdout.splitlines()
+    calls, tests, loops, size, *rules = run.stdout.splitlines()
+    for limit, remedy in zip(RULES_PAST_LIMITS, rules, strict=True):
+        assert limit.variable in remedy
     assert limits.NESTING.variable in calls and limits.PROGRAM_SIZE.variable in size
     assert "cannot be raised" in tests and "cannot be raised" in loops
 

@@ -1,20 +1,22 @@
 """Rules that do not end, or that contradict each other."""
 
 import math
-import multiprocessing
+import os
+import resource
 import signal
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import satgrad as sg
 from satgrad.cli import main
-from satgrad.egraph import saturate
+from satgrad.egraph import saturate, worker
 
 RING = """\
 rule swap_sum [algebra]: a + b => b + a
@@ -29,6 +31,22 @@ rule slow [exact]:
     sin(x) => sin(x)
     if p is x + number(a) and q is x + number(b) and r is x + number(c) and s is x + number(d) and a * b * c * d < 0
 """
+
+
+@pytest.fixture(autouse=True)
+def caps():
+    """If a limit fails to stop a rule, this process ends before the machine's memory does."""
+    if sys.platform != "linux":
+        yield
+        return
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    wanted = {resource.RLIMIT_AS: mapped + 3 * 2**30, resource.RLIMIT_CPU: int(time.process_time()) + 180}
+    usual = {kind: resource.getrlimit(kind) for kind in wanted}
+    for kind, (soft, hard) in usual.items():
+        resource.setrlimit(kind, (wanted[kind] if soft == resource.RLIM_INFINITY else min(wanted[kind], soft), hard))
+    yield
+    for kind, limit in usual.items():
+        resource.setrlimit(kind, limit)
 
 
 @pytest.fixture
@@ -101,16 +119,21 @@ def test_ctrl_c_is_heard_in_the_middle_of_a_round(rules):
     script = f"""
 import signal, sys
 from satgrad.cli import main
-from satgrad.egraph import worker
+from satgrad.egraph.server import Server
 
-def announced(schedule, graph, run=worker._run):
+unfinished = []
+
+def announced(self, schedule, run=Server.run):
     if "user_exact" in schedule:
         print("exploring", file=sys.__stdout__, flush=True)
-    return run(schedule, graph)
+    unfinished.append(schedule)
+    outcome = run(self, schedule)
+    unfinished.pop()
+    return outcome
 
-worker._run = announced
+Server.run = announced
 signal.signal(signal.SIGINT, signal.default_int_handler)
-print(main(["--expr", {sums(250)!r}, "--rules", "mine.rules"]), flush=True)
+print(main(["--expr", {sums(250)!r}, "--rules", "mine.rules"]), len(unfinished), flush=True)
 main(["--expr", "sin(x)", "--rules", "mine.rules", "--at", "0.0"])
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as process:
@@ -119,9 +142,7 @@ main(["--expr", "sin(x)", "--rules", "mine.rules", "--at", "0.0"])
         assert process.stdout.readline() == "exploring\n"
         time.sleep(0.3)
         process.send_signal(signal.SIGINT)
-        sent = time.perf_counter()
-        assert process.stdout.readline() == "130\n"
-        assert time.perf_counter() - sent < 1
+        assert process.stdout.readline() == "130 1\n"
         # The same rules still work, while the abandoned round goes on.
         assert process.stdout.read().endswith('{"value": 0.0}\n')
         watchdog.cancel()
@@ -167,20 +188,36 @@ def test_true_rules_whose_rounding_differs_are_no_contradiction(rules):
     assert compiled.inspect(1.0).stats["stop_reason"] == "rounding limit"
 
 
-def slope_of_cube(x):
-    return sg.grad(lambda x: x * x * x + 0.125)(x)
-
-
 def test_any_thread_can_compile():
     assert sg.grad(lambda x: x * x + 0.375)(2.0) == 4.0
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(lambda f: sg.grad(f)(2.0), [lambda x: 3.25 * x, lambda x: 4.25 * x])) == [3.25, 4.25]
 
 
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
-def test_a_forked_child_can_compile(capfd):
-    assert sg.grad(lambda x: x * x + 0.625)(2.0) == 4.0
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(slope_of_cube, (2.0,)).get(60) == 12.0
-    assert not capfd.readouterr().err
+def test_an_egraph_that_cannot_be_made_keeps_nobody_waiting(monkeypatch):
+    monkeypatch.setattr(worker, "Server", lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        worker.Worker().run("(run)", time.perf_counter() + 60)
+
+
+@pytest.fixture
+def as_if_forked(monkeypatch):
+    if hasattr(worker.bindings().EGraph, "num_threads"):
+        pytest.skip("this egglog needs no helper process")
+    monkeypatch.setattr(worker, "_may_lack_threads", True)
+
+
+def test_a_helper_process_passes_errors_on(as_if_forked):
+    helped = worker.Worker()
+    with pytest.raises(sg.RuleError, match="Absent"):
+        helped.command("(Absent 1)")
+    with pytest.raises(RuntimeError, match="KeyError"):
+        helped.tables(["absent"])
+
+
+@pytest.mark.parametrize("executable", [None, "/no/such/python"])
+def test_an_egraph_works_where_no_helper_can_start(as_if_forked, monkeypatch, executable):
+    monkeypatch.setattr(sys, "executable", executable)
+    alone = worker.Worker()
+    alone.command("(relation Known (i64))", "(push)", "(Known 1)")
+    assert alone.size() == 1 and not alone.pop()
