@@ -155,6 +155,7 @@ _LINEAR = ["s * v[::-1] - v / x[0]", "np.degrees(v) * 0.01", "la.solve(m, v)"]
 _NOT_LINEAR = ["np.sin(v)", "v * v", "s / v", "np.where(v > 0, v, 0.0)", "v + 1.0", "(s + v) * x[0] / x[1]"]
 _NOT_LINEAR += [
     "v + np.cos(s)",
+    "v / (1.0 + v)",
     "np.degrees(v + 1.0)",
     "la.solve(m + v, u)",
     "la.inv(m * v[0]) @ u",

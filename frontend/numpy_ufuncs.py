@@ -67,6 +67,8 @@ def call_ufunc(
 ) -> Value:
     m.require(ufunc.nin <= len(args) <= ufunc.nin + 1, TypeError, f"{ufunc.__name__}() takes {ufunc.nin} operands")
     operands, out = args[: ufunc.nin], args[ufunc.nin] if args[ufunc.nin :] else out
+    if NONE in operands and not ufunc.__name__.startswith(("equal", "not_equal", "logical")):
+        raise m.throw(TypeError, f"ufunc '{ufunc.__name__}' does not support an operand that is None")
     if dtype != NONE:
         operands = tuple(arrays.cast(m, x, _loop_dtype(m, ufunc, operands, dtype)) for x in operands)
     result = arrays.elementwise(m, _action(m, ufunc), *operands)

@@ -39,7 +39,7 @@ def builtin_extreme(items, is_max, key):
             best, best_key = item, item_key
     if best_key is None:
         raise ValueError("max() or min() of an empty sequence")
-    return best
+    return best_key if key is None else best  # Only the key is now known not to be None.
 
 
 def builtin_any(items):

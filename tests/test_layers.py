@@ -59,7 +59,7 @@ def test_no_modules_import_each_other(trees):
 
 @pytest.mark.parametrize(
     ("library", "module"),
-    [("egglog", "satgrad.egraph.worker"), ("torch", "satgrad.torch_bridge"), ("jax", "satgrad.jax_bridge")],
+    [("egglog", "satgrad.egraph.server"), ("torch", "satgrad.torch_bridge"), ("jax", "satgrad.jax_bridge")],
 )
 def test_one_module_imports(library, module, trees):
     roots = {name: {imported.partition(".")[0] for imported in imports(ast.walk(tree))} for name, tree in trees.items()}

@@ -40,19 +40,49 @@ def work(compiled):
     return counts
 
 
+REREAD = """
+total = 0.0
+for t in range(len(v)):
+    u = np.zeros(len(v))
+    for i in range(1, len(v)):
+        u[i] = sin(u[i - 1] + x * t)
+    for i in range(len(v)):
+        for j in range(len(v)):
+            total = sin(u[i] * u[j] + total)
+return total"""
+TRANSPOSED = """
+a = np.outer(v, v) * x
+for t in range(len(v)):
+    a = np.sin(a.T @ a / 4)
+return a.sum()"""
 # A rule, its tier, a program, and how often an operation then runs in the value and gradient.
 SAVINGS = [
     ("over_power_of_two", "exact", "sin(x / 4) * y", "div", 0),
     ("never_less", "exact", "math.sqrt(x * x + y * y)", "lt", 0),
     ("chain_of_nonzero", "exact", "np.sinh(x) * (2 + sin(y))", "chain", 1),
+    ("nonzero_by_sign", "exact", "1 / math.cosh(x) + y", "ne", 0),
+    ("finite_by_bounds", "exact", summed("x * (i + 0.5) * i"), "chain", 0),
+    ("range_of_integer", "exact", summed("x * (i + 0.5) * i"), "chain", 0),
+    ("not_nan_by_arithmetic", "exact", summed("x * (i + 0.5) * i"), "chain", 0),
+    ("not_nan_by_choice", "exact", summed("x * np.where(v[i] > 1, 2.0, 0.0) * i"), "chain", 0),
+    ("save_array_on_tape", "exact", REREAD, "store", 1510),
+    ("keep_transpose", "exact", TRANSPOSED, "transpose", 30),
     ("odd_power", "rounding", "x**5 + y**-3", "pow", 0),
     ("half_power", "rounding", "x**1.5 + y**-2.5", "pow", 0),
     ("partial_of_reciprocal", "rounding", "1 / (x * y)", "div", 1),
     ("offset_is_never_tiny", "rounding", summed("sin(v[i] / (1 + y))"), "lift", 0),
+    ("never_tiny_by_bounds", "rounding", summed("sin(v[i] / np.cosh(y))"), "lift", 0),
+    ("root_is_never_tiny", "rounding", summed("sin(v[i] / sqrt(y))"), "lift", 0),
     ("partial_by_lifted_reciprocal_twice", "rounding", summed("sin(v[i] / y)"), "div", 11),
     ("common_factor", "algebra", "sin(x * y + v[0] * y)", "mul", 1),
     ("factor_cancels", "algebra", "sin(x * y / y)", "div", 0),
     ("chain_cancels", "algebra", "x * log(x)", "div", 0),
+    ("pole_of_log", "algebra", "x * log(x)", "div", 0),
+    ("pole_of_log1p", "algebra", "(1 + x) * np.log1p(x)", "div", 0),
+    ("pole_of_quotient", "algebra", "(y / x) * x * x", "div", 0),
+    ("survey_node", "algebra", "sin(x * y + v[0] * y)", "mul", 1),
+    ("survey_unary", "algebra", summed("((x - v[i]) * y - x * y > 1)"), "neg", 1),
+    ("survey_binary", "algebra", summed("(v[i] / x / y > 1)"), "mul", 10),
     ("invariant_factors", "algebra", summed("(x * (y * v[i]) > 1)"), "mul", 11),
     ("log_of_one_minus", "algebra", "log(1 - x * y)", "log", 0),
     ("log_of_exponentials", "algebra", "log(exp(x) + exp(y))", "log", 0),
@@ -70,6 +100,13 @@ def test_a_saving_owes_itself_to_its_rule(rule, tier, body, op, count):
     assert slopes == pytest.approx([differences(f, POINT, k).item() for k in (0, 1)], rel=1e-7, abs=1e-8)
     without = sg.value_and_grad(f, (0, 1), math=tier, rules=RULES.without(rule))
     assert count == work(compiled)[op] < work(without)[op]
+
+
+@pytest.mark.parametrize("rule", ["survey_number"])
+def test_saturation_owes_its_end_to_a_rule(rule):
+    f = function("(2 * x + 1) ** 2 * (x + y) / (3 * x)")
+    with_it, without = (sg.grad(f, math="algebra", rules=r).inspect(*POINT).stats for r in (RULES, RULES.without(rule)))
+    assert (with_it["stop_reason"], without["stop_reason"]) == ("saturated", "iteration limit")
 
 
 def test_a_tier_uses_no_looser_rule():

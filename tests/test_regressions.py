@@ -101,3 +101,16 @@ def test_a_check_in_a_loop_is_not_borrowed_from_after_the_loop(monkeypatch):
             total += math.sqrt(1.0 + x[i] ** 2)
         return math.sqrt(total**2)"""
     assert_gradient(program("x", body), numbers(4))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "np.cos(max(x, default=1.0))",
+        "items = [x[0]]\nfor v in x:\n    items.extend([max(items), np.array(items).sum()])\nreturn items[-1]",
+        "best = None\nfor v in x:\n    if best is None or v > best:\n        best = v\nreturn np.cos(best)",
+    ],
+)
+def test_a_number_that_began_as_none(body):
+    assert_gradient(program("x", body), numbers(3))
+    assert_like_python(program("x", body), np.zeros(0))

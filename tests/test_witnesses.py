@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from oracles import program
 
 import satgrad as sg
 
@@ -283,6 +284,12 @@ def test_a_linear_function_is_differentiable_and_transposable():
     np.testing.assert_allclose(sg.jit(lambda w: sg.linear_transpose(blur, w)(w))(W), [matrix.T @ W])
     assert derived.original is blur
     sg.check_grads(lambda x: np.sum(derived(x) ** 3), (V,), order=2)
+
+
+@pytest.mark.parametrize("rule", ["bent_by_function"])
+def test_the_line_that_is_not_linear_is_named(rule):
+    with pytest.raises(sg.NotDifferentiableError, match=r"\.py:2: "):
+        sg.linear_transpose(program("x", "y = np.sin(x)\nreturn 2.0 * y + x"), 1.0)
 
 
 def test_a_given_transpose_is_the_pullback_and_the_function_is_its_own_differential():
