@@ -32,14 +32,14 @@ def builtin_prod(items, start):
 
 
 def builtin_extreme(items, is_max, key):
-    best = best_key = None
+    best = None  # Then an item with its key. Taking the pair apart leaves no None among the results.
     for item in items:
         item_key = item if key is None else key(item)
-        if best_key is None or (item_key > best_key if is_max else item_key < best_key):
-            best, best_key = item, item_key
-    if best_key is None:
+        if best is None or (item_key > best[1] if is_max else item_key < best[1]):
+            best = item, item_key
+    if best is None:
         raise ValueError("max() or min() of an empty sequence")
-    return best_key if key is None else best  # Only the key is now known not to be None.
+    return best[0]
 
 
 def builtin_any(items):
