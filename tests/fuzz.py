@@ -4,6 +4,7 @@ Each run goes on from the last seed in its folder's ledger. A failure is shrunk,
 """
 
 import argparse
+import contextlib
 import hashlib
 import json
 import multiprocessing
@@ -12,10 +13,12 @@ import re
 import resource
 import signal
 import sys
+import threading
 import time
 import traceback
-from collections import Counter
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+import warnings
+from collections import Counter, defaultdict
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,7 +89,10 @@ def _kind_of(error):
     return f"{type(error).__name__} in {frame.name}: {text}"
 
 
-def _limit_memory():
+def _prepare():
+    """Ctrl-C is for the parent. Here it would look like a crash."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    warnings.simplefilter("ignore", SyntaxWarning)  # Python's remarks on the programs with a mistake.
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
 
@@ -101,7 +107,7 @@ class Worker:
     def __call__(self, case):
         if self.served % CASES_PER_WORKER == 0:
             self.close()
-            self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _limit_memory)
+            self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
         self.served += 1
         try:
             return self.pool.submit(_within_time, case).result()
@@ -116,12 +122,8 @@ class Worker:
 
 def version():
     """A digest of the compiler's source. Counts are kept apart by it, so that a change starts them again."""
-    files = sorted(path for folder in _folders() for path in folder.iterdir() if path.suffix in (".py", ".rules"))
+    files = sorted(path for path in Path(sg.__file__).parent.rglob("*") if path.suffix in (".py", ".rules"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
-
-
-def _folders():
-    return {Path(module.__file__).parent for name, module in sys.modules.items() if name.startswith("satgrad")}
 
 
 def summary(title, records):
@@ -141,34 +143,48 @@ def parse_arguments(words):
     parser.add_argument("--seed", type=int, help="the first seed (default: the next one in the ledger)")
     parser.add_argument("--compile-every", type=int, default=2, metavar="N", help="machine code for 1 seed in N")
     parser.add_argument("--shrink", type=int, default=300, metavar="N", help="the most attempts to shrink a failure")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many at once (default: every core)")
     parser.add_argument("--folder", type=Path, default=Path(".fuzz"), help="for the ledger and the failing tests")
     return parser.parse_args(words)
 
 
+def try_seed(seed, worker, arguments):
+    """Its line of the ledger. A failure is reported and shrunk at once."""
+    case = drawn(seed, is_compiled=seed % arguments.compile_every == 0)
+    outcome = worker(case)
+    if outcome.verdict in ("failed", "refused"):
+        print(f"seed {seed}, {case.check}, {outcome.verdict}: {outcome.kind}", flush=True)
+    if outcome.verdict == "failed":
+        small = shrunk(case, lambda other: worker(other)[:2] == outcome[:2], arguments.shrink)
+        path = arguments.folder / f"test_seed_{seed}.py"
+        path.write_text(TEST.format(kind=outcome.kind.replace('"', "'"), case=small), encoding="utf-8")
+        print(f"    pytest {path}", flush=True)
+    return {"seed": seed, "check": case.check, "is_compiled": case.is_compiled} | outcome._asdict()
+
+
+def results(seeds, arguments):
+    """In the order of the seeds, so that an interrupted run leaves no gap in the ledger."""
+    workers = defaultdict(Worker)
+    pool = ThreadPoolExecutor(arguments.jobs)
+    try:
+        yield from pool.map(lambda seed: try_seed(seed, workers[threading.get_ident()], arguments), seeds)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for worker in workers.values():
+            worker.close()
+
+
 def main(words=None):
-    arguments, worker, current = parse_arguments(words), Worker(), version()
+    arguments, current = parse_arguments(words), version()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with (arguments.folder / "ledger.jsonl").open("a+", buffering=1) as ledger:
         ledger.seek(0)
         earlier, records = [json.loads(line) for line in ledger], []
         first = max((record["seed"] + 1 for record in earlier), default=0) if arguments.seed is None else arguments.seed
-        try:
-            for seed in range(first, first + arguments.count):
-                case = drawn(seed, is_compiled=seed % arguments.compile_every == 0)
-                outcome = worker(case)
-                facts = {"seed": seed, "version": current, "check": case.check, "is_compiled": case.is_compiled}
-                records.append(facts | outcome._asdict())
+        with contextlib.suppress(KeyboardInterrupt):
+            for record in results(range(first, first + arguments.count), arguments):
+                records.append(record | {"version": current})
                 print(json.dumps(records[-1]), file=ledger)
-                if outcome.verdict in ("failed", "refused"):
-                    print(f"seed {seed}, {case.check}, {outcome.verdict}: {outcome.kind}", flush=True)
-                if outcome.verdict == "failed":
-                    small = shrunk(case, lambda other: worker(other)[:2] == outcome[:2], arguments.shrink)
-                    path = arguments.folder / f"test_seed_{seed}.py"
-                    path.write_text(TEST.format(kind=outcome.kind.replace('"', "'"), case=small), encoding="utf-8")
-                    print(f"    pytest {path}", flush=True)
-        except KeyboardInterrupt:
-            pass
-    worker.close()
     latest = {record["seed"]: record for record in (*earlier, *records) if record["version"] == current}
     print(summary("This run", records), summary("This version", list(latest.values())), sep="\n")
     return any(record["verdict"] == "failed" for record in records)
