@@ -8,7 +8,7 @@ demo: .venv/installed .venv/with-plot
 	$(BIN)/python examples/fit_garch.py
 
 test: .venv/installed .venv/with-test
-	$(BIN)/pytest -q -n auto
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
 
 fuzz: .venv/installed .venv/with-test
 	$(BIN)/python tests/fuzz.py $(FUZZ)

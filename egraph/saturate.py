@@ -74,7 +74,8 @@ class EGraph:
         self.is_watched = False  # Whether to measure each round apart.
         self._engine = Engine(rules)
         self._worker: Worker | None = None
-        self._loaded: set[str] = set()
+        self._loaded: dict[str, set[str]] = {}  # The rule sets in each of the worker's e-graphs.
+        self._rulesets: Collection[str] = ()
 
     @property
     def worker(self) -> Worker:
@@ -85,11 +86,14 @@ class EGraph:
         """Rules are slow to load, so each set waits until it is first needed."""
         worker, self._worker = self._worker, None  # So that one that is left half ready is not used again.
         if worker is None:
-            worker, self._loaded = Worker(), set()
+            worker, self._loaded = Worker(), {}
+        worker.turn_to(purpose := _purpose(rulesets))
+        if purpose not in self._loaded:
             worker.command(*self._engine.schema(), clashes.WATCH)
-        worker.command(*self._engine.egglog(set(rulesets) - self._loaded), "(push)")
-        self._loaded.update(rulesets)
-        self._worker = worker
+        loaded = self._loaded.setdefault(purpose, set())
+        worker.command(*self._engine.egglog(set(rulesets) - loaded), "(push)")
+        loaded.update(rulesets)
+        self._worker, self._rulesets = worker, rulesets
 
     def end(self) -> None:
         worker, self._worker = self._worker, None
@@ -182,15 +186,19 @@ class EGraph:
 
     def _start_again(self) -> None:
         """Go back to the last round that was recorded."""
-        rulesets = set(self._loaded)
         self.end()
-        self.begin(rulesets)
+        self.begin(self._rulesets)
         replay(self.journal, self.worker)
 
     def _to_blame(self, matches: Counter[str]) -> list[str]:
         """The built-in rules come to an end by themselves, so a user's are named if any fired."""
         busiest = [name for name, _ in matches.most_common()]
         return ([name for name in busiest if self._engine.entry(name).is_users] or busiest)[:5]
+
+
+def _purpose(rulesets: Collection[str]) -> str:
+    """`(push)` copies every rule that is loaded, so the two large families each have an e-graph to themselves."""
+    return next((ruleset for ruleset in ("derivatives", "ranges") if ruleset in rulesets), "the rest")
 
 
 @functools.lru_cache(maxsize=8)

@@ -38,6 +38,7 @@ class Server:
 
     def __init__(self) -> None:
         self._graph = bindings().EGraph()
+        self._graphs: dict[str, Any] = {}
 
     def answer(self, method: str, *args: Any) -> tuple[str | None, Any]:
         """egglog's objection, or None and the result."""
@@ -45,6 +46,12 @@ class Server:
             return None, getattr(self, method)(*args)
         except bindings().EggSmolError as error:
             return str(error), None
+
+    def turn_to(self, name: str) -> None:
+        """What follows is for the e-graph of this name, which starts empty."""
+        if name not in self._graphs:
+            self._graphs[name] = bindings().EGraph()
+        self._graph = self._graphs[name]
 
     def command(self, texts: Sequence[str]) -> None:
         for text in texts:

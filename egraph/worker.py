@@ -110,6 +110,9 @@ class Worker:
             self.command("(pop)")
         return self._can_free and not self._is_abandoned
 
+    def turn_to(self, name: str) -> None:
+        self._do("turn_to", name)
+
     def command(self, *texts: str) -> None:
         """Many short texts are far quicker than one long one, which egglog 13 copies for each expression in it."""
         self._do("command", texts)

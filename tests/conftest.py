@@ -1,3 +1,5 @@
+import gc
+
 import numba
 import pytest
 
@@ -6,6 +8,10 @@ from satgrad import dispatch
 
 def pytest_addoption(parser):
     parser.addoption("--compiled", action="store_true", help="run every kernel as machine code")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection searches every library that some test imports.
 
 
 @pytest.fixture(scope="session", autouse=True)

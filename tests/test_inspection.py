@@ -105,8 +105,9 @@ def test_derivatives_and_tapes_are_named_after_variables():
 
 
 def run_egglog(text):
-    graph = bindings.EGraph()
-    return graph.run_program(*graph.parse_program(text))
+    """Command by command: egglog 13 copies the whole text for each expression in it."""
+    graph, commands = bindings.EGraph(), re.split(r"\n(?=\()", text)
+    return [output for command in commands for output in graph.run_program(*graph.parse_program(command))]
 
 
 def test_egglog_derives_the_gradient_by_itself(capsys):
