@@ -10,6 +10,7 @@ import numpy as np
 
 from satgrad.frontend import dtypes
 from satgrad.frontend.library import AWAITED, FUNCTIONS
+from satgrad.terms.hosts import module_of
 from satgrad.terms.operations import Primitives
 
 USE_GENERATOR = "pass in `rng = np.random.default_rng(seed)`, and call its methods"
@@ -62,7 +63,7 @@ def _dotted(obj: Any) -> str:
     """The name that users know it by, without the library's private modules."""
     name = getattr(obj, "__name__", None) or repr(obj)
     special = sys.modules.get("scipy.special")
-    module = "scipy.special" if getattr(special, name, None) is obj else getattr(obj, "__module__", None) or ""
+    module = "scipy.special" if getattr(special, name, None) is obj else module_of(obj)
     if not module and (owner := getattr(obj, "__self__", None)) is not None:
         module = type(owner).__name__
     return f"{module.lstrip('_').partition('._')[0]}.{name}".removeprefix("builtins.").lstrip(".")
@@ -74,7 +75,7 @@ def _listed(table: dict[str, str], name: str) -> str | None:
 
 def for_class(cls: type) -> tuple[str, str]:
     """A description of its instances, and a remedy."""
-    name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+    name = f"{module_of(cls)}.{cls.__qualname__}".removeprefix("builtins.")
     if remedy := _listed(_FOR_CLASSES, name):
         return f"a `{cls.__name__}`", remedy
     remedy = "pass numbers, NumPy arrays, or tuples and dicts of them; or register a `materialization`"

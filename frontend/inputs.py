@@ -41,7 +41,7 @@ from satgrad.frontend.values import (
 )
 from satgrad.rules.ruleset import Rules
 from satgrad.terms.errors import LimitError
-from satgrad.terms.hosts import imported
+from satgrad.terms.hosts import imported, module_of
 from satgrad.terms.markers import (
     ATTACHED,
     MARKED,
@@ -144,7 +144,7 @@ def leaf_count(obj: Any) -> int:
 
 def is_from_library(obj: Any) -> bool:
     """Whether a module, a class or a function belongs to Python or to a library that is not traced."""
-    name = obj.__name__ if isinstance(obj, ModuleType) else getattr(obj, "__module__", None) or ""
+    name = obj.__name__ if isinstance(obj, ModuleType) else module_of(obj)
     return _is_library_name(name)
 
 
@@ -382,9 +382,9 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return lambda inputs, d: inputs.compound(d, Record, (kind, names), [getattr(d, name) for name in names])
     if issubclass(kind, Transformed):
         return lambda inputs, t: (Wrapped, t.transformation, *map(inputs.describe, (t.function, *t.others)))
-    if kind.__module__.startswith("numba.") and kind.__name__ == "CPUDispatcher":
+    if module_of(kind).startswith("numba.") and kind.__name__ == "CPUDispatcher":
         return lambda inputs, dispatcher: inputs.describe(dispatcher.py_func)
-    if kind.__module__.startswith("numba.") and kind.__name__ == "DUFunc":
+    if module_of(kind).startswith("numba.") and kind.__name__ == "DUFunc":
         return _vectorized
     if kind is np.vectorize:
         return _numpy_vectorized

@@ -10,6 +10,7 @@ import numpy as np
 from satgrad.frontend import arrays, prelude_pandas
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import Record, Static, Tuple, Value
+from satgrad.terms.hosts import module_of
 
 Series: type = prelude_pandas.Series
 DataFrame: type = prelude_pandas.DataFrame
@@ -24,7 +25,7 @@ _DELEGATED = frozenset(
 
 
 def stand_in_for(cls: Any) -> type | None:
-    is_theirs = isinstance(cls, type) and cls.__module__.partition(".")[0] == "pandas"
+    is_theirs = isinstance(cls, type) and module_of(cls).partition(".")[0] == "pandas"
     return _STAND_INS.get(cls.__name__) if is_theirs else None
 
 

@@ -16,6 +16,7 @@ from satgrad.frontend.library import METHODS
 from satgrad.frontend.machine import PYTHON_TYPES, Machine
 from satgrad.frontend.values import Native, Scalar, Static, Tuple, Value, Vector
 from satgrad.frontend.views import Array, Index
+from satgrad.terms.hosts import module_of
 
 _LARGEST_SAMPLE = 32
 # Besides the ufuncs, these know the upper half of uint64, or never look at a value.
@@ -60,7 +61,7 @@ def _in_numpy(called: Any) -> Callable[..., Any] | None:
     if isinstance(called, Native):
         is_method = any(METHODS.get((owner, called.name)) is called for owner in (np.ndarray, np.ufunc))
         return (lambda own, *args, **keywords: getattr(own, called.name)(*args, **keywords)) if is_method else None
-    package = (getattr(called, "__module__", None) or "").partition(".")[0]
+    package = module_of(called).partition(".")[0]
     is_numeric = isinstance(called, np.ufunc) or called is operator.matmul or package in ("numpy", "scipy")
     return called if is_numeric else None
 

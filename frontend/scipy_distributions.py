@@ -7,11 +7,11 @@ from typing import Any
 
 from satgrad.frontend import prelude_distributions
 from satgrad.frontend.values import Foreign
-from satgrad.terms.hosts import imported
+from satgrad.terms.hosts import imported, module_of
 
 
 def is_distribution(cls: type) -> bool:
-    return cls.__module__.startswith("scipy.stats._") and cls.__name__.endswith(("_gen", "_frozen"))
+    return module_of(cls).startswith("scipy.stats._") and cls.__name__.endswith(("_gen", "_frozen"))
 
 
 def stand_in_for(distribution: Any) -> object:

@@ -40,6 +40,12 @@ FROM_SCIPY = (
 )
 
 
+def module_of(obj: Any) -> str:
+    """The name of the module that defines it, or "". Some of Cython's classes have a descriptor in its place."""
+    name = getattr(obj, "__module__", None)
+    return name if isinstance(name, str) else ""
+
+
 def imported(name: str) -> Any:
     """The object of that dotted name. None if its module has not been imported, so that no program can hold it."""
     module, _, attribute = name.rpartition(".")

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -177,3 +178,13 @@ def test_a_shallow_copy_shares_its_arrays():
         return a.u[0]
 
     assert_gradient(f, 1.5)
+
+
+def test_a_class_whose_module_is_a_descriptor_as_in_cython():
+    class Opaque:
+        __module__ = property(lambda _: "elsewhere")
+        rate = 2.0
+
+    holder = ModuleType("holder")
+    holder.opaque = Opaque()
+    assert_gradient(program("x", "holder.opaque.rate * x * x", holder=holder), 1.5)
