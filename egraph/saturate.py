@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 import threading
 import time
@@ -28,6 +29,7 @@ SIMPLIFY_SECONDS = 20.0
 _ROWS_PER_ROW, _ROUNDS_PER_ROW = 100, 10
 _ROUNDS_PER_CALL = 50
 _ROUNDS_SHOWN_SINGLY = 200
+_TRIPS_IN_ONE_EGRAPH = 16  # Fewer would not repay the loading of another.
 
 
 class Size(NamedTuple):
@@ -76,6 +78,7 @@ class EGraph:
         self._worker: Worker | None = None
         self._loaded: dict[str, set[str]] = {}  # The rule sets in each of the worker's e-graphs.
         self._rulesets: Collection[str] = ()
+        self._trips = itertools.count()
 
     @property
     def worker(self) -> Worker:
@@ -87,7 +90,7 @@ class EGraph:
         worker, self._worker = self._worker, None  # So that one that is left half ready is not used again.
         if worker is None:
             worker, self._loaded = Worker(), {}
-        worker.turn_to(purpose := _purpose(rulesets))
+        worker.turn_to(purpose := _purpose(rulesets, next(self._trips)))
         if purpose not in self._loaded:
             worker.command(*self._engine.schema(), clashes.WATCH)
         loaded = self._loaded.setdefault(purpose, set())
@@ -196,9 +199,11 @@ class EGraph:
         return ([name for name in busiest if self._engine.entry(name).is_users] or busiest)[:5]
 
 
-def _purpose(rulesets: Collection[str]) -> str:
-    """`(push)` copies every rule that is loaded, so the two large families each have an e-graph to themselves."""
-    return next((ruleset for ruleset in ("derivatives", "ranges") if ruleset in rulesets), "the rest")
+def _purpose(rulesets: Collection[str], trips: int) -> str:
+    """`(push)` copies every rule that is loaded, so a busy process keeps the two large families of them apart."""
+    if "derivatives" in rulesets or trips < _TRIPS_IN_ONE_EGRAPH:
+        return "derivatives"
+    return "optimisers" if "ranges" in rulesets else "the rest"
 
 
 @functools.lru_cache(maxsize=8)

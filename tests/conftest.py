@@ -10,6 +10,11 @@ def pytest_addoption(parser):
     parser.addoption("--compiled", action="store_true", help="run every kernel as machine code")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no core is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_checker.py", "test_numpy.py"))
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection searches every library that some test imports.
 
