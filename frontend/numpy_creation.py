@@ -39,8 +39,13 @@ def element_of(m: Machine, dtype: Value, default: Atom) -> Atom:
     return dtypes.element_of(dtype_from(m, dtype, dtypes.WIDE[default]))
 
 
+def is_bool(value: Value) -> bool:
+    return isinstance(value, Scalar) and value.node.type is BOOL
+
+
 def shape_from(m: Machine, shape: Value) -> list[Node]:
     lengths = [shape] if isinstance(shape, Scalar) else iteration.all_items(m, shape.settled(m))
+    m.require(not any(map(is_bool, lengths)), TypeError, "a length must be an integer, not a bool")
     return [indexing.whole_number(m, length, "a length") for length in lengths]
 
 

@@ -13,7 +13,7 @@ from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.numpy_creation import element_of
+from satgrad.frontend.numpy_creation import element_of, is_bool
 from satgrad.frontend.numpy_shapes import axes_from
 from satgrad.frontend.numpy_ufuncs import call_ufunc, into
 from satgrad.frontend.python_functions import number
@@ -24,6 +24,7 @@ from satgrad.terms.types import BOOL, INT, REAL, promote
 
 
 def _axes(m: Machine, axis: Value, rank: int) -> list[int]:
+    m.require(not is_bool(axis), TypeError, "an axis must be an integer, not a bool")
     if not rank and isinstance(axis, Scalar) and known_integer(m, axis, "an axis") in (0, -1):
         return []  # NumPy lets a number pass for a vector here.
     return sorted(axes_from(m, axis, rank))

@@ -214,7 +214,7 @@ def tile(A, reps):
     a = _with_rank(A, len(reps))
     lengths, spread, shape = (), (), ()
     for count, length in zip((1,) * (a.ndim - len(reps)) + reps, a.shape):  # noqa: B905
-        lengths, spread, shape = (*lengths, count, length), (*spread, None, slice(None)), (*shape, count * length)
+        lengths, spread, shape = (*lengths, int(count), length), (*spread, None, slice(None)), (*shape, count * length)
     tiled = np.empty(shape, a.dtype)
     tiled.reshape(lengths)[...] = a[spread]
     return tiled
@@ -226,7 +226,7 @@ def repeat(a, repeats, axis=None):
     require(np.result_type(repeats).kind != "f", TypeError, "`repeats` must be integers")
     if not np.ndim(repeats):
         repeated = np.empty(replaced(a.shape, axis, a.shape[axis] * repeats), a.dtype)
-        repeated.reshape((*a.shape[: axis + 1], repeats, *a.shape[axis + 1 :]))[...] = np.expand_dims(a, axis + 1)
+        repeated.reshape((*a.shape[: axis + 1], int(repeats), *a.shape[axis + 1 :]))[...] = np.expand_dims(a, axis + 1)
         return repeated
     counts = np.broadcast_to(repeats, a.shape[axis])
     require(np.all(counts >= 0), ValueError, "repeats may not contain negative values")

@@ -56,14 +56,14 @@ class Case:
             cache = stack.enter_context(tempfile.TemporaryDirectory())
             stack.enter_context(mock.patch.dict(os.environ, SATGRAD_CACHE_DIR=cache))
             stack.enter_context(mock.patch.object(numba.config, "DISABLE_JIT", not self.is_compiled))
+            trial = properties.Trial(self.source, self.seed, self.options, sizes)
             if not self.is_compiled:
                 stack.enter_context(mock.patch.object(kernel, "_uncompiled", _on_poisoned_memory))
-                stack.enter_context(mock.patch.object(chunks, "on_threads", lambda count: range(count)[::-1]))
+                stack.enter_context(mock.patch.object(chunks, "on_threads", lambda count: range(count)[:: trial.order]))
             for module, thresholds in _SCALED_DOWN.items() if is_scaled_down else ():
                 stack.enter_context(mock.patch.multiple(module, **thresholds))
             if self.is_perturbed:
                 stack.enter_context(_perturbed_extraction(self.seed))
-            trial = properties.Trial(self.source, self.seed, self.options, sizes)
             getattr(properties, self.check)(trial)
         return trial.comparisons
 

@@ -161,6 +161,9 @@ QUIRKS = {
     "np.gradient(x, np.cumsum(x))": ["empty", "single"],
     "scipy.integrate.simpson(q, dx=s, axis=0)": ["empty"],
     "scipy.special.factorial(k)": ["empty"],  # SciPy gives integers only then.
+    # The tested releases disagree.
+    "np.interp(a, np.cumsum(x) - 0.5, x)": ["empty"],
+    "scipy.integrate.simpson(a, x=np.cumsum(x))": ["single"],
     # In compiled code, an array with no axes is a number.
     "changed(np.add.at, x, k, x)": ["0-d"],
     "rng().permutation(x)": ["0-d"],

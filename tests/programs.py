@@ -187,11 +187,11 @@ def with_mistake(source, random):
     """The program with one expression in the place of another, whatever their kinds."""
     tree = ast.parse(source.removesuffix(LOSS))
     function = tree.body[-1]
-    counting = {part for node in ast.walk(function) for part in _counting(node)}
+    fixed = {part for node in ast.walk(function) for part in _fixed(node)}
     places = [
         node
         for node in ast.walk(function)
-        if isinstance(node, ast.Name | ast.Subscript | ast.Call | ast.BinOp | ast.Constant) and node not in counting
+        if isinstance(node, ast.Name | ast.Subscript | ast.Call | ast.BinOp | ast.Constant) and node not in fixed
         if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) and not re.fullmatch("np|math|sg", ast.unparse(node))
     ]
     target, other = random.choice(places), ast.unparse(random.choice(places))
@@ -204,9 +204,11 @@ def with_mistake(source, random):
     return ast.unparse(Swap().visit(tree)) + "\n" + LOSS
 
 
-def _counting(node):
-    """What makes a `while` end."""
+def _fixed(node):
+    """What makes a `while` end, and what only a literal can be."""
     match node:
+        case ast.MatchValue(literal):
+            return list(ast.walk(literal))
         case ast.While(test, [step, *_]):
             return [*ast.walk(test), *ast.walk(step)]
         case ast.Assign([ast.Name(name)], start) if re.fullmatch(r"k\d+", name):

@@ -2,8 +2,11 @@
 
 import copy
 import functools
+import linecache
+import re
 import traceback
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ from satgrad.terms.interpret import interpret
 REALS = (0, 1, 2, 3, 4, 5)  # The arguments that have a gradient.
 WRITES = ("x", "y", "m", "r", "q")
 ROUNDING, DIFFERENCING = 1e-9, 1e-6
+SINGLE_ROUNDING = 1e-6  # A float32 that shares a variable with a float64 is not rounded.
 LARGEST = 1e4  # Beyond it a program has blown up, and rounding decides its result.
 RAISED = (IndexError, ZeroDivisionError, ValueError, AssertionError, FloatingPointError)
 WRAPPERS = f"""
@@ -104,7 +108,8 @@ class Trial:
         self.points = list(points(self.random, sizes))
         some = tuple(k for k in REALS if self.random.random() < 0.5) or REALS
         self.argnums = self.pick([REALS, REALS, some, some, (self.pick(REALS),), (4,), (4, 5)])
-        self.comparisons = 0
+        self.source, self.comparisons = source, 0
+        self.order = -1  # Of the chunks of a loop on threads, when they run as Python.
 
     def pick(self, options):
         return options[self.random.integers(len(options))]
@@ -156,11 +161,26 @@ class Trial:
         except (TypeError, ValueError, np.exceptions.ComplexWarning):
             return False
 
+    def depends_on_the_path(self, error):
+        """Whether it comes of a Python float in a variable that a branch or a loop may give one of NumPy's.
+
+        Such a variable is always NumPy's in compiled code: see "Differences from Python" in docs/supported.md.
+        """
+        if not isinstance(error, ZeroDivisionError | AttributeError):
+            return False
+        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        names = re.findall(r"\w+", linecache.getline(place.filename, line)[place.colno : place.end_colno])
+        floats = [name for name in names if type(frame.f_locals.get(name)) is float]
+        return any(re.search(rf"^ {{8,}}[\w, ]*\b{name}\b[\w, ]* [-+*/]?= ", self.source, re.M) for name in floats)
+
     def raises_likewise(self, error, call):
-        """The same class, from the same line."""
+        """The same class, from the same line. Real threads report the first chunk's error, so it runs first."""
+        if self.depends_on_the_path(error):
+            return
         file = self.f.__code__.co_filename
         line = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file][-1]
-        with pytest.raises(type(error)) as caught:
+        with mock.patch.object(self, "order", 1), pytest.raises(type(error)) as caught:
             call()
         notes = "".join(getattr(caught.value, "__notes__", ()))
         assert f"{file}:{line}:" in notes, f"Python raises {error!r} on line {line}, but this came from {notes}"
@@ -196,12 +216,14 @@ def mistake(trial):
         if isinstance(found, sg.CompileError):
             trial.comparisons += 1
             return
+        if trial.depends_on_the_path(expected):
+            continue
         if isinstance(expected, Exception) or isinstance(found, Exception):
             assert isinstance(found, Exception), f"only Python raises: {expected!r}"
             assert isinstance(expected, Exception), f"only compiled code raises: {found!r}"
             trial.comparisons += 1
         elif trial.is_tame(trial.f, point):
-            trial.agree(found, expected)
+            trial.agree(found, expected, SINGLE_ROUNDING if "float32" in trial.source else ROUNDING)
 
 
 def _outcome(function, point):

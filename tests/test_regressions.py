@@ -114,3 +114,22 @@ def test_a_check_in_a_loop_is_not_borrowed_from_after_the_loop(monkeypatch):
 def test_a_number_that_began_as_none(body):
     assert_gradient(program("x", body), numbers(3))
     assert_like_python(program("x", body), np.zeros(0))
+
+
+@pytest.mark.parametrize(
+    "body", ["np.zeros((True, 3))", "np.ones(x[0] > 0)", "x.reshape(len(x) > 0, -1)", "np.eye(2).sum(True)"]
+)
+def test_a_bool_is_neither_a_length_nor_an_axis(body):
+    for function in (program("x", body), sg.jit(program("x", body))):
+        with pytest.raises(TypeError):
+            function(numbers(3))
+
+
+@pytest.mark.parametrize("body", ["np.tile(x, True)", "x.repeat(x[0] > 0)"])
+def test_a_bool_is_a_number_of_copies(body):
+    assert_like_python(program("x", body), numbers(3))
+
+
+def test_a_variable_that_may_hold_a_numpy_float_divides_like_one():
+    mean = sg.jit(program("x", "total = 0.0\nfor v in x:\n    total += v\nreturn total / len(x)"))
+    assert math.isnan(mean(np.zeros(0)))
