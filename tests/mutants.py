@@ -109,10 +109,11 @@ class Hunt:
             if not self.survivors or item.path.name == "test_checker.py" or item.get_closest_marker("compiled"):
                 continue
             with watching(fired := set()):
-                suspects = [name for name in self.survivors if name in fired] if passes(item) else []
-            for name in named(item) or suspects:
+                if not passes(item):
+                    continue
+            for name in named(item) or [name for name in self.survivors if name in fired]:
                 tries[name, item.path] += 1
-                if name in suspects and tries[name, item.path] <= TRIES_PER_FILE:
+                if tries[name, item.path] <= TRIES_PER_FILE:
                     with broken(name):
                         fails = not passes(item)
                     if fails and passes(item):  # Some tests cannot be run twice.

@@ -153,10 +153,12 @@ class Trial:
                     yield point
 
     def is_tame(self, plain, point):
-        """Whether it gives only real numbers, at a usable point."""
+        """Whether it gives only real numbers, and no float16, at a usable point."""
         try:
             with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
-                result = flat(with_writes(plain, point))
+                result = flat(parts := with_writes(plain, point))
+            if any(getattr(part, "dtype", None) == np.float16 for part in parts[0]):
+                return False
             return np.abs(result).max() < LARGEST and is_steady(lambda near: with_writes(plain, near), point, result)
         except (TypeError, ValueError, np.exceptions.ComplexWarning):
             return False

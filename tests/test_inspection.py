@@ -131,7 +131,9 @@ def test_egglog_is_not_asked_to_extract_a_huge_tree():
     assert run_egglog(text)
 
 
-@pytest.mark.parametrize(("function", "args"), [(garch, (P, RETURNS)), (power, (1.5, 3))])
+@pytest.mark.parametrize(
+    ("function", "args"), [pytest.param(garch, (P, RETURNS), id="sweeps_share_the_top"), (power, (1.5, 3))]
+)
 def test_egglog_confirms_the_extracted_program(function, args):
     text = sg.grad(function).inspect(*args).egglog()
     assert "(check (= (Adjoint" in text

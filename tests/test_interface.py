@@ -83,7 +83,7 @@ class Spring:
         (np.exp, math.exp(0.5)),
         (sg.jit(lambda x: x * x), 1.0),
         (lambda x: x * sg.grad(lambda y: x * y * y)(x), 1.5),
-        (lambda x: x * sg.stop_gradient(x * x), 0.25),
+        pytest.param(lambda x: x * sg.stop_gradient(x * x), 0.25, id="d stop_gradient/dx"),
         (lambda x: np.sum(sg.stop_gradient((x * X, 1))[0] * x), 0.5 * X.sum()),
     ],
 )
