@@ -18,6 +18,7 @@ from satgrad.linear import is_real
 from satgrad.rules.counterparts import counterpart, real_number
 from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.interpret import Run
+from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import CORE, Applied, Formula
 from satgrad.terms.program import TOP, Node, Region
 from satgrad.terms.types import REAL
@@ -76,7 +77,8 @@ _CORE: dict[str, Callable[..., Any]] = {
     "log_det": _on_matrices(lambda a: sympy.log(abs(a.det()))),
     "cofactors": _on_matrices(sympy.Matrix.cofactor_matrix),
     "inverse": _on_matrices(sympy.Matrix.inv),
-    "solve": _on_matrices(sympy.Matrix.solve),
+    **dict.fromkeys(("solve", "chain_solve"), _on_matrices(sympy.Matrix.solve)),
+    "fitted": MATRIX_OPERATIONS["fitted"].meaning,
 }
 _BOOKKEEPING = ("const", "parameter", "site", "tuple", "field", "dim", "add_arrays", "pinned", "join", "require")
 

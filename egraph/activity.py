@@ -10,7 +10,7 @@ from satgrad.egraph.facts import Facts
 from satgrad.rules.ruleset import Engine
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Leaves, signature
-from satgrad.terms.matrices import MATRIX_OPERATIONS
+from satgrad.terms.matrices import MATRIX_OPERATIONS, SOLUTIONS
 from satgrad.terms.program import TOP, Function, Node, Region
 from satgrad.terms.shapes import Shapes
 from satgrad.terms.tapes import count_trips
@@ -18,9 +18,9 @@ from satgrad.terms.traverse import earlier_versions
 from satgrad.terms.types import EFFECT, NUMBERS, REAL, Buffer, Product, is_real
 
 _ADDITIVE = {"add", "sub", "neg", "select", "load", "store", "add_at", "add_arrays", "reserve", "carry", "out"}
-_ADDITIVE |= {"transpose", "weighted"}
+_ADDITIVE |= {"transpose", "weighted", "fitted"}
 _MULTIPLICATIVE_OR_FLAT = {"mul", "chain", "div", "parameter", "zero", "full", "blank", "tape"}
-_MULTIPLICATIVE_OR_FLAT |= {"matmul", "compose", "scaled", "inner", "solve", "solve_lower", "solve_upper", "over_gaps"}
+_MULTIPLICATIVE_OR_FLAT |= {"matmul", "compose", "scaled", "inner", "over_gaps", *SOLUTIONS}
 
 
 @dataclass
@@ -60,6 +60,8 @@ class DerivativeFacts(Facts):
             self._classify(self.numbers[node], node)
             if node.op in MATRIX_OPERATIONS:
                 self.add("on_matrices", node)
+                is_tied = MATRIX_OPERATIONS[node.op].ties_lengths or node.op == "fitted"
+                self.add("ties_lengths" if is_tied else "takes_any_lengths", node)
             for index, operand in enumerate(node.args):
                 if is_real(operand.type):
                     self.add("operand", node, index, operand)
@@ -122,8 +124,8 @@ class DerivativeFacts(Facts):
                 self.add("pointwise", number)
 
     def _is_sensitive(self, node: Node, index: int) -> bool:
-        if node.op == "weighted":
-            return index == 0  # The weights are constants.
+        if node.op in ("weighted", "fitted"):
+            return index == 0  # The weights are constants, and the mould is only a shape.
         return not (_is_pointwise(node) and node.op != "foreign" and self.engine.is_flat(node.op, index))
 
     def _active_operands(self, node: Node, active: Collection[Node]) -> list[int]:

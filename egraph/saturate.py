@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import os
 import threading
 import time
@@ -149,6 +150,7 @@ class EGraph:
         """The limit that was reached. A round that goes far past one is undone."""
         report = self.report
         most_rows, deadline = 3 * report.rows + SIMPLIFY_GROWTH, time.perf_counter() + SIMPLIFY_SECONDS
+        growth = math.inf  # The factor by which the last round multiplied the rows.
         while run.rounds < SIMPLIFY_ROUNDS:
             try:
                 outcome = self.worker.run(run.schedule(1), deadline)
@@ -171,7 +173,9 @@ class EGraph:
             self._record(run, outcome, "simplify")
             if run.is_saturated:
                 return None
-            if rows * (rows / before) ** 2 > 10 * most_rows:  # A round cannot be stopped, so foresee the next one.
+            # A round cannot be stopped, so foresee the next one.
+            is_quickening, growth = rows / before > growth, rows / before
+            if rows * growth**2 > 10 * most_rows or (is_quickening and rows * growth > most_rows):
                 return "node limit"
             if time.perf_counter() > deadline:
                 return "time limit"

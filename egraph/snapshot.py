@@ -78,7 +78,7 @@ class Snapshot:
         return self._named[marker]
 
     def _slot_names(self) -> dict[int, SlotName]:
-        roles = ("own", "dot", "bar", "cotangent")
+        roles = ("own", "dot", "bar", "mould", "cotangent")
         names = {slot: SlotName(role, number) for role in roles for number, slot in self._tables[role]}
         parts = {slot: (whole, index) for whole, index, slot in self._tables["part"]}
 

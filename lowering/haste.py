@@ -22,7 +22,7 @@ from satgrad.terms.traverse import Copier, earlier_versions, live_nodes
 from satgrad.terms.types import Buffer, is_real
 
 _TRANSPARENT = {"add", "sub", "neg", "mul", "chain", "select", "carry", "out", "tuple", "dim"}
-_TRANSPARENT |= {"load", "store", "add_at", "add_arrays", "reserve", "transpose"}
+_TRANSPARENT |= {"load", "store", "add_at", "add_arrays", "reserve", "transpose", "fitted"}
 _SCAN_COST = 1.5  # Of looking through an array, over that of making one product in a loop safe.
 
 

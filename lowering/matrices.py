@@ -15,7 +15,7 @@ from satgrad.terms.shapes import Shapes
 from satgrad.terms.tapes import over_elements
 from satgrad.terms.traverse import Copier, live_nodes
 
-_BY_LU = ("solve", "inverse", "det", "log_det", "det_sign")
+_BY_LU = ("solve", "chain_solve", "inverse", "det", "log_det", "det_sign")
 _BY_EIGENSYSTEM = ("eigenvalues", "eigenvectors")
 
 
@@ -37,7 +37,9 @@ class _Routines(Copier):
             return self._sum(node, *args)
         if node.op not in MATRIX_OPERATIONS:
             return super().visit(node, args)
-        operands = [part for arg in node.args for part in self._operand(arg)]
+        if node.op == "fitted":
+            return self._fitted(node, node.args[0])
+        operands = self._operands(node)
         if node.op in _BY_EIGENSYSTEM:
             operands = [self._factorised("eigensystem", node.args[0], operands)]
         elif node.op in _BY_LU or node.op == "cofactors":
@@ -46,6 +48,15 @@ class _Routines(Copier):
         if node.type == MATRIX:
             return self._fill(node.op, self._shape(node), operands)
         return self.build.node("routine", tuple(operands), node.type, f"{node.op}_of")
+
+    def _fitted(self, node: Node, matrix: Node) -> Node:
+        """A product needs no copy: its routine gives zeros if `out` has another shape."""
+        if matrix.op == "compose":
+            return self._fill("compose", self._shape(node), self._operands(matrix))
+        return self._fill("fitted", self._shape(node), self._operand(matrix))
+
+    def _operands(self, node: Node) -> list[Node]:
+        return [part for arg in node.args for part in self._operand(arg)]
 
     def _operand(self, node: Node) -> list[Node]:
         if node.type != MATRIX:
@@ -63,7 +74,7 @@ class _Routines(Copier):
         return self._fill(name, [self.build("iadd", size, 1), size], operands)
 
     def _fill(self, name: str, shape: Sequence[Node], operands: Sequence[Node]) -> Node:
-        build, key = self.build, (name, *operands)
+        build, key = self.build, (name, *shape, *operands)
         if key not in self._filled:
             out = build("blank", build.site(build.pack([*shape, *operands]).scope), 0.0, *shape)
             self._filled[key] = build.node("fill", (out, *operands), MATRIX, f"{name}_into")

@@ -1,7 +1,7 @@
 """The operations of `terms/matrices.py`, for kernels.
 
 A routine fills `out`, which has the right shape. Each matrix operand comes with a flag that says to
-read it transposed. Operands of the wrong shape leave `out` alone: a check will have failed.
+read it transposed. Operands of the wrong shape are safe: a check will have failed, or the result goes unused.
 To LAPACK, which counts by columns, each of our matrices is its transpose.
 """
 
@@ -17,6 +17,9 @@ from satgrad.runtime.marks import jitable
 
 # What a kernel may call.
 __all__ = [
+    "chain_solve_into",
+    "chain_solve_lower_into",
+    "chain_solve_upper_into",
     "cholesky_into",
     "cofactor_change_into",
     "cofactors_into",
@@ -26,6 +29,7 @@ __all__ = [
     "eigensystem_into",
     "eigenvalues_into",
     "eigenvectors_into",
+    "fitted_into",
     "inner_of",
     "inverse_into",
     "log_det_of",
@@ -63,6 +67,15 @@ def absorbing(a: float, b: float) -> Any:
 
 
 @jitable
+def is_zero(a: Matrix) -> bool:
+    count = 0
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            count += a[i, j] != 0
+    return count == 0
+
+
+@jitable
 def copy_into(out: Matrix, a: Matrix, flip: bool) -> None:
     """Fill as many rows of `out` as the operand has."""
     rows, columns = min(len(out), a.shape[int(flip)]), min(out.shape[1], a.shape[1 - int(flip)])
@@ -79,6 +92,14 @@ def copy_into(out: Matrix, a: Matrix, flip: bool) -> None:
 @jitable
 def transpose_into(out: Matrix, a: Matrix, flip: bool) -> None:
     copy_into(out, a, not flip)
+
+
+@jitable
+def fitted_into(out: Matrix, a: Matrix, flip: bool) -> None:
+    if has_shape(a, flip, len(out), out.shape[1]):
+        copy_into(out, a, flip)
+    else:
+        out.fill(0.0)
 
 
 @jitable
@@ -135,7 +156,10 @@ def matmul_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -
 @jitable
 def compose_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     """Only an entry that came out as NaN can have met zero times infinity."""
-    for i in range(len(out) if matmul_into(out, a, flip_a, b, flip_b) else 0):
+    if not matmul_into(out, a, flip_a, b, flip_b):
+        out.fill(0.0)
+        return
+    for i in range(len(out)):
         has_nan = False
         for j in range(out.shape[1]):
             has_nan |= out[i, j] != out[i, j]
@@ -167,6 +191,30 @@ def solve_lower_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bo
 def solve_upper_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
     divide(out, a, flip_a, flip_a, NO)
+
+
+@jitable
+def absorb_columns(out: Matrix, b: Matrix, flip: bool) -> None:
+    """Wherever `b` has a column of zeros, give `out` one."""
+    rows, columns = b.shape[int(flip)], b.shape[1 - int(flip)]
+    for j in range(min(columns, out.shape[1])):
+        zeros = 0
+        while zeros < rows and entry(b, flip, zeros, j) == 0:
+            zeros += 1
+        for i in range(len(out) if zeros == rows else 0):
+            out[i, j] = 0.0
+
+
+@jitable
+def chain_solve_lower_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    solve_lower_into(out, a, flip_a, b, flip_b)
+    absorb_columns(out, b, flip_b)
+
+
+@jitable
+def chain_solve_upper_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    solve_upper_into(out, a, flip_a, b, flip_b)
+    absorb_columns(out, b, flip_b)
 
 
 @jitable
@@ -213,6 +261,12 @@ def substitute(out: Matrix, lu: Matrix, flip: bool) -> None:
 def solve_into(out: Matrix, lu: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
     substitute(out, lu, flip_a)
+
+
+@jitable
+def chain_solve_into(out: Matrix, lu: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    solve_into(out, lu, flip_a, b, flip_b)
+    absorb_columns(out, b, flip_b)
 
 
 @jitable
@@ -289,6 +343,9 @@ def cofactors_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
 @jitable
 def cofactor_change_into(out: Matrix, a: Matrix, flip_a: bool, change: Matrix, flip_change: bool) -> None:
     """In the singular bases the matrix is diagonal, and each of its second minors is one product."""
+    if is_zero(change):
+        out.fill(0.0)
+        return
     u, values, vt, sign = singular_value_decomposition(a, flip_a, len(out))
     rotated, bent = np.zeros(out.shape), np.zeros(out.shape)
     matmul_into(out, u, True, change, flip_change)

@@ -127,6 +127,14 @@ def transposed(build: Builder, region: Region, wide: Node) -> Node:
     return copied(build, region, [rows, columns, count], wide, result, lambda at: (at, [at[1], at[0], at[2]]))
 
 
+def fitted(build: Builder, region: Region, wide: Node, shape: Sequence[Node]) -> Node:
+    """A wide matrix if each lane has this shape, and otherwise zeros that do."""
+    rows, columns, count = shape_of(build, wide)
+    fits = build("both", build("eq", rows, shape[0]), build("eq", columns, shape[1]))
+    zeros = build("full", build.site(region), 0.0, *shape, count)
+    return copied(build, region, [build("select", fits, rows, 0), columns, count], wide, zeros, lambda at: (at, at))
+
+
 def multiplied(build: Builder, region: Region, times: str, operands: Sequence[Node]) -> Node:
     """The product of a wide matrix and a narrow one, in either order, as loops. `times` multiplies their entries."""
     left, right = (shape_of(build, operand) for operand in operands)

@@ -7,7 +7,7 @@ The functions here are their meaning, for the reference interpreter. Kernels cal
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,12 @@ class MatrixOperation:
         return MATRIX if self.shape else self.number
 
     @property
+    def ties_lengths(self) -> bool:
+        """Whether two axes of its operands must be equally long."""
+        letters = "".join(self.operand_axes)
+        return len(set(letters)) < len(letters)
+
+    @property
     def shape(self) -> list[tuple[int, int]]:
         """For each axis of the result, the operand and the axis that it takes its length from."""
         places = [(letter, (k, axis)) for k, axes in enumerate(self.operand_axes) for axis, letter in enumerate(axes)]
@@ -55,6 +61,21 @@ class MatrixOperation:
 
 def _chain(a: Any, b: Any) -> Any:
     return np.where((a == 0) | (b == 0), 0.0, a * b)
+
+
+def _compose(a: Any, b: Any) -> Any:
+    return _chain(a[:, :, None], b).sum(axis=1) if a.shape[1] == len(b) else np.zeros((len(a), b.shape[1]))
+
+
+def _fitted(a: Any, mould: Any) -> Any:
+    return a if a.shape == mould.shape else np.zeros_like(mould)
+
+
+def _absorbing(solve: MatrixOperation) -> MatrixOperation:
+    def meaning(a: Any, b: Any) -> Any:
+        return np.where((b == 0).all(axis=0), 0.0, solve.evaluate(a, b))
+
+    return replace(solve, meaning=meaning)
 
 
 def _weighted(a: Any, below: float, on: float, above: float) -> Any:
@@ -74,6 +95,8 @@ def _cofactors(a: Any) -> Any:
 
 def _cofactor_change(a: Any, change: Any) -> Any:
     """A cofactor is linear in each of the other rows."""
+    if not change.any():
+        return np.zeros((len(a), len(a)))
     is_row = np.eye(len(a), dtype=bool)[:, :, None]
     return sum((np.where(row, 0, _cofactors(np.where(row, change, a))) for row in is_row), np.zeros(a.shape))
 
@@ -81,9 +104,10 @@ def _cofactor_change(a: Any, change: Any) -> Any:
 MATRIX_OPERATIONS = {
     "transpose": MatrixOperation("ij->ji", 1, np.transpose),
     "weighted": MatrixOperation("ij,,,->ij", 20, _weighted),  # By factors for below, on and above the diagonal.
+    "fitted": MatrixOperation("ij,kl->kl", 1, _fitted),  # The first if it has the second's shape, else such zeros.
     "matmul": MatrixOperation("ij,jk->ik", 200, np.matmul),
     # In these three, as in `chain`, a zero factor absorbs an infinite one. Rules write `compose` as `@`.
-    "compose": MatrixOperation("ij,jk->ik", 200, lambda a, b: _chain(a[:, :, None], b).sum(axis=1)),
+    "compose": MatrixOperation("ij,jk->ik", 200, _compose),
     "scaled": MatrixOperation(",ij->ij", 20, _chain),
     "inner": MatrixOperation("ij,ij->", 20, lambda a, b: _chain(a, b).sum()),
     "solve": MatrixOperation("ii,ij->ij", 400, np.linalg.solve),
@@ -102,3 +126,7 @@ MATRIX_OPERATIONS = {
     # a[i, j] / (values[j, j] - values[i, i]), but zero on the diagonal and wherever a is.
     "over_gaps": MatrixOperation("ii,ii->ii", 40, _over_gaps),
 }
+_PLAIN_SOLUTIONS = ("solve", "solve_lower", "solve_upper")
+# The chain rule's forms of them: a column of zeros has zeros as its solution, whatever the matrix is.
+MATRIX_OPERATIONS |= {f"chain_{name}": _absorbing(MATRIX_OPERATIONS[name]) for name in _PLAIN_SOLUTIONS}
+SOLUTIONS = (*_PLAIN_SOLUTIONS, *(f"chain_{name}" for name in _PLAIN_SOLUTIONS))

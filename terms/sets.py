@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
+from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS, SOLUTIONS
 from satgrad.terms.program import TOP, Node
 from satgrad.terms.tapes import over_elements
 from satgrad.terms.types import Buffer
@@ -14,9 +14,9 @@ Index = Sequence[Node]
 MATRIX_PRODUCTS = ("matmul", "compose")
 # By operation and operand, the axes along which an entry keeps its place. Along any other, it reaches the whole line.
 _KEPT_AXES = {
-    **dict.fromkeys([("weighted", 0), ("scaled", 1), ("over_gaps", 0)], (0, 1)),
+    **dict.fromkeys([("weighted", 0), ("fitted", 0), ("scaled", 1), ("over_gaps", 0)], (0, 1)),
     **{(op, operand): (operand,) for op in MATRIX_PRODUCTS for operand in (0, 1)},
-    **{(op, 1): (1,) for op in ("solve", "solve_lower", "solve_upper")},
+    **{(op, 1): (1,) for op in SOLUTIONS},
 }
 
 

@@ -9,6 +9,7 @@ from satgrad.terms.callees import CallDerivative, signature
 from satgrad.terms.lanes import (
     blank_like,
     copied,
+    fitted,
     grown,
     linear_leaves,
     multiplied,
@@ -17,6 +18,7 @@ from satgrad.terms.lanes import (
     transposed,
     varying_terms,
 )
+from satgrad.terms.matrices import SOLUTIONS
 from satgrad.terms.operations import ALLOCATIONS, Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Place, Region, Slot
 from satgrad.terms.schedule import Item, Schedule
@@ -27,7 +29,7 @@ from satgrad.terms.types import EFFECT, INT, NUMBERS, Buffer, Product
 _WRITES = ("store", "add_at")
 _ACCESSES = ("load", *_WRITES)
 # The operations on matrices that treat each row of operand 0, or each column of operand 1, apart from the others.
-_SEPARABLE = {"matmul": (0, 1), "compose": (0, 1), "solve": (1,), "solve_lower": (1,), "solve_upper": (1,)}
+_SEPARABLE = {"matmul": (0, 1), "compose": (0, 1), **dict.fromkeys(SOLUTIONS, (1,))}
 _PRODUCTS = {"matmul": "mul", "compose": "chain"}  # With the product of their entries.
 _SHORT = 8  # With so few terms in each entry, rearranging the lanes for BLAS costs more than the product.
 
@@ -140,6 +142,9 @@ class Widener(Copier):
             self.outside[node] = self._reserved(node)
         elif axes := [k for k in _SEPARABLE.get(node.op, ()) if node.args[1 - k] not in self.varying]:
             self.outside[node] = self._separable(node, axes[0])
+        elif node.op == "fitted" and node.args[1] not in self.varying:
+            shape = self.shapes.of(node, self.build, self.shared)
+            self.outside[node] = fitted(self.build, self.region(self.block), self.wide(node.args[0]), shape)
         elif node.op == "transpose":
             self.outside[node] = transposed(self.build, self.region(self.block), self.wide(node.args[0]))
         else:

@@ -355,4 +355,19 @@ TOPICS = {
             "np.linalg.cholesky(<matrix:A> @ <matrix:A>.T + np.eye(n))",
         ],
     },
+    # Each guard keeps an operation from a matrix that is singular, or whose shape does not fit.
+    "matrices": {
+        "square": ["if n == 3", "for it in range(int(n == 3))"],
+        "sturdy": ["if abs(np.linalg.det(w)) > 0.137", "for it in range(int(abs(np.linalg.det(w)) > 0.137))"],
+        "table": ["np.outer(<array>, <array>)", "np.zeros((n, n))", "(<matrix> @ <matrix>.T)"],
+        "statement": [
+            "<square>:\n    <scalar> += np.sin(<points> @ {<matrix>|<matrix>.T|<points>}).sum()",
+            "<square>:\n    w = {<matrix>.T @ <points>.T|<points> @ <matrix>}",
+            "<square>:\n    <scalar> += np.sin(np.linalg.det(<points>))",
+            "<square>:\n    <local> = np.linalg.solve(np.sin(<matrix>) + (n + 1.0) * np.eye(n), h)",
+            "<sturdy>:\n    <local> = np.linalg.solve({w|w.T}, <view>)",
+            "<sturdy>:\n    <scalar> += np.sin(np.linalg.{inv(w).sum()|slogdet(w)[1]|solve(w, <matrix>).sum()})",
+            "if np.linalg.eigvalsh(w)[0] > 0.137:\n    <scalar> += np.sin(np.linalg.cholesky(w)).sum()",
+        ],
+    },
 }

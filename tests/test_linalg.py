@@ -186,3 +186,66 @@ def test_singular_values_and_vectors_near_a_lower_rank():
     assert_gradient(lambda a: np.linalg.norm(a, 2), lower, forward=False)
     with pytest.raises(sg.UnsupportedError, match="full rank"):
         decomposed(lower)
+
+
+UNFIT = {
+    "singular": (np.zeros((3, 3)), B),
+    "not_finite": (np.where(np.eye(3), A, np.nan), B),
+    "wide": (numbers(2, 4), B),
+    "tall": (numbers(4, 2), B),
+    "too_small": (A[:2, :2], B),
+}
+GUARDS = ["if b[0, 0] > 100", "for i in range(int(b[0, 0] > 100))"]
+
+
+def guarded(guard, expression):
+    """Its guard fails, so it is the sum of the cubes of `b` and of the diagonal of `a`."""
+    lines = ["r = np.sum(np.diag(a.T) ** 3) + np.sum(b**3)", f"{guard}:", f"    r += np.sin({expression}).sum()"]
+    return function("\n".join([*lines, "return r"]))
+
+
+def assert_guard_holds(f, a, b, **options):
+    by_a, by_b = sg.grad(f, (0, 1), **options)(a, b)
+    np.testing.assert_allclose(by_a, np.where(np.eye(*a.shape), 3 * a**2, 0.0))
+    np.testing.assert_allclose(by_b, 3 * b**2)
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_an_operation_that_is_not_reached_adds_nothing_to_any_derivative(expression):
+    f = guarded(GUARDS[EXPRESSIONS.index(expression) % 2], expression)
+    slopes = sg.grad(f, (0, 1))
+    twice = sg.grad(lambda a, b: sum(part.sum() for part in slopes(a, b)), (0, 1))
+    ahead = sg.jit(lambda a, b: sg.jvp(slopes, (a, b), (np.ones_like(a), np.ones_like(b)))[1])
+    for a, b in UNFIT.values():
+        with np.errstate(all="ignore"):
+            assert_guard_holds(f, a, b)
+            for by_a, by_b in twice(a, b), ahead(a, b):
+                np.testing.assert_allclose(by_a, np.where(np.eye(*a.shape), 6 * a, 0.0))
+                np.testing.assert_allclose(by_b, 6 * b)
+
+
+@pytest.mark.compiled
+def test_operations_that_are_not_reached_add_nothing_in_machine_code():
+    f = guarded(GUARDS[0], "la.solve(a, b) + la.cholesky(a.T) @ b + a.T @ b + la.det(a)")
+    for a, b in UNFIT.values():
+        assert_guard_holds(f, a, b)
+
+
+@pytest.mark.parametrize("expression", ["a.T @ b", "la.solve(a, b)", "la.cholesky(a)"])
+def test_an_operation_that_is_not_reached_adds_nothing_to_a_hessian(expression):
+    hessian = sg.hessian(guarded(GUARDS[1], expression))
+    for a, b in UNFIT.values():
+        with np.errstate(all="ignore"):
+            wanted = np.diag(np.where(np.eye(*a.shape), 6 * a, 0.0).ravel())
+            np.testing.assert_allclose(hessian(a, b).reshape(a.size, a.size), wanted)
+
+
+def test_a_product_of_unfit_shapes_leaves_the_other_shares_whole():
+    f = function("r = (a.T @ a).sum()\nif len(a) == len(b):\n    r += (a.T @ b).sum()\nreturn r")
+    for a in A, numbers(4, 3), numbers(2, 3):
+        assert_gradient(f, a, B)
+
+
+def test_a_product_of_a_matrix_that_is_an_alias_only_on_the_first_trip():
+    f = function("w = a.T\nfor i in range(0, len(a), 2):\n    w.T[i] = 1.0\n    w = w @ w\nreturn w[-1, 0] * b[0, 0]")
+    assert_gradient(f, A, B)

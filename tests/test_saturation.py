@@ -85,6 +85,14 @@ def test_a_rule_that_grows_without_end_is_stopped_and_named(rules, monkeypatch, 
     assert f"`{culprit}` (mine.rules:" in seen.stats["limits"][0] and seen.stats["limits"][0] in seen.explain()
 
 
+def test_a_round_is_not_begun_if_quickening_growth_would_take_it_past_the_limit(rules, monkeypatch):
+    monkeypatch.setattr(saturate, "SIMPLIFY_GROWTH", 1000)
+    monkeypatch.setattr(saturate.EGraph, "_start_again", lambda self: pytest.fail("a round had to be undone"))
+    gradient = sg.grad(mixed, rules=rules(RING), math="algebra")
+    assert gradient(0.3, 0.7) == pytest.approx(complex_step(mixed, 0.3, 0.7), rel=1e-12)
+    assert gradient.inspect(0.3, 0.7).stats["stop_reason"] == "node limit"
+
+
 def test_stats_name_the_rule(rules, capsys):
     rules("\nrule creep [rounding]: exp(x) => 1 / exp(0 - x)")
     assert main(["--expr", "exp(x)", "--wrt", "x", "--rules", "mine.rules", "--stats", "--at", "0"]) == 0
