@@ -109,6 +109,8 @@ def _eigenvalues(a):
     on_diagonal, values = on_matrices("eigenvalues", a), np.empty(len(a))
     for k in range(len(a)):
         values[k] = on_diagonal[k, k]
+        if len(a) > 2 and np.isnan(values[k]):  # LAPACK has a formula for two, and iterates for more.
+            raise LinAlgError("Eigenvalues did not converge")
     return values
 
 

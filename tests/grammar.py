@@ -358,6 +358,7 @@ TOPICS = {
     # Each guard keeps an operation from a matrix that is singular, or whose shape does not fit.
     "matrices": {
         "square": ["if n == 3", "for it in range(int(n == 3))"],
+        "definite": ["if np.isfinite(w).all() and np.linalg.eigvalsh(w)[0] > 0.137"],
         "sturdy": ["if abs(np.linalg.det(w)) > 0.137", "for it in range(int(abs(np.linalg.det(w)) > 0.137))"],
         "table": ["np.outer(<array>, <array>)", "np.zeros((n, n))", "(<matrix> @ <matrix>.T)"],
         "statement": [
@@ -367,7 +368,7 @@ TOPICS = {
             "<square>:\n    <local> = np.linalg.solve(np.sin(<matrix>) + (n + 1.0) * np.eye(n), h)",
             "<sturdy>:\n    <local> = np.linalg.solve({w|w.T}, <view>)",
             "<sturdy>:\n    <scalar> += np.sin(np.linalg.{inv(w).sum()|slogdet(w)[1]|solve(w, <matrix>).sum()})",
-            "if np.linalg.eigvalsh(w)[0] > 0.137:\n    <scalar> += np.sin(np.linalg.cholesky(w)).sum()",
+            "<definite>:\n    <scalar> += np.sin(np.linalg.cholesky(w)).sum()",
         ],
     },
 }

@@ -99,6 +99,25 @@ def as_matrix(blocks, rows, columns):
     return np.block(list(map(band, rows, blocks)))
 
 
+class WatchedNumPy:
+    """Stands for NumPy, and notes the dtypes that its ufuncs give."""
+
+    def __init__(self):
+        self.dtypes = set()
+
+    def __getattr__(self, name):
+        member = getattr(np, name)
+        if not isinstance(member, np.ufunc):
+            return member
+
+        def call(*args, **keywords):
+            result = member(*args, **keywords)
+            self.dtypes.add(getattr(result, "dtype", None))
+            return result
+
+        return mock.Mock(member, wraps=member, side_effect=call)
+
+
 class Trial:
     """A program, with the options and the random numbers to try it with."""
 
@@ -153,11 +172,12 @@ class Trial:
                     yield point
 
     def is_tame(self, plain, point):
-        """Whether it gives only real numbers, and no float16, at a usable point."""
+        """Whether it gives only real numbers at a usable point, and makes no float16 on the way."""
         try:
             with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
-                result = flat(parts := with_writes(plain, point))
-            if any(getattr(part, "dtype", None) == np.float16 for part in parts[0]):
+                with mock.patch.dict(self.module, np=(watched := WatchedNumPy())):
+                    result = flat(with_writes(plain, point))
+            if np.dtype(np.float16) in watched.dtypes:
                 return False
             return np.abs(result).max() < LARGEST and is_steady(lambda near: with_writes(plain, near), point, result)
         except (TypeError, ValueError, np.exceptions.ComplexWarning):

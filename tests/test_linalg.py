@@ -249,3 +249,12 @@ def test_a_product_of_unfit_shapes_leaves_the_other_shares_whole():
 def test_a_product_of_a_matrix_that_is_an_alias_only_on_the_first_trip():
     f = function("w = a.T\nfor i in range(0, len(a), 2):\n    w.T[i] = 1.0\n    w = w @ w\nreturn w[-1, 0] * b[0, 0]")
     assert_gradient(f, A, B)
+
+
+@pytest.mark.parametrize("size", [3, 35])
+@pytest.mark.parametrize("expression", ["la.eigvalsh(a)", "la.eigh(a)[1]", "la.svdvals(a)"])
+def test_a_nan_does_not_leave_other_eigenvalues_that_look_right(expression, size):
+    a = numbers(size, size) + 2 * size * np.eye(size)
+    a[0, 0] = np.nan
+    with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
+        sg.jit(function(expression))(a, B)
