@@ -174,9 +174,11 @@ class Trial:
     def is_tame(self, plain, point):
         """Whether it gives only real numbers at a usable point, and makes no float16 on the way."""
         try:
-            with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
-                with mock.patch.dict(self.module, np=(watched := WatchedNumPy())):
-                    result = flat(with_writes(plain, point))
+            with (
+                warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning),
+                mock.patch.dict(self.module, np=(watched := WatchedNumPy())),
+            ):
+                result = flat(with_writes(plain, point))
             if np.dtype(np.float16) in watched.dtypes:
                 return False
             return np.abs(result).max() < LARGEST and is_steady(lambda near: with_writes(plain, near), point, result)
