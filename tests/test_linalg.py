@@ -204,9 +204,13 @@ def guarded(guard, expression):
     return function("\n".join([*lines, "return r"]))
 
 
-def assert_guard_holds(f, a, b, **options):
-    by_a, by_b = sg.grad(f, (0, 1), **options)(a, b)
-    np.testing.assert_allclose(by_a, np.where(np.eye(*a.shape), 3 * a**2, 0.0))
+def on_diagonal(a):
+    return np.where(np.eye(*a.shape), a, 0.0)
+
+
+def assert_guard_holds(f, a, b):
+    by_a, by_b = sg.grad(f, (0, 1))(a, b)
+    np.testing.assert_allclose(by_a, on_diagonal(3 * a**2))
     np.testing.assert_allclose(by_b, 3 * b**2)
 
 
@@ -220,7 +224,7 @@ def test_an_operation_that_is_not_reached_adds_nothing_to_any_derivative(express
         with np.errstate(all="ignore"):
             assert_guard_holds(f, a, b)
             for by_a, by_b in twice(a, b), ahead(a, b):
-                np.testing.assert_allclose(by_a, np.where(np.eye(*a.shape), 6 * a, 0.0))
+                np.testing.assert_allclose(by_a, on_diagonal(6 * a))
                 np.testing.assert_allclose(by_b, 6 * b)
 
 
@@ -236,7 +240,7 @@ def test_an_operation_that_is_not_reached_adds_nothing_to_a_hessian(expression):
     hessian = sg.hessian(guarded(GUARDS[1], expression))
     for a, b in UNFIT.values():
         with np.errstate(all="ignore"):
-            wanted = np.diag(np.where(np.eye(*a.shape), 6 * a, 0.0).ravel())
+            wanted = np.diag(on_diagonal(6 * a).ravel())
             np.testing.assert_allclose(hessian(a, b).reshape(a.size, a.size), wanted)
 
 

@@ -144,6 +144,7 @@ def compare_slopes(expressions):
 
 @each_group
 def test_both_modes_with_negative_strides(group):
+    group = [x for x in group if re.search(r"\b[axqtsk]\b", x)]  # The rest are constants.
     try:
         compare_slopes(group)
     except Exception:

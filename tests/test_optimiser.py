@@ -109,6 +109,11 @@ def test_saturation_owes_its_end_to_a_rule(rule):
     assert (with_it["stop_reason"], without["stop_reason"]) == ("saturated", "iteration limit")
 
 
+def test_halving_a_double_does_not_invent_constants_without_end():
+    slope = sg.grad(function("0.5 * (2 * x) + 3 * x"))
+    assert slope(*POINT) == 4 and slope.inspect(*POINT).stats["stop_reason"] == "saturated"
+
+
 def test_a_tier_uses_no_looser_rule():
     f = function("x**3 + log(1 + y)")
     exact, rounding = (work(sg.jit(f, math=tier)) for tier in ("exact", "rounding"))
