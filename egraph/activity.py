@@ -60,8 +60,7 @@ class DerivativeFacts(Facts):
             self._classify(self.numbers[node], node)
             if node.op in MATRIX_OPERATIONS:
                 self.add("on_matrices", node)
-                is_tied = MATRIX_OPERATIONS[node.op].ties_lengths or node.op == "fitted"
-                self.add("ties_lengths" if is_tied else "takes_any_lengths", node)
+                self.add("ties_lengths" if MATRIX_OPERATIONS[node.op].ties_lengths else "takes_any_lengths", node)
             for index, operand in enumerate(node.args):
                 if is_real(operand.type):
                     self.add("operand", node, index, operand)

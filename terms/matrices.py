@@ -25,6 +25,7 @@ class MatrixOperation:
     cost: float
     meaning: Callable[..., Any]
     number: Atom = REAL  # The type of a result that has no axes.
+    compares_shapes: bool = False
 
     @property
     def operand_axes(self) -> list[str]:
@@ -40,9 +41,9 @@ class MatrixOperation:
 
     @property
     def ties_lengths(self) -> bool:
-        """Whether two axes of its operands must be equally long."""
+        """Whether it matters that two axes of its operands are equally long."""
         letters = "".join(self.operand_axes)
-        return len(set(letters)) < len(letters)
+        return self.compares_shapes or len(set(letters)) < len(letters)
 
     @property
     def shape(self) -> list[tuple[int, int]]:
@@ -104,7 +105,8 @@ def _cofactor_change(a: Any, change: Any) -> Any:
 MATRIX_OPERATIONS = {
     "transpose": MatrixOperation("ij->ji", 1, np.transpose),
     "weighted": MatrixOperation("ij,,,->ij", 20, _weighted),  # By factors for below, on and above the diagonal.
-    "fitted": MatrixOperation("ij,kl->kl", 1, _fitted),  # The first if it has the second's shape, else such zeros.
+    # The first if it has the second's shape, else such zeros.
+    "fitted": MatrixOperation("ij,kl->kl", 1, _fitted, compares_shapes=True),
     "matmul": MatrixOperation("ij,jk->ik", 200, np.matmul),
     # In these three, as in `chain`, a zero factor absorbs an infinite one. Rules write `compose` as `@`.
     "compose": MatrixOperation("ij,jk->ik", 200, _compose),
