@@ -37,6 +37,7 @@ from satgrad.terms.types import BOOL, INT, REAL
 # Where Python's name for an operator's method differs from the operation's.
 _METHODS = {"div": "truediv", "floor_divide": "floordiv"}
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_ON_LISTS = {"add": lists.extend, "mul": lists.repeat_in_place}
 _LARGEST_EXPONENT = 4096
 
 
@@ -160,7 +161,8 @@ def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | Non
         reflected, (left, right) = f"__{_REFLECTED.get(name, f'r{stem}')}__", map(objects.class_of, values)
         is_overridden = name in _REFLECTED or getattr(right, reflected, None) is not getattr(left, reflected, None)
         goes_first = right is not left and issubclass(right, left) and is_overridden
-        attempts.insert(0 if goes_first else 1, (reflected, values[::-1]))
+        if left is not np.ndarray or _outranks_arrays(right):
+            attempts.insert(0 if goes_first else 1, (reflected, values[::-1]))
     for method, (receiver, *others) in attempts:
         if own := objects.special_method(m, receiver, method):
             result: Value = m.call(own, *others)
@@ -169,6 +171,12 @@ def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | Non
     if name == "ne" and (equal := _overloaded(m, "eq", values)):
         return Scalar(m.build("negate", truth(m, equal)))
     return None
+
+
+def _outranks_arrays(cls: type) -> bool:
+    """Whether an array leaves an operator to this class. If not, NumPy makes an array of the other operand."""
+    priority = getattr(cls, "__array_priority__", 0)
+    return getattr(cls, "__array_ufunc__", ...) is None or (isinstance(priority, int | float) and priority > 0)
 
 
 def _equal(m: Machine, a: Value, b: Value) -> Node:
@@ -237,6 +245,11 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
     return flow.each(m, lambda x, y: objects.with_contents(m, y, functools.partial(test, x)), item, container)
 
 
+def _makes_array_of_list(name: str, operand: Value) -> bool:
+    """NumPy takes the operation over, except that its integers repeat a list as Python's do."""
+    return arrays.is_array(operand) or (name == "add" and hasattr(objects.class_of(operand), "__array__"))
+
+
 def apply_in_place(m: Machine, name: str, target: Value, operand: Value, rebind: Callable[[Value], None]) -> None:
     """An augmented assignment. An array is written, and needs no rebinding."""
 
@@ -245,12 +258,16 @@ def apply_in_place(m: Machine, name: str, target: Value, operand: Value, rebind:
             is_spread = name != "matmul" and arrays.is_array(operand)
             spread = arrays.spread_over(m, operand, target) if is_spread else operand
             arrays.write_result(m, target, apply(m, name, target, spread))
-        elif name == "add" and objects.class_of(target) is list:
-            lists.extend(m, target, operand)
-        elif name == "mul" and objects.class_of(target) is list:
-            lists.repeat_in_place(m, target, operand)
-        elif own := objects.special_method(m, target, f"__i{_METHODS.get(name, name)}__"):
-            rebind(m.call(own, operand))
+        elif name in _ON_LISTS and objects.class_of(target) is list and not _makes_array_of_list(name, operand):
+            # Python asks the right operand first, even here.
+            if (overloaded := _overloaded(m, name, (target, operand))) is not None:
+                rebind(overloaded)
+            else:
+                _ON_LISTS[name](m, target, operand)
+        elif (own := objects.special_method(m, target, f"__i{_METHODS.get(name, name)}__")) and (
+            result := m.call(own, operand)
+        ) != Static(NotImplemented):
+            rebind(result)
         else:
             rebind(apply(m, name, target, operand))
         return NONE

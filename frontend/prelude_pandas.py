@@ -47,6 +47,8 @@ class _Positions:
 
 
 class Series:
+    __array_priority__ = 3000  # As in pandas: an array on the left leaves an operator to it.
+
     def __init__(self, values, labels, kind):
         """Unless their `kind` is "integers", the labels only tell which index a row is of, and where in it."""
         self.values, self._labels, self._kind = values, labels, kind
