@@ -290,6 +290,12 @@ def _store_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
     return replace_contents(m, value, lambda record: Record.of(record.tag[0], record.items | {name: item}))
 
 
+def holds_attribute(m: Machine, value: Value, name: str) -> bool:
+    """Whether assigning to an attribute what was read from it does nothing, since no setter of the user's runs."""
+    cls = class_of(value)
+    return is_from_library(cls) or not (_governs_field(cls, name) or special_method(m, value, "__setattr__"))
+
+
 def set_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
     cls = class_of(usable(m, value))
     if own := special_method(m, value, "__setattr__"):

@@ -120,19 +120,23 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
         return Static(operator.or_(*(x.obj for x in values if isinstance(x, Static))))
     is_sequence = [issubclass(objects.class_of(value), tuple | list | range) for value in values]
     is_numeric = [isinstance(value, Scalar) or arrays.is_array(value) for value in values]
-    if any(map(arrays.is_array, values)) and all(map(operator.or_, is_sequence, is_numeric)):
+    if any(_makes_array_of_list(name, x) for x in values) and all(map(operator.or_, is_sequence, is_numeric)):
         if name == "matmul":
             return m.context.call(m, Static(operator.matmul), values, {})
         return arrays.elementwise(m, functools.partial(scalars.apply, m, name), *values)
     if name in ("eq", "ne"):
+        if any(map(arrays.is_array, values)) and any(map(_equals_no_number, values)):
+            verdict = Scalar(m.build.constant(name == "ne"))
+            return arrays.elementwise(m, lambda _: verdict, *filter(arrays.is_array, values))
         are_equal = _equal(m, *values)
         return Scalar(are_equal if name == "eq" else m.build("negate", are_equal))
     if name in _REFLECTED and {_sequence_class(x) for x in values} in ({tuple}, {list}):
         pair = m.call(m.context.prelude_function(prelude.first_difference), *values)
         return flow.each(m, lambda items: apply(m, name, *items.parts), pair)
-    if name == "mul" and any(is_sequence) and numbers and numbers[0].node.type is not REAL:
-        return lists.repeated(m, *(values if is_sequence[0] else reversed(values)))
-    if name == "add" and all(is_sequence):
+    is_joinable = [_sequence_class(value) is not None for value in values]  # A range is not.
+    if name == "mul" and any(is_joinable) and numbers and numbers[0].node.type is not REAL:
+        return lists.repeated(m, *(values if is_joinable[0] else reversed(values)))
+    if name == "add" and all(is_joinable):
         if objects.class_of(values[0]) is not list:
             return tuple_of(item for value in values for item in iteration.all_items(m, value))
         joined: Value = m.call(Static(list), values[0])
@@ -148,6 +152,10 @@ def _as_number(m: Machine, value: Value) -> Value:
     """A member of an `IntEnum` is its number."""
     is_number = isinstance(value, Static) and isinstance(value.obj, enum.IntEnum)
     return objects.constant(m, int(value.obj)) if isinstance(value, Static) and is_number else value
+
+
+def _equals_no_number(value: Value) -> bool:
+    return isinstance(value, Static) and not isinstance(value.obj, int | float)
 
 
 def _sequence_class(value: Value) -> type | None:
@@ -237,6 +245,8 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
             return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
         if isinstance(contents, Vector | OneShot):
             return Scalar(truth(m, m.call(m.context.prelude_function(prelude.list_contains), contents, item)))
+        if isinstance(contents, Range) and _sequence_class(item):
+            return m.scalar(False)
         if isinstance(contents, Range) or arrays.is_array(contents):
             found: Value = m.call(objects.get_attribute(m, apply(m, "eq", arrays.operand(m, contents), item), "any"))
             return found
@@ -247,23 +257,33 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
 
 def _makes_array_of_list(name: str, operand: Value) -> bool:
     """NumPy takes the operation over, except that its integers repeat a list as Python's do."""
-    return arrays.is_array(operand) or (name == "add" and hasattr(objects.class_of(operand), "__array__"))
+    return arrays.is_array(operand) if name in ("mul", "matmul") else hasattr(objects.class_of(operand), "__array__")
 
 
-def apply_in_place(m: Machine, name: str, target: Value, operand: Value, rebind: Callable[[Value], None]) -> None:
-    """An augmented assignment. An array is written, and needs no rebinding."""
+def apply_in_place(
+    m: Machine, name: str, target: Value, operand: Value, rebind: Callable[[Value], None], is_stored: bool = True
+) -> None:
+    """An augmented assignment. An array or a list is changed, and needs no rebinding if it is the one stored."""
+
+    def keep(changed: Value) -> None:
+        if not is_stored:
+            rebind(changed)
 
     def update(target: Value, operand: Value) -> Value:
         if isinstance(target, Array):
+            if name == "matmul" and len(arrays.operand(m, operand).shape) < 2:
+                raise m.throw(ValueError, "the right operand of `@=` needs at least two dimensions")
             is_spread = name != "matmul" and arrays.is_array(operand)
             spread = arrays.spread_over(m, operand, target) if is_spread else operand
             arrays.write_result(m, target, apply(m, name, target, spread))
+            keep(target)
         elif name in _ON_LISTS and objects.class_of(target) is list and not _makes_array_of_list(name, operand):
             # Python asks the right operand first, even here.
             if (overloaded := _overloaded(m, name, (target, operand))) is not None:
                 rebind(overloaded)
             else:
                 _ON_LISTS[name](m, target, operand)
+                keep(target)
         elif (own := objects.special_method(m, target, f"__i{_METHODS.get(name, name)}__")) and (
             result := m.call(own, operand)
         ) != Static(NotImplemented):

@@ -213,15 +213,17 @@ class Statements(Expressions):
             return
         owner, get, put = self.value(target.value), containers.get_item, containers.set_item
         if isinstance(target, ast.Subscript):
-            key = self.value(target.slice)
+            key, holds = self.value(target.slice), containers.holds_item
         else:
-            key, get, put = Static(self.mangled(target.attr)), _get_attribute, _set_attribute
+            key, holds = Static(self.mangled(target.attr)), _holds_attribute
+            get, put = _get_attribute, _set_attribute
 
         def update(owner: Value, key: Value) -> Value:
             def rebind(value: Value) -> None:
                 flow.each(m, functools.partial(put, m, owner, key), value)
 
-            operators.apply_in_place(m, name, get(m, owner, key), self.lazy(tree.value), rebind)
+            is_stored = holds(m, owner, key)
+            operators.apply_in_place(m, name, get(m, owner, key), self.lazy(tree.value), rebind, is_stored)
             return NONE
 
         flow.each(m, update, owner, key)
@@ -386,6 +388,11 @@ class Statements(Expressions):
 def _get_attribute(m: Machine, value: Value, key: Value) -> Value:
     assert isinstance(key, Static)
     return objects.get_attribute(m, value, key.obj)
+
+
+def _holds_attribute(m: Machine, value: Value, key: Value) -> bool:
+    assert isinstance(key, Static)
+    return objects.holds_attribute(m, value, key.obj)
 
 
 def _set_attribute(m: Machine, value: Value, key: Value, item: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Which operand carries out an operator, where a list or an array meets something else."""
+"""Which operand carries out an operator, and what an augmented assignment stores."""
 
 from typing import NamedTuple
 
@@ -50,6 +50,32 @@ class Pair(NamedTuple):
         return NotImplemented
 
 
+class Halved:
+    """What is read from it is a copy."""
+
+    def __init__(self, u):
+        self.half = u / 2
+
+    @property
+    def whole(self):
+        return self.half * 2
+
+    @whole.setter
+    def whole(self, u):
+        self.half = u / 2
+
+    def __getitem__(self, key):
+        return self.whole[key]
+
+    def __setitem__(self, key, u):
+        self.half[key] = u / 2
+
+
+class Capped(Reflecting):
+    def __setattr__(self, name, u):
+        object.__setattr__(self, name, np.tanh(u))
+
+
 def function(start, statement, result="np.sum(np.sin(a)) + len(before) * before[0]"):
     return program("x", f"a = before = {start}\n{statement}\nreturn {result}", **globals())
 
@@ -66,6 +92,16 @@ def test_a_list_grows_if_the_right_operand_leaves_it_to(statement):
     assert_like_python(function("[x[0], 2.0]", statement, "a, before"), X)
 
 
+@pytest.mark.parametrize("start", ["[x[0], 2.0]", "(x[0], 2.0)", "[v * v for v in x]", "[[x[0]], [2.0]]", "range(3)"])
+def test_one_of_numpys_numbers_makes_an_array_of_a_sequence(start):
+    results = "a, before == x[0], np.argmin(x) != before, before < x[0], x[0] - before, before == float(x[0])"
+    assert_like_python(function(start, "a += x[1]", results), X)
+
+
+def test_each_element_differs_from_what_is_no_number():
+    assert_like_python(program("x", "x == None, 'a' != x, None in x, 'a' in range(2), [0, 1] in range(2)"), X)
+
+
 def test_a_list_plus_a_series_is_a_series():
     assert_gradient(function("[x[0], 2.0]", "a += SERIES", "np.sum(a * a)"), X, forward=False)
 
@@ -75,10 +111,29 @@ def test_an_array_yields_only_to_a_class_that_asks(operand):
     assert_gradient(function("x", f"a = a * {operand}"), X, forward=False)
 
 
-@pytest.mark.parametrize(("start", "statement"), [("x", "a = a * Reflecting(x)"), ("[1.0, 2.0]", "a += x[0]")])
-def test_what_numpy_would_convert_is_refused_if_it_cannot_be(start, statement):
+@pytest.mark.parametrize(("start", "statement"), [("x", "a = a * Reflecting(x)"), ("(1.0, 2.0)", "a += range(2)")])
+def test_operands_that_give_no_numbers_are_refused(start, statement):
     with pytest.raises(sg.UnsupportedError, match="is not supported on"):
         sg.jit(function(start, statement))(X)
+
+
+@pytest.mark.parametrize(
+    ("start", "statement", "result"),
+    [
+        ("Halved(x)", "a.whole *= x", "a.half"),
+        ("Halved(x)", "a[1:] += x[0] ** 2", "a.half"),
+        ("Capped(x)", "a.u *= x", "a.u"),
+        ("[x[0], 2.0]", "a[:1] += [x[1]]", "before"),
+        ("[v * v for v in x]", "a[1:] *= 2", "before"),
+    ],
+)
+def test_an_update_of_a_copy_is_assigned_back(start, statement, result):
+    assert_gradient(function(start, statement, f"np.sum(np.sin({result}))"), X, forward=False)
+
+
+@pytest.mark.parametrize("operand", ["x", "[1.0, 2.0]", "np.outer(x, x)"])
+def test_a_product_in_place_needs_a_matrix(operand):
+    assert_like_python(function("x.copy()", f"a @= {operand}", "before"), X)
 
 
 def test_an_update_that_declines_falls_back_to_the_operator():
