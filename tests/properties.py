@@ -1,9 +1,11 @@
 """What must hold of every program. Each check compiles as little as it can, and tries that at several points."""
 
+import contextlib
 import copy
 import functools
 import linecache
 import re
+import signal
 import traceback
 import warnings
 from unittest import mock
@@ -22,6 +24,7 @@ WRITES = ("x", "y", "m", "r", "q")
 ROUNDING, DIFFERENCING = 1e-9, 1e-6
 SINGLE_ROUNDING = 1e-6  # A float32 that shares a variable with a float64 is not rounded.
 LARGEST = 1e4  # Beyond it a program has blown up, and rounding decides its result.
+PATIENCE = 2  # Seconds for one run of plain Python. Loops over a list that loops have grown can take it days.
 RAISED = (IndexError, ZeroDivisionError, ValueError, AssertionError, FloatingPointError)
 WRAPPERS = f"""
 def along({PARAMETERS}, v):
@@ -118,6 +121,19 @@ class WatchedNumPy:
         return mock.Mock(member, wraps=member, side_effect=call)
 
 
+@contextlib.contextmanager
+def _impatient():
+    def give_up(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
 class Trial:
     """A program, with the options and the random numbers to try it with."""
 
@@ -159,11 +175,11 @@ class Trial:
         """The points at which plain Python is well behaved. Where it raises, so must the compiled function."""
         for point in self.points:
             try:
-                with np.errstate(invalid="raise" if self.options.get("debug") else "ignore"):
+                with np.errstate(invalid="raise" if self.options.get("debug") else "ignore"), _impatient():
                     result = flat(run(plain, point))
             except RAISED as error:
                 self.raises_likewise(error, functools.partial(run, compiled, point))
-            except OverflowError:  # From `math`, once the numbers have blown up.
+            except (OverflowError, TimeoutError):  # The first is from `math`, once the numbers have blown up.
                 pass
             except Exception as error:
                 raise Invalid from error
