@@ -277,8 +277,9 @@ def not_finite(trial):
     """NaN and infinities go where they go in plain Python. Only the `algebra` tier may lose them."""
     trial.options = {name: value for name, value in trial.options.items() if name != "debug" and value != "algebra"}
     compiled = sg.jit(trial.f, **trial.options)
-    # In an elimination, the order of the steps decides which entries are infinite and which NaN.
-    infinities = {"posinf": 7.0, "neginf": 7.0} if "linalg.solve" in trial.source else {"posinf": 8.0, "neginf": 9.0}
+    # In an elimination, or a sum that NumPy may factor, the order of the steps decides what is infinite and what NaN.
+    is_order_free = "linalg.solve" in trial.source or "ij,i->i" in trial.source
+    infinities = {"posinf": 7.0, "neginf": 7.0} if is_order_free else {"posinf": 8.0, "neginf": 9.0}
     for point in list(trial.usable(trial.f, compiled)):
         data = point[trial.pick([0, 0, 1, 2, 4])]
         data.flat[trial.random.integers(data.size)] = trial.pick([np.nan, np.nan, np.inf, -np.inf])
