@@ -206,7 +206,8 @@ class Trial:
 
         Such a variable is always NumPy's in compiled code: see "Differences from Python" in docs/supported.md.
         """
-        if not isinstance(error, ZeroDivisionError | AttributeError):
+        is_beside_sequence = re.search(r"operand.*'(range|list|tuple)'|can only concatenate", str(error))
+        if not (isinstance(error, ZeroDivisionError | AttributeError) or is_beside_sequence):
             return False
         *_, (frame, line) = traceback.walk_tb(error.__traceback__)
         place = traceback.extract_tb(error.__traceback__)[-1]
