@@ -98,10 +98,10 @@ def get_item(m: Machine, value: Value, key: Value) -> Value:
     return objects.with_contents(m, value, look)
 
 
-def holds_item(m: Machine, value: Value, key: Value) -> bool:
+def holds_item(value: Value, key: Value) -> bool:
     """Whether assigning to an item what was read from it does nothing. A slice of a list is a copy."""
-    is_copy = objects.class_of(value) is list and objects.class_of(key) is slice
-    return not (is_copy or objects.special_method(m, value, "__setitem__"))
+    cls = objects.class_of(value)
+    return objects.class_of(key) is not slice if cls is list else cls in (dict, np.ndarray)
 
 
 def set_item(m: Machine, value: Value, key: Value, item: Value) -> Value:

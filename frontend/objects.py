@@ -46,13 +46,16 @@ from satgrad.frontend.values import (
     Witnessed,
     Wrapped,
 )
+from satgrad.frontend.views import Array, read_only
 from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import MATERIALIZATIONS, marked_fields
+from satgrad.terms.program import stamp
 from satgrad.terms.types import REAL
 
 NUMPY_TYPES = dtypes.WIDE
 PROPERTIES: dict[tuple[type, str], Callable[[Machine, Any], Value]] = {}  # Of built-in classes.
 _COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
+_UNCACHED = "this array comes from a `cached_property` that Python has not yet cached, so a write to it would be lost"
 _CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
 _CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator, View: tuple}
 
@@ -153,9 +156,21 @@ def _bound(m: Machine, found: Value, instance: Value | None, owner: type) -> Val
     if instance is None:
         return found
     if isinstance(found, Record) and found.tag[0] in (property, functools.cached_property):
+        start = stamp()
         result: Value = m.call(found.parts[0], instance)
-        return result
+        return result if found.tag[0] is property else _unwritable(m, result, start)
     return Bound((), (found, instance)) if isinstance(found, Closure | Wrapped | Witnessed) else found
+
+
+def _unwritable(m: Machine, value: Value, start: int, owners: tuple[Value, ...] = ()) -> Value:
+    """A `cached_property` is computed at each read, so a change to what it made since `start` would be lost."""
+    if isinstance(value, Array):
+        return read_only(value, _UNCACHED) if value.cell.stamp > start else value
+    if isinstance(value, Object) and value.cell.stamp > start and value not in owners:
+        return _unwritable(m, m.contents(value), start, (*owners, value))
+    if isinstance(value, Tuple | Record | Union | Generator):
+        return value.with_parts(_unwritable(m, part, start, owners) for part in value.parts)
+    return value
 
 
 def get_attribute(m: Machine, value: Value, name: str) -> Value:
@@ -271,7 +286,8 @@ def _static_attribute(m: Machine, value: Static, name: str) -> Value:
 
 def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -> Value:
     if not isinstance(value, Object):
-        cause = f"this `{class_of(value).__name__}` is changed, but is global, captured, frozen or in a growing list"
+        kinds = "global, captured, frozen, made by a `cached_property` or in a growing list"
+        cause = f"this `{class_of(value).__name__}` is changed, but is {kinds}"
         raise m.refuse(cause, "pass it as an argument, change a copy, or keep its numbers in an array")
     flow.assign(m, value.cell, with_contents(m, value, change))
     return NONE
@@ -291,9 +307,13 @@ def _store_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
 
 
 def holds_attribute(m: Machine, value: Value, name: str) -> bool:
-    """Whether assigning to an attribute what was read from it does nothing, since no setter of the user's runs."""
-    cls = class_of(value)
-    return is_from_library(cls) or not (_governs_field(cls, name) or special_method(m, value, "__setattr__"))
+    """Whether assigning to an attribute what was read from it does nothing: it is a field, and has no setter."""
+    cls, contents = class_of(value), m.contents(value)
+    if is_from_library(cls):
+        return cls is not np.ndarray or name == "real"
+    options = [option for _, option in contents.alternatives] if isinstance(contents, Union) else [contents]
+    is_field = all(isinstance(option, Record) and name in option.items for option in options)
+    return is_field and not (_is_frozen(cls) or _governs_field(cls, name) or special_method(m, value, "__setattr__"))
 
 
 def set_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:

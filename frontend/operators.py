@@ -30,7 +30,7 @@ from satgrad.frontend.values import (
     node_of,
     tuple_of,
 )
-from satgrad.frontend.views import Array, size_of
+from satgrad.frontend.views import Array, Flat, size_of
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 
@@ -114,13 +114,15 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
         return scalars.apply(m, name, *numbers)
     if (overloaded := _overloaded(m, name, values)) is not None:
         return overloaded
-    if (plain := tuple(_as_number(m, value) for value in values)) != values:
+    enums = enum.Enum if any(map(arrays.is_array, values)) else enum.IntEnum
+    if (plain := tuple(_as_number(m, value, enums) for value in values)) != values:
         return _apply(m, name, plain)
     if name == "or" and all(isinstance(x, Static) and isinstance(x.obj, type | types.UnionType | None) for x in values):
         return Static(operator.or_(*(x.obj for x in values if isinstance(x, Static))))
     is_sequence = [issubclass(objects.class_of(value), tuple | list | range) for value in values]
     is_numeric = [isinstance(value, Scalar) or arrays.is_array(value) for value in values]
-    if any(_makes_array_of_list(name, x) for x in values) and all(map(operator.or_, is_sequence, is_numeric)):
+    takes_over = functools.partial(_makes_array_of_list, name) if any(is_sequence) else arrays.is_array
+    if any(map(takes_over, values)) and all(map(operator.or_, is_sequence, is_numeric)):
         if name == "matmul":
             return m.context.call(m, Static(operator.matmul), values, {})
         return arrays.elementwise(m, functools.partial(scalars.apply, m, name), *values)
@@ -148,10 +150,11 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
     raise m.refuse(f"`{name}` is not supported on {names}", "use numbers or arrays")
 
 
-def _as_number(m: Machine, value: Value) -> Value:
-    """A member of an `IntEnum` is its number."""
-    is_number = isinstance(value, Static) and isinstance(value.obj, enum.IntEnum)
-    return objects.constant(m, int(value.obj)) if isinstance(value, Static) and is_number else value
+def _as_number(m: Machine, value: Value, enums: type[enum.Enum]) -> Value:
+    """The number that a member of one of these enums also is. Other values stay as they are."""
+    if isinstance(value, Static) and isinstance(value.obj, enums) and isinstance(value.obj, int | float):
+        return objects.constant(m, float(value.obj) if isinstance(value.obj, float) else int(value.obj))
+    return value
 
 
 def _equals_no_number(value: Value) -> bool:
@@ -169,22 +172,41 @@ def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | Non
         reflected, (left, right) = f"__{_REFLECTED.get(name, f'r{stem}')}__", map(objects.class_of, values)
         is_overridden = name in _REFLECTED or getattr(right, reflected, None) is not getattr(left, reflected, None)
         goes_first = right is not left and issubclass(right, left) and is_overridden
-        if left is not np.ndarray or _outranks_arrays(right):
+        if _yields_to(left, right):
             attempts.insert(0 if goes_first else 1, (reflected, values[::-1]))
-    for method, (receiver, *others) in attempts:
-        if own := objects.special_method(m, receiver, method):
-            result: Value = m.call(own, *others)
-            if result != Static(NotImplemented):
-                return result
+        elif objects.special_method(m, values[1], reflected):
+            return apply(m, name, values[0], _converted(m, values[1], reflected))
+    for method, operands in attempts:
+        if (result := _answer(m, method, *operands)) is not None:
+            return result
     if name == "ne" and (equal := _overloaded(m, "eq", values)):
         return Scalar(m.build("negate", truth(m, equal)))
     return None
 
 
-def _outranks_arrays(cls: type) -> bool:
-    """Whether an array leaves an operator to this class. If not, NumPy makes an array of the other operand."""
-    priority = getattr(cls, "__array_priority__", 0)
-    return getattr(cls, "__array_ufunc__", ...) is None or (isinstance(priority, int | float) and priority > 0)
+def _answer(m: Machine, method: str, receiver: Value, *others: Value) -> Value | None:
+    """What an operator's method gives, unless there is none or it declines."""
+    own = objects.special_method(m, receiver, method)
+    result: Value | None = own and m.call(own, *others)
+    return None if result == Static(NotImplemented) else result
+
+
+def _yields_to(left: type, right: type) -> bool:
+    """Whether the right operand's reflected method may run. If not, NumPy makes an array of that operand."""
+    if not issubclass(left, np.ndarray | np.generic) or getattr(right, "__array_ufunc__", ...) is None:
+        return True
+    priority = getattr(right, "__array_priority__", None)
+    if isinstance(priority, int | float) and (priority > 0 or left is not np.ndarray):
+        return True
+    is_sequence = hasattr(right, "__len__") and hasattr(right, "__getitem__")
+    return not (left is np.ndarray or is_sequence or hasattr(right, "__array__") or hasattr(right, "__array_ufunc__"))
+
+
+def _converted(m: Machine, operand: Value, reflected: str) -> Value:
+    if _sequence_class(operand):
+        return arrays.operand(m, operand)
+    cause = f"NumPy would make an array of this `{objects.class_of(operand).__name__}`, and not call its `{reflected}`"
+    raise m.refuse(cause, "set `__array_ufunc__ = None` in its class, or use an array in its place")
 
 
 def _equal(m: Machine, a: Value, b: Value) -> Node:
@@ -256,7 +278,9 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
 
 
 def _makes_array_of_list(name: str, operand: Value) -> bool:
-    """NumPy takes the operation over, except that its integers repeat a list as Python's do."""
+    """NumPy takes the operation over, except that its integers repeat a list as Python's do. `flat` only compares."""
+    if isinstance(operand, Flat):
+        return name in _REFLECTED
     return arrays.is_array(operand) if name in ("mul", "matmul") else hasattr(objects.class_of(operand), "__array__")
 
 
@@ -270,9 +294,11 @@ def apply_in_place(
             rebind(changed)
 
     def update(target: Value, operand: Value) -> Value:
-        if isinstance(target, Array):
-            if name == "matmul" and len(arrays.operand(m, operand).shape) < 2:
-                raise m.throw(ValueError, "the right operand of `@=` needs at least two dimensions")
+        if isinstance(target, Array) and not isinstance(target, Flat):
+            if name == "matmul":
+                shape = arrays.operand(m, operand).shape
+                is_square = len(shape) > 1 and m.build("eq", *shape[-2:])
+                m.require(is_square, ValueError, "the right operand of `@=` must be a square matrix")
             is_spread = name != "matmul" and arrays.is_array(operand)
             spread = arrays.spread_over(m, operand, target) if is_spread else operand
             arrays.write_result(m, target, apply(m, name, target, spread))
@@ -284,9 +310,7 @@ def apply_in_place(
             else:
                 _ON_LISTS[name](m, target, operand)
                 keep(target)
-        elif (own := objects.special_method(m, target, f"__i{_METHODS.get(name, name)}__")) and (
-            result := m.call(own, operand)
-        ) != Static(NotImplemented):
+        elif (result := _answer(m, f"__i{_METHODS.get(name, name)}__", target, operand)) is not None:
             rebind(result)
         else:
             rebind(apply(m, name, target, operand))

@@ -213,16 +213,17 @@ class Statements(Expressions):
             return
         owner, get, put = self.value(target.value), containers.get_item, containers.set_item
         if isinstance(target, ast.Subscript):
-            key, holds = self.value(target.slice), containers.holds_item
+            key = self.value(target.slice)
+            holds: Callable[[Value, Value], bool] = containers.holds_item
         else:
-            key, holds = Static(self.mangled(target.attr)), _holds_attribute
+            key, holds = Static(self.mangled(target.attr)), functools.partial(_holds_attribute, m)
             get, put = _get_attribute, _set_attribute
 
         def update(owner: Value, key: Value) -> Value:
             def rebind(value: Value) -> None:
                 flow.each(m, functools.partial(put, m, owner, key), value)
 
-            is_stored = holds(m, owner, key)
+            is_stored = holds(owner, key)
             operators.apply_in_place(m, name, get(m, owner, key), self.lazy(tree.value), rebind, is_stored)
             return NONE
 
