@@ -114,6 +114,13 @@ def test_halving_a_double_does_not_invent_constants_without_end():
     assert slope(*POINT) == 4 and slope.inspect(*POINT).stats["stop_reason"] == "saturated"
 
 
+def test_the_negative_of_a_zero_tangent_does_not_invent_zeros_without_end():
+    f = function("sin((2 - x) * 0) * y + x * y")
+    slope = sg.jit(lambda x, y, v: sg.jvp(f, (x, y, v), (y, x, None))[1])
+    assert slope(*POINT) == pytest.approx(0.7**2 + 1.3**2, rel=1e-15)
+    assert slope.inspect(*POINT).stats["stop_reason"] == "saturated"
+
+
 def test_a_tier_uses_no_looser_rule():
     f = function("x**3 + log(1 + y)")
     exact, rounding = (work(sg.jit(f, math=tier)) for tier in ("exact", "rounding"))
