@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
 SOURCES := $(sort $(wildcard $(foreach folder,api cli egraph frontend lowering rules runtime terms,$(folder)/*.*)))
 
-.PHONY: demo test fuzz mutants lint bench bench-gradbench FORCE
+.PHONY: demo test sweeps fuzz mutants lint bench bench-gradbench FORCE
 
 demo: .venv/installed .venv/with-plot
 	$(BIN)/python examples/fit_garch.py
 
 test: .venv/installed .venv/with-test
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
+	$(PYTEST) -m "not sweep"
+
+sweeps: .venv/installed .venv/with-test
+	$(PYTEST) -m sweep
 
 fuzz: .venv/installed .venv/with-test
 	$(BIN)/python tests/fuzz.py $(FUZZ)

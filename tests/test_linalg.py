@@ -214,6 +214,7 @@ def assert_guard_holds(f, a, b):
     np.testing.assert_allclose(by_b, 3 * b**2)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_an_operation_that_is_not_reached_adds_nothing_to_any_derivative(expression):
     f = guarded(GUARDS[EXPRESSIONS.index(expression) % 2], expression)

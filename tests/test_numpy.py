@@ -142,6 +142,7 @@ def compare_slopes(expressions):
     assert slope == pytest.approx(sum(map(np.vdot, slopes, tangents)), rel=1e-9, abs=1e-12)
 
 
+@pytest.mark.sweep
 @each_group
 def test_both_modes_with_negative_strides(group):
     group = [x for x in group if re.search(r"\b[axqtsk]\b", x)]  # The rest are constants.

@@ -218,6 +218,7 @@ def exact_partial(name, point, by, value, expected):
         return float(mp.re(total / mp.fprod(2 * steps[k] for k in by)))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", NAMES)
 def test_partials_over_the_whole_range(name):
     at, faults, checked = derivatives(name), [], 0
