@@ -268,7 +268,7 @@ def mistake(trial):
         if isinstance(found, sg.CompileError):
             trial.comparisons += 1
             return
-        if trial.depends_on_the_path(expected):
+        if trial.depends_on_the_path(expected) or _is_bool_for_int(expected):
             continue
         if isinstance(expected, Exception) or isinstance(found, Exception):
             assert isinstance(found, Exception), f"only Python raises: {expected!r}"
@@ -276,6 +276,11 @@ def mistake(trial):
             trial.comparisons += 1
         elif trial.is_tame(trial.f, point):
             trial.agree(found, expected, SINGLE_ROUNDING if "float32" in trial.source else ROUNDING)
+
+
+def _is_bool_for_int(outcome):
+    """Compiled code takes it for 0 or 1: see "Differences from Python" in docs/supported.md."""
+    return isinstance(outcome, TypeError) and "'numpy.bool' object cannot be interpreted as an int" in str(outcome)
 
 
 def _outcome(function, point):
