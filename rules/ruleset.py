@@ -39,7 +39,7 @@ from satgrad.terms import limits
 from satgrad.terms.errors import Position, RuleError, suggestion
 from satgrad.terms.hosts import evaluate
 from satgrad.terms.markers import PrimitiveFunction
-from satgrad.terms.operations import Primitive, Primitives
+from satgrad.terms.operations import INTERNAL, Primitive, Primitives
 from satgrad.terms.types import BOOL
 
 _SELECT = ("c", "a", "b")  # The one core operation that has partials.
@@ -268,7 +268,8 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
     for statement in statements:
         if isinstance(statement, Declaration | PrimitiveStatement):
             name = statement.name
-            if name in (*rules._declarations, *rules._statements, *STRUCTURE, "number", "names", "without"):
+            taken = (*rules._declarations, *rules._statements, *STRUCTURE, "number", "names", "without")
+            if name in taken or (name in INTERNAL and isinstance(statement, PrimitiveStatement)):
                 raise statement.span.error(f"the name `{name}` is already in use", "choose another name")
             if isinstance(statement, Declaration):
                 rules._declarations[name] = statement
@@ -316,6 +317,7 @@ def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> lis
     internal = {
         *built_in._declarations,
         *STRUCTURE,
+        *INTERNAL,
         *SYNONYMS,
         *(name for name, p in built_in._primitives.items() if not any(s.startswith("math.") for s in p.spellings)),
     }

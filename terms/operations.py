@@ -114,6 +114,11 @@ CORE: dict[str, Core] = {
     "add_arrays": Core(2, 0, 100),
     **{name: Core(len(op.operands), op.result, op.cost) for name, op in MATRIX_OPERATIONS.items()},
 }
+# The other operations of terms, which rules cannot name. No primitive may take one of these names or one of CORE's.
+INTERNAL = frozenset(
+    {"const", "parameter", "tuple", "field", "call", "output", "counter", "site", "carry", "out", "taped"}
+    | {"alias", "unknown", "lane_seed", "routine", "fill"}  # Each exists only within one pass or stage.
+)
 ALLOCATIONS = frozenset({"full", "blank", "tape"})
 # Each uses up its first operand. Only lowering makes a `fill`, which has a routine write the whole buffer.
 UPDATES = frozenset({"store", "add_at", "add_arrays", "reserve", "fill"})

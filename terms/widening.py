@@ -52,7 +52,7 @@ def across_lanes(
     source_of, nodes = dict(zip(directions, sources, strict=True)), live_nodes(whole := build.pack(results))
     for node in nodes:
         if node.op == "parameter" and node.data in directions:
-            marks.append(build.node("direction", (source_of[node.data], count), node.type))
+            marks.append(build.node("lane_seed", (source_of[node.data], count), node.type))
             copier.copies[node] = marks[-1]
     results = copier.copy([node for node in nodes if node not in copier.copies], whole).args
     schedule = Schedule(build.pack([count, *marks, *results]))
@@ -123,7 +123,7 @@ class Widener(Copier):
                 self._share(item)
 
     def _node(self, node: Node) -> None:
-        if node.op in ("tuple", "direction"):
+        if node.op in ("tuple", "lane_seed"):
             return
         if node not in self.varying:
             if node.op == "call" and self.varying.intersection(arg for arg in node.args if arg.type is not EFFECT):
@@ -263,7 +263,7 @@ class Widener(Copier):
             return build.site(loop.region)
         if node not in self.varying or node.type is EFFECT:
             return self.shared(node)
-        if node.op == "direction" and node.args[0].type is INT:
+        if node.op == "lane_seed" and node.args[0].type is INT:
             return build("select", build("eq", loop.lane, self.copies[node.args[0]]), 1.0, 0.0)
         if node.op == "load" and node.args[0] not in self.schedule.consumers and self.is_cheap_to_read(node):
             return _InLane(loop, self.block).visit(node, tuple(map(self.in_lane, node.args)))
@@ -303,7 +303,7 @@ class Widener(Copier):
 
     def _widen(self, node: Node) -> Node:
         build, count = self.build, self.copies[self.count]
-        if node.op == "direction" and node.args[0].type is not INT:
+        if node.op == "lane_seed" and node.args[0].type is not INT:
             return self.copies[node.args[0]]
         if node in self.makers:
             loop = self.closed(self.makers[node])
