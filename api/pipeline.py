@@ -89,16 +89,16 @@ class Pipeline:
     def _resolver(self) -> Resolver:
         return Resolver(self.trace.function, self.stages, self._rule_sets.before, self._rule_sets.during)
 
-    def _folded(self, function: Function) -> Function:
-        options = self.options
-        return folded(function, self.engine.primitives, options.math == "exact") if options.optimize else function
+    def _folded(self, function: Function, callee: Callee) -> Function:
+        exact, is_routine = self.options.math == "exact", callee is not self.trace.function
+        return folded(function, self.engine.primitives, exact, is_routine) if self.options.optimize else function
 
     @progress.stage("resolving calls and extracting terms")
     def _optimised(self, callee: Callee) -> Function:
         with self._stage():
-            body = self._folded(self._resolver.body(callee, is_final=True))
+            body = self._folded(self._resolver.body(callee, is_final=True), callee)
             for rule_sets in self._rule_sets.after:
-                body = self._folded(self.stages.rewrite(body, "optimise", rule_sets))
+                body = self._folded(self.stages.rewrite(body, "optimise", rule_sets), callee)
             return body
 
     @property
@@ -166,9 +166,17 @@ class Pipeline:
             function = hasty(function, self.engine.primitives, len(self.trace.faults), may_overflow)
         function = tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
         verdicts = self._verdicts.setdefault(part, []) if self.options.parallel else None
-        return lower(
-            function, names, written, routines, self.engine.primitives, exact, faults, verdicts, self.options.optimize
-        )
+        primitives, optimize = self.engine.primitives, self.options.optimize
+        return lower(function, names, written, routines, primitives, exact, faults, verdicts, optimize, self._program)
+
+    @functools.cached_property
+    def _program(self) -> Sequence[Function]:
+        """Every part and routine in terms of host functions, if there are several parts."""
+        if len(self.parts) == 1:
+            return ()
+        routines = [self._expanded(body) for body in self.routines(self.term).values()]
+        primitives = self.engine.primitives
+        return [*(tidy(expand_definitions(part, primitives), primitives) for part in self.parts), *routines]
 
     def verdicts(self) -> list[Verdict]:
         """Which loops run on threads, and why the others do not. Empty without `parallel`."""

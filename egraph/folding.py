@@ -7,20 +7,68 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.hosts import evaluate
+from satgrad.terms.hosts import OPERATORS, evaluate
 from satgrad.terms.operations import Applied, Formula, Primitive, Primitives
 from satgrad.terms.program import Function, Node
 from satgrad.terms.traverse import Copier, live_nodes
 
+# These have one right result, whoever computes it.
+_EXACT_HOSTS = {f"numpy.{name}" for name in ("fabs", "copysign", "floor", "ceil", "trunc", "rint", "fmod", "sqrt")}
+_EXACT_HOSTS |= {"numpy.nextafter", "numpy.spacing", "special.ldexp", "special.binary_exponent", "special.single"}
+_EXACT_HOSTS |= {f"operator.{name}" for name in OPERATORS}
+Known = bool | float | None  # None for a value that only the run gives.
 
-def folded(function: Function, primitives: Primitives, exact: bool) -> Function:
-    """With `exact`, only what can be given the very bits that Python gives it."""
-    calls = (node for node in live_nodes(function.result) if node.op in primitives)
+
+def folded(function: Function, primitives: Primitives, exact: bool, is_routine: bool = False) -> Function:
+    """With `exact`, only what can be given the very bits that Python gives it.
+
+    A function that the kernel also computes is left to the kernel, which may round it in another way.
+    """
+    nodes = live_nodes(function.result)
+    calls = [node for node in nodes if node.op in primitives]
     if not any(_is_wrapper(primitives[node.op]) or _are_constant(node.args) for node in calls):
         return function
-    return _Folder(primitives, exact).function(function)
+    eager = _Folder(primitives, exact, set())
+    trial = eager.function(function)
+    computed = {use for node in live_nodes(trial.result) for use in _uses(node.op, _known(node.args), primitives)}
+    if is_routine or any(node.op == "call" for node in nodes):  # The rest of the program may compute anything.
+        computed |= {(name, None) for name in primitives}
+    if not any(_is_among(use, computed) for use in eager.evaluated):
+        return trial
+    return _Folder(primitives, exact, computed).function(function)
+
+
+# A primitive that has a host function. A power by a constant exponent is a function of its own, which rules may expand.
+Use = tuple[str, Known]
+
+
+def _known(args: tuple[Node, ...]) -> list[Known]:
+    return [arg.data if arg.is_constant else None for arg in args]
+
+
+def _uses(op: str, args: Sequence[Known], primitives: Primitives) -> Iterator[Use]:
+    """The host functions that an operation comes down to."""
+
+    def within(formula: Formula, values: Mapping[str, Known]) -> Iterator[Use]:
+        if isinstance(formula, Applied):
+            known = [None if isinstance(x, Applied) else values[x] if isinstance(x, str) else x for x in formula.args]
+            yield from _uses(formula.op, known, primitives)
+            yield from (use for arg in formula.args for use in within(arg, values))
+
+    if primitive := primitives.get(op):
+        if primitive.definition is not None:
+            yield from within(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
+        elif primitive.host not in _EXACT_HOSTS:
+            yield op, args[1] if primitive.host == "numpy.power" else None
+
+
+def _is_among(use: Use, computed: Collection[Use]) -> bool:
+    op, exponent = use
+    # Given a whole or half exponent at run time, a kernel calls the C library, as folding does.
+    return use in computed or ((op, None) in computed and (exponent is None or exponent % 0.5 != 0))
 
 
 def _is_wrapper(primitive: Primitive) -> bool:
@@ -32,9 +80,10 @@ def _are_constant(args: tuple[Node, ...]) -> bool:
 
 
 class _Folder(Copier):
-    def __init__(self, primitives: Primitives, exact: bool) -> None:
+    def __init__(self, primitives: Primitives, exact: bool, computed: Collection[Use]) -> None:
         super().__init__(Builder(primitives))
-        self.primitives, self.exact = primitives, exact
+        self.primitives, self.exact, self.computed = primitives, exact, computed
+        self.evaluated: set[Use] = set()
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         primitive = self.primitives.get(node.op)
@@ -49,6 +98,10 @@ class _Folder(Copier):
         primitive = self.primitives.get(op)
         if primitive and primitive.definition is not None:
             return self._formula(primitive.definition, dict(zip(primitive.parameters, numbers, strict=True)))
+        for use in _uses(op, numbers, self.primitives):
+            if _is_among(use, self.computed):
+                raise _InexactError
+            self.evaluated.add(use)
         if primitive and not (primitive.host or "").startswith("operator."):
             # NumPy's own functions may differ from libm's in the last bit.
             for name in (name.removeprefix("math.") for name in primitive.spellings if name.startswith("math.")):

@@ -23,7 +23,6 @@ from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, Buffer
 from satgrad.terms.wording import telling_name
 
 _LONGEST_INLINE = 50  # A longer expression gets a variable of its own.
-_CHEAP_INLINE = ("exp", "log", "tanh")
 Lines = Iterator[str]
 
 
@@ -40,13 +39,14 @@ class Body:
         build: Builder,
         names: Names,
         exact: bool,
+        vectorised: Collection[str],
         routines: Mapping[Callee, str],
         tape_faults: TapeFaults,
         given: Collection[Node] | None = None,
     ) -> None:
         """`given` is None for the kernel itself, and for a routine the buffers that it may overwrite."""
         self.schedule, self.routines, self.is_routine = Schedule(result), routines, given is not None
-        self.primitives, self.names, self.exact = build.primitives, names, exact
+        self.primitives, self.names, self.exact, self.vectorised = build.primitives, names, exact, vectorised
         self.results, self.written, self.tape_faults = results, written, tape_faults
         finals = {parameter: results[place] for parameter, place in written.items()}
         self.ownership, self.ranges = Ownership(self.schedule, finals, given or ()), Ranges(self.schedule, build)
@@ -147,10 +147,7 @@ class Body:
             element, guard = self.access(node, args[0].code)
             zero = python.placeholder(node.type)
             return Text(f"{element} if {guard} else {zero}", python.CONDITIONAL) if guard else Text(element)
-        home = self.schedule.home[node]
-        # In a serial loop only the cheapest inline functions beat the library's.
-        is_inline = home.loop_depth > 0 and (node.op in _CHEAP_INLINE or not self.recurrences.is_serial(home))
-        return python.operation(node, args, self.primitives, self.exact, is_inline)
+        return python.operation(node, args, self.primitives, self.vectorised)
 
     # ---- Arrays
 
@@ -388,7 +385,7 @@ class Body:
             if node.op == "counter":
                 return counter
             args = [at(arg, counter) for arg in node.args]
-            return args[0] if node in assumed.unchanged else python.operation(node, args, self.primitives, True, False)
+            return args[0] if node in assumed.unchanged else python.operation(node, args, self.primitives)
 
         tests = [f"within({self.texts[stride]} + {SMALL}, {2 * SMALL})" for stride in assumed.strides]
         if assumed.is_short:

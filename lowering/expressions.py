@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from satgrad.runtime import vector_calls, vector_math
+from satgrad.lowering.variants import VARIANTS
 from satgrad.terms.hosts import OPERATORS
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Node
@@ -24,7 +24,6 @@ _INFIX = {
     **{"lt": "<", "le": "<=", "eq": "==", "ne": "!="},
 }
 _CALLS = {"imin": "min", "imax": "max", "ipow": "integer_power", "real": "float"}
-_VECTORISED = {f"numpy.{name.removeprefix('vector_')}": name for name in (*vector_math.__all__, *vector_calls.__all__)}
 
 
 class Text(NamedTuple):
@@ -80,9 +79,10 @@ def assignments(moves: Mapping[str, str]) -> Iterator[str]:
             del reads[name]
 
 
-def operation(node: Node, args: Sequence[Text], primitives: Primitives, exact: bool, in_loop: bool) -> Text:
+def operation(node: Node, args: Sequence[Text], primitives: Primitives, vectorised: Collection[str] = ()) -> Text:
+    """`vectorised` are the host functions whose variants the kernel calls."""
     if node.op in primitives:
-        return _host_call(primitives[node.op].host or "", args, exact, in_loop)
+        return _host_call(primitives[node.op].host or "", args, vectorised)
     first, last, known = args[0], args[-1], node.args[-1].data if node.args[-1].is_constant else None
     match node.op:
         case "iadd" if known is not None and known < 0:
@@ -107,13 +107,13 @@ def operation(node: Node, args: Sequence[Text], primitives: Primitives, exact: b
     return infix(first, _INFIX[node.op], last) if node.op in _INFIX else call(_CALLS.get(node.op, node.op), *args)
 
 
-def _host_call(host: str, args: Sequence[Text], exact: bool, in_loop: bool) -> Text:
+def _host_call(host: str, args: Sequence[Text], vectorised: Collection[str]) -> Text:
     module, _, function = host.rpartition(".")
     if module == "operator":
         return negated(args[0]) if function == "neg" else infix(args[0], OPERATORS[function], args[1])
-    if exact and host == "numpy.power":
+    if host in vectorised:
+        return call(VARIANTS[host], *args)
+    if host == "numpy.power":
         return call("library_power", *args)
-    if in_loop and not exact and host in _VECTORISED:
-        return call(_VECTORISED[host], *args)
     prefix = {"numpy": "np.", "special": "", "scipy.special": "scipy_"}[module]
     return call(prefix + function, *args)

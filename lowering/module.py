@@ -21,6 +21,7 @@ from satgrad.lowering.matrices import with_routines
 from satgrad.lowering.records import skim
 from satgrad.lowering.recycling import recycle
 from satgrad.lowering.threads import ThreadedBody, Verdict, has_effects
+from satgrad.lowering.variants import has_variants, vectorised_hosts
 from satgrad.runtime import chunks, intrinsics, linalg, special, vector_calls, vector_math
 from satgrad.terms import limits
 from satgrad.terms.builder import Builder
@@ -52,16 +53,23 @@ def lower(
     tape_faults: TapeFaults,
     verdicts: list[Verdict] | None = None,
     optimize: bool = True,
+    program: Sequence[Function] = (),
 ) -> str:
     """Source for a function of leaves, and for the bodies of those that it still calls.
 
     `written` maps each parameter that it may change to a leaf of its result. Given a list for `verdicts`, it puts
-    loops on threads, and notes there what became of each.
+    loops on threads, and notes there what became of each. If the function is one of several kernels that work together,
+    `program` has them all, with their routines: see Note [One value].
     """
     fresh = Names(_RESERVED)
     called = {callee: fresh.fresh(body.name) for callee, body in routines.items()}
     lowering = _Lowering(called, primitives, exact, tape_faults, optimize)
-    texts = [lowering.routine(callee, body) for callee, body in routines.items()]
+    bodies = {callee: lowering.arranged(body, {}, owned(callee)) for callee, body in routines.items()}
+    function = lowering.arranged(function, written, None, for_threads=verdicts is not None)
+    if not exact:
+        whole = (lowering.arranged(each, {}, None) for each in program if has_variants(each, primitives))
+        lowering.vectorised = vectorised_hosts(whole if program else [function, *bodies.values()], primitives)
+    texts = [lowering.routine(callee, body) for callee, body in bodies.items()]
     make_body: Callable[..., Body] = Body
     if verdicts is not None:
         calls_have_effects = any(has_effects(live_nodes(body.result)) for body in routines.values())
@@ -95,7 +103,21 @@ class _Lowering:
     ) -> None:
         self.routines, self.primitives = routines, primitives
         self.exact, self.tape_faults, self.optimize = exact, tape_faults, optimize
-        self.fault_size = 1
+        self.fault_size, self.vectorised = 1, frozenset[str]()
+
+    def arranged(
+        self, function: Function, written: Mapping[int, int], handed: Collection[int] | None, for_threads: bool = False
+    ) -> Function:
+        """The function after the passes over its loops."""
+        function = with_routines(function, Builder(self.primitives))
+        # What a failed kernel has written can be seen.
+        may_run_ahead = not written and handed is None
+        blocks = once(functools.partial(in_blocks, for_threads=for_threads))
+        reordering: list[Pass] = [] if self.exact else [ascend, *[blocks] * may_run_ahead, gather]
+        columns = functools.partial(by_columns, may_delay_writes=not written and not handed)
+        early = short_loops_and_small_arrays, totals_through_branches
+        passes: list[Pass] = [*early, columns, *reordering, skim, skip_fills, recycle]
+        return restructure(function, self.primitives, *passes) if self.optimize else function
 
     def routine(self, callee: Callee, body: Function) -> str:
         named = {node.data.parameter: node.name for node in live_nodes(body.result) if node.op == "parameter"}
@@ -111,15 +133,6 @@ class _Lowering:
         handed: Collection[int] | None,
         make_body: Callable[..., Body] = Body,
     ) -> tuple[str, list[Node]]:
-        function = with_routines(function, Builder(self.primitives))
-        # What a failed kernel has written can be seen.
-        may_run_ahead = not written and handed is None
-        blocks = once(functools.partial(in_blocks, for_threads=make_body is not Body))
-        reordering: list[Pass] = [] if self.exact else [ascend, *[blocks] * may_run_ahead, gather]
-        columns = functools.partial(by_columns, may_delay_writes=not written and not handed)
-        early = short_loops_and_small_arrays, totals_through_branches
-        passes: list[Pass] = [*early, columns, *reordering, skim, skip_fills, recycle]
-        function = restructure(function, self.primitives, *passes) if self.optimize else function
         build = Builder(self.primitives)
         result = Copier(build).function(function).result
         results = _leaves(result)
@@ -131,7 +144,9 @@ class _Lowering:
         signature = {
             p: Text(fresh.fresh(hint)) for p, hint in zip(parameters, names, strict=True) if p.type is not EFFECT
         }
-        body = make_body(result, results, changed, build, fresh, self.exact, self.routines, self.tape_faults, given)
+        body = make_body(
+            result, results, changed, build, fresh, self.exact, self.vectorised, self.routines, self.tape_faults, given
+        )
         body.texts.update(signature)
         for region in body.schedule.regions:
             limits.check_nesting(region.loop_depth, region.depth, region.position)

@@ -125,7 +125,7 @@ class ThreadedBody(Body):
             return trips and python.infix(trips, "//", Text("2"))
         args = [self._typical(arg, loop) for arg in node.args] if node.op in _ARITHMETIC else [None]
         found = [arg for arg in args if arg]
-        return python.operation(node, found, self.primitives, True, False) if found == args else None
+        return python.operation(node, found, self.primitives) if found == args else None
 
     # ---- The text
 

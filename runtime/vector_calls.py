@@ -36,19 +36,30 @@ __all__ = ["vector_cos", "vector_power", "vector_sin"]
 Common = Callable[..., tuple[Any, Any]]  # Gives a result, and whether it can be trusted.
 # In parts of 33 bits but the last, so that their products with a count of 20 bits are exact.
 _HALF_PI = 1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32
-_LARGEST_ANGLE, _LARGEST_EXPONENT = 1.6e6, 32.0
+_SMALL_ANGLE, _LARGEST_ANGLE, _LARGEST_EXPONENT = 0.78, 1.6e6, 32.0
 _SIN_SERIES = [(-1.0) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]
 _COS_SERIES = [(-1.0) ** k / math.factorial(2 * k) for k in range(2, 9)]
 
 
+def _sin_near_zero(code: Any, r: Any) -> Any:
+    z = code.fmul(r, r)
+    return intrinsic(code, "copysign", multiply_add(code, code.fmul(r, z), polynomial(code, z, _SIN_SERIES), r), r)
+
+
+def _cos_near_zero(code: Any, r: Any) -> Any:
+    z = code.fmul(r, r)
+    return multiply_add(code, z, multiply_add(code, z, polynomial(code, z, _COS_SERIES), -0.5), 1.0)
+
+
 def _wave(quarters_ahead: int, code: Any, x: Any) -> tuple[Any, Any]:
+    if x.type == DOUBLE:  # A small angle is its own remainder. This gives the same bits sooner, for recurrences.
+        with code.if_then(holds(code, intrinsic(code, "fabs", x), "<", _SMALL_ANGLE)):
+            code.ret((_cos_near_zero if quarters_ahead else _sin_near_zero)(code, x))
     quarters, r = remainder(code, x, _HALF_PI)
-    word, z = quarters.type, code.fmul(r, r)
+    word = quarters.type
     quarters = code.add(quarters, word(quarters_ahead))
-    sin = intrinsic(code, "copysign", multiply_add(code, code.fmul(r, z), polynomial(code, z, _SIN_SERIES), r), r)
-    cos = multiply_add(code, z, multiply_add(code, z, polynomial(code, z, _COS_SERIES), -0.5), 1.0)
     is_odd, is_negative = (code.icmp_unsigned("!=", code.and_(quarters, word(bit)), word(0)) for bit in (1, 2))
-    result = code.select(is_odd, cos, sin)
+    result = code.select(is_odd, _cos_near_zero(code, r), _sin_near_zero(code, r))
     is_common = holds(code, intrinsic(code, "fabs", x), "<", _LARGEST_ANGLE)
     return code.select(is_negative, code.fneg(result), result), is_common
 

@@ -42,7 +42,12 @@ def intrinsic(code: Any, name: str, x: Any, *args: Any) -> Any:
 
 
 def multiply_add(code: Any, x: Any, factor: Any, term: Any) -> Any:
-    return intrinsic(code, "fmuladd", x, factor, term)
+    """Rounded in the same way everywhere. Left to choose, LLVM decides differently where operands are constants."""
+    has_fma = getattr(code.module, "has_fma", None)  # Numba's modules do not say.
+    if has_fma is False:
+        factor, term = (x.type(y) if isinstance(y, float) else y for y in (factor, term))
+        return code.fadd(code.fmul(x, factor), term)
+    return intrinsic(code, "fma" if has_fma else "fmuladd", x, factor, term)
 
 
 def holds(code: Any, x: Any, comparison: str, bound: float) -> Any:

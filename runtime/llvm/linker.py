@@ -32,6 +32,12 @@ def lanes() -> int:
     return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
 
 
+def has_fma() -> bool:
+    """Whether the processor has a fused multiply-add."""
+    triple, _, features = processor()
+    return triple.startswith(("aarch64", "arm64")) or "+fma" in features.split(",")
+
+
 def target() -> str:
     """All that decides the machine code for a module."""
     return f"{llvmlite.__version__} {binding.llvm_version_info} {processor()}"

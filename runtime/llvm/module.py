@@ -13,6 +13,7 @@ from llvmlite import ir
 
 from satgrad.runtime import heap
 from satgrad.runtime.llvm.code import NeverReturns
+from satgrad.runtime.llvm.linker import has_fma
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.statements import Statements
 from satgrad.runtime.llvm.values import (
@@ -64,7 +65,7 @@ class Module(ir.Module):  # type: ignore[misc]
         self._functions: dict[Key, Any] = {}
         self._outcomes: dict[Key, Outcome | None] = {}  # None for what never returns.
         self._recursive: set[Key] = set()
-        self.is_settled = True
+        self.is_settled, self.has_fma = True, has_fma()
 
     def function(self, name: str, parameters: Sequence[Any]) -> Memory:
         function = ir.Function(self, ir.FunctionType(INT64, parameters), name)
