@@ -37,6 +37,7 @@ def enter(plan_object: int, args: int, count: int) -> Any:
         place, row = place + 8 * words(row)[WORDS], row + 8 * ROW_WORDS
     for index in range(heap.CONTEXT_WORDS):
         words(frame)[index] = 0
+    words(frame)[heap.MAY_RAISE] = 1
 
     thread = c("PyEval_SaveThread")
     status = c_at(plan[ENTRY], frame)

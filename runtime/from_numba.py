@@ -45,10 +45,14 @@ def _load(leaf: Leaf, place: int) -> str:
     )
 
 
-def numba_function(code: MachineCode) -> Any:
-    """It gives a status, the frame for `Kernel.error`, and the results, which are zero or empty after a failure."""
+def numba_function(code: MachineCode, may_raise: bool = False) -> Any:
+    """It gives a status, the frame for `Kernel.error`, and the results, which are zero or empty after a failure.
+
+    Without `may_raise` it leaves signals to its caller, and prints what a Python callback raises.
+    """
     names, place = [f"a{index}" for index in range(len(code.arguments))], code.start
     lines = [f"frame = np.zeros({code.frame_words}, np.int64)", "reals = frame.view(np.float64)"]
+    lines.append(f"frame[{heap.MAY_RAISE}] = {int(may_raise)}")
     for leaf, name in zip(code.arguments, names, strict=True):
         lines += _stores(leaf, name, place)
         place += leaf.words

@@ -11,9 +11,12 @@ from typing import Any
 
 from satgrad.runtime.raw import c, exchange, on_stack, static, words
 
-DONE, FAILED, NO_MEMORY, TOO_DEEP = range(4)  # How a function ends.
+DONE, FAILED, NO_MEMORY, TOO_DEEP, RAISED = range(5)  # How a function ends.
 # The words of a context.
-FIRST_BLOCK, STACK_LIMIT, STATUS, REFUSED_BYTES, ALLOCATIONS, CONTEXT_WORDS = range(6)
+FIRST_BLOCK, STACK_LIMIT, STATUS, REFUSED_BYTES, ALLOCATIONS = range(5)
+# Those for `runtime/interpreter.py`. MAY_RAISE says that the caller can receive Python's exceptions.
+# On a loop's threads, STOP is the address of a word that tells them all to stop.
+WORK, LAST_CHECK, MAY_RAISE, EXCEPTION, STOP, CONTEXT_WORDS = range(5, 11)
 # The words of the header that comes before a block. LINK is the address of the word that points to the block.
 ORIGIN, CAPACITY, LINK, NEXT, OWNER = range(5)
 ALIGNMENT = 64

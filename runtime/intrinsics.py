@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.marks import BIT, DOUBLE, INT64, boolean, call, f64, i64, jitable, lowered
+from satgrad.runtime import heap, interpreter
+from satgrad.runtime.marks import BIT, DOUBLE, INT64, boolean, call, f64, hidden, i64, jitable, lowered
+from satgrad.terms.addresses import called_at
 
 # What a kernel may call.
 __all__ = [
@@ -91,10 +92,8 @@ def truncate(x: float) -> int:
 
 
 def _emit_library_power(code: Any, x: Any, y: Any) -> Any:
-    # Empty assembly hides the operands, or LLVM would turn x**2 into x * x, which can differ in the last bit.
-    hide = ir.InlineAsm(ir.FunctionType(INT64, [INT64]), "", "=r,0")
-    hidden = (code.bitcast(code.call(hide, [code.bitcast(number, INT64)]), DOUBLE) for number in (x, y))
-    return call(code, "llvm.pow.f64", DOUBLE, *hidden)
+    # Or LLVM would turn x**2 into x * x, and 10**x into exp10(x), which can differ in the last bit.
+    return call(code, "llvm.pow.f64", DOUBLE, hidden(code, x), hidden(code, y))
 
 
 @lowered(f64(f64, f64), _emit_library_power)
@@ -103,14 +102,23 @@ def library_power(x: float, y: float) -> Any:
 
 
 def _emit_call_address(code: Any, address: Any, numbers: Any) -> Any:
-    args = code.promoted(*numbers, at_least=DOUBLE)
-    return code.call(code.inttoptr(address, ir.FunctionType(DOUBLE, [DOUBLE] * len(args)).as_pointer()), args)
+    args, room = code.promoted(*numbers, at_least=DOUBLE), code.words(len(numbers))
+    with code.if_else(code.icmp_signed("<", address, INT64(0))) as (in_python, in_c):
+        with in_python:
+            code.write(room, tuple(args))
+            operands = code.context, code.neg(address), room, INT64(len(args))
+            status = call(code, heap.symbol(interpreter.call_python), INT64, *operands)
+            code.give_up(code.converted(status, BIT), status)
+        with in_c:
+            function = code.inttoptr(address, ir.FunctionType(DOUBLE, [DOUBLE] * len(args)).as_pointer())
+            code.write(room, code.call(function, args))
+    return code.read(room, DOUBLE)
 
 
 @lowered(None, _emit_call_address)
 def call_address(address: int, numbers: tuple[float, ...]) -> Any:
-    """Call a C function of doubles."""
-    return np.float64(ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(int(address))(*numbers))
+    """Call a function of doubles: see Note [Addresses]."""
+    return np.float64(called_at(int(address), numbers))
 
 
 @lowered(i64(i64, i64), lambda code, a, b: code.add(a, b))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -57,8 +58,12 @@ class Kernel:
         raise self.error(failure)
 
     def error(self, failure: Any) -> BaseException:
-        """What to raise, given the context and the fault of a call that failed."""
+        """What to raise, given the context and the fault of a call that failed. Ask only once for each."""
         frame = np.frombuffer(failure, np.int64)
+        if frame[heap.STATUS] == heap.RAISED:
+            exception: BaseException = ctypes.cast(int(frame[heap.EXCEPTION]), ctypes.py_object).value
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(exception))  # The frame's reference passes to Python.
+            return exception
         if frame[heap.STATUS] == heap.TOO_DEEP:
             message = "compiled code has filled this thread's stack; see `threading.stack_size`"
             return Fault(RecursionError, ((message,),), self._position).build(())

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import ctypes
 import json
+import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from satgrad.runtime import cpython, heap
+from satgrad.runtime import cpython, heap, interpreter
 from satgrad.runtime.cache import cached
 from satgrad.runtime.llvm import linker
 from satgrad.runtime.llvm.entry import Leaf, kernel_module, support_module
 from satgrad.terms.errors import InternalError
 
-_SUPPORT = heap.allocate, heap.release, heap.release_all, heap.prepare, heap.check_stack, cpython.enter, cpython.destroy
+_SUPPORT = (
+    *(heap.allocate, heap.release, heap.release_all, heap.prepare, heap.check_stack, cpython.enter, cpython.destroy),
+    *(interpreter.set_main_thread, interpreter.poll, interpreter.call_python),
+)
 _NUMBER_KINDS = {"float64": cpython.REAL, "int64": cpython.INTEGER, "bool": cpython.TRUTH}
 _METH_FASTCALL = 0x80
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
@@ -43,6 +48,9 @@ class _Support:
         self._library = linker.load(code, needed, {}, symbols)
         self.addresses = {symbol: self._library[symbol] for symbol in symbols}
         ctypes.CFUNCTYPE(None)(self.address(heap.prepare))()
+        set_main_thread = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address(interpreter.set_main_thread))
+        set_main_thread(threading.main_thread().ident)
+        os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
         self._name = ctypes.create_string_buffer(b"kernel")
         # A `PyMethodDef`.
         self.method = np.array([ctypes.addressof(self._name), self.address(cpython.enter), _METH_FASTCALL, 0])

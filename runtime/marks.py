@@ -53,6 +53,12 @@ def call(code: Any, name: str, result: Any, *args: Any) -> Any:
     return code.call(code.module.globals.get(name) or ir.Function(code.module, signature, name), args)
 
 
+def hidden(code: Any, real: Any) -> Any:
+    """The same number, through empty assembly that LLVM cannot see into."""
+    nothing = ir.InlineAsm(ir.FunctionType(INT64, [INT64]), "", "=r,0")
+    return code.bitcast(code.call(nothing, [code.bitcast(real, INT64)]), DOUBLE)
+
+
 def exported(module: str, name: str) -> str:
     """The symbol for what a Cython module exports. Any process can link it, so machine code can be cached."""
     return f"{module}:{name}"

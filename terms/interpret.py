@@ -5,12 +5,12 @@ Tests compare it with generated code. No user's call ever runs on it.
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from satgrad.terms.addresses import called_at
 from satgrad.terms.callees import Callee, origin
 from satgrad.terms.errors import Fault
 from satgrad.terms.hosts import evaluate
@@ -88,7 +88,7 @@ class Run:
             case "pinned" | "join", _:
                 return None
             case "foreign" | "perform", [_, address, *numbers]:
-                result = ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(address)(*numbers)
+                result = called_at(address, numbers)
                 return result if node.op == "foreign" else None
             case "require", [_, holds, fault, *numbers]:
                 if not holds:

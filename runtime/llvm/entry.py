@@ -20,6 +20,7 @@ from satgrad.runtime.llvm.chunks import with_chunks_outlined
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.module import Module, settled
+from satgrad.runtime.llvm.polling import add_polls
 from satgrad.runtime.llvm.values import (
     NUMBERS,
     POINTER,
@@ -60,6 +61,7 @@ def _namespace(source: str) -> dict[str, Any]:
     for statement in ast.parse(source).body:
         if isinstance(statement, ast.FunctionDef) and statement.decorator_list:
             namespace[statement.name] = Definition(statement, namespace)
+            add_polls(namespace[statement.name])
         elif not (isinstance(statement, ast.Import) and statement.names[0].name == "numba"):
             exec(compile(ast.Module([statement], []), "<satgrad kernel>", "exec"), namespace)
     return namespace

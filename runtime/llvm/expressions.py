@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.llvm import library
+from satgrad.runtime.llvm import library, polling
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.pieces import SHELF, Shelved
@@ -132,6 +132,13 @@ class Expressions:
 
     def _call(self, callee: ast.expr, given: Sequence[ast.expr]) -> Value:
         code, function, args = self.code, self.value(callee), self.values(given)
+        result = self._result(function, args)
+        if "fault" in self.variables:  # Only generated code polls.
+            polling.spend_on_call(code, function, (*getattr(function, "args", ()), *args, result))
+        return result
+
+    def _result(self, function: Any, args: tuple[Value, ...]) -> Value:
+        code = self.code
         if isinstance(function, functools.partial):
             return function(*args)
         if function in LOWERED:

@@ -37,6 +37,7 @@ class Memory(Code):
         self._accesses: list[tuple[Any, Family]] = []
         self._on_stack: dict[Array, int] = {}
         self._stack_left = _STACK_PER_FUNCTION
+        self._work = Array(np.dtype(np.int64), self.context, (INT64(heap.CONTEXT_WORDS),))
 
     # ---- Making and freeing
 
@@ -134,6 +135,13 @@ class Memory(Code):
         number = self.converted(number, {"b": BIT, "i": INT64, "f": DOUBLE}[array.dtype.kind])
         number = self.zext(number, BYTE) if number.type == BIT else self.trunc(number, _stored(array))
         self._access(self.store(number, self._address(array, indices)), array)
+
+    def counted_work(self) -> Value:
+        """See Note [Polling]. The count is in a family of its own, so LLVM can keep it in a register."""
+        return self.item(self._work, [INT64(heap.WORK)])
+
+    def set_counted_work(self, work: Value) -> None:
+        self.set_item(self._work, [INT64(heap.WORK)], work)
 
     def tell_families_apart(self) -> None:
         """To LLVM each family is a type of its own, so it vectorises with no test for overlap.

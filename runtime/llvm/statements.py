@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from satgrad.runtime.llvm import library, pieces
+from satgrad.runtime.llvm import library, pieces, polling
 from satgrad.runtime.llvm.code import Block, NeverReturns
 from satgrad.runtime.llvm.expressions import Expressions
 from satgrad.runtime.llvm.linker import lanes
@@ -26,7 +26,7 @@ from satgrad.runtime.llvm.values import (
     common,
     type_of,
 )
-from satgrad.runtime.marks import BIT, INT64
+from satgrad.runtime.marks import BIT, DOUBLE, INT64, hidden
 
 _LANES = (16, 32)  # So many trips make one wide vector. Unasked, LLVM would write them out in scalars.
 
@@ -262,8 +262,8 @@ class Statements(Expressions):
         self._restore(dict(zip(varying, self.code.meet(ends), strict=True)))
         return True
 
-    def _range(self, call: Any) -> tuple[Any, Any, Any]:
-        bounds = [self.code.converted(bound, INT64) for bound in self.values(call.args)]
+    def _range(self, node: Any) -> tuple[Any, Any, Any]:
+        bounds = [self.code.converted(bound, INT64) for bound in self.values(node.args)]
         self._settle()
         start, stop, step = (INT64(0), *bounds, INT64(1)) if len(bounds) == 1 else (*bounds, INT64(1))[:3]
         return start, stop, step
@@ -314,4 +314,9 @@ class Statements(Expressions):
                 # Asking for a width instead makes LLVM complain on stderr of each loop that cannot have it.
                 vectors = INT32(stop.constant // lanes())
                 code.hint(back, ("llvm.loop.unroll.disable",), ("llvm.loop.interleave.count", vectors))
-        return self._merge(loop.breaks, loop.names)
+        has_exit = self._merge(loop.breaks, loop.names)
+        for name in carried if isinstance(statement, polling.Strips) else ():
+            if type_of(total := self.variables[name]) == DOUBLE:
+                # Or LLVM may move a `freeze` from later code into the inner loop's sum, and then not vectorise that.
+                self._set(name, hidden(code, total))
+        return has_exit

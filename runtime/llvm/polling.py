@@ -1,0 +1,187 @@
+"""Letting signals, such as that of Ctrl-C, stop a running kernel.
+
+Note [Polling]. A kernel counts its work in its context, roughly in lines run. After every `QUANTUM` of them it calls
+`interpreter.poll`, which looks at the clock and now and then lets Python run its signal handlers. An exit from an
+innermost loop would keep it from being vectorised, so such a loop is cut into strips, with a poll after each:
+
+    for i in range(n):            for strip in range(0, n, 4096):
+        total += sin(i)     ->        for i in range(strip, strip + min(n - strip, 4096)):
+                                          total += sin(i)
+                                      spend(min(n - strip, 4096))
+
+A short, cheap body that walks through an array ends soon enough as it is, and is only counted.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from satgrad.runtime import heap, interpreter, intrinsics, vector_calls, vector_math
+from satgrad.runtime.llvm.memory import Memory
+from satgrad.runtime.llvm.pieces import length
+from satgrad.runtime.llvm.values import Definition, Value, arrays_in
+from satgrad.runtime.marks import BIT, INT64, call, lowered
+
+QUANTUM = 1 << 16
+_CALL_OF_ADDRESS = QUANTUM >> 6  # A guess at the work of a function that cannot be seen.
+_SHORTEST_STRIP, _LONGEST_PLAIN_BODY = 256, 40
+# In lines. Any other function of the runtime or of SciPy may be slow.
+_WORK_OF_CALLS = {**dict.fromkeys(intrinsics.__all__, 0), "single": 0, "library_power": 15}
+_WORK_OF_CALLS |= dict.fromkeys((*vector_math.__all__, *vector_calls.__all__), 5)
+_WORK_OF_UFUNC = 5
+
+
+class Strips(ast.For):
+    """The loop over the strips of another."""
+
+
+def _count(code: Memory, work: Value) -> Value:
+    total = code.add(code.counted_work(), work)
+    code.set_counted_work(total)
+    return total
+
+
+def _spend(code: Memory, work: Value) -> None:
+    with code.if_then(code.icmp_unsigned(">=", _count(code, work), INT64(QUANTUM)), likely=False):
+        code.set_counted_work(INT64(0))
+        status = call(code, heap.symbol(interpreter.poll), INT64, code.ptrtoint(code.context, INT64))
+        # It touches nothing that the kernel reads, so LLVM may keep values in registers across it.
+        set.update(status.attributes, ("cold", "nounwind", "memory(inaccessiblemem: readwrite)"))
+        code.give_up(code.converted(status, BIT), status)
+
+
+@lowered(None, _count)
+def count() -> None:
+    """Stands for counting some work."""
+
+
+@lowered(None, _spend)
+def spend() -> None:
+    """Stands for counting some work, and then polling if it is time."""
+
+
+def spend_on_call(code: Memory, function: Any, values: Value) -> None:
+    """Count the work of a call in a kernel's text, given its arguments and its result."""
+    if isinstance(function, Definition):
+        _spend(code, INT64(length(function.tree.body)))
+    elif function is intrinsics.call_address:
+        _spend(code, INT64(_CALL_OF_ADDRESS))
+    elif function is not len:
+        arrays = [array for array in arrays_in(values) if not all(hasattr(n, "constant") for n in array.shape)]
+        for array in arrays[:-1]:
+            _count(code, code.size(array))
+        if arrays:
+            _spend(code, code.size(arrays[-1]))
+
+
+def _statement(text: str, line: int, **parts: Any) -> Any:
+    """A statement on one line, with some names replaced by trees or by objects."""
+
+    class Filler(ast.NodeTransformer):
+        def visit_Name(self, name: ast.Name) -> ast.AST:
+            part = parts.get(name.id, name)
+            if isinstance(part, str):
+                return ast.copy_location(ast.Name(part, name.ctx), name)
+            return part if isinstance(part, ast.AST) else ast.copy_location(ast.Constant(part), name)
+
+    parts |= {"count": count, "spend": spend, "least": min, "most": max}
+    return Filler().visit(ast.increment_lineno(ast.parse(text).body[0], line - 1))
+
+
+def _trips(loop: ast.For | ast.While) -> int | None:
+    """Their number, if the text gives it."""
+    match loop:
+        case ast.For(iter=ast.Call(args=[ast.Constant(int(stop))])):
+            return stop
+        case ast.For(iter=ast.Call(args=[ast.BinOp(ast.Constant(int(stop)), ast.Sub(), ast.Constant(1)), _, _])):
+            return stop  # It descends from `stop - 1`.
+    return None
+
+
+def _is_linear(index: ast.expr, moving: set[str]) -> bool:
+    match index:
+        case ast.Name(name):
+            return name in moving
+        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult(), right):
+            return _is_linear(left, moving) != _is_linear(right, moving)
+        case ast.Call(ast.Name("unsigned" | "wrap"), [first, *_]):
+            return _is_linear(first, moving)
+        case ast.Tuple(items):
+            return any(_is_linear(item, moving) for item in items)
+    return False
+
+
+class _Poller:
+    def __init__(self, namespace: Mapping[str, Any]) -> None:
+        self.namespace = namespace
+
+    def block(self, statements: list[ast.stmt], in_loop: bool) -> int | None:
+        """Rewrites them in place. Gives their work, or None if they count some of it themselves."""
+        works: list[int | None] = []
+        for place, statement in enumerate(statements):
+            if isinstance(statement, ast.If):
+                works += 1, self.block(statement.body, in_loop), self.block(statement.orelse, in_loop)
+            elif isinstance(statement, ast.For | ast.While):
+                statements[place], work = self._loop(statement, in_loop)
+                works.append(work)
+            else:
+                works.append(1)
+        return None if None in works else sum(filter(None, works))
+
+    def _loop(self, loop: ast.For | ast.While, in_loop: bool) -> tuple[ast.stmt, int | None]:
+        work, trips, end = self.block(loop.body, True), _trips(loop), loop.end_lineno or 0
+        if work is not None and trips is not None and trips * work <= QUANTUM // 16:
+            return loop, trips * work  # LLVM may unroll it, and vectorise the loop around it.
+        match loop:
+            case ast.For(ast.Name(counter), ast.Call(ast.Name("range"), args)) if work is not None:
+                if not any(isinstance(node, ast.Break) for node in ast.walk(loop)):
+                    return self._innermost(loop, counter, args, work, in_loop), None
+            case ast.For(iter=ast.Call(ast.Name("on_threads"))):
+                return self._together(loop, [loop, _statement(f"spend({QUANTUM})", end)]), None
+        loop.body.insert(0, _statement(f"spend({work or length(loop.body)})", loop.body[0].lineno))
+        return loop, None
+
+    def _innermost(self, loop: ast.For, counter: str, args: Sequence[ast.expr], work: int, in_loop: bool) -> ast.stmt:
+        line, end = loop.lineno, loop.end_lineno or 0
+        names = {name: f"{name} at {line}" for name in ("start", "stop", "strip", "trips")}
+        start, stop = args[:2] if args[1:] else (0, args[0])
+        step = ast.literal_eval(args[2]) if args[2:] else 1  # A kernel's loops go up or down by one.
+        bounds = _statement("start, stop = first, last", line, first=start, last=stop, **names)
+        if self._is_plain_pass(loop, counter, work):
+            action = "count" if in_loop else "spend"  # A loop around this one polls.
+            counted = _statement(f"{action}({work} * most((stop - start) * {step}, 0))", end, **names)
+            loop.iter = _statement(f"range(start, stop, {step})", line, **names).value
+            return self._together(loop, [bounds, loop, counted])
+        size = max(1 << (QUANTUM // work).bit_length() >> 1, _SHORTEST_STRIP)
+        header = _statement(f"for strip in range(start, stop, {step * size}): pass", line, **names)
+        loop.iter = _statement(f"range(strip, strip + {step} * trips, {step})", line, **names).value
+        trips = _statement(f"trips = least((stop - strip) * {step}, {size})", line, **names)
+        body = [trips, loop, _statement(f"spend({work} * trips)", end, **names)]
+        return self._together(loop, [bounds, ast.copy_location(Strips(header.target, header.iter, body, []), loop)])
+
+    @staticmethod
+    def _together(loop: ast.stmt, statements: list[ast.stmt]) -> ast.stmt:
+        """As one statement, so that no cut into pieces comes between them."""
+        return ast.copy_location(ast.If(ast.copy_location(ast.Constant(True), loop), statements, []), loop)
+
+    def _is_plain_pass(self, loop: ast.For, counter: str, work: int) -> bool:
+        """Whether each trip is cheap, and the length of an array bounds their number."""
+        moving, walks = {counter}, False
+        for node in (node for statement in loop.body for node in ast.walk(statement)):
+            match node:
+                case ast.Assign([ast.Name(name)], value) if _is_linear(value, moving):
+                    moving.add(name)
+                case ast.Subscript(slice=index):
+                    walks |= _is_linear(index, moving)
+                case ast.Call(ast.Name(name)) if name in self.namespace:
+                    work += _WORK_OF_CALLS.get(name, _LONGEST_PLAIN_BODY)
+                case ast.Call(ast.Attribute()):
+                    work += _WORK_OF_UFUNC
+        return walks and work <= _LONGEST_PLAIN_BODY
+
+
+def add_polls(function: Definition) -> None:
+    """Changes a function of a kernel's text in place."""
+    _Poller(function.namespace).block(function.tree.body, False)

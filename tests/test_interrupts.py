@@ -1,0 +1,103 @@
+"""A signal's handler runs while a kernel does, and what it raises stops the kernel."""
+
+import contextlib
+import math
+import signal
+
+import numpy as np
+import pytest
+
+import satgrad as sg
+
+pytestmark = pytest.mark.compiled
+ENDLESS = 10**15
+
+
+@contextlib.contextmanager
+def signals(handler):
+    """They come by processor time, so a busy machine changes nothing."""
+    before = signal.signal(signal.SIGVTALRM, handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def halving(x, n):
+    while x * n > 10:
+        x = 0.5 * x + 0.25
+    return x
+
+
+def series(x, n):
+    total = 0.0
+    for i in range(n):
+        total += math.sin(x * i)
+    return total
+
+
+def sweeps(x, n):
+    u = np.full(1000, x)
+    for _ in range(n):
+        u = 0.5 * u + x
+    return u.sum()
+
+
+def products(x, n):
+    a = np.full((200, 200), x / 100)
+    for _ in range(n):
+        a = a @ a
+    return a[0, 0]
+
+
+def tree(x, n):
+    return x if n < 2 else math.cos(tree(x, n // 2)) + tree(-x, n // 2)
+
+
+def lopsided(x, n):
+    """Only the last trip is long, so the first thread may well be left waiting."""
+    out = np.zeros(2)
+    for k in range(2):
+        for i in range(10**6 + k * n):
+            out[k] += math.sin(x * i)
+    return out.sum()
+
+
+@pytest.mark.parametrize(
+    ("f", "parallel"),
+    [*((f, False) for f in (halving, series, sweeps, products, tree)), (series, True), (lopsided, True)],
+)
+def test_an_endless_kernel_is_stopped_and_can_be_called_again(f, parallel):
+    compiled = sg.jit(f, parallel=parallel)
+    before = compiled(0.5, 8)
+    with pytest.raises(KeyboardInterrupt), signals(signal.default_int_handler):
+        compiled(0.5, ENDLESS)
+    assert compiled(0.5, 8) == before
+
+
+def test_a_handler_that_returns_lets_the_kernel_go_on():
+    compiled, seen = sg.jit(series), []
+
+    def handler(*_):
+        seen.append(compiled(0.5, 8))
+        if len(seen) == 2:
+            raise TimeoutError("enough")
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+
+    compiled(0.5, 8)
+    with pytest.raises(TimeoutError, match="enough"), signals(handler):
+        compiled(0.5, ENDLESS)
+    assert seen == [pytest.approx(series(0.5, 8))] * 2
+
+
+def test_strips_leave_out_no_trip():
+    def checksum(x, n):
+        for i in range(n):
+            x = x + x * 1e-9 * i
+        return x
+
+    both = sg.value_and_grad(checksum, math="exact")
+    for n in (-1, 0, 1, 2**14 - 1, 2**14, 2**15, 2**16 + 1):
+        assert both(1.0, n) == (checksum(1.0, n), pytest.approx(checksum(1.0, n), rel=1e-12))
