@@ -99,6 +99,9 @@ class CFunction:
         if any(first <= leaf < first + len(given) for leaf in traced.fixed):
             cause = "an integer parameter of the C function decides a type, such as an axis"
             raise UnsupportedError(cause, "make it a constant", traced.position)
+        if traced.refills or any(not first <= leaf < first + len(given) for leaf in traced.written):
+            cause = "the function changes what it captures, or a global, of which a C function keeps a copy"
+            raise UnsupportedError(cause, "call it from Python", traced.position)
         leaves = [*list(known)[:first], *given, *list(known)[first + len(given) :]]
         run = numba_function(kernel.machine_code(tuple(map(leaf_of, known.values()))))
         lines = [

@@ -9,11 +9,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from satgrad.dispatch import dispatcher
 from satgrad.frontend.outputs import assemble
 from satgrad.linear import children, is_real
-from satgrad.options import Keywords
+from satgrad.options import Keywords, complete, for_function
 from satgrad.terms.markers import TANGENT_CLASSES, marked_fields
 from satgrad.transformations import jvp, vjp
+from satgrad.writes import saved
 
 _STEPS = (1e-3, 1e-4, 1e-5, 1e-6)  # Relative to each entry. One of them must suit the function.
 _TINY_STEP = 1e-9  # Over this, all that bends a function is its rounding.
@@ -76,6 +78,13 @@ def _differences(along: Callable[[float], float]) -> tuple[list[float], float]:
     return estimates, 20 * float(jitter) / max(_STEPS)
 
 
+def _state(f: Callable[..., Any], args: tuple[Any, ...], options: Keywords) -> Callable[[], None]:
+    """What puts back all that a derivative of `f` writes."""
+    settings: dict[str, Any] = {"writes": (), "wrt": None, "keywords": {}}
+    specialisation, inputs = dispatcher(complete(for_function(f, options)), "vjp").find(f, args, settings)
+    return saved(specialisation.trace, inputs)
+
+
 def check_grads(
     f: Callable[..., Any], args: Sequence[Any], order: int = 1, *, rtol: float = 1e-5, **options: Unpack[Keywords]
 ) -> None:
@@ -95,9 +104,11 @@ def check_grads(
         raise TypeError("no argument has a gradient; pass a float or an array of floats")
 
     def fresh() -> Any:
-        """A generator must draw the same numbers in every call."""
+        """Every call must start from the same state, and a generator must draw the same numbers in each."""
+        rewind()
         return _mapped(operator.add, args, None)
 
+    rewind = _state(f, args, options)
     value, pullback = vjp(f, *fresh(), **options)
     weights = _tangent(like, value)
     gradient = pullback(weights)
@@ -106,6 +117,7 @@ def check_grads(
         only = _tangent(lambda v: v if v is moved else 0.0 * v, direction)
 
         def along(step: float) -> float:
+            rewind()
             result = f(*_mapped(lambda x, v: x + step * v, args, only))
             return _inner_product(weights, _tangent(lambda y: y, result, lambda y: y))
 
@@ -116,9 +128,11 @@ def check_grads(
                 found = ", ".join(f"{estimate:.10g}" for estimate in estimates)
                 raise AssertionError(f"{mode} mode gives the slope {slope:.10g}, but finite differences give {found}")
 
-    for leaf in _leaves(direction):  # One at a time, or a steep slope would hide a wrong shallow one.
-        check(leaf)
-
-    if order > 1:
-        check_grads(lambda *xs: jvp(f, xs, direction)[1], args, order - 1, rtol=rtol, **options)
-        check_grads(lambda *xs: vjp(f, *xs)[1](weights), args, order - 1, rtol=rtol, **options)
+    try:
+        for leaf in _leaves(direction):  # One at a time, or a steep slope would hide a wrong shallow one.
+            check(leaf)
+        if order > 1:
+            for slope in (lambda *xs: jvp(f, xs, direction)[1], lambda *xs: vjp(f, *xs)[1](weights)):
+                check_grads(slope, fresh(), order - 1, rtol=rtol, **options)
+    finally:
+        vjp(f, *fresh(), **options)  # So that what `f` writes is written once.

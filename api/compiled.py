@@ -48,12 +48,17 @@ class Compiled(Transformed, Wrapper):
             self._shortcut = specialisation.shortcut
         return result
 
+    @functools.cached_property
+    def _method(self) -> Compiled:
+        """A derivative makes the writes to its `self`, as it does for a bound method."""
+        return Compiled(self.function, self.transformation._replace(is_method=True))
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self
-        bound = functools.partial(self, instance)
+        bound = functools.partial(self._method, instance)
         vars(bound).update(
-            __name__=self.__name__, __doc__=self.__doc__, inspect=functools.partial(self.inspect, instance)
+            __name__=self.__name__, __doc__=self.__doc__, inspect=functools.partial(self._method.inspect, instance)
         )
         return bound
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 import ast
 import collections
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from satgrad import writes
 from satgrad.egraph.questions import answer
 from satgrad.egraph.saturate import Report
 from satgrad.frontend import dtypes
 from satgrad.frontend.inputs import Inputs
-from satgrad.frontend.outputs import refill
-from satgrad.frontend.streams import Stream
 from satgrad.frontend.trace import Trace, trace
 from satgrad.frontend.values import UNBOUND, Static
 from satgrad.options import Options
@@ -26,7 +25,7 @@ from satgrad.runtime.compiling import compiled_once, compiling
 from satgrad.runtime.kernel import CallingBack, Kernel
 from satgrad.shortcut import Shortcut, shortcut
 from satgrad.terms import progress
-from satgrad.terms.errors import UnsupportedError
+from satgrad.terms.errors import InternalError
 from satgrad.terms.trees import Tree
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
@@ -36,10 +35,8 @@ _MOST_SPECIALISATIONS = 256  # For one set of options. Another look at a dropped
 class Specialisation:
     """The kernels for one kind of call, and the tests that a later call is of that kind."""
 
-    def __init__(
-        self, signature: Any, traced: Trace, options: Options, inputs: Inputs, same_as: Mapping[int, int]
-    ) -> None:
-        self.signature, self.trace, self.same_as = signature, traced, same_as
+    def __init__(self, signature: Any, traced: Trace, owner: Dispatcher, options: Options, inputs: Inputs) -> None:
+        self.signature, self.trace, self._owner = signature, traced, owner
         self.pipeline = Pipeline(traced, options)
         if traced.printer:
             traced.printer.failures = CallingBack.failures
@@ -49,6 +46,9 @@ class Specialisation:
         self.read_globals(inputs)
         self._fixed = [(leaf, inputs.leaves[leaf]) for leaf in traced.fixed]
         self.narrow = [index for index, leaf in enumerate(inputs.leaves) if not dtypes.is_wide(leaf)]
+        self._in_place = [index for index in traced.written if index not in self.narrow]
+        self._streams = [k for k in traced.touched if getattr(inputs.leaves[k], "generator", None)]
+        self._exact: dict[tuple[int, ...], Specialisation] = {}  # For failed calls, by their read-only leaves.
 
     def read_globals(self, inputs: Inputs) -> bool:
         """Add the globals' leaves to a call's, if they are still of the kinds that were compiled."""
@@ -63,25 +63,8 @@ class Specialisation:
     def accepts(self, inputs: Inputs) -> bool:
         if not self.read_globals(inputs) or (self._fixed and any(inputs.leaves[k] != x for k, x in self._fixed)):
             return False
-        return self.overlaps(inputs) == self.same_as if self.trace.touched else True
-
-    def overlaps(self, inputs: Inputs) -> dict[int, int]:
-        """Each array that is the very same as an earlier one, where that matters because one is written."""
-        leaves, same_as = inputs.leaves, dict[int, int]()
-        for index in self.trace.touched:
-            array = leaves[index]
-            sharing = [
-                k
-                for k, other in enumerate(leaves)
-                if isinstance(other, np.ndarray) and (k == index or _overlap(array, other))
-            ]
-            if len(sharing) > 1 and any(_geometry(leaves[k]) != _geometry(array) for k in sharing):
-                cause = "the function writes into an array that partly overlaps another of its inputs"
-                raise UnsupportedError(
-                    cause, "pass the whole array and slice it inside, or pass a copy", self.trace.position
-                )
-            same_as |= dict.fromkeys(sharing[1:], sharing[0])
-        return same_as
+        traced = self.trace
+        return traced.suits_repeats(inputs) if traced.touched or traced.minds_identity or traced.repeats else True
 
     @compiling()
     def kernel(self, part: int, may_be_hasty: bool = True) -> Kernel:
@@ -106,41 +89,75 @@ class Specialisation:
         _, (_, _, function), *args = self.signature
         return shortcut([function, *args], self.trace, self._launch if self.narrow else self.first)
 
-    def _launch(self, leaves: Sequence[Any]) -> Sequence[Any]:
+    @compiled_once
+    def _checks(self) -> Kernel | None:
+        """See Note [Failed calls]."""
+        if self.trace.calls_back or self.pipeline.options.debug:
+            return None
+        key = f"checks {self.pipeline.description}"
+        source = cached_text("kernel", key, lambda: writes.source_of_checks(self.pipeline))
+        return Kernel(source, self.trace.faults, position=self.trace.position) if source else None
+
+    def _widened(self, leaves: Sequence[Any]) -> Sequence[Any]:
         """See Note [Narrow numbers]."""
-        if self.narrow:
-            leaves = [dtypes.widened(leaf) if index in self.narrow else leaf for index, leaf in enumerate(leaves)]
-        return self.first(leaves)
+        if not self.narrow:
+            return leaves
+        return [dtypes.widened(leaf) if index in self.narrow else leaf for index, leaf in enumerate(leaves)]
+
+    def _launch(self, leaves: Sequence[Any]) -> Sequence[Any]:
+        return self.first(self._widened(leaves))
 
     def run(self, inputs: Inputs) -> Sequence[Any]:
         """Run the first kernel, and carry out its writes."""
+        if not self.trace.has_writes:
+            return self._launch(inputs.leaves)
+        if not self._streams:
+            return self._run_and_write(inputs)
+        with writes.drawing([inputs.leaves[index] for index in self._streams], self.trace) as require_unused:
+            return self._run_and_write(inputs, require_unused)
+
+    def _run_and_write(self, inputs: Inputs, before_writing: Callable[[], None] | None = None) -> Sequence[Any]:
+        """See Note [Failed calls]."""
         traced, leaves = self.trace, inputs.leaves
-        if not traced.written and not traced.touched_containers:
-            return self._launch(leaves)
-        for index in traced.touched_containers:
-            if sum(other is inputs.containers[index] for other in inputs.containers) > 1:
-                cause = "the function changes a list, dict or object that reaches it in two ways"
-                raise UnsupportedError(cause, "pass it once, or pass a copy", traced.position)
         locked = [index for index in traced.written if not leaves[index].flags.writeable]
-        results = self._launch([leaf.copy() if index in locked else leaf for index, leaf in enumerate(leaves)])
-        for index, place in traced.written.items():
-            array, final = leaves[index], results[place]
-            if final is not array and (index not in locked or not np.array_equal(final, array, equal_nan=True)):
-                array[...] = final
-            if isinstance(array, Stream):
-                array.commit()
-        fresh = {index: make(results, inputs) for index, make in traced.refills.items()}
-        for index, contents in fresh.items():
-            refill(inputs.containers[index], contents)
+        exposed = [leaves[index] for index in self._in_place if index not in locked]
+        is_large = not locked and sum([array.nbytes for array in exposed]) > writes.CHEAP_COPY
+        checks = self._checks if is_large else None
+        copies = [] if checks else [array.copy() for array in exposed]
+        can_be_undone = True
+        try:
+            if checks:
+                checks(self._widened(leaves))
+                can_be_undone = False  # Only an interrupt or a lack of memory can stop it now.
+            results = self._launch([x.copy() if k in locked else x for k, x in enumerate(leaves)] if locked else leaves)
+            if not all(np.array_equal(results[traced.written[k]], leaves[k], equal_nan=True) for k in locked):
+                raise ValueError("assignment destination is read-only")
+            if before_writing:
+                before_writing()
+        except BaseException as error:
+            for array, before in zip(exposed, copies, strict=False):
+                array[...] = before
+            is_of_program = isinstance(error, Exception) and not isinstance(error, MemoryError | InternalError)
+            if can_be_undone and is_of_program and not self._write_until_failure(inputs, locked):
+                error.add_note("The call has been undone: none of its writes were made.")
+            raise
+        writes.carry_out(traced, results, inputs)
         return results
 
-
-def _overlap(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
-    return bool(np.may_share_memory(a, b) and np.shares_memory(a, b))
-
-
-def _geometry(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
-    return array.ctypes.data, array.shape, array.strides, array.dtype
+    def _write_until_failure(self, failed: Inputs, locked: Sequence[int]) -> bool:
+        """Make the writes that Python would have made. Gives False if the failure is one that no `try` can stop."""
+        inputs, exact = Inputs(), self._exact.get(tuple(locked))
+        inputs.describe_call(*failed.call)
+        try:
+            if not (exact and exact.accepts(inputs)):
+                exact, inputs = self._owner.specialise(self.signature, failed.call, [failed.leaves[k] for k in locked])
+                self._exact[tuple(locked)] = exact
+            results = exact._launch([x.copy() if k in exact._in_place else x for k, x in enumerate(inputs.leaves)])
+        except Exception:
+            return False
+        if has_failed := bool(exact.trace.make_result(results, inputs)):
+            writes.carry_out(exact.trace, results, inputs)
+        return has_failed
 
 
 class Dispatcher:
@@ -160,7 +177,9 @@ class Dispatcher:
         with compiling(), progress.stage("reading the function"):
             if found := self._known(signature, inputs):  # Another thread was first.
                 return found, inputs
-            return self._specialise(signature, (function, args, keywords))
+            found, inputs = self.specialise(signature, (function, args, keywords))
+            self._remember(found)
+            return found, inputs
 
     def _known(self, signature: Any, inputs: Inputs) -> Specialisation | None:
         leaves, containers = len(inputs.leaves), len(inputs.containers)
@@ -180,18 +199,16 @@ class Dispatcher:
             self._answers[text] = ast.literal_eval(stored)
         return self._answers[text]
 
-    def _specialise(self, signature: Any, call: Call) -> tuple[Specialisation, Inputs]:
-        primitives, same_as = Engine(self.options.rules).primitives, dict[int, int]()
-        while True:
-            inputs = Inputs()
-            inputs.describe_call(*call)
-            traced = trace(call, primitives, self.options._asdict(), same_as, self._ask, self.linear)
-            made = Specialisation(signature, traced, self.options, inputs, same_as)
-            if made.overlaps(inputs).items() <= same_as.items():
-                break
-            same_as = same_as | made.overlaps(inputs)
-        self._remember(made)
-        return made, inputs
+    @compiling()
+    def specialise(
+        self, signature: Any, call: Call, locked: Sequence[Any] | None = None
+    ) -> tuple[Specialisation, Inputs]:
+        """`locked` is as for `trace`."""
+        options = self.options if locked is None else self.options._replace(parallel=False)
+        traced = trace(call, Engine(options.rules).primitives, self.options._asdict(), self._ask, self.linear, locked)
+        inputs = Inputs()
+        inputs.describe_call(*call)
+        return Specialisation(signature, traced, self, options, inputs), inputs
 
     def _remember(self, made: Specialisation) -> None:
         """Other threads may be reading the lists, so those are replaced and not changed."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from satgrad.dispatch import dispatcher
-from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.inputs import Inputs, leaf_count
 from satgrad.linear import LinearMap, children
 from satgrad.options import Options
 
@@ -47,8 +47,16 @@ def flattened(tangent: Any) -> Vector:
 class FlatMap(LinearMap):
     def __init__(self, kind: str, function: Any, args: tuple[Any, ...], options: Options, **settings: Any) -> None:
         self.specialisation, inputs = dispatcher(options, kind).find(function, args, settings)
-        self.point = inputs.leaves  # Those of globals too, and random generators as they stand before the call.
+        # Those of globals too, and all as they stand before the call.
+        written = self.specialisation.trace.written
+        self.point = [leaf.copy() if index in written else leaf for index, leaf in enumerate(inputs.leaves)]
+        self._given = args, settings
         super().__init__(kind, function, args, options, **settings)
+
+    @property
+    def first_argument(self) -> int:
+        """Its place among the point's leaves. The function's own may have changed in number since."""
+        return self.specialisation.given[0] - leaf_count(self._given)
 
     @property
     def width(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +15,8 @@ from numba.np.numpy_support import as_dtype
 from satgrad.dispatch import Specialisation
 from satgrad.frontend import dtypes
 from satgrad.frontend.inputs import Inputs, leaf_count
+from satgrad.frontend.numpy_views import Code
+from satgrad.frontend.outputs import either
 from satgrad.runtime.from_numba import numba_function
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.errors import CALLBACK_FAILURES, UnsupportedError
@@ -58,14 +59,8 @@ def _example(kind: Any, text: str, leaves: list[str]) -> Any:
     raise numba.TypingError(f"a compiled function takes numbers, arrays and tuples of them from Numba, not {kind}")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Text:
+class _Text(Code):
     """Stands for a result or an input while the result is put together."""
-
-    text: str
-
-    def astype(self, cls: type) -> _Text:
-        return _Text(f"{self.text}.astype(np.{cls.__name__})")
 
     def __bool__(self) -> bool:
         raise TypeError
@@ -76,8 +71,13 @@ def _(number: _Text, narrow: Any) -> _Text:
     return _Text(f"np.{narrow.__name__}({number.text})")
 
 
+@either.register(_Text)
+def _(flag: _Text, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> _Text:
+    return _Text(f"({if_true().text} if {flag.text} else {if_false().text})")
+
+
 def _display(value: Any, known: dict[str, Any]) -> str:
-    if isinstance(value, _Text):
+    if isinstance(value, Code):
         return value.text
     name = f"k{len(known)}"
     known[name] = type(value) if isinstance(value, tuple) else value

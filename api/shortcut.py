@@ -79,11 +79,17 @@ class _Writer:
         return True
 
 
+def _holding(leaves: list[Any]) -> Inputs:
+    inputs = Inputs()
+    inputs.leaves = leaves
+    return inputs
+
+
 def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Callable[..., Any]) -> Shortcut:
     """Runs the kernel if the function and the arguments have these signatures, and else gives MISS."""
-    if traced.touched or traced.touched_containers or traced.fixed:
+    if traced.touched or traced.minds_identity or traced.repeats or traced.fixed:
         return no_shortcut
-    writer = _Writer(type(launch) is Kernel and launch.is_compiled and not traced.gives_inputs)
+    writer = _Writer(type(launch) is Kernel and launch.is_compiled and not traced.gives_containers)
     writer.miss_if(f"len(args) != {len(signatures) - 1}")
     writer.lines += [] if writer.takes_apart else ["inputs = Inputs()"]
     for index, signature in enumerate(signatures):
@@ -97,14 +103,15 @@ def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Ca
 
     ending = ["return make(launch(inputs.leaves), inputs)"]
     if writer.takes_apart:
+        inputs = f"holding([{', '.join(writer.leaves)}])" if traced.gives_inputs else "None"
         ending = [
             f"results = launch.function({', '.join(writer.leaves)})",
-            "if type(results) is tuple: return make(results, None)",
-            f"if results: return make(launch.recover(results, [{', '.join(writer.leaves)}]), None)",
+            f"if type(results) is tuple: return make(results, {inputs})",
+            f"if results: return make(launch.recover(results, [{', '.join(writer.leaves)}]), {inputs})",
             "return MISS",
         ]
     tests = ["try:", *(f"    {line}" for line in writer.lines), "except ValueError: return MISS  # An empty cell."]
-    known: dict[str, Any] = writer.known | {"launch": launch, "make": traced.make_result}
+    known: dict[str, Any] = writer.known | {"launch": launch, "holding": _holding, "make": traced.make_result}
     exec("\n    ".join(["def run(function, args):", *tests, *ending]), known)
     run: Shortcut = known["run"]
     return run

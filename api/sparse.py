@@ -14,7 +14,7 @@ import scipy  # It imports `sparse` when that is first used.
 from satgrad.colouring import Colouring, colouring, recover
 from satgrad.dispatch import Specialisation, dispatcher
 from satgrad.flat_maps import FlatMap
-from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.inputs import leaf_count
 from satgrad.inspection import Inspection
 from satgrad.options import Keywords, complete, for_function
 from satgrad.patterns import Finder, pattern_of
@@ -98,17 +98,14 @@ class SparseJacobian(Wrapper):
                 if not differential.has_tangent(rank):
                     raise TypeError(f"argument {position} has no derivative; pass a float or an array of floats")
             point = differential.point
-            self._finders[key] = Finder(key, self._chosen_leaves(args, len(point)), point)
+            self._finders[key] = Finder(key, self._chosen_leaves(args, differential), point)
         return self._finders[key]
 
-    def _chosen_leaves(self, args: tuple[Any, ...], count: int) -> Sequence[int]:
+    def _chosen_leaves(self, args: tuple[Any, ...], differential: FlatMap) -> Sequence[int]:
         """Where the arguments at `argnums` stand among a point's leaves. One given by name could be anywhere."""
         if max(self._argnums, default=0) >= len(args):
-            return range(count)
-        inputs, ends = Inputs(), []
-        for part in (self.function, *args):
-            inputs.describe(part)
-            ends.append(len(inputs.leaves))
+            return range(len(differential.point))
+        ends = itertools.accumulate(map(leaf_count, args), initial=differential.first_argument)
         spans = list(itertools.pairwise(ends))
         return [leaf for position in self._argnums for leaf in range(*spans[position])]
 
@@ -118,9 +115,9 @@ class SparseJacobian(Wrapper):
         found = finder.pattern(differential)
         if plan is None or plan.found is not found:
             cover, given = (found, None) if self._given is None else _merged(found, self._given)
-            # A pullback runs the function again, which would print again, or draw other random numbers.
+            # A pullback runs the function again, which would repeat its prints, its draws and its writes.
             trace = differential.specialisation.trace
-            use_rows = not (trace.printer or trace.written)
+            use_rows = not (trace.printer or trace.has_writes)
             is_known = plan and _are_equal(cover, plan.cover) and (use_rows or not plan.colouring.by_rows)
             colours = plan.colouring if plan and is_known else colouring(cover, use_rows)
             plan = self._plan = Plan(found, cover, colours, given)

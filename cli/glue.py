@@ -27,7 +27,8 @@ class Glue:
     def __init__(self, call: Call, support: Support, names: Names, literals: Literals) -> None:
         self.support, self.names, self.literals = support, names, literals
         specialisation, self.inputs = call.specialise()
-        self.trace, self.same_as = specialisation.trace, specialisation.same_as
+        self.trace = specialisation.trace
+        self.same_as = self.trace.repeats.arrays if self.trace.repeats else {}
         self.keeps_state = bool(self.trace.faults or "np.empty" in specialisation.first.source.partition("@")[0])
         if any(isinstance(x, np.ndarray) and type(x).__module__.startswith("satgrad") for x in self.inputs.leaves):
             cause = "--emit python cannot put a random generator from outside the function into a module"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import re
 import textwrap
@@ -12,19 +11,10 @@ import numpy as np
 
 from satgrad.cli.errors import ProgramError
 from satgrad.frontend.dtypes import is_wide
+from satgrad.frontend.numpy_views import Code
 from satgrad.linear import children
 from satgrad.terms.errors import Blank, Fault
 from satgrad.terms.names import Names
-
-
-@dataclasses.dataclass(frozen=True)
-class Code:
-    """Stands in a value for source text that is already written."""
-
-    text: str
-
-    def __repr__(self) -> str:
-        return self.text
 
 
 class Unwritable(ProgramError):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from satgrad.cli.literals import Code, Literals, Unwritable
+from satgrad.cli.literals import Literals, Unwritable
 from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.numpy_views import Code
 from satgrad.frontend.outputs import Maker
 
 
@@ -25,9 +26,6 @@ class _Result(Code):
 
     def __repr__(self) -> str:
         raise TypeError("the text of a result is not known until the kernel runs")
-
-    def astype(self, cls: type) -> Code:
-        return Code(f"{self.text}.astype(np.{cls.__name__})")
 
     def tolist(self) -> Code:
         return Code(f"{self.text}.tolist()")

@@ -13,8 +13,9 @@ from inspect import Parameter
 from satgrad.cli import carried
 from satgrad.cli.call import Call
 from satgrad.cli.glue import Glue
-from satgrad.cli.literals import Code, Literals, quoted
+from satgrad.cli.literals import Literals, quoted
 from satgrad.cli.support import Support
+from satgrad.frontend.numpy_views import Code
 from satgrad.pipeline import Pipeline
 from satgrad.runtime import vector_calls
 from satgrad.runtime import vector_math as inline_math

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
-from satgrad.frontend import arrays, flow, iteration, objects, tangents
+from satgrad.frontend import arrays, flow, handlers, iteration, objects, tangents
 from satgrad.frontend.linearisation import called
-from satgrad.frontend.machine import Machine
+from satgrad.frontend.machine import Machine, Thrown
 from satgrad.frontend.signatures import Key, call_with, name_of
-from satgrad.frontend.summaries import Call
-from satgrad.frontend.values import Record, Scalar, Tuple, Union, Value, Vector, tuple_of
+from satgrad.frontend.summaries import Body, Call
+from satgrad.frontend.values import NONE, Record, Scalar, Tuple, Union, Value, Vector, tuple_of
 from satgrad.frontend.views import Array, Axis
 from satgrad.terms.markers import Axes, Transformation
 from satgrad.terms.program import Node
@@ -33,6 +34,8 @@ def _along(m: Machine, value: Value, axes: Axes, path: str, change: Callable[[Va
     if not isinstance(contents, Tuple | Record):
         return change(value, axes, path) if isinstance(value, Scalar | Array) and isinstance(axes, int) else value
     changed = contents.with_parts(_along(m, item, each[key], f"{path}[{key!r}]", change) for key, item in items.items())
+    if changed == contents:
+        return value
     return changed if contents is value else m.new_object(objects.class_of(value), changed)
 
 
@@ -75,15 +78,31 @@ def vmap(m: Machine, function: Value, wanted: Transformation, arguments: dict[Ke
             m, call_with(m, values[0], dict(zip(arguments, values[1:], strict=True))).settled(m), {}
         )
 
-    def result_at(index: Node, is_foreseen: bool = False) -> Value:
+    def values_at(index: Node) -> list[Value]:
         def item(value: Value, axis: int, _: str) -> Value:
             assert isinstance(value, Array)
             view = _slice(m, value, axis % len(value.shape), index)
             return view if view.shape else arrays.load(m, view, ())
 
-        call = Call(m, [function, *each_argument(item)])
-        summary = call.summary(("vmap", tuple(arguments)), name_of(function), body, keeps_writes=False)
+        return [function, *each_argument(item)]
+
+    def called_once(
+        m: Machine, key: object, name: str, body: Body, values: Sequence[Value], is_foreseen: bool
+    ) -> Value:
+        call = Call(m, values)
+        summary = call.summary(key, name, body)
         return called(call, summary, call.arguments(summary.ambients, call.is_recursive), is_foreseen)
+
+    def result_at(index: Node, is_foreseen: bool = False) -> Value:
+        call = functools.partial(called_once, is_foreseen=is_foreseen)
+        fault = m.state.contents[m.pending] if m.pending else NONE
+        try:
+            return handlers.call_catching(
+                call, m, ("vmap", tuple(arguments)), name_of(function), body, values_at(index)
+            )
+        finally:
+            if is_foreseen and m.pending:
+                m.state.contents[m.pending] = fault
 
     stacks: dict[str, Array] = {}
 
@@ -104,6 +123,10 @@ def vmap(m: Machine, function: Value, wanted: Transformation, arguments: dict[Ke
 
         _along(m, result_at(index), out_axes, "result", store)
 
-    stacked = _along(m, result_at(m.build.constant(0), is_foreseen=True), out_axes, "result", allocate)
+    try:
+        example = result_at(m.build.constant(0), is_foreseen=True)
+    except Thrown:  # Every slice raises, so the first is the only one to run.
+        return result_at(m.build.constant(0))
+    stacked = _along(m, example, out_axes, "result", allocate)
     flow.repeat(m, size, trip)
     return stacked

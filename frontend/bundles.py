@@ -11,7 +11,7 @@ from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
 from satgrad.frontend.outline import pack, unpack
 from satgrad.frontend.recursion import Assumption, deeper, traced_once
 from satgrad.frontend.signatures import Key, call_with, definition_position, find_keys, name_of, parameters_of
-from satgrad.frontend.summaries import Call, place_of, reachable
+from satgrad.frontend.summaries import Call, place_of
 from satgrad.frontend.values import (
     NONE,
     Cell,
@@ -231,7 +231,7 @@ class _Tracer:
         position: Any,
     ) -> Function:
         m, function, arguments = self.enter()
-        m.build.position = position
+        m.build.position, outside = position, set(m.state.reachable([function, *m.shared.values()]))
         name, kind = f"{self.name}_{'vjp' if reverse else 'jvp'}", "pullback" if reverse else "differential"
         given, made = (seeded, active) if reverse else (active, seeded)
         types = [type for _, type in sorted(zip(given, _types(traced.bundle, given, reverse), strict=True))]
@@ -252,6 +252,9 @@ class _Tracer:
             ]
             items = [supplied] if reverse else _with_zeros(m, supplied, [arguments[key] for key in chosen], whole)
             image = m.call(linear_map, *items).settled(m)
+            if any(cell in outside or cell.ambient for cell in m.changed):
+                cause = f"the custom derivative of `{self.name}` changes something that it captures, or a global"
+                raise m.refuse(f"{cause}, and may run any number of times", "make the change outside it")
             if reverse and len(chosen) == 1:
                 image = flow.each(m, lambda x: _as_one_entry(m, by, x), image)
             if reverse and any(whole) and isinstance(image, Tuple) and len(image.parts) == len(whole):
@@ -315,12 +318,17 @@ def _path(node: Node) -> tuple[int, ...]:
 
 def call_bundle(m: Machine, function: Value, arguments: Arguments, request: Request) -> Value:
     origins: dict[Cell, Value] = {}
-    call = Call(
-        m,
-        [function, *(tangents.isolated(m, argument, origins) for argument in arguments.values())],
-        keeps_integers=not _is_open(m, function),
+    copies = [tangents.isolated(m, argument, origins) for argument in arguments.values()]
+    with tangents.identities_kept(m, origins):
+        call = Call(m, [function, *copies], keeps_integers=not _is_open(m, function))
+    key = (
+        ("bundle", _identity(function)),
+        tuple(arguments),
+        call.forms,
+        tuple(call.pairs),
+        m.out_of_reach,
+        m.is_differentiated,
     )
-    key = ("bundle", _identity(function)), tuple(arguments), call.forms, tuple(call.pairs), m.out_of_reach
     tracer = _Tracer(call, list(arguments), request, name_of(function))
     try:
         traced = traced_once(m, key, tracer.name, tracer.attempt)
@@ -346,7 +354,7 @@ def call_bundle(m: Machine, function: Value, arguments: Arguments, request: Requ
     for inner in traced.returned:
         cause = f"this shares memory with a result of `{tracer.name}`, which has a custom derivative, and is written"
         outer = call.outer.get(inner, inner)
-        for cell in (tangents.cell_of(origins.get(outer, Ref(outer))), *reachable(m.state, [value])):
+        for cell in (tangents.cell_of(origins.get(outer, Ref(outer))), *m.state.reachable([value])):
             m.seal(cell, cause, "return a copy from that function")
     return value
 

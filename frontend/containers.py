@@ -14,7 +14,6 @@ from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
     NONE,
-    Object,
     Range,
     Record,
     Scalar,
@@ -168,7 +167,7 @@ def _items(m: Machine, source: Value) -> Value:
 
 
 def _viewed(listing: Callable[[Machine, Value], Value]) -> Callable[[Machine, Value], Value]:
-    return lambda m, source: View(listing, (source,)) if isinstance(source, Object) else listing(m, source)
+    return lambda m, source: View(listing, (source,))
 
 
 for _name, _listing in {"keys": _keys, "values": _values, "items": _items}.items():

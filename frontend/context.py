@@ -1,15 +1,20 @@
-"""What all the functions of one trace share: the inputs, the faults and the callees traced so far."""
+"""What all the functions of one trace share: the inputs, the faults and the callees traced so far.
+
+Note [Shared globals]. A list, dict or instance in a global is normally a frozen value, which each function reads for
+itself. If the program changes one, returns one or asks `is` of one, it is traced again with such globals shared: they
+are then objects like the arguments, and every call passes them on as hidden arguments.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from satgrad.frontend import copies, dtypes, list_boundary
+from satgrad.frontend import copies, dtypes, list_boundary, repeats
 from satgrad.frontend.inputs import ARRAY, CYCLE, NUMBERS, Inputs, Signature
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import definition_of
@@ -42,9 +47,22 @@ class Global:
     namespace: Mapping[str, Any]
     name: str
     signature: Signature
-    first_leaf: int
+    leaves: range
     is_constant: bool  # Whether it is enough to see that the name still means this object.
     obj: Any
+
+
+class Retrace(Exception):
+    """Trace again, since the `Assumptions` have changed."""
+
+
+@dataclass
+class Assumptions:
+    """What earlier attempts at a trace have found that the program needs."""
+
+    merges_repeats: bool = False  # Whether an array or object that arrives twice is one. See `frontend/repeats.py`.
+    shared: dict[object, Global] = field(default_factory=dict)  # See Note [Shared globals].
+    holds_views: bool = False  # See Note [Held values].
 
 
 @dataclass
@@ -53,13 +71,13 @@ class Context:
     options: Mapping[str, Any]
     inputs: Inputs
     fixed: Collection[int]  # The leaves whose values are compiled in, because they decide a type.
-    same_as: Mapping[int, int]  # The leaves that are the very array of an earlier one.
+    assumed: Assumptions
     ask: Ask
     call: Callable[..., Value]
     function_attribute: Callable[..., Value | None]
     array_from: Callable[[Machine, Value], Array]
     cells: list[Cell] = field(default_factory=list)  # One for each leaf.
-    globals: dict[tuple[int, type, str], Global] = field(default_factory=dict)
+    globals: dict[object, Global] = field(default_factory=dict)
     faults: dict[Fault, int] = field(default_factory=dict)
     loops: dict[Position | None, None] = field(default_factory=dict)  # Where they are.
     summaries: dict[Any, Any] = field(default_factory=dict)
@@ -70,6 +88,13 @@ class Context:
     has_float_power: bool = False
     calls_back: bool = False  # Into Python.
     printer: Printer | None = None
+    assigned: set[Any] = field(default_factory=set)  # The attributes and keys that are assigned anywhere.
+    tests_identity: bool = False  # Whether `is` is asked of two objects.
+    # Only when a failed call is run again: the arrays that it may not write. See Note [Failed calls].
+    locked: Sequence[Any] | None = None
+    read_only: set[Cell] = field(default_factory=set)
+    _same_arrays: dict[int, int] = field(default_factory=dict)
+    _shareable: dict[object, Global] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.build = Builder(self.primitives)
@@ -95,18 +120,45 @@ class Context:
             element = dtypes.element_of(dtype)
             type = Buffer(element, leaf.ndim) if isinstance(leaf, np.ndarray) else element
             self.cells.append(Cell(type, name, True, -1, dtypes.narrow_of(dtype), isinstance(leaf, Stream)))
+            if self.locked and repeats.is_among(leaf, self.locked):
+                self.read_only.add(self.cells[-1])
+        if self.assumed.merges_repeats:
+            self._same_arrays = repeats.same_arrays(self.inputs.leaves)
+
+    def share_globals(self) -> None:
+        """Trace again, if a frozen container may have come from a global. See Note [Shared globals]."""
+        if self._shareable.keys() - self.assumed.shared.keys():
+            self.assumed.shared |= self._shareable
+            raise Retrace
+
+    def realise_shared(self, m: Machine, objects: list[Cell]) -> None:
+        for key, read in self.assumed.shared.items():
+            m.shared[key] = self._value_of(m, self._read(key, read.namespace, read.name), objects)
+
+    def _read(self, key: object, namespace: Mapping[Any, Any], name: Any) -> Global:
+        first, obj = len(self.cells), namespace.get(name, UNBOUND)
+        signature = self.inputs.describe(obj)
+        is_constant = signature in ((Static, Static(obj)), (Static, UNBOUND))
+        self._make_cells(name if isinstance(name, str) else None)
+        leaves = range(first, len(self.cells))
+        self.globals[key] = Global(namespace, name, signature, leaves, is_constant, obj if is_constant else None)
+        return self.globals[key]
+
+    def _value_of(self, m: Machine, read: Global, objects: list[Cell] | None = None) -> Value:
+        return self.realise(m, read.signature, iter(read.leaves), objects)
 
     def lookup(self, m: Machine, namespace: Mapping[Any, Any], name: Any, owner: object = None) -> Value:
         """A global or a class attribute. `owner` identifies a namespace that is only a view."""
         key = id(namespace if owner is None else owner), type(namespace), name
         if key not in self.globals:
-            first, obj = len(self.cells), namespace.get(name, UNBOUND)
-            signature = self.inputs.describe(obj)
-            is_constant = signature in ((Static, Static(obj)), (Static, UNBOUND))
-            self.globals[key] = Global(namespace, name, signature, first, is_constant, obj if is_constant else None)
-            self._make_cells(name if isinstance(name, str) else None)
-        found = self.globals[key]
-        return self.realise(m, found.signature, iter(range(found.first_leaf, len(self.cells))))
+            containers = self.inputs.containers
+            first, read = len(containers), self._read(key, namespace, name)
+            # An instance in a class may be a descriptor, and those are known by their frozen form.
+            if containers[first:] and (owner is None or type(containers[first]) in (list, dict)):
+                self._shareable[key] = read
+        value = m.shared[key] if key in m.shared else self._value_of(m, self.globals[key])
+        m.looked_up.update(m.state.reachable([value]))
+        return value
 
     def realise(
         self, m: Machine, signature: Signature, leaves: Iterator[int], objects: list[Cell] | None = None
@@ -121,7 +173,7 @@ class Context:
         kind, tag, *parts = signature
         if kind == ARRAY:
             leaf = next(leaves)
-            cell = self.cells[self.same_as.get(leaf, leaf)]
+            cell = self.cells[self._same_arrays.get(leaf, leaf)]
             shape = [self.build("dim", m.ambient(cell), axis) for axis in range(parts[0])]
             shape = [self.build.constant(len(self.inputs.leaves[leaf]))] if cell.is_stream else shape
             return all_of(m, Ref(cell), shape, dense=parts[1])
@@ -132,8 +184,10 @@ class Context:
             return Static(Cycle(tag))
         if kind is Foreign:
             return Foreign(tag, parts[0])
+        place = len(objects or ())
         if kind is Vector:
-            return list_boundary.from_input(m, self.realise(m, parts[0], leaves), tag, objects)
+            vector = list_boundary.from_input(m, self.realise(m, parts[0], leaves), tag, objects)
+            return vector if objects is None else m.object_in(self._first_arrival(objects, place), list)
 
         cell = Cell()
         is_object = objects is not None and (kind is Record or (kind is Tuple and tag is list))
@@ -142,11 +196,17 @@ class Context:
         values = tuple(self.realise(m, part, leaves, objects) for part in parts)
         if kind is Closure:
             return _closure(tag, values)
-        if not is_object:
+        if objects is None or not is_object:
             compound: Value = kind(tag, values)
             return compound
         m.state.contents[cell] = kind(tag, values)
-        return m.object_in(cell, list if kind is Tuple else tag[0])
+        return m.object_in(self._first_arrival(objects, place), list if kind is Tuple else tag[0])
+
+    def _first_arrival(self, objects: Sequence[Cell], place: int) -> Cell:
+        containers = self.inputs.containers
+        if self.assumed.merges_repeats:
+            place = next(k for k, container in enumerate(containers) if container is containers[place])
+        return objects[place]
 
 
 def _closure(tag: Any, parts: tuple[Value, ...]) -> Value:

@@ -140,6 +140,16 @@ def attempt(frame: Statements, tree: ast.Try) -> None:
         flow.branch(m, frame.goes_on(), carry_on)
 
 
+def fails(m: Machine, action: Callable[[], object]) -> Value:
+    """Whether an action raises. It stops there, and the program goes on. See Note [Failed calls]."""
+    with _pending_cell(m):
+        m.handlers = (BaseException,)
+        with contextlib.suppress(Thrown):
+            action()
+        is_sound, m.handlers = m.is_sound(), ()
+    return Scalar(m.build("negate", is_sound))
+
+
 def call_catching(
     call: Callable[[Machine, object, str, Body, Sequence[Value]], Value],
     m: Machine,
@@ -152,26 +162,37 @@ def call_catching(
     if not m.handlers:
         return call(m, key, name, body, arguments)
 
-    def catching(inner: Machine, values: Sequence[Value]) -> Value:
-        inner.handlers, inner.out_of_reach = m.handlers, m.out_of_reach
+    def run() -> Value:
+        return outcome_of(m, call(m, (key, catching.__name__), name, catching(m, body), arguments))
+
+    return flow.unless_failed(m, run)
+
+
+def catching(caller: Machine, body: Body) -> Body:
+    """A body that runs under its caller's handlers, and gives an outcome for `outcome_of`."""
+
+    def run(m: Machine, values: Sequence[Value]) -> Value:
+        m.handlers, m.out_of_reach = caller.handlers, caller.out_of_reach
         result: Value = ABSENT
-        with _pending_cell(inner):
+        with _pending_cell(m):
             with contextlib.suppress(Thrown):
-                result = body(inner, values).settled(inner)
-            return tuple_of([result, tuple_of(map(Scalar, inner.fault())), Static(tuple(inner.noted))])
+                result = body(m, values).settled(m)
+            return tuple_of([result, tuple_of(map(Scalar, m.fault())), Static(tuple(m.noted))])
+
+    return run
+
+
+def outcome_of(m: Machine, outcome: Value) -> Value:
+    """A callee's result. Its pending fault becomes the caller's."""
 
     def note(faults: Value) -> Value:
         assert isinstance(faults, Static)
         m.noted |= dict.fromkeys(faults.obj)
         return NONE
 
-    def run() -> Value:
-        outcome = call(m, (key, catching.__name__), name, catching, arguments)
-        assert isinstance(outcome, Tuple) and m.pending
-        result, m.state.contents[m.pending], faults = outcome.parts
-        flow.each(m, note, faults)
-        if result is ABSENT:
-            raise Thrown
-        return result
-
-    return flow.unless_failed(m, run)
+    assert isinstance(outcome, Tuple) and m.pending
+    result, m.state.contents[m.pending], faults = outcome.parts
+    flow.each(m, note, faults)
+    if result is ABSENT:
+        raise Thrown
+    return result

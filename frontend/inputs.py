@@ -70,7 +70,7 @@ _PACKAGES = {"numpy", "scipy", "numba", "pandas", "satgrad", "jax", "jaxlib", "s
 LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
 _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
-    functools.cached_property: ("func",),
+    functools.cached_property: ("func", "attrname"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
@@ -95,15 +95,16 @@ _LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
 class Inputs:
     """Gathers the leaves of objects as it describes them."""
 
-    __slots__ = ("containers", "leaves", "path")
+    __slots__ = ("call", "containers", "leaves", "made", "path")
 
     def __init__(self) -> None:
         self.leaves: list[Any] = []
         self.containers: list[Any] = []  # The lists, dicts and instances met, in order.
         self.path: dict[int, Any] = {}  # The objects that are being described; each function with its code.
+        self.made: dict[object, Any] = {}  # The new objects that the call's results refer to more than once.
 
-    def describe_call(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Signature, ...]:
-        describe = self.describe
+    def describe_call(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Signature, ...]:
+        describe, self.call = self.describe, (function, args, keywords)
         if not keywords:
             return (), describe(function), *map(describe, args)
         return tuple(keywords), describe(function), *map(describe, args), *map(describe, keywords.values())
@@ -119,12 +120,14 @@ class Inputs:
         return describer(kind)(self, obj)
 
     def compound(self, obj: Any, kind: type, tag: object, parts: Sequence[Any]) -> Signature:
+        if parts and id(obj) in self.path:
+            return self.cycle(obj.__code__, id(obj)) if kind is Closure else _CIRCLE
+        if kind is Record or tag is list:
+            self.containers.append(obj)
         if not parts:
             return kind, tag
         if len(self.path) > _DEEPEST:
             raise LimitError(f"an argument or a global is nested more than {_DEEPEST} deep", "flatten it into lists")
-        if id(obj) in self.path:
-            return self.cycle(obj.__code__, id(obj)) if kind is Closure else _CIRCLE
         self.path[id(obj)] = obj.__code__ if kind is Closure else None
         signature = kind, tag, *map(self.describe, parts)
         self.path.popitem()
@@ -281,8 +284,7 @@ def _numpy_vectorized(inputs: Inputs, f: np.vectorize) -> Signature:
 
 
 def _pandas(inputs: Inputs, data: Any) -> Signature:
-    inputs.containers.append(data)
-    fields = pandas_data.fields_of(data, inputs.containers)
+    fields = pandas_data.fields_of(data, [*inputs.containers, data])
     return inputs.compound(data, Record, (pandas_data.stand_in_for(type(data)), tuple(fields)), list(fields.values()))
 
 
@@ -294,12 +296,10 @@ def _distribution(inputs: Inputs, distribution: Any) -> Signature:
 
 
 def _typed_list(inputs: Inputs, items: Any) -> Signature:
-    inputs.containers.append(items)
     return inputs.compound(items, Tuple, list, list(items))
 
 
 def _record(inputs: Inputs, obj: Any, items: dict[Any, Any]) -> Signature:
-    inputs.containers.append(obj)
     return inputs.compound(obj, Record, (type(obj), tuple(items)), list(items.values()))
 
 
@@ -316,7 +316,6 @@ class _Keys(tuple[Any, ...]):
 
 
 def _dict(inputs: Inputs, items: dict[Any, Any]) -> Signature:
-    inputs.containers.append(items)
     keys = tuple(items) if {str}.issuperset(map(type, items)) else _Keys(items)
     return inputs.compound(items, Record, (dict, keys), list(items.values()))
 
@@ -329,15 +328,15 @@ def attributes(obj: Any) -> dict[str, Any]:
 
 def _replayable(inputs: Inputs, linear_map: Replayable) -> Signature:
     inputs.leaves += [leaf.copy() if isinstance(leaf, Stream) else leaf for leaf in linear_map.leaves]
-    inputs.containers += linear_map.containers
+    inputs.containers += [object() for _ in linear_map.containers]  # The originals may have changed since.
     return linear_map.signature
 
 
 def _sequence(inputs: Inputs, sequence: Any) -> Signature:
-    if isinstance(sequence, list):
+    is_long = len(sequence) > _LONGEST_SPLIT_LIST and isinstance(sequence, list)
+    if is_long and set(map(type, sequence)) in ({float}, {np.float64}):
         inputs.containers.append(sequence)
-        if len(sequence) > _LONGEST_SPLIT_LIST and set(map(type, sequence)) in ({float}, {np.float64}):
-            return Vector, type(sequence[0]) is float, inputs.describe(np.array(sequence))
+        return Vector, type(sequence[0]) is float, inputs.describe(np.array(sequence))
     return inputs.compound(sequence, Tuple, type(sequence), sequence)
 
 

@@ -110,7 +110,9 @@ def _linearised(
 
     chosen = chosen_keys(m, function, wanted, arguments)
     purpose = "jacobian", wanted.has_aux
-    return Linearisation(m, function, arguments, chosen, purpose, outputs, lanes=Lanes(reverse, _basis))
+    return Linearisation(
+        m, function, arguments, chosen, purpose, outputs, lanes=Lanes(reverse, _basis), is_method=wanted.is_method
+    )
 
 
 def _jacobian(reverse: bool, m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
@@ -135,7 +137,9 @@ def _jacobian(reverse: bool, m: Machine, function: Value, wanted: Transformation
 
         def block(row: _Part, m: Machine, column: _Part) -> Value:
             own, other = (column, row) if reverse else (row, column)
-            return _block(m, wide[own.leaf], own, other, starts[other.leaf], reverse)
+            part = _block(m, wide[own.leaf], own, other, starts[other.leaf], reverse)
+            # The caller should get separate arrays, and not views of one.
+            return layout.isolated(m, part, {}) if starts[1:] or own.item or other.item else part
 
         jacobian = _by_parts(m, results, lambda m, row: _by_parts(m, inputs, functools.partial(block, row)))
     return tuple_of([jacobian, aux]) if wanted.has_aux else jacobian

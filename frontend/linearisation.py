@@ -1,18 +1,27 @@
-"""Tracing a call so that it can be differentiated, and calling its derivatives."""
+"""Tracing a call so that it can be differentiated, and calling its derivatives.
+
+Note [Writes under a derivative]. What the function writes into its arguments is discarded. What it writes into its
+`self`, its captures and globals is a further result, which the caller stores as it does after any call. One call in
+the user's program may become several terms: for the shapes, for the value, and for each use of a linear map. Only one
+of them makes the writes, and the others start from the state that it started from.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from satgrad.frontend import flow, iteration, objects
+from satgrad.frontend import flow, handlers, iteration, objects
 from satgrad.frontend import tangents as layout
-from satgrad.frontend.machine import EFFECTS, Machine
+from satgrad.frontend.machine import EFFECTS, Machine, Thrown
 from satgrad.frontend.signatures import Key, call_with, find_keys, name_of
 from satgrad.frontend.summaries import Call, Summary, place_of
-from satgrad.frontend.values import NONE, Cell, Record, Tuple, Union, Value, tuple_of
+from satgrad.frontend.values import ABSENT, NONE, Cell, Record, Tuple, Union, Value, leaves, tuple_of
+from satgrad.frontend.views import Array
 from satgrad.terms.callees import Derivative
+from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.lanes import Batched, wide_type
 from satgrad.terms.markers import Transformation
 from satgrad.terms.program import Function, Node
@@ -44,30 +53,58 @@ class Linearisation:
         outputs: Outputs,
         moving: tuple[int, ...] | None = None,
         lanes: Lanes | None = None,
+        is_method: bool = False,
+        is_repeat: bool = False,
     ) -> None:
-        """`purpose` identifies `outputs`. `moving` narrows the chosen arguments to some of their real leaves."""
+        """`purpose` identifies `outputs`. `moving` narrows the chosen arguments to some of their real leaves.
+
+        A repeat of a call that was made earlier writes nothing.
+        """
         origins: dict[Cell, Value] = {}
+        spared = [key for key in arguments if key != 0 or not is_method or key in chosen]
         arguments = {key: layout.isolated(m, x, origins) if key in chosen else x for key, x in arguments.items()}
         self.m, self.inputs = m, tuple_of(layout.skeleton(m, arguments[key]) for key in chosen)
 
         def body(m: Machine, values: Sequence[Value]) -> Value:
-            given = dict(zip(arguments, values[2:], strict=True))
+            given = dict(zip(arguments, values[3:], strict=True))
+            if m.pending:
+                m.state.contents[m.pending] = values[2]
             inputs = tuple_of(layout.skeleton(m, given[key]) for key in chosen if lanes)
-            leaves = [leaf for key in chosen for leaf in layout.real_leaves(m, given[key])]
-            m.active = tuple(place_of(leaf) for k, leaf in enumerate(leaves) if moving is None or k in moving)
-            result = call_with(m, values[0], given)
-            kept, differentiated = outputs(m, result.settled(m), given)
+            reals = [leaf for key in chosen for leaf in layout.real_leaves(m, given[key])]
+            m.active = tuple(place_of(leaf) for k, leaf in enumerate(reals) if moving is None or k in moving)
+            m.is_differentiated = True
+            with _sparing(
+                m, [values[0], *(given[key] for key in given if key not in spared)], given, spared, is_repeat
+            ):
+                result = call_with(m, values[0], given).settled(m)
+            kept, differentiated = outputs(m, result, given)
             m.seeds = layout.real_leaves(m, differentiated := layout.isolated(m, differentiated, {}))
             if lanes:
                 structure = layout.skeleton(m, differentiated) if lanes.reverse else inputs
                 m.seeds = [m.build.pack(lanes.directions(m, structure, values[1])), m.build.pack(m.seeds)]
-            return layout.isolated(m, kept, {})
+            return layout.isolated(m, kept, {}) if _must_be_copied(m, kept) else kept
 
-        self.call = Call(m, [function, lanes.detail if lanes else NONE, *arguments.values()])
-        key = purpose, tuple(arguments), tuple(chosen), moving, lanes and lanes.reverse
-        self.lanes, self.summary = lanes, self.call.summary(key, name_of(function), body, keeps_writes=False)
+        # When a failed call is run again, a derivative gives back its fault as any callee does.
+        self.is_catching = m.context.locked is not None and bool(m.handlers)
+        fault = m.state.contents[m.pending] if self.is_catching and m.pending else NONE
+        with layout.identities_kept(m, origins):
+            self.call = Call(m, [function, lanes.detail if lanes else NONE, fault, *arguments.values()])
+        self.call.origins = {
+            copy: layout.cell_of(x) for copy, x in origins.items() if not isinstance(x, Array) or x.is_whole
+        }
+        key = purpose, tuple(arguments), tuple(chosen), moving, lanes and lanes.reverse, is_method, is_repeat
+        self.lanes, self.summary = (
+            lanes,
+            self.call.summary(key, name_of(function), handlers.catching(m, body) if self.is_catching else body),
+        )
         self.arguments = self.call.arguments(self.summary.ambients, self.call.is_recursive)
         self._refuse_written_aliases({cell: layout.cell_of(origin) for cell, origin in origins.items()})
+        if self.is_catching and (not m.caller or next(leaves(self.summary.outputs)) is ABSENT):
+            self.value()  # Nothing will read the derivative.
+            raise Thrown
+
+    def _result(self, outcome: Value) -> Value:
+        return handlers.outcome_of(self.m, outcome) if self.is_catching else outcome
 
     def _refuse_written_aliases(self, origins: Mapping[Cell, Cell]) -> None:
         m, call = self.m, self.call
@@ -86,10 +123,11 @@ class Linearisation:
                     raise m.refuse(cause, "pass a copy as one of the two")
 
     def value(self) -> Value:
-        return called(self.call, self.summary, self.arguments)
+        return self._result(called(self.call, self.summary, self.arguments))
 
     def foreseen(self) -> Value:
-        return called(self.call, self.summary, self.arguments, is_foreseen=True)
+        outcome = called(self.call, self.summary, self.arguments, is_foreseen=True)
+        return iteration.all_items(self.m, outcome)[0] if self.is_catching else outcome
 
     def callee(self, reverse: bool, transposes: bool = False) -> Derivative:
         function = self._returning(1) if self.lanes else self.summary.function
@@ -111,25 +149,66 @@ class Linearisation:
         wide = Product(tuple(map(wide_type, seed_types(self.callee(reverse), of_result=not reverse))))
         type = Product((EFFECT, function.result.args[1].type, wide))
         node = self.call.emit(Batched(function, reverse, self.summary.active), self.arguments, type)
-        return self.call.finish(self.summary, node), derivatives_of(self.m, node)
+        return self._result(self.call.finish(self.summary, node)), derivatives_of(self.m, node)
 
-    def derivative(self, reverse: bool, seeds: Sequence[Node], transposes: bool = False) -> tuple[Value, list[Node]]:
+    def derivative(
+        self, reverse: bool, seeds: Sequence[Node], transposes: bool = False, makes_writes: bool = True
+    ) -> tuple[Value, list[Node]]:
         """What the function gives back, and the derivative's leaves."""
         if not self.summary.returns:
             self.value()
         at_once = reverse and not transposes and all(seed.is_constant for seed in seeds)
         callee = replace(self.callee(reverse, transposes), at_once=at_once)
         node = call_derivative(self.m, callee, self.arguments, seeds)
-        return self.call.finish(self.summary, node), derivatives_of(self.m, node)
+        return self._result(self.call.finish(self.summary, node, makes_writes)), derivatives_of(self.m, node)
+
+
+@contextlib.contextmanager
+def _sparing(
+    m: Machine, own: Sequence[Value], given: Mapping[Key, Value], spared: Sequence[Key], is_repeat: bool
+) -> Iterator[None]:
+    """Around the call of a function whose `own` values keep its writes. See Note [Writes under a derivative]."""
+    position, outside = m.build.position, list(m.state.contents)
+    owned, cells = m.state.reachable(own), m.state.reachable(given[key] for key in spared)
+    cells += [partner for cell in cells for partner in m.state.partners(cell)]
+    m.discarded = {cell for cell in cells if not cell.is_stream}
+    try:
+        yield
+    finally:
+        if is_repeat:
+            m.discarded |= {cell for cell in m.changed if not cell.is_stream}
+    if is_repeat or not (lost := m.discarded & m.changed):
+        return
+    if lost.intersection((*owned, *m.looked_up)):
+        cause = "the function writes into an argument that is also in its `self`, its captures or a global"
+        raise UnsupportedError(f"{cause}, and a derivative leaves its arguments untouched", "pass a copy", position)
+    stored = (m.state.contents[cell] for cell in outside if cell in m.changed and cell not in m.discarded)
+    if lost.intersection(m.state.reachable(stored)):
+        cause = "the function stores an argument that it also changes, and a derivative leaves its arguments untouched"
+        raise UnsupportedError(cause, "store a copy", position)
+
+
+def _must_be_copied(m: Machine, result: Value) -> bool:
+    """Whether it shows a discarded write, or has alternatives, which must match those of its tangent."""
+    cells = m.state.reachable([result])
+    values = (result, *(m.state.contents[cell] for cell in cells if cell.type is None))
+    has_alternatives = any(isinstance(part, Union) for value in values for part in nested(value))
+    return has_alternatives or any(cell in m.discarded and cell in m.changed for cell in cells)
+
+
+def nested(value: Value) -> Iterator[Value]:
+    yield value
+    for part in getattr(value, "parts", ()):
+        yield from nested(part)
 
 
 def called(call: Call, summary: Summary, arguments: Sequence[Node], is_foreseen: bool = False) -> Value:
     """A call that is only foreseen has no effects. It serves to tell shapes, so that little or none of it ever runs."""
-    m, function = call.m, summary.function
-    changed = (call.outer.get(cell, cell) for cell in summary.changed if cell.type and cell not in summary.born)
-    before = {cell: m.version(cell) for cell in (EFFECTS, *changed) if is_foreseen}
-    result = call.finish(summary, call.emit(function, arguments, function.result.type))
-    m.layer.versions |= before
+    m, function, before = call.m, summary.function, call.m.version(EFFECTS)
+    node = call.emit(function, arguments, function.result.type)
+    result = call.finish(summary, node, makes_writes=not is_foreseen or not summary.returns)
+    if is_foreseen:
+        m.layer.versions[EFFECTS] = before
     return result
 
 

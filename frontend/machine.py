@@ -15,7 +15,7 @@ are left out. The statements after it are skipped as they are after a `return`.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +48,17 @@ class State:
 
     def copy(self) -> State:
         return State(dict(self.contents), dict(self.aliases))
+
+    def reachable(self, values: Iterable[Value]) -> list[Cell]:
+        found: dict[Cell, None] = {}
+        pending = list(values)
+        for value in pending:
+            for leaf in leaves(value):
+                if isinstance(leaf, Ref) and leaf.cell not in found:
+                    found[leaf.cell] = None
+                    if leaf.cell.type is None:
+                        pending.append(self.contents[leaf.cell])
+        return list(found)
 
     def partners(self, cell: Cell) -> dict[Cell, Node]:
         """The cells that may be this one, each with the flag that says so."""
@@ -86,6 +97,11 @@ class Machine:
         self.parameters: list[Node] = []
         self.ambients: dict[Cell, Node] = {}  # The parameters that stand for ambient cells.
         self.written: dict[Cell, None] = {}  # Also by writes that a derivative discards.
+        self.changed: set[Cell] = set()  # By the other writes, on any path, even one that raises.
+        self.discarded: set[Cell] = set()  # The caller will not see what is written into these.
+        self.shared: dict[object, Value] = {}  # The globals that hold objects. See Note [Shared globals].
+        self.looked_up: set[Cell] = set()  # The cells that have been reached through the name of a global.
+        self.is_differentiated: bool = bool(caller and caller[0].is_differentiated)
         self.seals: dict[Cell, tuple[str, str]] = {}
         # For a function that is to be differentiated: the real leaves of its result, and by what.
         self.seeds: list[Node] = []
@@ -152,6 +168,8 @@ class Machine:
 
     def update(self, cell: Cell, change: Callable[[Node], Node]) -> None:
         """Give a cell a new version, and likewise whatever may be the same memory."""
+        if cell in self.context.read_only:
+            self.require(False, ValueError, "assignment destination is read-only")
         if not self._is_fused and not self.is_sound().is_constant:
             with self.region(Kind.PROVIDED, self.build.constant(True)):
                 return self.update(cell, change)
@@ -165,10 +183,12 @@ class Machine:
         self.version(cell)
         self.layer.versions[cell] = version
 
-    def note_write(self, cell: Cell) -> None:
+    def note_write(self, cell: Cell, is_discarded: bool = False) -> None:
         if cell in self.seals:
             raise self.refuse(*self.seals[cell])
         self.written[cell] = None
+        if not is_discarded:
+            self.changed.add(cell)
 
     def seal(self, cell: Cell, cause: str, remedy: str) -> None:
         """Refuse any later write to a cell."""

@@ -16,8 +16,6 @@ from satgrad.frontend.objects import PROPERTIES
 from satgrad.frontend.values import NONE, Scalar, Slice, Static, Tuple, Value, tuple_of
 from satgrad.frontend.views import Array, Axis
 
-_READ_ONLY = "this array is a read-only view in NumPy, and is written"
-
 
 def _in_order(m: Machine, array: Array, order: Sequence[int]) -> Value:
     return array_or_number(m, views.transposed(m, array, order))
@@ -122,7 +120,7 @@ def _broadcast_to(m: Machine, array: Value, shape: Value) -> Value:
         Axis(build.constant(0), build.constant(1) if own is lengths[k] else build("stretch", 1, own), k)
         for k, own in enumerate(source.shape, added)
     ]
-    return array_or_number(m, views.read_only(source.view(m, lengths, axes, dense=False), _READ_ONLY))
+    return array_or_number(m, views.read_only(source.view(m, lengths, axes, dense=False), views.READ_ONLY))
 
 
 @implements(np.broadcast_shapes)
@@ -148,7 +146,9 @@ def _diagonal(
         Axis(starts.get(k, build.constant(0)), build.constant(1), others.index(k) if k in others else rank - 2)
         for k in range(rank)
     ]
-    return views.read_only(array.view(m, [*(array.shape[k] for k in others), length], axes, dense=False), _READ_ONLY)
+    return views.read_only(
+        array.view(m, [*(array.shape[k] for k in others), length], axes, dense=False), views.READ_ONLY
+    )
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
@@ -168,7 +168,7 @@ def _sliding_windows(m: Machine, x: Value, window_shape: Value, axis: Value = NO
 
     windows = arrays.materialise(m, arrays.operand(m, array).gathered([*shape, *widths], locate))
     m.seal(array.cell, "this array is written while sliding windows look at it", "take the windows of a `.copy()`")
-    return views.read_only(windows, _READ_ONLY)
+    return views.read_only(windows, views.READ_ONLY)
 
 
 @method(np.generic, "__getitem__")

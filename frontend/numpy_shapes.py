@@ -22,7 +22,6 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import INT
 
 _C_ORDER = Static("C")
-_MAYBE_COPIED = "this array comes from a reshape or a ravel that may have copied it, and is written"
 
 
 def _shape_of(m: Machine, a: Value) -> Value:
@@ -100,8 +99,8 @@ class _ViewOrCopy(Lazy):
         return self.view
 
 
-def _view_or_copy(m: Machine, array: Array, shape: Sequence[Node]) -> Value:
-    view = views.reshaped(m, array, shape, _MAYBE_COPIED)
+def _view_or_copy(m: Machine, array: Array, shape: Sequence[Node], frozen: str) -> Value:
+    view = views.reshaped(m, array, shape, frozen)
     return _ViewOrCopy(**vars(arrays.operand(m, view)), view=view)
 
 
@@ -127,7 +126,7 @@ def _reshape(m: Machine, a: Value, /, shape: Value, order: Value = _C_ORDER) -> 
         return array
     if array.is_dense or len(array.shape) == 1:
         return views.reshaped(m, array, lengths)
-    return _view_or_copy(m, array, lengths)
+    return _view_or_copy(m, array, lengths, views.RESHAPED)
 
 
 @method(np.ndarray, "reshape")
@@ -146,7 +145,7 @@ def _ravel(m: Machine, a: Value, order: Value = _C_ORDER) -> Value:
     shape = [views.size_of(m.build, array.shape)]
     if array.is_dense:
         return views.reshaped(m, array, shape) if array.shape[1:] else array
-    return _view_or_copy(m, array, shape)
+    return _view_or_copy(m, array, shape, views.RAVELLED)
 
 
 @method(np.ndarray, "flatten")

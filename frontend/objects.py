@@ -8,7 +8,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import GeneratorType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -46,16 +46,13 @@ from satgrad.frontend.values import (
     Witnessed,
     Wrapped,
 )
-from satgrad.frontend.views import Array, read_only
 from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import MATERIALIZATIONS, marked_fields
-from satgrad.terms.program import stamp
 from satgrad.terms.types import REAL
 
 NUMPY_TYPES = dtypes.WIDE
 PROPERTIES: dict[tuple[type, str], Callable[[Machine, Any], Value]] = {}  # Of built-in classes.
 _COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
-_UNCACHED = "this array comes from a `cached_property` that Python has not yet cached, so a write to it would be lost"
 _CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
 _CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator, View: tuple}
 
@@ -156,21 +153,18 @@ def _bound(m: Machine, found: Value, instance: Value | None, owner: type) -> Val
     if instance is None:
         return found
     if isinstance(found, Record) and found.tag[0] in (property, functools.cached_property):
-        start = stamp()
         result: Value = m.call(found.parts[0], instance)
-        return result if found.tag[0] is property else _unwritable(m, result, start)
+        return result if found.tag[0] is property else _cached(m, instance, cast(Static, found.parts[1]).obj, result)
+    if isinstance(found, Wrapped):
+        found = Wrapped(found.tag._replace(is_method=True), found.parts)
     return Bound((), (found, instance)) if isinstance(found, Closure | Wrapped | Witnessed) else found
 
 
-def _unwritable(m: Machine, value: Value, start: int, owners: tuple[Value, ...] = ()) -> Value:
-    """A `cached_property` is computed at each read, so a change to what it made since `start` would be lost."""
-    if isinstance(value, Array):
-        return read_only(value, _UNCACHED) if value.cell.stamp > start else value
-    if isinstance(value, Object) and value.cell.stamp > start and value not in owners:
-        return _unwritable(m, m.contents(value), start, (*owners, value))
-    if isinstance(value, Tuple | Record | Union | Generator):
-        return value.with_parts(_unwritable(m, part, start, owners) for part in value.parts)
-    return value
+def _cached(m: Machine, instance: Value, name: str, result: Value) -> Value:
+    """A `cached_property` leaves its result among the instance's fields, where later reads find it."""
+    result = storable(m, result.settled(m))
+    replace_contents(m, instance, lambda record: Record.of(record.tag[0], record.items | {name: result}))
+    return result
 
 
 def get_attribute(m: Machine, value: Value, name: str) -> Value:
@@ -286,10 +280,18 @@ def _static_attribute(m: Machine, value: Static, name: str) -> Value:
 
 def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -> Value:
     if not isinstance(value, Object):
-        kinds = "global, captured, frozen, made by a `cached_property` or in a growing list"
-        cause = f"this `{class_of(value).__name__}` is changed, but is {kinds}"
+        m.context.share_globals()
+        cause = f"this `{class_of(value).__name__}` is changed, but is frozen, in a class or in a growing list"
         raise m.refuse(cause, "pass it as an argument, change a copy, or keep its numbers in an array")
-    flow.assign(m, value.cell, with_contents(m, value, change))
+
+    def noted(old: Value) -> Value:
+        new = change(old)
+        if isinstance(old, Record) and isinstance(new, Record):
+            before = old.items
+            m.context.assigned.update(key for key, item in new.items.items() if before.get(key) is not item)
+        return new
+
+    flow.assign(m, value.cell, with_contents(m, value, noted))
     return NONE
 
 
@@ -408,7 +410,8 @@ def construct(m: Machine, cls: Any, args: Sequence[Value], keywords: Mapping[str
         m.call(initialiser, *args, **keywords)
     else:
         _initialise(m, instance, Static(cls), *args, **keywords)
-    return m.contents(instance) if _is_frozen(cls) else instance
+    caches = any(isinstance(x, functools.cached_property) for base in cls.__mro__ for x in vars(base).values())
+    return m.contents(instance) if _is_frozen(cls) and not caches else instance
 
 
 @implements(dataclasses.replace)

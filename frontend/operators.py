@@ -236,6 +236,8 @@ def _equal(m: Machine, a: Value, b: Value) -> Node:
 
 def identical(m: Machine, left: Value, right: Value) -> Value:
     def test(a: Value, b: Value) -> Value:
+        if isinstance(a, Static) and a == b and isinstance(a.obj, frozenset):
+            raise m.refuse("`is` cannot be decided for equal sets", "use `==`")
         if isinstance(a, Static) or isinstance(b, Static):
             return m.scalar(a == b)
         if isinstance(a, Scalar) and isinstance(b, Scalar) and BOOL in (a.node.type, b.node.type):
@@ -244,7 +246,9 @@ def identical(m: Machine, left: Value, right: Value) -> Value:
         if (isinstance(a, Scalar) and isinstance(b, Compound)) or (isinstance(a, Compound) and isinstance(b, Scalar)):
             return m.scalar(False)
         if isinstance(a, Object) and isinstance(b, Object):
+            m.context.tests_identity = True
             return m.scalar(a.cell is b.cell or m.state.partners(a.cell).get(b.cell, False))
+        m.context.share_globals()
         raise m.refuse("`is` cannot be decided for these values", "use `==`, or `is` with None or an enum")
 
     return flow.each(m, test, left, right)

@@ -104,6 +104,8 @@ def _counted(m: Machine, printer: Printer) -> Operand:
 
 
 def _in_python(m: Machine, action: Callable[..., None], *args: Value) -> Value:
+    if m.context.locked is not None:  # The failed call has printed already.
+        return NONE
     printer = m.context.printer = m.context.printer or Printer()
     m.context.calls_back = True
     outputs = Outputs(m, None)

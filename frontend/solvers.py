@@ -70,7 +70,7 @@ def _rank(m: Machine, residual: Value, arguments: dict[Key, Value]) -> int:
 
     call, position = Call(m, [residual, *arguments.values()]), m.build.position
     with contextlib.suppress(UnsupportedError, Unreachable):
-        summary = call.summary(("rank", tuple(arguments)), name_of(residual), body, keeps_writes=False)
+        summary = call.summary(("rank", tuple(arguments)), name_of(residual), body)
         if summary.returns:
             result = called(call, summary, call.arguments(summary.ambients, False), is_foreseen=True)
             return len(result.shape) if isinstance(result, Array) else 0 if isinstance(result, Scalar) else 1

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from satgrad.frontend import vectors
 from satgrad.frontend.flow import repeat_write
-from satgrad.frontend.machine import EFFECTS, Machine, State, Unreachable
+from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
 from satgrad.frontend.outline import has_holes, pack, unpack
 from satgrad.frontend.recursion import DEPTH, deeper, traced_once
 from satgrad.frontend.values import (
@@ -20,11 +20,11 @@ from satgrad.frontend.values import (
     Tuple,
     Union,
     Value,
-    leaves,
     map_leaves,
     node_of,
     tuple_of,
 )
+from satgrad.frontend.views import HELD_COPY
 from satgrad.terms.callees import Callee, leaf_places
 from satgrad.terms.program import TOP, Function, Kind, Node, Place, stamp
 from satgrad.terms.types import BOOL, INT, Buffer, Type
@@ -59,18 +59,6 @@ def place_of(node: Node) -> Place:
     return Place(node.data.parameter, path)
 
 
-def reachable(state: State, values: Iterable[Value]) -> list[Cell]:
-    found: dict[Cell, None] = {}
-    pending = list(values)
-    for value in pending:
-        for leaf in leaves(value):
-            if isinstance(leaf, Ref) and leaf.cell not in found:
-                found[leaf.cell] = None
-                if leaf.cell.type is None:
-                    pending.append(state.contents[leaf.cell])
-    return list(found)
-
-
 def _renamed(value: Value, names: dict[Cell, Cell]) -> Value:
     return map_leaves(value, lambda leaf: Ref(names.get(leaf.cell, leaf.cell)) if isinstance(leaf, Ref) else leaf)
 
@@ -89,11 +77,13 @@ class Summary:
     returns: bool
     active: tuple[Place, ...]
     born: list[Cell]
+    lasting: set[Cell]  # The written cells whose writes the caller is to see.
+    looked_up: set[Cell]
 
     def _interface(self) -> tuple[object, ...]:
         names = {cell: _stand_in(-1 - number, cell) for number, cell in enumerate(self.born)}
         cells = [names.get(cell, cell) for cell in (*self.changed, *(cell for pair in self.pairs for cell in pair))]
-        return _renamed(self.outputs, names), cells, self.ambients, self.written, self.returns
+        return _renamed(self.outputs, names), cells, self.ambients, self.written, self.lasting, self.returns
 
     def agrees_with(self, other: Summary) -> bool:
         return self._interface() == other._interface()
@@ -108,7 +98,9 @@ class Call:
     def __init__(self, m: Machine, arguments: Sequence[Value], keeps_integers: bool = True) -> None:
         self.is_recursive = False
         self.m, self.position, self.started = m, m.build.position, stamp()
-        cells = reachable(m.state, arguments)
+        self.origins: dict[Cell, Cell] = {}  # For an argument that is a copy: what to give back in its place.
+        arguments = [*arguments, *m.shared.values()]
+        cells = m.state.reachable(arguments)
         # The callee may read a global, so it must know if one of its arguments is that too.
         cells += [p for cell in cells for p in m.state.partners(cell) if p.ambient and p not in cells]
         self.inner = {cell: cell if cell.ambient else _stand_in(k, cell) for k, cell in enumerate(cells)}
@@ -127,10 +119,11 @@ class Call:
         pairs = zip(self.forms, values, strict=True)
         self.nodes = [pack(form, value, m.build, missing) for form, value in pairs if has_holes(form)]
 
-    def summary(self, key: object, name: str, body: Body, keeps_writes: bool = True) -> Summary:
-        key = key, self.forms, tuple(self.pairs), self.m.handlers, self.m.out_of_reach, self.m.returns_streams
+    def summary(self, key: object, name: str, body: Body) -> Summary:
+        m = self.m
+        key = key, self.forms, tuple(self.pairs), m.handlers, m.out_of_reach, m.returns_streams, m.is_differentiated
         self.is_recursive = key in self.m.context.stack
-        summary = traced_once(self.m, key, name, lambda assumed: self._trace(name, body, keeps_writes, assumed.about))
+        summary = traced_once(self.m, key, name, lambda assumed: self._trace(name, body, assumed.about))
         if self.is_recursive:
             summary.function.is_recursive = True
             deeper(self.m)
@@ -150,12 +143,14 @@ class Call:
         m.state.aliases = {pair: f.node for pair, f in zip(self.pairs, flags, strict=True) if isinstance(f, Scalar)}
         for cell in ambients:
             m.ambient(cell)
-        return m, values[: self.count]
+        own = self.count - len(self.m.shared)
+        m.shared = dict(zip(self.m.shared, values[own : self.count], strict=True))
+        return m, values[:own]
 
-    def _trace(self, name: str, body: Body, keeps_writes: bool, assumed: Summary | None) -> Summary:
+    def _trace(self, name: str, body: Body, assumed: Summary | None) -> Summary:
         m, arguments = self.enter(assumed.ambients if assumed else ())
         m.written, build, initial = dict.fromkeys(assumed.written if assumed else ()), m.build, dict(m.top.versions)
-        m.returns_streams = self.m.returns_streams
+        m.changed, m.returns_streams = set(assumed.lasting if assumed else ()), self.m.returns_streams
         _let_grow(m, m.written)
         try:
             result, returns = body(m, arguments), True
@@ -163,8 +158,9 @@ class Call:
             result, returns = ABSENT, False
 
         written = [cell for cell in m.written if cell in self.outer or cell.ambient]
-        kept = [cell for cell in written if (keeps_writes or cell.is_stream) and (returns or cell.type)]
-        born = reachable(m.state, [result, *(m.state.contents[cell] for cell in kept if cell.type is None)])
+        lasting = m.changed.intersection(written) - m.discarded
+        kept = [cell for cell in written if cell in lasting and (returns or cell.type)]
+        born = m.state.reachable([result, *(m.state.contents[cell] for cell in kept if cell.type is None)])
         born = [cell for cell in born if cell not in self.outer and not cell.ambient]
         visible = {*born, *self.outer}
         pairs = [p for p in m.state.aliases if any(c in born for c in p) and all(c in visible or c.ambient for c in p)]
@@ -179,7 +175,13 @@ class Call:
             k for k, place in enumerate(leaf_places(function.parameters)) if place in overwritten
         )
         seals = {cell: seal for cell, seal in m.seals.items() if cell in visible or cell.ambient}
-        return Summary(function, list(m.ambients), form, [*kept, *born], pairs, written, seals, returns, m.active, born)
+        if all(seals.get(cell) != HELD_COPY for cell in born):
+            seals = {cell: seal for cell, seal in seals.items() if seal != HELD_COPY}  # The copies have died.
+        looked_up = {cell for cell in m.looked_up if cell in self.outer or cell.ambient}
+        changed, ambients = [*kept, *born], list(m.ambients)
+        return Summary(
+            function, ambients, form, changed, pairs, written, seals, returns, m.active, born, lasting, looked_up
+        )
 
     def arguments(self, ambients: Iterable[Cell], is_recursive: bool) -> list[Node]:
         m = self.m
@@ -198,32 +200,39 @@ class Call:
         m.layer.versions[EFFECTS] = m.build.field(node, 0)
         return node
 
-    def finish(self, summary: Summary, node: Node) -> Value:
-        """Bring what the callee did into the caller's state, and give its result."""
+    def finish(self, summary: Summary, node: Node, makes_writes: bool = True) -> Value:
+        """Bring what the callee did into the caller's state, and give its result.
+
+        Of the calls that stand for one call in the user's program, only one `makes_writes`.
+        """
         m, names = self.m, dict(self.outer)
         born = [cell for cell in summary.changed if cell not in names and not cell.ambient]
         names |= {cell: cell.twin() for cell in born}
-        outputs = _renamed(summary.outputs, names)
+        given_back = {inner: self.origins.get(cell, cell) for inner, cell in names.items()}
+        outputs = _renamed(summary.outputs, given_back)
         outputs = unpack(outputs, m.build.field(node, 1), m.build) if has_holes(outputs) else outputs
         assert isinstance(outputs, Tuple)
         result, *held = outputs.parts
         for inner in summary.written:
-            m.note_write(names.get(inner, inner))
+            m.note_write(names.get(inner, inner), not makes_writes or inner not in summary.lasting)
+        m.looked_up.update(names.get(inner, inner) for inner in summary.looked_up)
 
         has_effects = m.version(EFFECTS) is m.build.field(node, 0)
         for inner, value in zip(summary.changed, held, strict=False):
             cell = names.get(inner, inner)
+            if inner not in born and (not makes_writes or (cell.is_stream and not has_effects)):
+                continue
             if cell.type is None:
                 m.state.contents[cell] = value
-            elif inner in born:
-                m.layer.versions[cell] = node_of(value)
-            elif has_effects or not cell.is_stream:
-                m.replace(cell, node_of(value))
-        for inner in summary.changed:
+                continue
+            if inner not in born:
+                m.version(cell)  # This gives it a slot in the open region.
+            m.layer.versions[cell] = node_of(value)
+        for inner in summary.changed if makes_writes else ():
             if inner not in born:
                 self._repeat_on_partners(names.get(inner, inner))
         for (a, b), flag in zip(summary.pairs, held[len(summary.changed) :], strict=True):
-            self._link(names.get(a, a), names.get(b, b), node_of(flag))
+            self._link(given_back.get(a, a), given_back.get(b, b), node_of(flag))
         for inner, seal in summary.seals.items():
             m.seal(names.get(inner, inner), *seal)
         if not summary.returns:
@@ -249,7 +258,7 @@ class Call:
         m = self.m
         old, new = (a, b) if a.stamp < b.stamp else (b, a)
         links = {old: m.build.constant(True)}
-        if old in self.inner or old.ambient:
+        if old in self.inner or old.ambient or old in self.origins.values():
             links |= {p: same for p, same in self._strangers(old).items() if p.stamp < self.started}
         for other, same in links.items():
             known = m.state.aliases.get((other, new), m.build.constant(False))
@@ -269,7 +278,7 @@ def call_traced(m: Machine, key: object, name: str, body: Body, arguments: Seque
     # A recursion on a known integer, or on a list that it lengthens, would be unrolled without end.
     is_recursion = any(other[0] == key for other in m.context.stack)
     if is_recursion:
-        _let_grow(m, [cell for cell in reachable(m.state, arguments) if cell in m.written])
+        _let_grow(m, [cell for cell in m.state.reachable(arguments) if cell in m.written])
     call = Call(m, arguments, keeps_integers=not is_recursion)
     summary = call.summary(key, name, body)
     function = summary.function

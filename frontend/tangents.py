@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from satgrad.frontend import arrays, flow, list_boundary, objects, operators, vectors
 from satgrad.frontend.list_boundary import Listed
@@ -176,6 +177,23 @@ def isolated(m: Machine, value: Value, origins: dict[Cell, Value]) -> Value:
 
     # Once they are whole, the alternatives that were different views of one rank are of one kind.
     return flow.collapsed(m, rebuilt(m, value, leaf, origins))
+
+
+@contextlib.contextmanager
+def identities_kept(m: Machine, origins: Mapping[Cell, Value]) -> Iterator[None]:
+    """Meanwhile, `is` takes each object that `isolated` copied for its original, and so for its other copies."""
+    aliases, links = m.state.aliases, dict[tuple[Cell, Cell], Node]()
+    copies: dict[Cell, list[Cell]] = {}
+    for copy, origin in origins.items():
+        if isinstance(origin, Object):
+            for cell, flag in {origin.cell: m.build.constant(True), **m.state.partners(origin.cell)}.items():
+                links |= {(other, copy): flag for other in (cell, *copies.get(cell, ()))}
+            copies.setdefault(origin.cell, []).append(copy)
+    m.state.aliases = aliases | links
+    try:
+        yield
+    finally:
+        m.state.aliases = aliases
 
 
 def cell_of(value: Value) -> Cell:

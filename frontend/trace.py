@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import calls, containers, functions, numpy_creation, pandas_data, tangents, transforms
-from satgrad.frontend.context import Context, Global
+from satgrad.frontend import (
+    calls,
+    containers,
+    functions,
+    handlers,
+    numpy_creation,
+    pandas_data,
+    repeats,
+    tangents,
+    transforms,
+)
+from satgrad.frontend.context import Assumptions, Context, Global, Retrace
 from satgrad.frontend.inputs import Inputs, Signature
 from satgrad.frontend.known import FixInputs
+from satgrad.frontend.linearisation import Linearisation, nested
 from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
 from satgrad.frontend.outline import Unsettled
 from satgrad.frontend.outputs import Maker, Outputs
 from satgrad.frontend.printing import Printer
 from satgrad.frontend.recursion import DEPTH
 from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
-from satgrad.frontend.summaries import reachable
 from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, tuple_of
 from satgrad.terms.containment import contained
 from satgrad.terms.errors import Fault, LimitError, Position, TapeFaults, UnsupportedError, out_of_tape
@@ -45,8 +55,13 @@ class Trace:
     written: dict[int, int]  # Those that the caller is to see, each with its place among the results.
     touched_containers: list[int]
     refills: dict[int, Maker]
+    has_writes: bool  # Whether the caller is to see any write, even only on a path that raises.
+    minds_identity: bool  # Whether it can tell one container that arrives twice from two.
+    repeats: repeats.Repeats | None  # Those that it was traced for, unless it takes all its inputs to be distinct.
     make_result: Maker
-    gives_inputs: bool  # Whether that needs the call's inputs.
+    gives_inputs: bool  # Whether that needs the call's inputs,
+    gives_containers: bool  # and not only their leaves.
+    view_lengths: list[int]  # Their places among the results.
     make_image: Maker | None  # The result of the linear map.
     position: Position | None
     input_count: int
@@ -56,6 +71,11 @@ class Trace:
     @property
     def result_count(self) -> int:
         return len(self.function.result.args[1].args)
+
+    def suits_repeats(self, inputs: Inputs) -> bool:
+        """Whether the arrays and objects that arrive twice are as they were traced, as far as that matters."""
+        can_be_told = repeats.can_be_told(inputs, self.touched, self.minds_identity, self.position)
+        return not can_be_told if self.repeats is None else repeats.repeats_in(inputs) == self.repeats
 
 
 class _Root(Machine):
@@ -76,12 +96,17 @@ def trace(
     call: tuple[Any, tuple[Any, ...], dict[str, Any]],
     primitives: Primitives,
     options: Mapping[str, Any],
-    same_as: Mapping[int, int],
     ask: Ask,
     linear: str | None = None,
+    locked: Sequence[Any] | None = None,
 ) -> Trace:
-    """Trace (function, args, keywords). `linear` may name a transformation whose linear map is wanted too."""
+    """Trace (function, args, keywords). `linear` may name a transformation whose linear map is wanted too.
+
+    With `locked`, the call is known to fail. The trace then makes the writes that come before the failure, and its
+    result says whether it met one. A write into one of the locked arrays is a failure too.
+    """
     fixed: set[int] = set()
+    assumed = Assumptions()
     has_whole_powers = False
     while True:
         inputs = Inputs()
@@ -91,16 +116,22 @@ def trace(
             options,
             inputs,
             fixed,
-            same_as,
+            assumed,
             ask,
             calls.call,
             functions.attribute,
             numpy_creation.array_from,
             has_whole_powers=has_whole_powers,
+            locked=locked,
         )
         with contained(functools.partial(getattr, context.build, "position"), functools.partial(_subject, call)):
             try:
-                return _trace(context, signatures, linear)
+                traced = _trace(context, signatures, linear)
+                if traced.suits_repeats(inputs):
+                    return traced
+                assumed.merges_repeats, fixed = True, set()
+            except Retrace:
+                fixed.clear()  # The globals' leaves have moved.
             except FixInputs as request:
                 fixed |= request.leaves
             except UnsupportedError:
@@ -121,7 +152,7 @@ def _subject(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> str:
 def _name_inputs(m: Machine, arguments: Mapping[str, Value]) -> None:
     cells = {node: cell for cell, node in m.ambients.items()}
     for name, argument in arguments.items():
-        held = [m.state.contents[cell] for cell in reachable(m.state, [argument]) if cell.type is None]
+        held = [m.state.contents[cell] for cell in m.state.reachable([argument]) if cell.type is None]
         for leaf in (leaf for value in (argument, *held) for leaf in leaves(value)):
             cell = leaf.cell if isinstance(leaf, Ref) else cells.get(leaf.node) if isinstance(leaf, Scalar) else None
             if cell and cell.ambient:
@@ -141,24 +172,42 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     _name_inputs(m, {p.name: arg for p, arg in zip(parameters_of(function), args, strict=False)} | keywords)
     position = build.position = next(filter(None, map(definition_position, (function, *args[:1]))), None)
 
+    context.realise_shared(m, given)
     context.lookup(m, REGISTRY, "version")
     before = dict(m.state.contents)
-    outputs, image = Outputs(m, given), Outputs(m, given)
     late: list[Node] = []
-    make_result, make_image = outputs.maker(NONE), None
-    written: dict[int, int] = {}
-    refills: dict[int, Maker] = {}
+    result: Value = NONE
+    mapped: Value | None = None
+    changed: list[int] = []
     with contextlib.suppress(Unreachable):
-        if linear:
+        if context.locked is not None:
+            result = handlers.fails(
+                m,
+                lambda: _linearised(m, function, args, keywords) if linear else calls.call(m, function, args, keywords),
+            )
+            linear = None
+        elif linear:
             result, mapped = _with_linear_map(m, function, args, keywords, linear, late)
-            make_image = image.maker(mapped)
         else:
             result = calls.call(m, function, args, keywords).settled(m)
-        make_result = outputs.maker(result)
-        changed = [index for index, cell in enumerate(given) if m.state.contents[cell] is not before[cell]]
-        if any(pandas_data.is_data(m, before[given[index]]) for index in changed):
-            raise m.refuse("the function changes the pandas data that it is given", "write `a = a + b`, not `a += b`")
-        refills = {index: outputs.maker(m.state.contents[given[index]]) for index in changed}
+        changed = [
+            k for k, cell in enumerate(given) if cell in m.changed and m.state.contents[cell] is not before[cell]
+        ]
+    if any(pandas_data.is_data(m, before[given[index]]) for index in changed):
+        raise m.refuse("the function changes the pandas data that it is given", "write `a = a + b`, not `a += b`")
+    touched_containers = [index for index, cell in enumerate(given) if cell in m.written]
+    merged = repeats.repeats_in(context.inputs) if context.assumed.merges_repeats else None
+    if merged and any(k >= len(given) and first in changed for k, first in merged.containers.items()):
+        context.share_globals()
+        raise m.refuse("the function changes an object that it also reaches through a class", "pass a copy")
+
+    outputs = Outputs(m, given, [result, *(m.state.contents[given[index]] for index in changed)])
+    make_result = outputs.maker(result)
+    gives_inputs, gives_containers = outputs.gives_inputs, outputs.gives_containers
+    refills = {index: outputs.refill(given[index]) for index in changed}
+    image = Outputs(m, given)
+    make_image = None if mapped is None else image.maker(mapped)
+    written: dict[int, int] = {}
     touched = [index for index, cell in enumerate(context.cells) if cell in m.written and isinstance(cell.type, Buffer)]
     for index in touched:
         if m.version(cell := context.cells[index]) is not m.ambient(cell):
@@ -176,10 +225,15 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         sorted(context.fixed),
         touched,
         written,
-        [index for index, cell in enumerate(given) if cell in m.written],
+        touched_containers,
         refills,
+        any(cell in m.changed for cell in (*context.cells, *given)),
+        bool(touched_containers) or context.tests_identity,
+        merged,
         make_result,
-        outputs.gives_inputs,
+        gives_inputs,
+        gives_containers,
+        outputs.lengths,
         make_image,
         position,
         len(context.cells),
@@ -188,23 +242,25 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     )
 
 
+def _linearised(m: Machine, function: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Linearisation:
+    settings = {name: transforms.plain(m, keywords[name]) for name in ("writes", "wrt")}
+    arguments: dict[Key, Value] = dict(enumerate(args)) | containers.entries(m, keywords["keywords"])
+    return transforms.linearise(m, function, arguments, **settings)
+
+
 def _with_linear_map(
     m: Machine, function: Value, args: Sequence[Value], keywords: Mapping[str, Value], kind: str, late: list[Node]
 ) -> tuple[Value, Value]:
     """The value with the shapes that its linear map takes; and that map's image of some further parameters."""
-    reverse, settings = kind != "linearize", {name: transforms.plain(m, keywords[name]) for name in ("writes", "wrt")}
-    arguments: dict[Key, Value] = dict(enumerate(args)) | containers.entries(m, keywords["keywords"])
-    linear = transforms.linearise(m, function, arguments, **settings)
+    reverse, linear = kind != "linearize", _linearised(m, function, args, keywords)
     for type in transforms.seed_types(linear.callee(reverse), of_result=reverse):
         late.append(m.build.parameter(Place(len(m.context.cells) + len(late)), type))
     # In forward mode a call gives value and tangent at once, so the value needs a call of its own.
     early = None if reverse else linear.value()
-    streams = {} if reverse else {cell: m.version(cell) for cell in m.context.cells if cell.is_stream}
-    value, derivatives = linear.derivative(reverse, late, transposes=kind == "linear_transpose")
-    m.layer.versions |= streams
+    value, derivatives = linear.derivative(reverse, late, kind == "linear_transpose", makes_writes=reverse)
     value = early or value
     takes, gives = [tangents.skeleton(m, value), linear.inputs][:: 1 if reverse else -1]
-    if any(isinstance(part, Union) for part in _nested(tuple_of([takes, gives]))):
+    if any(isinstance(part, Union) for part in nested(tuple_of([takes, gives]))):
         raise m.refuse("the structure of the result depends on the path taken", "return one structure on every path")
     return tuple_of([value, _shapes(takes)]), tangents.filled(m, gives, iter(derivatives))
 
@@ -215,9 +271,3 @@ def _shapes(skeleton: Value) -> Value:
         items = skeleton.items if isinstance(skeleton, Record) else dict(enumerate(skeleton.parts))
         return Record.of(dict, {key: _shapes(part) for key, part in items.items()})
     return NONE if skeleton == NONE else tuple_of(() if isinstance(skeleton, Scalar) else leaves(skeleton))
-
-
-def _nested(value: Value) -> Iterator[Value]:
-    yield value
-    for part in getattr(value, "parts", ()):
-        yield from _nested(part)

@@ -7,16 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from satgrad.frontend import (
-    arrays,
     batching,
     containers,
     flow,
+    held_values,
     iteration,
     jacobians,
     objects,
     scalars,
     solvers,
-    vectors,
 )
 from satgrad.frontend import tangents as layout
 from satgrad.frontend.indexing import whole_number
@@ -29,15 +28,12 @@ from satgrad.frontend.signatures import Key, find_keys, keyed
 from satgrad.frontend.values import (
     NONE,
     Compound,
-    Object,
     Range,
     Record,
-    Ref,
     Scalar,
     Static,
     Tuple,
     Value,
-    Vector,
     Wrapped,
     node_of,
     tuple_of,
@@ -69,6 +65,8 @@ def call_transformed(m: Machine, callee: Wrapped, args: Sequence[Value], keyword
     wanted: Transformation = callee.tag
     function, *others = callee.parts
     _check_options(m, dict(wanted.options))
+    if wanted.is_method and isinstance(function, Wrapped):
+        function = Wrapped(function.tag._replace(is_method=True), function.parts)
     if wanted.kind == "jit":
         return m.context.call(m, function, args, keywords)
     return TRANSFORMATIONS[wanted.kind](m, function, wanted, keyed(args, keywords), *others)
@@ -82,7 +80,9 @@ def _gradient(m: Machine, function: Value, wanted: Transformation, arguments: di
         loss = flow.each(m, functools.partial(_as_loss, m), value)
         return tuple_of([loss if wanted.kind == "value_and_grad" else NONE, aux]), loss
 
-    linear = Linearisation(m, function, arguments, chosen, (wanted.kind, wanted.has_aux), outputs)
+    linear = Linearisation(
+        m, function, arguments, chosen, (wanted.kind, wanted.has_aux), outputs, is_method=wanted.is_method
+    )
     kept, leaves = linear.derivative(True, [m.build.constant(1.0)])
     value, aux = iteration.all_items(m, kept)
     gradients = layout.filled(m, linear.inputs, iter(leaves))
@@ -157,6 +157,7 @@ def linearise(
     writes: Any = (),
     wrt: Any = None,
     moving: tuple[int, ...] | None = None,
+    is_repeat: bool = False,
 ) -> Linearisation:
     given = {key: argument.settled(m) for key, argument in arguments.items()}
     chosen = list(given) if wrt is None else find_keys(f, wrt if isinstance(wrt, tuple) else (wrt,), given)
@@ -166,7 +167,7 @@ def linearise(
         value = tuple_of([result, *(given[key] for key in written)]) if written else result
         return value, value
 
-    return Linearisation(m, f, given, chosen, ("linear", tuple(written)), outputs, moving)
+    return Linearisation(m, f, given, chosen, ("linear", tuple(written)), outputs, moving, is_repeat=is_repeat)
 
 
 def _jvp(m: Machine, f: Value, primals: Value, tangents: Value, *, writes: Value = NONE, **options: Value) -> Value:
@@ -214,8 +215,9 @@ def with_linear_map(
     wrt: Any = None,
     is_bare: bool = False,
     transposes: bool = False,
+    is_repeat: bool = False,
 ) -> Value:
-    linear = linearise(m, f, arguments, writes, wrt)
+    linear = linearise(m, f, arguments, writes, wrt, is_repeat=is_repeat)
     value = linear.value()
     skeletons = [linear.inputs, layout.skeleton(m, value)][:: -1 if reverse else 1]
     terms = (Scalar(m.build.constant(None) if node.type is EFFECT else node) for node in linear.arguments)
@@ -235,30 +237,15 @@ def _replay(m: Machine, description: Static, f: Value, /, *rest: Value) -> Value
     kind, count = description.obj.split()
     primals, (writes, wrt, keywords, *given) = rest[: int(count)], rest[int(count) :]
     arguments = keyed(primals, containers.entries(m, keywords))
-    pair = with_linear_map(m, f, arguments, kind != "linearize", writes=plain(m, writes), wrt=plain(m, wrt))
+    pair = with_linear_map(
+        m, f, arguments, kind != "linearize", writes=plain(m, writes), wrt=plain(m, wrt), is_repeat=True
+    )
     return m.context.call(m, iteration.all_items(m, pair)[1], given, {})
 
 
 def _linear_transpose(m: Machine, f: Value, /, *examples: Value, **options: Value) -> Value:
     _options(m, options)
     return iteration.all_items(m, with_linear_map(m, f, dict(enumerate(examples)), True, transposes=True))[1]
-
-
-def _stop_gradient(m: Machine, x: Value, /) -> Value:
-    def held(number: Scalar) -> Scalar:
-        return number.with_node(m.build("stop_gradient", number.node)) if number.node.type is REAL else number
-
-    if arrays.is_array(x):
-        return arrays.elementwise(m, held, x)
-    if isinstance(x, Object):
-        return m.new_object(x.tag, objects.with_contents(m, x, functools.partial(_stop_gradient, m)))
-    if isinstance(x, Ref):
-        return Ref(m.new_cell(_stop_gradient(m, m.state.contents[x.cell]).settled(m)))
-    if isinstance(x, Vector):
-        return vectors.rebuilt(m, x, functools.partial(_stop_gradient, m))
-    if isinstance(x, Compound):
-        return x.with_parts(_stop_gradient(m, part).settled(m) for part in x.parts)
-    return held(x) if isinstance(x, Scalar) else x
 
 
 def _checkpoint(m: Machine, steps: Value, snapshots: Value = NONE) -> Value:
@@ -292,7 +279,7 @@ MARKERS = natives(
         "linearize": functools.partial(_linear_map, False),
         "linear_transpose": _linear_transpose,
         "replay": _replay,
-        "stop_gradient": _stop_gradient,
+        "stop_gradient": held_values.stop_gradient,
         "checkpoint": _checkpoint,
         "zero_tangent": lambda m, x: layout.zero(m, layout.skeleton(m, x.settled(m))),
         "add_tangents": lambda m, a, b: layout.combined(m, "sum_of", a.settled(m), b.settled(m)),

@@ -13,6 +13,12 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import Atom, Buffer
 
 Index = Sequence[Node]
+# The reasons why a view cannot be written through.
+READ_ONLY = "this array is a read-only view in NumPy, and is written"
+RESHAPED = "this array comes from a reshape that may have copied it, and is written"
+RAVELLED = "this array comes from a ravel that may have copied it, and is written"
+HELD = "this array comes from `stop_gradient`, and is written under a derivative"  # See Note [Held values].
+HELD_COPY = "this is changed under a derivative after it went through `stop_gradient`", "give `stop_gradient` a copy"
 
 
 class Axis(NamedTuple):
@@ -133,7 +139,7 @@ def all_of(m: Machine, base: Ref | Reshaped, shape: Index, dense: bool = True, f
 
 def reshaped(m: Machine, array: Array, shape: Index, frozen: str | None = None) -> Array:
     base = Reshaped(array.kind, (array, *map(Scalar, shape)))
-    return all_of(m, base, shape, array.is_dense, frozen or array.tag.frozen)
+    return all_of(m, base, shape, array.is_dense, HELD if array.tag.frozen == HELD else frozen or array.tag.frozen)
 
 
 def rearranged(m: Machine, array: Array, shape: Index, sources: Sequence[int | None], keeps_order: bool) -> Array:
@@ -148,7 +154,12 @@ def with_lengths(array: Array, shape: Index) -> Array:
 
 
 def read_only(array: Array, cause: str) -> Array:
-    return Array(array.tag._replace(frozen=cause), array.parts)
+    return array if array.tag.frozen == HELD else Array(array.tag._replace(frozen=cause), array.parts)
+
+
+def held(m: Machine, array: Array) -> Array:
+    """A view whose elements are read as constants. It does not count as its buffer, which has a derivative."""
+    return Array(array.tag._replace(frozen=HELD), (*array.parts[:2], m.scalar(False), *array.parts[3:]))
 
 
 def laid_out_like(m: Machine, result: Value, arguments: Iterable[Value]) -> Value:

@@ -33,6 +33,7 @@ class Transformation(NamedTuple):
     has_aux: bool = False
     options: tuple[tuple[str, Any], ...] = ()  # The keywords, such as `math`, that were given.
     axes: tuple[Axes, Axes] = (0, 0)  # For `vmap`: of the arguments, and of the result.
+    is_method: bool = False  # Its first argument is the `self` that Python bound.
 
     @property
     def by(self) -> int | str | tuple[int | str, ...]:

@@ -202,14 +202,14 @@ def test_vmap_takes_axes_for_parts_of_arguments_and_results():
     assert batched({"x": M.T[:, :0], "c": (0.7,)}, M, X[:0])["a"].left.shape == (2, 3, 0)
 
 
-def test_vmap_nests_and_writes_no_argument():
+def test_vmap_nests_and_carries_writes_from_slice_to_slice():
     def f(x, scratch):
         scratch[0] += x[0]
         return scratch[0] ** 2 if x[1] > 1 else x[2], int(x[0] > 1)
 
-    scratch = np.ones(1)
-    assert_same(sg.vmap(f, (0, None))(M, scratch), tuple(map(np.array, zip(*(f(x, np.ones(1)) for x in M)))))
-    assert scratch[0] == 1
+    scratch, plain = np.ones((2, 1))
+    assert_same(sg.vmap(f, (0, None))(M, scratch), tuple(map(np.array, zip(*(f(x, plain) for x in M)))))
+    assert scratch == plain
     assert_same(sg.vmap(sg.vmap(sg.grad(np.sin)))(M), np.cos(M))
     assert_same(sg.grad(lambda m: sg.vmap(lambda x, y: x @ y, in_axes=[1])(m, y=M.T).sum())(M), M)
     assert_same(sg.vmap(sg.jacfwd(np.sin))(M), np.stack([np.diag(row) for row in np.cos(M)]))

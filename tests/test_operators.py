@@ -199,9 +199,9 @@ def test_an_update_of_a_copy_is_assigned_back(start, statement, result):
         "a.rng.random()",
     ],
 )
-def test_a_change_to_what_a_cached_property_makes_is_refused(statement):
-    with pytest.raises(sg.UnsupportedError, match="cached"):
-        sg.jit(function("Cached(x)", statement, "a.doubled"))(X)
+def test_a_change_to_what_a_cached_property_makes_is_kept(statement):
+    result = "a.doubled.sum() + len(a.parts) + len(a.parts['list']) + a.parts['fresh'][0] + a.rng.random()"
+    assert_like_python(function("Cached(x)", statement, result), X)
 
 
 def test_a_cached_property_can_be_read_and_replaced():

@@ -1,0 +1,111 @@
+"""Carrying a kernel's writes out to the caller's objects, and undoing those of a kernel that failed.
+
+Note [Failed calls]. A kernel reorders its work, writes float64 arrays in place, and gives all its other writes as
+results. So what a failed one leaves behind is not what Python would have left. The arrays are therefore put back, and
+the call is run again by a slower kernel, which is traced as if inside a `try` and stops exactly at the failure.
+To be put back, an array is copied before the call. If that would be costly and the kernel's checks are cheap, these are
+run by themselves first, and nothing is copied.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import threading
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend.inputs import Inputs, attributes
+from satgrad.frontend.outputs import refill
+from satgrad.frontend.streams import Stream, words_of
+from satgrad.frontend.trace import Trace
+from satgrad.pipeline import Pipeline
+from satgrad.terms.builder import Builder
+from satgrad.terms.errors import UnsupportedError
+from satgrad.terms.operations import UPDATES
+from satgrad.terms.program import Function
+from satgrad.terms.traverse import live_nodes
+from satgrad.terms.types import Buffer, is_real
+
+CHEAP_COPY = 1 << 16  # In bytes.
+_REENTRANT = type(threading.RLock())
+_FOR_CALLBACKS = [threading.RLock()]
+os.register_at_fork(after_in_child=lambda: _FOR_CALLBACKS.__setitem__(0, threading.RLock()))
+
+
+def carry_out(traced: Trace, results: Sequence[Any], inputs: Inputs) -> None:
+    """Give the caller's arrays, generators and containers what the kernel left in them."""
+    leaves = inputs.leaves
+    fresh = [(inputs.containers[index], make(results, inputs)) for index, make in traced.refills.items()]
+    for index, place in traced.written.items():
+        array, final = leaves[index], results[place]
+        if final is not array and array.flags.writeable:
+            array[...] = final
+        if isinstance(array, Stream):
+            array.commit()
+    for container, contents in fresh:
+        refill(container, contents)
+
+
+def saved(traced: Trace, inputs: Inputs) -> Callable[[], None]:
+    """What puts back all that a call may write."""
+    arrays = [(array, array.copy()) for array in (inputs.leaves[k] for k in traced.written) if array.flags.writeable]
+    containers = [inputs.containers[index] for index in traced.refills]
+    contents = [
+        list(x) if isinstance(x, MutableSequence) else dict(x) if isinstance(x, dict) else attributes(x)
+        for x in containers
+    ]
+
+    def put_back() -> None:
+        for array, before in arrays:
+            array[...] = before
+            if isinstance(array, Stream):
+                array.commit()
+        for container, held in zip(containers, contents, strict=True):
+            for name in (
+                () if isinstance(container, MutableSequence | dict) else attributes(container).keys() - set(held)
+            ):
+                object.__delattr__(container, name)
+            refill(container, held)
+
+    return put_back
+
+
+@contextlib.contextmanager
+def drawing(streams: Sequence[Stream], traced: Trace) -> Iterator[Callable[[], None]]:
+    """Keep other threads from some generators, whose state is read afresh. Gives a test that nothing else drew."""
+    owners = [(stream, stream.generator) for stream in streams if stream.generator]
+    locks: list[Any] = sorted((generator.bit_generator.lock for _, generator in owners), key=id)
+    # A callback that drew from the generator would wait for ever on a lock that is not reentrant.
+    if traced.calls_back and not all(isinstance(lock, _REENTRANT) for lock in locks):
+        locks = _FOR_CALLBACKS[:]
+    with contextlib.ExitStack() as held:
+        for lock in locks:
+            held.enter_context(lock)
+        starts = [words_of(generator) for _, generator in owners]
+        for (stream, _), words in zip(owners, starts, strict=True):
+            stream[:] = np.array(words, np.uint64)
+
+        def require_unused() -> None:
+            if traced.calls_back and starts != [words_of(generator) for _, generator in owners]:
+                cause = "Python code drew from a generator while compiled code was drawing from it"
+                raise UnsupportedError(cause, "give each its own generator, from `rng.spawn`", traced.position)
+
+        yield require_unused
+
+
+def source_of_checks(pipeline: Pipeline) -> str:
+    """A kernel that only fails as the whole one would. Empty if that could take longer than copying the arrays."""
+    traced, whole, build = pipeline.trace, pipeline.parts[0], Builder(pipeline.engine.primitives)
+    effect, types = whole.result.args[0], [whole.parameters[index] for index in traced.written]
+    rank = max(type.rank for type in types if isinstance(type, Buffer))
+    for node in live_nodes(effect):
+        depth = node.scope.loop_depth
+        if node.op in ("call", *UPDATES) or depth > rank or (depth and is_real(node.type)):
+            return ""
+    checks = Function(whole.name, whole.parameters, build.pack([effect, build.pack([])]))
+    options = pipeline.options._replace(parallel=False)
+    return Pipeline(dataclasses.replace(traced, function=checks, written={}), options).source()
