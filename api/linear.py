@@ -9,9 +9,11 @@ import numpy as np
 
 from satgrad.dispatch import dispatcher
 from satgrad.frontend.inputs import Inputs, attributes, is_plain_class
+from satgrad.frontend.streams import Stream
 from satgrad.frontend.values import Bound
 from satgrad.options import Options
 from satgrad.terms.markers import MATERIALIZATIONS, Replayable, marker
+from satgrad.writes import CHEAP_COPY
 
 
 def children(value: Any) -> dict[Any, Any] | None:
@@ -54,6 +56,11 @@ def replay(*_: Any) -> Any:
     raise NotImplementedError
 
 
+def _remembered(leaf: Any) -> Any:
+    """A large array is not copied for the rare map that goes into compiled code."""
+    return leaf.copy() if isinstance(leaf, np.ndarray) and leaf.nbytes <= CHEAP_COPY else leaf
+
+
 class LinearMap(Replayable):
     def __init__(self, kind: str, function: Any, args: tuple[Any, ...], options: Options, **settings: Any) -> None:
         """`kind` is "vjp", "linearize" or "linear_transpose"."""
@@ -63,10 +70,22 @@ class LinearMap(Replayable):
         parts = map(Inputs().describe, (replay, f"{kind} {len(args)}"))
         self.signature, self.containers = (Bound, (), *parts, *given), inputs.containers[: specialisation.given[1]]
         self.leaves = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs.leaves[: specialisation.given[0]]]
+        self._globals = [_remembered(leaf) for leaf in inputs.leaves[len(self.leaves) :]]
         traced, results = specialisation.trace, specialisation.run(inputs)
         self.value, self._structure = traced.make_result(results, inputs)
         self._specialisation, self._reverse = specialisation, kind != "linearize"
         self._residuals = results[traced.result_count :]
+
+    def has_same_globals(self) -> bool:
+        now = Inputs()
+        if not self._specialisation.read_globals(now):
+            return False
+        for index, (leaf, before) in enumerate(zip(now.leaves, self._globals, strict=True), len(self.leaves)):
+            if isinstance(leaf, Stream) and not leaf.generator:  # It only counts prints.
+                continue
+            if index in self._specialisation.trace.written or not np.array_equal(leaf, before, equal_nan=True):
+                return False
+        return True
 
     def __call__(self, *given: Any) -> Any:
         if self._reverse and len(given) != 1:

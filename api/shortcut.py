@@ -95,7 +95,9 @@ def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Ca
     for index, signature in enumerate(signatures):
         writer.take(f"args[{index - 1}]" if index else "function", signature)
     for read in traced.globals:
-        found = f"{writer.name(read.namespace)}.get({writer.name(read.name)}, {writer.name(UNBOUND)})"
+        namespace, name = writer.name(read.namespace), writer.name(read.name)
+        is_there = type(read.namespace) is dict and read.name in read.namespace and read.obj is not UNBOUND
+        found = f"{namespace}[{name}]" if is_there else f"{namespace}.get({name}, {writer.name(UNBOUND)})"
         if read.is_constant:
             writer.miss_if(f"{found} is not {writer.name(read.obj)}")
         else:
@@ -110,7 +112,11 @@ def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Ca
             f"if results: return make(launch.recover(results, [{', '.join(writer.leaves)}]), {inputs})",
             "return MISS",
         ]
-    tests = ["try:", *(f"    {line}" for line in writer.lines), "except ValueError: return MISS  # An empty cell."]
+    tests = [
+        "try:",
+        *(f"    {line}" for line in writer.lines),
+        "except (ValueError, KeyError): return MISS  # A variable is unbound.",
+    ]
     known: dict[str, Any] = writer.known | {"launch": launch, "holding": _holding, "make": traced.make_result}
     exec("\n    ".join(["def run(function, args):", *tests, *ending]), known)
     run: Shortcut = known["run"]

@@ -62,6 +62,7 @@ class Assumptions:
 
     merges_repeats: bool = False  # Whether an array or object that arrives twice is one. See `frontend/repeats.py`.
     shared: dict[object, Global] = field(default_factory=dict)  # See Note [Shared globals].
+    listed_by_reference: set[object] = field(default_factory=set)  # Sorts of array. See Note [Vectors].
     holds_views: bool = False  # See Note [Held values].
 
 
@@ -89,6 +90,8 @@ class Context:
     calls_back: bool = False  # Into Python.
     printer: Printer | None = None
     assigned: set[Any] = field(default_factory=set)  # The attributes and keys that are assigned anywhere.
+    rearranges_lists: bool = False  # Whether a list of arrays or objects is changed other than by growing.
+    listed: dict[object, set[str]] = field(default_factory=dict)  # For each sort of array in a vector: its origins.
     tests_identity: bool = False  # Whether `is` is asked of two objects.
     # Only when a failed call is run again: the arrays that it may not write. See Note [Failed calls].
     locked: Sequence[Any] | None = None
@@ -124,6 +127,17 @@ class Context:
                 self.read_only.add(self.cells[-1])
         if self.assumed.merges_repeats:
             self._same_arrays = repeats.same_arrays(self.inputs.leaves)
+
+    def list_by_reference(self, sorts: set[object]) -> None:
+        """Trace again, unless vectors already refer to the inputs' arrays of these sorts. See Note [Vectors]."""
+        if sorts - self.assumed.listed_by_reference:
+            self.assumed.listed_by_reference |= sorts
+            raise Retrace
+
+    def guard(self, namespace: Mapping[str, Any], name: str) -> None:
+        """A later call must find this very object under the name."""
+        obj = namespace[name]
+        self.globals.setdefault((id(namespace), name), Global(namespace, name, None, range(0), True, obj))
 
     def share_globals(self) -> None:
         """Trace again, if a frozen container may have come from a global. See Note [Shared globals]."""

@@ -327,6 +327,8 @@ def attributes(obj: Any) -> dict[str, Any]:
 
 
 def _replayable(inputs: Inputs, linear_map: Replayable) -> Signature:
+    if not linear_map.has_same_globals():
+        return Foreign, "a linear map whose function's globals have changed since it was made", "call it from Python"
     inputs.leaves += [leaf.copy() if isinstance(leaf, Stream) else leaf for leaf in linear_map.leaves]
     inputs.containers += [object() for _ in linear_map.containers]  # The originals may have changed since.
     return linear_map.signature

@@ -18,7 +18,7 @@ from satgrad.frontend import tangents as layout
 from satgrad.frontend.machine import EFFECTS, Machine, Thrown
 from satgrad.frontend.signatures import Key, call_with, find_keys, name_of
 from satgrad.frontend.summaries import Call, Summary, place_of
-from satgrad.frontend.values import ABSENT, NONE, Cell, Record, Tuple, Union, Value, leaves, tuple_of
+from satgrad.frontend.values import ABSENT, NONE, Cell, Record, Tuple, Union, Value, leaves, nested, tuple_of
 from satgrad.frontend.views import Array
 from satgrad.terms.callees import Derivative
 from satgrad.terms.errors import UnsupportedError
@@ -194,12 +194,6 @@ def _must_be_copied(m: Machine, result: Value) -> bool:
     values = (result, *(m.state.contents[cell] for cell in cells if cell.type is None))
     has_alternatives = any(isinstance(part, Union) for value in values for part in nested(value))
     return has_alternatives or any(cell in m.discarded and cell in m.changed for cell in cells)
-
-
-def nested(value: Value) -> Iterator[Value]:
-    yield value
-    for part in getattr(value, "parts", ()):
-        yield from nested(part)
 
 
 def called(call: Call, summary: Summary, arguments: Sequence[Node], is_foreseen: bool = False) -> Value:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from satgrad.frontend import dtypes, iteration, vectors
+from satgrad.frontend import dtypes, iteration, numpy_views, vectors
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
@@ -21,6 +21,8 @@ from satgrad.frontend.values import (
     Union,
     Value,
     Vector,
+    map_leaves,
+    nested,
     tuple_of,
 )
 from satgrad.frontend.views import Array
@@ -47,18 +49,53 @@ def maker(
     holes = vectors.holes_in(form)
     if not _can_leave(form):
         raise m.refuse("a list of functions, ranges or iterators is returned to Python", "return numbers and arrays")
+    references = {part: _viewer(m, part) for part in nested(form) if isinstance(part, Array)}
 
     def make(results: Sequence[Any], inputs: Inputs) -> Any:
-        columns, pools = (
-            [_numbers(results[k], hole) for k, hole in zip(places, holes, strict=False)],
-            [results[k] for k in places[len(holes) :]],
-        )
+        def item(form: Value, numbers: Iterator[Any], pools: Iterator[Any]) -> Any:
+            if not isinstance(form, Compound):
+                return form.obj if isinstance(form, Static) else next(numbers)
+            if isinstance(form, Array):
+                return references[form](numbers, inputs)
+            parts = [item(part, numbers, pools) for part in form.parts]
+            if isinstance(form, Union):
+                return parts[1::2][parts[::2].index(True)]
+            if isinstance(form, vectors.Pooled):
+                array = next(pools)[parts[0] :][: math.prod(parts[1:])].reshape(parts[1:])
+                pool = form.tag
+                return _numbers(array, pool.hole) if pool.is_list else array.astype(pool.narrow or array.dtype)
+            return assemble(*(form.tag if isinstance(form, Record) else (form.tag, None)), parts)
+
+        columns = [_numbers(results[k], hole) for k, hole in zip(places, holes, strict=False)]
+        pools = [results[k] for k in places[len(holes) :]]
         if isinstance(form, Hole):
             return columns[0]
         rows = ((column[k] for column in columns) for k in range(results[length]))
-        return [_item(form, row, iter(pools), assemble) for row in rows]
+        return [item(form, row, iter(pools)) for row in rows]
 
     return make
+
+
+def _viewer(m: Machine, form: Array) -> Callable[[Iterator[Any], Inputs], Any]:
+    """From the columns of an array that is kept by reference, to that view of the caller's array."""
+    nodes: list[Node] = []
+
+    def filled(leaf: Value) -> Value:
+        if not isinstance(leaf, Hole):
+            return leaf
+        nodes.append(m.unknown(leaf.type))
+        return leaf.filled(nodes[-1])
+
+    array = map_leaves(form, filled)
+    assert isinstance(array, Array)
+    take, leaf = numpy_views.taker(array, nodes.index), m.context.cells.index(array.cell)
+
+    def view(numbers: Iterator[Any], inputs: Inputs) -> Any:
+        own = [next(numbers) for _ in nodes]
+        # In an alternative that does not hold, all are zero. A view that does has a step.
+        return take(inputs.leaves[leaf], own) if any(own) else None
+
+    return view
 
 
 def _numbers(column: Any, hole: Hole) -> Any:
@@ -68,19 +105,7 @@ def _numbers(column: Any, hole: Hole) -> Any:
 def _can_leave(form: Value) -> bool:
     if isinstance(form, Tuple | Record | Union):
         return all(map(_can_leave, form.parts))
-    return isinstance(form, Hole | Static | vectors.Pooled)
-
-
-def _item(form: Value, numbers: Iterator[Any], pools: Iterator[Any], assemble: Callable[..., Any]) -> Any:
-    if not isinstance(form, Compound):
-        return form.obj if isinstance(form, Static) else next(numbers)
-    parts = [_item(part, numbers, pools, assemble) for part in form.parts]
-    if isinstance(form, Union):
-        return parts[1::2][parts[::2].index(True)]
-    if isinstance(form, vectors.Pooled):
-        array = next(pools)[parts[0] :][: math.prod(parts[1:])].reshape(parts[1:])
-        return _numbers(array, form.tag.hole) if form.tag.is_list else array.astype(form.tag.narrow or array.dtype)
-    return assemble(*(form.tag if isinstance(form, Record) else (form.tag, None)), parts)
+    return isinstance(form, Hole | Static | vectors.Pooled | Array)
 
 
 # ---- Derivatives

@@ -7,7 +7,7 @@ import enum
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from types import GeneratorType, ModuleType, SimpleNamespace
+from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -275,6 +275,12 @@ def _static_attribute(m: Machine, value: Static, name: str) -> Value:
         return m.context.lookup(m, _Attributes(obj), name, owner=obj)
     if is_distribution(type(getattr(obj, name))):
         return m.context.lookup(m, vars(obj), name, owner=obj)
+    if isinstance(obj, ModuleType) and (
+        callable(member := vars(obj).get(name)) or isinstance(member, ModuleType | float)
+    ):
+        if isinstance(member, FunctionType) and not is_from_library(member):  # The user has patched the library.
+            return m.context.lookup(m, vars(obj), name)
+        m.context.guard(vars(obj), name)
     return hidden_generator(getattr(obj, name)) or constant(m, getattr(obj, name))
 
 
@@ -289,10 +295,20 @@ def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -
         if isinstance(old, Record) and isinstance(new, Record):
             before = old.items
             m.context.assigned.update(key for key, item in new.items.items() if before.get(key) is not item)
+        elif _moves_objects(m, old, new):
+            m.context.rearranges_lists = True
         return new
 
     flow.assign(m, value.cell, with_contents(m, value, noted))
     return NONE
+
+
+def _moves_objects(m: Machine, old: Value, new: Value) -> bool:
+    """Whether a list that holds more than numbers has changed other than by one more item at its end."""
+    if isinstance(old, Vector) and isinstance(new, Vector):
+        return isinstance(old.form, Compound) and new.length is not m.build("iadd", old.length, 1)
+    holds_objects = isinstance(old, Tuple) and any(isinstance(part, Compound) for part in old.parts)
+    return holds_objects and not (isinstance(new, Tuple) and new.parts[:-1] == cast(Tuple, old).parts)
 
 
 def _for_field(m: Machine, cls: Any, name: str, item: Value) -> Value:
@@ -315,7 +331,7 @@ def holds_attribute(m: Machine, value: Value, name: str) -> bool:
         return cls is not np.ndarray or name == "real"
     options = [option for _, option in contents.alternatives] if isinstance(contents, Union) else [contents]
     is_field = all(isinstance(option, Record) and name in option.items for option in options)
-    return is_field and not (_is_frozen(cls) or _governs_field(cls, name) or special_method(m, value, "__setattr__"))
+    return is_field and not (is_frozen(cls) or _governs_field(cls, name) or special_method(m, value, "__setattr__"))
 
 
 def set_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
@@ -323,7 +339,7 @@ def set_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
     if own := special_method(m, value, "__setattr__"):
         m.call(own, Static(name), item)
         return NONE
-    if _is_frozen(cls):
+    if is_frozen(cls):
         raise m.throw(dataclasses.FrozenInstanceError, f"cannot assign to field '{name}'")
     return _set_directly(m, value, Static(name), item)
 
@@ -345,7 +361,7 @@ def _set_directly(m: Machine, value: Value, name: Static, item: Value) -> Value:
     return _store_attribute(m, value, name.obj, item)
 
 
-def _is_frozen(cls: type) -> bool:
+def is_frozen(cls: type) -> bool:
     return bool(dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen)  # type: ignore[attr-defined]
 
 
@@ -360,6 +376,26 @@ def _default(m: Machine, owner: object, name: str, default: Any) -> Value:
     return m.context.lookup(m, {name: default}, name, owner=owner)
 
 
+class _Defaults(dict[str, Any]):
+    """Those of a constructor that Python generated, as they are at each call: a program may replace them."""
+
+    def __init__(self, function: Any) -> None:
+        self.function, code = function, function.__code__
+        self.places = {name: k - code.co_argcount for k, name in enumerate(code.co_varnames[: code.co_argcount])}
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name in self.places:
+            values = self.function.__defaults__ or ()
+            found = values[self.places[name]] if -self.places[name] <= len(values) else default
+        else:
+            found = (self.function.__kwdefaults__ or {}).get(name, default)
+        return default if type(found).__module__ == "dataclasses" else found  # That is the mark of a factory.
+
+
+def _default_in(m: Machine, function: Any, name: str) -> Value:
+    return m.context.lookup(m, _Defaults(function), name, owner=function)
+
+
 def _initialise(m: Machine, instance: Value, owner: Static, /, *args: Value, **keywords: Value) -> Value:
     """The `__init__` that a dataclass is given, or `object`'s."""
     cls: Any = next(base for base in owner.obj.__mro__ if "__init__" in vars(base))
@@ -371,15 +407,17 @@ def _initialise(m: Machine, instance: Value, owner: Static, /, *args: Value, **k
     for name, field in cls.__dataclass_fields__.items():
         if name in given:
             item = given[name]
+        elif name in parameters and (default := _default_in(m, cls.__init__, name)) != UNBOUND:
+            item = default
         elif field.default_factory is not dataclasses.MISSING:
             item = m.call(_default(m, field, name, field.default_factory)).settled(m)
-        elif field.default is not dataclasses.MISSING and (name in parameters or not _governs_field(cls, name)):
+        elif field.default is not dataclasses.MISSING and not _governs_field(cls, name):
             item = _default(m, field, name, field.default)
         else:
             continue
         if field not in stored:  # An `InitVar`, or a `ClassVar`.
             passed_on += [item] * (name in parameters)
-        elif _is_frozen(cls):
+        elif is_frozen(cls):
             _set_directly(m, instance, Static(name), item)
         else:
             set_attribute(m, instance, name, item)
@@ -399,7 +437,7 @@ def construct(m: Machine, cls: Any, args: Sequence[Value], keywords: Mapping[str
         if any(class_attribute(m, subclasses, name) for name in ("__new__", "__init__")):
             raise m.refuse(f"the named tuple `{cls.__name__}` has its own constructor", "use a function or a dataclass")
         given = _bind_fields(m, cls, *args, **keywords)
-        defaults = {name: _default(m, cls._field_defaults, name, x) for name, x in cls._field_defaults.items()}
+        defaults = {name: _default_in(m, cls.__new__, name) for name in cls._fields if name not in given}
         return Tuple(cls, tuple(_for_field(m, cls, name, (defaults | given)[name]) for name in cls._fields))
     if cls is SimpleNamespace and not args:
         return m.new_object(cls, Record.of(cls, dict(keywords)))
@@ -411,7 +449,7 @@ def construct(m: Machine, cls: Any, args: Sequence[Value], keywords: Mapping[str
     else:
         _initialise(m, instance, Static(cls), *args, **keywords)
     caches = any(isinstance(x, functools.cached_property) for base in cls.__mro__ for x in vars(base).values())
-    return m.contents(instance) if _is_frozen(cls) and not caches else instance
+    return m.contents(instance) if is_frozen(cls) and not caches else instance
 
 
 @implements(dataclasses.replace)

@@ -12,15 +12,15 @@ import collections
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterable, MutableSequence, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
 from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, dtypes, list_boundary, numpy_views, objects, pandas_data, views
+from satgrad.frontend import arrays, dtypes, list_boundary, numpy_views, objects, pandas_data, vectors, views
 from satgrad.frontend.inputs import Inputs, attributes
-from satgrad.frontend.machine import Machine
+from satgrad.frontend.machine import Machine, State
 from satgrad.frontend.source import Definition, enclosed_code
 from satgrad.frontend.streams import generator_at
 from satgrad.frontend.values import (
@@ -41,6 +41,7 @@ from satgrad.frontend.values import (
     Vector,
     View,
     leaves,
+    nested,
     node_of,
     tuple_of,
 )
@@ -167,13 +168,22 @@ class Outputs:
         )
         raise m.refuse(cause, "return the numbers and arrays that it is made of")
 
-    def refill(self, cell: Cell) -> Maker:
+    def refill(self, cell: Cell, before: Mapping[Cell, Value]) -> Maker:
         """What `refill` needs for one of the inputs' containers. A field that was never assigned is left as it is."""
         assigned, itself = self.m.context.assigned, self._input(cell)
 
         def changes(contents: Value) -> Maker:
             if isinstance(contents, Union):
                 return self._union(contents, changes)
+            if (
+                isinstance(contents, Vector)
+                and not self.m.context.rearranges_lists
+                and not vectors.is_plain(contents.form)
+            ):
+                old = before[cell]
+                make = self._list(contents, State(dict(before)).reachable([old]))
+                count = len(old.parts) if isinstance(old, Tuple) else 0
+                return lambda *given: itself(*given)[:count] + make(*given)[count:]
             if not isinstance(contents, Record) or contents.tag[0] in MATERIALIZATIONS:
                 return self._contents(contents)
             makers = {
@@ -191,10 +201,27 @@ class Outputs:
 
     def _contents(self, contents: Value) -> Maker:
         if isinstance(contents, Vector):
-            return list_boundary.maker(self.m, contents, self.add, assemble)
+            return self._list(contents)
         if isinstance(contents, Union):
             return self._union(contents, self._contents)
         return self._container(contents) if isinstance(contents, Tuple | Record) else self.maker(contents)
+
+    def _list(self, vector: Vector, kept: Collection[Cell] = ()) -> Maker:
+        """Its items are copies, which must not stand for the caller's objects. `kept` stay in their places."""
+        m, parts = self.m, list(nested(vector.form))
+        if self._keeps_identity:
+            if sorts := vectors.sorts_to_refer_to(m, vector.form):
+                m.context.list_by_reference(sorts if not kept else {x for x in sorts if "view" in m.context.listed[x]})
+            listed = (m.state.contents[x] for x in self.containers if vectors.is_listed(m, x) and x not in kept)
+            classes = {objects.class_of(contents) for contents in listed}
+            for cls in classes.intersection(
+                list if isinstance(x, vectors.Pooled) and x.tag.is_list else objects.class_of(x) for x in parts
+            ):
+                if not objects.is_frozen(cls):
+                    cause = f"Python would get copies of its own `{cls.__name__}` objects, in a list of run-time length"
+                    raise m.refuse(cause, "give back their indices, or put copies in the list")
+        self.gives_inputs |= any(isinstance(part, Array) for part in parts)
+        return list_boundary.maker(m, vector, self.add, assemble)
 
     def _variable(self, contents: Value) -> Maker:
         make = self.maker(contents)

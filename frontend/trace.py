@@ -24,14 +24,14 @@ from satgrad.frontend import (
 from satgrad.frontend.context import Assumptions, Context, Global, Retrace
 from satgrad.frontend.inputs import Inputs, Signature
 from satgrad.frontend.known import FixInputs
-from satgrad.frontend.linearisation import Linearisation, nested
+from satgrad.frontend.linearisation import Linearisation
 from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
 from satgrad.frontend.outline import Unsettled
 from satgrad.frontend.outputs import Maker, Outputs
 from satgrad.frontend.printing import Printer
 from satgrad.frontend.recursion import DEPTH
 from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
-from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, tuple_of
+from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, nested, tuple_of
 from satgrad.terms.containment import contained
 from satgrad.terms.errors import Fault, LimitError, Position, TapeFaults, UnsupportedError, out_of_tape
 from satgrad.terms.markers import REGISTRY
@@ -204,7 +204,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     outputs = Outputs(m, given, [result, *(m.state.contents[given[index]] for index in changed)])
     make_result = outputs.maker(result)
     gives_inputs, gives_containers = outputs.gives_inputs, outputs.gives_containers
-    refills = {index: outputs.refill(given[index]) for index in changed}
+    refills = {index: outputs.refill(given[index], before) for index in changed}
     image = Outputs(m, given)
     make_image = None if mapped is None else image.maker(mapped)
     written: dict[int, int] = {}

@@ -292,6 +292,13 @@ def leaves(value: Value) -> Iterator[Value]:
         yield value
 
 
+def nested(value: Value) -> Iterator[Value]:
+    """A value, and every part within it."""
+    yield value
+    for part in value.parts if isinstance(value, Compound) else ():
+        yield from nested(part)
+
+
 def map_leaves(value: Value, change: Callable[[Value], Value]) -> Value:
     if isinstance(value, Compound):
         return value.with_parts(map_leaves(part, change) for part in value.parts)

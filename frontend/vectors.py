@@ -4,6 +4,8 @@ Note [Vectors]. All the items have one form. Each number in that form has a buff
 An array or an inner list is copied to the end of a pool, and its columns say where it lies. A pool
 is never written twice, so a view of it stays true. Python would keep a reference instead of a copy:
 the original is therefore sealed and the copy frozen, and a write that could tell them apart is refused.
+If such a list goes to Python with views of the caller's arrays in it, the program is traced again with those kept by
+reference: their form is the view itself, with columns for its offsets, steps and lengths.
 """
 
 from __future__ import annotations
@@ -84,7 +86,7 @@ def _atom(form: Value) -> Atom:
 def _sort(value: Value) -> object:
     """What a value has in common with the alternative of a form that holds it."""
     if isinstance(value, Array):
-        return value.element, len(value.shape), value.cell.narrow
+        return value if holes_in(value) else (value.element, len(value.shape), value.cell.narrow)
     if isinstance(value, Pooled):
         return list if value.tag.is_list else (*value.tag[:2], value.tag.narrow)
     return list if is_list(value) else value.kind
@@ -100,6 +102,8 @@ def form_of(m: Machine, value: Value, within: tuple[Value, ...] = ()) -> Value:
             return value.hole
         case Static():
             return value
+        case Array() as array if array.cell.ambient and _sort(array) in m.context.assumed.listed_by_reference:
+            return _reference(m, array)
         case Array() as array:
             return Pooled.of(_Pool(array.element, len(array.shape), False, array.is_dense, array.cell.narrow))
         case Object() if value not in within:
@@ -111,6 +115,25 @@ def form_of(m: Machine, value: Value, within: tuple[Value, ...] = ()) -> Value:
         case Compound(parts=parts):
             return value.with_parts(form_of(m, part, within) for part in parts)
     raise _unstorable(m)
+
+
+def _reference(m: Machine, array: Array) -> Array:
+    base = array.base
+    if isinstance(base, views.Reshaped):
+        base = base.with_parts((_reference(m, base.inner), *(Hole(INT) for _ in base.shape)))
+    flags = m.scalar(array.is_dense), m.scalar(array.covers_buffer)
+    return array.with_parts((base, *flags, *(Hole(INT) for _ in array.parts[3:])))
+
+
+def sorts_to_refer_to(m: Machine, form: Value) -> set[object]:
+    """The sorts of array in a form that have been copied from views of inputs, or from nothing but inputs."""
+    sorts = {_sort(Pooled.of(pool)) for pool in _pools_in(form) if not pool.is_list}
+    return {sort for sort in sorts if "view" in (kinds := m.context.listed.get(sort, ())) or kinds == {"input"}}
+
+
+def is_listed(m: Machine, cell: Cell) -> bool:
+    """Whether a list that changes at run time has a copy of it."""
+    return cell in m.seals and m.seals[cell][0] == _SEALED
 
 
 def _inner_list(m: Machine, form: Value) -> Pooled:
@@ -296,6 +319,8 @@ def _split(m: Machine, form: Value, value: Value, pools: Sequence[tuple[Cell, No
     elif isinstance(form, Pooled) and value is not ABSENT:
         if isinstance(value, Array) and value.tag.frozen != _FROZEN:
             m.seal(value.cell, _SEALED, "put a `.copy()` of it in the list")
+            kind = "new" if not value.cell.ambient else "input" if value.is_whole else "view"
+            m.context.listed.setdefault(_sort(value), set()).add(kind)
         ((pool, used),), source = pools, arrays.as_array(m, value)
         numbers, extents = [*map(Scalar, (used, *source.shape))], [Scalar(_to_pool(m, pool, used, source))]
     elif isinstance(form, Pooled):
@@ -315,7 +340,8 @@ def _pair(value: Value) -> list[tuple[Value, ...]]:
 
 def _parts_for(m: Machine, form: Compound, value: Value) -> Sequence[Value]:
     if isinstance(form, Union):
-        fits = [_sort(option) == _sort(value) for option in _options(form)]
+        sort = _sort(form_of(m, value) if isinstance(value, Array) else value)
+        fits = [_sort(option) == sort for option in _options(form)]
         return [part for is_it in fits for part in (m.scalar(is_it), value if is_it else ABSENT)]
     return value.parts if isinstance(value, Compound) else [ABSENT] * len(form.parts)
 
@@ -391,6 +417,8 @@ def as_array(m: Machine, vector: Vector) -> Array:
 
     def row(position: Node) -> Array:
         item = item_at(m, vector, position)
+        if isinstance(item, Union) and all(isinstance(option, Array) for option in item.parts[1::2]):
+            item = flow.each(m, lambda x: arrays.materialise(m, arrays.operand(m, x)), item, keeps_apart=False)
         if isinstance(item, Union):
             raise m.refuse("an array is made of a list of unlike items", "give all the items one type")
         return numbers_of(m, item) if isinstance(item, Vector) else arrays.as_array(m, item)

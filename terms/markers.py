@@ -111,6 +111,10 @@ class Replayable:
     leaves: list[Any]
     containers: list[Any]
 
+    def has_same_globals(self) -> bool:
+        """Whether the globals that its function reads are as they were then."""
+        raise NotImplementedError
+
 
 DEFINITIONS: dict[str, Callable[..., Any]] = {}  # The parts of transformations that are written in plain Python.
 ATTACHED = "__satgrad_derivatives__"  # On a Python function, its FunctionValue.

@@ -66,7 +66,6 @@ ONCE = {
 FROM_PYTHON = {
     "sparse_hessian": (lambda s: sg.sparse_hessian(s.loss)(X).toarray(), CURVATURE),
     "check_grads": (lambda s: sg.check_grads(s.loss, (X,)) or 0.0, 0.0),
-    "pullback_passed_in": (lambda s: sg.jit(lambda back: back(1.0)[0])(sg.vjp(s.loss, X)[1]), SLOPE),
 }
 
 
@@ -87,6 +86,18 @@ def test_a_derivative_writes_once(name):
 @pytest.mark.parametrize("name", ONCE)
 def test_a_derivative_in_compiled_code_writes_once(name):
     assert_written_once(sg.jit(ONCE[name][0]), ONCE[name][1])
+
+
+def test_a_pullback_that_goes_into_compiled_code_does_not_write_again():
+    memory, use = np.ones(1), sg.jit(lambda back: back(1.0)[0])
+
+    def loss(x):
+        memory[0] *= x
+        return memory[0] * x
+
+    assert (use(sg.vjp(loss, 3.0)[1]), memory[0]) == (6.0, 3.0)
+    with pytest.raises(sg.UnsupportedError, match="globals have changed"):
+        use(sg.vjp(Filter().loss, X)[1])
 
 
 def test_an_outer_derivative_follows_what_an_inner_one_wrote():
@@ -306,6 +317,7 @@ VIEWS = [
     lambda a, n: (np.diagonal(a, 1), np.broadcast_to(a[:, :1], (2, 3, n)), sg.stop_gradient(a), a[[0, 1]]),
     swapped,
     double_buffered,
+    lambda a, n: [a[i, i:] for i in range(n)] + [a[0] + 1],
     views_of_a_new_array,
 ]
 
@@ -313,7 +325,7 @@ VIEWS = [
 def sharing(f, n):
     given = np.arange(12.0).reshape(3, 4)
     result = f(given, n)
-    arrays = [given, *(result if isinstance(result, tuple) else [result])]
+    arrays = [given, *(result if isinstance(result, tuple | list) else [result])]
     pairs = [(np.shares_memory(a, b), a is b) for a, b in itertools.combinations(arrays, 2)]
     return [(a.tolist(), a.dtype, a.flags.writeable) for a in arrays], pairs
 
@@ -403,6 +415,18 @@ def test_results_are_the_objects_that_python_would_give():
     best, first, second, origin, bump, read = sg.jit(choose)(p, q)
     bump()
     assert best is q and first is second and origin is ORIGIN and read() == 1
+
+
+def test_a_list_that_grows_keeps_the_callers_objects():
+    def spawn(bodies, n):
+        for i in range(n):
+            bodies.append(Body(1.0 * i))
+
+    bodies = [first := Body(5.0)]
+    sg.jit(spawn)(bodies, 2)
+    assert bodies[0] is first and bodies == [Body(5.0), Body(0.0), Body(1.0)]
+    with pytest.raises(sg.UnsupportedError, match="copies of its own `Body` objects"):
+        sg.jit(lambda bodies, n: [bodies[0] for _ in range(n)])(bodies, 2)
 
 
 def test_a_cached_property_is_computed_once_and_kept():

@@ -1,5 +1,7 @@
 """A compiled function follows what Python would find at each call, and keeps nothing alive for ever."""
 
+import collections
+import dataclasses
 import enum
 import gc
 import sys
@@ -94,3 +96,24 @@ def test_a_module_goes_with_the_last_kernel_that_was_compiled_from_it(monkeypatc
         held.append(weakref.ref(f.__globals__["data"]))
     gc.collect()
     assert [each() is None for each in held] == [True] * 4 + [False] * 2
+
+
+def test_a_patched_library_is_noticed(monkeypatch):
+    slope = sg.grad(lambda x: np.tanh(x) * np.pi)
+    assert slope(0.0) == slope(0.0) == np.pi
+    monkeypatch.setattr(np, "tanh", lambda x: 3 * x)
+    assert slope(0.0) == 3 * np.pi
+    monkeypatch.setattr(np, "pi", 2.0)
+    assert slope(0.0) == 6.0
+
+
+def test_replaced_defaults_of_a_generated_constructor_are_noticed():
+    @dataclasses.dataclass
+    class Spring:
+        stiffness: float = 1.0
+
+    pair = collections.namedtuple("pair", "a b", defaults=[1.0])
+    energy = sg.jit(lambda x: Spring().stiffness * pair(x).b)
+    assert energy(0.0) == energy(0.0) == 1.0
+    Spring.__init__.__defaults__, pair.__new__.__defaults__ = (2.0,), (5.0, 3.0)
+    assert energy(0.0) == 6.0
