@@ -20,7 +20,7 @@ from satgrad.terms.types import EFFECT, NUMBERS, REAL, Buffer, Product, is_real
 _ADDITIVE = {"add", "sub", "neg", "select", "load", "store", "add_at", "add_arrays", "reserve", "carry", "out"}
 _ADDITIVE |= {"transpose", "weighted", "fitted"}
 _MULTIPLICATIVE_OR_FLAT = {"mul", "chain", "div", "parameter", "zero", "full", "blank", "tape"}
-_MULTIPLICATIVE_OR_FLAT |= {"matmul", "compose", "scaled", "inner", "over_gaps", *SOLUTIONS}
+_MULTIPLICATIVE_OR_FLAT |= {"matmul", "compose", "scaled", "inner", "over_gaps", "over_sums", *SOLUTIONS}
 
 
 @dataclass

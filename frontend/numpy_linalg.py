@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from satgrad.frontend import array_watches, arrays
+from satgrad.frontend import array_watches, arrays, scalars
 from satgrad.frontend.library import intrinsic
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import Ref, Scalar, Static, Value
@@ -27,8 +27,9 @@ def apply(m: Machine, op: str, *operands: Value) -> Value:
 
 
 def _applied(m: Machine, op: str, *operands: Value) -> Value:
-    operands = tuple(arrays.as_array(m, operand) for operand in operands)
-    node = m.build(op, *(_matrix(m, operand) for operand in operands))
+    is_matrix = [bool(axes) for axes in MATRIX_OPERATIONS[op].operand_axes]
+    operands = tuple(arrays.as_array(m, x) if is_matrix[k] else x for k, x in enumerate(operands))
+    node = m.build(op, *(_matrix(m, x) if is_matrix[k] else scalars.real(m, x) for k, x in enumerate(operands)))
     if node.type != MATRIX:
         return Scalar(node, python=False)
     shape = [arrays.as_array(m, operands[operand]).shape[axis] for operand, axis in MATRIX_OPERATIONS[op].shape]

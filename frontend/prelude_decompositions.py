@@ -1,11 +1,12 @@
 # mypy: ignore-errors
-"""QR and singular value decompositions. They are built from products and `eigh`, and so need no derivatives."""
+"""QR, which is built from reflections and so needs no derivative of its own, and the singular value decomposition."""
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_intrinsics import known, refuse_if, require
+from satgrad.frontend.numpy_intrinsics import held, known, refuse_if, require
+from satgrad.frontend.numpy_linalg import on_matrices
 from satgrad.frontend.prelude_lanes import inexact
 from satgrad.frontend.prelude_linalg import scipy_operand
 
@@ -62,42 +63,52 @@ def scipy_qr(a, overwrite_a=False, *, mode="full", check_finite=True):
     return (r,) if mode == "r" else (q, r)
 
 
-# ---- If A v = s u and Aᵀ u = s v, then (v, ±u) is an eigenvector of [[0, Aᵀ], [A, 0]] for ±s.
-
-
-def _joined(a):
-    """The lower triangle of that matrix."""
-    height, width = a.shape
-    joined = np.zeros((width + height, width + height))
-    joined[width:, :width] = a
-    return joined
-
-
-def singular_values(a):
-    return np.abs(np.linalg.eigvalsh(_joined(a))[::-1][: min(a.shape)])
+# ---- Singular values and vectors
 
 
 def _tall(a):
-    require(not np.any(np.isnan(a)), LinAlgError, "SVD did not converge")
-    return a.T.copy() if a.shape[0] < a.shape[1] else a.copy()
+    """The matrix or its transpose, and how many more rows than columns it has."""
+    excess = a.shape[0] - a.shape[1]
+    return a.T.copy() if excess < 0 else a.copy(), excess
+
+
+def singular_values(tall, excess):
+    values = np.abs(np.diagonal(on_matrices("singular_values", tall, excess)))  # A value of 0 is a corner.
+    require(not np.any(np.isnan(values)), LinAlgError, "SVD did not converge")
+    return values
 
 
 @defines(np.linalg.svdvals)
 def svdvals(x, /):
     a, dtype = _one_matrix(x)
-    a = _tall(a)
-    if a.shape[0] > a.shape[1]:
-        r = householder(a, a.shape[1])[1]
-        if not _loses_rank(np.diag(r), 1e-4):  # Else R's slopes are large, and cancel.
-            a = r
-    return singular_values(a).astype(dtype)
+    return singular_values(*_tall(a)).astype(dtype)
 
 
-def _orthonormal(vectors, width):
-    """The nearly parallel unit vectors, and then others. Small singular values leave the halves short of orthogonal."""
-    q, r = householder(vectors, width)
-    q[:, : vectors.shape[1]] *= np.sign(np.diag(r))
-    return q
+def _mirror(vector):
+    """The unit normal of the reflection that takes a vector onto the first axis."""
+    normal = vector.copy()
+    normal[0] += np.copysign(np.linalg.norm(vector), vector[0])
+    return normal / np.linalg.norm(normal)
+
+
+def _complement(tall, left):
+    """LAPACK's basis of what is orthogonal to the columns. Any basis would do, but a program can tell them apart."""
+    (height, width), r, normals = tall.shape, tall.copy(), np.zeros(tall.T.shape)
+    is_bidiagonalised = height < 11 * width // 6  # LAPACK starts on a taller matrix with QR.
+    for j in range(width):
+        normal = normals[j, j:] = _mirror(r[j:, j])
+        r[j:, j:] -= 2 * np.outer(normal, normal @ r[j:, j:])
+        # A row that is only rounding error has no direction to speak of.
+        if is_bidiagonalised and j + 2 < width and np.max(np.abs(held(r[j, j + 1 :]))) > 1e-8 * abs(r[j, j]):
+            across = _mirror(r[j, j + 1 :])
+            r[j:, j + 1 :] -= 2 * np.outer(r[j:, j + 1 :] @ across, across)
+    basis = np.eye(height, height - width, -width)
+    for normal in normals[::-1]:
+        basis -= 2 * np.outer(normal, normal @ basis)
+    # If the matrix is ill-conditioned, rounding leaves these short of orthogonal to the left singular vectors.
+    mended = held(basis - left @ (left.T @ basis))
+    mended = on_matrices("solve_lower", on_matrices("cholesky", mended.T @ mended), mended.T).T
+    return mended + (basis - held(basis))
 
 
 @defines(np.linalg.svd)
@@ -105,15 +116,14 @@ def svd(a, full_matrices=True, compute_uv=True):
     if not known(compute_uv, "`compute_uv`"):
         return svdvals(a)
     a, dtype = _one_matrix(a)
-    tall, size = _tall(a), min(a.shape)
-    q, r = householder(tall, len(tall) if full_matrices else size)
-    values, vectors = np.linalg.eigh(_joined(r[:size]))
-    values, vectors = values[::-1][:size], vectors[:, ::-1][:, :size]
+    tall, excess = _tall(a)
+    values = singular_values(tall, excess)
     is_deficient = _loses_rank(values, EPSILON * len(tall))
     refuse_if(is_deficient, "singular vectors are supported only at full rank", "use `np.linalg.eigh` of `a.T @ a`")
-    q[:, :size] = q[:, :size] @ _orthonormal(vectors[size:], size)
-    left, right = q, _orthonormal(vectors[:size], size)
-    if a.shape[0] < a.shape[1]:
+    left, right = on_matrices("left_vectors", tall, excess), on_matrices("right_vectors", tall, excess)
+    if full_matrices and excess:
+        left = np.hstack((left, _complement(tall, left)))
+    if excess < 0:
         left, right = right, left
     return SVDResult(left.astype(dtype), values.astype(dtype), right.T.copy().astype(dtype))
 

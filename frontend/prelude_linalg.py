@@ -99,14 +99,8 @@ def cholesky(a, /, *, upper=False):
     return _each(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:])
 
 
-def _read_side(a, side):
-    if side not in ("L", "U", "l", "u"):
-        raise ValueError("UPLO argument must be 'L' or 'U'")
-    return a if side in ("L", "l") else a.T
-
-
-def _eigenvalues(a):
-    on_diagonal, values = on_matrices("eigenvalues", a), np.empty(len(a))
+def eigenvalues(a, is_upper, driver=0):
+    on_diagonal, values = on_matrices("eigenvalues", a.T if is_upper else a, driver + int(is_upper)), np.empty(len(a))
     for k in range(len(a)):
         values[k] = on_diagonal[k, k]
         if len(a) > 2 and np.isnan(values[k]):  # LAPACK has a formula for two, and iterates for more.
@@ -114,17 +108,26 @@ def _eigenvalues(a):
     return values
 
 
+def eigenvectors(a, is_upper, driver=0):
+    return on_matrices("eigenvectors", a.T if is_upper else a, driver + int(is_upper))
+
+
+def _is_upper(side):
+    if side not in ("L", "U", "l", "u"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    return side in ("U", "u")
+
+
 @defines(np.linalg.eigvalsh)
 def eigvalsh(a, UPLO="L"):
     a = _square(a)
-    return _each(lambda matrix: _eigenvalues(_read_side(matrix, UPLO)), a, a.shape[-1:])
+    return _each(lambda matrix: eigenvalues(matrix, _is_upper(UPLO)), a, a.shape[-1:])
 
 
 @defines(np.linalg.eigh)
 def eigh(a, UPLO="L"):
     a = _square(a)
-    vectors = _each(lambda matrix: on_matrices("eigenvectors", _read_side(matrix, UPLO)), a, a.shape[-2:])
-    return EighResult(eigvalsh(a, UPLO), vectors)
+    return EighResult(eigvalsh(a, UPLO), _each(lambda matrix: eigenvectors(matrix, _is_upper(UPLO)), a, a.shape[-2:]))
 
 
 @defines(np.linalg.matrix_power)
@@ -194,8 +197,9 @@ def scipy_cholesky(a, lower=False, overwrite_a=False, check_finite=True):
 
 @defines("scipy.linalg.cho_factor")
 def cho_factor(a, lower=False, overwrite_a=False, check_finite=True):
-    """SciPy leaves the other triangle undefined."""
-    return scipy_cholesky(a, lower, overwrite_a, check_finite), lower
+    """The other triangle keeps the matrix's own entries."""
+    factor, places = scipy_cholesky(a, lower, overwrite_a, check_finite), np.arange(len(a))
+    return np.where(places[:, None] < places if lower else places[:, None] > places, a, factor), lower
 
 
 @defines("scipy.linalg.cho_solve")

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""Functions of matrices that are built from products, solves and `eigh`, and so need no derivatives of their own."""
+"""Functions of matrices built from products, solves and decompositions, which need no derivatives of their own."""
 
 import math
 
@@ -8,15 +8,21 @@ import numpy as np
 from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import held, known, refuse_if, require
 from satgrad.frontend.prelude_decompositions import EPSILON, householder, singular_values
-from satgrad.frontend.prelude_linalg import solve_triangular
+from satgrad.frontend.prelude_linalg import eigenvalues, eigenvectors, solve_triangular
 
-# Of exp's Padé approximant of degree 13, which is exact in doubles up to that norm (Higham, 2005).
-_PADE = tuple(math.comb(13, k) / math.perm(26, k) for k in range(14))
-_LARGEST_NORM = 5.37
+# Of exp's Padé approximant of degree 9, which is exact in doubles up to a norm of 2 (Higham, 2005).
+_PADE = tuple(math.comb(9, k) / math.perm(18, k) for k in range(10))
+_SYEVR = 2  # The `driver` of SciPy's `eigh` for one matrix.
 
 
 @defines("scipy.linalg.expm")
 def expm(A):
+    """Scaling and squaring, arranged so that small entries keep their digits beside large ones.
+
+    Scaled down by the largest entries, a diagonal entry of the exponential may be 1 plus less than a rounding error.
+    So the matrix is carried as `ones` on the diagonal plus the `rest`, and an entry takes in its 1 only when it has
+    decayed. SciPy has no entry point for compiled code to call.
+    """
     a = np.asarray(A, float)
     if a.ndim > 2:
         results = np.empty(a.shape)
@@ -24,17 +30,23 @@ def expm(A):
             results[k] = expm(a[k])
         return results
     require(a.ndim == 2 and a.shape[0] == a.shape[1], np.linalg.LinAlgError, "the matrix must be square")
-    norm = np.max(np.sum(np.abs(held(a)), 0)) if len(a) else 0.0
-    halvings = max(math.frexp(norm / _LARGEST_NORM)[1], 0)
-    a = np.ldexp(a, -halvings)
-    square, even, odd, identity = a @ a, np.zeros(a.shape), np.zeros(a.shape), np.eye(len(a))
-    for k in range(12, -1, -2):
+    # Below a norm of 1 the solve exchanges no rows, which would mix entries of unlike sizes.
+    halvings = max(math.frexp(np.max(np.sum(np.abs(held(a)), 0), initial=0.0))[1], 0)
+    given, a = a, np.ldexp(a, -halvings)
+    underflows = halvings > 100 and np.any((given != 0) & (np.abs(a) < 1e-300))
+    refuse_if(underflows, "the entries given to `expm` differ too much in size", "choose units that bring them closer")
+    square, identity = a @ a, np.eye(len(a))
+    even, odd = _PADE[8] * square + _PADE[6] * identity, _PADE[9] * square + _PADE[7] * identity
+    for k in range(4, -1, -2):
         even, odd = even @ square + _PADE[k] * identity, odd @ square + _PADE[k + 1] * identity
     odd = a @ odd
-    result = np.linalg.solve(even - odd, even + odd)
+    rest, ones = np.linalg.solve(even - odd, 2 * odd), np.ones(len(a))
     for _ in range(halvings):
-        result = result @ result
-    return result
+        rest = rest @ rest + (ones[:, None] + ones) * rest
+        for i in range(len(a)):
+            if rest[i, i] < -0.5:
+                rest[i, i], ones[i] = rest[i, i] + ones[i], 0.0
+    return rest + np.diag(ones)
 
 
 def _symmetric(a, lower, check_finite):
@@ -49,12 +61,14 @@ def _symmetric(a, lower, check_finite):
 @defines("scipy.linalg.eigh")
 def eigh(a, b=None, *, lower=True, eigvals_only=False, check_finite=True):
     a = _symmetric(a, lower, check_finite)
+    is_upper, driver = not lower, _SYEVR if b is None else 0
     if b is not None:
         factor = np.linalg.cholesky(_symmetric(b, lower, check_finite))
         a = solve_triangular(factor, solve_triangular(factor, a, lower=True).T, lower=True)
+    values = eigenvalues(a, is_upper, driver)
     if known(eigvals_only, "`eigvals_only`"):
-        return np.linalg.eigvalsh(a)
-    values, vectors = np.linalg.eigh(a)
+        return values
+    vectors = eigenvectors(a, is_upper, driver)
     return values, vectors if b is None else solve_triangular(factor.T, vectors)
 
 
@@ -71,7 +85,7 @@ def _pseudoinverse(a, cutoff):
     refuse_if(a.ndim != 2, "least squares are supported for one matrix", "loop over the stack")
     is_wide = a.shape[0] < a.shape[1]
     q, r = householder(a.T.copy() if is_wide else a.copy(), min(a.shape))
-    singular = singular_values(r)
+    singular = singular_values(r, 0)
     is_deficient = len(r) > 0 and not singular[-1] > max(cutoff, EPSILON * max(a.shape)) * singular[0]
     refuse_if(is_deficient, "least squares are supported only at full rank", "drop columns, or add a ridge term")
     inverse = solve_triangular(r, q.T)

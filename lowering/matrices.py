@@ -1,4 +1,4 @@
-"""Turning operations on whole arrays into calls of `runtime/linalg.py`, or into loops.
+"""Turning operations on whole arrays into calls of `runtime/linalg.py` and `runtime/spectra.py`, or into loops.
 
 A transpose becomes a flag of the routine that reads it, and all that is asked of one matrix shares its
 factorisation. Results go into ordinary allocations, which a loop can reuse.
@@ -17,6 +17,8 @@ from satgrad.terms.traverse import Copier, live_nodes
 
 _BY_LU = ("solve", "chain_solve", "inverse", "det", "log_det", "det_sign")
 _BY_EIGENSYSTEM = ("eigenvalues", "eigenvectors")
+_BY_SINGULAR_SYSTEM = ("singular_values", "left_vectors", "right_vectors")
+_ROUTINES = {"eigenvalues": "spectrum", "singular_values": "spectrum"}
 
 
 def with_routines(function: Function, build: Builder) -> Function:
@@ -41,12 +43,16 @@ class _Routines(Copier):
             return self._fitted(node, node.args[0])
         operands = self._operands(node)
         if node.op in _BY_EIGENSYSTEM:
-            operands = [self._factorised("eigensystem", node.args[0], operands)]
+            operands = [self._factorised("eigensystem", node.args[0], operands, 2)]
+        elif node.op in _BY_SINGULAR_SYSTEM:
+            rows, columns = self._shape(node.args[0])
+            height = self.build("iadd", self.build("iadd", rows, columns), 2)
+            operands = [self._fill("singular_system", [height, columns], operands)]
         elif node.op in _BY_LU or node.op == "cofactors":
-            lu = self._factorised("lu", node.args[0], operands[:1])
+            lu = self._factorised("lu", node.args[0], operands[:1], 1)
             operands = [lu, *operands[node.op in _BY_LU :]]
         if node.type == MATRIX:
-            return self._fill(node.op, self._shape(node), operands)
+            return self._fill(_ROUTINES.get(node.op, node.op), self._shape(node), operands)
         return self.build.node("routine", tuple(operands), node.type, f"{node.op}_of")
 
     def _fitted(self, node: Node, matrix: Node) -> Node:
@@ -69,9 +75,9 @@ class _Routines(Copier):
     def _shape(self, node: Node) -> tuple[Node, ...]:
         return self.shapes.of(node, self.build, self.copies.__getitem__)
 
-    def _factorised(self, name: str, matrix: Node, operands: Sequence[Node]) -> Node:
+    def _factorised(self, name: str, matrix: Node, operands: Sequence[Node], more_rows: int) -> Node:
         size = self._shape(matrix)[0]
-        return self._fill(name, [self.build("iadd", size, 1), size], operands)
+        return self._fill(name, [self.build("iadd", size, more_rows), size], operands)
 
     def _fill(self, name: str, shape: Sequence[Node], operands: Sequence[Node]) -> Node:
         build, key = self.build, (name, *shape, *operands)

@@ -22,7 +22,7 @@ from satgrad.lowering.records import skim
 from satgrad.lowering.recycling import recycle
 from satgrad.lowering.threads import ThreadedBody, Verdict, has_effects
 from satgrad.lowering.variants import has_variants, vectorised_hosts
-from satgrad.runtime import chunks, intrinsics, linalg, special, vector_calls, vector_math
+from satgrad.runtime import chunks, intrinsics, linalg, special, spectra, vector_calls, vector_math
 from satgrad.terms import limits
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned
@@ -37,7 +37,7 @@ from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT
 
 # The functions that a kernel may call, by their module in `satgrad.runtime`.
-_SUPPORTING = chunks, intrinsics, linalg, special, vector_calls, vector_math
+_SUPPORTING = chunks, intrinsics, linalg, special, spectra, vector_calls, vector_math
 SUPPORT = {module.__name__.rpartition(".")[2]: module.__all__ for module in _SUPPORTING}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 _RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))

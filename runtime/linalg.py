@@ -26,16 +26,12 @@ __all__ = [
     "compose_into",
     "det_of",
     "det_sign_of",
-    "eigensystem_into",
-    "eigenvalues_into",
-    "eigenvectors_into",
     "fitted_into",
     "inner_of",
     "inverse_into",
     "log_det_of",
     "lu_into",
     "matmul_into",
-    "over_gaps_into",
     "scaled_into",
     "solve_into",
     "solve_lower_into",
@@ -72,6 +68,15 @@ def is_zero(a: Matrix) -> bool:
     for i in range(len(a)):
         for j in range(a.shape[1]):
             count += a[i, j] != 0
+    return count == 0
+
+
+@jitable
+def is_finite(a: Matrix) -> bool:
+    count = 0
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            count += not np.isfinite(a[i, j])
     return count == 0
 
 
@@ -121,14 +126,6 @@ def inner_of(a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> Any:
         for j in range(a.shape[1]):
             total = accumulate(total, absorbing(a[i, j], entry(b, flip_a != flip_b, i, j)))
     return total
-
-
-@jitable
-def over_gaps_into(out: Matrix, a: Matrix, flip: bool, values: Matrix, _: bool) -> None:
-    for i in range(len(out) if a.shape == out.shape == values.shape else 0):
-        for j in range(len(out)):
-            numerator = entry(a, flip, i, j)
-            out[i, j] = 0.0 if i == j or numerator == 0 else numerator / (values[j, j] - values[i, i])
 
 
 # ---- Products
@@ -234,6 +231,7 @@ def lu_into(lu: Matrix, a: Matrix) -> None:
     n = lu.shape[1]
     copy_into(lu, a, True)
     if n:
+        # A positive `info` names a zero on U's diagonal. The factors are complete, and `det_sign` reports the zero.
         fortran("dgetrf", (n, n, lu, n, lu[n]))
 
 
@@ -261,11 +259,19 @@ def substitute(out: Matrix, lu: Matrix, flip: bool) -> None:
 def solve_into(out: Matrix, lu: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
     substitute(out, lu, flip_a)
+    n, count = out.shape
+    if n == lu.shape[1] and not is_finite(out):
+        # The order of the steps decides which entries an infinity turns to NaN, so take them as NumPy does.
+        columns = np.empty((count, n))
+        copy_into(columns, b, not flip_b)
+        if not fortran("dgetrs", (TRANSPOSE if flip_a else NO, n, count, lu, n, lu[n], columns, n)):
+            copy_into(out, columns, True)
 
 
 @jitable
 def chain_solve_into(out: Matrix, lu: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
-    solve_into(out, lu, flip_a, b, flip_b)
+    copy_into(out, b, flip_b)
+    substitute(out, lu, flip_a)
     absorb_columns(out, b, flip_b)
 
 
@@ -306,12 +312,17 @@ def det_of(lu: Matrix, flip: bool) -> Any:
 
 @jitable
 def singular_value_decomposition(a: Matrix, flip: bool, n: int) -> Any:
-    """U, the singular values, Vᵀ, and det(U Vᵀ)."""
-    copy, u, vt, values = np.zeros((n, n)), np.empty((n, n)), np.empty((n, n)), np.full(n, np.nan)
+    """U, the singular values, Vᵀ, and det(U Vᵀ). If LAPACK fails, the first three are NaN."""
+    copy, u, vt, values = np.zeros((n, n)), np.empty((n, n)), np.empty((n, n)), np.empty(n)
     copy_into(copy, a, flip)
     work, lu = np.empty(70 * n), np.empty((n + 1, n))
-    if n and np.isfinite(inner_of(copy, False, np.ones((n, n)), False)):
-        fortran("dgesvd", (ALL, ALL, n, n, copy, n, values, vt, n, u, n, work, len(work)))
+    has_failed = not is_finite(copy)
+    if n and not has_failed:
+        has_failed = fortran("dgesvd", (ALL, ALL, n, n, copy, n, values, vt, n, u, n, work, len(work))) != 0
+    if has_failed:
+        u.fill(np.nan)
+        vt.fill(np.nan)
+        values.fill(np.nan)
     matmul_into(copy, u, False, vt, False)
     lu_into(lu, copy)
     return u, values, vt, det_sign_of(lu, False)
@@ -331,7 +342,8 @@ def cofactors_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
     if abs(det) > 1e-300 and np.isfinite(det):
         inverse_into(out, lu, not flip)
         scaled_into(out, det, out, False)
-        return
+        if is_finite(out):
+            return
     u, values, vt, sign = singular_value_decomposition(a, flip, len(out))
     for j in range(len(out)):
         factor = sign * product_without(values, j, j)
@@ -357,27 +369,3 @@ def cofactor_change_into(out: Matrix, a: Matrix, flip_a: bool, change: Matrix, f
             bent[i, j] -= minor * rotated[j, i]
     matmul_into(rotated, u, False, bent, False)
     matmul_into(out, rotated, False, vt, False)
-
-
-# ---- Symmetric eigenproblems. `system` holds the eigenvectors as rows, and in one more row the eigenvalues.
-
-
-@jitable
-def eigensystem_into(system: Matrix, a: Matrix, flip: bool) -> None:
-    n = system.shape[1]
-    copy_into(system, a, not flip)
-    work, indices = np.empty(1 + 70 * n + 2 * n * n), np.empty(3 + 5 * n, np.int32)
-    if n and fortran("dsyevd", (VECTORS, LOWER, n, system, n, system[n], work, len(work), indices, len(indices))):
-        scaled_into(system, np.nan, np.ones(system.shape), False)
-
-
-@jitable
-def eigenvalues_into(out: Matrix, system: Matrix) -> None:
-    for i in range(len(out)):
-        for j in range(len(out)):
-            out[i, j] = system[len(out), i] if i == j else 0.0
-
-
-@jitable
-def eigenvectors_into(out: Matrix, system: Matrix) -> None:
-    copy_into(out, system, True)

@@ -1,7 +1,8 @@
-"""Operations on whole real matrices. Their derivatives are in `linalg.rules`.
+"""Operations on whole real matrices. Their derivatives are in `linalg.rules` and `spectra.rules`.
 
 They are total too: a factorisation that fails gives infinities or NaN, and the front end checks for that.
-The functions here are their meaning, for the reference interpreter. Kernels call `runtime/linalg.py`.
+The functions here are their meaning, for the reference interpreter. Kernels call `runtime/linalg.py` and
+`runtime/spectra.py`.
 """
 
 from __future__ import annotations
@@ -84,9 +85,28 @@ def _weighted(a: Any, below: float, on: float, above: float) -> Any:
     return _chain(np.select([rows > columns, rows == columns], [below, on], above), a)
 
 
-def _over_gaps(a: Any, values: Any) -> Any:
+def _eigh(a: Any, driver: float) -> Any:
+    from scipy.linalg import eigh  # Slow to import, and seldom needed.
+
+    is_upper = int(driver) % 2 == 1
+    return eigh(a.T if is_upper else a, lower=not is_upper, driver="evr" if driver >= 2 else "evd")
+
+
+def _svd(a: Any, excess: float) -> Any:
+    """U, the singular values, and V."""
+    u, values, vt = np.linalg.svd(a.T if excess < 0 else a, full_matrices=False)
+    return (vt.T, values, u) if excess < 0 else (u, values, vt.T)
+
+
+def _over_gaps(a: Any, values: Any, negligible: float) -> Any:
     gaps = np.diag(values) - np.diag(values)[:, None]
-    return _chain(_weighted(a, 1, 0, 1), 1 / gaps)
+    is_tied = np.isinf(values) | (gaps == 0)
+    a = np.where(is_tied & (abs(a) <= negligible * np.max(abs(a), initial=0)), 0.0, a)
+    return _chain(_weighted(a, 1, 0, 1), np.where(is_tied, np.nan, 1 / np.where(is_tied, 1, gaps)))
+
+
+def _over_sums(a: Any, values: Any) -> Any:
+    return _chain(_weighted(a, 1, 0, 1), 1 / (np.diag(values) + np.diag(values)[:, None]))
 
 
 def _cofactors(a: Any) -> Any:
@@ -121,12 +141,23 @@ MATRIX_OPERATIONS = {
     "det_sign": MatrixOperation("ii->", 200, lambda a: np.linalg.slogdet(a)[0].astype(int), INT),
     "cofactors": MatrixOperation("ii->ii", 400, _cofactors),
     "cofactor_change": MatrixOperation("ii,ii->ii", 800, _cofactor_change),
-    # These three read only the lower triangle. Eigenvalues stand on the diagonal of a matrix, in ascending order.
+    # These three read only the lower triangle.
     "cholesky": MatrixOperation("ii->ii", 200, np.linalg.cholesky),
-    "eigenvalues": MatrixOperation("ii->ii", 800, lambda a: np.diag(np.linalg.eigh(a)[0])),
-    "eigenvectors": MatrixOperation("ii->ii", 800, lambda a: np.linalg.eigh(a)[1]),
-    # a[i, j] / (values[j, j] - values[i, i]), but zero on the diagonal and wherever a is.
-    "over_gaps": MatrixOperation("ii,ii->ii", 40, _over_gaps),
+    # The number picks LAPACK's routine, which decides the signs: 0 for `syevd` and 2 for `syevr`, plus 1 to hand it
+    # the upper triangle of the transpose. The eigenvalues ascend along a diagonal. Off it, a kernel marks the pairs
+    # that are equal but for rounding with infinities (Note [Tied values]).
+    "eigenvalues": MatrixOperation("ii,->ii", 800, lambda a, driver: np.diag(_eigh(a, driver)[0])),
+    "eigenvectors": MatrixOperation("ii,->ii", 800, lambda a, driver: _eigh(a, driver)[1]),
+    # The thin SVD of a matrix that is not wide. The number is how many more rows than columns the program's own matrix
+    # has; if that is negative, this is its transpose. The values descend along a diagonal, marked in the same way.
+    "singular_values": MatrixOperation("ij,->jj", 800, lambda a, excess: np.diag(_svd(a, excess)[1])),
+    "left_vectors": MatrixOperation("ij,->ij", 800, lambda a, excess: _svd(a, excess)[0]),
+    "right_vectors": MatrixOperation("ij,->jj", 800, lambda a, excess: _svd(a, excess)[2]),
+    # a[i, j] / (values[j, j] - values[i, i]), but zero on the diagonal and wherever a is. At a tie it is NaN, unless
+    # a[i, j] is at most the given fraction of a's largest entry.
+    "over_gaps": MatrixOperation("ii,ii,->ii", 40, _over_gaps),
+    "over_sums": MatrixOperation("ii,ii->ii", 40, _over_sums),  # The same, over the sum of the two values.
+    "reciprocals": MatrixOperation("ii->ii", 20, lambda values: np.diag(1 / np.diag(values))),
 }
 _PLAIN_SOLUTIONS = ("solve", "solve_lower", "solve_upper")
 # The chain rule's forms of them: a column of zeros has zeros as its solution, whatever the matrix is.
