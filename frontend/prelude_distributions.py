@@ -5,6 +5,8 @@ import math
 
 import numpy as np
 
+from satgrad.frontend import prelude_tails as tails
+from satgrad.frontend.prelude_multivariate import log_densities, log_densities_in_range
 from satgrad.frontend.refusals import refuse, refuse_at_run_unless
 from satgrad.frontend.special_intrinsics import primitive
 
@@ -108,15 +110,23 @@ class Univariate(Distribution):
     def logsf(self, x):
         return self._tail(self._logsf, x, 0.0, -np.inf)
 
+    # A subclass whose tails can underflow gives these: see `prelude_tails`.
+    _far_logcdf = _far_logsf = None
+    _tail_weight = 1.0
+
     def _logcdf(self, z):
-        return _log_of_tail(self._cdf(z), self._sf(z))
+        far = None if self._far_logcdf is None else lambda: self._far_logcdf(z)
+        return tails.log_of_tail(self._cdf(z), self._sf(z), far, self._tail_weight)
 
     def _logsf(self, z):
-        return _log_of_tail(self._sf(z), self._cdf(z))
+        far = None if self._far_logsf is None else lambda: self._far_logsf(z)
+        return tails.log_of_tail(self._sf(z), self._cdf(z), far, self._tail_weight)
 
 
-def _log_of_tail(tail, rest):
-    return np.where(tail > 0.5, np.log1p(-rest), np.log(tail))
+def _power_over_exp(z, exponent, first, second=0.0):
+    """z ** exponent / exp(first + second). Near 0 the power stays a power, so that it keeps its derivatives there."""
+    is_near = (z < 1) & (exponent > 0)
+    return np.where(is_near, z, 1.0) ** exponent * np.exp(_xlogy(exponent, np.where(is_near, 1.0, z)) - first - second)
 
 
 class Continuous(Univariate):
@@ -176,11 +186,15 @@ class t(Symmetric):
 
     def _logpdf(self, z):
         df = self.df
-        finite = -primitive("betaln", df / 2, 0.5) - 0.5 * np.log(df) - (df + 1) / 2 * np.log1p(z * z / df)
+        finite = np.log(primitive("poch", df / 2, 0.5) / np.sqrt(df) / math.sqrt(math.pi))
+        finite = finite - (df + 1) / 2 * np.log1p(z * z / df)
         return np.where(df == np.inf, norm()._logpdf(z), finite)
 
     def _cdf(self, z):
         return primitive("stdtr", self.df, z)
+
+    def _far_logcdf(self, z):
+        return tails.far_lower_t(self.df, z)
 
 
 @_family
@@ -191,6 +205,9 @@ class cauchy(Symmetric):
     def _cdf(self, z):
         return np.arctan2(1.0, -z) / np.pi
 
+    def _far_logcdf(self, z):
+        return -np.log(-z)
+
 
 @_family
 class laplace(Symmetric):
@@ -199,6 +216,9 @@ class laplace(Symmetric):
 
     def _cdf(self, z):
         return np.where(z > 0, 1 - 0.5 * np.exp(-z), 0.5 * np.exp(z))
+
+    def _far_logcdf(self, z):
+        return z
 
 
 @_family
@@ -289,8 +309,14 @@ class weibull_min(expon):
     def _logpdf(self, z):
         return np.log(self.c) + _xlogy(self.c - 1, z) - z**self.c
 
+    def _pdf(self, z):
+        return self.c * _power_over_exp(z, self.c - 1, z**self.c)
+
     def _logsf(self, z):
         return -(z**self.c)
+
+    def _far_logcdf(self, z):
+        return self.c * np.log(z)
 
     def _ppf(self, q):
         return (-np.log1p(-q)) ** (1 / self.c)
@@ -299,17 +325,26 @@ class weibull_min(expon):
 @_family
 class gamma(Continuous):
     def __init__(self, a, loc=0.0, scale=1.0):
-        self.a = _reals(a)
+        self.a = self._tail_weight = _reals(a)
         self._place(loc, scale, self.a > 0, 0.0)
 
     def _logpdf(self, z):
         return _xlogy(self.a - 1, z) - z - _gammaln(self.a)
+
+    def _pdf(self, z):
+        return _power_over_exp(z, self.a - 1, z, _gammaln(self.a))
 
     def _cdf(self, z):
         return primitive("gammainc", self.a, z)
 
     def _sf(self, z):
         return primitive("gammaincc", self.a, z)
+
+    def _far_logcdf(self, z):
+        return tails.far_lower_gamma(self.a, z)
+
+    def _far_logsf(self, z):
+        return tails.far_upper_gamma(self.a, z)
 
 
 @_family
@@ -321,13 +356,22 @@ class chi2(gamma):
 @_family
 class invgamma(gamma):
     def _logpdf(self, z):
-        return np.where(z == 0, -np.inf, -(self.a + 1) * np.log(z) - 1 / z - _gammaln(self.a))
+        return np.where(z == 0, -np.inf, -(self.a + 1) * np.log(z) - _gammaln(self.a) - 1 / z)
+
+    def _pdf(self, z):
+        return np.exp(self._logpdf(z))
 
     def _cdf(self, z):
         return super()._sf(1 / z)
 
     def _sf(self, z):
         return super()._cdf(1 / z)
+
+    def _far_logcdf(self, z):
+        return super()._far_logsf(1 / z)
+
+    def _far_logsf(self, z):
+        return super()._far_logcdf(1 / z)
 
 
 # ---- On an interval
@@ -356,15 +400,25 @@ class beta(Continuous):
     def __init__(self, a, b, loc=0.0, scale=1.0):
         self.a, self.b = _reals(a), _reals(b)
         self._place(loc, scale, (self.a > 0) & (self.b > 0), 0.0, 1.0)
+        self._tail_weight = np.minimum(self.a, self.b)
 
     def _logpdf(self, z):
         return _xlogy(self.a - 1, z) + _xlog1py(self.b - 1, -z) - primitive("betaln", self.a, self.b)
+
+    def _pdf(self, z):
+        return primitive("beta_density", self.a, self.b, z)
 
     def _cdf(self, z):
         return primitive("betainc", self.a, self.b, z)
 
     def _sf(self, z):
-        return primitive("betainc", self.b, self.a, 1 - z)
+        return primitive("betaincc", self.a, self.b, z)
+
+    def _far_logcdf(self, z):
+        return tails.far_lower_beta(self.a, self.b, z)
+
+    def _far_logsf(self, z):
+        return tails.far_upper_beta(self.a, self.b, z)
 
 
 # ---- On the whole numbers
@@ -378,11 +432,8 @@ class Discrete(Univariate):
         return self._within(k, np.where(np.floor(k) < k, -np.inf, self._logpmf(k)), -np.inf, -np.inf)
 
     def pmf(self, k):
-        return np.exp(self.logpmf(k))
-
-
-def _log_choices(n, k):
-    return _gammaln(n + 1) - _gammaln(k + 1) - _gammaln(n - k + 1)
+        k = self._score(k)
+        return self._within(k, np.where(np.floor(k) < k, 0.0, self._pmf(k)), 0.0, 0.0)
 
 
 @_family
@@ -394,11 +445,20 @@ class poisson(Discrete):
     def _logpmf(self, k):
         return _xlogy(k, self.mu) - _gammaln(k + 1) - self.mu
 
+    def _pmf(self, k):
+        return _power_over_exp(self.mu, k, _gammaln(k + 1), self.mu)
+
     def _cdf(self, k):
         return primitive("gammaincc", np.floor(k) + 1, self.mu)
 
     def _sf(self, k):
         return primitive("gammainc", np.floor(k) + 1, self.mu)
+
+    def _far_logcdf(self, k):
+        return tails.far_upper_gamma(np.floor(k) + 1, self.mu)
+
+    def _far_logsf(self, k):
+        return tails.far_lower_gamma(np.floor(k) + 1, self.mu)
 
 
 @_family
@@ -408,13 +468,36 @@ class binom(Discrete):
         self._place(loc, 1.0, (self.n >= 0) & (np.floor(self.n) == self.n) & (self.p >= 0) & (self.p <= 1), 0.0, self.n)
 
     def _logpmf(self, k):
-        return _log_choices(self.n, k) + _xlogy(k, self.p) + _xlog1py(self.n - k, -self.p)
+        choices = _gammaln(self.n + 1) - (_gammaln(k + 1) + _gammaln(self.n - k + 1))
+        return choices + _xlogy(k, self.p) + _xlog1py(self.n - k, -self.p)
+
+    def _pmf(self, k):
+        return primitive("beta_density", k + 1, self.n - k + 1, self.p) / (self.n + 1)
+
+    def _successes(self, k):
+        """More than k succeed if the (k + 1)th smallest of n uniform draws, which is this beta variate, is below p."""
+        return beta(np.floor(k) + 1, np.floor(self.n) - np.floor(k))
+
+    def _cdf(self, k):
+        return np.where(k >= self.n, 1.0, self._successes(k)._sf(self.p))
+
+    def _sf(self, k):
+        return np.where(k >= self.n, 0.0, self._successes(k)._cdf(self.p))
+
+    def _logcdf(self, k):
+        return np.where(k >= self.n, 0.0, self._successes(k)._logsf(self.p))
+
+    def _logsf(self, k):
+        return np.where(k >= self.n, -np.inf, self._successes(k)._logcdf(self.p))
 
 
 @_family
 class bernoulli(binom):
     def __init__(self, p, loc=0):
         super().__init__(1, p, loc)
+
+    def _pmf(self, k):
+        return k * self.p + (1 - k) * (1 - self.p)
 
 
 @_family
@@ -424,17 +507,40 @@ class nbinom(Discrete):
         self._place(loc, 1.0, (self.n > 0) & (self.p > 0) & (self.p <= 1), 0.0)
 
     def _logpmf(self, k):
-        return _log_choices(self.n + k - 1, k) + self.n * np.log(self.p) + _xlog1py(k, -self.p)
+        choices = _gammaln(self.n + k) - _gammaln(k + 1) - _gammaln(self.n)
+        return choices + self.n * np.log(self.p) + _xlog1py(k, -self.p)
+
+    def _pmf(self, k):
+        return self.p * primitive("beta_density", self.n, k + 1, self.p) / (self.n + k)
+
+    def _cdf(self, k):
+        return beta(self.n, np.floor(k) + 1)._cdf(self.p)
+
+    def _sf(self, k):
+        return beta(self.n, np.floor(k) + 1)._sf(self.p)
+
+    def _logcdf(self, k):
+        return beta(self.n, np.floor(k) + 1)._logcdf(self.p)
+
+    def _logsf(self, k):
+        return beta(self.n, np.floor(k) + 1)._logsf(self.p)
 
 
 @_family
-class geom(Discrete):
+class geom(nbinom):
+    """One more than the number of failures before the first success."""
+
     def __init__(self, p, loc=0):
-        self.p = _reals(p)
-        self._place(loc, 1.0, (self.p > 0) & (self.p <= 1), 1.0)
+        super().__init__(1, p, _reals(loc) + 1)
 
     def _logpmf(self, k):
-        return _xlog1py(k - 1, -self.p) + np.log(self.p)
+        return _xlog1py(k, -self.p) + np.log(self.p)
+
+    def _pmf(self, k):
+        return self.p * np.where(self.p < 0.5, np.exp(_xlog1py(k, -self.p)), (1 - self.p) ** k)
+
+    def _logsf(self, k):
+        return (np.floor(k) + 1) * np.log1p(-self.p)
 
 
 # ---- Of vectors
@@ -444,24 +550,31 @@ class geom(Discrete):
 class multivariate_normal(Distribution):
     """As in SciPy, only the lower triangle of the covariance is read."""
 
-    def __init__(self, mean=None, cov=1.0):
-        cov = _reals(cov)
-        self.centre = np.zeros(len(cov) if cov.ndim else 1) if mean is None else np.atleast_1d(_reals(mean))
+    def __init__(self, mean=None, cov=1.0, allow_singular=False, seed=None):
+        cov = np.asarray(1.0 if cov is None else cov, float)
+        self.is_scalar = cov.ndim < 2 if mean is None else np.ndim(mean) == 0
+        if mean is None:
+            mean = np.zeros(len(cov) if cov.ndim == 2 else 1)
+        self.centre = np.atleast_1d(np.asarray(mean, float))
         size = len(self.centre)
         if self.centre.ndim != 1 or cov.shape != (size,) * cov.ndim:
             raise ValueError("the mean must be a vector, and the covariance must match it")
-        self.factor = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(size))
+        self.covariance, self.allow_singular = cov if cov.ndim == 2 else cov * np.eye(size), allow_singular
+
+    def _log_densities(self, points):
+        densities = log_densities_in_range if self.allow_singular else log_densities
+        return densities(points - self.centre, self.covariance)
 
     def logpdf(self, x):
-        x, size = _reals(x), len(self.centre)
-        if x.ndim not in (1, 2):
+        x = np.asarray(x, float)
+        if x.ndim > 2:
             refuse("`multivariate_normal` is given neither a point nor rows of points", "reshape them into rows")
-        is_ambiguous = x.ndim == 1 and size == 1 and len(x) != 1
+        if x.ndim == 2 or (x.ndim == 1 and self.is_scalar):
+            refuse_at_run_unless(len(x) != 1, "SciPy gives a number for one row of points", "pass that point itself")
+            return self._log_densities(x if x.ndim == 2 else x[:, None])
+        is_ambiguous = x.ndim == 1 and len(self.centre) == 1 and len(x) != 1
         refuse_at_run_unless(not is_ambiguous, "`multivariate_normal` has only one dimension", "use `norm`")
-        from scipy.linalg import solve_triangular
-
-        white = solve_triangular(self.factor, (x - self.centre).T, lower=True, check_finite=False)
-        return -0.5 * (np.sum(white * white, 0) + size * _LOG_TAU) - np.sum(np.log(np.diag(self.factor)))
+        return self._log_densities(x)
 
     def pdf(self, x):
         return np.exp(self.logpdf(x))

@@ -19,7 +19,8 @@ def stand_in_for(distribution: Any) -> object:
     family = getattr(distribution, "dist", distribution)
     name = type(family).__name__.removesuffix("_gen")
     if name == "multivariate_normal_frozen":
-        return prelude.Frozen(functools.partial(prelude.multivariate_normal, distribution.mean, distribution.cov))
+        parameters = distribution.mean, distribution.cov, bool(distribution.allow_singular)
+        return prelude.Frozen(functools.partial(prelude.multivariate_normal, *parameters))
     if name not in prelude.FAMILIES or type(imported(f"scipy.stats.{name}")) is not type(family):
         return Foreign(
             f"`scipy.stats.{name.removesuffix('_frozen')}`",

@@ -76,8 +76,8 @@ def _gammainc(s: Any, x: Any) -> Any:
     return mpmath.gammainc(s, 0, x, regularized=True)
 
 
-def _gamma_density(s: Any, x: Any) -> Any:
-    return x ** (s - 1) * mpmath.exp(-x) * mpmath.rgamma(s)
+def _gamma_density(m: Any, s: Any, x: Any) -> Any:
+    return x ** (s - 1) * m.exp(-x) / m.gamma(s)
 
 
 def _student(s: Any, x: Any) -> Any:
@@ -120,6 +120,9 @@ _BOTH: dict[str, Counterpart] = {
     "logit": lambda m, x: m.log(x / (1 - x)),
     "rel_entr": lambda m, x, y: x * m.log(x / y) if x != 0 else x,
     "kl_div": lambda m, x, y: (x * m.log(x / y) if x != 0 else x) - x + y,
+    "gamma_density": _gamma_density,
+    "beta_density": lambda m, a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / m.beta(a, b),
+    "poch": lambda m, x, h: m.gamma(x + h) / m.gamma(x),
     "exp1": lambda m, x: m.expint(1, x),
     "iv": lambda m, v, x: m.besseli(v, x),
     "jv": lambda m, v, x: m.besselj(v, x),
@@ -147,8 +150,9 @@ _MPMATH: dict[str, Counterpart] = {
     "gammainc": _gammainc,
     "gammaincc": lambda s, x: mpmath.gammainc(s, x, mpmath.inf, regularized=True),
     "gammainc_by_shape": functools.partial(_by_shape, _gammainc),
-    "gamma_density_by_shape": functools.partial(_by_shape, _gamma_density),
+    "gamma_density_by_shape": functools.partial(_by_shape, functools.partial(_gamma_density, mpmath)),
     "betainc": lambda a, b, x: mpmath.betainc(a, b, 0, x, regularized=True),
+    "betaincc": lambda a, b, x: mpmath.betainc(b, a, 0, 1 - x, regularized=True),
     "stdtr": _student,
 }
 _SYMPY: dict[str, Counterpart] = {
@@ -161,6 +165,7 @@ _SYMPY: dict[str, Counterpart] = {
     "gammainc": lambda s, x: sympy.lowergamma(s, x) / sympy.gamma(s),
     "gammaincc": lambda s, x: sympy.uppergamma(s, x) / sympy.gamma(s),
     "betainc": lambda a, b, x: sympy.betainc_regularized(a, b, 0, x),
+    "betaincc": lambda a, b, x: 1 - sympy.betainc_regularized(a, b, 0, x),
     "log_ndtr": lambda x: sympy.log(_normal(sympy, x)),
 }
 # Irrational numbers that rules write to 16 digits.

@@ -13,7 +13,7 @@ from satgrad.terms.operations import CORE, Applied, Formula, Primitive, Primitiv
 _LARGEST_ARGUMENT = 1100  # In bits. Beyond it, exp or sin would need more memory than there is.
 _ANY_SIZE = ("add", "sub", "neg", "mul", "div", "abs", "sqrt", "log", "log1p", "atan")
 _SPECIAL_PRECISION = 512  # In bits, for any function that is not elementary.
-_CHEAP = ("binary_exponent", "cbrt", "kl_div", "ldexp", "logit", "rel_entr", "single")
+_CHEAP = ("beta_density", "binary_exponent", "cbrt", "gamma_density", "kl_div", "ldexp", "logit", "rel_entr", "single")
 # Their series are slow at a large order, or at an argument that is far from 1.
 _BY_SERIES = ("betainc", "gammainc", "gammainc_by_shape", "gammaincc", "hyp1f1", "iv", "jv", "kv", "stdtr")
 

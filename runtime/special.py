@@ -16,12 +16,14 @@ from satgrad.runtime.marks import DOUBLE, call, exported, f64, jitable, lowered
 
 # What a kernel may call.
 __all__ = [
+    "beta_density",
     "binary_exponent",
     "cbrt",
     "erf",
     "erfc",
     "erfcx_ratio",
     "gamma",
+    "gamma_density",
     "gamma_density_by_shape",
     "gammainc_by_shape",
     "ldexp",
@@ -211,16 +213,61 @@ def _positive_polygamma(order: float, x: float, step: float) -> Any:
     return -((-1.0) ** order) * math.gamma(order + 1.0) * root_of_unit * total * root_of_unit
 
 
+# ---- The densities of the gamma and beta distributions, by Loader's saddle-point expansion (2000). SciPy's accurate
+# routines for them are private, and set a Python exception for some finite results, so a kernel cannot call them.
+
+
+@jitable
+def _log_gamma_density(shape: float, x: float, log_x: float, beyond_mode: float) -> Any:
+    """With Stirling's series taken out, the terms that would cancel at a large shape are never formed."""
+    mode = shape - 1
+    if mode < 15:
+        return mode * log_x - x - lgamma(shape)
+    step, small = beyond_mode / mode, 1 / mode / mode
+    log_ratio = np.log1p(step) if abs(step) < 0.5 else log_x - np.log(mode)
+    stirling = (1 / 12 - (1 / 360 - (1 / 1260 - (1 / 1680 - small / 1188) * small) * small) * small) / mode
+    return mode * (log_ratio - step) - 0.5 * np.log(mode) - 0.9189385332046728 - stirling
+
+
+@jitable
+def gamma_density(shape: float, x: float) -> Any:
+    if not (shape >= 0 and x >= 0):
+        return np.nan
+    if x == np.inf or shape == np.inf:
+        return 0.0
+    if x == 0:
+        return 0.0 if shape > 1 else 1.0 if shape == 1 else np.inf
+    return np.exp(_log_gamma_density(shape, x, np.log(x), x - (shape - 1)))
+
+
+@jitable
+def beta_density(a: float, b: float, x: float) -> Any:
+    n = a + b
+    if not (a >= 0 and b >= 0 and n < np.inf and 0 <= x <= 1):
+        return np.nan
+    if x == 0 or x == 1:
+        own, other = (a, b) if x == 0 else (b, a)
+        return 0.0 if own > 1 else other if own == 1 else np.inf
+    log_x, log_rest = np.log(x), np.log1p(-x)
+    if n < 100:
+        return np.exp((a - 1) * log_x + (b - 1) * log_rest + (lgamma(n) - lgamma(a) - lgamma(b)))
+    # It is n times the product of two gamma densities over a third.
+    log_n, beyond = np.log(n), b * x - a * (1 - x)
+    first = _log_gamma_density(a, n * x, log_n + log_x, 1 + beyond)
+    second = _log_gamma_density(b, n * (1 - x), log_n + log_rest, 1 - beyond)
+    return np.exp(first + second - _log_gamma_density(n, n, log_n, 1.0) + log_n)
+
+
 # ---- Derivatives by a gamma distribution's shape. An array holds the Taylor coefficients in a change of the shape.
 
-_LARGEST_SHAPE = 1e10  # Beyond it, the density has lost most of its digits.
+_LARGEST_SHAPE = 1e10  # Beyond it, the expansions below would need millions of terms.
 
 
 @jitable
 def _density_series(count: int, shape: float, x: float) -> Any:
     """Of x ** (shape - 1) * exp(-x) / gamma(shape), from those of its logarithm's slope."""
     slope, series = np.zeros(count), np.zeros(count)
-    series[0] = np.exp((shape - 1) * np.log(x) - x - lgamma(shape))
+    series[0] = gamma_density(shape, x)
     for k in range(1, count):
         slope[k - 1] = (np.log(x) if k == 1 else 0.0) - polygamma(k - 1.0, shape) / math.gamma(k)
         for j in range(k):

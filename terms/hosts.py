@@ -17,12 +17,14 @@ from satgrad.terms.operations import CORE, Applied, Formula, Primitives
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "neg": "-"}
 # The functions of `satgrad.runtime.special`, by their oracles: NumPy's, SciPy's and mpmath's.
 _SPECIAL: dict[str, Callable[..., Any] | str] = {
+    "beta_density": lambda a, b, x: _density("beta", x, a or 5e-324, b or 5e-324),
     "binary_exponent": lambda x: np.float64(np.frexp(x)[1]),
     "cbrt": np.cbrt,
     "erf": "erf",
     "erfc": "erfc",
     "erfcx_ratio": lambda n, x: _with_mpmath(_erfcx_ratio, n, x),
     "gamma": "gamma",
+    "gamma_density": lambda s, x: np.float64(0) if np.inf in (s, x) else _density("gamma", x, s),
     "gamma_density_by_shape": lambda n, s, x: _with_mpmath(_gamma_density_by_shape, n, s, x),
     "gammainc_by_shape": lambda n, s, x: _with_mpmath(_gammainc_by_shape, n, s, x),
     "ldexp": lambda x, n: np.ldexp(x, int(np.clip(np.nan_to_num(n), -4096, 4096))),
@@ -36,7 +38,7 @@ _SPECIAL: dict[str, Callable[..., Any] | str] = {
 FROM_SCIPY = (
     *("beta", "betaln", "binom", "erfcinv", "erfcx", "erfinv", "gammaln", "hyp1f1", "i0", "i0e", "i1", "i1e", "iv"),
     *("j0", "j1", "jv", "k0", "k1", "kv", "log_ndtr", "logit", "ndtr", "ndtri", "psi", "rel_entr"),
-    *("exp1", "gammainc", "gammaincc", "kl_div", "betainc", "stdtr"),
+    *("exp1", "gammainc", "gammaincc", "kl_div", "betainc", "betaincc", "poch", "stdtr"),
 )
 
 
@@ -76,6 +78,15 @@ def _from_scipy(name: str, *args: Any) -> Any:
     import scipy.special  # Slow to import, and seldom needed.
 
     return getattr(scipy.special, name)(*args)[()]
+
+
+def _density(name: str, *args: Any) -> Any:
+    import scipy.stats
+
+    try:
+        return getattr(scipy.stats, name).pdf(*args)
+    except OverflowError:
+        return np.float64(np.nan)
 
 
 def _with_mpmath(formula: Callable[..., Any], order: float, *args: float, cancels: bool = False) -> Any:

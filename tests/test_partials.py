@@ -101,6 +101,9 @@ REFERENCES = {
     "gammainc_by_shape": lambda n, s, x: mp.diff(lambda s: smaller_gamma_tail(s, x), s, int(n)),
     "gamma_density_by_shape": lambda n, s, x: mp.diff(lambda s: REFERENCES["gamma_density"](s, x), s, int(n)),
     "betainc": lambda s, v, x: mp.betainc(s, v, 0, x, regularized=True),
+    "betaincc": lambda s, v, x: mp.betainc(v, s, 0, 1 - x, regularized=True),
+    "beta_density": lambda s, v, x: x ** (s - 1) * (1 - x) ** (v - 1) / mp.beta(s, v),
+    "poch": mp.rf,
     "stdtr": lambda s, x: mp.sign(x) * mp.betainc(0.5, s / 2, 0, x * x / (s + x * x), regularized=True) / 2 + 0.5,
     **{"jv": mp.besselj, "iv": mp.besseli, "kv": mp.besselk},
     **{f"i{v}": lambda x, v=v: mp.besseli(v, x) for v in (0, 1)},
@@ -151,12 +154,12 @@ RANGES = {
     # Beyond these, SciPy's own values lose their digits.
     **dict.fromkeys(("j0", "j1", "j1_slope", "jv"), lambda x: 1e-301 < abs(x) < 1e3),
     **dict.fromkeys(("k0", "k1", "kv"), lambda x: 1e-21 < x < 700 and not 10 < x < 100),  # In between, mpmath is slow.
-    **dict.fromkeys(("beta", "binom"), lambda x: 0.1 < x < 100),
+    **dict.fromkeys(("beta", "binom", "poch"), lambda x: 0.1 < x < 100),
     **dict.fromkeys(("betaln", "polygamma_gap"), lambda x: x > 0),
     **dict.fromkeys(("gamma", "lgamma", "gammaln", "digamma", "polygamma"), lambda x: x > -1e3),  # mpmath counts up.
     **dict.fromkeys(("gammainc", "gammaincc", "gamma_density"), lambda x: 1e-21 < x < 50),
     **dict.fromkeys(("gammainc_by_shape", "gamma_density_by_shape"), lambda x: 1e-9 < x < 100),
-    "betainc": lambda x: 1e-101 < x < 1 or x == 0,
+    **dict.fromkeys(("betainc", "betaincc", "beta_density"), lambda x: 1e-101 < x < 1 or x == 0),
     "stdtr": lambda x: 1e-21 < abs(x) < 1e21,
     "erfcx_ratio": lambda x: x > -28,  # Where erfcx is finite.
 }
@@ -165,6 +168,8 @@ RANGES = {
 def points(name):
     if name == "kummer":
         return [(a, b, x) for (a, b), x in zip(itertools.cycle([(2.0, 3.0), (1.5, 2.0), (3.5, 4.0)]), LINE)]
+    if name in ("betaincc", "beta_density"):
+        return list(itertools.product((0.4, 2.0, 70.0), (1.0, 45.5), (1e-100, 1e-3, 0.3, 1 - 1e-12)))
     parameters, random = ENGINE.primitives[name].parameters, np.random.default_rng(0)
     free = sum(parameter not in ORDERS for parameter in parameters)
     line = list(filter(RANGES.get(name, math.isfinite), LINE))

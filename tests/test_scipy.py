@@ -22,8 +22,8 @@ DISTRIBUTIONS = {
     **dict.fromkeys(("lognorm", "weibull_min"), ("a,", f"{TAILS} ppf")),
     **dict.fromkeys(("t", "gamma", "chi2", "invgamma"), ("a,", TAILS)),
     "poisson": ("a,", "cdf sf logsf"),  # SciPy's `logcdf` loses its digits close to 0.
-    **dict.fromkeys(("bernoulli", "geom"), ("a / 2,", "")),
-    **{"beta": ("a, 1.5,", TAILS), "binom": ("6, a / 2,", ""), "nbinom": ("a + 1, a / 2,", "")},
+    **dict.fromkeys(("bernoulli", "geom"), ("a / 2,", "cdf sf logsf")),
+    **{"beta": ("a, 1.5,", TAILS), "binom": ("6, a / 2,", "cdf sf logsf"), "nbinom": ("2.5, a / 2,", "cdf sf")},
 }
 
 
@@ -39,9 +39,8 @@ def test_distribution(name):
     x = np.array([-3.0, -1.0, -0.125, 0.0, 1e-3, 0.3, 1.0, 1.875, 2.5, 5.0, 20.0, np.nan])
     f = program("x, a", f"d = stats.{name}({shapes} {place})\nreturn {methods}")
     assert_like_python(f, x, np.array([[-1.0], [0.0], [0.6], [1.0], [2.0]]), rtol=1e-11)
-    point = "np.array([-1, 0])" if is_discrete else "x / 2"
+    point = {"geom": "np.array([0, 2])", "bernoulli": "-1"}.get(name, "np.array([-1, 0])") if is_discrete else "x / 2"
     tail = f"+ stats.{name}.logsf({point}, {shapes.replace('a', '3') if name in ('t', 'beta') else shapes} {place})"
-    point = "np.array([0, 2])" if name == "geom" else point
     body = f"np.sum(stats.{name}.log{density}({point}, {shapes} {place}) {tail if others else ''})"
     assert_gradient(program("x, a", body), numbers(2), 0.9, forward=False)
 

@@ -182,7 +182,8 @@ def test_slopes_survive_saturation():
 def test_machine_code_calls_the_right_scipy_function():
     functions = {name: getattr(special, name) for name in FROM_SCIPY}
     calls = (f"{name}({', '.join('abx'[-f.nin :])})" for name, f in functions.items())
-    linked = sg.jit(plain_program("a, b, x", ", ".join(calls), **functions | {"hyp1f1": sg.load_rules().hyp1f1}))
+    unnamed = {name: getattr(sg.load_rules(), name) for name in ("betaincc", "hyp1f1", "poch")}
+    linked = sg.jit(plain_program("a, b, x", ", ".join(calls), **functions | unnamed))
     assert linked(1.5, 2.0, 0.3) == tuple(f(*(1.5, 2.0, 0.3)[-f.nin :]) for f in functions.values())
 
 
