@@ -27,9 +27,9 @@ def apply(m: Machine, op: str, *operands: Value) -> Value:
 
 
 def _applied(m: Machine, op: str, *operands: Value) -> Value:
-    is_matrix = [bool(axes) for axes in MATRIX_OPERATIONS[op].operand_axes]
-    operands = tuple(arrays.as_array(m, x) if is_matrix[k] else x for k, x in enumerate(operands))
-    node = m.build(op, *(_matrix(m, x) if is_matrix[k] else scalars.real(m, x) for k, x in enumerate(operands)))
+    kinds = zip(operands, MATRIX_OPERATIONS[op].operand_axes, strict=True)
+    operands = tuple(arrays.as_array(m, operand) if axes else operand for operand, axes in kinds)
+    node = m.build(op, *(scalars.real(m, x) if isinstance(x, Scalar) else _matrix(m, x) for x in operands))
     if node.type != MATRIX:
         return Scalar(node, python=False)
     shape = [arrays.as_array(m, operands[operand]).shape[axis] for operand, axis in MATRIX_OPERATIONS[op].shape]

@@ -17,14 +17,14 @@ from satgrad.terms.operations import CORE, Applied, Formula, Primitives
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "neg": "-"}
 # The functions of `satgrad.runtime.special`, by their oracles: NumPy's, SciPy's and mpmath's.
 _SPECIAL: dict[str, Callable[..., Any] | str] = {
-    "beta_density": lambda a, b, x: _density("beta", x, a or 5e-324, b or 5e-324),
+    "beta_density": lambda a, b, x: _with_mpmath(_beta_density, 0, a, b, x, cancels=True),
     "binary_exponent": lambda x: np.float64(np.frexp(x)[1]),
     "cbrt": np.cbrt,
     "erf": "erf",
     "erfc": "erfc",
     "erfcx_ratio": lambda n, x: _with_mpmath(_erfcx_ratio, n, x),
     "gamma": "gamma",
-    "gamma_density": lambda s, x: np.float64(0) if np.inf in (s, x) else _density("gamma", x, s),
+    "gamma_density": lambda s, x: np.float64(0) if np.inf in (s, x) else _with_mpmath(_gamma_density_by_shape, 0, s, x),
     "gamma_density_by_shape": lambda n, s, x: _with_mpmath(_gamma_density_by_shape, n, s, x),
     "gammainc_by_shape": lambda n, s, x: _with_mpmath(_gammainc_by_shape, n, s, x),
     "ldexp": lambda x, n: np.ldexp(x, int(np.clip(np.nan_to_num(n), -4096, 4096))),
@@ -80,15 +80,6 @@ def _from_scipy(name: str, *args: Any) -> Any:
     return getattr(scipy.special, name)(*args)[()]
 
 
-def _density(name: str, *args: Any) -> Any:
-    import scipy.stats
-
-    try:
-        return getattr(scipy.stats, name).pdf(*args)
-    except OverflowError:
-        return np.float64(np.nan)
-
-
 def _with_mpmath(formula: Callable[..., Any], order: float, *args: float, cancels: bool = False) -> Any:
     """A derivative that SciPy lacks, at finite arguments, with digits to spare if it cancels."""
     import mpmath
@@ -105,7 +96,13 @@ def _erfcx_ratio(mp: Any, n: int, x: Any) -> Any:
 
 
 def _gamma_density_by_shape(mp: Any, n: int, s: Any, x: Any) -> Any:
-    return mp.diff(lambda s: x ** (s - 1) * mp.exp(-x) * mp.rgamma(s), s, n) if min(s, x) > 0 else mp.nan
+    is_defined = min(s, x) > 0 or (n == 0 and min(s, x) == 0)
+    return mp.diff(lambda s: x ** (s - 1) * mp.exp(-x) * mp.rgamma(s), s, n) if is_defined else mp.nan
+
+
+def _beta_density(mp: Any, _: int, a: Any, b: Any, x: Any) -> Any:
+    is_defined = min(a, b, x, 1 - x) >= 0
+    return x ** (a - 1) * (1 - x) ** (b - 1) * mp.gamma(a + b) * mp.rgamma(a) * mp.rgamma(b) if is_defined else mp.nan
 
 
 def _gammainc_by_shape(mp: Any, n: int, s: Any, x: Any) -> Any:
