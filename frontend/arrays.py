@@ -7,6 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -128,8 +129,15 @@ def as_array(m: Machine, value: Value) -> Array:
     return array
 
 
+def _is_plain_sequence(value: Value) -> TypeGuard[Tuple]:
+    """Whether NumPy takes its items as they are stored. A subclass of tuple may give others."""
+    if not isinstance(value, Tuple) or hasattr(value.tag, "__array__"):
+        return False
+    return value.tag is list or value.tag.__iter__ is tuple.__iter__
+
+
 def from_sequence(m: Machine, sequence: Value, element: Atom | None = None, narrow: Narrow = None) -> Array:
-    if not isinstance(sequence, Tuple):
+    if not _is_plain_sequence(sequence):
         return m.context.array_from(m, sequence)
     dtype = dtypes.dtype_for(element, narrow) if element else None
     entries: list[tuple[tuple[int, ...], Lazy]] = []
@@ -137,7 +145,7 @@ def from_sequence(m: Machine, sequence: Value, element: Atom | None = None, narr
 
     def collect(value: Value, path: tuple[int, ...]) -> None:
         value = m.contents(value)
-        if not isinstance(value, Tuple):
+        if not _is_plain_sequence(value):
             entries.append((path, operand(m, value) if dtype is None else _for_storing(m, value, dtype)))
             return
         lengths.extend(set() for _ in range(len(lengths), len(path) + 1))
@@ -256,6 +264,8 @@ def storable(m: Machine, source: Lazy, element: Atom) -> Lazy:
 
 def _for_storing(m: Machine, value: Value, dtype: dtypes.DType) -> Lazy:
     """NumPy casts an array blindly, but a lone number must fit, unless it is NumPy's and the dtype unsigned."""
+    if isinstance(value, Scalar) and value.narrow is np.uint64 and dtype.kind == "i":
+        value = Scalar(scalars.integer(m, value))
     if isinstance(value, Scalar) and value.narrow is not np.uint64 and (value.python or dtype.kind == "i"):
         is_same = value.narrow is dtypes.narrow_of(dtype) and value.node.type is dtypes.element_of(dtype)
         value = value if is_same else scalars.converted(m, Scalar(value.node), dtype)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, flow, indexing, iteration, lists, objects, scalars, texts
+from satgrad.frontend import arrays, flow, indexing, iteration, lists, membership, objects, scalars, texts
 from satgrad.frontend.known import known_integer, try_to_know
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
@@ -40,12 +40,15 @@ def key_of(m: Machine, key: Value) -> Any:
         return tuple(key_of(m, part) for part in key.parts)
     if isinstance(key, Scalar) and key.node.type is REAL and key.node.is_constant:
         return key.node.data
-    return known_integer(m, key, "a dict's key")
+    number = known_integer(m, key, "a dict's key")
+    return number % 2**64 if arrays.narrow_of(key) is np.uint64 else number
 
 
-def matches(m: Machine, keys: Iterable[Any], key: Value) -> dict[Any, Node]:
+def matches(m: Machine, keys: Collection[Any], key: Value) -> dict[Any, Node]:
     """The keys that this one may be, each with the condition that it is."""
-    if not isinstance(key, Scalar) or key.node.is_constant:
+    if isinstance(key, Scalar) and key.node.type is REAL and any(known != known for known in keys):
+        membership.refuse_two_nans(m, key, key)
+    if not isinstance(key, Scalar) or (key.node.is_constant and key.narrow is not np.uint64):
         return {known: m.build.constant(True) for known in [key_of(m, key)] if known in keys}
     if key.node.type is not REAL:
         try_to_know(m, key.node)

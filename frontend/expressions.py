@@ -7,11 +7,12 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from satgrad.frontend import containers, flow, iteration, lists, objects, operators, spreading, texts
+from satgrad.frontend import containers, flow, iteration, lists, objects, operators, spreading, summation, texts
 from satgrad.frontend.frames import Frame
 from satgrad.frontend.known import Unroll
 from satgrad.frontend.library import METHODS
 from satgrad.frontend.session import FunctionTree
+from satgrad.frontend.source import OUTERMOST, Definition
 from satgrad.frontend.values import (
     NONE,
     UNBOUND,
@@ -112,7 +113,7 @@ class Expressions(Frame):
             case ast.Lambda():
                 return self.closure(tree)
             case ast.GeneratorExp():
-                return lists.computed_early(m, self.comprehension(tree))
+                return self.generator(tree)
             case ast.ListComp() | ast.DictComp():
                 return self.comprehension(tree)
         what, remedy = _REFUSED.get(type(tree), ("this kind of expression", "write it with loops and assignments"))
@@ -190,14 +191,23 @@ class Expressions(Frame):
     def attribute(self, owner: Value, name: str) -> Value:
         return flow.each(self.m, lambda value: objects.get_attribute(self.m, value, self.mangled(name)), owner)
 
+    def captures(self, definition: Definition) -> dict[str, Value]:
+        names = (name for name in definition.free if name in self.cells)
+        return {name: self.read(name) if name in self.fixed else Ref(self.cells[name]) for name in names}
+
+    def generator(self, tree: ast.GeneratorExp) -> Value:
+        """As in Python, only the outermost iterable is evaluated at once."""
+        definition, source = self.definition.nested(tree), self.value(tree.generators[0].iter)
+        captures = self.captures(definition)
+        return Suspended((definition, tuple(captures), (OUTERMOST,)), (*captures.values(), source))
+
     def closure(self, tree: FunctionTree) -> Value:
         definition, args = self.definition.nested(tree), tree.args
-        captured = tuple(name for name in definition.free if name in self.cells)
         positional = [*args.posonlyargs, *args.args]
         defaults = {a.arg: self.value(x) for a, x in zip(positional[::-1], args.defaults[::-1], strict=False)}
         defaults |= {a.arg: self.value(x) for a, x in zip(args.kwonlyargs, args.kw_defaults, strict=True) if x}
-        captures = (self.read(name) if name in self.fixed else Ref(self.cells[name]) for name in captured)
-        return Closure((definition, captured, tuple(defaults), None), (*captures, *defaults.values()))
+        captures = self.captures(definition)
+        return Closure((definition, tuple(captures), tuple(defaults), None), (*captures.values(), *defaults.values()))
 
     def call(self, tree: ast.Call) -> Value:
         if not isinstance(tree.func, ast.Attribute):
@@ -286,11 +296,12 @@ class Expressions(Frame):
                 return self.resume_generator(source, trip, going)
             if isinstance(m.contents(source), Union) and objects.class_of(source) is not list:
                 return objects.with_contents(m, source, run)
-            items, loops = iteration.iterate(m, source), list[Region]()
+            items, loops = iteration.iterate(m, iteration.within_reach(m, source)), list[Region]()
 
             def traced(position: Node) -> Value:
                 lengths = [iteration.length_of(m, m.contents(each)) for each in items.lists]
-                trip(items.item(position))
+                with iteration.unchanged(m, items.premises):
+                    trip(items.item(position))
                 if lengths != [iteration.length_of(m, m.contents(each)) for each in items.lists]:
                     raise m.refuse("a list or dict changes its length while a loop runs over it", "use a `while` loop")
                 return NONE
@@ -372,15 +383,18 @@ class Expressions(Frame):
 
     def summed(self, tree: ast.GeneratorExp | ast.ListComp) -> Value:
         m = self.m
-        total = m.new_cell(m.scalar(0), "total")
+        cells = m.new_cell(m.scalar(0), "total"), m.new_cell(m.scalar(0.0), "lost")
 
         def emit() -> Value:
             item = self.lazy(tree.elt)
-            flow.assign(m, total, operators.apply(m, "add", m.state.contents[total], item).settled(m))
+            pair = summation.add_item.handler(m, *(m.state.contents[cell] for cell in cells), item)
+            for cell, value in zip(cells, iteration.all_items(m, pair), strict=True):
+                if value is not m.state.contents[cell]:
+                    flow.assign(m, cell, value)
             return NONE
 
         self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
-        return m.state.contents.pop(total)
+        return summation.with_lost.handler(m, *map(m.state.contents.pop, cells))
 
     def first_of(self, tree: ast.GeneratorExp) -> Value:
         """An iterator over its first item, if it has one. No other is computed."""

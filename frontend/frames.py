@@ -29,7 +29,7 @@ class Frame:
         self.cells |= {name: x.cell if isinstance(x, Ref) else m.new_cell(x, name) for name, x in captures.items()}
         self.fixed = {name for name, value in captures.items() if not isinstance(value, Ref)}
         for name, value in arguments.items():
-            self._check_iterators(name, value, is_argument=True)
+            self._check_iterators(name, value)
             m.state.contents[self.cells[name]] = self._named(value, name)
 
     @contextlib.contextmanager
@@ -83,16 +83,15 @@ class Frame:
         m = self.m
         if name not in self.cells or name in self.fixed:
             raise m.refuse(f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead")
-        self._check_iterators(name, value, is_argument=False)
+        self._check_iterators(name, value)
         # After a fault, only a handler of this function or a closure could still read the variable.
         is_seen = self.tries or name in self.definition.shared or name not in self.definition.locals
         (flow.assign if is_seen else flow.overwrite)(m, self.cells[name], self._named(value.settled(m), name))
 
-    def _check_iterators(self, name: str, value: Value, is_argument: bool) -> None:
-        """An iterator does not remember how far it has got, and a generator expression has been computed early."""
+    def _check_iterators(self, name: str, value: Value) -> None:
+        """An iterator does not remember how far it has got."""
         for option in () if self.is_prelude else value.parts if isinstance(value, Union) else (value,):
-            is_stale = isinstance(option, OneShot) and option.tag == "generator" and not is_argument
-            if is_stale or (isinstance(option, OneShot) and not self.definition.is_read_once(name)):
+            if isinstance(option, OneShot) and not self.definition.is_read_once(name):
                 cause = f"an iterator is kept in a variable, `{name}`"
                 raise self.m.refuse(cause, "loop over it directly and only once, or wrap it in `list(...)`")
 

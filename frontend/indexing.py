@@ -10,18 +10,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from satgrad.frontend import arrays, scalars
+from satgrad.frontend import arrays, overlap, scalars
 from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import NONE, Scalar, Slice, Static, Tuple, Value
 from satgrad.frontend.views import Array, Axis, Flat, Index, size_of
+from satgrad.terms.bounds import SMALL
+from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 
 _ELLIPSIS, _EVERYTHING = Static(...), Slice(None, (NONE, NONE, NONE))
 
 
-def whole_number(m: Machine, value: Value, role: str) -> Node:
+def whole_number(m: Machine, value: Value, role: str, saturates: bool = False) -> Node:
+    """An integer. A uint64 beyond the int64s raises, or becomes the largest of them if it `saturates`."""
     if isinstance(value, Static) and isinstance(value.obj, enum.IntEnum):
         return m.build.constant(int(value.obj))
     if not isinstance(value, Scalar):
@@ -29,7 +32,9 @@ def whole_number(m: Machine, value: Value, role: str) -> Node:
     if value.node.type is REAL:
         remedy = "wrap it in `int(...)`; an int that shares a variable with a float is a float"
         raise m.refuse(f"{role} is a float", remedy)
-    return m.build.convert(value.node, INT)
+    if saturates and value.narrow is np.uint64:
+        return m.build("select", m.build("lt", value.node, 0), LARGEST_INT, value.node)
+    return scalars.integer(m, value)
 
 
 def checked(m: Machine, index: Node, length: Node) -> Node:
@@ -39,19 +44,34 @@ def checked(m: Machine, index: Node, length: Node) -> Node:
     return index if index.is_constant and index.data >= 0 else m.build("wrap", index, length)
 
 
-def trip_count(m: Machine, start: Node, stop: Node, step: Node) -> Node:
-    """The length of `range(start, stop, step)`."""
+def _is_moderate(bound: Node) -> bool:
+    return bound.is_constant and abs(bound.data) < SMALL
+
+
+def trip_count(m: Machine, start: Node, stop: Node, step: Node, is_slice: bool = False) -> Node:
+    """The length of `range(start, stop, step)`. The distance between its ends may not fit in 64 bits."""
     build = m.build
     upwards = build("lt", 0, step)
-    span = build("select", upwards, build("isub", stop, start), build("isub", start, stop))
-    stride = build("select", upwards, step, build("isub", 0, step))
-    return build("imax", build("idiv", build("iadd", span, build("isub", stride, 1)), stride), 0)
+    low, high = build("select", upwards, start, stop), build("select", upwards, stop, start)
+    span, fits = build("isub", high, low), build("sum_fits", build("isub", -1, high), low)
+    if not (_is_moderate(low) or _is_moderate(high)):
+        span = build("imin", span, build("select", fits, LARGEST_INT, 0))
+        fits = build("either", fits, build("lt", high, low))
+    if not is_slice and low is not build.constant(0):
+        m.limit(fits, OverflowError, "the ends of this range are too far apart for the 64 bits of compiled code")
+    span = build("imax", span, 0)
+    stride = build("select", upwards, step, build("isub", 0, build("imax", step, -LARGEST_INT)))
+    if stride is build.constant(1):
+        return span
+    return build("imax", build("iadd", build("idiv", build("isub", span, 1), stride), 1), 0)
 
 
 def slice_bounds(m: Machine, item: Slice, length: Node) -> tuple[Node, Node, Node]:
     """Its first index, its step and its length. The first index means nothing if it is empty."""
     build = m.build
-    start, stop, given = (None if part == NONE else whole_number(m, part, "a slice's bound") for part in item.parts)
+    start, stop, given = (
+        None if part == NONE else whole_number(m, part, "a slice's bound", saturates=True) for part in item.parts
+    )
     step = given or build.constant(1)
     m.require(build("ne", step, 0), ValueError, "slice step cannot be zero")
     if start is stop is given is None:
@@ -70,7 +90,7 @@ def slice_bounds(m: Machine, item: Slice, length: Node) -> tuple[Node, Node, Nod
     upwards = build("lt", 0, step)
     first = build("select", upwards, edge(start, zero, "imax", zero), edge(start, last, "imin", last))
     end = build("select", upwards, edge(stop, length, "imin", length), edge(stop, before, "imax", before))
-    return first, step, trip_count(m, first, end, step)
+    return first, step, trip_count(m, first, end, step, is_slice=True)
 
 
 @dataclass
@@ -206,6 +226,8 @@ def set_item(m: Machine, array: Array, key: Value, value: Value) -> None:
         fits = m.build("either", m.build("eq", count, 1), m.build("eq", count, size_of(m.build, chosen.shape)))
         m.refuse_unless(fits, "`flat` is given too few or too many values", "give one value, or one for each place")
     if isinstance(chosen, Selection):
+        if isinstance(array, Flat) and isinstance(value, Array) and value.cell is array.cell:
+            raise m.refuse("chosen elements of `flat` are assigned a view of the same array", "add `.copy()` to it")
         source = arrays.storable(m, arrays.operand(m, value), array.element)
         source = arrays.fitted(m, arrays.apart_from(m, source, array), chosen.shape)
         m.for_each(chosen.shape, lambda i: arrays.store(m, chosen.view, chosen.locate(i), source.at(i, None)))
@@ -213,6 +235,7 @@ def set_item(m: Machine, array: Array, key: Value, value: Value) -> None:
         keys = key.parts if isinstance(key, Tuple) else (key,)
         if not chosen.shape and _ELLIPSIS not in keys and arrays.operand(m, value).shape and not _unwraps_sequences():
             raise m.throw(ValueError, "setting an array element with a sequence.")
+        overlap.refuse_stale_reads(m, chosen, value, isinstance(array, Flat))
         arrays.assign(m, chosen, value)
 
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from satgrad.frontend import arrays, flow, indexing, objects, scalars, texts, vectors
 from satgrad.frontend.known import LONGEST_UNROLL, try_to_know
+from satgrad.frontend.library import intrinsic
 from satgrad.frontend.machine import Machine
+from satgrad.frontend.source import GENERATOR_EXPRESSION
 from satgrad.frontend.values import (
+    ABSENT,
+    Cell,
     Object,
     OneShot,
     Range,
@@ -28,9 +33,16 @@ from satgrad.frontend.values import (
     tuple_of,
 )
 from satgrad.frontend.views import Array
+from satgrad.terms.bounds import SMALL
+from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Node
+from satgrad.terms.types import Buffer
 
 _LONGEST_CHOICE = 100  # A longer tuple of numbers is indexed through an array.
+_CHANGED = (
+    "a generator expression runs beside another iterator, and what it reads changes meanwhile",
+    "compute its items in the body of the loop, or make it a list comprehension",
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,7 @@ class Iteration:
     item: Callable[[Node], Value]
     unrolled: int | None = None  # At most this many items, if each must be traced by itself.
     lists: tuple[Value, ...] = ()  # Those whose length must not change meanwhile.
+    premises: tuple[Cell, ...] = ()  # What its items were computed from beforehand, which must not change either.
 
 
 def opened(m: Machine, value: Value) -> Value:
@@ -82,6 +95,8 @@ def iterate(m: Machine, value: Value) -> Iteration:
             return iterate(m, Range(None, tuple(map(m.scalar, (known.start, known.stop, known.step)))))
         case Static(str() | enum.EnumType() as known):
             return _over_items(m, contents, [Static(item) for item in known])
+        case Suspended() if is_expression(contents):
+            return _computed_early(m, contents)
         case Suspended():
             raise m.refuse("a generator's items are needed side by side", "wrap it in `list(...)`")
         case OneShot():
@@ -91,6 +106,60 @@ def iterate(m: Machine, value: Value) -> Iteration:
     if objects.special_method(m, value, "__getitem__"):
         raise m.refuse("a loop over an object that has only `__getitem__` cannot be compiled", "give it an `__iter__`")
     raise m.throw(TypeError, f"'{objects.class_of(value).__name__}' object is not iterable")
+
+
+def is_expression(value: Value) -> bool:
+    """Whether it is the value of a generator expression."""
+    return isinstance(value, Suspended) and value.tag[0].name == GENERATOR_EXPRESSION
+
+
+def _global_arrays(m: Machine) -> list[Cell]:
+    """Those that the program has read so far, which any function may read again."""
+    cells = (m.context.cells[leaf] for found in m.context.globals.values() for leaf in found.leaves)
+    return [cell for cell in cells if isinstance(cell.type, Buffer) and cell.name != "printed"]
+
+
+def _computed_early(m: Machine, generator: Suspended) -> Iteration:
+    """A generator expression whose items are needed beside another's. Nothing may tell that they were listed first."""
+    was_sound, captured = m.is_sound(), m.state.reachable([generator, *m.shared.values()])
+    earlier = dict.fromkeys(_global_arrays(m))
+    with unchanged(m, [*captured, *earlier]):
+        items = m.call(Static(list), generator)
+    if any(cell in m.written for cell in _global_arrays(m) if cell not in earlier):
+        raise m.refuse(*_CHANGED)
+    if m.is_sound() is not was_sound:
+        raise m.refuse("this iterator may fail part of the way, inside a `try`", "write it as a `for` loop")
+    return replace(iterate(m, items), premises=(*captured, *_global_arrays(m)))
+
+
+@contextlib.contextmanager
+def unchanged(m: Machine, cells: Sequence[Cell]) -> Iterator[None]:
+    """Refuse a change to what a generator expression reads, since its items were computed early."""
+
+    def held() -> list[object]:
+        return [m.version(cell) if cell.type else m.state.contents.get(cell) for cell in cells]
+
+    before = held()
+    yield
+    if any(old != new and new != ABSENT for old, new in zip(before, held(), strict=True)):
+        raise m.refuse(*_CHANGED)
+
+
+def within_reach(m: Machine, source: Value) -> Value:
+    """What a loop runs over. A range that is meant to be endless is cut, so that its length fits in 64 bits."""
+    if not isinstance(source, Range):
+        return source
+    build, (start, stop, step) = m.build, map(node_of, source.parts)
+    if not (stop.is_constant and step.is_constant and abs(step.data) < 2**16 and stop.data * step.data > 2**62):
+        return source
+    nearer, edge, reach = ("imin", 1, LARGEST_INT - 1) if step.data > 0 else ("imax", -2, 1 - LARGEST_INT)
+    farthest = build("iadd", build(nearer, start, edge), reach)
+    return source.with_parts((Scalar(start), Scalar(build(nearer, stop, farthest)), Scalar(step)))
+
+
+def stored_items(value: Value) -> Value:
+    """A tuple as its own operators and methods see it, which is past any `__iter__` or `__len__` of a subclass."""
+    return tuple_of(value.parts) if isinstance(value, Tuple) and value.tag is not list else value
 
 
 def _options(contents: Value) -> Sequence[Value]:
@@ -170,24 +239,16 @@ def _combined(m: Machine, iterator: OneShot) -> Iteration:
     build = m.build
     if iterator.tag == "enumerate":
         inner, start = iterate(m, iterator.parts[0]), node_of(iterator.parts[1])
-        return Iteration(
-            inner.length,
-            lambda k: tuple_of([Scalar(build("iadd", k, start)), inner.item(k)]),
-            inner.unrolled,
-            inner.lists,
-        )
+        if not start.is_constant or start.data > SMALL:
+            scalars.apply(m, "add", Scalar(start), Scalar(build("isub", inner.length, 1)))  # It raises on overflow.
+        return replace(inner, item=lambda k: tuple_of([Scalar(build("iadd", k, start)), inner.item(k)]))
     if iterator.tag == "reversed":
         inner = iterate(m, iterator.parts[0])
         last = build("isub", inner.length, 1)
-        return Iteration(inner.length, lambda k: inner.item(build("isub", last, k)), inner.unrolled, inner.lists)
+        return replace(inner, item=lambda k: inner.item(build("isub", last, k)))
     if iterator.tag == "map":
         function, inner = iterator.parts[0], iterate(m, iterator.parts[1])
-        return Iteration(
-            inner.length,
-            lambda k: m.call(function, *all_items(m, inner.item(k))).settled(m),
-            inner.unrolled,
-            inner.lists,
-        )
+        return replace(inner, item=lambda k: m.call(function, *all_items(m, inner.item(k))).settled(m))
     if iterator.tag == "generator":
         return iterate(m, iterator.parts[0])
 
@@ -201,7 +262,18 @@ def _combined(m: Machine, iterator: OneShot) -> Iteration:
         lambda k: tuple_of(source.item(k) for source in sources),
         min((source.unrolled for source in sources if source.unrolled is not None), default=None),
         tuple(each for source in sources for each in source.lists),
+        tuple(cell for source in sources for cell in source.premises),
     )
+
+
+@intrinsic
+def has_item(m: Machine, source: Value, position: Scalar) -> Value:
+    return Scalar(m.build("lt", position.node, iterate(m, source).length))
+
+
+@intrinsic
+def item_at(m: Machine, source: Value, position: Scalar) -> Value:
+    return iterate(m, source).item(position.node)
 
 
 def known_items(m: Machine, value: Value) -> list[Value] | None:

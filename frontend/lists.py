@@ -57,7 +57,7 @@ def _is_plain(m: Machine, *values: Value) -> bool:
 
 def _whole_number(m: Machine, target: Value, key: Value, role: str) -> Node:
     """It is made known, if it can be, for the sake of items that a vector would have to copy."""
-    number, contents = indexing.whole_number(m, key, role), m.contents(target)
+    number, contents = indexing.whole_number(m, key, role, saturates=True), m.contents(target)
     if isinstance(contents, Tuple) and not number.is_constant and not _is_plain(m, *contents.parts):
         try_to_know(m, number)
     return number
@@ -83,6 +83,7 @@ def _known_slice(m: Machine, target: Value, key: Slice) -> slice | None:
 
 def _positions(m: Machine, target: Value, key: Slice) -> Range:
     first, step, count = indexing.slice_bounds(m, key, iteration.length_of(m, m.contents(target)))
+    step = m.build("imax", m.build("imin", step, 2**62), -(2**62))  # No list is that long, and the end must fit.
     return Range(None, tuple(map(Scalar, (first, m.build("iadd", first, m.build("imul", step, count)), step))))
 
 
@@ -91,7 +92,7 @@ def _positions(m: Machine, target: Value, key: Slice) -> Range:
 
 def get_item(m: Machine, contents: Tuple | Vector, key: Value) -> Value:
     if not isinstance(key, Slice):
-        return iteration.item_of(m, contents, position(m, contents, indexing.whole_number(m, key, "an index")))
+        return iteration.item_of(m, contents, position(m, contents, indexing.whole_number(m, key, "an index", True)))
     if isinstance(contents, Tuple) and contents.tag is not list:
         bounds = (None if part == NONE else known_integer(m, part, "a slice's bound") for part in key.parts)
         return tuple_of(contents.parts[slice(*bounds)])
@@ -161,7 +162,8 @@ def _in_full(m: Machine, items: Sequence[Value], times: int) -> list[Value]:
 
 def repeated(m: Machine, sequence: Value, times: Value) -> Value:
     if objects.class_of(sequence) is not list:
-        return tuple_of(_in_full(m, iteration.all_items(m, sequence), known_integer(m, times, "the number of repeats")))
+        items = iteration.all_items(m, iteration.stored_items(sequence))
+        return tuple_of(_in_full(m, items, known_integer(m, times, "the number of repeats")))
     count, contents = _whole_number(m, sequence, times, "the number of repeats"), m.contents(sequence)
     if (
         isinstance(contents, Tuple)
@@ -170,6 +172,7 @@ def repeated(m: Machine, sequence: Value, times: Value) -> Value:
     ):
         return new_list(m, _in_full(m, contents.parts, count.data))
     build, length = m.build, iteration.length_of(m, contents)
+    m.limit(build("product_fits", length, build("imax", count, 0)), MemoryError, "this list would be too long")
     total, form = build("imul", length, build("imax", count, 0)), vectors.items_form(m, contents)
     made = vectors.filled(m, form, total, lambda k: iteration.item_of(m, contents, build("imod", k, length)))
     return m.new_object(list, made)
@@ -202,7 +205,7 @@ def _refuse_nan(m: Machine, key: Value) -> Value:
 
 @implements(map)
 def _map(m: Machine, function: Value, first: Value, /, *others: Value) -> Value:
-    if isinstance(first, Suspended) and not others:
+    if isinstance(first := iteration.opened(m, first), Suspended) and not others:
         return _run(prelude_iterators.mapped, m, function, first)
     return OneShot("map", (function, OneShot("zip", tuple(source.settled(m) for source in (first, *others)))))
 
@@ -210,13 +213,6 @@ def _map(m: Machine, function: Value, first: Value, /, *others: Value) -> Value:
 @implements(filter)
 def _filter(m: Machine, function: Value, source: Value, /) -> Value:
     return _run(prelude_iterators.filtered, m, function, source)
-
-
-def computed_early(m: Machine, items: Value) -> Value:
-    """An iterator over items that Python would compute only as they are asked for."""
-    if not m.is_sound().is_constant:
-        raise m.refuse("this iterator may fail part of the way, inside a `try`", "write it as a `for` loop")
-    return OneShot("generator", (items,))
 
 
 # ---- Changing lists
@@ -295,7 +291,7 @@ def repeat_in_place(m: Machine, target: Value, times: Value) -> Value:
 
 
 def _searching(function: Callable[..., Any], m: Machine, items: Value, wanted: Value, /) -> Value:
-    return _run(function, m, items, wanted)
+    return _run(function, m, iteration.stored_items(items), wanted)
 
 
 for _owner, _name in ((list, "index"), (list, "count"), (list, "remove"), (tuple, "index"), (tuple, "count")):

@@ -100,17 +100,53 @@ def _summed(m: Machine, factors: Sequence[_Factor], output: Labels) -> Value:
     return reduction("add", m, product, axes, Static(arrays.operand(m, product).dtype))
 
 
+def _with_rows_summed(m: Machine, factors: Sequence[_Factor], output: Labels) -> Sequence[_Factor]:
+    """NumPy sums a contiguous row before it multiplies it by one number, which matters if that number is infinite."""
+    summed = {label for factor in factors for label in factor.labels if label not in output}
+    innermost = max(
+        (factor.labels[-1] for factor in factors if factor.labels), key=lambda x: (x in summed, str(x)), default=None
+    )
+    for own, other in (factors, factors[::-1]):
+        source, kept = arrays.operand(m, own.array), list(own.labels)
+        while kept and kept[-1] in summed and kept[-1] not in other.labels and kept.count(kept[-1]) == 1:
+            kept.pop()
+        if (
+            innermost in own.labels[len(kept) :]
+            and source.is_dense
+            and source.dtype == float
+            and len(set(kept)) == len(kept)
+        ):
+            return [_Factor(_summed(m, [own], kept), kept), other]
+    return factors
+
+
+def _refuse_infinities(m: Machine, source: Lazy) -> None:
+    """An infinity times a sum may be infinite where NumPy's sum of the products is NaN."""
+    cause = "`einsum` of three or more operands meets an infinity, so the order of its sums decides the result"
+
+    def check(index: views.Index) -> None:
+        is_finite = m.build("negate", m.build("isinf", source.at(index, None)))
+        m.refuse_unless(is_finite, cause, "contract two operands at a time")
+
+    if source.element is REAL:
+        m.for_each(source.shape, check)
+
+
 def _contracted(m: Machine, factors: Sequence[_Factor], output: Labels) -> Value:
     """Two factors are summed first wherever that takes fewer loops than all of them do."""
 
     def labels_of(some: Sequence[_Factor]) -> list[Hashable]:
         return list(dict.fromkeys(label for factor in some for label in factor.labels))
 
+    if len(factors) == 2:
+        factors = _with_rows_summed(m, factors, output)
     pairs = list(itertools.combinations(range(len(factors)), 2)) if len(factors) > 2 else []
     for places in sorted(pairs, key=lambda places: len(labels_of([factors[k] for k in places]))):
         pair, rest = [factors[k] for k in places], [x for k, x in enumerate(factors) if k not in places]
         kept = [label for label in labels_of(pair) if label in (*output, *labels_of(rest))]
         if len(kept) < len(labels_of(pair)) < len(labels_of(factors)):
+            for factor in rest:
+                _refuse_infinities(m, arrays.operand(m, factor.array))
             return _contracted(m, [*rest, _Factor(_summed(m, pair, kept), kept)], output)
     return _summed(m, factors, output)
 

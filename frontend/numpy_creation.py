@@ -225,6 +225,8 @@ def array_from(m: Machine, value: Value) -> Array:
         return merged
     if own := special_method(m, usable(m, value), "__array__"):
         return arrays.as_array(m, m.call(own))
+    if issubclass(class_of(value), tuple):
+        return arrays.as_array(m, m.call(Static(list), value))
     if class_of(value) is not range:
         raise m.refuse(f"a `{class_of(value).__name__}` stands where an array is needed", "pass an array")
     return arrays.as_array(m, _arange(m, *(get_attribute(m, value, name) for name in ("start", "stop", "step"))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.numpy_creation import dtype_from
 from satgrad.frontend.special_intrinsics import on_elements
-from satgrad.frontend.values import NONE, Scalar, Static, Value, tuple_of
+from satgrad.frontend.values import NONE, Hole, Scalar, Static, Tuple, Value, Vector, tuple_of
 from satgrad.frontend.views import Array
 from satgrad.terms.hosts import imported
 from satgrad.terms.types import BOOL, INT, REAL
@@ -71,6 +72,8 @@ def call_ufunc(
         raise m.throw(TypeError, f"ufunc '{ufunc.__name__}' does not support an operand that is None")
     if dtype != NONE:
         operands = tuple(arrays.cast(m, x, _loop_dtype(m, ufunc, operands, dtype)) for x in operands)
+    elif all(_holds_bools(m, x) for x in operands):
+        operands = _from_bools(m, ufunc, operands)
     result = arrays.elementwise(m, _action(m, ufunc), *operands)
     if where is not None:
         target = _target(m, out)
@@ -79,6 +82,28 @@ def call_ufunc(
         m.require(arrays.operand(m, where).element is BOOL, TypeError, "`where` must be an array of booleans")
         return into(m, target, _where(m, where, result, target))
     return into(m, out, result)
+
+
+def _holds_bools(m: Machine, value: Value) -> bool:
+    contents = m.contents(value)
+    if isinstance(contents, Tuple):
+        return bool(contents.parts) and all(_holds_bools(m, part) for part in contents.parts)
+    if isinstance(contents, Vector):
+        return isinstance(contents.form, Hole) and contents.form.type is BOOL
+    return (isinstance(value, Scalar) or arrays.is_array(value)) and arrays.operand(m, value).element is BOOL
+
+
+def _from_bools(m: Machine, ufunc: np.ufunc, operands: Sequence[Value]) -> tuple[Value, ...]:
+    """A function of real numbers takes bools as its narrowest floats. float16 will do only if it rounds nothing."""
+    cases = np.indices((2,) * ufunc.nin)
+    with np.errstate(all="ignore"), contextlib.suppress(TypeError):
+        results = ufunc(*cases.astype(bool))
+        if results.dtype == np.float32:
+            return tuple(arrays.cast(m, x, results.dtype) for x in operands)
+        if results.dtype == np.float16 and not np.array_equal(results, ufunc(*cases.astype(float)), equal_nan=True):
+            cause = f"`{ufunc.__name__}` gives float16 for bools, which cannot be compiled"
+            raise m.refuse(cause, "convert its argument with `.astype(float)`")
+    return tuple(operands)
 
 
 def _loop_dtype(m: Machine, ufunc: np.ufunc, operands: Sequence[Value], dtype: Value) -> np.dtype[Any]:

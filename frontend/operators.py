@@ -5,15 +5,32 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import math
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, containers, flow, iteration, lists, objects, prelude, scalars, texts
+from satgrad.frontend import (
+    arrays,
+    containers,
+    flow,
+    iteration,
+    lists,
+    membership,
+    objects,
+    pandas_data,
+    prelude,
+    protocols,
+    scalars,
+    texts,
+)
+from satgrad.frontend.known import try_to_know
 from satgrad.frontend.machine import Machine
+from satgrad.frontend.scalars import REFLECTED
 from satgrad.frontend.values import (
     NONE,
     Compound,
@@ -36,7 +53,6 @@ from satgrad.terms.types import BOOL, INT, REAL
 
 # Where Python's name for an operator's method differs from the operation's.
 _METHODS = {"div": "truediv", "floor_divide": "floordiv"}
-_REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _ON_LISTS = {"add": lists.extend, "mul": lists.repeat_in_place}
 _LARGEST_EXPONENT = 4096
 
@@ -78,6 +94,20 @@ def _on_known_integers(m: Machine, name: str, values: tuple[Value, ...]) -> Valu
         raise m.throw(type(error), str(error)) from None
 
 
+def _order_of_huge(m: Machine, name: str, a: Value, b: Value) -> Value | None:
+    """The comparison of a constant int beyond 64 bits with one of Python's numbers, if that is what they are."""
+    if isinstance(a, Scalar):
+        name, a, b = REFLECTED[name], b, a
+    if not (isinstance(a, Static) and type(a.obj) is int and isinstance(b, Scalar) and b.python):
+        return None
+    if b.node.type is not REAL:
+        return m.scalar(getattr(operator, name)(a.obj, 0))
+    nearest = float(min(max(a.obj, -sys.float_info.max), sys.float_info.max))
+    below = math.nextafter(nearest, -math.inf) if nearest > a.obj else nearest
+    above = math.nextafter(nearest, math.inf) if nearest < a.obj else nearest
+    return scalars.compare_between(m, name, m.build.constant(below), m.build.constant(above), b)
+
+
 def _within_64_bits(m: Machine, name: str, values: tuple[Value, ...]) -> tuple[Value, ...]:
     if not any(isinstance(value, Static) and type(value.obj) is int for value in values):
         return values
@@ -108,8 +138,12 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
     if name in ("add", "mul", "mod") and any(map(texts.is_text, values[: 1 if name == "mod" else 2])):
         return texts.made(getattr(operator, name), m, *values)
     values = tuple(texts.known(m, value) for value in values)
+    if name in REFLECTED and (order := _order_of_huge(m, name, *values)) is not None:
+        return order
     values = _within_64_bits(m, name, tuple(objects.usable(m, value) for value in values))
     numbers = [value for value in values if isinstance(value, Scalar)]
+    if name == "pow" and _squares_bools(m, *values):
+        return arrays.elementwise(m, functools.partial(scalars.apply, m, "square"), values[0])
     if len(numbers) == len(values) and name != "matmul":
         return scalars.apply(m, name, *numbers)
     if (overloaded := _overloaded(m, name, values)) is not None:
@@ -123,6 +157,7 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
     is_numeric = [isinstance(value, Scalar) or arrays.is_array(value) for value in values]
     takes_over = functools.partial(_makes_array_of_list, name) if any(is_sequence) else arrays.is_array
     if any(map(takes_over, values)) and all(map(operator.or_, is_sequence, is_numeric)):
+        protocols.refuse_overrides(m, name, values)
         if name == "matmul":
             return m.context.call(m, Static(operator.matmul), values, {})
         return arrays.elementwise(m, functools.partial(scalars.apply, m, name), *values)
@@ -132,7 +167,8 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
             return arrays.elementwise(m, lambda _: verdict, *filter(arrays.is_array, values))
         are_equal = _equal(m, *values)
         return Scalar(are_equal if name == "eq" else m.build("negate", are_equal))
-    if name in _REFLECTED and {_sequence_class(x) for x in values} in ({tuple}, {list}):
+    values = tuple(map(iteration.stored_items, values))
+    if name in REFLECTED and {_sequence_class(x) for x in values} in ({tuple}, {list}):
         pair = m.call(m.context.prelude_function(prelude.first_difference), *values)
         return flow.each(m, lambda items: apply(m, name, *items.parts), pair)
     is_joinable = [_sequence_class(value) is not None for value in values]  # A range is not.
@@ -148,6 +184,18 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
     if NONE in values:
         raise m.throw(TypeError, f"unsupported operand type(s) for `{name}`: {names}")
     raise m.refuse(f"`{name}` is not supported on {names}", "use numbers or arrays")
+
+
+def _squares_bools(m: Machine, base: Value, exponent: Value) -> bool:
+    """NumPy takes `array ** 2` for `square`, which makes int8 of bools. Other powers of them are int64."""
+    is_int = isinstance(exponent, Scalar) and exponent.python and exponent.node.type is INT
+    if not (is_int and arrays.is_array(base) and arrays.operand(m, base).element is BOOL):
+        return False
+    if not node_of(exponent).is_constant:
+        try_to_know(m, node_of(exponent))
+        cause = "an array of bools is squared, which gives int8 where its other powers give int64"
+        m.refuse_unless(m.build("ne", node_of(exponent), 2), cause, "convert it with `.astype(int)` first")
+    return bool(constant_of(exponent) == 2)
 
 
 def _as_number(m: Machine, value: Value, enums: type[enum.Enum]) -> Value:
@@ -169,8 +217,8 @@ def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | Non
     stem = _METHODS.get(name, name)
     attempts = [(f"__{stem}__", values)]
     if len(values) == 2:
-        reflected, (left, right) = f"__{_REFLECTED.get(name, f'r{stem}')}__", map(objects.class_of, values)
-        is_overridden = name in _REFLECTED or getattr(right, reflected, None) is not getattr(left, reflected, None)
+        reflected, (left, right) = f"__{REFLECTED.get(name, f'r{stem}')}__", map(objects.class_of, values)
+        is_overridden = name in REFLECTED or getattr(right, reflected, None) is not getattr(left, reflected, None)
         goes_first = right is not left and issubclass(right, left) and is_overridden
         if _yields_to(left, right):
             attempts.insert(0 if goes_first else 1, (reflected, values[::-1]))
@@ -179,7 +227,8 @@ def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | Non
     for method, operands in attempts:
         if (result := _answer(m, method, *operands)) is not None:
             return result
-    if name == "ne" and (equal := _overloaded(m, "eq", values)):
+    # A tuple has an inherited `__ne__` of its own, which knows nothing of a subclass's `__eq__`.
+    if name == "ne" and not any(isinstance(x, Tuple) for x in values[:1]) and (equal := _overloaded(m, "eq", values)):
         return Scalar(m.build("negate", truth(m, equal)))
     return None
 
@@ -230,7 +279,7 @@ def _equal(m: Machine, a: Value, b: Value) -> Node:
         raise m.refuse("these objects cannot be compared", "compare the numbers in them")
     equal = m.build.constant(len(x.parts) == len(y.parts) and (x.tag is list) == (y.tag is list))
     for pair in zip(x.parts, y.parts, strict=False):
-        equal = m.build("both", equal, truth(m, apply(m, "eq", *pair)))
+        equal = m.build("both", equal, membership.same_or_equal(m, *pair))
     return equal
 
 
@@ -267,10 +316,12 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
         if isinstance(contents, Static) and isinstance(contents.obj, frozenset):
             contents = objects.constant(m, tuple(sorted(contents.obj, key=repr)))
         if isinstance(contents, Tuple):
-            tests = (truth(m, apply(m, "eq", item, part)) for part in contents.parts)
+            tests = (membership.same_or_equal(m, part, item) for part in contents.parts)
             return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
         if isinstance(contents, Vector | OneShot):
             return Scalar(truth(m, m.call(m.context.prelude_function(prelude.list_contains), contents, item)))
+        if isinstance(contents, Range) and isinstance(item, Scalar) and item.node.type is INT and not item.narrow:
+            return Scalar(truth(m, m.call(m.context.prelude_function(prelude.range_contains), contents, item)))
         if isinstance(contents, Range) and _sequence_class(item):
             return m.scalar(False)
         if isinstance(contents, Range) or arrays.is_array(contents):
@@ -284,8 +335,10 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
 def _makes_array_of_list(name: str, operand: Value) -> bool:
     """NumPy takes the operation over, except that its integers repeat a list as Python's do. `flat` only compares."""
     if isinstance(operand, Flat):
-        return name in _REFLECTED
-    return arrays.is_array(operand) if name in ("mul", "matmul") else hasattr(objects.class_of(operand), "__array__")
+        return name in REFLECTED
+    cls = objects.class_of(operand)
+    is_array_like = hasattr(cls, "__array__") and not issubclass(cls, tuple)
+    return arrays.is_array(operand) if name in ("mul", "matmul") else is_array_like
 
 
 def apply_in_place(
@@ -305,8 +358,17 @@ def apply_in_place(
                 m.require(is_square, ValueError, "the right operand of `@=` must be a square matrix")
             is_spread = name != "matmul" and arrays.is_array(operand)
             spread = arrays.spread_over(m, operand, target) if is_spread else operand
-            arrays.write_result(m, target, apply(m, name, target, spread))
-            keep(target)
+            result = apply(m, name, target, spread)
+            if pandas_data.is_data(m, result):  # pandas writes into the array, and then gives it the labels.
+                arrays.write_result(m, target, result)
+                rebind(m.call(objects.get_attribute(m, result, "_with"), target))
+            elif objects.special_method(m, operand, f"__r{_METHODS.get(name, name)}__") and _yields_to(
+                np.ndarray, objects.class_of(operand)
+            ):  # The array declines, as it does for `+`.
+                rebind(result)
+            else:
+                arrays.write_result(m, target, result)
+                keep(target)
         elif name in _ON_LISTS and objects.class_of(target) is list and not _makes_array_of_list(name, operand):
             # Python asks the right operand first, even here.
             if (overloaded := _overloaded(m, name, (target, operand))) is not None:
@@ -314,8 +376,8 @@ def apply_in_place(
             else:
                 _ON_LISTS[name](m, target, operand)
                 keep(target)
-        elif (result := _answer(m, f"__i{_METHODS.get(name, name)}__", target, operand)) is not None:
-            rebind(result)
+        elif (answer := _answer(m, f"__i{_METHODS.get(name, name)}__", target, operand)) is not None:
+            rebind(answer)
         else:
             rebind(apply(m, name, target, operand))
         return NONE

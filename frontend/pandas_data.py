@@ -22,6 +22,7 @@ _DELEGATED = frozenset(
     | {"argmin", "argsort", "clip", "round", "around", "take", "repeat", "squeeze", "transpose", "flip", "reduce"}
     | {"accumulate"}
 )
+_ELEMENTWISE = ("fix", "isposinf", "isneginf")  # They only apply ufuncs, so a Series stays one.
 
 
 def stand_in_for(cls: Any) -> type | None:
@@ -80,6 +81,11 @@ def call_numpy(m: Machine, called: Any, name: str, args: Sequence[Value], keywor
         return call(
             m, m.call(Static(getattr), args[0], Static({"amin": "min", "amax": "max"}.get(name, name))), (), given
         )
-    if is_ufunc or (name in _DELEGATED and any(owners)):
+    is_polynomial = module_of(called).startswith("numpy.polynomial") and name.endswith("val")
+    keeps_labels = bool(args and owners[0]) and (is_polynomial or name in _ELEMENTWISE)
+    if keeps_labels and owners[0] is Series:
+        values = call(m, Static(called), [_as_arrays(m, x) for x in args], keywords)
+        return call(m, Static(prelude_pandas.with_labels), [args[0], values], {})
+    if is_ufunc or keeps_labels or (name in _DELEGATED and any(owners)):
         raise m.refuse(f"this call of `{name}` on pandas data cannot be compiled", "call `.to_numpy()` first")
     return call(m, Static(called), [_as_arrays(m, x) for x in args], {k: _as_arrays(m, x) for k, x in keywords.items()})

@@ -84,7 +84,9 @@ def _structure(frame: Expressions, pattern: ast.pattern, subject: Value) -> Valu
 
 def _sequence(frame: Expressions, patterns: Sequence[ast.pattern], subject: Value) -> Value:
     m, count = frame.m, len(patterns)
-    items = iteration.iterate(m, subject)
+    if any(objects.special_method(m, subject, name) for name in ("__len__", "__getitem__")):
+        raise m.refuse("a tuple with its own `__len__` or `__getitem__` is matched as a sequence", "match its class")
+    items = iteration.iterate(m, iteration.drained(m, subject))
     star = next((k for k, pattern in enumerate(patterns) if isinstance(pattern, ast.MatchStar)), count)
 
     def part(k: int) -> Value:

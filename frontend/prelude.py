@@ -8,12 +8,16 @@ import math
 
 import numpy as np
 
+from satgrad.frontend.membership import is_match
+from satgrad.frontend.refusals import refuse_at_run_unless
+from satgrad.frontend.summation import add_item, rounding_error, with_lost
+
 
 def builtin_sum(items, start):
-    total = start
+    total, lost = start, 0.0
     for item in items:
-        total = total + item
-    return total
+        total, lost = add_item(total, lost, item)
+    return with_lost(total, lost)
 
 
 def has_attribute(obj, name):
@@ -57,14 +61,17 @@ def builtin_all(items):
 
 
 def fsum(items):
-    """Neumaier's compensated sum."""
-    total = lost = 0.0
+    """A compensated sum. Python's is exact, so what the compensation itself loses must not matter."""
+    total = lost = doubt = 0.0
     for item in items:
-        bigger = total + item
-        if math.isfinite(bigger):
-            lost += (total - bigger) + item if abs(total) >= abs(item) else (item - bigger) + total
-        total = bigger
-    return float(total + lost)
+        term = float(item)
+        error = rounding_error(total, term)
+        doubt += abs(rounding_error(lost, error))
+        total, lost = total + term, lost + error
+    total = with_lost(total, lost)
+    cause = "the terms of `fsum` cancel to more digits than compiled code keeps"
+    refuse_at_run_unless(not doubt > 1e-15 * abs(total), cause, "sum them outside the compiled function")
+    return total
 
 
 def dist(p, q):
@@ -185,13 +192,13 @@ def list_delete_slice(items, places):
 
 def list_index(items, wanted):
     for k, item in enumerate(items):
-        if item == wanted:
+        if is_match(item, wanted):
             return k
     raise ValueError("the item is not in the list")
 
 
 def list_count(items, wanted):
-    return sum(1 for item in items if item == wanted)
+    return sum(1 for item in items if is_match(item, wanted))
 
 
 def list_remove(items, wanted):
@@ -199,16 +206,21 @@ def list_remove(items, wanted):
 
 
 def list_contains(items, wanted):
-    return any(item == wanted for item in items)
+    return any(is_match(item, wanted) for item in items)
+
+
+def range_contains(numbers, wanted):
+    start, stop, step = numbers.start, numbers.stop, numbers.step
+    return (start <= wanted < stop if step > 0 else stop < wanted <= start) and wanted % step == start % step
 
 
 def sequences_equal(a, b):
-    return len(a) == len(b) and all(x == y for x, y in zip(a, b))  # noqa: B905
+    return len(a) == len(b) and all(is_match(x, y) for x, y in zip(a, b))  # noqa: B905
 
 
 def first_difference(a, b):
     """The pair whose order is that of two sequences."""
     for x, y in zip(a, b):  # noqa: B905
-        if x != y:
+        if not is_match(x, y):
             return x, y
     return len(a), len(b)

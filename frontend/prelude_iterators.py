@@ -7,6 +7,7 @@ import operator
 
 import numpy as np
 
+from satgrad.frontend.iteration import has_item, item_at
 from satgrad.frontend.library import defines
 from satgrad.frontend.refusals import refuse, refuse_at_run_unless
 
@@ -22,6 +23,11 @@ def mapped(function, items):
         yield function(item)
 
 
+def backwards(sequence):
+    """`reversed` of an object that has no `__reversed__`."""
+    return map(lambda position: sequence[position], range(len(sequence) - 1, -1, -1))  # noqa: C417
+
+
 def filtered(function, items):
     for item in items:
         if item if function is None else function(item):
@@ -29,25 +35,31 @@ def filtered(function, items):
 
 
 def zipped(before, generator, after):
-    """The generator is resumed exactly as often as `zip` would resume it."""
-    before, after, position = tuple(map(_pool, before)), tuple(map(_pool, after)), 0
-    if _all_longer(before, 0):
+    """Each source is read when, and exactly as often as, `zip` would read it."""
+    position = 0
+    if _all_have(before, 0):
+        earlier = _items_at(before, 0)
         for item in generator:
-            if not _all_longer(after, position):
+            if not _all_have(after, position):
                 return
-            yield (*[pool[position] for pool in before], item, *[pool[position] for pool in after])
+            yield (*earlier, item, *_items_at(after, position))
             position += 1
-            if not _all_longer(before, position):
+            if not _all_have(before, position):
                 return
+            earlier = _items_at(before, position)
 
 
-def _all_longer(pools, length):
-    return all(len(pool) > length for pool in pools)
+def _all_have(sources, position):
+    return all(has_item(source, position) for source in sources)
+
+
+def _items_at(sources, position):
+    return tuple([item_at(source, position) for source in sources])  # noqa: C409
 
 
 def _pool(items):
     """Something that can be indexed."""
-    return items if isinstance(items, np.ndarray | range | tuple | str) else list(items)
+    return items if type(items) in (np.ndarray, range, tuple, str) else list(items)
 
 
 def columns(rows):

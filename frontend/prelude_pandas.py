@@ -36,6 +36,20 @@ def _floored(function, series, a, b):
     return result
 
 
+def _logical(function, series, a, b):
+    """pandas gives integers only if both operands are."""
+    result = on_elements(function, series, a, b)
+    has_bools = any(np.asarray(_values_beside(series, operand)).dtype == bool for operand in (a, b))
+    return result.astype(bool) if has_bools else result
+
+
+def with_labels(series, values):
+    """The result of a NumPy function that only applies operators and ufuncs to a Series."""
+    if np.ndim(values) != 1:
+        refuse("pandas would label the result of this function", _AS_ARRAY)
+    return series._with(values)
+
+
 class _Positions:
     def __init__(self, series):
         self.series = series
@@ -43,14 +57,17 @@ class _Positions:
     def __getitem__(self, key):
         series = self.series
         values = series.values[key]
-        return Series(values, series._labels[key], series._kind) if np.ndim(values) else values
+        if not np.ndim(values):
+            return values
+        may_repeat = series._kind == "integers" and not isinstance(key, slice) and np.asarray(key).dtype != bool
+        return Series(values, series._labels[key], "repeatable" if may_repeat else series._kind)
 
 
 class Series:
     __array_priority__ = 3000  # As in pandas: an array on the left leaves an operator to it.
 
     def __init__(self, values, labels, kind):
-        """Unless their `kind` is "integers", the labels only tell which index a row is of, and where in it."""
+        """The labels are distinct "integers" or "repeatable" ones. "others" only tell a row's index and place."""
         self.values, self._labels, self._kind = values, labels, kind
 
     def _with(self, values):
@@ -73,6 +90,11 @@ class Series:
 
     def __len__(self):
         return len(self.values)
+
+    def __contains__(self, key):
+        if self._kind == "others" or not isinstance(key, int | float | np.number):
+            refuse("`in` looks for such a label of a Series", "look in `.to_numpy()` for a value")
+        return np.any(self._labels == key)
 
     def __bool__(self):
         raise ValueError("The truth value of a Series is ambiguous")
@@ -104,9 +126,11 @@ class Series:
             return self.iloc[key]
         if np.ndim(key) and np.asarray(key).dtype == bool:
             return self.iloc[_values_beside(self, key)]
-        if self._kind != "integers" or not isinstance(key, int | np.integer):
+        if self._kind == "others" or not isinstance(key, int | np.integer) or isinstance(key, bool):
             refuse("a Series is indexed by such a label", "use `.iloc` for a position, or " + _AS_ARRAY)
         labels = self._labels
+        if self._kind == "repeatable":
+            refuse_at_run_unless(np.sum(labels == key) < 2, "this label is repeated in the Series", "use `.iloc`")
         guess = key - labels[0] if len(labels) else 0
         if not (0 <= guess < len(labels) and labels[guess] == key):
             if not np.any(labels == key):
@@ -133,7 +157,8 @@ class Series:
         return np.asarray(total / self.count(), np.float32 if self.dtype == np.float32 else float)
 
     def var(self, *, ddof=1):
-        return np.var(self.dropna().values, ddof=ddof)
+        known = self.dropna().values
+        return np.var(known, ddof=ddof) if len(known) > ddof else np.nan
 
     def std(self, *, ddof=1):
         return np.sqrt(self.var(ddof=ddof))
@@ -200,7 +225,7 @@ class Series:
         return self._with(abs(self.values))
 
     def __neg__(self):
-        return self._with(-self.values)
+        return self._with(~self.values if self.dtype == bool else -self.values)
 
     def __invert__(self):
         return self._with(~self.values)
@@ -222,7 +247,8 @@ def _operator(function, combine=on_elements):
 
 
 for _name in ("add", "sub", "mul", "truediv", "pow", "and", "or", "xor", "floordiv", "mod"):
-    _methods = _operator(getattr(operator, f"__{_name}__"), _floored if _name in ("floordiv", "mod") else on_elements)
+    _combine = _floored if _name in ("floordiv", "mod") else _logical if _name in ("and", "or", "xor") else on_elements
+    _methods = _operator(getattr(operator, f"__{_name}__"), _combine)
     for _prefix, _method in zip(("", "r", "i"), _methods, strict=True):
         setattr(Series, f"__{_prefix}{_name}__", _method)
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
@@ -266,7 +292,11 @@ class DataFrame:
 
     def __getitem__(self, key):
         if isinstance(key, list):
-            return DataFrame({name: self._columns[name] for name in key}, self._labels, self._kind, self._shadowed)
+            if any(isinstance(name, bool) for name in key):
+                return self[np.array(key)]
+            columns = {name: self._columns[name] for name in key}
+            refuse_at_run_unless(len(columns) == len(key), "a column is chosen twice", _AS_ARRAY)
+            return DataFrame(columns, self._labels, self._kind, self._shadowed)
         if isinstance(key, str | int):
             return Series(self._columns[key], self._labels, self._kind)
         if not isinstance(key, Series | np.ndarray) or key.dtype != bool or key.ndim != 1:

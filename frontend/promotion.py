@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, dtypes, pandas_data, vectors
+from satgrad.frontend import arrays, dtypes, pandas_data, protocols, vectors
 from satgrad.frontend.library import METHODS
 from satgrad.frontend.machine import PYTHON_TYPES, Machine
 from satgrad.frontend.values import Native, Scalar, Static, Tuple, Value, Vector
@@ -32,6 +32,8 @@ def call(m: Machine, called: Any, native: Native, args: Sequence[Value], keyword
     given = [part for value in (*args, *keywords.values()) for part in _parts(m, value)] if function else []
     if any(pandas_data.is_data(m, part) for part in given):
         return pandas_data.call_numpy(m, called, native.name, args, keywords)
+    if function and (result := protocols.taken_over(m, called, native.name, args, keywords)) is not None:
+        return result
     if not function or not any(map(_is_narrow, given)):
         return native.handler(m, *args, **keywords)
     if not isinstance(called, np.ufunc | type) and native.name not in _FOR_ALL_BITS:

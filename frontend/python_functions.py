@@ -127,6 +127,7 @@ for _name in ("add", "sub", "mul", "neg", "pow", "mod", "lt", "le", "gt", "ge", 
 for _name, _own in {"truediv": "div", "floordiv": "floor_divide", "and_": "and", "or_": "or", "xor": "xor"}.items():
     FUNCTIONS[getattr(operator, _name)] = Native(_name, functools.partial(_operator, _own))
 FUNCTIONS[abs] = FUNCTIONS[operator.abs]
+FUNCTIONS[operator.is_] = Native("is_", operators.identical)
 
 
 @implements(pow)
@@ -244,12 +245,23 @@ def _enumerate(m: Machine, iterable: Value, start: Value | None = None) -> Value
     return OneShot("enumerate", (iterable.settled(m), Scalar(first)))
 
 
+def _holds_generator(iterable: Value) -> bool:
+    return isinstance(iterable, Suspended) or (
+        isinstance(iterable, OneShot) and any(map(_holds_generator, iterable.parts))
+    )
+
+
 @implements(zip)
 def _zip(m: Machine, *iterables: Value, strict: Value | None = None) -> Value:
     is_strict = strict and known_integer(m, strict, "`strict`")
     iterables = tuple(iteration.opened(m, iterable.settled(m)) for iterable in iterables)
     places = [k for k, iterable in enumerate(iterables) if isinstance(iterable, Suspended)]
-    if len(places) == 1 and not is_strict:
+    others = [iterable for iterable in iterables if not isinstance(iterable, Suspended)]
+    # Beside a tuple, a generator expression is listed first, so that the number of pairs is known.
+    is_counted = any(map(iteration.is_expression, iterables)) and any(
+        isinstance(m.contents(other), Tuple | Record | Static) for other in others
+    )
+    if len(places) == 1 and not (is_strict or is_counted or any(map(_holds_generator, others))):
         before, (generator, *after) = iterables[: places[0]], iterables[places[0] :]
         return in_prelude(m, prelude_iterators.zipped, tuple_of(before), generator, tuple_of(after))
     return OneShot("strict zip" if is_strict else "zip", iterables)
@@ -257,12 +269,18 @@ def _zip(m: Machine, *iterables: Value, strict: Value | None = None) -> Value:
 
 @implements(iter)
 def _iter(m: Machine, iterable: Value, /) -> Value:
+    iterable = iteration.opened(m, iterable)
     return iterable if isinstance(iterable, OneShot) else OneShot("generator", (iterable.settled(m),))
 
 
 @implements(reversed)
 def _reversed(m: Machine, sequence: Value, /) -> Value:
-    return OneShot("reversed", (sequence.settled(m),))
+    if own := objects.special_method(m, sequence, "__reversed__"):
+        result: Value = m.call(own)
+        return result
+    if any(objects.special_method(m, sequence, name) for name in ("__getitem__", "__len__")):
+        return in_prelude(m, prelude_iterators.backwards, sequence)
+    return OneShot("reversed", (iteration.stored_items(sequence.settled(m)),))
 
 
 @implements(len)
@@ -274,6 +292,7 @@ def _len(m: Machine, sized: Value, /) -> Value:
         return result
     if isinstance(sized, OneShot | Scalar):
         raise m.throw(TypeError, "this object has no len()")
+    sized = iteration.stored_items(sized)
     return objects.with_contents(m, sized, lambda contents: Scalar(iteration.iterate(m, contents).length))
 
 

@@ -26,9 +26,13 @@ _MESSAGES = {"ValueError": "math domain error", "OverflowError": "math range err
 _OVERFLOW = "an integer outgrew the 64 bits that compiled code has; compute with floats instead"
 _LARGEST_STRIDE = 2**16  # A product with a smaller constant is taken for an index, which does not overflow.
 _COMPARISONS = {"lt": "lt", "le": "le", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_OVER_HALF_AN_ULP = 2.0**-53 + 2.0**-105  # Adding this share of a float's size to it gives the next float.
 _BITWISE = {"and": ("both", "iand"), "or": ("either", "ior"), "xor": ("ne", "ixor")}
 _LOGICAL = {"logical_and": "both", "logical_or": "either", "logical_xor": "ne"}
 
+# NumPy has no loops of these for bools, so it takes those for int8.
+_AS_BYTES = ("pow", "square", "floor_divide", "mod", "fmod", "lshift", "rshift", "pos")
 _ON_NUMPY_BOOLEANS = {
     **dict.fromkeys(("add", "maximum", "fmax"), "either"),
     **dict.fromkeys(("mul", "minimum", "fmin"), "both"),
@@ -94,6 +98,10 @@ def apply(m: Machine, name: str, *args: Scalar) -> Scalar:
         return _on_narrow(m, name, args)
     build, python = m.build, all(arg.python for arg in args)
     type = promote(*map(type_of, args))
+    if type is BOOL and not python and name in _AS_BYTES:
+        return _on_narrow(m, name, tuple(dtypes.cast(build, arg, np.dtype(np.int8)) for arg in args))
+    if name in _COMPARISONS and python and {type_of(arg) for arg in args} == {INT, REAL}:
+        return _compare_exactly(m, name, *args)
     if name in _COMPARISONS:
         a, b = (build.convert(arg.node, promote(type, INT)) for arg in args)
         return Scalar(build(_COMPARISONS[name], *((b, a) if name in ("gt", "ge") else (a, b))), python)
@@ -114,6 +122,29 @@ def apply(m: Machine, name: str, *args: Scalar) -> Scalar:
     if python:
         _check_reals(m, name, args)
     return Scalar(primitive(m, name, *args).node, python)
+
+
+def _compare_exactly(m: Machine, name: str, a: Scalar, b: Scalar) -> Scalar:
+    """Python compares an int with a float without rounding the int."""
+    if a.node.type is REAL:
+        name, a, b = REFLECTED[name], b, a
+    build, whole, nearest = m.build, a.node, real(m, a)
+    is_exact = build("product_fits", whole, 2**10)
+    if is_exact is build.constant(True) or (b.node.is_constant and abs(b.node.data) < 2**53):
+        return compare_between(m, name, nearest, nearest, b)
+    back, gap = build("integer", nearest), build("mul", build("abs", nearest), _OVER_HALF_AN_ULP)
+    is_above = build("either", build("lt", whole, back), build("eq", nearest, 2.0**63))
+    below = build("select", is_above, build("sub", nearest, gap), nearest)
+    above = build("select", build("lt", back, whole), build("add", nearest, gap), nearest)
+    below, above = (build("select", is_exact, nearest, x) for x in (below, above))
+    return compare_between(m, name, below, above, b)
+
+
+def compare_between(m: Machine, name: str, below: Node, above: Node, other: Scalar) -> Scalar:
+    """Compare with a float the int that lies between two neighbouring floats, or is equal to both."""
+    if name in ("eq", "ne") and below is not above:
+        above = m.build("select", m.build("eq", below, above), above, math.nan)
+    return apply(m, name, Scalar(below if name in ("lt", "ge") else above), other)
 
 
 def needs_integers(m: Machine, message: str) -> Exception:

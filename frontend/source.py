@@ -22,6 +22,10 @@ from satgrad.terms.errors import Position, UnsupportedError
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef, ast.AsyncFunctionDef)
 # These depend on what else was compiled along with a function.
 _INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "CACHE", "COPY_FREE_VARS", "NOT_TAKEN")
+# Built-ins that have used up a generator expression by the time they return.
+_CONSUMERS = ("sum", "any", "all", "min", "max", "list", "tuple", "dict", "sorted", "next")
+GENERATOR_EXPRESSION = "generator expression"  # The name of the function that one stands for.
+OUTERMOST = "outermost iterable"  # That function's parameter.
 RELAYED = "relayed item"  # The variable of the loop that a `yield from` stands for.
 
 
@@ -32,7 +36,7 @@ class Definition:
     lines: Sequence[str]
     namespace: dict[str, Any]
     owner: str | None = None  # The class around it, which mangles private names.
-    _nested: dict[FunctionTree, Definition] = field(default_factory=dict)
+    _nested: dict[FunctionTree | ast.GeneratorExp, Definition] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -41,9 +45,10 @@ class Definition:
     def position(self, tree: ast.expr | ast.stmt | ast.pattern) -> Position:
         return Position(self.file, tree.lineno, self.lines[tree.lineno - 1].rstrip())
 
-    def nested(self, tree: FunctionTree) -> Definition:
+    def nested(self, tree: FunctionTree | ast.GeneratorExp) -> Definition:
         if tree not in self._nested:
-            self._nested[tree] = Definition(tree, self.file, self.lines, self.namespace, self.owner)
+            function = _generator_function(tree) if isinstance(tree, ast.GeneratorExp) else tree
+            self._nested[tree] = Definition(function, self.file, self.lines, self.namespace, self.owner)
         return self._nested[tree]
 
     @functools.cached_property
@@ -92,9 +97,26 @@ class Definition:
 
     @functools.cached_property
     def shared(self) -> set[str]:
-        """The names that functions within it may capture."""
-        inner = (node for node in own_nodes(self.tree) if isinstance(node, ast.FunctionDef | ast.Lambda))
+        """The names that functions and generator expressions within it may capture, and read after it has returned."""
+        nodes = list(own_nodes(self.tree))
+        calls = (node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", None) in _CONSUMERS)
+        used_up = {arg for call in calls for arg in call.args if isinstance(arg, ast.GeneratorExp)}
+        inner = (node for node in nodes if isinstance(node, FunctionTree | ast.GeneratorExp) and node not in used_up)
         return {name for tree in inner for name in self.nested(tree).free}
+
+
+def _generator_function(tree: ast.GeneratorExp) -> ast.FunctionDef:
+    """The function that Python makes of a generator expression."""
+    body: ast.stmt = ast.Expr(ast.Yield(tree.elt))
+    for clause in reversed(tree.generators):
+        for test in reversed(clause.ifs):
+            body = ast.If(test, [body], [])
+        source = ast.Name(OUTERMOST, ast.Load()) if clause is tree.generators[0] else clause.iter
+        body = ast.For(clause.target, source, [body], [])
+    assigned = [node.target.id for node in ast.walk(tree) if isinstance(node, ast.NamedExpr)]
+    parameters = ast.arguments([], [ast.arg(OUTERMOST)], None, [], [], None, [])
+    function = ast.FunctionDef(GENERATOR_EXPRESSION, parameters, [ast.Nonlocal(assigned), body], [])
+    return ast.fix_missing_locations(ast.copy_location(function, tree))
 
 
 def _uses(node: ast.AST, name: str, repeaters: tuple[ast.AST, ...]) -> Iterator[tuple[bool, tuple[ast.AST, ...]]]:

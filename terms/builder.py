@@ -7,7 +7,7 @@ from typing import Any
 
 from satgrad.terms.errors import Position
 from satgrad.terms.limits import PROGRAM_SIZE
-from satgrad.terms.operations import ALLOCATIONS, CORE, Applied, Formula, Primitives
+from satgrad.terms.operations import ALLOCATIONS, CORE, LARGEST_INT, Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Node, Place, Region
 from satgrad.terms.types import BOOL, EFFECT, INT, REAL, SITE, Atom, Buffer, Product, Type
 
@@ -103,6 +103,8 @@ class Builder:
             return self(op, b, a)
         match op, b.data if b.is_constant else None:
             case ("iadd", 0) | ("imul" | "idiv", 1) | ("both", True) | ("either", False):
+                return a
+            case "imin", int(bound) if bound == LARGEST_INT:
                 return a
             case ("imul", 0) | ("both", False) | ("either", True):
                 return b
