@@ -103,7 +103,7 @@ class CFunction:
             cause = "the function changes what it captures, or a global, of which a C function keeps a copy"
             raise UnsupportedError(cause, "call it from Python", traced.position)
         leaves = [*list(known)[:first], *given, *list(known)[first + len(given) :]]
-        run = numba_function(kernel.machine_code(tuple(map(leaf_of, known.values()))))
+        run = numba_function(kernel.machine_code(tuple(map(leaf_of, known.values()))), may_raise=False)
         lines = [
             f"status, _, results = run({', '.join(leaves)})",
             f"if status{f' or a{self.length} != {len(texts)}' * as_numbers}:",

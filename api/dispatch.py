@@ -22,7 +22,7 @@ from satgrad.pipeline import Pipeline
 from satgrad.rules.ruleset import Engine
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiled_once, compiling
-from satgrad.runtime.kernel import CallingBack, Kernel
+from satgrad.runtime.kernel import Kernel, is_interrupt
 from satgrad.shortcut import Shortcut, shortcut
 from satgrad.terms import progress
 from satgrad.terms.errors import InternalError
@@ -38,8 +38,6 @@ class Specialisation:
     def __init__(self, signature: Any, traced: Trace, owner: Dispatcher, options: Options, inputs: Inputs) -> None:
         self.signature, self.trace, self._owner = signature, traced, owner
         self.pipeline = Pipeline(traced, options)
-        if traced.printer:
-            traced.printer.failures = CallingBack.failures
         self._constants = [(g.namespace, g.name, g.obj) for g in traced.globals if g.is_constant]
         self._variables = [(g.namespace, g.name, g.signature) for g in traced.globals if not g.is_constant]
         self.given = len(inputs.leaves), len(inputs.containers)  # Those of the call itself.
@@ -71,9 +69,7 @@ class Specialisation:
         key = f"{part} {may_be_hasty} {self.pipeline.description}"
         source = cached_text("kernel", key, lambda: self.pipeline.source(part, may_be_hasty))
         careful = functools.cache(lambda: self.kernel(part, may_be_hasty=False))
-        return (CallingBack if self.trace.calls_back else Kernel)(
-            source, self.trace.faults, careful, self.trace.position
-        )
+        return Kernel(source, self.trace.faults, careful, self.trace.position)
 
     @compiled_once
     def first(self) -> Kernel:
@@ -138,6 +134,7 @@ class Specialisation:
             for array, before in zip(exposed, copies, strict=False):
                 array[...] = before
             is_of_program = isinstance(error, Exception) and not isinstance(error, MemoryError | InternalError)
+            is_of_program &= not is_interrupt(error)
             if can_be_undone and is_of_program and not self._write_until_failure(inputs, locked):
                 error.add_note("The call has been undone: none of its writes were made.")
             raise

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, TypeVar
@@ -17,7 +15,7 @@ from satgrad.frontend.transforms import is_one
 from satgrad.linear import LinearMap
 from satgrad.options import complete
 from satgrad.pickling import Wrapper
-from satgrad.runtime.kernel import CallingBack
+from satgrad.terms.addresses import address_of
 from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import ATTACHED, REGISTERED, FunctionValue, Indices, Opaque, marker, note_registration
 
@@ -194,21 +192,21 @@ class _Opaque(Differentiable):
     def __init__(self, function: Function, returns: type, arity: int) -> None:
         super().__init__(function)
 
-        def guarded(*numbers: float) -> float:
-            try:
-                return float(function(*numbers))
-            except BaseException as error:
-                vars(CallingBack.failures).setdefault("first", error)
-                return math.nan
+        def whole(*args: Any) -> Any:
+            result = function(*args)
+            if not np.array_equal(np.asarray(result, float).astype(returns), result):
+                raise TypeError(f"an opaque function with `returns={returns.__name__}` cannot give {result!r}")
+            return result
 
-        self._callback = ctypes.CFUNCTYPE(*[ctypes.c_double] * (arity + 1))(guarded)
-        address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self._callback = function if returns is float else whole
+        address = address_of(self._callback)
         self.code = Opaque(getattr(function, "__name__", "function"), arity, returns, address, calls_back=True)
 
 
 def opaque(f: Function, *, returns: type = float) -> Differentiable:
     """Let compiled code call a pure Python function of floats without reading it.
 
+    Given arrays, it is called once, and must give an array with as many axes.
     `returns` is float, int or bool. It takes part in derivatives once it has one, from `derivative(of=...)`.
     """
     if returns not in (float, int, bool):

@@ -19,7 +19,7 @@ from satgrad.frontend.numpy_views import Code
 from satgrad.frontend.outputs import either
 from satgrad.runtime.from_numba import numba_function
 from satgrad.runtime.machine_code import leaf_of
-from satgrad.terms.errors import CALLBACK_FAILURES, UnsupportedError
+from satgrad.terms.errors import UnsupportedError
 
 Specialise = Callable[..., tuple[Specialisation, Inputs]]
 _PYTHON_NUMBERS = {types.float64: 1.0, types.int64: 1, types.boolean: True}
@@ -116,7 +116,7 @@ def _body(found: Specialisation, texts: Sequence[str], leaves: Sequence[Any], re
         yield from (f"require_apart({texts[written]}, {texts[index]})" for index in arrays if index != written)
     yield from (f"leaf{index} = {_widened(*pair)}" for index, pair in enumerate(zip(texts, leaves, strict=True)))
     yield f"status, frame, results = run({', '.join(f'leaf{index}' for index in range(len(leaves)))})"
-    yield from (f"if status or {found.trace.calls_back}:", "    finish(status, frame)")
+    yield from ("if status:", "    finish(frame)")
     yield from (f"{texts[leaf]}[:] = results[{place}]" for leaf, place in found.trace.written.items())
     yield f"return {result}"
 
@@ -151,14 +151,13 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
         raise UnsupportedError(cause, _FROM_PYTHON, traced.position) from None
     kernel = found.kernel(0, may_be_hasty=False)
 
-    def raise_failure(status: int, frame: Any) -> None:
-        if failure := vars(CALLBACK_FAILURES).pop("first", None) or (status and kernel.error(frame)):
-            raise failure
+    def raise_failure(frame: Any) -> None:
+        raise kernel.error(frame)
 
     @numba.njit  # type: ignore[untyped-decorator]
-    def finish(status: int, frame: Any) -> None:
+    def finish(frame: Any) -> None:
         with numba.objmode():
-            raise_failure(status, frame)
+            raise_failure(frame)
 
     # Numba's `astype` may keep a layout, so only what is passed as it came is known to be dense.
     forms = (

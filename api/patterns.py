@@ -18,7 +18,7 @@ from satgrad.lowering.module import lower
 from satgrad.pipeline import Pipeline
 from satgrad.runtime import unions
 from satgrad.runtime.cache import cached_text
-from satgrad.runtime.kernel import CallingBack, Kernel
+from satgrad.runtime.kernel import Kernel
 from satgrad.terms.builder import Builder
 from satgrad.terms.dependence import Dependence, Use
 from satgrad.terms.inline import by_leaves, expand_definitions
@@ -115,7 +115,7 @@ def _compiled(specialisation: Specialisation, varying: frozenset[int]) -> tuple[
     reads = ast.literal_eval(source.partition("\n")[0].removeprefix("# "))
     if reads is None:
         return None, []
-    return (CallingBack if trace.calls_back else Kernel)(source, trace.faults), reads
+    return Kernel(source, trace.faults), reads
 
 
 def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:

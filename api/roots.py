@@ -12,11 +12,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from satgrad.frontend.solvers import PythonSolver
 from satgrad.function_values import differentiable_function
 from satgrad.options import Keywords, for_function
 from satgrad.pickling import Wrapper
 from satgrad.reabstraction import ordered_as, ravel, unravel
+from satgrad.terms.addresses import address_of
 from satgrad.terms.markers import DEFINITIONS, Transformation, Transformed, marker
 from satgrad.transformations import jacfwd, jvp, stop_gradient, vjp
 
@@ -31,36 +31,65 @@ def _as_root(x: Any, residual: Function, before: Any, after: Any, keywords: Any)
         gap = residual(*before, z if _is_flat(x) else unravel(x, z), *after, **keywords)
         return gap if _is_flat(gap) and isinstance(gap, float) == isinstance(x, float) else ravel(gap)
 
-    return 1.0 * _root(equations, x) if _is_flat(x) else unravel(x, _root(equations, ravel(x)))
+    return 1.0 * _root(equations, x, True) if _is_flat(x) else unravel(x, _root(equations, ravel(x), True))
 
 
 def _is_flat(x: Any) -> bool:
     return isinstance(x, float) or (isinstance(x, np.ndarray) and x.ndim == 1)
 
 
-def _found(equations: Function, z: Any) -> Any:
+def _found(equations: Function, z: Any, check: bool | None) -> Any:
     return z
 
 
-def _forward(equations: Function, z: Any) -> tuple[Any, Function]:
-    z = _root(equations, z)
-    slope = jacfwd(equations)(z)
-    return z, lambda change: -_divided(jvp(lambda f: f(z), (equations,), (change,))[1], slope)
+def _forward(equations: Function, z: Any, check: bool | None) -> tuple[Any, Function]:
+    found, z, slope = _linearised(equations, z, check)
+    return found, lambda change: -_divided(jvp(lambda f: f(z), (equations,), (change,))[1], slope)
 
 
-def _reverse(equations: Function, z: Any) -> tuple[Any, Function]:
-    z = _root(equations, z)
-    slope = jacfwd(equations)(z)
+def _reverse(equations: Function, z: Any, check: bool | None) -> tuple[Any, Function]:
+    found, z, slope = _linearised(equations, z, check)
     pullback = vjp(lambda f: f(z), equations)[1]
-    return z, lambda cotangent: pullback(-_divided(cotangent, slope if isinstance(slope, float) else slope.T))
+    return found, lambda cotangent: pullback(-_divided(cotangent, slope if isinstance(slope, float) else slope.T))
+
+
+def _linearised(equations: Function, z: Any, check: bool | None) -> tuple[Any, Any, Any]:
+    """The solver's result, the point to take derivatives at, and the Jacobian by the unknowns."""
+    z = _root(equations, z, None)  # Higher derivatives need no second check.
+    slope = jacfwd(equations)(z)
+    if not isinstance(slope, float) and (slope.ndim != 2 or len(slope) != slope.shape[1]):
+        raise ValueError("implicit needs a residual with as many numbers as the solution has")
+    if check is None:
+        return z, z, slope
+    return z, z - _distance_to_root(stop_gradient(equations), stop_gradient(z), stop_gradient(slope)), slope
+
+
+def _distance_to_root(equations: Function, z: Any, slope: Any) -> Any:
+    """Newton's step, or zero if that is negligible. Raises if it is so long that the solver cannot have converged.
+
+    The step does not depend on the residual's units. It must be short beside the solution, and leave the Jacobian as
+    it is. A root near zero has no size of its own to compare with, so there only the second test is free of units.
+    """
+    gap, step = equations(z), 0.0 * np.isnan(z)
+    reach = np.abs(slope) * np.abs(z) if isinstance(z, float) else np.abs(slope) @ np.abs(z)
+    if np.all(np.isfinite(z)) and not np.all(np.abs(gap) <= 1e-10 * reach):
+        step = _divided(gap, slope)
+        length, drift = np.max(np.abs(step)), 0.0
+        if not np.all(np.abs(step) <= 1e-6 * np.abs(z)):
+            drift = np.max(np.abs(_divided(jvp(equations, (z - step,), (step,))[1], slope) - step))
+        is_at_zero = length <= 1e-6 or (length <= 3e-3 and np.max(np.abs(z - step)) <= 3e-3 * length)
+        if drift > 3e-3 * length or not (length <= 3e-3 * np.max(np.abs(z)) or is_at_zero):
+            raise ArithmeticError(
+                f"the solver given to `implicit` has not converged: its result is about {length:.2g} from a root of "
+                "the residual, so its derivative would be wrong; tighten its tolerance or let it take more steps"
+            )
+        if drift != drift:  # The step leaves the residual's domain.
+            step = 0.0 * step
+    return step
 
 
 def _divided(b: Any, a: Any) -> Any:
-    if isinstance(a, float):
-        return np.divide(b, a)
-    if a.ndim != 2 or len(a) != a.shape[1]:
-        raise ValueError("implicit needs a residual with as many numbers as the solution has")
-    return np.linalg.solve(a, b)
+    return np.divide(b, a) if isinstance(a, float) else np.linalg.solve(a, b)
 
 
 _root = differentiable_function(_found, _forward, _reverse, wrt="equations")
@@ -77,8 +106,8 @@ class Implicit(Transformed, Wrapper):
         def flat(*args: Any, **keywords: Any) -> Any:
             return ravel(ordered_as(like, solver(*args, **keywords), "the solution"))
 
-        self._in_python = PythonSolver(solver if like is None else flat)
-        self.others = residual, like, self._in_python.address
+        self._in_python = solver if like is None else flat
+        self.others = residual, like, address_of(self._in_python)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self.function(*args, **keywords)

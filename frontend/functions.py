@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from satgrad.frontend import arrays, bundles, flow, iteration, objects, tangents, transforms
+from satgrad.frontend import arrays, bundles, callbacks, containers, flow, iteration, objects, tangents, transforms
 from satgrad.frontend.bundles import Arguments, Entry
 from satgrad.frontend.library import natives
 from satgrad.frontend.machine import PYTHON_TYPES, Machine, Thrown
@@ -13,6 +13,7 @@ from satgrad.frontend.signatures import call_with, keyed, parameters_of, signatu
 from satgrad.frontend.values import (
     NONE,
     Bound,
+    Cell,
     Closure,
     Foreign,
     FunctionTraits,
@@ -25,9 +26,10 @@ from satgrad.frontend.values import (
     node_of,
     tuple_of,
 )
+from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.markers import Indices
 from satgrad.terms.trees import Tree
-from satgrad.terms.types import REAL
+from satgrad.terms.types import NUMBERS
 
 _HOLE = ("hole",)
 
@@ -110,9 +112,11 @@ def _call_in_try(m: Machine, function: Witnessed, arguments: Arguments, request:
 
     if not m.handlers:
         return bundles.call_bundle(m, function, arguments, request)
-    original = _original(function)
+    original, copies = _original(function), dict[Cell, Value]()
     with contextlib.suppress(Thrown):
-        call_with(m, original, {key: tangents.isolated(m, argument, {}) for key, argument in arguments.items()})
+        call_with(m, original, {key: tangents.isolated(m, argument, copies) for key, argument in arguments.items()})
+    if m.written.keys().isdisjoint(copies):  # Then the rehearsal's fault is all that a failed call leaves.
+        return flow.unless_failed(m, with_witnesses)
     succeeds = m.is_sound()
     m.clear_fault()
     return flow.branch(m, succeeds, with_witnesses, lambda: call_with(m, original, arguments))
@@ -126,15 +130,24 @@ def _original(function: Value) -> Value:
 def call_opaque(m: Machine, code: OpaqueCode, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     name, arity, returns, calls_back = code.tag
     m.require(len(args) == arity and not keywords, TypeError, f"{name}() takes {arity} numbers, by position")
-    m.context.calls_back |= calls_back
-    (type,) = (type for type, cls in PYTHON_TYPES.items() if cls is returns)
+    (type,) = (type for type in NUMBERS if PYTHON_TYPES[type] is returns)
+    address, position = node_of(code.parts[0]), m.build.position
+    args = [arg.settled(m) for arg in args]
+    rank = max((len(arrays.operand(m, arg).shape) for arg in args), default=0)
 
-    def call(*numbers: Scalar) -> Scalar:
-        reals = (m.build.convert(number.node, REAL) for number in numbers)
-        return Scalar(
-            m.build.convert(m.build("foreign", m.build.site(m.layer.region), node_of(code.parts[0]), *reals), type)
-        )
+    def call(*numbers: Value) -> Scalar:
+        result = callbacks.call_with_numbers(m, address, *map(node_of, numbers), is_python=calls_back)
+        return Scalar(m.build.convert(result, type))
 
+    def mismatch() -> Exception:
+        cause = f"`{name}` is opaque, and was given arrays with {rank} axes, but did not give one"
+        return UnsupportedError(cause, "write it in Python that satgrad compiles, or pass it numbers", position)
+
+    if rank and calls_back:  # It need not work element by element, so it gets the arrays whole.
+        given = tuple_of([tuple_of(args), containers.new_dict(m, {})])
+        return callbacks.call_with_arrays(m, address, given, rank, mismatch, type)
+    if calls_back and all(isinstance(arg, Scalar) for arg in args):
+        return Scalar(call(*args).node, python=False)
     return arrays.elementwise(m, call, *args)
 
 

@@ -12,7 +12,7 @@ from satgrad.frontend import flow, python_functions
 from satgrad.frontend.machine import Machine, Thrown
 from satgrad.frontend.summaries import Body
 from satgrad.frontend.values import ABSENT, NONE, UNBOUND, Caught, Scalar, Static, Tuple, Union, Value, tuple_of
-from satgrad.terms.errors import Blank, Fault
+from satgrad.terms.errors import Blank, Fault, RelayedFault
 from satgrad.terms.program import Node
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _pending_cell(m: Machine) -> Iterator[None]:
 def _protected(frame: Statements, classes: Classes, body: flow.Thunk) -> list[Fault]:
     """Trace with handlers open. Gives the faults that may be pending afterwards."""
     m, outer = frame.m, (frame.m.handlers, frame.m.noted)
-    m.handlers, m.noted = tuple(dict.fromkeys((*m.handlers, *classes))), {}
+    m.handlers, m.noted = tuple(dict.fromkeys((*classes, *m.handlers))), {}
     frame.tries += 1
     try:
         body()
@@ -77,6 +77,12 @@ def _classes(frame: Statements, handler: ast.ExceptHandler) -> Classes:
     return classes
 
 
+def _is_examined(handler: ast.ExceptHandler) -> bool:
+    """Whether its exception is used other than in a `raise`."""
+    raising = {node for x in ast.walk(handler) if isinstance(x, ast.Raise) for node in ast.walk(x)}
+    return any(isinstance(x, ast.Name) and x.id == handler.name and x not in raising for x in ast.walk(handler))
+
+
 def _handle(frame: Statements, handler: ast.ExceptHandler, pending: Sequence[Node], faults: Sequence[Fault]) -> Value:
     m, groups = frame.m, dict[type, tuple[Fault, ...]]()
     for fault in faults:
@@ -86,6 +92,9 @@ def _handle(frame: Statements, handler: ast.ExceptHandler, pending: Sequence[Nod
     m.clear_fault()
     if handler.name:
         frame.write(handler.name, error)
+        if (relayed := [fault for fault in faults if isinstance(fault, RelayedFault)]) and _is_examined(handler):
+            cause = f"`{handler.name}` was raised by a Python function, so compiled code cannot look into it"
+            m.refuse_unless(m.build("negate", _is_among(m, pending, relayed)), cause, "catch each class by its name")
     frame.handling.append(error)
     try:
         frame.resume(handler.body)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import logging
 import math
@@ -22,6 +21,7 @@ from satgrad.frontend.outputs import Maker, Outputs
 from satgrad.frontend.streams import Stream
 from satgrad.frontend.values import NONE, Static, Value, node_of, tuple_of
 from satgrad.frontend.views import Array
+from satgrad.terms.addresses import address_of
 from satgrad.terms.builder import Operand
 from satgrad.terms.errors import Position
 from satgrad.terms.program import Node
@@ -42,10 +42,9 @@ class Printer(dict[str, Any]):
 
     def __init__(self) -> None:
         self.statements: list[tuple[Callable[..., None], list[Type], Maker]] = []
-        self.failures = threading.local()  # Where an exception waits, since it cannot pass through the kernel.
         self._progress = _Progress()
-        self._callback = ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)(self._receive)
-        self["printer"] = ctypes.cast(self._callback, ctypes.c_void_p).value
+        self._callback = self._receive
+        self["printer"] = address_of(self._callback)
 
     def get(self, name: str, default: Any = None) -> Any:
         return Stream.of([self._progress.count]) if name == "printed" else self[name]
@@ -58,11 +57,8 @@ class Printer(dict[str, Any]):
         numbers, progress.numbers = iter(progress.numbers), []
         if number == _UNCOUNTED or number >= progress.count:  # See Note [Streams].
             progress.count = max(progress.count, int(number) + 1)
-            try:
-                action, types, make = self.statements[int(statement)]
-                action(*make([_received(type, numbers) for type in types], Inputs()))
-            except BaseException as error:
-                vars(self.failures).setdefault("first", error)
+            action, types, make = self.statements[int(statement)]
+            action(*make([_received(type, numbers) for type in types], Inputs()))
         return 0.0
 
 

@@ -45,7 +45,7 @@ def _load(leaf: Leaf, place: int) -> str:
     )
 
 
-def numba_function(code: MachineCode, may_raise: bool = False) -> Any:
+def numba_function(code: MachineCode, may_raise: bool = True) -> Any:
     """It gives a status, the frame for `Kernel.error`, and the results, which are zero or empty after a failure.
 
     Without `may_raise` it leaves signals to its caller, and prints what a Python callback raises.

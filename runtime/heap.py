@@ -11,7 +11,7 @@ from typing import Any
 
 from satgrad.runtime.raw import c, exchange, on_stack, static, words
 
-DONE, FAILED, NO_MEMORY, TOO_DEEP, RAISED = range(5)  # How a function ends.
+DONE, FAILED, NO_MEMORY, TOO_DEEP, RAISED, INTERRUPTED = range(6)  # How a function ends.
 # The words of a context.
 FIRST_BLOCK, STACK_LIMIT, STATUS, REFUSED_BYTES, ALLOCATIONS = range(5)
 # Those for `runtime/interpreter.py`. MAY_RAISE says that the caller can receive Python's exceptions.

@@ -1,7 +1,7 @@
 """Running Python from within a kernel: signal handlers and callbacks. These functions run only as machine code.
 
 A kernel runs without the GIL, so each takes it for a moment. If Python raises, the exception is left in the context,
-and the kernel ends with the status RAISED.
+and the kernel ends with the status INTERRUPTED or RAISED.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ def poll(context: int) -> int:
     """Run the handlers of any signals that have come. See Note [Polling]."""
     state, clock = words(context), on_stack(2)
     if state[heap.STOP] and words(state[heap.STOP])[0]:
-        return heap.RAISED
+        return heap.INTERRUPTED
     if not state[heap.MAY_RAISE] or c("pthread_self") != words(static("main thread", 1))[0]:
         return heap.DONE  # Python runs handlers only on its main thread.
     c("clock_gettime", 0, clock)
@@ -32,7 +32,9 @@ def poll(context: int) -> int:
         return heap.DONE
     state[heap.LAST_CHECK] = now
     gil = c("PyGILState_Ensure")
-    status = _keep_exception(context) if c("PyErr_CheckSignals") & 1 else heap.DONE
+    status = heap.INTERRUPTED if c("PyErr_CheckSignals") & 1 else heap.DONE
+    if status:
+        _keep_exception(context)
     c("PyGILState_Release", gil)
     return status
 
@@ -51,18 +53,19 @@ def call_python(context: int, function: int, numbers: int, count: int) -> int:
     number = c("PyNumber_Float", result) if result else 0
     if number:
         words(numbers)[0] = words(number)[_FLOAT_VALUE]
-    status = heap.DONE if number else _keep_exception(context)
+    else:
+        _keep_exception(context)
     c("Py_DecRef", number)
     c("Py_DecRef", result)
     c("Py_DecRef", args)
     c("PyGILState_Release", gil)
-    return status
+    return heap.DONE if number else heap.RAISED
 
 
-def _keep_exception(context: int) -> int:
+def _keep_exception(context: int) -> None:
     if not words(context)[heap.MAY_RAISE]:  # A C caller cannot receive it, so it is printed.
         c("PyErr_WriteUnraisable", 0)
-        return heap.RAISED
+        return
     found = on_stack(3)
     c("PyErr_Fetch", found, found + 8, found + 16)
     c("PyErr_NormalizeException", found, found + 8, found + 16)
@@ -72,4 +75,3 @@ def _keep_exception(context: int) -> int:
     c("Py_DecRef", words(found)[0])
     c("Py_DecRef", traceback)
     words(context)[heap.EXCEPTION] = exception
-    return heap.RAISED

@@ -15,7 +15,9 @@ from satgrad.runtime.llvm.entry import Leaf
 from satgrad.runtime.machine_code import MachineCode, form_of, leaf_of
 from satgrad.terms import progress
 from satgrad.terms.containment import contained
-from satgrad.terms.errors import CALLBACK_FAILURES, Fault, Position
+from satgrad.terms.errors import Fault, Position
+
+_INTERRUPTED = "This interrupted compiled code."
 
 
 class Kernel:
@@ -60,9 +62,11 @@ class Kernel:
     def error(self, failure: Any) -> BaseException:
         """What to raise, given the context and the fault of a call that failed. Ask only once for each."""
         frame = np.frombuffer(failure, np.int64)
-        if frame[heap.STATUS] == heap.RAISED:
+        if frame[heap.STATUS] in (heap.RAISED, heap.INTERRUPTED):
             exception: BaseException = ctypes.cast(int(frame[heap.EXCEPTION]), ctypes.py_object).value
             ctypes.pythonapi.Py_DecRef(ctypes.py_object(exception))  # The frame's reference passes to Python.
+            if frame[heap.STATUS] == heap.INTERRUPTED:
+                exception.add_note(_INTERRUPTED)
             return exception
         if frame[heap.STATUS] == heap.TOO_DEEP:
             message = "compiled code has filled this thread's stack; see `threading.stack_size`"
@@ -88,17 +92,9 @@ class Kernel:
         return int(self.function.__self__[cpython.ALLOCATIONS])
 
 
-class CallingBack(Kernel):
-    """A kernel that calls opaque Python functions. An exception cannot pass through it, so it waits."""
-
-    failures = CALLBACK_FAILURES
-
-    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        try:
-            return super().__call__(arguments)
-        finally:
-            if failure := vars(self.failures).pop("first", None):
-                raise failure from None
+def is_interrupt(error: BaseException) -> bool:
+    """Whether a signal's handler raised it while a kernel ran."""
+    return _INTERRUPTED in getattr(error, "__notes__", ())
 
 
 class _PlainPython(ast.NodeTransformer):

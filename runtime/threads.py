@@ -69,7 +69,7 @@ def launch(context: int, start: int, work: int, arguments: int, fault_words: int
             for place in range(heap.CONTEXT_WORDS, heap.CONTEXT_WORDS + fault_words):
                 words(context)[place] = own[place]
     outer[heap.LAST_CHECK], outer[heap.EXCEPTION] = first[heap.LAST_CHECK], first[heap.EXCEPTION]
-    status = heap.RAISED if first[heap.EXCEPTION] else status
+    status = heap.INTERRUPTED if first[heap.EXCEPTION] else status
     c("free", records)
     return status
 

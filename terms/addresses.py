@@ -9,14 +9,20 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
+from typing import Any
 
 
-def address_of(function: Callable[..., float]) -> int:
+def address_of(function: Callable[..., Any]) -> int:
     """The caller must keep this very object alive."""
     return -id(function)
 
 
+def python_function_at(address: int) -> Callable[..., Any]:
+    function: Callable[..., Any] = ctypes.cast(-address, ctypes.py_object).value
+    return function
+
+
 def called_at(address: int, numbers: Sequence[float]) -> float:
     if address < 0:
-        return float(ctypes.cast(-address, ctypes.py_object).value(*map(float, numbers)))
+        return float(python_function_at(address)(*map(float, numbers)))
     return float(ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(address)(*numbers))

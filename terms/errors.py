@@ -8,9 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-# An exception of Python code that a kernel calls cannot pass through the kernel, so it waits here as `first`.
-CALLBACK_FAILURES = threading.local()
-
 
 @dataclass(frozen=True)
 class Position:
@@ -108,6 +105,30 @@ class Fault:
         if self.position:
             error.add_note(f"{self.position}: {self.position.text.strip()}")
         return error
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        self.exceptions: dict[int, BaseException] = {}
+        self.count = 0
+
+
+_KEPT, _MOST_KEPT, _TICKETS = _Kept(), 64, 1 << 28
+
+
+class RelayedFault(Fault):
+    """An exception that Python code raised into a kernel's handler. Its one number is a ticket for that object."""
+
+    @staticmethod
+    def keep(error: BaseException) -> int:
+        ticket = _KEPT.count = (_KEPT.count + 1) % _TICKETS
+        _KEPT.exceptions[ticket] = error
+        _KEPT.exceptions.pop((ticket - _MOST_KEPT) % _TICKETS, None)
+        return ticket
+
+    def build(self, numbers: Sequence[float]) -> BaseException:
+        lost = RuntimeError(f"a Python function raised a `{self.exception.__name__}`, which is no longer kept")
+        return _KEPT.exceptions.get(int(numbers[0]), lost)
 
 
 TapeFaults = Mapping[Position | None, int]  # The number of each loop's `out_of_tape`; None is for any other tape.

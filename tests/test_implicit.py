@@ -128,3 +128,40 @@ def test_equations_must_determine_the_solution():
         sg.jacfwd(sg.implicit(iterate, lambda x, a, b: (a @ x + b - x)[1:]))(A, B)
     with pytest.raises(np.linalg.LinAlgError):
         sg.jacrev(sg.implicit(iterate, lambda x, a, b: a @ b + 0.0 * x))(A, B)
+
+
+def heron(steps):
+    def solver(a):
+        x = a + 0.0
+        for _ in range(steps):
+            x = 0.5 * (x + a / x)
+        return x
+
+    return solver
+
+
+@pytest.mark.parametrize("transform", [sg.grad, sg.jacfwd, sg.hessian])
+def test_a_solver_that_has_not_converged_gives_no_derivative(transform):
+    early = transform(lambda a, unit: sg.implicit(heron(3), lambda x, a: unit * (x * x - a))(a))
+    for a, unit in [(1e4, 1.0), (1e4, 1e-30), (1e-20, 1.0), (1e20, 1e30)]:
+        with pytest.raises(ArithmeticError, match="has not converged"):
+            early(a, unit)
+    assert np.isfinite(early(1.1, 1e30))
+
+
+def test_a_linear_solver_that_has_not_converged():
+    early = sg.implicit(lambda a, b: a @ b + b, lambda x, a, b: a @ x + b - x)
+    assert_same(sg.jit(early)(A, B), A @ B + B)
+    with pytest.raises(ArithmeticError, match="has not converged"):
+        sg.grad(lambda b: np.sum(early(A, b) ** 2))(B)
+
+
+def test_ordinary_tolerances_pass_at_any_root():
+    def rough(a, error):
+        return np.arcsinh(a) + error
+
+    slopes = sg.grad(sg.implicit(rough, lambda x, a, error: np.sinh(x) - a))
+    for a, error in [(2.0, 1e-4), (0.0, 1e-5), (0.0, 1e-17), (1e-9, 1e-8), (1e100, 1e-6)]:
+        assert slopes(a, error) == pytest.approx(1 / np.hypot(1, a), rel=2e-4)
+    slopes = sg.jacrev(sg.implicit(lambda a: rough(a, 1e-7), lambda x, a: np.sinh(x) - a))
+    assert_same(slopes(np.array([0.0, 0.75])), np.diag([1.0, 0.8]), 1e-6)

@@ -4,6 +4,7 @@ import contextlib
 import math
 import signal
 
+import numba
 import numpy as np
 import pytest
 
@@ -101,3 +102,31 @@ def test_strips_leave_out_no_trip():
     both = sg.value_and_grad(checksum, math="exact")
     for n in (-1, 0, 1, 2**14 - 1, 2**14, 2**15, 2**16 + 1):
         assert both(1.0, n) == (checksum(1.0, n), pytest.approx(checksum(1.0, n), rel=1e-12))
+
+
+def test_a_call_that_writes_is_not_run_again_after_a_signal():
+    def fill(out, n):
+        out[0] = series(0.5, n)
+        out[n] = 1.0
+
+    def handler(*_):
+        raise TimeoutError
+
+    compiled, out = sg.jit(fill), np.zeros(2)
+    compiled(out, 1)
+    with pytest.raises(TimeoutError), signals(handler):
+        compiled(out, ENDLESS)
+
+
+def test_a_kernel_that_calls_python_or_that_numba_calls():
+    blind, inner = sg.opaque(lambda x: x / 2 + 0.25), sg.jit(series)
+
+    def calling(x, n):
+        while n > 10 or x != x:
+            x = blind(x)
+        return x
+
+    for compiled in (sg.jit(calling), numba.njit(lambda x, n: inner(x, n))):
+        compiled(0.5, 8)
+        with pytest.raises(KeyboardInterrupt), signals(signal.default_int_handler):
+            compiled(0.5, ENDLESS)

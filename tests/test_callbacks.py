@@ -1,0 +1,124 @@
+"""Python functions that a kernel calls: what they are given, and where their exceptions go."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import satgrad as sg
+
+X = np.array([3.0, 4.0, 0.5])
+
+
+def test_an_opaque_function_gets_arrays_whole():
+    softmax, zeta, total = sg.opaque(special.softmax), sg.opaque(lambda x, q: special.zeta(x, q)), sg.opaque(np.sum)
+    sg.derivative(of=softmax)(lambda x: (softmax(x), lambda ct: softmax(x) * (ct - ct @ softmax(x))))
+    p = special.softmax(X)
+    np.testing.assert_allclose(sg.jit(lambda x: softmax(2 * x[::-1]))(X), special.softmax(2 * X[::-1]))
+    np.testing.assert_allclose(sg.jacobian(softmax)(X), np.diag(p) - np.outer(p, p))
+    np.testing.assert_allclose(sg.jit(lambda x: zeta(2, x))(X), special.zeta(2, X))
+    with pytest.raises(sg.UnsupportedError, match=r"test_callbacks.py:\d+: `sum` is opaque, and was given arrays"):
+        sg.jit(lambda x: total(x))(X)
+
+
+def test_an_opaque_result_is_not_truncated():
+    half = sg.jit(sg.opaque(lambda x: x / 2, returns=int))
+    assert half(4.0) == 2
+    with pytest.raises(TypeError, match=r"cannot give 1\.5"):
+        half(3.0)
+
+
+def gap(v, a):
+    return v * v - a
+
+
+root = sg.implicit(lambda a: optimize.brentq(gap, 0, 3, args=(a,)), gap)
+
+
+@pytest.mark.compiled
+def test_a_handler_catches_what_a_solver_raises():
+    def penalised(values):
+        total = 0.0
+        for a in values:
+            try:
+                total += root(a)
+            except ValueError:
+                total += 100 * a
+        return total
+
+    value, gradient = sg.value_and_grad(penalised)(np.array([4.0, 16.0, 1.0]))
+    assert (value, *gradient) == pytest.approx((1603, 0.25, 100, 0.5))
+
+
+def picky(x):
+    if x > 10:
+        raise {11: KeyError, 12: IndexError, 13: ZeroDivisionError, 14: OSError}[x]("from Python")
+    return math.nan if x == 0 else math.log(x)
+
+
+log = sg.opaque(picky)
+sg.derivative(of=log)(lambda x: (log(x), lambda ct: ct / x))
+
+
+def nested(x):
+    y = x
+    try:
+        try:
+            y = log(x) + log(x + 1)
+        except ValueError:
+            y = 2 * x
+        except LookupError:
+            if x < 12:
+                raise
+            y = 3 * x
+        finally:
+            y = y + x
+    except KeyError:
+        y = 5 * y
+    except ArithmeticError as error:
+        raise RuntimeError("wrapped") from error
+    return y
+
+
+@pytest.mark.parametrize("is_compiled", [False, pytest.param(True, marks=pytest.mark.compiled)])
+def test_handlers_choose_as_pythons_do(is_compiled):
+    both = sg.value_and_grad(nested)
+    for x, slope in [(2.0, 1 / 2 + 1 / 3 + 1), (-3.0, 3), (10.0, 10), (11.0, 10), (12.0, 4)]:
+        assert both(x) == pytest.approx((nested(x), slope))
+    assert math.isnan(both(0.0)[0])
+    with pytest.raises(RuntimeError, match="wrapped"):
+        both(13.0)
+    with pytest.raises(OSError, match="from Python"):
+        both(14.0)
+
+
+def test_what_a_handler_cannot_do_is_refused_if_it_comes_to_that():
+    def examining(x):
+        try:
+            return log(x)
+        except Exception as error:
+            return 1.0 if isinstance(error, KeyError) else 2.0
+
+    def outside(x):
+        try:
+            return sg.value_and_grad(log)(x)[0]
+        except KeyError:
+            return 0.0
+
+    for f, words in [(examining, "cannot look into it"), (outside, "caught outside a derivative")]:
+        assert sg.jit(f)(1.0) == f(1.0)
+        with pytest.raises(sg.UnsupportedError, match=words):
+            sg.jit(f)(11.0)
+
+
+def test_nothing_runs_after_an_exception_that_is_not_caught(capsys):
+    def f(x, out):
+        out[0] = 1.0
+        out[1] = log(x)
+        print("after")
+
+    out = np.zeros(2)
+    with pytest.raises(KeyError):
+        sg.jit(f)(11.0, out)
+    assert out.tolist() == [1.0, 0.0] and not capsys.readouterr().out
