@@ -199,6 +199,12 @@ def stop_gradient(x: T) -> T:
 
 
 @marker
+def constant_copy(x: T) -> T:
+    """For compiled code: a deep copy of `x` that is held constant."""
+    raise NotImplementedError
+
+
+@marker
 def checkpoint(steps: range, snapshots: int | None = None) -> range:
     """The same range. Its loop is reversed from so many snapshots of its state (64 by default), with no tape."""
     if not isinstance(steps, range):

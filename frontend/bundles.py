@@ -15,6 +15,7 @@ from satgrad.frontend.summaries import Call, place_of
 from satgrad.frontend.values import (
     NONE,
     Cell,
+    Closure,
     Compound,
     Hole,
     Object,
@@ -252,7 +253,7 @@ class _Tracer:
             ]
             items = [supplied] if reverse else _with_zeros(m, supplied, [arguments[key] for key in chosen], whole)
             image = m.call(linear_map, *items).settled(m)
-            if any(cell in outside or cell.ambient for cell in m.changed):
+            if not _is_ours(function) and any(cell in outside or cell.ambient for cell in m.changed):
                 cause = f"the custom derivative of `{self.name}` changes something that it captures, or a global"
                 raise m.refuse(f"{cause}, and may run any number of times", "make the change outside it")
             if reverse and len(chosen) == 1:
@@ -272,6 +273,12 @@ class _Tracer:
         except CompileError as refusal:
             error = refusal
         return Unusable(name, (), m.build.pack([]), error=error)
+
+
+def _is_ours(function: Value) -> bool:
+    """The calls that `implicit` makes of a residual are not the user's, so their writes are rightly discarded."""
+    original = function.parts[0] if isinstance(function, Compound) else function
+    return isinstance(original, Closure) and original.tag[0].namespace.get("__name__") == "satgrad.roots"
 
 
 def _with_zeros(m: Machine, given: Value, primals: Sequence[Value], missing: Sequence[bool]) -> list[Value]:
@@ -318,6 +325,7 @@ def _path(node: Node) -> tuple[int, ...]:
 
 def call_bundle(m: Machine, function: Value, arguments: Arguments, request: Request) -> Value:
     origins: dict[Cell, Value] = {}
+    m.inspected.update(m.state.reachable([function, *m.shared.values()]))
     copies = [tangents.isolated(m, argument, origins) for argument in arguments.values()]
     with tangents.identities_kept(m, origins):
         call = Call(m, [function, *copies], keeps_integers=not _is_open(m, function))

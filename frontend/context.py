@@ -63,6 +63,7 @@ class Assumptions:
     merges_repeats: bool = False  # Whether an array or object that arrives twice is one. See `frontend/repeats.py`.
     shared: dict[object, Global] = field(default_factory=dict)  # See Note [Shared globals].
     listed_by_reference: set[object] = field(default_factory=set)  # Sorts of array. See Note [Vectors].
+    unread: frozenset[int] = frozenset()  # See Note [Unread lists].
     holds_views: bool = False  # See Note [Held values].
 
 

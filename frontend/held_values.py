@@ -9,6 +9,7 @@ to multiply by, and cannot be written through. A change to a list or an object s
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from satgrad.frontend import arrays, objects, vectors, views
@@ -51,18 +52,26 @@ def stop_gradient(m: Machine, x: Value, /) -> Value:
         return views.held(m, x)
     if isinstance(x, Array):
         return _Copy(**vars(_elements(m, x)), original=x.cell)
+    copy = _copied(m, x, stop_gradient)
+    if isinstance(x, Object | Ref) and isinstance(copy, Object | Ref):
+        _seal(m, x.cell, copy.cell)
+    return copy
+
+
+def constant_copy(m: Machine, x: Value, /) -> Value:
+    """A copy that has no derivative, and may be changed."""
+    return _copied(m, x, constant_copy)
+
+
+def _copied(m: Machine, x: Value, of_part: Callable[[Machine, Value], Value]) -> Value:
     if arrays.is_array(x):
         return _elements(m, x)
     if isinstance(x, Object):
-        copy = m.new_object(x.tag, objects.with_contents(m, x, functools.partial(stop_gradient, m)))
-        _seal(m, x.cell, copy.cell)
-        return copy
+        return m.new_object(x.tag, objects.with_contents(m, x, functools.partial(of_part, m)))
     if isinstance(x, Ref):
-        variable = m.new_cell(stop_gradient(m, m.state.contents[x.cell]).settled(m))
-        _seal(m, x.cell, variable)
-        return Ref(variable)
+        return Ref(m.new_cell(of_part(m, m.state.contents[x.cell]).settled(m)))
     if isinstance(x, Vector):
         return vectors.rebuilt(m, x, functools.partial(_elements, m))
     if isinstance(x, Compound):
-        return x.with_parts(stop_gradient(m, part).settled(m) for part in x.parts)
+        return x.with_parts(of_part(m, part).settled(m) for part in x.parts)
     return _number(m, x) if isinstance(x, Scalar) else x

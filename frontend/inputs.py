@@ -95,9 +95,11 @@ _LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
 class Inputs:
     """Gathers the leaves of objects as it describes them."""
 
-    __slots__ = ("call", "containers", "leaves", "made", "path")
+    __slots__ = ("call", "containers", "leaves", "made", "path", "unread")
 
-    def __init__(self) -> None:
+    def __init__(self, unread: frozenset[int] = frozenset()) -> None:
+        """`unread` are the places among the containers of lists to describe as empty. See Note [Unread lists]."""
+        self.unread = unread
         self.leaves: list[Any] = []
         self.containers: list[Any] = []  # The lists, dicts and instances met, in order.
         self.path: dict[int, Any] = {}  # The objects that are being described; each function with its code.
@@ -335,6 +337,8 @@ def _replayable(inputs: Inputs, linear_map: Replayable) -> Signature:
 
 
 def _sequence(inputs: Inputs, sequence: Any) -> Signature:
+    if inputs.unread and type(sequence) is list and len(inputs.containers) in inputs.unread:
+        return inputs.compound(sequence, Tuple, list, ())
     is_long = len(sequence) > _LONGEST_SPLIT_LIST and isinstance(sequence, list)
     if is_long and set(map(type, sequence)) in ({float}, {np.float64}):
         inputs.containers.append(sequence)

@@ -101,6 +101,7 @@ class Machine:
         self.discarded: set[Cell] = set()  # The caller will not see what is written into these.
         self.shared: dict[object, Value] = {}  # The globals that hold objects. See Note [Shared globals].
         self.looked_up: set[Cell] = set()  # The cells that have been reached through the name of a global.
+        self.inspected: set[Cell] = set()  # The objects whose contents have been read.
         self.is_differentiated: bool = bool(caller and caller[0].is_differentiated)
         self.seals: dict[Cell, tuple[str, str]] = {}
         # For a function that is to be differentiated: the real leaves of its result, and by what.
@@ -148,7 +149,15 @@ class Machine:
         if isinstance(value, View):
             listed: Value = value.tag(self, *value.parts)
             return listed
-        return self.state.contents[value.cell] if isinstance(value, Object) else value
+        if not isinstance(value, Object):
+            return value
+        self.note_read(value.cell)
+        return self.state.contents[value.cell]
+
+    def note_read(self, cell: Cell) -> None:
+        self.inspected.add(cell)
+        if self.state.aliases:
+            self.inspected.update(self.state.partners(cell))
 
     # ---- Buffers
 
@@ -235,7 +244,9 @@ class Machine:
         except (Unreachable, Thrown):
             self.layer.region.control = self.build.constant(True)
             self.layer.close(outer)
-            if pending:
+            if pending and self.context.locked is not None:  # Only that it fails matters: see Note [Failed calls].
+                self._set_fault([self.build.constant(1), *pending[1:]])
+            elif pending:
                 raise self.refuse("this operation always fails, inside a `try`", "test the types with `if`") from None
             raise
         finally:

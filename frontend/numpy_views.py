@@ -84,6 +84,7 @@ class Code:
     """Source text that stands in for a value. Taking a view of it gives the source text of that view."""
 
     text: str
+    __iter__ = None  # Or Python would iterate by subscripts, without end.
 
     def __repr__(self) -> str:
         return self.text

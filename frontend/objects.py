@@ -292,23 +292,28 @@ def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -
 
     def noted(old: Value) -> Value:
         new = change(old)
+        if not _is_appended(m, old, new):
+            m.note_read(value.cell)
+            m.context.rearranges_lists |= _holds_objects(old)
         if isinstance(old, Record) and isinstance(new, Record):
             before = old.items
             m.context.assigned.update(key for key, item in new.items.items() if before.get(key) is not item)
-        elif _moves_objects(m, old, new):
-            m.context.rearranges_lists = True
         return new
 
-    flow.assign(m, value.cell, with_contents(m, value, noted))
+    flow.assign(m, value.cell, flow.each(m, noted, m.state.contents[value.cell]))
     return NONE
 
 
-def _moves_objects(m: Machine, old: Value, new: Value) -> bool:
-    """Whether a list that holds more than numbers has changed other than by one more item at its end."""
+def _is_appended(m: Machine, old: Value, new: Value) -> bool:
+    """Whether a list's new contents are the old ones, and one more item."""
     if isinstance(old, Vector) and isinstance(new, Vector):
-        return isinstance(old.form, Compound) and new.length is not m.build("iadd", old.length, 1)
-    holds_objects = isinstance(old, Tuple) and any(isinstance(part, Compound) for part in old.parts)
-    return holds_objects and not (isinstance(new, Tuple) and new.parts[:-1] == cast(Tuple, old).parts)
+        return new.length is m.build("iadd", old.length, 1)
+    return isinstance(old, Tuple) and isinstance(new, Tuple) and bool(new.parts) and new.parts[:-1] == old.parts
+
+
+def _holds_objects(items: Value) -> bool:
+    parts = [items.form] if isinstance(items, Vector) else items.parts if isinstance(items, Tuple) else ()
+    return any(isinstance(part, Compound) for part in parts)
 
 
 def _for_field(m: Machine, cls: Any, name: str, item: Value) -> Value:

@@ -82,6 +82,10 @@ class Blanks(tuple[Any, ...]):
     """In place of a kernel's results: only the shapes of its arrays are right, and the lengths of its views."""
 
 
+class Appended(list[Any]):
+    """For `refill`: the items that a list has gained."""
+
+
 @functools.singledispatch
 def either(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     return if_true() if flag else if_false()
@@ -143,7 +147,7 @@ class Outputs:
                 words = self._array(state)
                 return lambda *given: generator_at(words(*given))
             case Object(cell=cell) if cell not in self._path:
-                return self._cell(cell, lambda: self._contents(m.state.contents[cell]))
+                return self._cell(cell, lambda: self._contents(m.contents(value)))
             case Ref(cell) if cell not in self._path:
                 return self._cell(cell, lambda: self._variable(m.state.contents[cell]))
             case Union() as union:
@@ -168,7 +172,7 @@ class Outputs:
         )
         raise m.refuse(cause, "return the numbers and arrays that it is made of")
 
-    def refill(self, cell: Cell, before: Mapping[Cell, Value]) -> Maker:
+    def refill(self, cell: Cell, before: Mapping[Cell, Value], is_unread: bool) -> Maker:
         """What `refill` needs for one of the inputs' containers. A field that was never assigned is left as it is."""
         assigned, itself = self.m.context.assigned, self._input(cell)
 
@@ -193,7 +197,8 @@ class Outputs:
             }
             return lambda *given: {key: make(*given) for key, make in makers.items()}
 
-        return changes(self.m.state.contents[cell])
+        make = changes(self.m.state.contents[cell])
+        return (lambda *given: Appended(make(*given))) if is_unread else make
 
     def _union(self, union: Union, maker: Callable[[Value], Maker]) -> Maker:
         options = [(self.add(node_of(flag)), maker(option)) for flag, option in union.alternatives]
@@ -340,7 +345,8 @@ def python_function(definition: Definition, values: dict[str, Any]) -> Any:
 def refill(container: Any, fresh: Any) -> None:
     """Give a caller's list, dict or instance the contents that compiled code left in it."""
     if isinstance(container, MutableSequence):
-        container.clear()
+        if not isinstance(fresh, Appended):
+            container.clear()
         container.extend(fresh)
     elif isinstance(container, dict):
         container.clear()

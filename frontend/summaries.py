@@ -79,11 +79,20 @@ class Summary:
     born: list[Cell]
     lasting: set[Cell]  # The written cells whose writes the caller is to see.
     looked_up: set[Cell]
+    inspected: set[Cell]
 
     def _interface(self) -> tuple[object, ...]:
         names = {cell: _stand_in(-1 - number, cell) for number, cell in enumerate(self.born)}
         cells = [names.get(cell, cell) for cell in (*self.changed, *(cell for pair in self.pairs for cell in pair))]
-        return _renamed(self.outputs, names), cells, self.ambients, self.written, self.lasting, self.returns
+        return (
+            _renamed(self.outputs, names),
+            cells,
+            self.ambients,
+            self.written,
+            self.lasting,
+            self.inspected,
+            self.returns,
+        )
 
     def agrees_with(self, other: Summary) -> bool:
         return self._interface() == other._interface()
@@ -151,6 +160,7 @@ class Call:
         m, arguments = self.enter(assumed.ambients if assumed else ())
         m.written, build, initial = dict.fromkeys(assumed.written if assumed else ()), m.build, dict(m.top.versions)
         m.changed, m.returns_streams = set(assumed.lasting if assumed else ()), self.m.returns_streams
+        m.inspected = set(assumed.inspected if assumed else ())
         _let_grow(m, m.written)
         try:
             result, returns = body(m, arguments), True
@@ -178,9 +188,22 @@ class Call:
         if all(seals.get(cell) != HELD_COPY for cell in born):
             seals = {cell: seal for cell, seal in seals.items() if seal != HELD_COPY}  # The copies have died.
         looked_up = {cell for cell in m.looked_up if cell in self.outer or cell.ambient}
+        inspected = m.inspected.intersection(self.outer)
         changed, ambients = [*kept, *born], list(m.ambients)
         return Summary(
-            function, ambients, form, changed, pairs, written, seals, returns, m.active, born, lasting, looked_up
+            function,
+            ambients,
+            form,
+            changed,
+            pairs,
+            written,
+            seals,
+            returns,
+            m.active,
+            born,
+            lasting,
+            looked_up,
+            inspected,
         )
 
     def arguments(self, ambients: Iterable[Cell], is_recursive: bool) -> list[Node]:
@@ -215,6 +238,8 @@ class Call:
         result, *held = outputs.parts
         for inner in summary.written:
             m.note_write(names.get(inner, inner), not makes_writes or inner not in summary.lasting)
+        for inner in summary.inspected:
+            m.note_read(names[inner])
         m.looked_up.update(names.get(inner, inner) for inner in summary.looked_up)
 
         has_effects = m.version(EFFECTS) is m.build.field(node, 0)

@@ -42,7 +42,13 @@ class Shaped(Compound):
 
 def _held(m: Machine, value: Value) -> Value:
     """What an object or a captured variable holds."""
-    return m.state.contents[value.cell] if isinstance(value, Object | Ref) else value
+    return (
+        m.state.contents[value.cell]
+        if isinstance(value, Ref)
+        else m.contents(value)
+        if isinstance(value, Object)
+        else value
+    )
 
 
 def _pieces(value: Value) -> Sequence[Value]:

@@ -1,4 +1,8 @@
-"""Tracing a whole call, from Python objects to a function over their leaves."""
+"""Tracing a whole call, from Python objects to a function over their leaves.
+
+Note [Unread lists]. A list's length is part of a signature, so a history that grows at each call would need a new
+kernel each time. A list that the program only appends to is therefore described as empty, and is extended afterwards.
+"""
 
 from __future__ import annotations
 
@@ -58,6 +62,7 @@ class Trace:
     has_writes: bool  # Whether the caller is to see any write, even only on a path that raises.
     minds_identity: bool  # Whether it can tell one container that arrives twice from two.
     repeats: repeats.Repeats | None  # Those that it was traced for, unless it takes all its inputs to be distinct.
+    unread: frozenset[int]  # See Note [Unread lists].
     make_result: Maker
     gives_inputs: bool  # Whether that needs the call's inputs,
     gives_containers: bool  # and not only their leaves.
@@ -99,6 +104,7 @@ def trace(
     ask: Ask,
     linear: str | None = None,
     locked: Sequence[Any] | None = None,
+    hides_unread: bool = False,
 ) -> Trace:
     """Trace (function, args, keywords). `linear` may name a transformation whose linear map is wanted too.
 
@@ -109,7 +115,7 @@ def trace(
     assumed = Assumptions()
     has_whole_powers = False
     while True:
-        inputs = Inputs()
+        inputs = Inputs(assumed.unread)
         signatures = inputs.describe_call(*call)
         context = Context(
             primitives,
@@ -126,10 +132,10 @@ def trace(
         )
         with contained(functools.partial(getattr, context.build, "position"), functools.partial(_subject, call)):
             try:
-                traced = _trace(context, signatures, linear)
+                traced = _trace(context, signatures, linear, hides_unread and not assumed.merges_repeats)
                 if traced.suits_repeats(inputs):
                     return traced
-                assumed.merges_repeats, fixed = True, set()
+                assumed.merges_repeats, assumed.unread, fixed = True, frozenset(), set()
             except Retrace:
                 fixed.clear()  # The globals' leaves have moved.
             except FixInputs as request:
@@ -159,7 +165,7 @@ def _name_inputs(m: Machine, arguments: Mapping[str, Value]) -> None:
                 cell.name = m.ambient(cell).name = cell.name or name
 
 
-def _trace(context: Context, signatures: Sequence[Signature], linear: str | None) -> Trace:
+def _trace(context: Context, signatures: Sequence[Signature], linear: str | None, hides_unread: bool) -> Trace:
     m, build = _Root(context), context.build
     numbers, given = iter(range(len(context.cells))), list[Cell]()
     names, *parts = signatures
@@ -195,6 +201,8 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         ]
     if any(pandas_data.is_data(m, before[given[index]]) for index in changed):
         raise m.refuse("the function changes the pandas data that it is given", "write `a = a + b`, not `a += b`")
+    if hides_unread:
+        _hide_unread(context, [k for k in changed if given[k] not in m.inspected])
     touched_containers = [index for index, cell in enumerate(given) if cell in m.written]
     merged = repeats.repeats_in(context.inputs) if context.assumed.merges_repeats else None
     if merged and any(k >= len(given) and first in changed for k, first in merged.containers.items()):
@@ -204,7 +212,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     outputs = Outputs(m, given, [result, *(m.state.contents[given[index]] for index in changed)])
     make_result = outputs.maker(result)
     gives_inputs, gives_containers = outputs.gives_inputs, outputs.gives_containers
-    refills = {index: outputs.refill(given[index], before) for index in changed}
+    refills = {index: outputs.refill(given[index], before, index in context.assumed.unread) for index in changed}
     image = Outputs(m, given)
     make_image = None if mapped is None else image.maker(mapped)
     written: dict[int, int] = {}
@@ -230,6 +238,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         any(cell in m.changed for cell in (*context.cells, *given)),
         bool(touched_containers) or context.tests_identity,
         merged,
+        context.assumed.unread,
         make_result,
         gives_inputs,
         gives_containers,
@@ -240,6 +249,16 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         context.calls_back,
         context.printer,
     )
+
+
+def _hide_unread(context: Context, places: Sequence[int]) -> None:
+    """See Note [Unread lists]. Hiding a list's items moves the containers after it, so that takes another trace."""
+    for place in places:
+        items = context.inputs.containers[place]
+        if type(items) is list and place not in context.assumed.unread:
+            context.assumed.unread |= {place}
+            if items:
+                raise Retrace
 
 
 def _linearised(m: Machine, function: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Linearisation:

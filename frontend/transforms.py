@@ -280,6 +280,7 @@ MARKERS = natives(
         "linear_transpose": _linear_transpose,
         "replay": _replay,
         "stop_gradient": held_values.stop_gradient,
+        "constant_copy": held_values.constant_copy,
         "checkpoint": _checkpoint,
         "zero_tangent": lambda m, x: layout.zero(m, layout.skeleton(m, x.settled(m))),
         "add_tangents": lambda m, a, b: layout.combined(m, "sum_of", a.settled(m), b.settled(m)),
