@@ -45,6 +45,7 @@ def primitive_of(statement: PrimitiveStatement, functions: Functions) -> Primiti
         statement.costs[-1] if statement.costs else None,
         tuple(statement.spellings),
         tuple((error, functions.formula(condition, kinds, True)) for error, condition in statement.raises),
+        tuple((kind, functions.formula(condition, kinds, True)) for kind, condition in statement.singularities),
     )
 
 

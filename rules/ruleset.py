@@ -163,6 +163,12 @@ class Engine:
         groups = (list(map(statement.parameters.index, group)) for group in statement.linear_in) if statement else ()
         return next((group for group in groups if set(varied) <= set(group)), [])
 
+    @property
+    def own_formulas(self) -> set[str]:
+        """The user's primitives that are defined by a formula, and do not say where they are not smooth."""
+        own = (self.primitives[name] for name in self.primitives.keys() - built_in_rules()._primitives.keys())
+        return {each.name for each in own if each.definition is not None and not each.singularities}
+
     def partial_name(self, op: str, index: int) -> str:
         parameters = self.primitives[op].parameters if op in self.primitives else _SELECT
         return f"d {op}/d{parameters[index]}"

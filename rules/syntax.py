@@ -30,7 +30,8 @@ PHASES = (
 )
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
-_CLAUSES = ("names", "raises", "cost", "domain", "linear")
+_SINGULARITIES = ("kinks", "jumps", "singular")
+_CLAUSES = ("names", "raises", "cost", "domain", "linear", *_SINGULARITIES)
 DEEPEST = 100  # Formulas are walked by recursion.
 _TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≥": ">=", "≤": "<=", "≠": "!=", "²": "**2", "³": "**3"}
 _TYPESET |= {"⇒": "=>", "→": "=>", "&&": "and", "||": "or"}
@@ -165,6 +166,7 @@ class PrimitiveStatement:
     costs: list[float] = field(default_factory=list)
     domain: list[Expression] = field(default_factory=list)
     linear_in: list[tuple[str, ...]] = field(default_factory=list)
+    singularities: list[tuple[str, Expression]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -300,6 +302,9 @@ def _primitive(span: Span) -> PrimitiveStatement:
                 if part.name not in statement.parameters:
                     raise part.error(f"unknown parameter `{part.text}`", f"use {', '.join(statement.parameters)}")
             statement.linear_in.append(_parameters(listed))
+        elif word.text in _SINGULARITIES:
+            (condition,) = rest.match(r"if\b(.*)", f"{word.text} if x == 0")
+            statement.singularities.append((word.text, condition.expression()))
         else:
             error, condition = clause.match(r"raises\s+(\w+)\s+if\b(.*)", "raises ValueError if x < 0")
             exception = _one_of(error, ("ValueError", "OverflowError"), "exception")
@@ -346,7 +351,8 @@ def renamed(statement: Statement, names: Mapping[str, str]) -> Statement:
     expressions: list[Expression | None] = []
     match statement:
         case PrimitiveStatement():
-            expressions = [statement.body, *statement.domain, *(condition for _, condition in statement.raises)]
+            conditions = (condition for _, condition in (*statement.raises, *statement.singularities))
+            expressions = [statement.body, *statement.domain, *conditions]
             statement = replace(statement, name=names.get(statement.name, statement.name))
         case Cost():
             statement = replace(statement, primitive=names.get(statement.primitive, statement.primitive))

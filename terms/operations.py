@@ -34,6 +34,7 @@ class Primitive:
     cost: float | None  # If not given, that of its definition, or 1.
     spellings: tuple[str, ...] = ()  # Its names in Python.
     raises: tuple[tuple[str, Formula], ...] = ()  # When its twin in `math` raises, and what.
+    singularities: tuple[tuple[str, Formula], ...] = ()  # Where it is not smooth: "kinks", "jumps" or "singular".
 
 
 Primitives = Mapping[str, Primitive]
@@ -99,6 +100,8 @@ CORE: dict[str, Core] = {
     "checkpointed": Core(2, INT, 0.1),  # The end of a range, unchanged; how many snapshots its loop may keep.
     "require": Core(3, EFFECT, 1, variadic=True),  # effect, condition, fault, *numbers
     "perform": Core(2, EFFECT, 50, variadic=True),  # effect, the address of a C function, *its arguments
+    "note": Core(3, EFFECT, 1),  # effect, a `Counter`, a truth value or a real to add to it: see Note [Ties]
+    "setting": Core(1, REAL, 0),  # One of the numbers that say how a probe is to move its inputs.
     "pinned": Core(1, EFFECT, 0),  # site: a token that keeps a call of the reverse sweep in its region
     "join": Core(2, EFFECT, 0),
     "zero": Core(0, REAL, 0, lambda: 0.0),  # A derivative that is zero by its structure.
