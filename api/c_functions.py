@@ -15,7 +15,7 @@ from numba.core import sigutils
 from satgrad.compiled import Compiled
 from satgrad.frontend import dtypes
 from satgrad.frontend.inputs import leaf_count
-from satgrad.runtime.from_numba import numba_function
+from satgrad.numba_kernels import numba_kernel
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.markers import Thunked, Transformation, Transformed
@@ -90,7 +90,7 @@ class CFunction:
         keywords = {} if self.output is None else {"out": np.zeros(1)}
         compiled = self._thunk(examples, as_numbers, self.output is not None)
         specialisation, inputs = compiled._specialised(*examples, **keywords)
-        traced, kernel = specialisation.trace, specialisation.kernel(0, may_be_hasty=False)
+        traced = specialisation.trace
 
         # Captures and globals are fixed now, since C has no way to pass them.
         wide = [leaf if dtypes.is_wide(leaf) else dtypes.widened(leaf) for leaf in inputs.leaves]
@@ -103,7 +103,7 @@ class CFunction:
             cause = "the function changes what it captures, or a global, of which a C function keeps a copy"
             raise UnsupportedError(cause, "call it from Python", traced.position)
         leaves = [*list(known)[:first], *given, *list(known)[first + len(given) :]]
-        run = numba_function(kernel.machine_code(tuple(map(leaf_of, known.values()))), may_raise=False)
+        _, run = numba_kernel(specialisation, list(map(leaf_of, known.values())), may_raise=False)
         lines = [
             f"status, _, results = run({', '.join(leaves)})",
             f"if status{f' or a{self.length} != {len(texts)}' * as_numbers}:",

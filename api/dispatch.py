@@ -19,6 +19,7 @@ from satgrad.frontend.trace import Trace, trace
 from satgrad.frontend.values import UNBOUND, Static
 from satgrad.options import Options
 from satgrad.pipeline import Pipeline
+from satgrad.probing import CheckedKernel, checking_ties
 from satgrad.rules.ruleset import Engine
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiled_once, compiling
@@ -72,8 +73,8 @@ class Specialisation:
         return Kernel(source, self.trace.faults, careful, self.trace.position)
 
     @compiled_once
-    def first(self) -> Kernel:
-        return self.kernel(0)
+    def first(self) -> Kernel | CheckedKernel:
+        return checking_ties(self.kernel(0), self.pipeline)
 
     @compiled_once
     def second(self) -> Kernel:

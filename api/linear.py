@@ -12,6 +12,7 @@ from satgrad.frontend.inputs import Inputs, attributes, is_plain_class
 from satgrad.frontend.streams import Stream
 from satgrad.frontend.values import Bound
 from satgrad.options import Options
+from satgrad.probing import AtTie
 from satgrad.terms.markers import MATERIALIZATIONS, Replayable, marker
 from satgrad.writes import CHEAP_COPY
 
@@ -75,6 +76,7 @@ class LinearMap(Replayable):
         self.value, self._structure = traced.make_result(results, inputs)
         self._specialisation, self._reverse = specialisation, kind != "linearize"
         self._residuals = results[traced.result_count :]
+        self.tie = results.tie if isinstance(results, AtTie) else None
 
     def has_same_globals(self) -> bool:
         now = Inputs()
@@ -90,7 +92,8 @@ class LinearMap(Replayable):
     def __call__(self, *given: Any) -> Any:
         if self._reverse and len(given) != 1:
             raise TypeError("a pullback takes one argument: the cotangent")
-        seeds = _leaves(self._structure, *((given[0], "cotangent") if self._reverse else (given, "tangents")))
+        seeds = list(_leaves(self._structure, *((given[0], "cotangent") if self._reverse else (given, "tangents"))))
         make_image = self._specialisation.trace.make_image
         assert make_image is not None
-        return make_image(self._specialisation.second([*self._residuals, *seeds]), Inputs())
+        image = self._specialisation.second([*self._residuals, *seeds])
+        return make_image(self.tie.checked_image(image, seeds) if self.tie else image, Inputs())

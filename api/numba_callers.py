@@ -17,7 +17,7 @@ from satgrad.frontend import dtypes
 from satgrad.frontend.inputs import Inputs, leaf_count
 from satgrad.frontend.numpy_views import Code
 from satgrad.frontend.outputs import either
-from satgrad.runtime.from_numba import numba_function
+from satgrad.numba_kernels import numba_kernel
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.errors import UnsupportedError
 
@@ -149,7 +149,6 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
     except (TypeError, AttributeError):
         cause = "Numba can take only numbers, arrays and tuples of them from a compiled function"
         raise UnsupportedError(cause, _FROM_PYTHON, traced.position) from None
-    kernel = found.kernel(0, may_be_hasty=False)
 
     def raise_failure(frame: Any) -> None:
         raise kernel.error(frame)
@@ -160,11 +159,11 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
             raise_failure(frame)
 
     # Numba's `astype` may keep a layout, so only what is passed as it came is known to be dense.
-    forms = (
+    forms = [
         leaf_of(x) if dtypes.is_wide(x) else leaf_of(dtypes.widened(x))._replace(is_dense=np.ndim(x) < 2)
         for x in leaves
-    )
-    run = numba_function(kernel.machine_code(tuple(forms)))
+    ]
+    kernel, run = numba_kernel(found, forms)
     known |= {"np": np, "run": run, "finish": finish, "require_apart": _require_apart}
     exec("\n    ".join([f"def call({', '.join([*names, 'keywords_'])}):", *_body(found, texts, leaves, result)]), known)
     # The keywords' own names stay out of the body, where they could hide others.

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy  # It imports `sparse` when that is first used.
 
-from satgrad.dispatch import Specialisation
 from satgrad.flat_maps import FlatMap
 from satgrad.frontend import dtypes
 from satgrad.linear import is_real
 from satgrad.lowering.module import lower
 from satgrad.pipeline import Pipeline
+from satgrad.probing import kernel_of
 from satgrad.runtime import unions
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.kernel import Kernel
@@ -41,16 +41,16 @@ class Finding(NamedTuple):
 class Finder:
     """The patterns of one kind of call. `chosen` are the leaves that the Jacobian is taken by."""
 
-    def __init__(self, specialisation: Specialisation, chosen: Sequence[int], point: Sequence[Any]) -> None:
+    def __init__(self, pipeline: Pipeline, chosen: Sequence[int], point: Sequence[Any]) -> None:
         # Only a matrix's zeros are its structure. A number or a vector is as likely to be zero by chance.
         varying = frozenset(chosen) | {k for k, leaf in enumerate(point) if is_real(leaf) and np.ndim(leaf) < 2}
-        self._kernel, self._reads = _compiled(specialisation, varying)
+        self._kernel, self._reads = _compiled(pipeline, varying)
         self.dtype = np.result_type(*(np.result_type(point[k]) for k in chosen if is_real(point[k])))
         self._last: Finding | None = None
 
-    def pattern(self, differential: FlatMap) -> Any:
+    def pattern(self, differential: FlatMap, point: Sequence[Any]) -> Any:
         """A boolean `csr_array`. It is the very same object for as long as the path stays the same."""
-        last, point = self._last, differential.point
+        last = self._last
         shapes, contents = list(map(np.shape, point)), [point[leaf] for leaf in self._reads]
         if last and shapes != last.shapes:
             last = None
@@ -108,25 +108,24 @@ def pattern_of(offsets: Any, indices: Any, width: int) -> Any:
 
 
 @functools.lru_cache(256)
-def _compiled(specialisation: Specialisation, varying: frozenset[int]) -> tuple[Kernel | None, list[int]]:
-    pipeline, trace = specialisation.pipeline, specialisation.trace
+def _compiled(pipeline: Pipeline, varying: frozenset[int]) -> tuple[Kernel | None, list[int]]:
     description = f"dependence {sorted(varying)} {pipeline.description}"
     source = cached_text("kernel", description, functools.partial(_source, pipeline, varying))
     reads = ast.literal_eval(source.partition("\n")[0].removeprefix("# "))
     if reads is None:
         return None, []
-    return Kernel(source, trace.faults), reads
+    return kernel_of(source, pipeline.trace), reads
 
 
 def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:
     """A kernel, after a comment that lists the leaves whose contents it reads; only `# None` if tangents steer."""
-    primitives, trace = pipeline.engine.primitives, pipeline.trace
+    primitives, trace, inputs = pipeline.engine.primitives, pipeline.trace, pipeline.input_names
     whole, count = by_leaves(pipeline.term, primitives), len(pipeline.term.result.args[2].args)
     effect, *results = whole.result.args
     result = Builder(primitives).pack([effect, *results[len(results) - count :]])
     function, routines = Function(whole.name, whole.parameters, result), pipeline.routines(whole)
 
-    seeds = frozenset(range(trace.input_count, len(whole.parameters)))
+    seeds = frozenset(range(len(inputs), len(whole.parameters)))
     dependence = Dependence(Use(function, seeds, varying), routines, primitives)
     if dependence.is_steered:
         return "# None\n"
@@ -137,7 +136,7 @@ def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:
     function = expanded(dependence.function)
     routines = {callee: expanded(body) for callee, body in dependence.routines.items()}
     used = (arg for node in live_nodes(function.result) if node.op != "dim" for arg in prerequisites(node))
-    reads = {node.data.parameter for node in used if node.op == "parameter"} & set(range(trace.input_count))
-    names = [*trace.names, "union", "record"]
+    reads = {node.data.parameter for node in used if node.op == "parameter"} & set(range(len(inputs)))
+    names = [*inputs, *trace.names[trace.input_count :], "union", "record"]
     exact = pipeline.options.math == "exact"
     return f"# {sorted(reads)}\n" + lower(function, names, {}, routines, primitives, exact, pipeline.trace.tape_faults)

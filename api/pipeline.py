@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,15 +20,23 @@ from satgrad.resolver import Resolver
 from satgrad.rules.ruleset import Engine, simplifiers
 from satgrad.rules.syntax import TIERS
 from satgrad.runtime.compiling import compiling
+from satgrad.runtime.singularities import FEW
 from satgrad.terms import progress
 from satgrad.terms.alarms import with_alarms_checked
+from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee
 from satgrad.terms.containment import contained
-from satgrad.terms.inline import by_leaves, calls_in, expand_definitions
+from satgrad.terms.errors import Position
+from satgrad.terms.inline import by_leaves, calls_in, expand_definitions, leaf_nodes
+from satgrad.terms.notes import PROBE_COUNTERS, Counter, Setting, Tallies, counters_of
 from satgrad.terms.partition import partition
 from satgrad.terms.printer import show
+from satgrad.terms.probes import with_budget, with_slopes_summed
 from satgrad.terms.program import Function
 from satgrad.terms.tidy import tidy
+from satgrad.terms.traverse import live_nodes
+
+COUNTS_TIES = "# The kernel's last result counts the ties at which its derivatives need checking.\n"
 
 
 class _RuleSets(NamedTuple):
@@ -57,13 +65,33 @@ def _final(tier: str) -> list[str]:
     return ["ranges", *simplifiers(tier), *(f"final_{each}" for each in TIERS[: TIERS.index(tier) + 1])]
 
 
+class _Program(NamedTuple):
+    """What to lower: the function itself, or its value and then its linear map. The first part ends with the totals."""
+
+    parts: Sequence[Function]
+    routines: Mapping[Callee, Function]
+    totals: int
+
+
+def _called(function: Function, body_of: Callable[[Callee], Function]) -> dict[Callee, Function]:
+    """The bodies of all that a function calls, directly or not."""
+    found: dict[Callee, Function] = {}
+    pending = [function]
+    while pending:
+        for callee in (call.data for call in calls_in(pending.pop())):
+            if callee not in found:
+                pending.append(found.setdefault(callee, body_of(callee)))
+    return found
+
+
 class Pipeline:
     """Each stage runs when it is first asked for, so a cached kernel needs none."""
 
-    def __init__(self, trace: Trace, options: Options) -> None:
+    def __init__(self, trace: Trace, options: Options, is_probe: bool = False) -> None:
+        """A probe takes its settings after the trace's inputs, and writes into none of those: see Note [Ties]."""
         options = options._replace(optimize=False) if options.debug else options  # Rewrites would remove alarms.
         self.trace, self.options, self.engine = trace, options, Engine(options.rules)
-        self.stages = Stages(self.engine)
+        self.stages, self.is_probe = Stages(self.engine), is_probe
         self._rule_sets = _rule_sets(options, self.engine)
         self._routines: dict[Callee, Function] = {}
         self._verdicts: dict[int, list[Verdict]] = {}
@@ -83,14 +111,20 @@ class Pipeline:
         """All that decides the generated source."""
         trace, options = self.trace, self.options
         settings = options.math, options.optimize, options.parallel, self.engine.fingerprint, trace.names, trace.written
-        return f"{settings} {len(trace.faults)} {[*trace.tape_faults.values()]}\n{show(trace.function)}"
+        return f"{settings} {self.is_probe} {len(trace.faults)} {[*trace.tape_faults.values()]}\n{show(trace.function)}"
+
+    @functools.cached_property
+    def _root(self) -> Function:
+        root, primitives = self.trace.function, self.engine.primitives
+        return with_slopes_summed(root, primitives) if self.is_probe and len(root.result.args) == 2 else root
 
     @functools.cached_property
     def _resolver(self) -> Resolver:
-        return Resolver(self.trace.function, self.stages, self._rule_sets.before, self._rule_sets.during)
+        before, during, _ = self._rule_sets
+        return Resolver(self._root, self.stages, before, during, self.is_probe)
 
     def _folded(self, function: Function, callee: Callee) -> Function:
-        exact, is_routine = self.options.math == "exact", callee is not self.trace.function
+        exact, is_routine = self.options.math == "exact", callee is not self._root
         return folded(function, self.engine.primitives, exact, is_routine) if self.options.optimize else function
 
     @progress.stage("resolving calls and extracting terms")
@@ -99,47 +133,77 @@ class Pipeline:
             body = self._folded(self._resolver.body(callee, is_final=True), callee)
             for rule_sets in self._rule_sets.after:
                 body = self._folded(self.stages.rewrite(body, "optimise", rule_sets), callee)
-            return body
+            return with_budget(body, self.engine.primitives, len(self.trace.faults)) if self.is_probe else body
 
     @property
     def term(self) -> Function:
-        """The extracted term."""
+        """The extracted term, without its notes."""
         with self._stage():  # First, since in Python 3.11 a cached property has a lock of its own.
-            return self._term
-
-    @functools.cached_property
-    def _term(self) -> Function:
-        return self._optimised(self.trace.function)
+            return self._plain.root
 
     def routines(self, function: Function) -> dict[Callee, Function]:
-        """The extracted term of all that a function still calls."""
-        found: dict[Callee, Function] = {}
-        pending = [function]
-        while pending:
-            for callee in (call.data for call in calls_in(pending.pop())):
-                if callee not in self._routines:
-                    self._routines[callee] = by_leaves(self._optimised(callee), self.engine.primitives)
-                if callee not in found:
-                    pending.append(found.setdefault(callee, self._routines[callee]))
-        return found
+        """The extracted term of all that a function still calls, without its notes."""
+        with self._stage():
+            known = self._plain.routines
+            return _called(function, lambda callee: known.get(callee) or self._routine(callee))
+
+    def _routine(self, callee: Callee) -> Function:
+        if callee not in self._routines:
+            self._routines[callee] = by_leaves(self._optimised(callee), self.engine.primitives)
+        return self._routines[callee]
+
+    @functools.cached_property
+    def _noted(self) -> tuple[Function, dict[Callee, Function]]:
+        root = self._optimised(self._root)
+        return root, _called(root, self._routine)
+
+    @functools.cached_property
+    def _plain(self) -> Tallies:
+        return self._tallied(())
+
+    def _tallied(self, counters: Sequence[Counter]) -> Tallies:
+        settings_at = self.trace.input_count if self.is_probe else None
+        return Tallies(*self._noted, self.engine.primitives, counters, settings_at)
+
+    @property
+    def input_names(self) -> list[str]:
+        settings = [setting.name.lower() for setting in Setting if self.is_probe]
+        return [*self.trace.names[: self.trace.input_count], *settings]
 
     def _expanded(self, function: Function, kept: Collection[str] = ()) -> Function:
         function = with_alarms_checked(function, self.engine.primitives) if self.options.debug else function
         return tidy(expand_definitions(function, self.engine.primitives, kept), self.engine.primitives)
 
+    @functools.cached_property
+    def _program(self) -> _Program:
+        return self._split(self._tallied(PROBE_COUNTERS)) if self.is_probe else self._counting_ties(True)
+
     @property
     def parts(self) -> Sequence[Function]:
-        """What to lower: the function itself, or its value and then its linear map."""
         with self._stage():
-            return self._parts
+            return self._program.parts
 
-    @functools.cached_property
-    def _parts(self) -> Sequence[Function]:
-        function, primitives = self._expanded(self.term, kept=["chain"]), self.engine.primitives
+    def _counting_ties(self, counts_singular: bool) -> _Program:
+        """A program with one total, which is zero unless it needs a probe; or with none, if it can meet no tie."""
+        root, routines = self._noted
+        if not any(map(counters_of, (root, *routines.values()))):
+            return self._split(self._plain)
+        tallies = Tallies(root, routines, self.engine.primitives, [Counter.TIES, Counter.LONE], None, counts_singular)
+        tallies.merge_lone_ties(FEW)
+        return self._split(tallies)
+
+    def _split(self, tallies: Tallies) -> _Program:
+        primitives, count = self.engine.primitives, len(tallies.counters)
+        routines = {callee: self._expanded(body) for callee, body in tallies.routines.items()}
+        function = self._expanded(tallies.root, kept=["chain"])
         if len(function.result.args) == 2:
-            return [function]
-        late = len(function.parameters) - self.trace.input_count, len(function.result.args[2].args)
-        return partition(by_leaves(function, primitives), *late, primitives)
+            return _Program([function], routines, count)
+        late = len(function.parameters) - len(self.input_names), len(function.result.args[2].args)
+        first, second = partition(by_leaves(function, primitives), *late, primitives)
+        results, start = first.result.args, 1 + self.trace.result_count
+        totals, residuals = results[start : start + count], results[start + count :]
+        first.result = Builder(primitives).pack([*results[:start], *residuals, *totals])
+        return _Program([first, second], routines, count)
 
     @progress.stage("writing the kernel")
     def source(self, part: int = 0, may_be_hasty: bool = False) -> str:
@@ -155,32 +219,72 @@ class Pipeline:
             return self._lowered(part, may_be_hasty)
 
     def _lowered(self, part: int, may_be_hasty: bool, may_overflow: bool = False) -> str:
-        function, names = self.parts[part], self.trace.names[: self.trace.input_count]
+        program = self._hasty(part, may_overflow) if may_be_hasty else self._program
+        function = program.parts[part]
+        names = self.input_names
         if part:
-            seeds = self.trace.names[len(names) :]
+            seeds = self.trace.names[self.trace.input_count :]
             names = ["residual"] * (len(function.parameters) - len(seeds)) + seeds
-        routines = {callee: self._expanded(body) for callee, body in self.routines(function).items()}
-        written = {} if part else self.trace.written
-        exact, faults = self.options.math == "exact", self.trace.tape_faults
-        if may_be_hasty:
-            function = hasty(function, self.engine.primitives, len(self.trace.faults), may_overflow)
-        function = tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
+        written = {} if part or self.is_probe else self.trace.written
         verdicts = self._verdicts.setdefault(part, []) if self.options.parallel else None
-        primitives, optimize = self.engine.primitives, self.options.optimize
-        return lower(function, names, written, routines, primitives, exact, faults, verdicts, optimize, self._program)
+        source = self._text(function, program, names, written, verdicts)
+        return COUNTS_TIES + source if program.totals and not (part or self.is_probe) else source
 
-    @functools.cached_property
-    def _program(self) -> Sequence[Function]:
-        """Every part and routine in terms of host functions, if there are several parts."""
-        if len(self.parts) == 1:
-            return ()
-        routines = [self._expanded(body) for body in self.routines(self.term).values()]
-        primitives = self.engine.primitives
-        return [*(tidy(expand_definitions(part, primitives), primitives) for part in self.parts), *routines]
+    def _hasty(self, part: int, may_overflow: bool) -> _Program:
+        """If every product of the chain rule is plain, an infinite slope shows in the results, and needs no count."""
+
+        def hastened(program: _Program) -> _Program:
+            function = hasty(program.parts[part], self.engine.primitives, len(self.trace.faults), may_overflow)
+            return program._replace(parts=[*program.parts[:part], function, *program.parts[part + 1 :]])
+
+        root, routines = self._noted
+        if len(root.result.args) == 2 and not routines and Counter.SINGULAR in counters_of(root):
+            careful = self._counting_ties(counts_singular=False)
+            (function,) = (program := hastened(careful)).parts
+            if function is not careful.parts[0] and all(node.op != "chain" for node in live_nodes(function.result)):
+                return program
+        return hastened(self._program)
+
+    def _text(
+        self,
+        function: Function,
+        program: _Program,
+        names: Sequence[str],
+        written: Mapping[int, int],
+        verdicts: list[Verdict] | None,
+    ) -> str:
+        primitives, options = self.engine.primitives, self.options
+        function, routines = self._in_host_functions(function), _called(function, program.routines.__getitem__)
+        is_whole = len(program.parts) == 1
+        whole = () if is_whole else [*map(self._in_host_functions, program.parts), *program.routines.values()]
+        exact, faults = options.math == "exact", self.trace.tape_faults
+        return lower(function, names, written, routines, primitives, exact, faults, verdicts, options.optimize, whole)
+
+    def _in_host_functions(self, function: Function) -> Function:
+        return tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
+
+    def _totals_source(self, program: _Program, count: int) -> str:
+        first, build = program.parts[0], Builder(self.engine.primitives)
+        effect, *results = leaf_nodes(first.result, build)
+        totals = results[-program.totals :][:count]
+        function = Function(first.name, first.parameters, build.pack([effect, *totals]))
+        return self._text(function, program, self.input_names, {}, [] if self.options.parallel else None)
+
+    @progress.stage("writing the kernel")
+    def survey_source(self) -> str:
+        """A probe's kernel that gives only the totals of its counters, and so computes no derivative."""
+        with self._stage():
+            return self._totals_source(self._program, PROBE_COUNTERS.index(Counter.SLOPES))
+
+    def locating_source(self) -> tuple[str, Sequence[Position | None]]:
+        """A kernel that gives the number of a tie that the program meets, counting from 1; and where each one is."""
+        with self._stage():
+            tallies = self._tallied([Counter.SITE])
+            return self._totals_source(self._split(tallies), 1), tallies.sites
 
     def verdicts(self) -> list[Verdict]:
         """Which loops run on threads, and why the others do not. Empty without `parallel`."""
-        parts = range(len(self.parts) if self.options.parallel else 0)
+        parts = range(len(self.trace.function.result.args) - 1 if self.options.parallel else 0)
         for part in set(parts) - self._verdicts.keys():
             self.source(part)
         return list(dict.fromkeys(verdict for part in parts for verdict in self._verdicts[part]))

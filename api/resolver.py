@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -24,24 +25,29 @@ from satgrad.terms.callees import (
 )
 from satgrad.terms.conditional_sums import totals_through_branches
 from satgrad.terms.errors import CompileError, NotDifferentiableError, Position
-from satgrad.terms.few_inputs import few_inputs, linearised
+from satgrad.terms.few_inputs import few_inputs, linearised, read_of
 from satgrad.terms.fusion import fuse
 from satgrad.terms.inline import by_leaves, calls_in, inline_calls, leaf_nodes, unordered
 from satgrad.terms.joint_calls import join_calls
 from satgrad.terms.lanes import Batched, linear_leaves, wide_type
 from satgrad.terms.overwriting import privatise
 from satgrad.terms.partition import partition
+from satgrad.terms.probes import with_checksum, with_inputs_moved
 from satgrad.terms.program import TOP, Function, Node, Place
 from satgrad.terms.restructuring import restructure, short_loops_and_small_arrays
 from satgrad.terms.tidy import tidy
-from satgrad.terms.types import INT, Buffer, Product
+from satgrad.terms.ties import Watch, with_ties_noted
+from satgrad.terms.traverse import live_nodes
+from satgrad.terms.types import EFFECT, INT, Buffer, Product
 from satgrad.terms.widening import across_lanes
 from satgrad.terms.winners import value_of_winners
 from satgrad.thunks import FROM_BODY, Thunk, question
 
 
 class Resolver:
-    def __init__(self, root: Function, stages: Stages, early: Sequence[str], simplifiers: Sequence[str]) -> None:
+    def __init__(
+        self, root: Function, stages: Stages, early: Sequence[str], simplifiers: Sequence[str], is_probe: bool = False
+    ) -> None:
         """`early` are the rule sets to run before a derivative, and `simplifiers` those to run along with it."""
         self.stages, self.primitives = stages, stages.engine.primitives
         self.early, self.simplifiers = early, simplifiers
@@ -54,7 +60,11 @@ class Resolver:
         self._plan = functools.cache(self._plan_call)
         self._split_body = functools.cache(lambda function: self._split(self.body(function)))
         # Forward mode takes the sums of a gradient in another order, and would pass by a user's change to reverse mode.
-        self._may_choose_mode = "builtin_rounding" in simplifiers and stages.engine.has_built_in_modes
+        self._may_choose_mode = "builtin_rounding" in simplifiers and stages.engine.has_built_in_modes and not is_probe
+        engine = stages.engine
+        self._watch = Watch(self.primitives, engine.is_flat, engine.own_formulas, self._watched_routine, is_probe)
+        self._watched: dict[tuple[Callee, Leaves], Function] = {}
+        self._ranks = itertools.count()  # For the inputs that a probe moves.
 
     def _stays_a_call(self, callee: Callee, is_final: bool) -> bool:
         if isinstance(callee, Function):
@@ -96,14 +106,23 @@ class Resolver:
         if is_final:
             return self.inlined(self._in_forward_mode(callee) or self.body(callee), is_final)
         if isinstance(callee, Derivative):
-            body = self._for_transposing(callee) if callee.transposes else self._split_body(callee.function)
-            return self._differentiate(body, callee.reverse, callee.active, callee.at_once)
+            return self._derivative(callee)
         function = self._with_seeds(
             callee.function, callee.seeded, keeps_results=callee.gives_values or not callee.reverse
         )
         accumulated = [callee.active.index(leaf) for leaf in callee.accumulated]
         places = [Place(leaf) for leaf in callee.active]
         return self._differentiate(function, callee.reverse, places, callee.reverse, accumulated)
+
+    def _derivative(self, wanted: Derivative) -> Function:
+        if wanted.transposes:
+            return self._differentiate(self._for_transposing(wanted), wanted.reverse, wanted.active, wanted.at_once)
+        body, is_probe = self._split_body(wanted.function), self._watch.is_probe
+        body = with_checksum(body, self.primitives) if is_probe else body
+        body = self._differentiate(body, wanted.reverse, wanted.active, wanted.at_once, notes_ties=True)
+        if is_probe:
+            return with_inputs_moved(body, dict(zip(wanted.active, self._ranks, strict=False)), self.primitives)
+        return body
 
     def _in_forward_mode(self, wanted: Derivative | CallDerivative) -> Function | None:
         """A gradient that will not be differentiated again, if that way is cheaper."""
@@ -117,7 +136,9 @@ class Resolver:
         def forward(primal: Function, place: Place) -> Function:
             return self._differentiate(primal, False, [place], at_once=False)
 
-        linear = linearised(function, inputs, forward, Builder(self.primitives))
+        build = Builder(self.primitives)
+        function = with_ties_noted(function, wanted.active, self._watch)
+        linear = linearised(function, read_of(function, wanted.active), forward, build)
         derivative = self._differentiate(linear, True, wanted.active, at_once=True)
         note = (
             f"the gradient of `{function.name}` is by few numbers ({len(inputs)}): forward mode is cheaper than a tape"
@@ -159,6 +180,23 @@ class Resolver:
             )
         return self._wide[callee]
 
+    def _watched_routine(self, callee: Callee, varied: Leaves) -> Function | None:
+        """The same routine, noting its ties. It may call itself."""
+        if isinstance(callee, Bundle) or callee in self._watched.values():
+            return None
+        if (callee, varied) not in self._watched:
+            parts = CallGraph(origin(callee)).calls
+            if not any(self._watch.may_tie(node) for part in parts for node in live_nodes(part.result)):
+                return None
+            parameters, results = signature(callee)
+            results += (EFFECT,) * (results[0] is not EFFECT)
+            stand_in = Builder(self.primitives).placeholder(Product(results), TOP)
+            routine = Function(origin(callee).name, parameters, stand_in, owned(callee), is_recursive=True)
+            self._watched[callee, varied] = routine
+            flat = by_leaves(self._split_body(callee), self.primitives)
+            routine.result = with_ties_noted(flat, list(map(Place, varied)), self._watch, is_routine=True).result
+        return self._watched[callee, varied]
+
     def _for_transposing(self, wanted: Derivative) -> Function:
         """The function, split, once it is known to be linear."""
         body = self._split(self.body(wanted.function))
@@ -194,11 +232,17 @@ class Resolver:
             raise NotDifferentiableError(cause, remedy, culprit.position or position)
 
     def _differentiate(
-        self, function: Function, reverse: bool, places: Sequence[Place], at_once: bool, accumulated: Sequence[int] = ()
+        self,
+        function: Function,
+        reverse: bool,
+        places: Sequence[Place],
+        at_once: bool,
+        accumulated: Sequence[int] = (),
+        notes_ties: bool = False,
     ) -> Function:
         """A call that finds no witness is inlined, which may bring more calls to light."""
         plans: dict[Node, CallPlan | None] = {}
-        while calls := calls_in(function):
+        while calls := calls_in(function := with_ties_noted(function, places, self._watch) if notes_ties else function):
             active = self.stages.activity(function, places)
             seeded: dict[Node, list[int]] = {call: [] for call in calls}
             for node in active:

@@ -10,6 +10,7 @@ from typing import Any
 from satgrad.frontend.inputs import ARRAY, NUMBERS, Inputs, Signature
 from satgrad.frontend.trace import Trace
 from satgrad.frontend.values import UNBOUND, Closure, Record, Tuple
+from satgrad.probing import CheckedKernel
 from satgrad.runtime.kernel import Kernel
 from satgrad.terms.markers import ATTACHED
 
@@ -89,7 +90,8 @@ def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Ca
     """Runs the kernel if the function and the arguments have these signatures, and else gives MISS."""
     if traced.touched or traced.minds_identity or traced.repeats or traced.fixed:
         return no_shortcut
-    writer = _Writer(type(launch) is Kernel and launch.is_compiled and not traced.gives_containers)
+    kernel = launch.kernel if isinstance(launch, CheckedKernel) else launch
+    writer = _Writer(type(kernel) is Kernel and kernel.is_compiled and not traced.gives_containers)
     writer.miss_if(f"len(args) != {len(signatures) - 1}")
     writer.lines += [] if writer.takes_apart else ["inputs = Inputs()"]
     for index, signature in enumerate(signatures):
@@ -106,18 +108,22 @@ def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Ca
     ending = ["return make(launch(inputs.leaves), inputs)"]
     if writer.takes_apart:
         inputs = f"holding([{', '.join(writer.leaves)}])" if traced.gives_inputs else "None"
+        leaves = ", ".join(writer.leaves)
         ending = [
-            f"results = launch.function({', '.join(writer.leaves)})",
-            f"if type(results) is tuple: return make(results, {inputs})",
-            f"if results: return make(launch.recover(results, [{', '.join(writer.leaves)}]), {inputs})",
-            "return MISS",
+            f"results = kernel.function({leaves})",
+            "if type(results) is not tuple:",
+            "    if not results: return MISS",
+            f"    results = kernel.recover(results, [{leaves}])",
+            *([f"if results[-1]: results = launch.checked(results, [{leaves}])"] if kernel is not launch else []),
+            f"return make(results, {inputs})",
         ]
     tests = [
         "try:",
         *(f"    {line}" for line in writer.lines),
         "except (ValueError, KeyError): return MISS  # A variable is unbound.",
     ]
-    known: dict[str, Any] = writer.known | {"launch": launch, "holding": _holding, "make": traced.make_result}
+    known: dict[str, Any] = writer.known | {"launch": launch, "kernel": kernel}
+    known |= {"holding": _holding, "make": traced.make_result}
     exec("\n    ".join(["def run(function, args):", *tests, *ending]), known)
     run: Shortcut = known["run"]
     return run

@@ -12,13 +12,14 @@ import numpy as np
 import scipy  # It imports `sparse` when that is first used.
 
 from satgrad.colouring import Colouring, colouring, recover
-from satgrad.dispatch import Specialisation, dispatcher
+from satgrad.dispatch import dispatcher
 from satgrad.flat_maps import FlatMap
 from satgrad.frontend.inputs import leaf_count
 from satgrad.inspection import Inspection
 from satgrad.options import Keywords, complete, for_function
 from satgrad.patterns import Finder, pattern_of
 from satgrad.pickling import Wrapper
+from satgrad.pipeline import Pipeline
 from satgrad.terms.markers import marker
 from satgrad.transformations import grad
 
@@ -44,7 +45,7 @@ class SparseJacobian(Wrapper):
         if not self._argnums:
             raise TypeError("argnums must name at least one argument")
         self._given = None if pattern is None else _as_pattern(pattern)
-        self._finders: dict[Specialisation, Finder] = {}
+        self._finders: dict[Pipeline, Finder] = {}
         self._plan: Plan | None = None
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
@@ -63,8 +64,7 @@ class SparseJacobian(Wrapper):
 
     def pattern(self, /, *args: Any, **keywords: Any) -> Any:
         """The entries that may be other than zero at any point that takes this one's path, as a boolean `csr_array`."""
-        differential = self._linear_map("linearize", args, keywords)
-        return self._finder(differential, args).pattern(differential).copy()
+        return self._pattern(self._linear_map("linearize", args, keywords), args).copy()
 
     def colours(self, /, *args: Any, **keywords: Any) -> tuple[int, int]:
         """How many colours the columns have at this point, and the rows. Each costs one sweep."""
@@ -91,8 +91,17 @@ class SparseJacobian(Wrapper):
     def _settings(self, keywords: dict[str, Any]) -> dict[str, Any]:
         return {"writes": (), "wrt": self._argnums, "keywords": keywords}
 
-    def _finder(self, differential: FlatMap, args: tuple[Any, ...]) -> Finder:
-        key = differential.specialisation
+    def _pattern(self, differential: FlatMap, args: tuple[Any, ...]) -> Any:
+        """At a tie it includes the patterns of the paths on either side, from which the derivative may come."""
+        found = self._finder(differential, args).pattern(differential, differential.point)
+        if tie := differential.tie:
+            for settings in tie.around.sides():
+                finder = self._finder(differential, args, tie.probes.pipeline)
+                found = found + finder.pattern(differential, [*tie.point, *settings])
+        return found
+
+    def _finder(self, differential: FlatMap, args: tuple[Any, ...], probe: Pipeline | None = None) -> Finder:
+        key = probe or differential.specialisation.pipeline
         if key not in self._finders:
             for rank, position in enumerate(self._argnums):
                 if not differential.has_tangent(rank):
@@ -111,8 +120,7 @@ class SparseJacobian(Wrapper):
 
     def _planned(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[FlatMap, Plan]:
         differential = self._linear_map("linearize", args, keywords)
-        finder, plan = self._finder(differential, args), self._plan
-        found = finder.pattern(differential)
+        found, plan = self._pattern(differential, args), self._plan
         if plan is None or plan.found is not found:
             cover, given = (found, None) if self._given is None else _merged(found, self._given)
             # A pullback runs the function again, which would repeat its prints, its draws and its writes.

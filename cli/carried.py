@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.runtime.singularities import corrected, surveyed
+
 
 def as_float(value: Any, name: str) -> float:
     if np.ndim(value) or np.asarray(value).dtype.kind not in "fiub":
@@ -72,3 +74,21 @@ def run_kernel(kernel: Any, workspace: Callable[[], Any], idle: list[Any], fault
     count = len(results) - len(tapes)
     idle.append((fault, *results[count:]))
     return results[:count]
+
+
+def check_ties(
+    results: Any, point: Sequence[Any], probe: Any, workspace: Any, places: Sequence[int], eps: float
+) -> Any:
+    """A kernel's last result counts its ties. At those, the derivatives at `places` are checked by the probe."""
+    *results, ties = results
+
+    def sample(*settings: float) -> Any:
+        fault, *tapes = workspace()
+        found = probe(*point, *settings, fault, *tapes)
+        return found and ([found[place] for place in places], found[len(results) : len(found) - len(tapes)])
+
+    around = surveyed(ties, lambda *settings: (found := sample(*settings)) and found[1], eps) if ties else None
+    limits = corrected([results[place] for place in places], around, sample) if around and places else None
+    for place, limit in zip(places, limits or (), strict=False):
+        results[place] = limit
+    return results

@@ -17,6 +17,7 @@ from satgrad.cli.support import Support
 from satgrad.frontend import dtypes
 from satgrad.frontend.outputs import Maker, refill
 from satgrad.linear import children
+from satgrad.probing import CheckedKernel
 from satgrad.terms.names import Names
 from satgrad.terms.wording import name_of
 
@@ -28,8 +29,9 @@ class Glue:
         self.support, self.names, self.literals = support, names, literals
         specialisation, self.inputs = call.specialise()
         self.trace = specialisation.trace
+        self.probes = first.probes if isinstance(first := specialisation.first, CheckedKernel) else None
         self.same_as = self.trace.repeats.arrays if self.trace.repeats else {}
-        self.keeps_state = bool(self.trace.faults or "np.empty" in specialisation.first.source.partition("@")[0])
+        self.keeps_state = bool(self.trace.faults or "np.empty" in first.source.partition("@")[0])
         if any(isinstance(x, np.ndarray) and type(x).__module__.startswith("satgrad") for x in self.inputs.leaves):
             cause = "--emit python cannot put a random generator from outside the function into a module"
             raise Unwritable(f"{cause}; pass the draws as an array, or make the generator inside from a seed")
@@ -116,6 +118,11 @@ class Glue:
             call = self._helper(carried.run_kernel, "kernel", "workspace", "IDLE", "FAULTS", *passed)
         else:
             call = f"kernel({', '.join([*passed, '*workspace()'])})"
+        if self.probes:
+            point = [f"{text}.copy()" if leaf in trace.written else text for leaf, text in enumerate(passed)]
+            yield f"{(before := self.names.fresh('point'))} = [{', '.join(point)}]"
+            probe = "probe_kernel", "probe_workspace", self.probes.derived, self.probes.epsilon
+            call = self._helper(carried.check_ties, call, before, *probe)
         targets = ", ".join(self.results) if self.results[1:] else f"({''.join(self.results)},)"
         yield f"{targets if self.are_named else 'results'} = {call}"
         for leaf, place in trace.written.items():

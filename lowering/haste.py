@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.inline import leaf_nodes
@@ -18,7 +18,7 @@ from satgrad.terms.lanes import shape_of
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node
 from satgrad.terms.tapes import over_elements
-from satgrad.terms.traverse import Copier, earlier_versions, live_nodes
+from satgrad.terms.traverse import Copier, earlier_versions, live_nodes, reached, sources
 from satgrad.terms.types import Buffer, is_real
 
 _TRANSPARENT = {"add", "sub", "neg", "mul", "chain", "select", "carry", "out", "tuple", "dim"}
@@ -31,21 +31,21 @@ def hasty(function: Function, primitives: Primitives, fault: int, may_overflow: 
     build = Builder(primitives)
     result = Copier(build).function(function).result
     nodes, (effect, *parts) = live_nodes(result), result.args
-    sources = {node: [source for source in _sources(node) if is_real(source.type)] for node in nodes}
+    operands = {node: [source for source in sources(node) if is_real(source.type)] for node in nodes}
     results = [leaf for part in parts for leaf in leaf_nodes(part, build) if is_real(leaf.type)]
     # A tape is longer than what was written on it.
     watched = [leaf for leaf in results if [*earlier_versions(leaf)][-1].op == "tape"]
-    watched += (x for node in nodes if node.op not in _TRANSPARENT for x in sources[node] if not _is_dividend(x, node))
-    exact = _reached(watched, sources)
+    watched += (x for node in nodes if node.op not in _TRANSPARENT for x in operands[node] if not _is_dividend(x, node))
+    exact = reached(watched, operands)
     products = [node for node in nodes if node.op == "chain" and node not in exact]
 
     users: dict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
-        for source in sources[node] if node.op != "dim" else ():
+        for source in operands[node] if node.op != "dim" else ():
             users[source].append(node)
     factors = {x for product in products for x in product.args if x not in exact}
     quotients = [x for x in nodes if x in factors and _is_over_square(x) and all(y.op == "chain" for y in users[x])]
-    affected = _reached(products, users)
+    affected = reached(products, users)
     suspects = [leaf for leaf in dict.fromkeys(results) if may_overflow or leaf in affected]
     gain = sum(10 ** (node.scope.loop_depth - 1) for node in products if node.scope.loop_depth)
     cost = _SCAN_COST * sum(10 ** (leaf.type.rank - 1) for leaf in suspects if isinstance(leaf.type, Buffer))
@@ -62,25 +62,12 @@ def hasty(function: Function, primitives: Primitives, fault: int, may_overflow: 
     return Function(function.name, function.parameters, build.pack([effect, *parts]))
 
 
-def _sources(node: Node) -> Sequence[Node]:
-    return (node.data.initial, node.data.next) if node.op in ("carry", "out") else node.args
-
-
 def _is_over_square(node: Node) -> bool:
     return node.op == "div" and node.args[0].op == "div" and node.args[0].args[1] is node.args[1]
 
 
 def _is_dividend(operand: Node, node: Node) -> bool:
     return node.op == "div" and operand is not node.args[1]
-
-
-def _reached(firsts: Iterable[Node], edges: Mapping[Node, Sequence[Node]]) -> set[Node]:
-    found = set(pending := list(firsts))
-    while pending:
-        fresh = set(edges[pending.pop()]) - found
-        found |= fresh
-        pending += fresh
-    return found
 
 
 def _is_finite(result: Node, build: Builder) -> Node:

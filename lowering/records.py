@@ -5,12 +5,15 @@ A vectorised loop asks whether any trip of a stretch would beat the record. Only
 
 from __future__ import annotations
 
+import functools
+
 from satgrad.lowering.recurrences import is_record
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Kind, Node, Region, Slot
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.traverse import redirect
 from satgrad.terms.trips import Trip
+from satgrad.terms.types import BOOL
 
 STRETCH = 256
 
@@ -23,14 +26,24 @@ def skim(schedule: Schedule, build: Builder) -> bool:
         is_plain = loop.kind is Kind.ASCENDING and not loop.proceed and not loop.control.is_constant
         if is_plain and loop.loop_depth == 1 and loop not in schedule.nesting and any(map(is_record, slots)):
             wins = next(filter(is_record, slots)).next.args[0]
-            if all(s.next.op == "select" and s.next.args[0] is wins and s.next.args[2] is s.carry for s in slots):
-                finals |= _skimming(loop, slots, wins, build)
+            triggers = [_trigger(slot) for slot in slots]
+            if all(t is wins or (t and s.next.op == "add") for s, t in zip(slots, triggers, strict=True)):
+                finals |= _skimming(loop, slots, list(dict.fromkeys(filter(None, triggers))), build)
     for slot, final in finals.items():
         redirect(slot.out, final)
     return bool(finals)
 
 
-def _skimming(loop: Region, slots: list[Slot], wins: Node, build: Builder) -> dict[Slot, Node]:
+def _trigger(slot: Slot) -> Node | None:
+    """The condition without which a trip leaves a slot as it is. The slot takes a new value, or counts ties."""
+    step = slot.next
+    if step.op == "select" and step.args[2] is slot.carry:
+        return step.args[0]
+    is_count = step.op == "add" and step.args[0] is slot.carry and step.args[1].op == "real"
+    return step.args[1].args[0] if is_count and step.args[1].args[0].type is BOOL else None
+
+
+def _skimming(loop: Region, slots: list[Slot], triggers: list[Node], build: Builder) -> dict[Slot, Node]:
     position = build.position = loop.position
     stretches = loop.parent.child(
         Kind.ASCENDING, build("idiv", build("iadd", loop.control, STRETCH - 1), STRETCH), position
@@ -45,7 +58,8 @@ def _skimming(loop: Region, slots: list[Slot], wins: Node, build: Builder) -> di
 
     outer = {slot: Slot(stretches, slot.initial, slot.carry.name) for slot in slots}
     beaten = Slot(stretches.child(Kind.ASCENDING, length, position), build.constant(False), "beaten")
-    beaten.next = build("either", beaten.carry, trip(beaten.region, outer).term(wins))
+    tests = map(trip(beaten.region, outer).term, triggers)
+    beaten.next = functools.reduce(functools.partial(build, "either"), tests, beaten.carry)
     closely = stretches.child(Kind.ASCENDING, build("select", beaten.out, length, 0), position)
     inner = {slot: Slot(closely, outer[slot].carry, slot.carry.name) for slot in slots}
     copy = trip(closely, inner)

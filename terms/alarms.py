@@ -12,7 +12,8 @@ from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Region, Slot, subscript
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.tapes import over_elements
-from satgrad.terms.types import EFFECT, NUMBERS, is_real, leaves
+from satgrad.terms.traverse import sources
+from satgrad.terms.types import EFFECT, is_real, leaves
 
 _SUMS = ("add", "add_at", "add_arrays")  # Shares of a derivative meet in these, and may be opposite infinities.
 
@@ -36,23 +37,10 @@ def _blame(nodes: list[Node]) -> dict[Node, Node]:
     """Each term of a derivative, with the fault of the last alarm on the way to it."""
     faults: dict[Node, Node] = {}
     for node in nodes:
-        sources = (node.data.initial, node.data.next) if node.op in ("carry", "out") else node.args
-        fault = _alarm(node) or next((faults[source] for source in reversed(sources) if source in faults), None)
+        fault = _alarm(node) or next((faults[source] for source in reversed(sources(node)) if source in faults), None)
         if fault and is_real(node.type) and node.op != "nan_watch":
             faults[node] = fault
     return faults
-
-
-def _where_needed(schedule: Schedule) -> dict[Node, Region]:
-    """A number may be computed ahead of a loop, for a branch that is never taken. It counts only in that branch."""
-    needed: dict[Node, Region] = {}
-    for node in reversed(schedule.nodes):
-        regions = [needed[user] if isinstance(user, Node) else region for user, region in schedule.uses[node]]
-        region = regions[0] if node.type in NUMBERS and regions else node.scope
-        while not all(map(region.encloses, regions)) and region is not node.scope:
-            region = region.parent
-        needed[node] = region
-    return needed
 
 
 class _Checks:
@@ -61,7 +49,7 @@ class _Checks:
     def __init__(self, schedule: Schedule, build: Builder) -> None:
         self.schedule, self.build = schedule, build
         self.faults = {node: k for node, k in _blame(schedule.nodes).items() if node.op in _SUMS or _alarm(node)}
-        self.needed = _where_needed(schedule)
+        self.needed = schedule.where_needed()
         self.waiting: dict[Region, list[Node]] = defaultdict(list)
 
     def block(self, region: Region, effect: Node) -> Node:

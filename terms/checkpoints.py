@@ -41,7 +41,7 @@ class _Trip(Trip):
         super().__init__(build, loop, region, lambda node: pin if node.type is EFFECT else given(node))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-        return args[0] if node.op in ("require", "perform") else super().visit(node, args)
+        return args[0] if node.op in ("require", "perform", "note") else super().visit(node, args)
 
 
 class _Shelf:

@@ -23,8 +23,8 @@ _MOST_INPUTS = 4
 _ADJOINT_COST, _TAPE_COST = 1.5, 12.0
 
 
-def few_inputs(function: Function, places: Collection[Place], activity: Callable[[], Collection[Node]]) -> list[Node]:
-    """The numbers that a function reads of some parameters, if forward mode by each is the cheaper way."""
+def read_of(function: Function, places: Collection[Place]) -> list[Node]:
+    """The numbers that a function reads of some parameters. None are listed if it reads an array in any other way."""
     schedule, inputs = Schedule(function.result), list[Node]()
     for parameter in (node for node in schedule.nodes if node.op == "parameter" and node.data in places):
         users = [user for user, _ in schedule.uses[parameter] if not (isinstance(user, Node) and user.op == "dim")]
@@ -34,6 +34,12 @@ def few_inputs(function: Function, places: Collection[Place], activity: Callable
         ):
             return []
         inputs += [parameter] if parameter.type is REAL else loads
+    return inputs
+
+
+def few_inputs(function: Function, places: Collection[Place], activity: Callable[[], Collection[Node]]) -> list[Node]:
+    """The numbers that a function reads of some parameters, if forward mode by each is the cheaper way."""
+    schedule, inputs = Schedule(function.result), read_of(function, places)
     loops = [region for region in schedule.regions if region.is_loop]
     is_scalar = [seed.type for seed in function.result.args[-1].args] == [REAL]
     if not is_scalar or not 0 < len(inputs) <= _MOST_INPUTS or not loops or any(map(snapshots_of, loops)):

@@ -77,6 +77,17 @@ class Schedule:
             region = region.parent
         return region
 
+    def where_needed(self) -> dict[Node, Region]:
+        """The innermost region around all the uses of each number, which may be computed ahead of a loop."""
+        needed: dict[Node, Region] = {}
+        for node in reversed(self.nodes):
+            regions = [needed[user] if isinstance(user, Node) else region for user, region in self.uses[node]]
+            region = regions[0] if node.type in NUMBERS and regions else node.scope
+            while not all(map(region.encloses, regions)) and region is not node.scope:
+                region = region.parent
+            needed[node] = region
+        return needed
+
     def within(self, region: Region) -> Iterator[Item]:
         """Its items, and those of the regions in it."""
         for item in self.blocks[region]:

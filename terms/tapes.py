@@ -147,11 +147,16 @@ def unpacked(build: Builder, region: Region, tape: Node, start: Node, shape: Seq
     return over_elements(build, region, shape, blank, read)
 
 
-def _place(build: Builder, start: Node, shape: Sequence[Node], index: Sequence[Node]) -> Node:
+def flat_index(build: Builder, shape: Sequence[Node], index: Sequence[Node]) -> Node:
+    """An element's place in row-major order."""
     offset = build.constant(0)
     for length, position in zip(shape, index, strict=True):
         offset = build("iadd", build("imul", offset, length), position)
-    return build("trusted", build("iadd", start, offset))
+    return offset
+
+
+def _place(build: Builder, start: Node, shape: Sequence[Node], index: Sequence[Node]) -> Node:
+    return build("trusted", build("iadd", start, flat_index(build, shape, index)))
 
 
 def over_elements(

@@ -71,6 +71,10 @@ class _Tidier(Copier):
             return self._slot(node) or super().visit(node, args)
         if node.op == "dim":
             return self.shapes.of(node.args[0], self.build, self.copies.__getitem__)[int(args[1].data)]
+        if node.op == "join" and any(arg.is_constant for arg in args):
+            return args[1] if args[0].is_constant else args[0]
+        if node.op == "note" and args[2].is_constant and not args[2].data:
+            return args[0]
         if node.op == "require":
             scope = args[0].scope
             if any(args[1] in self.checked[region] for region in (*scope.outwards(), TOP)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import CORE, UPDATES
@@ -20,6 +20,21 @@ def prerequisites(node: Node) -> Iterable[Node]:
         return node.args
     controls = [region.control for region in node.scope.outwards()]
     return (node.data.initial, *controls) if node.op == "carry" else controls
+
+
+def sources(node: Node) -> Sequence[Node]:
+    """The terms that its value comes from: its operands, or for a slot its first and next values."""
+    return (node.data.initial, node.data.next) if node.op in ("carry", "out") else node.args
+
+
+def reached(firsts: Iterable[Node], edges: Mapping[Node, Sequence[Node]]) -> set[Node]:
+    """These terms, and all to which the edges lead from them."""
+    found = set(pending := list(firsts))
+    while pending:
+        fresh = set(edges.get(pending.pop(), ())) - found
+        found |= fresh
+        pending += fresh
+    return found
 
 
 def live_nodes(result: Node, known: Container[Node] = ()) -> list[Node]:

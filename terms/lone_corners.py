@@ -1,0 +1,54 @@
+"""Finding the corners that no other can cancel. See Note [Ties].
+
+At the tie of `x if x > 0 else 0`, a derivative takes the slope of one side. That is wrong for a smooth function only if
+another corner cancels this one and takes the opposite side, as in `max(x, 0) + min(x, 0)`. The layers of a network do
+not: each reads what the one before has stored, and no other corner stands beside it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from satgrad.terms.program import Node
+from satgrad.terms.traverse import prerequisites, reached, sources
+from satgrad.terms.types import BOOL, Buffer
+
+_ONE_SIGNED = ("abs", "sqrt", "hypot", "cos", "cosh", "pow", "maximum", "minimum", "fmax", "fmin", "select")
+
+
+def lone_corners(nodes: Sequence[Node], corners: Sequence[Node], varied: Collection[Node]) -> set[Node]:
+    """The comparisons among the corners that have two sides, and that each other corner follows or leads to."""
+    own = {corner: 1 << rank for rank, corner in enumerate(corners)}
+    # For each term, the corners that lead to it through numbers alone, and those that lead to it through an array.
+    direct, stored = defaultdict[Node, int](int), defaultdict[Node, int](int)
+    for node in nodes:
+        for source in prerequisites(node):
+            before = direct[source] | own.get(source, 0)
+            stored[node] |= stored[source] | before * isinstance(source.type, Buffer)
+            direct[node] |= before * (not isinstance(source.type, Buffer))
+
+    def leads_to(a: Node, b: Node) -> bool:
+        return bool(own[a] & stored[b] & ~direct[b])
+
+    signed = _signed(nodes, varied)
+    return {
+        corner
+        for corner in corners
+        if corner.type is BOOL and signed.intersection(corner.args)
+        if all(other is corner or leads_to(corner, other) or leads_to(other, corner) for other in corners)
+    }
+
+
+def _signed(nodes: Sequence[Node], varied: Collection[Node]) -> set[Node]:
+    """The terms that can be expected to cross a value that they reach. A sum of squares only touches zero."""
+    users: dict[Node, list[Node]] = defaultdict(list)
+    firsts = [node for node in nodes if node in varied and node.op == "parameter"]
+    for node in (node for node in nodes if node in varied):
+        if node.op == "matmul" or (node.op == "mul" and any(x.op == "load" and x not in varied for x in node.args)):
+            firsts.append(node)  # Weights have either sign.
+        is_square = len(node.args) == 2 and node.args[0] is node.args[1]
+        is_choice_of_two = node.op == "select" and not any(arg.is_constant for arg in node.args)
+        for source in sources(node) if is_choice_of_two or not (is_square or node.op in _ONE_SIGNED) else ():
+            users[source].append(node)
+    return reached(firsts, users)
