@@ -23,6 +23,14 @@ from satgrad.frontend.views import Array, Index
 from satgrad.terms.program import Node
 from satgrad.terms.types import INT
 
+_REPLACEMENTS: dict[str, FunctionType] = {}
+
+
+def replaces_numba_s(sampler: FunctionType) -> FunctionType:
+    """Use this in place of Numba's sampler of the same name."""
+    _REPLACEMENTS[sampler.__name__] = sampler
+    return sampler
+
 
 @implements(np.random.default_rng)
 def _default_rng(m: Machine, seed: Value = NONE) -> Value:
@@ -55,7 +63,7 @@ def _adopted(function: FunctionType) -> Native:
     used, own = inspect.getclosurevars(function), vars(prelude_generator)
     namespace: dict[str, Any] = {"__name__": prelude_generator.__name__}
     for name, obj in {**used.globals, **used.nonlocals}.items():
-        ours = own[name] if name.startswith("next_") else obj
+        ours = own[name] if name.startswith("next_") else _REPLACEMENTS.get(name, obj)
         namespace[name] = _adopted(ours) if inspect.isfunction(ours) else ours
     adopted = FunctionType(function.__code__, namespace, closure=function.__closure__)
     return Native(function.__name__, functools.partial(_call_once_traced, adopted))
@@ -66,10 +74,21 @@ def _sampler(m: Machine, named: Value) -> Value:
         return named
     if not isinstance(named.obj, str):
         return Static(_adopted(named.obj))
-    found = getattr(importlib.import_module("numba.np.random.distributions"), f"random_{named.obj}", None)
-    if found is None:
-        raise m.refuse(f"this version of Numba has no sampler for `{named.obj}`", "draw the numbers outside")
-    return Static(_adopted(found))
+    return Static(_adopted(_REPLACEMENTS.get(f"random_{named.obj}") or _from_numba(m, named.obj)))
+
+
+def _from_numba(m: Machine, name: str) -> FunctionType:
+    found = getattr(importlib.import_module("numba.np.random.distributions"), f"random_{name}", None)
+    if not isinstance(found, FunctionType):
+        raise m.refuse(f"this version of Numba has no sampler for `{name}`", "draw the numbers outside")
+    return found
+
+
+@intrinsic
+def numba_draw(m: Machine, name: Static, *args: Value) -> Value:
+    """One draw by Numba's own sampler, even if it has been replaced."""
+    draw: Value = m.call(Static(_adopted(_from_numba(m, name.obj))), *args)
+    return draw
 
 
 @intrinsic

@@ -48,8 +48,7 @@ def _end_slope(f, x, step, order):
     if order == 1:
         return (second - first) / near
     far = step if x is None else x[2] - x[1]
-    both = near + far
-    return -(near + both) / (near * both) * first + both / (near * far) * second - near / (far * both) * f[2]
+    return (second - first) / near * (1 + near / (near + far)) - (f[2] - second) / far * (near / (near + far))
 
 
 def _slopes(f, axis, spacing, order):
@@ -62,8 +61,10 @@ def _slopes(f, axis, spacing, order):
         cut(slopes, axis, 1, length - 2)[...] = (after - before) / (2.0 * step)
     else:
         back, forth = _neighbours(lying_along(diff(x), axis, f.ndim), axis)
-        weighted = back**2 * after + (forth**2 - back**2) * here - forth**2 * before
-        cut(slopes, axis, 1, length - 2)[...] = weighted / (back * forth * (back + forth))
+        both = back + forth  # Each gap enters through a ratio, so that no power of one can overflow.
+        cut(slopes, axis, 1, length - 2)[...] = (
+            back / both * (after - here) / forth + forth / both * (here - before) / back
+        )
     samples = np.moveaxis(f, axis, 0)
     slopes[along(axis, 0)] = _end_slope(samples, x, step, order)
     slopes[along(axis, -1)] = _end_slope(samples[::-1], *((None, -step) if x is None else (x[::-1], None)), order)
@@ -209,23 +210,27 @@ def polyder(p, m=1):
 
 
 @defines(np.polyint)
-def polyint(p, m=1):
+def polyint(p, m=1, k=None):
     require(m >= 0, ValueError, "Order of integral must be positive (see polyder)")
-    p = np.asarray(p)
-    for _ in tuple(range(known(m, "the order of `polyint`"))):
-        p = np.concatenate((p / np.arange(len(p), 0, -1), np.zeros(1)))
+    p, constants = np.asarray(p), np.atleast_1d(0.0 if k is None else k)
+    require(len(constants) == 1 or len(constants) >= m, ValueError, "k must be a scalar, or at least as long as m")
+    for j in tuple(range(known(m, "the order of `polyint`"))):
+        p = np.append(p / np.arange(len(p), 0, -1), constants[min(j, len(constants) - 1)])
     return p
 
 
 @defines(np.polyfit)
-def polyfit(x, y, deg):
+def polyfit(x, y, deg, rcond=None, *, w=None):
     x, y = np.asarray(x, float), np.asarray(y, float)
     require(deg >= 0, ValueError, "expected deg >= 0")
     require(x.ndim == 1 and x.size, TypeError, "expected a non-empty vector for x")
     require(y.ndim in (1, 2) and len(y) == len(x), TypeError, "expected a vector or a matrix as long as x for y")
     powers = np.vander(x, deg + 1)
+    if w is not None:
+        require(np.shape(w) == x.shape, TypeError, "expected a vector as long as x for w")
+        powers, y = powers * np.asarray(w)[:, None], (y.T * w).T
     scale = np.sqrt(np.sum(powers * powers, 0))
-    return (np.linalg.lstsq(powers / scale, y)[0].T / scale).T
+    return (np.linalg.lstsq(powers / scale, y, rcond)[0].T / scale).T
 
 
 @defines(np.polyadd)

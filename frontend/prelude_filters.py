@@ -5,8 +5,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_intrinsics import cut, refuse_if, require
+from satgrad.frontend.numpy_intrinsics import cut, held, refuse_if, require
 from satgrad.frontend.prelude_lanes import inexact, lying_along
+from satgrad.frontend.special_intrinsics import primitive
 
 
 def _box(a, corner, shape):
@@ -15,14 +16,14 @@ def _box(a, corner, shape):
     return a
 
 
-def _slid(a, weights, margins, mode, fill):
+def _slid(a, weights, margins, mode, fill, times=np.multiply):
     """The weighted sum at each place where the weights fit in the padded array. `mode` is that of `np.pad`."""
     padded = np.pad(a, margins, constant_values=fill) if mode == "constant" else np.pad(a, margins, mode)
     shape = tuple([max(padded.shape[axis] - weights.shape[axis] + 1, 0) for axis in range(a.ndim)])
     total = np.zeros(shape, np.result_type(a, weights))
     if total.size:
         for corner in np.ndindex(weights.shape):
-            total += weights[corner] * _box(padded, corner, shape)
+            total += times(weights[corner], _box(padded, corner, shape))
     return total
 
 
@@ -49,13 +50,15 @@ def _convolved(a, kernel, mode, boundary, fill, leans_right):
 
 
 @defines("scipy.signal.convolve")
-def convolve(in1, in2, mode="full"):
+def convolve(in1, in2, mode="full", method="auto"):
+    """Every method gives the same sums."""
+    require(method in ("auto", "direct", "fft"), ValueError, "acceptable methods are 'auto', 'direct' and 'fft'")
     return _convolved(in1, in2, mode, "fill", 0, 0)
 
 
 @defines("scipy.signal.correlate")
-def correlate(in1, in2, mode="full"):
-    return convolve(in1, np.flip(in2), mode)
+def correlate(in1, in2, mode="full", method="auto"):
+    return convolve(in1, np.flip(in2), mode, method)
 
 
 @defines("scipy.signal.convolve2d")
@@ -73,7 +76,7 @@ def correlate2d(in1, in2, mode="full", boundary="fill", fillvalue=0):
 # ---- scipy.ndimage
 
 
-def _filtered(image, weights, mode, fill, leans_right):
+def _filtered(image, weights, mode, fill, leans_right, times=np.multiply):
     a, weights = np.asarray(image), np.asarray(weights, float)
     refuse_if(a.dtype.kind != "f", "SciPy truncates a filtered image of integers", "convert it with `.astype(float)`")
     is_known = mode in ("reflect", "mirror", "nearest", "wrap", "constant")
@@ -84,22 +87,34 @@ def _filtered(image, weights, mode, fill, leans_right):
     reach = np.array(weights.shape) - 1
     after = (reach + leans_right) // 2
     padding = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge"}.get(mode, mode)
-    return _slid(a, weights, np.column_stack([reach - after, after]), padding, fill).astype(a.dtype)
+    return _slid(a, weights, np.column_stack([reach - after, after]), padding, fill, times).astype(a.dtype)
+
+
+def _filtered_by_footprint(image, weights, mode, fill, leans_right):
+    """SciPy leaves out any weight that is NaN or below the precision of a double, and so any NaN that it would meet.
+
+    Such a weight keeps its slope, since a kernel that is being fitted may start at zero.
+    """
+    weights = np.asarray(weights, float)
+    weights = np.where(
+        np.abs(held(weights)) > 2.0**-52, weights, np.where(np.isnan(weights), 0, weights - held(weights))
+    )
+    return _filtered(image, weights, mode, fill, leans_right, lambda weight, box: primitive("chain", weight, box))
 
 
 @defines("scipy.ndimage.convolve")
 def convolve_image(input, weights, *, mode="reflect", cval=0.0):
-    return _filtered(input, np.flip(weights), mode, cval, 1)
+    return _filtered_by_footprint(input, np.flip(weights), mode, cval, 1)
 
 
 @defines("scipy.ndimage.correlate")
 def correlate_image(input, weights, *, mode="reflect", cval=0.0):
-    return _filtered(input, weights, mode, cval, 0)
+    return _filtered_by_footprint(input, weights, mode, cval, 0)
 
 
 @defines("scipy.ndimage.gaussian_filter1d")
-def gaussian_filter1d(input, sigma, axis=-1, *, mode="reflect", cval=0.0, truncate=4.0):
-    radius, rank = int(truncate * sigma + 0.5), np.ndim(input)
+def gaussian_filter1d(input, sigma, axis=-1, *, mode="reflect", cval=0.0, truncate=4.0, radius=None):
+    radius, rank = int(truncate * sigma + 0.5) if radius is None else radius, np.ndim(input)
     require(radius >= 0, ValueError, "Radius must be a nonnegative integer.")
     require(sigma != 0, ZeroDivisionError, "float division by zero")
     bell = np.exp(-0.5 * np.square(np.arange(-radius, radius + 1) / sigma))

@@ -135,10 +135,11 @@ def matrix_power(a, n):
     a = _square(a)
     square = inv(a) if n < 0 else a.copy()
     power = np.zeros_like(square) + np.eye(a.shape[-1], dtype=square.dtype)
-    n = abs(n)
+    n, is_first = abs(n), True
     while n:
         if n % 2:
-            power = power @ square
+            power = square.copy() if is_first else power @ square  # The identity's zeros would turn an infinity to NaN.
+            is_first = False
         n //= 2
         if n:
             square = square @ square
@@ -212,7 +213,9 @@ def cho_solve(c_and_lower, b, overwrite_b=False, check_finite=True):
 
 
 @defines("scipy.linalg.solve")
-def scipy_solve(a, b, lower=False, overwrite_a=False, overwrite_b=False, check_finite=True, assume_a=None):
+def scipy_solve(
+    a, b, lower=False, overwrite_a=False, overwrite_b=False, check_finite=True, assume_a=None, transposed=False
+):
     if assume_a in ("pos", "positive definite"):
         return cho_solve(cho_factor(a, lower, check_finite=check_finite), b, check_finite=check_finite)
     a = scipy_square(a, check_finite)
@@ -220,7 +223,7 @@ def scipy_solve(a, b, lower=False, overwrite_a=False, overwrite_b=False, check_f
         a = np.where(np.tri(len(a), dtype=bool) == bool(lower), a, a.T)
     else:
         refuse_if(assume_a not in (None, "gen", "general"), "this `assume_a` is not supported", "leave it out")
-    return solve(a, scipy_operand(b, check_finite))
+    return solve(a.T if transposed else a, scipy_operand(b, check_finite))
 
 
 @defines("scipy.linalg.inv")

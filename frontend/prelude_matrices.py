@@ -59,7 +59,7 @@ def _symmetric(a, lower, check_finite):
 
 
 @defines("scipy.linalg.eigh")
-def eigh(a, b=None, *, lower=True, eigvals_only=False, check_finite=True):
+def eigh(a, b=None, *, lower=True, eigvals_only=False, overwrite_a=False, overwrite_b=False, check_finite=True):
     a = _symmetric(a, lower, check_finite)
     is_upper, driver = not lower, _SYEVR if b is None else 0
     if b is not None:
@@ -73,7 +73,7 @@ def eigh(a, b=None, *, lower=True, eigvals_only=False, check_finite=True):
 
 
 @defines("scipy.linalg.eigvalsh")
-def eigvalsh(a, b=None, *, lower=True, check_finite=True):
+def eigvalsh(a, b=None, *, lower=True, overwrite_a=False, overwrite_b=False, check_finite=True):
     return eigh(a, b, lower=lower, eigvals_only=True, check_finite=check_finite)
 
 
@@ -93,8 +93,10 @@ def _pseudoinverse(a, cutoff):
 
 
 @defines(np.linalg.pinv)
-def pinv(a, rcond=None):
-    return _pseudoinverse(np.asarray(a, float), 1e-15 if rcond is None else rcond)[0]
+def pinv(a, rcond=None, hermitian=False, *, rtol=None):
+    require(rcond is None or rtol is None, ValueError, "`rtol` and `rcond` can't be both set.")
+    a, cutoff = np.asarray(a, float), rtol if rcond is None else rcond
+    return _pseudoinverse(_symmetric(a, True, False) if hermitian else a, 1e-15 if cutoff is None else cutoff)[0]
 
 
 @defines(np.linalg.lstsq)

@@ -6,7 +6,9 @@ import numpy as np
 from satgrad.frontend.library import FUNCTIONS, METHODS, defines
 from satgrad.frontend.numpy_random import drawn, held_fixed, state_of
 from satgrad.frontend.prelude_generator import at_most, masked, next_double, next_float
-from satgrad.frontend.refusals import refuse_unless
+from satgrad.frontend.refusals import refuse_at_run_unless, refuse_unless
+
+_LARGEST_RATE = 2.0**63 - 10 * 2.0**31.5  # Ten standard deviations below the largest int64.
 
 
 def _method(function):
@@ -175,13 +177,15 @@ def standard_t(rng, df, size=None):
 
 @_method
 def poisson(rng, lam=1.0, size=None):
-    return drawn(rng, "poisson", size, int, _within("lam", lam, 9.2e18))
+    return drawn(rng, "poisson", size, int, _within("lam", lam, _LARGEST_RATE))
 
 
 @_method
 def binomial(rng, n, p, size=None):
-    _not_negative("n", n)
-    return drawn(rng, "binomial", size, int, np.asarray(n, int), _within("p", p, 1.0))
+    count, p = _not_negative("n", n), _within("p", p, 1.0)
+    is_inexact = np.any((count > 2.0**53) & (count * np.minimum(p, 1 - p) > 30))  # Rounding decides what NumPy rejects.
+    refuse_at_run_unless(not is_inexact, "`binomial` is given over 2**53 trials", "draw the numbers outside")
+    return drawn(rng, "binomial", size, int, np.asarray(n, int), p)
 
 
 @_method

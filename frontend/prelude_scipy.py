@@ -60,10 +60,10 @@ def pdist(X, metric="euclidean"):
 
 
 @defines("scipy.spatial.distance.squareform")
-def squareform(X):
+def squareform(X, *, checks=True):
     x = np.asarray(X)
     if x.ndim == 2:
-        is_valid = np.array_equal(x, x.T) and not np.any(np.diag(x))
+        is_valid = np.array_equal(x, x.T) and not np.any(np.diag(x)) if checks else len(x) == x.shape[1]
         require(is_valid, ValueError, "a distance matrix must be symmetric, with a diagonal of zeros")
         return x[np.triu_indices(len(x), 1)]
     size = int(np.sqrt(2 * len(x))) + 1

@@ -70,13 +70,15 @@ def _check_rank(a, kth, axis):
 
 
 @defines(np.partition)
-def partition(a, kth, axis=-1):
+def partition(a, kth, axis=-1, kind="introselect"):
+    require(kind == "introselect", ValueError, "select kind must be 'introselect'")
     _check_rank(a, kth, axis)
     return sort(a, axis)
 
 
 @defines(np.argpartition)
-def argpartition(a, kth, axis=-1):
+def argpartition(a, kth, axis=-1, kind="introselect"):
+    require(kind == "introselect", ValueError, "select kind must be 'introselect'")
     _check_rank(np.atleast_1d(a), kth, axis)
     return argsort(a, axis)
 
@@ -120,12 +122,18 @@ def interp(x, xp, fp, left=None, right=None, period=None):
         xp, fp = (xp % period)[order], fp[order]
         return interp(x % period, np.r_[xp[-1] - period, xp, xp[0] + period], np.r_[fp[-1], fp, fp[0]])
 
+    last = _insertion_point(xp, xp[-1], False)  # The last knot may be repeated. Its first copy ends the last segment.
+
     def at(point):
-        k = min(max(_insertion_point(xp, point, True), 1), len(xp) - 1)
+        k = min(max(min(_insertion_point(xp, point, True), last), 1), len(xp) - 1)
         j = max(k - 1, 0)
-        y = (fp[k] - fp[j]) / (xp[k] - xp[j]) * (point - xp[j]) + fp[j]
-        y = np.where(np.isnan(y) & (point == xp[j]), fp[j], y)  # At a jump, or beside an infinity.
+        slope = (fp[k] - fp[j]) / (xp[k] - xp[j])
+        y = slope * (point - xp[j]) + fp[j]
+        y = np.where(np.isnan(y), slope * (point - xp[k]) + fp[k], y)  # An infinity may spoil only one of the two.
+        y = np.where(np.isnan(y) & ((point == xp[j]) | ((fp[j] == fp[k]) & (point == point))), fp[j], y)
         y = np.where((np.isnan(y) | (xp[j] == xp[k])) & (point == xp[k]), fp[k], y)
+        rise = slope * (point - xp[-1])
+        y = np.where((point == xp[-1]) & (last < len(xp) - 1), fp[-1] + np.where(np.isnan(rise), 0.0, rise), y)
         y = np.where(point < xp[0], fp[0] if left is None else left, y)
         return np.where(point > xp[-1], fp[-1] if right is None else right, y)
 
@@ -151,7 +159,8 @@ def unique(ar, return_index=False, return_inverse=False, return_counts=False):
 
 
 @defines(np.isin)
-def isin(element, test_elements, *, invert=False):
+def isin(element, test_elements, assume_unique=False, invert=False):
+    """`assume_unique` only permits a shortcut."""
     candidates = flat(test_elements)
     return mapped(lambda item: np.any(candidates == item) != invert, np.asarray(element), bool)
 
@@ -162,8 +171,9 @@ def union1d(ar1, ar2):
 
 
 @defines(np.intersect1d)
-def intersect1d(ar1, ar2):
-    both = sort(np.concatenate((unique(ar1), unique(ar2))))
+def intersect1d(ar1, ar2, assume_unique=False):
+    distinct = np.ravel if known(assume_unique, "`assume_unique`") else unique
+    both = sort(np.concatenate((distinct(ar1), distinct(ar2))))
     return both[:-1][both[1:] == both[:-1]]
 
 
@@ -173,7 +183,7 @@ def setdiff1d(ar1, ar2, assume_unique=False):
     return items[isin(items, ar2, invert=True)]
 
 
-# ---- Quantiles
+# ---- Quantiles. `overwrite_input` only permits a change, so there is nothing to do for it.
 
 
 def _between(lane, position, method):
@@ -217,30 +227,30 @@ def _quantiles_by(a, q, axis, keepdims, method, skips_nan):
 
 
 @defines(np.quantile)
-def quantile(a, q, axis=None, out=None, *, method="linear", keepdims=False):
+def quantile(a, q, axis=None, out=None, overwrite_input=False, method="linear", keepdims=False):
     return into(out, _quantiles_by(a, q, axis, keepdims, method, False))
 
 
 @defines(np.nanquantile)
-def nanquantile(a, q, axis=None, out=None, *, method="linear", keepdims=False):
+def nanquantile(a, q, axis=None, out=None, overwrite_input=False, method="linear", keepdims=False):
     return into(out, _quantiles_by(a, q, axis, keepdims, method, True))
 
 
 @defines(np.percentile)
-def percentile(a, q, axis=None, out=None, *, method="linear", keepdims=False):
+def percentile(a, q, axis=None, out=None, overwrite_input=False, method="linear", keepdims=False):
     return into(out, _quantiles_by(a, np.divide(q, 100), axis, keepdims, method, False))
 
 
 @defines(np.nanpercentile)
-def nanpercentile(a, q, axis=None, out=None, *, method="linear", keepdims=False):
+def nanpercentile(a, q, axis=None, out=None, overwrite_input=False, method="linear", keepdims=False):
     return into(out, _quantiles_by(a, np.divide(q, 100), axis, keepdims, method, True))
 
 
 @defines(np.median)
-def median(a, axis=None, out=None, *, keepdims=False):
+def median(a, axis=None, out=None, overwrite_input=False, keepdims=False):
     return into(out, _quantiles(a, 0.5, axis, keepdims, "median", False))
 
 
 @defines(np.nanmedian)
-def nanmedian(a, axis=None, out=None, *, keepdims=False):
+def nanmedian(a, axis=None, out=None, overwrite_input=False, keepdims=False):
     return into(out, _quantiles(a, 0.5, axis, keepdims, "median", True))

@@ -63,7 +63,8 @@ def factorial(n, exact=False):
 
 
 @defines("scipy.special.comb")
-def comb(N, k, *, exact=False):
+def comb(N, k, *, exact=False, repetition=False):
     refuse_if(exact, "`comb` with `exact=True` is not supported", "use `math.comb`")
     N, k = _reals(N), _reals(k)
-    return np.where((k >= 0) & (k <= N), primitive("binom", N, k), 0.0)
+    pool = N + k - 1 if repetition else N
+    return np.where((k >= 0) & (k <= pool), primitive("binom", pool, k), np.where((k == 0) & (N >= 0), 1.0, 0.0))

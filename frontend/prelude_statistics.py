@@ -4,7 +4,7 @@
 import numpy as np
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_intrinsics import flat, into, known, refuse_if, require
+from satgrad.frontend.numpy_intrinsics import flat, held, into, known, refuse_if, require
 from satgrad.frontend.prelude_lanes import (
     along,
     axes_of,
@@ -103,17 +103,21 @@ def cumprod(a, axis=None, dtype=None, out=None):
 
 
 @defines(np.var, method="var")
-def var(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, where=None):
+def var(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, where=None, mean=None, correction=None):
     a = inexact(np.asarray(a, dtype))
+    if correction is not None:
+        require(ddof == 0, ValueError, "ddof and correction can't be provided simultaneously.")
+        ddof = correction
     kept = {} if where is None else {"where": where}
     count = count_along(a, axis) if where is None else np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
-    squares = np.sum(np.square(a - np.mean(a, axis, keepdims=True, **kept)), axis, keepdims=keepdims, **kept)
+    centre = np.mean(a, axis, keepdims=True, **kept) if mean is None else mean
+    squares = np.sum(np.square(a - centre), axis, keepdims=keepdims, **kept)
     return into(out, squares / np.maximum(count - ddof, 0).astype(a.dtype))
 
 
 @defines(np.std, method="std")
-def std(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, where=None):
-    return into(out, np.sqrt(var(a, axis, dtype, None, ddof, keepdims, where=where)))
+def std(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, where=None, mean=None, correction=None):
+    return into(out, np.sqrt(var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)))
 
 
 @defines(np.ptp)
@@ -147,12 +151,27 @@ def _variables(x, rowvar):
     return np.atleast_2d(x) if known(rowvar, "`rowvar`") or np.ndim(x) < 2 else np.transpose(x)
 
 
+def _checked_weights(weights, count):
+    weights = np.asarray(weights, float)
+    require(weights.shape == (count,), RuntimeError, "incompatible numbers of samples and weights")
+    require(not np.any(weights < 0), ValueError, "weights cannot be negative")
+    return weights
+
+
 @defines(np.cov)
-def cov(m, y=None, rowvar=True, bias=False, ddof=None):
+def cov(m, y=None, rowvar=True, bias=False, ddof=None, fweights=None, aweights=None):
     """One variable gives a number, so with one matrix the rank is decided by the run."""
     x = _variables(m, rowvar) if y is None else np.concatenate((_variables(m, rowvar), _variables(y, rowvar)))
-    centred = x - np.mean(x, 1, float, keepdims=True)
-    covariance = centred @ centred.T / max(x.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    count, ddof = x.shape[1], int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        centred = x - np.mean(x, 1, float, keepdims=True)
+        covariance = centred @ centred.T / max(count - ddof, 0)
+    else:
+        repeats, trust = [np.ones(count) if w is None else _checked_weights(w, count) for w in (fweights, aweights)]
+        require(np.all(repeats == np.rint(repeats)), TypeError, "fweights must be integer")
+        weights = repeats * trust
+        centred, total = x - average(x, 1, weights)[:, None], np.sum(weights)
+        covariance = centred * weights @ centred.T / np.maximum(total - ddof * np.sum(weights * trust) / total, 0)
     if y is None and np.ndim(m) < 2:
         return covariance[0, 0]
     refuse_if(len(x) == 1, "NumPy gives a number for a matrix of one variable", "pass that variable as a vector")
@@ -166,7 +185,8 @@ def corrcoef(x, y=None, rowvar=True):
         return covariance / covariance
     spread = np.sqrt(np.diagonal(covariance))
     correlation = covariance / spread[:, None] / spread
-    return np.where(np.abs(correlation) > 1, np.sign(correlation), correlation)
+    # Only rounding takes it beyond 1, so clipping must not flatten it there.
+    return correlation - np.where(np.abs(held(correlation)) > 1, held(correlation) - np.sign(held(correlation)), 0.0)
 
 
 # ---- Leaving out NaN
@@ -177,14 +197,22 @@ def _nan_as(a, stand_in):
     return np.where(a != a, stand_in, a) if a.dtype.kind == "f" else a
 
 
+def _given(**keywords):
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _numbers_among(a, where):
+    return ~np.isnan(a) if where is None else ~np.isnan(a) & where
+
+
 @defines(np.nansum)
-def nansum(a, axis=None, dtype=None, out=None, keepdims=False):
-    return np.sum(_nan_as(a, 0), axis, dtype, out, keepdims)
+def nansum(a, axis=None, dtype=None, out=None, keepdims=False, initial=None, where=None):
+    return np.sum(_nan_as(a, 0), axis, dtype, out, keepdims, **_given(initial=initial, where=where))
 
 
 @defines(np.nanprod)
-def nanprod(a, axis=None, dtype=None, out=None, keepdims=False):
-    return np.prod(_nan_as(a, 1), axis, dtype, out, keepdims)
+def nanprod(a, axis=None, dtype=None, out=None, keepdims=False, initial=None, where=None):
+    return np.prod(_nan_as(a, 1), axis, dtype, out, keepdims, **_given(initial=initial, where=where))
 
 
 @defines(np.nancumsum)
@@ -198,19 +226,19 @@ def nancumprod(a, axis=None, dtype=None, out=None):
 
 
 @defines(np.nanmean)
-def nanmean(a, axis=None, dtype=None, out=None, keepdims=False):
-    return np.mean(a, axis, dtype, out, keepdims, where=~np.isnan(a))
+def nanmean(a, axis=None, dtype=None, out=None, keepdims=False, *, where=None):
+    return np.mean(a, axis, dtype, out, keepdims, where=_numbers_among(a, where))
 
 
 @defines(np.nanvar)
-def nanvar(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False):
-    variance = var(a, axis, dtype, None, ddof, keepdims, where=~np.isnan(a))
-    return into(out, np.where(np.sum(~np.isnan(a), axis, keepdims=keepdims) > ddof, variance, np.nan))
+def nanvar(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, where=None):
+    variance = var(a, axis, dtype, None, ddof, keepdims, where=_numbers_among(a, where))
+    return into(out, np.where(np.sum(_numbers_among(a, where), axis, keepdims=keepdims) > ddof, variance, np.nan))
 
 
 @defines(np.nanstd)
-def nanstd(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False):
-    return into(out, np.sqrt(nanvar(a, axis, dtype, None, ddof, keepdims)))
+def nanstd(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, where=None):
+    return into(out, np.sqrt(nanvar(a, axis, dtype, None, ddof, keepdims, where=where)))
 
 
 def _nan_extreme(reduction, worst, a, axis, keepdims):

@@ -36,6 +36,8 @@ DRAWS = {
     "single": lambda r: (r.standard_normal(9, np.float32), r.standard_exponential(9, np.float32)),
     "gamma": lambda r: (r.gamma([0.4, 1.0, 3.0], 2.0, (9, 3)),),
     "beta": lambda r: (r.beta([0.4, 2.0], [0.7, 3.0], (9, 2)),),
+    "tiny shapes": lambda r: (r.beta([1e-3, 1e-3, 1e-20, 1e-200, np.nan], [1e-3, 0.5, 1e-20, 3e-200, 2], (20, 5)),),
+    "rare events": lambda r: (r.geometric([1e-19, 1e-300], (9, 2)), r.binomial(10**18, 1e-17, 9)),
     "student": lambda r: (r.standard_t(4, 5), r.chisquare(3.0, 5), r.standard_cauchy(), r.lognormal(0, P)),
     "counts": lambda r: (r.poisson([0, 3.0, 40.0], (9, 3)), r.geometric([0.1, 0.6], (9, 2))),
     "binomial": lambda r: (r.binomial([0, 9, 9, 500, 500], [0.5, 0.2, 0.9, 0.3, 0.8], (20, 5)),),
