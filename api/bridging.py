@@ -5,6 +5,7 @@ The functions in the first part of this module are compiled as a user's are.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,12 +15,14 @@ from typing import Any
 import numpy as np
 
 from satgrad.compiled import Compiled
+from satgrad.constants import Constants, writes_outside
 from satgrad.dispatch import Specialisation
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.outputs import assemble
 from satgrad.frontend.streams import Stream
 from satgrad.linear import LinearMap, children, is_real
 from satgrad.options import complete
+from satgrad.result_shapes import always_raises, blank_result, has_alternatives
 from satgrad.terms.errors import UnsupportedError
 from satgrad.transformations import jit, jvp, vjp
 
@@ -85,6 +88,8 @@ class Operation:
     outputs: list[Path] | None = None  # If not given, all the numbers and arrays of the result.
     result: Any = None  # Its structure, once it has been seen.
     real_outputs: Sequence[int] = ()
+    primal: Operation | None = None  # If this is a derivative of any order, the user's own call.
+    constants: Constants | None = None  # Of that call, if it has run and a derivative may follow later.
 
     @classmethod
     def of(
@@ -106,7 +111,39 @@ class Operation:
             raise UnsupportedError(cause, "draw the numbers first, and pass them in", specialisation.trace.position)
         return specialisation, inputs
 
+    def remember(self, arrays: Sequence[Any]) -> None:
+        """Call this before a run whose derivative may be asked for later."""
+        if self.primal is None and self.constants is None:
+            specialisation, inputs = self.specialised(arrays)
+            self.constants = Constants(specialisation.trace, inputs, self._constant_leaves(inputs))
+
+    def _constant_leaves(self, inputs: Inputs) -> list[Any]:
+        """Those of the function, of the other arguments and of the globals."""
+        own, given = Inputs(), Inputs()
+        own.describe_call(self.function, self.args, {})
+        given.describe_call(self.function, inputs.call[1], {})
+        return [*own.leaves, *inputs.leaves[len(given.leaves) :]]
+
+    def blanks(self, examples: Sequence[Any]) -> list[Any]:
+        """Outputs of the right shapes and dtypes. A function that can only raise does so now."""
+        specialisation, inputs = self.specialised(examples)
+        if not specialisation.trace.result_count and always_raises(specialisation):
+            self.run(examples)
+        if has_alternatives(specialisation, inputs) and not writes_outside(specialisation.trace, inputs):
+            with contextlib.suppress(Exception):  # Constants may decide, and the examples may be out of its domain.
+                return self.run(examples)
+        return self.noted(blank_result(specialisation, inputs))
+
     def run(self, arrays: Sequence[Any]) -> list[Any]:
+        if not (self.primal and (constants := self.primal.constants)):
+            return self._run(arrays)
+        operands = arrays[: len(self.primal.inputs)]
+        specialisation, inputs = self.primal.specialised(operands)
+        with constants.rewound(specialisation.trace, inputs):
+            constants.require_same(self.primal._constant_leaves(self.primal.specialised(operands)[1]))
+            return self._run(arrays)
+
+    def _run(self, arrays: Sequence[Any]) -> list[Any]:
         traced, args = self.specialised(arrays)[0].trace, self.arguments(arrays)
         writes = traced.touched or traced.touched_containers
         return self.noted(self.function(*(copy.deepcopy(args) if writes else args)))
@@ -157,7 +194,8 @@ class Operation:
         count, keys = len(self.args), {path[0] for path in active}
         function = _around(self.function, mode, tuple("active" if k in keys else None for k in range(count)))
         seed = replaced(seed_like, dict.fromkeys(seeds), keeps_others=False)
-        return Operation(function, (*self.args, seed), [*self.inputs, *((count, *path) for path in seeds)], outputs)
+        inputs = [*self.inputs, *((count, *path) for path in seeds)]
+        return Operation(function, (*self.args, seed), inputs, outputs, primal=self.primal or self)
 
 
 def _around(compiled: Compiled, wrapper: Function, detail: Any) -> Compiled:

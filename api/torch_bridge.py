@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +30,7 @@ class _Step:
     pullback: Callable[..., list[Any]] | None = None
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        self.operation.remember(arrays)
         if not self.wanted:
             return self.operation.run(arrays)
         outputs, self.pullback = self.operation.run_with_pullback(arrays, self.wanted)
@@ -38,6 +41,37 @@ def _spread(values: Sequence[Any], places: Sequence[int], count: int) -> tuple[A
     return tuple(map(dict(zip(places, values, strict=True)).get, range(count)))
 
 
+_LIBRARY = torch.library.Library("satgrad", "FRAGMENT")
+_STEPS: dict[int, Callable[..., list[Any]]] = {}  # Those being applied to slices, by key.
+_KEYS = itertools.count()
+
+
+@functools.cache
+def _operator(input_count: int, output_count: int) -> Any:
+    name = f"step_{input_count}_{output_count}"
+    inputs = "".join(f", Tensor x{k}" for k in range(input_count))
+    _LIBRARY.define(f"{name}(int key{inputs}) -> ({', '.join(['Tensor'] * output_count)})")
+
+    def run(key: int, *tensors: Any) -> Any:
+        outputs = _Function.apply(_STEPS[key], *tensors)
+        return outputs if output_count > 1 else outputs[0]
+
+    _LIBRARY.impl(name, run, "CompositeImplicitAutograd")
+    return getattr(torch.ops.satgrad, name)
+
+
+def _applied(step: Callable[..., list[Any]], tensors: Sequence[Any], output_count: int) -> Sequence[Any]:
+    """`vectorize=True` uses PyTorch's older batching. That ignores `Function.vmap`, but slices for an operator."""
+    if not any(map(torch._C._functorch.is_legacy_batchedtensor, tensors)):
+        return tuple(_Function.apply(step, *tensors))
+    _STEPS[key := next(_KEYS)] = step
+    try:
+        outputs = _operator(len(tensors), output_count)(key, *tensors)
+    finally:
+        del _STEPS[key]
+    return tuple(outputs) if output_count > 1 else (outputs,)
+
+
 class _Function(torch.autograd.Function):  # type: ignore[misc]
     """Its first operand is a function from a list of arrays to a list of arrays."""
 
@@ -45,7 +79,7 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
     def forward(step: Callable[..., list[Any]], *tensors: Any) -> tuple[Any, ...]:
         device = tensors[0].device if tensors else None
         outputs = step([tensor.numpy(force=True) for tensor in tensors])
-        return tuple(None if x is None else torch.tensor(np.asarray(x), device=device) for x in outputs)
+        return tuple(None if x is None else torch.as_tensor(np.array(x, order="C"), device=device) for x in outputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
@@ -60,22 +94,28 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         wanted = [k for k, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed]
         seeds = [cotangents[k] for k in step.operation.real_outputs]
         if step.pullback and wanted == step.wanted and not torch.is_grad_enabled():
-            gradients = _Function.apply(step.pullback, *seeds)
+            gradients = _applied(step.pullback, seeds, len(wanted))
         else:  # A gradient that will be differentiated again has to be a function of the inputs.
-            gradients = _Function.apply(_Step(step.operation.pulled(wanted)), *tensors, *seeds)
+            gradients = _applied(_Step(step.operation.pulled(wanted)), [*tensors, *seeds], len(wanted))
         return None, *_spread(gradients, wanted, len(tensors))
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         operation, tensors = ctx.step.operation, ctx.saved_tensors
         given = [k for k, tangent in enumerate(tangents) if tangent is not None and tensors[k].is_floating_point()]
-        pushed = _Function.apply(_Step(operation.pushed(given)), *tensors, *(tangents[k] for k in given))
+        operands = [*tensors, *(tangents[k] for k in given)]
+        pushed = _applied(_Step(operation.pushed(given)), operands, len(operation.real_outputs))
         return _spread(pushed, operation.real_outputs, ctx.output_count)
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], step: Any, *tensors: Any) -> tuple[Any, Any]:
         each = _Step(step.operation) if isinstance(step, _Step) else step  # No one tape serves a whole batch.
         operands = list(zip(tensors, axes[1:], strict=True))
+        if not info.batch_size and isinstance(step, _Step):
+            shapes = ([n for k, n in enumerate(x.shape) if k != axis] for x, axis in operands)
+            examples = [torch.ones(shape, dtype=x.dtype).numpy() for shape, x in zip(shapes, tensors, strict=True)]
+            blanks = [torch.tensor(np.asarray(x))[None][:0] for x in step.operation.blanks(examples)]
+            return tuple(blanks), (0,) * len(blanks)
         rows = [
             _Function.apply(each, *(x if axis is None else x.select(axis, k) for x, axis in operands))
             for k in range(info.batch_size)

@@ -74,3 +74,49 @@ def test_refusals():
         sg.jit(halvings)(jnp.array(6.0))
     with pytest.raises(sg.UnsupportedError, match="jax"):
         sg.jit(lambda x: jnp.sin(x))(1.0)
+
+
+def test_python_numbers():
+    def use(f):
+        return jax.grad(jax.grad(f))(3.0), jax.jvp(f, (3.0,), (1.0,)), jax.vjp(f, 3.0)[1](1.0)
+
+    assert_agree(use, lambda x: x * np.sin(x), lambda x: x * jnp.sin(x))
+
+
+def test_no_error_is_swallowed():
+    def total(a):
+        if a.ndim != 1:
+            raise ValueError("give a vector")
+        return np.sum(a)
+
+    def check(x):
+        if x < 0:
+            raise ValueError("give a positive number")
+
+    for transform in (jax.jit, jax.vmap):
+        with pytest.raises(ValueError, match="give a vector"):
+            transform(sg.to_jax(total))(jnp.ones((2, 2, 2)))
+    assert jax.vmap(sg.to_jax(check))(jnp.ones(2)) is None
+    with pytest.raises(ValueError, match="give a positive number"):
+        jax.vmap(sg.to_jax(check))(-jnp.ones(2))
+
+
+def test_what_jax_cannot_be_told_of_is_refused():
+    count, data = np.zeros(1), np.ones(1)
+
+    def counting(x):
+        count[0] += 1
+        return x
+
+    with pytest.raises(sg.UnsupportedError, match="changes what it captures"):
+        jax.jit(sg.to_jax(counting))(1.0)
+    with pytest.raises(Exception, match="structure of the function's result"):
+        jax.jit(sg.to_jax(lambda x: x if x > 0 else None))(-0.5).block_until_ready()
+    assert jax.jit(lambda x: sg.to_jax(lambda x, flag: None if flag else x)(x, False))(0.5) == 0.5
+    pullback = jax.vjp(sg.to_jax(lambda x: x * data[0]), 1.0)[1]
+    data[0] = 2.0
+    with pytest.raises(sg.UnsupportedError, match="changed between"):
+        pullback(1.0)
+    jax.config.update("jax_enable_x64", False)
+    with pytest.raises(OverflowError, match="does not fit"):
+        sg.to_jax(lambda x: np.arange(2) * 2**40)(jnp.ones(1))

@@ -64,3 +64,38 @@ def test_refusals():
         sg.to_torch(lambda x, rng: x * rng.random())(tensor(1.0), np.random.default_rng(0))
     with pytest.raises(sg.UnsupportedError, match="to_torch"):
         sg.jit(waves)(tensor([1.0]), 1.0)
+
+
+def test_vectorized_jacobians_and_hessians():
+    x, functional = tensor([0.3, -0.4]), torch.autograd.functional
+
+    def use(f):
+        jacobian = functional.jacobian(f, (x, x[0]), vectorize=True, create_graph=True)
+        return (
+            functional.jacobian(f, (x, x[0]), vectorize=True),
+            functional.jacobian(f, (x, x[0]), vectorize=True, strategy="forward-mode"),
+            torch.autograd.grad(jacobian[0].square().sum(), x),
+            functional.hessian(lambda x: f(x, x[0]).prod(), x, vectorize=True),
+        )
+
+    torch.testing.assert_close(use(sg.to_torch(waves)), use(lambda x, a: torch.sin(x * a)))
+
+
+def test_an_empty_batch_and_a_reversed_view():
+    reverse = sg.to_torch(lambda x: x[::-1])
+    assert reverse(tensor([1.0, 2.0])).tolist() == [2.0, 1.0]
+    assert torch.vmap(reverse)(torch.zeros(0, 2)).shape == (0, 2)
+
+
+def test_a_derivative_that_runs_the_function_again_sees_the_same_constants():
+    x, data, gain = tensor([0.0, 0.0]), np.array([2.0, 3.0]), np.ones(1)
+
+    def fading(x):
+        gain[0] /= 2
+        return np.sum(gain * x)
+
+    faded, waved = sg.to_torch(fading)(x), sg.to_torch(waves)(x, data).sum()
+    assert torch.autograd.grad(faded, x, create_graph=True)[0].tolist() == [0.5, 0.5] and gain == 0.5
+    data[:] = 0
+    with pytest.raises(sg.UnsupportedError, match="changed between"):
+        torch.autograd.grad(waved, x, create_graph=True)

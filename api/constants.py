@@ -1,0 +1,59 @@
+"""What a bridged function reads besides the other library's arrays, for derivatives that must run it again."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from satgrad import writes
+from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.trace import Trace
+from satgrad.linear import children
+from satgrad.terms.errors import UnsupportedError
+
+_MOST_COMPARED = 1 << 16  # Elements of one array. Copying a large data set could take longer than the function.
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    yield value
+    for part in (children(value) or {}).values():
+        yield from _parts(part)
+
+
+def writes_outside(traced: Trace, inputs: Inputs) -> bool:
+    """Whether the call changes anything but its arguments."""
+    if not traced.has_writes:
+        return False
+    changed = [*(inputs.leaves[k] for k in traced.written), *(inputs.containers[k] for k in traced.refills)]
+    return not set(map(id, changed)) <= set(map(id, _parts(inputs.call[1])))
+
+
+def _sample(leaf: Any) -> bytes:
+    array = np.asarray(leaf)
+    return np.asarray(array.flat[:: array.size // _MOST_COMPARED | 1]).tobytes()
+
+
+class Constants:
+    """As they were before a call."""
+
+    def __init__(self, traced: Trace, inputs: Inputs, leaves: Sequence[Any]) -> None:
+        self._samples, self._position = list(map(_sample, leaves)), traced.position
+        self._put_back = writes.saved(traced, inputs) if writes_outside(traced, inputs) else None
+
+    @contextlib.contextmanager
+    def rewound(self, traced: Trace, inputs: Inputs) -> Iterator[None]:
+        """Meanwhile the function's own writes are undone. Those that it makes again are dropped."""
+        with contextlib.ExitStack() as stack:
+            if self._put_back:
+                stack.callback(writes.saved(traced, inputs))
+                self._put_back()
+            yield
+
+    def require_same(self, leaves: Sequence[Any]) -> None:
+        if list(map(_sample, leaves)) != self._samples:
+            cause = "a constant argument, capture or global changed between this function's call and its derivative"
+            remedy = "pass that value as one of the library's arrays, or change it after the derivative"
+            raise UnsupportedError(cause, remedy, self._position)
