@@ -24,10 +24,15 @@ from satgrad.terms.program import TOP, Node, Region
 from satgrad.terms.types import REAL
 
 
+def _is_truth(x: Any) -> bool:
+    """SymPy counts a symbol as a truth value too."""
+    return isinstance(x, bool | sympy.logic.boolalg.Boolean) and not isinstance(x, sympy.Symbol)
+
+
 def _choice(condition: Any, a: Any, b: Any) -> Any:
     if a is b or _is_known(condition):
         return a if a is b or condition else b
-    if isinstance(b, bool | sympy.logic.boolalg.Boolean) and not isinstance(b, sympy.Symbol):
+    if _is_truth(b):
         return (sympy.sympify(condition) & a) | (sympy.Not(condition) & b)
     holds, fails = (getattr(test, "canonical", test) for test in (sympy.sympify(condition), sympy.Not(condition)))
     a = sympy.sympify(a).xreplace({holds: sympy.true, fails: sympy.false})
@@ -41,7 +46,22 @@ def _on_matrices(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arrays: np.array(function(*map(sympy.Matrix, arrays)), dtype=object)[()]
 
 
-# Operations whose definitions, made for floating point, hide what SymPy would call them.
+def _log_abs_gamma(x: Any) -> Any:
+    """SymPy's `loggamma` is complex below zero."""
+    return sympy.Piecewise((sympy.loggamma(x), x > 0), (sympy.log(abs(sympy.gamma(x))), True))
+
+
+def _relative_entropy(x: Any, y: Any) -> Any:
+    return sympy.Piecewise((x * sympy.log(x / y), (x > 0) & (y > 0)), (0, sympy.Eq(x, 0) & (y >= 0)), (sympy.oo, True))
+
+
+def _nearest_even(x: Any) -> Any:
+    raised = x + sympy.S.Half
+    return sympy.floor(raised) - sympy.Piecewise((1, sympy.Eq(sympy.Mod(raised, 2), 1)), (0, True))
+
+
+# Operations whose definitions, made for floating point, hide what SymPy would call them, and those whose special cases
+# the rule checker's counterparts leave out.
 NATURAL: dict[str, Callable[..., Any]] = {
     "chain": operator.mul,
     "isfinite": lambda x: x not in (sympy.oo, -sympy.oo, sympy.nan),
@@ -54,8 +74,14 @@ NATURAL: dict[str, Callable[..., Any]] = {
     "fmax": sympy.Max,
     "minimum": sympy.Min,
     "fmin": sympy.Min,
-    "lgamma": sympy.loggamma,
-    "gammaln": sympy.loggamma,
+    "copysign": lambda x, s: abs(x) * sympy.Piecewise((-1, s < 0), (1, True)),
+    "rint": _nearest_even,
+    "lgamma": _log_abs_gamma,
+    "gammaln": _log_abs_gamma,
+    "loggamma": sympy.loggamma,
+    "gammainc": lambda s, x: sympy.Piecewise((1, sympy.Eq(s, 0)), (sympy.lowergamma(s, x) / sympy.gamma(s), True)),
+    "rel_entr": _relative_entropy,
+    "kl_div": lambda x, y: _relative_entropy(x, y) - x + y,
     "iv": sympy.besseli,
     "sinc": lambda x: sympy.sinc(sympy.pi * x),
     "logistic": lambda x: 1 / (1 + sympy.exp(-x)),
@@ -69,8 +95,9 @@ _CORE: dict[str, Callable[..., Any]] = {
     **{"lt": sympy.Lt, "le": sympy.Le, "eq": sympy.Eq, "ne": sympy.Ne},
     **{"both": sympy.And, "either": sympy.Or, "negate": sympy.Not, "select": _choice},
     **{"iadd": operator.add, "isub": operator.sub, "imul": operator.mul},
-    "real": lambda x: _choice(x, 1, 0) if isinstance(x, sympy.logic.boolalg.Boolean) else x,
-    "integer": lambda x: _choice(x, 1, 0) if isinstance(x, sympy.logic.boolalg.Boolean) else _truncated(x),
+    **{"imin": sympy.Min, "imax": sympy.Max, "sum_fits": lambda *_: True, "product_fits": lambda *_: True},
+    "real": lambda x: _choice(x, 1, 0) if _is_truth(x) else x,
+    "integer": lambda x: _choice(x, 1, 0) if _is_truth(x) else _truncated(x),
     **{"transpose": np.transpose, "matmul": np.dot, "compose": np.dot, "scaled": np.multiply},
     "inner": lambda a, b: (a * b).sum(),
     "det": _on_matrices(sympy.Matrix.det),
@@ -80,6 +107,7 @@ _CORE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("solve", "chain_solve"), _on_matrices(sympy.Matrix.solve)),
     "fitted": MATRIX_OPERATIONS["fitted"].meaning,
 }
+_OF_FLOATS = ("spacing", "ulp")  # Over the reals they would be zero.
 _BOOKKEEPING = ("const", "parameter", "site", "tuple", "field", "dim", "add_arrays", "pinned", "join", "require")
 
 
@@ -147,6 +175,8 @@ class _SymbolicRun(Run):
                 return super().value(node, args)
             case op if op in _BOOKKEEPING:
                 return _exact(super().value(node, args))
+            case "copysign" if node.args[1].is_constant:  # SymPy's zero has no sign.
+                return abs(args[0]) * int(math.copysign(1, node.args[1].data))
             case "checkpointed" | "trusted":
                 return args[0]
         try:
@@ -159,6 +189,10 @@ class _SymbolicRun(Run):
         if op in CORE and (evaluate := CORE[op].evaluate) and not any(isinstance(x, sympy.Basic) for x in args):
             return evaluate(*args)
         function, primitive = NATURAL.get(op) or _CORE.get(op), self.primitives.get(op)
+        name = op if primitive is None or primitive.host is None else primitive.host.rpartition(".")[2]
+        function = function or NATURAL.get(name)  # A user's primitive may have the host function of a built-in one.
+        if name in _OF_FLOATS:
+            primitive = None
         if function is None and primitive and primitive.definition is not None:
             return self.formula(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
         if function is None and primitive:

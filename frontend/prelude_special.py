@@ -40,11 +40,6 @@ def polygamma(n, x):
     return primitive("polygamma", n, x)
 
 
-@defines("scipy.special.loggamma")
-def loggamma(x, /):
-    return np.where(_reals(x) < 0, np.nan, primitive("gammaln", x))
-
-
 @defines("scipy.special.multigammaln")
 def multigammaln(a, d):
     a = _reals(a)

@@ -1,9 +1,13 @@
+import contextlib
+import itertools
 import sys
 
 import numpy as np
 import pytest
+import scipy.special
 import sympy
-from sympy.abc import x, y
+from oracles import program
+from sympy.abc import j, k, x, y
 
 import satgrad as sg
 from satgrad.rules.ruleset import Engine, built_in_rules
@@ -73,6 +77,99 @@ def test_a_natural_form_equals_the_definition(name):
     point = [1.7, 0.6][: len(primitives[name].parameters)]
     expected = float(evaluate(name, point, primitives))
     assert float(NATURAL[name](*map(sympy.Float, point))) == pytest.approx(expected, rel=1e-13)
+
+
+def at(expression, point):
+    """SymPy's value at exact numbers, or None if it is not a finite real."""
+    try:
+        exact = expression.subs(dict(zip((x, y), map(sympy.Rational, point))), simultaneous=True).doit()
+        value = complex(exact.replace(sympy.erfcinv, lambda p: sympy.erfinv(1 - p)).evalf(30))
+    except (TypeError, ValueError, ZeroDivisionError, RecursionError):  # The last, for a range that is not whole.
+        return None
+    return value.real if np.isfinite(value) and abs(value.imag) <= 1e-25 * max(1, abs(value)) else None
+
+
+POINTS = [(0.75, 2.5), (2.5, 0.25), (-0.5, 1.5), (-3.0, 2.0), (0.0, 2.0), (1.5, 0.0), (4.0, -2.0), (-2.5, -0.75)]
+OF_ONE = """sin cos tan cot sec csc asin acos atan acot asec acsc sinh cosh tanh coth sech csch asinh acosh atanh acoth
+asech acsch exp log sqrt cbrt Abs sign floor ceiling frac re im arg conjugate sinc Heaviside erf erfc erfinv erfcinv
+gamma loggamma digamma factorial harmonic catalan"""
+OF_TWO = "atan2 Mod Max Min Pow beta binomial lowergamma uppergamma KroneckerDelta erf2 Heaviside"
+MAPPED = [
+    *(getattr(sympy, name)(x) for name in OF_ONE.split()),
+    *(getattr(sympy, name)(x, y) for name in OF_TWO.split()),
+    *(getattr(sympy, name)(2, x) for name in ("besselj", "besseli", "besselk", "polygamma")),
+    *(sympy.binomial(x, 2), sympy.log(x, y, evaluate=False), sympy.UnevaluatedExpr(x + y), sympy.im(sympy.sqrt(x))),
+    *(sympy.betainc(2, 3, 0.125, x / 5), sympy.betainc_regularized(2, 3, 0.125, x / 5)),
+    sympy.Piecewise((x, sympy.Xor(x > 0, y > 1)), (y + 1, sympy.ITE(x < 0, y > 0, y < 0)), (2, True)),
+    *(sympy.Sum(x**k, (k, 0, 3)), sympy.Sum(sympy.sin(k * x) + (k * x) ** 2 / k**45, (k, 1, 3))),
+    *(sympy.Sum(k * x, (k, 1, y)), sympy.Sum(j * x + k, (j, 0, k), (k, 1, 3)), sympy.Sum(x * y, (x, 1, 3))),
+    *(sympy.Product(x + k, (k, 1, 3)), sympy.Product(x + k + 5, (k, 1, y))),
+]
+# SymPy continues these beyond the domains of SciPy's functions and of a finite range.
+MAY_BE_NAN = sympy.lowergamma, sympy.uppergamma, sympy.betainc, sympy.betainc_regularized, sympy.Sum, sympy.Product
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("part", MAPPED, ids=str)
+def test_each_function_from_sympy_in_a_product_and_a_quotient(part):
+    expressions = [(y + 3) * part, 1 / (y + 3) / part]
+    functions = [sg.from_sympy(expression, [x, y]) for expression in expressions]
+    compared = 0
+    for (expression, function), point in itertools.product(zip(expressions, functions), POINTS):
+        if (expected := at(expression, point)) is not None and at(part, point) is not None:
+            with np.errstate(all="ignore"):
+                found = [function(*point), sg.jit(function)(*point)]
+            if not (np.isnan(found).all() and part.has(sympy.catalan, sympy.im, *MAY_BE_NAN)):
+                np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-14, err_msg=f"{expression} at {point}")
+                compared += 1
+    assert compared
+
+
+def test_from_sympy_where_sympys_printer_is_wrong():
+    for expression, point in [
+        (y * sympy.harmonic(x), (0.75, 2.5)),
+        (1 / sympy.uppergamma(x, y), (0.75, 2.5)),
+        (y * sympy.binomial(x, 2) + sympy.binomial(x, y), (-3.0, 3.0)),
+        (y / sympy.Sum(sympy.exp(k * x) + k * x, (k, 0, 3)), (0.75, 2.0)),
+        (sympy.coth(x) * sympy.csch(y), (800.0, 2.0**-60)),
+    ]:
+        assert sg.jit(sg.from_sympy(expression, [x, y]))(*point) == pytest.approx(at(expression, point), rel=1e-13)
+    assert np.isnan(sg.jit(sg.from_sympy(sympy.loggamma(x), x))(-0.5))  # It is complex.
+    assert sg.grad(sg.from_sympy(sympy.binomial(x, 2), x))(1.0) == 0.5
+
+
+def assert_written_alike(call):
+    function = program("x, y", f"(y + 3) * {call}, 1 / (y + 3) / (7 + {call})", scipy=scipy)
+    for point, (place, expression) in itertools.product(POINTS, enumerate(sg.to_sympy(function, x, y))):
+        with np.errstate(all="ignore"), contextlib.suppress(ValueError):  # `math` raises outside a domain.
+            if np.isfinite(values := function(*map(np.float64, point))).all():
+                assert at(expression, point) == pytest.approx(values[place], rel=1e-12), f"{expression} at {point}"
+
+
+SPELLINGS = {p.spellings[-1]: p for p in Engine(built_in_rules()).primitives.values() if p.spellings}
+WITHOUT_EXPRESSION = {"numpy.spacing", "math.ulp", "scipy.special.stdtr"}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_each_function_to_sympy_in_a_product_and_a_quotient(name):
+    parameters = SPELLINGS[name].parameters
+    operands = {("x", "n"): "x, 3", ("n", "x"): "2, x"}.get(parameters) or ("x", "x, y", "2.0, y, x")[
+        len(parameters) - 1
+    ]
+    call = f"{name.replace('numpy', 'np')}({operands})"
+    if name in WITHOUT_EXPRESSION:
+        with pytest.raises(sg.UnsupportedError, match="SymPy has no expression"):
+            assert_written_alike(call)
+    else:
+        assert_written_alike(call)
+
+
+@pytest.mark.parametrize(
+    "call", ["scipy.special.gammaln(x)", "np.copysign(x, y)", "np.copysign(x, -0.0)", "int(x)", "round(x)", "(x > y)"]
+)
+def test_to_sympy_at_negative_numbers_and_zero(call):
+    assert_written_alike(call)
 
 
 def halved(x):
