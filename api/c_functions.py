@@ -104,9 +104,10 @@ class CFunction:
             raise UnsupportedError(cause, "call it from Python", traced.position)
         leaves = [*list(known)[:first], *given, *list(known)[first + len(given) :]]
         _, run = numba_kernel(specialisation, list(map(leaf_of, known.values())), may_raise=False)
+        too_large = "".join(f" or np.int64(a{k}) < 0" for k in self.inputs if self.parameters[k] == types.uint64)
         lines = [
             f"status, _, results = run({', '.join(leaves)})",
-            f"if status{f' or a{self.length} != {len(texts)}' * as_numbers}:",
+            f"if status{f' or a{self.length} != {len(texts)}' * as_numbers}{too_large}:",
         ]
         if self.output is None:
             lines += ["    return math.nan", "return results[0]"]

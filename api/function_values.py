@@ -10,14 +10,24 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from satgrad.frontend.inputs import is_from_library
+from satgrad.frontend.inputs import Inputs, is_from_library
 from satgrad.frontend.transforms import is_one
+from satgrad.frontend.values import Closure, Foreign, Static, Witnessed
 from satgrad.linear import LinearMap
 from satgrad.options import complete
 from satgrad.pickling import Wrapper
 from satgrad.terms.addresses import address_of
 from satgrad.terms.errors import suggestion
-from satgrad.terms.markers import ATTACHED, REGISTERED, FunctionValue, Indices, Opaque, marker, note_registration
+from satgrad.terms.markers import (
+    ATTACHED,
+    REGISTERED,
+    FunctionValue,
+    Indices,
+    Opaque,
+    Transformed,
+    marker,
+    note_registration,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., Any]
@@ -108,10 +118,19 @@ def _record_of(function: Any) -> FunctionValue:
     note_registration()
     for holder in ("py_func", "__func__", "fget"):  # Numba's functions, methods and properties.
         function = getattr(function, holder, function)
+    if isinstance(function, Transformed) and function.transformation.kind == "jit":
+        return _record_of(function.function)
     if isinstance(function, FunctionValue):
         return function
     if not callable(function):
         raise TypeError(f"`of` must be a function, not a {type(function).__name__}")
+    if not isinstance(function, FunctionType) or hasattr(function, "__wrapped__"):
+        signature = Inputs().describe(function)
+        if hasattr(function, "__wrapped__") and signature == Inputs().describe(function.__wrapped__):
+            return _record_of(function.__wrapped__)  # Compiled code looks straight through this wrapper.
+        if signature[0] not in (Static, Closure, Witnessed, Foreign):
+            remedy = "write `f = sg.differentiable(f)` first, and call that"
+            raise TypeError(f"a `{type(function).__name__}` cannot carry a derivative; {remedy}")
     if not isinstance(function, FunctionType) or is_from_library(function):
         return REGISTERED.setdefault(function, FunctionValue(function))
     if getattr(vars(function).get(ATTACHED), "original", None) is not function:

@@ -116,7 +116,10 @@ def _body(found: Specialisation, texts: Sequence[str], leaves: Sequence[Any], re
         yield from (f"require_apart({texts[written]}, {texts[index]})" for index in arrays if index != written)
     yield from (f"leaf{index} = {_widened(*pair)}" for index, pair in enumerate(zip(texts, leaves, strict=True)))
     yield f"status, frame, results = run({', '.join(f'leaf{index}' for index in range(len(leaves)))})"
-    yield from ("if status:", "    finish(frame)")
+    yield "if status:"
+    narrow = (leaf for leaf in found.trace.written if not dtypes.is_wide(leaves[leaf]))
+    yield from (f"    {texts[leaf]}[:] = leaf{leaf}" for leaf in narrow)  # What it wrote before it failed.
+    yield "    finish(frame)"
     yield from (f"{texts[leaf]}[:] = results[{place}]" for leaf, place in found.trace.written.items())
     yield f"return {result}"
 

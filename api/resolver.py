@@ -8,6 +8,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from satgrad.blocks import Block, Blocks, mixed_witnesses
 from satgrad.egraph.activity import CallPlan
 from satgrad.egraph.stages import Stages
 from satgrad.terms.builder import Builder
@@ -38,10 +39,11 @@ from satgrad.terms.restructuring import restructure, short_loops_and_small_array
 from satgrad.terms.tidy import tidy
 from satgrad.terms.ties import Watch, with_ties_noted
 from satgrad.terms.traverse import live_nodes
+from satgrad.terms.trees import members
 from satgrad.terms.types import EFFECT, INT, Buffer, Product
 from satgrad.terms.widening import across_lanes
 from satgrad.terms.winners import value_of_winners
-from satgrad.thunks import FROM_BODY, Thunk, question
+from satgrad.thunks import FROM_BODY, question
 
 
 class Resolver:
@@ -58,6 +60,7 @@ class Resolver:
         self._bodies: dict[tuple[Callee, bool], Function | None] = {}
         self._wide: dict[CallDerivative, Function] = {}
         self._plan = functools.cache(self._plan_call)
+        self._blocks = Blocks(functools.cache(self._lookup), self.primitives, graph.has_higher_order())
         self._split_body = functools.cache(lambda function: self._split(self.body(function)))
         # Forward mode takes the sums of a gradient in another order, and would pass by a user's change to reverse mode.
         self._may_choose_mode = "builtin_rounding" in simplifiers and stages.engine.has_built_in_modes and not is_probe
@@ -279,6 +282,17 @@ class Resolver:
             error.position = error.position or call.position
             raise
 
+    def _lookup(self, bundle: Bundle, reverse: bool, active: Leaves, seeded: Leaves) -> list[Block]:
+        outputs = self.stages.ask(question(bundle, reverse, active, seeded), bundle.original.name)
+        if outputs[0] == "blocks":
+            parts = ([members(leaves) for leaves in indices] for _, *indices in outputs[1])
+            return [block for xs, ys in parts if xs and ys for block in self._lookup(bundle, reverse, xs, ys)]
+        if outputs == FROM_BODY:
+            _require_body(bundle, active, seeded)
+            note = f"no custom derivative covers {_missing(bundle, active)}: the body is used"
+            self.stages.reports[-1].notes.append(note)
+        return [Block(active, seeded, outputs)]
+
     def _plan_call(
         self, callee: Callee, reverse: bool, active: Leaves, seeded: Leaves, lent: Leaves
     ) -> CallPlan | None:
@@ -290,17 +304,14 @@ class Resolver:
             return CallPlan(active, seeded, callee, pullback, tuple(range(len(parameters))), lent)
 
         assert isinstance(callee, Bundle)
-        outputs = self.stages.ask(question(callee, reverse, active, seeded), callee.original.name)
-        if outputs == FROM_BODY:
-            _require_body(callee, active, seeded)
-            note = f"no custom derivative covers {_missing(callee, active)}: the body is used"
-            self.stages.reports[-1].notes.append(note)
+        block, *others = self._blocks.lookup(callee, reverse, active, seeded)
+        is_mixed = self._blocks.has_higher_order and mixed_witnesses(callee, block)
+        if block.outputs == FROM_BODY and not (others or is_mixed):
             return None
         if callee.linear_in and not callee.is_opaque:
             function = self._for_analysis._with_seeds(callee.original, seeded, keeps_results=False, is_final=True)
             self._require_linear(function, [Place(leaf) for leaf in callee.linear_in], None)
-        inputs = tuple(results[k] for k in seeded) if reverse else tuple(parameters[k] for k in active)
-        thunk = Thunk(callee, inputs, outputs, self.primitives).function
+        thunk = self._blocks.thunk(callee, reverse, active, seeded)
         if not reverse:
             return CallPlan(active, seeded, thunk)
         flat = self.stages.rewrite(self.inlined(thunk), "resolve", self.simplifiers)

@@ -47,6 +47,16 @@ class CallGraph:
                 if function in reached:
                     raise endless_order(function, call.position)
 
+    def has_higher_order(self) -> bool:
+        """Whether a derivative is taken of a function that takes one."""
+        derivatives = {f: [c.data for c in calls if isinstance(c.data, Derivative)] for f, calls in self.calls.items()}
+        reached, pending = set[Function](), [origin(callee) for found in derivatives.values() for callee in found]
+        while pending:
+            if (function := pending.pop()) not in reached:
+                reached.add(function)
+                pending += self._callees(function)
+        return any(derivatives[function] for function in reached)
+
     def cannot_fail(self) -> set[Function]:
         """The functions with no check anywhere within them."""
         sound = {function for function in self.calls if function not in self._checking}

@@ -12,3 +12,7 @@ Ask = Callable[[Tree], Tree]
 
 def subset(members: Collection[int], size: int) -> Tree:
     return [("yes",) if index in members else ("no",) for index in range(size)]
+
+
+def members(subset: Tree) -> tuple[int, ...]:
+    return tuple(index for index, flag in enumerate(subset) if flag == ("yes",))
