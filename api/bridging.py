@@ -102,7 +102,8 @@ class Operation:
         return cls(function, replaced(args, dict.fromkeys(arrays)), list(arrays)), list(arrays.values())
 
     def arguments(self, arrays: Sequence[Any]) -> Any:
-        return replaced(self.args, dict(zip(self.inputs, arrays, strict=True)))
+        operands = (x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in arrays)
+        return replaced(self.args, dict(zip(self.inputs, operands, strict=True)))
 
     def specialised(self, arrays: Sequence[Any]) -> tuple[Specialisation, Inputs]:
         specialisation, inputs = self.function._specialised(*self.arguments(arrays))

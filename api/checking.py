@@ -9,13 +9,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from satgrad.dispatch import dispatcher
 from satgrad.frontend.outputs import assemble
-from satgrad.linear import children, is_real
+from satgrad.linear import children, is_real, own_state
 from satgrad.options import Keywords, complete, for_function
 from satgrad.terms.markers import TANGENT_CLASSES, marked_fields
 from satgrad.transformations import jvp, vjp
-from satgrad.writes import saved
 
 _STEPS = (1e-3, 1e-4, 1e-5, 1e-6)  # Relative to each entry. One of them must suit the function.
 _TINY_STEP = 1e-9  # Over this, all that bends a function is its rounding.
@@ -78,13 +76,6 @@ def _differences(along: Callable[[float], float]) -> tuple[list[float], float]:
     return estimates, 20 * float(jitter) / max(_STEPS)
 
 
-def _state(f: Callable[..., Any], args: tuple[Any, ...], options: Keywords) -> Callable[[], None]:
-    """What puts back all that a derivative of `f` writes."""
-    settings: dict[str, Any] = {"writes": (), "wrt": None, "keywords": {}}
-    specialisation, inputs = dispatcher(complete(for_function(f, options)), "vjp").find(f, args, settings)
-    return saved(specialisation.trace, inputs)
-
-
 def check_grads(
     f: Callable[..., Any], args: Sequence[Any], order: int = 1, *, rtol: float = 1e-5, **options: Unpack[Keywords]
 ) -> None:
@@ -108,7 +99,7 @@ def check_grads(
         rewind()
         return _mapped(operator.add, args, None)
 
-    rewind = _state(f, args, options)
+    rewind = own_state(f, args, complete(for_function(f, options))) or (lambda: None)
     value, pullback = vjp(f, *fresh(), **options)
     weights = _tangent(like, value)
     gradient = pullback(weights)

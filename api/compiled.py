@@ -93,7 +93,7 @@ class Compiled(Transformed, Wrapper):
         return Inspection(self._specialised(*args, **keywords)[0].pipeline)
 
     def _specialised(self, /, *args: Any, **keywords: Any) -> tuple[Specialisation, Inputs]:
-        return self._dispatcher.find(self, args, keywords)
+        return self._dispatcher.find(self, args, keywords, hides_unread=False)
 
 
 class CompiledFunction(Compiled, Generic[P, R]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import collections
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from satgrad import writes
 from satgrad.egraph.questions import answer
 from satgrad.egraph.saturate import Report
 from satgrad.frontend import dtypes
-from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.inputs import ALL_READ, Inputs
 from satgrad.frontend.trace import Trace, trace
 from satgrad.frontend.values import UNBOUND, Static
 from satgrad.options import Options
@@ -47,6 +48,7 @@ class Specialisation:
         self.narrow = [index for index, leaf in enumerate(inputs.leaves) if not dtypes.is_wide(leaf)]
         self._in_place = [index for index in traced.written if index not in self.narrow]
         self._streams = [k for k in traced.touched if getattr(inputs.leaves[k], "generator", None)]
+        self._check_seconds, self._has_checked = 0.0, False
         self._exact: dict[tuple[int, ...], Specialisation] = {}  # For failed calls, by their read-only leaves.
 
     def read_globals(self, inputs: Inputs) -> bool:
@@ -118,13 +120,19 @@ class Specialisation:
         traced, leaves = self.trace, inputs.leaves
         locked = [index for index in traced.written if not leaves[index].flags.writeable]
         exposed = [leaves[index] for index in self._in_place if index not in locked]
-        is_large = not locked and sum([array.nbytes for array in exposed]) > writes.CHEAP_COPY
+        size = sum([array.nbytes for array in exposed])
+        # Either way the results are the same, so the choice may go by the clock. It is made afresh now and then.
+        self._check_seconds *= 0.99
+        is_large = not locked and size > max(writes.CHEAP_COPY, self._check_seconds * writes.BYTES_PER_SECOND)
         checks = self._checks if is_large else None
         copies = [] if checks else [array.copy() for array in exposed]
         can_be_undone = True
         try:
             if checks:
-                checks(self._widened(leaves))
+                wide, start = self._widened(leaves), time.thread_time()
+                checks(wide)
+                self._check_seconds = time.thread_time() - start if self._has_checked else 0.0
+                self._has_checked = True  # The first run compiles.
                 can_be_undone = False  # Only an interrupt or a lack of memory can stop it now.
             results = self._launch([x.copy() if k in locked else x for k, x in enumerate(leaves)] if locked else leaves)
             if not all(np.array_equal(results[traced.written[k]], leaves[k], equal_nan=True) for k in locked):
@@ -136,7 +144,9 @@ class Specialisation:
                 array[...] = before
             is_of_program = isinstance(error, Exception) and not isinstance(error, MemoryError | InternalError)
             is_of_program &= not is_interrupt(error)
-            if can_be_undone and is_of_program and not self._write_until_failure(inputs, locked):
+            if not can_be_undone:
+                error.add_note("The arrays that the call writes may hold only some of its writes.")
+            elif not (is_of_program and self._write_until_failure(inputs, locked)):
                 error.add_note("The call has been undone: none of its writes were made.")
             raise
         writes.carry_out(traced, results, inputs)
@@ -144,11 +154,11 @@ class Specialisation:
 
     def _write_until_failure(self, failed: Inputs, locked: Sequence[int]) -> bool:
         """Make the writes that Python would have made. Gives False if the failure is one that no `try` can stop."""
-        inputs, exact = Inputs(), self._exact.get(tuple(locked))
-        inputs.describe_call(*failed.call)
+        exact = self._exact.get(tuple(locked))
+        inputs = Inputs(exact.trace.unread if exact else ALL_READ)
         try:
-            if not (exact and exact.accepts(inputs)):
-                exact, inputs = self._owner.specialise(self.signature, failed.call, [failed.leaves[k] for k in locked])
+            if not (exact and inputs.describe_call(*failed.call) == exact.signature and exact.accepts(inputs)):
+                exact, inputs = self._owner.specialise(failed.call, [failed.leaves[k] for k in locked], True)
                 self._exact[tuple(locked)] = exact
             results = exact._launch([x.copy() if k in exact._in_place else x for k, x in enumerate(inputs.leaves)])
         except Exception:
@@ -166,23 +176,32 @@ class Dispatcher:
         self._answers: dict[str, Tree] = {}
         self._table: dict[Any, list[Specialisation]] = {}
         self._by_age = collections.deque[Specialisation]()
+        self._unread: dict[int, frozenset[int]] = {}  # A first guess for each function, by its identity.
 
-    def find(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Specialisation, Inputs]:
-        inputs = Inputs()
-        signature = inputs.describe_call(function, args, keywords)
-        if found := self._known(signature, inputs):
+    def find(
+        self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], hides_unread: bool = True
+    ) -> tuple[Specialisation, Inputs]:
+        """See Note [Unread lists]."""
+        inputs = Inputs(self._unread.get(id(function), ALL_READ) if hides_unread else ALL_READ)
+        if found := self._known(inputs.describe_call(function, args, keywords), inputs):
             return found, inputs
         with compiling(), progress.stage("reading the function"):
-            if found := self._known(signature, inputs):  # Another thread was first.
-                return found, inputs
-            found, inputs = self.specialise(signature, (function, args, keywords))
-            self._remember(found)
+            # Another thread may have been first, or the function may be a new wrapper of a known one.
+            for unread in {ALL_READ, *(known.trace.unread for known in self._by_age if hides_unread)}:
+                inputs = Inputs(unread)
+                if found := self._known(inputs.describe_call(function, args, keywords), inputs):
+                    break
+            if not found:
+                found, inputs = self.specialise((function, args, keywords), None, hides_unread)
+                self._remember(found)
+            if hides_unread and inputs.unread != self._unread.get(id(function), ALL_READ):
+                self._unread = dict([*self._unread.items()][-_MOST_SPECIALISATIONS:]) | {id(function): inputs.unread}
             return found, inputs
 
     def _known(self, signature: Any, inputs: Inputs) -> Specialisation | None:
         leaves, containers = len(inputs.leaves), len(inputs.containers)
         for candidate in self._table.get(signature, ()):
-            if candidate.accepts(inputs):
+            if candidate.trace.unread == inputs.unread and candidate.accepts(inputs):
                 return candidate
             del inputs.leaves[leaves:], inputs.containers[containers:]
         return None
@@ -198,15 +217,13 @@ class Dispatcher:
         return self._answers[text]
 
     @compiling()
-    def specialise(
-        self, signature: Any, call: Call, locked: Sequence[Any] | None = None
-    ) -> tuple[Specialisation, Inputs]:
-        """`locked` is as for `trace`."""
+    def specialise(self, call: Call, locked: Sequence[Any] | None, hides_unread: bool) -> tuple[Specialisation, Inputs]:
+        """The arguments are those of `trace`."""
+        primitives, settings = Engine(self.options.rules).primitives, self.options._asdict()
+        traced = trace(call, primitives, settings, self._ask, self.linear, locked, hides_unread)
         options = self.options if locked is None else self.options._replace(parallel=False)
-        traced = trace(call, Engine(options.rules).primitives, self.options._asdict(), self._ask, self.linear, locked)
-        inputs = Inputs()
-        inputs.describe_call(*call)
-        return Specialisation(signature, traced, self, options, inputs), inputs
+        inputs = Inputs(traced.unread)
+        return Specialisation(inputs.describe_call(*call), traced, self, options, inputs), inputs
 
     def _remember(self, made: Specialisation) -> None:
         """Other threads may be reading the lists, so those are replaced and not changed."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from satgrad.frontend.values import Bound
 from satgrad.options import Options
 from satgrad.probing import AtTie
 from satgrad.terms.markers import MATERIALIZATIONS, Replayable, marker
-from satgrad.writes import CHEAP_COPY
+from satgrad.writes import CHEAP_COPY, saved
 
 
 def children(value: Any) -> dict[Any, Any] | None:
@@ -55,6 +55,13 @@ def _leaves(structure: Any, given: Any, path: str) -> Iterator[Any]:
 def replay(*_: Any) -> Any:
     """In compiled code: make a linear map again from what it was made of, and apply it."""
     raise NotImplementedError
+
+
+def own_state(function: Any, args: tuple[Any, ...], options: Options) -> Callable[[], None] | None:
+    """What puts back all that a derivative of the function writes, if it writes anything."""
+    settings: dict[str, Any] = {"writes": (), "wrt": None, "keywords": {}}
+    specialisation, inputs = dispatcher(options, "vjp").find(function, args, settings)
+    return saved(specialisation.trace, inputs) if specialisation.trace.has_writes else None
 
 
 def _remembered(leaf: Any) -> Any:

@@ -18,14 +18,14 @@ from satgrad.pickling import Wrapper
 from satgrad.reabstraction import ordered_as, ravel, unravel
 from satgrad.terms.addresses import address_of
 from satgrad.terms.markers import DEFINITIONS, Transformation, Transformed, marker
-from satgrad.transformations import jacfwd, jvp, stop_gradient, vjp
+from satgrad.transformations import constant_copy, jacfwd, jvp, vjp
 
 Function = Callable[..., Any]
 
 
 def _as_root(x: Any, residual: Function, before: Any, after: Any, keywords: Any) -> Any:
     """`x`, which solves `residual(*before, x, *after, **keywords) = 0`, with the derivatives that follow from that."""
-    x = stop_gradient(x)
+    x = constant_copy(x)
 
     def equations(z: Any) -> Any:
         gap = residual(*before, z if _is_flat(x) else unravel(x, z), *after, **keywords)
@@ -61,7 +61,7 @@ def _linearised(equations: Function, z: Any, check: bool | None) -> tuple[Any, A
         raise ValueError("implicit needs a residual with as many numbers as the solution has")
     if check is None:
         return z, z, slope
-    return z, z - _distance_to_root(stop_gradient(equations), stop_gradient(z), stop_gradient(slope)), slope
+    return z, z - _distance_to_root(constant_copy(equations), constant_copy(z), constant_copy(slope)), slope
 
 
 def _distance_to_root(equations: Function, z: Any, slope: Any) -> Any:

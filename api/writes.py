@@ -31,6 +31,7 @@ from satgrad.terms.traverse import live_nodes
 from satgrad.terms.types import Buffer, is_real
 
 CHEAP_COPY = 1 << 16  # In bytes.
+BYTES_PER_SECOND = 1e10  # Of a copy, roughly.
 _REENTRANT = type(threading.RLock())
 _FOR_CALLBACKS = [threading.RLock()]
 os.register_at_fork(after_in_child=lambda: _FOR_CALLBACKS.__setitem__(0, threading.RLock()))

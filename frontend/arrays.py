@@ -14,7 +14,7 @@ import numpy as np
 from satgrad.frontend import dtypes, scalars
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import Hole, Narrow, Ref, Scalar, Static, Tuple, Value
-from satgrad.frontend.views import Array, Index, all_of
+from satgrad.frontend.views import HELD, Array, Index, all_of
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, Atom
 
@@ -66,7 +66,12 @@ def new_array(
 
 
 def load(m: Machine, array: Array, index: Index) -> Scalar:
-    return Scalar(m.build("load", m.version(array.cell), *array.locate(m.build, index)), False, array.cell.narrow)
+    return Scalar(_element(m, array, m.version(array.cell), index), False, array.cell.narrow)
+
+
+def _element(m: Machine, array: Array, buffer: Node, index: Index) -> Node:
+    element = m.build("load", buffer, *array.locate(m.build, index))
+    return m.build("stop_gradient", element) if array.tag.frozen == HELD else element
 
 
 def store(m: Machine, array: Array, index: Index, value: Node) -> None:
@@ -108,8 +113,7 @@ def operand(m: Machine, value: Value) -> Lazy:
     version = m.version(array.cell)
 
     def at(index: Index, assigned: Array | None) -> Node:
-        buffer = m.version(array.cell) if array == assigned else version
-        return m.build("load", buffer, *array.locate(m.build, index))
+        return _element(m, array, m.version(array.cell) if array == assigned else version, index)
 
     is_dense = array.is_dense or len(array.shape) == 1
     return Lazy(array.shape, array.element, at, ((version, array),), is_dense, narrow=array.cell.narrow)

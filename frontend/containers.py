@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, flow, indexing, iteration, lists, membership, objects, scalars, texts
+from satgrad.frontend import arrays, flow, indexing, iteration, lists, membership, objects, scalars, texts, zero_rank
 from satgrad.frontend.known import known_integer, try_to_know
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
@@ -108,7 +108,7 @@ def holds_item(value: Value, key: Value) -> bool:
 
 def set_item(m: Machine, value: Value, key: Value, item: Value) -> Value:
     if arrays.is_array(objects.usable(m, value)):
-        indexing.set_item(m, arrays.as_array(m, value), key, item)
+        indexing.set_item(m, arrays.as_array(m, value), key, zero_rank.current(m, item))
         return NONE
     item = objects.storable(m, item.settled(m))
     if own := objects.special_method(m, value, "__setitem__"):

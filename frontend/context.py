@@ -9,18 +9,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from satgrad.frontend import copies, dtypes, list_boundary, repeats
-from satgrad.frontend.inputs import ARRAY, CYCLE, NUMBERS, Inputs, Signature
+from satgrad.frontend.inputs import ARRAY, CYCLE, NO_AXES, NUMBERS, Inputs, Signature
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.source import definition_of
 from satgrad.frontend.streams import Stream
 from satgrad.frontend.values import UNBOUND, Cell, Closure, Foreign, Record, Ref, Scalar, Static, Tuple, Value, Vector
 from satgrad.frontend.views import Array, all_of
+from satgrad.frontend.zero_rank import OUTSIDE
 from satgrad.terms.builder import Builder
 from satgrad.terms.errors import Fault, Position, UnsupportedError
 from satgrad.terms.operations import Primitives
@@ -186,6 +187,8 @@ class Context:
             node = self.build.constant(known) if leaf in self.fixed else m.ambient(self.cells[leaf])
             return Scalar(node, not issubclass(signature, np.generic), self.cells[leaf].narrow)
         kind, tag, *parts = signature
+        if kind == NO_AXES:
+            return replace(cast(Scalar, self.realise(m, tag, leaves)), origins=OUTSIDE)
         if kind == ARRAY:
             leaf = next(leaves)
             cell = self.cells[self._same_arrays.get(leaf, leaf)]

@@ -95,11 +95,12 @@ def common(*numbers: Scalar | Hole) -> DType:
 
 def joined(*numbers: Scalar | Hole) -> Hole:
     """The place that has room for each of some numbers, where paths meet."""
+    origins = frozenset().union(*(x.origins for x in numbers))
     if any(x.narrow for x in numbers):
         dtype = common(*numbers)
-        return Hole(element_of(dtype), False, narrow_of(dtype))
+        return Hole(element_of(dtype), False, narrow_of(dtype), origins)
     types = [type for type in map(_type, numbers) if isinstance(type, Atom) and type in NUMBERS]
-    return Hole(promote(*types) if types else _type(numbers[0]), all(x.python for x in numbers))
+    return Hole(promote(*types) if types else _type(numbers[0]), all(x.python for x in numbers), None, origins)
 
 
 def placed(build: Builder, x: Scalar, place: Hole) -> Node:

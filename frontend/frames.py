@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from satgrad.frontend import flow, objects
+from satgrad.frontend import flow, objects, zero_rank
 from satgrad.frontend.library import is_prelude
 from satgrad.frontend.machine import Machine, Thrown
 from satgrad.frontend.source import Definition
@@ -36,7 +36,8 @@ class Frame:
     def at(self, tree: ast.expr | ast.stmt | ast.pattern) -> Iterator[None]:
         """Attribute what is traced meanwhile to a line. The prelude's lines count as their caller's."""
         build = self.m.build
-        outer = build.position
+        outer, was_in_prelude = build.position, self.m.is_in_prelude
+        self.m.is_in_prelude = self.is_prelude
         if not self.is_prelude:
             build.position = self.definition.position(tree)
         try:
@@ -44,6 +45,8 @@ class Frame:
         except Thrown:
             build.position = outer
             raise
+        finally:
+            self.m.is_in_prelude = was_in_prelude
         build.position = outer
 
     def mangled(self, name: str) -> str:
@@ -61,8 +64,8 @@ class Frame:
         if isinstance(value, Union) and UNBOUND in value.parts:
             (unset,) = (flag for flag, option in value.alternatives if option == UNBOUND)
             m.require(m.build("negate", node_of(unset)), UnboundLocalError, message)
-            return Union.of(pair for pair in value.alternatives if pair[1] != UNBOUND)
-        return value
+            value = Union.of(pair for pair in value.alternatives if pair[1] != UNBOUND)
+        return zero_rank.fetched(m, value)
 
     def _global(self, name: str) -> Value:
         m, namespace = self.m, self.definition.namespace
@@ -85,7 +88,8 @@ class Frame:
             raise m.refuse(f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead")
         self._check_iterators(name, value)
         # After a fault, only a handler of this function or a closure could still read the variable.
-        is_seen = self.tries or name in self.definition.shared or name not in self.definition.locals
+        is_shared = name in self.definition.shared or name not in self.definition.locals
+        is_seen, value = self.tries or is_shared, value if is_shared else zero_rank.kept(value)
         (flow.assign if is_seen else flow.overwrite)(m, self.cells[name], self._named(value.settled(m), name))
 
     def _check_iterators(self, name: str, value: Value) -> None:

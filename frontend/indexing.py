@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from satgrad.frontend import arrays, overlap, scalars
+from satgrad.frontend import arrays, overlap, scalars, zero_rank
 from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import NONE, Scalar, Slice, Static, Tuple, Value
@@ -215,7 +215,8 @@ def get_item(m: Machine, array: Array, key: Value) -> Value:
         picked = arrays.operand(m, chosen.view).gathered(chosen.shape, chosen.locate, *chosen.indices)
         return replace(picked, is_dense=chosen.is_dense or len(chosen.shape) == 1)
     if not chosen.shape:
-        return arrays.load(m, chosen, ())
+        is_view = _ELLIPSIS in (key.parts if isinstance(key, Tuple) else (key,)) and not m.is_in_prelude
+        return zero_rank.of_element(m, chosen) if is_view else arrays.load(m, chosen, ())
     return arrays.operand(m, chosen) if isinstance(array, Flat) else chosen
 
 

@@ -56,10 +56,10 @@ from satgrad.terms.markers import (
 )
 from satgrad.terms.types import BOOL, INT, REAL
 
-# A signature is one of these classes, (ARRAY, dtype, rank, is C-ordered), (Static, value),
+# A signature is one of these classes, (ARRAY, dtype, rank, is C-ordered), (NO_AXES, class), (Static, value),
 # (Foreign, description, remedy), (CYCLE, code), or (a class of compound, its tag, *its parts' signatures).
 Signature = Any
-ARRAY, CYCLE = "array", "cycle"
+ARRAY, NO_AXES, CYCLE = "array", "no axes", "cycle"
 NUMBERS = {float: REAL, int: INT, bool: BOOL} | {cls: dtypes.element_of(np.dtype(cls)) for cls in dtypes.CLASSES}
 _DTYPES = frozenset(np.dtype(cls).newbyteorder() for cls in dtypes.CLASSES) | frozenset(map(np.dtype, dtypes.CLASSES))
 _CONSTANTS = (
@@ -89,6 +89,7 @@ _CIRCLE = (
     "an object that contains itself",
     "pass its numbers and arrays without the circle",
 )
+ALL_READ: frozenset[int] = frozenset()
 _LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
 
 
@@ -97,7 +98,7 @@ class Inputs:
 
     __slots__ = ("call", "containers", "leaves", "made", "path", "unread")
 
-    def __init__(self, unread: frozenset[int] = frozenset()) -> None:
+    def __init__(self, unread: frozenset[int] = ALL_READ) -> None:
         """`unread` are the places among the containers of lists to describe as empty. See Note [Unread lists]."""
         self.unread = unread
         self.leaves: list[Any] = []
@@ -239,7 +240,10 @@ def _closure(inputs: Inputs, f: FunctionType) -> Signature:
 def _array(inputs: Inputs, array: Any) -> Signature:
     if array.dtype not in _DTYPES:
         return Foreign, f"NumPy data of dtype {array.dtype}", dtypes.remedy_for(array.dtype)
-    return inputs.describe(np.asarray(array) if array.ndim else array[()])
+    if array.ndim:
+        return inputs.describe(np.asarray(array))
+    number = inputs.describe(array[()])
+    return (NO_AXES, number) if isinstance(array, np.ndarray) else number
 
 
 def _stream(inputs: Inputs, stream: Stream) -> Signature:

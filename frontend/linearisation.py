@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from satgrad.frontend import flow, handlers, iteration, objects
+from satgrad.frontend import flow, handlers, iteration, objects, zero_rank
 from satgrad.frontend import tangents as layout
 from satgrad.frontend.machine import EFFECTS, Machine, Thrown
 from satgrad.frontend.signatures import Key, call_with, find_keys, name_of
@@ -73,6 +73,7 @@ class Linearisation:
             reals = [leaf for key in chosen for leaf in layout.real_leaves(m, given[key])]
             m.active = tuple(place_of(leaf) for k, leaf in enumerate(reals) if moving is None or k in moving)
             m.is_differentiated = True
+            given |= {key: zero_rank.as_own(m, given[key]) for key in spared}
             with _sparing(
                 m, [values[0], *(given[key] for key in given if key not in spared)], given, spared, is_repeat
             ):

@@ -102,6 +102,7 @@ class Machine:
         self.shared: dict[object, Value] = {}  # The globals that hold objects. See Note [Shared globals].
         self.looked_up: set[Cell] = set()  # The cells that have been reached through the name of a global.
         self.inspected: set[Cell] = set()  # The objects whose contents have been read.
+        self.is_in_prelude = False  # Whether the expression being traced is ours, and not the user's.
         self.is_differentiated: bool = bool(caller and caller[0].is_differentiated)
         self.seals: dict[Cell, tuple[str, str]] = {}
         # For a function that is to be differentiated: the real leaves of its result, and by what.

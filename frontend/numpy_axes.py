@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from satgrad.frontend import arrays, flow, indexing, iteration, views
+from satgrad.frontend import arrays, flow, indexing, iteration, views, zero_rank
 from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.numpy_creation import shape_from
@@ -84,7 +84,8 @@ def _squeeze(m: Machine, a: Value, axis: Value = NONE) -> Value:
     def without(dropped: Sequence[int]) -> Value:
         kept = [k for k in range(rank) if k not in dropped]
         sources = [kept.index(k) if k in kept else None for k in range(rank)]
-        return array_or_number(m, views.rearranged(m, array, [array.shape[k] for k in kept], sources, keeps_order=True))
+        view = views.rearranged(m, array, [array.shape[k] for k in kept], sources, keeps_order=True)
+        return array_or_number(m, view) if kept or m.is_in_prelude else zero_rank.of_element(m, view)
 
     def choose(k: int, dropped: Sequence[int]) -> Value:
         """The lengths decide the rank, so each outcome has a path of its own."""

@@ -27,6 +27,7 @@ from satgrad.frontend import (
     protocols,
     scalars,
     texts,
+    zero_rank,
 )
 from satgrad.frontend.known import try_to_know
 from satgrad.frontend.machine import Machine
@@ -378,6 +379,8 @@ def apply_in_place(
                 keep(target)
         elif (answer := _answer(m, f"__i{_METHODS.get(name, name)}__", target, operand)) is not None:
             rebind(answer)
+        elif isinstance(target, Scalar) and target.origins:
+            rebind(zero_rank.updated(m, target, apply(m, name, target, operand)))
         else:
             rebind(apply(m, name, target, operand))
         return NONE

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from satgrad.frontend import flow, iteration, objects, prelude_iterators
+from satgrad.frontend import flow, iteration, objects, prelude_iterators, zero_rank
 from satgrad.frontend.known import try_to_know
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.signatures import name_of, positional_counts
@@ -31,7 +31,7 @@ def items_of(m: Machine, source: Value) -> list[Value]:
 def call(m: Machine, callee: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     place = next((k for k, arg in enumerate(args) if isinstance(arg, _Uncounted)), None)
     if place is None:
-        return m.context.call(m, callee, args, keywords)
+        return zero_rank.after_call(m, callee, args, m.context.call(m, callee, args, keywords))
     before, (starred, *after) = args[:place], args[place:]
     assert isinstance(starred, _Uncounted)
     if callee == Static(zip) and len(args) == 1 and not keywords:

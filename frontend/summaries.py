@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from satgrad.frontend import vectors
+from satgrad.frontend import vectors, zero_rank
 from satgrad.frontend.flow import repeat_write
 from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
 from satgrad.frontend.outline import has_holes, pack, unpack
@@ -120,6 +120,7 @@ class Call:
 
         held = [Scalar(m.version(cell)) if cell.type else m.state.contents[cell] for cell in self.passed]
         values = [_renamed(value, self.inner) for value in (*arguments, *held, *map(Scalar, flags.values()))]
+        values = [map_leaves(value, functools.partial(zero_rank.handed_on, m)) for value in values]
         self.count = len(arguments)
         self.forms = tuple(
             map_leaves(value, functools.partial(_outline, keeps_integers=keeps_integers)) for value in values

@@ -36,6 +36,7 @@ from satgrad.frontend.printing import Printer
 from satgrad.frontend.recursion import DEPTH
 from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
 from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, nested, tuple_of
+from satgrad.frontend.views import HELD_COPY
 from satgrad.terms.containment import contained
 from satgrad.terms.errors import Fault, LimitError, Position, TapeFaults, UnsupportedError, out_of_tape
 from satgrad.terms.markers import REGISTRY
@@ -140,7 +141,10 @@ def trace(
                 fixed.clear()  # The globals' leaves have moved.
             except FixInputs as request:
                 fixed |= request.leaves
-            except UnsupportedError:
+            except UnsupportedError as error:
+                if error.cause == HELD_COPY[0] and not assumed.holds_views:
+                    assumed.holds_views = True
+                    continue
                 if not context.has_float_power:
                     raise
                 has_whole_powers = True  # See Note [Powers of integers].

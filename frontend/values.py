@@ -48,6 +48,7 @@ class Scalar(Value):
     node: Node
     python: bool = True  # Python's numbers raise where NumPy's give inf or NaN.
     narrow: Narrow = None
+    origins: frozenset[object] = frozenset()  # See Note [Arrays with no axes].
 
     @property
     def kind(self) -> object:
@@ -55,7 +56,7 @@ class Scalar(Value):
 
     @property
     def hole(self) -> Hole:
-        return Hole(self.node.type, self.python, self.narrow)
+        return Hole(self.node.type, self.python, self.narrow, self.origins)
 
     def with_node(self, node: Node) -> Scalar:
         return Scalar(node, self.python, self.narrow)
@@ -68,6 +69,7 @@ class Hole(Value):
     type: Type
     python: bool = True
     narrow: Narrow = None
+    origins: frozenset[object] = frozenset()
 
     @property
     def kind(self) -> object:
@@ -75,7 +77,7 @@ class Hole(Value):
         return np.uint64 if self.narrow is np.uint64 else Scalar
 
     def filled(self, node: Node) -> Scalar:
-        return Scalar(node, self.python, self.narrow)
+        return Scalar(node, self.python, self.narrow, self.origins)
 
 
 @dataclass(frozen=True, slots=True)

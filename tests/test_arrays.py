@@ -175,10 +175,10 @@ def test_one_array_passed_twice():
         sg.grad(shift)(x, x)
 
 
-def test_a_returned_argument_is_itself_and_a_returned_view_is_a_copy():
+def test_a_returned_argument_is_itself_and_a_returned_view_is_a_view():
     x = X.copy()
     whole, tail, fresh = sg.jit(lambda x: (x, x[1:], x.copy()))(x)
-    assert whole is x and not np.shares_memory(tail, x) and not np.shares_memory(fresh, x)
+    assert whole is x and np.shares_memory(tail, x) and not np.shares_memory(fresh, x)
     np.testing.assert_array_equal(tail, x[1:])
 
 

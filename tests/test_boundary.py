@@ -9,8 +9,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from against_python import assert_agrees
 
 import satgrad as sg
+from satgrad import dispatch
 
 X = np.array([0.5, -1.5, 2.0])
 TALLY = np.zeros(1)
@@ -113,6 +115,42 @@ def test_an_outer_derivative_follows_what_an_inner_one_wrote():
         return sg.grad(inner)(a) + kept
 
     assert sg.value_and_grad(outer)(2.0) == (36.0, 36.0)  # It is 9 a².
+
+
+def test_a_history_that_grows_needs_no_new_kernel(monkeypatch):
+    traces, trace = [], dispatch.trace
+    monkeypatch.setattr(dispatch, "trace", lambda *args: traces.append(args) or trace(*args))
+    path, counts = [first := X.copy()], []
+
+    def loss(x):
+        path.append(2 * x)
+        return x @ x
+
+    for k in range(3):
+        sg.grad(loss)(k * X)
+    assert len(traces) == 1 and path[0] is first
+    assert_same(path, [X, 0 * X, 2 * X, 4 * X])
+    count = sg.jit(lambda: counts.append(len(counts)))
+    assert [count(), count(), counts] == [None, None, [0, 1]]
+
+
+def test_only_a_solvers_own_calls_of_its_residual_write():
+    state = SimpleNamespace(calls=0, scratch=np.zeros(1))
+
+    def gap(x, a):
+        state.calls += 1
+        TALLY[0] += 1
+        state.scratch[0] = x * x
+        return state.scratch[0] - a
+
+    def newton(a):
+        x = 1.0
+        for _ in range(8):
+            x -= gap(x, a) / (2 * x)
+        return x
+
+    before = TALLY[0]
+    assert_same([sg.grad(sg.implicit(newton, gap))(4.0), state.calls, TALLY[0] - before], [0.25, 8, 8])
 
 
 def test_a_decorated_method_writes_to_self_but_not_to_its_arguments():
@@ -358,9 +396,37 @@ def test_stop_gradient_gives_the_same_memory():
         return held @ x
 
     assert sg.jit(through)(X.copy()) == 7.0
-    assert sg.jit(follows)(X) == follows(X)
+    assert_same(sg.value_and_grad(follows)(X), [follows(X), [-7.5, -3.0, 4.0]])
     with pytest.raises(sg.UnsupportedError, match="stop_gradient"):
         sg.grad(through)(X)
+
+
+def element_views(x):
+    first = x[..., 0]
+    last = np.squeeze(x[2:], 0)
+    total = np.array(0.0)
+    x[0] = 3 * x[1]
+    for v in x:
+        last *= first
+        total += v
+    return first + total + x[1] * x[2]
+
+
+def test_an_array_with_no_axes_is_a_view_or_is_refused():
+    def aliased(x):
+        a = b = np.array(x)
+        a += 1
+        return b
+
+    def doubled(x):
+        x *= 2
+        return x * x
+
+    assert_agrees(element_views, X)
+    assert sg.grad(doubled)(np.array(1.0)) == 8.0
+    for f in (aliased, doubled):
+        with pytest.raises(sg.UnsupportedError, match="no axes is changed in place"):
+            sg.jit(f)(np.array(1.0))
 
 
 def test_a_returned_view_of_a_dict_follows_it():
