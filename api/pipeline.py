@@ -20,7 +20,7 @@ from satgrad.resolver import Resolver
 from satgrad.rules.ruleset import Engine, simplifiers
 from satgrad.rules.syntax import TIERS
 from satgrad.runtime.compiling import compiling
-from satgrad.runtime.singularities import FEW
+from satgrad.runtime.neighbourhood import FEW_LONE_TIES
 from satgrad.terms import progress
 from satgrad.terms.alarms import with_alarms_checked
 from satgrad.terms.builder import Builder
@@ -189,7 +189,7 @@ class Pipeline:
         if not any(map(counters_of, (root, *routines.values()))):
             return self._split(self._plain)
         tallies = Tallies(root, routines, self.engine.primitives, [Counter.TIES, Counter.LONE], None, counts_singular)
-        tallies.merge_lone_ties(FEW)
+        tallies.merge_lone_ties(FEW_LONE_TIES)
         return self._split(tallies)
 
     def _split(self, tallies: Tallies) -> _Program:

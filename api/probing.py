@@ -11,10 +11,11 @@ import numpy as np
 
 from satgrad.frontend.trace import Trace
 from satgrad.pipeline import COUNTS_TIES, Pipeline
-from satgrad.runtime import singularities
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiled_once, compiling
 from satgrad.runtime.kernel import Kernel, is_interrupt
+from satgrad.runtime.neighbourhood import Neighbourhood, surveyed
+from satgrad.runtime.singularities import corrected
 from satgrad.terms.addresses import address_of
 from satgrad.terms.call_graph import CallGraph
 from satgrad.terms.errors import Fault, InternalError
@@ -89,14 +90,14 @@ class Probes:
                 return kernel([*point, *settings])
             return None
 
-        around = singularities.surveyed(ties, survey, self.epsilon)
+        around = surveyed(ties, survey, self.epsilon)
         return Tie(self, [x.copy() if isinstance(x, np.ndarray) else x for x in point], around) if around else None
 
 
 class Tie:
     """A point at which derivatives need checking. It holds a copy of the kernel's arguments."""
 
-    def __init__(self, probes: Probes, point: Sequence[Any], around: singularities.Neighbourhood) -> None:
+    def __init__(self, probes: Probes, point: Sequence[Any], around: Neighbourhood) -> None:
         self.probes, self.point, self.around = probes, point, around
 
     def checked(self, results: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
@@ -128,10 +129,10 @@ class Tie:
             return None
 
         old = [results[place] for place in places]
-        new = singularities.corrected(old, self.around, probe)
+        new = corrected(old, self.around, probe)
         if new is None:
             return results
-        if may_raise and any((np.isnan(b) & ~np.isnan(a)).any() for a, b in zip(old, new, strict=True)):
+        if may_raise and any((np.isnan(b) & np.isfinite(a)).any() for a, b in zip(old, new, strict=True)):
             raise self._unresolved()
         replaced = dict(zip(places, new, strict=True))
         return tuple(replaced.get(place, leaf) for place, leaf in enumerate(results))

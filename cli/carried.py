@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.runtime.singularities import corrected, surveyed
+from satgrad.runtime.neighbourhood import surveyed
+from satgrad.runtime.singularities import corrected
 
 
 def as_float(value: Any, name: str) -> float:

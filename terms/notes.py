@@ -25,22 +25,22 @@ from satgrad.terms.types import EFFECT, REAL, Product, leaves
 
 
 class Counter(IntEnum):
-    """All but the last two are the fields of `runtime.singularities.Counts`, which says what they count."""
+    """All but the last are the fields of `runtime.neighbourhood.Counts`, which says what they count."""
 
     TIES = 0
     LONE = 1
-    NEAR = 2
-    DIVISIONS = 3
-    CHECKSUM = 4
-    UNDEFINED = 5
-    WORK = 6
-    SOLVED = 7
-    SLOPES = 8
-    SINGULAR = 9  # Infinite slopes. They are added to the ties, unless a kernel finds them in another way.
+    SINGULAR = 2  # These are added to the ties too, unless a kernel finds infinite slopes in another way.
+    NEAR = 3
+    DIVISIONS = 4
+    CHECKSUM = 5
+    UNDEFINED = 6
+    WORK = 7
+    SOLVED = 8
+    SLOPES = 9
     SITE = 10  # Not a sum: the highest number among the ties that were met.
 
 
-PROBE_COUNTERS = list(Counter)[:-2]
+PROBE_COUNTERS = list(Counter)[:-1]
 
 
 class Setting(IntEnum):
@@ -200,8 +200,9 @@ class _Summer(Copier):
         match node.op:
             case "note":
                 region, counter, amount = self.region(node.scope), Counter(args[1].data), build.convert(args[2], REAL)
-                is_a_tie = counter is Counter.SINGULAR and whole.counts_singular
-                self._add(region, Counter.TIES if is_a_tie else counter, amount)
+                self._add(region, counter, amount)
+                if counter is Counter.SINGULAR and whole.counts_singular:
+                    self._add(region, Counter.TIES, amount)
                 if Counter.SITE in whole.counters:
                     whole.sites.append(node.position)
                     self._add(region, Counter.SITE, build("mul", amount, float(len(whole.sites))))

@@ -24,6 +24,7 @@ from typing import NamedTuple
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Leaves, signature
+from satgrad.terms.inline import leaf_nodes
 from satgrad.terms.lone_corners import lone_corners
 from satgrad.terms.notes import Counter, Steps
 from satgrad.terms.operations import CORE, Applied, Formula, Primitives
@@ -112,11 +113,14 @@ class _Finder:
         self._exits: dict[Node, Region] = {}  # The tests that end a loop.
         self._after_kink: dict[Node, Node] = {}  # For a number, whether it comes from a kink that is at its tie.
         self._lone: set[Node] = set()
+        self._useful: set[Node] = set()  # The terms whose slopes reach a result, rather than only a test.
 
     def search(self, schedule: Schedule) -> None:
         truths = {node: [x for x in sources(node) if x.type is BOOL] for node in schedule.nodes}
         for loop in schedule.regions:
             self._exits |= dict.fromkeys(reached([loop.proceed] if loop.proceed else [], truths), loop)
+        reals = {node: [x for x in sources(node) if is_real(x.type) or x.op == "call"] for node in schedule.nodes}
+        self._useful = reached(leaf_nodes(schedule.result, self.build), reals)
         self._classify_corners(schedule.nodes)
         needed = schedule.where_needed()
         for node in schedule.nodes:
@@ -146,7 +150,8 @@ class _Finder:
         if primitive := self.watch.primitives.get(node.op):
             arguments = dict(zip(primitive.parameters, node.args, strict=True))
             for kind, condition in primitive.singularities:
-                if any(arguments[name] in self.varied for name in _names(condition)):
+                matters = kind == "jumps" or node in self._useful
+                if matters and any(arguments[name] in self.varied for name in _names(condition)):
                     yield kind, self.build.formula(condition, arguments)
 
     def _visit(self, node: Node) -> None:
@@ -180,6 +185,7 @@ class _Finder:
         for inner in live_nodes(body, known=node.args) if body not in node.args else ():
             if inner.type is REAL and self.varied.intersection(inner.args):
                 self.varied.add(inner)
+                self._useful.add(inner)
             self._visit(inner)
 
     def _kink(self, node: Node, condition: Node, after_another: Node) -> None:

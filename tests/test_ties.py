@@ -91,6 +91,21 @@ def masked(x):
     return np.sum(y)
 
 
+def annuity(x):
+    return x[1] if x[0] == 0 else (1 - (1 + x[0]) ** -x[1]) / x[0]
+
+
+def conjugate_gradients(b):
+    matrix, x, r, d = np.array([[2.0, 1.0], [1.0, 3.0]]), np.zeros(2), b, b
+    for _ in range(10):
+        if np.linalg.norm(r) < 1e-10:
+            break
+        length = r @ r / (d @ matrix @ d)
+        x, following = x + length * d, r - length * (matrix @ d)
+        d, r = following + (following @ following) / (r @ r) * d, following
+    return x[0]
+
+
 E, LOG = sympy.exp, sympy.log
 SMOOTH = {
     "squared residual": (lambda x: np.linalg.norm(x - 1) ** 2, lambda a, b: (a - 1) ** 2 + (b - 1) ** 2, [1, 1]),
@@ -111,6 +126,9 @@ SMOOTH = {
     "mask": (masked, lambda a, b: a / 2 + a * a / 6 + (E(b) - 1) / b, [0, 1]),
     "clamped divisor": (lambda x: np.sin(abs(x[0])) * x[0] / np.maximum(abs(x[0]), 1e-12), sympy.sin, [0]),
     "started on its root": (root_by_newton, sympy.sqrt, [1]),
+    "solver with no right side": (conjugate_gradients, lambda a, b: (3 * a - b) / 5, [0, 0]),
+    "annuity": (annuity, lambda r, n: n - n * (n + 1) * r / 2 + n * (n + 1) * (n + 2) * r * r / 6, [0, 360]),
+    "pole": (lambda x: 1 / special.gamma(x[0]), lambda a: a + sympy.EulerGamma * a * a, [0]),
     "floor and ceil": (between_knots, lambda a: 3 * a, [2]),
     "recursion": (recursive, lambda a, b: (1 + a) * (1 + b), [0, 3]),
     "root": (lambda x: np.cos(np.sqrt(x[0])), lambda a: -a / 2 + a * a / 24, [0]),
@@ -122,7 +140,11 @@ SMOOTH = {
 }
 
 
-@pytest.mark.parametrize("name", SMOOTH)
+def quick_and_swept(names, *quick):
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.sweep) for name in names]
+
+
+@pytest.mark.parametrize("name", quick_and_swept(SMOOTH, "softplus", "cancelling", "root"))
 def test_smooth_function_has_its_derivatives(name):
     f, formula, point = SMOOTH[name]
     (gradient, hessian), x = exact(formula, point), np.array(point, float)
@@ -166,7 +188,7 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", quick_and_swept(WAYS, "vjp", "sparse_hessian"))
 def test_every_transformation(way):
     x = np.array([0.0, 0.0, 2.0, 2.0])
     close(WAYS[way](valley, x), WAYS[way](smooth_valley, x), 1e-5 if way == "float32" else 1e-9)
@@ -195,7 +217,7 @@ CONVENTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", CONVENTIONS)
+@pytest.mark.parametrize("name", quick_and_swept(CONVENTIONS, "first of many", "jump at a point", "cone"))
 def test_true_corner_keeps_its_convention(name):
     f, point, slopes = CONVENTIONS[name]
     np.testing.assert_allclose(sg.grad(f)(np.array(point, float)), slopes, rtol=1e-14)
@@ -208,6 +230,11 @@ def test_smooth_part_beside_a_true_corner():
 
     close(sg.grad(lasso)(np.zeros(2)), [-0.5, -0.5])
     close(sg.hessian(lasso)(np.zeros(2)), np.full((2, 2), 0.25))
+
+
+def test_corner_of_a_simplex():
+    gradient = sg.grad(lambda p: np.sqrt(1 - p[0] - p[1]) ** 2 + 3 * np.sqrt(p[0]) ** 2)
+    close(gradient(np.array([0.0, 1.0])), [2, -1])
 
 
 def test_limit_lost_in_rounding_is_an_error_at_its_line():
@@ -293,6 +320,7 @@ def test_numba_and_c_callers():
     close(sg.reabstract(slope, c="float64(float64)").ctypes(0.0), 1)
 
 
+@np.errstate(all="ignore")  # Its kernels run as Python here.
 def test_emitted_module(tmp_path):
     out = tmp_path / "emitted.py"
     assert main(["--expr", "sqrt(x) ** 2 + y * abs(y)", "--wrt", "x,y", "--emit", "python", "-o", str(out)]) == 0
