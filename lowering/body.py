@@ -17,7 +17,7 @@ from satgrad.terms.errors import TapeFaults
 from satgrad.terms.names import Names
 from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot, subscript
-from satgrad.terms.reductions import reorderable_additions
+from satgrad.terms.reductions import counts, reorderable_additions
 from satgrad.terms.schedule import Item, Schedule
 from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, Buffer
 from satgrad.terms.wording import telling_name
@@ -51,7 +51,8 @@ class Body:
         finals = {parameter: results[place] for parameter, place in written.items()}
         self.ownership, self.ranges = Ownership(self.schedule, finals, given or ()), Ranges(self.schedule, build)
         self.scratch = Scratch(self.schedule)
-        self.additions = {} if exact else reorderable_additions(self.schedule)
+        sums, self.counts = reorderable_additions(self.schedule), counts(self.schedule) if exact else set()
+        self.additions = {node: k for node, k in sums.items() if node in self.counts or not exact}
         self.recurrences = Recurrences(self.schedule, self.additions, self.schedule.regions)
         self.tapes = [] if self.is_routine else self.scratch.lasting_tapes(results)
         self.texts: dict[Node, Text] = {tape: Text(names.fresh(tape.name or "tape")) for tape in self.tapes}

@@ -19,7 +19,7 @@ from satgrad.terms.errors import Position
 from satgrad.terms.independence import Sharing, sharing
 from satgrad.terms.operations import cost_of
 from satgrad.terms.program import Kind, Node, Region, Slot
-from satgrad.terms.types import REAL, Buffer
+from satgrad.terms.types import REAL, Buffer, is_real
 
 _EFFECTS = ("perform", "foreign")
 _ARITHMETIC = ("iadd", "isub", "imul", "idiv", "imin", "imax")
@@ -82,7 +82,7 @@ class ThreadedBody(Body):
             named = f"`{name}`" if name else "an array" if is_array else "a number"
             if kind is Sharing.CHAIN or (is_array and not self.ownership.is_in_place(slot.carry, slot.next)):
                 return f"a trip may need what another left in {named}"
-            if kind is Sharing.SUM and self.exact and (type.element if isinstance(type, Buffer) else type) is REAL:
+            if kind is Sharing.SUM and self.exact and is_real(type) and slot.carry not in self.counts:
                 return f"math='exact' keeps the order of the sum in {named}"
         if isinstance(work := self._work(loop, loop), float) and work < LEAST_WORK:
             return "it is too short"

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from satgrad.terms.program import Node, Region, Slot
 from satgrad.terms.schedule import Schedule
-from satgrad.terms.types import REAL
+from satgrad.terms.traverse import reached, sources
+from satgrad.terms.types import BOOL, REAL
 
 
 def reorderable_additions(schedule: Schedule) -> dict[Node, int]:
@@ -15,6 +18,20 @@ def reorderable_additions(schedule: Schedule) -> dict[Node, int]:
             if region.is_loop and slot.carry.type is REAL:
                 additions |= _additions(slot, schedule)
     return additions
+
+
+def counts(schedule: Schedule) -> set[Node]:
+    """The reals that only count truth values, such as ties. Their sums are exact, and so the same in any order."""
+
+    def may_count(node: Node) -> bool:
+        is_unit = (node.op == "real" and node.args[0].type is BOOL) or (node.is_constant and repr(node.data) == "0.0")
+        return is_unit or node.op in ("add", "carry", "out")
+
+    reals, users = [node for node in schedule.nodes if node.type is REAL], defaultdict[Node, list[Node]](list)
+    for node in reals:
+        for source in sources(node):
+            users[source].append(node)
+    return set(reals) - reached((node for node in reals if not may_count(node)), users)
 
 
 def _additions(slot: Slot, schedule: Schedule) -> dict[Node, int]:

@@ -326,3 +326,9 @@ def test_emitted_module(tmp_path):
     assert main(["--expr", "sqrt(x) ** 2 + y * abs(y)", "--wrt", "x,y", "--emit", "python", "-o", str(out)]) == 0
     module = runpy.run_path(str(out))
     close(module[module["__all__"][0]](0.0, 3.0)[1], [1, 6])
+
+
+def test_counting_ties_keeps_an_exact_loop_on_threads():
+    gradient = sg.grad(lambda x: np.sum(np.where(x > 1, 1 / x, 0.0)), math="exact", parallel=True)
+    explanation = gradient.inspect(np.ones(3)).explain()
+    assert "on threads" in explanation and "serial" not in explanation
