@@ -34,7 +34,7 @@ def taker(array: Array, add: Callable[[Node], int]) -> Taker:
     if isinstance(array.base, views.Reshaped):
         inner, lengths = taker(array.base.inner, add), list(map(number, array.base.shape))
         # The two differ in when they copy.
-        if array.tag.frozen == views.RAVELLED:
+        if array.tag.frozen == views.RAVELLED and len(lengths) == 1:
             base = lambda buffer, results: inner(buffer, results).ravel()  # noqa: E731
         else:
             base = lambda buffer, results: inner(buffer, results).reshape(tuple(n(results) for n in lengths))  # noqa: E731

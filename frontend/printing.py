@@ -29,12 +29,30 @@ from satgrad.terms.types import INT, REAL, Buffer, Type
 
 _NUMBER = -1.0  # In place of a statement's index: what comes with it is one more of its numbers.
 _UNCOUNTED = -1.0  # In place of a print's number: it is never taken for a repeat.
+_NEVER = 2**62
 
 
 class _Progress(threading.local):
     def __init__(self) -> None:
         self.numbers: list[float] = []
         self.count = 0
+        self.start = 0  # The count when the present call began.
+
+
+class _Countdown(threading.local):
+    """How many statements the last call got through before one of them raised. See Note [Failed calls]."""
+
+    remaining = _NEVER
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return Stream.of([self.remaining])
+
+
+class _FailedAgain(BaseException):
+    """Stands for what a statement raised, when the call is run again."""
+
+
+_COUNTDOWN: Any = _Countdown()
 
 
 class Printer(dict[str, Any]):
@@ -47,7 +65,10 @@ class Printer(dict[str, Any]):
         self["printer"] = address_of(self._callback)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return Stream.of([self._progress.count]) if name == "printed" else self[name]
+        if name != "printed":
+            return self[name]
+        self._progress.start, _COUNTDOWN.remaining = self._progress.count, _NEVER
+        return Stream.of([self._progress.count])
 
     def _receive(self, statement: float, number: float) -> float:
         progress = self._progress
@@ -58,7 +79,9 @@ class Printer(dict[str, Any]):
         if number == _UNCOUNTED or number >= progress.count:  # See Note [Streams].
             progress.count = max(progress.count, int(number) + 1)
             action, types, make = self.statements[int(statement)]
+            _COUNTDOWN.remaining = _NEVER if number == _UNCOUNTED else int(number) - progress.start
             action(*make([_received(type, numbers) for type in types], Inputs()))
+            _COUNTDOWN.remaining = _NEVER
         return 0.0
 
 
@@ -99,9 +122,19 @@ def _counted(m: Machine, printer: Printer) -> Operand:
     return m.build.convert(count, REAL)
 
 
+def _count_down(m: Machine) -> Value:
+    if m.returns_streams:
+        counter, first = m.context.lookup(m, _COUNTDOWN, "remaining"), [m.build.constant(0)]
+        assert isinstance(counter, Array)
+        remaining = arrays.load(m, counter, first).node
+        m.require(m.build("lt", 0, remaining), _FailedAgain)
+        arrays.store(m, counter, first, m.build("isub", remaining, 1))
+    return NONE
+
+
 def _in_python(m: Machine, action: Callable[..., None], *args: Value) -> Value:
     if m.context.locked is not None:  # The failed call has printed already.
-        return NONE
+        return _count_down(m)
     printer = m.context.printer = m.context.printer or Printer()
     m.context.calls_back = True
     outputs = Outputs(m, None)

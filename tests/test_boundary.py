@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -302,6 +303,20 @@ def test_a_failed_loop_on_threads_writes_nothing_after_the_failure():
     assert np.flatnonzero(out).tolist() == list(range(1000))
 
 
+def test_a_warning_that_raises_is_a_failure_like_any_other():
+    def f(u):
+        for i in range(4):
+            u[i] = 1.0
+            warnings.warn("late" if i == 2 else "early", stacklevel=1)
+
+    u = np.zeros(4)
+    with warnings.catch_warnings(action="ignore"):
+        warnings.filterwarnings("error", "late")
+        with pytest.raises(UserWarning, match="late"):
+            sg.jit(f)(u)
+    assert u.tolist() == [1, 1, 1, 0]
+
+
 def test_a_write_to_a_read_only_array_fails_in_its_turn():
     def f(free, locked):
         free[0] = 1.0
@@ -353,6 +368,7 @@ VIEWS = [
     lambda a, n: (a[1:, ::-1], a[n - 1], a.T[::2], a[:, None, n], a[n:1], a[n:0:-1, -1]),
     lambda a, n: (a.reshape(2, -1)[1], a.ravel()[n:], a.T.ravel(), a[:, 0].ravel(), a[:, :2].reshape(3, 2, 1)),
     lambda a, n: (np.diagonal(a, 1), np.broadcast_to(a[:, :1], (2, 3, n)), sg.stop_gradient(a), a[[0, 1]]),
+    lambda a, n: (np.ascontiguousarray(a.T), a.T.ravel().reshape(2, -1)[1], a[::2].reshape(2, 2, 2).T),
     swapped,
     double_buffered,
     lambda a, n: [a[i, i:] for i in range(n)] + [a[0] + 1],
