@@ -6,7 +6,7 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeGuard
 
 import numpy as np
@@ -261,6 +261,7 @@ def apart_from(m: Machine, source: Lazy, target: Array, allowed: Array | None = 
 
 def storable(m: Machine, source: Lazy, element: Atom) -> Lazy:
     """NumPy casts an array blindly, but makes an integer of a lone float as `int` does."""
+    m.context.tells_dtypes |= source.element is REAL and element is not REAL
     if source.shape or element is not INT or source.element is not REAL:
         return source
     return operand(m, Scalar(scalars.integer(m, Scalar(source.at((), None)))))
@@ -268,11 +269,13 @@ def storable(m: Machine, source: Lazy, element: Atom) -> Lazy:
 
 def _for_storing(m: Machine, value: Value, dtype: dtypes.DType) -> Lazy:
     """NumPy casts an array blindly, but a lone number must fit, unless it is NumPy's and the dtype unsigned."""
+    if dtype.kind != "f" and (is_array(value) or isinstance(value, Scalar)):
+        m.context.tells_dtypes |= operand(m, value).element is REAL
     if isinstance(value, Scalar) and value.narrow is np.uint64 and dtype.kind == "i":
         value = Scalar(scalars.integer(m, value))
     if isinstance(value, Scalar) and value.narrow is not np.uint64 and (value.python or dtype.kind == "i"):
         is_same = value.narrow is dtypes.narrow_of(dtype) and value.node.type is dtypes.element_of(dtype)
-        value = value if is_same else scalars.converted(m, Scalar(value.node), dtype)
+        value = value if is_same else scalars.converted(m, replace(value, python=True, narrow=None), dtype)
     return _in_dtype(m, operand(m, value), dtype)
 
 

@@ -19,6 +19,7 @@ from satgrad.frontend import (
     flow,
     functions,
     handlers,
+    mixed_operations,
     numpy_ufuncs,
     objects,
     prelude_distributions,
@@ -72,7 +73,11 @@ def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) 
         case Static(obj) if callable(obj) and obj in REGISTERED:
             return _call(m, m.context.lookup(m, REGISTERED, obj), args, keywords)
         case Static(obj) if hasattr(obj, "dispatch") and hasattr(obj, "registry") and args:
-            return flow.each(m, lambda first: _call_overload(m, obj, [first, *args[1:]], keywords), args[0])
+
+            def dispatch(first: Value) -> Value:
+                return _call_overload(m, obj, [first, *args[1:]], keywords)
+
+            return flow.each(m, functools.partial(mixed_operations.each_class, m, dispatch), args[0])
         case Static(obj) if is_prelude(getattr(obj, "__globals__", {})):
             callee = m.context.prelude_function(obj)
         case Static(obj) if (native := _native(m, obj)) is not None:

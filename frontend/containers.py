@@ -77,6 +77,9 @@ def get_item(m: Machine, value: Value, key: Value) -> Value:
         result: Value = m.call(own, key)
         return result
 
+    if iteration.is_long_tuple(value) and isinstance(key, Slice):
+        return iteration.as_tuple.handler(m, get_item(m, m.contents(value), key))
+
     def look(contents: Value) -> Value:
         if isinstance(contents, Record) and contents.tag[0] is dict:
             return _looked_up(m, contents.items, key, None)
@@ -135,7 +138,7 @@ def delete_item(m: Machine, value: Value, key: Value) -> Value:
 
 @implements(tuple)
 def _tuple(m: Machine, source: Value = tuple_of(()), /) -> Value:  # noqa: B008
-    return tuple_of(iteration.all_items(m, source.settled(m)))
+    return source if iteration.is_long_tuple(source) else tuple_of(iteration.all_items(m, source.settled(m)))
 
 
 # ---- Dicts

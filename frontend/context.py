@@ -7,6 +7,7 @@ are then objects like the arguments, and every call passes them on as hidden arg
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -57,10 +58,19 @@ class Retrace(Exception):
     """Trace again, since the `Assumptions` have changed."""
 
 
+class Dtypes(enum.Enum):
+    """What is done where a mixed number decides a dtype. See Note [Dtypes that depend on the path]."""
+
+    MERGED = enum.auto()
+    SPLIT = enum.auto()
+    CHECKED = enum.auto()
+
+
 @dataclass
 class Assumptions:
     """What earlier attempts at a trace have found that the program needs."""
 
+    dtypes: Dtypes = Dtypes.MERGED
     merges_repeats: bool = False  # Whether an array or object that arrives twice is one. See `frontend/repeats.py`.
     shared: dict[object, Global] = field(default_factory=dict)  # See Note [Shared globals].
     listed_by_reference: set[object] = field(default_factory=set)  # Sorts of array. See Note [Vectors].
@@ -89,6 +99,9 @@ class Context:
     last_fault: Fault = Fault(RecursionError, (), None)
     has_whole_powers: bool = False  # See Note [Powers of integers].
     has_float_power: bool = False
+    merges_dtypes: bool = False  # Whether an array was made of floats that Python may make of ints.
+    splits_large: bool = False  # Whether such ints may be too large for floats.
+    tells_dtypes: bool = False  # Whether the program does something that could tell the two arrays apart.
     calls_back: bool = False  # Into Python.
     printer: Printer | None = None
     assigned: set[Any] = field(default_factory=set)  # The attributes and keys that are assigned anywhere.

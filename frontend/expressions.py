@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from satgrad.frontend import containers, flow, iteration, lists, objects, operators, spreading, summation, texts
+from satgrad.frontend import containers, flow, iteration, lists, mixed, objects, operators, spreading, summation, texts
 from satgrad.frontend.frames import Frame
 from satgrad.frontend.known import Unroll
 from satgrad.frontend.library import METHODS
@@ -173,7 +173,9 @@ class Expressions(Frame):
         build = self.m.build
         reals = {k: item for k, item in enumerate(items) if isinstance(item, Scalar) and item.node.type is REAL}
         whole = build.pack([item.node for item in reals.values()])
-        fields = {k: item.with_node(build.field(whole, place)) for place, (k, item) in enumerate(reals.items())}
+        fields = {
+            k: mixed.with_equal_term(item, build.field(whole, place)) for place, (k, item) in enumerate(reals.items())
+        }
         return tuple_of(
             item if k not in reals or reals[k].node.is_constant else fields[k] for k, item in enumerate(items)
         )
@@ -189,6 +191,7 @@ class Expressions(Frame):
         return containers.new_dict(m, items)
 
     def attribute(self, owner: Value, name: str) -> Value:
+        self.m.context.tells_dtypes |= name == "dtype" and not self.is_prelude
         return flow.each(self.m, lambda value: objects.get_attribute(self.m, value, self.mangled(name)), owner)
 
     def captures(self, definition: Definition) -> dict[str, Value]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from satgrad.frontend.machine import Layer, Machine, State, Thrown, Unreachable
+from satgrad.frontend.mixed import MixedHole
 from satgrad.frontend.outline import Outline, Unsettled, has_holes, pack, unpack
 from satgrad.frontend.values import ABSENT, NONE, Cell, Compound, Union, Value, node_of
 from satgrad.terms import limits
@@ -121,7 +122,11 @@ def _merge(m: Machine, outline: Outline, arms: Sequence[Path], since: int) -> No
         if has_holes(form):
             values = [reading.values.get(cell, ABSENT) for reading in readings]
             nodes = [None if value is ABSENT else pack(form, value, m.build, missing) for value in values]
-            form = unpack(form, merged(nodes, cell.name), m.build)
+            if isinstance(form, MixedHole):  # Each of its terms may need no slot.
+                columns = ([node and node.args[k] for node in nodes] for k in range(3))
+                form = form.holding(*(merged(column, cell.name) for column in columns))
+            else:
+                form = unpack(form, merged(nodes, cell.name), m.build)
         m.state.contents[cell] = form
     for cell in outline.moved:
         if cell.type:
@@ -219,7 +224,7 @@ def _loop(m: Machine, limit: Node, body: Callable[[Region], Node]) -> Value:
     limits.check_nesting(m.layer.region.loop_depth + 1, 0, position)  # Now, since each level doubles the passes.
     for _ in range(_MOST_PASSES):
         m.build.position = position
-        outline = outline or Outline(m, m.state, m.state.contents, stamp(), keeps_apart=False)
+        outline = outline or Outline(m, m.state, m.state.contents, stamp(), keeps_apart=False, is_loop=True)
         trip = Path(m.open(Kind.ASCENDING, limit), m.state.copy())
         slots = _enter(m, outline, trip)
         head, seals = dict(trip.state.contents), [cell for cell in m.seals if outline.exists(cell)]

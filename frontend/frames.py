@@ -14,7 +14,7 @@ from satgrad.frontend.library import is_prelude
 from satgrad.frontend.machine import Machine, Thrown
 from satgrad.frontend.source import Definition
 from satgrad.frontend.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of
-from satgrad.frontend.views import Array
+from satgrad.frontend.views import Array, Flat
 
 
 class Frame:
@@ -29,8 +29,7 @@ class Frame:
         self.cells |= {name: x.cell if isinstance(x, Ref) else m.new_cell(x, name) for name, x in captures.items()}
         self.fixed = {name for name, value in captures.items() if not isinstance(value, Ref)}
         for name, value in arguments.items():
-            self._check_iterators(name, value)
-            m.state.contents[self.cells[name]] = self._named(value, name)
+            m.state.contents[self.cells[name]] = self._named(self._kept(name, value), name)
 
     @contextlib.contextmanager
     def at(self, tree: ast.expr | ast.stmt | ast.pattern) -> Iterator[None]:
@@ -86,18 +85,21 @@ class Frame:
         m = self.m
         if name not in self.cells or name in self.fixed:
             raise m.refuse(f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead")
-        self._check_iterators(name, value)
+        value = self._kept(name, value.settled(m))
         # After a fault, only a handler of this function or a closure could still read the variable.
         is_shared = name in self.definition.shared or name not in self.definition.locals
         is_seen, value = self.tries or is_shared, value if is_shared else zero_rank.kept(value)
-        (flow.assign if is_seen else flow.overwrite)(m, self.cells[name], self._named(value.settled(m), name))
+        (flow.assign if is_seen else flow.overwrite)(m, self.cells[name], self._named(value, name))
 
-    def _check_iterators(self, name: str, value: Value) -> None:
+    def _kept(self, name: str, value: Value) -> Value:
         """An iterator does not remember how far it has got."""
-        for option in () if self.is_prelude else value.parts if isinstance(value, Union) else (value,):
-            if isinstance(option, OneShot) and not self.definition.is_read_once(name):
-                cause = f"an iterator is kept in a variable, `{name}`"
-                raise self.m.refuse(cause, "loop over it directly and only once, or wrap it in `list(...)`")
+        options = () if self.is_prelude else value.parts if isinstance(value, Union) else (value,)
+        if not any(isinstance(option, OneShot | Flat) for option in options) or self.definition.is_read_once(name):
+            return value
+        if any(isinstance(option, OneShot) for option in options):
+            cause = f"an iterator is kept in a variable, `{name}`"
+            raise self.m.refuse(cause, "loop over it directly and only once, or wrap it in `list(...)`")
+        return objects.kept(value)
 
     def _named(self, value: Value, name: str) -> Value:
         if isinstance(value, Scalar) and not value.node.is_constant:

@@ -6,13 +6,14 @@ import ast
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from satgrad.frontend import flow, python_functions
 from satgrad.frontend.machine import Machine, Thrown
 from satgrad.frontend.summaries import Body
 from satgrad.frontend.values import ABSENT, NONE, UNBOUND, Caught, Scalar, Static, Tuple, Union, Value, tuple_of
-from satgrad.terms.errors import Blank, Fault, RelayedFault
+from satgrad.terms.errors import Fault, RelayedFault
 from satgrad.terms.program import Node
 
 if TYPE_CHECKING:
@@ -55,8 +56,7 @@ def _is_among(m: Machine, pending: Sequence[Node], faults: Sequence[Fault]) -> N
 
 def _raise_again(m: Machine, pending: Sequence[Node], faults: Sequence[Fault], is_certain: bool) -> Value:
     for fault in faults:
-        pieces = (piece for x in fault.arguments for piece in (x if isinstance(x, tuple) else (x,)))
-        numbers = pending[1:][: sum(isinstance(piece, Blank) for piece in pieces)]
+        numbers = pending[1:][: fault.blank_count]
         is_it = m.build.constant(True) if is_certain and fault is faults[-1] else _is_among(m, pending, [fault])
         m.check(m.build("negate", is_it), fault, numbers)
     return NONE
@@ -66,6 +66,23 @@ def raise_caught(m: Machine, caught: Value) -> Value:
     if not isinstance(caught, Caught):
         raise m.throw(TypeError, "exceptions must derive from BaseException")
     return _raise_again(m, [part.node for part in caught.parts if isinstance(part, Scalar)], caught.tag[1], True)
+
+
+def raise_from(m: Machine, fault: Fault, numbers: Sequence[Node], cause: Value) -> Value:
+    """`raise ... from cause`."""
+    never = m.build.constant(False)
+    if isinstance(cause, Caught):
+        pending, faults = [part.node for part in cause.parts if isinstance(part, Scalar)], cause.tag[1]
+        for earlier in faults:
+            is_other = never if earlier is faults[-1] else m.build("negate", _is_among(m, pending, [earlier]))
+            m.check(is_other, replace(fault, causes=(earlier,)), [*numbers, *pending[1:][: earlier.blank_count]])
+    elif isinstance(cause, Static) and isinstance(cause.obj, type) and issubclass(cause.obj, BaseException):
+        m.check(never, replace(fault, causes=(Fault(cause.obj, (), None),)), numbers)
+    elif cause == NONE:
+        m.check(never, replace(fault, causes=(None,)), numbers)
+    else:
+        raise m.refuse("this cause cannot be compiled", "write `from None`, or name what was caught")
+    return NONE
 
 
 def _classes(frame: Statements, handler: ast.ExceptHandler) -> Classes:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from satgrad.frontend import arrays, overlap, scalars, zero_rank
+from satgrad.frontend import arrays, mixed, overlap, scalars, zero_rank
 from satgrad.frontend.arrays import Lazy
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import NONE, Scalar, Slice, Static, Tuple, Value
+from satgrad.frontend.values import NONE, Object, Scalar, Slice, Static, Tuple, Value
 from satgrad.frontend.views import Array, Axis, Flat, Index, size_of
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.operations import LARGEST_INT
@@ -21,6 +21,7 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 
 _ELLIPSIS, _EVERYTHING = Static(...), Slice(None, (NONE, NONE, NONE))
+_SINGLE_TRUTH = "a single truth value is used as an index", "write `int(...)` for 0 or 1"
 
 
 def whole_number(m: Machine, value: Value, role: str, saturates: bool = False) -> Node:
@@ -30,8 +31,10 @@ def whole_number(m: Machine, value: Value, role: str, saturates: bool = False) -
     if not isinstance(value, Scalar):
         raise m.refuse(f"{role} must be an integer", "pass a plain integer here")
     if value.node.type is REAL:
-        remedy = "wrap it in `int(...)`; an int that shares a variable with a float is a float"
-        raise m.refuse(f"{role} is a float", remedy)
+        is_integer, refusal = mixed.is_integer(m.build, value), (f"{role} is a float", "wrap it in `int(...)`")
+        if is_integer.is_constant or m.context.has_float_power:  # See Note [Powers of integers].
+            raise m.refuse(*refusal)
+        m.refuse_unless(is_integer, *refusal)
     if saturates and value.narrow is np.uint64:
         return m.build("select", m.build("lt", value.node, 0), LARGEST_INT, value.node)
     return scalars.integer(m, value)
@@ -54,7 +57,7 @@ def trip_count(m: Machine, start: Node, stop: Node, step: Node, is_slice: bool =
     upwards = build("lt", 0, step)
     low, high = build("select", upwards, start, stop), build("select", upwards, stop, start)
     span, fits = build("isub", high, low), build("sum_fits", build("isub", -1, high), low)
-    if not (_is_moderate(low) or _is_moderate(high)):
+    if (is_slice or fits.is_constant) and not (_is_moderate(low) or _is_moderate(high)):
         span = build("imin", span, build("select", fits, LARGEST_INT, 0))
         fits = build("either", fits, build("lt", high, low))
     if not is_slice and low is not build.constant(0):
@@ -106,6 +109,8 @@ class Selection:
 
 def _items(m: Machine, array: Array, key: Value) -> list[Value]:
     """One item for each axis, and any new axes. A mask has become an integer array for each of its axes."""
+    if isinstance(key, Object) and key.tag is tuple:
+        raise m.refuse("a tuple whose length only the run knows is a subscript", "use `list(...)` of it for one axis")
     parts = key.parts if isinstance(key, Tuple) and key.tag is not list else (key,)
     parts = tuple(
         m.scalar(int(x.obj)) if isinstance(x, Static) and isinstance(x.obj, enum.IntEnum) else x for x in parts
@@ -131,8 +136,11 @@ def _items(m: Machine, array: Array, key: Value) -> list[Value]:
         elif isinstance(item, Static) and item != NONE:
             raise m.throw(IndexError, "only integers, slices, `...`, None and integer or boolean arrays are indices")
         elif isinstance(item, Scalar) and item.node.type is BOOL:
-            raise m.refuse("a single truth value is used as an index", "write `int(...)` for 0 or 1")
+            raise m.refuse(*_SINGLE_TRUTH)
         else:
+            if isinstance(item, mixed.Mixed):
+                is_bool = mixed.is_among(m.build, item, [cls for cls in mixed.CLASSES if cls.type is BOOL])
+                m.refuse_unless(m.build("negate", is_bool), *_SINGLE_TRUTH)
             expanded.append(item)
     return expanded
 
@@ -142,6 +150,7 @@ def _index_array(m: Machine, value: Value) -> Array:
     is_empty = isinstance(contents, Tuple) and not contents.parts
     array = arrays.from_sequence(m, contents, INT) if is_empty else arrays.as_array(m, value)
     if array.element is REAL:
+        m.context.tells_dtypes = True
         raise m.throw(IndexError, "arrays used as indices must be of integer (or boolean) type")
     return array
 

@@ -347,7 +347,8 @@ def _sequence(inputs: Inputs, sequence: Any) -> Signature:
     if is_long and set(map(type, sequence)) in ({float}, {np.float64}):
         inputs.containers.append(sequence)
         return Vector, type(sequence[0]) is float, inputs.describe(np.array(sequence))
-    return inputs.compound(sequence, Tuple, type(sequence), sequence)
+    stored = sequence if type(sequence) in (list, tuple) else tuple.__getitem__(sequence, slice(None))
+    return inputs.compound(sequence, Tuple, type(sequence), stored)
 
 
 @functools.lru_cache(maxsize=1024)  # A class keeps its module's data alive.
@@ -372,7 +373,7 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return lambda inputs, value: (Static, value)
     if kind is int or issubclass(kind, _CONSTANTS) or issubclass(kind, logging.Logger):
         return lambda inputs, obj: (Static, Static(obj))
-    if kind in (np.ndarray, np.memmap) or issubclass(kind, np.number):
+    if kind in (np.ndarray, np.memmap) or (issubclass(kind, np.number) and is_from_library(kind)):
         return _array
     if kind is list or issubclass(kind, tuple):
         return _sequence
@@ -413,7 +414,9 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
 
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are nothing but their attributes."""
-    if cls is SimpleNamespace or cls in MATERIALIZATIONS or dataclasses.is_dataclass(cls):
+    if cls is SimpleNamespace or cls in MATERIALIZATIONS:
         return True
+    if dataclasses.is_dataclass(cls):
+        return not issubclass(cls, list | dict | set | int | float | np.ndarray | np.generic)
     bases = (base for base in cls.__mro__[1:-1] if base.__module__ not in ("abc", "typing"))
     return not any(map(is_from_library, (cls, *bases)))

@@ -13,6 +13,7 @@ from satgrad.frontend import arrays, flow, indexing, objects, scalars, texts, ve
 from satgrad.frontend.known import LONGEST_UNROLL, try_to_know
 from satgrad.frontend.library import intrinsic
 from satgrad.frontend.machine import Machine
+from satgrad.frontend.mixed import Mixed
 from satgrad.frontend.source import GENERATOR_EXPRESSION
 from satgrad.frontend.values import (
     ABSENT,
@@ -32,7 +33,7 @@ from satgrad.frontend.values import (
     node_of,
     tuple_of,
 )
-from satgrad.frontend.views import Array
+from satgrad.frontend.views import Array, KeptFlat
 from satgrad.terms.bounds import SMALL
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Node
@@ -70,11 +71,15 @@ def iterate(m: Machine, value: Value) -> Iteration:
         case Range(parts=(start, stop, step)):
             length = indexing.trip_count(m, node_of(start), node_of(stop), node_of(step))
             return Iteration(length, lambda k: Scalar(build("iadd", build("imul", k, node_of(step)), node_of(start))))
+        case KeptFlat():
+            raise m.refuse(
+                "a loop runs over a `flat` that is kept, and may be read twice", "write `a.flat` in each loop"
+            )
         case Array():
             return Iteration(contents.shape[0], lambda k: indexing.get_item(m, contents, Scalar(k)))
         case Tuple(parts=parts):
             return _over_items(m, value, parts)
-        case Vector() | Union() if objects.class_of(value) is list:
+        case Vector() | Union() if objects.class_of(value) in (list, tuple):
             counts = [len(x.parts) if isinstance(x, Tuple) else math.inf for x in _options(contents)]
             return Iteration(
                 length_of(m, contents),
@@ -201,7 +206,7 @@ def _over_items(m: Machine, source: Value, items: Sequence[Value]) -> Iteration:
 
 
 def _are_many_numbers(items: Sequence[Value]) -> bool:
-    kinds = {item.hole if isinstance(item, Scalar) else None for item in items}
+    kinds = {item.hole if isinstance(item, Scalar) and not isinstance(item, Mixed) else None for item in items}
     return len(items) > _LONGEST_CHOICE and len(kinds) == 1 and None not in kinds
 
 
@@ -264,6 +269,21 @@ def _combined(m: Machine, iterator: OneShot) -> Iteration:
         tuple(each for source in sources for each in source.lists),
         tuple(cell for source in sources for cell in source.premises),
     )
+
+
+@intrinsic
+def as_tuple(m: Machine, items: Object) -> Value:
+    """The tuple of a new list. If only the run knows its length, it is an object that holds the list's vector."""
+    return objects.with_contents(
+        m,
+        items,
+        lambda contents: tuple_of(contents.parts) if isinstance(contents, Tuple) else m.new_object(tuple, contents),
+    )
+
+
+def is_long_tuple(value: Value) -> bool:
+    """Whether it is a tuple whose length only the run knows."""
+    return isinstance(value, Object) and value.tag is tuple
 
 
 @intrinsic

@@ -13,12 +13,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from satgrad.frontend import flow, handlers, iteration, objects, zero_rank
+from satgrad.frontend import flow, handlers, iteration, mixed, objects, zero_rank
 from satgrad.frontend import tangents as layout
 from satgrad.frontend.machine import EFFECTS, Machine, Thrown
 from satgrad.frontend.signatures import Key, call_with, find_keys, name_of
 from satgrad.frontend.summaries import Call, Summary, place_of
-from satgrad.frontend.values import ABSENT, NONE, Cell, Record, Tuple, Union, Value, leaves, nested, tuple_of
+from satgrad.frontend.values import (
+    ABSENT,
+    NONE,
+    Cell,
+    Record,
+    Tuple,
+    Union,
+    Value,
+    leaves,
+    map_leaves,
+    nested,
+    tuple_of,
+)
 from satgrad.frontend.views import Array
 from satgrad.terms.callees import Derivative
 from satgrad.terms.errors import UnsupportedError
@@ -62,7 +74,10 @@ class Linearisation:
         """
         origins: dict[Cell, Value] = {}
         spared = [key for key in arguments if key != 0 or not is_method or key in chosen]
-        arguments = {key: layout.isolated(m, x, origins) if key in chosen else x for key, x in arguments.items()}
+        arguments = {
+            key: map_leaves(layout.isolated(m, x, origins), mixed.plain) if key in chosen else x
+            for key, x in arguments.items()
+        }
         self.m, self.inputs = m, tuple_of(layout.skeleton(m, arguments[key]) for key in chosen)
 
         def body(m: Machine, values: Sequence[Value]) -> Value:
@@ -78,7 +93,8 @@ class Linearisation:
                 m, [values[0], *(given[key] for key in given if key not in spared)], given, spared, is_repeat
             ):
                 result = call_with(m, values[0], given).settled(m)
-            kept, differentiated = outputs(m, result, given)
+            # The class of a result would be one more thing that the loops compute. See Note [Mixed numbers].
+            kept, differentiated = outputs(m, map_leaves(result, mixed.plain), given)
             m.seeds = layout.real_leaves(m, differentiated := layout.isolated(m, differentiated, {}))
             if lanes:
                 structure = layout.skeleton(m, differentiated) if lanes.reverse else inputs

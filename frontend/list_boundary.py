@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from satgrad.frontend import dtypes, iteration, numpy_views, vectors
+from satgrad.frontend import arrays, dtypes, iteration, numpy_views, vectors
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.machine import Machine
+from satgrad.frontend.mixed import MixedHole
+from satgrad.frontend.mixed_operations import restored
 from satgrad.frontend.values import (
     NONE,
     Cell,
@@ -44,6 +47,9 @@ def maker(
     m: Machine, vector: Vector, add: Callable[[Node], int], assemble: Callable[..., Any]
 ) -> Callable[[Sequence[Any], Inputs], Any]:
     """How to make the Python list from a kernel's results."""
+    if isinstance(vector.form, MixedHole) and not vector.form.is_large:  # Equal numbers of one class are quicker.
+        numbers = arrays.materialise(m, arrays.operand(m, vectors.numbers_of(m, vector)))
+        vector = vectors.over(m, numbers, vector.form.python)
     form, exact = vector.form, vectors.copied(m, vector)
     length, places = add(vector.length), [add(m.version(x.cell)) for x in exact.parts if isinstance(x, Ref)]
     holes = vectors.holes_in(form)
@@ -54,7 +60,7 @@ def maker(
     def make(results: Sequence[Any], inputs: Inputs) -> Any:
         def item(form: Value, numbers: Iterator[Any], pools: Iterator[Any]) -> Any:
             if not isinstance(form, Compound):
-                return form.obj if isinstance(form, Static) else next(numbers)
+                return form.obj if isinstance(form, Static) else _number(form, numbers)
             if isinstance(form, Array):
                 return references[form](numbers, inputs)
             parts = [item(part, numbers, pools) for part in form.parts]
@@ -64,11 +70,11 @@ def maker(
                 array = next(pools)[parts[0] :][: math.prod(parts[1:])].reshape(parts[1:])
                 pool = form.tag
                 return _numbers(array, pool.hole) if pool.is_list else array.astype(pool.narrow or array.dtype)
-            return assemble(*(form.tag if isinstance(form, Record) else (form.tag, None)), parts)
+            return assemble(*(form.tag if isinstance(form, Record) else (form.tag, None)), parts, inputs.containers)
 
         columns = [_numbers(results[k], hole) for k, hole in zip(places, holes, strict=False)]
         pools = [results[k] for k in places[len(holes) :]]
-        if isinstance(form, Hole):
+        if isinstance(form, Hole) and len(holes) == 1:
             return columns[0]
         rows = ((column[k] for column in columns) for k in range(results[length]))
         return [item(form, row, iter(pools)) for row in rows]
@@ -100,6 +106,13 @@ def _viewer(m: Machine, form: Array) -> Callable[[Iterator[Any], Inputs], Any]:
 
 def _numbers(column: Any, hole: Hole) -> Any:
     return [dtypes.restored(x, hole.narrow) for x in column.tolist()] if hole.narrow else column.tolist()
+
+
+def _number(form: Value, numbers: Iterator[Any]) -> Any:
+    if not isinstance(form, MixedHole):
+        return next(numbers)
+    number, code, whole = itertools.islice(numbers, 3)
+    return restored(code, whole if form.type is REAL else int(number), number)
 
 
 def _can_leave(form: Value) -> bool:

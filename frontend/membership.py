@@ -8,6 +8,7 @@ import operator
 from satgrad.frontend import flow
 from satgrad.frontend.library import intrinsic
 from satgrad.frontend.machine import Machine
+from satgrad.frontend.mixed import classes_of
 from satgrad.frontend.values import Object, Scalar, Static, Value, node_of
 from satgrad.frontend.views import Array
 from satgrad.terms.program import Node
@@ -35,7 +36,7 @@ def _compare(m: Machine, a: Value, b: Value) -> Value:
 
 
 def refuse_two_nans(m: Machine, a: Scalar, b: Scalar) -> None:
-    if a.node.type is REAL and a.hole == b.hole:
+    if any(cls.type is REAL and cls in classes_of(b) for cls in classes_of(a)):
         m.refuse_unless(m.build("either", *(m.build("eq", x.node, x.node) for x in (a, b))), _UNDECIDED, _REMEDY)
 
 

@@ -15,7 +15,7 @@ from satgrad.frontend.machine import Machine
 from satgrad.frontend.objects import class_of, constant, get_attribute, special_method, usable
 from satgrad.frontend.python_functions import number
 from satgrad.frontend.values import NONE, Native, Scalar, Static, Union, Value, Vector, tuple_of
-from satgrad.frontend.views import Array, Index
+from satgrad.frontend.views import Array, Flat, Index, Reshaped
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
 
@@ -164,6 +164,9 @@ def _array(
 
 @implements(np.asarray, np.asanyarray)
 def _asarray(m: Machine, a: Value, dtype: Value = NONE) -> Value:
+    if isinstance(a, Flat):  # NumPy gives a view if the array is contiguous, as `ravel` does.
+        assert isinstance(a.base, Reshaped)
+        a = m.call(Static(np.ravel), a.base.inner).settled(m)
     if isinstance(a, Array) and dtype_from(m, dtype, own := arrays.operand(m, a).dtype) == own:
         return a
     return _array(m, a, dtype)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, indexing, iteration, prelude, prelude_integers, scalars
+from satgrad.frontend import arrays, dtypes, indexing, iteration, prelude, prelude_integers, scalars
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import implements, method
 from satgrad.frontend.machine import Machine
@@ -148,11 +148,17 @@ def _at(m: Machine, ufunc: Static, array: Value, indices: Value, /, *values: Val
     return NONE
 
 
+def _chosen(m: Machine, condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
+    place = dtypes.joined(a, b)
+    nodes = (dtypes.placed(m.build, x, place) for x in (a, b))
+    return place.filled(m.build("select", scalars.truth(m, condition), *nodes))
+
+
 @implements(np.where)
 def _where(m: Machine, condition: Value, x: Value | None = None, y: Value | None = None, /) -> Value:
     if x is None or y is None:
         return _nonzero(m, condition)
-    return arrays.elementwise(m, lambda c, a, b: scalars.choose(m, scalars.truth(m, c), a, b), condition, x, y)
+    return arrays.elementwise(m, lambda c, a, b: _chosen(m, c, a, b), condition, x, y)
 
 
 @implements(np.nonzero)

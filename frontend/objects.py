@@ -46,6 +46,7 @@ from satgrad.frontend.values import (
     Witnessed,
     Wrapped,
 )
+from satgrad.frontend.views import Flat, KeptFlat
 from satgrad.terms.errors import suggestion
 from satgrad.terms.markers import MATERIALIZATIONS, marked_fields
 from satgrad.terms.types import REAL
@@ -71,7 +72,14 @@ def storable(m: Machine, item: Value) -> Value:
     """An iterator does not remember how far it has got, so it may not go where it could be read twice."""
     if any(isinstance(option, OneShot) for option in (item.parts if isinstance(item, Union) else (item,))):
         raise m.refuse("an iterator is kept in a container or an object", "wrap it in `list(...)`")
-    return item
+    return kept(item)
+
+
+def kept(value: Value) -> Value:
+    """A value where it may be read twice."""
+    if isinstance(value, Union):
+        return value.with_parts(map(kept, value.parts))
+    return KeptFlat(value.tag, value.parts) if isinstance(value, Flat) else value
 
 
 def class_of(value: Value) -> type:
@@ -467,7 +475,8 @@ def _replace_fields(m: Machine, original: Value, /, **changes: Value) -> Value:
 
 @method(tuple, "_replace")
 def _replace_items(m: Machine, original: Tuple, /, **changes: Value) -> Value:
-    result: Value = m.call(
-        Static(original.tag), **dict(zip(original.tag._fields, original.parts, strict=True)) | changes
-    )
+    if not hasattr(original.tag, "_fields"):
+        raise m.throw(AttributeError, f"'{original.tag.__name__}' object has no attribute '_replace'")
+    items = m.call(Static(tuple), original).parts  # Python reads them through any `__iter__` of the class.
+    result: Value = m.call(Static(original.tag), **dict(zip(original.tag._fields, items, strict=False)) | changes)
     return result

@@ -18,9 +18,12 @@ from satgrad.frontend import (
     arrays,
     containers,
     flow,
+    indexing,
     iteration,
     lists,
     membership,
+    mixed_arrays,
+    mixed_operations,
     objects,
     pandas_data,
     prelude,
@@ -31,6 +34,7 @@ from satgrad.frontend import (
 )
 from satgrad.frontend.known import try_to_know
 from satgrad.frontend.machine import Machine
+from satgrad.frontend.mixed import classes_of
 from satgrad.frontend.scalars import REFLECTED
 from satgrad.frontend.values import (
     NONE,
@@ -48,7 +52,7 @@ from satgrad.frontend.values import (
     node_of,
     tuple_of,
 )
-from satgrad.frontend.views import Array, Flat, size_of
+from satgrad.frontend.views import Array, Flat, KeptFlat, size_of
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 
@@ -146,7 +150,7 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
     if name == "pow" and _squares_bools(m, *values):
         return arrays.elementwise(m, functools.partial(scalars.apply, m, "square"), values[0])
     if len(numbers) == len(values) and name != "matmul":
-        return scalars.apply(m, name, *numbers)
+        return mixed_operations.apply(m, name, *numbers)
     if (overloaded := _overloaded(m, name, values)) is not None:
         return overloaded
     enums = enum.Enum if any(map(arrays.is_array, values)) else enum.IntEnum
@@ -161,7 +165,10 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
         protocols.refuse_overrides(m, name, values)
         if name == "matmul":
             return m.context.call(m, Static(operator.matmul), values, {})
-        return arrays.elementwise(m, functools.partial(scalars.apply, m, name), *values)
+        on_elements = functools.partial(arrays.elementwise, m, functools.partial(scalars.apply, m, name))
+        if name == "div" or mixed_arrays.gives_floats(m, values):
+            return on_elements(*values)
+        return mixed_arrays.with_each_dtype(m, on_elements, *values)
     if name in ("eq", "ne"):
         if any(map(arrays.is_array, values)) and any(map(_equals_no_number, values)):
             verdict = Scalar(m.build.constant(name == "ne"))
@@ -173,14 +180,16 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
         pair = m.call(m.context.prelude_function(prelude.first_difference), *values)
         return flow.each(m, lambda items: apply(m, name, *items.parts), pair)
     is_joinable = [_sequence_class(value) is not None for value in values]  # A range is not.
-    if name == "mul" and any(is_joinable) and numbers and numbers[0].node.type is not REAL:
-        return lists.repeated(m, *(values if is_joinable[0] else reversed(values)))
+    if name == "mul" and any(is_joinable) and numbers and any(cls.type is not REAL for cls in classes_of(numbers[0])):
+        times = Scalar(indexing.whole_number(m, numbers[0], "the number of repeats"))
+        return lists.repeated(m, values[is_joinable.index(True)], times)
     if name == "add" and all(is_joinable):
-        if objects.class_of(values[0]) is not list:
+        is_tuple = objects.class_of(values[0]) is not list
+        if is_tuple and not any(map(iteration.is_long_tuple, values)):
             return tuple_of(item for value in values for item in iteration.all_items(m, value))
         joined: Value = m.call(Static(list), values[0])
         lists.extend(m, joined, values[1])
-        return joined
+        return iteration.as_tuple.handler(m, joined) if is_tuple else joined
     names = " and ".join(f"'{objects.class_of(value).__name__}'" for value in values)
     if NONE in values:
         raise m.throw(TypeError, f"unsupported operand type(s) for `{name}`: {names}")
@@ -275,7 +284,9 @@ def _equal(m: Machine, a: Value, b: Value) -> Node:
         names = [field.name for field in dataclasses.fields(cls) if field.compare]
         x, y = (tuple_of(objects.get_attribute(m, owner, name) for name in names) for owner in (a, b))
     if not (isinstance(x, Tuple) and isinstance(y, Tuple)):
-        if _sequence_class(a) is _sequence_class(b) is list:
+        if _sequence_class(a) and _sequence_class(b):
+            if _sequence_class(a) is not _sequence_class(b):
+                return m.build.constant(False)
             return truth(m, m.call(m.context.prelude_function(prelude.sequences_equal), a, b))
         raise m.refuse("these objects cannot be compared", "compare the numbers in them")
     equal = m.build.constant(len(x.parts) == len(y.parts) and (x.tag is list) == (y.tag is list))
@@ -301,7 +312,11 @@ def identical(m: Machine, left: Value, right: Value) -> Value:
         m.context.share_globals()
         raise m.refuse("`is` cannot be decided for these values", "use `==`, or `is` with None or an enum")
 
-    return flow.each(m, test, left, right)
+    def by_class(a: Value, b: Value) -> Value:
+        are_numbers = isinstance(a, Scalar) and isinstance(b, Scalar)
+        return mixed_operations.each_class(m, test, a, b) if are_numbers else test(a, b)
+
+    return flow.each(m, by_class, left, right)
 
 
 def contains(m: Machine, item: Value, container: Value) -> Value:
@@ -319,7 +334,7 @@ def contains(m: Machine, item: Value, container: Value) -> Value:
         if isinstance(contents, Tuple):
             tests = (membership.same_or_equal(m, part, item) for part in contents.parts)
             return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
-        if isinstance(contents, Vector | OneShot):
+        if isinstance(contents, Vector | OneShot | KeptFlat):
             return Scalar(truth(m, m.call(m.context.prelude_function(prelude.list_contains), contents, item)))
         if isinstance(contents, Range) and isinstance(item, Scalar) and item.node.type is INT and not item.narrow:
             return Scalar(truth(m, m.call(m.context.prelude_function(prelude.range_contains), contents, item)))

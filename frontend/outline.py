@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from satgrad.frontend import dtypes
+from satgrad.frontend import mixed
 from satgrad.frontend.machine import Machine, State
 from satgrad.frontend.values import ABSENT, Cell, Compound, Hole, Ref, Scalar, Union, Value, leaves, node_of
 from satgrad.terms.builder import Builder
@@ -26,7 +26,11 @@ def has_holes(form: Value) -> bool:
 def pack(form: Value, value: Value, build: Builder, missing: Callable[[Type], Node]) -> Node:
     """One term for all that a value puts in the holes of a form: a tuple, if the value has structure."""
     if isinstance(form, Hole):
-        return dtypes.placed(build, value, form) if isinstance(value, Scalar) else missing(form.type)
+        if isinstance(value, Scalar):
+            nodes = mixed.placed(build, value, form)
+        else:
+            nodes = [missing(column.type) for column in mixed.columns(form)]
+        return build.pack(nodes) if nodes[1:] else nodes[0]
     assert isinstance(form, Compound)
     pairs = _paired(form, value, build)
     return build.pack([pack(part, given, build, missing) for part, given in pairs if has_holes(part)])
@@ -34,6 +38,8 @@ def pack(form: Value, value: Value, build: Builder, missing: Callable[[Type], No
 
 def unpack(form: Value, node: Node, build: Builder) -> Value:
     """The value whose holes are read from a term that `pack` made."""
+    if isinstance(form, mixed.MixedHole):
+        return form.holding(*(node.args if node.op == "tuple" else (build.field(node, k) for k in range(3))))
     if isinstance(form, Hole):
         return form.filled(node)
     assert isinstance(form, Compound)
@@ -85,10 +91,12 @@ class Reading:
 class Outline:
     """The forms of the variables at the head of a loop or after a branch. See Note [Aliases]."""
 
-    def __init__(self, m: Machine, first: State, roots: Iterable[Cell], since: int, keeps_apart: bool) -> None:
+    def __init__(
+        self, m: Machine, first: State, roots: Iterable[Cell], since: int, keeps_apart: bool, is_loop: bool = False
+    ) -> None:
         self.build, self._seals = m.build, m.seals
         self.since = since  # What is stamped earlier exists on every path.
-        self.keeps_apart = keeps_apart
+        self.keeps_apart, self.is_loop = keeps_apart, is_loop
         self.roots = list(roots)
         self.forms = {cell: first.contents[cell] for cell in self.roots}
         self.moved: dict[Cell, None] = {}
@@ -172,7 +180,11 @@ class Outline:
         return len(cells) == 2 and all((cell.type or a.tag is list) and cell.stamp < self.since for cell in cells)
 
     def _join_scalars(self, given: list[Scalar | Hole]) -> Value:
-        place, first = dtypes.joined(*given), given[0]
+        place, first = mixed.joined(*given, is_loop=self.is_loop), given[0]
+        if isinstance(place, mixed.MixedHole):
+            is_same = isinstance(first, mixed.Mixed) and all(x == first for x in given)
+            nodes = mixed.placed(self.build, first, place) if isinstance(first, Scalar) and is_same else []
+            return first if nodes and all(node.is_constant or node.stamp < self.since for node in nodes) else place
         is_old = isinstance(first, Scalar) and (first.node.is_constant or first.node.stamp < self.since)
         if is_old and all(isinstance(x, Scalar) and x.node is node_of(first) for x in given):
             return place.filled(self.build.convert(node_of(first), place.type))

@@ -21,8 +21,10 @@ import numpy as np
 from satgrad.frontend import arrays, dtypes, list_boundary, numpy_views, objects, pandas_data, vectors, views
 from satgrad.frontend.inputs import Inputs, attributes
 from satgrad.frontend.machine import Machine, State
+from satgrad.frontend.mixed import Mixed
 from satgrad.frontend.source import Definition, enclosed_code
 from satgrad.frontend.streams import generator_at
+from satgrad.frontend.texts import exactly
 from satgrad.frontend.values import (
     UNBOUND,
     Bound,
@@ -48,20 +50,21 @@ from satgrad.frontend.values import (
 from satgrad.frontend.views import Array
 from satgrad.terms.markers import MATERIALIZATIONS
 from satgrad.terms.program import Node
+from satgrad.terms.types import REAL
 
 # Given the kernel's results and the call's inputs.
 Maker = Callable[[Sequence[Any], Inputs], Any]
 _VIEWS = None, views.READ_ONLY, views.RESHAPED, views.RAVELLED, views.HELD  # The others are items of a growing list.
 
 
-def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any]) -> Any:
+def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any], containers: Sequence[Any] = ()) -> Any:
     """A container of a class, without running any constructor of the user's."""
     if keys is None:
         return items if cls is list else tuple.__new__(cls, items)
     if cls is dict:
         return dict(zip(keys, items, strict=True))
     if cls in (pandas_data.Series, pandas_data.DataFrame):
-        return items[0]  # An array, or a dict of them.
+        return pandas_data.restored(cls, dict(zip(keys, items, strict=True)), containers)
     if cls in MATERIALIZATIONS:
         return MATERIALIZATIONS[cls].build(**dict(zip(keys, items, strict=True)))
     instance = cls.__new__(cls)
@@ -133,6 +136,8 @@ class Outputs:
         match objects.usable(m, value):
             case Static(obj):
                 return lambda *_: obj
+            case Mixed() as x if self.is_detached or (x.place.is_large and x.node.type is REAL):
+                return self.maker(exactly(m, x))
             case Scalar(node, python, narrow):
                 number = self._result(node)
                 if narrow or (self.is_detached and not python):
@@ -146,6 +151,8 @@ class Outputs:
             case Generator(parts=(Array() as state,)):
                 words = self._array(state)
                 return lambda *given: generator_at(words(*given))
+            case Object(tag=cls) if cls is tuple:
+                return self.maker(Text(tuple, (m.new_object(list, m.contents(value)),)))
             case Object(cell=cell) if cell not in self._path:
                 return self._cell(cell, lambda: self._contents(m.contents(value)))
             case Ref(cell) if cell not in self._path:
@@ -226,6 +233,7 @@ class Outputs:
                     cause = f"Python would get copies of its own `{cls.__name__}` objects, in a list of run-time length"
                     raise m.refuse(cause, "give back their indices, or put copies in the list")
         self.gives_inputs |= any(isinstance(part, Array) for part in parts)
+        self._gives_labels(parts)
         return list_boundary.maker(m, vector, self.add, assemble)
 
     def _variable(self, contents: Value) -> Maker:
@@ -302,7 +310,21 @@ class Outputs:
         ):
             cut = operator.itemgetter(slice(first, len(self.nodes)))
             return lambda results, _: cut(results)
-        return lambda results, inputs: assemble(cls, keys, [make(results, inputs) for make in makers])
+        if not self._gives_labels([compound]):
+            return lambda results, inputs: assemble(cls, keys, [make(results, inputs) for make in makers])
+        return lambda results, inputs: assemble(
+            cls, keys, [make(results, inputs) for make in makers], inputs.containers
+        )
+
+    def _gives_labels(self, parts: Iterable[Value]) -> bool:
+        """Whether any is pandas data, whose labels may have to be taken from the call's own."""
+        is_needed = any(
+            isinstance(x, Record) and pandas_data.is_data(self.m, x) and x.items["_kind"] == Static("others")
+            for x in parts
+        )
+        self.gives_inputs |= is_needed
+        self.gives_containers |= is_needed
+        return is_needed
 
 
 def _once(make: Maker) -> Maker:

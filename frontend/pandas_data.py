@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,6 +46,17 @@ def fields_of(data: Any, earlier: Sequence[Any]) -> dict[str, Any]:
         columns = dict.fromkeys(columns, np.empty(0, object))  # Two have one name.
     shadowed = tuple(name for name in columns if isinstance(name, str) and hasattr(type(data), name))
     return {"_columns": columns, **rows, "_shadowed": shadowed}
+
+
+def restored(cls: type, fields: Mapping[str, Any], containers: Sequence[Any]) -> Any:
+    """pandas' own object for a stand-in. A derivative has no labels, and is an array or a dict of them."""
+    data, labels = fields["values" if cls is Series else "_columns"], fields["_labels"]
+    if np.ndim(labels) != 1:
+        return data
+    if fields["_kind"] == "others" and len(labels):
+        source = -(labels[0] // _ROWS_PER_INDEX) - 1
+        labels = containers[source].index[labels % _ROWS_PER_INDEX] if containers else None
+    return getattr(sys.modules["pandas"], cls.__name__)(data, index=labels)
 
 
 def _numbers(column: Any) -> Any:

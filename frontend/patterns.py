@@ -114,14 +114,14 @@ def _instance(frame: Expressions, pattern: ast.MatchClass, subject: Value) -> Va
     m = frame.m
     named = frame.value(pattern.cls)
     (cls,) = python_functions.classes_in(m, named)
-    if not operators.truth(m, m.call(Static(isinstance), subject, named)).data:
+    is_there = operators.truth(m, m.call(Static(isinstance), subject, named))
+    if is_there is m.build.constant(False):
         return NONE
     steps: list[_Step] = []
     positional, names = pattern.patterns, getattr(cls, "__match_args__", ())
     if positional and not hasattr(cls, "__match_args__") and issubclass(cls, _SELF_MATCHING):
         steps, positional = [(positional[0], lambda: subject)], positional[1:]
     m.require(len(positional) <= len(names), TypeError, f"{cls.__name__}() is given too many positional sub-patterns")
-    is_there = m.build.constant(True)
     for name, inner in (
         *zip(names, positional, strict=False),
         *zip(pattern.kwd_attrs, pattern.kwd_patterns, strict=True),

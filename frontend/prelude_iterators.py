@@ -7,7 +7,7 @@ import operator
 
 import numpy as np
 
-from satgrad.frontend.iteration import has_item, item_at
+from satgrad.frontend.iteration import as_tuple, has_item, item_at
 from satgrad.frontend.library import defines
 from satgrad.frontend.refusals import refuse, refuse_at_run_unless
 
@@ -63,11 +63,11 @@ def _pool(items):
 
 
 def columns(rows):
-    """`zip(*rows)` for any number of rows. Each column is a list, since a tuple's length would be a type."""
+    """`zip(*rows)` for any number of rows."""
     refuse_at_run_unless(len(rows) > 0, "`zip(*rows)` is given no rows", "test for that first")
     if not isinstance(rows[0], tuple):
         refuse("`zip(*rows)` is given rows that are not tuples", "use `np.array(rows).T`")
-    return iter([[row[k] for row in rows] for k, _ in enumerate(rows[0])])
+    return iter([as_tuple([row[k] for row in rows]) for k, _ in enumerate(rows[0])])
 
 
 @defines(next)

@@ -7,14 +7,23 @@ import numpy as np
 
 from satgrad.frontend.library import defines
 from satgrad.frontend.numba_idioms import vectorized
+from satgrad.frontend.refusals import refuse_at_run_unless
 
 
 def call_vectorized(function, otypes, /, *args):
     """What an instance of `np.vectorize` does. Its function is given Python's numbers."""
     if otypes is None and not math.prod(np.broadcast_shapes(*[np.shape(arg) for arg in args])):
         raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+    # NumPy takes the dtype from one more call, on the first elements.
+    first = function(*[np.asarray(arg).flat[0] for arg in args]) if otypes is None else None
     results = vectorized(lambda *numbers: function(*[x.item() for x in numbers]), "", *args)
-    return results if otypes is None else results.astype(otypes[0])
+    if otypes is not None:
+        return results.astype(otypes[0])
+    if isinstance(first, int | np.integer | np.bool_):
+        kept = results != 0 if isinstance(first, bool | np.bool_) else np.trunc(results)
+        cause = "`np.vectorize` would truncate the results, since the first of them is an integer"
+        refuse_at_run_unless(np.all(kept == results), cause, "give it `otypes=[float]`")
+    return np.asarray(results, np.result_type(first))
 
 
 @defines(np.vectorize)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, dtypes, pandas_data, protocols, vectors
+from satgrad.frontend import arrays, dtypes, mixed_arrays, pandas_data, protocols, vectors
 from satgrad.frontend.library import METHODS
 from satgrad.frontend.machine import PYTHON_TYPES, Machine
 from satgrad.frontend.values import Native, Scalar, Static, Tuple, Value, Vector
@@ -28,6 +28,19 @@ _FOR_ALL_BITS = frozenset(
 
 def call(m: Machine, called: Any, native: Native, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     """Run the handler of what was called, and give its results the dtypes that they have in plain Python."""
+
+    def apply(*values: Value) -> Value:
+        return _call(m, called, native, values[: len(args)], dict(zip(keywords, values[len(args) :], strict=True)))
+
+    is_real = isinstance(called, np.ufunc) and (
+        mixed_arrays.gives_floats(m, args) or not any(loop.startswith("l") for loop in called.types)
+    )
+    if is_real or not _in_numpy(called) or called in (np.ndim, np.shape, np.size, np.isscalar):
+        return _call(m, called, native, args, keywords)
+    return mixed_arrays.with_each_dtype(m, apply, *args, *keywords.values())
+
+
+def _call(m: Machine, called: Any, native: Native, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     function = _in_numpy(called)
     given = [part for value in (*args, *keywords.values()) for part in _parts(m, value)] if function else []
     if any(pandas_data.is_data(m, part) for part in given):

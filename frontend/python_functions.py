@@ -12,12 +12,16 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from satgrad.frontend import (
     arrays,
     flow,
     indexing,
     iteration,
     lists,
+    mixed,
+    mixed_operations,
     objects,
     operators,
     pandas_data,
@@ -49,6 +53,7 @@ from satgrad.frontend.values import (
     node_of,
     tuple_of,
 )
+from satgrad.frontend.views import Flat
 from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
 
@@ -101,7 +106,7 @@ def _bool(m: Machine, x: Value, /) -> Value:
 
 def _rounded(name: str, m: Machine, x: Value, /) -> Value:
     x = number(m, x)
-    return _int(m, scalars.primitive(m, name, x) if x.node.type is REAL else x)
+    return _int(m, mixed.with_equal_term(x, scalars.primitive(m, name, x).node) if x.node.type is REAL else x)
 
 
 FUNCTIONS[math.floor] = Native("floor", functools.partial(_rounded, "floor"))
@@ -148,7 +153,7 @@ def _extreme(name: str, m: Machine, *args: Value, key: Value = NONE, default: Va
     items = list(args) if len(args) > 1 else iteration.known_items(m, args[0].settled(m))
     numbers = [item for item in items or () if isinstance(item, Scalar)]
     if key == NONE and numbers and numbers == items:
-        return functools.reduce(functools.partial(scalars.extreme, m, name), numbers)
+        return functools.reduce(functools.partial(mixed_operations.extreme, m, name), numbers)
     source = args[0] if items is None else tuple_of(item.settled(m) for item in items)
     return in_prelude(m, prelude.builtin_extreme, source, m.scalar(name == "max"), key)
 
@@ -174,9 +179,14 @@ def _from_prelude(function: Callable[..., Any], m: Machine, *args: Value) -> Val
 _IN_PRELUDE: dict[Any, Callable[..., Any]] = {
     any: prelude.builtin_any,
     all: prelude.builtin_all,
-    **{getattr(math, name): getattr(prelude, name) for name in ("fsum", "dist", "factorial", "comb", "gcd")},
+    **{getattr(math, name): getattr(prelude, name) for name in ("fsum", "factorial", "comb", "gcd")},
 }
 FUNCTIONS.update({f: Native(f.__name__, functools.partial(_from_prelude, own)) for f, own in _IN_PRELUDE.items()})
+
+
+@implements(math.dist)
+def _dist(m: Machine, p: Value, q: Value, /) -> Value:
+    return in_prelude(m, prelude.dist, iteration.stored_items(p), iteration.stored_items(q))
 
 
 @implements(math.log)
@@ -317,12 +327,18 @@ def classes_in(m: Machine, classes: Value) -> tuple[Any, ...]:
 def _isinstance(m: Machine, value: Value, classes: Value, /) -> Value:
     def test(cls: Any) -> Node:
         if not getattr(cls, "_is_runtime_protocol", False) or not cls._is_protocol:
-            return m.build.constant(issubclass(objects.class_of(value), cls))
+            return m.build.constant(
+                issubclass(np.flatiter if isinstance(value, Flat) else objects.class_of(value), cls)
+            )
         names = getattr(cls, "__protocol_attrs__", None) or vars(typing)["_get_protocol_attrs"](cls)
         tests = (operators.truth(m, _hasattr(m, value, Static(name))) for name in sorted(names))
         return functools.reduce(functools.partial(m.build, "both"), tests, m.build.constant(True))
 
-    tests = map(test, classes_in(m, classes))
+    wanted = classes_in(m, classes)
+    if isinstance(value, mixed.Mixed) and not any(getattr(cls, "_is_runtime_protocol", False) for cls in wanted):
+        matching = [own for own in value.place.classes if issubclass(mixed_operations.python_class(own), wanted)]
+        return Scalar(mixed.is_among(m.build, value, matching))
+    tests = map(test, wanted)
     return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
 
 
@@ -343,7 +359,7 @@ def enum_member(m: Machine, cls: Any, args: Sequence[Value]) -> Value:
 
 @implements(type)
 def _type(m: Machine, value: Value, /) -> Value:
-    return Static(objects.class_of(value))
+    return mixed_operations.each_class(m, lambda x: Static(objects.class_of(x)), value)
 
 
 @implements(callable)
@@ -357,6 +373,9 @@ def _callable(m: Machine, value: Value, /) -> Value:
 def _hasattr(m: Machine, value: Value, name: Static, /) -> Value:
     if isinstance(value, Static):
         return m.scalar(objects.static_has(m, value.obj, name.obj))
+    if isinstance(value, mixed.Mixed):
+        having = [own for own in value.place.classes if hasattr(mixed_operations.python_class(own), name.obj)]
+        return Scalar(mixed.is_among(m.build, value, having))
     cls = objects.class_of(value)
 
     def test(contents: Value) -> Value:

@@ -1,29 +1,34 @@
 """Arithmetic on numbers, with Python's errors or NumPy's lack of them.
 
 Note [Powers of integers]
-`2**n` is an int or a float, as the sign of n decides. Where that is unknown it is a float, which serves in arithmetic.
-If the program is then refused, as it is when the power is a length or an index, it is traced again with all such powers
-as ints, and a negative exponent is refused at run time.
+`2**n` is an int or a float, as the sign of n decides. Where that is unknown it is a mixed number, which serves in
+arithmetic however large it is. If the program needs an int, as it does when the power is a length or an index, it is
+traced again with all such powers as ints, and a negative exponent is refused at run time.
 """
 
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 
 import numpy as np
 
-from satgrad.frontend import dtypes, watches
+from satgrad.frontend import dtypes, mixed, watches
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Scalar
+from satgrad.frontend.values import Hole, Scalar
 from satgrad.terms.bounds import Prover
 from satgrad.terms.builder import Operand
 from satgrad.terms.operations import LARGEST_INT
-from satgrad.terms.program import Node
+from satgrad.terms.program import Kind, Node
 from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
 
 _MESSAGES = {"ValueError": "math domain error", "OverflowError": "math range error"}
 _OVERFLOW = "an integer outgrew the 64 bits that compiled code has; compute with floats instead"
+INEXACT = (
+    "an int beyond 2**53 meets a number that is an int on some paths and a float on others",
+    "keep ints and floats in different variables",
+)
 _LARGEST_STRIDE = 2**16  # A product with a smaller constant is taken for an index, which does not overflow.
 _COMPARISONS = {"lt": "lt", "le": "le", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -56,6 +61,16 @@ def truth(m: Machine, x: Scalar) -> Node:
 def integer(m: Machine, x: Scalar) -> Node:
     """Python's `int(x)`."""
     build = m.build
+    if isinstance(x, mixed.Mixed) and x.node.type is REAL and any(cls.type is INT for cls in x.place.classes):
+        if x.place.is_huge:
+            is_exact = build("both", mixed.is_integer(build, x), mixed.is_held(build, x.whole, x.node))
+            return build("select", is_exact, x.whole, integer(m, Scalar(build("select", is_exact, 0.0, x.node))))
+        with m.region(
+            Kind.PROVIDED, build("negate", build("lt", build("abs", build("stop_gradient", x.node)), 2.0**53))
+        ):
+            m.refuse_unless(build("negate", mixed.is_integer(build, x)), *INEXACT)
+            integer(m, Scalar(x.node))  # Its checks can only fail here.
+        return build.convert(x.node, INT)
     if x.node.type is REAL:
         m.require(build("eq", x.node, x.node), ValueError, "cannot convert float NaN to integer")
         if m.all_handlers:
@@ -64,6 +79,21 @@ def integer(m: Machine, x: Scalar) -> Node:
     elif x.narrow is np.uint64:
         m.limit(build("le", 0, x.node), OverflowError, _OVERFLOW)
     return build.convert(x.node, INT)
+
+
+def refuse_huge(m: Machine, is_inexact: Node, *numbers: Scalar) -> None:
+    """Refuse to go on with floats that have lost digits, if any stands for an integer."""
+    are_floats = (m.build("negate", mixed.is_integer(m.build, x)) for x in numbers)
+    is_sound = functools.reduce(functools.partial(m.build, "both"), are_floats)
+    if is_sound.is_constant:
+        m.refuse_unless(m.build("either", is_sound, m.build("negate", is_inexact)), *INEXACT)
+        return
+    with m.region(Kind.PROVIDED, is_inexact):  # The classes are then worked out only if they are needed.
+        m.refuse_unless(is_sound, *INEXACT)
+
+
+def limit_to_64_bits(m: Machine, fits: Node) -> None:
+    m.limit(fits, OverflowError, _OVERFLOW)
 
 
 def primitive(m: Machine, name: str, *args: Scalar, strict: bool = False) -> Scalar:
@@ -121,7 +151,23 @@ def apply(m: Machine, name: str, *args: Scalar) -> Scalar:
         raise needs_integers(m, f"unsupported operand type for `{name}`: float")
     if python:
         _check_reals(m, name, args)
+    if (
+        name == "pow"
+        and type is not REAL
+        and not Prover().nonnegative(build("isub", -1, build.convert(args[1].node, INT)))
+    ):
+        return _power_of_either_sign(m, *args)
     return Scalar(primitive(m, name, *args).node, python)
+
+
+def _power_of_either_sign(m: Machine, base: Scalar, exponent: Scalar) -> Scalar:
+    """See Note [Powers of integers]."""
+    build, (a, b) = m.build, (m.build.convert(x.node, INT) for x in (base, exponent))
+    whole, rounded, is_whole = build("ipow", a, b), primitive(m, "pow", base, exponent).node, build("le", 0, b)
+    code = build("select", is_whole, *(mixed.CLASSES.index(Hole(type)) for type in (INT, REAL)))
+    return mixed.MixedHole(REAL, classes=(Hole(INT), Hole(REAL)), is_large=True, is_huge=True).holding(
+        rounded, code, whole
+    )
 
 
 def _compare_exactly(m: Machine, name: str, a: Scalar, b: Scalar) -> Scalar:
@@ -217,6 +263,7 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
             is_hash = not python and not any(x.is_constant and abs(x.data) < _LARGEST_STRIDE for x in nodes)
             return build("wrapping_product" if is_hash else "imul", a, b)
         case "floor_divide" | "mod":
+            m.context.tells_dtypes |= m.context.splits_large and not python
             if python:
                 m.require(build("ne", b, 0), ZeroDivisionError, "integer division or modulo by zero")
             if name == "floor_divide":
@@ -290,15 +337,9 @@ def _check_reals(m: Machine, name: str, args: tuple[Scalar, ...]) -> None:
 
 
 def choose(m: Machine, condition: Node, a: Scalar, b: Scalar) -> Scalar:
-    place = dtypes.joined(a, b)
-    return place.filled(m.build("select", condition, *(dtypes.placed(m.build, x, place) for x in (a, b))))
-
-
-def extreme(m: Machine, name: str, best: Scalar, other: Scalar) -> Scalar:
-    """Python's `max` or `min`, which keeps the first of equals."""
-    if best.node.type is INT and other.node.type is INT and np.uint64 not in (best.narrow, other.narrow):
-        return dtypes.joined(best, other).filled(m.build(f"i{name}", best.node, other.node))
-    return choose(m, apply(m, "gt" if name == "max" else "lt", other, best).node, other, best)
+    place = mixed.joined(a, b, is_loop=False)
+    pairs = zip(*(mixed.placed(m.build, x, place) for x in (a, b)), strict=True)
+    return mixed.filled(place, [m.build("select", condition, *pair) for pair in pairs])
 
 
 def fits_in_64_bits(number: int) -> bool:

@@ -359,9 +359,16 @@ class Statements(Expressions):
         has_keywords = isinstance(tree, ast.Call) and tree.keywords
         if not (isinstance(cls, type) and issubclass(cls, BaseException)) or has_keywords:
             raise self.m.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
-        self.raise_fault(cls, getattr(tree, "args", []), self.m.build.constant(False))
+        fault, numbers = self.fault(cls, getattr(tree, "args", []))
+        if cause:
+            flow.each(self.m, functools.partial(handlers.raise_from, self.m, fault, numbers), self.value(cause))
+        self.m.check(self.m.build.constant(False), fault, numbers)
 
     def raise_fault(self, exception: type[BaseException], arguments: Sequence[ast.expr], unless: Node) -> None:
+        self.m.check(unless, *self.fault(exception, arguments))
+
+    def fault(self, exception: type[BaseException], arguments: Sequence[ast.expr]) -> tuple[Fault, list[Node]]:
+        """An exception, with the numbers of its message."""
         numbers: list[Node] = []
 
         def piece(tree: ast.expr, spec: ast.expr | None = None) -> object:
@@ -383,7 +390,7 @@ class Statements(Expressions):
                 piece(p.value, p.format_spec) if isinstance(p, ast.FormattedValue) else piece(p) for p in tree.values
             )
 
-        self.m.check(unless, Fault(exception, tuple(map(argument, arguments)), self.m.build.position), numbers)
+        return Fault(exception, tuple(map(argument, arguments)), self.m.build.position), numbers
 
 
 def _get_attribute(m: Machine, value: Value, key: Value) -> Value:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from satgrad.frontend import vectors, zero_rank
 from satgrad.frontend.flow import repeat_write
 from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
+from satgrad.frontend.mixed import Mixed
 from satgrad.frontend.outline import has_holes, pack, unpack
 from satgrad.frontend.recursion import DEPTH, deeper, traced_once
 from satgrad.frontend.values import (
@@ -45,7 +46,7 @@ def _stand_in(number: int, cell: Cell) -> Cell:
 def _outline(leaf: Value, keeps_integers: bool = True) -> Value:
     """Known integers stay known, since an axis or a tuple's index may decide a type."""
     if isinstance(leaf, Scalar) and (
-        not leaf.node.is_constant or leaf.node.type not in (BOOL, INT)[: 1 + keeps_integers]
+        isinstance(leaf, Mixed) or not leaf.node.is_constant or leaf.node.type not in (BOOL, INT)[: 1 + keeps_integers]
     ):
         return leaf.hole
     return leaf

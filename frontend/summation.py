@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 import sys
 
-from satgrad.frontend import flow, scalars
+from satgrad.frontend import flow, mixed, scalars
 from satgrad.frontend.library import intrinsic
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Scalar, Static, Value, node_of, tuple_of
+from satgrad.frontend.values import Scalar, Static, Value, tuple_of
 from satgrad.terms.types import REAL
 
 IS_COMPENSATED = sys.version_info >= (3, 12)  # Whether this Python's `sum` compensates.
@@ -46,6 +46,6 @@ def with_lost(m: Machine, total: Value, lost: Scalar) -> Value:
         if not isinstance(total, Scalar) or total.node.type is not REAL:
             return total
         is_needed = m.build("both", m.build("ne", lost.node, 0.0), m.build("isfinite", lost.node))
-        return total.with_node(m.build("add", node_of(total), m.build("select", is_needed, lost.node, -0.0)))
+        return mixed.with_equal_term(total, m.build("add", total.node, m.build("select", is_needed, lost.node, -0.0)))
 
     return flow.each(m, corrected, total)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from satgrad.frontend import arrays, dtypes, vectors
+from satgrad.frontend import arrays, dtypes, mixed, mixed_operations, vectors
 from satgrad.frontend.known import try_to_know
 from satgrad.frontend.library import FUNCTIONS, method
 from satgrad.frontend.machine import Machine
@@ -64,11 +64,20 @@ def _evaluated(value: Value) -> Any:
     raise _Unknown
 
 
+def exactly(m: Machine, x: mixed.Mixed) -> Value:
+    """A mixed number, as Python will make it again from its terms."""
+    return Text(mixed_operations.restored, (Scalar(x.code), Scalar(mixed.whole_of(m.build, x)), Scalar(x.node)))
+
+
 def _snapshot(m: Machine, value: Value, within: tuple[Value, ...] = ()) -> Value:
+    if isinstance(value, Object) and value.tag is tuple:
+        return Text(tuple, (_snapshot(m, m.contents(value)),))
     if isinstance(value, Object) and value not in within:
         return _snapshot(m, m.contents(value), (*within, value))
     if isinstance(value, Tuple | Record | Union):
         return value.with_parts(_snapshot(m, part, within) for part in value.parts)
+    if isinstance(value, mixed.Mixed):
+        return exactly(m, value)
     if isinstance(value, Vector):
         return vectors.copied(m, value)
     return arrays.materialise(m, arrays.operand(m, value)) if arrays.is_array(value) else value

@@ -25,7 +25,7 @@ from satgrad.frontend import (
     tangents,
     transforms,
 )
-from satgrad.frontend.context import Assumptions, Context, Global, Retrace
+from satgrad.frontend.context import Assumptions, Context, Dtypes, Global, Retrace
 from satgrad.frontend.inputs import Inputs, Signature
 from satgrad.frontend.known import FixInputs
 from satgrad.frontend.linearisation import Linearisation
@@ -38,7 +38,7 @@ from satgrad.frontend.signatures import Key, definition_position, name_of, param
 from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, nested, tuple_of
 from satgrad.frontend.views import HELD_COPY
 from satgrad.terms.containment import contained
-from satgrad.terms.errors import Fault, LimitError, Position, TapeFaults, UnsupportedError, out_of_tape
+from satgrad.terms.errors import CompileError, Fault, LimitError, Position, TapeFaults, UnsupportedError, out_of_tape
 from satgrad.terms.markers import REGISTRY
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
@@ -115,6 +115,7 @@ def trace(
     fixed: set[int] = set()
     assumed = Assumptions()
     has_whole_powers = False
+    merged: Trace | None = None  # See Note [Dtypes that depend on the path].
     while True:
         inputs = Inputs(assumed.unread)
         signatures = inputs.describe_call(*call)
@@ -135,19 +136,26 @@ def trace(
             try:
                 traced = _trace(context, signatures, linear, hides_unread and not assumed.merges_repeats)
                 if traced.suits_repeats(inputs):
-                    return traced
+                    if assumed.dtypes is Dtypes.MERGED and context.merges_dtypes:
+                        merged, assumed.dtypes = traced, Dtypes.SPLIT
+                        continue
+                    return merged if merged and assumed.dtypes is Dtypes.SPLIT and not context.tells_dtypes else traced
                 assumed.merges_repeats, assumed.unread, fixed = True, frozenset(), set()
             except Retrace:
                 fixed.clear()  # The globals' leaves have moved.
             except FixInputs as request:
                 fixed |= request.leaves
-            except UnsupportedError as error:
+            except CompileError as error:
                 if error.cause == HELD_COPY[0] and not assumed.holds_views:
                     assumed.holds_views = True
-                    continue
-                if not context.has_float_power:
+                elif merged and assumed.dtypes is Dtypes.SPLIT:
+                    if not context.tells_dtypes:
+                        return merged
+                    assumed.dtypes = Dtypes.CHECKED
+                elif isinstance(error, UnsupportedError) and context.has_float_power:
+                    has_whole_powers = True  # See Note [Powers of integers].
+                else:
                     raise
-                has_whole_powers = True  # See Note [Powers of integers].
             except Unsettled:
                 raise LimitError("the structure of this value grows without end", "keep it in an array") from None
 

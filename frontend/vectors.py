@@ -12,9 +12,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from satgrad.frontend import arrays, dtypes, flow, views
+from satgrad.frontend import arrays, dtypes, flow, mixed, views
 from satgrad.frontend.machine import Machine
 from satgrad.frontend.values import (
     ABSENT,
@@ -37,7 +38,7 @@ from satgrad.frontend.values import (
 from satgrad.frontend.views import Array, Axis, Index
 from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.program import Kind, Node
-from satgrad.terms.types import BOOL, INT, NUMBERS, Atom, Buffer
+from satgrad.terms.types import BOOL, INT, NUMBERS, REAL, Atom, Buffer
 
 _FROZEN = "this array is an item of a list that changes at run time, and is written"
 _SEALED = "this is changed after it was put in a list that changes at run time"
@@ -96,10 +97,15 @@ def is_list(contents: Value) -> bool:
     return isinstance(contents, Vector) or (isinstance(contents, Tuple) and contents.tag is list)
 
 
+def _widened(place: Hole) -> Hole:
+    """A column of a narrow dtype would wrap the Python ints among mixed numbers."""
+    return replace(place, narrow=None) if isinstance(place, mixed.MixedHole) and place.type is INT else place
+
+
 def form_of(m: Machine, value: Value, within: tuple[Value, ...] = ()) -> Value:
     match value:
         case Scalar(node) if node.type in NUMBERS:
-            return value.hole
+            return _widened(value.hole)
         case Static():
             return value
         case Array() as array if array.cell.ambient and _sort(array) in m.context.assumed.listed_by_reference:
@@ -167,7 +173,11 @@ def _joined_alike(m: Machine, a: Value, b: Value) -> Value:
     if a == b:
         return a
     if isinstance(a, Hole) and isinstance(b, Hole):
-        return dtypes.joined(a, b)
+        place = mixed.joined(a, b)
+        if isinstance(place, mixed.MixedHole):  # A form has forgotten its constants, and most such ints are 0.
+            place = replace(place, is_large=any(isinstance(x, mixed.MixedHole) and x.is_large for x in (a, b)))
+        # It is not worth two more columns to tell Python's floats from NumPy's.
+        return mixed.shared(place) if all(cls.type is REAL for cls in mixed.classes_of(place)) else _widened(place)
     assert isinstance(a, Compound) and isinstance(b, Compound)
     if a.kind == b.kind:
         return a.with_parts(map(functools.partial(joined, m), a.parts, b.parts))
@@ -189,7 +199,7 @@ def holds_narrow(form: Value) -> bool:
 
 
 def holes_in(form: Value) -> list[Hole]:
-    return [leaf for leaf in leaves(form) if isinstance(leaf, Hole)]
+    return [column for leaf in leaves(form) if isinstance(leaf, Hole) for column in mixed.columns(leaf)]
 
 
 # ---- Buffers
@@ -277,7 +287,8 @@ def item_at(m: Machine, vector: Vector, position: Node) -> Value:
 
     def read(form: Value) -> Value:
         if isinstance(form, Hole):
-            return form.filled(build("load", m.version(next(columns)), build("iadd", vector.start, position)))
+            place = build("iadd", vector.start, position)
+            return mixed.filled(form, [build("load", m.version(next(columns)), place) for _ in mixed.columns(form)])
         if not isinstance(form, Compound):
             return form
         parts = [read(part) for part in form.parts]
@@ -315,7 +326,8 @@ def _split(m: Machine, form: Value, value: Value, pools: Sequence[tuple[Cell, No
     numbers: list[Value] = []
     extents: list[Value] = []
     if isinstance(form, Hole):
-        numbers.append(Scalar(m.build.zero(_atom(form))) if value is ABSENT else value)
+        zeros = [m.build.zero(_atom(column)) for column in mixed.columns(form)]
+        numbers.extend(map(Scalar, mixed.placed(m.build, value, form) if isinstance(value, Scalar) else zeros))
     elif isinstance(form, Pooled) and value is not ABSENT:
         if isinstance(value, Array) and value.tag.frozen != _FROZEN:
             m.seal(value.cell, _SEALED, "put a `.copy()` of it in the list")

@@ -119,6 +119,10 @@ class Flat(Array):
     """An array's `flat`, whose slices are copies."""
 
 
+class KeptFlat(Flat):
+    """A `flat` that may be read twice. It can be subscripted, but a second loop over it would go on from the first."""
+
+
 class Reshaped(Compound):
     """An array's elements in row-major order, under another shape."""
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from satgrad.frontend import arrays, flow, views
 from satgrad.frontend.machine import Machine
+from satgrad.frontend.mixed import Mixed
 from satgrad.frontend.values import Bound, Compound, Native, Scalar, Static, Union, Value, leaves, map_leaves
 from satgrad.frontend.views import Array
 from satgrad.terms.hosts import module_of
@@ -78,7 +79,8 @@ def after_call(m: Machine, callee: Value, args: Sequence[Value], result: Value) 
     if name in _VIEWERS and isinstance(first, Scalar) and first.origins and first.node is result.node:
         return first
     is_made |= name in _VIEWERS and arrays.is_array(first)
-    return Scalar(result.node, result.python, result.narrow, frozenset([m.build.position] if is_made else []))
+    origins = frozenset([m.build.position] if is_made else [])
+    return replace(result if isinstance(result, Mixed) else result.with_node(result.node), origins=origins)
 
 
 def _holders(m: Machine, number: Scalar) -> int:

@@ -80,11 +80,17 @@ class Fault:
     exception: type[BaseException]
     arguments: tuple[tuple[Any, ...] | Blank, ...]  # Each a number, or the pieces of a text.
     position: Position | None
+    causes: tuple[Fault | None, ...] = ()  # The one that `raise ... from` names, if any. Its numbers come last.
+
+    @property
+    def blank_count(self) -> int:
+        pieces = (piece for x in self.arguments for piece in (x if isinstance(x, tuple) else (x,)))
+        return sum(isinstance(piece, Blank) for piece in pieces) + sum(x.blank_count for x in self.causes if x)
 
     def without_numbers(self) -> Fault:
         arguments = (argument if isinstance(argument, tuple) else (argument,) for argument in self.arguments)
         texts = tuple(tuple("?" if isinstance(piece, Blank) else piece for piece in text) for text in arguments)
-        return Fault(self.exception, texts, self.position)
+        return Fault(self.exception, texts, self.position, tuple(x and x.without_numbers() for x in self.causes))
 
     @property
     def text(self) -> str:
@@ -102,6 +108,8 @@ class Fault:
                 for argument in self.arguments
             )
         )
+        for cause in self.causes:
+            error.__cause__ = cause.build(list(remaining)) if cause else None
         if self.position:
             error.add_note(f"{self.position}: {self.position.text.strip()}")
         return error

@@ -80,11 +80,11 @@ def test_columns_of_one_table_are_aligned():
     assert_agrees(lambda p, x, y: ((y - p[0] * x) ** 2).sum(), dated.x, dated.y)
 
 
-def test_a_series_leaves_as_an_array():
+def test_a_series_keeps_its_labels_and_a_gradient_is_an_array():
     def f(p, x):
         return p[0] * x
 
-    np.testing.assert_array_equal(sg.jit(f)(P, TABLE.x), 0.3 * TABLE.x.values, strict=True)
+    pd.testing.assert_series_equal(sg.jit(f)(P, TABLE.x), 0.3 * TABLE.x, check_names=False)
     np.testing.assert_array_equal(sg.grad(lambda x: (x * x).sum())(TABLE.x), 2 * TABLE.x.values, strict=True)
     np.testing.assert_array_equal(sg.jacobian(f)(P, TABLE.x), np.outer(TABLE.x, [1, 0, 0]), strict=True)
 

@@ -140,9 +140,9 @@ def test_an_integer_to_a_power_is_an_integer_where_one_is_needed(use):
         compiled(-1)
 
 
-def test_an_integer_to_a_power_of_unknown_sign_is_a_float():
+def test_an_integer_to_a_power_of_unknown_sign_is_an_int_or_a_float():
     power = sg.jit(lambda a, b: a**b)
-    assert_same([power(2, -2), power(-2, 3)], [0.25, -8.0])
+    assert_same([power(2, -2), power(-2, 3), power(3, 35), power(2, 100)], [0.25, -8, 3**35, 2.0**100])
     with pytest.raises(ZeroDivisionError):
         power(0, -1)
 
