@@ -8,7 +8,7 @@ from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import held, known, refuse_if, require
 from satgrad.frontend.numpy_linalg import on_matrices
 from satgrad.frontend.prelude_lanes import inexact
-from satgrad.frontend.prelude_linalg import scipy_operand
+from satgrad.frontend.prelude_linalg import scipy_operand, values_of, vectors_of
 
 QRResult = type(np.linalg.qr(np.eye(1)))
 SVDResult = type(np.linalg.svd(np.eye(1)))
@@ -73,7 +73,7 @@ def _tall(a):
 
 
 def singular_values(tall, excess):
-    values = np.abs(np.diagonal(on_matrices("singular_values", tall, excess)))  # A value of 0 is a corner.
+    values = np.abs(values_of(on_matrices("singular_values", tall, excess)))  # A value of 0 is a corner.
     require(not np.any(np.isnan(values)), LinAlgError, "SVD did not converge")
     return values
 
@@ -120,7 +120,8 @@ def svd(a, full_matrices=True, compute_uv=True):
     values = singular_values(tall, excess)
     is_deficient = _loses_rank(values, EPSILON * len(tall))
     refuse_if(is_deficient, "singular vectors are supported only at full rank", "use `np.linalg.eigh` of `a.T @ a`")
-    left, right = on_matrices("left_vectors", tall, excess), on_matrices("right_vectors", tall, excess)
+    spectrum = on_matrices("singular_values", tall, excess)
+    left, right = [vectors_of(on_matrices(side, tall, excess), spectrum) for side in ("left_vectors", "right_vectors")]
     if full_matrices and excess:
         left = np.hstack((left, _complement(tall, left)))
     if excess < 0:

@@ -125,7 +125,7 @@ class Univariate(Distribution):
 
 def _power_over_exp(z, exponent, first, second=0.0):
     """z ** exponent / exp(first + second). Near 0 the power stays a power, so that it keeps its derivatives there."""
-    is_near = (z < 1) & (exponent > 0)
+    is_near = (tails.constant(z) < 1) & (tails.constant(exponent) > 0)
     return np.where(is_near, z, 1.0) ** exponent * np.exp(_xlogy(exponent, np.where(is_near, 1.0, z)) - first - second)
 
 
@@ -537,7 +537,7 @@ class geom(nbinom):
         return _xlog1py(k, -self.p) + np.log(self.p)
 
     def _pmf(self, k):
-        return self.p * np.where(self.p < 0.5, np.exp(_xlog1py(k, -self.p)), (1 - self.p) ** k)
+        return self.p * np.where(tails.constant(self.p) < 0.5, np.exp(_xlog1py(k, -self.p)), (1 - self.p) ** k)
 
     def _logsf(self, k):
         return (np.floor(k) + 1) * np.log1p(-self.p)

@@ -7,6 +7,7 @@ from numpy.linalg import LinAlgError
 from satgrad.frontend.library import defines
 from satgrad.frontend.numpy_intrinsics import refuse_if, require
 from satgrad.frontend.numpy_linalg import on_matrices
+from satgrad.frontend.special_intrinsics import primitive
 
 EighResult = type(np.linalg.eigh(np.eye(0)))
 SlogdetResult = type(np.linalg.slogdet(np.eye(0)))
@@ -99,17 +100,41 @@ def cholesky(a, /, *, upper=False):
     return _each(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:])
 
 
+def _mark(spectrum, k):
+    """Infinite if a value is tied with the one before it: see Note [Tied values]."""
+    return np.where(k > 0, spectrum[k, max(k - 1, 0)], 0.0)
+
+
+def values_of(spectrum):
+    """The vector of the values that a decomposition gives on a diagonal."""
+    values = np.empty(len(spectrum))
+    for k in range(len(values)):
+        mark = _mark(spectrum, k) + _mark(spectrum, min(k + 1, len(values) - 1))
+        values[k] = primitive("spectral_value", spectrum[k, k], mark)
+    return values
+
+
+def vectors_of(columns, spectrum):
+    witnesses = np.empty(len(spectrum))
+    for k in range(len(witnesses)):
+        witnesses[k] = primitive("tie_witness", _mark(spectrum, k))
+    return columns * witnesses
+
+
+def _spectrum(a, is_upper, driver):
+    return on_matrices("eigenvalues", a.T if is_upper else a, driver + int(is_upper))
+
+
 def eigenvalues(a, is_upper, driver=0):
-    on_diagonal, values = on_matrices("eigenvalues", a.T if is_upper else a, driver + int(is_upper)), np.empty(len(a))
-    for k in range(len(a)):
-        values[k] = on_diagonal[k, k]
-        if len(a) > 2 and np.isnan(values[k]):  # LAPACK has a formula for two, and iterates for more.
-            raise LinAlgError("Eigenvalues did not converge")
+    values = values_of(_spectrum(a, is_upper, driver))
+    # LAPACK has a formula for two, and iterates for more.
+    require(len(a) <= 2 or not np.any(np.isnan(values)), LinAlgError, "Eigenvalues did not converge")
     return values
 
 
 def eigenvectors(a, is_upper, driver=0):
-    return on_matrices("eigenvectors", a.T if is_upper else a, driver + int(is_upper))
+    columns = on_matrices("eigenvectors", a.T if is_upper else a, driver + int(is_upper))
+    return vectors_of(columns, _spectrum(a, is_upper, driver))
 
 
 def _is_upper(side):

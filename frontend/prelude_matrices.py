@@ -44,7 +44,7 @@ def expm(A):
     for _ in range(halvings):
         rest = rest @ rest + (ones[:, None] + ones) * rest
         for i in range(len(a)):
-            if rest[i, i] < -0.5:
+            if held(rest[i, i]) < -0.5:
                 rest[i, i], ones[i] = rest[i, i] + ones[i], 0.0
     return rest + np.diag(ones)
 

@@ -14,17 +14,20 @@ _FAR = 1e-100  # Over 20 standard deviations out,
 _TERMS = 12  # where so many terms leave less than a rounding error.
 
 
-def _held(x):
+def constant(x):
+    """With no derivative. A choice between two formulas for one function tests this, so that it is no tie."""
     return primitive("stop_gradient", x)
 
 
 def log_of_tail(tail, rest, far=None, weight=1.0):
     """`rest` is 1 less the tail, and `far()` one of the functions below. A `weight` under 1 scales the whole tail."""
-    logarithm = np.where(tail > 0.5, np.log1p(-rest), np.log(tail))
-    is_far = tail < _FAR * np.minimum(weight, 1.0)
+    logarithm = np.where(constant(tail) > 0.5, np.log1p(-rest), np.log(tail))
+    is_far = constant(tail) < _FAR * np.minimum(constant(weight), 1.0)
     if far is not None and np.any(is_far):
         moving = far()
-        logarithm = np.where(is_far & np.isfinite(moving), np.log(_held(tail)) + (moving - _held(moving)), logarithm)
+        logarithm = np.where(
+            is_far & np.isfinite(moving), np.log(constant(tail)) + (moving - constant(moving)), logarithm
+        )
     return logarithm
 
 

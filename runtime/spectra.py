@@ -9,6 +9,7 @@ The derivative of a vector divides by the gaps between its value and the others.
 rounding, that quotient is one rounding error over another: finite, and meaningless. So the matrix of values marks
 each such pair with an infinity off its diagonal, and `over_gaps` gives NaN there. Rounding is judged by the entries
 that a value comes from, not by the whole matrix, so the small values of a graded matrix stay distinct.
+The marks also count as ties (Note [Ties]), so a function that does not depend on the basis gets its limit instead.
 """
 
 from __future__ import annotations

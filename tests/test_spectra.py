@@ -9,6 +9,7 @@ from oracles import assert_gradient, assert_like_python, differences, numbers, p
 import satgrad as sg
 from satgrad.runtime import linalg
 
+SWEEP = pytest.mark.sweep
 WEIGHTS = np.sin(1.0 + np.arange(36.0) ** 2).reshape(6, 6)
 ROTATION = np.linalg.qr(WEIGHTS[:3, :3])[0]
 TIED = ROTATION * [0.5, 0.5, 2.0] @ ROTATION.T  # Its eigenvalues differ in the last bits, or not at all.
@@ -28,7 +29,7 @@ def test_vectors_have_the_signs_of_numpy_and_scipy():
         assert_like_python(f, random.normal(size=shape), compiled=compiled, rtol=1e-9)
 
 
-@pytest.mark.sweep
+@SWEEP
 def test_singular_vectors_have_two_orders_of_derivatives():
     f = function("u, s, vt = la.svd(a, False)\nreturn np.sum(np.sin(u * s) @ vt**3 * w[: len(a), : a.shape[1]])")
     slope, ahead = sg.grad(f), sg.jit(program("a, e", "sg.jvp(g, (a,), (e,))[1]", g=f))
@@ -41,7 +42,7 @@ def test_singular_vectors_have_two_orders_of_derivatives():
             np.testing.assert_allclose(found, (slope(a + 1e-6 * along) - slope(a - 1e-6 * along)) / 2e-6, atol=1e-6)
 
 
-@pytest.mark.sweep
+@SWEEP
 def test_the_basis_of_the_null_space_moves_as_lapack_s_does():
     assert_gradient(function("np.sum(la.svd(a)[0] * w)"), WEIGHTS[:, :4].copy(), forward=False)
 
@@ -51,18 +52,30 @@ def test_small_singular_values_of_a_graded_matrix_keep_their_digits():
 
 
 @pytest.mark.parametrize(
-    ("body", "a"),
+    ("body", "points"),
     [
-        ("s, v = la.eigh(a)\nreturn np.sum(w[:3, :3] * (v * np.sqrt(s) @ v.T))", TIED),
-        ("u, _, vt = la.svd(a, False)\nreturn np.sum(w[:3, :3] * (u @ vt))", ROTATION),
+        ("s, v = la.eigh((a + a.T) / 2)\nreturn (v * np.log(s) @ v.T)[0, 1]", (TIED, np.eye(3))),
+        pytest.param("u, _, vt = la.svd(a, False)\nreturn np.sum(w[:3, :3] * (u @ vt))", (ROTATION,), marks=SWEEP),
     ],
 )
-def test_vectors_of_tied_values_give_no_wrong_derivative(body, a):
-    f = function(body)
-    wanted = differences(f, (a,), 0)
-    along = sg.jvp(f, (a,), (numbers(3, 3),))[1]
-    for found, true in ((sg.grad(f)(a), wanted), (along, np.vdot(wanted, numbers(3, 3)))):
-        np.testing.assert_allclose(np.where(np.isnan(found), true, found), true, atol=1e-6)
+def test_a_function_of_a_matrix_has_its_gradient_at_tied_values(body, points):
+    slope = sg.grad(f := function(body))
+    for a in points:
+        np.testing.assert_allclose(slope(a), differences(f, (a,), 0), atol=1e-7)
+
+
+@SWEEP
+def test_a_symmetric_function_has_its_hessian_at_tied_values():
+    hessian, units = (
+        sg.hessian(function("np.sum((la.eigvalsh((a + a.T) / 2) - 1) ** 2)")),
+        np.eye(9).reshape(3, 3, 3, 3),
+    )
+    for a in TIED, np.eye(3):
+        np.testing.assert_allclose(hessian(a), units + units.swapaxes(0, 1), atol=1e-7)
+
+
+def test_a_vector_of_a_tied_value_has_no_derivative():
+    assert np.isnan(sg.grad(function("la.eigh(a)[1][:, 0] @ w[0, :3]"))(TIED)).any()
 
 
 def test_what_does_not_depend_on_the_basis_of_a_tie_keeps_its_derivative():
