@@ -124,9 +124,20 @@ class Univariate(Distribution):
 
 
 def _power_over_exp(z, exponent, first, second=0.0):
-    """z ** exponent / exp(first + second). Near 0 the power stays a power, so that it keeps its derivatives there."""
-    is_near = (tails.constant(z) < 1) & (tails.constant(exponent) > 0)
-    return np.where(is_near, z, 1.0) ** exponent * np.exp(_xlogy(exponent, np.where(is_near, 1.0, z)) - first - second)
+    return primitive("power_over_exp", z, exponent, first, second)
+
+
+def _powers_over_exp(x, rising, falling, logarithm):
+    """x ** rising * (1 - x) ** falling / exp(logarithm), written as a power of the distance to the nearer end."""
+    is_low = tails.constant(x) < 0.5
+    z = np.where(is_low, x, 1 - x)
+    far = _xlog1py(np.where(is_low, falling, rising), -z)
+    return _power_over_exp(z, np.where(is_low, rising, falling), logarithm, -far)
+
+
+def _cancels(size):
+    """Whether `gammaln` of this size loses enough digits to call for the slower `beta_density`."""
+    return np.any(tails.constant(size) > 500)
 
 
 class Continuous(Univariate):
@@ -406,7 +417,9 @@ class beta(Continuous):
         return _xlogy(self.a - 1, z) + _xlog1py(self.b - 1, -z) - primitive("betaln", self.a, self.b)
 
     def _pdf(self, z):
-        return primitive("beta_density", self.a, self.b, z)
+        if _cancels(self.a + self.b):
+            return primitive("beta_density", self.a, self.b, z)
+        return _powers_over_exp(z, self.a - 1, self.b - 1, primitive("betaln", self.a, self.b))
 
     def _cdf(self, z):
         return primitive("betainc", self.a, self.b, z)
@@ -467,12 +480,16 @@ class binom(Discrete):
         self.n, self.p = _reals(n), _reals(p)
         self._place(loc, 1.0, (self.n >= 0) & (np.floor(self.n) == self.n) & (self.p >= 0) & (self.p <= 1), 0.0, self.n)
 
+    def _log_choices(self, k):
+        return _gammaln(self.n + 1) - (_gammaln(k + 1) + _gammaln(self.n - k + 1))
+
     def _logpmf(self, k):
-        choices = _gammaln(self.n + 1) - (_gammaln(k + 1) + _gammaln(self.n - k + 1))
-        return choices + _xlogy(k, self.p) + _xlog1py(self.n - k, -self.p)
+        return self._log_choices(k) + _xlogy(k, self.p) + _xlog1py(self.n - k, -self.p)
 
     def _pmf(self, k):
-        return primitive("beta_density", k + 1, self.n - k + 1, self.p) / (self.n + 1)
+        if _cancels(self.n):
+            return primitive("beta_density", k + 1, self.n - k + 1, self.p) / (self.n + 1)
+        return _powers_over_exp(self.p, k, self.n - k, -self._log_choices(k))
 
     def _successes(self, k):
         """More than k succeed if the (k + 1)th smallest of n uniform draws, which is this beta variate, is below p."""
@@ -506,12 +523,16 @@ class nbinom(Discrete):
         self.n, self.p = _reals(n), _reals(p)
         self._place(loc, 1.0, (self.n > 0) & (self.p > 0) & (self.p <= 1), 0.0)
 
+    def _log_choices(self, k):
+        return _gammaln(self.n + k) - _gammaln(k + 1) - _gammaln(self.n)
+
     def _logpmf(self, k):
-        choices = _gammaln(self.n + k) - _gammaln(k + 1) - _gammaln(self.n)
-        return choices + self.n * np.log(self.p) + _xlog1py(k, -self.p)
+        return self._log_choices(k) + self.n * np.log(self.p) + _xlog1py(k, -self.p)
 
     def _pmf(self, k):
-        return self.p * primitive("beta_density", self.n, k + 1, self.p) / (self.n + k)
+        if _cancels(self.n + k):
+            return self.p * primitive("beta_density", self.n, k + 1, self.p) / (self.n + k)
+        return _powers_over_exp(self.p, self.n, k, -self._log_choices(k))
 
     def _cdf(self, k):
         return beta(self.n, np.floor(k) + 1)._cdf(self.p)

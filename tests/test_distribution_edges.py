@@ -51,6 +51,7 @@ def slow(*case):
         ("stats.nbinom.pmf(1, 2.5, x)", lambda p: 2.5 * p**2.5 * (1 - p), (0.5, 1)),
         ("stats.gamma.pdf(x, 2) + stats.weibull_min.pdf(x, 2)", lambda x: x / mp.exp(x) + 2 * x / mp.exp(x * x), (0,)),
         ("stats.beta.pdf(x, 2, 3) + stats.beta.cdf(x, 1, 2)", lambda x: (12 * x - 1) * (1 - x) ** 2 + 1, (0, 1)),
+        ("stats.binom.pmf(1, 1000, x)", lambda p: binomial(1, 1000, p), (0, 1e-12)),
         ("stats.binom.pmf(5e11, 1e12, x)", lambda p: binomial(5 * 10**11, 10**12, p), (0.5 + 2.0**-20,)),
         (
             "stats.nbinom.pmf(3, 1e14, x)",
