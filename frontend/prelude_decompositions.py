@@ -72,8 +72,8 @@ def _tall(a):
     return a.T.copy() if excess < 0 else a.copy(), excess
 
 
-def singular_values(tall, excess):
-    values = np.abs(values_of(on_matrices("singular_values", tall, excess)))  # A value of 0 is a corner.
+def singular_values(tall, excess, dtype=np.float64):
+    values = np.abs(values_of(on_matrices("singular_values", tall, excess), dtype))  # A value of 0 is a corner.
     require(not np.any(np.isnan(values)), LinAlgError, "SVD did not converge")
     return values
 
@@ -81,7 +81,7 @@ def singular_values(tall, excess):
 @defines(np.linalg.svdvals)
 def svdvals(x, /):
     a, dtype = _one_matrix(x)
-    return singular_values(*_tall(a)).astype(dtype)
+    return singular_values(*_tall(a), dtype).astype(dtype)
 
 
 def _mirror(vector):
@@ -117,11 +117,12 @@ def svd(a, full_matrices=True, compute_uv=True):
         return svdvals(a)
     a, dtype = _one_matrix(a)
     tall, excess = _tall(a)
-    values = singular_values(tall, excess)
+    values = singular_values(tall, excess, dtype)
     is_deficient = _loses_rank(values, EPSILON * len(tall))
     refuse_if(is_deficient, "singular vectors are supported only at full rank", "use `np.linalg.eigh` of `a.T @ a`")
     spectrum = on_matrices("singular_values", tall, excess)
-    left, right = [vectors_of(on_matrices(side, tall, excess), spectrum) for side in ("left_vectors", "right_vectors")]
+    left = vectors_of(on_matrices("left_vectors", tall, excess), spectrum, dtype)
+    right = vectors_of(on_matrices("right_vectors", tall, excess), spectrum, dtype)
     if full_matrices and excess:
         left = np.hstack((left, _complement(tall, left)))
     if excess < 0:

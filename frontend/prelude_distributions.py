@@ -571,7 +571,8 @@ class geom(nbinom):
 class multivariate_normal(Distribution):
     """As in SciPy, only the lower triangle of the covariance is read."""
 
-    def __init__(self, mean=None, cov=1.0, allow_singular=False, seed=None):
+    def __init__(self, mean=None, cov=1.0, allow_singular=None, seed=None):
+        # A default of False would be an input of the kernel, which would then hold both densities.
         cov = np.asarray(1.0 if cov is None else cov, float)
         self.is_scalar = cov.ndim < 2 if mean is None else np.ndim(mean) == 0
         if mean is None:

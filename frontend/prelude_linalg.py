@@ -5,12 +5,13 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from satgrad.frontend.library import defines
-from satgrad.frontend.numpy_intrinsics import refuse_if, require
+from satgrad.frontend.numpy_intrinsics import held, refuse_if, require
 from satgrad.frontend.numpy_linalg import on_matrices
 from satgrad.frontend.special_intrinsics import primitive
 
 EighResult = type(np.linalg.eigh(np.eye(0)))
 SlogdetResult = type(np.linalg.slogdet(np.eye(0)))
+_SYEVD = 0  # The `driver` of NumPy's `eigh`.
 
 
 def _square(a):
@@ -100,24 +101,27 @@ def cholesky(a, /, *, upper=False):
     return _each(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:])
 
 
-def _mark(spectrum, k):
-    """Infinite if a value is tied with the one before it: see Note [Tied values]."""
-    return np.where(k > 0, spectrum[k, max(k - 1, 0)], 0.0)
+def _mark(spectrum, k, dtype):
+    """Infinite if a value is tied with the one before it (Note [Tied values]), or their gap costs half the digits."""
+    before = max(k - 1, 0)
+    gap = np.abs(held(spectrum[k, k] - spectrum[before, before]))
+    is_close = gap < 0.5 * np.sqrt(float(np.finfo(dtype).eps)) * np.abs(held(spectrum[k, k]))
+    return np.where(k > 0, spectrum[k, before] + np.where(is_close, np.inf, 0.0), 0.0)
 
 
-def values_of(spectrum):
+def values_of(spectrum, dtype):
     """The vector of the values that a decomposition gives on a diagonal."""
     values = np.empty(len(spectrum))
     for k in range(len(values)):
-        mark = _mark(spectrum, k) + _mark(spectrum, min(k + 1, len(values) - 1))
+        mark = _mark(spectrum, k, dtype) + _mark(spectrum, min(k + 1, len(values) - 1), dtype)
         values[k] = primitive("spectral_value", spectrum[k, k], mark)
     return values
 
 
-def vectors_of(columns, spectrum):
+def vectors_of(columns, spectrum, dtype):
     witnesses = np.empty(len(spectrum))
     for k in range(len(witnesses)):
-        witnesses[k] = primitive("tie_witness", _mark(spectrum, k))
+        witnesses[k] = primitive("tie_witness", _mark(spectrum, k, dtype))
     return columns * witnesses
 
 
@@ -125,16 +129,20 @@ def _spectrum(a, is_upper, driver):
     return on_matrices("eigenvalues", a.T if is_upper else a, driver + int(is_upper))
 
 
-def eigenvalues(a, is_upper, driver=0):
-    values = values_of(_spectrum(a, is_upper, driver))
+def _precision(dtype):
+    return dtype if dtype.kind == "f" else np.float64
+
+
+def eigenvalues(a, is_upper, driver, dtype):
+    values = values_of(_spectrum(a, is_upper, driver), _precision(dtype))
     # LAPACK has a formula for two, and iterates for more.
     require(len(a) <= 2 or not np.any(np.isnan(values)), LinAlgError, "Eigenvalues did not converge")
     return values
 
 
-def eigenvectors(a, is_upper, driver=0):
+def eigenvectors(a, is_upper, driver, dtype):
     columns = on_matrices("eigenvectors", a.T if is_upper else a, driver + int(is_upper))
-    return vectors_of(columns, _spectrum(a, is_upper, driver))
+    return vectors_of(columns, _spectrum(a, is_upper, driver), _precision(dtype))
 
 
 def _is_upper(side):
@@ -146,13 +154,15 @@ def _is_upper(side):
 @defines(np.linalg.eigvalsh)
 def eigvalsh(a, UPLO="L"):
     a = _square(a)
-    return _each(lambda matrix: eigenvalues(matrix, _is_upper(UPLO)), a, a.shape[-1:])
+    return _each(lambda matrix: eigenvalues(matrix, _is_upper(UPLO), _SYEVD, a.dtype), a, a.shape[-1:])
 
 
 @defines(np.linalg.eigh)
 def eigh(a, UPLO="L"):
     a = _square(a)
-    return EighResult(eigvalsh(a, UPLO), _each(lambda matrix: eigenvectors(matrix, _is_upper(UPLO)), a, a.shape[-2:]))
+    return EighResult(
+        eigvalsh(a, UPLO), _each(lambda matrix: eigenvectors(matrix, _is_upper(UPLO), _SYEVD, a.dtype), a, a.shape[-2:])
+    )
 
 
 @defines(np.linalg.matrix_power)

@@ -60,15 +60,15 @@ def _symmetric(a, lower, check_finite):
 
 @defines("scipy.linalg.eigh")
 def eigh(a, b=None, *, lower=True, eigvals_only=False, overwrite_a=False, overwrite_b=False, check_finite=True):
-    a = _symmetric(a, lower, check_finite)
+    dtype, a = np.asarray(a).dtype, _symmetric(a, lower, check_finite)
     is_upper, driver = not lower, _SYEVR if b is None else 0
     if b is not None:
         factor = np.linalg.cholesky(_symmetric(b, lower, check_finite))
         a = solve_triangular(factor, solve_triangular(factor, a, lower=True).T, lower=True)
-    values = eigenvalues(a, is_upper, driver)
+    values = eigenvalues(a, is_upper, driver, dtype)
     if known(eigvals_only, "`eigvals_only`"):
         return values
-    vectors = eigenvectors(a, is_upper, driver)
+    vectors = eigenvectors(a, is_upper, driver, dtype)
     return values, vectors if b is None else solve_triangular(factor.T, vectors)
 
 

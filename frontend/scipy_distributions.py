@@ -19,7 +19,7 @@ def stand_in_for(distribution: Any) -> object:
     family = getattr(distribution, "dist", distribution)
     name = type(family).__name__.removesuffix("_gen")
     if name == "multivariate_normal_frozen":
-        parameters = distribution.mean, distribution.cov, bool(distribution.allow_singular)
+        parameters = distribution.mean, distribution.cov, True if distribution.allow_singular else None
         return prelude.Frozen(functools.partial(prelude.multivariate_normal, *parameters))
     if name not in prelude.FAMILIES or type(imported(f"scipy.stats.{name}")) is not type(family):
         return Foreign(
