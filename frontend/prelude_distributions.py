@@ -7,7 +7,7 @@ import numpy as np
 
 from satgrad.frontend import prelude_tails as tails
 from satgrad.frontend.prelude_multivariate import log_densities, log_densities_in_range
-from satgrad.frontend.refusals import refuse, refuse_at_run_unless
+from satgrad.frontend.refusals import is_certain, refuse, refuse_at_run_unless
 from satgrad.frontend.special_intrinsics import primitive
 
 FAMILIES = {}
@@ -592,6 +592,8 @@ class multivariate_normal(Distribution):
         if x.ndim > 2:
             refuse("`multivariate_normal` is given neither a point nor rows of points", "reshape them into rows")
         if x.ndim == 2 or (x.ndim == 1 and self.is_scalar):
+            if is_certain(len(x) == 1):
+                return self._log_densities(x[0])
             refuse_at_run_unless(len(x) != 1, "SciPy gives a number for one row of points", "pass that point itself")
             return self._log_densities(x if x.ndim == 2 else x[:, None])
         is_ambiguous = x.ndim == 1 and len(self.centre) == 1 and len(x) != 1

@@ -33,3 +33,10 @@ def only_numbers(m: Machine, function: Value, held: Value) -> Value:
 def refuse_at_run_unless(m: Machine, condition: Scalar, cause: Static, remedy: Static) -> Value:
     m.refuse_unless(scalars.truth(m, condition), cause.obj, remedy.obj)
     return NONE
+
+
+@intrinsic
+def is_certain(m: Machine, condition: Scalar) -> Value:
+    """Whether it is known while tracing to hold. A case that decides a rank need then not be refused."""
+    truth = scalars.truth(m, condition)
+    return m.scalar(truth.is_constant and bool(truth.data))

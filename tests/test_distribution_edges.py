@@ -102,3 +102,4 @@ def test_one_row_of_points_is_not_given_the_wrong_rank():
     f = sg.jit(program("x", "normal.logpdf(x, np.zeros(2))", normal=stats.multivariate_normal))
     with pytest.raises(sg.UnsupportedError, match="one row"):
         f(np.ones((1, 2)))
+    assert_like_python(program("x", "normal.pdf(x[None], 0 * x)", normal=stats.multivariate_normal), np.ones(2))

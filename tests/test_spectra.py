@@ -74,6 +74,12 @@ def test_a_symmetric_function_has_its_hessian_at_tied_values():
         np.testing.assert_allclose(hessian(a), units + units.swapaxes(0, 1), atol=1e-7)
 
 
+@SWEEP
+def test_ties_are_judged_in_the_precision_of_the_matrix():
+    f = function("s, v = la.eigh((a + a.T) / 2)\nreturn (v * np.sqrt(s) @ v.T)[0, 1]")
+    np.testing.assert_allclose(sg.grad(f)(TIED.astype(np.float32)), differences(f, (TIED,), 0), atol=1e-3)
+
+
 def test_a_vector_of_a_tied_value_has_no_derivative():
     assert np.isnan(sg.grad(function("la.eigh(a)[1][:, 0] @ w[0, :3]"))(TIED)).any()
 
