@@ -64,7 +64,7 @@ def eigensystem_into(system: Matrix, a: Matrix, flip: bool, driver: float) -> No
         work, indices = np.empty(1 + 70 * n + 2 * n * n), np.empty(3 + 5 * n, np.int32)
         info = fortran("dsyevd", (VECTORS, side, n, system, n, system[n], work, len(work), indices, len(indices)))
     system[n + 1].fill(0.0)
-    for k in range(n if a.shape[1] == n else 0):
+    for k in range(n if a.shape == (n, n) else 0):
         size = 0.0
         for j in range(n):
             size += abs(entry(a, flip, max(j, k), min(j, k)))

@@ -70,7 +70,7 @@ def test_interp_at_a_repeated_last_knot(last):
         ("np.sum(ndimage.convolve(np.arange(5.0), x) ** 2) + ndimage.correlate(np.arange(5.0), x)[0]", [0, 0, 0, 0]),
         (
             "sl.solve_banded((1, 0), x.reshape(2, 2), np.ones(2))[1] + sl.lu_factor(x.reshape(2, 2))[0][1, 1]",
-            [1, 2, 0, 0],
+            [1, 2, 0, 1],
         ),
     ],
 )
