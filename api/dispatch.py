@@ -112,8 +112,8 @@ class Specialisation:
             return self._launch(inputs.leaves)
         if not self._streams:
             return self._run_and_write(inputs)
-        with writes.drawing([inputs.leaves[index] for index in self._streams], self.trace) as require_unused:
-            return self._run_and_write(inputs, require_unused)
+        drawing = writes.Drawing([inputs.leaves[index] for index in self._streams], self.trace)
+        return drawing.during(lambda: self._run_and_write(inputs, drawing.require_unused))
 
     def _run_and_write(self, inputs: Inputs, before_writing: Callable[[], None] | None = None) -> Sequence[Any]:
         """See Note [Failed calls]."""
@@ -135,7 +135,9 @@ class Specialisation:
                 self._has_checked = True  # The first run compiles.
                 can_be_undone = False  # Only an interrupt or a lack of memory can stop it now.
             results = self._launch([x.copy() if k in locked else x for k, x in enumerate(leaves)] if locked else leaves)
-            if not all(np.array_equal(results[traced.written[k]], leaves[k], equal_nan=True) for k in locked):
+            if locked and not all(
+                np.array_equal(results[traced.written[k]], leaves[k], equal_nan=True) for k in locked
+            ):
                 raise ValueError("assignment destination is read-only")
             if before_writing:
                 before_writing()

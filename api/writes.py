@@ -9,12 +9,11 @@ run by themselves first, and nothing is copied.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Iterator, MutableSequence, Sequence
-from typing import Any
+from collections.abc import Callable, MutableSequence, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,6 +29,7 @@ from satgrad.terms.program import Function
 from satgrad.terms.traverse import live_nodes
 from satgrad.terms.types import Buffer, is_real
 
+T = TypeVar("T")
 CHEAP_COPY = 1 << 16  # In bytes.
 BYTES_PER_SECOND = 1e10  # Of a copy, roughly.
 _REENTRANT = type(threading.RLock())
@@ -75,27 +75,28 @@ def saved(traced: Trace, inputs: Inputs) -> Callable[[], None]:
     return put_back
 
 
-@contextlib.contextmanager
-def drawing(streams: Sequence[Stream], traced: Trace) -> Iterator[Callable[[], None]]:
-    """Keep other threads from some generators, whose state is read afresh. Gives a test that nothing else drew."""
-    owners = [(stream, stream.generator) for stream in streams if stream.generator]
-    locks: list[Any] = sorted((generator.bit_generator.lock for _, generator in owners), key=id)
-    # A callback that drew from the generator would wait for ever on a lock that is not reentrant.
-    if traced.calls_back and not all(isinstance(lock, _REENTRANT) for lock in locks):
-        locks = _FOR_CALLBACKS[:]
-    with contextlib.ExitStack() as held:
-        for lock in locks:
-            held.enter_context(lock)
-        starts = [words_of(generator) for _, generator in owners]
-        for (stream, _), words in zip(owners, starts, strict=True):
-            stream[:] = np.array(words, np.uint64)
+class Drawing:
+    """Keeps other threads from the generators of some streams, whose state it reads afresh."""
 
-        def require_unused() -> None:
-            if traced.calls_back and starts != [words_of(generator) for _, generator in owners]:
-                cause = "Python code drew from a generator while compiled code was drawing from it"
-                raise UnsupportedError(cause, "give each its own generator, from `rng.spawn`", traced.position)
+    def __init__(self, streams: Sequence[Stream], traced: Trace) -> None:
+        self._owners, self._trace = [(stream, stream.generator) for stream in streams if stream.generator], traced
+        self._locks: list[Any] = sorted([generator.bit_generator.lock for _, generator in self._owners], key=id)
+        # A callback that drew from the generator would wait for ever on a lock that is not reentrant.
+        if traced.calls_back and not all(isinstance(lock, _REENTRANT) for lock in self._locks):
+            self._locks = _FOR_CALLBACKS[:]
 
-        yield require_unused
+    def during(self, action: Callable[[], T], held: int = 0) -> T:
+        if held < len(self._locks):
+            with self._locks[held]:
+                return self.during(action, held + 1)
+        for stream, generator in self._owners:
+            stream[:] = np.array(words_of(generator), np.uint64)
+        return action()
+
+    def require_unused(self) -> None:
+        if self._trace.calls_back and any(x.tolist() != words_of(generator) for x, generator in self._owners):
+            cause = "Python code drew from a generator while compiled code was drawing from it"
+            raise UnsupportedError(cause, "give each its own generator, from `rng.spawn`", self._trace.position)
 
 
 def source_of_checks(pipeline: Pipeline) -> str:

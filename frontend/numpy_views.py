@@ -9,17 +9,27 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend import views
+from satgrad.frontend.values import nested
 from satgrad.frontend.views import Array
 from satgrad.terms.program import Node
 
-Results = Sequence[Any]
+_STRIDED = views.READ_ONLY, views.HELD  # These may be diagonals, or broadcast.
+Results = Any
 Number = Callable[[Results], Any]
 Taker = Callable[[Any, Results], Any]  # From the whole buffer, and the kernel's results.
 
 
 def taker(array: Array, add: Callable[[Node], int]) -> Taker:
     """`add` makes a term one of the kernel's results, and gives its place."""
+    take = _taker(array, add)
+    if any(isinstance(x, Array) and x.tag.frozen in _STRIDED for x in nested(array)):
+        return take
+    # As one expression it is several times as fast, which small calls notice.
+    made: Taker = eval(f"lambda buffer, results: {take(Code('buffer'), Code('results')).text}")
+    return made
 
+
+def _taker(array: Array, add: Callable[[Node], int]) -> Taker:
     def number(node: Node, implied: int | None = None) -> Number:
         if node.is_constant:
             known = None if node.data == implied else node.data
@@ -32,7 +42,7 @@ def taker(array: Array, add: Callable[[Node], int]) -> Taker:
 
     base: Taker = of_base
     if isinstance(array.base, views.Reshaped):
-        inner, lengths = taker(array.base.inner, add), list(map(number, array.base.shape))
+        inner, lengths = _taker(array.base.inner, add), list(map(number, array.base.shape))
         # The two differ in when they copy.
         if array.tag.frozen == views.RAVELLED and len(lengths) == 1:
             base = lambda buffer, results: inner(buffer, results).ravel()  # noqa: E731
@@ -41,7 +51,7 @@ def taker(array: Array, add: Callable[[Node], int]) -> Taker:
     if array.is_whole or _is_all_of_base(array):
         return base
     shape, sources = list(map(number, array.shape)), array.tag.sources
-    if array.tag.frozen in (views.READ_ONLY, views.HELD):
+    if array.tag.frozen in _STRIDED:
         offsets, steps = [number(x.offset) for x in array.axes], [number(x.step) for x in array.axes]
         return lambda buffer, results: _strided(
             base(buffer, results), sources, *([n(results) for n in numbers] for numbers in (offsets, steps, shape))
