@@ -41,7 +41,7 @@ class Compiled(Transformed, Wrapper):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if keywords:
             return self._dispatcher(self, args, keywords)
-        result = self._shortcut(self.function, args)
+        result = self._shortcut(self, args)
         if result is MISS:
             specialisation, inputs = self._dispatcher.find(self, args, keywords)
             result = specialisation.trace.make_result(specialisation.run(inputs), inputs)

@@ -86,7 +86,7 @@ class Specialisation:
     def shortcut(self) -> Shortcut:
         """For a call of a transformed function by position alone."""
         _, (_, _, function), *args = self.signature
-        return shortcut([function, *args], self.trace, self._launch if self.narrow else self.first)
+        return shortcut([function, *args], self.trace, self._launch if self.narrow else self.first, self.run)
 
     @compiled_once
     def _checks(self) -> Kernel | None:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from satgrad.frontend.inputs import ARRAY, NUMBERS, Inputs, Signature
 from satgrad.frontend.trace import Trace
 from satgrad.frontend.values import UNBOUND, Closure, Record, Tuple
@@ -18,15 +20,16 @@ MISS = object()
 Shortcut = Callable[[Any, tuple[Any, ...]], Any]
 
 
-def no_shortcut(function: Any, args: tuple[Any, ...]) -> Any:
+def no_shortcut(transformed: Any, args: tuple[Any, ...]) -> Any:
     return MISS
 
 
 class _Writer:
     """Takes objects apart into variables. Machine code tests the class, dtype, rank and layout of each leaf itself."""
 
-    def __init__(self, takes_apart: bool) -> None:
-        self.takes_apart = takes_apart
+    def __init__(self, takes_apart: bool, fills_inputs: bool) -> None:
+        """With `fills_inputs`, Python tests the leaves too, and gathers them as `Inputs.describe` would."""
+        self.takes_apart, self.fills_inputs = takes_apart, fills_inputs
         self.known: dict[str, Any] = {"MISS": MISS, "Inputs": Inputs, "FunctionType": FunctionType}
         self.lines: list[str] = []
         self.leaves: list[str] = []
@@ -45,19 +48,27 @@ class _Writer:
         if self.takes_apart and self._take_apart(x, signature):
             return
         del self.lines[sizes[0] :], self.leaves[sizes[1] :]
-        if self.takes_apart:
+        if self.takes_apart and not self.fills_inputs:
             self.lines.append(f"inputs = Inputs(); {x}_leaves = inputs.leaves")
             self.leaves.append(f"*{x}_leaves")
         self.miss_if(f"inputs.describe({x}) != {self.name(signature)}")
 
+    def _leaf(self, x: str, *mismatches: str) -> bool:
+        if self.fills_inputs:
+            self.miss_if(*mismatches)
+            self.lines.append(f"inputs.leaves.append({x})")
+        self.leaves.append(x)
+        return True
+
     def _take_apart(self, x: str, signature: Signature) -> bool:
         match signature:
             case type() if signature in NUMBERS:
-                self.leaves.append(x)
-                return True
-            case (str(kind), *_) if kind == ARRAY:
-                self.leaves.append(x)
-                return True
+                too_large = [f"not {-(2**63)} <= {x} < {2**63}"] if signature is int else []
+                return self._leaf(x, f"type({x}) is not {self.name(signature)}", *too_large)
+            # One of uint64 may be a stream, which is of another class.
+            case (str(kind), dtype, rank, is_dense) if kind == ARRAY and not (self.fills_inputs and dtype == np.uint64):
+                is_other = f"type({x}) is not {self.name(np.ndarray)} or {x}.dtype != {self.name(dtype)}"
+                return self._leaf(x, is_other, f"{x}.ndim != {rank}", f"{x}.flags.c_contiguous is not {is_dense}")
             case (kind, (code, namespace, 0, ()), *parts) if kind is Closure:
                 self.miss_if(
                     f"type({x}) is not FunctionType or {x}.__code__ is not {self.name(code)}",
@@ -70,6 +81,7 @@ class _Writer:
                 items = [f"{x}[{index}]" for index in range(len(parts))]
             case (kind, (cls, keys), *parts) if kind is Record and cls is dict:
                 self.miss_if(f"type({x}) is not dict", f"tuple({x}) != {self.name(keys)}")
+                self.lines += [f"inputs.containers.append({x})"] * self.fills_inputs
                 items = [f"{x}[{self.name(key)}]" for key in keys]
             case _:
                 return False
@@ -86,16 +98,24 @@ def _holding(leaves: list[Any]) -> Inputs:
     return inputs
 
 
-def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Callable[..., Any]) -> Shortcut:
-    """Runs the kernel if the function and the arguments have these signatures, and else gives MISS."""
-    if traced.touched or traced.minds_identity or traced.repeats or traced.fixed:
+def shortcut(
+    signatures: Sequence[Signature], traced: Trace, launch: Kernel | Callable[..., Any], run: Callable[[Inputs], Any]
+) -> Shortcut:
+    """Runs the kernel if the function and the arguments have these signatures, and else gives MISS.
+
+    A call that writes or asks `is` needs its inputs gathered, and goes through `run`.
+    """
+    if traced.fixed:
         return no_shortcut
+    needs_inputs = bool(traced.touched or traced.minds_identity or traced.repeats)
     kernel = launch.kernel if isinstance(launch, CheckedKernel) else launch
-    writer = _Writer(type(kernel) is Kernel and kernel.is_compiled and not traced.gives_containers)
+    is_direct = type(kernel) is Kernel and kernel.is_compiled and not traced.gives_containers
+    writer = _Writer(needs_inputs or is_direct, needs_inputs)
     writer.miss_if(f"len(args) != {len(signatures) - 1}")
-    writer.lines += [] if writer.takes_apart else ["inputs = Inputs()"]
+    if needs_inputs or not is_direct:
+        writer.lines.append(f"inputs = Inputs({writer.name(traced.unread)})")
     for index, signature in enumerate(signatures):
-        writer.take(f"args[{index - 1}]" if index else "function", signature)
+        writer.take(f"args[{index - 1}]" if index else "transformed.function", signature)
     for read in traced.globals:
         namespace, name = writer.name(read.namespace), writer.name(read.name)
         is_there = type(read.namespace) is dict and read.name in read.namespace and read.obj is not UNBOUND
@@ -106,7 +126,13 @@ def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Ca
             writer.take(found, read.signature)
 
     ending = ["return make(launch(inputs.leaves), inputs)"]
-    if writer.takes_apart:
+    if needs_inputs:
+        ending = [
+            f"if not {writer.name(traced.suits_repeats)}(inputs): return MISS",
+            "inputs.call = transformed, args, {}",
+            f"return make({writer.name(run)}(inputs), inputs)",
+        ]
+    elif is_direct:
         inputs = f"holding([{', '.join(writer.leaves)}])" if traced.gives_inputs else "None"
         leaves = ", ".join(writer.leaves)
         ending = [
@@ -124,6 +150,6 @@ def shortcut(signatures: Sequence[Signature], traced: Trace, launch: Kernel | Ca
     ]
     known: dict[str, Any] = writer.known | {"launch": launch, "kernel": kernel}
     known |= {"holding": _holding, "make": traced.make_result}
-    exec("\n    ".join(["def run(function, args):", *tests, *ending]), known)
-    run: Shortcut = known["run"]
-    return run
+    exec("\n    ".join(["def run(transformed, args):", *tests, *ending]), known)
+    made: Shortcut = known["run"]
+    return made

@@ -171,7 +171,8 @@ class Expressions(Frame):
     def tuple_term(self, items: Sequence[Value]) -> Value:
         """The real numbers of a tuple are one term. Its integers stay in sight, for they may be shapes."""
         build = self.m.build
-        reals = {k: item for k, item in enumerate(items) if isinstance(item, Scalar) and item.node.type is REAL}
+        numbers = ((k, item) for k, item in enumerate(items) if isinstance(item, Scalar) and not item.origins)
+        reals = {k: item for k, item in numbers if item.node.type is REAL}
         whole = build.pack([item.node for item in reals.values()])
         fields = {
             k: mixed.with_equal_term(item, build.field(whole, place)) for place, (k, item) in enumerate(reals.items())

@@ -236,6 +236,10 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     results = [m.version(EFFECTS), build.pack(outputs.nodes), *([build.pack(image.nodes)] if linear else [])]
     types = (*(cell.type for cell in context.cells if cell.type), *(node.type for node in late))
     tape_faults = {loop: context.fault_number(out_of_tape(loop)) for loop in (None, *context.loops)}
+    # The count of the lines printed is nothing that the caller can see.
+    visible = [
+        x for x, leaf in zip(context.cells, context.inputs.leaves, strict=True) if getattr(leaf, "generator", True)
+    ]
     return Trace(
         Function(name_of(function), types, build.pack(results)),
         [*(cell.name or "argument" for cell in context.cells), *("seed" for _ in late)],
@@ -247,7 +251,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         written,
         touched_containers,
         refills,
-        any(cell in m.changed for cell in (*context.cells, *given)),
+        any(cell in m.changed for cell in (*visible, *given)),
         bool(touched_containers) or context.tests_identity,
         merged,
         context.assumed.unread,

@@ -425,6 +425,7 @@ def element_views(x):
     for v in x:
         last *= first
         total += v
+    x[..., 0], x[..., 1] = x[..., 1], x[..., 0]
     return first + total + x[1] * x[2]
 
 
