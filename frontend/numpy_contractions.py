@@ -103,30 +103,27 @@ def _summed(m: Machine, factors: Sequence[_Factor], output: Labels) -> Value:
 def _with_rows_summed(m: Machine, factors: Sequence[_Factor], output: Labels) -> Sequence[_Factor]:
     """NumPy sums a contiguous row before it multiplies it by one number, which matters if that number is infinite."""
     summed = {label for factor in factors for label in factor.labels if label not in output}
-    innermost = max(
-        (factor.labels[-1] for factor in factors if factor.labels), key=lambda x: (x in summed, str(x)), default=None
-    )
+    innermost = max((x.labels[-1] for x in factors if x.labels and x.labels[-1] in summed), key=str, default=None)
     for own, other in (factors, factors[::-1]):
-        source, kept = arrays.operand(m, own.array), list(own.labels)
-        while kept and kept[-1] in summed and kept[-1] not in other.labels and kept.count(kept[-1]) == 1:
+        private, kept = summed.difference(other.labels), list(own.labels)
+        if not private or arrays.operand(m, own.array).element is not REAL:
+            continue
+        while kept and kept[-1] in private:
             kept.pop()
-        if (
-            innermost in own.labels[len(kept) :]
-            and source.is_dense
-            and source.dtype == float
-            and len(set(kept)) == len(kept)
-        ):
+        if not viewable(m, own.array).is_dense or len(set(own.labels)) < len(own.labels):
+            _refuse_infinities(m, arrays.operand(m, other.array))
+        elif innermost in own.labels[len(kept) :] and arrays.narrow_of(own.array) is None:
             return [_Factor(_summed(m, [own], kept), kept), other]
     return factors
 
 
 def _refuse_infinities(m: Machine, source: Lazy) -> None:
-    """An infinity times a sum may be infinite where NumPy's sum of the products is NaN."""
-    cause = "`einsum` of three or more operands meets an infinity, so the order of its sums decides the result"
+    """An infinity times a sum may be infinite where the sum of the products is NaN."""
+    cause = "`einsum` multiplies a sum by an infinity, so the order of its steps decides the result"
 
     def check(index: views.Index) -> None:
         is_finite = m.build("negate", m.build("isinf", source.at(index, None)))
-        m.refuse_unless(is_finite, cause, "contract two operands at a time")
+        m.refuse_unless(is_finite, cause, "write the sum and the product as two steps")
 
     if source.element is REAL:
         m.for_each(source.shape, check)

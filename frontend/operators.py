@@ -155,6 +155,8 @@ def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
         return overloaded
     enums = enum.Enum if any(map(arrays.is_array, values)) else enum.IntEnum
     if (plain := tuple(_as_number(m, value, enums) for value in values)) != values:
+        if any(map(arrays.narrow_of, values)):  # Unlike one of Python's own numbers, a member keeps its width.
+            plain = tuple(x if x is old else Scalar(node_of(x), False) for x, old in zip(plain, values, strict=True))
         return _apply(m, name, plain)
     if name == "or" and all(isinstance(x, Static) and isinstance(x.obj, type | types.UnionType | None) for x in values):
         return Static(operator.or_(*(x.obj for x in values if isinstance(x, Static))))
@@ -230,6 +232,11 @@ def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | Non
         reflected, (left, right) = f"__{REFLECTED.get(name, f'r{stem}')}__", map(objects.class_of, values)
         is_overridden = name in REFLECTED or getattr(right, reflected, None) is not getattr(left, reflected, None)
         goes_first = right is not left and issubclass(right, left) and is_overridden
+        # Python reflects arithmetic only between two classes, and one tuple can always compare itself with another.
+        are_tuples = issubclass(left, tuple) and issubclass(right, tuple)
+        is_settled = are_tuples and not goes_first and not objects.special_method(m, values[0], f"__{stem}__")
+        if is_settled if name in REFLECTED else left is right:
+            return _answer(m, f"__{stem}__", *values)
         if _yields_to(left, right):
             attempts.insert(0 if goes_first else 1, (reflected, values[::-1]))
         elif objects.special_method(m, values[1], reflected):

@@ -86,21 +86,11 @@ def slope(function, point, direction):
     return central if spread < 0.1 * DIFFERENCING * (1 + np.abs(central).max()) else None
 
 
-class Unsmeared(np.ndarray):
-    """Reads the whole of what it is assigned before it writes. NumPy does not, between views of unlike strides."""
-
-    def __setitem__(self, key, value):
-        super().__setitem__(key, value.copy() if isinstance(value, np.ndarray) else value)
-
-    def __array_wrap__(self, array, context=None, return_scalar=False):
-        return array[()] if return_scalar else array.view(Unsmeared)
-
-
 def is_steady(function, point, result):
-    """Whether errors of the size of rounding, and the order of an assignment's steps, leave the result alone."""
+    """Whether errors of the size of rounding leave the result alone."""
     moved = (x * (1 + 1e-14) for x in point[:6])
     try:
-        nearby = flat(function(Point(*(x.view(Unsmeared) if np.ndim(x) else x for x in moved), *point[6:])))
+        nearby = flat(function(Point(*moved, *point[6:])))
     except (*RAISED, OverflowError):
         return False
     return np.abs(nearby - result).max() < 0.1 * ROUNDING * (1 + size_of(result))
@@ -294,8 +284,8 @@ def not_finite(trial):
     """NaN and infinities go where they go in plain Python. Only the `algebra` tier may lose them."""
     trial.options = {name: value for name, value in trial.options.items() if name != "debug" and value != "algebra"}
     compiled = sg.jit(trial.f, **trial.options)
-    # In an elimination, or a sum that NumPy may factor, the order of the steps decides what is infinite and what NaN.
-    is_order_free = "linalg.solve" in trial.source or "ij,i->i" in trial.source
+    # In an elimination, the order of the steps decides what is infinite and what NaN.
+    is_order_free = "linalg.solve" in trial.source
     infinities = {"posinf": 7.0, "neginf": 7.0} if is_order_free else {"posinf": 8.0, "neginf": 9.0}
     for point in list(trial.usable(trial.f, compiled)):
         data = point[trial.pick([0, 0, 1, 2, 4])]
