@@ -23,7 +23,7 @@ from satgrad.transformations import constant_copy, jacfwd, jvp, vjp
 Function = Callable[..., Any]
 
 
-def _as_root(x: Any, residual: Function, before: Any, after: Any, keywords: Any) -> Any:
+def _as_root(x: Any, residual: Function, before: Any, after: Any, keywords: Any, place: str) -> Any:
     """`x`, which solves `residual(*before, x, *after, **keywords) = 0`, with the derivatives that follow from that."""
     x = constant_copy(x)
 
@@ -31,40 +31,44 @@ def _as_root(x: Any, residual: Function, before: Any, after: Any, keywords: Any)
         gap = residual(*before, z if _is_flat(x) else unravel(x, z), *after, **keywords)
         return gap if _is_flat(gap) and isinstance(gap, float) == isinstance(x, float) else ravel(gap)
 
-    return 1.0 * _root(equations, x, True) if _is_flat(x) else unravel(x, _root(equations, ravel(x), True))
+    return 1.0 * _root(equations, x, place) if _is_flat(x) else unravel(x, _root(equations, ravel(x), place))
 
 
 def _is_flat(x: Any) -> bool:
     return isinstance(x, float) or (isinstance(x, np.ndarray) and x.ndim == 1)
 
 
-def _found(equations: Function, z: Any, check: bool | None) -> Any:
+def _found(equations: Function, z: Any, place: str | None) -> Any:
     return z
 
 
-def _forward(equations: Function, z: Any, check: bool | None) -> tuple[Any, Function]:
-    found, z, slope = _linearised(equations, z, check)
+def _forward(equations: Function, z: Any, place: str | None) -> tuple[Any, Function]:
+    found, z, slope = _linearised(equations, z, place)
     return found, lambda change: -_divided(jvp(lambda f: f(z), (equations,), (change,))[1], slope)
 
 
-def _reverse(equations: Function, z: Any, check: bool | None) -> tuple[Any, Function]:
-    found, z, slope = _linearised(equations, z, check)
+def _reverse(equations: Function, z: Any, place: str | None) -> tuple[Any, Function]:
+    found, z, slope = _linearised(equations, z, place)
     pullback = vjp(lambda f: f(z), equations)[1]
     return found, lambda cotangent: pullback(-_divided(cotangent, slope if isinstance(slope, float) else slope.T))
 
 
-def _linearised(equations: Function, z: Any, check: bool | None) -> tuple[Any, Any, Any]:
-    """The solver's result, the point to take derivatives at, and the Jacobian by the unknowns."""
+def _linearised(equations: Function, z: Any, place: str | None) -> tuple[Any, Any, Any]:
+    """The solver's result, the point to take derivatives at, and the Jacobian by the unknowns.
+
+    Given the `place` of the user's call, it checks that the solver has converged.
+    """
     z = _root(equations, z, None)  # Higher derivatives need no second check.
     slope = jacfwd(equations)(z)
     if not isinstance(slope, float) and (slope.ndim != 2 or len(slope) != slope.shape[1]):
         raise ValueError("implicit needs a residual with as many numbers as the solution has")
-    if check is None:
+    if place is None:
         return z, z, slope
-    return z, z - _distance_to_root(constant_copy(equations), constant_copy(z), constant_copy(slope)), slope
+    point = z - _distance_to_root(constant_copy(equations), constant_copy(z), constant_copy(slope), place)
+    return z, point if isinstance(z, float) else point.astype(z.dtype), slope
 
 
-def _distance_to_root(equations: Function, z: Any, slope: Any) -> Any:
+def _distance_to_root(equations: Function, z: Any, slope: Any, place: str) -> Any:
     """Newton's step, or zero if that is negligible. Raises if it is so long that the solver cannot have converged.
 
     The step does not depend on the residual's units. It must be short beside the solution, and leave the Jacobian as
@@ -73,15 +77,20 @@ def _distance_to_root(equations: Function, z: Any, slope: Any) -> Any:
     gap, step = equations(z), 0.0 * np.isnan(z)
     reach = np.abs(slope) * np.abs(z) if isinstance(z, float) else np.abs(slope) @ np.abs(z)
     if np.all(np.isfinite(z)) and not np.all(np.abs(gap) <= 1e-10 * reach):
-        step = _divided(gap, slope)
+        step = step + _divided(gap, slope)
         length, drift = np.max(np.abs(step)), 0.0
-        if not np.all(np.abs(step) <= 1e-6 * np.abs(z)):
-            drift = np.max(np.abs(_divided(jvp(equations, (z - step,), (step,))[1], slope) - step))
+        # All the unknowns, and then by themselves those that are far off for their size, which may be tiny.
+        for attempt in range(2):
+            if np.any(np.abs(step) > (3e-3 if attempt else 1e-6) * np.abs(z)):
+                moves = np.abs(step) >= 3e-3 * attempt * np.abs(z)
+                part = step * moves
+                change = _divided(jvp(equations, (z - part,), (part,))[1], slope) - part
+                drift = np.maximum(drift, np.max(np.abs(change * moves)) / np.max(np.abs(part)))
         is_at_zero = length <= 1e-6 or (length <= 3e-3 and np.max(np.abs(z - step)) <= 3e-3 * length)
-        if drift > 3e-3 * length or not (length <= 3e-3 * np.max(np.abs(z)) or is_at_zero):
+        if drift > 3e-3 or not (length <= 3e-3 * np.max(np.abs(z)) or is_at_zero):
             raise ArithmeticError(
-                f"the solver given to `implicit` has not converged: its result is about {length:.2g} from a root of "
-                "the residual, so its derivative would be wrong; tighten its tolerance or let it take more steps"
+                f"{place}: the solver has not converged: its result is about {length:.2g} from a root of the "
+                "residual, so its derivative would be wrong; tighten its tolerance or let it take more steps"
             )
         if drift != drift:  # The step leaves the residual's domain.
             step = 0.0 * step

@@ -10,7 +10,7 @@ from satgrad.frontend.linearisation import called
 from satgrad.frontend.machine import Machine, Unreachable
 from satgrad.frontend.signatures import Key, call_with, name_of
 from satgrad.frontend.summaries import Call
-from satgrad.frontend.values import NONE, Bound, Scalar, Value, node_of, tuple_of
+from satgrad.frontend.values import NONE, Bound, Scalar, Static, Value, node_of, tuple_of
 from satgrad.frontend.views import Array
 from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.markers import DEFINITIONS, Transformation
@@ -39,7 +39,9 @@ def implicit(m: Machine, solver: Value, _: Transformation, arguments: dict[Key, 
         keywords = dict(zip(residual.tag, residual.parts[count:], strict=True)) | keywords
         residual, *before = residual.parts[:count]
     as_root = m.context.lookup(m, DEFINITIONS, "implicit")
-    root: Value = m.call(as_root, x, residual, tuple_of(before), args, containers.new_dict(m, keywords))
+    root: Value = m.call(
+        as_root, x, residual, tuple_of(before), args, containers.new_dict(m, keywords), Static(str(position))
+    )
     return root
 
 

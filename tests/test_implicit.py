@@ -144,7 +144,7 @@ def heron(steps):
 def test_a_solver_that_has_not_converged_gives_no_derivative(transform):
     early = transform(lambda a, unit: sg.implicit(heron(3), lambda x, a: unit * (x * x - a))(a))
     for a, unit in [(1e4, 1.0), (1e4, 1e-30), (1e-20, 1.0), (1e20, 1e30)]:
-        with pytest.raises(ArithmeticError, match="has not converged"):
+        with pytest.raises(ArithmeticError, match=r"test_implicit.py:\d+: the solver has not converged"):
             early(a, unit)
     assert np.isfinite(early(1.1, 1e30))
 
@@ -154,6 +154,18 @@ def test_a_linear_solver_that_has_not_converged():
     assert_same(sg.jit(early)(A, B), A @ B + B)
     with pytest.raises(ArithmeticError, match="has not converged"):
         sg.grad(lambda b: np.sum(early(A, b) ** 2))(B)
+
+
+@pytest.mark.sweep
+def test_unknowns_of_unlike_sizes_and_single_precision():
+    solve = sg.implicit(
+        lambda a: np.array([np.sqrt(a[0]) + 1e-2, heron(3)(a[1] * 1e16) * 1e-8]), lambda x, a: x * x - a
+    )
+    with pytest.raises(ArithmeticError, match="has not converged"):
+        sg.jacrev(solve)(np.array([1e12, 1e-12]))
+    a = np.array([1.1, 1.2], np.float32)
+    root = sg.implicit(heron(3), lambda x, a: x * x - a)
+    np.testing.assert_allclose(sg.grad(lambda a: root(a).sum())(a), 0.5 / np.sqrt(a), rtol=1e-6)
 
 
 def test_ordinary_tolerances_pass_at_any_root():
