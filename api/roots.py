@@ -21,6 +21,7 @@ from satgrad.terms.markers import DEFINITIONS, Transformation, Transformed, mark
 from satgrad.transformations import constant_copy, jacfwd, jvp, vjp
 
 Function = Callable[..., Any]
+_TOLERANCE = 3e-3  # About the largest relative error that a solver may leave in a derivative.
 
 
 def _as_root(x: Any, residual: Function, before: Any, after: Any, keywords: Any, place: str) -> Any:
@@ -74,27 +75,56 @@ def _distance_to_root(equations: Function, z: Any, slope: Any, place: str) -> An
     The step does not depend on the residual's units. It must be short beside the solution, and leave the Jacobian as
     it is. A root near zero has no size of its own to compare with, so there only the second test is free of units.
     """
-    gap, step = equations(z), 0.0 * np.isnan(z)
-    reach = np.abs(slope) * np.abs(z) if isinstance(z, float) else np.abs(slope) @ np.abs(z)
-    if np.all(np.isfinite(z)) and not np.all(np.abs(gap) <= 1e-10 * reach):
-        step = step + _divided(gap, slope)
-        length, drift = np.max(np.abs(step)), 0.0
-        # All the unknowns, and then by themselves those that are far off for their size, which may be tiny.
-        for attempt in range(2):
-            if np.any(np.abs(step) > (3e-3 if attempt else 1e-6) * np.abs(z)):
-                moves = np.abs(step) >= 3e-3 * attempt * np.abs(z)
-                part = step * moves
-                change = _divided(jvp(equations, (z - part,), (part,))[1], slope) - part
-                drift = np.maximum(drift, np.max(np.abs(change * moves)) / np.max(np.abs(part)))
-        is_at_zero = length <= 1e-6 or (length <= 3e-3 and np.max(np.abs(z - step)) <= 3e-3 * length)
-        if drift > 3e-3 or not (length <= 3e-3 * np.max(np.abs(z)) or is_at_zero):
-            raise ArithmeticError(
-                f"{place}: the solver has not converged: its result is about {length:.2g} from a root of the "
-                "residual, so its derivative would be wrong; tighten its tolerance or let it take more steps"
-            )
-        if drift != drift:  # The step leaves the residual's domain.
-            step = 0.0 * step
-    return step
+    gap = equations(z)
+    step, drift, length, size, root_size = (_scalar_step if isinstance(z, float) else _vector_step)(
+        equations, z, gap, slope
+    )
+    is_at_zero = (length <= 1e-6) | ((length <= _TOLERANCE) & (root_size <= _TOLERANCE * length))
+    if np.isfinite(size) & ((drift > _TOLERANCE) | np.logical_not((length <= _TOLERANCE * size) | is_at_zero)):
+        raise ArithmeticError(
+            f"{place}: the solver has not converged: its result is not a root of the residual, so its derivative "
+            "would be wrong; tighten its tolerance or let it take more steps"
+        )
+    return step if drift == drift else 0.0 * step  # Otherwise the step leaves the residual's domain.
+
+
+def _scalar_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any, ...]:
+    """The step, how much it changes the Jacobian, and the sizes of the step, the solution and the root."""
+    step = np.where(np.abs(gap) > 1e-10 * np.abs(slope * z), np.divide(gap, slope), 0.0 * gap)[()]
+    change = np.abs(np.divide(jvp(equations, (z - step,), (1.0,))[1], slope) - 1.0)
+    drift = np.where(np.abs(step) > 1e-6 * np.abs(z), change, 0.0)[()]  # No branch, so that a loop may vectorise.
+    return step, drift, np.abs(step), np.abs(z), np.abs(z - step)
+
+
+def _vector_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any, ...]:
+    step, is_root = np.zeros(len(z)), True
+    drift = length = size = root_size = 0.0
+    for i in range(len(z)):
+        reach = 0.0
+        for j in range(len(z)):
+            reach += abs(slope[i, j] * z[j])
+        is_root &= abs(gap[i]) <= 1e-10 * reach
+    # Each turn solves with the Jacobian. The first finds the step. The second moves all the unknowns by it, and the
+    # third only those that are far off for their size, which may be tiny.
+    part = np.zeros(len(z))
+    for turn in range(0 if is_root else 3):
+        pushed = jvp(equations, (z - part,), (part,))[1]
+        solved = np.linalg.solve(slope, np.where(turn == 0, gap, pushed))
+        change, moved, is_far = 0.0, 0.0, False
+        for i in range(len(z)):
+            if turn == 0:
+                step[i] = solved[i]
+                length, size = np.maximum(length, abs(step[i])), np.maximum(size, abs(z[i]))
+                root_size = max(root_size, abs(z[i] - step[i]))
+            elif turn == 1 or part[i] != 0:
+                change, moved = np.maximum(change, abs(solved[i] - part[i])), max(moved, abs(part[i]))
+            is_off = abs(step[i]) > (1e-6 if turn == 0 else _TOLERANCE) * abs(z[i])
+            part[i] = step[i] if turn == 0 or is_off else 0.0
+            is_far |= is_off
+        drift = np.maximum(drift, change / moved if moved else 0.0)
+        if not is_far:
+            break
+    return step, drift, length, size, root_size
 
 
 def _divided(b: Any, a: Any) -> Any:
