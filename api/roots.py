@@ -12,6 +12,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from satgrad.frontend.numpy_intrinsics import require
 from satgrad.function_values import differentiable_function
 from satgrad.options import Keywords, for_function
 from satgrad.pickling import Wrapper
@@ -80,11 +81,13 @@ def _distance_to_root(equations: Function, z: Any, slope: Any, place: str) -> An
         equations, z, gap, slope
     )
     is_at_zero = (length <= 1e-6) | ((length <= _TOLERANCE) & (root_size <= _TOLERANCE * length))
-    if np.isfinite(size) & ((drift > _TOLERANCE) | np.logical_not((length <= _TOLERANCE * size) | is_at_zero)):
-        raise ArithmeticError(
-            f"{place}: the solver has not converged: its result is not a root of the residual, so its derivative "
-            "would be wrong; tighten its tolerance or let it take more steps"
-        )
+    is_off = (drift > _TOLERANCE) | np.logical_not((length <= _TOLERANCE * size) | is_at_zero)
+    require(
+        np.logical_not(np.isfinite(size) & is_off),
+        ArithmeticError,
+        place,
+        ": the solver has not converged, so its derivative would be wrong; tighten its tolerance or allow it more steps",
+    )
     return step if drift == drift else 0.0 * step  # Otherwise the step leaves the residual's domain.
 
 

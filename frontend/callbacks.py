@@ -155,7 +155,7 @@ def call_with_numbers(m: Machine, address: Node, *numbers: Operand, is_python: b
         outcome = _address(m, relay, "outcome")
         with m.region(Kind.PROVIDED, build("ne", result, result)) as region:
             slot = Slot(region, build.constant(-1))
-            slot.next = build("isub", build.convert(_foreign(m, outcome, result), INT), 1)
+            slot.next = build("isub", build.convert(_foreign(m, outcome, build("stop_gradient", result)), INT), 1)
         ticket, which = build("idiv", slot.out, len(handlers)), build("imod", slot.out, len(handlers))
         for index, cls in enumerate(handlers):
             passes = build("either", build("lt", slot.out, 0), build("ne", which, index))
@@ -183,8 +183,8 @@ def call_with_arrays(
     def pulled(handle: Node) -> Value:
         # This keeps the call, and so what it may raise, even if nothing reads its result.
         m.limit(build("eq", handle, handle), RuntimeError, "a call into Python failed")
-        lengths = (build.convert(_foreign(m, exchange, _Step.PULL, handle, axis), INT) for axis in range(rank))
-        shape = [build("imax", length, 0) for length in lengths]
+        lengths = (build("stop_gradient", _foreign(m, exchange, _Step.PULL, handle, axis)) for axis in range(rank))
+        shape = [build("imax", build.convert(length, INT), 0) for length in lengths]
 
         def item(index: Sequence[Node], _: Array | None) -> Node:
             place = build("iadd", views.ravel(build, index, shape), rank)

@@ -31,7 +31,7 @@ from satgrad.terms.operations import CORE, Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region, subscript
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.traverse import Copier, live_nodes, reached, sources
-from satgrad.terms.types import BOOL, EFFECT, NUMBERS, REAL, Product, is_real
+from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, Product, is_real
 
 TINY = 1e-4  # A test of an exact zero against a smaller threshold stands for `== 0`.
 _COMPARISONS = ("lt", "le", "eq", "ne")
@@ -56,7 +56,11 @@ class Watch(NamedTuple):
 def with_ties_noted(function: Function, places: Collection[Place], watch: Watch, is_routine: bool = False) -> Function:
     """For a split function whose parameters at `places` vary. Only its seeds matter, unless it is a routine."""
     nodes = live_nodes(function.result)
-    varied = _varied(nodes, places, watch)
+    # What matters only through `stop_gradient`, as the solver of `implicit` does, has no ties to note.
+    barriers = {node for node in nodes if node.op in ("stop_gradient", "dim") or node.type is EFFECT}
+    barriers.update(filter(_is_carried_length, nodes))
+    relevant = live_nodes(function.result if is_routine else function.result.args[-1], known=barriers)
+    varied = _varied(nodes, places, watch).intersection(relevant)
     calls = {
         node: callee
         for node in nodes
@@ -75,6 +79,19 @@ def with_ties_noted(function: Function, places: Collection[Place], watch: Watch,
         effect = build.field(call, signature(call.data)[1].index(EFFECT))
         finder.steps[call.scope].append(functools.partial(build, "join", effect))
     return finder.steps.added_to(copy) if finder.steps or is_routine else function
+
+
+def _is_carried_length(node: Node) -> bool:
+    """Whether a loop only hands on the length of an array in it."""
+    if not (node.op == "out" and node.type is INT and node.data.region.is_loop):
+        return False
+    seen, pending = {node}, [node]
+    while pending:
+        if (term := pending.pop()).op in ("carry", "out", "select", "imax"):
+            fresh = {x for x in sources(term) if x.type is INT} - seen
+            seen, pending = seen | fresh, [*pending, *fresh]
+    ends = {term.op for term in seen} - {"carry", "out", "select", "imax", "const", "parameter"}
+    return ends == {"dim"}
 
 
 def _varied(nodes: Sequence[Node], places: Collection[Place], watch: Watch) -> set[Node]:
