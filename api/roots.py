@@ -12,7 +12,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from satgrad.frontend.numpy_intrinsics import require
 from satgrad.function_values import differentiable_function
 from satgrad.options import Keywords, for_function
 from satgrad.pickling import Wrapper
@@ -25,7 +24,7 @@ Function = Callable[..., Any]
 _TOLERANCE = 3e-3  # About the largest relative error that a solver may leave in a derivative.
 
 
-def _as_root(x: Any, residual: Function, before: Any, after: Any, keywords: Any, place: str) -> Any:
+def _as_root(x: Any, residual: Function, before: Any, after: Any, keywords: Any, check: Function) -> Any:
     """`x`, which solves `residual(*before, x, *after, **keywords) = 0`, with the derivatives that follow from that."""
     x = constant_copy(x)
 
@@ -33,45 +32,45 @@ def _as_root(x: Any, residual: Function, before: Any, after: Any, keywords: Any,
         gap = residual(*before, z if _is_flat(x) else unravel(x, z), *after, **keywords)
         return gap if _is_flat(gap) and isinstance(gap, float) == isinstance(x, float) else ravel(gap)
 
-    return 1.0 * _root(equations, x, place) if _is_flat(x) else unravel(x, _root(equations, ravel(x), place))
+    return 1.0 * _root(equations, x, check) if _is_flat(x) else unravel(x, _root(equations, ravel(x), check))
 
 
 def _is_flat(x: Any) -> bool:
     return isinstance(x, float) or (isinstance(x, np.ndarray) and x.ndim == 1)
 
 
-def _found(equations: Function, z: Any, place: str | None) -> Any:
+def _found(equations: Function, z: Any, check: Function | None) -> Any:
     return z
 
 
-def _forward(equations: Function, z: Any, place: str | None) -> tuple[Any, Function]:
-    found, z, slope = _linearised(equations, z, place)
+def _forward(equations: Function, z: Any, check: Function | None) -> tuple[Any, Function]:
+    found, z, slope = _linearised(equations, z, check)
     return found, lambda change: -_divided(jvp(lambda f: f(z), (equations,), (change,))[1], slope)
 
 
-def _reverse(equations: Function, z: Any, place: str | None) -> tuple[Any, Function]:
-    found, z, slope = _linearised(equations, z, place)
+def _reverse(equations: Function, z: Any, check: Function | None) -> tuple[Any, Function]:
+    found, z, slope = _linearised(equations, z, check)
     pullback = vjp(lambda f: f(z), equations)[1]
     return found, lambda cotangent: pullback(-_divided(cotangent, slope if isinstance(slope, float) else slope.T))
 
 
-def _linearised(equations: Function, z: Any, place: str | None) -> tuple[Any, Any, Any]:
+def _linearised(equations: Function, z: Any, check: Function | None) -> tuple[Any, Any, Any]:
     """The solver's result, the point to take derivatives at, and the Jacobian by the unknowns.
 
-    Given the `place` of the user's call, it checks that the solver has converged.
+    `check`, if given, is told whether the solver has converged, and raises if not.
     """
     z = _root(equations, z, None)  # Higher derivatives need no second check.
     slope = jacfwd(equations)(z)
     if not isinstance(slope, float) and (slope.ndim != 2 or len(slope) != slope.shape[1]):
         raise ValueError("implicit needs a residual with as many numbers as the solution has")
-    if place is None:
+    if check is None:
         return z, z, slope
-    point = z - _distance_to_root(constant_copy(equations), constant_copy(z), constant_copy(slope), place)
+    point = z - _distance_to_root(constant_copy(equations), constant_copy(z), constant_copy(slope), check)
     return z, point if isinstance(z, float) else point.astype(z.dtype), slope
 
 
-def _distance_to_root(equations: Function, z: Any, slope: Any, place: str) -> Any:
-    """Newton's step, or zero if that is negligible. Raises if it is so long that the solver cannot have converged.
+def _distance_to_root(equations: Function, z: Any, slope: Any, check: Function) -> Any:
+    """Newton's step, or zero if it is negligible. `check` raises if it is too long for a converged solver.
 
     The step does not depend on the residual's units. It must be short beside the solution, and leave the Jacobian as
     it is. A root near zero has no size of its own to compare with, so there only the second test is free of units.
@@ -82,12 +81,7 @@ def _distance_to_root(equations: Function, z: Any, slope: Any, place: str) -> An
     )
     is_at_zero = (length <= 1e-6) | ((length <= _TOLERANCE) & (root_size <= _TOLERANCE * length))
     is_off = (drift > _TOLERANCE) | np.logical_not((length <= _TOLERANCE * size) | is_at_zero)
-    require(
-        np.logical_not(np.isfinite(size) & is_off),
-        ArithmeticError,
-        place,
-        ": the solver has not converged, so its derivative would be wrong; tighten its tolerance or allow it more steps",
-    )
+    check(np.logical_not(np.isfinite(size) & is_off))
     return step if drift == drift else 0.0 * step  # Otherwise the step leaves the residual's domain.
 
 

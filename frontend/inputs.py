@@ -179,10 +179,12 @@ def _only_quietens(decorated: FunctionType) -> bool:
 
 def _function(inputs: Inputs, f: FunctionType) -> Signature:
     namespace = f.__globals__
+    if f in MARKED:
+        return Static, Static(f)
     if id(namespace) not in NAMESPACES:
         if f.__code__ is _UNDER_ERRSTATE and _only_quietens(f):
             return inputs.describe(vars(f)["__wrapped__"])
-        if f in MARKED or _is_library_name(namespace.get("__name__") or ""):
+        if _is_library_name(namespace.get("__name__") or ""):
             return Static, Static(f)
     if f.__dict__ and (attached := f.__dict__.get(ATTACHED)) and attached.original is f:
         return _function_value(inputs, attached)

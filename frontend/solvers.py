@@ -10,11 +10,21 @@ from satgrad.frontend.linearisation import called
 from satgrad.frontend.machine import Machine, Unreachable
 from satgrad.frontend.signatures import Key, call_with, name_of
 from satgrad.frontend.summaries import Call
-from satgrad.frontend.values import NONE, Bound, Scalar, Static, Value, node_of, tuple_of
+from satgrad.frontend.values import NONE, Bound, Native, Scalar, Static, Value, node_of, tuple_of
 from satgrad.frontend.views import Array
-from satgrad.terms.errors import UnsupportedError
+from satgrad.terms.errors import Fault, UnsupportedError
 from satgrad.terms.markers import DEFINITIONS, Transformation
 from satgrad.terms.types import REAL
+
+
+def _require_convergence(m: Machine, call: Static, has_converged: Value) -> Value:
+    message = f"{call.obj}: the solver has not converged, so its derivative would be wrong"
+    remedy = "tighten its tolerance, or let it take more steps"
+    m.check(node_of(has_converged), Fault(ArithmeticError, ((f"{message}; {remedy}",),), call.obj), ())
+    return NONE
+
+
+_CHECK = Native("require convergence", _require_convergence)
 
 
 def implicit(m: Machine, solver: Value, _: Transformation, arguments: dict[Key, Value], *others: Value) -> Value:
@@ -38,10 +48,9 @@ def implicit(m: Machine, solver: Value, _: Transformation, arguments: dict[Key, 
         count = len(residual.parts) - len(residual.tag)
         keywords = dict(zip(residual.tag, residual.parts[count:], strict=True)) | keywords
         residual, *before = residual.parts[:count]
+    check = Bound((), (Static(_CHECK), Static(position)))
     as_root = m.context.lookup(m, DEFINITIONS, "implicit")
-    root: Value = m.call(
-        as_root, x, residual, tuple_of(before), args, containers.new_dict(m, keywords), Static(str(position))
-    )
+    root: Value = m.call(as_root, x, residual, tuple_of(before), args, containers.new_dict(m, keywords), check)
     return root
 
 
