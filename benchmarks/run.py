@@ -20,6 +20,7 @@ SECTIONS = (
     "sparse",
     "arrays",
     "higher",
+    "ties",
     "checkpoints",
     "parallel",
 )

@@ -18,7 +18,7 @@ class Extrapolation:
         self.is_frozen = np.zeros(length, bool)  # Whether rounding errors have taken over.
         self.finest = np.zeros(length)  # The last step that was used.
         self.growth = np.zeros(length, int)  # For how many steps the changes have not shrunk.
-        self._change = np.full(length, np.inf)
+        self._change, self._noise = np.full(length, np.inf), np.zeros(length)
         self._steps: list[float] = []
         # The last row of Neville's scheme in the step, and in its square, which suits the mean of a smooth function.
         self._rows: dict[int, list[Any]] = {1: [], 2: []}
@@ -30,7 +30,8 @@ class Extrapolation:
         becomes exactly zero, and the samples settle on a false limit.
         """
         change = abs(level - self._rows[1][0]).max(0) if self._steps else self._change
-        noise = np.where(wobble > 0.05 * change, wobble, 0.0)
+        # Noise only grows as the steps shrink, although two samples may round alike.
+        noise = self._noise = np.maximum(self._noise, np.where(wobble > 0.05 * change, wobble, 0.0))
         for power, above in self._rows.items():
             row = [level]
             for order, earlier in enumerate(above[:5], 1):
