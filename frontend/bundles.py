@@ -325,10 +325,10 @@ def _path(node: Node) -> tuple[int, ...]:
 
 def call_bundle(m: Machine, function: Value, arguments: Arguments, request: Request) -> Value:
     origins: dict[Cell, Value] = {}
-    m.inspected.update(m.state.reachable([function, *m.shared.values()]))
     copies = [tangents.isolated(m, argument, origins) for argument in arguments.values()]
     with tangents.identities_kept(m, origins):
-        call = Call(m, [function, *copies], keeps_integers=not _is_open(m, function))
+        call = Call(m, [function, *copies], keeps_integers=not _is_open(m, function), is_custom=True)
+    m.inspected.update(m.state.reachable([function, *call.shared.values()]))
     key = (
         ("bundle", _identity(function)),
         tuple(arguments),

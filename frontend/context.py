@@ -2,7 +2,8 @@
 
 Note [Shared globals]. A list, dict or instance in a global is normally a frozen value, which each function reads for
 itself. If the program changes one, returns one or asks `is` of one, it is traced again with such globals shared: they
-are then objects like the arguments, and every call passes them on as hidden arguments.
+are then objects like the arguments, and every call passes them on as hidden arguments. A function with a
+custom derivative gets only those that it reads, since its derivative would have to cover them.
 """
 
 from __future__ import annotations
@@ -73,6 +74,7 @@ class Assumptions:
     dtypes: Dtypes = Dtypes.MERGED
     merges_repeats: bool = False  # Whether an array or object that arrives twice is one. See `frontend/repeats.py`.
     shared: dict[object, Global] = field(default_factory=dict)  # See Note [Shared globals].
+    read_by_custom: set[object] = field(default_factory=set)  # Those that a function with a custom derivative reads.
     listed_by_reference: set[object] = field(default_factory=set)  # Sorts of array. See Note [Vectors].
     unread: frozenset[int] = frozenset()  # See Note [Unread lists].
     holds_views: bool = False  # See Note [Held values].
@@ -185,6 +187,9 @@ class Context:
             # An instance in a class may be a descriptor, and those are known by their frozen form.
             if containers[first:] and (owner is None or type(containers[first]) in (list, dict)):
                 self._shareable[key] = read
+        if key in self.assumed.shared and key not in m.shared:
+            self.assumed.read_by_custom.add(key)
+            raise Retrace
         value = m.shared[key] if key in m.shared else self._value_of(m, self.globals[key])
         m.looked_up.update(m.state.reachable([value]))
         return value

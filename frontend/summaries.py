@@ -105,11 +105,15 @@ class Summary:
 class Call:
     """One call: the arguments as terms, and the callee's name for each cell within their reach."""
 
-    def __init__(self, m: Machine, arguments: Sequence[Value], keeps_integers: bool = True) -> None:
+    def __init__(
+        self, m: Machine, arguments: Sequence[Value], keeps_integers: bool = True, is_custom: bool = False
+    ) -> None:
         self.is_recursive = False
         self.m, self.position, self.started = m, m.build.position, stamp()
         self.origins: dict[Cell, Cell] = {}  # For an argument that is a copy: what to give back in its place.
-        arguments = [*arguments, *m.shared.values()]
+        read = m.context.assumed.read_by_custom  # See Note [Shared globals].
+        self.shared = {key: value for key, value in m.shared.items() if key in read or not is_custom}
+        arguments = [*arguments, *self.shared.values()]
         cells = m.state.reachable(arguments)
         # The callee may read a global, so it must know if one of its arguments is that too.
         cells += [p for cell in cells for p in m.state.partners(cell) if p.ambient and p not in cells]
@@ -154,8 +158,8 @@ class Call:
         m.state.aliases = {pair: f.node for pair, f in zip(self.pairs, flags, strict=True) if isinstance(f, Scalar)}
         for cell in ambients:
             m.ambient(cell)
-        own = self.count - len(self.m.shared)
-        m.shared = dict(zip(self.m.shared, values[own : self.count], strict=True))
+        own = self.count - len(self.shared)
+        m.shared = dict(zip(self.shared, values[own : self.count], strict=True))
         return m, values[:own]
 
     def _trace(self, name: str, body: Body, assumed: Summary | None) -> Summary:

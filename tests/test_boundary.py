@@ -154,6 +154,17 @@ def test_only_a_solvers_own_calls_of_its_residual_write():
     assert_same([sg.grad(sg.implicit(newton, gap))(4.0), state.calls, TALLY[0] - before], [0.25, 8, 8])
 
 
+def test_a_changed_global_does_not_displace_a_custom_derivative():
+    steep = sg.differentiable_function(lambda x: x + ORIGIN.x, vjp=lambda x: (x + ORIGIN.x, lambda c: 7 * c))
+
+    def f(x):
+        LOG.append(x)
+        ORIGIN.x = 1.0
+        return steep(x)
+
+    assert (sg.value_and_grad(f)(2.0), LOG[-1]) == ((3.0, 7.0), 2.0)
+
+
 def test_a_decorated_method_writes_to_self_but_not_to_its_arguments():
     class Counter:
         calls = 0
