@@ -8,7 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, flow, indexing, iteration, lists, membership, objects, scalars, texts, zero_rank
+from satgrad.frontend import (
+    arrays,
+    flow,
+    indexing,
+    iteration,
+    lists,
+    membership,
+    mixed_operations,
+    objects,
+    texts,
+    zero_rank,
+)
 from satgrad.frontend.known import known_integer, try_to_know
 from satgrad.frontend.library import METHODS, implements, method
 from satgrad.frontend.machine import Machine
@@ -23,6 +34,7 @@ from satgrad.frontend.values import (
     Value,
     Vector,
     View,
+    node_of,
     tuple_of,
 )
 from satgrad.terms.program import Node
@@ -53,7 +65,9 @@ def matches(m: Machine, keys: Collection[Any], key: Value) -> dict[Any, Node]:
     if key.node.type is not REAL:
         try_to_know(m, key.node)
     numbers = (known for known in keys if isinstance(known, int | float | np.number))
-    return {known: scalars.apply(m, "eq", key, m.scalar(np.asarray(known).item())).node for known in numbers}
+    return {
+        known: node_of(mixed_operations.apply(m, "eq", key, m.scalar(np.asarray(known).item()))) for known in numbers
+    }
 
 
 def _looked_up(m: Machine, items: dict[Any, Value], key: Value, default: Value | None) -> Value:

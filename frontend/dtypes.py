@@ -152,6 +152,13 @@ def ordered(build: Builder, a: Scalar, b: Scalar) -> list[Node]:
     return [build("select", build("eq", *ranks), node, rank) for node, rank in zip(nodes, ranks, strict=True)]
 
 
+def modular(build: Builder, name: str, a: Node, b: Node) -> Node:
+    """A sum, a difference, a negative or a product, modulo 2**64."""
+    if name in ("neg", "mul"):
+        return build("wrapping_product", a, -1 if name == "neg" else b)
+    return build("wrapping_sum", a, build("wrapping_product", b, -1) if name == "sub" else b)
+
+
 def on_unsigned(build: Builder, name: str, a: Node, b: Node) -> Node | None:
     """An operation on uint64s, if it differs from that on int64s."""
 
@@ -163,14 +170,8 @@ def on_unsigned(build: Builder, name: str, a: Node, b: Node) -> Node | None:
 
     select, half = functools.partial(build, "select"), build("iand", build("ishift", a, 1), 2**63 - 1)
     match name:
-        case "add":
-            return build("wrapping_sum", a, b)
-        case "sub":
-            return build("wrapping_sum", a, build("wrapping_product", b, -1))
-        case "neg":
-            return build("wrapping_product", a, -1)
-        case "mul":
-            return build("wrapping_product", a, b)
+        case "add" | "sub" | "neg" | "mul":
+            return modular(build, name, a, b)
         case "rshift" if b.is_constant and 0 < b.data < 64:
             return build("iand", build("ishift", a, b), 2 ** (64 - b.data) - 1)
         case "rshift":

@@ -238,6 +238,8 @@ def set_item(m: Machine, array: Array, key: Value, value: Value) -> None:
     if isinstance(chosen, Selection):
         if isinstance(array, Flat) and isinstance(value, Array) and value.cell is array.cell:
             raise m.refuse("chosen elements of `flat` are assigned a view of the same array", "add `.copy()` to it")
+        if isinstance(value, mixed.Mixed) and array.element is INT:
+            m.context.tells_dtypes, value = True, Scalar(scalars.integer(m, value))
         source = arrays.storable(m, arrays.operand(m, value), array.element)
         source = arrays.fitted(m, arrays.apart_from(m, source, array), chosen.shape)
         m.for_each(chosen.shape, lambda i: arrays.store(m, chosen.view, chosen.locate(i), source.at(i, None)))

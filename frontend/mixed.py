@@ -156,6 +156,14 @@ def is_beyond_floats(build: Builder, rounded: Node) -> Node:
     return build("le", 2.0**53, build("abs", build("stop_gradient", rounded)))
 
 
+def without_negative_zero(build: Builder, x: Scalar) -> Scalar:
+    """For a function that reads the sign of a zero. The float of an integer may have become -0.0, as by `-x`."""
+    if not isinstance(x, Mixed) or x.node.type is not REAL:
+        return x
+    is_zero = build("both", is_integer(build, x), build("eq", build("stop_gradient", x.node), 0.0))
+    return replace(x, node=build("select", is_zero, 0.0, x.node))
+
+
 def placed(build: Builder, x: Scalar, place: Hole) -> list[Node]:
     """The terms that a number puts in a place."""
     node = dtypes.placed(build, x, place)

@@ -83,20 +83,14 @@ def _can_share(name: str, args: Sequence[Scalar], operands: _Classes, result: Ho
     return shared.python or not result.python or not may_overflow or is_bounded
 
 
-def _modular(m: Machine, name: str, a: Node, b: Node) -> Node:
+def _whole(m: Machine, name: str, args: Sequence[Scalar]) -> Node:
+    """The result modulo 2**64, if the operands are integers."""
     build = m.build
-    match name:
-        case "add":
-            return build("wrapping_sum", a, b)
-        case "sub":
-            return build("wrapping_sum", a, build("wrapping_product", b, -1))
-        case "mul":
-            return build("wrapping_product", a, b)
-        case "pow":
-            return build("ipow", a, b)
-        case "neg":
-            return build("wrapping_product", a, -1)
-    return a
+    a, b = (mixed.whole_of(build, x) for x in (args[0], args[-1]))
+    if name == "abs":
+        is_negative = build("lt", build("stop_gradient", args[0].node), 0.0)
+        return build("select", is_negative, dtypes.modular(build, "neg", a, a), a)
+    return a if name == "pos" else build("ipow", a, b) if name == "pow" else dtypes.modular(build, name, a, b)
 
 
 def _code(m: Machine, args: Sequence[Scalar], results: dict[_Classes, Hole]) -> Node:
@@ -160,13 +154,10 @@ def apply(m: Machine, name: str, *args: Scalar) -> Value:
     if name in scalars.REFLECTED:
         node = _compared(m, name, node, *args)
     if node.type is REAL and any(cls.type is INT for cls in classes):
-        wholes = [mixed.whole_of(build, x) for x in args]
-        whole = _modular(m, name, wholes[0], wholes[-1])
-        if name == "abs":
-            is_negative = build("lt", build("stop_gradient", args[0].node), 0.0)
-            whole = build("select", is_negative, _modular(m, "neg", whole, whole), whole)
+        whole = _whole(m, name, args)
         if has_sign and Hole(INT) in classes:
-            is_fraction = build("both", build("eq", code, mixed.CLASSES.index(Hole(INT))), build("lt", wholes[1], 0))
+            is_negative = build("lt", mixed.whole_of(build, args[1]), 0)
+            is_fraction = build("both", build("eq", code, mixed.CLASSES.index(Hole(INT))), is_negative)
             code, classes = build("select", is_fraction, mixed.CLASSES.index(Hole(REAL)), code), {*classes, Hole(REAL)}
         is_huge = is_huge or (name == "pow" and not (args[1].node.is_constant and args[1].node.data <= 3))
         for x in () if is_huge else args:

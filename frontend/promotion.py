@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import arrays, dtypes, mixed_arrays, pandas_data, protocols, vectors
+from satgrad.frontend import arrays, dtypes, mixed, mixed_arrays, pandas_data, protocols, vectors
 from satgrad.frontend.library import METHODS
 from satgrad.frontend.machine import PYTHON_TYPES, Machine
 from satgrad.frontend.values import Native, Scalar, Static, Tuple, Value, Vector
@@ -32,6 +32,8 @@ def call(m: Machine, called: Any, native: Native, args: Sequence[Value], keyword
     def apply(*values: Value) -> Value:
         return _call(m, called, native, values[: len(args)], dict(zip(keywords, values[len(args) :], strict=True)))
 
+    if called in (np.arctan2, np.copysign, np.signbit):
+        args = [mixed.without_negative_zero(m.build, x) if isinstance(x, Scalar) else x for x in args]
     is_real = isinstance(called, np.ufunc) and (
         mixed_arrays.gives_floats(m, args) or not any(loop.startswith("l") for loop in called.types)
     )

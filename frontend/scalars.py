@@ -98,6 +98,8 @@ def limit_to_64_bits(m: Machine, fits: Node) -> None:
 
 def primitive(m: Machine, name: str, *args: Scalar, strict: bool = False) -> Scalar:
     """Apply a primitive. If `strict`, it raises as the function in `math` does."""
+    if name in ("atan2", "copysign"):
+        args = tuple(mixed.without_negative_zero(m.build, arg) for arg in args)
     declared, nodes = m.build.primitives[name], [real(m, arg) for arg in args]
     for exception, formula in declared.raises if strict else ():
         fails = m.build.formula(formula, dict(zip(declared.parameters, nodes, strict=True)))

@@ -44,6 +44,7 @@ def test_each_path_has_its_own_arithmetic(first, second):
 def test_large_integers_keep_their_digits():
     on_two_paths(BIG, 0.5, f"v, v - {BIG - 1}, v == {BIG - 1}, v > 2.0**53, np.abs(v) % 2, np.array([v])[0] % 2")
     on_two_paths("n", 0.5, "v, v % 2, str(v)", BIG)
+    on_two_paths(BIG, 0.5, f"{{{BIG - 1}: 1, {BIG}: 2}}.get(v)")
     on_two_paths(3, 0.5, "v**35 % 10")
 
 
@@ -53,6 +54,10 @@ def test_an_unforeseen_large_integer_is_refused(use):
     assert compiled(PATHS[0], 7) == f(PATHS[0], 7)
     with pytest.raises(sg.UnsupportedError, match=r"beyond 2\*\*53"):
         compiled(PATHS[0], BIG)
+
+
+def test_an_integer_zero_has_no_sign():
+    on_two_paths(0, 0.0, "math.copysign(1, -v), np.arctan2(-v, -1.0)")
 
 
 def test_a_float_beyond_float32_stays_finite():

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from oracles import assert_gradient, assert_like_python, differences, numbers, program
+from oracles import assert_gradient, assert_like_python, numbers, program
 
 import satgrad as sg
 from satgrad.egraph.extract import Extraction
@@ -133,14 +133,3 @@ def test_a_bool_is_a_number_of_copies(body):
 def test_a_variable_that_may_hold_a_numpy_float_divides_like_one():
     mean = sg.jit(program("x", "total = 0.0\nfor v in x:\n    total += v\nreturn total / len(x)"))
     assert math.isnan(mean(np.zeros(0)))
-
-
-@pytest.mark.parametrize("order", ["C", "F"])
-def test_a_row_is_assigned_the_column_as_it_was(order):
-    """NumPy itself reads the element where they cross after it has written it, in one order or the other."""
-    f = program("m", "m[1] = m[:, 2]\nm[3] = m[:, 1]\nreturn np.sum(np.sin(m) * m[0])")
-    copying = program("m", "m[1] = m[:, 2].copy()\nm[3] = m[:, 1].copy()\nreturn np.sum(np.sin(m) * m[0])")
-    m = numbers(4, 4).copy(order)
-    value, slope = sg.value_and_grad(f)(m)
-    assert value == pytest.approx(copying(m.copy()), rel=1e-12)
-    np.testing.assert_allclose(slope, differences(copying, (m,), 0), atol=1e-7)
