@@ -84,27 +84,34 @@ def svdvals(x, /):
     return singular_values(*_tall(a), dtype).astype(dtype)
 
 
-def _mirror(vector):
-    """The unit normal of the reflection that takes a vector onto the first axis."""
-    normal = vector.copy()
-    normal[0] += np.copysign(np.linalg.norm(vector), vector[0])
-    return normal / np.linalg.norm(normal)
+def _mirror(vector, start):
+    """As a column, the w for which I - w wᵀ clears a vector's entries after `start`, and leaves those before it."""
+    normal = np.zeros((len(vector), 1))
+    normal[start:, 0] = vector[start:]
+    first = normal[start, 0]
+    length = np.sqrt(on_matrices("inner", normal, normal)) * (1.0 - 2.0 * np.signbit(held(first)))
+    normal[start, 0] = first + length
+    return normal / np.sqrt(length * (first + length))
+
+
+def _reflected(a, normal):
+    return a - on_matrices("matmul", normal, on_matrices("matmul", normal.T, a))
 
 
 def _complement(tall, left):
     """LAPACK's basis of what is orthogonal to the columns. Any basis would do, but a program can tell them apart."""
-    (height, width), r, normals = tall.shape, tall.copy(), np.zeros(tall.T.shape)
+    (height, width), normals = tall.shape, np.zeros(tall.T.shape)
+    r = tall / np.max(np.abs(held(tall)), initial=0.0)
     is_bidiagonalised = height < 11 * width // 6  # LAPACK starts on a taller matrix with QR.
     for j in range(width):
-        normal = normals[j, j:] = _mirror(r[j:, j])
-        r[j:, j:] -= 2 * np.outer(normal, normal @ r[j:, j:])
+        normal = _mirror(r[:, j], j)
+        normals[j], r = normal[:, 0], _reflected(r, normal)
         # A row that is only rounding error has no direction to speak of.
-        if is_bidiagonalised and j + 2 < width and np.max(np.abs(held(r[j, j + 1 :]))) > 1e-8 * abs(r[j, j]):
-            across = _mirror(r[j, j + 1 :])
-            r[j:, j + 1 :] -= 2 * np.outer(r[j:, j + 1 :] @ across, across)
+        if is_bidiagonalised and j + 2 < width and np.max(np.abs(held(r[j, j + 1 :]))) > 1e-8 * abs(held(r[j, j])):
+            r = _reflected(r.T, _mirror(r[j], j + 1)).T.copy()
     basis = np.eye(height, height - width, -width)
-    for normal in normals[::-1]:
-        basis -= 2 * np.outer(normal, normal @ basis)
+    for j in range(width - 1, -1, -1):
+        basis = _reflected(basis, normals[j, :, None].copy())
     # If the matrix is ill-conditioned, rounding leaves these short of orthogonal to the left singular vectors.
     mended = held(basis - left @ (left.T @ basis))
     mended = on_matrices("solve_lower", on_matrices("cholesky", mended.T @ mended), mended.T).T
