@@ -15,7 +15,8 @@ from satgrad.terms.shapes import Shapes
 from satgrad.terms.tapes import over_elements
 from satgrad.terms.traverse import Copier, live_nodes
 
-_BY_LU = ("solve", "chain_solve", "inverse", "det", "log_det", "det_sign")
+_BY_LU_AND_MATRIX = ("solve", "inverse", "cofactors")  # They go back to the matrix if its factors do not serve.
+_BY_LU = ("chain_solve", "det", "log_det", "det_sign")
 _BY_EIGENSYSTEM = ("eigenvalues", "eigenvectors")
 _BY_SINGULAR_SYSTEM = ("singular_values", "left_vectors", "right_vectors")
 _ROUTINES = {"eigenvalues": "spectrum", "singular_values": "spectrum"}
@@ -48,7 +49,7 @@ class _Routines(Copier):
             rows, columns = self._shape(node.args[0])
             height = self.build("iadd", self.build("iadd", rows, columns), 2)
             operands = [self._fill("singular_system", [height, columns], operands)]
-        elif node.op in _BY_LU or node.op == "cofactors":
+        elif node.op in _BY_LU or node.op in _BY_LU_AND_MATRIX:
             lu = self._factorised("lu", node.args[0], operands[:1], 1)
             operands = [lu, *operands[node.op in _BY_LU :]]
         if node.type == MATRIX:

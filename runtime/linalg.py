@@ -256,16 +256,24 @@ def substitute(out: Matrix, lu: Matrix, flip: bool) -> None:
 
 
 @jitable
-def solve_into(out: Matrix, lu: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+def solve_afresh(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    """In NumPy's order of steps, which decides the entries that an infinity turns to NaN."""
+    n, count = out.shape
+    if n and a.shape == (n, n):
+        factors, columns, pivots = np.empty((n, n)), np.empty((count, n)), np.empty(n, np.int32)
+        copy_into(factors, a, not flip_a)
+        copy_into(columns, b, not flip_b)
+        if fortran("dgesv", (n, count, factors, n, pivots, columns, n)):
+            columns.fill(np.nan)
+        copy_into(out, columns, True)
+
+
+@jitable
+def solve_into(out: Matrix, lu: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
     substitute(out, lu, flip_a)
-    n, count = out.shape
-    if n == lu.shape[1] and not is_finite(out):
-        # The order of the steps decides which entries an infinity turns to NaN, so take them as NumPy does.
-        columns = np.empty((count, n))
-        copy_into(columns, b, not flip_b)
-        if not fortran("dgetrs", (TRANSPOSE if flip_a else NO, n, count, lu, n, lu[n], columns, n)):
-            copy_into(out, columns, True)
+    if not is_finite(out) or (flip_a and not is_finite(a)):
+        solve_afresh(out, a, flip_a, b, flip_b)
 
 
 @jitable
@@ -276,11 +284,19 @@ def chain_solve_into(out: Matrix, lu: Matrix, flip_a: bool, b: Matrix, flip_b: b
 
 
 @jitable
-def inverse_into(out: Matrix, lu: Matrix, flip: bool) -> None:
+def identity_into(out: Matrix) -> None:
     for i in range(len(out)):
         for j in range(len(out)):
             out[i, j] = i == j
+
+
+@jitable
+def inverse_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
+    identity_into(out)
     substitute(out, lu, flip)
+    if flip and not is_finite(a):
+        identity_into(out)
+        solve_afresh(out, a, flip, out, False)
 
 
 # ---- Determinants
@@ -340,7 +356,7 @@ def product_without(values: Any, i: int, j: int) -> Any:
 def cofactors_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
     det = det_of(lu, flip)
     if abs(det) > 1e-300 and np.isfinite(det):
-        inverse_into(out, lu, not flip)
+        inverse_into(out, lu, a, not flip)
         scaled_into(out, det, out, False)
         if is_finite(out):
             return

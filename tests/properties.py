@@ -284,9 +284,7 @@ def not_finite(trial):
     """NaN and infinities go where they go in plain Python. Only the `algebra` tier may lose them."""
     trial.options = {name: value for name, value in trial.options.items() if name != "debug" and value != "algebra"}
     compiled = sg.jit(trial.f, **trial.options)
-    # In an elimination, the order of the steps decides what is infinite and what NaN.
-    is_order_free = "linalg.solve" in trial.source
-    infinities = {"posinf": 7.0, "neginf": 7.0} if is_order_free else {"posinf": 8.0, "neginf": 9.0}
+    infinities = {"posinf": 8.0, "neginf": 9.0}
     for point in list(trial.usable(trial.f, compiled)):
         data = point[trial.pick([0, 0, 1, 2, 4])]
         data.flat[trial.random.integers(data.size)] = trial.pick([np.nan, np.nan, np.inf, -np.inf])

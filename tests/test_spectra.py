@@ -109,7 +109,7 @@ def test_cofactors_are_nan_if_lapack_fails(monkeypatch):
 
 
 def test_a_solve_with_infinities_gives_what_numpy_gives():
-    compiled, random = sg.jit(f := function("la.solve(a, b)", "a, b")), np.random.default_rng(0)
+    compiled, random = sg.jit(f := function("la.solve(a, b), la.solve(a.T, b)", "a, b")), np.random.default_rng(0)
     for _ in range(50):
         a, b = random.integers(-2, 3, (3, 3)) + 5 * np.eye(3), random.normal(size=3)
         b[random.integers(3)] = np.inf
