@@ -22,11 +22,17 @@ Taker = Callable[[Any, Results], Any]  # From the whole buffer, and the kernel's
 def taker(array: Array, add: Callable[[Node], int]) -> Taker:
     """`add` makes a term one of the kernel's results, and gives its place."""
     take = _taker(array, add)
-    if any(isinstance(x, Array) and x.tag.frozen in _STRIDED for x in nested(array)):
+    if any(isinstance(x, Array) and _is_strided(x) for x in nested(array)):
         return take
     # As one expression it is several times as fast, which small calls notice.
     made: Taker = eval(f"lambda buffer, results: {take(Code('buffer'), Code('results')).text}")
     return made
+
+
+def _is_strided(array: Array) -> bool:
+    """Whether it may be a view that no subscript gives. `einsum` makes diagonals that can be written."""
+    followed = [source for source in array.tag.sources if source is not None]
+    return array.tag.frozen in _STRIDED or len(set(followed)) < len(followed)
 
 
 def _taker(array: Array, add: Callable[[Node], int]) -> Taker:
@@ -51,10 +57,14 @@ def _taker(array: Array, add: Callable[[Node], int]) -> Taker:
     if array.is_whole or _is_all_of_base(array):
         return base
     shape, sources = list(map(number, array.shape)), array.tag.sources
-    if array.tag.frozen in _STRIDED:
+    if _is_strided(array):
+        writeable = array.tag.frozen not in _STRIDED
         offsets, steps = [number(x.offset) for x in array.axes], [number(x.step) for x in array.axes]
         return lambda buffer, results: _strided(
-            base(buffer, results), sources, *([n(results) for n in numbers] for numbers in (offsets, steps, shape))
+            base(buffer, results),
+            sources,
+            writeable,
+            *([n(results) for n in numbers] for numbers in (offsets, steps, shape)),
         )
 
     axes = [
@@ -81,12 +91,14 @@ def _is_all_of_base(array: Array) -> bool:
     return all(x.offset.is_constant for x in array.axes) and known == [(k, 0, 1) for k in range(len(known))]
 
 
-def _strided(base: Any, sources: Sequence[int | None], offsets: Results, steps: Results, shape: Results) -> Any:
+def _strided(
+    base: Any, sources: Sequence[int | None], writeable: bool, offsets: Results, steps: Results, shape: Results
+) -> Any:
     """A diagonal or a broadcast array, which no subscript gives."""
     axes = list(zip(sources, steps, base.strides, strict=True))
     strides = [sum(step * stride for source, step, stride in axes if source == k) for k in range(len(shape))]
     corner = base[tuple(slice(offset, None) for offset in offsets)]
-    return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=False)
+    return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=writeable)
 
 
 @dataclasses.dataclass(frozen=True)
