@@ -20,7 +20,7 @@ from satgrad.frontend.trace import Trace, trace
 from satgrad.frontend.values import UNBOUND, Static
 from satgrad.options import Options
 from satgrad.pipeline import Pipeline
-from satgrad.probing import CheckedKernel, checking_ties
+from satgrad.probing import CheckedKernel, checking_ties, kernel_of
 from satgrad.rules.ruleset import Engine
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiled_once, compiling
@@ -72,7 +72,7 @@ class Specialisation:
         key = f"{part} {may_be_hasty} {self.pipeline.description}"
         source = cached_text("kernel", key, lambda: self.pipeline.source(part, may_be_hasty))
         careful = functools.cache(lambda: self.kernel(part, may_be_hasty=False))
-        return Kernel(source, self.trace.faults, careful, self.trace.position)
+        return kernel_of(source, self.trace, careful)
 
     @compiled_once
     def first(self) -> Kernel | CheckedKernel:

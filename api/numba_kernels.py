@@ -22,14 +22,12 @@ def numba_kernel(found: Specialisation, forms: Sequence[Leaf], may_raise: bool =
     run, checked = numba_function(code, may_raise), checking_ties(kernel, found.pipeline)
     if not isinstance(checked, CheckedKernel):
         return kernel, run
-    reals = [place for place, leaf in enumerate(code.results) if leaf.dtype == "float64" and not leaf.rank]
+    scalars = [place for place, leaf in enumerate(code.results) if not leaf.rank]
 
-    def correct(point: tuple[Any, ...], results: tuple[Any, ...], numbers: Any) -> None:
+    def correct(point: tuple[Any, ...], results: tuple[Any, ...], numbers: tuple[Any, ...]) -> None:
         for place, leaf in enumerate(checked.checked(results, point, may_raise=False)):
-            if place in reals:
-                numbers[reals.index(place)] = leaf
-            elif leaf is not results[place]:
-                results[place][...] = leaf
+            target = numbers[scalars.index(place)] if place in scalars else results[place]
+            target[...] = np.reshape(leaf, target.shape)
 
     @numba.njit  # type: ignore[untyped-decorator]
     def in_python(point: Any, results: Any, numbers: Any) -> None:
@@ -38,14 +36,16 @@ def numba_kernel(found: Specialisation, forms: Sequence[Leaf], may_raise: bool =
 
     names = [f"a{index}" for index in range(len(forms))]
     point = "".join(f"{name}{'.copy()' * (index in found.trace.written)}, " for index, name in enumerate(names))
-    corrected = (f"numbers[{reals.index(k)}]" if k in reals else f"results[{k}]" for k in range(len(code.results)))
+    corrected = (
+        f"numbers[{scalars.index(k)}][0]" if k in scalars else f"results[{k}]" for k in range(len(code.results))
+    )
     lines = [
         f"def run_and_check({', '.join(names)}):",
         f"point = ({point})",
         f"status, frame, results = run({', '.join(names)})",
         "if status or not results[-1]:",
         "    return status, frame, results",
-        f"numbers = np.array([{', '.join(f'results[{place}]' for place in reals)}])",
+        f"numbers = ({''.join(f'np.array([results[{place}]]), ' for place in scalars)})",
         "in_python(point, results, numbers)",
         f"return status, frame, ({', '.join(corrected)},)",
     ]

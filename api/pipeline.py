@@ -6,6 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from enum import Enum
 from typing import NamedTuple
 
 from satgrad.egraph.folding import folded
@@ -26,12 +27,13 @@ from satgrad.terms.alarms import with_alarms_checked
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee
 from satgrad.terms.containment import contained
+from satgrad.terms.delegation import delegated, derivative_calls, is_compound, stopping_at, with_arguments_sent
 from satgrad.terms.errors import Position
 from satgrad.terms.inline import by_leaves, calls_in, expand_definitions, leaf_nodes
 from satgrad.terms.notes import PROBE_COUNTERS, Counter, Setting, Tallies, counters_of
 from satgrad.terms.partition import partition
 from satgrad.terms.printer import show
-from satgrad.terms.probes import with_budget, with_slopes_summed
+from satgrad.terms.probes import with_budget
 from satgrad.terms.program import Function
 from satgrad.terms.tidy import tidy
 from satgrad.terms.traverse import live_nodes
@@ -84,14 +86,23 @@ def _called(function: Function, body_of: Callable[[Callee], Function]) -> dict[C
     return found
 
 
+class Purpose(Enum):
+    """What a kernel is for, by the settings that it takes after the trace's inputs. Only the main one writes those."""
+
+    MAIN = ()
+    PROBE = tuple(setting.name.lower() for setting in Setting)  # See Note [Ties].
+    DELEGATING = ("delegate",)  # See Note [Delegation].
+
+
 class Pipeline:
     """Each stage runs when it is first asked for, so a cached kernel needs none."""
 
-    def __init__(self, trace: Trace, options: Options, is_probe: bool = False) -> None:
-        """A probe takes its settings after the trace's inputs, and writes into none of those: see Note [Ties]."""
+    def __init__(self, trace: Trace, options: Options, purpose: Purpose = Purpose.MAIN) -> None:
         options = options._replace(optimize=False) if options.debug else options  # Rewrites would remove alarms.
         self.trace, self.options, self.engine = trace, options, Engine(options.rules)
-        self.stages, self.is_probe = Stages(self.engine), is_probe
+        self.stages, self.purpose = Stages(self.engine), purpose
+        self.settings = range(trace.input_count, trace.input_count + len(purpose.value))
+        self._own_fault = len(trace.faults)  # For the checks that Note [Ties] adds. That of Note [Haste] is next.
         self._rule_sets = _rule_sets(options, self.engine)
         self._routines: dict[Callee, Function] = {}
         self._verdicts: dict[int, list[Verdict]] = {}
@@ -111,20 +122,21 @@ class Pipeline:
         """All that decides the generated source."""
         trace, options = self.trace, self.options
         settings = options.math, options.optimize, options.parallel, self.engine.fingerprint, trace.names, trace.written
-        return f"{settings} {self.is_probe} {len(trace.faults)} {[*trace.tape_faults.values()]}\n{show(trace.function)}"
+        return f"{settings} {self.purpose} {len(trace.faults)} {[*trace.tape_faults.values()]}\n{show(trace.function)}"
 
     @functools.cached_property
-    def _root(self) -> Function:
-        root, primitives = self.trace.function, self.engine.primitives
-        return with_slopes_summed(root, primitives) if self.is_probe and len(root.result.args) == 2 else root
+    def is_compound(self) -> bool:
+        return is_compound(self.trace.function, self.engine.primitives)
 
     @functools.cached_property
     def _resolver(self) -> Resolver:
-        before, during, _ = self._rule_sets
-        return Resolver(self._root, self.stages, before, during, self.is_probe)
+        root, (before, during, _) = self.trace.function, self._rule_sets
+        calls = enumerate(derivative_calls(root) if self.purpose is Purpose.DELEGATING else ())
+        stand_ins = {call.data: delegated(call, k, self._own_fault, self.engine.primitives) for k, call in calls}
+        return Resolver(root, self.stages, before, during, self.purpose is Purpose.PROBE, stand_ins)
 
     def _folded(self, function: Function, callee: Callee) -> Function:
-        exact, is_routine = self.options.math == "exact", callee is not self._root
+        exact, is_routine = self.options.math == "exact", callee is not self.trace.function
         return folded(function, self.engine.primitives, exact, is_routine) if self.options.optimize else function
 
     @progress.stage("resolving calls and extracting terms")
@@ -133,7 +145,9 @@ class Pipeline:
             body = self._folded(self._resolver.body(callee, is_final=True), callee)
             for rule_sets in self._rule_sets.after:
                 body = self._folded(self.stages.rewrite(body, "optimise", rule_sets), callee)
-            return with_budget(body, self.engine.primitives, len(self.trace.faults)) if self.is_probe else body
+            if self.purpose is Purpose.DELEGATING:
+                return with_arguments_sent(body, self.engine.primitives, callee is self.trace.function)
+            return with_budget(body, self.engine.primitives, self._own_fault) if self.purpose is Purpose.PROBE else body
 
     @property
     def term(self) -> Function:
@@ -154,7 +168,7 @@ class Pipeline:
 
     @functools.cached_property
     def _noted(self) -> tuple[Function, dict[Callee, Function]]:
-        root = self._optimised(self._root)
+        root = self._optimised(self.trace.function)
         return root, _called(root, self._routine)
 
     @functools.cached_property
@@ -162,13 +176,11 @@ class Pipeline:
         return self._tallied(())
 
     def _tallied(self, counters: Sequence[Counter]) -> Tallies:
-        settings_at = self.trace.input_count if self.is_probe else None
-        return Tallies(*self._noted, self.engine.primitives, counters, settings_at)
+        return Tallies(*self._noted, self.engine.primitives, counters, self.settings)
 
     @property
     def input_names(self) -> list[str]:
-        settings = [setting.name.lower() for setting in Setting if self.is_probe]
-        return [*self.trace.names[: self.trace.input_count], *settings]
+        return [*self.trace.names[: self.trace.input_count], *self.purpose.value]
 
     def _expanded(self, function: Function, kept: Collection[str] = ()) -> Function:
         function = with_alarms_checked(function, self.engine.primitives) if self.options.debug else function
@@ -176,7 +188,9 @@ class Pipeline:
 
     @functools.cached_property
     def _program(self) -> _Program:
-        return self._split(self._tallied(PROBE_COUNTERS)) if self.is_probe else self._counting_ties(True)
+        if self.purpose is Purpose.MAIN:
+            return self._counting_ties(counts_singular=True)
+        return self._split(self._tallied(PROBE_COUNTERS if self.purpose is Purpose.PROBE else ()))
 
     @property
     def parts(self) -> Sequence[Function]:
@@ -188,7 +202,11 @@ class Pipeline:
         root, routines = self._noted
         if not any(map(counters_of, (root, *routines.values()))):
             return self._split(self._plain)
-        tallies = Tallies(root, routines, self.engine.primitives, [Counter.TIES, Counter.LONE], None, counts_singular)
+        primitives = self.engine.primitives
+        if self.trace.printer and self.is_compound:
+            stops = [Counter.TIES, Counter.SINGULAR], self._own_fault, primitives
+            root, routines = stopping_at(root, *stops), {k: stopping_at(body, *stops) for k, body in routines.items()}
+        tallies = Tallies(root, routines, primitives, [Counter.TIES, Counter.LONE], self.settings, counts_singular)
         tallies.merge_lone_ties(FEW_LONE_TIES)
         return self._split(tallies)
 
@@ -207,7 +225,7 @@ class Pipeline:
 
     @progress.stage("writing the kernel")
     def source(self, part: int = 0, may_be_hasty: bool = False) -> str:
-        """See Note [Haste]. The fault of a hasty kernel comes after all those of the trace."""
+        """See Note [Haste]."""
         with self._stage():
             trace, options = self.trace, self.options
             may_be_hasty &= options.optimize and options.math != "exact" and not trace.calls_back
@@ -225,16 +243,16 @@ class Pipeline:
         if part:
             seeds = self.trace.names[self.trace.input_count :]
             names = ["residual"] * (len(function.parameters) - len(seeds)) + seeds
-        written = {} if part or self.is_probe else self.trace.written
+        written = {} if part or self.settings else self.trace.written
         verdicts = self._verdicts.setdefault(part, []) if self.options.parallel else None
         source = self._text(function, program, names, written, verdicts)
-        return COUNTS_TIES + source if program.totals and not (part or self.is_probe) else source
+        return COUNTS_TIES + source if program.totals and not (part or self.settings) else source
 
     def _hasty(self, part: int, may_overflow: bool) -> _Program:
         """If every product of the chain rule is plain, an infinite slope shows in the results, and needs no count."""
 
         def hastened(program: _Program) -> _Program:
-            function = hasty(program.parts[part], self.engine.primitives, len(self.trace.faults), may_overflow)
+            function = hasty(program.parts[part], self.engine.primitives, self._own_fault + 1, may_overflow)
             return program._replace(parts=[*program.parts[:part], function, *program.parts[part + 1 :]])
 
         root, routines = self._noted
@@ -263,10 +281,10 @@ class Pipeline:
     def _in_host_functions(self, function: Function) -> Function:
         return tidy(expand_definitions(function, self.engine.primitives), self.engine.primitives)
 
-    def _totals_source(self, program: _Program, count: int) -> str:
+    def _totals_source(self, program: _Program) -> str:
         first, build = program.parts[0], Builder(self.engine.primitives)
         effect, *results = leaf_nodes(first.result, build)
-        totals = results[-program.totals :][:count]
+        totals = results[-program.totals :]
         function = Function(first.name, first.parameters, build.pack([effect, *totals]))
         return self._text(function, program, self.input_names, {}, [] if self.options.parallel else None)
 
@@ -274,13 +292,13 @@ class Pipeline:
     def survey_source(self) -> str:
         """A probe's kernel that gives only the totals of its counters, and so computes no derivative."""
         with self._stage():
-            return self._totals_source(self._program, PROBE_COUNTERS.index(Counter.SLOPES))
+            return self._totals_source(self._program)
 
     def locating_source(self) -> tuple[str, Sequence[Position | None]]:
         """A kernel that gives the number of a tie that the program meets, counting from 1; and where each one is."""
         with self._stage():
             tallies = self._tallied([Counter.SITE])
-            return self._totals_source(self._split(tallies), 1), tallies.sites
+            return self._totals_source(self._split(tallies)), tallies.sites
 
     def verdicts(self) -> list[Verdict]:
         """Which loops run on threads, and why the others do not. Empty without `parallel`."""

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from satgrad.delegation import Delegate, Derivative
 from satgrad.frontend.trace import Trace
-from satgrad.pipeline import COUNTS_TIES, Pipeline
+from satgrad.pipeline import COUNTS_TIES, Pipeline, Purpose
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiled_once, compiling
 from satgrad.runtime.kernel import Kernel, is_interrupt
-from satgrad.runtime.neighbourhood import Neighbourhood, surveyed
+from satgrad.runtime.neighbourhood import Neighbourhood, Survey, are_lasting, surveyed
 from satgrad.runtime.singularities import corrected
 from satgrad.terms.addresses import address_of
 from satgrad.terms.call_graph import CallGraph
-from satgrad.terms.errors import Fault, InternalError
+from satgrad.terms.callees import Bundle
+from satgrad.terms.delegation import derivative_calls, derived_results, standing_alone
+from satgrad.terms.errors import CompileError, Fault, InternalError
 from satgrad.terms.notes import PROBE_COUNTERS
-from satgrad.terms.probes import derived_results
 from satgrad.terms.traverse import live_nodes
+from satgrad.terms.types import REAL, Type
 
-_OVER_BUDGET = Fault(RuntimeError, (("a probe has used up its budget",),), None)
+_STOPPED = Fault(RuntimeError, (("a derivative is at a tie, which only a call from Python can check",),), None)
 _COUNTS = len(PROBE_COUNTERS)
 
 
@@ -41,8 +45,13 @@ def _outside_the_domain() -> Iterator[None]:
             raise
 
 
-def kernel_of(source: str, trace: Trace) -> Kernel:
-    return Kernel(source, [*trace.faults, _OVER_BUDGET], None, trace.position)
+def kernel_of(source: str, trace: Trace, careful: Callable[[], Kernel] | None = None) -> Kernel:
+    return Kernel(source, [*trace.faults, _STOPPED], careful, trace.position)
+
+
+@compiling()
+def _compiled(pipeline: Pipeline, kind: str, source: Callable[[], str]) -> Kernel:
+    return kernel_of(cached_text("kernel", f"{kind} {pipeline.description}", source), pipeline.trace)
 
 
 class Probes:
@@ -50,23 +59,19 @@ class Probes:
 
     def __init__(self, original: Pipeline) -> None:
         self.original, self.trace = original, original.trace
-        self.pipeline = Pipeline(self.trace, original.options, is_probe=True)
-
-    @compiling()
-    def _kernel(self, kind: str, source: Callable[[], str]) -> Kernel:
-        return kernel_of(cached_text("kernel", f"{kind} {self.pipeline.description}", source), self.trace)
+        self.pipeline = Pipeline(self.trace, original.options, Purpose.PROBE)
 
     @compiled_once
     def survey(self) -> Kernel:
-        return self._kernel("survey", self.pipeline.survey_source)
+        return _compiled(self.pipeline, "survey", self.pipeline.survey_source)
 
     @compiled_once
     def first(self) -> Kernel:
-        return self._kernel("first", lambda: self.pipeline.source(0))
+        return _compiled(self.pipeline, "first", lambda: self.pipeline.source(0))
 
     @compiled_once
     def second(self) -> Kernel:
-        return self._kernel("second", lambda: self.pipeline.source(1))
+        return _compiled(self.pipeline, "second", lambda: self.pipeline.source(1))
 
     @compiled_once
     def derived(self) -> list[int]:
@@ -78,19 +83,41 @@ class Probes:
         nodes = (node for part in CallGraph(self.trace.function).calls for node in live_nodes(part.result))
         return float(np.finfo(np.float32 if any(node.op == "single" for node in nodes) else np.float64).eps)
 
-    def tie_at(self, point: Sequence[Any], ties: float) -> Tie | None:
-        """None if the ties that a kernel counted at this point cannot have spoilt a derivative."""
+    @compiled_once
+    def has_custom_corners(self) -> bool:
+        """Whether a custom derivative compares reals, and so may have a convention of its own at a tie."""
+        calls = (call for calls in CallGraph(self.trace.function).calls.values() for call in calls)
+        witnesses = (w for call in calls if isinstance(call.data, Bundle) for w in call.data.witnesses)
+        entries = (part for w in witnesses for entry in (w.jvp, w.vjp) if entry for part in CallGraph(entry).calls)
+        nodes = (node for part in entries for node in live_nodes(part.result))
+        return any(node.op in ("lt", "le", "eq", "ne") and node.args[0].type is REAL for node in nodes)
+
+    def _quiet(self, point: Sequence[Any]) -> Sequence[Any]:
+        """A probe prints nothing."""
+        if not (printer := self.trace.printer):
+            return point
+        return [address_of(_silence) if type(leaf) is int and leaf == printer["printer"] else leaf for leaf in point]
+
+    def _survey_at(self, point: Sequence[Any]) -> Survey:
         kernel = self.survey
-        if printer := self.trace.printer:  # A probe prints nothing.
-            silence = address_of(_silence)
-            point = [silence if type(leaf) is int and leaf == printer["printer"] else leaf for leaf in point]
 
         def survey(*settings: float) -> Sequence[float] | None:
             with _outside_the_domain():
                 return kernel([*point, *settings])
             return None
 
-        around = surveyed(ties, survey, self.epsilon)
+        return survey
+
+    def are_lasting(self, point: Sequence[Any], ties: float) -> bool:
+        return are_lasting(ties, self._survey_at(self._quiet(point)), self.epsilon)
+
+    def tie_at(self, point: Sequence[Any], ties: float) -> Tie | None:
+        """None if the ties that a kernel counted at this point cannot have spoilt a derivative."""
+        survey = self._survey_at(point := self._quiet(point))
+        # A differential's function is evaluated twice: for its value, and along with the tangents.
+        around = surveyed(ties, survey, self.epsilon, evaluations=len(self.trace.function.result.args) - 1)
+        if around and not around.here.ties and self.has_custom_corners:
+            return None  # Lone corners are no reason to overrule the user's convention.
         return Tie(self, [x.copy() if isinstance(x, np.ndarray) else x for x in point], around) if around else None
 
 
@@ -143,8 +170,10 @@ class Tie:
         position = trace.position
         with _outside_the_domain():
             position = sites[int(kernel_of(source, trace)(self.point)[0]) - 1] or position
-        cause = "a special case here hides the derivative at this point, and rounding errors hide its limit"
-        remedy = "use a series near this point, or give the function a custom derivative"
+        cause = "a special case or a singular step here hides the derivative, and its limit from close by is not clear"
+        remedy = (
+            "write a series for points near this one, tighten a solver's tolerance, or give a custom derivative"
+        )
         return Fault(FloatingPointError, ((f"{position}: {cause}; {remedy}",),), position).build(())
 
 
@@ -160,6 +189,7 @@ class CheckedKernel:
     def __init__(self, kernel: Kernel, pipeline: Pipeline) -> None:
         self.kernel, self.written = kernel, pipeline.trace.written
         self.source, self._pipeline = kernel.source, pipeline
+        self._derivative = functools.cache(self._standing_alone)
 
     @functools.cached_property
     def probes(self) -> Probes:
@@ -167,16 +197,56 @@ class CheckedKernel:
 
     def __call__(self, leaves: Sequence[Any]) -> Sequence[Any]:
         point = [x.copy() if k in self.written else x for k, x in enumerate(leaves)] if self.written else leaves
-        return self.checked(self.kernel(leaves), point)
+        return self.recover(self.kernel.function(*leaves), leaves, point)
+
+    def recover(self, outcome: Any, leaves: Sequence[Any], point: Sequence[Any] | None = None) -> Sequence[Any]:
+        """From what the kernel's function gave. If that writes, `point` has the leaves as they were before."""
+        point = point or leaves
+        try:
+            results = outcome if type(outcome) is tuple else self.kernel.recover(outcome, leaves)
+        except Exception as error:
+            # A wrong derivative may be the cause, as a Hessian of zero is of a singular matrix.
+            if isinstance(error, CompileError | MemoryError) or is_interrupt(error) or not self._pipeline.is_compound:
+                raise
+        else:
+            return self.checked(results, point)
+        return self._delegated(point)
 
     def checked(self, results: Sequence[Any], point: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
-        """`point` has the kernel's arguments as they were before it ran."""
-        tie = self.probes.tie_at(point, results[-1]) if results[-1] else None
-        if tie is None:
+        if not results[-1]:
+            return results[:-1]
+        if self._pipeline.is_compound:
+            return results[:-1] if self.probes.are_lasting(point, results[-1]) else self._delegated(point, may_raise)
+        if not (tie := self.probes.tie_at(point, results[-1])):
             return results[:-1]
         marked = AtTie(tie.checked(results[:-1], may_raise))
         marked.tie = tie
         return marked
+
+    def _delegated(self, point: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
+        """See Note [Delegation]. What has been printed is not printed again: see Note [Streams]."""
+
+        def derivative(number: int) -> Derivative:
+            types, kernel = self._derivative(number)
+            if isinstance(kernel, CheckedKernel):
+                return types, lambda leaves: kernel.checked(kernel.kernel(leaves), leaves, may_raise)
+            return types, kernel
+
+        delegate = Delegate(point, derivative)
+        return self._delegating([*point, float(address_of(delegate))])
+
+    @compiled_once
+    def _delegating(self) -> Kernel:
+        pipeline = Pipeline(self._pipeline.trace, self._pipeline.options, Purpose.DELEGATING)
+        return _compiled(pipeline, "delegating", pipeline.source)
+
+    def _standing_alone(self, number: int) -> tuple[Sequence[Type], Kernel | CheckedKernel]:
+        whole = self._pipeline
+        function = standing_alone(derivative_calls(whole.trace.function)[number], whole.engine.primitives)
+        count = len(function.parameters)
+        trace = dataclasses.replace(whole.trace, function=function, names=["x"] * count, written={}, input_count=count)
+        pipeline = Pipeline(trace, whole.options)
+        return function.parameters, checking_ties(_compiled(pipeline, "alone", pipeline.source), pipeline)
 
 
 def checking_ties(kernel: Kernel, pipeline: Pipeline) -> Kernel | CheckedKernel:

@@ -6,7 +6,7 @@ import copy
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from satgrad.blocks import Block, Blocks, mixed_witnesses
 from satgrad.egraph.activity import CallPlan
@@ -48,9 +48,18 @@ from satgrad.thunks import FROM_BODY, question
 
 class Resolver:
     def __init__(
-        self, root: Function, stages: Stages, early: Sequence[str], simplifiers: Sequence[str], is_probe: bool = False
+        self,
+        root: Function,
+        stages: Stages,
+        early: Sequence[str],
+        simplifiers: Sequence[str],
+        is_probe: bool = False,
+        stand_ins: Mapping[Callee, Function] | None = None,
     ) -> None:
-        """`early` are the rule sets to run before a derivative, and `simplifiers` those to run along with it."""
+        """`early` are the rule sets to run before a derivative, and `simplifiers` those to run along with it.
+
+        `stand_ins` are bodies to use in place of some derivatives.
+        """
         self.stages, self.primitives = stages, stages.engine.primitives
         self.early, self.simplifiers = early, simplifiers
         graph = CallGraph(root)
@@ -58,6 +67,7 @@ class Resolver:
         self._large = graph.too_large_to_inline()
         self._unordered = self._large & graph.cannot_fail()
         self._bodies: dict[tuple[Callee, bool], Function | None] = {}
+        self._bodies |= {(callee, True): body for callee, body in (stand_ins or {}).items()}
         self._wide: dict[CallDerivative, Function] = {}
         self._plan = functools.cache(self._plan_call)
         self._blocks = Blocks(functools.cache(self._lookup), self.primitives, graph.has_higher_order())

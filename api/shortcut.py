@@ -137,10 +137,9 @@ def shortcut(
         leaves = ", ".join(writer.leaves)
         ending = [
             f"results = kernel.function({leaves})",
-            "if type(results) is not tuple:",
+            f"if type(results) is not tuple{' or results[-1]' * (kernel is not launch)}:",
             "    if not results: return MISS",
-            f"    results = kernel.recover(results, [{leaves}])",
-            *([f"if results[-1]: results = launch.checked(results, [{leaves}])"] if kernel is not launch else []),
+            f"    results = launch.recover(results, [{leaves}])",
             f"return make(results, {inputs})",
         ]
     tests = [

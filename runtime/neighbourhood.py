@@ -14,7 +14,7 @@ from typing import NamedTuple
 INWARD, UPWARD, IN_ORDER, ALONG_EDGE, MIXED = 0.0, 1.0, 2.0, 3.0, 4.0
 HEADINGS = (INWARD, UPWARD, ALONG_EDGE, IN_ORDER, *(MIXED + k for k in range(12)))
 FEW_LONE_TIES = 16.0
-LEAST_BUDGET = 1e5
+LEAST_BUDGET, SOLVER_BUDGET = 64.0, 1e5  # In iterations. A solver that starts on its root gives no hint of its needs.
 # The steps towards a limit, as powers of a half. They are close together where rounding errors are still small.
 HALVINGS = (*range(12), *range(13, 22, 2), *range(24, 43, 3))
 
@@ -31,7 +31,11 @@ class Counts(NamedTuple):
     undefined: float  # How many of those values are not finite.
     work: float  # The iterations of `while` loops.
     solved: float  # Loops whose test of convergence holds from the start.
-    slopes: float = 0.0  # A weighted sum of the derivatives, if the results are only computed from them.
+    evaluations: float  # Of the differentiated functions.
+
+    @property
+    def budget(self) -> float:
+        return (SOLVER_BUDGET if self.solved else LEAST_BUDGET) + 4 * self.work
 
     def all_ties(self, origin: Counts) -> float:
         return self.ties + self.lone * (origin.lone <= FEW_LONE_TIES)
@@ -41,28 +45,37 @@ class Counts(NamedTuple):
 Survey = Callable[[float, float, float], Sequence[float] | None]
 
 
-def surveyed(ties: float, survey: Survey, epsilon: float) -> Neighbourhood | None:
-    """The surroundings of a point at which a kernel counted ties. None if the ties cannot have spoilt a derivative."""
-    survey = functools.cache(survey)
+def are_lasting(ties: float, survey: Survey, epsilon: float) -> bool:
+    """Whether the ties that a kernel counted hold all around the point, as `x[i] - x[i] == 0` does."""
     beside = survey(epsilon**0.375, INWARD, LEAST_BUDGET)
-    if beside and Counts(*beside).all_ties(Counts(*beside)) == ties:
-        return None  # They hold all around the point, as `x[i] - x[i] == 0` does.
-    here = survey(0.0, INWARD, math.inf)
-    around = Neighbourhood(Counts(*here), survey, epsilon) if here else None
-    return around if around and (around.steps or around.is_out_of_reach) else None
+    if not beside and (here := survey(0.0, INWARD, math.inf)):
+        beside = survey(epsilon**0.375, INWARD, Counts(*here).budget)
+    return bool(beside and Counts(*beside).all_ties(Counts(*beside)) == ties)
+
+
+def surveyed(ties: float, survey: Survey, epsilon: float, evaluations: int = 1) -> Neighbourhood | None:
+    """The surroundings of a point at which a kernel counted ties. None if the ties cannot have spoilt a derivative.
+
+    `evaluations` is how often a single derivative evaluates its function.
+    """
+    survey = functools.cache(survey)
+    if are_lasting(ties, survey, epsilon) or not (here := survey(0.0, INWARD, math.inf)):
+        return None
+    around = Neighbourhood(Counts(*here), survey, epsilon, Counts(*here).evaluations > evaluations)
+    return around if around.steps or around.is_out_of_reach else None
 
 
 class Neighbourhood:
     """Which way to move from a tie, and by what steps. There are none if the tie holds all around, or is a jump."""
 
-    def __init__(self, here: Counts, survey: Survey, epsilon: float) -> None:
-        self.here, self.survey, self.epsilon = here, survey, epsilon
-        self.budget = LEAST_BUDGET + 16 * here.work
-        self.heading, self.signs, self.beside = INWARD, list[float](), here
+    def __init__(self, here: Counts, survey: Survey, epsilon: float, is_chained: bool) -> None:
+        """With `is_chained`, inner derivatives feed one another, so a wrong one spoils the later values too."""
+        self.here, self.survey, self.epsilon, self.is_chained = here, survey, epsilon, is_chained
+        self.budget, self.heading, self.signs, self.beside = here.budget, INWARD, list[float](), here
         self._choose_heading()
         # An infinite slope may have been lost, and no point close by is known to be in the function's domain.
         self.is_out_of_reach = bool(here.singular and not self.signs)
-        is_broken = self.beside.all_ties(here) != here.all_ties(here)
+        is_broken = self.beside.all_ties(here) != here.all_ties(here) or self.beside.solved < here.solved
         self.fine_steps = self._fine_steps() if is_broken and not here.divisions else []
         self.steps = self.fine_steps or (self._coarse_steps() if is_broken else [])
 
@@ -72,13 +85,16 @@ class Neighbourhood:
         if counts.undefined != here.undefined:
             return False
         if here.solved:  # A solver that has iterated may meet other ties, by converging exactly.
-            return counts.solved < here.solved and counts.solved <= beside.solved
+            return counts.solved < here.solved
         return counts.all_ties(here) + counts.near <= beside.all_ties(here) + here.near
 
     def least_jump(self) -> float:
-        """A smaller change in the function's value may be rounding. The value itself may be zero by cancellation."""
+        """A smaller change in the function's value may come of rounding, or of a solver's tolerance."""
         distance = self._distance(self.steps[0] / (64 * self.epsilon**0.7) if self.fine_steps else self.steps[0])
-        return float(self.epsilon**0.6 * max(abs(self.here.checksum), distance if math.isfinite(distance) else 0.0))
+        distance = distance if math.isfinite(distance) else 0.0
+        return float(
+            self.epsilon**0.6 * abs(self.here.checksum) + (0.1 if self.here.solved else self.epsilon**0.6) * distance
+        )
 
     def sides(self) -> list[tuple[float, float, float]]:
         """The settings of a probe for a point close by, on each side that lies in the domain."""
@@ -93,16 +109,20 @@ class Neighbourhood:
         return Counts(*found) if found and Counts(*found).undefined == self.here.undefined else None
 
     def _distance(self, step: float) -> float:
-        """How far the function's value moves from that at the tie."""
+        """How far the function's value moves from that at the tie, on the side where it moves less."""
         sides = [self._counts(sign * step) for sign in self.signs]
-        return max(abs(side.checksum - self.here.checksum) if side else math.inf for side in sides)
+        distances = [abs(side.checksum - self.here.checksum) for side in sides if side]
+        return math.inf if len(distances) < len(sides) else min(filter(None, distances), default=0.0)
 
     def _choose_heading(self) -> None:
-        """The first that leads into the domain, on one side or on both."""
-        for self.heading in HEADINGS:
+        """The first that leads into the domain, on one side or on both. Later ones waive the function's own checks."""
+        for rank, self.heading in enumerate((*HEADINGS[:3], *HEADINGS)):
+            self.budget = self.here.budget if rank < 3 else -self.here.budget
             for step in self.epsilon**0.375, self.epsilon**0.75:
                 if sides := {sign: counts for sign in (1.0, -1.0) if (counts := self._counts(sign * step))}:
                     self.signs, self.beside = list(sides), max(sides.values(), key=lambda x: x.all_ties(self.here))
+                    if self.here.solved and (far := self._counts(self.signs[0] / 64)):
+                        self.beside = far  # A small step may stay within the solver's tolerance.
                     return
 
     def _fine_steps(self) -> list[float]:
@@ -115,9 +135,15 @@ class Neighbourhood:
     def _coarse_steps(self) -> list[float]:
         """They start where the function's value begins to approach that at the tie, whatever the problem's units."""
         noise = 16 * self.epsilon * abs(self.here.checksum)
-        # Very near its root, a solver makes too few iterations for their derivatives to converge.
-        least = 2.0**-7 if self.here.solved else 256 * self.epsilon
         for first in (2.0**-k for k in range(3, 120, 4)):
-            if math.isfinite(far := self._distance(first)) and self._distance(first / 4) <= 0.75 * far + noise:
-                return [first * 2.0**-k for k in HALVINGS if 2.0**-k > least]
+            far = self._distance(first)
+            if math.isfinite(far) and (self.is_chained or self._distance(first / 4) <= 0.75 * far + noise):
+                steps = [first * 2.0**-k for k in HALVINGS if 2.0**-k > 256 * self.epsilon]
+                return self._iterating(steps) if self.here.solved else steps
         return []
+
+    def _iterating(self, steps: list[float]) -> list[float]:
+        """Very near its root, a solver makes too few iterations for their derivatives to converge."""
+        works = [side.work if (side := self._counts(self.signs[0] * step)) else 0.0 for step in steps[:14]]
+        enough = min(works[3], self.here.work + 3 * self.here.solved)
+        return [step for step, work in zip(steps, works, strict=False) if work >= enough]

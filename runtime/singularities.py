@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from satgrad.runtime.extrapolation import Extrapolation
-from satgrad.runtime.neighbourhood import IN_ORDER, INWARD, MIXED, UPWARD, Counts, Neighbourhood
+from satgrad.runtime.neighbourhood import IN_ORDER, MIXED, UPWARD, Counts, Neighbourhood
 
-DERIVATIVES, SLOPES, CHECKSUM = slice(-2), -2, -1  # The parts of a sample.
+DERIVATIVES, CHECKSUM = slice(-1), -1  # The parts of a sample.
+MOST_CORNERS = 256  # With more entries at true corners, no search is made for smooth ones that are wrong.
 JITTER = 1 / 64  # Steps so close together give nearly the same derivative, but other rounding errors.
 
 # It takes a step, a heading and a budget, and gives derivatives and counts, or None if the program fails.
@@ -40,12 +41,12 @@ def corrected(results: Sequence[Any], around: Neighbourhood, probe: Probe) -> li
 
 
 class Comparison:
-    """Of a kernel's derivatives with those beside the tie. A sample has them all, and then the two sums."""
+    """Of a kernel's derivatives with those beside the tie. A sample has them all, and then the checksum."""
 
     def __init__(self, results: Sequence[Any], around: Neighbourhood, probe: Probe) -> None:
         self.around, self.probe, self.epsilon = around, probe, around.epsilon
         self.shapes = [np.shape(leaf) for leaf in results]
-        self.base = np.concatenate([*map(np.ravel, results), [0.0, around.here.checksum]])
+        self.base = np.concatenate([*map(np.ravel, results), [around.here.checksum]])
         self.magnitudes = np.where(np.isfinite(self.base), abs(self.base), 0.0)
 
     def correction(self) -> Any:
@@ -54,48 +55,53 @@ class Comparison:
         pending, is_steady = self._screen()
         if not pending[DERIVATIVES].any():
             return None
-        limit = self._limit(pending, is_steady)
-        (mean, half), (error, half_error) = limit.value, limit.error
-        gap, size = self._gap(mean), self._sizes(mean, error)
-        if not self._is_continuous(limit) or not self._slopes_are_wrong(limit, size):
+        limit, here = self._limit(pending, is_steady), self.around.here
+        if not self.around.is_chained and self._jumps(limit):
             return None
-        is_number = np.isfinite(self.base)
-        has_limit = np.where(is_number, gap > 100 * error, np.isfinite(error) & (limit.growth == 0))
-        differs = has_limit & (gap > 4096 * self.epsilon * size)
+        (mean, half), (error, half_error) = limit.value, limit.error
+        gap, size, is_number = self._gap(mean), self._sizes(mean, error), np.isfinite(self.base)
+        has_limit = np.where(is_number, gap > 30 * error, np.isfinite(error) & (limit.growth == 0))
+        differs = has_limit & (gap > self._rounding(mean, error))
         gap = np.where(is_number, gap, np.maximum(size, 100 * (error + half_error)))
-        is_wrong = differs & (abs(half) + half_error <= 0.1 * gap)
-        is_wrong[SLOPES:] = False
+        is_wrong = differs & ~self._is_between(gap, abs(half) + half_error + error)
+        is_wrong[CHECKSUM] = False
         if is_wrong.any():
-            is_wrong &= self._is_unanimous(mean, gap, float(limit.finest[is_wrong].max()))
-        is_accurate = error <= self.epsilon**0.5 * size
-        has_corner = (abs(half) > 100 * half_error + self.epsilon**0.5 * size).any()
-        if not is_wrong.any() or (has_corner and not is_accurate[is_wrong].all()):
+            is_wrong &= self._is_unanimous(mean, half, gap, float(limit.finest[is_wrong].max()))
+        # A solver's derivatives are no more accurate than its tolerance allows, here as anywhere.
+        is_accurate = error <= self.epsilon ** (0.3 if here.solved else 0.5) * size
+        has_corner = (abs(half) > 100 * half_error + (0.01 if here.solved else self.epsilon**0.5) * size).any()
+        if here.solved and not has_corner:
+            is_wrong |= pending & ~has_limit & (gap > 2 * error) & (limit.growth < 6)
+        if not is_wrong[DERIVATIVES].any() or (has_corner and not is_accurate[is_wrong].all()):
             return None
         # The mean over two opposite sides is a valid slope at a true corner too, so it replaces all that differs.
         return np.where(differs & is_accurate, mean, np.where(is_wrong, np.nan, self.base))[DERIVATIVES]
 
-    def _is_continuous(self, limit: Extrapolation) -> bool:
-        """Whether the function's value tends to that at the tie, from both sides."""
+    def _jumps(self, limit: Extrapolation) -> bool:
+        """Whether the function's value at the tie lies outside its limits on the two sides, as a sentinel's does."""
         mean, half = limit.value[:, CHECKSUM]
         tolerance = 100 * limit.error[:, CHECKSUM].max() + self.around.least_jump()
-        return bool(max(abs(mean - self.base[CHECKSUM]), abs(half)) <= tolerance < math.inf)
+        return not abs(mean - self.base[CHECKSUM]) <= abs(half) + tolerance < math.inf
 
-    def _slopes_are_wrong(self, limit: Extrapolation, size: Any) -> bool:
-        """If the results are only computed from derivatives: whether those have a limit, and miss it."""
-        mean, half = limit.value[:, SLOPES]
-        if not (mean or half):
-            return True
-        origin = self.probe(0.0, INWARD, math.inf)
-        mean_noise, half_noise = 100 * limit.error[:, SLOPES] + self.epsilon**0.6 * size[SLOPES]
-        return bool(origin and abs(mean - Counts(*origin[1]).slopes) > mean_noise and abs(half) <= half_noise)
+    def _is_between(self, gap: Any, spread: Any) -> Any:
+        """Whether the kernel's entries could be slopes of a corner with this much difference between its sides.
+
+        The slope of a lone corner, such as that of `np.max`, may come from a side that no probe reaches.
+        """
+        return gap <= (1.01 if self.around.here.ties else 10) * spread
+
+    def _rounding(self, sample: Any, error: Any = 0.0) -> Any:
+        """How far apart two values of each entry may be, and still count as the same."""
+        return self.epsilon * (4096 * np.minimum(self.magnitudes, abs(sample)) + 64 * self._sizes(sample, error))
 
     def _sample(self, step: float, heading: float) -> Any:
         found = self.probe(step, heading, self.around.budget)
         if not found or [np.shape(leaf) for leaf in found[0]] != self.shapes:
             return None
         counts = Counts(*found[1])
-        sums = counts.slopes, counts.checksum
-        return np.concatenate([*map(np.ravel, found[0]), sums]) if self.around.is_usable(counts) else None
+        if not self.around.is_usable(counts):
+            return None
+        return np.concatenate([*map(np.ravel, found[0]), [counts.checksum]])
 
     def _across(self, step: float) -> Any:
         """Two rows: the mean of the two sides, and half their difference."""
@@ -112,7 +118,7 @@ class Comparison:
     def _sizes(self, sample: Any, error: Any = 0.0) -> Any:
         """For each entry, the largest that is well determined in its array, by which rounding errors are judged."""
         sizes = np.where(np.isfinite(sample) & (error <= 0.01 * abs(sample)), abs(sample), 0.0)
-        lengths = [*map(math.prod, self.shapes), 1, 1]
+        lengths = [*map(math.prod, self.shapes), 1]
         parts = np.split(np.maximum(sizes, self.magnitudes), np.cumsum(lengths[:-1]))
         return np.repeat([part.max(initial=0.0) for part in parts], lengths)
 
@@ -128,13 +134,21 @@ class Comparison:
             return ~nothing, nothing
         if around.fine_steps:
             gap = self._gap(far[0])
-            return (gap > 4096 * self.epsilon * self._sizes(far[0])) & (abs(far[1]) < 0.1 * gap), ~nothing
+            is_corner = self._is_between(gap, abs(far[1])) & (abs(far[1]) > 64 * drift * self._sizes(far[0]))
+            pending = (gap > self._rounding(far[0])) & ~self._is_between(gap, abs(far[1]))
+            return pending & (is_corner.sum() <= MOST_CORNERS), ~nothing
         if (near := self._across(step / 4)) is None:
             return ~nothing, nothing
-        gap, noise = self._gap(near[0]), self.epsilon**0.7 * self._sizes(near[0])
-        is_right = (gap <= noise) | (np.isfinite(gap) & (gap <= 0.6 * self._gap(far[0])))
-        is_corner = (abs(near[1] - far[1]) <= 0.01 * abs(near[1])) & (abs(near[1]) > 0.1 * gap)
-        return ~is_right & ~is_corner, abs(near[0] - far[0]) < 0.01 * gap
+        gap, change = self._gap(near[0]), near - far
+        is_right = (gap <= self._rounding(near[0])) | (np.isfinite(gap) & (gap <= 0.6 * self._gap(far[0])))
+        is_corner = (abs(change[1]) <= 0.01 * abs(near[1])) & (abs(near[1]) > self._rounding(near[0]))
+        pending = ~is_right & ~(is_corner & self._is_between(gap, abs(near[1]))) & (is_corner.sum() <= MOST_CORNERS)
+        is_steady = abs(change[0]) < 0.01 * gap
+        if is_right[CHECKSUM] and (pending & ~is_steady).any() and (farther := self._across(4 * step)) is not None:
+            # A logarithm or a power of the step diverges at a rate that rounding errors would not keep.
+            rate = np.log2(change[0] / (far - farther)[0])
+            pending &= is_steady | ~((abs(rate - np.round(rate)) < 0.001) & (rate > -0.5))
+        return pending, is_steady
 
     def _limit(self, pending: Any, is_steady: Any) -> Extrapolation:
         """Goes down the steps until rounding errors take over, or the entries in doubt are seen to diverge."""
@@ -151,16 +165,18 @@ class Comparison:
                 break
         return limit
 
-    def _is_unanimous(self, mean: Any, gap: Any, step: float) -> Any:
-        """Whether other headings lead to the same limit.
+    def _is_unanimous(self, mean: Any, half: Any, gap: Any, step: float) -> Any:
+        """Whether other headings, too, lead to the limit's side of the kernel's entries, and well clear of them.
 
         Moving the inputs in their order reaches the side on which the first of several equal numbers wins.
         """
         agrees, level = np.ones(len(mean), bool), self._across(step)
-        tolerance = 0.25 * gap + (0 if level is None else 8 * (abs(level[0] - mean) + abs(level[1])))
+        drift = 0 if level is None else 8 * (abs(level[0] - mean) + abs(level[1] - half))
+        away = np.sign(mean - self.base)
         for heading in {UPWARD, MIXED, IN_ORDER} - {self.around.heading}:
             for sign in 1.0, -1.0:
                 tries = (self._sample(sign * size, heading) for size in (step, max(step, self.epsilon**0.5)))
                 if (sample := next((each for each in tries if each is not None), None)) is not None:
-                    agrees &= ~(abs(sample - mean) > tolerance)
+                    shortfall = np.where(np.isfinite(self.base), away * (mean - sample), abs(mean - sample))
+                    agrees &= ~(shortfall > abs(half) + 0.25 * (gap - abs(half)) + drift)
         return agrees

@@ -36,7 +36,7 @@ class Counter(IntEnum):
     UNDEFINED = 6
     WORK = 7
     SOLVED = 8
-    SLOPES = 9
+    EVALUATIONS = 9
     SITE = 10  # Not a sum: the highest number among the ties that were met.
 
 
@@ -109,8 +109,8 @@ def counters_of(function: Function) -> set[Counter]:
 class Tallies:
     """A program, with the routines that it calls, in which the notes have become sums.
 
-    The root's result is (effect, leaves, ...), and its leaves end with a total for each counter. With `settings_at`,
-    every function also takes the settings: the root at that place among its parameters, and the others last.
+    The root's result is (effect, leaves, ...), and its leaves end with a total for each counter. With `settings`,
+    every function takes further parameters: the root at those places, and the others last.
     """
 
     def __init__(
@@ -119,11 +119,11 @@ class Tallies:
         routines: Mapping[Callee, Function],
         primitives: Primitives,
         counters: Sequence[Counter],
-        settings_at: int | None = None,
+        settings: range = range(0),
         counts_singular: bool = True,
     ) -> None:
         self.primitives, self.counters, self.counts_singular = primitives, counters, counts_singular
-        self.settings = () if settings_at is None else (REAL,) * len(Setting)
+        self.settings = (REAL,) * len(settings)
         self.sites: list[Position | None] = []  # Of the ties, in the order of their numbers.
         self.root, self.routines = root, dict(routines)
         if not self.settings and not any(map(counters_of, (root, *routines.values()))):
@@ -135,7 +135,7 @@ class Tallies:
             copy, totals = self._copied(body, len(body.parameters))
             results = [*copy.result.args, *(totals if callee in self.counting else ())]
             self.routines[self.callees[callee]] = self._finished(copy, results)
-        copy, totals = self._copied(root, len(root.parameters) if settings_at is None else settings_at)
+        copy, totals = self._copied(root, settings.start)
         effect, first, *rest = copy.result.args
         self.root = self._finished(copy, [effect, Builder(primitives).pack([*first.args, *totals]), *rest])
 

@@ -101,7 +101,8 @@ CORE: dict[str, Core] = {
     "require": Core(3, EFFECT, 1, variadic=True),  # effect, condition, fault, *numbers
     "perform": Core(2, EFFECT, 50, variadic=True),  # effect, the address of a C function, *its arguments
     "note": Core(3, EFFECT, 1),  # effect, a `Counter`, a truth value or a real to add to it: see Note [Ties]
-    "setting": Core(1, REAL, 0),  # One of the numbers that say how a probe is to move its inputs.
+    "setting": Core(1, REAL, 0),  # A further input that every routine can read, such as the step of a probe.
+    "send": Core(3, REAL, 50),  # site, handle, leaf: see Note [Delegation]
     "pinned": Core(1, EFFECT, 0),  # site: a token that keeps a call of the reverse sweep in its region
     "join": Core(2, EFFECT, 0),
     "zero": Core(0, REAL, 0, lambda: 0.0),  # A derivative that is zero by its structure.

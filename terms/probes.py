@@ -7,23 +7,18 @@ differentiated, so that a jump in them can be seen. And it gives up on a loop th
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.call_graph import CallGraph
-from satgrad.terms.callees import Derivative, origin
-from satgrad.terms.inline import calls_in, inline_calls, leaf_nodes
 from satgrad.terms.lanes import shape_of
 from satgrad.terms.notes import Counter, Setting, Steps, counters_of
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import TOP, Function, Kind, Node, Place, Region
+from satgrad.terms.program import TOP, Function, Kind, Node, Place
 from satgrad.terms.tapes import flat_index, over_elements
-from satgrad.terms.traverse import Copier, live_nodes, prerequisites, reached, slots_of
-from satgrad.terms.types import EFFECT, REAL, Buffer, is_real
+from satgrad.terms.traverse import Copier, live_nodes, slots_of, sources
+from satgrad.terms.types import BOOL, REAL, Buffer, Type
 
 _LEAF_STRIDE = 1000.1  # Keeps the scattered numbers of different inputs apart.
-_COPYING = ("tuple", "field", "load", "store", "carry", "out", "single")
 
 
 def _shape(leaf: Node, build: Builder) -> Sequence[Node]:
@@ -65,26 +60,37 @@ def with_inputs_moved(derivative: Function, ranks: Mapping[Place, int], primitiv
     return _Mover(Builder(primitives), ranks).function(derivative)
 
 
-def _note_sum(steps: Steps, leaves: Sequence[Node], counter: Counter, outer: Region = TOP) -> None:
-    """Add the finite numbers of some leaves to a counter, with weights that keep them from cancelling."""
-    build = steps.build
-    for rank, leaf in enumerate(leaves):
-        region, index, shape = outer, list[Node](), _shape(leaf, build)
+def with_checksum(function: Function, primitives: Primitives) -> Function:
+    """Sum the finite numbers of a function's value, with weights that keep them from cancelling.
+
+    Only the innermost function has a sum: the Hessian of `abs(x) + x**2` has a limit, although its gradient jumps.
+    """
+    if Counter.CHECKSUM in counters_of(function):
+        return function
+    steps = Steps(build := Builder(primitives))
+    steps.note(TOP, Counter.EVALUATIONS, build.constant(True))
+    for rank, leaf in enumerate(function.result.args[-1].args):
+        region, index, shape = TOP, list[Node](), _shape(leaf, build)
         for length in shape:
             index.append(build.counter(region := region.child(Kind.ASCENDING, length)))
         value = build("load", leaf, *index) if shape else leaf
         weighted = build("mul", build("scatter", _index(rank, shape, index, build)), value)
-        steps.note(region, counter, build("select", build("isfinite", value), weighted, 0.0))
-        if counter is Counter.CHECKSUM:
-            steps.note(region, Counter.UNDEFINED, build("negate", build("isfinite", value)))
-
-
-def with_checksum(function: Function, primitives: Primitives) -> Function:
-    """Only the innermost function has one: the Hessian of `abs(x) + x**2` has a limit, although its gradient jumps."""
-    if Counter.CHECKSUM in counters_of(function):
-        return function
-    _note_sum(steps := Steps(Builder(primitives)), function.result.args[-1].args, Counter.CHECKSUM)
+        steps.note(region, Counter.CHECKSUM, build("select", build("isfinite", value), weighted, 0.0))
+        steps.note(region, Counter.UNDEFINED, build("negate", build("isfinite", value)))
     return steps.added_to(function)
+
+
+def _compares_reals(condition: Node) -> bool:
+    """Whether a condition compares reals, and no integers, on which an access might rely."""
+    seen, pending, types = {condition}, [condition], set[Type]()
+    while pending:
+        node = pending.pop()
+        operands = [*sources(node), *([node.data.region.control] if node.op == "out" else [])]
+        types.update(x.type for x in operands if x.type is not BOOL and node.op != "out")
+        fresh = {x for x in operands if x.type is BOOL} - seen
+        seen |= fresh
+        pending += fresh
+    return types == {REAL}
 
 
 class _Clamper(Copier):
@@ -93,7 +99,8 @@ class _Clamper(Copier):
     def __init__(self, steps: Steps, fault: int) -> None:
         super().__init__(steps.build)
         self.steps, self.fault = steps, fault
-        self.budget = self.build("setting", int(Setting.BUDGET))
+        budget = self.build("setting", int(Setting.BUDGET))
+        self.budget, self.is_lenient = self.build("abs", budget), self.build("lt", budget, 0.0)
 
     def spend(self, spent: Node, amount: Node) -> Node:
         build = self.build
@@ -106,63 +113,22 @@ class _Clamper(Copier):
         if node.op == "integer" and args[0].type is REAL:
             size = self.build("abs", *args)
             args = (self.build("select", self.spend(size, size), 0.0, *args),)
+        elif node.op == "require":
+            is_in_branch = node.args[1].is_constant and node.scope is not TOP and not node.scope.is_loop
+            if _compares_reals(node.scope.control if is_in_branch else node.args[1]):
+                args = (args[0], self.build("either", args[1], self.is_lenient), *args[2:])
         return super().visit(node, args)
 
 
 def with_budget(function: Function, primitives: Primitives, fault: int) -> Function:
-    """It fails if a `while` loop makes more iterations than the budget, or a real beyond it becomes an integer."""
+    """It fails if a `while` loop makes more iterations than the budget, or a real beyond it becomes an integer.
+
+    A negative budget also waives the checks on reals, such as `assert x[0] == 0`, that no point close by would pass.
+    """
     steps = Steps(build := Builder(primitives))
     clamper = _Clamper(steps, fault)
     copy = clamper.function(function)
     for loop in dict.fromkeys(slot.region for slot in slots_of(live_nodes(copy.result))):
         if loop.proceed:
             clamper.spend(build("real", build.counter(loop)), build.constant(1.0))
-    return steps.added_to(copy) if steps else function
-
-
-def _derived(root: Function) -> set[Node]:
-    """The terms of a traced program that may be computed from a derivative."""
-    calls = CallGraph(root).calls
-
-    @functools.cache
-    def holds_derivative(function: Function) -> bool:
-        return any(isinstance(call.data, Derivative) for part in CallGraph(function).calls for call in calls[part])
-
-    nodes, users = live_nodes(root.result), defaultdict[Node, list[Node]](list)
-    for node in nodes:
-        for source in prerequisites(node):
-            users[source] += [node] * (source.type is not EFFECT and node.op != "dim")
-        users[node] += [node.data.carry] if node.op == "out" else []
-    inner = (call for call in calls[root] if holds_derivative(origin(call.data)))
-    fields = (n for n in nodes if n.op == "field" and n.data == 2 and isinstance(n.args[0].data, Derivative))
-    return reached([*inner, *fields], users)
-
-
-def derived_results(root: Function) -> list[int]:
-    """The places, among the leaves of a traced program's result, of those that a probe may correct."""
-    derived = _derived(root)
-    return [place for place, leaf in enumerate(root.result.args[1].args) if leaf in derived and is_real(leaf.type)]
-
-
-def with_slopes_summed(root: Function, primitives: Primitives) -> Function:
-    """For a traced program that goes on to compute with its derivatives, a sum of the derivatives themselves.
-
-    Its results cannot tell whether those are right: the square of a slope is the same on both sides of a corner.
-    """
-    large = CallGraph(root).too_large_to_inline()
-
-    @functools.cache
-    def inlined(function: Function) -> Function:
-        def body_of(call: Node) -> Function | None:
-            is_plain = isinstance(callee := call.data, Function) and not callee.is_recursive and callee not in large
-            return inlined(callee) if is_plain else None
-
-        return inline_calls(function, primitives, body_of)
-
-    derived = _derived(flat := inlined(root))
-    if all(node.op in _COPYING or isinstance(node.data, Derivative) for node in derived):
-        return root
-    steps = Steps(build := Builder(primitives))
-    for call in (call for call in calls_in(flat) if isinstance(call.data, Derivative)):
-        _note_sum(steps, leaf_nodes(build.field(call, 2), build), Counter.SLOPES, call.scope)
-    return steps.added_to(flat)
+    return steps.added_to(copy) if steps else copy

@@ -27,13 +27,14 @@ from satgrad.terms.callees import Callee, Leaves, signature
 from satgrad.terms.inline import leaf_nodes
 from satgrad.terms.lone_corners import lone_corners
 from satgrad.terms.notes import Counter, Steps
-from satgrad.terms.operations import CORE, Applied, Formula, Primitives
+from satgrad.terms.operations import CORE, LARGEST_INT, Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region, subscript
 from satgrad.terms.schedule import Schedule
 from satgrad.terms.traverse import Copier, live_nodes, reached, sources
 from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, Product, is_real
 
 TINY = 1e-4  # A test of an exact zero against a smaller threshold stands for `== 0`.
+_EARLY = 3  # Iterations.
 _COMPARISONS = ("lt", "le", "eq", "ne")
 
 
@@ -188,8 +189,7 @@ class _Finder:
         if earlier and node in self.varied:
             self._after_kink[node] = functools.reduce(either, earlier)
         if node.op in _COMPARISONS and node.args[0] is not node.args[1]:
-            self._tie(self._equal(*node.args), Counter.LONE if node in self._lone else Counter.TIES)
-            self._threshold(node)
+            self._comparison(node)
         elif node.op == "integer":
             self._tie(build("eq", build("trunc", *node.args), *node.args))
         elif node.op in self.watch.transparent:
@@ -236,24 +236,50 @@ class _Finder:
     def _any(self, tests: Iterator[Node]) -> Node:
         return functools.reduce(functools.partial(self.build, "either"), tests, self.build.constant(False))
 
+    def _comparison(self, test: Node) -> None:
+        build, loop, is_tied = self.build, self._exits.get(test), self._equal(*test.args)
+        is_endless = loop and loop.control.is_constant and loop.control.data == LARGEST_INT
+        if loop and loop.encloses(self._region) and is_endless and test.op in ("eq", "ne"):
+            # Every `while x != y` ends on a tie. Only an early end shows that it had no work to do.
+            is_tied = build("both", is_tied, build("lt", build.counter(loop), _EARLY))
+            self._note_for_probe(Counter.SOLVED, is_tied)
+            self._note_for_probe(Counter.DIVISIONS, is_tied)
+        self._tie(is_tied, Counter.LONE if test in self._lone else Counter.TIES)
+        self._threshold(test)
+
     def _threshold(self, test: Node) -> None:
-        """An exact zero that is compared with a tiny number. A loop's exit counts only before the first iteration."""
+        """An exact zero that is compared with a tiny number, or with a tiny share of another."""
         build, loop = self.build, self._exits.get(test)
         if any(_is_running_extreme(side) for side in test.args):
             return
         for value, bound in test.args, test.args[::-1]:
             if value not in self.varied:
                 continue
-            size = build.constant(abs(bound.data)) if bound.is_constant else build("abs", bound)
-            applies = build("both", build("lt", 0.0, size), build("lt", size, TINY))
-            if loop and loop.encloses(self._region):
+            applies = self._any(map(self._is_tiny, (bound, *self._factors(bound))))
+            if loop and loop.encloses(self._region) and _is_in_state(value, loop) and _is_residual(value, loop):
+                # A solver may well converge exactly, and then its iterations have made the derivative.
                 applies = build("both", applies, build("eq", build.counter(loop), 0))
             self._tie(build("both", applies, build("eq", value, 0.0)))
-            if self.watch.is_probe and not (applies.is_constant and not applies.data):
-                is_within = build("both", applies, build("le", build("abs", value), size))
-                self.steps.note(self._region, Counter.NEAR, build("both", is_within, build("ne", value, 0.0)))
-                self.steps.note(self._region, Counter.DIVISIONS, is_within)
-                self.steps.note(self._region, Counter.SOLVED, build("both", is_within, loop is not None))
+            is_within = build("both", applies, build("le", build("abs", value), build("abs", bound)))
+            self._note_for_probe(Counter.NEAR, build("both", is_within, build("ne", value, 0.0)))
+            self._note_for_probe(Counter.DIVISIONS, is_within)
+            if loop and _is_in_state(value, loop):
+                self._note_for_probe(Counter.SOLVED, is_within)
+
+    def _is_tiny(self, number: Node) -> Node:
+        size = self.build.constant(abs(number.data)) if number.is_constant else self.build("abs", number)
+        return self.build("both", self.build("lt", 0.0, size), self.build("lt", size, TINY))
+
+    def _factors(self, bound: Node) -> Iterator[Node]:
+        """The relative tolerances in a bound such as `atol + rtol * abs(b)`."""
+        if bound.op == "mul" and any(arg.op in ("abs", "sqrt", "select", "maximum", "div") for arg in bound.args):
+            yield from (arg for arg in bound.args if arg not in self.varied and arg.scope is TOP)
+        elif bound.op in ("add", "maximum", "select"):
+            yield from (factor for arg in bound.args if arg.op == "mul" for factor in self._factors(arg))
+
+    def _note_for_probe(self, counter: Counter, condition: Node) -> None:
+        if self.watch.is_probe and (not condition.is_constant or condition.data):
+            self.steps.note(self._region, counter, condition)
 
     def _divides(self) -> None:
         if self.watch.is_probe:
@@ -271,6 +297,23 @@ def _names(formula: Formula) -> Iterator[str]:
         yield from (name for arg in formula.args for name in _names(arg))
     elif isinstance(formula, str):
         yield formula
+
+
+def _slice(value: Node, loop: Region) -> set[Node]:
+    """The reals within a loop from which a value comes, in this iteration or in earlier ones."""
+    nodes = live_nodes(value)
+    edges = {node: [x for x in sources(node) if is_real(x.type) and loop.encloses(x.scope)] for node in nodes}
+    return reached([value], edges)
+
+
+def _is_residual(value: Node, loop: Region) -> bool:
+    """Whether it can become zero by cancellation. The term of a series is zero only if its argument is."""
+    return any(node.op == "sub" for node in _slice(value, loop))
+
+
+def _is_in_state(value: Node, loop: Region) -> bool:
+    """Whether it depends on earlier iterations, as a test of convergence does."""
+    return any(node.op == "carry" and node.scope is loop for node in _slice(value, loop))
 
 
 def _is_running_extreme(node: Node) -> bool:
