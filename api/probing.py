@@ -171,9 +171,7 @@ class Tie:
         with _outside_the_domain():
             position = sites[int(kernel_of(source, trace)(self.point)[0]) - 1] or position
         cause = "a special case or a singular step here hides the derivative, and its limit from close by is not clear"
-        remedy = (
-            "write a series for points near this one, tighten a solver's tolerance, or give a custom derivative"
-        )
+        remedy = "write a series for points near this one, tighten a solver's tolerance, or give a custom derivative"
         return Fault(FloatingPointError, ((f"{position}: {cause}; {remedy}",),), position).build(())
 
 

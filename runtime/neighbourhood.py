@@ -118,7 +118,7 @@ class Neighbourhood:
         """The first that leads into the domain, on one side or on both. Later ones waive the function's own checks."""
         for rank, self.heading in enumerate((*HEADINGS[:3], *HEADINGS)):
             self.budget = self.here.budget if rank < 3 else -self.here.budget
-            for step in self.epsilon**0.375, self.epsilon**0.75:
+            for step in (self.epsilon**0.375, self.epsilon**0.75, 1 / 16)[: 3 if rank < 3 else 2]:
                 if sides := {sign: counts for sign in (1.0, -1.0) if (counts := self._counts(sign * step))}:
                     self.signs, self.beside = list(sides), max(sides.values(), key=lambda x: x.all_ties(self.here))
                     if self.here.solved and (far := self._counts(self.signs[0] / 64)):
@@ -138,9 +138,14 @@ class Neighbourhood:
         for first in (2.0**-k for k in range(3, 120, 4)):
             far = self._distance(first)
             if math.isfinite(far) and (self.is_chained or self._distance(first / 4) <= 0.75 * far + noise):
-                steps = [first * 2.0**-k for k in HALVINGS if 2.0**-k > 256 * self.epsilon]
-                return self._iterating(steps) if self.here.solved else steps
-        return []
+                return self._steps_from(first)
+        # The value jumps at every scale. If it passes from one side to the other, as `sign` does, slopes may not.
+        sides = [side.checksum - self.here.checksum for sign in self.signs if (side := self._counts(sign * 2.0**-23))]
+        return self._steps_from(1 / 8) if len(sides) == 2 and sides[0] * sides[1] <= 0 else []
+
+    def _steps_from(self, first: float) -> list[float]:
+        steps = [first * 2.0**-k for k in HALVINGS if 2.0**-k > 256 * self.epsilon]
+        return self._iterating(steps) if self.here.solved else steps
 
     def _iterating(self, steps: list[float]) -> list[float]:
         """Very near its root, a solver makes too few iterations for their derivatives to converge."""

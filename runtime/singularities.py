@@ -52,6 +52,8 @@ class Comparison:
     def correction(self) -> Any:
         if self.around.is_out_of_reach:
             return np.full(len(self.base), np.nan)[DERIVATIVES]
+        if self._has_many_corners():
+            return None
         pending, is_steady = self._screen()
         if not pending[DERIVATIVES].any():
             return None
@@ -66,16 +68,28 @@ class Comparison:
         is_wrong = differs & ~self._is_between(gap, abs(half) + half_error + error)
         is_wrong[CHECKSUM] = False
         if is_wrong.any():
-            is_wrong &= self._is_unanimous(mean, half, gap, float(limit.finest[is_wrong].max()))
+            step = min(self.around.steps[0], 64 * limit.finest[is_wrong].max())
+            is_wrong &= self._is_unanimous(mean, half, gap, step)
         # A solver's derivatives are no more accurate than its tolerance allows, here as anywhere.
         is_accurate = error <= self.epsilon ** (0.3 if here.solved else 0.5) * size
-        has_corner = (abs(half) > 100 * half_error + (0.01 if here.solved else self.epsilon**0.5) * size).any()
+        is_corner = abs(half) > 100 * half_error + (0.01 if here.solved else self.epsilon**0.5) * size
+        has_corner = is_corner.any()
         if here.solved and not has_corner:
-            is_wrong |= pending & ~has_limit & (gap > 2 * error) & (limit.growth < 6)
-        if not is_wrong[DERIVATIVES].any() or (has_corner and not is_accurate[is_wrong].all()):
+            is_in_doubt = (gap > 2 * error) | (error > 0.1 * np.maximum(size, abs(mean)))
+            is_wrong |= pending & ~has_limit & is_in_doubt & (limit.growth < 6)
+        is_unclear = is_corner.sum() > MOST_CORNERS or (has_corner and not is_accurate[is_wrong].all())
+        if is_unclear or not is_wrong[DERIVATIVES].any():
             return None
         # The mean over two opposite sides is a valid slope at a true corner too, so it replaces all that differs.
         return np.where(differs & is_accurate, mean, np.where(is_wrong, np.nan, self.base))[DERIVATIVES]
+
+    def _has_many_corners(self) -> bool:
+        """A quick test for a program that does not divide. It holds even if some ties are too tight to be broken."""
+        around, least = self.around, self.epsilon**0.7
+        if around.here.divisions or len(self.base) <= MOST_CORNERS:
+            return False
+        level = self._across(around.fine_steps[0] if around.fine_steps else least, is_choosy=False)
+        return level is not None and bool(np.sum(abs(level[1]) > 64 * least * self._sizes(level[0])) > MOST_CORNERS)
 
     def _jumps(self, limit: Extrapolation) -> bool:
         """Whether the function's value at the tie lies outside its limits on the two sides, as a sentinel's does."""
@@ -94,18 +108,18 @@ class Comparison:
         """How far apart two values of each entry may be, and still count as the same."""
         return self.epsilon * (4096 * np.minimum(self.magnitudes, abs(sample)) + 64 * self._sizes(sample, error))
 
-    def _sample(self, step: float, heading: float) -> Any:
+    def _sample(self, step: float, heading: float, is_choosy: bool = True) -> Any:
         found = self.probe(step, heading, self.around.budget)
         if not found or [np.shape(leaf) for leaf in found[0]] != self.shapes:
             return None
         counts = Counts(*found[1])
-        if not self.around.is_usable(counts):
+        if is_choosy and not self.around.is_usable(counts):
             return None
         return np.concatenate([*map(np.ravel, found[0]), [counts.checksum]])
 
-    def _across(self, step: float) -> Any:
+    def _across(self, step: float, is_choosy: bool = True) -> Any:
         """Two rows: the mean of the two sides, and half their difference."""
-        sides = [self._sample(sign * step, self.around.heading) for sign in self.around.signs]
+        sides = [self._sample(sign * step, self.around.heading, is_choosy) for sign in self.around.signs]
         if any(side is None for side in sides):
             return None
         return np.array([sides[0] + sides[-1], sides[0] - sides[-1]]) / 2
@@ -134,9 +148,7 @@ class Comparison:
             return ~nothing, nothing
         if around.fine_steps:
             gap = self._gap(far[0])
-            is_corner = self._is_between(gap, abs(far[1])) & (abs(far[1]) > 64 * drift * self._sizes(far[0]))
-            pending = (gap > self._rounding(far[0])) & ~self._is_between(gap, abs(far[1]))
-            return pending & (is_corner.sum() <= MOST_CORNERS), ~nothing
+            return (gap > self._rounding(far[0])) & ~self._is_between(gap, abs(far[1])), ~nothing
         if (near := self._across(step / 4)) is None:
             return ~nothing, nothing
         gap, change = self._gap(near[0]), near - far
@@ -156,7 +168,8 @@ class Comparison:
         for step in self.around.steps:
             if (level := self._across(step)) is None:
                 continue
-            jittered = [level if self.around.fine_steps else self._across(step * (1 + k * JITTER)) for k in (-1, 1)]
+            may_cancel = not (self.around.fine_steps or self.around.here.solved)
+            jittered = [self._across(step * (1 + k * JITTER)) if may_cancel else level for k in (-1, 1)]
             if jittered[0] is not None and jittered[1] is not None:
                 wobble = abs(jittered[0] - 2 * level + jittered[1]).max(0)
                 own = np.maximum(abs(level).max(0), self.magnitudes)

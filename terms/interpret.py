@@ -85,7 +85,7 @@ class Run:
                 return _grouped(_leaves(interpret(body, given, self.primitives, self.faults, self.bodies)), node.type)
             case "checkpointed", [stop, _]:
                 return stop
-            case "pinned" | "join", _:
+            case "pinned" | "join" | "note", _:
                 return None
             case "foreign" | "perform", [_, address, *numbers]:
                 result = called_at(address, numbers)

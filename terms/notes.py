@@ -126,7 +126,7 @@ class Tallies:
         self.settings = (REAL,) * len(settings)
         self.sites: list[Position | None] = []  # Of the ties, in the order of their numbers.
         self.root, self.routines = root, dict(routines)
-        if not self.settings and not any(map(counters_of, (root, *routines.values()))):
+        if not (counters or settings) and not any(map(counters_of, (root, *routines.values()))):
             return
         self.counting = _counting(routines) if counters else set()
         self.callees = {callee: self._extended(callee) for callee in routines}

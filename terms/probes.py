@@ -16,7 +16,7 @@ from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Place
 from satgrad.terms.tapes import flat_index, over_elements
 from satgrad.terms.traverse import Copier, live_nodes, slots_of, sources
-from satgrad.terms.types import BOOL, REAL, Buffer, Type
+from satgrad.terms.types import BOOL, INT, REAL, Buffer, Type
 
 _LEAF_STRIDE = 1000.1  # Keeps the scattered numbers of different inputs apart.
 
@@ -68,7 +68,6 @@ def with_checksum(function: Function, primitives: Primitives) -> Function:
     if Counter.CHECKSUM in counters_of(function):
         return function
     steps = Steps(build := Builder(primitives))
-    steps.note(TOP, Counter.EVALUATIONS, build.constant(True))
     for rank, leaf in enumerate(function.result.args[-1].args):
         region, index, shape = TOP, list[Node](), _shape(leaf, build)
         for length in shape:
@@ -77,16 +76,22 @@ def with_checksum(function: Function, primitives: Primitives) -> Function:
         weighted = build("mul", build("scatter", _index(rank, shape, index, build)), value)
         steps.note(region, Counter.CHECKSUM, build("select", build("isfinite", value), weighted, 0.0))
         steps.note(region, Counter.UNDEFINED, build("negate", build("isfinite", value)))
-    return steps.added_to(function)
+    effect, *results = steps.added_to(function).result.args
+    effect = build("note", effect, int(Counter.EVALUATIONS), True)
+    return Function(function.name, function.parameters, build.pack([effect, *results]))
+
+
+def _is_fixed_integer(node: Node) -> bool:
+    return node.type is INT and (node.args[0] if node.op == "dim" else node).op in ("const", "parameter")
 
 
 def _compares_reals(condition: Node) -> bool:
-    """Whether a condition compares reals, and no integers, on which an access might rely."""
+    """Whether a condition compares reals, and no integer that a probe may change, on which an access might rely."""
     seen, pending, types = {condition}, [condition], set[Type]()
     while pending:
         node = pending.pop()
         operands = [*sources(node), *([node.data.region.control] if node.op == "out" else [])]
-        types.update(x.type for x in operands if x.type is not BOOL and node.op != "out")
+        types.update(x.type for x in operands if x.type is not BOOL and node.op != "out" and not _is_fixed_integer(x))
         fresh = {x for x in operands if x.type is BOOL} - seen
         seen |= fresh
         pending += fresh

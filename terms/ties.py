@@ -35,6 +35,7 @@ from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, Product, is_re
 
 TINY = 1e-4  # A test of an exact zero against a smaller threshold stands for `== 0`.
 _EARLY = 3  # Iterations.
+_BOUNDS = ("add", "maximum", "select")  # These join an absolute tolerance with a relative one.
 _COMPARISONS = ("lt", "le", "eq", "ne")
 
 
@@ -240,11 +241,13 @@ class _Finder:
         build, loop, is_tied = self.build, self._exits.get(test), self._equal(*test.args)
         is_endless = loop and loop.control.is_constant and loop.control.data == LARGEST_INT
         if loop and loop.encloses(self._region) and is_endless and test.op in ("eq", "ne"):
-            # Every `while x != y` ends on a tie. Only an early end shows that it had no work to do.
-            is_tied = build("both", is_tied, build("lt", build.counter(loop), _EARLY))
-            self._note_for_probe(Counter.SOLVED, is_tied)
-            self._note_for_probe(Counter.DIVISIONS, is_tied)
-        self._tie(is_tied, Counter.LONE if test in self._lone else Counter.TIES)
+            # Every `while x != y` ends on a tie. Only an early end counts, and the earlier the more.
+            for iterations in range(1, _EARLY + 1):
+                self._tie(is_early := build("both", is_tied, build("lt", build.counter(loop), iterations)))
+                self._note_for_probe(Counter.SOLVED, is_early)
+                self._note_for_probe(Counter.DIVISIONS, is_early)
+        else:
+            self._tie(is_tied, Counter.LONE if test in self._lone else Counter.TIES)
         self._threshold(test)
 
     def _threshold(self, test: Node) -> None:
@@ -255,7 +258,8 @@ class _Finder:
         for value, bound in test.args, test.args[::-1]:
             if value not in self.varied:
                 continue
-            applies = self._any(map(self._is_tiny, (bound, *self._factors(bound))))
+            is_tolerance = bound not in self.varied or (bound.op in _BOUNDS and not self.varied.issuperset(bound.args))
+            applies = self._any(map(self._is_tiny, (*[bound] * is_tolerance, *self._factors(bound))))
             if loop and loop.encloses(self._region) and _is_in_state(value, loop) and _is_residual(value, loop):
                 # A solver may well converge exactly, and then its iterations have made the derivative.
                 applies = build("both", applies, build("eq", build.counter(loop), 0))
@@ -263,8 +267,9 @@ class _Finder:
             is_within = build("both", applies, build("le", build("abs", value), build("abs", bound)))
             self._note_for_probe(Counter.NEAR, build("both", is_within, build("ne", value, 0.0)))
             self._note_for_probe(Counter.DIVISIONS, is_within)
-            if loop and _is_in_state(value, loop):
-                self._note_for_probe(Counter.SOLVED, is_within)
+            if loop and loop.encloses(self._region) and _is_in_state(value, loop):
+                is_early = build("either", build("eq", value, 0.0), build("eq", build.counter(loop), 0))
+                self._note_for_probe(Counter.SOLVED, build("both", is_within, is_early))
 
     def _is_tiny(self, number: Node) -> Node:
         size = self.build.constant(abs(number.data)) if number.is_constant else self.build("abs", number)
@@ -274,7 +279,7 @@ class _Finder:
         """The relative tolerances in a bound such as `atol + rtol * abs(b)`."""
         if bound.op == "mul" and any(arg.op in ("abs", "sqrt", "select", "maximum", "div") for arg in bound.args):
             yield from (arg for arg in bound.args if arg not in self.varied and arg.scope is TOP)
-        elif bound.op in ("add", "maximum", "select"):
+        elif bound.op in _BOUNDS:
             yield from (factor for arg in bound.args if arg.op == "mul" for factor in self._factors(arg))
 
     def _note_for_probe(self, counter: Counter, condition: Node) -> None:

@@ -30,6 +30,10 @@ def relu(x):
     return np.maximum(x, 0.0)
 
 
+def softplus(x):
+    return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
+
+
 def skipping(x):
     total = 0.0
     for i in range(len(x)):
@@ -106,12 +110,39 @@ def conjugate_gradients(b):
     return x[0]
 
 
+def kepler(x):
+    angle = x[0]
+    for _ in range(50):
+        step = (angle - 0.95 * math.sin(angle) - x[0]) / (1 - 0.95 * math.cos(angle))
+        if abs(step) < 1e-12:
+            break
+        angle -= step
+    return angle + x[0] ** 2
+
+
+def series(x):
+    total, term, k = 0.0, 1.0, 1
+    while abs(term) > 1e-16:
+        total, term, k = total + term, term * x[0] / k, k + 1
+    return total
+
+
+def log_mean(t):
+    return t[0] if np.isclose(t[0], t[1]) else (t[0] - t[1]) / math.log(t[0] / t[1])
+
+
+def anchored(p):
+    if p[0] != 0:
+        raise ValueError("the first is fixed")
+    return np.linalg.norm(p[1:]) ** 2 + p[1]
+
+
 E, LOG = sympy.exp, sympy.log
 SMOOTH = {
     "squared residual": (lambda x: np.linalg.norm(x - 1) ** 2, lambda a, b: (a - 1) ** 2 + (b - 1) ** 2, [1, 1]),
     "squared hypot": (lambda x: np.cos(np.hypot(x[0], x[1])), lambda a, b: -(a * a + b * b) / 2, [0, 0]),
     "squared std": (lambda x: np.std(x) ** 2, lambda a, b: (a - b) ** 2 / 4, [3, 3]),
-    "softplus": (lambda x: max(x[0], 0.0) + np.log1p(np.exp(-abs(x[0]))), lambda a: LOG(1 + E(a)), [0]),
+    "softplus": (lambda x: softplus(x[0]), lambda a: LOG(1 + E(a)), [0]),
     "max and min": (log_add, lambda a, b: LOG(E(a) + E(b)), [1.5, 1.5]),
     "reductions": (lambda x: x.max() * x.min(), lambda a, b: a * b, [2, 2]),
     "two masks": (lambda x: np.sum(x * (x > 0) + np.sin(x) * (x < 0)), lambda a, b: a + b, [0, 0]),
@@ -127,6 +158,9 @@ SMOOTH = {
     "clamped divisor": (lambda x: np.sin(abs(x[0])) * x[0] / np.maximum(abs(x[0]), 1e-12), sympy.sin, [0]),
     "started on its root": (root_by_newton, sympy.sqrt, [1]),
     "solver with no right side": (conjugate_gradients, lambda a, b: (3 * a - b) / 5, [0, 0]),
+    "series": (series, E, [0]),
+    "relative tolerance": (log_mean, lambda a, b: (a + b) / 2 - (a - b) ** 2 / (6 * (a + b)), [300, 300]),
+    "own check": (anchored, lambda a, b: b * b + b, [0, 0]),
     "annuity": (annuity, lambda r, n: n - n * (n + 1) * r / 2 + n * (n + 1) * (n + 2) * r * r / 6, [0, 360]),
     "pole": (lambda x: 1 / special.gamma(x[0]), lambda a: a + sympy.EulerGamma * a * a, [0]),
     "floor and ceil": (between_knots, lambda a: 3 * a, [2]),
@@ -230,6 +264,61 @@ def test_smooth_part_beside_a_true_corner():
 
     close(sg.grad(lasso)(np.zeros(2)), [-0.5, -0.5])
     close(sg.hessian(lasso)(np.zeros(2)), np.full((2, 2), 0.25))
+
+
+def test_small_share_beside_a_steep_corner_is_a_valid_slope():
+    assert sg.grad(lambda w: softplus(w) - w + 0.3 * abs(w))(0.0) == pytest.approx(-0.5)
+
+
+@pytest.mark.sweep
+def test_solvers_that_start_on_their_roots():
+    def halving(a, tolerance):
+        x = 0.0
+        while abs(0.5 * x + a - x) > tolerance:
+            x = 0.5 * x + a
+        return x
+
+    def heron(a):
+        x = 3.0
+        while (following := 0.5 * (x + a / x)) != x:
+            x = following
+        return x
+
+    close([sg.grad(halving)(0.0, 1e-10), sg.grad(heron)(9.0), *sg.grad(kepler)(np.zeros(1))], [2, 1 / 6, 20])
+
+
+def descent(rate, steps):
+    w = 0.0
+    for _ in range(steps):
+        w -= rate * sg.grad(lambda w: softplus(w) - w)(w)
+    return w
+
+
+def smooth_descent(rate, steps):
+    w = 0.0
+    for _ in range(steps):
+        w -= rate * (special.expit(w) - 1)
+    return w
+
+
+def test_optimiser_in_compiled_code():
+    close(sg.jit(descent)(0.5, 20), smooth_descent(0.5, 20))
+
+
+@pytest.mark.sweep
+def test_derivatives_that_compiled_code_goes_on_with(capsys):
+    def shown(w):
+        print("before")
+        print(round(1000 * sg.grad(softplus)(w)))
+
+    def newton(x):
+        return np.linalg.solve(sg.hessian(lambda v: np.sum(np.abs(v) ** 2))(x), np.ones(2))
+
+    close(sg.grad(descent)(0.5, 3), sg.grad(smooth_descent)(0.5, 3))
+    close(sg.jit(newton)(np.zeros(2)), [0.5, 0.5])
+    close(sg.vmap(sg.grad(lambda x: softplus(x) if x < 5 else max(x, 7.0)))(np.array([0.0, 7.0])), [0.5, 1])
+    sg.jit(shown)(0.0)
+    assert capsys.readouterr().out == "before\n500\n"
 
 
 def test_corner_of_a_simplex():
