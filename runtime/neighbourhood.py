@@ -13,7 +13,7 @@ from typing import NamedTuple
 # The headings of `rules/probes.rules`. Each number from MIXED on gives other signs.
 INWARD, UPWARD, IN_ORDER, ALONG_EDGE, MIXED = 0.0, 1.0, 2.0, 3.0, 4.0
 HEADINGS = (INWARD, UPWARD, ALONG_EDGE, IN_ORDER, *(MIXED + k for k in range(12)))
-FEW_LONE_TIES = 16.0
+FEW_LONE_TIES, CROWD = 16.0, 1e4  # Numbers of ties.
 LEAST_BUDGET, SOLVER_BUDGET = 64.0, 1e5  # In iterations. A solver that starts on its root gives no hint of its needs.
 # The steps towards a limit, as powers of a half. They are close together where rounding errors are still small.
 HALVINGS = (*range(12), *range(13, 22, 2), *range(24, 43, 3))
@@ -130,7 +130,10 @@ class Neighbourhood:
         for step in self.epsilon**2.5, self.epsilon**0.7:
             if (counts := self._counts(self.signs[0] * step / 16)) and self.is_usable(counts):
                 return [step, step / 4, step / 16]
-        return []
+        if self.here.ties - self.beside.ties < CROWD:
+            return []
+        self.beside = self.here  # Among so many, rounding leaves a few ties at any step.
+        return [step, step / 4, step / 16]
 
     def _coarse_steps(self) -> list[float]:
         """They start where the function's value begins to approach that at the tie, whatever the problem's units."""

@@ -52,8 +52,6 @@ class Comparison:
     def correction(self) -> Any:
         if self.around.is_out_of_reach:
             return np.full(len(self.base), np.nan)[DERIVATIVES]
-        if self._has_many_corners():
-            return None
         pending, is_steady = self._screen()
         if not pending[DERIVATIVES].any():
             return None
@@ -83,14 +81,6 @@ class Comparison:
         # The mean over two opposite sides is a valid slope at a true corner too, so it replaces all that differs.
         return np.where(differs & is_accurate, mean, np.where(is_wrong, np.nan, self.base))[DERIVATIVES]
 
-    def _has_many_corners(self) -> bool:
-        """A quick test for a program that does not divide. It holds even if some ties are too tight to be broken."""
-        around, least = self.around, self.epsilon**0.7
-        if around.here.divisions or len(self.base) <= MOST_CORNERS:
-            return False
-        level = self._across(around.fine_steps[0] if around.fine_steps else least, is_choosy=False)
-        return level is not None and bool(np.sum(abs(level[1]) > 64 * least * self._sizes(level[0])) > MOST_CORNERS)
-
     def _jumps(self, limit: Extrapolation) -> bool:
         """Whether the function's value at the tie lies outside its limits on the two sides, as a sentinel's does."""
         mean, half = limit.value[:, CHECKSUM]
@@ -108,18 +98,18 @@ class Comparison:
         """How far apart two values of each entry may be, and still count as the same."""
         return self.epsilon * (4096 * np.minimum(self.magnitudes, abs(sample)) + 64 * self._sizes(sample, error))
 
-    def _sample(self, step: float, heading: float, is_choosy: bool = True) -> Any:
+    def _sample(self, step: float, heading: float) -> Any:
         found = self.probe(step, heading, self.around.budget)
         if not found or [np.shape(leaf) for leaf in found[0]] != self.shapes:
             return None
         counts = Counts(*found[1])
-        if is_choosy and not self.around.is_usable(counts):
+        if not self.around.is_usable(counts):
             return None
         return np.concatenate([*map(np.ravel, found[0]), [counts.checksum]])
 
-    def _across(self, step: float, is_choosy: bool = True) -> Any:
+    def _across(self, step: float) -> Any:
         """Two rows: the mean of the two sides, and half their difference."""
-        sides = [self._sample(sign * step, self.around.heading, is_choosy) for sign in self.around.signs]
+        sides = [self._sample(sign * step, self.around.heading) for sign in self.around.signs]
         if any(side is None for side in sides):
             return None
         return np.array([sides[0] + sides[-1], sides[0] - sides[-1]]) / 2
@@ -148,7 +138,8 @@ class Comparison:
             return ~nothing, nothing
         if around.fine_steps:
             gap = self._gap(far[0])
-            return (gap > self._rounding(far[0])) & ~self._is_between(gap, abs(far[1])), ~nothing
+            pending = (gap > self._rounding(far[0])) & ~self._is_between(gap, abs(far[1]))
+            return pending & (np.sum(abs(far[1]) > 4 * drift * self._sizes(far[0])) <= MOST_CORNERS), ~nothing
         if (near := self._across(step / 4)) is None:
             return ~nothing, nothing
         gap, change = self._gap(near[0]), near - far
