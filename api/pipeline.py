@@ -87,7 +87,10 @@ def _called(function: Function, body_of: Callable[[Callee], Function]) -> dict[C
 
 
 class Purpose(Enum):
-    """What a kernel is for, by the settings that it takes after the trace's inputs. Only the main one writes those."""
+    """What a kernel is for. Each value names the extra arguments that it takes after the program's own.
+
+    Only the main kernel writes into the program's arguments.
+    """
 
     MAIN = ()
     PROBE = tuple(setting.name.lower() for setting in Setting)  # See Note [Ties].

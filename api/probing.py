@@ -22,7 +22,7 @@ from satgrad.terms.addresses import address_of
 from satgrad.terms.call_graph import CallGraph
 from satgrad.terms.callees import Bundle
 from satgrad.terms.delegation import derivative_calls, derived_results, standing_alone
-from satgrad.terms.errors import CompileError, Fault, InternalError
+from satgrad.terms.errors import CompileError, Fault
 from satgrad.terms.notes import PROBE_COUNTERS
 from satgrad.terms.traverse import live_nodes
 from satgrad.terms.types import REAL, Type
@@ -36,13 +36,17 @@ def _silence(*_: float) -> float:
 
 
 @contextlib.contextmanager
-def _outside_the_domain() -> Iterator[None]:
-    """That is all that the failure of a probe shows."""
+def _may_leave_the_domain() -> Iterator[None]:
+    """An error of the program at a moved point only shows that the point is outside the function's domain."""
     try:
         yield
     except Exception as error:
-        if isinstance(error, InternalError) or is_interrupt(error):
+        if not _is_the_programs(error):
             raise
+
+
+def _is_the_programs(error: Exception) -> bool:
+    return not (isinstance(error, CompileError | MemoryError | TimeoutError) or is_interrupt(error))
 
 
 def kernel_of(source: str, trace: Trace, careful: Callable[[], Kernel] | None = None) -> Kernel:
@@ -101,9 +105,9 @@ class Probes:
     def _survey_at(self, point: Sequence[Any]) -> Survey:
         kernel = self.survey
 
-        def survey(*settings: float) -> Sequence[float] | None:
-            with _outside_the_domain():
-                return kernel([*point, *settings])
+        def survey(step: float, *settings: float) -> Sequence[float] | None:
+            with _may_leave_the_domain() if step else contextlib.nullcontext():
+                return kernel([*point, step, *settings])
             return None
 
         return survey
@@ -115,9 +119,8 @@ class Probes:
         """None if the ties that a kernel counted at this point cannot have spoilt a derivative."""
         survey = self._survey_at(point := self._quiet(point))
         # A differential's function is evaluated twice: for its value, and along with the tangents.
-        around = surveyed(ties, survey, self.epsilon, evaluations=len(self.trace.function.result.args) - 1)
-        if around and not around.here.ties and self.has_custom_corners:
-            return None  # Lone corners are no reason to overrule the user's convention.
+        evaluations = len(self.trace.function.result.args) - 1
+        around = surveyed(ties, survey, self.epsilon, self.has_custom_corners, evaluations)
         return Tie(self, [x.copy() if isinstance(x, np.ndarray) else x for x in point], around) if around else None
 
 
@@ -149,7 +152,7 @@ class Tie:
         first = self.probes.first
 
         def probe(*settings: float) -> tuple[Sequence[Any], Sequence[float]] | None:
-            with _outside_the_domain():
+            with _may_leave_the_domain():
                 found = first([*self.point, *settings])
                 leaves = finish(found[:-_COUNTS])
                 return [leaves[place] for place in places], found[-_COUNTS:]
@@ -168,7 +171,7 @@ class Tie:
         trace = self.probes.trace
         source, sites = self.probes.original.locating_source()
         position = trace.position
-        with _outside_the_domain():
+        with _may_leave_the_domain():
             position = sites[int(kernel_of(source, trace)(self.point)[0]) - 1] or position
         cause = "a special case or a singular step here hides the derivative, and its limit from close by is not clear"
         remedy = "write a series for points near this one, tighten a solver's tolerance, or give a custom derivative"
@@ -204,7 +207,7 @@ class CheckedKernel:
             results = outcome if type(outcome) is tuple else self.kernel.recover(outcome, leaves)
         except Exception as error:
             # A wrong derivative may be the cause, as a Hessian of zero is of a singular matrix.
-            if isinstance(error, CompileError | MemoryError) or is_interrupt(error) or not self._pipeline.is_compound:
+            if not (_is_the_programs(error) and self._pipeline.is_compound):
                 raise
         else:
             return self.checked(results, point)

@@ -77,10 +77,10 @@ def run_kernel(kernel: Any, workspace: Callable[[], Any], idle: list[Any], fault
     return results[:count]
 
 
-def check_ties(results: Any, point: Sequence[Any], probe: Any, workspace: Any, places: Any, epsilon: float) -> Any:
+def check_ties(results: Any, point: Sequence[Any], probe: Any, workspace: Any, places: Any, *traits: Any) -> Any:
     """A kernel's last result counts its ties. At those, the derivatives at `places` are checked by the probe.
 
-    There are no places if the program has gone on to compute with its derivatives.
+    There are no places if the program has gone on to compute with its derivatives. `traits` are for `surveyed`.
     """
     *results, ties = results
 
@@ -89,7 +89,7 @@ def check_ties(results: Any, point: Sequence[Any], probe: Any, workspace: Any, p
         found = probe(*point, *settings, fault, *tapes)
         return found and ([found[place] for place in places or ()], found[len(results) : len(found) - len(tapes)])
 
-    around = surveyed(ties, lambda *settings: (found := sample(*settings)) and found[1], epsilon) if ties else None
+    around = surveyed(ties, lambda *settings: (found := sample(*settings)) and found[1], *traits) if ties else None
     if around and places is None:
         raise FloatingPointError("a derivative within the function is at a tie, which only satgrad itself can check")
     limits = corrected([results[place] for place in places], around, sample) if around and places else None

@@ -122,7 +122,7 @@ class Glue:
             point = [f"{text}.copy()" if leaf in trace.written else text for leaf, text in enumerate(passed)]
             yield f"{(before := self.names.fresh('point'))} = [{', '.join(point)}]"
             places = None if self.probes.original.is_compound else self.probes.derived
-            probe = "probe_kernel", "probe_workspace", places, self.probes.epsilon
+            probe = "probe_kernel", "probe_workspace", places, self.probes.epsilon, self.probes.has_custom_corners
             call = self._helper(carried.check_ties, call, before, *probe)
         targets = ", ".join(self.results) if self.results[1:] else f"({''.join(self.results)},)"
         yield f"{targets if self.are_named else 'results'} = {call}"

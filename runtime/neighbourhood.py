@@ -13,7 +13,8 @@ from typing import NamedTuple
 # The headings of `rules/probes.rules`. Each number from MIXED on gives other signs.
 INWARD, UPWARD, IN_ORDER, ALONG_EDGE, MIXED = 0.0, 1.0, 2.0, 3.0, 4.0
 HEADINGS = (INWARD, UPWARD, ALONG_EDGE, IN_ORDER, *(MIXED + k for k in range(12)))
-FEW_LONE_TIES, CROWD = 16.0, 1e4  # Numbers of ties.
+FEW_LONE_TIES = 16.0  # More than this are taken for the true corners of a network or a field.
+CROWD = 1e4  # Among so many ties, rounding leaves a few unbroken at any step.
 LEAST_BUDGET, SOLVER_BUDGET = 64.0, 1e5  # In iterations. A solver that starts on its root gives no hint of its needs.
 # The steps towards a limit, as powers of a half. They are close together where rounding errors are still small.
 HALVINGS = (*range(12), *range(13, 22, 2), *range(24, 43, 3))
@@ -53,15 +54,20 @@ def are_lasting(ties: float, survey: Survey, epsilon: float) -> bool:
     return bool(beside and Counts(*beside).all_ties(Counts(*beside)) == ties)
 
 
-def surveyed(ties: float, survey: Survey, epsilon: float, evaluations: int = 1) -> Neighbourhood | None:
+def surveyed(
+    ties: float, survey: Survey, epsilon: float, has_custom_corners: bool, evaluations: int = 1
+) -> Neighbourhood | None:
     """The surroundings of a point at which a kernel counted ties. None if the ties cannot have spoilt a derivative.
 
     `evaluations` is how often a single derivative evaluates its function.
     """
     survey = functools.cache(survey)
-    if are_lasting(ties, survey, epsilon) or not (here := survey(0.0, INWARD, math.inf)):
+    if are_lasting(ties, survey, epsilon) or not (found := survey(0.0, INWARD, math.inf)):
         return None
-    around = Neighbourhood(Counts(*here), survey, epsilon, Counts(*here).evaluations > evaluations)
+    here = Counts(*found)
+    if has_custom_corners and not here.ties:
+        return None  # Lone corners are no reason to overrule the convention of a user's derivative.
+    around = Neighbourhood(here, survey, epsilon, is_chained=here.evaluations > evaluations)
     return around if around.steps or around.is_out_of_reach else None
 
 
@@ -132,7 +138,7 @@ class Neighbourhood:
                 return [step, step / 4, step / 16]
         if self.here.ties - self.beside.ties < CROWD:
             return []
-        self.beside = self.here  # Among so many, rounding leaves a few ties at any step.
+        self.beside = self.here
         return [step, step / 4, step / 16]
 
     def _coarse_steps(self) -> list[float]:

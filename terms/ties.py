@@ -11,7 +11,7 @@ product, so it is counted only if it follows another kink. At second order its s
 
 A network of ReLUs, or a field that is still zero, meets thousands of ties at true corners, where probing would only
 confirm the convention. So *lone* ties are counted apart, and probed only if there are few. They are those of
-`lone_corners.py`, and those of a kink that follows another only through an array.
+`corners.lone_corners`, and those of a kink that follows another only through an array.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from typing import NamedTuple
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Leaves, signature
 from satgrad.terms.inline import leaf_nodes
-from satgrad.terms.lone_corners import lone_corners
+from satgrad.terms.corners import clamps_of, lone_corners
 from satgrad.terms.notes import Counter, Steps
 from satgrad.terms.operations import CORE, LARGEST_INT, Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region, subscript
@@ -132,6 +132,7 @@ class _Finder:
         self._exits: dict[Node, Region] = {}  # The tests that end a loop.
         self._after_kink: dict[Node, Node] = {}  # For a number, whether it comes from a kink that is at its tie.
         self._lone: set[Node] = set()
+        self._before_jump: set[Node] = set()  # The clamps that answer for a jump when they tie with their bounds.
         self._useful: set[Node] = set()  # The terms whose slopes reach a result, rather than only a test.
 
     def search(self, schedule: Schedule) -> None:
@@ -163,6 +164,16 @@ class _Finder:
         for node in reached(kinks, {source: [x for x in each if x.type is REAL] for source, each in users.items()}):
             if node.op in ("carry", "out"):
                 self._after_kink[node] = self.build.constant(True)
+        for node in nodes:
+            if node.op == "integer" or any(kind == "jumps" for kind, _ in self._singularities(node)):
+                self._before_jump.update(clamps_of(node.args[0], self.varied))
+
+    def _jump(self, node: Node, condition: Node) -> None:
+        """A number that a clamp holds at its bound stays there beside the point, so it crosses no jump."""
+        if len(node.args) == 1:
+            for bound in clamps_of(node.args[0], self.varied).values():
+                condition = self.build("both", condition, self.build("ne", node.args[0], bound))
+        self._tie(condition)
 
     def _singularities(self, node: Node) -> Iterator[tuple[str, Node]]:
         """The clauses of a primitive whose conditions depend on what varies."""
@@ -183,7 +194,7 @@ class _Finder:
                 self._kink(node, condition, functools.reduce(either, earlier, build.constant(False)))
                 earlier.append(condition)
             elif kind == "jumps":
-                self._tie(condition)
+                self._jump(node, condition)
             elif not condition.is_constant:
                 self._divides()
                 self._tie(build("both", condition, not self._is_excluded(condition)), Counter.SINGULAR)
@@ -192,7 +203,7 @@ class _Finder:
         if node.op in _COMPARISONS and node.args[0] is not node.args[1]:
             self._comparison(node)
         elif node.op == "integer":
-            self._tie(build("eq", build("trunc", *node.args), *node.args))
+            self._jump(node, build("eq", build("trunc", *node.args), *node.args))
         elif node.op in self.watch.transparent:
             self._search_formula(node)
 
@@ -209,7 +220,7 @@ class _Finder:
     def _kink(self, node: Node, condition: Node, after_another: Node) -> None:
         is_pair = condition.op == "eq"
         is_tied = self._equal(*condition.args) if is_pair else condition
-        self._tie(self.build("both", is_tied, after_another))
+        self._tie(is_tied if node in self._before_jump else self.build("both", is_tied, after_another))
         if node in self._lone and after_another.is_constant and not after_another.data:
             self._tie(is_tied, Counter.LONE)
         if is_pair and not self.varied.issuperset(condition.args):  # As in `np.maximum(angle, 1e-12)`.
@@ -226,7 +237,7 @@ class _Finder:
         if a.is_constant or b.is_constant:
             a, b = (b, a) if a.is_constant else (a, b)
             return build("both", build("eq", a, b), math.isfinite(b.data))
-        tests = [build("eq", build("sub", a, b), 0.0)]
+        tests = [build("eq", a, b) if "real" in (a.op, b.op) else build("eq", build("sub", a, b), 0.0)]
         if a.op == b.op == "load" and a.args[0] is b.args[0]:
             tests.append(self._any(build("ne", i, j) for i, j in zip(subscript(a), subscript(b), strict=True)))
         for holder, item in (a, b), (b, a):
@@ -272,6 +283,8 @@ class _Finder:
                 self._note_for_probe(Counter.SOLVED, build("both", is_within, is_early))
 
     def _is_tiny(self, number: Node) -> Node:
+        if number.op == "real":  # It is whole.
+            return self.build.constant(False)
         size = self.build.constant(abs(number.data)) if number.is_constant else self.build("abs", number)
         return self.build("both", self.build("lt", 0.0, size), self.build("lt", size, TINY))
 

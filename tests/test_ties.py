@@ -391,9 +391,32 @@ def network(w):
     return np.sum(relu(relu(np.zeros((2, 9)) @ np.outer(np.ones(9), w) + w) @ np.outer(w + 1, w + 1)) * 3)
 
 
+def clamped_lookups(x):
+    clipped, table = np.clip(x, 0, 2), np.array([1.0, 3.0, 4.0, 9.0])
+    cell = clipped.astype(int)
+    return np.sum(table[cell] * (clipped - cell)) + x[0] * table[int(min(max(x[0], 0.0), len(table) - 2))]
+
+
+def test_jump_at_the_bound_of_a_clamp():
+    def line(x):
+        return np.floor(np.minimum(x, 1.0)) * (x - 1) + (1 - np.floor(np.minimum(x, 1.0))) * np.sin(
+            np.minimum(x, 1.0) - 1
+        )
+
+    def hidden(x):
+        return np.ceil(np.maximum(x, 0.0)) * x + np.minimum(x, 0.0)
+
+    close([sg.grad(line)(1.0), sg.grad(hidden)(0.0)], [1, 1])
+
+
 @pytest.mark.parametrize(
     ("f", "point", "compiled"),
-    [(running_maximum, [3, 1, 2], []), (network, [0] * 9, []), (distances, [0, 1], ["survey"])],
+    [
+        (running_maximum, [3, 1, 2], []),
+        (network, [0] * 9, []),
+        (clamped_lookups, [-1.5, 0.5, 7.5], []),
+        (distances, [0, 1], ["survey"]),
+    ],
 )
 def test_harmless_ties_take_no_derivative_again(f, point, compiled):
     gradient, x = sg.grad(f), np.array(point, float)

@@ -1,4 +1,4 @@
-"""Finding the corners that no other can cancel. See Note [Ties].
+"""Finding the corners whose ties need no check: those that no other can cancel, and clamps. See Note [Ties].
 
 At the tie of `x if x > 0 else 0`, a derivative takes the slope of one side. That is wrong for a smooth function only if
 another corner cancels this one and takes the opposite side, as in `max(x, 0) + min(x, 0)`. The layers of a network do
@@ -10,11 +10,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from satgrad.terms.program import Node
+from satgrad.terms.program import TOP, Node
 from satgrad.terms.traverse import prerequisites, reached, sources
 from satgrad.terms.types import BOOL, Buffer
 
-_ONE_SIGNED = ("abs", "sqrt", "hypot", "cos", "cosh", "pow", "maximum", "minimum", "fmax", "fmin", "select")
+_CLAMPS = ("maximum", "minimum", "fmax", "fmin")
+_ONE_SIGNED = ("abs", "sqrt", "hypot", "cos", "cosh", "pow", "select", *_CLAMPS)
 
 
 def lone_corners(nodes: Sequence[Node], corners: Sequence[Node], varied: Collection[Node]) -> set[Node]:
@@ -52,3 +53,30 @@ def _signed(nodes: Sequence[Node], varied: Collection[Node]) -> set[Node]:
         for source in sources(node) if is_choice_of_two or not (is_square or node.op in _ONE_SIGNED) else ():
             users[source].append(node)
     return reached(firsts, users)
+
+
+def clamps_of(value: Node, varied: Collection[Node]) -> dict[Node, Node]:
+    """The last steps that made a number, as far back as each only holds it within a fixed bound; and those bounds."""
+    clamps: dict[Node, Node] = {}
+    while True:
+        if value.op == "load" and (buffer := value.args[0]).op == "out" and (stored := _stored(buffer, varied)):
+            value = stored
+            continue
+        is_choice = value.op == "select" and value.args[0].op in ("lt", "le")
+        operands = value.args[1:] if is_choice and {*value.args[0].args} == {*value.args[1:]} else ()
+        operands = value.args if value.op in _CLAMPS else operands
+        bounds = [x for x in operands if x not in varied and x.scope is TOP]
+        if len(bounds) != 1:
+            return clamps
+        clamps[value] = bounds[0]
+        value = operands[operands[0] is bounds[0]]
+
+
+def _stored(buffer: Node, varied: Collection[Node]) -> Node | None:
+    """The one term that a nest of loops stores in an array that held nothing that varies."""
+    if buffer.data.initial in varied:
+        return None
+    slot = buffer.data
+    while slot.next.op == "out" and slot.next.data.initial is slot.carry:
+        slot = slot.next.data
+    return slot.next.args[1] if slot.next.op == "store" and slot.next.args[0] is slot.carry else None
