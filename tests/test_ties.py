@@ -153,6 +153,7 @@ SMOOTH = {
     "rotation": (turned, turned_series, [0, 0, 0]),
     "sinc": (lambda x: 1.0 if x[0] == 0 else np.sin(x[0]) / x[0], lambda a: -a * a / 6, [0]),
     "cancelling": (lambda x: 0.0 if x[0] == 0 else (1 - np.cos(x[0])) / x[0], lambda a: a / 2, [0]),
+    "versine": (lambda x: 0.5 if x[0] == 0 else (1 - np.cos(x[0])) / x[0] ** 2, lambda a: -a * a / 24, [0]),
     "box cox": (box_cox, lambda a, b: LOG(a) + b * LOG(a) ** 2 / 2 + b * b * LOG(a) ** 3 / 6, [3, 0]),
     "mask": (masked, lambda a, b: a / 2 + a * a / 6 + (E(b) - 1) / b, [0, 1]),
     "clamped divisor": (lambda x: np.sin(abs(x[0])) * x[0] / np.maximum(abs(x[0]), 1e-12), sympy.sin, [0]),
