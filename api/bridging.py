@@ -19,7 +19,7 @@ from satgrad.constants import Constants, writes_outside
 from satgrad.dispatch import Specialisation
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.outputs import assemble
-from satgrad.frontend.streams import Stream
+from satgrad.frontend.streams import Stream, counts_prints
 from satgrad.linear import LinearMap, children, is_real
 from satgrad.options import complete
 from satgrad.result_shapes import always_raises, blank_result, has_alternatives
@@ -107,7 +107,7 @@ class Operation:
 
     def specialised(self, arrays: Sequence[Any]) -> tuple[Specialisation, Inputs]:
         specialisation, inputs = self.function._specialised(*self.arguments(arrays))
-        if any(isinstance(leaf, Stream) for leaf in inputs.leaves):
+        if any(isinstance(leaf, Stream) and leaf.generator for leaf in inputs.leaves):
             cause = "a random generator would draw other numbers when the other library runs the function again"
             raise UnsupportedError(cause, "draw the numbers first, and pass them in", specialisation.trace.position)
         return specialisation, inputs
@@ -123,7 +123,7 @@ class Operation:
         own, given = Inputs(), Inputs()
         own.describe_call(self.function, self.args, {})
         given.describe_call(self.function, inputs.call[1], {})
-        return [*own.leaves, *inputs.leaves[len(given.leaves) :]]
+        return [x for x in (*own.leaves, *inputs.leaves[len(given.leaves) :]) if not counts_prints(x)]
 
     def blanks(self, examples: Sequence[Any]) -> list[Any]:
         """Outputs of the right shapes and dtypes. A function that can only raise does so now."""

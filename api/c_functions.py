@@ -13,9 +13,11 @@ from numba import types
 from numba.core import sigutils
 
 from satgrad.compiled import Compiled
+from satgrad.constants import writes_outside
 from satgrad.frontend import dtypes
 from satgrad.frontend.inputs import leaf_count
-from satgrad.numba_kernels import numba_kernel
+from satgrad.frontend.streams import counts_prints
+from satgrad.numba_kernels import frozen_leaves, numba_kernel
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.errors import UnsupportedError
 from satgrad.terms.markers import Thunked, Transformation, Transformed
@@ -80,7 +82,13 @@ class CFunction:
         for as_numbers in (True,) if is_packed else (False, True) if self.length is not None else (False,):
             texts, examples = self._arguments(as_numbers)
             compiled = self._thunk(examples, as_numbers, False)
-            results = [node.type for node in compiled._specialised(*examples)[0].trace.function.result.args[1].args]
+            found, inputs = compiled._specialised(*examples)
+            if writes_outside(found.trace, inputs):
+                cause = "the function changes what it captures, or a global, of which a C function keeps a copy"
+                raise UnsupportedError(cause, "call it from Python", found.trace.position)
+            counts = [place for leaf, place in found.trace.written.items() if counts_prints(inputs.leaves[leaf])]
+            nodes = found.trace.function.result.args[1].args
+            results = [node.type for place, node in enumerate(nodes) if place not in counts]
             if results == [REAL] or (results == [Buffer(REAL, 1)] and self.output is not None):
                 return self._wrapped(texts, examples, as_numbers, results == [REAL])
         compiled(*examples)  # If the function cannot run at all, this says why.
@@ -93,17 +101,14 @@ class CFunction:
         traced = specialisation.trace
 
         # Captures and globals are fixed now, since C has no way to pass them.
-        wide = [leaf if dtypes.is_wide(leaf) else dtypes.widened(leaf) for leaf in inputs.leaves]
-        known = {f"k{index}": np.array(leaf, order="C") if np.ndim(leaf) else leaf for index, leaf in enumerate(wide)}
+        wide = [x if dtypes.is_wide(x) or counts_prints(x) else dtypes.widened(x) for x in inputs.leaves]
+        frozen, copies, known = frozen_leaves(traced, wide)
         given, first = [*texts, *keywords], leaf_count(compiled)
         if any(first <= leaf < first + len(given) for leaf in traced.fixed):
             cause = "an integer parameter of the C function decides a type, such as an axis"
             raise UnsupportedError(cause, "make it a constant", traced.position)
-        if traced.refills or any(not first <= leaf < first + len(given) for leaf in traced.written):
-            cause = "the function changes what it captures, or a global, of which a C function keeps a copy"
-            raise UnsupportedError(cause, "call it from Python", traced.position)
-        leaves = [*list(known)[:first], *given, *list(known)[first + len(given) :]]
-        _, run = numba_kernel(specialisation, list(map(leaf_of, known.values())), may_raise=False)
+        leaves = [*frozen[:first], *given, *frozen[first + len(given) :]]
+        _, run = numba_kernel(specialisation, list(map(leaf_of, copies)), may_raise=False)
         too_large = "".join(f" or np.int64(a{k}) < 0" for k in self.inputs if self.parameters[k] == types.uint64)
         lines = [
             f"status, _, results = run({', '.join(leaves)})",

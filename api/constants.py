@@ -10,6 +10,7 @@ import numpy as np
 
 from satgrad import writes
 from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.streams import counts_prints
 from satgrad.frontend.trace import Trace
 from satgrad.linear import children
 from satgrad.terms.errors import UnsupportedError
@@ -28,7 +29,8 @@ def writes_outside(traced: Trace, inputs: Inputs) -> bool:
     if not traced.has_writes:
         return False
     changed = [*(inputs.leaves[k] for k in traced.written), *(inputs.containers[k] for k in traced.refills)]
-    return not set(map(id, changed)) <= set(map(id, _parts(inputs.call[1])))
+    arguments = set(map(id, _parts(inputs.call[1:])))
+    return any(id(x) not in arguments and not counts_prints(x) for x in changed)
 
 
 def _sample(leaf: Any) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 
 from satgrad.dispatch import dispatcher
 from satgrad.frontend.inputs import Inputs, attributes, is_plain_class
-from satgrad.frontend.streams import Stream
+from satgrad.frontend.streams import counts_prints
 from satgrad.frontend.values import Bound
 from satgrad.options import Options
 from satgrad.probing import AtTie
@@ -90,7 +90,7 @@ class LinearMap(Replayable):
         if not self._specialisation.read_globals(now):
             return False
         for index, (leaf, before) in enumerate(zip(now.leaves, self._globals, strict=True), len(self.leaves)):
-            if isinstance(leaf, Stream) and not leaf.generator:  # It only counts prints.
+            if counts_prints(leaf):
                 continue
             if index in self._specialisation.trace.written or not np.array_equal(leaf, before, equal_nan=True):
                 return False

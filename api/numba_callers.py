@@ -12,12 +12,13 @@ from numba.core.registry import cpu_target
 from numba.extending import NativeValue, models, overload, register_model, unbox
 from numba.np.numpy_support import as_dtype
 
+from satgrad.constants import writes_outside
 from satgrad.dispatch import Specialisation
 from satgrad.frontend import dtypes
 from satgrad.frontend.inputs import Inputs, leaf_count
 from satgrad.frontend.numpy_views import Code
 from satgrad.frontend.outputs import either
-from satgrad.numba_kernels import numba_kernel
+from satgrad.numba_kernels import frozen_leaves, numba_kernel
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.errors import UnsupportedError
 
@@ -135,16 +136,14 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
     if any(leaf in passed for leaf in traced.fixed):
         cause = "an integer that Numba passes decides a type, such as an axis"
         raise UnsupportedError(cause, "fix it with a lambda or `functools.partial`", traced.position)
-    if traced.refills or any(leaf not in passed for leaf in traced.written):
+    if writes_outside(traced, inputs):
         raise UnsupportedError(
             "the function changes what it captures, of which Numba keeps a copy", _FROM_PYTHON, traced.position
         )
 
-    known: dict[str, Any] = {f"k{k}": np.array(x, order="C") if np.ndim(x) else x for k, x in enumerate(leaves)}
-    texts = [*list(known)[:start], *given, *list(known)[passed.stop :]]
-    leaves = [
-        leaf if index in passed else known[text] for index, (leaf, text) in enumerate(zip(leaves, known, strict=True))
-    ]
+    texts, copies, known = frozen_leaves(traced, leaves)
+    texts[start : passed.stop] = given
+    leaves = [*copies[:start], *leaves[start : passed.stop], *copies[passed.stop :]]
     inputs.leaves = list(map(_Text, texts))
     try:
         results = tuple(_Text(f"results[{place}]") for place in range(traced.result_count))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,24 @@ import numba
 import numpy as np
 
 from satgrad.dispatch import Specialisation
+from satgrad.frontend.streams import counts_prints
+from satgrad.frontend.trace import Trace
 from satgrad.probing import CheckedKernel, checking_ties
 from satgrad.runtime.from_numba import numba_function
 from satgrad.runtime.kernel import Kernel
 from satgrad.runtime.llvm.entry import Leaf
+
+
+def frozen_leaves(traced: Trace, leaves: Sequence[Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
+    """For Numba's code to keep copies of a call's leaves: the text of each, its copy, and the names that texts use."""
+    copies = [np.array(leaf, order="C") if np.ndim(leaf) else leaf for leaf in leaves]
+    known: dict[str, Any] = {f"k{index}": copy for index, copy in enumerate(copies)}
+    texts = list(known)
+    if printer := traced.printer:  # With an old count, every line would pass for a repeat. See Note [Streams].
+        known["lines_printed"] = ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: int(printer.get("printed")[0]))
+        for index in (index for index, leaf in enumerate(leaves) if counts_prints(leaf)):
+            texts[index], copies[index] = "np.full(1, lines_printed(), np.int64)", np.zeros(1, np.int64)
+    return texts, copies, known
 
 
 def numba_kernel(found: Specialisation, forms: Sequence[Leaf], may_raise: bool = True) -> tuple[Kernel, Any]:

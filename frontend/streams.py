@@ -31,6 +31,11 @@ class Stream(np.ndarray[Any, Any]):
             _advanced(self.generator, self)
 
 
+def counts_prints(leaf: Any) -> bool:
+    """Whether an input is the hidden count of the lines printed, which is nothing that the caller can see."""
+    return isinstance(leaf, Stream) and not leaf.generator
+
+
 def words_of(generator: np.random.Generator) -> list[int]:
     """PCG64's state and increment, high word first, and then the half of a draw that it may have kept."""
     whole = generator.bit_generator.state

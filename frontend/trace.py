@@ -35,6 +35,7 @@ from satgrad.frontend.outputs import Maker, Outputs
 from satgrad.frontend.printing import Printer
 from satgrad.frontend.recursion import DEPTH
 from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
+from satgrad.frontend.streams import counts_prints
 from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, nested, tuple_of
 from satgrad.frontend.views import HELD_COPY
 from satgrad.terms.containment import contained
@@ -236,10 +237,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     results = [m.version(EFFECTS), build.pack(outputs.nodes), *([build.pack(image.nodes)] if linear else [])]
     types = (*(cell.type for cell in context.cells if cell.type), *(node.type for node in late))
     tape_faults = {loop: context.fault_number(out_of_tape(loop)) for loop in (None, *context.loops)}
-    # The count of the lines printed is nothing that the caller can see.
-    visible = [
-        x for x, leaf in zip(context.cells, context.inputs.leaves, strict=True) if getattr(leaf, "generator", True)
-    ]
+    visible = [x for x, leaf in zip(context.cells, context.inputs.leaves, strict=True) if not counts_prints(leaf)]
     return Trace(
         Function(name_of(function), types, build.pack(results)),
         [*(cell.name or "argument" for cell in context.cells), *("seed" for _ in late)],

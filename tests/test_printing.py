@@ -5,6 +5,7 @@ import dataclasses
 import io
 import sys
 
+import numba
 import numpy as np
 import pytest
 
@@ -142,3 +143,14 @@ def test_strings_are_returned_and_serve_as_keys():
 def test_refusals(f):
     with pytest.raises(sg.UnsupportedError, match=__file__):
         sg.jit(f)(1.0)
+
+
+@pytest.mark.compiled
+def test_callers_in_c_and_numba_print_at_every_call():
+    def noisy(x):
+        print("at", x)
+        return x * x
+
+    slope = sg.grad(noisy)
+    for f in (sg.reabstract(noisy, c="float64(float64)").ctypes, numba.njit(lambda x: slope(x)), slope):
+        assert [output(f, x) for x in (2.0, 3.0)] == ["at 2.0\n", "at 3.0\n"]

@@ -343,3 +343,14 @@ def test_a_variable_named_inf_is_not_the_constant():
 
 def test_a_number_put_in_a_field_with_no_tangent_is_held_constant():
     assert sg.grad(lambda x: Model(V, Point(x, x), floor=x).floor * x)(2.0) == 2.0
+
+
+def test_a_c_function_may_not_write_into_what_it_captures():
+    memory = np.zeros(1)
+
+    def f(x):
+        memory[0] = x
+        return x
+
+    with pytest.raises(sg.UnsupportedError, match="keeps a copy"):
+        sg.reabstract(f, c="float64(float64)")

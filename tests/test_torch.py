@@ -99,3 +99,11 @@ def test_a_derivative_that_runs_the_function_again_sees_the_same_constants():
     data[:] = 0
     with pytest.raises(sg.UnsupportedError, match="changed between"):
         torch.autograd.grad(waved, x, create_graph=True)
+
+
+def test_a_function_that_prints_can_be_run_again():
+    def noisy(x):
+        print("at", x)
+        return x * x
+
+    assert torch.func.grad(sg.to_torch(noisy))(tensor(3.0)) == 6.0
