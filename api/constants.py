@@ -6,16 +6,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from satgrad import writes
 from satgrad.frontend.inputs import Inputs
 from satgrad.frontend.streams import counts_prints
 from satgrad.frontend.trace import Trace
-from satgrad.linear import children
+from satgrad.linear import children, fingerprint
 from satgrad.terms.errors import UnsupportedError
-
-_MOST_COMPARED = 1 << 16  # Elements of one array. Copying a large data set could take longer than the function.
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -33,16 +29,11 @@ def writes_outside(traced: Trace, inputs: Inputs) -> bool:
     return any(id(x) not in arguments and not counts_prints(x) for x in changed)
 
 
-def _sample(leaf: Any) -> bytes:
-    array = np.asarray(leaf)
-    return np.asarray(array.flat[:: array.size // _MOST_COMPARED | 1]).tobytes()
-
-
 class Constants:
     """As they were before a call."""
 
     def __init__(self, traced: Trace, inputs: Inputs, leaves: Sequence[Any]) -> None:
-        self._samples, self._position = list(map(_sample, leaves)), traced.position
+        self._fingerprints, self._position = list(map(fingerprint, leaves)), traced.position
         self._put_back = writes.saved(traced, inputs) if writes_outside(traced, inputs) else None
 
     @contextlib.contextmanager
@@ -55,7 +46,7 @@ class Constants:
             yield
 
     def require_same(self, leaves: Sequence[Any]) -> None:
-        if list(map(_sample, leaves)) != self._samples:
+        if list(map(fingerprint, leaves)) != self._fingerprints:
             cause = "a constant argument, capture or global changed between this function's call and its derivative"
             remedy = "pass that value as one of the library's arrays, or change it after the derivative"
             raise UnsupportedError(cause, remedy, self._position)

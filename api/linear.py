@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -64,9 +66,15 @@ def own_state(function: Any, args: tuple[Any, ...], options: Options) -> Callabl
     return saved(specialisation.trace, inputs) if specialisation.trace.has_writes else None
 
 
-def _remembered(leaf: Any) -> Any:
-    """A large array is not copied for the rare map that goes into compiled code."""
-    return leaf.copy() if isinstance(leaf, np.ndarray) and leaf.nbytes <= CHEAP_COPY else leaf
+def fingerprint(leaf: Any) -> tuple[Any, ...]:
+    """What tells whether a number or an array has changed. A checksum takes less time and memory than a copy."""
+    array = np.asarray(leaf)
+    if array.nbytes <= CHEAP_COPY:
+        return array.shape, array.tobytes()
+    order: Literal["C", "F"] = "F" if array.flags.f_contiguous else "C"
+    flags: Any = ["readonly", "contig"]
+    pieces: Any = np.nditer(array, ["external_loop", "buffered"], flags, order=order)
+    return array.shape, order, functools.reduce(lambda checksum, piece: zlib.crc32(piece, checksum), pieces, 0)
 
 
 class LinearMap(Replayable):
@@ -78,7 +86,7 @@ class LinearMap(Replayable):
         parts = map(Inputs().describe, (replay, f"{kind} {len(args)}"))
         self.signature, self.containers = (Bound, (), *parts, *given), inputs.containers[: specialisation.given[1]]
         self.leaves = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs.leaves[: specialisation.given[0]]]
-        self._globals = [_remembered(leaf) for leaf in inputs.leaves[len(self.leaves) :]]
+        self._globals = [fingerprint(leaf) for leaf in inputs.leaves[len(self.leaves) :]]
         traced, results = specialisation.trace, specialisation.run(inputs)
         self.value, self._structure = traced.make_result(results, inputs)
         self._specialisation, self._reverse = specialisation, kind != "linearize"
@@ -92,7 +100,7 @@ class LinearMap(Replayable):
         for index, (leaf, before) in enumerate(zip(now.leaves, self._globals, strict=True), len(self.leaves)):
             if counts_prints(leaf):
                 continue
-            if index in self._specialisation.trace.written or not np.array_equal(leaf, before, equal_nan=True):
+            if index in self._specialisation.trace.written or fingerprint(leaf) != before:
                 return False
         return True
 

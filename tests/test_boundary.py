@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from against_python import assert_agrees
+from oracles import program
 
 import satgrad as sg
 from satgrad import dispatch
@@ -557,3 +558,14 @@ def test_threads_take_turns_with_a_generator():
     with ThreadPoolExecutor(4) as pool:
         totals = sorted(pool.map(lambda k: total(rng, n) if k % 3 else rng.random(n).sum(), range(12)))
     np.testing.assert_allclose(totals, np.sort(np.random.default_rng(1).random((12, n)).sum(axis=1)), rtol=1e-10)
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-2]])
+def test_a_pullback_sees_that_a_large_global_has_changed(view):
+    table, use = np.ones(40_000)[view], sg.jit(lambda back: back(1.0)[0])
+    back = sg.vjp(program("x", "x * table[1]", table=table), 1.0)[1]
+    assert use(back) == 1.0
+    table[1] = 5.0
+    assert back(1.0) == (1.0,)
+    with pytest.raises(sg.UnsupportedError, match="globals have changed"):
+        use(back)
