@@ -9,7 +9,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -90,6 +90,7 @@ class Operation:
     real_outputs: Sequence[int] = ()
     primal: Operation | None = None  # If this is a derivative of any order, the user's own call.
     constants: Constants | None = None  # Of that call, if it has run and a derivative may follow later.
+    slices: Sequence[Operation] = ()  # If that call was batched, the one that was made for each slice.
 
     @classmethod
     def of(
@@ -117,6 +118,15 @@ class Operation:
         if self.primal is None and self.constants is None:
             specialisation, inputs = self.specialised(arrays)
             self.constants = Constants(specialisation.trace, inputs, self._constant_leaves(inputs))
+
+    def sliced(self, count: int, is_batched: Sequence[bool]) -> Sequence[Operation]:
+        """An operation for each slice of a batch. Each call starts from what the one before it wrote."""
+        if self.primal is None:
+            self.slices = [replace(self, constants=None, slices=()) for _ in range(count)]
+            return self.slices
+        if not any(is_batched[: len(self.primal.inputs)]):  # These are many derivatives of one call.
+            return [replace(self) for _ in range(count)]
+        return [replace(self, primal=primal) for primal in self.primal.slices]
 
     def _constant_leaves(self, inputs: Inputs) -> list[Any]:
         """Those of the function, of the other arguments and of the globals."""

@@ -18,7 +18,9 @@ from satgrad.compiled import Compiled
 def call(function: Compiled, /, *args: Any, **keywords: Any) -> Any:
     operation, tensors = Operation.of(function, args, keywords, torch.Tensor)
     wanted = [k for k, tensor in enumerate(tensors) if tensor.requires_grad and torch.is_grad_enabled()]
-    return operation.assembled(_Function.apply(_Step(operation, wanted), *tensors))
+    is_transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    step = _Step(operation, wanted, may_run_again=bool(wanted) or is_transformed)
+    return operation.assembled(_Function.apply(step, *tensors))
 
 
 @dataclasses.dataclass
@@ -28,9 +30,11 @@ class _Step:
     operation: Operation
     wanted: Sequence[int] = ()  # The inputs for which the forward sweep keeps a tape.
     pullback: Callable[..., list[Any]] | None = None
+    may_run_again: bool = True  # For a derivative. If not, it is spared a pass over all its constants.
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
-        self.operation.remember(arrays)
+        if self.may_run_again:
+            self.operation.remember(arrays)
         if not self.wanted:
             return self.operation.run(arrays)
         outputs, self.pullback = self.operation.run_with_pullback(arrays, self.wanted)
@@ -109,16 +113,21 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], step: Any, *tensors: Any) -> tuple[Any, Any]:
-        each = _Step(step.operation) if isinstance(step, _Step) else step  # No one tape serves a whole batch.
         operands = list(zip(tensors, axes[1:], strict=True))
         if not info.batch_size and isinstance(step, _Step):
             shapes = ([n for k, n in enumerate(x.shape) if k != axis] for x, axis in operands)
             examples = [torch.ones(shape, dtype=x.dtype).numpy() for shape, x in zip(shapes, tensors, strict=True)]
             blanks = [torch.tensor(np.asarray(x))[None][:0] for x in step.operation.blanks(examples)]
             return tuple(blanks), (0,) * len(blanks)
+        steps = [step] * info.batch_size
+        if isinstance(step, _Step):  # No one tape serves a whole batch.
+            steps = list(map(_Step, step.operation.sliced(info.batch_size, [axis is not None for _, axis in operands])))
         rows = [
-            _Function.apply(each, *(x if axis is None else x.select(axis, k) for x, axis in operands))
+            _Function.apply(steps[k], *(x if axis is None else x.select(axis, k) for x, axis in operands))
             for k in range(info.batch_size)
         ]
+        if isinstance(step, _Step):
+            step.operation.outputs = steps[-1].operation.outputs
+            step.operation.noted(steps[-1].operation.result)
         outputs = tuple(None if column[0] is None else torch.stack(column) for column in zip(*rows, strict=True))
         return outputs, tuple(None if x is None else 0 for x in outputs)

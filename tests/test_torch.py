@@ -107,3 +107,31 @@ def test_a_function_that_prints_can_be_run_again():
         return x * x
 
     assert torch.func.grad(sg.to_torch(noisy))(tensor(3.0)) == 6.0
+
+
+def test_a_change_to_one_element_of_a_large_constant_is_seen():
+    x, data = tensor([1.0]), np.ones(200_000)
+    y = sg.to_torch(waves)(x, data).sum()
+    data[1] = 2.0
+    with pytest.raises(sg.UnsupportedError, match="changed between"):
+        torch.autograd.grad(y, x, create_graph=True)
+
+
+def test_each_slice_of_a_batch_is_differentiated_with_what_it_read():
+    gain, x = np.ones(1), tensor([[1.0], [1.0], [1.0]])
+
+    @sg.to_torch
+    def fading(x):
+        gain[0] /= 2
+        return np.sum(gain * x * x)
+
+    for slopes in (
+        lambda x: torch.autograd.grad(torch.vmap(fading)(x).sum(), x)[0],
+        torch.func.grad(lambda x: torch.vmap(fading)(x).sum()),
+        torch.vmap(torch.func.grad(fading)),
+        torch.vmap(torch.func.jacrev(fading)),
+        torch.vmap(torch.func.hessian(fading)),
+        lambda x: torch.vmap(torch.vmap(torch.func.jacfwd(fading)))(x[None]),
+    ):
+        gain[0] = 1.0
+        assert slopes(x).ravel().tolist() == [1.0, 0.5, 0.25] and gain == 0.125
