@@ -7,6 +7,7 @@ import signal
 import numba
 import numpy as np
 import pytest
+from oracles import program
 
 import satgrad as sg
 
@@ -130,3 +131,11 @@ def test_a_kernel_that_calls_python_or_that_numba_calls():
         compiled(0.5, 8)
         with pytest.raises(KeyboardInterrupt), signals(signal.default_int_handler):
             compiled(0.5, ENDLESS)
+
+
+@pytest.mark.parametrize("term", ["(a[i] if i < 3 else 1.0)", "a[i * (len(a) - 3)]", "a[i - i // 2 * 2]"])
+def test_a_loop_is_stopped_although_it_has_a_subscript(term):
+    compiled = sg.jit(program("a, n", f"x = 0.5\nfor i in range(n):\n    x = 0.5 * x + {term}\nreturn x"))
+    compiled(np.ones(3), 2)
+    with pytest.raises(KeyboardInterrupt), signals(signal.default_int_handler):
+        compiled(np.ones(3), ENDLESS)

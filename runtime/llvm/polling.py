@@ -15,7 +15,7 @@ A short, cheap body that walks through an array ends soon enough as it is, and i
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from satgrad.runtime import heap, interpreter, intrinsics, vector_calls, vector_math
@@ -100,16 +100,48 @@ def _trips(loop: ast.For | ast.While) -> int | None:
     return None
 
 
-def _is_linear(index: ast.expr, moving: set[str]) -> bool:
+def _walks(index: ast.expr, moving: Set[str], varying: Set[str]) -> bool:
+    """Whether it moves at every trip, as the `moving` names do. A stride that only the run will tell may be zero."""
     match index:
         case ast.Name(name):
             return name in moving
-        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult(), right):
-            return _is_linear(left, moving) != _is_linear(right, moving)
+        case ast.BinOp(left, ast.Add() | ast.Sub(), right):
+            pairs = (left, right), (right, left)
+            return any(_walks(a, moving, varying) and varying.isdisjoint(_names(b)) for a, b in pairs)
+        case ast.BinOp(other, ast.Mult(), ast.Constant(stride)) | ast.BinOp(ast.Constant(stride), ast.Mult(), other):
+            return bool(stride) and _walks(other, moving, varying)
         case ast.Call(ast.Name("unsigned" | "wrap"), [first, *_]):
-            return _is_linear(first, moving)
+            return _walks(first, moving, varying)
         case ast.Tuple(items):
-            return any(_is_linear(item, moving) for item in items)
+            return any(_walks(item, moving, varying) for item in items)
+    return False
+
+
+def _names(tree: ast.AST, context: type = ast.Load) -> list[str]:
+    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, context)]
+
+
+def _always_run(tree: ast.AST) -> Iterator[ast.AST]:
+    """A tree, and its parts that no condition guards."""
+    yield tree
+    match tree:
+        case ast.If(test=first) | ast.IfExp(test=first) | ast.For(iter=first) | ast.BoolOp(values=[first, *_]):
+            yield from _always_run(first)
+        case _:
+            for part in ast.iter_child_nodes(tree):
+                yield from _always_run(part)
+
+
+def _is_bounded_by_an_array(loop: ast.For, counter: str) -> bool:
+    """Whether every trip reaches a new element of an array."""
+    moving, assigned = {counter}, _names(loop, ast.Store)
+    varying = set(assigned)
+    for node in (node for statement in loop.body for node in _always_run(statement)):
+        match node:
+            case ast.Assign([ast.Name(name)], value) if assigned.count(name) == 1 and _walks(value, moving, varying):
+                moving.add(name)
+            case ast.Subscript(slice=index) if _walks(index, moving, varying):
+                return True
     return False
 
 
@@ -168,18 +200,13 @@ class _Poller:
 
     def _is_plain_pass(self, loop: ast.For, counter: str, work: int) -> bool:
         """Whether each trip is cheap, and the length of an array bounds their number."""
-        moving, walks = {counter}, False
         for node in (node for statement in loop.body for node in ast.walk(statement)):
             match node:
-                case ast.Assign([ast.Name(name)], value) if _is_linear(value, moving):
-                    moving.add(name)
-                case ast.Subscript(slice=index):
-                    walks |= _is_linear(index, moving)
                 case ast.Call(ast.Name(name)) if name in self.namespace:
                     work += _WORK_OF_CALLS.get(name, _LONGEST_PLAIN_BODY)
                 case ast.Call(ast.Attribute()):
                     work += _WORK_OF_UFUNC
-        return walks and work <= _LONGEST_PLAIN_BODY
+        return work <= _LONGEST_PLAIN_BODY and _is_bounded_by_an_array(loop, counter)
 
 
 def add_polls(function: Definition) -> None:
