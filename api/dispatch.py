@@ -6,7 +6,7 @@ import ast
 import collections
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,13 @@ class Specialisation:
     def _launch(self, leaves: Sequence[Any]) -> Sequence[Any]:
         return self.first(self._widened(leaves))
 
+    def _launch_on_copies(self, leaves: Sequence[Any], originals: Mapping[int, Any]) -> Sequence[Any]:
+        """The originals stand for some leaves, and are left untouched. Widening copies the narrow ones."""
+        given = list(leaves)
+        for index, original in originals.items():
+            given[index] = original if index in self.narrow else original.copy("K")
+        return self._launch(given)
+
     def run(self, inputs: Inputs) -> Sequence[Any]:
         """Run the first kernel, and carry out its writes."""
         if not self.trace.has_writes:
@@ -121,10 +128,15 @@ class Specialisation:
         locked = [index for index in traced.written if not leaves[index].flags.writeable]
         exposed = [leaves[index] for index in self._in_place if index not in locked]
         size = sum([array.nbytes for array in exposed])
-        # Either way the results are the same, so the choice may go by the clock. It is made afresh now and then.
+        # Checking first and copying first give the same results, so the quicker is taken. The time that the checks
+        # took is slowly forgotten, so that one slow run does not rule them out for good.
         self._check_seconds *= 0.99
         is_large = not locked and size > max(writes.CHEAP_COPY, self._check_seconds * writes.BYTES_PER_SECOND)
         checks = self._checks if is_large else None
+        before: dict[int, Any] = {}
+        if writes.has_other_threads():  # See Note [Writes beside other threads].
+            exposed = []
+            before = {k: leaves[k].copy("K") for k in traced.written if not checks or k in self.narrow}
         copies = [] if checks else [array.copy() for array in exposed]
         can_be_undone = True
         try:
@@ -134,7 +146,7 @@ class Specialisation:
                 self._check_seconds = time.thread_time() - start if self._has_checked else 0.0
                 self._has_checked = True  # The first run compiles.
                 can_be_undone = False  # Only an interrupt or a lack of memory can stop it now.
-            results = self._launch([x.copy() if k in locked else x for k, x in enumerate(leaves)] if locked else leaves)
+            results = self._launch_on_copies(leaves, {k: leaves[k] for k in locked} | before if locked else before)
             if locked and not all(
                 np.array_equal(results[traced.written[k]], leaves[k], equal_nan=True) for k in locked
             ):
@@ -142,8 +154,8 @@ class Specialisation:
             if before_writing:
                 before_writing()
         except BaseException as error:
-            for array, before in zip(exposed, copies, strict=False):
-                array[...] = before
+            for array, copy in zip(exposed, copies, strict=False):
+                array[...] = copy
             is_of_program = isinstance(error, Exception) and not isinstance(error, MemoryError | InternalError)
             is_of_program &= not is_interrupt(error)
             if not can_be_undone:
@@ -151,7 +163,7 @@ class Specialisation:
             elif not (is_of_program and self._write_until_failure(inputs, locked)):
                 error.add_note("The call has been undone: none of its writes were made.")
             raise
-        writes.carry_out(traced, results, inputs)
+        writes.carry_out(traced, results, inputs, before)
         return results
 
     def _write_until_failure(self, failed: Inputs, locked: Sequence[int]) -> bool:
@@ -162,11 +174,12 @@ class Specialisation:
             if not (exact and inputs.describe_call(*failed.call) == exact.signature and exact.accepts(inputs)):
                 exact, inputs = self._owner.specialise(failed.call, [failed.leaves[k] for k in locked], True)
                 self._exact[tuple(locked)] = exact
-            results = exact._launch([x.copy() if k in exact._in_place else x for k, x in enumerate(inputs.leaves)])
+            before = {index: inputs.leaves[index].copy() for index in exact.trace.written}
+            results = exact._launch_on_copies(inputs.leaves, before)
         except Exception:
             return False
         if has_failed := bool(exact.trace.make_result(results, inputs)):
-            writes.carry_out(exact.trace, results, inputs)
+            writes.carry_out(exact.trace, results, inputs, before)
         return has_failed
 
 

@@ -5,6 +5,10 @@ results. So what a failed one leaves behind is not what Python would have left. 
 the call is run again by a slower kernel, which is traced as if inside a `try` and stops exactly at the failure.
 To be put back, an array is copied before the call. If that would be costly and the kernel's checks are cheap, these are
 run by themselves first, and nothing is copied.
+
+Note [Writes beside other threads]. Another thread may be writing other elements of the same array, and to put back or
+carry out a whole copy would erase its work. So if there are such threads, a kernel that would need a copy runs on that
+copy, and only the elements that it has changed are carried out.
 """
 
 from __future__ import annotations
@@ -12,11 +16,12 @@ from __future__ import annotations
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, MutableSequence, Sequence
+from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from satgrad.egraph import worker
 from satgrad.frontend.inputs import Inputs, attributes
 from satgrad.frontend.outputs import refill
 from satgrad.frontend.streams import Stream, words_of
@@ -37,14 +42,30 @@ _FOR_CALLBACKS = [threading.RLock()]
 os.register_at_fork(after_in_child=lambda: _FOR_CALLBACKS.__setitem__(0, threading.RLock()))
 
 
-def carry_out(traced: Trace, results: Sequence[Any], inputs: Inputs) -> None:
-    """Give the caller's arrays, generators and containers what the kernel left in them."""
+def has_other_threads() -> bool:
+    return threading.active_count() > 1 and sum(x.name != worker.THREAD_NAME for x in threading.enumerate()) > 1
+
+
+def _merge(array: Any, before: Any, final: Any) -> None:
+    """Bits are compared, since a NaN is unequal to itself and the two zeros are equal."""
+    final, bits = final.astype(array.dtype, copy=False), f"u{array.itemsize}"
+    np.copyto(array, final, where=final.view(bits) != before.view(bits))
+
+
+def carry_out(traced: Trace, results: Sequence[Any], inputs: Inputs, before: Mapping[int, Any]) -> None:
+    """Give the caller's arrays, generators and containers what the kernel left in them.
+
+    Of the leaves that `before` has copies of, only what differs is written. See Note [Writes beside other threads].
+    """
     leaves = inputs.leaves
     fresh = [(inputs.containers[index], make(results, inputs)) for index, make in traced.refills.items()]
     for index, place in traced.written.items():
         array, final = leaves[index], results[place]
         if final is not array and array.flags.writeable:
-            array[...] = final
+            if index in before:
+                _merge(array, before[index], final)
+            else:
+                array[...] = final
         if isinstance(array, Stream):
             array.commit()
     for container, contents in fresh:

@@ -32,6 +32,7 @@ from satgrad.rules.compiler import quote, symbol
 from satgrad.terms.errors import RuleError
 
 _Job = tuple[tuple[Any, ...], Future[tuple[str | None, Any]]]
+THREAD_NAME = "egglog"
 _GLANCE = 0.1  # Seconds. On Windows, a wait does not end for a signal.
 _may_lack_threads = (
     "egglog.bindings" in sys.modules
@@ -100,7 +101,7 @@ class Worker:
                 helper, self._can_free = _Helper(), True
                 weakref.finalize(self, helper.end)
         arguments = (lambda: helper or Server()), self._jobs
-        threading.Thread(target=_serve, args=arguments, name="egglog", daemon=True).start()
+        threading.Thread(target=_serve, args=arguments, name=THREAD_NAME, daemon=True).start()
         if self._can_free:
             weakref.finalize(self, self._jobs.put, None).atexit = False
 

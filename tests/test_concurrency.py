@@ -1,5 +1,6 @@
 """Threads and forked children share no tape, and memory is given back."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -204,3 +205,26 @@ def test_old_kernels_are_dropped_and_their_results_live_on(monkeypatch):
     gc.collect()
     assert [kernel() is None for kernel in kernels] == [True, True, False, False]
     assert [result.mean() for result in results] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("place", [0, 9], ids=["returns", "raises"])
+def test_a_call_keeps_what_another_thread_wrote_to_other_elements(dtype, place):
+    out = np.zeros(3, dtype)
+    with ThreadPoolExecutor(1) as pool:
+
+        @sg.opaque
+        def meanwhile(x):
+            if not out[2]:
+                pool.submit(out.__setitem__, 2, 7.0).result()
+            return x
+
+        @sg.jit
+        def fill(out, x, place):
+            out[1] = x
+            out[place] = meanwhile(x)
+
+        pool.submit(int).result()
+        with pytest.raises(IndexError) if place else contextlib.nullcontext():
+            fill(out, 1.0, place)
+    assert out.tolist() == [0 if place else 1, 1, 7]
