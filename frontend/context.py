@@ -78,6 +78,7 @@ class Assumptions:
     listed_by_reference: set[object] = field(default_factory=set)  # Sorts of array. See Note [Vectors].
     unread: frozenset[int] = frozenset()  # See Note [Unread lists].
     holds_views: bool = False  # See Note [Held values].
+    lists_large_ints: bool = False  # Whether a vector of ints and floats may hold an int that no float equals.
 
 
 @dataclass
@@ -149,6 +150,12 @@ class Context:
         """Trace again, unless vectors already refer to the inputs' arrays of these sorts. See Note [Vectors]."""
         if sorts - self.assumed.listed_by_reference:
             self.assumed.listed_by_reference |= sorts
+            raise Retrace
+
+    def list_large_ints(self) -> None:
+        """Trace again, unless vectors already allow for them."""
+        if not self.assumed.lists_large_ints:
+            self.assumed.lists_large_ints = True
             raise Retrace
 
     def guard(self, namespace: Mapping[str, Any], name: str) -> None:

@@ -94,7 +94,7 @@ class Linearisation:
             ):
                 result = call_with(m, values[0], given).settled(m)
             # The class of a result would be one more thing that the loops compute. See Note [Mixed numbers].
-            kept, differentiated = outputs(m, map_leaves(result, mixed.plain), given)
+            kept, differentiated = outputs(m, map_leaves(result, mixed.plain_if_exact), given)
             m.seeds = layout.real_leaves(m, differentiated := layout.isolated(m, differentiated, {}))
             if lanes:
                 structure = layout.skeleton(m, differentiated) if lanes.reverse else inputs

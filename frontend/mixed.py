@@ -67,6 +67,11 @@ def plain(value: Value) -> Value:
     return value.with_node(value.node) if isinstance(value, Mixed) else value
 
 
+def plain_if_exact(value: Value) -> Value:
+    """The same, except that an integer that may be too large for the shared term stays mixed."""
+    return value if isinstance(value, Mixed) and value.place.is_large and value.node.type is REAL else plain(value)
+
+
 def with_equal_term(x: Scalar, node: Node) -> Scalar:
     """The same number, with another term for it. Unlike `with_node`, this keeps the classes of a mixed one."""
     return replace(x, node=node) if isinstance(x, Mixed) else x.with_node(node)

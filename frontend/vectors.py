@@ -174,7 +174,8 @@ def _joined_alike(m: Machine, a: Value, b: Value) -> Value:
         return a
     if isinstance(a, Hole) and isinstance(b, Hole):
         place = mixed.joined(a, b)
-        if isinstance(place, mixed.MixedHole):  # A form has forgotten its constants, and most such ints are 0.
+        # A form has forgotten its constants, and most such ints are 0. `_split` sees whether one may be large.
+        if isinstance(place, mixed.MixedHole) and not m.context.assumed.lists_large_ints:
             place = replace(place, is_large=any(isinstance(x, mixed.MixedHole) and x.is_large for x in (a, b)))
         # It is not worth two more columns to tell Python's floats from NumPy's.
         return mixed.shared(place) if all(cls.type is REAL for cls in mixed.classes_of(place)) else _widened(place)
@@ -326,6 +327,9 @@ def _split(m: Machine, form: Value, value: Value, pools: Sequence[tuple[Cell, No
     numbers: list[Value] = []
     extents: list[Value] = []
     if isinstance(form, Hole):
+        is_rounded = isinstance(form, mixed.MixedHole) and form.type is REAL and not form.is_large
+        if is_rounded and isinstance(value, Scalar) and mixed.is_large(value):
+            m.context.list_large_ints()
         zeros = [m.build.zero(_atom(column)) for column in mixed.columns(form)]
         numbers.extend(map(Scalar, mixed.placed(m.build, value, form) if isinstance(value, Scalar) else zeros))
     elif isinstance(form, Pooled) and value is not ABSENT:

@@ -122,3 +122,18 @@ def test_vectorize_takes_its_dtype_from_the_first_result():
     assert_like_python(drawn, x)
     with pytest.raises(sg.UnsupportedError, match="would truncate"):
         sg.jit(lambda x: np.vectorize(lambda v: 0 if v < 2 else v / 2)(x))(x)
+
+
+@pytest.mark.parametrize(("first", "later"), [("0.5", "n"), ("n", "0.5"), ("0.5", BIG)])
+def test_a_growing_list_does_not_round_a_large_int(first, later):
+    filling = f"xs = [{first}]\nfor _ in range(count):\n    xs.append({later})\n"
+    f = program("n, count", filling + "return xs")
+    assert sg.jit(f)(BIG, 2) == f(BIG, 2)
+    with pytest.raises(sg.UnsupportedError, match="beyond 2"):
+        sg.jit(program("n, count", filling + "return xs[0] + 2, xs[1] + 2"))(BIG, 2)
+
+
+def test_a_derivative_does_not_round_a_large_int_in_its_result():
+    f = program("x, n", "x * x, (n if x > 0 else 0.5)")
+    assert sg.grad(f, has_aux=True)(1.0, BIG) == (2.0, BIG)
+    assert sg.jvp(lambda x: f(x, BIG), (1.0,), (1.0,)) == ((1.0, BIG), (2.0, 0.0))
