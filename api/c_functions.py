@@ -83,6 +83,7 @@ class CFunction:
             texts, examples = self._arguments(as_numbers)
             compiled = self._thunk(examples, as_numbers, False)
             found, inputs = compiled._specialised(*examples)
+            found, inputs = found.for_typed_callers(inputs)
             if writes_outside(found.trace, inputs):
                 cause = "the function changes what it captures, or a global, of which a C function keeps a copy"
                 raise UnsupportedError(cause, "call it from Python", found.trace.position)

@@ -67,6 +67,12 @@ class Specialisation:
         traced = self.trace
         return traced.suits_repeats(inputs) if traced.touched or traced.minds_identity or traced.repeats else True
 
+    def for_typed_callers(self, inputs: Inputs) -> tuple[Specialisation, Inputs]:
+        """Numba and C need one rank for each result. See Note [Squeezed results]."""
+        if not self.trace.has_squeezed_result:
+            return self, inputs
+        return self._owner.specialise(inputs.call, None, False, squeezes=False)
+
     @compiling()
     def kernel(self, part: int, may_be_hasty: bool = True) -> Kernel:
         key = f"{part} {may_be_hasty} {self.pipeline.description}"
@@ -232,10 +238,12 @@ class Dispatcher:
         return self._answers[text]
 
     @compiling()
-    def specialise(self, call: Call, locked: Sequence[Any] | None, hides_unread: bool) -> tuple[Specialisation, Inputs]:
+    def specialise(
+        self, call: Call, locked: Sequence[Any] | None, hides_unread: bool, squeezes: bool = True
+    ) -> tuple[Specialisation, Inputs]:
         """The arguments are those of `trace`."""
         primitives, settings = Engine(self.options.rules).primitives, self.options._asdict()
-        traced = trace(call, primitives, settings, self._ask, self.linear, locked, hides_unread)
+        traced = trace(call, primitives, settings, self._ask, self.linear, locked, hides_unread, squeezes)
         options = self.options if locked is None else self.options._replace(parallel=False)
         inputs = Inputs(traced.unread)
         return Specialisation(inputs.describe_call(*call), traced, self, options, inputs), inputs

@@ -131,6 +131,7 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
     examples = [_example(kind, name, given) for kind, name in zip(args, names, strict=True)]
     named = {name: _example(kind, f"keywords_[{k}]", given) for k, (name, kind) in enumerate(keywords.items())}
     found, inputs = specialise(*examples, **named)
+    found, inputs = found.for_typed_callers(inputs)
     traced, leaves, start = found.trace, inputs.leaves, leaf_count(compiled)
     passed = range(start, start + len(given))
     if any(leaf in passed for leaf in traced.fixed):

@@ -78,6 +78,7 @@ class Assumptions:
     listed_by_reference: set[object] = field(default_factory=set)  # Sorts of array. See Note [Vectors].
     unread: frozenset[int] = frozenset()  # See Note [Unread lists].
     holds_views: bool = False  # See Note [Held values].
+    squeezes: bool = True  # See Note [Squeezed results].
     lists_large_ints: bool = False  # Whether a vector of ints and floats may hold an int that no float equals.
 
 
@@ -102,6 +103,7 @@ class Context:
     last_fault: Fault = Fault(RecursionError, (), None)
     has_whole_powers: bool = False  # See Note [Powers of integers].
     has_float_power: bool = False
+    has_squeezed: bool = False  # See Note [Squeezed results].
     merges_dtypes: bool = False  # Whether an array was made of floats that Python may make of ints.
     splits_large: bool = False  # Whether such ints may be too large for floats.
     tells_dtypes: bool = False  # Whether the program does something that could tell the two arrays apart.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from satgrad.frontend import arrays, indexing, iteration, tangents, views
+from satgrad.frontend import arrays, flow, indexing, iteration, tangents, views
 from satgrad.frontend.known import known_integer
 from satgrad.frontend.library import natives
 from satgrad.frontend.machine import Machine
@@ -19,6 +19,7 @@ from satgrad.frontend.values import (
     Ref,
     Scalar,
     Tuple,
+    Union,
     Value,
     Vector,
     Wrapped,
@@ -114,6 +115,8 @@ def _fetched(m: Machine, pointer: Value, is_vector: Value) -> Value:
 def _written_into(m: Machine, buffers: Value, result: Value, path: str) -> Value:
     """Store a result in the caller's arrays. Where there is None, it is returned as usual."""
     targets, contents = m.contents(buffers), m.contents(result)
+    if isinstance(result, Union):
+        return flow.each(m, lambda option: _written_into(m, buffers, option, path), result)
     if buffers == NONE:
         return result
     if isinstance(targets, Array) and isinstance(contents, Array | Scalar):

@@ -7,7 +7,7 @@ import numpy as np
 
 from satgrad.frontend import prelude_tails as tails
 from satgrad.frontend.prelude_multivariate import log_densities, log_densities_in_range
-from satgrad.frontend.refusals import is_certain, refuse, refuse_at_run_unless
+from satgrad.frontend.refusals import is_certain, may_squeeze, refuse, refuse_at_run_unless
 from satgrad.frontend.special_intrinsics import primitive
 
 FAMILIES = {}
@@ -594,8 +594,12 @@ class multivariate_normal(Distribution):
         if x.ndim == 2 or (x.ndim == 1 and self.is_scalar):
             if is_certain(len(x) == 1):
                 return self._log_densities(x[0])
-            refuse_at_run_unless(len(x) != 1, "SciPy gives a number for one row of points", "pass that point itself")
-            return self._log_densities(x if x.ndim == 2 else x[:, None])
+            densities = self._log_densities(x if x.ndim == 2 else x[:, None])
+            if may_squeeze():
+                return densities[0] if len(x) == 1 else densities
+            cause = "SciPy gives a number for one row of points, where this program needs one rank for any rows"
+            refuse_at_run_unless(len(x) != 1, cause, "pass that point itself, or wrap the result in `np.atleast_1d`")
+            return densities
         is_ambiguous = x.ndim == 1 and len(self.centre) == 1 and len(x) != 1
         refuse_at_run_unless(not is_ambiguous, "`multivariate_normal` has only one dimension", "use `norm`")
         return self._log_densities(x)

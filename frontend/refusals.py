@@ -1,4 +1,9 @@
-"""How the prelude refuses."""
+"""How the prelude refuses.
+
+Note [Squeezed results]. SciPy gives a number where a result would have one element, so a length decides a rank. Each
+rank gets a path of its own. If the rest of the program cannot be traced with both, as when a Jacobian needs one
+structure, it is traced again for the array alone, and the length of one is refused at run time.
+"""
 
 from __future__ import annotations
 
@@ -40,3 +45,10 @@ def is_certain(m: Machine, condition: Scalar) -> Value:
     """Whether it is known while tracing to hold. A case that decides a rank need then not be refused."""
     truth = scalars.truth(m, condition)
     return m.scalar(truth.is_constant and bool(truth.data))
+
+
+@intrinsic
+def may_squeeze(m: Machine) -> Value:
+    """See Note [Squeezed results]."""
+    m.context.has_squeezed = m.context.assumed.squeezes
+    return m.scalar(m.context.has_squeezed)

@@ -74,6 +74,7 @@ class Trace:
     input_count: int
     calls_back: bool
     printer: Printer | None
+    has_squeezed_result: bool  # Whether a rank in the result may vary. See Note [Squeezed results].
 
     @property
     def result_count(self) -> int:
@@ -107,6 +108,7 @@ def trace(
     linear: str | None = None,
     locked: Sequence[Any] | None = None,
     hides_unread: bool = False,
+    squeezes: bool = True,
 ) -> Trace:
     """Trace (function, args, keywords). `linear` may name a transformation whose linear map is wanted too.
 
@@ -114,7 +116,7 @@ def trace(
     result says whether it met one. A write into one of the locked arrays is a failure too.
     """
     fixed: set[int] = set()
-    assumed = Assumptions()
+    assumed = Assumptions(squeezes=squeezes)
     has_whole_powers = False
     merged: Trace | None = None  # See Note [Dtypes that depend on the path].
     while True:
@@ -155,6 +157,8 @@ def trace(
                     assumed.dtypes = Dtypes.CHECKED
                 elif isinstance(error, UnsupportedError) and context.has_float_power:
                     has_whole_powers = True  # See Note [Powers of integers].
+                elif context.has_squeezed:
+                    assumed.squeezes, has_whole_powers = False, False  # See Note [Squeezed results].
                 else:
                     raise
             except Unsettled:
@@ -262,6 +266,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         len(context.cells),
         context.calls_back,
         context.printer,
+        context.has_squeezed and any(isinstance(part, Union) for part in nested(result)),
     )
 
 

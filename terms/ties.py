@@ -24,8 +24,8 @@ from typing import NamedTuple
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Leaves, signature
-from satgrad.terms.inline import leaf_nodes
 from satgrad.terms.corners import clamps_of, lone_corners
+from satgrad.terms.inline import leaf_nodes
 from satgrad.terms.notes import Counter, Steps
 from satgrad.terms.operations import CORE, LARGEST_INT, Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region, subscript

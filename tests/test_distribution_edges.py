@@ -98,8 +98,24 @@ def test_a_singular_covariance():
     assert_like_python(program("x", "flat.logpdf(x)", flat=flat), np.array([[1.0, 0.0], [1.0, 0.5]]))
 
 
+@pytest.mark.parametrize("use", ["", ".sum()", " + x[:, 0]"])
+def test_one_row_of_points_gives_a_number(use):
+    f = program("x", f"normal.logpdf(x, np.zeros(2)){use}", normal=stats.multivariate_normal)
+    for rows in (1, 3):
+        assert_like_python(f, numbers(rows, 2))
+        assert np.shape(sg.jit(f)(numbers(rows, 2))) == np.shape(f(numbers(rows, 2)))
+
+
+def test_densities_are_written_into_an_array_for_any_rows():
+    f = program("x", "normal.logpdf(x, np.zeros(2))", normal=stats.multivariate_normal)
+    for rows in (1, 3):
+        sg.reabstract(f, out=True)(numbers(rows, 2), out=(out := np.zeros(rows)))
+        np.testing.assert_allclose(out, f(numbers(rows, 2)), rtol=1e-12)
+
+
 def test_one_row_of_points_is_not_given_the_wrong_rank():
-    f = sg.jit(program("x", "normal.logpdf(x, np.zeros(2))", normal=stats.multivariate_normal))
+    f = sg.jacobian(program("x", "normal.logpdf(x, np.zeros(2))", normal=stats.multivariate_normal))
+    assert f(np.ones((3, 2))).shape == (3, 3, 2)
     with pytest.raises(sg.UnsupportedError, match="one row"):
         f(np.ones((1, 2)))
     assert_like_python(program("x", "normal.pdf(x[None], 0 * x)", normal=stats.multivariate_normal), np.ones(2))
