@@ -71,7 +71,7 @@ class Specialisation:
         """Numba and C need one rank for each result. See Note [Squeezed results]."""
         if not self.trace.has_squeezed_result:
             return self, inputs
-        return self._owner.specialise(inputs.call, None, False, squeezes=False)
+        return self._owner.specialise(inputs.call, squeezes=False)
 
     @compiling()
     def kernel(self, part: int, may_be_hasty: bool = True) -> Kernel:
@@ -131,13 +131,13 @@ class Specialisation:
     def _run_and_write(self, inputs: Inputs, before_writing: Callable[[], None] | None = None) -> Sequence[Any]:
         """See Note [Failed calls]."""
         traced, leaves = self.trace, inputs.leaves
-        locked = [index for index in traced.written if not leaves[index].flags.writeable]
-        exposed = [leaves[index] for index in self._in_place if index not in locked]
+        read_only = [index for index in traced.written if not leaves[index].flags.writeable]
+        exposed = [leaves[index] for index in self._in_place if index not in read_only]
         size = sum([array.nbytes for array in exposed])
         # Checking first and copying first give the same results, so the quicker is taken. The time that the checks
         # took is slowly forgotten, so that one slow run does not rule them out for good.
         self._check_seconds *= 0.99
-        is_large = not locked and size > max(writes.CHEAP_COPY, self._check_seconds * writes.BYTES_PER_SECOND)
+        is_large = not read_only and size > max(writes.CHEAP_COPY, self._check_seconds * writes.BYTES_PER_SECOND)
         checks = self._checks if is_large else None
         before: dict[int, Any] = {}
         if writes.has_other_threads():  # See Note [Writes beside other threads].
@@ -152,9 +152,11 @@ class Specialisation:
                 self._check_seconds = time.thread_time() - start if self._has_checked else 0.0
                 self._has_checked = True  # The first run compiles.
                 can_be_undone = False  # Only an interrupt or a lack of memory can stop it now.
-            results = self._launch_on_copies(leaves, {k: leaves[k] for k in locked} | before if locked else before)
-            if locked and not all(
-                np.array_equal(results[traced.written[k]], leaves[k], equal_nan=True) for k in locked
+            results = self._launch_on_copies(
+                leaves, {k: leaves[k] for k in read_only} | before if read_only else before
+            )
+            if read_only and not all(
+                np.array_equal(results[traced.written[k]], leaves[k], equal_nan=True) for k in read_only
             ):
                 raise ValueError("assignment destination is read-only")
             if before_writing:
@@ -166,20 +168,23 @@ class Specialisation:
             is_of_program &= not is_interrupt(error)
             if not can_be_undone:
                 error.add_note("The arrays that the call writes may hold only some of its writes.")
-            elif not (is_of_program and self._write_until_failure(inputs, locked)):
+            elif not (is_of_program and self._write_until_failure(inputs, read_only)):
                 error.add_note("The call has been undone: none of its writes were made.")
             raise
         writes.carry_out(traced, results, inputs, before)
         return results
 
-    def _write_until_failure(self, failed: Inputs, locked: Sequence[int]) -> bool:
+    def _write_until_failure(self, failed: Inputs, read_only: Sequence[int]) -> bool:
         """Make the writes that Python would have made. Gives False if the failure is one that no `try` can stop."""
-        exact = self._exact.get(tuple(locked))
+        exact = self._exact.get(tuple(read_only))
         inputs = Inputs(exact.trace.unread if exact else ALL_READ)
         try:
             if not (exact and inputs.describe_call(*failed.call) == exact.signature and exact.accepts(inputs)):
-                exact, inputs = self._owner.specialise(failed.call, [failed.leaves[k] for k in locked], True)
-                self._exact[tuple(locked)] = exact
+                arrays = [failed.leaves[k] for k in read_only]
+                exact, inputs = self._owner.specialise(
+                    failed.call, is_rerun=True, read_only_arrays=arrays, hides_unread=True
+                )
+                self._exact[tuple(read_only)] = exact
             before = {index: inputs.leaves[index].copy() for index in exact.trace.written}
             results = exact._launch_on_copies(inputs.leaves, before)
         except Exception:
@@ -213,7 +218,7 @@ class Dispatcher:
                 if found := self._known(inputs.describe_call(function, args, keywords), inputs):
                     break
             if not found:
-                found, inputs = self.specialise((function, args, keywords), None, hides_unread)
+                found, inputs = self.specialise((function, args, keywords), hides_unread=hides_unread)
                 self._remember(found)
             if hides_unread and inputs.unread != self._unread.get(id(function), ALL_READ):
                 self._unread = dict([*self._unread.items()][-_MOST_SPECIALISATIONS:]) | {id(function): inputs.unread}
@@ -239,12 +244,19 @@ class Dispatcher:
 
     @compiling()
     def specialise(
-        self, call: Call, locked: Sequence[Any] | None, hides_unread: bool, squeezes: bool = True
+        self,
+        call: Call,
+        is_rerun: bool = False,
+        read_only_arrays: Sequence[Any] = (),
+        hides_unread: bool = False,
+        squeezes: bool = True,
     ) -> tuple[Specialisation, Inputs]:
         """The arguments are those of `trace`."""
         primitives, settings = Engine(self.options.rules).primitives, self.options._asdict()
-        traced = trace(call, primitives, settings, self._ask, self.linear, locked, hides_unread, squeezes)
-        options = self.options if locked is None else self.options._replace(parallel=False)
+        traced = trace(
+            call, primitives, settings, self._ask, self.linear, is_rerun, read_only_arrays, hides_unread, squeezes
+        )
+        options = self.options._replace(parallel=False) if is_rerun else self.options
         inputs = Inputs(traced.unread)
         return Specialisation(inputs.describe_call(*call), traced, self, options, inputs), inputs
 

@@ -113,8 +113,8 @@ class Context:
     rearranges_lists: bool = False  # Whether a list of arrays or objects is changed other than by growing.
     listed: dict[object, set[str]] = field(default_factory=dict)  # For each sort of array in a vector: its origins.
     tests_identity: bool = False  # Whether `is` is asked of two objects.
-    # Only when a failed call is run again: the arrays that it may not write. See Note [Failed calls].
-    locked: Sequence[Any] | None = None
+    is_rerun: bool = False  # Whether a failed call is being run again. See Note [Failed calls].
+    read_only_arrays: Sequence[Any] = ()  # Those that such a call may not write, and their cells.
     read_only: set[Cell] = field(default_factory=set)
     _same_arrays: dict[int, int] = field(default_factory=dict)
     _shareable: dict[object, Global] = field(default_factory=dict)
@@ -143,7 +143,7 @@ class Context:
             element = dtypes.element_of(dtype)
             type = Buffer(element, leaf.ndim) if isinstance(leaf, np.ndarray) else element
             self.cells.append(Cell(type, name, True, -1, dtypes.narrow_of(dtype), isinstance(leaf, Stream)))
-            if self.locked and repeats.is_among(leaf, self.locked):
+            if self.read_only_arrays and repeats.is_among(leaf, self.read_only_arrays):
                 self.read_only.add(self.cells[-1])
         if self.assumed.merges_repeats:
             self._same_arrays = repeats.same_arrays(self.inputs.leaves)

@@ -89,7 +89,7 @@ class Linearisation:
             m.active = tuple(place_of(leaf) for k, leaf in enumerate(reals) if moving is None or k in moving)
             m.is_differentiated = True
             given |= {key: zero_rank.as_own(m, given[key]) for key in spared}
-            with _sparing(
+            with _discarding_writes_to_arguments(
                 m, [values[0], *(given[key] for key in given if key not in spared)], given, spared, is_repeat
             ):
                 result = call_with(m, values[0], given).settled(m)
@@ -102,7 +102,7 @@ class Linearisation:
             return layout.isolated(m, kept, {}) if _must_be_copied(m, kept) else kept
 
         # When a failed call is run again, a derivative gives back its fault as any callee does.
-        self.is_catching = m.context.locked is not None and bool(m.handlers)
+        self.is_catching = m.context.is_rerun and bool(m.handlers)
         fault = m.state.contents[m.pending] if self.is_catching and m.pending else NONE
         with layout.identities_kept(m, origins):
             self.call = Call(m, [function, lanes.detail if lanes else NONE, fault, *arguments.values()])
@@ -181,7 +181,7 @@ class Linearisation:
 
 
 @contextlib.contextmanager
-def _sparing(
+def _discarding_writes_to_arguments(
     m: Machine, own: Sequence[Value], given: Mapping[Key, Value], spared: Sequence[Key], is_repeat: bool
 ) -> Iterator[None]:
     """Around the call of a function whose `own` values keep its writes. See Note [Writes under a derivative]."""

@@ -245,7 +245,7 @@ class Machine:
         except (Unreachable, Thrown):
             self.layer.region.control = self.build.constant(True)
             self.layer.close(outer)
-            if pending and self.context.locked is not None:  # Only that it fails matters: see Note [Failed calls].
+            if pending and self.context.is_rerun:  # Only that it fails matters: see Note [Failed calls].
                 self._set_fault([self.build.constant(1), *pending[1:]])
             elif pending:
                 raise self.refuse("this operation always fails, inside a `try`", "test the types with `if`") from None

@@ -19,7 +19,6 @@ from satgrad.terms.bounds import Prover
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 
-_PYTHON_NAMES = {"div": "truediv", "floor_divide": "floordiv"}
 # For these, the exact integer can be kept modulo 2**64 beside the float, with no branch and no check.
 _MODULAR = ("add", "sub", "mul", "neg", "pos", "abs", "pow")
 _Classes = tuple[Hole, ...]
@@ -55,7 +54,7 @@ def _as_class(m: Machine, x: Mixed, cls: Hole) -> Scalar:
 @functools.cache
 def _result_class(name: str, operands: _Classes) -> Hole | None:
     """The class that Python gives, or None if it raises."""
-    function = getattr(operator, f"__{_PYTHON_NAMES.get(name, name)}__")
+    function = getattr(operator, f"__{scalars.METHOD_STEMS.get(name, name)}__")
     try:
         with warnings.catch_warnings(action="ignore"):
             result = function(*(python_class(cls)(1) for cls in operands))

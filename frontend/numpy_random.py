@@ -26,7 +26,7 @@ from satgrad.terms.types import INT
 _REPLACEMENTS: dict[str, FunctionType] = {}
 
 
-def replaces_numba_s(sampler: FunctionType) -> FunctionType:
+def replaces_numba_sampler(sampler: FunctionType) -> FunctionType:
     """Use this in place of Numba's sampler of the same name."""
     _REPLACEMENTS[sampler.__name__] = sampler
     return sampler

@@ -57,7 +57,6 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 
 # Where Python's name for an operator's method differs from the operation's.
-_METHODS = {"div": "truediv", "floor_divide": "floordiv"}
 _ON_LISTS = {"add": lists.extend, "mul": lists.repeat_in_place}
 _LARGEST_EXPONENT = 4096
 
@@ -94,7 +93,7 @@ def _on_known_integers(m: Machine, name: str, values: tuple[Value, ...]) -> Valu
     if len(known) < len(values) or (name in ("pow", "lshift") and abs(known[1]) > _LARGEST_EXPONENT):
         return None
     try:
-        return objects.constant(m, getattr(operator, f"__{_METHODS.get(name, name)}__")(*known))
+        return objects.constant(m, getattr(operator, f"__{scalars.METHOD_STEMS.get(name, name)}__")(*known))
     except (ArithmeticError, ValueError) as error:
         raise m.throw(type(error), str(error)) from None
 
@@ -226,7 +225,7 @@ def _sequence_class(value: Value) -> type | None:
 
 
 def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | None:
-    stem = _METHODS.get(name, name)
+    stem = scalars.METHOD_STEMS.get(name, name)
     attempts = [(f"__{stem}__", values)]
     if len(values) == 2:
         reflected, (left, right) = f"__{REFLECTED.get(name, f'r{stem}')}__", map(objects.class_of, values)
@@ -385,7 +384,7 @@ def apply_in_place(
             if pandas_data.is_data(m, result):  # pandas writes into the array, and then gives it the labels.
                 arrays.write_result(m, target, result)
                 rebind(m.call(objects.get_attribute(m, result, "_with"), target))
-            elif objects.special_method(m, operand, f"__r{_METHODS.get(name, name)}__") and _yields_to(
+            elif objects.special_method(m, operand, f"__r{scalars.METHOD_STEMS.get(name, name)}__") and _yields_to(
                 np.ndarray, objects.class_of(operand)
             ):  # The array declines, as it does for `+`.
                 rebind(result)
@@ -399,7 +398,7 @@ def apply_in_place(
             else:
                 _ON_LISTS[name](m, target, operand)
                 keep(target)
-        elif (answer := _answer(m, f"__i{_METHODS.get(name, name)}__", target, operand)) is not None:
+        elif (answer := _answer(m, f"__i{scalars.METHOD_STEMS.get(name, name)}__", target, operand)) is not None:
             rebind(answer)
         elif isinstance(target, Scalar) and target.origins:
             rebind(zero_rank.updated(m, target, apply(m, name, target, operand)))

@@ -7,10 +7,8 @@ assignment is refused at run time if NumPy would read an element that it has alr
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from satgrad.frontend.machine import Machine
-from satgrad.frontend.values import Cell, Compound, Ref, Value
+from satgrad.frontend.values import Cell, Ref, Value, nested
 from satgrad.frontend.views import Array, Flat, Index, ravel
 from satgrad.terms.program import Node
 from satgrad.terms.types import Buffer
@@ -19,20 +17,12 @@ _CAUSE = "the two sides of this assignment overlap, and NumPy would read an elem
 _REMEDY = "add `.copy()` to the right side"
 
 
-def _arrays_in(value: Value) -> Iterator[Array]:
-    if isinstance(value, Array):
-        yield value
-    elif isinstance(value, Compound):
-        for part in value.parts:
-            yield from _arrays_in(part)
-
-
 def _is_in_c_order(m: Machine, cell: Cell) -> bool:
     """Whether the array that Python would have in place of a buffer is known to be laid out as the buffer is."""
     if cell in m.context.cells:
         return bool(m.context.inputs.leaves[m.context.cells.index(cell)].flags.c_contiguous)
     assert isinstance(cell.type, Buffer)
-    known = (array for value in m.state.contents.values() for array in _arrays_in(value))
+    known = (array for value in m.state.contents.values() for array in nested(value) if isinstance(array, Array))
     return cell.type.rank == 1 or any(array.cell is cell and array.is_whole and array.is_dense for array in known)
 
 

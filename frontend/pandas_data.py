@@ -18,7 +18,7 @@ DataFrame: type = prelude_pandas.DataFrame
 _STAND_INS = {"Series": Series, "DataFrame": DataFrame}
 _ROWS_PER_INDEX = 2**40
 # NumPy hands these over to the method of that name, if there is one.
-_DELEGATED = frozenset(
+_HANDED_TO_PANDAS = frozenset(
     {"sum", "prod", "mean", "std", "var", "min", "max", "amin", "amax", "any", "all", "cumsum", "cumprod", "argmax"}
     | {"argmin", "argsort", "clip", "round", "around", "take", "repeat", "squeeze", "transpose", "flip", "reduce"}
     | {"accumulate"}
@@ -88,7 +88,7 @@ def call_numpy(m: Machine, called: Any, name: str, args: Sequence[Value], keywor
         return call(m, Static(prelude_pandas.product), args, {})
     if is_ufunc and not keywords and DataFrame not in owners and (called.nin, called.nout) == (len(args), 1):
         return call(m, Static(prelude_pandas.on_elements), [Static(called), args[owners.index(Series)], *args], {})
-    if name in _DELEGATED and owners == [Series] and keywords.keys() <= {"ddof"}:
+    if name in _HANDED_TO_PANDAS and owners == [Series] and keywords.keys() <= {"ddof"}:
         given = {"ddof": m.scalar(0), **keywords} if name in ("std", "var") else keywords
         return call(
             m, m.call(Static(getattr), args[0], Static({"amin": "min", "amax": "max"}.get(name, name))), (), given
@@ -98,6 +98,6 @@ def call_numpy(m: Machine, called: Any, name: str, args: Sequence[Value], keywor
     if keeps_labels and owners[0] is Series:
         values = call(m, Static(called), [_as_arrays(m, x) for x in args], keywords)
         return call(m, Static(prelude_pandas.with_labels), [args[0], values], {})
-    if is_ufunc or keeps_labels or (name in _DELEGATED and any(owners)):
+    if is_ufunc or keeps_labels or (name in _HANDED_TO_PANDAS and any(owners)):
         raise m.refuse(f"this call of `{name}` on pandas data cannot be compiled", "call `.to_numpy()` first")
     return call(m, Static(called), [_as_arrays(m, x) for x in args], {k: _as_arrays(m, x) for k, x in keywords.items()})

@@ -6,12 +6,11 @@ import math
 import numpy as np
 
 from satgrad.frontend import prelude_tails as tails
-from satgrad.frontend.prelude_multivariate import log_densities, log_densities_in_range
+from satgrad.frontend.prelude_multivariate import LOG_TAU, log_densities, log_densities_in_range
 from satgrad.frontend.refusals import is_certain, may_squeeze, refuse, refuse_at_run_unless
 from satgrad.frontend.special_intrinsics import primitive
 
 FAMILIES = {}
-_LOG_TAU = math.log(math.tau)
 
 
 def _family(cls):
@@ -174,7 +173,7 @@ class Symmetric(Continuous):
 @_family
 class norm(Symmetric):
     def _logpdf(self, z):
-        return -0.5 * np.square(z) - 0.5 * _LOG_TAU
+        return -0.5 * np.square(z) - 0.5 * LOG_TAU
 
     def _pdf(self, z):
         return primitive("normal_density", z)

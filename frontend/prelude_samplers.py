@@ -6,13 +6,13 @@ Each takes a generator's state, and draws from it exactly what NumPy does. The o
 
 import numpy as np
 
-from satgrad.frontend.numpy_random import numba_draw, replaces_numba_s
+from satgrad.frontend.numpy_random import numba_draw, replaces_numba_sampler
 from satgrad.frontend.prelude_generator import next_double
 
 _TINY_SHAPE = 3e-103  # With both shapes below this, NumPy's beta draw is 0 or 1.
 
 
-@replaces_numba_s
+@replaces_numba_sampler
 def random_standard_gamma(state, shape):
     if shape == shape:
         return numba_draw("standard_gamma", state, shape)
@@ -22,7 +22,7 @@ def random_standard_gamma(state, shape):
             return np.nan
 
 
-@replaces_numba_s
+@replaces_numba_sampler
 def random_beta(state, a, b):
     if not (a <= 1.0 and b <= 1.0):
         first = random_standard_gamma(state, a)
@@ -38,13 +38,13 @@ def random_beta(state, a, b):
             return np.exp(-np.logaddexp(0.0, np.log(v) / b - np.log(u) / a))  # A power has underflowed.
 
 
-@replaces_numba_s
+@replaces_numba_sampler
 def random_geometric_inversion(state, p):
     trials = np.ceil(-numba_draw("standard_exponential", state) / np.log1p(-p))
     return int(trials) if trials < 2.0**63 else 2**63 - 1
 
 
-@replaces_numba_s
+@replaces_numba_sampler
 def random_binomial_inversion(state, n, p):
     """It walks up the masses from 0, and starts again if it passes ten standard deviations."""
     most = min(n, n * p + 10.0 * np.sqrt(n * p * (1.0 - p) + 1))

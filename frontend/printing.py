@@ -133,7 +133,7 @@ def _count_down(m: Machine) -> Value:
 
 
 def _in_python(m: Machine, action: Callable[..., None], *args: Value) -> Value:
-    if m.context.locked is not None:  # The failed call has printed already.
+    if m.context.is_rerun:  # The failed call has printed already.
         return _count_down(m)
     printer = m.context.printer = m.context.printer or Printer()
     m.context.calls_back = True

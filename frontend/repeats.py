@@ -44,7 +44,7 @@ def _geometry(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
-def can_be_told(inputs: Inputs, written: Collection[int], minds_identity: bool, position: Position | None) -> bool:
+def do_matter(inputs: Inputs, written: Collection[int], minds_identity: bool, position: Position | None) -> bool:
     """Whether the inputs have repeats that matter to a program that writes these leaves."""
     leaves, is_repeated = inputs.leaves, False
     for index in written:

@@ -31,6 +31,7 @@ INEXACT = (
 )
 _LARGEST_STRIDE = 2**16  # A product with a smaller constant is taken for an index, which does not overflow.
 _COMPARISONS = {"lt": "lt", "le": "le", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+METHOD_STEMS = {"div": "truediv", "floor_divide": "floordiv"}  # Where Python's special method has another name.
 REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _OVER_HALF_AN_ULP = 2.0**-53 + 2.0**-105  # Adding this share of a float's size to it gives the next float.
 _BITWISE = {"and": ("both", "iand"), "or": ("either", "ior"), "xor": ("ne", "ixor")}

@@ -82,8 +82,8 @@ class Trace:
 
     def suits_repeats(self, inputs: Inputs) -> bool:
         """Whether the arrays and objects that arrive twice are as they were traced, as far as that matters."""
-        can_be_told = repeats.can_be_told(inputs, self.touched, self.minds_identity, self.position)
-        return not can_be_told if self.repeats is None else repeats.repeats_in(inputs) == self.repeats
+        do_matter = repeats.do_matter(inputs, self.touched, self.minds_identity, self.position)
+        return not do_matter if self.repeats is None else repeats.repeats_in(inputs) == self.repeats
 
 
 class _Root(Machine):
@@ -106,14 +106,15 @@ def trace(
     options: Mapping[str, Any],
     ask: Ask,
     linear: str | None = None,
-    locked: Sequence[Any] | None = None,
+    is_rerun: bool = False,
+    read_only_arrays: Sequence[Any] = (),
     hides_unread: bool = False,
     squeezes: bool = True,
 ) -> Trace:
     """Trace (function, args, keywords). `linear` may name a transformation whose linear map is wanted too.
 
-    With `locked`, the call is known to fail. The trace then makes the writes that come before the failure, and its
-    result says whether it met one. A write into one of the locked arrays is a failure too.
+    With `is_rerun`, the call is known to fail. The trace then makes the writes that come before the failure, and its
+    result says whether it met one. A write into one of `read_only_arrays` is a failure too.
     """
     fixed: set[int] = set()
     assumed = Assumptions(squeezes=squeezes)
@@ -133,7 +134,8 @@ def trace(
             functions.attribute,
             numpy_creation.array_from,
             has_whole_powers=has_whole_powers,
-            locked=locked,
+            is_rerun=is_rerun,
+            read_only_arrays=read_only_arrays,
         )
         with contained(functools.partial(getattr, context.build, "position"), functools.partial(_subject, call)):
             try:
@@ -203,7 +205,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     mapped: Value | None = None
     changed: list[int] = []
     with contextlib.suppress(Unreachable):
-        if context.locked is not None:
+        if context.is_rerun:
             result = handlers.fails(
                 m,
                 lambda: _linearised(m, function, args, keywords) if linear else calls.call(m, function, args, keywords),
