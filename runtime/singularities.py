@@ -68,7 +68,7 @@ class Comparison:
         if is_wrong.any():
             step = min(self.around.steps[0], 64 * limit.finest[is_wrong].max())
             is_wrong &= self._is_unanimous(mean, half, gap, step)
-        # Seven digits are enough. A solver's derivatives are no more accurate than its tolerance allows, here as anywhere.
+        # Seven digits are enough, or five through a solver, whose tolerance limits its derivatives everywhere.
         is_accurate = error <= self.epsilon ** (0.3 if here.solved else 0.43) * size
         is_corner = abs(half) > 100 * half_error + (0.01 if here.solved else self.epsilon**0.5) * size
         has_corner = is_corner.any()

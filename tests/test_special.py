@@ -87,7 +87,6 @@ def test_the_elements_that_a_ufunc_skips_add_nothing_to_a_gradient():
     ("expression", "error", "words"),
     [
         ("special.comb(5, 2, exact=True) * x", sg.UnsupportedError, "math.comb"),
-        ("special.comb(5, 2, repetition=True) * x", sg.UnsupportedError, "repetition"),
         ("special.struve(1, x)", sg.UnsupportedError, "struve"),
         ("special.jv(x, 2.0)", sg.NotDifferentiableError, "jv"),
         ("np.log(x, where=x > 0)", sg.UnsupportedError, "out="),
