@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
-SOURCES := $(sort $(wildcard $(foreach folder,api cli egraph frontend lowering rules runtime terms,$(folder)/*.*)))
+FOLDERS := api cli driver egraph frontend lowering passes rules runtime terms
+SOURCES := $(sort $(shell find $(FOLDERS) -type f ! -name '*.pyc'))
 
 .PHONY: demo test sweeps fuzz mutants lint bench bench-gradbench FORCE
 
@@ -15,10 +16,10 @@ sweeps: .venv/installed .venv/with-test
 	$(PYTEST) -m sweep
 
 fuzz: .venv/installed .venv/with-test
-	$(BIN)/python tests/fuzz.py $(FUZZ)
+	PYTHONPATH=tests $(BIN)/python -m fuzz.run $(FUZZ)
 
 mutants: .venv/installed .venv/with-test
-	$(BIN)/python tests/mutants.py $(MUTANTS)
+	PYTHONPATH=tests $(BIN)/python -m support.mutants $(MUTANTS)
 
 lint: .venv/installed .venv/with-lint
 	$(BIN)/ruff check .

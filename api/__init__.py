@@ -1,9 +1,8 @@
 """satgrad: exact, fast gradients of plain Python and NumPy, by term rewriting."""
 
-from satgrad import package as _package
-from satgrad.bridges import from_sympy, to_jax, to_sympy, to_torch
 from satgrad.checking import check_grads
 from satgrad.dictionary import add_tangents, materialization, scale_tangent, tangent_type, zero_tangent
+from satgrad.driver import package as _package
 from satgrad.function_values import (
     derivative,
     differentiable,
@@ -12,12 +11,13 @@ from satgrad.function_values import (
     opaque,
     transpose,
 )
+from satgrad.interop.bridges import from_sympy, to_jax, to_sympy, to_torch
 from satgrad.reabstraction import reabstract
 from satgrad.roots import implicit
-from satgrad.rules.ruleset import Rules, load_rules
-from satgrad.sparse import sparse_hessian, sparse_jacobian
-from satgrad.terms.errors import CompileError, LimitError, NotDifferentiableError, RuleError, UnsupportedError
-from satgrad.terms.markers import NoDerivative
+from satgrad.rules.dsl.ruleset import Rules, load_rules
+from satgrad.sparse.derivatives import sparse_hessian, sparse_jacobian
+from satgrad.terms.support.errors import CompileError, LimitError, NotDifferentiableError, RuleError, UnsupportedError
+from satgrad.terms.support.registry import NoDerivative
 from satgrad.transformations import (
     checkpoint,
     grad,

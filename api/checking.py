@@ -9,10 +9,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from satgrad.frontend.outputs import assemble
+from satgrad.driver.options import Keywords, complete, for_function
+from satgrad.frontend.boundary.outputs import assemble
 from satgrad.linear import children, is_real, own_state
-from satgrad.options import Keywords, complete, for_function
-from satgrad.terms.markers import TANGENT_CLASSES, marked_fields
+from satgrad.terms.support.registry import TANGENT_CLASSES, marked_fields
 from satgrad.transformations import jvp, vjp
 
 _STEPS = (1e-3, 1e-4, 1e-5, 1e-6)  # Relative to each entry. One of them must suit the function.

@@ -7,14 +7,14 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from satgrad.dispatch import Dispatcher, Specialisation, dispatcher
-from satgrad.frontend.inputs import Inputs
-from satgrad.inspection import Inspection
-from satgrad.options import complete
-from satgrad.pickling import Wrapper
-from satgrad.shortcut import MISS, Shortcut, no_shortcut
-from satgrad.terms.markers import Transformation, Transformed
+from satgrad.driver.dispatch import Dispatcher, Specialisation, dispatcher
+from satgrad.driver.options import complete
+from satgrad.driver.pickling import Wrapper
+from satgrad.driver.shortcut import MISS, Shortcut, no_shortcut
+from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.inspection.inspector import Inspection
 from satgrad.terms.names import Names
+from satgrad.terms.support.registry import Transformation, Transformed
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -76,7 +76,7 @@ class Compiled(Transformed, Wrapper):
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
-        from satgrad.numba_callers import numba_type  # Only Numba asks for this, and it is slow to import.
+        from satgrad.driver.numba_callers import numba_type  # Only Numba asks for this, and it is slow to import.
 
         return numba_type(self, self._specialised)
 

@@ -6,11 +6,11 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from satgrad.dispatch import dispatcher
-from satgrad.frontend.inputs import describer
-from satgrad.options import complete
-from satgrad.terms.errors import suggestion
-from satgrad.terms.markers import MATERIALIZATIONS, TANGENT_CLASSES, Materialization, marker, note_registration
+from satgrad.driver.dispatch import dispatcher
+from satgrad.driver.options import complete
+from satgrad.frontend.boundary.inputs import describer
+from satgrad.terms.support.errors import suggestion
+from satgrad.terms.support.registry import MATERIALIZATIONS, TANGENT_CLASSES, Materialization, marker, note_registration
 
 C = TypeVar("C", bound=type)
 

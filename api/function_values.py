@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from satgrad.frontend.inputs import Inputs, is_from_library
-from satgrad.frontend.transforms import is_one
-from satgrad.frontend.values import Closure, Foreign, Static, Witnessed
+from satgrad.driver.options import complete
+from satgrad.driver.pickling import Wrapper
+from satgrad.frontend.boundary.inputs import Inputs, is_from_library
+from satgrad.frontend.core.values import Closure, Foreign, Static, Witnessed
+from satgrad.frontend.transforms.transforms import is_one
 from satgrad.linear import LinearMap
-from satgrad.options import complete
-from satgrad.pickling import Wrapper
 from satgrad.terms.addresses import address_of
-from satgrad.terms.errors import suggestion
-from satgrad.terms.markers import (
+from satgrad.terms.support.errors import suggestion
+from satgrad.terms.support.registry import (
     ATTACHED,
     REGISTERED,
     FunctionValue,

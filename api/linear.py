@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from satgrad.dispatch import dispatcher
-from satgrad.frontend.inputs import Inputs, attributes, is_plain_class
-from satgrad.frontend.streams import counts_prints
-from satgrad.frontend.values import Bound
-from satgrad.options import Options
-from satgrad.probing import AtTie
-from satgrad.terms.markers import MATERIALIZATIONS, Replayable, marker
-from satgrad.writes import CHEAP_COPY, saved
+from satgrad.driver.dispatch import dispatcher
+from satgrad.driver.options import Options
+from satgrad.driver.probing import AtTie
+from satgrad.driver.writes import CHEAP_COPY, saved
+from satgrad.frontend.boundary.inputs import Inputs, attributes, is_plain_class
+from satgrad.frontend.core.streams import counts_prints
+from satgrad.frontend.core.values import Bound
+from satgrad.terms.support.registry import MATERIALIZATIONS, Replayable, marker
 
 
 def children(value: Any) -> dict[Any, Any] | None:

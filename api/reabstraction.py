@@ -9,10 +9,10 @@ import numpy as np
 
 from satgrad.compiled import Compiled
 from satgrad.dictionary import run_marker
-from satgrad.frontend.outputs import assemble
+from satgrad.driver.options import Keywords, for_function
+from satgrad.frontend.boundary.outputs import assemble
 from satgrad.linear import children, is_real
-from satgrad.options import Keywords, for_function
-from satgrad.terms.markers import Thunked, Transformation, marker
+from satgrad.terms.support.registry import Thunked, Transformation, marker
 
 Function = Callable[..., Any]
 
@@ -77,7 +77,7 @@ def reabstract(g: Function, *, out: bool = False, flat: Any = None, c: Any = Non
     if out:
         function = Thunked(function, ("out", (), False))
     if c is not None:
-        from satgrad.c_functions import CFunction  # It needs Numba, which is slow to import.
+        from satgrad.interop.c_functions import CFunction  # It needs Numba, which is slow to import.
 
         return CFunction(function, transformation, c).compile()
     if example is None:

@@ -12,12 +12,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from satgrad.driver.options import Keywords, for_function
+from satgrad.driver.pickling import Wrapper
 from satgrad.function_values import differentiable_function
-from satgrad.options import Keywords, for_function
-from satgrad.pickling import Wrapper
 from satgrad.reabstraction import ordered_as, ravel, unravel
 from satgrad.terms.addresses import address_of
-from satgrad.terms.markers import DEFINITIONS, Transformation, Transformed, marker
+from satgrad.terms.support.registry import DEFINITIONS, Transformation, Transformed, marker
 from satgrad.transformations import constant_copy, jacfwd, jvp, vjp
 
 Function = Callable[..., Any]

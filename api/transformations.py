@@ -9,10 +9,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 import numpy as np
 
 from satgrad.compiled import Compiled, CompiledFunction
-from satgrad.dispatch import dispatcher
+from satgrad.driver.dispatch import dispatcher
+from satgrad.driver.options import Keywords, complete, for_function
 from satgrad.linear import LinearMap, children
-from satgrad.options import Keywords, complete, for_function
-from satgrad.terms.markers import Axes, Transformation, marker
+from satgrad.terms.support.registry import Axes, Transformation, marker
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -17,7 +17,7 @@ from timing import best_times
 
 import satgrad as sg
 from satgrad.egraph.folding import folded
-from satgrad.terms.inline import expand_definitions
+from satgrad.passes.inline import expand_definitions
 from satgrad.terms.program import Function
 from satgrad.terms.traverse import live_nodes
 from satgrad.terms.types import REAL

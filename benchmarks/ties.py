@@ -9,7 +9,7 @@ import numpy as np
 from timing import best_times
 
 import satgrad as sg
-from satgrad import dispatch, resolver
+from satgrad.driver import dispatch, resolver
 
 ROW = "{:52} {:>12} {:>10} {:>6}"
 

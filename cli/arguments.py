@@ -12,9 +12,9 @@ from satgrad.cli.conversion import converted, natural
 from satgrad.cli.data import by_name, read_data
 from satgrad.cli.errors import UsageError
 from satgrad.cli.kinds import Kind, Numeric, annotated_kind, example_of, parse_kinds, promises_floats
-from satgrad.frontend.inputs import Inputs
+from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.linear import is_real
-from satgrad.terms.errors import suggestion
+from satgrad.terms.support.errors import suggestion
 
 
 @dataclass(frozen=True)

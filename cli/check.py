@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from satgrad import load_rules
-from satgrad.rules.verdicts import Outcome, Verdict
-from satgrad.verification import verdicts
+from satgrad.driver.rule_tests.verification import verdicts
+from satgrad.rules.check.verdicts import Outcome, Verdict
 
 
 def check_rules(files: Sequence[Path]) -> int:

@@ -17,13 +17,13 @@ from satgrad import Rules, UnsupportedError, jit, load_rules
 from satgrad.cli.arguments import bind, checked_wrt, parameters_of
 from satgrad.cli.call import Call
 from satgrad.cli.data import data_file
+from satgrad.cli.emit.standalone import standalone_module
 from satgrad.cli.errors import ProgramError, UsageError, described
 from satgrad.cli.expression import expression_function
 from satgrad.cli.flags import PROGRAM, parse_flags
 from satgrad.cli.models import existing, loaded, split_target
 from satgrad.cli.modes import name_of, transformed
 from satgrad.cli.reports import result_json, stats_table
-from satgrad.cli.standalone import standalone_module
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -16,7 +16,7 @@ import numpy as np
 
 from satgrad.cli.errors import UsageError
 from satgrad.cli.models import existing
-from satgrad.terms.errors import suggestion
+from satgrad.terms.support.errors import suggestion
 
 
 class Archive(dict[str, Any]):

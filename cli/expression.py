@@ -11,10 +11,10 @@ import numpy as np
 
 from satgrad import Rules
 from satgrad.cli.errors import ProgramError
-from satgrad.frontend.library import FUNCTIONS
-from satgrad.frontend.session import define
-from satgrad.rules.ruleset import Engine
-from satgrad.terms.errors import suggestion
+from satgrad.frontend.core.library import FUNCTIONS
+from satgrad.frontend.source.session import define
+from satgrad.rules.dsl.ruleset import Engine
+from satgrad.terms.support.errors import suggestion
 
 _MODULES = {"math": math, "np": np, "numpy": np}
 # `e` and `tau` are too often the names of parameters.

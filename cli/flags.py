@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from satgrad.cli.errors import UsageError
-from satgrad.rules.syntax import TIERS
-from satgrad.terms.errors import suggestion
+from satgrad.rules.dsl.syntax import TIERS
+from satgrad.terms.support.errors import suggestion
 
 PROGRAM = "saturate-and-extract"
 _MODES = ("value", "grad", "jvp", "vjp", "jacobian", "hessian")

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from satgrad.cli.errors import UsageError
-from satgrad.frontend.outputs import assemble
-from satgrad.terms.errors import suggestion
+from satgrad.frontend.boundary.outputs import assemble
+from satgrad.terms.support.errors import suggestion
 
 _NARROW = [np.dtype(code) for code in ("f4", "i1", "i2", "i4", "u1", "u2", "u4", "u8")]
 _ELEMENTS: dict[str, type] = {

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from satgrad.cli.errors import ProgramError, UsageError, described
-from satgrad.terms.errors import suggestion
+from satgrad.terms.support.errors import suggestion
 
 
 def existing(path: Path) -> Path:

@@ -12,7 +12,7 @@ from satgrad import hessian, jacobian, jit, jvp, value_and_grad, vjp
 from satgrad.cli import seeds
 from satgrad.cli.arguments import Argument
 from satgrad.cli.call import Call
-from satgrad.frontend.session import define
+from satgrad.frontend.source.session import define
 from satgrad.terms.names import Names
 
 _TRANSFORMS = {"jvp": jvp, "vjp": vjp, "jacobian": jacobian, "hessian": hessian}

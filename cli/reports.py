@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.explain import columns
+from satgrad.inspection.explain import columns
 from satgrad.linear import children
 
 

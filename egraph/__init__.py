@@ -1,1 +1,4 @@
-"""Saturation in egglog, and extraction of the cheapest term."""
+"""Running the rules: a program goes into egglog as facts, and the cheapest equal program comes out.
+
+It imports `terms`, `passes` and `rules`.
+"""

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from satgrad.egraph.facts import Facts
-from satgrad.rules.ruleset import Engine
+from satgrad.passes.ad.tapes import count_trips
+from satgrad.rules.dsl.ruleset import Engine
+from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Leaves, signature
 from satgrad.terms.matrices import MATRIX_OPERATIONS, SOLUTIONS
 from satgrad.terms.program import TOP, Function, Node, Region
-from satgrad.terms.shapes import Shapes
-from satgrad.terms.tapes import count_trips
 from satgrad.terms.traverse import earlier_versions
 from satgrad.terms.types import EFFECT, NUMBERS, REAL, Buffer, Product, is_real
 

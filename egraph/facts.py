@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from satgrad.rules.compiler import is_plain
-from satgrad.rules.ruleset import Engine
+from satgrad.rules.dsl.compiler import is_plain
+from satgrad.rules.dsl.ruleset import Engine
+from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.callees import Callee, leaf_types
 from satgrad.terms.operations import CORE
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
-from satgrad.terms.schedule import Schedule
 from satgrad.terms.types import REAL, Product, Type
 
 Row = tuple[int | float | str, ...]

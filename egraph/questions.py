@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from satgrad.egraph.journal import Step
+from satgrad.egraph.engine.journal import Step
 from satgrad.egraph.saturate import Report, scratch
-from satgrad.rules.compiler import symbol
-from satgrad.rules.ruleset import Engine
-from satgrad.terms.errors import RuleError
+from satgrad.rules.dsl.compiler import symbol
+from satgrad.rules.dsl.ruleset import Engine
+from satgrad.terms.support.errors import RuleError
 from satgrad.terms.trees import Tree
 
 

@@ -14,13 +14,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from satgrad.egraph import clashes
+from satgrad.egraph.engine import clashes
+from satgrad.egraph.engine.journal import Run, Step, replay
+from satgrad.egraph.engine.worker import Outcome, Tables, Worker
 from satgrad.egraph.facts import Row
-from satgrad.egraph.journal import Run, Step, replay
-from satgrad.egraph.worker import Outcome, Tables, Worker
-from satgrad.rules.ruleset import Engine, Rules
-from satgrad.terms import limits, progress
-from satgrad.terms.errors import InternalError, Position
+from satgrad.rules.dsl.ruleset import Engine, Rules
+from satgrad.terms.support import limits, progress
+from satgrad.terms.support.errors import InternalError, Position
 
 # Simplification may stop anywhere and still be right. It is allowed this many rounds, and this much growth.
 SIMPLIFY_ROUNDS = 16

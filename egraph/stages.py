@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from satgrad.egraph.activity import CallPlan, DerivativeFacts
-from satgrad.egraph.extract import Extraction
+from satgrad.egraph.engine.journal import Step
+from satgrad.egraph.extraction.extractor import Extraction
+from satgrad.egraph.extraction.readback import Readback
+from satgrad.egraph.extraction.saving import saved_values
+from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Marker, SlotName, Snapshot
 from satgrad.egraph.facts import Facts
-from satgrad.egraph.journal import Step
 from satgrad.egraph.questions import answer
-from satgrad.egraph.readback import Readback
 from satgrad.egraph.saturate import EGraph, Report, scratch
-from satgrad.egraph.saving import saved_values
-from satgrad.egraph.snapshot import TOP_SCOPE, Marker, SlotName, Snapshot
-from satgrad.rules.ruleset import Engine
+from satgrad.passes.inline import grouped
+from satgrad.passes.tidy import tidy
+from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.builder import Builder
-from satgrad.terms.inline import grouped
 from satgrad.terms.program import Function, Node, Place
-from satgrad.terms.tidy import tidy
 from satgrad.terms.traverse import live_nodes
 from satgrad.terms.trees import Tree
 from satgrad.terms.types import EFFECT, Product, Type, leaves

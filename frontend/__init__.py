@@ -4,6 +4,6 @@ import importlib
 import pkgutil
 
 # These modules fill the table of functions as they are imported.
-for _module in pkgutil.iter_modules(__path__):
-    if _module.name.startswith(("numpy_", "scipy_", "prelude_")):
-        importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    if _module.name.split(".")[2] in ("libraries", "prelude"):
+        importlib.import_module(_module.name)

@@ -14,35 +14,37 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend import (
-    calls,
-    containers,
-    functions,
-    handlers,
-    numpy_creation,
-    pandas_data,
-    repeats,
-    tangents,
-    transforms,
-)
-from satgrad.frontend.context import Assumptions, Context, Dtypes, Global, Retrace
-from satgrad.frontend.inputs import Inputs, Signature
-from satgrad.frontend.known import FixInputs
-from satgrad.frontend.linearisation import Linearisation
-from satgrad.frontend.machine import EFFECTS, Machine, Unreachable
-from satgrad.frontend.outline import Unsettled
-from satgrad.frontend.outputs import Maker, Outputs
-from satgrad.frontend.printing import Printer
-from satgrad.frontend.recursion import DEPTH
-from satgrad.frontend.signatures import Key, definition_position, name_of, parameters_of
-from satgrad.frontend.streams import counts_prints
-from satgrad.frontend.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, nested, tuple_of
-from satgrad.frontend.views import HELD_COPY
-from satgrad.terms.containment import contained
-from satgrad.terms.errors import CompileError, Fault, LimitError, Position, TapeFaults, UnsupportedError, out_of_tape
-from satgrad.terms.markers import REGISTRY
+from satgrad.frontend.boundary import repeats
+from satgrad.frontend.boundary.context import Assumptions, Context, Dtypes, Global, Retrace
+from satgrad.frontend.boundary.inputs import Inputs, Signature
+from satgrad.frontend.boundary.outputs import Maker, Outputs
+from satgrad.frontend.core.known import FixInputs
+from satgrad.frontend.core.merging import Unsettled
+from satgrad.frontend.core.recursion import DEPTH
+from satgrad.frontend.core.signatures import Key, definition_position, name_of, parameters_of
+from satgrad.frontend.core.streams import counts_prints
+from satgrad.frontend.core.tracer import EFFECTS, Machine, Unreachable
+from satgrad.frontend.core.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, nested, tuple_of
+from satgrad.frontend.core.views import HELD_COPY
+from satgrad.frontend.datamodel import containers
+from satgrad.frontend.libraries import numpy_creation, pandas_data
+from satgrad.frontend.python import calls, handlers
+from satgrad.frontend.python.printing import Printer
+from satgrad.frontend.transforms import functions, tangents, transforms
+from satgrad.frontend.transforms.linearisation import Linearisation
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
+from satgrad.terms.support.errors import (
+    CompileError,
+    Fault,
+    LimitError,
+    Position,
+    TapeFaults,
+    UnsupportedError,
+    out_of_tape,
+)
+from satgrad.terms.support.internal_errors import contained
+from satgrad.terms.support.registry import REGISTRY
 from satgrad.terms.trees import Ask
 from satgrad.terms.types import Buffer
 

@@ -1,1 +1,4 @@
-"""From flat terms to Numba source."""
+"""From terms to the source text of a Numba kernel.
+
+It imports `terms`, `passes`, `rules` and `runtime`.
+"""

@@ -8,17 +8,17 @@ from satgrad.lowering import expressions as python
 from satgrad.lowering.expressions import DTYPES, Text
 from satgrad.lowering.ownership import Ownership
 from satgrad.lowering.ranges import Assumptions, Ranges
-from satgrad.lowering.recurrences import Recurrences, zero_safe_product
 from satgrad.lowering.scratch import Scratch
-from satgrad.terms.bounds import SMALL
+from satgrad.terms.analysis.bounds import SMALL
+from satgrad.terms.analysis.recurrences import Recurrences, zero_safe_product
+from satgrad.terms.analysis.reductions import counts, reorderable_additions
+from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned, signature
-from satgrad.terms.errors import TapeFaults
 from satgrad.terms.names import Names
 from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot, subscript
-from satgrad.terms.reductions import counts, reorderable_additions
-from satgrad.terms.schedule import Item, Schedule
+from satgrad.terms.support.errors import TapeFaults
 from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, Buffer
 from satgrad.terms.wording import telling_name
 

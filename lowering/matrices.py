@@ -1,4 +1,4 @@
-"""Turning operations on whole arrays into calls of `runtime/linalg.py` and `runtime/spectra.py`, or into loops.
+"""Turning matrix operations into calls of `linalg.py` and `spectra.py` in `runtime/library`, or into loops.
 
 A transpose becomes a flag of the routine that reads it, and all that is asked of one matrix shares its
 factorisation. Results go into ordinary allocations, which a loop can reuse.
@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from satgrad.passes.ad.tapes import over_elements
+from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
 from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
 from satgrad.terms.program import Function, Node
-from satgrad.terms.shapes import Shapes
-from satgrad.terms.tapes import over_elements
 from satgrad.terms.traverse import Copier, live_nodes
 
 _BY_LU_AND_MATRIX = ("solve", "inverse", "cofactors")  # They go back to the matrix if its factors do not serve.

@@ -11,34 +11,35 @@ import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from satgrad.lowering.blocks import in_blocks
 from satgrad.lowering.body import Body, indented
-from satgrad.lowering.columns import by_columns
 from satgrad.lowering.expressions import Text, placeholder
-from satgrad.lowering.fills import skip_fills
-from satgrad.lowering.gathers import ascend, gather
 from satgrad.lowering.matrices import with_routines
-from satgrad.lowering.records import skim
-from satgrad.lowering.recycling import recycle
 from satgrad.lowering.threads import ThreadedBody, Verdict, has_effects
 from satgrad.lowering.variants import has_variants, vectorised_hosts
-from satgrad.runtime import chunks, intrinsics, linalg, special, spectra, vector_calls, vector_math
-from satgrad.terms import limits
+from satgrad.passes.loops.blocks import in_blocks
+from satgrad.passes.loops.columns import by_columns
+from satgrad.passes.loops.conditional_sums import totals_through_branches
+from satgrad.passes.loops.extremum_search import skim
+from satgrad.passes.loops.fills import skip_fills
+from satgrad.passes.loops.gathers import ascend, gather
+from satgrad.passes.loops.recycling import recycle
+from satgrad.passes.restructuring import Pass, once, restructure, short_loops_and_small_arrays
+from satgrad.runtime.library import intrinsics, linalg, special, spectra, vector_calls, vector_math
+from satgrad.runtime.system import chunks
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned
-from satgrad.terms.conditional_sums import totals_through_branches
-from satgrad.terms.errors import TapeFaults
 from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
-from satgrad.terms.restructuring import Pass, once, restructure, short_loops_and_small_arrays
+from satgrad.terms.support import limits
+from satgrad.terms.support.errors import TapeFaults
 from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import EFFECT
 
-# The functions that a kernel may call, by their module in `satgrad.runtime`.
+# The functions that a kernel may call, by their module.
 _SUPPORTING = chunks, intrinsics, linalg, special, spectra, vector_calls, vector_math
-SUPPORT = {module.__name__.rpartition(".")[2]: module.__all__ for module in _SUPPORTING}
+SUPPORT = {module.__name__: module.__all__ for module in _SUPPORTING}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 _RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))
 
@@ -79,12 +80,12 @@ def lower(
 
     used = set(re.findall(r"(?<![\w.])(\w+)\(", text))
     imports = [
-        f"from satgrad.runtime.{module} import {', '.join(wanted)}\n"
+        f"from {module} import {', '.join(wanted)}\n"
         for module, offered in SUPPORT.items()
         if (wanted := [name for name in offered if name in used])
     ]
     links = [f'scipy_{name} = from_scipy("{name}")\n' for name in FROM_SCIPY if f"scipy_{name}" in used]
-    imports += ["from satgrad.runtime.special import from_scipy\n\n", *links] if links else []
+    imports += ["from satgrad.runtime.library.special import from_scipy\n\n", *links] if links else []
     arrays = [f"np.full({lowering.fault_size}, -1.0)", *(placeholder(tape.type) for tape in tapes)]
     return (
         f"import numba\nimport numpy as np\n{''.join(imports)}\n\n"

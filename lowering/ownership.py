@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 
+from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.operations import UPDATES
 from satgrad.terms.program import Node, Region
-from satgrad.terms.schedule import Item, Schedule
 
 
 class Ownership:

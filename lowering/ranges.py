@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from satgrad.terms.bounds import SMALL, Prover
+from satgrad.terms.analysis.bounds import SMALL, Prover
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node, Region, subscript
-from satgrad.terms.schedule import Schedule
-from satgrad.terms.shapes import Shapes
 from satgrad.terms.traverse import earlier_versions
 
 

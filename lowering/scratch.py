@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.program import TOP, Node, Region, Slot
-from satgrad.terms.schedule import Schedule
 from satgrad.terms.traverse import earlier_versions
 
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from satgrad.lowering.recurrences import Recurrences
-from satgrad.runtime import vector_calls, vector_math
+from satgrad.runtime.library import vector_calls, vector_math
+from satgrad.terms.analysis.recurrences import Recurrences
+from satgrad.terms.analysis.reductions import reorderable_additions
+from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node
-from satgrad.terms.reductions import reorderable_additions
-from satgrad.terms.schedule import Schedule
 from satgrad.terms.traverse import live_nodes
 
 VARIANTS = {f"numpy.{name.removeprefix('vector_')}": name for name in (*vector_math.__all__, *vector_calls.__all__)}

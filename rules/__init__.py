@@ -1,1 +1,4 @@
-"""The built-in rule files, and the language that they are written in."""
+"""The built-in rule files, the compiler of their language (`dsl`), and its checker (`check`).
+
+It imports only `terms`.
+"""

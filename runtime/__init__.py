@@ -1,1 +1,4 @@
-"""What a running kernel needs: support functions, workspaces and the disk cache."""
+"""Running a kernel: its compiler to machine code, the functions that it calls, its memory and the disk cache.
+
+It imports only `terms`.
+"""

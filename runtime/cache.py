@@ -24,7 +24,6 @@ MOST_BYTES = 256 << 20
 _BLOCK = 4096  # What a small file takes on disk.
 _DAY = 24 * 3600
 _ENTRY = re.compile(r"(?:kernel|answer|code)_[0-9a-f]{40}(?:\.\w+)?")  # Or a draft of one.
-_PACKAGES = ("", ".egraph", ".lowering", ".rules", ".runtime", ".runtime.llvm", ".terms")
 _room: dict[Path, int] = {}  # How much more this process may write to a folder before it looks at its size.
 
 
@@ -43,10 +42,8 @@ def _installation() -> Iterator[bytes]:
     for library in ("egglog", "scipy"):  # Asking for their versions takes longer than a cached call.
         spec = util.find_spec(library)
         yield f"{spec.origin} {os.stat(spec.origin).st_ctime_ns}".encode() if spec and spec.origin else b""
-    for package in _PACKAGES:
-        spec = util.find_spec(f"satgrad{package}")
-        assert spec and spec.origin
-        yield from (path.read_bytes() for path in sorted(Path(spec.origin).parent.glob("*.py")))
+    for folder, _, names in sorted(os.walk(Path(__file__).parents[1], followlinks=True)):
+        yield from (Path(folder, name).read_bytes() for name in sorted(names) if name.endswith(".py"))
 
 
 _COMPILER = _digest(b"\0".join(_installation()))  # Now, in case an upgrade replaces the files under this process.

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from satgrad.terms.limits import NESTING
+from satgrad.terms.support.limits import NESTING
 
 T = TypeVar("T")
 _FRAMES_PER_LEVEL = 130

@@ -10,9 +10,9 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from satgrad.runtime import heap
 from satgrad.runtime.llvm.entry import Leaf
 from satgrad.runtime.machine_code import MachineCode, support
+from satgrad.runtime.system import heap
 
 _OF_FRAME = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.runtime import cpython, heap
 from satgrad.runtime.compiling import compiling, is_disabled
 from satgrad.runtime.llvm.entry import Leaf
 from satgrad.runtime.machine_code import MachineCode, form_of, leaf_of
-from satgrad.terms import progress
-from satgrad.terms.containment import contained
-from satgrad.terms.errors import Fault, Position
+from satgrad.runtime.system import cpython, heap
+from satgrad.terms.support import progress
+from satgrad.terms.support.errors import Fault, Position
+from satgrad.terms.support.internal_errors import contained
 
 _INTERRUPTED = "This interrupted compiled code."
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.runtime import cpython, heap, interpreter
 from satgrad.runtime.cache import cached
 from satgrad.runtime.llvm import linker
 from satgrad.runtime.llvm.entry import Leaf, kernel_module, support_module
-from satgrad.terms.errors import InternalError
+from satgrad.runtime.system import cpython, heap, interpreter
+from satgrad.terms.support.errors import InternalError
 
 _SUPPORT = (
     *(heap.allocate, heap.release, heap.release_all, heap.prepare, heap.check_stack, cpython.enter, cpython.destroy),
@@ -88,7 +88,7 @@ def form_of(argument: Any) -> tuple[type, str, int]:
 
 
 class _Plan(np.ndarray[Any, Any]):
-    """See `runtime/cpython.py`."""
+    """See `runtime/system/cpython.py`."""
 
     referents: Any  # The objects whose addresses it holds.
 

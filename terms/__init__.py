@@ -1,1 +1,4 @@
-"""The term language: types, programs, and the bookkeeping passes over them."""
+"""The term language: types, programs, and how to build, print, verify and interpret them.
+
+It imports nothing else of satgrad.
+"""

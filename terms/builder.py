@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from satgrad.terms.errors import Position
-from satgrad.terms.limits import PROGRAM_SIZE
 from satgrad.terms.operations import ALLOCATIONS, CORE, LARGEST_INT, Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Node, Place, Region
+from satgrad.terms.support.errors import Position
+from satgrad.terms.support.limits import PROGRAM_SIZE
 from satgrad.terms.types import BOOL, EFFECT, INT, REAL, SITE, Atom, Buffer, Product, Type
 
 Operand = Node | bool | int | float

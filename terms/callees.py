@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from satgrad.terms.errors import CompileError, Position
 from satgrad.terms.program import Function, Place
+from satgrad.terms.support.errors import CompileError, Position
 from satgrad.terms.types import Buffer, Product, Type, leaves
 
 Leaves = tuple[int, ...]  # Positions among the leaves of a callee's parameters, or of its result.

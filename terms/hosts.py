@@ -15,7 +15,7 @@ import numpy as np
 from satgrad.terms.operations import CORE, Applied, Formula, Primitives
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "neg": "-"}
-# The functions of `satgrad.runtime.special`, by their oracles: NumPy's, SciPy's and mpmath's.
+# The functions of `satgrad.runtime.library.special`, by their oracles: NumPy's, SciPy's and mpmath's.
 _SPECIAL: dict[str, Callable[..., Any] | str] = {
     "beta_density": lambda a, b, x: _with_mpmath(_beta_density, 0, a, b, x, cancels=True),
     "binary_exponent": lambda x: np.float64(np.frexp(x)[1]),

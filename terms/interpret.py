@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from satgrad.terms.addresses import called_at
+from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.callees import Callee, origin
-from satgrad.terms.errors import Fault
 from satgrad.terms.hosts import evaluate
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
-from satgrad.terms.schedule import Schedule
+from satgrad.terms.support.errors import Fault
 from satgrad.terms.types import Product, Type
 
 

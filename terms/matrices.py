@@ -1,8 +1,8 @@
 """Operations on whole real matrices. Their derivatives are in `linalg.rules` and `spectra.rules`.
 
 They are total too: a factorisation that fails gives infinities or NaN, and the front end checks for that.
-The functions here are their meaning, for the reference interpreter. Kernels call `runtime/linalg.py` and
-`runtime/spectra.py`.
+The functions here are their meaning, for the reference interpreter. Kernels call `runtime/library/linalg.py` and
+`runtime/library/spectra.py`.
 """
 
 from __future__ import annotations

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative
 from satgrad.terms.names import Names
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
-from satgrad.terms.schedule import Schedule
 from satgrad.terms.types import SITE
 
 

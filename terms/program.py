@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
 
-from satgrad.terms.errors import Position
+from satgrad.terms.support.errors import Position
 from satgrad.terms.types import Path, Product, Type
 
 stamp = itertools.count().__next__  # Orders nodes and regions as the source does.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from satgrad.terms.builder import result_type
 from satgrad.terms.callees import leaf_types, signature
-from satgrad.terms.errors import InternalError
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import CORE, Primitives
 from satgrad.terms.program import TOP, Function, Node, Slot
+from satgrad.terms.support.errors import InternalError
 from satgrad.terms.traverse import live_nodes
 from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, SITE, Buffer, Product, Type
 

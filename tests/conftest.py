@@ -3,7 +3,7 @@ import gc
 import numba
 import pytest
 
-from satgrad import dispatch
+from satgrad.driver import dispatch
 
 
 def pytest_addoption(parser):

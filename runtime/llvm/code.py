@@ -24,7 +24,7 @@ from satgrad.runtime.llvm.values import (
     parts,
     type_of,
 )
-from satgrad.runtime.marks import BIT, DOUBLE, INT64, call
+from satgrad.runtime.system.marks import BIT, DOUBLE, INT64, call
 
 Block = Any
 
@@ -34,7 +34,7 @@ class NeverReturns(Exception):
 
 
 class Code(ir.IRBuilder):  # type: ignore[misc]
-    """A function that can fail takes the call's context first, and gives a status of `runtime/heap.py`."""
+    """A function that can fail takes the call's context first, and gives a status of `runtime/system/heap.py`."""
 
     def __init__(self, function: Any) -> None:
         self._prologue = ir.IRBuilder(function.append_basic_block())

@@ -1,6 +1,6 @@
 """The one function through which a kernel is entered, from Python or from other machine code.
 
-`entry(frame)` gives a status of `runtime/heap.py`. The frame is words: the call's context, the fault, the parts of
+`entry(frame)` gives a status of `heap.py`. The frame is words: the call's context, the fault, the parts of
 the arguments, and then those of the results. The caller zeroes the context, and finishes with `release_all`.
 """
 
@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime import heap
 from satgrad.runtime.llvm.chunks import with_chunks_outlined
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
@@ -32,7 +31,8 @@ from satgrad.runtime.llvm.values import (
     arrays_in,
     part_types,
 )
-from satgrad.runtime.marks import DOUBLE, INT64
+from satgrad.runtime.system import heap
+from satgrad.runtime.system.marks import DOUBLE, INT64
 
 _LARGEST_FORESEEN_TAPE = 64 << 20  # In bytes.
 

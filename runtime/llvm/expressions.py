@@ -17,7 +17,7 @@ from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.pieces import SHELF, Shelved
 from satgrad.runtime.llvm.values import Array, Untranslatable, Value, arrays_in, literal
-from satgrad.runtime.marks import BIT, INT64, LOWERED
+from satgrad.runtime.system.marks import BIT, INT64, LOWERED
 
 
 class Expressions:

@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.values import BYTE, INT32, NUMBERS, POINTER, VOID, Array, Untranslatable, Value
-from satgrad.runtime.marks import BIT, DOUBLE, INT64, call
+from satgrad.runtime.system.marks import BIT, DOUBLE, INT64, call
 
 Emitter = Callable[..., Value]
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}

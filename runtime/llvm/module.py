@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from satgrad.runtime import heap
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.linker import has_fma
 from satgrad.runtime.llvm.memory import Memory
@@ -31,7 +30,8 @@ from satgrad.runtime.llvm.values import (
     parts,
     type_of,
 )
-from satgrad.runtime.marks import BIT, INT64, call
+from satgrad.runtime.system import heap
+from satgrad.runtime.system.marks import BIT, INT64, call
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from typing import Any
 from llvmlite import ir
 
 from satgrad.runtime.llvm.values import Array, Type, Value
-from satgrad.runtime.marks import lowered
+from satgrad.runtime.system.marks import lowered
 
 LONGEST_BLOCK, LONGEST_PIECE = 1500, 250  # In lines.
 SHELF = "the shelf"  # The variable of that array.

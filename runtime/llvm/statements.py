@@ -26,7 +26,7 @@ from satgrad.runtime.llvm.values import (
     common,
     type_of,
 )
-from satgrad.runtime.marks import BIT, DOUBLE, INT64, hidden
+from satgrad.runtime.system.marks import BIT, DOUBLE, INT64, hidden
 
 _LANES = (16, 32)  # So many trips make one wide vector. Unasked, LLVM would write them out in scalars.
 

@@ -1,0 +1,66 @@
+"""What can be seen of a compiled function."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+from satgrad.driver.pipeline import Pipeline
+from satgrad.egraph.report.script import egglog_program
+from satgrad.inspection.explain import explanation, limits, summary
+from satgrad.inspection.markup import Markup
+from satgrad.inspection.page import document, page
+from satgrad.terms.printer import show
+
+
+class Inspection:
+    """A function as it is compiled for some arguments. A notebook shows it as a page."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self.term: str = show(pipeline.term, pipeline.routines(pipeline.term))
+        self.source: str = pipeline.source()
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """Sizes, costs and times, in all and for each trip through the e-graph."""
+        reports = self._pipeline.stages.reports
+        stopped = [report for report in reports if report.stop_reason != "saturated"]
+        return {
+            "stop_reason": stopped[0].stop_reason if stopped else "saturated",
+            "limits": limits(self._pipeline),
+            "nodes": reports[-1].nodes_after,
+            "cost": reports[-1].cost,
+            "seconds": sum(report.seconds for report in reports),
+            "stages": [dataclasses.asdict(report) | {"matches": dict(report.matches)} for report in reports],
+        }
+
+    def explain(self) -> str:
+        """The rules that fired, and what was taped or recomputed and why."""
+        return explanation(self._pipeline)
+
+    def egglog(self) -> str:
+        """A program that egglog runs by itself: the rules, each trip's facts, and checks of its results."""
+        pipeline = self._watched
+        return egglog_program(
+            pipeline.engine, pipeline.stages.trips or (), f"{pipeline.term.name}: {summary(pipeline)}"
+        )
+
+    def html(self) -> str:
+        """One self-contained page: source, term and kernel, the rules that fired, and the e-graph."""
+        return document(self._pipeline.term.name, self._repr_html_())
+
+    def _repr_html_(self) -> Markup:
+        return page(self._watched, self._watched.stages.trips or (), self.term, self.source)
+
+    def __repr__(self) -> str:
+        return f"<inspection of {self._pipeline.term.name}: see .term, .source, .stats and .explain()>"
+
+    @functools.cached_property
+    def _watched(self) -> Pipeline:
+        """The same compilation again, keeping its e-graphs, which are too large to keep for every function."""
+        pipeline = Pipeline(self._pipeline.trace, self._pipeline.options)
+        pipeline.stages.trips = []
+        pipeline.routines(pipeline.term)
+        return pipeline

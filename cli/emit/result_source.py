@@ -1,0 +1,54 @@
+"""Turning a trace's maker of results into source text, by running it on stand-ins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from satgrad.cli.emit.literals import Literals, Unwritable
+from satgrad.frontend.arrays.numpy_views import Code
+from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.frontend.boundary.outputs import Maker
+
+
+class _Undecided(Exception):
+    """The structure depends on this result, so the maker must be run for both of its values."""
+
+
+@dataclass(frozen=True)
+class _Result(Code):
+    truth: bool | None
+
+    def __bool__(self) -> bool:
+        if self.truth is None:
+            raise _Undecided(self.text)
+        return self.truth
+
+    def __repr__(self) -> str:
+        raise TypeError("the text of a result is not known until the kernel runs")
+
+    def tolist(self) -> Code:
+        return Code(f"{self.text}.tolist()")
+
+
+def maker_source(
+    make: Maker, results: Sequence[str], leaves: Sequence[str], containers: Sequence[str], literals: Literals
+) -> str:
+    """An expression for what a maker makes, given the source of the kernel's results and of the call's inputs."""
+    inputs = Inputs()
+    inputs.leaves, inputs.containers = list(map(Code, leaves)), list(map(Code, containers))
+
+    def explore(decided: dict[str, bool]) -> str | None:
+        try:
+            return literals.of(make(tuple(_Result(text, decided.get(text)) for text in results), inputs))
+        except StopIteration:  # No alternative holds, which cannot happen when it runs.
+            return None
+        except (TypeError, AttributeError, ValueError):
+            cause = "--emit python cannot write the code that builds this function's result"
+            raise Unwritable(f"{cause}; return numbers and arrays, or tuples, dicts and records of them") from None
+        except _Undecided as undecided:
+            (flag,) = undecided.args
+        taken, other = explore(decided | {flag: True}), explore(decided | {flag: False})
+        return f"({taken} if {flag} else {other})" if taken and other else taken or other
+
+    return explore({}) or "None"

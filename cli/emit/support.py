@@ -1,0 +1,132 @@
+"""Copying definitions out of satgrad's own modules, with all that they need and nothing else."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import inspect
+import itertools
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from satgrad.cli.emit import numba_forms
+from satgrad.terms.support.errors import InternalError
+
+# The intrinsics whose Python bodies Numba compiles to the same instructions.
+_PLAIN = {
+    **dict.fromkeys(("seldom", "select", "within", "wrap", "in_range"), "@numba.njit"),
+    "accumulate": '@numba.njit(fastmath={"reassoc"})',
+}
+_REPLACED = ("boolean", "exported", "f64", "fortran", "i64", "lowered")
+
+
+@dataclass(frozen=True)
+class _Statement:
+    tree: ast.stmt
+    text: str
+
+
+def _plain(source: str) -> str:
+    """With ordinary decorators. The others only make Numba compile sooner, at the price of much code."""
+    source = re.sub(r"  # type: ignore.*", "", source).replace("@jitable\n", '@numba.njit(error_model="numpy")\n')
+    for name, decorator in _PLAIN.items():
+        source = re.sub(rf"(?m)^@lowered\(.*\)\n(?=def {name}\()", f"{decorator}\n", source)
+    return f"import numba\n{source}"
+
+
+def _statements(source: str) -> Iterator[_Statement]:
+    lines = source.split("\n")
+    for tree in ast.parse(source).body:
+        start = min(node.lineno for node in (tree, *getattr(tree, "decorator_list", ()))) - 1
+        while start and lines[start - 1].startswith("#"):
+            start -= 1
+        yield _Statement(tree, "\n".join(lines[start : tree.end_lineno]))
+
+
+def _names(tree: ast.AST, context: type) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
+
+
+def _bound(tree: ast.stmt) -> set[str]:
+    return {tree.name} if isinstance(tree, ast.FunctionDef | ast.ClassDef) else _names(tree, ast.Store)
+
+
+def _free(tree: ast.stmt) -> set[str]:
+    parameters = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+    header = (name for node in getattr(tree, "decorator_list", ()) for name in _names(node, ast.Load))
+    return _names(tree, ast.Load) - _names(tree, ast.Store) - parameters | set(header)
+
+
+def _served(tree: ast.stmt) -> set[str]:
+    """Nothing refers to an overload or a registration, but its subject cannot be compiled without it."""
+    if isinstance(tree, ast.Expr | ast.For):
+        return _free(tree)
+    calls = (node for node in getattr(tree, "decorator_list", ()) if isinstance(node, ast.Call) and node.args)
+    return {ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func).endswith("overload")}
+
+
+class Support:
+    """Gathers source text into one namespace, each definition after those that it uses."""
+
+    def __init__(self) -> None:
+        self.definitions: list[str] = []
+        self.origins: dict[str, str] = {}  # Of each name in the namespace.
+        self._imports: set[tuple[str, str]] = set()
+        self._modules: dict[str, list[_Statement]] = {}
+        self._taken: set[tuple[str, int]] = set()
+
+    @property
+    def imports(self) -> str:
+        """Those of the standard library, and then the others."""
+        groups: dict[bool, list[str]] = {True: [], False: []}
+        for source, pairs in itertools.groupby(sorted(self._imports), key=lambda pair: pair[0]):
+            names = [name for _, name in pairs]
+            for line in [f"from {source} import {', '.join(names)}"] if source else (f"import {x}" for x in names):
+                groups[re.split(r"[ .]", line)[1] in sys.stdlib_module_names].append(line)
+        return "\n\n".join("\n".join(lines) for lines in groups.values() if lines)
+
+    def add_module(self, module: str, source: str) -> list[str]:
+        """Take all that a generated module needs. Its functions are given back, to be put ahead of the rest."""
+        self._modules[module] = list(_statements(source))
+        for statement in self._modules[module]:
+            if not isinstance(statement.tree, ast.Import | ast.ImportFrom):
+                self._take(module, statement)
+        functions = [s.text for s in self._modules[module] if isinstance(s.tree, ast.FunctionDef)]
+        self.definitions = [text for text in self.definitions if text not in functions]
+        return functions
+
+    def add(self, module: str, name: str) -> None:
+        """Take one global of a module. Python's built-in names need nothing."""
+        if module not in self._modules:
+            self._modules[module] = list(_statements(_plain(inspect.getsource(importlib.import_module(module)))))
+        is_defined = any(name in _bound(statement.tree) for statement in self._modules[module])
+        for statement in self._modules[module]:
+            if isinstance(tree := statement.tree, ast.Import | ast.ImportFrom):
+                for alias in tree.names:
+                    if (alias.asname or alias.name.partition(".")[0]) == name:
+                        self.add_import(getattr(tree, "module", None) or "", alias)
+            elif is_defined and name in _bound(tree) | _served(tree):
+                self._take(module, statement)
+
+    def add_import(self, source: str, alias: ast.alias) -> None:
+        if source.partition(".")[0] == "satgrad":
+            self.add(numba_forms.__name__ if alias.name in _REPLACED else source, alias.name)
+        else:
+            self._claim(alias.asname or alias.name.partition(".")[0], f"{source}.{alias.name}")
+            self._imports.add((source, ast.unparse(alias)))
+
+    def _take(self, module: str, statement: _Statement) -> None:
+        if (key := (module, statement.tree.lineno)) in self._taken:
+            return
+        self._taken.add(key)
+        for name in sorted(_free(statement.tree)):
+            self.add(module, name)
+        for name in _bound(statement.tree):
+            self._claim(name, module)
+        self.definitions.append(statement.text)
+
+    def _claim(self, name: str, origin: str) -> None:
+        if self.origins.setdefault(name, origin) != origin:
+            raise InternalError(f"`{name}` means one thing in {self.origins[name]} and another in {origin}")

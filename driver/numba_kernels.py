@@ -1,0 +1,69 @@
+"""The kernel of a compiled function, for Numba's code to call."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+
+from satgrad.driver.dispatch import Specialisation
+from satgrad.driver.probing import CheckedKernel, checking_ties
+from satgrad.frontend.core.streams import counts_prints
+from satgrad.frontend.trace import Trace
+from satgrad.runtime.from_numba import numba_function
+from satgrad.runtime.kernel import Kernel
+from satgrad.runtime.llvm.entry import Leaf
+
+
+def frozen_leaves(traced: Trace, leaves: Sequence[Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
+    """For Numba's code to keep copies of a call's leaves: the text of each, its copy, and the names that texts use."""
+    copies = [np.array(leaf, order="C") if np.ndim(leaf) else leaf for leaf in leaves]
+    known: dict[str, Any] = {f"k{index}": copy for index, copy in enumerate(copies)}
+    texts = list(known)
+    if printer := traced.printer:  # With an old count, every line would pass for a repeat. See Note [Streams].
+        known["lines_printed"] = ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: int(printer.get("printed")[0]))
+        for index in (index for index, leaf in enumerate(leaves) if counts_prints(leaf)):
+            texts[index], copies[index] = "np.full(1, lines_printed(), np.int64)", np.zeros(1, np.int64)
+    return texts, copies, known
+
+
+def numba_kernel(found: Specialisation, forms: Sequence[Leaf], may_raise: bool = True) -> tuple[Kernel, Any]:
+    """The kernel, and its `numba_function`. At a tie that goes back to Python, to have its derivatives checked."""
+    kernel = found.kernel(0, may_be_hasty=False)
+    code = kernel.machine_code(tuple(forms))
+    run, checked = numba_function(code, may_raise), checking_ties(kernel, found.pipeline)
+    if not isinstance(checked, CheckedKernel):
+        return kernel, run
+    scalars = [place for place, leaf in enumerate(code.results) if not leaf.rank]
+
+    def correct(point: tuple[Any, ...], results: tuple[Any, ...], numbers: tuple[Any, ...]) -> None:
+        for place, leaf in enumerate(checked.checked(results, point, may_raise=False)):
+            target = numbers[scalars.index(place)] if place in scalars else results[place]
+            target[...] = np.reshape(leaf, target.shape)
+
+    @numba.njit  # type: ignore[untyped-decorator]
+    def in_python(point: Any, results: Any, numbers: Any) -> None:
+        with numba.objmode():
+            correct(point, results, numbers)
+
+    names = [f"a{index}" for index in range(len(forms))]
+    point = "".join(f"{name}{'.copy()' * (index in found.trace.written)}, " for index, name in enumerate(names))
+    corrected = (
+        f"numbers[{scalars.index(k)}][0]" if k in scalars else f"results[{k}]" for k in range(len(code.results))
+    )
+    lines = [
+        f"def run_and_check({', '.join(names)}):",
+        f"point = ({point})",
+        f"status, frame, results = run({', '.join(names)})",
+        "if status or not results[-1]:",
+        "    return status, frame, results",
+        f"numbers = ({''.join(f'np.array([results[{place}]]), ' for place in scalars)})",
+        "in_python(point, results, numbers)",
+        f"return status, frame, ({', '.join(corrected)},)",
+    ]
+    namespace: dict[str, Any] = {"np": np, "run": run, "in_python": in_python}
+    exec("\n    ".join(lines), namespace)
+    return kernel, numba.njit(namespace["run_and_check"])

@@ -1,0 +1,60 @@
+"""The keywords that every transformation takes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypedDict
+
+from satgrad.rules.dsl.ruleset import Rules, built_in_rules
+from satgrad.rules.dsl.syntax import TIERS
+from satgrad.runtime.compiling import compiling
+from satgrad.terms.support.errors import suggestion
+from satgrad.terms.support.registry import Transformed
+
+
+class Keywords(TypedDict, total=False):
+    math: str  # The loosest tier of rules allowed: "exact", "rounding" (the default) or "algebra".
+    rules: Rules | None  # From `load_rules`.
+    optimize: bool
+    parallel: bool  # Run independent loops on threads.
+    debug: bool  # Raise FloatingPointError where the first NaN is made.
+
+
+class Options(NamedTuple):
+    math: str
+    rules: Rules
+    optimize: bool
+    parallel: bool
+    debug: bool
+
+
+def for_function(function: object, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """A transformation of a transformation has its options, unless it gives others."""
+    inherited = function.transformation.options if isinstance(function, Transformed) else ()
+    return dict(inherited) | _checked(keywords)
+
+
+def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were really given."""
+    for name in keywords.keys() - Options._fields:
+        raise TypeError(f"unexpected keyword `{name}`; {suggestion(name, Options._fields, 'leave it out')}")
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if given.get("math", TIERS[0]) not in TIERS:
+        raise ValueError(f"math must be one of {', '.join(map(repr, TIERS))}, not {given['math']!r}")
+    if not isinstance(given.get("rules", Rules()), Rules):
+        raise TypeError("rules must be a set of rules, as `load_rules(path)` gives")
+    for name in ("optimize", "parallel", "debug"):
+        if given.get(name, False) not in (True, False):
+            raise TypeError(f"{name} must be True or False, not {given[name]!r}")
+    return given
+
+
+@functools.cache
+@compiling()
+def _defaults() -> Options:
+    return Options("rounding", built_in_rules(), optimize=True, parallel=False, debug=False)
+
+
+def complete(given: Mapping[str, Any]) -> Options:
+    return _defaults()._replace(**given)

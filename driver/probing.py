@@ -1,0 +1,254 @@
+"""Kernels whose derivatives are checked when they meet a tie. See Note [Ties]."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from satgrad.driver.delegation import Delegate, Derivative
+from satgrad.driver.pipeline import COUNTS_TIES, Pipeline, Purpose
+from satgrad.frontend.trace import Trace
+from satgrad.passes.ties.delegation import derivative_calls, derived_results, standing_alone
+from satgrad.passes.ties.notes import PROBE_COUNTERS
+from satgrad.runtime.cache import cached_text
+from satgrad.runtime.compiling import compiled_once, compiling
+from satgrad.runtime.kernel import Kernel, is_interrupt
+from satgrad.runtime.ties.neighbourhood import Neighbourhood, Survey, are_lasting, surveyed
+from satgrad.runtime.ties.singularities import corrected
+from satgrad.terms.addresses import address_of
+from satgrad.terms.analysis.call_graph import CallGraph
+from satgrad.terms.callees import Bundle
+from satgrad.terms.support.errors import CompileError, Fault
+from satgrad.terms.traverse import live_nodes
+from satgrad.terms.types import REAL, Type
+
+_STOPPED = Fault(RuntimeError, (("a derivative is at a tie, which only a call from Python can check",),), None)
+_COUNTS = len(PROBE_COUNTERS)
+
+
+def _silence(*_: float) -> float:
+    return 0.0
+
+
+@contextlib.contextmanager
+def _may_leave_the_domain() -> Iterator[None]:
+    """An error of the program at a moved point only shows that the point is outside the function's domain."""
+    try:
+        yield
+    except Exception as error:
+        if not _is_the_programs(error):
+            raise
+
+
+def _is_the_programs(error: Exception) -> bool:
+    return not (isinstance(error, CompileError | MemoryError | TimeoutError) or is_interrupt(error))
+
+
+def kernel_of(source: str, trace: Trace, careful: Callable[[], Kernel] | None = None) -> Kernel:
+    return Kernel(source, [*trace.faults, _STOPPED], careful, trace.position)
+
+
+@compiling()
+def _compiled(pipeline: Pipeline, kind: str, source: Callable[[], str]) -> Kernel:
+    return kernel_of(cached_text("kernel", f"{kind} {pipeline.description}", source), pipeline.trace)
+
+
+class Probes:
+    """The kernels that look beside a tie. Each is compiled when it is first needed."""
+
+    def __init__(self, original: Pipeline) -> None:
+        self.original, self.trace = original, original.trace
+        self.pipeline = Pipeline(self.trace, original.options, Purpose.PROBE)
+
+    @compiled_once
+    def survey(self) -> Kernel:
+        return _compiled(self.pipeline, "survey", self.pipeline.survey_source)
+
+    @compiled_once
+    def first(self) -> Kernel:
+        return _compiled(self.pipeline, "first", lambda: self.pipeline.source(0))
+
+    @compiled_once
+    def second(self) -> Kernel:
+        return _compiled(self.pipeline, "second", lambda: self.pipeline.source(1))
+
+    @compiled_once
+    def derived(self) -> list[int]:
+        return derived_results(self.trace.function)
+
+    @compiled_once
+    def epsilon(self) -> float:
+        """The precision of the program's least precise numbers."""
+        nodes = (node for part in CallGraph(self.trace.function).calls for node in live_nodes(part.result))
+        return float(np.finfo(np.float32 if any(node.op == "single" for node in nodes) else np.float64).eps)
+
+    @compiled_once
+    def has_custom_corners(self) -> bool:
+        """Whether a custom derivative compares reals, and so may have a convention of its own at a tie."""
+        calls = (call for calls in CallGraph(self.trace.function).calls.values() for call in calls)
+        witnesses = (w for call in calls if isinstance(call.data, Bundle) for w in call.data.witnesses)
+        entries = (part for w in witnesses for entry in (w.jvp, w.vjp) if entry for part in CallGraph(entry).calls)
+        nodes = (node for part in entries for node in live_nodes(part.result))
+        return any(node.op in ("lt", "le", "eq", "ne") and node.args[0].type is REAL for node in nodes)
+
+    def _quiet(self, point: Sequence[Any]) -> Sequence[Any]:
+        """A probe prints nothing."""
+        if not (printer := self.trace.printer):
+            return point
+        return [address_of(_silence) if type(leaf) is int and leaf == printer["printer"] else leaf for leaf in point]
+
+    def _survey_at(self, point: Sequence[Any]) -> Survey:
+        kernel = self.survey
+
+        def survey(step: float, *settings: float) -> Sequence[float] | None:
+            with _may_leave_the_domain() if step else contextlib.nullcontext():
+                return kernel([*point, step, *settings])
+            return None
+
+        return survey
+
+    def are_lasting(self, point: Sequence[Any], ties: float) -> bool:
+        return are_lasting(ties, self._survey_at(self._quiet(point)), self.epsilon)
+
+    def tie_at(self, point: Sequence[Any], ties: float) -> Tie | None:
+        """None if the ties that a kernel counted at this point cannot have spoilt a derivative."""
+        survey = self._survey_at(point := self._quiet(point))
+        # A differential's function is evaluated twice: for its value, and along with the tangents.
+        evaluations = len(self.trace.function.result.args) - 1
+        around = surveyed(ties, survey, self.epsilon, self.has_custom_corners, evaluations)
+        return Tie(self, [x.copy() if isinstance(x, np.ndarray) else x for x in point], around) if around else None
+
+
+class Tie:
+    """A point at which derivatives need checking. It holds a copy of the kernel's arguments."""
+
+    def __init__(self, probes: Probes, point: Sequence[Any], around: Neighbourhood) -> None:
+        self.probes, self.point, self.around = probes, point, around
+
+    def checked(self, results: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
+        """The results of the first kernel. One that is wrong and cannot be found is an error, or else NaN."""
+        return self._corrected(results, self.probes.derived, lambda found: found, may_raise)
+
+    def checked_image(self, image: Sequence[Any], seeds: Sequence[Any]) -> Sequence[Any]:
+        """The results of a linear map."""
+        second, count = self.probes.second, self.probes.trace.result_count
+        places = [place for place, leaf in enumerate(image) if np.result_type(leaf).kind == "f"]
+        return self._corrected(image, places, lambda found: second([*found[count:], *seeds]), may_raise=True)
+
+    def _corrected(
+        self,
+        results: Sequence[Any],
+        places: Sequence[int],
+        finish: Callable[[Sequence[Any]], Sequence[Any]],
+        may_raise: bool,
+    ) -> Sequence[Any]:
+        if not places:
+            return results
+        first = self.probes.first
+
+        def probe(*settings: float) -> tuple[Sequence[Any], Sequence[float]] | None:
+            with _may_leave_the_domain():
+                found = first([*self.point, *settings])
+                leaves = finish(found[:-_COUNTS])
+                return [leaves[place] for place in places], found[-_COUNTS:]
+            return None
+
+        old = [results[place] for place in places]
+        new = corrected(old, self.around, probe)
+        if new is None:
+            return results
+        if may_raise and any((np.isnan(b) & np.isfinite(a)).any() for a, b in zip(old, new, strict=True)):
+            raise self._unresolved()
+        replaced = dict(zip(places, new, strict=True))
+        return tuple(replaced.get(place, leaf) for place, leaf in enumerate(results))
+
+    def _unresolved(self) -> BaseException:
+        trace = self.probes.trace
+        source, sites = self.probes.original.locating_source()
+        position = trace.position
+        with _may_leave_the_domain():
+            position = sites[int(kernel_of(source, trace)(self.point)[0]) - 1] or position
+        cause = "a special case or a singular step here hides the derivative, and its limit from close by is not clear"
+        remedy = "write a series for points near this one, tighten a solver's tolerance, or give a custom derivative"
+        return Fault(FloatingPointError, ((f"{position}: {cause}; {remedy}",),), position).build(())
+
+
+class AtTie(tuple[Any, ...]):
+    """The results of a kernel whose linear map will need checking."""
+
+    tie: Tie
+
+
+class CheckedKernel:
+    """A kernel whose last result counts ties. It is called as a kernel is, and gives the other results."""
+
+    def __init__(self, kernel: Kernel, pipeline: Pipeline) -> None:
+        self.kernel, self.written = kernel, pipeline.trace.written
+        self.source, self._pipeline = kernel.source, pipeline
+        self._derivative = functools.cache(self._standing_alone)
+
+    @functools.cached_property
+    def probes(self) -> Probes:
+        return Probes(self._pipeline)
+
+    def __call__(self, leaves: Sequence[Any]) -> Sequence[Any]:
+        point = [x.copy() if k in self.written else x for k, x in enumerate(leaves)] if self.written else leaves
+        return self.recover(self.kernel.function(*leaves), leaves, point)
+
+    def recover(self, outcome: Any, leaves: Sequence[Any], point: Sequence[Any] | None = None) -> Sequence[Any]:
+        """From what the kernel's function gave. If that writes, `point` has the leaves as they were before."""
+        point = point or leaves
+        try:
+            results = outcome if type(outcome) is tuple else self.kernel.recover(outcome, leaves)
+        except Exception as error:
+            # A wrong derivative may be the cause, as a Hessian of zero is of a singular matrix.
+            if not (_is_the_programs(error) and self._pipeline.is_compound):
+                raise
+        else:
+            return self.checked(results, point)
+        return self._delegated(point)
+
+    def checked(self, results: Sequence[Any], point: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
+        if not results[-1]:
+            return results[:-1]
+        if self._pipeline.is_compound:
+            return results[:-1] if self.probes.are_lasting(point, results[-1]) else self._delegated(point, may_raise)
+        if not (tie := self.probes.tie_at(point, results[-1])):
+            return results[:-1]
+        marked = AtTie(tie.checked(results[:-1], may_raise))
+        marked.tie = tie
+        return marked
+
+    def _delegated(self, point: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
+        """See Note [Delegation]. What has been printed is not printed again: see Note [Streams]."""
+
+        def derivative(number: int) -> Derivative:
+            types, kernel = self._derivative(number)
+            if isinstance(kernel, CheckedKernel):
+                return types, lambda leaves: kernel.checked(kernel.kernel(leaves), leaves, may_raise)
+            return types, kernel
+
+        delegate = Delegate(point, derivative)
+        return self._delegating([*point, float(address_of(delegate))])
+
+    @compiled_once
+    def _delegating(self) -> Kernel:
+        pipeline = Pipeline(self._pipeline.trace, self._pipeline.options, Purpose.DELEGATING)
+        return _compiled(pipeline, "delegating", pipeline.source)
+
+    def _standing_alone(self, number: int) -> tuple[Sequence[Type], Kernel | CheckedKernel]:
+        whole = self._pipeline
+        function = standing_alone(derivative_calls(whole.trace.function)[number], whole.engine.primitives)
+        count = len(function.parameters)
+        trace = dataclasses.replace(whole.trace, function=function, names=["x"] * count, written={}, input_count=count)
+        pipeline = Pipeline(trace, whole.options)
+        return function.parameters, checking_ties(_compiled(pipeline, "alone", pipeline.source), pipeline)
+
+
+def checking_ties(kernel: Kernel, pipeline: Pipeline) -> Kernel | CheckedKernel:
+    return CheckedKernel(kernel, pipeline) if kernel.source.startswith(COUNTS_TIES) else kernel

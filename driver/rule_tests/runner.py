@@ -1,0 +1,155 @@
+"""Running a specimen: the rules compile it, the reference interpreter runs it, and plain Python is the judge."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import linecache
+import math
+import re
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from satgrad.driver.dispatch import Dispatcher
+from satgrad.driver.options import Options, complete
+from satgrad.driver.rule_tests.programs import HELPERS, Specimen
+from satgrad.egraph.questions import answer
+from satgrad.egraph.saturate import Report
+from satgrad.frontend.arrays import arrays
+from satgrad.frontend.core.library import implements
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import Ref, Scalar, Static, Value
+from satgrad.frontend.core.views import all_of
+from satgrad.rules.dsl.ruleset import Engine, Rules
+from satgrad.terms.interpret import interpret
+from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
+from satgrad.terms.support.errors import CompileError, NotDifferentiableError
+from satgrad.terms.trees import Tree
+from satgrad.terms.types import REAL
+
+_POINT = np.array([0.43, 0.71, 0.58, 0.27, 0.86, 0.35, 0.64, 0.19, 0.92])
+_DIRECTIONS = np.random.default_rng(0).uniform(-1, 1, (3, len(_POINT)))
+_STEPS = (1.0, 1e-4, 1e-3, 4e-3)  # By the order of the derivative.
+_TOLERANCE = 1e-6
+_FRAME = """
+def {name}(x):
+    s, u = x[8] * x[7], x[:3] * x[3]
+{body}
+    return s + np.sin(u[0] + u[1] * u[2])
+"""
+_DERIVATIVES = {
+    "f": "\ndef {outer}(x):\n    return sg.jvp({inner}, (x,), (directions[{order}],))[1]\n",
+    "r": "\ndef {outer}(x):\n    return sg.grad({inner})(x) @ directions[{order}]\n",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    fired: frozenset[str]
+    fault: str | None  # What went wrong, and on which program.
+    is_refusal: bool = False
+
+
+def on_matrices(op: str, *operands: Any) -> Any:
+    """Lets a specimen use any operation on square matrices, even one that only derivatives produce."""
+    return MATRIX_OPERATIONS[op].meaning(*operands)
+
+
+@implements(on_matrices)
+def _trace_on_matrices(m: Machine, op: Static, *operands: Value) -> Value:
+    copies = (x if isinstance(x, Scalar) else arrays.materialise(m, arrays.operand(m, x), REAL) for x in operands)
+    node = m.build(op.obj, *(x.node if isinstance(x, Scalar) else m.version(x.cell) for x in copies))
+    shape = arrays.operand(m, operands[-1]).shape or arrays.operand(m, operands[0]).shape
+    return all_of(m, Ref(m.new_buffer(node)), shape) if node.type == MATRIX else Scalar(node, python=False)
+
+
+class _Watched(Dispatcher):
+    """Keeps the reports of the front end's questions, and takes no answer from the disk."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options, None)
+        self.reports: list[Report] = []
+
+    def _ask(self, question: Tree) -> Tree:
+        if repr(question) not in self._answers:
+            self.reports.append(Report("question", ""))
+            self._answers[repr(question)] = answer(Engine(self.options.rules), question, self.reports[-1])
+        return self._answers[repr(question)]
+
+    def interpreted(self, function: Callable[..., Any]) -> float:
+        specialisation, inputs = self.find(function, (_POINT.copy(),), {})
+        traced, pipeline = specialisation.trace, specialisation.pipeline
+        try:
+            term, routines = pipeline.term, pipeline.routines(pipeline.term)
+        finally:
+            self.reports += pipeline.stages.reports
+        _, leaves = interpret(term, inputs.leaves, pipeline.engine.primitives, traced.faults, routines)
+        return float(traced.make_result(leaves, inputs))
+
+
+def run(specimen: Specimen, functions: Mapping[str, Any], rules: Rules) -> Trial:
+    """`functions` are further names that the specimen may call."""
+    namespace = _loaded(specimen, functions)
+    compiler = _Watched(complete({"rules": rules, "math": "algebra", "optimize": specimen.is_optimised}))
+    fault, is_refusal = None, False
+    try:
+        found = compiler.interpreted(namespace[f"order{len(specimen.mode)}"])
+        if specimen.plain is None:
+            fault = "a function that is not linear is transposed"
+        elif not math.isclose(found, wanted := _expected(namespace["plain"], len(specimen.mode)), rel_tol=_TOLERANCE):
+            judge = "finite differences give" if specimen.mode else "plain Python gives"
+            fault = f"the rules give {found:.8g}, but {judge} {wanted:.8g}"
+    except CompileError as error:
+        if specimen.plain is not None or not isinstance(error, NotDifferentiableError):
+            fault, is_refusal = f"it is refused: {error.cause}", True
+    except Exception as error:  # A wrong rule can make a term that nothing downstream expects.
+        fault = f"it fails with {error!r}"
+    fired = frozenset(name for report in compiler.reports for name in report.matches)
+    return Trial(fired, fault and f"{_described(specimen)}, {fault}:{_source('f', specimen.body).rstrip()}", is_refusal)
+
+
+def ask(question: Tree, wanted: Tree, rules: Rules) -> Trial:
+    report = Report("question", "")
+    try:
+        found = answer(Engine(rules), question, report)
+    except CompileError as error:
+        found = error.cause
+    fault = f"the answer to {question} is {found}, not {wanted}" if found != wanted else None
+    return Trial(frozenset(report.matches), fault)
+
+
+def _described(specimen: Specimen) -> str:
+    modes = " over ".join({"f": "forward", "r": "reverse"}[letter] for letter in reversed(specimen.mode))
+    return f"for {f'a slope in {modes} mode' if modes else 'the value'} at x = {_POINT.tolist()}"
+
+
+def _source(name: str, body: str) -> str:
+    matrix = "m = x.reshape(3, 3) + DIAGONAL\n" if re.search(r"\bm\b", body) else ""
+    return _FRAME.format(name=name, body=textwrap.indent(matrix + body, "    "))
+
+
+def _loaded(specimen: Specimen, functions: Mapping[str, Any]) -> dict[str, Any]:
+    source = HELPERS + _source("order0", specimen.body) + _source("plain", specimen.plain or "pass")
+    for order, letter in enumerate(specimen.mode):
+        source += _DERIVATIVES[letter].format(outer=f"order{order + 1}", inner=f"order{order}", order=order)
+    file = f"<specimen {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    namespace = {"__name__": "specimen", "directions": _DIRECTIONS, "on_matrices": on_matrices, **functions}
+    exec(compile(source, file, "exec", dont_inherit=True), namespace)
+    return namespace
+
+
+@np.errstate(all="ignore")
+def _expected(function: Callable[..., Any], order: int) -> float:
+    """A mixed derivative by central differences, with one step of Richardson's extrapolation."""
+
+    def difference(step: float) -> float:
+        corners = map(np.array, itertools.product((-1.0, 1.0), repeat=order))
+        total = sum(signs.prod() * function(_POINT + step * signs @ _DIRECTIONS[:order]) for signs in corners)
+        return float(total / (2 * step) ** order)
+
+    return (4 * difference(_STEPS[order] / 2) - difference(_STEPS[order])) / 3

@@ -1,0 +1,165 @@
+"""A saturated e-graph as plain Python data: classes, their members, and the markers that name them."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from satgrad.egraph.facts import Facts
+from satgrad.egraph.saturate import EGraph
+from satgrad.terms.program import TOP, Node, Region
+from satgrad.terms.support.errors import CompileError, NotDifferentiableError, Position, RuleError
+
+
+class Scope(NamedTuple):
+    """A region of the source, or its twin in the reverse sweep."""
+
+    region: Region
+    is_reversed: bool = False
+
+    @property
+    def parent(self) -> Scope:
+        parent = self.region.parent
+        return Scope(parent, self.is_reversed and parent is not TOP)
+
+
+TOP_SCOPE = Scope(TOP)
+Marker = tuple[Any, ...]  # Its name, and its operands.
+
+
+class SlotName(NamedTuple):
+    role: str  # The constructor: own, dot, bar or cotangent.
+    number: int
+    path: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """One way to compute a class."""
+
+    op: str
+    args: tuple[int, ...] = ()
+    data: Any = None
+    scope: Scope | None = None  # Where it stands, if its operands do not decide that.
+    needs: tuple[int, ...] = ()  # The classes that define its slot and its region.
+
+
+class Snapshot:
+    def __init__(self, graph: EGraph, facts: Facts) -> None:
+        self.facts = facts
+        declared = {
+            name: d for name, d in facts.engine.declarations.items() if d.result not in (None, "Number", "Tree")
+        }
+        operations = [f"Op{arity}" for arity in range(facts.engine.widest + 1)]
+        self._tables = graph.tables([*declared, "Number", *operations])
+        self._scopes = {c: Scope(facts.regions[r], r != 0) for r, c in self._tables["back"]}
+        self._scopes |= {c: Scope(facts.regions[r]) for r, c in self._tables["ahead"]}
+        self._slots = self._slot_names()
+
+        self._named: dict[Marker, int] = {}
+        self.markers: dict[int, list[Marker]] = defaultdict(list)
+        readers: dict[str, Any] = {"Scope": self._scopes.get, "Slot": self._slots.get}
+        for name, marker in declared.items():
+            for *operands, result in self._tables[name] if marker.kind == "marker" else ():
+                key = (name, *(readers.get(sort, int)(x) for sort, x in zip(marker.operands, operands, strict=True)))
+                self._named[key] = result
+                self.markers[result].append(key)
+
+        self.members: dict[int, list[Member]] = defaultdict(list)
+        self._read_members(operations)
+
+    def named(self, *marker: Any) -> int:
+        """The class of a marker. If no rule mentioned it, a class that holds nothing else."""
+        if marker not in self._named:
+            self._named[marker] = number = -len(self._named) - 1
+            self.markers[number].append(marker)
+        return self._named[marker]
+
+    def _slot_names(self) -> dict[int, SlotName]:
+        roles = ("own", "dot", "bar", "mould", "cotangent")
+        names = {slot: SlotName(role, number) for role in roles for number, slot in self._tables[role]}
+        parts = {slot: (whole, index) for whole, index, slot in self._tables["part"]}
+
+        def name(slot: int) -> SlotName:
+            if slot not in names:
+                whole = name(parts[slot][0])
+                names[slot] = whole._replace(path=(*whole.path, parts[slot][1]))
+            return names[slot]
+
+        for slot in parts:
+            name(slot)
+        return names
+
+    def _read_members(self, operations: list[str]) -> None:
+        tables, members = self._tables, self.members
+        for number, result in tables["Number"]:
+            members[result].append(Member("const", data=number + 0.0))
+        callees = list(self.facts.callees)
+        for number, arguments, result in tables["call"]:
+            members[result].append(Member("call", (arguments,), callees[number]))
+        for call, index, result in tables["output"]:
+            members[result].append(Member("output", (call,), index))
+        for table in operations:
+            for op, *args, result in tables[table]:
+                is_literal = not args and op not in ("end", "zero")
+                members[result].append(Member("const", data=_literal(op)) if is_literal else Member(op, tuple(args)))
+        for scope, result in tables["counter"]:
+            members[result].append(Member("counter", scope=self._scopes[scope], needs=self._controls(scope)))
+        for scope, slot, result in tables["site"]:
+            members[result].append(Member("site", (), self._slots[slot], self._scopes[scope], self._controls(scope)))
+        for op in ("carry", "out"):
+            for number, slot, result in tables[op]:
+                scope, name = self._scopes[number], self._slots[slot]
+                if scope == TOP_SCOPE:
+                    members[result].append(Member("parameter", data=name))
+                    continue
+                needs = (self.named("initial", scope, name), self.named("next", scope, name), *self._controls(number))
+                members[result].append(Member(op, (), (scope, name), scope if op == "carry" else scope.parent, needs))
+        for number, value, result in tables["taped"]:
+            region = self.facts.regions[number]
+            needs = (*self.controls(Scope(region)), *self.controls(Scope(region, True)))
+            members[result].append(Member("taped", (value,), scope=Scope(region, True), needs=needs))
+
+    def _controls(self, scope: int) -> tuple[int, ...]:
+        return self.controls(self._scopes[scope])
+
+    def controls(self, scope: Scope) -> tuple[int, ...]:
+        """The classes that decide how often a region and those around it run."""
+        if scope == TOP_SCOPE:
+            return ()
+        exits = [self.named("proceed", scope)] if scope.region.proceed and not scope.is_reversed else []
+        return (self.named("control", scope), *exits, *self.controls(scope.parent))
+
+    def source(self, marker: Marker) -> Node | Region | None:
+        """The part of the program that a marker speaks of."""
+        sorts = self.facts.engine.declarations[marker[0]].operands
+        for sort, operand in reversed(list(zip(sorts, marker[1:], strict=True))):
+            if sort == "Node" or (sort == "Slot" and operand.role != "cotangent" and operand.number):
+                return self.facts.nodes[int(operand if sort == "Node" else operand.number)]
+            if sort == "Scope":
+                return Scope(*operand).region
+        return None
+
+    def refusal(self, markers: list[Marker], fallback: Position | None) -> CompileError:
+        """The error for a class that holds only markers."""
+        marker = min(markers, key=lambda m: (m[0] != "slope", self.source(m) is None))
+        source = self.source(marker)
+        position = (source and source.position) or fallback
+        if marker[0] == "slope" and isinstance(source, Node):
+            name = self.facts.engine.partial_name(source.op, marker[3])
+            remedy = f"give the rule `{name}` in a rule file, or wrap the operand in `stop_gradient`"
+            return NotDifferentiableError(f"no rule gives the derivative of `{source.op}`", remedy, position)
+        remedy = "restore the rule that was dropped or replaced"
+        is_part = any(isinstance(operand, SlotName) and operand.path for operand in marker)
+        if is_part or any(m[0] in ("item", "inside", "after", "spread", "spread_items", "received") for m in markers):
+            return RuleError("no rule splits this tuple", remedy, position)
+        what = "loop or branch" if isinstance(source, Region) else "operation"
+        kind = RuleError if marker[0] == "value" else NotDifferentiableError
+        return kind(f"no rule resolves `{marker[0]}` for this {what}", remedy, position)
+
+
+def _literal(text: str) -> bool | int | float:
+    number: bool | int | float = float(text) if text.lstrip("-") in ("inf", "nan") else ast.literal_eval(text)
+    return number

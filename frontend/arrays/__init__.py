@@ -1,0 +1,4 @@
+"""Traced arrays and lists of run-time length.
+
+It imports `frontend.core`.
+"""

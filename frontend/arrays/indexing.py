@@ -1,0 +1,279 @@
+"""NumPy's subscripts: integers, slices, new axes, integer arrays and masks."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from satgrad.frontend.arrays import arrays, overlap, zero_rank
+from satgrad.frontend.arrays.arrays import Lazy
+from satgrad.frontend.core import mixed, scalars
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import NONE, Object, Scalar, Slice, Static, Tuple, Value
+from satgrad.frontend.core.views import Array, Axis, Flat, Index, size_of
+from satgrad.terms.analysis.bounds import SMALL
+from satgrad.terms.operations import LARGEST_INT
+from satgrad.terms.program import Node
+from satgrad.terms.types import BOOL, INT, REAL
+
+_ELLIPSIS, _EVERYTHING = Static(...), Slice(None, (NONE, NONE, NONE))
+_SINGLE_TRUTH = "a single truth value is used as an index", "write `int(...)` for 0 or 1"
+
+
+def whole_number(m: Machine, value: Value, role: str, saturates: bool = False) -> Node:
+    """An integer. A uint64 beyond the int64s raises, or becomes the largest of them if it `saturates`."""
+    if isinstance(value, Static) and isinstance(value.obj, enum.IntEnum):
+        return m.build.constant(int(value.obj))
+    if not isinstance(value, Scalar):
+        raise m.refuse(f"{role} must be an integer", "pass a plain integer here")
+    if value.node.type is REAL:
+        is_integer, refusal = mixed.is_integer(m.build, value), (f"{role} is a float", "wrap it in `int(...)`")
+        if is_integer.is_constant or m.context.has_float_power:  # See Note [Powers of integers].
+            raise m.refuse(*refusal)
+        m.refuse_unless(is_integer, *refusal)
+    if saturates and value.narrow is np.uint64:
+        return m.build("select", m.build("lt", value.node, 0), LARGEST_INT, value.node)
+    return scalars.integer(m, value)
+
+
+def checked(m: Machine, index: Node, length: Node) -> Node:
+    """An index counted from the front, or an IndexError."""
+    message = "index ", index, " is out of bounds for an axis of size ", length
+    m.require(m.build("in_range", index, length), IndexError, *message)
+    return index if index.is_constant and index.data >= 0 else m.build("wrap", index, length)
+
+
+def _is_moderate(bound: Node) -> bool:
+    return bound.is_constant and abs(bound.data) < SMALL
+
+
+def trip_count(m: Machine, start: Node, stop: Node, step: Node, is_slice: bool = False) -> Node:
+    """The length of `range(start, stop, step)`. The distance between its ends may not fit in 64 bits."""
+    build = m.build
+    upwards = build("lt", 0, step)
+    low, high = build("select", upwards, start, stop), build("select", upwards, stop, start)
+    span, fits = build("isub", high, low), build("sum_fits", build("isub", -1, high), low)
+    if (is_slice or fits.is_constant) and not (_is_moderate(low) or _is_moderate(high)):
+        span = build("imin", span, build("select", fits, LARGEST_INT, 0))
+        fits = build("either", fits, build("lt", high, low))
+    if not is_slice and low is not build.constant(0):
+        m.limit(fits, OverflowError, "the ends of this range are too far apart for the 64 bits of compiled code")
+    span = build("imax", span, 0)
+    stride = build("select", upwards, step, build("isub", 0, build("imax", step, -LARGEST_INT)))
+    if stride is build.constant(1):
+        return span
+    return build("imax", build("iadd", build("idiv", build("isub", span, 1), stride), 1), 0)
+
+
+def slice_bounds(m: Machine, item: Slice, length: Node) -> tuple[Node, Node, Node]:
+    """Its first index, its step and its length. The first index means nothing if it is empty."""
+    build = m.build
+    start, stop, given = (
+        None if part == NONE else whole_number(m, part, "a slice's bound", saturates=True) for part in item.parts
+    )
+    step = given or build.constant(1)
+    m.require(build("ne", step, 0), ValueError, "slice step cannot be zero")
+    if start is stop is given is None:
+        return build.constant(0), step, length
+
+    def edge(bound: Node | None, default: Node, clamp: str, limit: Node) -> Node:
+        if bound is None:
+            return default
+        is_negative, from_end = build("lt", bound, 0), build("iadd", length, bound)
+        if clamp == "imax":
+            return build("select", is_negative, build("imax", from_end, limit), bound)
+        return build("select", is_negative, from_end, build("imin", bound, limit))
+
+    # Each edge is clamped only on the side where the slice would otherwise gain elements.
+    zero, before, last = build.constant(0), build.constant(-1), build("iadd", length, -1)
+    upwards = build("lt", 0, step)
+    first = build("select", upwards, edge(start, zero, "imax", zero), edge(start, last, "imin", last))
+    end = build("select", upwards, edge(stop, length, "imin", length), edge(stop, before, "imax", before))
+    return first, step, trip_count(m, first, end, step, is_slice=True)
+
+
+@dataclass
+class Selection:
+    """The elements that index arrays pick from a view."""
+
+    view: Array
+    shape: tuple[Node, ...]
+    locate: Callable[[Index], Index]
+    indices: list[Lazy]
+    is_dense: bool = False  # Whether NumPy is known to lay them out in C order.
+
+
+def _items(m: Machine, array: Array, key: Value) -> list[Value]:
+    """One item for each axis, and any new axes. A mask has become an integer array for each of its axes."""
+    if isinstance(key, Object) and key.tag is tuple:
+        raise m.refuse("a tuple whose length only the run knows is a subscript", "use `list(...)` of it for one axis")
+    parts = key.parts if isinstance(key, Tuple) and key.tag is not list else (key,)
+    parts = tuple(
+        m.scalar(int(x.obj)) if isinstance(x, Static) and isinstance(x.obj, enum.IntEnum) else x for x in parts
+    )
+    items = [x if isinstance(x, Scalar | Slice | Static) else _index_array(m, x) for x in parts]
+    widths = [len(x.shape) if isinstance(x, Array) and x.element is BOOL else not isinstance(x, Static) for x in items]
+    spare = len(array.shape) - sum(widths)
+    if spare < 0:
+        raise m.throw(IndexError, f"too many indices for an array that is {len(array.shape)}-dimensional")
+    if items.count(_ELLIPSIS) > 1:
+        raise m.throw(IndexError, "an index can only have a single ellipsis ('...')")
+
+    expanded: list[Value] = []
+    for item in items if _ELLIPSIS in items else [*items, _ELLIPSIS]:
+        if item == _ELLIPSIS:
+            expanded += [*[_EVERYTHING] * spare, item]  # Even an empty one keeps index arrays apart.
+        elif isinstance(item, Array) and item.element is BOOL:
+            axis = sum(not isinstance(earlier, Static) for earlier in expanded)
+            for length, wanted in zip(item.shape, array.shape[axis:], strict=False):
+                message = "boolean index of size ", length, " did not match an axis of size ", wanted
+                m.require(m.build("eq", length, wanted), IndexError, *message)
+            expanded += arrays.nonzero(m, arrays.operand(m, item))
+        elif isinstance(item, Static) and item != NONE:
+            raise m.throw(IndexError, "only integers, slices, `...`, None and integer or boolean arrays are indices")
+        elif isinstance(item, Scalar) and item.node.type is BOOL:
+            raise m.refuse(*_SINGLE_TRUTH)
+        else:
+            if isinstance(item, mixed.Mixed):
+                is_bool = mixed.is_among(m.build, item, [cls for cls in mixed.CLASSES if cls.type is BOOL])
+                m.refuse_unless(m.build("negate", is_bool), *_SINGLE_TRUTH)
+            expanded.append(item)
+    return expanded
+
+
+def _index_array(m: Machine, value: Value) -> Array:
+    contents = m.contents(value)
+    is_empty = isinstance(contents, Tuple) and not contents.parts
+    array = arrays.from_sequence(m, contents, INT) if is_empty else arrays.as_array(m, value)
+    if array.element is REAL:
+        m.context.tells_dtypes = True
+        raise m.throw(IndexError, "arrays used as indices must be of integer (or boolean) type")
+    return array
+
+
+def select(m: Machine, array: Array, key: Value) -> Array | Selection:
+    """What a subscript names. A single element is a view with no axes."""
+    zero, one = m.build.constant(0), m.build.constant(1)
+    items = _items(m, array, key)
+    is_advanced = any(isinstance(item, Array) for item in items)
+    shape: list[Node] = []
+    axes: list[Axis] = []
+    picks: dict[int, Lazy] = {}  # By axis of the view.
+    dense = array.is_dense
+    for item in items:
+        if isinstance(item, Static):
+            shape += [one] * (item == NONE)
+            continue
+        length = array.shape[len(axes)]
+        is_leading = all(axis.source is None for axis in axes)
+        if isinstance(item, Slice):
+            first, step, length = slice_bounds(m, item, length)
+            axes.append(Axis(first, step, len(shape)))
+            dense &= item == _EVERYTHING or (is_leading and step is one)
+        elif is_advanced:
+            picks[len(shape)] = arrays.operand(m, item if isinstance(item, Array) else _as_index(m, item, length))
+            axes.append(Axis(zero, one, len(shape)))
+        else:
+            axes.append(Axis(checked(m, whole_number(m, item, "an index"), length), one, None))
+            dense &= is_leading
+            continue
+        shape.append(length)
+    view = array.view(m, shape, axes, dense)
+    if not is_advanced:
+        return view
+    places = [place for place, item in enumerate(items) if not isinstance(item, Slice | Static)]
+    return _selection(m, view, picks, are_adjacent=places[-1] - places[0] < len(places))
+
+
+def _as_index(m: Machine, item: Value, length: Node) -> Scalar:
+    return Scalar(checked(m, whole_number(m, item, "an index"), length))
+
+
+def _selection(m: Machine, view: Array, picks: dict[int, Lazy], are_adjacent: bool) -> Selection:
+    broadcast = functools.partial(arrays.broadcast_shapes, m, exception=IndexError)
+    common: tuple[Node, ...] = functools.reduce(broadcast, (pick.shape for pick in picks.values()))
+    picks = {axis: arrays.stretched(m, pick, common) for axis, pick in picks.items()}
+
+    def check(index: Index) -> None:
+        for axis, pick in picks.items():
+            checked(m, pick.at(index, None), view.shape[axis])
+
+    m.for_each(common, check)
+    # The picked axes become one block: where they were if they were adjacent, and else in front.
+    others = [axis for axis in range(len(view.shape)) if axis not in picks]
+    start = min(picks) if are_adjacent else 0
+    lengths = [view.shape[axis] for axis in others]
+
+    def locate(index: Index) -> Index:
+        block, rest = index[start : start + len(common)], [*index[:start], *index[start + len(common) :]]
+        positions = dict(zip(others, rest, strict=True))
+        positions |= {axis: m.build("wrap", pick.at(block, None), view.shape[axis]) for axis, pick in picks.items()}
+        return [positions[axis] for axis in range(len(view.shape))]
+
+    dense = start == 0 and (view.is_dense or len(others) < 2) and all(pick.is_dense for pick in picks.values())
+    return Selection(view, (*lengths[:start], *common, *lengths[start:]), locate, list(picks.values()), dense)
+
+
+def get_item(m: Machine, array: Array, key: Value) -> Value:
+    chosen = select(m, array, key)
+    if isinstance(chosen, Selection):
+        picked = arrays.operand(m, chosen.view).gathered(chosen.shape, chosen.locate, *chosen.indices)
+        return replace(picked, is_dense=chosen.is_dense or len(chosen.shape) == 1)
+    if not chosen.shape:
+        is_view = _ELLIPSIS in (key.parts if isinstance(key, Tuple) else (key,)) and not m.is_in_prelude
+        return zero_rank.of_element(m, chosen) if is_view else arrays.load(m, chosen, ())
+    return arrays.operand(m, chosen) if isinstance(array, Flat) else chosen
+
+
+def set_item(m: Machine, array: Array, key: Value, value: Value) -> None:
+    chosen = select(m, array, key)
+    if isinstance(array, Flat) and (given := arrays.operand(m, value).shape):
+        count = size_of(m.build, given)
+        fits = m.build("either", m.build("eq", count, 1), m.build("eq", count, size_of(m.build, chosen.shape)))
+        m.refuse_unless(fits, "`flat` is given too few or too many values", "give one value, or one for each place")
+    if isinstance(chosen, Selection):
+        if isinstance(array, Flat) and isinstance(value, Array) and value.cell is array.cell:
+            raise m.refuse("chosen elements of `flat` are assigned a view of the same array", "add `.copy()` to it")
+        if isinstance(value, mixed.Mixed) and array.element is INT:
+            m.context.tells_dtypes, value = True, Scalar(scalars.integer(m, value))
+        source = arrays.storable(m, arrays.operand(m, value), array.element)
+        source = arrays.fitted(m, arrays.apart_from(m, source, array), chosen.shape)
+        m.for_each(chosen.shape, lambda i: arrays.store(m, chosen.view, chosen.locate(i), source.at(i, None)))
+    else:
+        keys = key.parts if isinstance(key, Tuple) else (key,)
+        if not chosen.shape and _ELLIPSIS not in keys and arrays.operand(m, value).shape and not _unwraps_sequences():
+            raise m.throw(ValueError, "setting an array element with a sequence.")
+        overlap.refuse_stale_reads(m, chosen, value, isinstance(array, Flat))
+        arrays.assign(m, chosen, value)
+
+
+@functools.cache
+def _unwraps_sequences() -> bool:
+    """Whether this NumPy still takes an array of one element for a number."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            np.zeros(1)[0] = np.zeros(1)
+    except ValueError:
+        return False
+    return True
+
+
+def apply_at(m: Machine, name: str, array: Array, key: Value, *values: Value) -> None:
+    """A ufunc's `at`, in which a repeated index counts each time."""
+    chosen = select(m, array, key)
+    if not isinstance(chosen, Selection):
+        chosen = Selection(chosen, chosen.shape, lambda index: index, [])
+    sources = [arrays.fitted(m, arrays.apart_from(m, arrays.operand(m, x), array), chosen.shape) for x in values]
+
+    def step(index: Index) -> None:
+        place = chosen.locate(index)
+        operands = (source.number(index) for source in sources)
+        result = scalars.apply(m, name, arrays.load(m, chosen.view, place), *operands)
+        arrays.store(m, chosen.view, place, result.node)
+
+    m.for_each(chosen.shape, step)

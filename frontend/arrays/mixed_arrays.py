@@ -1,0 +1,122 @@
+"""Mixed numbers that decide an array's dtype, as `total` does in `np.full(n, total)`.
+
+Note [Dtypes that depend on the path]. An array of ints and one of equal floats behave alike until, say, a fraction is
+stored. So a program is first traced with the floats alone, which is fastest. If it made such an array, it is traced
+again with a branch for each dtype, and that trace is used only if it does something that can tell the dtypes apart.
+If it does, and cannot be compiled with the branches, the call is refused at run time when the number is an int.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from satgrad.frontend.arrays import arrays, dynamic_lists
+from satgrad.frontend.boundary.context import Dtypes
+from satgrad.frontend.core import dtypes, flow, mixed
+from satgrad.frontend.core.mixed import Mixed, MixedHole
+from satgrad.frontend.core.mixed_operations import each_class
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import Hole, Scalar, Tuple, Value, Vector
+from satgrad.terms.program import Node
+from satgrad.terms.types import BOOL, INT, REAL, Atom
+
+_REFUSAL = (
+    "the dtype of this array depends on the path taken, and compiled code has another one than NumPy has here",
+    "give its numbers one type on every path, as by writing `total = 0.0` for `total = 0`",
+)
+_MOST_SPLIT = 2  # With more mixed numbers than this, the only branch is on whether all are integers.
+
+
+def _parts(m: Machine, values: Sequence[Value]) -> Iterator[Value]:
+    for contents in map(m.contents, values):
+        yield from _parts(m, contents.parts) if isinstance(contents, Tuple) else [contents]
+
+
+def _replaced(m: Machine, value: Value, changes: dict[Value, Value]) -> Value:
+    contents = m.contents(value)
+    if isinstance(contents, Tuple):
+        changed = contents.with_parts(_replaced(m, part, changes) for part in contents.parts)
+        return value if changed == contents else changed
+    return changes.get(contents, value) if isinstance(contents, Mixed | Vector) else value
+
+
+def _classes(part: Value) -> tuple[Hole, ...]:
+    place = part.form if isinstance(part, Vector) else part.place if isinstance(part, Mixed) else None
+    return place.classes if isinstance(place, MixedHole) else ()
+
+
+def _decides_dtype(part: Value, meets_narrow: bool) -> bool:
+    """Python's ints differ from NumPy's beside a narrow integer, whose dtype they take."""
+    classes = _classes(part)
+    kinds = {(cls.type, cls.narrow, cls.python and meets_narrow) for cls in classes}
+    return len(kinds) > 1 and any(cls.type is not REAL for cls in classes)
+
+
+def _all_among(m: Machine, parts: Sequence[Value], types: tuple[Atom, ...]) -> Node:
+    """Whether all the numbers have classes of these types."""
+
+    def test(part: Value) -> Node:
+        if isinstance(part, Vector):
+
+            def step(index: Sequence[Node], so_far: Sequence[Node]) -> list[Node]:
+                return [m.build("both", so_far[0], test(dynamic_lists.item_at(m, part, index[0])))]
+
+            return m.fold([part.length], [m.build("lt", 0, part.length)], step)[0]
+        assert isinstance(part, Scalar)
+        return mixed.is_among(m.build, part, [cls for cls in mixed.CLASSES if cls.type in types])
+
+    return functools.reduce(functools.partial(m.build, "both"), map(test, parts))
+
+
+def _as_integers(m: Machine, part: Value) -> Value:
+    if isinstance(part, Vector):
+        return dynamic_lists.filled(
+            m, Hole(INT), part.length, lambda k: _as_integers(m, dynamic_lists.item_at(m, part, k))
+        )
+    assert isinstance(part, Scalar)
+    return mixed.as_class(m.build, part, dtypes.joined(*(cls for cls in _classes(part) if cls.type is not REAL)))
+
+
+def gives_floats(m: Machine, operands: Sequence[Value]) -> bool:
+    """Whether arithmetic on these is in floats, whatever the classes of the mixed ones."""
+    numeric = (x for x in operands if arrays.is_array(x) or (isinstance(x, Scalar) and not isinstance(x, Mixed)))
+    return any(arrays.operand(m, x).element is REAL for x in numeric)
+
+
+def with_each_dtype(m: Machine, action: Callable[..., Value], *values: Value) -> Value:
+    """Apply a NumPy function to values that may hold mixed numbers. See Note [Dtypes that depend on the path]."""
+    parts = list(_parts(m, values))
+    meets_narrow = any(arrays.narrow_of(x) not in (None, np.float32) for x in parts if not isinstance(x, Mixed))
+    found = list(dict.fromkeys(x for x in parts if _decides_dtype(x, meets_narrow)))
+    if not found:
+        return action(*values)
+
+    def given(*chosen: Value) -> Value:
+        return action(*(_replaced(m, value, dict(zip(found, chosen, strict=True))) for value in values))
+
+    numbers = [x for x in found if isinstance(x, Mixed)]
+    is_few = len(numbers) == len(found) <= _MOST_SPLIT
+    # Bools and narrow integers have an arithmetic of their own, which nothing here looks out for.
+    is_special = meets_narrow or any(
+        cls.type not in (INT, REAL) or cls.type is INT and cls.narrow for x in found for cls in _classes(x)
+    )
+    mode = m.context.assumed.dtypes
+    if is_few and (is_special or mode is Dtypes.SPLIT):
+        m.context.splits_large |= any(x.place.is_large for x in numbers)
+        return each_class(m, given, *found)
+    if mode is Dtypes.MERGED:
+        m.context.merges_dtypes = True
+        return given(*map(mixed.plain, found))
+    are_integers = _all_among(m, found, (BOOL, INT))
+    m.refuse_unless(
+        m.build("negate", are_integers if mode is Dtypes.CHECKED else _all_among(m, found, (BOOL,))), *_REFUSAL
+    )
+    if mode is Dtypes.CHECKED:
+        return given(*map(mixed.plain, found))
+    m.context.splits_large |= any(x.place.is_large for x in numbers)
+    return flow.branch(
+        m, are_integers, lambda: given(*(_as_integers(m, x) for x in found)), lambda: given(*map(mixed.plain, found))
+    )

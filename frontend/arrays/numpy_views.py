@@ -1,0 +1,141 @@
+"""Traced views as NumPy's own: how to take the same view of the array that Python holds."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend.core import views
+from satgrad.frontend.core.values import nested
+from satgrad.frontend.core.views import Array
+from satgrad.terms.program import Node
+
+_STRIDED = views.READ_ONLY, views.HELD  # These may be diagonals, or broadcast.
+Results = Any
+Number = Callable[[Results], Any]
+Taker = Callable[[Any, Results], Any]  # From the whole buffer, and the kernel's results.
+
+
+def taker(array: Array, add: Callable[[Node], int]) -> Taker:
+    """`add` makes a term one of the kernel's results, and gives its place."""
+    take = _taker(array, add)
+    if any(isinstance(x, Array) and _is_strided(x) for x in nested(array)):
+        return take
+    # As one expression it is several times as fast, which small calls notice.
+    made: Taker = eval(f"lambda buffer, results: {take(Code('buffer'), Code('results')).text}")
+    return made
+
+
+def _is_strided(array: Array) -> bool:
+    """Whether it may be a view that no subscript gives. `einsum` makes diagonals that can be written."""
+    followed = [source for source in array.tag.sources if source is not None]
+    return array.tag.frozen in _STRIDED or len(set(followed)) < len(followed)
+
+
+def _taker(array: Array, add: Callable[[Node], int]) -> Taker:
+    def number(node: Node, implied: int | None = None) -> Number:
+        if node.is_constant:
+            known = None if node.data == implied else node.data
+            return lambda _: known
+        place = add(node)
+        return lambda results: results[place]
+
+    def of_base(buffer: Any, results: Results) -> Any:
+        return buffer
+
+    base: Taker = of_base
+    if isinstance(array.base, views.Reshaped):
+        inner, lengths = _taker(array.base.inner, add), list(map(number, array.base.shape))
+        # The two differ in when they copy.
+        if array.tag.frozen == views.RAVELLED and len(lengths) == 1:
+            base = lambda buffer, results: inner(buffer, results).ravel()  # noqa: E731
+        else:
+            base = lambda buffer, results: inner(buffer, results).reshape(tuple(n(results) for n in lengths))  # noqa: E731
+    if array.is_whole or _is_all_of_base(array):
+        return base
+    shape, sources = list(map(number, array.shape)), array.tag.sources
+    if _is_strided(array):
+        writeable = array.tag.frozen not in _STRIDED
+        offsets, steps = [number(x.offset) for x in array.axes], [number(x.step) for x in array.axes]
+        return lambda buffer, results: _strided(
+            base(buffer, results),
+            sources,
+            writeable,
+            *([n(results) for n in numbers] for numbers in (offsets, steps, shape)),
+        )
+
+    axes = [
+        (number(x.offset), None) if x.source is None else (number(x.offset, 0), number(x.step, 1)) for x in array.axes
+    ]
+    followed = [source for source in sources if source is not None]
+    followed += (added := [axis for axis in range(len(shape)) if axis not in followed])
+    order, new_axes = tuple(map(followed.index, range(len(shape)))), (None,) * len(added)
+    is_reordered = followed != sorted(followed)
+
+    def take(buffer: Any, results: Results) -> Any:
+        # Two subscripts, since no stop can say "down to the first element".
+        starts = [slice(start(results), None, step(results)) if step else start(results) for start, step in axes]
+        view = base(buffer, results)[(*starts, *new_axes)]
+        return (view.transpose(order) if is_reordered else view)[tuple([slice(n(results)) for n in shape])]
+
+    return take
+
+
+def _is_all_of_base(array: Array) -> bool:
+    if not isinstance(array.base, views.Reshaped) or array.shape != array.base.shape:
+        return False
+    known = [(x.source, x.offset.is_constant and x.offset.data, x.step.is_constant and x.step.data) for x in array.axes]
+    return all(x.offset.is_constant for x in array.axes) and known == [(k, 0, 1) for k in range(len(known))]
+
+
+def _strided(
+    base: Any, sources: Sequence[int | None], writeable: bool, offsets: Results, steps: Results, shape: Results
+) -> Any:
+    """A diagonal or a broadcast array, which no subscript gives."""
+    axes = list(zip(sources, steps, base.strides, strict=True))
+    strides = [sum(step * stride for source, step, stride in axes if source == k) for k in range(len(shape))]
+    corner = base[tuple(slice(offset, None) for offset in offsets)]
+    return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=writeable)
+
+
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """Source text that stands in for a value. Taking a view of it gives the source text of that view."""
+
+    text: str
+    __iter__ = None  # Or Python would iterate by subscripts, without end.
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _followed_by(self, text: str) -> Code:
+        return Code(self.text + text)
+
+    def __getitem__(self, key: Any) -> Code:
+        def spelt(item: Any) -> str:
+            if not isinstance(item, slice):
+                return _spelt(item)
+            return ":".join("" if x is None else _spelt(x) for x in (item.start, item.stop, item.step)).removesuffix(
+                ":"
+            )
+
+        return self._followed_by(f"[{', '.join(map(spelt, key)) if isinstance(key, tuple) else spelt(key)}]")
+
+    def astype(self, cls: type) -> Code:
+        return self._followed_by(f".astype(np.{cls.__name__})")
+
+    def transpose(self, order: tuple[int, ...]) -> Code:
+        return self._followed_by(f".transpose({order})")
+
+    def reshape(self, shape: Results) -> Code:
+        return self._followed_by(f".reshape({', '.join(map(_spelt, shape))})")
+
+    def ravel(self) -> Code:
+        return self._followed_by(".ravel()")
+
+
+def _spelt(item: Any) -> str:
+    return item.text if isinstance(item, Code) else repr(item)

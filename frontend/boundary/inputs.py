@@ -1,0 +1,426 @@
+"""Python objects as a kernel's inputs: the numbers and arrays in them, and a signature for all the rest."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import enum
+import functools
+import inspect
+import logging
+import random
+import sys
+from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from satgrad.frontend.core import advice, dtypes
+from satgrad.frontend.core.streams import Stream, words_of
+from satgrad.frontend.core.values import (
+    UNBOUND,
+    Bound,
+    Closure,
+    Foreign,
+    FunctionTraits,
+    Generator,
+    OpaqueCode,
+    Reabstracted,
+    Record,
+    Slice,
+    Static,
+    Tuple,
+    Vector,
+    Witnessed,
+    Wrapped,
+)
+from satgrad.frontend.libraries import pandas_data, scipy_distributions
+from satgrad.frontend.libraries.numba_idioms import vectorized
+from satgrad.frontend.prelude.numpy.vectorize import call_vectorized
+from satgrad.frontend.prelude.scipy.distributions import call_method
+from satgrad.frontend.source import copies
+from satgrad.frontend.source.namespaces import NAMESPACES, namespace_for
+from satgrad.rules.dsl.ruleset import Rules
+from satgrad.terms.hosts import imported, module_of
+from satgrad.terms.support.errors import LimitError
+from satgrad.terms.support.registry import (
+    ATTACHED,
+    MARKED,
+    MATERIALIZATIONS,
+    REGISTERED,
+    FunctionValue,
+    Opaque,
+    PrimitiveFunction,
+    Replayable,
+    Thunked,
+    Transformed,
+)
+from satgrad.terms.types import BOOL, INT, REAL
+
+# A signature is one of these classes, (ARRAY, dtype, rank, is C-ordered), (NO_AXES, class), (Static, value),
+# (Foreign, description, remedy), (CYCLE, code), or (a class of compound, its tag, *its parts' signatures).
+Signature = Any
+ARRAY, NO_AXES, CYCLE = "array", "no axes", "cycle"
+NUMBERS = {float: REAL, int: INT, bool: BOOL} | {cls: dtypes.element_of(np.dtype(cls)) for cls in dtypes.CLASSES}
+_DTYPES = frozenset(np.dtype(cls).newbyteorder() for cls in dtypes.CLASSES) | frozenset(map(np.dtype, dtypes.CLASSES))
+_CONSTANTS = (
+    *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, frozenset),
+    *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction),
+)
+_PACKAGES = {"numpy", "scipy", "numba", "pandas", "satgrad", "jax", "jaxlib", "sympy", "torch"}
+LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
+_DESCRIPTORS: dict[type, tuple[str, ...]] = {
+    property: ("fget", "fset"),
+    functools.cached_property: ("func", "attrname"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+_UNDER_ERRSTATE = np.errstate()(len).__code__
+# The modules of ours that are traced as a user's are.
+_TRACED = (
+    "satgrad.checking",
+    "satgrad.roots",
+    "satgrad.interop.bridging",
+    pandas_data.Series.__module__,
+    call_method.__module__,
+)
+_DEEPEST = 90  # A type is cached as text, in which Python can parse 200 nested brackets.
+_CIRCLE = (
+    Foreign,
+    "an object that contains itself",
+    "pass its numbers and arrays without the circle",
+)
+ALL_READ: frozenset[int] = frozenset()
+_LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
+
+
+class Inputs:
+    """Gathers the leaves of objects as it describes them."""
+
+    __slots__ = ("call", "containers", "leaves", "made", "path", "unread")
+
+    def __init__(self, unread: frozenset[int] = ALL_READ) -> None:
+        """`unread` are the places among the containers of lists to describe as empty. See Note [Unread lists]."""
+        self.unread = unread
+        self.leaves: list[Any] = []
+        self.containers: list[Any] = []  # The lists, dicts and instances met, in order.
+        self.path: dict[int, Any] = {}  # The objects that are being described; each function with its code.
+        self.made: dict[object, Any] = {}  # The new objects that the call's results refer to more than once.
+
+    def describe_call(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Signature, ...]:
+        describe, self.call = self.describe, (function, args, keywords)
+        if not keywords:
+            return (), describe(function), *map(describe, args)
+        return tuple(keywords), describe(function), *map(describe, args), *map(describe, keywords.values())
+
+    def describe(self, obj: Any) -> Signature:
+        kind: Any = type(obj)
+        if kind is np.ndarray and obj.ndim and obj.dtype in _DTYPES:
+            self.leaves.append(obj)
+            return ARRAY, obj.dtype, obj.ndim, obj.flags.c_contiguous
+        if kind in NUMBERS and (kind is not int or -(2**63) <= obj < 2**63):
+            self.leaves.append(obj)
+            return kind
+        return describer(kind)(self, obj)
+
+    def compound(self, obj: Any, kind: type, tag: object, parts: Sequence[Any]) -> Signature:
+        if parts and id(obj) in self.path:
+            return self.cycle(obj.__code__, id(obj)) if kind is Closure else _CIRCLE
+        if kind is Record or tag is list:
+            self.containers.append(obj)
+        if not parts:
+            return kind, tag
+        if len(self.path) > _DEEPEST:
+            raise LimitError(f"an argument or a global is nested more than {_DEEPEST} deep", "flatten it into lists")
+        self.path[id(obj)] = obj.__code__ if kind is Closure else None
+        signature = kind, tag, *map(self.describe, parts)
+        self.path.popitem()
+        return signature
+
+    def cycle(self, code: Any, *identities: int) -> Signature:
+        """A cycle names the innermost function that has its code, so no other may lie in between."""
+        innermost = next((key for key in reversed(self.path) if self.path[key] == code), None)
+        return (CYCLE, code) if innermost in identities else _CIRCLE
+
+
+def leaf_count(obj: Any) -> int:
+    inputs = Inputs()
+    inputs.describe(obj)
+    return len(inputs.leaves)
+
+
+def is_from_library(obj: Any) -> bool:
+    """Whether a module, a class or a function belongs to Python or to a library that is not traced."""
+    name = obj.__name__ if isinstance(obj, ModuleType) else module_of(obj)
+    return _is_library_name(name)
+
+
+@functools.cache
+def _is_library_name(name: str) -> bool:
+    root = name.partition(".")[0]
+    if root not in LIBRARIES or name in _TRACED:
+        return False
+    # A user's own module may have the name of one in the standard library.
+    file = getattr(sys.modules.get(root), "__file__", None)
+    return root not in sys.stdlib_module_names or file is None or file.startswith(sys.base_prefix)
+
+
+def _captured(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def _only_quietens(decorated: FunctionType) -> bool:
+    """Whether `@np.errstate(...)` on a function does no more than decide on warnings, which kernels never give."""
+    settings = inspect.getclosurevars(decorated).nonlocals["self"]
+    return set(settings(np.geterr)().values()) <= {"ignore", "warn"}
+
+
+def _function(inputs: Inputs, f: FunctionType) -> Signature:
+    namespace = f.__globals__
+    if f in MARKED:
+        return Static, Static(f)
+    if id(namespace) not in NAMESPACES:
+        if f.__code__ is _UNDER_ERRSTATE and _only_quietens(f):
+            return inputs.describe(vars(f)["__wrapped__"])
+        if _is_library_name(namespace.get("__name__") or ""):
+            return Static, Static(f)
+    if f.__dict__ and (attached := f.__dict__.get(ATTACHED)) and attached.original is f:
+        return _function_value(inputs, attached)
+    return _closure(inputs, f)
+
+
+def _function_value(inputs: Inputs, value: FunctionValue) -> Signature:
+    original = value.original
+    is_python = type(original) is FunctionType and not is_from_library(original)
+    identity = original.__code__ if is_python else id(original)
+    if id(value) in inputs.path:
+        return inputs.cycle(identity, id(value), id(original))
+    inputs.path[id(value)] = identity
+    if is_python and getattr(original, ATTACHED, None) is value:
+        plain = _closure(inputs, original)
+    else:
+        plain = _opaque(inputs, value.code or original) or inputs.describe(original)
+    entries = [entry.get(kind) for entry in value.witnesses.values() for kind in ("jvp", "vjp")]
+    others = list(map(inputs.describe, (value.given_transpose, *entries)))
+    inputs.path.popitem()
+    if plain[0] is Static and REGISTERED.get(original) is value:
+        plain = Static, Static(Unregistered(original))
+    return Witnessed, FunctionTraits(tuple(value.witnesses), value.is_closed, value.is_linear, identity), plain, *others
+
+
+class Unregistered(NamedTuple):
+    """A library's function itself, without the derivatives that a user gave it."""
+
+    function: Any
+
+
+def _opaque(inputs: Inputs, function: Any) -> Signature | None:
+    if type(function).__name__ == "CFunc":
+        pointer, name = function.ctypes, function.__name__
+        if {pointer.restype, *pointer.argtypes} != {ctypes.c_double}:
+            return Foreign, f"the cfunc `{name}`, whose types are not all float64,", "give it only float64 types"
+        function = Opaque(name, len(pointer.argtypes), float, function.address)
+    if not isinstance(function, Opaque):
+        return None
+    return OpaqueCode, (*function[:3], function.calls_back), inputs.describe(function.address)
+
+
+def _closure(inputs: Inputs, f: FunctionType) -> Signature:
+    namespace, copied = NAMESPACES.get(id(f.__globals__)), []
+    if namespace is None:
+        namespace = namespace_for(copies.namespace_of(f))  # See Note [Copied globals].
+        copied = [f.__globals__[name] for name in namespace.names.get(copies.CAPTURED, ())]
+    if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__ or copied):
+        return Closure, (f.__code__, namespace, 0, ())
+    defaults, keywords = f.__defaults__ or (), f.__kwdefaults__ or {}
+    parts = [*map(_captured, f.__closure__ or ()), *copied, *defaults, *keywords.values()]
+    return inputs.compound(f, Closure, (f.__code__, namespace, len(defaults), tuple(keywords)), parts)
+
+
+def _array(inputs: Inputs, array: Any) -> Signature:
+    if array.dtype not in _DTYPES:
+        return Foreign, f"NumPy data of dtype {array.dtype}", dtypes.remedy_for(array.dtype)
+    if array.ndim:
+        return inputs.describe(np.asarray(array))
+    number = inputs.describe(array[()])
+    return (NO_AXES, number) if isinstance(array, np.ndarray) else number
+
+
+def _stream(inputs: Inputs, stream: Stream) -> Signature:
+    inputs.leaves.append(stream)
+    return ARRAY, stream.dtype, 1, True
+
+
+def _generator(inputs: Inputs, generator: np.random.Generator) -> Signature:
+    bits = generator.bit_generator
+    if type(bits) is not np.random.PCG64:
+        return Foreign, f"a generator that draws from `{type(bits).__name__}`", "make it with `np.random.default_rng`"
+    met = (x for x in inputs.leaves if isinstance(x, Stream) and x.generator and x.generator.bit_generator is bits)
+    stream = next(met, None)
+    return Generator, None, _stream(inputs, Stream.of(words_of(generator), generator) if stream is None else stream)
+
+
+def hidden_generator(function: Any) -> Foreign | None:
+    """The refusal of a function that draws from a module's own generator."""
+    owner = type(getattr(function, "__self__", None))
+    if owner in (np.random.RandomState, random.Random) or function is np.random.seed:
+        return Foreign(f"`{function.__name__}`, which uses a hidden or a legacy generator,", advice.USE_GENERATOR)
+    return None
+
+
+def _callable(inputs: Inputs, function: Any) -> Signature:
+    if refusal := hidden_generator(function):
+        return Foreign, refusal.description, refusal.remedy
+    if scipy_distributions.is_distribution(type(getattr(function, "__self__", None))):
+        return inputs.compound(function, Bound, (), (Static(call_method), function.__self__, function.__name__))
+    if type(function) is MethodType:
+        return inputs.compound(function, Bound, (), (function.__func__, function.__self__))
+    return Static, Static(function)
+
+
+def _vectorized(inputs: Inputs, ufunc: Any) -> Signature:
+    declared = " ".join(ufunc.types) if ufunc._frozen else ""
+    return inputs.compound(ufunc, Bound, (), (Static(vectorized), ufunc._dispatcher.py_func, declared))
+
+
+def _numpy_vectorized(inputs: Inputs, f: np.vectorize) -> Signature:
+    if f.excluded or f.signature:
+        return Foreign, "an `np.vectorize` with `excluded` or `signature`", "call its `.pyfunc` in a loop"
+    return inputs.compound(f, Bound, (), (Static(call_vectorized), f.pyfunc, f.otypes and tuple(f.otypes)))
+
+
+def _pandas(inputs: Inputs, data: Any) -> Signature:
+    fields = pandas_data.fields_of(data, [*inputs.containers, data])
+    return inputs.compound(data, Record, (pandas_data.stand_in_for(type(data)), tuple(fields)), list(fields.values()))
+
+
+def _distribution(inputs: Inputs, distribution: Any) -> Signature:
+    stand_in = scipy_distributions.stand_in_for(distribution)
+    if isinstance(stand_in, Foreign):
+        return Foreign, stand_in.description, stand_in.remedy
+    return inputs.compound(distribution, Record, (type(stand_in), tuple(vars(stand_in))), list(vars(stand_in).values()))
+
+
+def _typed_list(inputs: Inputs, items: Any) -> Signature:
+    return inputs.compound(items, Tuple, list, list(items))
+
+
+def _record(inputs: Inputs, obj: Any, items: dict[Any, Any]) -> Signature:
+    return inputs.compound(obj, Record, (type(obj), tuple(items)), list(items.values()))
+
+
+class _Keys(tuple[Any, ...]):
+    """Tells 1 from 1.0, and 0.0 from -0.0, which a program can."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and repr(self) == repr(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _dict(inputs: Inputs, items: dict[Any, Any]) -> Signature:
+    keys = tuple(items) if {str}.issuperset(map(type, items)) else _Keys(items)
+    return inputs.compound(items, Record, (dict, keys), list(items.values()))
+
+
+def attributes(obj: Any) -> dict[str, Any]:
+    slots = (name for cls in type(obj).__mro__ for name in cls.__dict__.get("__slots__", ()))
+    stored = {name: getattr(obj, name) for name in slots if not name.startswith("__") and hasattr(obj, name)}
+    return stored | getattr(obj, "__dict__", {})
+
+
+def _replayable(inputs: Inputs, linear_map: Replayable) -> Signature:
+    if not linear_map.has_same_globals():
+        return Foreign, "a linear map whose function's globals have changed since it was made", "call it from Python"
+    inputs.leaves += [leaf.copy() if isinstance(leaf, Stream) else leaf for leaf in linear_map.leaves]
+    inputs.containers += [object() for _ in linear_map.containers]  # The originals may have changed since.
+    return linear_map.signature
+
+
+def _sequence(inputs: Inputs, sequence: Any) -> Signature:
+    if inputs.unread and type(sequence) is list and len(inputs.containers) in inputs.unread:
+        return inputs.compound(sequence, Tuple, list, ())
+    is_long = len(sequence) > _LONGEST_SPLIT_LIST and isinstance(sequence, list)
+    if is_long and set(map(type, sequence)) in ({float}, {np.float64}):
+        inputs.containers.append(sequence)
+        return Vector, type(sequence[0]) is float, inputs.describe(np.array(sequence))
+    stored = sequence if type(sequence) in (list, tuple) else tuple.__getitem__(sequence, slice(None))
+    return inputs.compound(sequence, Tuple, type(sequence), stored)
+
+
+@functools.lru_cache(maxsize=1024)  # A class keeps its module's data alive.
+def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
+    if kind is FunctionType:
+        return _function
+    if kind in MATERIALIZATIONS:
+        return lambda inputs, obj: _record(inputs, obj, dict(MATERIALIZATIONS[kind].split(obj)))
+    if issubclass(kind, FunctionValue):
+        return _function_value
+    if kind.__name__ == "CFunc":
+        return lambda inputs, f: _function_value(inputs, REGISTERED.get(f) or FunctionValue(f))
+    if issubclass(kind, Replayable):
+        return _replayable
+    if issubclass(kind, Thunked):
+        return lambda inputs, t: inputs.compound(t, Reabstracted, t.convention, (t.function, t.detail))
+    if kind in (MethodType, BuiltinFunctionType, type(np.random.seed)):
+        return _callable
+    if kind is np.random.Generator or kind is Stream:
+        return _stream if kind is Stream else _generator
+    if kind is Static:
+        return lambda inputs, value: (Static, value)
+    if kind is int or issubclass(kind, _CONSTANTS) or issubclass(kind, logging.Logger):
+        return lambda inputs, obj: (Static, Static(obj))
+    if kind in (np.ndarray, np.memmap) or (issubclass(kind, np.number) and is_from_library(kind)):
+        return _array
+    if kind is list or issubclass(kind, tuple):
+        return _sequence
+    if kind is dict:
+        return _dict
+    if kind is range:  # Two that are equal may have different ends.
+        return lambda inputs, r: (Static, Static(r), r.start, r.stop, r.step)
+    if kind is set:
+        return lambda inputs, items: (Static, Static(frozenset(items)))
+    if kind is slice:
+        return lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step))
+    if kind is functools.partial:
+        return lambda inputs, p: inputs.compound(p, Bound, tuple(p.keywords), (p.func, *p.args, *p.keywords.values()))
+    if kind in _DESCRIPTORS:
+        names = _DESCRIPTORS[kind]
+        return lambda inputs, d: inputs.compound(d, Record, (kind, names), [getattr(d, name) for name in names])
+    if issubclass(kind, Transformed):
+        return lambda inputs, t: (Wrapped, t.transformation, *map(inputs.describe, (t.function, *t.others)))
+    if module_of(kind).startswith("numba.") and kind.__name__ == "CPUDispatcher":
+        return lambda inputs, dispatcher: inputs.describe(dispatcher.py_func)
+    if module_of(kind).startswith("numba.") and kind.__name__ == "DUFunc":
+        return _vectorized
+    if kind is np.vectorize:
+        return _numpy_vectorized
+    if dtypes.is_numba_type(kind):
+        return lambda inputs, named: (Static, Static(dtypes.from_numba(named)))
+    if pandas_data.stand_in_for(kind):
+        return _pandas
+    if scipy_distributions.is_distribution(kind):
+        return _distribution
+    if kind is imported("numba.typed.typedlist.List"):
+        return _typed_list
+    if is_plain_class(kind):
+        return lambda inputs, obj: _record(inputs, obj, attributes(obj))
+    refusal = Foreign, *advice.for_class(kind)
+    return lambda inputs, obj: refusal
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether its instances are nothing but their attributes."""
+    if cls is SimpleNamespace or cls in MATERIALIZATIONS:
+        return True
+    if dataclasses.is_dataclass(cls):
+        return not issubclass(cls, list | dict | set | int | float | np.ndarray | np.generic)
+    bases = (base for base in cls.__mro__[1:-1] if base.__module__ not in ("abc", "typing"))
+    return not any(map(is_from_library, (cls, *bases)))

@@ -1,0 +1,156 @@
+"""Vectors where they meet Python and derivatives: long list inputs, results, and tangents."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from satgrad.frontend.arrays import arrays, dynamic_lists, numpy_views
+from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.frontend.core import dtypes
+from satgrad.frontend.core.mixed import MixedHole
+from satgrad.frontend.core.mixed_operations import restored
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import (
+    NONE,
+    Cell,
+    Compound,
+    Hole,
+    Record,
+    Ref,
+    Static,
+    Tuple,
+    Union,
+    Value,
+    Vector,
+    map_leaves,
+    nested,
+    tuple_of,
+)
+from satgrad.frontend.core.views import Array
+from satgrad.frontend.datamodel import iteration
+from satgrad.terms.program import Node
+from satgrad.terms.types import REAL, Buffer
+
+
+def from_input(m: Machine, array: Value, python: bool, objects: list[Cell] | None) -> Value:
+    """A list that arrived as an array. One that may be changed gets memory of its own."""
+    assert isinstance(array, Array)
+    vector = dynamic_lists.over(m, array, python)
+    if objects is None:
+        return vector
+    objects.append(m.new_cell(dynamic_lists.copied(m, vector)))
+    return m.object_in(objects[-1], list)
+
+
+def maker(
+    m: Machine, vector: Vector, add: Callable[[Node], int], assemble: Callable[..., Any]
+) -> Callable[[Sequence[Any], Inputs], Any]:
+    """How to make the Python list from a kernel's results."""
+    if isinstance(vector.form, MixedHole) and not vector.form.is_large:  # Equal numbers of one class are quicker.
+        numbers = arrays.materialise(m, arrays.operand(m, dynamic_lists.numbers_of(m, vector)))
+        vector = dynamic_lists.over(m, numbers, vector.form.python)
+    form, exact = vector.form, dynamic_lists.copied(m, vector)
+    length, places = add(vector.length), [add(m.version(x.cell)) for x in exact.parts if isinstance(x, Ref)]
+    holes = dynamic_lists.holes_in(form)
+    if not _can_leave(form):
+        raise m.refuse("a list of functions, ranges or iterators is returned to Python", "return numbers and arrays")
+    references = {part: _viewer(m, part) for part in nested(form) if isinstance(part, Array)}
+
+    def make(results: Sequence[Any], inputs: Inputs) -> Any:
+        def item(form: Value, numbers: Iterator[Any], pools: Iterator[Any]) -> Any:
+            if not isinstance(form, Compound):
+                return form.obj if isinstance(form, Static) else _number(form, numbers)
+            if isinstance(form, Array):
+                return references[form](numbers, inputs)
+            parts = [item(part, numbers, pools) for part in form.parts]
+            if isinstance(form, Union):
+                return parts[1::2][parts[::2].index(True)]
+            if isinstance(form, dynamic_lists.Pooled):
+                array = next(pools)[parts[0] :][: math.prod(parts[1:])].reshape(parts[1:])
+                pool = form.tag
+                return _numbers(array, pool.hole) if pool.is_list else array.astype(pool.narrow or array.dtype)
+            return assemble(*(form.tag if isinstance(form, Record) else (form.tag, None)), parts, inputs.containers)
+
+        columns = [_numbers(results[k], hole) for k, hole in zip(places, holes, strict=False)]
+        pools = [results[k] for k in places[len(holes) :]]
+        if isinstance(form, Hole) and len(holes) == 1:
+            return columns[0]
+        rows = ((column[k] for column in columns) for k in range(results[length]))
+        return [item(form, row, iter(pools)) for row in rows]
+
+    return make
+
+
+def _viewer(m: Machine, form: Array) -> Callable[[Iterator[Any], Inputs], Any]:
+    """From the columns of an array that is kept by reference, to that view of the caller's array."""
+    nodes: list[Node] = []
+
+    def filled(leaf: Value) -> Value:
+        if not isinstance(leaf, Hole):
+            return leaf
+        nodes.append(m.unknown(leaf.type))
+        return leaf.filled(nodes[-1])
+
+    array = map_leaves(form, filled)
+    assert isinstance(array, Array)
+    take, leaf = numpy_views.taker(array, nodes.index), m.context.cells.index(array.cell)
+
+    def view(numbers: Iterator[Any], inputs: Inputs) -> Any:
+        own = [next(numbers) for _ in nodes]
+        # In an alternative that does not hold, all are zero. A view that does has a step.
+        return take(inputs.leaves[leaf], own) if any(own) else None
+
+    return view
+
+
+def _numbers(column: Any, hole: Hole) -> Any:
+    return [dtypes.restored(x, hole.narrow) for x in column.tolist()] if hole.narrow else column.tolist()
+
+
+def _number(form: Value, numbers: Iterator[Any]) -> Any:
+    if not isinstance(form, MixedHole):
+        return next(numbers)
+    number, code, whole = itertools.islice(numbers, 3)
+    return restored(code, whole if form.type is REAL else int(number), number)
+
+
+def _can_leave(form: Value) -> bool:
+    if isinstance(form, Tuple | Record | Union):
+        return all(map(_can_leave, form.parts))
+    return isinstance(form, Hole | Static | dynamic_lists.Pooled | Array)
+
+
+# ---- Derivatives
+
+
+class Listed(Compound):
+    """Stands for a list of floats in a skeleton. Its one part is the skeleton of an array of them."""
+
+
+def skeleton(m: Machine, vector: Vector, of_array: Callable[[Machine, Value], Value]) -> Value:
+    if isinstance(vector.form, Hole) and vector.form.type is REAL:
+        return Listed(vector.form.python, (of_array(m, dynamic_lists.numbers_of(m, vector)),))
+    if any(isinstance(part, Ref) and part.cell.type == Buffer(REAL, 1) for part in vector.parts):
+        cause = "a derivative would be a list of run-time length, whose items are not plain floats"
+        raise m.refuse(cause, "make an array of the list, with `np.array`")
+    return NONE
+
+
+def filled(m: Machine, structure: Listed, array: Value) -> Value:
+    assert isinstance(array, Array)
+    return m.new_object(list, dynamic_lists.over(m, array, structure.tag))
+
+
+def aligned(m: Machine, structure: Value, given: Value) -> tuple[Value, Value]:
+    """A skeleton and a tangent that are alike, even if only one of them is a vector."""
+    contents = m.contents(given)
+    if isinstance(structure, Listed):
+        if isinstance(contents, Tuple):
+            given = tuple_of(m.scalar(0.0) if part == NONE else part for part in contents.parts)
+        return structure.parts[0], given
+    if isinstance(contents, Vector) and isinstance(structure, Tuple):
+        return structure, tuple_of(iteration.unpacked(m, given, len(structure.parts)))
+    return structure, given

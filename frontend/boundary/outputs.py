@@ -1,0 +1,381 @@
+"""Results on their way out of a kernel: the terms to return, and how to make Python objects of them.
+
+Note [Returned views]. A kernel gives only whole buffers. If a view shares its buffer with an input or with another
+result, the kernel gives the view's offsets, steps and lengths, and NumPy takes the same view. Any other view is
+copied, which nothing can tell. Where only the run decides which buffer or object a value is, the kernel gives the flags
+of Note [Aliases] too.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend.arrays import arrays, dynamic_lists, numpy_views
+from satgrad.frontend.boundary import list_boundary
+from satgrad.frontend.boundary.inputs import Inputs, attributes
+from satgrad.frontend.core import dtypes, views
+from satgrad.frontend.core.mixed import Mixed
+from satgrad.frontend.core.streams import generator_at
+from satgrad.frontend.core.tracer import Machine, State
+from satgrad.frontend.core.values import (
+    UNBOUND,
+    Bound,
+    Cell,
+    Closure,
+    Generator,
+    Object,
+    Record,
+    Ref,
+    Scalar,
+    Static,
+    Text,
+    Tuple,
+    Union,
+    Value,
+    Vector,
+    View,
+    leaves,
+    nested,
+    node_of,
+    tuple_of,
+)
+from satgrad.frontend.core.views import Array
+from satgrad.frontend.datamodel import objects
+from satgrad.frontend.datamodel.texts import exactly
+from satgrad.frontend.libraries import pandas_data
+from satgrad.frontend.source.definitions import Definition, enclosed_code
+from satgrad.terms.program import Node
+from satgrad.terms.support.registry import MATERIALIZATIONS
+from satgrad.terms.types import REAL
+
+# Given the kernel's results and the call's inputs.
+Maker = Callable[[Sequence[Any], Inputs], Any]
+_VIEWS = None, views.READ_ONLY, views.RESHAPED, views.RAVELLED, views.HELD  # The others are items of a growing list.
+
+
+def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any], containers: Sequence[Any] = ()) -> Any:
+    """A container of a class, without running any constructor of the user's."""
+    if keys is None:
+        return items if cls is list else tuple.__new__(cls, items)
+    if cls is dict:
+        return dict(zip(keys, items, strict=True))
+    if cls in (pandas_data.Series, pandas_data.DataFrame):
+        return pandas_data.restored(cls, dict(zip(keys, items, strict=True)), containers)
+    if cls in MATERIALIZATIONS:
+        return MATERIALIZATIONS[cls].build(**dict(zip(keys, items, strict=True)))
+    instance = cls.__new__(cls)
+    _set_fields(instance, zip(keys, items, strict=True))
+    return instance
+
+
+def _set_fields(instance: Any, fields: Iterable[tuple[str, Any]]) -> None:
+    """As they are stored, so past any descriptor of the user's."""
+    for name, item in fields:
+        if hasattr(type(instance), "__slots__") and inspect.ismemberdescriptor(getattr(type(instance), name, None)):
+            object.__setattr__(instance, name, item)
+        else:
+            object.__getattribute__(instance, "__dict__")[name] = item
+
+
+class Blanks(tuple[Any, ...]):
+    """In place of a kernel's results: only the shapes of its arrays are right, and the lengths of its views."""
+
+
+class Appended(list[Any]):
+    """For `refill`: the items that a list has gained."""
+
+
+@functools.singledispatch
+def either(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    return if_true() if flag else if_false()
+
+
+class Outputs:
+    """See Note [Returned views]."""
+
+    def __init__(self, m: Machine, containers: Sequence[Cell] | None, values: Sequence[Value] | None = None) -> None:
+        """Without the inputs' `containers`, everything is made anew, and of exactly its class.
+
+        What is shared among `values` will be shared among the objects that are made of them.
+        """
+        self.m, self.containers, self.is_detached = m, list(containers or ()), containers is None
+        self.nodes: list[Node] = []
+        self.lengths: list[int] = []  # The places of the results that are lengths of views.
+        self.gives_inputs = False  # Whether any maker needs the call's `Inputs`,
+        self.gives_containers = False  # and its containers too.
+        self._makers: dict[Cell, Maker] = {}
+        self._path: list[Cell] = []
+        self._plain: set[Maker] = set()  # Those that give one result as it is.
+        self._uses = collections.Counter[Cell]()
+        self._keeps_identity = values is not None
+        for value in (pending := list(values or ())):
+            for cell in (leaf.cell for leaf in leaves(value) if isinstance(leaf, Ref)):
+                self._uses[cell] += 1
+                if self._uses[cell] == 1 and cell.type is None and cell not in self.containers:
+                    pending.append(m.state.contents[cell])
+
+    def add(self, node: Node) -> int:
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def _result(self, node: Node) -> Maker:
+        place = self.add(node)
+
+        def make(results: Sequence[Any], _: Inputs) -> Any:
+            return results[place]
+
+        self._plain.add(make)
+        return make
+
+    def maker(self, value: Value) -> Maker:
+        m = self.m
+        match objects.usable(m, value):
+            case Static(obj):
+                return lambda *_: obj
+            case Mixed() as x if self.is_detached or (x.place.is_large and x.node.type is REAL):
+                return self.maker(exactly(m, x))
+            case Scalar(node, python, narrow):
+                number = self._result(node)
+                if narrow or (self.is_detached and not python):
+                    return lambda *given: dtypes.restored(number(*given), objects.class_of(value))
+                return number
+            case Array() as array:
+                return self._array(array)
+            case Text(tag=function, parts=parts):
+                pieces = self.maker(tuple_of(parts))
+                return lambda *given: function(*pieces(*given))
+            case Generator(parts=(Array() as state,)):
+                words = self._array(state)
+                return lambda *given: generator_at(words(*given))
+            case Object(tag=cls) if cls is tuple:
+                return self.maker(Text(tuple, (m.new_object(list, m.contents(value)),)))
+            case Object(cell=cell) if cell not in self._path:
+                return self._cell(cell, lambda: self._contents(m.contents(value)))
+            case Ref(cell) if cell not in self._path:
+                return self._cell(cell, lambda: self._variable(m.state.contents[cell]))
+            case Union() as union:
+                return self._union(union, self.maker)
+            case View(tag=listing, parts=(source,)):
+                owner, name = self.maker(source), listing.__name__.removeprefix("_")
+                return lambda *given: getattr(owner(*given), name)()
+            case Tuple() | Record() | Vector():
+                if self._keeps_identity and not issubclass(objects.class_of(value), tuple):
+                    m.context.share_globals()
+                return self._contents(value)
+            case Closure(tag=(definition, captured, defaulted, _), parts=parts):
+                cells = (self.maker(x) if isinstance(x, Ref) else self._variable(x) for x in parts[: len(captured)])
+                makers = dict(zip(captured, cells, strict=True))
+                makers |= {f"={name}": self.maker(x) for name, x in zip(defaulted, parts[len(captured) :], strict=True)}
+                return lambda *given: python_function(definition, {name: make(*given) for name, make in makers.items()})
+            case Bound(tag=names, parts=parts):
+                made, count = self.maker(tuple_of(parts)), len(parts) - len(names)
+                return lambda *given: _partial(made(*given), count, names)
+        cause = (
+            f"the source cast that would give Python this `{objects.class_of(value).__name__}` cannot be materialised"
+        )
+        raise m.refuse(cause, "return the numbers and arrays that it is made of")
+
+    def refill(self, cell: Cell, before: Mapping[Cell, Value], is_unread: bool) -> Maker:
+        """What `refill` needs for one of the inputs' containers. A field that was never assigned is left as it is."""
+        assigned, itself = self.m.context.assigned, self._input(cell)
+
+        def changes(contents: Value) -> Maker:
+            if isinstance(contents, Union):
+                return self._union(contents, changes)
+            if (
+                isinstance(contents, Vector)
+                and not self.m.context.rearranges_lists
+                and not dynamic_lists.is_plain(contents.form)
+            ):
+                old = before[cell]
+                make = self._list(contents, State(dict(before)).reachable([old]))
+                count = len(old.parts) if isinstance(old, Tuple) else 0
+                return lambda *given: itself(*given)[:count] + make(*given)[count:]
+            if not isinstance(contents, Record) or contents.tag[0] in MATERIALIZATIONS:
+                return self._contents(contents)
+            makers = {
+                key: self.maker(item) if key in assigned else lambda *given, key=key: itself(*given)[key]
+                for key, item in contents.items.items()
+                if key in assigned or contents.tag[0] is dict
+            }
+            return lambda *given: {key: make(*given) for key, make in makers.items()}
+
+        make = changes(self.m.state.contents[cell])
+        return (lambda *given: Appended(make(*given))) if is_unread else make
+
+    def _union(self, union: Union, maker: Callable[[Value], Maker]) -> Maker:
+        options = [(self.add(node_of(flag)), maker(option)) for flag, option in union.alternatives]
+        return lambda results, inputs: next(make for k, make in options if results[k])(results, inputs)
+
+    def _contents(self, contents: Value) -> Maker:
+        if isinstance(contents, Vector):
+            return self._list(contents)
+        if isinstance(contents, Union):
+            return self._union(contents, self._contents)
+        return self._container(contents) if isinstance(contents, Tuple | Record) else self.maker(contents)
+
+    def _list(self, vector: Vector, kept: Collection[Cell] = ()) -> Maker:
+        """Its items are copies, which must not stand for the caller's objects. `kept` stay in their places."""
+        m, parts = self.m, list(nested(vector.form))
+        if self._keeps_identity:
+            if sorts := dynamic_lists.sorts_to_refer_to(m, vector.form):
+                m.context.list_by_reference(sorts if not kept else {x for x in sorts if "view" in m.context.listed[x]})
+            listed = (m.state.contents[x] for x in self.containers if dynamic_lists.is_listed(m, x) and x not in kept)
+            classes = {objects.class_of(contents) for contents in listed}
+            for cls in classes.intersection(
+                list if isinstance(x, dynamic_lists.Pooled) and x.tag.is_list else objects.class_of(x) for x in parts
+            ):
+                if not objects.is_frozen(cls):
+                    cause = f"Python would get copies of its own `{cls.__name__}` objects, in a list of run-time length"
+                    raise m.refuse(cause, "give back their indices, or put copies in the list")
+        self.gives_inputs |= any(isinstance(part, Array) for part in parts)
+        self._gives_labels(parts)
+        return list_boundary.maker(m, vector, self.add, assemble)
+
+    def _variable(self, contents: Value) -> Maker:
+        make = self.maker(contents)
+        return lambda *given: CellType() if (held := make(*given)) is UNBOUND.obj else CellType(held)
+
+    def _is_input(self, cell: Cell) -> bool:
+        return not self.is_detached and (cell.ambient or cell in self.containers)
+
+    def _input(self, cell: Cell) -> Maker:
+        self.gives_inputs = True
+        if cell.ambient:
+            leaf = self.m.context.cells.index(cell)
+            return lambda _, inputs: inputs.leaves[leaf]
+        index, self.gives_containers = self.containers.index(cell), True
+        return lambda _, inputs: inputs.containers[index]
+
+    def _is_shared(self, cell: Cell) -> bool:
+        """Whether the caller can reach it in a second way."""
+        partners = self.m.state.partners(cell)
+        return self._is_input(cell) or self._uses[cell] > 1 or any(self._is_input(p) or self._uses[p] for p in partners)
+
+    def _cell(self, cell: Cell, maker: Callable[[], Maker]) -> Maker:
+        """The one Python object of a buffer, a container or a variable. `maker` says how to make a new one."""
+        if self._is_input(cell):
+            return self._input(cell)
+        if cell not in self._makers:
+            self._path.append(cell)
+            make = maker()
+            self._path.pop()
+            if make not in self._plain and self._keeps_identity and self._is_shared(cell):
+                make, self.gives_inputs = _once(make), True
+            for other, is_same in self.m.state.partners(cell).items() if self._keeps_identity else ():
+                if self._is_input(other) or other in self._makers:
+                    differs = self.add(self.m.build("negate", is_same))
+                    make = _unless_same(differs, make, self._makers.get(other) or self._input(other))
+            self._makers[cell] = make
+        return self._makers[cell]
+
+    def _buffer(self, cell: Cell) -> Maker:
+        def maker() -> Maker:
+            wide = self._result(self.m.version(cell))
+            return (lambda *given: wide(*given).astype(cell.narrow)) if cell.narrow else wide
+
+        return self._cell(cell, maker)
+
+    def _array(self, array: Array) -> Maker:
+        m = self.m
+        if array.is_whole:
+            return self._buffer(array.cell)
+        if not (self._keeps_identity and self._is_shared(array.cell)) or array.tag.frozen not in _VIEWS:
+            return self._buffer(arrays.materialise(m, arrays.operand(m, array)).cell)
+        buffer, places = self._buffer(array.cell), {length: self.add(length) for length in array.shape}
+        take = numpy_views.taker(array, lambda node: places[node] if node in places else self.add(node))
+        dtype, shape = arrays.operand(m, array).dtype, [places[length] for length in array.shape]
+        self.lengths += shape
+
+        def make(results: Sequence[Any], inputs: Inputs) -> Any:
+            if type(results) is Blanks:
+                return np.ones([results[place] for place in shape], dtype)
+            return take(buffer(results, inputs), results)
+
+        return make
+
+    def _container(self, compound: Tuple | Record) -> Maker:
+        first, earlier = len(self.nodes), set(self._plain)
+        makers = [self.maker(part) for part in compound.parts]
+        cls, keys = compound.tag if isinstance(compound, Record) else (compound.tag, None)
+        if (
+            cls is tuple
+            and not self.is_detached
+            and len(self.nodes) - first == len(makers)
+            and len(self._plain.intersection(makers) - earlier) == len(makers)
+        ):
+            cut = operator.itemgetter(slice(first, len(self.nodes)))
+            return lambda results, _: cut(results)
+        if not self._gives_labels([compound]):
+            return lambda results, inputs: assemble(cls, keys, [make(results, inputs) for make in makers])
+        return lambda results, inputs: assemble(
+            cls, keys, [make(results, inputs) for make in makers], inputs.containers
+        )
+
+    def _gives_labels(self, parts: Iterable[Value]) -> bool:
+        """Whether any is pandas data, whose labels may have to be taken from the call's own."""
+        is_needed = any(
+            isinstance(x, Record) and pandas_data.is_data(self.m, x) and x.items["_kind"] == Static("others")
+            for x in parts
+        )
+        self.gives_inputs |= is_needed
+        self.gives_containers |= is_needed
+        return is_needed
+
+
+def _once(make: Maker) -> Maker:
+    def remembered(results: Sequence[Any], inputs: Inputs) -> Any:
+        if make not in inputs.made or inputs.made[make][0] is not results:
+            inputs.made[make] = results, make(results, inputs)
+        return inputs.made[make][1]
+
+    return remembered
+
+
+def _unless_same(differs: int, own: Maker, other: Maker) -> Maker:
+    def make(results: Sequence[Any], inputs: Inputs) -> Any:
+        if type(flag := results[differs]) is bool:
+            return (own if flag else other)(results, inputs)
+        return either(flag, lambda: own(results, inputs), lambda: other(results, inputs))
+
+    return make
+
+
+def _partial(items: Sequence[Any], count: int, names: Sequence[str]) -> Any:
+    return functools.partial(items[0], *items[1:count], **dict(zip(names, items[count:], strict=True)))
+
+
+def python_function(definition: Definition, values: dict[str, Any]) -> Any:
+    """A closure that compiled code made. A name that begins with `=` has a default, and any other a cell."""
+    captured = [name for name in values if not name.startswith("=")]
+    code = enclosed_code(definition.tree, definition.owner, captured, definition.file)
+    cells = tuple(values[name] for name in code.co_freevars)
+    function = FunctionType(code, definition.namespace, closure=cells)
+    positional, keyword_only = (
+        code.co_varnames[: code.co_argcount],
+        [arg.arg for arg in definition.tree.args.kwonlyargs],
+    )
+    function.__defaults__ = tuple(values[f"={name}"] for name in positional if f"={name}" in values)
+    function.__kwdefaults__ = {name: values[f"={name}"] for name in keyword_only if f"={name}" in values}
+    return function
+
+
+def refill(container: Any, fresh: Any) -> None:
+    """Give a caller's list, dict or instance the contents that compiled code left in it."""
+    if isinstance(container, MutableSequence):
+        if not isinstance(fresh, Appended):
+            container.clear()
+        container.extend(fresh)
+    elif isinstance(container, dict):
+        container.clear()
+        container.update(fresh)
+    else:
+        _set_fields(container, (fresh if type(fresh) is dict else attributes(fresh)).items())

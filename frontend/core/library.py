@@ -1,0 +1,80 @@
+"""The table of Python's and NumPy's functions that can be compiled."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from satgrad.frontend.core.values import Native, Value
+from satgrad.frontend.core.views import laid_out_like
+from satgrad.terms.hosts import imported
+
+Handler = TypeVar("Handler", bound=Callable[..., Value])
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A handler takes the machine, and then the function's own arguments as values. None of them is a union.
+FUNCTIONS: dict[Any, Native] = {}
+AWAITED: dict[str, Native] = {}  # By dotted name, the functions of modules that are slow to import.
+METHODS: dict[tuple[type, str], Native] = {}
+_PRELUDE = re.compile(r"satgrad\.frontend\.(?:prelude\..+|datamodel\.\w+_in_python)")
+
+
+def implements(*functions: Any) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        for function in functions:
+            if isinstance(function, str):
+                AWAITED[function] = Native(function.rpartition(".")[2], handler)
+            else:
+                FUNCTIONS[function] = Native(function.__name__, handler)
+        return handler
+
+    return register
+
+
+def native_for(obj: Any) -> Native | None:
+    return FUNCTIONS.get(obj) or next((native for name, native in AWAITED.items() if imported(name) == obj), None)
+
+
+def method(owner: type, *names: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        METHODS.update({(owner, name): Native(name, handler) for name in names})
+        return handler
+
+    return register
+
+
+def natives(handlers: dict[str, Callable[..., Value]]) -> dict[str, Native]:
+    return {name: Native(name, handler) for name, handler in handlers.items()}
+
+
+def is_prelude(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of one of our modules whose functions are traced in place of their calls."""
+    return _PRELUDE.fullmatch(str(namespace.get("__name__"))) is not None
+
+
+def defines(*functions: Any, method: str | None = None, owner: type = np.ndarray) -> Callable[[Function], Function]:
+    """Let a function of the prelude stand for some of a library's, and perhaps for a method."""
+
+    def register(function: Function) -> Function:
+        def handler(m: Any, /, *args: Value, **keywords: Value) -> Value:
+            args = tuple(arg.settled(m) for arg in args)
+            return laid_out_like(m, m.call(m.context.prelude_function(function), *args, **keywords), args)
+
+        machine = inspect.Parameter("machine", inspect.Parameter.POSITIONAL_ONLY)
+        vars(handler)["__signature__"] = inspect.Signature([machine, *inspect.signature(function).parameters.values()])
+        handler.__module__ = function.__module__
+        implements(*functions)(handler)
+        if method:
+            METHODS[owner, method] = Native(method, handler)
+        return function
+
+    return register
+
+
+def intrinsic(handler: Callable[..., Value]) -> Native:
+    """A handler that the prelude can import and call."""
+    return Native(handler.__name__, handler)

@@ -1,0 +1,145 @@
+"""The parameters of traced functions."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from inspect import Parameter, Signature, signature
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import (
+    Bound,
+    Closure,
+    Native,
+    OpaqueCode,
+    Reabstracted,
+    Static,
+    Value,
+    Witnessed,
+    Wrapped,
+)
+from satgrad.terms.names import Names
+from satgrad.terms.support.errors import Position, suggestion
+from satgrad.terms.support.registry import Transformation
+
+Key = int | str  # An argument's position, or its keyword.
+
+
+def signature_of(function: Closure) -> Signature:
+    """Its defaults are values."""
+    definition, captured, defaulted, _ = function.tag
+    defaults = dict(zip(defaulted, function.parts[len(captured) :], strict=True))
+    args: ast.arguments = definition.tree.args
+    groups = (
+        (args.posonlyargs, Parameter.POSITIONAL_ONLY),
+        (args.args, Parameter.POSITIONAL_OR_KEYWORD),
+        ([args.vararg], Parameter.VAR_POSITIONAL),
+        (args.kwonlyargs, Parameter.KEYWORD_ONLY),
+        ([args.kwarg], Parameter.VAR_KEYWORD),
+    )
+    return Signature(
+        [
+            Parameter(arg.arg, kind, default=defaults.get(arg.arg, Parameter.empty))
+            for listed, kind in groups
+            for arg in listed
+            if arg
+        ]
+    )
+
+
+def parameters_of(function: Value) -> list[Parameter]:
+    """The parameters that are still to be given, as far as they are known."""
+    match function:
+        case Closure():
+            return list(signature_of(function).parameters.values())
+        case Wrapped(tag=Transformation(kind="hvp"), parts=(inner, *_)):
+            rest = parameters_of(inner)
+            return rest and [Parameter(Names(p.name for p in rest).fresh("v"), Parameter.POSITIONAL_ONLY), *rest]
+        case Wrapped(parts=(inner, *_)) | Witnessed(parts=(inner, *_)) | Reabstracted(parts=(inner, *_)):
+            return parameters_of(inner)
+        case Bound(tag=keywords, parts=(inner, *given)):
+            preset = dict(zip(keywords, given[len(given) - len(keywords) :], strict=True))
+            remaining = parameters_of(inner)[len(given) - len(keywords) :]
+            return [p.replace(default=preset.get(p.name, p.default)) for p in remaining]
+        case Static(obj):
+            return [p.replace(default=Parameter.empty) for p in _declared(obj)]
+    return []
+
+
+def _declared(function: Any) -> list[Parameter]:
+    with contextlib.suppress(TypeError, ValueError):
+        return list(signature(function).parameters.values())
+    return []
+
+
+def positional_counts(function: Value, keywords: Collection[str]) -> range | None:
+    """The numbers of positional arguments that a call may have. None if there is no limit, or none is known."""
+    if isinstance(function, Static) and isinstance(function.obj, np.ufunc):
+        return range(function.obj.nin, function.obj.nin + 2)  # The last is `out`.
+    parameters = _declared(function.obj) if isinstance(function, Static) else parameters_of(function)
+    if not parameters or any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        return None
+    free = list(itertools.takewhile(lambda p: p.kind < p.VAR_POSITIONAL and p.name not in keywords, parameters))
+    return range(sum(p.default is p.empty for p in free), len(free) + 1)
+
+
+def find_keys(function: Value, wanted: Sequence[Key], arguments: dict[Key, Value]) -> list[Key]:
+    """Find arguments by position or by name, however they were passed."""
+    parameters = parameters_of(function)
+    names, count = [parameter.name for parameter in parameters], sum(isinstance(key, int) for key in arguments)
+    keys: list[Key] = []
+    for key in wanted:
+        if isinstance(key, str) and key not in names and key not in arguments:
+            raise TypeError(f"the function has no parameter `{key}`; {suggestion(key, names, f'it has {names}')}")
+        position = key + count * (key < 0) if isinstance(key, int) else names.index(key) if key in names else count
+        parameter = parameters[position] if 0 <= position < len(parameters) else None
+        is_keyword_only = isinstance(key, str) and (not parameter or parameter.kind is parameter.KEYWORD_ONLY)
+        if 0 <= position < count and not is_keyword_only:
+            keys.append(position)
+            continue
+        name = key if isinstance(key, str) else parameter.name if parameter else ""
+        if name not in arguments:
+            if parameter is None or parameter.default is Parameter.empty:
+                raise TypeError(f"the gradient by argument {key!r} is asked for, but that argument is not given")
+            arguments[name] = parameter.default
+        keys.append(name)
+    if len(set(keys)) < len(keys):
+        raise TypeError(f"an argument is named twice in {tuple(wanted)}")
+    return keys
+
+
+def keyed(args: Sequence[Value], keywords: Mapping[str, Value]) -> dict[Key, Value]:
+    pairs: list[tuple[Key, Value]] = [*enumerate(args), *keywords.items()]
+    return dict(pairs)
+
+
+def call_with(m: Machine, function: Value, arguments: Mapping[Key, Value]) -> Value:
+    positional = [x for key, x in arguments.items() if isinstance(key, int)]
+    return m.context.call(m, function, positional, {key: x for key, x in arguments.items() if isinstance(key, str)})
+
+
+def _innermost(function: Value) -> Value:
+    while isinstance(function, Wrapped | Bound | Witnessed | Reabstracted):
+        function = function.parts[0]
+    return function
+
+
+def name_of(function: Value) -> str:
+    match _innermost(function):
+        case Closure(tag=(definition, *_)):
+            return str(definition.name)
+        case OpaqueCode(tag=(name, *_)) | Static(Native(name)):
+            return str(name)
+        case Static(obj):
+            return getattr(obj, "__name__", "function")
+    return "function"
+
+
+def definition_position(function: Value) -> Position | None:
+    function = _innermost(function)
+    return function.tag[0].position(function.tag[0].tree) if isinstance(function, Closure) else None

@@ -1,0 +1,201 @@
+"""Arrays. Each is a view: an affine map from its own indices to those of a buffer, or of a reshaped array."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import Cell, Compound, Ref, Scalar, Tuple, Value, constant_of, node_of
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Node
+from satgrad.terms.types import Atom, Buffer
+
+Index = Sequence[Node]
+# The reasons why a view cannot be written through.
+READ_ONLY = "this array is a read-only view in NumPy, and is written"
+RESHAPED = "this array comes from a reshape that may have copied it, and is written"
+RAVELLED = "this array comes from a ravel that may have copied it, and is written"
+HELD = "this array comes from `stop_gradient`, and is written under a derivative"  # See Note [Held values].
+HELD_COPY = "this is changed under a derivative after it went through `stop_gradient`", "give `stop_gradient` a copy"
+
+
+class Axis(NamedTuple):
+    """Where a view lies along one axis of its base: offset + step * index[source]."""
+
+    offset: Node
+    step: Node
+    source: int | None
+
+
+class _Layout(NamedTuple):
+    element: Atom
+    rank: int
+    sources: tuple[int | None, ...]
+    base: object
+    frozen: str | None  # Why it cannot be written through.
+
+
+class Array(Compound):
+    """Its parts are the base, two flags, the shape, and each axis's offset and step."""
+
+    tag: _Layout
+
+    @classmethod
+    def over(
+        cls, base: Ref | Reshaped, shape: Index, axes: Sequence[Axis], flags: Sequence[Value], frozen: str | None
+    ) -> Array:
+        buffer = (base if isinstance(base, Ref) else base.inner).cell.type
+        assert isinstance(buffer, Buffer)
+        numbers = (*shape, *(node for axis in axes for node in axis[:2]))
+        layout = _Layout(buffer.element, len(shape), tuple(axis.source for axis in axes), base.kind, frozen)
+        return cls(layout, (base, *flags, *map(Scalar, numbers)))
+
+    @property
+    def element(self) -> Atom:
+        return self.tag.element
+
+    @property
+    def base(self) -> Ref | Reshaped:
+        assert isinstance(self.parts[0], Ref | Reshaped)
+        return self.parts[0]
+
+    @property
+    def cell(self) -> Cell:
+        return self.base.cell if isinstance(self.base, Ref) else self.base.inner.cell
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is known to be contiguous and in C order."""
+        return bool(constant_of(self.parts[1]))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is known to be its buffer, element for element."""
+        return self.covers_buffer and self.tag.sources == tuple(range(self.tag.rank))
+
+    @property
+    def covers_buffer(self) -> bool:
+        """Whether it is known to be its buffer, but for the order of the axes."""
+        return bool(constant_of(self.parts[2]))
+
+    @property
+    def shape(self) -> tuple[Node, ...]:
+        return tuple(map(node_of, self.parts[3 : 3 + self.tag.rank]))
+
+    @property
+    def axes(self) -> list[Axis]:
+        numbers = [node_of(part) for part in self.parts[3 + self.tag.rank :]]
+        return list(map(Axis, numbers[::2], numbers[1::2], self.tag.sources))
+
+    def locate(self, build: Builder, index: Index) -> Index:
+        """The buffer's subscript for an element."""
+        position = [
+            offset if source is None else build("iadd", build("imul", index[source], step), offset)
+            for offset, step, source in self.axes
+        ]
+        if isinstance(self.base, Ref):
+            return position
+        inner = self.base.inner
+        return inner.locate(build, unravel(build, ravel(build, position, self.base.shape), inner.shape))
+
+    def view(self, m: Machine, shape: Index, axes: Sequence[Axis], dense: bool) -> Array:
+        """A view of this view. `axes` has one entry for each of this one's axes."""
+        build = m.build
+
+        def composed(axis: Axis) -> Axis:
+            if axis.source is None:
+                return axis
+            offset, step, source = axes[axis.source]
+            start = build("iadd", build("imul", offset, axis.step), axis.offset)
+            return Axis(start, build.constant(1) if source is None else build("imul", step, axis.step), source)
+
+        flags = m.scalar(dense), m.scalar(False)
+        return Array.over(self.base, shape, list(map(composed, self.axes)), flags, self.tag.frozen)
+
+
+class Flat(Array):
+    """An array's `flat`, whose slices are copies."""
+
+
+class KeptFlat(Flat):
+    """A `flat` that may be read twice. It can be subscripted, but a second loop over it would go on from the first."""
+
+
+class Reshaped(Compound):
+    """An array's elements in row-major order, under another shape."""
+
+    @property
+    def inner(self) -> Array:
+        assert isinstance(self.parts[0], Array)
+        return self.parts[0]
+
+    @property
+    def shape(self) -> tuple[Node, ...]:
+        return tuple(map(node_of, self.parts[1:]))
+
+
+def all_of(m: Machine, base: Ref | Reshaped, shape: Index, dense: bool = True, frozen: str | None = None) -> Array:
+    axes = [Axis(m.build.constant(0), m.build.constant(1), axis) for axis in range(len(shape))]
+    return Array.over(base, shape, axes, (m.scalar(dense), m.scalar(isinstance(base, Ref))), frozen)
+
+
+def reshaped(m: Machine, array: Array, shape: Index, frozen: str | None = None) -> Array:
+    base = Reshaped(array.kind, (array, *map(Scalar, shape)))
+    return all_of(m, base, shape, array.is_dense, HELD if array.tag.frozen == HELD else frozen or array.tag.frozen)
+
+
+def rearranged(m: Machine, array: Array, shape: Index, sources: Sequence[int | None], keeps_order: bool) -> Array:
+    """A view in which each of the array's axes follows a given one of the new axes, or stays at 0."""
+    axes = [Axis(m.build.constant(0), m.build.constant(1), source) for source in sources]
+    return array.view(m, shape, axes, array.is_dense and keeps_order)
+
+
+def with_lengths(array: Array, shape: Index) -> Array:
+    """The same array, with other terms that are known to equal its lengths."""
+    return array.with_parts((*array.parts[:3], *map(Scalar, shape), *array.parts[3 + len(shape) :]))
+
+
+def read_only(array: Array, cause: str) -> Array:
+    return array if array.tag.frozen == HELD else Array(array.tag._replace(frozen=cause), array.parts)
+
+
+def held(m: Machine, array: Array) -> Array:
+    """A view whose elements are read as constants. It does not count as its buffer, which has a derivative."""
+    return Array(array.tag._replace(frozen=HELD), (*array.parts[:2], m.scalar(False), *array.parts[3:]))
+
+
+def laid_out_like(m: Machine, result: Value, arguments: Iterable[Value]) -> Value:
+    """NumPy's new arrays often follow the layout of what they were made from."""
+    given = [m.contents(argument) for argument in arguments]
+    given += [part for argument in given if isinstance(argument, Tuple) for part in argument.parts]
+    is_in_doubt = any(isinstance(x, Array) and x.shape[1:] and not x.is_dense for x in given)
+    if not (is_in_doubt and isinstance(result, Array) and result.shape[1:]):
+        return result
+    return result.with_parts((result.base, m.scalar(False), *result.parts[2:]))
+
+
+def transposed(m: Machine, array: Array, order: Sequence[int]) -> Array:
+    sources = [order.index(axis) for axis in range(len(order))]
+    view = rearranged(m, array, [array.shape[axis] for axis in order], sources, list(order) == sorted(order))
+    return view.with_parts((*view.parts[:2], array.parts[2], *view.parts[3:]))  # It covers as much of the buffer.
+
+
+def size_of(build: Builder, shape: Index) -> Node:
+    return functools.reduce(functools.partial(build, "imul"), shape, build.constant(1))
+
+
+def ravel(build: Builder, index: Index, shape: Index) -> Node:
+    flat = build.constant(0)
+    for position, length in zip(index, shape, strict=True):
+        flat = build("iadd", build("imul", flat, length), position)
+    return flat
+
+
+def unravel(build: Builder, flat: Node, shape: Index) -> Index:
+    index = []
+    for length in reversed(shape[1:]):
+        index.append(build("imod", flat, length))
+        flat = build("idiv", flat, length)
+    return [flat, *reversed(index)]

@@ -1,0 +1,482 @@
+"""Attributes, and the making of instances."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+
+from satgrad.frontend.arrays.arrays import is_array
+from satgrad.frontend.boundary.inputs import hidden_generator, is_from_library, is_plain_class
+from satgrad.frontend.core import dtypes, flow
+from satgrad.frontend.core.library import METHODS, implements, method
+from satgrad.frontend.core.tracer import PYTHON_TYPES, Machine
+from satgrad.frontend.core.values import (
+    NONE,
+    UNBOUND,
+    Bound,
+    Caught,
+    Closure,
+    Compound,
+    Foreign,
+    Generator,
+    Native,
+    Object,
+    OneShot,
+    Range,
+    Record,
+    Scalar,
+    Slice,
+    Static,
+    Suspended,
+    Text,
+    Tuple,
+    Union,
+    Value,
+    Vector,
+    View,
+    Witnessed,
+    Wrapped,
+)
+from satgrad.frontend.core.views import Flat, KeptFlat
+from satgrad.frontend.datamodel.overrides import check_override
+from satgrad.frontend.libraries.scipy_distributions import is_distribution
+from satgrad.terms.support.errors import suggestion
+from satgrad.terms.support.registry import MATERIALIZATIONS, marked_fields
+from satgrad.terms.types import REAL
+
+NUMPY_TYPES = dtypes.WIDE
+PROPERTIES: dict[tuple[type, str], Callable[[Machine, Any], Value]] = {}  # Of built-in classes.
+_COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
+_CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
+_CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator, View: tuple}
+
+
+class Super(Compound):
+    """What `super()` gives. The tag is the class after which to search."""
+
+
+def usable(m: Machine, value: Value) -> Value:
+    if isinstance(value, Foreign):
+        raise m.refuse(f"{value.description} cannot be compiled", value.remedy)
+    return value
+
+
+def storable(m: Machine, item: Value) -> Value:
+    """An iterator does not remember how far it has got, so it may not go where it could be read twice."""
+    if any(isinstance(option, OneShot) for option in (item.parts if isinstance(item, Union) else (item,))):
+        raise m.refuse("an iterator is kept in a container or an object", "wrap it in `list(...)`")
+    return kept(item)
+
+
+def kept(value: Value) -> Value:
+    """A value where it may be read twice."""
+    if isinstance(value, Union):
+        return value.with_parts(map(kept, value.parts))
+    return KeptFlat(value.tag, value.parts) if isinstance(value, Flat) else value
+
+
+def class_of(value: Value) -> type:
+    if is_array(value):
+        return np.ndarray
+    match value:
+        case Scalar(node, python, narrow):
+            return narrow or (PYTHON_TYPES if python else NUMPY_TYPES)[node.type]
+        case Static(obj):
+            return type(obj)
+        case Record(tag=(type() as owner, _)) | Object(tag=type() as owner) | Tuple(tag=type() as owner):
+            return owner
+        case Caught(tag=(type() as owner, _)):
+            return owner
+        case Vector():
+            return list
+    return _CLASSES.get(type(value), object)
+
+
+def with_contents(m: Machine, value: Value, action: Callable[[Any], Value]) -> Value:
+    return flow.each(m, action, m.contents(value))
+
+
+def constant(m: Machine, obj: Any) -> Value:
+    """The value of an object that never changes."""
+    if type(obj) in dtypes.CLASSES:
+        return Scalar(m.build.constant(dtypes.widened(obj).item()), False, dtypes.narrow_of(obj.dtype))
+    if isinstance(obj, bool | float) or (type(obj) is int and -(2**63) <= obj < 2**63):
+        return m.scalar(obj)
+    if isinstance(obj, complex):
+        raise m.refuse(*_COMPLEX)
+    return (
+        Tuple(tuple, tuple(constant(m, item) for item in obj)) if type(obj) is tuple else Static(dtypes.from_numba(obj))
+    )
+
+
+def class_attribute(m: Machine, classes: Sequence[type], name: str) -> Value | None:
+    """What the first of some classes defines, if it is one of the user's."""
+    for cls in classes:
+        if name in cls.__dict__:
+            is_own = not is_from_library(cls) and not _is_generated(cls, name)
+            check_override(cls, name, m.build.position)
+            return m.context.lookup(m, cls.__dict__, name, owner=cls) if is_own else None
+        if not is_from_library(cls):
+            m.context.lookup(m, cls.__dict__, name, owner=cls)  # A later call must notice if it gains one.
+    return None
+
+
+def _governs_field(cls: type, name: str) -> bool:
+    """Whether the class has a property or a descriptor of the user's, which comes before an instance's own field."""
+    found = inspect.getattr_static(cls, name, None)
+    is_descriptor = isinstance(found, property) or (hasattr(found, "__set__") and not is_from_library(type(found)))
+    return is_descriptor and cls not in MATERIALIZATIONS
+
+
+def _is_generated(cls: type, name: str) -> bool:
+    """Whether `dataclass` or `NamedTuple` wrote this method."""
+    function = inspect.unwrap(cls.__dict__[name]) if inspect.isfunction(cls.__dict__[name]) else None
+    if function is None:
+        return False
+    is_made_up = function.__qualname__ != function.__code__.co_qualname and function.__code__.co_filename == "<string>"
+    return is_made_up or function.__globals__.get("__name__") in ("collections", "dataclasses", "typing")
+
+
+def special_method(m: Machine, value: Value, name: str) -> Value | None:
+    found = class_attribute(m, class_of(value).__mro__, name)
+    return None if found is None or found == NONE else _bound(m, found, value, class_of(value))
+
+
+def _bound(m: Machine, found: Value, instance: Value | None, owner: type) -> Value:
+    """Python's descriptor protocol."""
+    if isinstance(found, Record) and found.tag[0] is staticmethod:
+        return found.parts[0]
+    if isinstance(found, Record) and found.tag[0] is classmethod:
+        return Bound((), (found.parts[0], Static(owner)))
+    if isinstance(found, Record) and (getter := special_method(m, found, "__get__")):
+        given: Value = m.call(getter, instance or NONE, Static(owner))
+        return given
+    if instance is None:
+        return found
+    if isinstance(found, Record) and found.tag[0] in (property, functools.cached_property):
+        result: Value = m.call(found.parts[0], instance)
+        return result if found.tag[0] is property else _cached(m, instance, cast(Static, found.parts[1]).obj, result)
+    if isinstance(found, Wrapped):
+        found = Wrapped(found.tag._replace(is_method=True), found.parts)
+    return Bound((), (found, instance)) if isinstance(found, Closure | Wrapped | Witnessed) else found
+
+
+def _cached(m: Machine, instance: Value, name: str, result: Value) -> Value:
+    """A `cached_property` leaves its result among the instance's fields, where later reads find it."""
+    result = storable(m, result.settled(m))
+    replace_contents(m, instance, lambda record: Record.of(record.tag[0], record.items | {name: result}))
+    return result
+
+
+def get_attribute(m: Machine, value: Value, name: str) -> Value:
+    if isinstance(usable(m, value), Super):
+        assert isinstance(value, Super)
+        (instance,) = value.parts
+        if isinstance(instance, Union):
+            return flow.each(m, lambda option: get_attribute(m, Super(value.tag, (option,)), name), instance)
+        is_class = isinstance(instance, Static) and isinstance(instance.obj, type)  # As in a class method.
+        order = (instance.obj if isinstance(instance, Static) and is_class else class_of(instance)).__mro__
+        m.require(value.tag in order, TypeError, "super(type, obj): obj must be an instance or subtype of type")
+        found = class_attribute(m, order[order.index(value.tag) + 1 :], name)
+        if found is None and name == "__setattr__":
+            return Bound((), (Static(object.__setattr__), instance))
+        if found is None and name == "__init__":
+            return Bound((), (Static(Native(name, _initialise)), instance, Static(order[order.index(value.tag) + 1])))
+        return _bound(m, found, None if is_class else instance, order[0]) if found else _missing(m, instance, name)
+    if isinstance(value, Static):
+        return _static_attribute(m, value, name)
+
+    if isinstance(value, Witnessed) and (found := m.context.function_attribute(m, value, name)):
+        return found
+    if isinstance(value, Bound) and isinstance(value.parts[0], Witnessed):
+        return value.with_parts([get_attribute(m, value.parts[0], name), *value.parts[1:]])
+
+    cls = class_of(value)
+    for owner in (np.ndarray,) if isinstance(value, Scalar) and not value.python else cls.__mro__:
+        if (owner, name) in PROPERTIES:
+            return PROPERTIES[owner, name](m, value)
+        if (owner, name) in METHODS and class_attribute(m, cls.__mro__, name) is None:
+            return Bound((), (Static(METHODS[owner, name]), value))
+
+    if name == "__dict__":
+        raise m.refuse("`__dict__` cannot be compiled", "use attributes; a property can store under another name")
+    if class_attribute(m, cls.__mro__, "__getattribute__"):
+        raise m.refuse(f"`{cls.__name__}.__getattribute__` cannot be compiled", "use properties, or `__getattr__`")
+    may_be_field = cls is not dict and not _governs_field(cls, name)
+
+    def look(contents: Value) -> Value:
+        if isinstance(contents, Record) and may_be_field and name in contents.items:
+            return contents.items[name]
+        if isinstance(contents, Tuple) and may_be_field and name in getattr(cls, "_fields", ()):
+            return contents.parts[cls._fields.index(name)]  # type: ignore[attr-defined]
+        if isinstance(contents, Range | Slice) and name in ("start", "stop", "step"):
+            return contents.parts[("start", "stop", "step").index(name)]
+        found = class_attribute(m, cls.__mro__, name)
+        return (
+            Static(cls) if name == "__class__" else _bound(m, found, value, cls) if found else _missing(m, value, name)
+        )
+
+    return with_contents(m, value, look)
+
+
+def _missing(m: Machine, value: Value, name: str) -> Value:
+    cls = class_of(value)
+    if own := special_method(m, value, "__getattr__"):
+        result: Value = m.call(own, Static(name))
+        return result
+    if isinstance(value, Closure | Bound):
+        raise m.refuse(f"`{name}`, an attribute of a function, cannot be read", "keep it in a variable or an object")
+    if (
+        hasattr(cls, "__getattr__")
+        or (hasattr(cls, name) and name not in getattr(cls, "__slots__", ()))
+        or cls is object
+        or isinstance(value, Caught)
+    ):
+        known = [known for owner, known in (*METHODS, *PROPERTIES) if owner is cls]
+        remedy = suggestion(name, known, "write it with loops and the supported functions")
+        raise m.refuse(f"`{cls.__name__}.{name}` is not supported", remedy)
+    raise m.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
+
+
+class _Attributes(dict[str, Any]):
+    """Those of a user's module, class or enum member, as Python finds them at each call."""
+
+    def __init__(self, obj: Any) -> None:
+        self.obj = obj
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self.obj, name, default)
+
+
+def _may_change(obj: Any, name: str) -> bool:
+    if isinstance(obj, enum.Enum) and name in ("name", "value") and isinstance(obj.value, Hashable):
+        return False
+    return not name.startswith("__") and not is_from_library(obj if isinstance(obj, ModuleType | type) else type(obj))
+
+
+def static_has(m: Machine, obj: Any, name: str) -> bool:
+    if _may_change(obj, name):
+        return m.context.lookup(m, _Attributes(obj), name, owner=obj) != UNBOUND
+    return hasattr(obj, name)
+
+
+def _static_attribute(m: Machine, value: Static, name: str) -> Value:
+    obj = value.obj
+    if isinstance(obj, ModuleType) and not is_from_library(obj) and name in vars(obj):
+        return m.context.lookup(m, vars(obj), name)
+    if (type(obj), name) in METHODS:
+        return Bound((), (Static(METHODS[type(obj), name]), value))
+    is_class = isinstance(obj, type)
+    found = class_attribute(m, obj.__mro__ if is_class else type(obj).__mro__, name)
+    if found is not None and not (is_class and issubclass(obj, enum.Enum) and name in obj.__members__):
+        return _bound(m, found, None if is_class else value, obj if is_class else type(obj))
+    if not static_has(m, obj, name):
+        raise m.throw(AttributeError, f"{obj!r} has no attribute '{name}'")
+    if _may_change(obj, name):
+        return m.context.lookup(m, _Attributes(obj), name, owner=obj)
+    if is_distribution(type(getattr(obj, name))):
+        return m.context.lookup(m, vars(obj), name, owner=obj)
+    if isinstance(obj, ModuleType) and (
+        callable(member := vars(obj).get(name)) or isinstance(member, ModuleType | float)
+    ):
+        if isinstance(member, FunctionType) and not is_from_library(member):  # The user has patched the library.
+            return m.context.lookup(m, vars(obj), name)
+        m.context.guard(vars(obj), name)
+    return hidden_generator(getattr(obj, name)) or constant(m, getattr(obj, name))
+
+
+def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -> Value:
+    if not isinstance(value, Object):
+        m.context.share_globals()
+        cause = f"this `{class_of(value).__name__}` is changed, but is frozen, in a class or in a growing list"
+        raise m.refuse(cause, "pass it as an argument, change a copy, or keep its numbers in an array")
+
+    def noted(old: Value) -> Value:
+        new = change(old)
+        if not _is_appended(m, old, new):
+            m.note_read(value.cell)
+            m.context.rearranges_lists |= _holds_objects(old)
+        if isinstance(old, Record) and isinstance(new, Record):
+            before = old.items
+            m.context.assigned.update(key for key, item in new.items.items() if before.get(key) is not item)
+        return new
+
+    flow.assign(m, value.cell, flow.each(m, noted, m.state.contents[value.cell]))
+    return NONE
+
+
+def _is_appended(m: Machine, old: Value, new: Value) -> bool:
+    """Whether a list's new contents are the old ones, and one more item."""
+    if isinstance(old, Vector) and isinstance(new, Vector):
+        return new.length is m.build("iadd", old.length, 1)
+    return isinstance(old, Tuple) and isinstance(new, Tuple) and bool(new.parts) and new.parts[:-1] == old.parts
+
+
+def _holds_objects(items: Value) -> bool:
+    parts = [items.form] if isinstance(items, Vector) else items.parts if isinstance(items, Tuple) else ()
+    return any(isinstance(part, Compound) for part in parts)
+
+
+def _for_field(m: Machine, cls: Any, name: str, item: Value) -> Value:
+    """A number leaves its derivative behind when it goes into a field that has no tangent."""
+    item = storable(m, item)
+    if isinstance(item, Scalar) and item.node.type is REAL and name in marked_fields(cls):
+        return item.with_node(m.build("stop_gradient", item.node))
+    return item
+
+
+def _store_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
+    item = _for_field(m, class_of(value), name, item)
+    return replace_contents(m, value, lambda record: Record.of(record.tag[0], record.items | {name: item}))
+
+
+def holds_attribute(m: Machine, value: Value, name: str) -> bool:
+    """Whether assigning to an attribute what was read from it does nothing: it is a field, and has no setter."""
+    cls, contents = class_of(value), m.contents(value)
+    if is_from_library(cls):
+        return cls is not np.ndarray or name == "real"
+    options = [option for _, option in contents.alternatives] if isinstance(contents, Union) else [contents]
+    is_field = all(isinstance(option, Record) and name in option.items for option in options)
+    return is_field and not (is_frozen(cls) or _governs_field(cls, name) or special_method(m, value, "__setattr__"))
+
+
+def set_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
+    cls = class_of(usable(m, value))
+    if own := special_method(m, value, "__setattr__"):
+        m.call(own, Static(name), item)
+        return NONE
+    if is_frozen(cls):
+        raise m.throw(dataclasses.FrozenInstanceError, f"cannot assign to field '{name}'")
+    return _set_directly(m, value, Static(name), item)
+
+
+@implements(object.__setattr__)
+def _set_directly(m: Machine, value: Value, name: Static, item: Value) -> Value:
+    cls, item = class_of(value), item.settled(m)
+    found = class_attribute(m, cls.__mro__, name.obj)
+    if isinstance(found, Record) and found.tag[0] is property:
+        if found.parts[1] == NONE:
+            raise m.throw(AttributeError, f"property '{name.obj}' of '{cls.__name__}' object has no setter")
+        m.call(found.parts[1], value, item)
+        return NONE
+    if isinstance(found, Record) and (setter := special_method(m, found, "__set__")):
+        m.call(setter, value, item)
+        return NONE
+    if not is_plain_class(cls):
+        raise m.refuse(f"an attribute of a `{cls.__name__}` is assigned", "keep the value in a variable instead")
+    return _store_attribute(m, value, name.obj, item)
+
+
+def is_frozen(cls: type) -> bool:
+    return bool(dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen)  # type: ignore[attr-defined]
+
+
+def _bind_fields(m: Machine, function: Any, *args: Value, **keywords: Value) -> dict[str, Value]:
+    try:
+        return dict(inspect.signature(function).bind(*args, **keywords).arguments)
+    except TypeError as error:
+        raise m.throw(TypeError, f"{function.__qualname__}(): {error}") from None
+
+
+def _default(m: Machine, owner: object, name: str, default: Any) -> Value:
+    return m.context.lookup(m, {name: default}, name, owner=owner)
+
+
+class _Defaults(dict[str, Any]):
+    """Those of a constructor that Python generated, as they are at each call: a program may replace them."""
+
+    def __init__(self, function: Any) -> None:
+        self.function, code = function, function.__code__
+        self.places = {name: k - code.co_argcount for k, name in enumerate(code.co_varnames[: code.co_argcount])}
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name in self.places:
+            values = self.function.__defaults__ or ()
+            found = values[self.places[name]] if -self.places[name] <= len(values) else default
+        else:
+            found = (self.function.__kwdefaults__ or {}).get(name, default)
+        return default if type(found).__module__ == "dataclasses" else found  # That is the mark of a factory.
+
+
+def _default_in(m: Machine, function: Any, name: str) -> Value:
+    return m.context.lookup(m, _Defaults(function), name, owner=function)
+
+
+def _initialise(m: Machine, instance: Value, owner: Static, /, *args: Value, **keywords: Value) -> Value:
+    """The `__init__` that a dataclass is given, or `object`'s."""
+    cls: Any = next(base for base in owner.obj.__mro__ if "__init__" in vars(base))
+    if "__dataclass_fields__" not in vars(cls):
+        m.require(not args and not keywords, TypeError, f"{owner.obj.__name__}() takes no arguments")
+        return NONE
+    given = _bind_fields(m, cls, *(arg.settled(m) for arg in args), **{k: v.settled(m) for k, v in keywords.items()})
+    parameters, stored, passed_on = inspect.signature(cls).parameters, dataclasses.fields(cls), list[Value]()
+    for name, field in cls.__dataclass_fields__.items():
+        if name in given:
+            item = given[name]
+        elif name in parameters and (default := _default_in(m, cls.__init__, name)) != UNBOUND:
+            item = default
+        elif field.default_factory is not dataclasses.MISSING:
+            item = m.call(_default(m, field, name, field.default_factory)).settled(m)
+        elif field.default is not dataclasses.MISSING and not _governs_field(cls, name):
+            item = _default(m, field, name, field.default)
+        else:
+            continue
+        if field not in stored:  # An `InitVar`, or a `ClassVar`.
+            passed_on += [item] * (name in parameters)
+        elif is_frozen(cls):
+            _set_directly(m, instance, Static(name), item)
+        else:
+            set_attribute(m, instance, name, item)
+    if hasattr(cls, "__post_init__") and (finish := special_method(m, instance, "__post_init__")):
+        m.call(finish, *passed_on)
+    return NONE
+
+
+def construct(m: Machine, cls: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value | None:
+    """A new instance, or None if the class is not one that can be compiled."""
+    if cls is complex:
+        raise m.refuse(*_COMPLEX)
+    if class_attribute(m, inspect.getmro(type(cls)), "__call__"):
+        raise m.refuse(f"the metaclass of `{cls.__name__}` has a `__call__`", "make the instance outside")
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        subclasses = [base for base in cls.__mro__ if "_fields" not in vars(base)]
+        if any(class_attribute(m, subclasses, name) for name in ("__new__", "__init__")):
+            raise m.refuse(f"the named tuple `{cls.__name__}` has its own constructor", "use a function or a dataclass")
+        given = _bind_fields(m, cls, *args, **keywords)
+        defaults = {name: _default_in(m, cls.__new__, name) for name in cls._fields if name not in given}
+        return Tuple(cls, tuple(_for_field(m, cls, name, (defaults | given)[name]) for name in cls._fields))
+    if cls is SimpleNamespace and not args:
+        return m.new_object(cls, Record.of(cls, dict(keywords)))
+    if not is_plain_class(cls) or cls.__new__ is not object.__new__:
+        return None
+    instance = m.new_object(cls, Record.of(cls, {}))
+    if initialiser := special_method(m, instance, "__init__"):
+        m.call(initialiser, *args, **keywords)
+    else:
+        _initialise(m, instance, Static(cls), *args, **keywords)
+    caches = any(isinstance(x, functools.cached_property) for base in cls.__mro__ for x in vars(base).values())
+    return m.contents(instance) if is_frozen(cls) and not caches else instance
+
+
+@implements(dataclasses.replace)
+def _replace_fields(m: Machine, original: Value, /, **changes: Value) -> Value:
+    cls: Any = class_of(original)
+    kept = {field.name: get_attribute(m, original, field.name) for field in dataclasses.fields(cls) if field.init}
+    result: Value = m.call(Static(cls), **kept | changes)
+    return result
+
+
+@method(tuple, "_replace")
+def _replace_items(m: Machine, original: Tuple, /, **changes: Value) -> Value:
+    if not hasattr(original.tag, "_fields"):
+        raise m.throw(AttributeError, f"'{original.tag.__name__}' object has no attribute '_replace'")
+    items = m.call(Static(tuple), original).parts  # Python reads them through any `__iter__` of the class.
+    result: Value = m.call(Static(original.tag), **dict(zip(original.tag._fields, items, strict=False)) | changes)
+    return result

@@ -1,0 +1,80 @@
+"""The ways in which a user's class can take a NumPy function over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend.arrays import arrays
+from satgrad.frontend.boundary.inputs import is_from_library
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import NONE, Static, Tuple, Value, constant_of
+from satgrad.frontend.datamodel import objects
+from satgrad.terms.hosts import module_of
+
+_CONVERSIONS = frozenset({"array", "asarray", "asanyarray", "ascontiguousarray", "isscalar"})
+_REMEDY = "pass `np.asarray(...)` of it, or call its own method"
+# Given anything but an array, these functions use its attribute of the same name if there is one.
+_PROPERTIES = frozenset({"shape", "ndim", "size", "real"})
+_REDUCTIONS = frozenset({"sum", "prod", "min", "max", "any", "all", "mean"})
+_DELEGATED = _PROPERTIES | _REDUCTIONS
+_DELEGATED |= {"std", "var", "cumsum", "cumprod", "argmax", "argmin", "argsort", "argpartition", "clip", "round"}
+_DELEGATED |= {"take", "put", "choose", "compress", "repeat", "reshape", "squeeze", "transpose", "swapaxes"}
+_DELEGATED |= {"searchsorted", "nonzero"}
+_SYNONYMS = {"amin": "min", "amax": "max", "around": "round", "moveaxis": "transpose", "flip": "ndim"}
+
+
+def _instances(m: Machine, values: Sequence[Value]) -> Iterator[Value]:
+    """The instances of the user's classes among some values, and in any sequences among them."""
+    for value in values:
+        if not is_from_library(objects.class_of(value)):
+            yield value
+        elif isinstance(contents := m.contents(value), Tuple):
+            yield from _instances(m, contents.parts)
+
+
+def _converted(m: Machine, value: Value) -> Value:
+    """With arrays in place of the objects that have `__array__`, so that no inner call consults them again."""
+    if is_from_library(objects.class_of(value)) and isinstance(contents := m.contents(value), Tuple):
+        return contents.with_parts(_converted(m, part) for part in contents.parts)
+    return arrays.as_array(m, value) if objects.special_method(m, value, "__array__") else value
+
+
+def refuse_overrides(m: Machine, name: str, values: Sequence[Value], *protocols: str) -> None:
+    """Refuse an operand that has its own way to carry out a ufunc, or any of some further protocols."""
+    for value in _instances(m, values):
+        for protocol in ("__array_ufunc__", "__array_wrap__", *protocols):
+            if objects.special_method(m, value, protocol):
+                cause = f"`{name}` is given a `{objects.class_of(value).__name__}`, whose `{protocol}` is not compiled"
+                raise m.refuse(cause, _REMEDY)
+
+
+def taken_over(
+    m: Machine, called: Any, name: str, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value | None:
+    """The result of a NumPy function or method if an argument's class provides it, and otherwise None."""
+    given = (*args, *keywords.values())
+    is_function = module_of(called).partition(".")[0] == "numpy" and not isinstance(called, np.ufunc | type)
+    if name in _CONVERSIONS or not any(_instances(m, given)):
+        return None
+    if not is_function:
+        if any(isinstance(x, np.ufunc) for x in (called, getattr(given[0], "obj", None))):
+            refuse_overrides(m, name, given)
+        return None
+    refuse_overrides(m, name, given, "__array_function__")
+    own, first = _SYNONYMS.get(name, name), args[0] if args else keywords.get("a", NONE)
+    is_delegated = own in _DELEGATED and not is_from_library(objects.class_of(first))
+    if not is_delegated or constant_of(m.call(Static(hasattr), first, Static(own))) is False:
+        if not any(objects.special_method(m, x, "__array__") for x in _instances(m, given)):
+            return None
+        converted = {key: _converted(m, x) for key, x in keywords.items()}
+        return m.context.call(m, Static(called), [_converted(m, x) for x in args], converted)
+    if name in _PROPERTIES and len(given) == 1:
+        return objects.get_attribute(m, first, own)
+    if own in _REDUCTIONS and len(given) <= 2 and keywords.keys() <= {"axis"}:
+        passed = {"axis": given[1] if given[1:] else NONE, "out": NONE} | ({"dtype": NONE} if own == "mean" else {})
+        result: Value = m.call(objects.get_attribute(m, first, own), **passed)
+        return result
+    raise m.refuse(f"`np.{name}` would use the `{own}` of this `{objects.class_of(first).__name__}`", _REMEDY)

@@ -1,0 +1,20 @@
+"""How a prelude calls the primitives of the rule files, without importing SciPy to name them."""
+
+from __future__ import annotations
+
+import functools
+
+from satgrad.frontend.arrays import arrays
+from satgrad.frontend.core import scalars
+from satgrad.frontend.core.library import intrinsic
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import Static, Value
+
+
+def on_elements(m: Machine, name: str, *operands: Value) -> Value:
+    return arrays.elementwise(m, functools.partial(scalars.primitive, m, name), *operands)
+
+
+@intrinsic
+def primitive(m: Machine, name: Static, *operands: Value) -> Value:
+    return on_elements(m, name.obj, *operands)

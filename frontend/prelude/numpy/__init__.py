@@ -1,0 +1,4 @@
+"""NumPy's functions that are loops.
+
+It imports the intrinsics of `frontend.libraries`.
+"""

@@ -1,0 +1,65 @@
+# mypy: ignore-errors
+"""The elementwise functions of SciPy that are formulas. The rule files name those that are primitives."""
+
+import math
+
+import numpy as np
+
+from satgrad.frontend.core.library import defines
+from satgrad.frontend.libraries.numpy_intrinsics import refuse_if, require
+from satgrad.frontend.libraries.special_intrinsics import primitive
+
+
+def _reals(x):
+    return np.asarray(x, float)
+
+
+@defines("scipy.special.softplus")
+def softplus(x):
+    return np.logaddexp(0.0, x)
+
+
+@defines("scipy.special.log1p")
+def log1p(x, /):
+    return np.log1p(x)
+
+
+@defines("scipy.special.expm1")
+def expm1(x, /):
+    return np.expm1(x)
+
+
+@defines("scipy.special.huber")
+def huber(delta, r, /):
+    delta, r = _reals(delta), _reals(r)
+    return np.where(delta < 0, np.inf, np.where(np.abs(r) <= delta, 0.5 * r * r, delta * (np.abs(r) - 0.5 * delta)))
+
+
+@defines("scipy.special.polygamma")
+def polygamma(n, x):
+    return primitive("polygamma", n, x)
+
+
+@defines("scipy.special.multigammaln")
+def multigammaln(a, d):
+    a = _reals(a)
+    require(d == int(d), ValueError, "d should be a positive integer (dimension)")
+    require(not np.any(a <= (d - 1) / 2), ValueError, "condition a > 0.5 * (d - 1) not met")
+    total = 0.0 * np.sign(a) + d * (d - 1) / 4 * math.log(math.pi)
+    for j in range(int(d)):
+        total += primitive("gammaln", a - j / 2)
+    return total
+
+
+@defines("scipy.special.factorial")
+def factorial(n, exact=False):
+    refuse_if(exact, "`factorial` with `exact=True` is not supported", "use `math.factorial`")
+    return np.where(_reals(n) < 0, 0.0, primitive("gamma", _reals(n) + 1))
+
+
+@defines("scipy.special.comb")
+def comb(N, k, *, exact=False, repetition=False):
+    refuse_if(exact, "`comb` with `exact=True` is not supported", "use `math.comb`")
+    N, k = _reals(N), _reals(k)
+    pool = N + k - 1 if repetition else N
+    return np.where((k >= 0) & (k <= pool), primitive("binom", pool, k), np.where((k == 0) & (N >= 0), 1.0, 0.0))

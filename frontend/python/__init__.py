@@ -1,0 +1,4 @@
+"""Python's syntax: expressions, statements and calls.
+
+It imports `frontend.datamodel` and what that does.
+"""

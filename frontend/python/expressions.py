@@ -1,0 +1,423 @@
+"""Tracing Python's expressions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from satgrad.frontend.core import flow, mixed
+from satgrad.frontend.core.known import Unroll
+from satgrad.frontend.core.library import METHODS
+from satgrad.frontend.core.values import (
+    NONE,
+    UNBOUND,
+    Bound,
+    Closure,
+    OneShot,
+    Ref,
+    Scalar,
+    Slice,
+    Static,
+    Suspended,
+    Union,
+    Value,
+    tuple_of,
+)
+from satgrad.frontend.datamodel import containers, iteration, lists, objects, operators, summation, texts
+from satgrad.frontend.python import spreading
+from satgrad.frontend.python.frames import Frame
+from satgrad.frontend.source.definitions import OUTERMOST, Definition
+from satgrad.frontend.source.session import FunctionTree
+from satgrad.terms.program import Node, Region
+from satgrad.terms.types import REAL
+
+OPERATORS: dict[type, str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "floor_divide"},
+    **{ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
+}
+_REFUSED: dict[type, tuple[str, str]] = {
+    **dict.fromkeys((ast.Yield, ast.YieldFrom), ("the value of a `yield`", "make the `yield` a statement")),
+    ast.Set: ("a set", "use a tuple"),
+    ast.SetComp: ("a set", "use a list"),
+}
+_CONSUMERS = tuple(map(Static, (list, tuple, dict, min, max, sorted, math.fsum, math.prod)))  # They take every item.
+_EXTEND = Static(METHODS[list, "extend"])
+
+
+class Expressions(Frame):
+    def value(self, tree: ast.expr) -> Value:
+        return self.lazy(tree).settled(self.m)
+
+    def condition(self, tree: ast.expr) -> Node:
+        """Only the truth of `a and b` matters here, so its operands need not have one type."""
+        if isinstance(tree, ast.BoolOp):
+            tests = [functools.partial(lambda x: Scalar(self.condition(x)), operand) for operand in tree.values]
+            return operators.truth(self.m, self.short_circuit(isinstance(tree.op, ast.And), tests))
+        return operators.truth(self.m, self.lazy(tree))
+
+    def lazy(self, tree: ast.expr) -> Value:
+        """An expression's value, which may be an array that is still to be computed."""
+        with self.at(tree):
+            return self._evaluate(tree)
+
+    def _evaluate(self, tree: ast.expr) -> Value:
+        m = self.m
+        match tree:
+            case ast.Constant(value=obj):
+                return objects.constant(m, obj)
+            case ast.Name(id=name):
+                return self.read(name)
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=float(number))):
+                return m.scalar(-number)
+            case ast.UnaryOp(op=ast.Not()):
+                return Scalar(m.build("negate", self.condition(tree.operand)))
+            case ast.UnaryOp():
+                return operators.apply(m, OPERATORS[type(tree.op)], self.lazy(tree.operand))
+            case ast.BinOp():
+                return self.arithmetic(tree)
+            case ast.BoolOp():
+                operands = [functools.partial(self.value, operand) for operand in tree.values]
+                return self.short_circuit(isinstance(tree.op, ast.And), operands)
+            case ast.Compare():
+                return self.compare(self.lazy(tree.left), tree.ops, tree.comparators)
+            case ast.IfExp():
+                then, otherwise = (functools.partial(self.lazy, arm) for arm in (tree.body, tree.orelse))
+                return flow.branch(m, self.condition(tree.test), then, otherwise)
+            case ast.NamedExpr(target=ast.Name(id=name)):
+                self.write(name, self.lazy(tree.value))
+                return self.read(name)
+            case ast.Tuple():
+                return self.tuple_term([objects.storable(m, item) for item in self.items(tree.elts)])
+            case ast.List():
+                return self.listed(tree.elts)
+            case ast.Dict():
+                return self.dictionary(tree)
+            case ast.JoinedStr():
+                return texts.made(texts.joined, m, *map(self.value, tree.values))
+            case ast.FormattedValue(conversion=conversion, format_spec=spec):
+                item = self.value(tree.value)
+                item = texts.made(texts.CONVERSIONS[conversion], m, item) if conversion > 0 else item
+                return texts.made(format, m, item, self.value(spec) if spec else Static(""))
+            case ast.Slice():
+                return Slice(None, tuple(self.value(x) if x else NONE for x in (tree.lower, tree.upper, tree.step)))
+            case ast.Subscript():
+                return flow.each(
+                    m, functools.partial(containers.get_item, m), self.value(tree.value), self.value(tree.slice)
+                )
+            case ast.Attribute():
+                return self.attribute(self.value(tree.value), tree.attr)
+            case ast.Call():
+                return self.call(tree)
+            case ast.Lambda():
+                return self.closure(tree)
+            case ast.GeneratorExp():
+                return self.generator(tree)
+            case ast.ListComp() | ast.DictComp():
+                return self.comprehension(tree)
+        what, remedy = _REFUSED.get(type(tree), ("this kind of expression", "write it with loops and assignments"))
+        raise m.refuse(f"{what} cannot be compiled", remedy)
+
+    def arithmetic(self, tree: ast.BinOp) -> Value:
+        """A long sum leans to the left, and is walked without recursion."""
+        spine = [tree]
+        while isinstance(spine[-1].left, ast.BinOp):
+            spine.append(spine[-1].left)
+        value = self.lazy(spine[-1].left)
+        for step in reversed(spine):
+            value = operators.apply(self.m, OPERATORS[type(step.op)], value, self.lazy(step.right))
+        return value
+
+    def short_circuit(self, is_and: bool, operands: Sequence[Callable[[], Value]]) -> Value:
+        first = operands[0]()
+        if len(operands) == 1:
+            return first
+        rest, test = functools.partial(self.short_circuit, is_and, operands[1:]), operators.truth(self.m, first)
+        if isinstance(first, Scalar) and first.node is test:
+            first = Scalar(self.m.build.constant(not is_and), first.python)
+        return flow.branch(self.m, test if is_and else self.m.build("negate", test), rest, lambda: first)
+
+    def compare(self, left: Value, ops: Sequence[ast.cmpop], comparators: Sequence[ast.expr]) -> Value:
+        m, op = self.m, ops[0]
+        is_membership = isinstance(op, ast.In | ast.NotIn)
+        tree = comparators[0]
+        right = tuple_of(self.items(tree.elts)) if is_membership and isinstance(tree, ast.Set) else self.lazy(tree)
+        if type(op) in OPERATORS:
+            result = operators.apply(m, OPERATORS[type(op)], left, right)
+        else:
+            result = (operators.contains if is_membership else operators.identical)(m, left, right)
+            if isinstance(op, ast.IsNot | ast.NotIn):
+                result = Scalar(m.build("negate", operators.truth(m, result)))
+        rest = functools.partial(self.compare, right, ops[1:], comparators[1:])
+        return self.short_circuit(True, [lambda: result, rest]) if ops[1:] else result
+
+    def items(self, trees: Sequence[ast.expr]) -> list[Value]:
+        items: list[Value] = []
+        for tree in trees:
+            is_spread = isinstance(tree, ast.Starred)
+            items += iteration.all_items(self.m, self.value(tree.value)) if is_spread else [self.value(tree)]  # type: ignore[attr-defined]
+        return items
+
+    def listed(self, trees: Sequence[ast.expr]) -> Value:
+        if not any(isinstance(tree, ast.Starred) for tree in trees):
+            return lists.new_list(self.m, self.items(trees))
+        made = lists.new_list(self.m, [])
+        for tree in trees:
+            add, source = (lists.extend, tree.value) if isinstance(tree, ast.Starred) else (lists.append, tree)
+            flow.each(self.m, functools.partial(add, self.m, made), self.value(source))
+        return made
+
+    def tuple_term(self, items: Sequence[Value]) -> Value:
+        """The real numbers of a tuple are one term. Its integers stay in sight, for they may be shapes."""
+        build = self.m.build
+        numbers = ((k, item) for k, item in enumerate(items) if isinstance(item, Scalar) and not item.origins)
+        reals = {k: item for k, item in numbers if item.node.type is REAL}
+        whole = build.pack([item.node for item in reals.values()])
+        fields = {
+            k: mixed.with_equal_term(item, build.field(whole, place)) for place, (k, item) in enumerate(reals.items())
+        }
+        return tuple_of(
+            item if k not in reals or reals[k].node.is_constant else fields[k] for k, item in enumerate(items)
+        )
+
+    def dictionary(self, tree: ast.Dict) -> Value:
+        m, items = self.m, dict[object, Value]()
+        for key, item in zip(tree.keys, tree.values, strict=True):
+            items |= (
+                {containers.key_of(m, self.value(key)): self.value(item)}
+                if key
+                else containers.entries(m, self.value(item))
+            )
+        return containers.new_dict(m, items)
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        self.m.context.tells_dtypes |= name == "dtype" and not self.is_prelude
+        return flow.each(self.m, lambda value: objects.get_attribute(self.m, value, self.mangled(name)), owner)
+
+    def captures(self, definition: Definition) -> dict[str, Value]:
+        names = (name for name in definition.free if name in self.cells)
+        return {name: self.read(name) if name in self.fixed else Ref(self.cells[name]) for name in names}
+
+    def generator(self, tree: ast.GeneratorExp) -> Value:
+        """As in Python, only the outermost iterable is evaluated at once."""
+        definition, source = self.definition.nested(tree), self.value(tree.generators[0].iter)
+        captures = self.captures(definition)
+        return Suspended((definition, tuple(captures), (OUTERMOST,)), (*captures.values(), source))
+
+    def closure(self, tree: FunctionTree) -> Value:
+        definition, args = self.definition.nested(tree), tree.args
+        positional = [*args.posonlyargs, *args.args]
+        defaults = {a.arg: self.value(x) for a, x in zip(positional[::-1], args.defaults[::-1], strict=False)}
+        defaults |= {a.arg: self.value(x) for a, x in zip(args.kwonlyargs, args.kw_defaults, strict=True) if x}
+        captures = self.captures(definition)
+        return Closure((definition, tuple(captures), tuple(defaults), None), (*captures.values(), *defaults.values()))
+
+    def call(self, tree: ast.Call) -> Value:
+        if not isinstance(tree.func, ast.Attribute):
+            return self._call(tree, self.value(tree.func))
+        receiver, name = self.lazy(tree.func.value), tree.func.attr
+        if isinstance(receiver, Union):
+            # Each method is called with its own receiver. Had they met first, a list would have been copied.
+            return flow.each(self.m, lambda chosen: self._call(tree, self.attribute(chosen, name)), receiver)
+        return self._call(tree, self.attribute(receiver, name))
+
+    def _call(self, tree: ast.Call, callee: Value) -> Value:
+        m = self.m
+        if callee == Static(super) and not tree.args and "__class__" in self.cells:
+            owner, receiver = self.read("__class__"), self.read(self.definition.locals[0])
+            assert isinstance(owner, Static)
+            return objects.Super(owner.obj, (receiver,))
+        match tree.args, tree.keywords:
+            case [ast.GeneratorExp() | ast.ListComp() as source], [] if callee == Static(sum):
+                return self.summed(source)
+            case [ast.GeneratorExp() as source], [] if callee in (Static(any), Static(all)):
+                return self.searched(source, wanted=callee == Static(any))
+            case [ast.GeneratorExp() as source, *default], [] if callee == Static(next):
+                return m.context.call(m, callee, [self.first_of(source), *self.items(default)], {})
+            case [ast.GeneratorExp() as source], [] if callee in _CONSUMERS:
+                return m.context.call(m, callee, [self.comprehension(source)], {})
+            case [ast.GeneratorExp() as source], [] if isinstance(callee, Bound) and callee.parts[0] == _EXTEND:
+                target = callee.parts[1]
+                self.generate(source, lambda item: lists.append(m, target, item), lambda: m.build.constant(True))
+                return NONE
+
+        args: list[Value] = []
+        for arg in tree.args:
+            args += spreading.items_of(m, self.value(arg.value)) if isinstance(arg, ast.Starred) else [self.lazy(arg)]
+        keywords: dict[str, Value] = {}
+        for keyword in tree.keywords:
+            given = (
+                {keyword.arg: self.lazy(keyword.value)}
+                if keyword.arg
+                else containers.entries(m, self.value(keyword.value))
+            )
+            m.require(not keywords.keys() & given.keys(), TypeError, "got multiple values for a keyword argument")
+            keywords |= given
+        return flow.unless_failed(m, lambda: spreading.call(m, callee, args, keywords))
+
+    # ---- Loops
+
+    def bind(self, target: ast.expr, value: Value) -> None:
+        m = self.m
+        match target:
+            case ast.Name(id=name):
+                self.write(name, value)
+            case ast.Subscript():
+                flow.each(
+                    m,
+                    functools.partial(containers.set_item, m),
+                    self.value(target.value),
+                    self.value(target.slice),
+                    value,
+                )
+            case ast.Attribute():
+                name, item = self.mangled(target.attr), value.settled(m)
+                flow.each(m, lambda owner: objects.set_attribute(m, owner, name, item), self.value(target.value))
+            case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                items = flow.each(m, functools.partial(self._unpack, targets), value.settled(m))
+                for part, item in zip(targets, iteration.all_items(m, items), strict=True):
+                    self.bind(part.value if isinstance(part, ast.Starred) else part, item)
+
+    def _unpack(self, targets: Sequence[ast.expr], value: Value) -> Value:
+        m = self.m
+        star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+        if star is None:
+            return objects.with_contents(m, value, lambda items: tuple_of(iteration.unpacked(m, items, len(targets))))
+        items, after = lists.copy(m, value), star + 1 - len(targets)
+        length = iteration.length_of(m, m.contents(items))
+        m.require(m.build("le", len(targets) - 1, length), ValueError, "not enough values to unpack")
+        middle = Slice(None, (m.scalar(star), m.scalar(after) if after else NONE, NONE))
+        keys = [*map(m.scalar, range(star)), middle, *map(m.scalar, range(after, 0))]
+        return tuple_of(containers.get_item(m, items, key) for key in keys)
+
+    def for_each(self, source: Value, trip: Callable[[Value], object], going: Callable[[], Node]) -> None:
+        """Run a trip for each item, for as long as `going` holds."""
+        m = self.m
+
+        def run(source: Value) -> Value:
+            if isinstance(source := iteration.opened(m, source), Suspended):
+                return self.resume_generator(source, trip, going)
+            if isinstance(m.contents(source), Union) and objects.class_of(source) is not list:
+                return objects.with_contents(m, source, run)
+            items, loops = iteration.iterate(m, iteration.within_reach(m, source)), list[Region]()
+
+            def traced(position: Node) -> Value:
+                lengths = [iteration.length_of(m, m.contents(each)) for each in items.lists]
+                with iteration.unchanged(m, items.premises):
+                    trip(items.item(position))
+                if lengths != [iteration.length_of(m, m.contents(each)) for each in items.lists]:
+                    raise m.refuse("a list or dict changes its length while a loop runs over it", "use a `while` loop")
+                return NONE
+
+            def body(loop: Region) -> Node:
+                loops.append(loop)
+                traced(m.build.counter(loop))
+                return going()
+
+            count = 0 if items.length is m.build.constant(0) else items.unrolled
+            try:
+                if count is None:
+                    flow.loop(m, items.length, body)
+            except Unroll as request:
+                if request.loop not in loops:
+                    raise
+                count = items.length.data
+            for position in map(m.build.constant, range(count or 0)):
+                runs = m.build("both", m.build("lt", position, items.length), going())
+                flow.branch(m, runs, functools.partial(traced, position))
+            return NONE
+
+        flow.each(m, run, source)
+
+    def resume_generator(self, source: Suspended, trip: Callable[[Value], object], going: Callable[[], Node]) -> Value:
+        raise NotImplementedError
+
+    def comprehend(self, clauses: Sequence[ast.comprehension], emit: flow.Thunk, going: Callable[[], Node]) -> None:
+        m, outer = self.m, self.cells
+        first = self.value(clauses[0].iter)
+        names = {node.id for clause in clauses for node in ast.walk(clause.target) if isinstance(node, ast.Name)}
+
+        def run(depth: int, source: Value) -> Value:
+            def step(tests: Sequence[ast.expr]) -> Value:
+                if tests:
+                    return flow.branch(m, self.condition(tests[0]), lambda: step(tests[1:]))
+                return run(depth + 1, self.value(clauses[depth + 1].iter)) if clauses[depth + 1 :] else emit()
+
+            def trip(item: Value) -> None:
+                self.bind(clauses[depth].target, item)
+                step(clauses[depth].ifs)
+
+            self.for_each(source, trip, going)
+            return NONE
+
+        self.cells, fixed = outer | {name: m.new_cell(UNBOUND, name) for name in sorted(names)}, self.fixed
+        self.fixed = fixed - names
+        try:
+            run(0, first)
+        finally:
+            self.cells, self.fixed = outer, fixed
+
+    def comprehension(self, tree: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
+        m = self.m
+        made = containers.new_dict(m, {}) if isinstance(tree, ast.DictComp) else lists.new_list(m, [])
+
+        def emit() -> Value:
+            if isinstance(tree, ast.DictComp):
+                return containers.set_item(m, made, self.value(tree.key), self.value(tree.value))
+            return lists.append(m, made, self.value(tree.elt))
+
+        self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
+        return made
+
+    def generate(self, tree: ast.GeneratorExp, take: Callable[[Value], object], going: Callable[[], Node]) -> None:
+        """Hand over each item as soon as it is computed, since taking it may change the next."""
+        outer = self.cells, self.fixed
+
+        def emit() -> Value:
+            item, inner = self.value(tree.elt), (self.cells, self.fixed)
+            self.cells, self.fixed = outer
+            try:
+                take(item)
+            finally:
+                self.cells, self.fixed = inner
+            return NONE
+
+        self.comprehend(tree.generators, emit, going)
+
+    def summed(self, tree: ast.GeneratorExp | ast.ListComp) -> Value:
+        m = self.m
+        cells = m.new_cell(m.scalar(0), "total"), m.new_cell(m.scalar(0.0), "lost")
+
+        def emit() -> Value:
+            item = self.lazy(tree.elt)
+            pair = summation.add_item.handler(m, *(m.state.contents[cell] for cell in cells), item)
+            for cell, value in zip(cells, iteration.all_items(m, pair), strict=True):
+                if value is not m.state.contents[cell]:
+                    flow.assign(m, cell, value)
+            return NONE
+
+        self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
+        return summation.with_lost.handler(m, *map(m.state.contents.pop, cells))
+
+    def first_of(self, tree: ast.GeneratorExp) -> Value:
+        """An iterator over its first item, if it has one. No other is computed."""
+        m, found = self.m, lists.new_list(self.m, [])
+        self.generate(tree, lambda x: lists.append(m, found, x), lambda: m.build("negate", operators.truth(m, found)))
+        return OneShot("generator", (found,))
+
+    def searched(self, tree: ast.GeneratorExp, wanted: bool) -> Value:
+        """`any` or `all`, which stop at the first item that settles them."""
+        m = self.m
+        answer = m.new_cell(m.scalar(not wanted))
+
+        def emit() -> Value:
+            flow.assign(m, answer, Scalar(self.condition(tree.elt)))
+            return NONE
+
+        self.comprehend(
+            tree.generators, emit, lambda: m.build("ne", operators.truth(m, m.state.contents[answer]), wanted)
+        )
+        return m.state.contents.pop(answer)

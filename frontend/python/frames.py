@@ -1,0 +1,121 @@
+"""The variables of one activation of a function."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from satgrad.frontend.arrays import zero_rank
+from satgrad.frontend.core import flow
+from satgrad.frontend.core.library import is_prelude
+from satgrad.frontend.core.tracer import Machine, Thrown
+from satgrad.frontend.core.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of
+from satgrad.frontend.core.views import Array, Flat
+from satgrad.frontend.datamodel import objects
+from satgrad.frontend.source.definitions import Definition
+
+
+class Frame:
+    def __init__(
+        self, m: Machine, definition: Definition, captures: Mapping[str, Value], arguments: Mapping[str, Value]
+    ) -> None:
+        self.m, self.definition = m, definition
+        self.tries = 0  # How many `try` statements of this function are open.
+        self.is_prelude = is_prelude(definition.namespace)
+        self.cells = {name: m.new_cell(UNBOUND, name) for name in definition.locals}
+        # A capture is a variable of a function being traced, or else the value that it had at the call.
+        self.cells |= {name: x.cell if isinstance(x, Ref) else m.new_cell(x, name) for name, x in captures.items()}
+        self.fixed = {name for name, value in captures.items() if not isinstance(value, Ref)}
+        for name, value in arguments.items():
+            m.state.contents[self.cells[name]] = self._named(self._kept(name, value), name)
+
+    @contextlib.contextmanager
+    def at(self, tree: ast.expr | ast.stmt | ast.pattern) -> Iterator[None]:
+        """Attribute what is traced meanwhile to a line. The prelude's lines count as their caller's."""
+        build = self.m.build
+        outer, was_in_prelude = build.position, self.m.is_in_prelude
+        self.m.is_in_prelude = self.is_prelude
+        if not self.is_prelude:
+            build.position = self.definition.position(tree)
+        try:
+            yield
+        except Thrown:
+            build.position = outer
+            raise
+        finally:
+            self.m.is_in_prelude = was_in_prelude
+        build.position = outer
+
+    def mangled(self, name: str) -> str:
+        is_private = self.definition.owner and name.startswith("__") and not name.endswith("__")
+        return f"_{(self.definition.owner or '').lstrip('_')}{name}" if is_private else name
+
+    def read(self, name: str) -> Value:
+        m = self.m
+        if name not in self.cells:
+            return self._global(name)
+        value = m.state.contents[self.cells[name]]
+        message = f"cannot access local variable '{name}' where it is not associated with a value"
+        if value == UNBOUND:
+            raise m.throw(UnboundLocalError, message)
+        if isinstance(value, Union) and UNBOUND in value.parts:
+            (unset,) = (flag for flag, option in value.alternatives if option == UNBOUND)
+            m.require(m.build("negate", node_of(unset)), UnboundLocalError, message)
+            value = Union.of(pair for pair in value.alternatives if pair[1] != UNBOUND)
+        return zero_rank.fetched(m, value)
+
+    def _global(self, name: str) -> Value:
+        m, namespace = self.m, self.definition.namespace
+        if not self.is_prelude:
+            value = m.context.lookup(m, namespace, name)
+        elif isinstance(namespace.get(name), np.ndarray):
+            return m.context.lookup(m, namespace, name)
+        elif name in namespace:
+            is_own = getattr(namespace[name], "__globals__", None) is namespace
+            return m.context.prelude_function(namespace[name]) if is_own else objects.constant(m, namespace[name])
+        if not self.is_prelude and value != UNBOUND:
+            return value
+        if not hasattr(builtins, name):
+            raise m.throw(NameError, f"name '{name}' is not defined")
+        return objects.constant(m, getattr(builtins, name))
+
+    def write(self, name: str, value: Value) -> None:
+        m = self.m
+        if name not in self.cells or name in self.fixed:
+            raise m.refuse(f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead")
+        value = self._kept(name, value.settled(m))
+        # After a fault, only a handler of this function or a closure could still read the variable.
+        is_shared = name in self.definition.shared or name not in self.definition.locals
+        is_seen, value = self.tries or is_shared, value if is_shared else zero_rank.kept(value)
+        (flow.assign if is_seen else flow.overwrite)(m, self.cells[name], self._named(value, name))
+
+    def _kept(self, name: str, value: Value) -> Value:
+        """An iterator does not remember how far it has got."""
+        options = () if self.is_prelude else value.parts if isinstance(value, Union) else (value,)
+        if not any(isinstance(option, OneShot | Flat) for option in options) or self.definition.is_read_once(name):
+            return value
+        if any(isinstance(option, OneShot) for option in options):
+            cause = f"an iterator is kept in a variable, `{name}`"
+            raise self.m.refuse(cause, "loop over it directly and only once, or wrap it in `list(...)`")
+        return objects.kept(value)
+
+    def _named(self, value: Value, name: str) -> Value:
+        if isinstance(value, Scalar) and not value.node.is_constant:
+            value.node.name = value.node.name or name
+        elif isinstance(value, Array) and value.is_whole and value.cell.stamp >= 0 and not value.cell.name:
+            value.cell.name = name
+            _name_versions(self.m, value.cell)
+        elif isinstance(value, Array) and (given := self.m.top.versions.get(value.cell)) and given.op == "parameter":
+            given.name = given.name or name
+        return value
+
+
+def _name_versions(m: Machine, cell: Cell) -> None:
+    version = m.version(cell)
+    while version.op in ("out", "carry", "store"):
+        version = version.args[0] if version.op == "store" else version.data.initial
+    version.name = version.name or cell.name

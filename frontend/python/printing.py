@@ -1,0 +1,193 @@
+"""`print`, warnings and logging. The kernel hands its numbers to Python one by one, and Python does the rest."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import math
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from satgrad.frontend.arrays import arrays
+from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.frontend.boundary.outputs import Maker, Outputs
+from satgrad.frontend.core import dtypes
+from satgrad.frontend.core.library import implements, method
+from satgrad.frontend.core.streams import Stream
+from satgrad.frontend.core.tracer import EFFECTS, Machine
+from satgrad.frontend.core.values import NONE, Static, Value, node_of, tuple_of
+from satgrad.frontend.core.views import Array
+from satgrad.terms.addresses import address_of
+from satgrad.terms.builder import Operand
+from satgrad.terms.program import Node
+from satgrad.terms.support.errors import Position
+from satgrad.terms.types import INT, REAL, Buffer, Type
+
+_NUMBER = -1.0  # In place of a statement's index: what comes with it is one more of its numbers.
+_UNCOUNTED = -1.0  # In place of a print's number: it is never taken for a repeat.
+_NEVER = 2**62
+
+
+class _Progress(threading.local):
+    def __init__(self) -> None:
+        self.numbers: list[float] = []
+        self.count = 0
+        self.start = 0  # The count when the present call began.
+
+
+class _Countdown(threading.local):
+    """How many statements the last call got through before one of them raised. See Note [Failed calls]."""
+
+    remaining = _NEVER
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return Stream.of([self.remaining])
+
+
+class _FailedAgain(BaseException):
+    """Stands for what a statement raised, when the call is run again."""
+
+
+_COUNTDOWN: Any = _Countdown()
+
+
+class Printer(dict[str, Any]):
+    """The `print` statements of one program. It is also the namespace of the two hidden inputs that they need."""
+
+    def __init__(self) -> None:
+        self.statements: list[tuple[Callable[..., None], list[Type], Maker]] = []
+        self._progress = _Progress()
+        self._callback = self._receive
+        self["printer"] = address_of(self._callback)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name != "printed":
+            return self[name]
+        self._progress.start, _COUNTDOWN.remaining = self._progress.count, _NEVER
+        return Stream.of([self._progress.count])
+
+    def _receive(self, statement: float, number: float) -> float:
+        progress = self._progress
+        if statement == _NUMBER:
+            progress.numbers.append(number)
+            return 0.0
+        numbers, progress.numbers = iter(progress.numbers), []
+        if number == _UNCOUNTED or number >= progress.count:  # See Note [Streams].
+            progress.count = max(progress.count, int(number) + 1)
+            action, types, make = self.statements[int(statement)]
+            _COUNTDOWN.remaining = _NEVER if number == _UNCOUNTED else int(number) - progress.start
+            action(*make([_received(type, numbers) for type in types], Inputs()))
+            _COUNTDOWN.remaining = _NEVER
+        return 0.0
+
+
+def _received(type: Type, numbers: Iterator[float]) -> Any:
+    if isinstance(type, Buffer):
+        shape = [_received(INT, numbers) for _ in range(type.rank)]
+        items = [_received(type.element, numbers) for _ in range(math.prod(shape))]
+        return np.array(items, dtypes.WIDE[type.element]).reshape(shape)
+    if type is INT:
+        return (int(next(numbers)) << 32) + int(next(numbers))
+    return next(numbers) if type is REAL else bool(next(numbers))
+
+
+def _send(m: Machine, address: Node, node: Node) -> None:
+    build = m.build
+    if isinstance(node.type, Buffer):
+        shape = [build("dim", node, axis) for axis in range(node.type.rank)]
+        for length in shape:
+            _send(m, address, length)
+        m.for_each(shape, lambda index: _send(m, address, build("load", node, *index)))
+        return
+    # A double has room for only half of an integer.
+    for part in [build("ishift", node, 32), build("iand", node, 2**32 - 1)] if node.type is INT else [node]:
+        _perform(m, address, _NUMBER, build.convert(part, REAL))
+
+
+def _perform(m: Machine, address: Node, statement: float, number: Operand) -> None:
+    m.layer.versions[EFFECTS] = m.build("perform", m.version(EFFECTS), address, statement, number)
+
+
+def _counted(m: Machine, printer: Printer) -> Operand:
+    if not m.returns_streams:
+        return _UNCOUNTED
+    counter, first = m.context.lookup(m, printer, "printed", owner=Printer), [m.build.constant(0)]
+    assert isinstance(counter, Array)
+    count = arrays.load(m, counter, first).node
+    arrays.store(m, counter, first, m.build("iadd", count, 1))
+    return m.build.convert(count, REAL)
+
+
+def _count_down(m: Machine) -> Value:
+    if m.returns_streams:
+        counter, first = m.context.lookup(m, _COUNTDOWN, "remaining"), [m.build.constant(0)]
+        assert isinstance(counter, Array)
+        remaining = arrays.load(m, counter, first).node
+        m.require(m.build("lt", 0, remaining), _FailedAgain)
+        arrays.store(m, counter, first, m.build("isub", remaining, 1))
+    return NONE
+
+
+def _in_python(m: Machine, action: Callable[..., None], *args: Value) -> Value:
+    if m.context.is_rerun:  # The failed call has printed already.
+        return _count_down(m)
+    printer = m.context.printer = m.context.printer or Printer()
+    m.context.calls_back = True
+    outputs = Outputs(m, None)
+    make = outputs.maker(tuple_of(arg.settled(m) for arg in args))
+    printer.statements.append((action, [node.type for node in outputs.nodes], make))
+
+    address = node_of(m.context.lookup(m, printer, "printer", owner=Printer))
+    for node in outputs.nodes:
+        _send(m, address, node)
+    _perform(m, address, float(len(printer.statements) - 1), _counted(m, printer))
+    return NONE
+
+
+@implements(print)
+def _print(
+    m: Machine, *items: Value, sep: Value = NONE, end: Value = NONE, file: Value = NONE, flush: Value = NONE
+) -> Value:
+    if file not in (NONE, Static(sys.stdout), Static(sys.stderr)):
+        raise m.refuse("`print` to this file cannot be compiled", "print to `sys.stdout` or `sys.stderr`")
+    stream = "stderr" if file == Static(sys.stderr) else "stdout"
+
+    def write(sep: str | None, end: str | None, flush: bool, *items: object) -> None:
+        print(*items, sep=sep, end=end, flush=flush, file=getattr(sys, stream))
+
+    return _in_python(m, write, sep, end, flush, *items)
+
+
+def _place(position: Position | None) -> tuple[str, int]:
+    return (position.file, position.line) if position else ("<compiled>", 0)
+
+
+@implements(warnings.warn)
+def _warn(m: Machine, message: Value, category: Value = NONE, stacklevel: Value = NONE) -> Value:
+    """A kernel has no stack of callers, so a warning names its own line at any `stacklevel`."""
+    place, given_before = _place(m.build.position), dict[Any, Any]()
+
+    def warn(message: str, category: type[Warning] | None) -> None:
+        warnings.warn_explicit(message, category or UserWarning, *place, registry=given_before)
+
+    return _in_python(m, warn, message, category)
+
+
+def _log(level: int, m: Machine, logger: Static, msg: Value, *args: Value) -> Value:
+    place, own = _place(m.build.position), logger.obj
+
+    def log(message: object, *args: object) -> None:
+        if own.isEnabledFor(level):
+            own.handle(own.makeRecord(own.name, level, *place, message, args, None))
+
+    return _in_python(m, log, msg, *args)
+
+
+for _name in ("debug", "info", "warning", "error", "critical"):
+    for _owner in (logging.Logger, logging.RootLogger):
+        method(_owner, _name)(functools.partial(_log, getattr(logging, _name.upper())))

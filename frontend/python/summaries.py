@@ -1,0 +1,307 @@
+"""Calls as terms. A callee is traced once for each outline of its arguments and pattern of aliases."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from satgrad.frontend.arrays import dynamic_lists, zero_rank
+from satgrad.frontend.core.flow import repeat_write
+from satgrad.frontend.core.merging import has_holes, pack, unpack
+from satgrad.frontend.core.mixed import Mixed
+from satgrad.frontend.core.recursion import DEPTH, deeper, traced_once
+from satgrad.frontend.core.tracer import EFFECTS, Machine, Unreachable
+from satgrad.frontend.core.values import ABSENT, Cell, Ref, Scalar, Tuple, Union, Value, map_leaves, node_of, tuple_of
+from satgrad.frontend.core.views import HELD_COPY
+from satgrad.terms.callees import Callee, leaf_places
+from satgrad.terms.program import TOP, Function, Kind, Node, Place, stamp
+from satgrad.terms.types import BOOL, INT, Buffer, Type
+
+Body = Callable[[Machine, Sequence[Value]], Value]
+Pair = tuple[Cell, Cell]
+
+
+_STAND_INS: dict[tuple[object, ...], Cell] = {}
+
+
+def _stand_in(number: int, cell: Cell) -> Cell:
+    """What every callee calls such a cell when it is passed in that place."""
+    key = number, cell.type, cell.narrow, cell.is_stream
+    return _STAND_INS.setdefault(key, replace(cell, name=None, ambient=False, stamp=-1))
+
+
+def _outline(leaf: Value, keeps_integers: bool = True) -> Value:
+    """Known integers stay known, since an axis or a tuple's index may decide a type."""
+    if isinstance(leaf, Scalar) and (
+        isinstance(leaf, Mixed) or not leaf.node.is_constant or leaf.node.type not in (BOOL, INT)[: 1 + keeps_integers]
+    ):
+        return leaf.hole
+    return leaf
+
+
+def place_of(node: Node) -> Place:
+    """Which leaf of which parameter a term reads."""
+    path: tuple[int, ...] = ()
+    while node.op == "field":
+        node, path = node.args[0], (node.data, *path)
+    return Place(node.data.parameter, path)
+
+
+def _renamed(value: Value, names: dict[Cell, Cell]) -> Value:
+    return map_leaves(value, lambda leaf: Ref(names.get(leaf.cell, leaf.cell)) if isinstance(leaf, Ref) else leaf)
+
+
+@dataclass(eq=False)
+class Summary:
+    """A traced callee, in terms of its own cells."""
+
+    function: Function
+    ambients: list[Cell]  # Its parameters after the arguments.
+    outputs: Value  # The outline of: the result, new contents of cells, new buffers, alias flags.
+    changed: list[Cell]  # The cells that those contents and buffers belong to.
+    pairs: list[Pair]
+    written: list[Cell]
+    seals: dict[Cell, tuple[str, str]]
+    returns: bool
+    active: tuple[Place, ...]
+    born: list[Cell]
+    lasting: set[Cell]  # The written cells whose writes the caller is to see.
+    looked_up: set[Cell]
+    inspected: set[Cell]
+
+    def _interface(self) -> tuple[object, ...]:
+        names = {cell: _stand_in(-1 - number, cell) for number, cell in enumerate(self.born)}
+        cells = [names.get(cell, cell) for cell in (*self.changed, *(cell for pair in self.pairs for cell in pair))]
+        return (
+            _renamed(self.outputs, names),
+            cells,
+            self.ambients,
+            self.written,
+            self.lasting,
+            self.inspected,
+            self.returns,
+        )
+
+    def agrees_with(self, other: Summary) -> bool:
+        return self._interface() == other._interface()
+
+    def complete(self, final: Summary) -> None:
+        self.function.result = final.function.result
+
+
+class Call:
+    """One call: the arguments as terms, and the callee's name for each cell within their reach."""
+
+    def __init__(
+        self, m: Machine, arguments: Sequence[Value], keeps_integers: bool = True, is_custom: bool = False
+    ) -> None:
+        self.is_recursive = False
+        self.m, self.position, self.started = m, m.build.position, stamp()
+        self.origins: dict[Cell, Cell] = {}  # For an argument that is a copy: what to give back in its place.
+        read = m.context.assumed.read_by_custom  # See Note [Shared globals].
+        self.shared = {key: value for key, value in m.shared.items() if key in read or not is_custom}
+        arguments = [*arguments, *self.shared.values()]
+        cells = m.state.reachable(arguments)
+        # The callee may read a global, so it must know if one of its arguments is that too.
+        cells += [p for cell in cells for p in m.state.partners(cell) if p.ambient and p not in cells]
+        self.inner = {cell: cell if cell.ambient else _stand_in(k, cell) for k, cell in enumerate(cells)}
+        self.outer = {inner: cell for cell, inner in self.inner.items()}
+        self.passed = [cell for cell in self.inner if not cell.ambient]
+        flags = {pair: flag for pair, flag in m.state.aliases.items() if all(cell in self.inner for cell in pair)}
+        self.pairs = [(self.inner[a], self.inner[b]) for a, b in flags]
+
+        held = [Scalar(m.version(cell)) if cell.type else m.state.contents[cell] for cell in self.passed]
+        values = [_renamed(value, self.inner) for value in (*arguments, *held, *map(Scalar, flags.values()))]
+        values = [map_leaves(value, functools.partial(zero_rank.handed_on, m)) for value in values]
+        self.count = len(arguments)
+        self.forms = tuple(
+            map_leaves(value, functools.partial(_outline, keeps_integers=keeps_integers)) for value in values
+        )
+        missing = functools.partial(m.build.placeholder, region=m.layer.region)
+        pairs = zip(self.forms, values, strict=True)
+        self.nodes = [pack(form, value, m.build, missing) for form, value in pairs if has_holes(form)]
+
+    def summary(self, key: object, name: str, body: Body) -> Summary:
+        m = self.m
+        key = key, self.forms, tuple(self.pairs), m.handlers, m.out_of_reach, m.returns_streams, m.is_differentiated
+        self.is_recursive = key in self.m.context.stack
+        summary = traced_once(self.m, key, name, lambda assumed: self._trace(name, body, assumed.about))
+        if self.is_recursive:
+            summary.function.is_recursive = True
+            deeper(self.m)
+        return summary
+
+    def enter(self, ambients: Iterable[Cell]) -> tuple[Machine, Sequence[Value]]:
+        """A machine for the callee, and the arguments as it sees them."""
+        m, build = Machine(self.m.context, (self.m, self.nodes)), self.m.build
+        types = iter(node.type for node in self.nodes)
+        values = [unpack(form, m.parameter(next(types)), build) if has_holes(form) else form for form in self.forms]
+        held, flags = values[self.count :][: len(self.passed)], values[self.count + len(self.passed) :]
+        for cell, value in zip(self.passed, held, strict=True):
+            if isinstance(value, Scalar) and cell.type:
+                m.top.versions[self.inner[cell]] = value.node
+            else:
+                m.state.contents[self.inner[cell]] = value
+        m.state.aliases = {pair: f.node for pair, f in zip(self.pairs, flags, strict=True) if isinstance(f, Scalar)}
+        for cell in ambients:
+            m.ambient(cell)
+        own = self.count - len(self.shared)
+        m.shared = dict(zip(self.shared, values[own : self.count], strict=True))
+        return m, values[:own]
+
+    def _trace(self, name: str, body: Body, assumed: Summary | None) -> Summary:
+        m, arguments = self.enter(assumed.ambients if assumed else ())
+        m.written, build, initial = dict.fromkeys(assumed.written if assumed else ()), m.build, dict(m.top.versions)
+        m.changed, m.returns_streams = set(assumed.lasting if assumed else ()), self.m.returns_streams
+        m.inspected = set(assumed.inspected if assumed else ())
+        _let_grow(m, m.written)
+        try:
+            result, returns = body(m, arguments), True
+        except Unreachable:
+            result, returns = ABSENT, False
+
+        written = [cell for cell in m.written if cell in self.outer or cell.ambient]
+        lasting = m.changed.intersection(written) - m.discarded
+        kept = [cell for cell in written if cell in lasting and (returns or cell.type)]
+        born = m.state.reachable([result, *(m.state.contents[cell] for cell in kept if cell.type is None)])
+        born = [cell for cell in born if cell not in self.outer and not cell.ambient]
+        visible = {*born, *self.outer}
+        pairs = [p for p in m.state.aliases if any(c in born for c in p) and all(c in visible or c.ambient for c in p)]
+        held = [Scalar(m.version(cell)) if cell.type else m.state.contents[cell] for cell in (*kept, *born)]
+        outputs = tuple_of([result, *held, *(Scalar(m.state.aliases[pair]) for pair in pairs)])
+        form = map_leaves(outputs, _outline)
+        packed = pack(form, outputs, build, functools.partial(m.build.placeholder, region=TOP))
+        whole = build.pack([m.version(EFFECTS), packed, build.pack(m.seeds)])
+        function = Function(name, tuple(node.type for node in m.parameters), whole)
+        overwritten = {place_of(initial.get(cell) or m.ambient(cell)) for cell in kept if isinstance(cell.type, Buffer)}
+        function.owned = frozenset(
+            k for k, place in enumerate(leaf_places(function.parameters)) if place in overwritten
+        )
+        seals = {cell: seal for cell, seal in m.seals.items() if cell in visible or cell.ambient}
+        if all(seals.get(cell) != HELD_COPY for cell in born):
+            seals = {cell: seal for cell, seal in seals.items() if seal != HELD_COPY}  # The copies have died.
+        looked_up = {cell for cell in m.looked_up if cell in self.outer or cell.ambient}
+        inspected = m.inspected.intersection(self.outer)
+        changed, ambients = [*kept, *born], list(m.ambients)
+        return Summary(
+            function,
+            ambients,
+            form,
+            changed,
+            pairs,
+            written,
+            seals,
+            returns,
+            m.active,
+            born,
+            lasting,
+            looked_up,
+            inspected,
+        )
+
+    def arguments(self, ambients: Iterable[Cell], is_recursive: bool) -> list[Node]:
+        m = self.m
+
+        def current(cell: Cell) -> Node:
+            if cell is DEPTH:
+                return m.build("iadd", m.ambient(cell), int(is_recursive))
+            return m.version(cell) if cell is EFFECTS or isinstance(cell.type, Buffer) else m.ambient(cell)
+
+        return [*self.nodes, *map(current, ambients)]
+
+    def emit(self, callee: Callee, arguments: Sequence[Node], type: Type) -> Node:
+        m = self.m
+        node = m.build.node("call", tuple(arguments), type, callee, m.layer.region)
+        m.version(EFFECTS)
+        m.layer.versions[EFFECTS] = m.build.field(node, 0)
+        return node
+
+    def finish(self, summary: Summary, node: Node, makes_writes: bool = True) -> Value:
+        """Bring what the callee did into the caller's state, and give its result.
+
+        Of the calls that stand for one call in the user's program, only one `makes_writes`.
+        """
+        m, names = self.m, dict(self.outer)
+        born = [cell for cell in summary.changed if cell not in names and not cell.ambient]
+        names |= {cell: cell.twin() for cell in born}
+        given_back = {inner: self.origins.get(cell, cell) for inner, cell in names.items()}
+        outputs = _renamed(summary.outputs, given_back)
+        outputs = unpack(outputs, m.build.field(node, 1), m.build) if has_holes(outputs) else outputs
+        assert isinstance(outputs, Tuple)
+        result, *held = outputs.parts
+        for inner in summary.written:
+            m.note_write(names.get(inner, inner), not makes_writes or inner not in summary.lasting)
+        for inner in summary.inspected:
+            m.note_read(names[inner])
+        m.looked_up.update(names.get(inner, inner) for inner in summary.looked_up)
+
+        has_effects = m.version(EFFECTS) is m.build.field(node, 0)
+        for inner, value in zip(summary.changed, held, strict=False):
+            cell = names.get(inner, inner)
+            if inner not in born and (not makes_writes or (cell.is_stream and not has_effects)):
+                continue
+            if cell.type is None:
+                m.state.contents[cell] = value
+                continue
+            if inner not in born:
+                m.version(cell)  # This gives it a slot in the open region.
+            m.layer.versions[cell] = node_of(value)
+        for inner in summary.changed if makes_writes else ():
+            if inner not in born:
+                self._repeat_on_partners(names.get(inner, inner))
+        for (a, b), flag in zip(summary.pairs, held[len(summary.changed) :], strict=True):
+            self._link(given_back.get(a, a), given_back.get(b, b), node_of(flag))
+        for inner, seal in summary.seals.items():
+            m.seal(names.get(inner, inner), *seal)
+        if not summary.returns:
+            raise Unreachable
+        return result
+
+    def _strangers(self, cell: Cell) -> dict[Cell, Node]:
+        """The partners of a cell that the callee knew nothing of."""
+        partners = self.m.state.partners(cell).items()
+        return {p: flag for p, flag in partners if p not in self.inner or cell not in self.inner}
+
+    def _repeat_on_partners(self, cell: Cell) -> None:
+        m = self.m
+        for partner, flag in self._strangers(cell).items():
+            if cell.type is None:
+                repeat_write(m, cell, partner, flag)
+                continue
+            with m.region(Kind.PROVIDED, flag):
+                m.replace(partner, m.version(cell))
+
+    def _link(self, a: Cell, b: Cell, flag: Node) -> None:
+        """Note that a new cell may be one that was passed, and so whatever that one may be."""
+        m = self.m
+        old, new = (a, b) if a.stamp < b.stamp else (b, a)
+        links = {old: m.build.constant(True)}
+        if old in self.inner or old.ambient or old in self.origins.values():
+            links |= {p: same for p, same in self._strangers(old).items() if p.stamp < self.started}
+        for other, same in links.items():
+            known = m.state.aliases.get((other, new), m.build.constant(False))
+            m.state.aliases[other, new] = m.build("either", known, m.build("both", flag, same))
+
+
+def _let_grow(m: Machine, cells: Iterable[Cell]) -> None:
+    for cell in cells:
+        contents = m.state.contents.get(cell, ABSENT)
+        options = contents.parts[1::2] if isinstance(contents, Union) else [contents]
+        if all(map(dynamic_lists.is_list, options)):
+            with contextlib.suppress(dynamic_lists.Unstorable):
+                m.state.contents[cell] = dynamic_lists.converted(m, contents, dynamic_lists.items_form(m, contents))
+
+
+def call_traced(m: Machine, key: object, name: str, body: Body, arguments: Sequence[Value]) -> Value:
+    # A recursion on a known integer, or on a list that it lengthens, would be unrolled without end.
+    is_recursion = any(other[0] == key for other in m.context.stack)
+    if is_recursion:
+        _let_grow(m, [cell for cell in m.state.reachable(arguments) if cell in m.written])
+    call = Call(m, arguments, keeps_integers=not is_recursion)
+    summary = call.summary(key, name, body)
+    function = summary.function
+    return call.finish(
+        summary, call.emit(function, call.arguments(summary.ambients, call.is_recursive), function.result.type)
+    )

@@ -1,0 +1,136 @@
+"""`vmap`: a loop over a batch axis, whose results are stacked."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from satgrad.frontend.arrays import arrays
+from satgrad.frontend.core import flow
+from satgrad.frontend.core.signatures import Key, call_with, name_of
+from satgrad.frontend.core.tracer import Machine, Thrown
+from satgrad.frontend.core.values import NONE, Record, Scalar, Tuple, Union, Value, Vector, tuple_of
+from satgrad.frontend.core.views import Array, Axis
+from satgrad.frontend.datamodel import iteration, objects
+from satgrad.frontend.python import handlers
+from satgrad.frontend.python.summaries import Body, Call
+from satgrad.frontend.transforms import tangents
+from satgrad.frontend.transforms.linearisation import called
+from satgrad.terms.program import Node
+from satgrad.terms.support.registry import Axes, Transformation
+
+
+def _along(m: Machine, value: Value, axes: Axes, path: str, change: Callable[[Value, int, str], Value]) -> Value:
+    """A value with each number or array changed, unless its axis is None."""
+    if axes is None:
+        if path.startswith("result"):
+            raise m.refuse("`vmap` stacks every result, so `out_axes` cannot hold None", "compute that result outside")
+        return value
+    contents = m.contents(objects.usable(m, value))
+    if isinstance(contents, Union | Vector):
+        cause = f"{path} is a long or growing list, or its structure depends on the path taken"
+        raise m.refuse(f"{cause}, so `vmap` cannot give it a batch axis", "make it an array, with `np.array`")
+    items = contents.items if isinstance(contents, Record) else {}
+    items = dict(enumerate(contents.parts)) if isinstance(contents, Tuple) else items
+    each = dict.fromkeys(items, axes) if isinstance(axes, int) else dict(axes)
+    if each.keys() != items.keys():
+        raise m.throw(ValueError, f"vmap has axes for the entries {list(each)} of {path}, which has {list(items)}")
+    if not isinstance(contents, Tuple | Record):
+        return change(value, axes, path) if isinstance(value, Scalar | Array) and isinstance(axes, int) else value
+    changed = contents.with_parts(_along(m, item, each[key], f"{path}[{key!r}]", change) for key, item in items.items())
+    if changed == contents:
+        return value
+    return changed if contents is value else m.new_object(objects.class_of(value), changed)
+
+
+def _axis(m: Machine, axis: int, rank: int, path: str) -> int:
+    remedy = "; give None for what is not batched"
+    m.require(-rank <= axis < rank, ValueError, f"vmap needs axis {axis} of {path}, which has {rank} axes{remedy}")
+    return axis % rank
+
+
+def _slice(m: Machine, array: Array, axis: int, index: Node) -> Array:
+    zero, one = m.build.constant(0), m.build.constant(1)
+    axes = [Axis(index, one, None) if k == axis else Axis(zero, one, k - (k > axis)) for k in range(len(array.shape))]
+    return array.view(m, [*array.shape[:axis], *array.shape[axis + 1 :]], axes, array.is_dense and not axis)
+
+
+def vmap(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
+    (in_axes, out_axes), sizes = wanted.axes, dict[str, Node]()
+    positional = tuple_of(value for key, value in arguments.items() if isinstance(key, int))
+    named = Record.of(dict, {key: value for key, value in arguments.items() if isinstance(key, str)})
+
+    def each_argument(change: Callable[[Value, int, str], Value]) -> list[Value]:
+        args, keywords = _along(m, positional, in_axes, "args", change), _along(m, named, 0, "keywords", change)
+        assert isinstance(keywords, Record)
+        return [*iteration.all_items(m, args), *keywords.parts]
+
+    def measure(value: Value, axis: int, path: str) -> Value:
+        shape = arrays.operand(m, value).shape
+        sizes[path] = shape[_axis(m, axis, len(shape), path)]
+        return value
+
+    each_argument(measure)
+    m.require(bool(sizes), ValueError, "vmap needs at least one array with a batch axis")
+    first, size = next(iter(sizes.items()))
+    for path, length in sizes.items():
+        message = f"the batch axis of {path} has length ", length, f", but that of {first} has length ", size
+        m.require(m.build("eq", length, size), ValueError, *message)
+
+    def body(m: Machine, values: Sequence[Value]) -> Value:
+        return tangents.isolated(
+            m, call_with(m, values[0], dict(zip(arguments, values[1:], strict=True))).settled(m), {}
+        )
+
+    def values_at(index: Node) -> list[Value]:
+        def item(value: Value, axis: int, _: str) -> Value:
+            assert isinstance(value, Array)
+            view = _slice(m, value, axis % len(value.shape), index)
+            return view if view.shape else arrays.load(m, view, ())
+
+        return [function, *each_argument(item)]
+
+    def called_once(
+        m: Machine, key: object, name: str, body: Body, values: Sequence[Value], is_foreseen: bool
+    ) -> Value:
+        call = Call(m, values)
+        summary = call.summary(key, name, body)
+        return called(call, summary, call.arguments(summary.ambients, call.is_recursive), is_foreseen)
+
+    def result_at(index: Node, is_foreseen: bool = False) -> Value:
+        call = functools.partial(called_once, is_foreseen=is_foreseen)
+        fault = m.state.contents[m.pending] if m.pending else NONE
+        try:
+            return handlers.call_catching(
+                call, m, ("vmap", tuple(arguments)), name_of(function), body, values_at(index)
+            )
+        finally:
+            if is_foreseen and m.pending:
+                m.state.contents[m.pending] = fault
+
+    stacks: dict[str, Array] = {}
+
+    def allocate(value: Value, axis: int, path: str) -> Value:
+        source = arrays.operand(m, value)
+        shape = [m.build("imax", length, 0) for length in source.shape]
+        shape.insert(_axis(m, axis, len(shape) + 1, path), size)
+        stacks[path] = arrays.new_array(m, source.element, shape, narrow=source.narrow)
+        return stacks[path]
+
+    def trip(index: Node) -> None:
+        def store(value: Value, axis: int, path: str) -> Value:
+            target, source = _slice(m, stacks[path], axis % len(stacks[path].shape), index), arrays.operand(m, value)
+            for length, wanted in zip(source.shape, target.shape, strict=True):
+                m.require(m.build("eq", length, wanted), ValueError, f"vmap cannot stack {path}: its shape varies")
+            m.for_each(source.shape, lambda at: arrays.store(m, target, at, source.at(at, None)))
+            return value
+
+        _along(m, result_at(index), out_axes, "result", store)
+
+    try:
+        example = result_at(m.build.constant(0), is_foreseen=True)
+    except Thrown:  # Every slice raises, so the first is the only one to run.
+        return result_at(m.build.constant(0))
+    stacked = _along(m, example, out_axes, "result", allocate)
+    flow.repeat(m, size, trip)
+    return stacked

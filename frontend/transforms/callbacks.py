@@ -1,0 +1,204 @@
+"""Calls from a kernel into Python: of `opaque` functions, and of solvers that cannot be compiled.
+
+A kernel passes only numbers: see Note [Addresses]. Anything more goes through the program's `Relay`.
+
+To pass arrays, the two sides converse by `exchange(step, handle, number)`. Each step gives the handle that the next
+one takes, which keeps them in order.
+
+Inside a `try`, the relay catches what a handler would. It keeps the exception under a ticket, and gives a NaN whose
+payload says which. The kernel then has the pending fault for that handler's class: see Note [Pending faults].
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from satgrad.frontend.arrays import arrays
+from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.frontend.boundary.outputs import Maker, Outputs
+from satgrad.frontend.core import flow, views
+from satgrad.frontend.core.tracer import PYTHON_TYPES, Machine
+from satgrad.frontend.core.values import Value, node_of
+from satgrad.frontend.core.views import Array
+from satgrad.frontend.transforms import tangents
+from satgrad.terms.addresses import address_of, called_at, python_function_at
+from satgrad.terms.builder import Operand
+from satgrad.terms.program import Kind, Node, Slot
+from satgrad.terms.support.errors import Blank, Position, RelayedFault, UnsupportedError
+from satgrad.terms.types import INT, REAL, Atom, Buffer, Type
+
+Classes = tuple[type[BaseException], ...]
+_QUIET_NAN, _MARK, _PAYLOAD = 0x7FF8 << 48, 0x5A7 << 39, (1 << 39) - 1
+# A conversation is taken to be over once there are so many later ones, or so many numbers in more than a few.
+_MOST_OPEN, _FEW_OPEN, _MOST_NUMBERS = 256, 8, 1 << 20
+
+
+class _Step(enum.IntEnum):
+    OPEN, PUSH, CALL, PULL = range(4)
+
+
+class _Form(NamedTuple):
+    """A call with arrays."""
+
+    make: Maker  # Of its arguments and keywords.
+    types: Sequence[Type]
+    rank: int
+    mismatch: Callable[[], Exception]  # For a result of another rank.
+
+
+class _Site(NamedTuple):
+    """A call inside a `try`."""
+
+    handlers: Classes  # The innermost first.
+    out_of_reach: Classes
+    position: Position | None
+
+
+class _Conversations(threading.local):
+    def __init__(self) -> None:
+        self.numbers: dict[float, Any] = {}
+        self.handles = itertools.count()
+
+
+class Relay(dict[str, int]):
+    """Python's side. It is also the namespace of the hidden inputs that give its methods' addresses."""
+
+    def __init__(self) -> None:
+        self.forms: list[_Form] = []
+        self.sites: list[_Site] = []
+        self._open = _Conversations()
+        self._methods: dict[str, Any] = {"exchange": self._exchange, "attempt": self._attempt, "outcome": self._outcome}
+        self.update({name: address_of(method) for name, method in self._methods.items()})
+
+    def _attempt(self, site: float, address: float, *numbers: float) -> float:
+        handlers, out_of_reach, position = self.sites[int(site)]
+        try:
+            return called_at(int(address), numbers)
+        except handlers as error:
+            # The most specific class that the same handler catches, in case the exception is raised again.
+            chosen = next(cls for cls in handlers if isinstance(error, cls))
+            for cls in handlers:
+                chosen = cls if isinstance(error, cls) and issubclass(cls, chosen) else chosen
+            code = RelayedFault.keep(error) * len(handlers) + handlers.index(chosen) + 1
+            return float(struct.unpack("d", struct.pack("Q", _QUIET_NAN | _MARK | code))[0])
+        except out_of_reach as error:
+            if not isinstance(error, Exception):
+                raise
+            cause = f"the `{type(error).__name__}` that this raised would be caught outside a derivative"
+            raise UnsupportedError(
+                cause, "move the `try` into the function that is differentiated", position
+            ) from error
+
+    def _outcome(self, nan: float) -> float:
+        (bits,) = struct.unpack("Q", struct.pack("d", nan))
+        return float(bits & _PAYLOAD) if bits & ~_PAYLOAD == _QUIET_NAN | _MARK else 0.0
+
+    def _exchange(self, step: float, handle: float, number: float) -> float:
+        numbers = self._open.numbers
+        if step == _Step.PULL:
+            return float(numbers[handle][int(number)])
+        if step == _Step.CALL:
+            numbers[handle] = self._called(python_function_at(int(number)), iter(numbers[handle]))
+            return handle
+        if step == _Step.OPEN:
+            size = sum(map(len, numbers.values()))
+            while len(numbers) >= (_FEW_OPEN if size > _MOST_NUMBERS else _MOST_OPEN):
+                size -= len(numbers.pop(next(iter(numbers))))
+            numbers[handle := next(self._open.handles)] = []
+        numbers[handle].append(number)
+        return handle
+
+    def _called(self, function: Callable[..., Any], numbers: Iterator[float]) -> Any:
+        def received(type: Type) -> Any:
+            if not isinstance(type, Buffer):
+                return PYTHON_TYPES[type](next(numbers))
+            shape = [received(INT) for _ in range(type.rank)]
+            return np.fromiter(numbers, PYTHON_TYPES[type.element], math.prod(shape)).reshape(shape)
+
+        form = self.forms[int(next(numbers))]
+        args, keywords = form.make(tuple(map(received, form.types)), Inputs())
+        result = np.asarray(function(*args, **keywords))
+        if result.ndim != form.rank or result.dtype.kind not in "fiub":
+            raise form.mismatch()
+        return np.concatenate([result.shape, result.ravel()])
+
+
+def _relay(m: Machine) -> Relay:
+    known = (read.namespace for read in m.context.globals.values() if isinstance(read.namespace, Relay))
+    return next(known, None) or Relay()
+
+
+def _address(m: Machine, relay: Relay, name: str) -> Node:
+    return node_of(m.context.lookup(m, relay, name, owner=Relay))
+
+
+def _foreign(m: Machine, address: Node, *numbers: Operand) -> Node:
+    reals = (m.build.convert(m.scalar(number).node, REAL) for number in numbers)
+    return m.build("foreign", m.build.site(m.layer.region), address, *reals)
+
+
+def call_with_numbers(m: Machine, address: Node, *numbers: Operand, is_python: bool = True) -> Node:
+    """The float that a function gives. Open handlers catch what one of Python's raises."""
+    m.context.calls_back |= is_python
+    if not (is_python and m.all_handlers):
+        return _foreign(m, address, *numbers)
+    build, relay, handlers = m.build, _relay(m), m.handlers
+    relay.sites.append(_Site(handlers, m.out_of_reach, build.position))
+    result = _foreign(m, _address(m, relay, "attempt"), len(relay.sites) - 1, address, *numbers)
+    if handlers:
+        outcome = _address(m, relay, "outcome")
+        with m.region(Kind.PROVIDED, build("ne", result, result)) as region:
+            slot = Slot(region, build.constant(-1))
+            slot.next = build("isub", build.convert(_foreign(m, outcome, build("stop_gradient", result)), INT), 1)
+        ticket, which = build("idiv", slot.out, len(handlers)), build("imod", slot.out, len(handlers))
+        for index, cls in enumerate(handlers):
+            passes = build("either", build("lt", slot.out, 0), build("ne", which, index))
+            m.check(passes, RelayedFault(cls, (Blank(int),), build.position), [ticket])
+    return result
+
+
+def call_with_arrays(
+    m: Machine, function: Node, given: Value, rank: int, mismatch: Callable[[], Exception], element: Atom = REAL
+) -> Value:
+    """The number or the array that a Python function gives. `given` is a pair of its arguments and its keywords."""
+    build, outputs, relay = m.build, Outputs(m, ()), _relay(m)
+    make, exchange = outputs.maker(tangents.isolated(m, given, {})), _address(m, relay, "exchange")
+    relay.forms.append(_Form(make, [node.type for node in outputs.nodes], rank, mismatch))
+    form = len(relay.forms) - 1
+
+    def sent(handle: Node, node: Node) -> Node:
+        if not isinstance(node.type, Buffer):
+            return _foreign(m, exchange, _Step.PUSH, handle, node)
+        shape = [build("dim", node, axis) for axis in range(node.type.rank)]
+        for length in shape:
+            handle = sent(handle, length)
+        return m.fold(shape, [handle], lambda index, last: [sent(last[0], build("load", node, *index))])[0]
+
+    def pulled(handle: Node) -> Value:
+        # This keeps the call, and so what it may raise, even if nothing reads its result.
+        m.limit(build("eq", handle, handle), RuntimeError, "a call into Python failed")
+        lengths = (build("stop_gradient", _foreign(m, exchange, _Step.PULL, handle, axis)) for axis in range(rank))
+        shape = [build("imax", build.convert(length, INT), 0) for length in lengths]
+
+        def item(index: Sequence[Node], _: Array | None) -> Node:
+            place = build("iadd", views.ravel(build, index, shape), rank)
+            return build.convert(_foreign(m, exchange, _Step.PULL, handle, place), element)
+
+        return arrays.Lazy(tuple(shape), element, item).settled(m)
+
+    def converse() -> Value:
+        handle = _foreign(m, exchange, _Step.OPEN, 0.0, form)
+        for node in outputs.nodes:
+            handle = sent(handle, node)
+        handle = call_with_numbers(m, exchange, _Step.CALL, handle, function)
+        return flow.unless_failed(m, lambda: pulled(handle))
+
+    return flow.unless_failed(m, converse)

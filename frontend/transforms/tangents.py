@@ -1,0 +1,338 @@
+"""The layout of derivatives. The rules of `types.rules` say what has a tangent; this follows their answers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from satgrad.frontend.arrays import arrays, dynamic_lists
+from satgrad.frontend.boundary import list_boundary
+from satgrad.frontend.boundary.list_boundary import Listed
+from satgrad.frontend.core import flow
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import (
+    NONE,
+    UNBOUND,
+    Cell,
+    Closure,
+    Compound,
+    Object,
+    Record,
+    Ref,
+    Scalar,
+    Static,
+    Tuple,
+    Union,
+    Value,
+    Vector,
+    Wrapped,
+    leaves,
+    node_of,
+)
+from satgrad.frontend.core.views import Array, all_of
+from satgrad.frontend.datamodel import objects, operators
+from satgrad.terms.program import Node
+from satgrad.terms.support.registry import TANGENT_CLASSES, marked_fields
+from satgrad.terms.trees import Tree
+from satgrad.terms.types import REAL, is_real
+
+Leaf = Callable[[Value], Value]
+
+
+class Shaped(Compound):
+    """Stands for a real array in a skeleton. Its tag is its narrow class, and its parts are the shape."""
+
+
+def _held(m: Machine, value: Value) -> Value:
+    """What an object or a captured variable holds."""
+    return (
+        m.state.contents[value.cell]
+        if isinstance(value, Ref)
+        else m.contents(value)
+        if isinstance(value, Object)
+        else value
+    )
+
+
+def _pieces(value: Value) -> Sequence[Value]:
+    if isinstance(value, Union):
+        return value.parts[1::2]
+    if isinstance(value, Closure | Wrapped):
+        return value.parts[: len(value.tag[1]) if isinstance(value, Closure) else 1]
+    return value.parts if isinstance(value, Tuple | Record) else ()
+
+
+def _with_pieces(value: Value, pieces: Sequence[Value]) -> Value:
+    assert isinstance(value, Compound)
+    if isinstance(value, Union):
+        return Union.of(zip(value.parts[::2], pieces, strict=True))
+    return value.with_parts([*pieces, *value.parts[len(pieces) :]])
+
+
+def _real_buffers(value: Array | Vector) -> list[Cell]:
+    cells = [value.cell] if isinstance(value, Array) else [part.cell for part in value.parts if isinstance(part, Ref)]
+    return [cell for cell in cells if cell.type and is_real(cell.type)]
+
+
+def type_of(m: Machine, value: Value, path: tuple[Value, ...] = ()) -> Tree:
+    if isinstance(value, Object | Ref):
+        return ("discrete",) if value in path else type_of(m, _held(m, value), (*path, value))
+    if isinstance(value, Wrapped):  # It has its function's captures.
+        return type_of(m, value.parts[0], path)
+    if isinstance(value, Scalar):
+        return ("real_number",) if value.node.type is REAL else ("discrete",)
+    if isinstance(value, Array | Vector):
+        return ("real_array",) if _real_buffers(value) else ("discrete",)
+    types = [type_of(m, piece, path) for piece in _pieces(value)]
+    if not isinstance(value, Tuple | Record):
+        return ("alternatives" if isinstance(value, Union) else "captures", types) if types else ("discrete",)
+    cls = objects.class_of(value)
+    names = value.tag[1] if isinstance(value, Record) else getattr(cls, "_fields", range(len(types)))
+    types = [("no_derivative", t) if name in marked_fields(cls) else t for name, t in zip(names, types, strict=True)]
+    return "custom" if cls in TANGENT_CLASSES else "fields", types
+
+
+def _tangent_type(m: Machine, value: Value) -> Tree:
+    return m.context.ask(("tangent_type", type_of(m, value)))
+
+
+def _as_tangent(m: Machine, value: Value, type: Tree, leaf: Leaf) -> Value:
+    """A value with its tangent's structure, and with something made of each of its real leaves."""
+    if type == ("nothing",):
+        return NONE
+    if isinstance(value, Object | Ref | Wrapped):
+        return _as_tangent(m, value.parts[0] if isinstance(value, Wrapped) else _held(m, value), type, leaf)
+    if len(type) == 1:
+        return leaf(value)
+    pieces = [_as_tangent(m, piece, t, leaf) for piece, t in zip(_pieces(value), type[1], strict=True)]
+    if isinstance(value, Closure):
+        return Record.of(dict, dict(zip(value.tag[1], pieces, strict=True)))
+    if type[0] != "accessed":
+        return _with_pieces(value, pieces)
+
+    owner = objects.class_of(value)
+    cls, accessors = TANGENT_CLASSES[owner]
+    items = dict(zip(value.tag[1] if isinstance(value, Record) else owner._fields, pieces, strict=True))  # type: ignore[attr-defined]
+    for name in (name for name, piece in items.items() if name not in accessors and piece != NONE):
+        cause = f"the tangent type of `{owner.__name__}` has no accessor for its field `{name}`"
+        raise m.refuse(cause, "add it to `fields=`, or mark the field with `NoDerivative`")
+    fields = {accessor: items.get(name, NONE) for name, accessor in accessors.items()}
+    if issubclass(cls, tuple):
+        return Tuple(cls, tuple(fields[name] for name in cls._fields))  # type: ignore[attr-defined]
+    return Record.of(cls, fields)
+
+
+def numbers_in(structure: Value) -> Iterator[Value]:
+    if isinstance(structure, Scalar | Array | Vector | Shaped | Listed):
+        yield structure
+    for piece in _pieces(structure):
+        yield from numbers_in(piece)
+
+
+def real_values(m: Machine, value: Value) -> list[Value]:
+    """The numbers and arrays in a value that have tangents, in the order of its tangent."""
+    return list(numbers_in(_as_tangent(m, value, _tangent_type(m, value), lambda leaf: leaf)))
+
+
+def real_leaves(m: Machine, value: Value) -> list[Node]:
+    """Their terms. The value must be isolated."""
+    return [node for leaf in real_values(m, value) for node in _terms(m, leaf)]
+
+
+def _terms(m: Machine, leaf: Value) -> list[Node]:
+    return list(map(m.version, _real_buffers(leaf))) if isinstance(leaf, Array | Vector) else [node_of(leaf)]
+
+
+def skeleton(m: Machine, value: Value) -> Value:
+    """The structure of a value's tangent, which nothing can change later."""
+
+    def outline(leaf: Value) -> Value:
+        if isinstance(leaf, Vector):
+            return list_boundary.skeleton(m, leaf, skeleton)
+        if isinstance(leaf, Array):
+            return Shaped(leaf.cell.narrow, tuple(map(Scalar, leaf.shape)))
+        assert isinstance(leaf, Scalar)
+        return leaf.with_node(m.build.zero(REAL))
+
+    return _as_tangent(m, value, _tangent_type(m, value), outline)
+
+
+def rebuilt(m: Machine, value: Value, leaf: Leaf, origins: dict[Cell, Value], path: tuple[Value, ...] = ()) -> Value:
+    """A value with new containers and new leaves. `origins` learns where each container came from."""
+    if isinstance(value, Object | Ref):
+        if value in path or _held(m, value) == UNBOUND:
+            return value
+        cell = m.new_cell(rebuilt(m, _held(m, value), leaf, origins, (*path, value)))
+        origins[cell] = value
+        return m.object_in(cell, value.tag) if isinstance(value, Object) else Ref(cell)
+    if not isinstance(value, Tuple | Record | Union | Closure | Wrapped):
+        return dynamic_lists.rebuilt(m, value, leaf) if isinstance(value, Vector) else leaf(value)
+    pieces = [rebuilt(m, piece, leaf, origins, path) for piece in _pieces(value)]
+    return _with_pieces(value, pieces)
+
+
+def isolated(m: Machine, value: Value, origins: dict[Cell, Value]) -> Value:
+    """An equal value that shares nothing, and whose arrays are whole buffers."""
+
+    def leaf(value: Value) -> Value:
+        if not isinstance(value, Array):
+            return value
+        if value.is_whole:
+            fresh = all_of(m, Ref(m.new_buffer(m.version(value.cell), value.cell.narrow)), value.shape, value.is_dense)
+        else:
+            fresh = arrays.materialise(m, arrays.operand(m, value))
+        origins[fresh.cell] = value
+        return fresh
+
+    # Once they are whole, the alternatives that were different views of one rank are of one kind.
+    return flow.collapsed(m, rebuilt(m, value, leaf, origins))
+
+
+@contextlib.contextmanager
+def identities_kept(m: Machine, origins: Mapping[Cell, Value]) -> Iterator[None]:
+    """Meanwhile, `is` takes each object that `isolated` copied for its original, and so for its other copies."""
+    aliases, links = m.state.aliases, dict[tuple[Cell, Cell], Node]()
+    copies: dict[Cell, list[Cell]] = {}
+    for copy, origin in origins.items():
+        if isinstance(origin, Object):
+            for cell, flag in {origin.cell: m.build.constant(True), **m.state.partners(origin.cell)}.items():
+                links |= {(other, copy): flag for other in (cell, *copies.get(cell, ()))}
+            copies.setdefault(origin.cell, []).append(copy)
+    m.state.aliases = aliases | links
+    try:
+        yield
+    finally:
+        m.state.aliases = aliases
+
+
+def cell_of(value: Value) -> Cell:
+    assert isinstance(value, Array | Object | Ref)
+    return value.cell
+
+
+def filled(m: Machine, structure: Value, nodes: Iterator[Node]) -> Value:
+    """The tangent that has a skeleton, from one term for each of its leaves."""
+
+    def leaf(part: Value) -> Value:
+        if isinstance(part, Listed):
+            return list_boundary.filled(m, part, leaf(part.parts[0]))
+        if isinstance(part, Shaped):
+            return all_of(m, Ref(m.new_buffer(next(nodes), part.tag)), [node_of(length) for length in part.parts])
+        assert isinstance(part, Scalar)
+        return part.with_node(next(nodes))
+
+    return mapped(m, structure, leaf)
+
+
+def mapped(m: Machine, structure: Value, leaf: Leaf) -> Value:
+    """The containers of a skeleton, around something made of each of its leaves."""
+    if isinstance(structure, Tuple | Record | Union):
+        return _assembled(m, structure, [mapped(m, piece, leaf) for piece in _pieces(structure)])
+    return leaf(structure) if isinstance(structure, Scalar | Shaped | Listed) else NONE
+
+
+def require_fixed(m: Machine, structure: Value, role: str) -> None:
+    if isinstance(structure, Union):
+        raise m.refuse(f"the structure of {role} depends on the path taken", "give it one structure on every path")
+    for piece in _pieces(structure):
+        require_fixed(m, piece, role)
+
+
+def _assembled(m: Machine, model: Value, pieces: Sequence[Value]) -> Value:
+    contents, owner = _with_pieces(model, pieces), objects.class_of(model)
+    return contents if isinstance(model, Union) or issubclass(owner, tuple) else m.new_object(owner, contents)
+
+
+def evaluate(m: Machine, tree: Tree, arguments: Sequence[Value]) -> Value:
+    """The value that an answer about tangents describes."""
+    match tree:
+        case "argument", int(index):
+            return arguments[index]
+        case "piece", whole, int(index):
+            return _pieces(m.contents(evaluate(m, whole, arguments)))[index]
+        case "assembled", model, pieces:
+            return _assembled(m, m.contents(evaluate(m, model, arguments)), [evaluate(m, p, arguments) for p in pieces])
+        case "zero_like", model:
+            like = evaluate(m, model, arguments)
+            shape = [node_of(length) for length in leaves(like)] if isinstance(like, Shaped | Listed) else None
+            return filled(m, like, iter([m.version(m.allocate(REAL, shape, "full")) if shape else m.build.zero(REAL)]))
+        case (("plus" | "times") as op, a, b):
+            operands = evaluate(m, a, arguments), evaluate(m, b, arguments)
+            numbers = (arrays.as_array(m, x) if isinstance(x, Object) else x for x in operands)
+            result = operators.apply(m, "add" if op == "plus" else "mul", *numbers).settled(m)
+            return m.call(Static(list), result) if isinstance(operands[1], Object) else result
+    return NONE
+
+
+def zero(m: Machine, structure: Value) -> Value:
+    return evaluate(m, m.context.ask(("zero_of", _layout(structure), ("argument", 0))), [structure])
+
+
+def _layout(structure: Value) -> Tree:
+    """A skeleton's own type."""
+    if isinstance(structure, Scalar | Shaped | Listed):
+        return ("real_number",) if isinstance(structure, Scalar) else ("real_array",)
+    pieces = list(map(_layout, _pieces(structure)))
+    return ("nothing",) if structure == NONE else ("alternatives" if isinstance(structure, Union) else "fields", pieces)
+
+
+def combined(m: Machine, operation: str, first: Value, tangent: Value) -> Value:
+    """`sum_of` two tangents, or `multiple_of` one by a number."""
+    structure = skeleton(m, tangent)
+    if operation == "sum_of":
+        first = filled(m, structure, iter(complete(m, structure, first, "the first tangent")))
+    tangent = filled(m, structure, iter(complete(m, structure, tangent, "the tangent")))
+    return evaluate(
+        m, m.context.ask((operation, _layout(structure), ("argument", 0), ("argument", 1))), [first, tangent]
+    )
+
+
+def complete(m: Machine, structure: Value, given: Value, path: str) -> list[Node]:
+    """The term that a given tangent has for each leaf of a skeleton."""
+    nodes = matched(m, structure, given, path)
+    zeros = [] if all(nodes) else list(_numbers_of(m, zero(m, structure)))
+    return [node or zeros[index] for index, node in enumerate(nodes)]
+
+
+def _numbers_of(m: Machine, tangent: Value) -> Iterator[Node]:
+    tangent = m.contents(tangent)
+    if isinstance(tangent, Scalar | Array | Vector):
+        yield from _terms(m, tangent)
+    for piece in _pieces(tangent):
+        yield from _numbers_of(m, piece)
+
+
+def matched(m: Machine, structure: Value, given: Value, path: str) -> list[Node | None]:
+    """As `complete`, but with None where the tangent has None."""
+    if given == NONE:
+        return [None for _ in numbers_in(structure)]
+    structure, given = list_boundary.aligned(m, structure, given.settled(m))
+    contents = m.contents(objects.usable(m, given))
+    if isinstance(contents, Union):
+        contents = given = flow.each(m, lambda x: filled(m, structure, iter(complete(m, structure, x, path))), given)
+        contents = m.contents(contents)
+    if isinstance(structure, Union):
+        require_fixed(m, structure, path)
+    if isinstance(structure, Tuple | Record):
+        keys = structure.tag[1] if isinstance(structure, Record) else range(len(structure.parts))
+        items = contents.items if isinstance(contents, Record) else dict(enumerate(_pieces(contents)))
+        if not isinstance(contents, Tuple | Record) or items.keys() != set(keys):
+            raise m.throw(TypeError, f"{path} must have the entries {list(keys)}, as its primal has")
+        pairs = zip(keys, structure.parts, strict=True)
+        return [node for key, part in pairs for node in matched(m, part, items[key], f"{path}[{key!r}]")]
+    if structure == NONE:
+        raise m.throw(TypeError, f"{path} must be None, since its primal has no tangent")
+
+    shape = [node_of(length) for length in structure.parts] if isinstance(structure, Shaped) else []
+    source = arrays.operand(m, contents)
+    m.require(
+        len(source.shape) == len(shape), ValueError, f"{path} has {len(source.shape)} axes, but must have {len(shape)}"
+    )
+    message = f"{path} has shape ", *arrays.shape_text(source.shape), " but must have shape ", *arrays.shape_text(shape)
+    for length, wanted in zip(source.shape, shape, strict=True):
+        m.require(m.build("eq", length, wanted), ValueError, *message)
+    if not shape:
+        return [m.build.convert(source.at((), None), REAL)]
+    if isinstance(contents, Array) and contents.is_whole and contents.element is REAL:
+        return [m.version(contents.cell)]
+    return [m.version(arrays.materialise(m, source, REAL).cell)]

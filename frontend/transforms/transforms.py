@@ -1,0 +1,287 @@
+"""`grad`, `jvp` and their kin, wherever they are called. Each becomes a call of a `Derivative`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from satgrad.frontend.arrays.indexing import whole_number
+from satgrad.frontend.core import flow, scalars
+from satgrad.frontend.core.known import known_integer
+from satgrad.frontend.core.library import natives
+from satgrad.frontend.core.signatures import Key, find_keys, keyed
+from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.values import (
+    NONE,
+    Compound,
+    Range,
+    Record,
+    Scalar,
+    Static,
+    Tuple,
+    Value,
+    Wrapped,
+    node_of,
+    tuple_of,
+)
+from satgrad.frontend.datamodel import containers, iteration, objects
+from satgrad.frontend.transforms import batching, held_values, jacobians, solvers
+from satgrad.frontend.transforms import tangents as layout
+from satgrad.frontend.transforms.linearisation import (
+    Linearisation,
+    call_derivative,
+    chosen_keys,
+    derivatives_of,
+    with_aux,
+)
+from satgrad.frontend.transforms.linearisation import seed_types as seed_types
+from satgrad.passes.ad.checkpoints import SNAPSHOTS
+from satgrad.terms.support.errors import suggestion
+from satgrad.terms.support.registry import Axes, Transformation
+from satgrad.terms.types import EFFECT, REAL
+
+# ---- grad
+
+
+def _as_loss(m: Machine, value: Value) -> Value:
+    if isinstance(value, Scalar):
+        return value if value.node.type is REAL else Scalar(scalars.real(m, value), value.python)
+    kind = objects.class_of(value).__name__
+    remedy = "sum it, or use `jacobian` or `vjp`"
+    raise m.throw(TypeError, f"a gradient needs a function that returns one number, not a {kind}; {remedy}")
+
+
+def _check_options(m: Machine, options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if m.context.options[name] != value:
+            cause = f"an inner transformation has a `{name}=` that differs from the outermost one's"
+            raise m.refuse(cause, f"give `{name}=` to the outermost transformation")
+
+
+def call_transformed(m: Machine, callee: Wrapped, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    wanted: Transformation = callee.tag
+    function, *others = callee.parts
+    _check_options(m, dict(wanted.options))
+    if wanted.is_method and isinstance(function, Wrapped):
+        function = Wrapped(function.tag._replace(is_method=True), function.parts)
+    if wanted.kind == "jit":
+        return m.context.call(m, function, args, keywords)
+    return TRANSFORMATIONS[wanted.kind](m, function, wanted, keyed(args, keywords), *others)
+
+
+def _gradient(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
+    chosen = chosen_keys(m, function, wanted, arguments)
+
+    def outputs(m: Machine, result: Value, _: Mapping[Key, Value]) -> tuple[Value, Value]:
+        value, aux = with_aux(m, result, wanted.has_aux)
+        loss = flow.each(m, functools.partial(_as_loss, m), value)
+        return tuple_of([loss if wanted.kind == "value_and_grad" else NONE, aux]), loss
+
+    linear = Linearisation(
+        m, function, arguments, chosen, (wanted.kind, wanted.has_aux), outputs, is_method=wanted.is_method
+    )
+    kept, leaves = linear.derivative(True, [m.build.constant(1.0)])
+    value, aux = iteration.all_items(m, kept)
+    gradients = layout.filled(m, linear.inputs, iter(leaves))
+    gradient = gradients if isinstance(wanted.by, tuple) else iteration.all_items(m, gradients)[0]
+    if wanted.kind == "grad":
+        return tuple_of([gradient, aux]) if wanted.has_aux else gradient
+    return tuple_of([tuple_of([value, aux]) if wanted.has_aux else value, gradient])
+
+
+def plain(m: Machine, value: Value) -> Any:
+    """An option, as the Python object that it is."""
+    if isinstance(contents := m.contents(value), Tuple):
+        return tuple(plain(m, part) for part in contents.parts)
+    return value.obj if isinstance(value, Static) else known_integer(m, value, "this option")
+
+
+def _options(m: Machine, given: Mapping[str, Value]) -> dict[str, Any]:
+    for name in given.keys() - m.context.options.keys():
+        raise m.refuse(f"there is no option `{name}`", suggestion(name, m.context.options, "leave it out"))
+    options = {name: plain(m, value) for name, value in given.items() if value != NONE}
+    _check_options(m, options)
+    return options
+
+
+def _jit(m: Machine, f: Value, **options: Value) -> Value:
+    _options(m, options)
+    return f
+
+
+def _derivative(
+    kind: str,
+    m: Machine,
+    f: Value,
+    argnums: Value | None = None,
+    *,
+    wrt: Value = NONE,
+    has_aux: Value = NONE,
+    **options: Value,
+) -> Value:
+    _options(m, options)
+    return Wrapped(
+        Transformation(kind, plain(m, argnums) if argnums else 0, plain(m, wrt), bool(plain(m, has_aux))), (f,)
+    )
+
+
+def _axes(m: Machine, value: Value) -> Axes:
+    contents = m.contents(value)
+    if not isinstance(contents, Tuple | Record):
+        return None if value == NONE else known_integer(m, value, "an axis of `vmap`")
+    items = contents.items if isinstance(contents, Record) else dict(enumerate(contents.parts))
+    return tuple((key, _axes(m, part)) for key, part in items.items())
+
+
+def _vmap(m: Machine, f: Value, in_axes: Value | None = None, out_axes: Value | None = None, **options: Value) -> Value:
+    _options(m, options)
+    axes = _axes(m, in_axes or m.scalar(0)), _axes(m, out_axes or m.scalar(0))
+    return Wrapped(Transformation("vmap", axes=axes), (f,))
+
+
+def _implicit(m: Machine, solver: Value, residual: Value, **options: Value) -> Value:
+    _options(m, options)
+    return Wrapped(Transformation("implicit"), (solver, residual, NONE, NONE))
+
+
+# ---- jvp, vjp and linearize
+
+
+def linearise(
+    m: Machine,
+    f: Value,
+    arguments: Mapping[Key, Value],
+    writes: Any = (),
+    wrt: Any = None,
+    moving: tuple[int, ...] | None = None,
+    is_repeat: bool = False,
+) -> Linearisation:
+    given = {key: argument.settled(m) for key, argument in arguments.items()}
+    chosen = list(given) if wrt is None else find_keys(f, wrt if isinstance(wrt, tuple) else (wrt,), given)
+    written = find_keys(f, (writes,) if isinstance(writes, str) else writes or (), given)
+
+    def outputs(m: Machine, result: Value, given: Mapping[Key, Value]) -> tuple[Value, Value]:
+        value = tuple_of([result, *(given[key] for key in written)]) if written else result
+        return value, value
+
+    return Linearisation(m, f, given, chosen, ("linear", tuple(written)), outputs, moving, is_repeat=is_repeat)
+
+
+def _jvp(m: Machine, f: Value, primals: Value, tangents: Value, *, writes: Value = NONE, **options: Value) -> Value:
+    _options(m, options)
+    for name, given in (("primals", primals), ("tangents", tangents)):
+        m.require(isinstance(m.contents(given), Tuple), TypeError, f"jvp's {name} must be a tuple or a list")
+    nodes = layout.matched(m, layout.skeleton(m, primals), tangents, "tangents")
+    moving = {index: node for index, node in enumerate(nodes) if node}
+    arguments: dict[Key, Value] = dict(enumerate(iteration.all_items(m, primals)))
+    value, leaves = linearise(m, f, arguments, plain(m, writes), moving=tuple(moving)).derivative(
+        False, list(moving.values())
+    )
+    return tuple_of([value, layout.filled(m, layout.skeleton(m, value), iter(leaves))])
+
+
+class LinearMap(Compound):
+    """A pullback or a differential. The tag is its `Derivative`, and whether it gives its one entry bare.
+
+    Its parts are the skeletons of its argument and of its result, and the terms that the callee was given.
+    """
+
+    def apply(self, m: Machine, *given: Value) -> Value:
+        (derivative, is_bare), (argument, result, *terms) = self.tag, self.parts
+        reverse = derivative.reverse
+        m.require(len(given) == 1 or not reverse, TypeError, "a pullback takes one argument: the cotangent")
+        seeds = layout.complete(m, argument, *((given[0], "cotangent") if reverse else (tuple_of(given), "tangents")))
+        image = layout.filled(
+            m, result, iter(derivatives_of(m, call_derivative(m, derivative, list(map(node_of, terms)), seeds)))
+        )
+        return iteration.all_items(m, image)[0] if is_bare else image
+
+
+def is_one(wrt: Any, count: int) -> bool:
+    """Whether a witness's pullback gives a bare value."""
+    return count == 1 and not isinstance(wrt, tuple)
+
+
+def with_linear_map(
+    m: Machine,
+    f: Value,
+    arguments: Mapping[Key, Value],
+    reverse: bool,
+    *,
+    writes: Any = (),
+    wrt: Any = None,
+    is_bare: bool = False,
+    transposes: bool = False,
+    is_repeat: bool = False,
+) -> Value:
+    linear = linearise(m, f, arguments, writes, wrt, is_repeat=is_repeat)
+    value = linear.value()
+    skeletons = [linear.inputs, layout.skeleton(m, value)][:: -1 if reverse else 1]
+    terms = (Scalar(m.build.constant(None) if node.type is EFFECT else node) for node in linear.arguments)
+    tag = linear.callee(reverse, transposes), reverse and is_bare and is_one(wrt, len(linear.inputs.parts))
+    return tuple_of([value, LinearMap(tag, (*skeletons, *terms))])
+
+
+def _linear_map(
+    reverse: bool, m: Machine, f: Value, /, *primals: Value, writes: Value = NONE, **options: Value
+) -> Value:
+    _options(m, options)
+    return with_linear_map(m, f, dict(enumerate(primals)), reverse, writes=plain(m, writes))
+
+
+def _replay(m: Machine, description: Static, f: Value, /, *rest: Value) -> Value:
+    """After `f` come its primals, the three settings of a linear map that Python holds, and the map's arguments."""
+    kind, count = description.obj.split()
+    primals, (writes, wrt, keywords, *given) = rest[: int(count)], rest[int(count) :]
+    arguments = keyed(primals, containers.entries(m, keywords))
+    pair = with_linear_map(
+        m, f, arguments, kind != "linearize", writes=plain(m, writes), wrt=plain(m, wrt), is_repeat=True
+    )
+    return m.context.call(m, iteration.all_items(m, pair)[1], given, {})
+
+
+def _linear_transpose(m: Machine, f: Value, /, *examples: Value, **options: Value) -> Value:
+    _options(m, options)
+    return iteration.all_items(m, with_linear_map(m, f, dict(enumerate(examples)), True, transposes=True))[1]
+
+
+def _checkpoint(m: Machine, steps: Value, snapshots: Value = NONE) -> Value:
+    if isinstance(steps, Static) and isinstance(steps.obj, range):
+        steps = Range(None, tuple(map(m.scalar, (steps.obj.start, steps.obj.stop, steps.obj.step))))
+    if not isinstance(steps, Range):
+        raise m.throw(TypeError, f"checkpoint needs a range, not a {objects.class_of(steps).__name__}")
+    count = whole_number(m, m.scalar(SNAPSHOTS) if snapshots == NONE else snapshots, "`snapshots`")
+    m.require(m.build("le", 1, count), ValueError, "checkpoint needs at least one snapshot")
+    start, stop, step = steps.parts
+    return steps.with_parts((start, Scalar(m.build("checkpointed", node_of(stop), count)), step))
+
+
+def _sparse(m: Machine, *args: Value, **keywords: Value) -> Value:
+    remedy = "call it from Python, or use `jacobian` or `hessian`, which compiled code can call"
+    raise m.refuse("compiled code cannot make a sparse matrix", remedy)
+
+
+_DERIVATIVES = {"grad": _gradient, "value_and_grad": _gradient, **jacobians.TRANSFORMATIONS}
+TRANSFORMATIONS: dict[str, Callable[..., Value]] = {**_DERIVATIVES, "vmap": batching.vmap, "implicit": solvers.implicit}
+MARKERS = natives(
+    {
+        "jit": _jit,
+        **{kind: functools.partial(_derivative, kind) for kind in _DERIVATIVES},
+        "vmap": _vmap,
+        "implicit": _implicit,
+        **dict.fromkeys(("sparse_jacobian", "sparse_hessian"), _sparse),
+        "pushed_columns": jacobians.pushed_columns,
+        "jvp": _jvp,
+        "vjp": functools.partial(_linear_map, True),
+        "linearize": functools.partial(_linear_map, False),
+        "linear_transpose": _linear_transpose,
+        "replay": _replay,
+        "stop_gradient": held_values.stop_gradient,
+        "constant_copy": held_values.constant_copy,
+        "checkpoint": _checkpoint,
+        "zero_tangent": lambda m, x: layout.zero(m, layout.skeleton(m, x.settled(m))),
+        "add_tangents": lambda m, a, b: layout.combined(m, "sum_of", a.settled(m), b.settled(m)),
+        "scale_tangent": lambda m, factor, t: layout.combined(m, "multiple_of", factor.settled(m), t.settled(m)),
+    }
+)

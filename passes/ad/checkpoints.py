@@ -1,0 +1,214 @@
+"""Replaying a checkpointed loop within its twin, from a few snapshots of its state.
+
+The snapshots form a stack, with the loop's first state at the bottom. Each trip of the twin restores the
+latest that it can use and steps forward to its own trip, leaving new snapshots where Griewank's binomial
+schedule puts them. With s snapshots, no step is repeated more than r times if (s + r)! / (s! r!) covers the trips.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+from satgrad.passes.ad.tapes import packed, thread, unpacked
+from satgrad.passes.iterations import Trip
+from satgrad.terms.builder import Builder
+from satgrad.terms.operations import LARGEST_INT
+from satgrad.terms.program import Kind, Node, Region, Slot
+from satgrad.terms.traverse import Copier, live_nodes
+from satgrad.terms.types import EFFECT, INT, Atom, Buffer
+
+SNAPSHOTS = 64  # Unless the user says otherwise.
+_DEEPEST_COUNT = 12
+_TIED = ("carry", "out", "site")  # To the region that they are in.
+
+
+def snapshots_of(loop: Region) -> Node | None:
+    """How many snapshots a loop may keep, if the number of its trips comes from a checkpointed range."""
+    terms = [loop.control] if loop.kind is Kind.ASCENDING else []
+    for _ in range(_DEEPEST_COUNT):
+        if marked := [term for term in terms if term.op == "checkpointed"]:
+            return marked[0].args[1]
+        terms = list({arg: None for term in terms if term.op != "load" for arg in term.args if arg.type is INT})
+    return None
+
+
+class _Trip(Trip):
+    """Its checks and its output are not repeated."""
+
+    def __init__(self, build: Builder, loop: Region, region: Region, given: Callable[[Node], Node]) -> None:
+        pin = build("pinned", build.site(region))
+        super().__init__(build, loop, region, lambda node: pin if node.type is EFFECT else given(node))
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
+        return args[0] if node.op in ("require", "perform", "note") else super().visit(node, args)
+
+
+class _Shelf:
+    """A vector that holds something of each snapshot."""
+
+    def __init__(self, replay: Replay, first: Callable[[Node], Node], type: Atom) -> None:
+        build, twin = replay.build, replay.twin
+        self.replay = replay
+        self.slot = Slot(twin, first(build("tape", build.site(twin.parent), build.zero(type))), "snapshots")
+
+    def on_snapshot(self, write: Callable[[Node], Node]) -> None:
+        self.slot.next = thread(self.replay.taking, self.slot.carry, write, start=self.replay.twin)
+
+
+class Replay:
+    def __init__(
+        self, build: Builder, loop: Region, twins: Mapping[Region, Region], recall: Callable[[Region, Node], Node]
+    ) -> None:
+        self.build, self.loop, self.twin = build, loop, twins[loop]
+        self._twins, self._recall = twins, recall
+        self.twins: dict[Region, Region] = {}  # For the regions of the copy.
+        self._trip = _Trip(build, loop, self.twin, self._in_twin)
+        self._states: dict[Slot, tuple[Node, Slot]] = {}
+        self._unfinished: list[Callable[[], None]] = []
+        self._schedule()
+        self._step = _Trip(build, loop, self.steps, self._in_step)
+
+    def copy_of(self, region: Region, value: Node) -> tuple[Region, Node]:
+        """A region of the loop and a term of it, as the twin replays them."""
+        trip, levels = self._trip, [level for level in region.outwards() if level.depth > self.loop.depth]
+        for level in reversed(levels):
+            trip.term(level.control)
+            trip.region(level).proceed = level.proceed and trip.term(level.proceed)
+            self.twins[trip.region(level)] = self._twins[level]
+        copy = self._term(value)
+        return trip.region(region), copy
+
+    def in_twins(self, region: Region, value: Node) -> Node | None:
+        """A term of an inner region, computed in that region's twin, if it needs nothing of earlier inner trips."""
+        copier, levels, inner, pending = Copier(self.build), set(region.outwards()), set[Node](), [value]
+        given: dict[Node, None] = {}
+        while pending:
+            node = pending.pop()
+            if node.scope.depth <= self.loop.depth or node.op == "counter":
+                given[node] = None
+            elif node.scope not in levels or node.op in _TIED or node.type is EFFECT:
+                return None
+            elif node not in inner:
+                inner.add(node)
+                pending += node.args
+        for node in given:
+            is_inner = node.scope.depth > self.loop.depth
+            copier.copies[node] = self.build.counter(self._twins[node.scope]) if is_inner else self._term(node)
+        return copier.copy(live_nodes(value, known=given) if inner else [], value)
+
+    def _term(self, node: Node) -> Node:
+        copy = self._trip.term(node)
+        while self._unfinished:
+            self._unfinished.pop()()
+        return copy
+
+    def _schedule(self) -> None:
+        """Within each trip of the twin: a loop of `legs`, each some `steps` and then the `taking` of a snapshot."""
+        build, twin, goal = self.build, self.twin, self.build.counter(self.twin)
+        height = Slot(twin, build.constant(0), "height")
+        trips = _Shelf(self, lambda shelf: self._put(shelf, build.constant(0), build.constant(0)), INT)
+        is_spent = build("lt", goal, self._get(trips.slot.carry, height.carry))
+        self.level = build("isub", height.carry, build.convert(is_spent, INT))  # The snapshot to restore.
+        start = self._get(trips.slot.carry, self.level)
+
+        self.legs = twin.child(Kind.ASCENDING, build("isub", goal, start), twin.position)
+        reached, level = Slot(self.legs, start, "reached"), Slot(self.legs, self.level, "level")
+        budget = snapshots_of(self.loop)
+        assert budget
+        remaining = build("iadd", build("isub", goal, reached.carry), 1)
+        length = self._leg(remaining, build("isub", self._outside(budget), level.carry))
+        self.steps = self.legs.child(Kind.ASCENDING, length, twin.position)
+        self.step_number = build("iadd", reached.carry, build.counter(self.steps))
+        reached.next = build("iadd", reached.carry, length)
+        self.legs.proceed = build("lt", reached.next, goal)
+        self.taking = self.legs.child(Kind.PROVIDED, self.legs.proceed, twin.position)
+        self.new_level = build("iadd", level.carry, 1)
+        level.next, height.next = build("select", self.legs.proceed, self.new_level, level.carry), level.out
+        trips.on_snapshot(lambda shelf: self._put(shelf, self.new_level, reached.next))
+
+    def _leg(self, trips: Node, snapshots: Node) -> Node:
+        """How far to go before the next snapshot, to reverse some trips with so many snapshots, this one included.
+
+        With β(s, r) = (s + r)! / (s! r!), and r the least for which β(s, r + 1) covers the trips, it is
+        min(β(s, r), trips - β(s - 1, r)).
+        """
+        build = self.build
+        search = self.legs.child(Kind.ASCENDING, build.constant(LARGEST_INT), self.twin.position)
+        snapshots, repeats = build("imin", snapshots, trips), build.counter(search)
+        reach, length = Slot(search, build.constant(1), "reach"), Slot(search, build.constant(1), "length")
+        total = build("iadd", snapshots, repeats)
+        with_one_less = build("idiv", build("imul", reach.carry, snapshots), total)
+        length.next = build("imin", reach.carry, build("isub", trips, with_one_less))
+        reach.next = build("idiv", build("imul", reach.carry, build("iadd", total, 1)), build("iadd", repeats, 1))
+        search.proceed = build("lt", reach.next, trips)
+        return length.out
+
+    def _outside(self, node: Node) -> Node:
+        return self._recall(node.scope, node)
+
+    def _in_twin(self, node: Node) -> Node:
+        if node.scope is not self.loop:
+            return self._outside(node)
+        return self._state(node.data)[0] if node.op == "carry" else self.build.counter(self.twin)
+
+    def _in_step(self, node: Node) -> Node:
+        if node.scope is not self.loop:
+            return self._outside(node)
+        return self._state(node.data)[1].carry if node.op == "carry" else self.step_number
+
+    def _state(self, slot: Slot) -> tuple[Node, Slot]:
+        """A slot's value at the start of the twin's trip, and the slot that steps it there."""
+        if slot not in self._states:
+            first, name = self._outside(slot.initial), slot.carry.name
+            restored, save = self._keep_array(first) if isinstance(first.type, Buffer) else self._keep_number(first)
+            leg = Slot(self.legs, restored, name)
+            step = Slot(self.steps, leg.carry, name)
+            leg.next = step.out
+            save(step.out)
+            self._states[slot] = leg.out, step
+            self._unfinished.append(lambda: setattr(step, "next", self._step.term(slot.next)))
+        return self._states[slot]
+
+    def _put(self, shelf: Node, level: Node, number: Node) -> Node:
+        build = self.build
+        return build("store", build("reserve", shelf, build("iadd", level, 1)), number, build("trusted", level))
+
+    def _get(self, shelf: Node, level: Node) -> Node:
+        return self.build("load", shelf, self.build("trusted", level))
+
+    def _keep_number(self, first: Node) -> tuple[Node, Callable[[Node], None]]:
+        """The restored value, and a way to say what a new snapshot holds."""
+        assert isinstance(first.type, Atom)
+        shelf = _Shelf(self, lambda shelf: self._put(shelf, self.build.constant(0), first), first.type)
+
+        def save(number: Node) -> None:
+            shelf.on_snapshot(lambda vector: self._put(vector, self.new_level, number))
+
+        return self._get(shelf.slot.carry, self.level), save
+
+    def _keep_array(self, first: Node) -> tuple[Node, Callable[[Node], None]]:
+        """The snapshots lie end to end, since an array may change its shape."""
+        build, twin, type = self.build, self.twin, first.type
+        assert isinstance(type, Buffer)
+
+        def shape_of(array: Node) -> list[Node]:
+            return [build("dim", array, axis) for axis in range(type.rank)]
+
+        def size(shape: Sequence[Node]) -> Node:
+            return functools.reduce(functools.partial(build, "imul"), shape)
+
+        lengths = [self._keep_number(length) for length in shape_of(first)]
+        start, save_start = self._keep_number(build.constant(0))
+        shape = [length for length, _ in lengths]
+        shelf = _Shelf(self, lambda tape: packed(build, twin.parent, tape, build.constant(0), first), type.element)
+        end = Slot(self.legs, build("iadd", start, size(shape)), "end")
+
+        def save(array: Node) -> None:
+            for (_, save_length), length in zip(lengths, shape_of(array), strict=True):
+                save_length(length)
+            save_start(end.carry)
+            end.next = build("iadd", end.carry, size(shape_of(array)))
+            shelf.on_snapshot(lambda tape: packed(build, self.taking, tape, end.carry, array))
+
+        return unpacked(build, twin, shelf.slot.carry, start, shape), save

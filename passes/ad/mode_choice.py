@@ -1,0 +1,93 @@
+"""A gradient by a few numbers, through a loop that would need a tape, is cheaper in forward mode.
+
+The function is differentiated by each of those numbers in turn, and all the tangents ride in the same loops.
+Reverse mode then sees only a sum of the numbers, weighted by their slopes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from satgrad.passes.ad.checkpoints import snapshots_of
+from satgrad.terms.analysis.bounds import Prover
+from satgrad.terms.analysis.independence import Sharing, sharing
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Function, Node, Place, subscript
+from satgrad.terms.traverse import Copier, live_nodes
+from satgrad.terms.types import REAL, Type
+
+_MOST_INPUTS = 4
+# For one operation of the function: its adjoint with what that recomputes, against its tangent. Then a tape.
+_ADJOINT_COST, _TAPE_COST = 1.5, 12.0
+
+
+def read_of(function: Function, places: Collection[Place]) -> list[Node]:
+    """The numbers that a function reads of some parameters. None are listed if it reads an array in any other way."""
+    schedule, inputs = Schedule(function.result), list[Node]()
+    for parameter in (node for node in schedule.nodes if node.op == "parameter" and node.data in places):
+        users = [user for user, _ in schedule.uses[parameter] if not (isinstance(user, Node) and user.op == "dim")]
+        loads = [user for user in users if isinstance(user, Node) and user.op == "load"]
+        if parameter.type is not REAL and (
+            loads != users or not all(i.is_constant for x in loads for i in subscript(x))
+        ):
+            return []
+        inputs += [parameter] if parameter.type is REAL else loads
+    return inputs
+
+
+def few_inputs(function: Function, places: Collection[Place], activity: Callable[[], Collection[Node]]) -> list[Node]:
+    """The numbers that a function reads of some parameters, if forward mode by each is the cheaper way."""
+    schedule, inputs = Schedule(function.result), read_of(function, places)
+    loops = [region for region in schedule.regions if region.is_loop]
+    is_scalar = [seed.type for seed in function.result.args[-1].args] == [REAL]
+    if not is_scalar or not 0 < len(inputs) <= _MOST_INPUTS or not loops or any(map(snapshots_of, loops)):
+        return []
+
+    active = activity()
+    slots = (slot for loop in loops for slot in schedule.slots[loop] if slot.carry in active)
+    chained = [slot.carry for slot in slots if sharing(slot, schedule, Prover()) is Sharing.CHAIN]
+    if not chained or any(node.op == "call" for node in active):  # A call may have a custom derivative.
+        return []
+    work = _weight([node for node in active if node.args])
+    return inputs if len(inputs) * work < _ADJOINT_COST * work + _TAPE_COST * 2 * _weight(chained) else []
+
+
+def _weight(nodes: Sequence[Node]) -> float:
+    return sum(10.0**node.scope.loop_depth for node in nodes)
+
+
+def linearised(
+    function: Function, inputs: Sequence[Node], forward: Callable[[Function, Place], Function], build: Builder
+) -> Function:
+    """A function with the same results, and the same first derivative of its seed."""
+    count = len(function.parameters)
+    places = [Place(count + index) for index in range(len(inputs))]
+    parameters: tuple[Type, ...] = (*function.parameters, *[REAL] * len(inputs))
+    given = {node: build.parameter(place, REAL) for node, place in zip(inputs, places, strict=True)}
+    *kept, seed = _substituted(function.result, given, build).args
+    slopes: list[Node] = []
+    for place in places:
+        result = forward(Function(function.name, parameters, build.pack([*kept, *slopes, seed, seed])), place).result
+        unit = _by_place(result, {Place(len(parameters), (0,)): build.constant(1.0)})
+        *kept, seed, slope = _substituted(result, unit, build).args
+        kept, slopes = kept[: len(kept) - len(slopes)], [*kept[len(kept) - len(slopes) :], slope]
+
+    numbers = _substituted(build.pack(inputs), {}, build).args
+    result = build.pack([*kept, *slopes])
+    parts = _substituted(result, _by_place(result, dict(zip(places, numbers, strict=True))), build).args
+    pairs = zip(parts[len(kept) :], numbers, strict=True)
+    terms = [build("chain", build("stop_gradient", slope.args[0]), number) for slope, number in pairs]
+    total = functools.reduce(functools.partial(build, "add"), terms)
+    return Function(function.name, function.parameters, build.pack([*parts[: len(kept)], build.pack([total])]))
+
+
+def _by_place(result: Node, values: Mapping[Place, Node]) -> dict[Node, Node]:
+    return {node: values[node.data] for node in live_nodes(result) if node.op == "parameter" and node.data in values}
+
+
+def _substituted(result: Node, values: Mapping[Node, Node], build: Builder) -> Node:
+    copier = Copier(build)
+    copier.copies.update(values)
+    return copier.copy(live_nodes(result, known=values), result)

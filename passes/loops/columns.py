@@ -1,0 +1,80 @@
+"""Laying a table such as `positions[j, 0]` out by columns for a nest of loops that runs down them many times.
+
+The innermost loop then reads and writes neighbouring elements, and can be vectorised.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from satgrad.passes.ad.tapes import over_elements
+from satgrad.terms.analysis.independence import accesses_of
+from satgrad.terms.analysis.reductions import moves_with
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Node, Region, Slot, subscript
+from satgrad.terms.traverse import detached, redirect
+from satgrad.terms.types import Buffer
+
+_WIDEST_TABLE = 8
+
+
+def by_columns(schedule: Schedule, build: Builder, may_delay_writes: bool) -> bool:
+    """Changes the program in place, and tells whether it did."""
+    done: set[Node] = set()
+    tables = [node for node in schedule.nodes if isinstance(node.type, Buffer) and node.type.rank == 2]
+    plans: list[tuple[Node, Region, Slot | None, list[Node]]] = []
+    for table in sorted(tables, key=lambda table: table.scope.depth):
+        loads = [user for user, _ in schedule.uses[table] if isinstance(user, Node) and user.op == "load"]
+        around = {nest for load in loads for nest in schedule.home[load].outwards() if nest.depth > table.scope.depth}
+        options: list[tuple[Region, Slot | None, list[Node] | None]] = [
+            (nest, None, [load for load in loads if nest.encloses(load.scope)])
+            for nest in sorted(around, key=lambda nest: (nest.depth, nest.stamp))
+        ]
+        for nest in (user for user, _ in schedule.uses[table] if may_delay_writes and isinstance(user, Region)):
+            options += [(nest, s, accesses_of(s, schedule)) for s in schedule.slots[nest] if s.initial is table]
+        for nest, slot, accesses in options:
+            if accesses and done.isdisjoint(accesses) and _runs_down_columns(accesses, nest, schedule):
+                done.update(accesses)
+                plans.append((table, nest, slot, accesses))
+    for plan in plans:
+        _transpose(*plan, build)
+    return bool(plans)
+
+
+def _runs_down_columns(accesses: Sequence[Node], nest: Region, schedule: Schedule) -> bool:
+    def is_repeated(access: Node) -> bool:
+        loop = schedule.home[access]
+        is_innermost = loop.is_loop and not loop.proceed and loop not in schedule.nesting
+        row = subscript(access)[0]
+        is_moved = moves_with(row, schedule.counters.get(loop))
+        return is_innermost and is_moved and loop.loop_depth > nest.loop_depth and not loop.control.is_constant
+
+    if any(access.op == "call" for access in accesses):
+        return False
+    columns = [subscript(access)[1] for access in accesses]
+    is_narrow = all(column.is_constant and 0 <= column.data < _WIDEST_TABLE for column in columns)
+    return nest.is_loop and is_narrow and any(map(is_repeated, accesses))
+
+
+def _transpose(table: Node, nest: Region, slot: Slot | None, accesses: Sequence[Node], build: Builder) -> None:
+    assert isinstance(table.type, Buffer)
+    build.position, region = nest.position, nest.parent
+    width = build("imin", build("dim", table, 1), 1 + max(subscript(access)[1].data for access in accesses))
+    shape = width, build("dim", table, 0)
+    blank = build("blank", build.site(region), build.zero(table.type.element), *shape)
+    columns = over_elements(
+        build, region, shape, blank, lambda a, i: build("store", a, build("load", table, *i[::-1]), *i)
+    )
+    blank.name = f"{table.name}_columns" if table.name else "columns"
+    for access in accesses:
+        array, *others, row, column = access.args
+        access.args = (array if slot else columns, *others, column, row)
+        access.scope = max((arg.scope for arg in access.args), key=lambda scope: scope.depth)
+    if slot:
+        final, slot.initial = detached(slot), columns
+
+        def put_back(version: Node, index: Sequence[Node]) -> Node:
+            return build("store", version, build("load", slot.out, *index), *index[::-1])
+
+        redirect(final, over_elements(build, region, shape, table, put_back))

@@ -1,0 +1,68 @@
+"""A search for a maximum or a minimum seldom finds a new one, so it can skim.
+
+A vectorised loop asks whether any trip of a stretch would beat the record. Only then are those trips run.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from satgrad.passes.iterations import Trip
+from satgrad.terms.analysis.recurrences import is_record
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Kind, Node, Region, Slot
+from satgrad.terms.traverse import redirect
+from satgrad.terms.types import BOOL
+
+STRETCH = 256
+
+
+def skim(schedule: Schedule, build: Builder) -> bool:
+    """Changes the program in place, and tells whether it did."""
+    finals: dict[Slot, Node] = {}
+    for loop in schedule.regions:
+        slots = schedule.slots[loop]
+        is_plain = loop.kind is Kind.ASCENDING and not loop.proceed and not loop.control.is_constant
+        if is_plain and loop.loop_depth == 1 and loop not in schedule.nesting and any(map(is_record, slots)):
+            wins = next(filter(is_record, slots)).next.args[0]
+            triggers = [_trigger(slot) for slot in slots]
+            if all(t is wins or (t and s.next.op == "add") for s, t in zip(slots, triggers, strict=True)):
+                finals |= _skimming(loop, slots, list(dict.fromkeys(filter(None, triggers))), build)
+    for slot, final in finals.items():
+        redirect(slot.out, final)
+    return bool(finals)
+
+
+def _trigger(slot: Slot) -> Node | None:
+    """The condition without which a trip leaves a slot as it is. The slot takes a new value, or counts ties."""
+    step = slot.next
+    if step.op == "select" and step.args[2] is slot.carry:
+        return step.args[0]
+    is_count = step.op == "add" and step.args[0] is slot.carry and step.args[1].op == "real"
+    return step.args[1].args[0] if is_count and step.args[1].args[0].type is BOOL else None
+
+
+def _skimming(loop: Region, slots: list[Slot], triggers: list[Node], build: Builder) -> dict[Slot, Node]:
+    position = build.position = loop.position
+    stretches = loop.parent.child(
+        Kind.ASCENDING, build("idiv", build("iadd", loop.control, STRETCH - 1), STRETCH), position
+    )
+    first = build("imul", build.counter(stretches), STRETCH)
+    length = build("imin", build("isub", loop.control, first), STRETCH)
+
+    def trip(region: Region, state: dict[Slot, Slot]) -> Trip:
+        given = {old.carry: new.carry for old, new in state.items()}
+        number = build("iadd", first, build.counter(region))
+        return Trip(build, loop, region, lambda node: given.get(node, number) if node.scope is loop else node)
+
+    outer = {slot: Slot(stretches, slot.initial, slot.carry.name) for slot in slots}
+    beaten = Slot(stretches.child(Kind.ASCENDING, length, position), build.constant(False), "beaten")
+    tests = map(trip(beaten.region, outer).term, triggers)
+    beaten.next = functools.reduce(functools.partial(build, "either"), tests, beaten.carry)
+    closely = stretches.child(Kind.ASCENDING, build("select", beaten.out, length, 0), position)
+    inner = {slot: Slot(closely, outer[slot].carry, slot.carry.name) for slot in slots}
+    copy = trip(closely, inner)
+    for slot in slots:
+        inner[slot].next, outer[slot].next = copy.term(slot.next), inner[slot].out
+    return {slot: outer[slot].out for slot in slots}

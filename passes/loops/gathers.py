@@ -1,0 +1,131 @@
+"""Reordering the sums of a loop so that it can be vectorised. Not for the `exact` tier.
+
+The adjoint of a stencil scatters: `a[i] += x; a[i + 1] += y`. If y waits in a slot for the next trip,
+each element is touched once: `a[i] += x + previous_y`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+
+from satgrad.terms.analysis.bounds import Prover
+from satgrad.terms.analysis.independence import may_ascend
+from satgrad.terms.analysis.reductions import moves_with
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Kind, Node, Region, Slot, subscript
+from satgrad.terms.traverse import detached, redirect
+from satgrad.terms.types import Buffer, is_real
+
+_WIDEST_STENCIL = 8
+
+
+def ascend(schedule: Schedule, build: Builder) -> bool:
+    """Changes the program in place, in a way that its schedule survives."""
+    for loop in schedule.regions:
+        if loop.kind is Kind.DESCENDING and may_ascend(loop, schedule):
+            loop.kind = Kind.ASCENDING
+    return False
+
+
+def gather(schedule: Schedule, build: Builder) -> bool:
+    """Changes the program in place, and tells whether it did."""
+    prover = Prover()
+    loops = [r for r in schedule.regions if r.kind is Kind.ASCENDING and not r.proceed and r not in schedule.nesting]
+    slots = [slot for loop in loops for slot in schedule.slots[loop] if isinstance(slot.carry.type, Buffer)]
+    sums = {slot: _additions(slot, schedule) for slot in slots if is_real(slot.carry.type)}
+    waiting = {s: _total(s, made, build) or _gather(s, made, schedule, prover, build) for s, made in sums.items()}
+    for slot, additions in waiting.items():
+        _finish(slot, additions, build)
+    return any(waiting.values())
+
+
+def _finish(slot: Slot, waiting: list[tuple[Node, ...]], build: Builder) -> None:
+    """The node that was the slot's result becomes the last of the additions after the loop."""
+    if waiting:
+        final, version = detached(slot), slot.out
+        for operands in waiting:
+            version = build("add_at", version, *operands)
+        redirect(final, version)
+
+
+def _additions(slot: Slot, schedule: Schedule) -> list[Node]:
+    """In order, if a slot is only added to."""
+    additions, version = list[Node](), slot.next
+    while version.op == "add_at" and len(schedule.uses[version]) == 1:
+        additions.insert(0, version)
+        version = version.args[0]
+    return additions if version is slot.carry and len(schedule.uses[version]) == 1 else []
+
+
+def _total(slot: Slot, additions: list[Node], build: Builder) -> list[tuple[Node, ...]]:
+    """Sum in a number what all trips add to one element. Gives the additions to make when the loop ends."""
+    waiting: list[tuple[Node, ...]] = []
+    for addition in additions:
+        version, term, *place = addition.args
+        if not any(index.scope is slot.region for index in place):
+            total = Slot(slot.region, build.constant(0.0), "total")
+            total.next = build("add", total.carry, term)
+            waiting.append((total.out, *place))
+            redirect(addition, version)
+    return waiting
+
+
+def _gather(
+    slot: Slot, additions: list[Node], schedule: Schedule, prover: Prover, build: Builder
+) -> list[tuple[Node, ...]]:
+    """Touch each element once. Gives the additions that are still waiting when the loop ends."""
+    loop, version = slot.region, slot.carry
+    # By the rest of the subscript, and then by the constant in its last index.
+    rows: dict[object, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
+    for addition in additions:
+        *leading, last = subscript(addition)
+        form = prover.linear(last)
+        is_row = moves_with(last, _mover(last, loop, schedule)) and not any(x.scope is loop for x in leading)
+        rows[(*leading, frozenset(form.terms.items())) if is_row else addition][form.constant].append(addition)
+    if not any(len(row) > 1 and max(row) - min(row) <= _WIDEST_STENCIL for row in rows.values()):
+        return []
+
+    waiting: list[tuple[Node, ...]] = []
+    for row in rows.values():
+        if max(row) - min(row) > _WIDEST_STENCIL:
+            for addition in (addition for listed in row.values() for addition in listed):
+                version = build("add_at", version, *addition.args[1:])
+            continue
+        *leading, last = subscript(row[min(row)][0])
+        mover = _mover(last, loop, schedule)
+        # On an axis that broadcasting has stretched, all trips add to the same elements.
+        has_moved = build("eq", mover, build.counter(loop)) if mover and mover.op == "stretch" else True
+        terms: list[Node] = []
+        for offset in range(max(row), min(row) - 1, -1):
+            total = functools.reduce(functools.partial(build, "add"), [x.args[1] for x in row.get(offset, ())] + terms)
+            if offset > min(row):
+                pending = Slot(loop, build.constant(0.0), "pending")
+                pending.next = build("select", has_moved, total, build("add", total, pending.carry))
+                pending.next.name = pending.next.name or "carried"
+                terms = [build("select", has_moved, pending.carry, 0.0)]
+                end = build("iadd", _on_last_trip(last, loop, build), offset - min(row))
+                waiting.append((pending.out, *leading, end))
+        version = build("add_at", version, total, *leading, last)
+    slot.next = version
+    return waiting
+
+
+def _mover(index: Node, loop: Region, schedule: Schedule) -> Node | None:
+    """The stretched counter within an index, or else the counter."""
+    counter = schedule.counters.get(loop)
+    while index.op == "iadd" and index.scope is loop:
+        index = next(arg for arg in index.args if arg.scope is loop)
+    inner = index
+    while inner.op == "stretch" and inner.args[1].scope is not loop:
+        inner = inner.args[0]
+    return index if inner is counter else counter
+
+
+def _on_last_trip(index: Node, loop: Region, build: Builder) -> Node:
+    if index.scope is not loop:
+        return index
+    if index.op == "counter":
+        return build("iadd", loop.control, -1)
+    return build(index.op, *(_on_last_trip(arg, loop, build) for arg in index.args))

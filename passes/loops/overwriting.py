@@ -1,0 +1,124 @@
+"""Arrays that are written in full before they are read, so that what they held does not matter.
+
+A scratch array that each trip of a loop overwrites becomes that trip's own. It no longer ties the trips
+together, and neither does its adjoint.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from satgrad.terms.analysis.bounds import Linear, Prover
+from satgrad.terms.analysis.schedule import Item, Schedule
+from satgrad.terms.analysis.shapes import Shapes
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Node, Region, Slot, subscript
+from satgrad.terms.traverse import live_nodes, redirect
+from satgrad.terms.types import Buffer
+
+_MOST_WRITES = 64
+
+
+class Span(NamedTuple):
+    """Some indices along an axis: `size` of them from `start` on."""
+
+    start: Linear
+    size: Linear
+
+
+class Sweep(NamedTuple):
+    """One update, perhaps in a nest of loops, that touches each element of a box once and reads none."""
+
+    update: Node
+    box: Sequence[Span]
+    result: Node
+
+
+def only_user(buffer: Node, schedule: Schedule) -> Item | None:
+    users = [user for user, _ in schedule.uses[buffer] if not (isinstance(user, Node) and user.op == "dim")]
+    return users[0] if len(users) == 1 else None
+
+
+def first_sweep(buffer: Node, schedule: Schedule, prover: Prover) -> Sweep | None:
+    """What is done to a buffer next, if that is a sweep."""
+    version, slots = buffer, list[Slot]()
+    while isinstance(user := only_user(version, schedule), Region) and user.is_loop and not user.proceed:
+        found = [slot for slot in schedule.slots[user] if slot.initial is version]
+        if not found or user.parent is not version.scope:
+            return None
+        slots.append(found[0])
+        version = found[0].carry
+    if not isinstance(user, Node) or user.op not in ("store", "add_at") or user.scope is not version.scope:
+        return None
+    results = [*(slot.out for slot in slots), user]
+    if any(
+        slot.next is not result or len(schedule.uses[result]) > 1
+        for slot, result in zip(slots, results[1:], strict=True)
+    ):
+        return None
+
+    box, loops = list[Span](), {slot.region for slot in slots}
+    for index in map(prover.linear, subscript(user)):
+        moving = [term for term in index.terms if term.scope.depth > buffer.scope.depth]
+        if not moving:
+            box.append(Span(index, Linear(1)))
+            continue
+        counter, loop = moving[0], moving[0].scope
+        is_plain = moving == [counter] and counter.op == "counter" and index.terms[counter] == 1
+        if not is_plain or loop not in loops or loop.control.scope.depth > buffer.scope.depth:
+            return None
+        loops.remove(loop)
+        box.append(Span(index.plus(prover.linear(counter), -1), prover.linear(loop.control)))
+    return None if loops else Sweep(user, box, results[0])
+
+
+def covers(span: Span, length: Node, prover: Prover) -> bool:
+    return prover.at_most(span.start, Linear()) and prover.at_most(unclamped(length), span.start.plus(span.size))
+
+
+def unclamped(length: Node) -> Node:
+    return length.args[0] if length.op == "imax" and length.args[1].is_constant and not length.args[1].data else length
+
+
+def _stores(buffer: Node, schedule: Schedule, prover: Prover) -> Iterator[Sweep]:
+    for _ in range(_MOST_WRITES):
+        sweep = first_sweep(buffer, schedule, prover)
+        if not sweep or sweep.update.op != "store":
+            return
+        yield sweep
+        buffer = sweep.result
+
+
+def is_overwritten(buffer: Node, shape: Sequence[Node], schedule: Schedule, prover: Prover) -> bool:
+    """Whether its first stores fill it from the top row down."""
+    filled = Linear()
+    for sweep in _stores(buffer, schedule, prover) if shape else ():
+        rows, *others = sweep.box
+        if all(covers(span, length, prover) for span, length in zip(others, shape[1:], strict=True)):
+            filled = rows.start.plus(rows.size) if prover.at_most(rows.start, filled) else filled
+        if covers(Span(Linear(), filled), shape[0], prover):
+            return True
+    return False
+
+
+def privatise(schedule: Schedule, build: Builder) -> bool:
+    """Changes the program in place, and tells whether it did."""
+    slots = [
+        s for loop in schedule.regions if loop.is_loop for s in schedule.slots[loop] if isinstance(s.out.type, Buffer)
+    ]
+    if not slots:
+        return False
+    shapes, prover = Shapes(schedule.nodes), Prover()
+    shape = {slot: shapes.of(slot.initial, build) for slot in slots if shapes.keeps_shape(slot)}
+    scratch = {slot.carry for slot in shape if is_overwritten(slot.carry, shape[slot], schedule, prover)}
+    while scratch:  # An array that is wanted after its loop gains nothing.
+        wanted = {node.data.carry for node in live_nodes(schedule.result, known=scratch) if node.op == "out"}
+        if scratch.isdisjoint(wanted):
+            break
+        scratch -= wanted
+    for carry in (slot.carry for slot in slots if slot.carry in scratch):
+        assert isinstance(carry.type, Buffer)
+        build.position = carry.data.initial.position
+        redirect(carry, build("blank", build.site(carry.scope), build.zero(carry.type.element), *shape[carry.data]))
+    return bool(scratch)

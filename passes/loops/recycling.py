@@ -1,0 +1,44 @@
+"""Writing a vector over a tape or a temporary whose elements its own loop reads for the last time."""
+
+from __future__ import annotations
+
+from satgrad.passes.loops.overwriting import first_sweep, unclamped
+from satgrad.terms.analysis.bounds import Prover
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Node, Slot
+from satgrad.terms.traverse import began_as, redirect
+
+
+def recycle(schedule: Schedule, build: Builder) -> bool:
+    """Changes the program in place, and tells whether it did. It does one, since that outdates the schedule."""
+    for array in (node for node in schedule.nodes if node.op == "blank" and len(node.args) == 3):
+        sweep = None if array.args[2].is_constant else first_sweep(array, schedule, Prover())
+        if not sweep or sweep.result.op != "out" or sweep.update.args[-1].op != "counter":
+            continue
+        slot: Slot = sweep.result.data
+        reads = (x for x in schedule.blocks[slot.region] if isinstance(x, Node) and x.op == "load")
+        for old in (load.args[0] for load in reads):
+            if _is_spent(old, array, sweep.update, schedule):
+                for load, _ in schedule.uses[old]:
+                    assert isinstance(load, Node)
+                    load.args = (slot.carry, *load.args[1:])
+                slot.initial, first = old, began_as(old)
+                if first.op == "reserve":
+                    redirect(first, array)
+                return True
+    return False
+
+
+def _is_spent(old: Node, array: Node, store: Node, schedule: Schedule) -> bool:
+    first, counter = began_as(old), store.args[-1]
+    length = first.args[-1] if first.op == "blank" or (first.op == "reserve" and first.args[0].op == "tape") else None
+    if not length or old.type != array.type or unclamped(length) is not unclamped(array.args[2]):
+        return False
+
+    def is_same_place(user: object) -> bool:
+        if not isinstance(user, Node) or user.op != "load":
+            return False
+        return counter is (user.args[1].args[0] if user.args[1].op == "trusted" else user.args[1])
+
+    return first.scope is array.scope is old.scope and all(is_same_place(user) for user, _ in schedule.uses[old])

@@ -1,0 +1,116 @@
+"""Holding a small array of known shape, such as a point in space, in a number for each element."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.builder import Builder, is_placeholder
+from satgrad.terms.program import Node, Slot, subscript
+from satgrad.terms.traverse import redirect
+from satgrad.terms.types import REAL, Atom, Buffer
+
+_MOST_ELEMENTS = 16
+Shape = tuple[int, ...]
+Elements = dict[Shape, Node]
+
+
+def _families(schedule: Schedule) -> Iterator[tuple[Shape, list[Node]]]:
+    """The versions that flow into one another, if all begin as small arrays of one shape."""
+    heads = {node: node for node in schedule.nodes if isinstance(node.type, Buffer)}
+
+    def head(node: Node) -> Node:
+        while heads[node] is not node:
+            heads[node] = node = heads[heads[node]]
+        return node
+
+    for node in heads:
+        for source in _sources(node):
+            heads[head(node)] = head(source)
+    families: dict[Node, list[Node]] = defaultdict(list)
+    for node in heads:
+        families[head(node)].append(node)
+    for family in families.values():
+        firsts = [node for node in family if not _sources(node) and not is_placeholder(node)]
+        if all(node.op in ("full", "blank") and all(n.is_constant for n in node.args[2:]) for node in firsts):
+            shapes = {tuple(length.data for length in node.args[2:]) for node in firsts}
+            if len(shapes) == 1 and math.prod(shape := shapes.pop()) <= _MOST_ELEMENTS and min(shape, default=1) > 0:
+                yield shape, family
+
+
+def _sources(version: Node) -> Sequence[Node]:
+    if version.op in ("carry", "out"):
+        return (version.data.initial,) if version.op == "carry" else (version.data.carry, version.data.next)
+    return version.args[: {"store": 1, "add_at": 1, "add_arrays": 2}.get(version.op, 0)]
+
+
+def size_placeholders(schedule: Schedule, build: Builder) -> bool:
+    """Give a placeholder the shape of the arrays that replace it, so that theirs is known. In place."""
+    shapes = {node: shape for shape, family in _families(schedule) for node in family if is_placeholder(node)}
+    for node, shape in shapes.items():
+        redirect(node, build("full", node.args[0], build.zero(_element(node)), *shape))
+    return bool(shapes)
+
+
+def split_small_arrays(schedule: Schedule, build: Builder) -> bool:
+    """Changes the program in place, and tells whether it did."""
+    replacements: dict[Node, Node] = {}
+    for shape, family in _families(schedule):
+        users = [user for version in family for user, _ in schedule.uses[version] if isinstance(user, Node)]
+        loads = [user for user in users if user.op == "load" and _place(user) is not None]
+        if loads and all(_place(node) is not None for node in family if node.op in ("store", "add_at")):
+            elements, known = _elements(family, shape, build), {*family, *loads}
+            for load in loads:
+                replacements[load] = elements[load.args[0]].get(_place(load) or (), build.zero(_element(load.args[0])))
+            for version in family:
+                if any(isinstance(user, Node) and user not in known for user, _ in schedule.uses[version]):
+                    replacements[version] = _gathered(version, shape, elements[version], build)
+    for node, replacement in replacements.items():
+        redirect(node, replacement)
+    return bool(replacements)
+
+
+def _place(access: Node) -> Shape | None:
+    indices = subscript(access)
+    return tuple(index.data for index in indices) if all(index.is_constant for index in indices) else None
+
+
+def _element(array: Node) -> Atom:
+    assert isinstance(array.type, Buffer)
+    return array.type.element
+
+
+def _elements(family: Sequence[Node], shape: Shape, build: Builder) -> dict[Node, Elements]:
+    held: dict[Node, Elements] = {}
+    for version in family:
+        build.position, plus = version.position, "add" if _element(version) is REAL else "iadd"
+        if version.op in ("full", "blank"):
+            elements = dict.fromkeys(itertools.product(*map(range, shape)), version.args[1])
+        elif version.op == "carry":
+            initial, name = held[version.data.initial].items(), version.name
+            elements = {k: Slot(version.scope, x, name and name + "".join(map(str, k))).carry for k, x in initial}
+        elif version.op == "out":
+            slots: dict[Shape, Slot] = {k: carry.data for k, carry in held[version.data.carry].items()}
+            for k, slot in slots.items():
+                slot.next = held[version.data.next][k]
+            elements = {k: slot.out for k, slot in slots.items()}
+        elif version.op == "add_arrays":
+            elements = {k: build(plus, x, held[version.args[1]][k]) for k, x in held[version.args[0]].items()}
+        else:
+            elements, number = dict(held[version.args[0]]), version.args[1]
+            if (k := _place(version) or ()) in elements:
+                elements[k] = number if version.op == "store" else build(plus, elements[k], number)
+        held[version] = elements
+    return held
+
+
+def _gathered(version: Node, shape: Shape, elements: Elements, build: Builder) -> Node:
+    """The array itself, for a user that needs it whole."""
+    array = build("blank", build.site(version.scope), build.zero(_element(version)), *shape)
+    array.name = version.name
+    for place, number in elements.items():
+        array = build("store", array, number, *place)
+    return array

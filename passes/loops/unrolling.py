@@ -1,0 +1,43 @@
+"""Writing out short loops of known length, so that their indices become constants."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from satgrad.passes.iterations import Trip
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.builder import Builder
+from satgrad.terms.program import Kind, Node, Region, Slot
+from satgrad.terms.traverse import redirect
+
+_MOST_TRIPS = 4
+_MOST_TERMS = 160  # In all the trips of a loop together.
+
+
+def unroll(schedule: Schedule, build: Builder) -> bool:
+    """Changes the innermost such loops in place, and tells whether there were any."""
+    sizes = Counter(region for node in schedule.nodes for region in node.scope.outwards())
+    short = [
+        loop
+        for loop in schedule.regions
+        if loop.is_loop and not loop.proceed and loop not in schedule.nesting
+        if loop.control.is_constant and loop.control.data <= min(_MOST_TRIPS, _MOST_TERMS // sizes[loop])
+    ]
+    finals = {slot: final for loop in short for slot, final in _unrolled(loop, schedule.slots[loop], build).items()}
+    for slot, final in finals.items():
+        redirect(slot.out, final)
+    return bool(short)
+
+
+def _unrolled(loop: Region, slots: list[Slot], build: Builder) -> dict[Slot, Node]:
+    state = {slot: slot.initial for slot in slots}
+
+    def given(node: Node) -> Node:
+        if node.scope is not loop:
+            return node
+        return state[node.data] if node.op == "carry" else build.constant(number)
+
+    for number in range(loop.control.data)[:: -1 if loop.kind is Kind.DESCENDING else 1]:  # noqa: B007
+        trip = Trip(build, loop, loop.parent, given)
+        state = {slot: trip.term(slot.next) for slot in slots}
+    return state

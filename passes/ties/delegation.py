@@ -1,0 +1,183 @@
+"""Programs that go on to compute with their derivatives, such as an optimiser's loop or a `vmap` of a gradient.
+
+Note [Delegation]. A probe can correct a derivative that is a program's result, but not one on which the rest of the
+program has already acted. So when such a *compound* program meets a tie, it is run again from the start by a kernel
+that hands each outermost derivative to Python. There the derivative is a program of its own, and is checked as usual.
+
+The two sides converse by `exchange(step, handle, a, b)`. Each step gives the handle for the next, which orders them.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import IntEnum
+
+from satgrad.passes.ad.directions import shape_of
+from satgrad.passes.ad.tapes import flat_index, over_elements
+from satgrad.passes.inline import calls_in, grouped, inline_calls, leaf_nodes
+from satgrad.terms.analysis.call_graph import CallGraph
+from satgrad.terms.builder import Builder, Operand
+from satgrad.terms.callees import Derivative, leaf_types, origin
+from satgrad.terms.operations import Primitives
+from satgrad.terms.program import TOP, Function, Node, Place, Region
+from satgrad.terms.traverse import Copier, live_nodes, prerequisites, reached
+from satgrad.terms.types import EFFECT, INT, REAL, Atom, Buffer, Product, Type, is_real
+
+_COPYING = ("tuple", "field", "load", "store", "carry", "out", "single")
+
+
+class Exchange(IntEnum):
+    """An integer travels as its two halves. An array travels as its lengths and then its elements."""
+
+    OPEN = 0  # A call of derivative number `a`.
+    PUSH = 1  # A number of an argument: `a`, or the halves `a` and `b`.
+    INPUT = 2  # An argument that is the kernel's input number `a`, which Python has already.
+    CALL = 3
+    PULL = 4  # Half `b % 2` of number `b // 2` of result `a`. A real is all in its first half.
+
+
+def _derived(root: Function) -> set[Node]:
+    """The terms of a traced program that may be computed from a derivative."""
+    nodes, users = live_nodes(root.result), defaultdict[Node, list[Node]](list)
+    for node in nodes:
+        for source in prerequisites(node):
+            users[source] += [node] * (source.type is not EFFECT and node.op != "dim")
+        users[node] += [node.data.carry] if node.op == "out" else []
+    holds_derivative = functools.cache(derivative_calls)
+    inner = (node for node in nodes if node.op == "call" and holds_derivative(origin(node.data)))
+    fields = (n for n in nodes if n.op == "field" and n.data == 2 and isinstance(n.args[0].data, Derivative))
+    return reached([*inner, *fields], users)
+
+
+def derived_results(root: Function) -> list[int]:
+    """The places, among the leaves of a traced program's result, of those that a probe may correct."""
+    derived = _derived(root)
+    return [place for place, leaf in enumerate(root.result.args[1].args) if leaf in derived and is_real(leaf.type)]
+
+
+def derivative_calls(root: Function) -> list[Node]:
+    """A call of each derivative in a traced program, always in the same order."""
+    calls = (call for calls in CallGraph(root).calls.values() for call in calls if isinstance(call.data, Derivative))
+    return list({call.data: call for call in calls}.values())
+
+
+def is_compound(root: Function, primitives: Primitives) -> bool:
+    """Whether a traced program takes a derivative in a loop, or does more with one than give it back."""
+    large = CallGraph(root).too_large_to_inline()
+
+    @functools.cache
+    def inlined(function: Function) -> Function:
+        def body_of(call: Node) -> Function | None:
+            callee = call.data
+            is_plain = isinstance(callee, Function) and not callee.is_recursive and callee not in large
+            return inlined(callee) if is_plain and derivative_calls(callee) else None
+
+        return inline_calls(function, primitives, body_of)
+
+    if len(root.result.args) > 2:  # A linear map is one derivative.
+        return False
+    derived = _derived(flat := inlined(root))
+    calls = [call for call in calls_in(flat) if isinstance(call.data, Derivative)]
+    is_computed = any(node.op not in _COPYING for node in derived.difference(calls))
+    return is_computed or any(call.scope.loop_depth or derived.intersection(call.args) for call in calls)
+
+
+def standing_alone(call: Node, primitives: Primitives) -> Function:
+    """A call of a derivative as a traced program. It takes and gives the call's leaves, but for the effects."""
+    build, given = Builder(primitives), Product(tuple(arg.type for arg in call.args))
+    types = [type for type in leaf_types([given]) if type is not EFFECT]
+    parameters = (build.parameter(Place(index), type) for index, type in enumerate(types))
+    leaves = [build.constant(None) if type is EFFECT else next(parameters) for type in leaf_types([given])]
+    effect, *results = leaf_nodes(
+        build.node("call", grouped(iter(leaves), given, build).args, call.type, call.data), build
+    )
+    return Function(origin(call.data).name, tuple(types), build.pack([effect, build.pack(results)]))
+
+
+def _exchange(build: Builder, region: Region, step: Exchange, handle: Operand, a: Operand, b: Operand = 0.0) -> Node:
+    address = build("integer", build("setting", 0))
+    numbers = (build.convert(x if isinstance(x, Node) else build.constant(x), REAL) for x in (handle, a, b))
+    return build("foreign", build.site(region), address, float(step), *numbers)
+
+
+def delegated(call: Node, number: int, fault: int, primitives: Primitives) -> Function:
+    """A body for the derivative that a call takes, which asks Python for its results."""
+    build, types = Builder(primitives), leaf_types([arg.type for arg in call.args])
+    parameters = [build.parameter(Place(index), type) for index, type in enumerate(types)]
+    handle = _exchange(build, TOP, Exchange.OPEN, 0.0, number)
+    for parameter in (parameter for parameter in parameters if parameter.type is not EFFECT):
+        handle = build("send", build.site(TOP), handle, parameter)
+    handle = _exchange(build, TOP, Exchange.CALL, handle, 0.0)
+
+    def pulled(rank: int, type: Atom, place: Node) -> Node:
+        region, first = place.scope, build("imul", place, 2)
+        high, low = (_exchange(build, region, Exchange.PULL, handle, rank, build("iadd", first, k)) for k in (0, 1))
+        if type is INT:
+            return build("ior", build("shifted_left", build("integer", high), 32), build("integer", low))
+        return build.convert(high, type)
+
+    def result(rank: int, type: Type) -> Node:
+        if isinstance(type, Atom):
+            return pulled(rank, type, build.constant(0))
+        assert isinstance(type, Buffer)
+        shape = [build("imax", pulled(rank, INT, build.constant(axis)), 0) for axis in range(type.rank)]
+
+        def write(array: Node, index: Sequence[Node]) -> Node:
+            place = build("iadd", flat_index(build, shape, index), type.rank)
+            return build("store", array, pulled(rank, type.element, place), *index)
+
+        return over_elements(
+            build, TOP, shape, build("blank", build.site(TOP), build.zero(type.element), *shape), write
+        )
+
+    # This check keeps the call, with what it prints or raises, even if nothing reads its results.
+    effect = build("require", parameters[types.index(EFFECT)], build("eq", handle, handle), fault)
+    results = [result(rank, type) for rank, type in enumerate(leaf_types([call.type])[1:])]
+    return Function(origin(call.data).name, types, build.pack([effect, *results]))
+
+
+class _Sender(Copier):
+    def __init__(self, build: Builder, is_root: bool) -> None:
+        super().__init__(build)
+        self.is_root = is_root
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op != "send":
+            return super().visit(node, args)
+        build, (site, handle, leaf) = self.build, args
+        if self.is_root and leaf.op == "parameter":
+            return _exchange(build, site.scope, Exchange.INPUT, handle, leaf.data.parameter)
+
+        def pushed(handle: Node, number: Node) -> Node:
+            halves = [build("ishift", number, 32), build("iand", number, 2**32 - 1)] if number.type is INT else [number]
+            return _exchange(
+                build, max(site.scope, handle.scope, key=lambda x: x.depth), Exchange.PUSH, handle, *halves
+            )
+
+        if not isinstance(leaf.type, Buffer):
+            return pushed(handle, leaf)
+        handle = functools.reduce(pushed, shape := shape_of(build, leaf), handle)
+        return over_elements(build, site.scope, shape, handle, lambda last, i: pushed(last, build("load", leaf, *i)))
+
+
+def with_arguments_sent(function: Function, primitives: Primitives, is_root: bool) -> Function:
+    """Write out each `send`. That waits until tuples are split, when it can be seen which leaves are inputs."""
+    return _Sender(Builder(primitives), is_root).function(function)
+
+
+class _Stopper(Copier):
+    def __init__(self, build: Builder, counters: Sequence[int], fault: int) -> None:
+        super().__init__(build)
+        self.counters, self.fault = counters, fault
+
+    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op == "note" and args[1].data in self.counters:
+            return self.build("require", args[0], self.build("negate", args[2]), self.fault)
+        return super().visit(node, args)
+
+
+def stopping_at(function: Function, counters: Sequence[int], fault: int, primitives: Primitives) -> Function:
+    """It fails where it would add to one of the counters, before it can print a derivative that is not checked."""
+    return _Stopper(Builder(primitives), counters, fault).function(function)

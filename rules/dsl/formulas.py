@@ -1,0 +1,120 @@
+"""Reading Python's expression syntax as operations on terms."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Collection, Mapping
+
+from satgrad.rules.dsl.syntax import Expression
+from satgrad.terms.operations import Applied, Formula
+from satgrad.terms.support.errors import suggestion
+
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.MatMult: "compose",
+    ast.Div: "div",
+    ast.Pow: "pow",
+    ast.Mod: "mod",
+    ast.FloorDiv: "floor_divide",
+    ast.USub: "neg",
+    ast.Not: "negate",
+    ast.And: "both",
+    ast.Or: "either",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+}
+_MIRRORED: dict[type, str] = {ast.Gt: "lt", ast.GtE: "le"}
+SYNONYMS = {"max": "maximum", "min": "minimum", "where": "select", "fabs": "abs"}
+NAMED_NUMBERS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
+COMPARISONS = ("lt", "le", "eq", "ne")
+LOGIC = ("both", "either", "negate")
+
+
+def literal(expression: Expression) -> float | None:
+    match expression.tree:
+        case ast.Constant(value=int() | float() as number) if abs(number) < 2**1023 or number == math.inf:
+            return float(number)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant() as operand):
+            positive = literal(expression.part(operand))
+            return -positive if positive else positive
+    return None
+
+
+def operation(expression: Expression) -> tuple[str, list[Expression]]:
+    """The name and operands of a call or an operator."""
+    name: str
+    operands: list[ast.expr]
+    match tree := expression.tree:
+        case ast.Call(func=ast.Name(id=name), args=operands, keywords=[]):
+            name = SYNONYMS.get(name, name)
+        case ast.BinOp(op=op) if type(op) in _OPERATORS:
+            name, operands = _OPERATORS[type(op)], [tree.left, tree.right]
+        case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
+            name, operands = _OPERATORS[type(op)], [tree.operand]
+        case ast.BoolOp(op=op, values=[*earlier, last]):
+            first = ast.copy_location(ast.BoolOp(op, earlier), tree) if earlier[1:] else earlier[0]
+            name, operands = _OPERATORS[type(op)], [first, last]
+        case ast.Compare(ops=[op], comparators=[right]) if type(op) in _MIRRORED:
+            name, operands = _MIRRORED[type(op)], [right, tree.left]
+        case ast.Compare(ops=[op], comparators=[right]) if type(op) in _OPERATORS:
+            name, operands = _OPERATORS[type(op)], [tree.left, right]
+        case ast.Compare(ops=[first_op, *ops], comparators=[middle, *others]) if ops:
+            halves = ast.Compare(tree.left, [first_op], [middle]), ast.Compare(middle, ops, others)
+            name, operands = "both", [ast.copy_location(half, tree) for half in halves]
+        case ast.IfExp():
+            name, operands = "select", [tree.test, tree.body, tree.orelse]
+        case ast.Name() | ast.Constant(value=int() | float()):
+            cause = f"`{ast.unparse(tree)}` stands alone where an operation is needed"
+            raise expression.error(cause, "in a guard, compare it, as in `x != 0`; in a pattern, apply something to it")
+        case _:
+            is_caret = isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitXor)
+            remedy = "write a power with `**`" if is_caret else "use numbers, operators and calls such as `exp(x)`"
+            raise expression.error(f"`{ast.unparse(tree)}` has no meaning in a rule", remedy)
+    return name, [expression.part(operand) for operand in operands]
+
+
+class Functions:
+    """The functions of numbers that formulas may use."""
+
+    def __init__(self, arities: Mapping[str, int], tests: Collection[str]) -> None:
+        self.arities = {**dict.fromkeys((*COMPARISONS, *LOGIC), 2), "negate": 1, "select": 3, **arities}
+        self.tests = {*COMPARISONS, *LOGIC, *tests}  # Those that give a truth value.
+
+    def check_call(self, expression: Expression, name: str, count: int) -> None:
+        if name not in self.arities:
+            remedy = suggestion(name, self.arities, f"declare it with `primitive {name}(...) = ...`")
+            raise expression.error(f"unknown function `{name}`", remedy)
+        if count != self.arities[name]:
+            cause = f"`{name}` takes {self.arities[name]} argument(s), not {count}"
+            raise expression.error(cause, "give it one for each of its parameters")
+
+    @staticmethod
+    def wants_truth(name: str, index: int) -> bool:
+        return name in LOGIC or (name == "select" and index == 0)
+
+    def formula(self, expression: Expression, kinds: dict[str, bool | None], truth: bool = False) -> Formula:
+        """Read a number, or a truth value. `kinds` says which each variable is, once that is known."""
+        formula: Formula | None = literal(expression)
+        is_truth = False
+        if isinstance(expression.tree, ast.Name):
+            name = expression.tree.id
+            if name in kinds:
+                kinds[name] = is_truth = truth if kinds[name] is None else bool(kinds[name])
+            elif name not in NAMED_NUMBERS:
+                remedy = suggestion(name, kinds, f"use only {', '.join(kinds) or 'numbers'} here")
+                raise expression.error(f"`{name}` is not bound", remedy)
+            formula = name if name in kinds else NAMED_NUMBERS[name]
+        elif formula is None:
+            name, operands = operation(expression)
+            self.check_call(expression, name, len(operands))
+            args = (self.formula(x, kinds, self.wants_truth(name, k)) for k, x in enumerate(operands))
+            formula, is_truth = Applied(name, tuple(args)), name in self.tests
+        if is_truth != truth:
+            wanted, remedy = ("truth value", "compare it") if truth else ("number", "write `1 if test else 0`")
+            raise expression.error(f"a {wanted} is needed here", remedy)
+        return formula

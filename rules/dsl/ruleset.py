@@ -1,0 +1,353 @@
+"""Sets of rules: the built-in ones, with a user's files laid over them."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from satgrad.rules.dsl.compiler import STRUCTURE, Compiler
+from satgrad.rules.dsl.formulas import SYNONYMS, Functions, literal
+from satgrad.rules.dsl.primitives import check_definitions, check_spellings, partials_of_linear, primitive_of
+from satgrad.rules.dsl.sorts import check_identity
+from satgrad.rules.dsl.syntax import (
+    OPTIMISE,
+    PHASES,
+    SIMPLIFY,
+    TIERED,
+    TIERS,
+    Cost,
+    Declaration,
+    Drop,
+    Partial,
+    PrimitiveStatement,
+    Rule,
+    Statement,
+    parse,
+    renamed,
+)
+from satgrad.terms.hosts import evaluate
+from satgrad.terms.operations import INTERNAL, Primitive, Primitives
+from satgrad.terms.support import limits
+from satgrad.terms.support.errors import Position, RuleError, suggestion
+from satgrad.terms.support.registry import PrimitiveFunction
+from satgrad.terms.types import BOOL
+
+_SELECT = ("c", "a", "b")  # The one core operation that has partials.
+
+
+def simplifiers(tier: str, users_only: bool = False) -> list[str]:
+    """The egglog rule sets that a tier allows."""
+    allowed = TIERS[: TIERS.index(tier) + 1]
+    return [f"{owner}_{each}" for owner in ("user", "builtin")[: 2 - users_only] for each in allowed]
+
+
+class Rules:
+    """An immutable set of rules. Its primitives are callable attributes."""
+
+    def __init__(self) -> None:
+        self._declarations: dict[str, Declaration] = {}
+        self._statements: dict[str, PrimitiveStatement] = {}
+        self._rules: dict[str, Rule | Partial] = {}
+        self._from_users: frozenset[str] = frozenset()
+        self._history: tuple[str, ...] = ()
+        self._primitives: dict[str, Primitive] = {}
+        self._aliases: dict[str, str] = {}  # For a user's primitives whose names were taken.
+
+    def without(self, *names: str) -> Rules:
+        """These rules, less the named ones. A `d` line's name is like `d sin/dx`."""
+        rules = self._changed(f"without {names}")
+        for name in dict.fromkeys(names):
+            rules._drop(name)
+        return rules
+
+    def _drop(self, name: str, position: Position | None = None) -> None:
+        name = re.sub(r"\s*/\s*", "/", " ".join(name.split()))
+        name = re.sub(r"(?<=^d )\w+", lambda found: self._aliases.get(found[0], found[0]), name)
+        if name not in self._rules:
+            raise RuleError(f"no rule is named `{name}`", suggestion(name, self._rules, "see `rules.names`"), position)
+        del self._rules[name]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._rules)
+
+    def __getattr__(self, name: str) -> PrimitiveFunction:
+        if name.startswith("_") or self._aliases.get(name, name) not in self._primitives:
+            raise AttributeError(f"these rules have no primitive `{name}`")
+        function = self.__dict__[name] = _Callable(self._primitives[self._aliases.get(name, name)], self._primitives)
+        return function
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rules) and self._history == other._history
+
+    def __hash__(self) -> int:
+        return hash(self._history)
+
+    def __repr__(self) -> str:
+        return f"<{len(self._rules)} rules over {len(self._primitives)} primitives>"
+
+    def _changed(self, change: str) -> Rules:
+        rules = Rules()
+        rules.__dict__ = {name: copy.copy(self.__dict__[name]) for name in rules.__dict__}
+        rules._history += (hashlib.sha256(change.encode()).hexdigest(),)
+        return rules
+
+
+class _Callable(PrimitiveFunction):
+    def __init__(self, primitive: Primitive, primitives: Primitives) -> None:
+        self.primitive, self._primitives, self.__name__ = primitive, primitives, primitive.name
+
+    def __call__(self, *args: Any) -> Any:
+        if len(args) != len(self.primitive.parameters):
+            raise TypeError(f"{self.__name__}() takes {len(self.primitive.parameters)} argument(s)")
+        each = np.vectorize(
+            lambda *numbers: evaluate(self.__name__, list(map(float, numbers)), self._primitives),
+            otypes=[bool if self.primitive.result is BOOL else float],
+        )
+        return each(*args)[()]
+
+
+class Entry(NamedTuple):
+    """A rule, as reports show it."""
+
+    text: str
+    position: Position
+    ruleset: str
+    is_users: bool
+
+
+class Engine:
+    """What the compiler asks of a set of rules. It is apart from `Rules`, whose attributes are the user's."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.primitives: Primitives = rules._primitives
+        self.declarations = rules._declarations
+        self.statements = rules._statements
+        self.fingerprint = " ".join(rules._history)
+
+    @functools.cached_property
+    def functions(self) -> Functions:
+        return _functions(self.rules)
+
+    @property
+    def definitions(self) -> Mapping[str, Rule | Partial]:
+        return self.rules._rules
+
+    def reverted(self, names: Collection[str]) -> Rules:
+        """These rules, with the named ones as they are built in, or gone if they are not."""
+        rules, built_in = self.rules._changed(f"reverted {sorted(names)}"), built_in_rules()._rules
+        kept = {name: rule for name, rule in rules._rules.items() if name not in names}
+        rules._rules = kept | {name: rule for name, rule in built_in.items() if name in names}
+        rules._from_users -= set(names)
+        return rules
+
+    def is_flat(self, op: str, index: int) -> bool:
+        """Whether a partial is declared to be zero."""
+        partial = self.rules._rules.get(self.partial_name(op, index))
+        return isinstance(partial, Partial) and literal(partial.body) == 0
+
+    def linear_operands(self, op: str, varied: Collection[int]) -> list[int]:
+        """Operands in which a primitive is declared jointly linear, and which include these. Else none."""
+        statement = self.statements.get(op)
+        groups = (list(map(statement.parameters.index, group)) for group in statement.linear_in) if statement else ()
+        return next((group for group in groups if set(varied) <= set(group)), [])
+
+    @property
+    def own_formulas(self) -> set[str]:
+        """The user's primitives that are defined by a formula, and do not say where they are not smooth."""
+        own = (self.primitives[name] for name in self.primitives.keys() - built_in_rules()._primitives.keys())
+        return {each.name for each in own if each.definition is not None and not each.singularities}
+
+    def partial_name(self, op: str, index: int) -> str:
+        parameters = self.primitives[op].parameters if op in self.primitives else _SELECT
+        return f"d {op}/d{parameters[index]}"
+
+    def position_of(self, name: str) -> str:
+        position = self.rules._rules[name].span.position
+        return f"{position.file}:{position.line}"
+
+    def entry(self, name: str) -> Entry:
+        span = self.rules._rules[name].span
+        return Entry(span.text, span.position, self._ruleset_of(name), name in self.rules._from_users)
+
+    def egglog_of(self, name: str) -> list[str]:
+        return self.compiled(name, self._compiler())
+
+    @property
+    def widest(self) -> int:
+        """The most operands that any operation has."""
+        return self._compiler().widest
+
+    @property
+    def has_built_in_modes(self) -> bool:
+        """Whether no rule but an identity or a partial has been dropped, replaced or added."""
+        ours, built_in = (
+            {name: rule for name, rule in rules._rules.items() if isinstance(rule, Rule) and rule.phase != SIMPLIFY}
+            for rules in (self.rules, built_in_rules())
+        )
+        return ours.keys() == built_in.keys() and all(ours[name] is built_in[name] for name in ours)
+
+    @property
+    def has_user_simplifiers(self) -> bool:
+        rules = (self.rules._rules.get(name) for name in self.rules._from_users)
+        return any(isinstance(rule, Rule) and rule.phase == SIMPLIFY for rule in rules)
+
+    def schema(self) -> Iterator[str]:
+        yield from self._compiler().schema()
+        finals = (f"final_{tier}" for tier in TIERS)
+        yield from (f"(ruleset {ruleset})" for ruleset in (*PHASES, *simplifiers(TIERS[-1]), *finals))
+
+    def egglog(self, rulesets: Collection[str]) -> Iterator[str]:
+        compiler = self._compiler()
+        for name in self.rules._rules:
+            if self._ruleset_of(name) in rulesets:
+                yield from self.compiled(name, compiler)
+
+    def compiled(self, name: str, compiler: Compiler) -> list[str]:
+        rule = self.rules._rules[name]
+        if isinstance(rule, Partial):
+            return [compiler.partial(rule, name)]
+        return list(compiler.rule(rule, self._ruleset_of(name)))
+
+    def _ruleset_of(self, name: str) -> str:
+        rule = self.rules._rules[name]
+        if isinstance(rule, Partial):
+            return "derivatives"
+        owner = "final" if rule.phase == OPTIMISE else "user" if name in self.rules._from_users else "builtin"
+        return f"{owner}_{rule.tier}" if rule.phase in TIERED else rule.phase
+
+    def _compiler(self) -> Compiler:
+        return Compiler(self.declarations, self.functions)
+
+
+@functools.cache
+def built_in_rules() -> Rules:
+    folders = (folder for folder in resources.files("satgrad.rules").iterdir() if folder.is_dir())
+    paths = (path for folder in folders for path in folder.iterdir() if path.name.endswith(".rules"))
+    files = sorted((path.name, path.read_text(encoding="utf-8")) for path in paths)
+    return _extended(Rules(), files)[0]
+
+
+def load_rules(*paths: str | os.PathLike[str]) -> Rules:
+    """The built-in rules, with those of the given files added. A rule of an existing name replaces it."""
+    rules = built_in_rules()
+    for path in map(Path, paths):
+        # A comment may be in any encoding. Elsewhere, the parser refuses what was replaced.
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(limits.RULE_FILE.value + 1)
+        limits.RULE_FILE.check(len(text), "this rule file is too long", "split it", Position(str(path), 1))
+        known = len(rules._statements)
+        rules, added = _extended(rules, [(str(path), text)])
+        rules._from_users |= added
+        engine = Engine(rules)
+        compiler = engine._compiler()
+        list(compiler.schema())
+        for name in list(rules._statements)[known:]:
+            check_spellings(rules._statements[name])
+        for name in sorted(added):
+            if isinstance(rule := rules._rules[name], Rule):
+                check_identity(rule, compiler.functions)
+            engine.compiled(name, compiler)  # So that a fault is reported now.
+    return rules
+
+
+def _functions(rules: Rules) -> Functions:
+    statements = rules._statements.values()
+    return Functions({s.name: len(s.parameters) for s in statements}, {s.name for s in statements if s.is_test})
+
+
+def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozenset[str]]:
+    """Lay files over a set of rules. Also gives the names of the rules in them."""
+    rules = base._changed("\0".join(text for _, text in files))
+    statements = [statement for file, text in files for statement in parse(text, file)]
+    statements = _apart_from_built_in_names(statements, rules) if base._history else statements
+    for statement in statements:
+        if isinstance(statement, Declaration | PrimitiveStatement):
+            name = statement.name
+            taken = (*rules._declarations, *rules._statements, *STRUCTURE, "number", "names", "without")
+            if name in taken or (name in INTERNAL and isinstance(statement, PrimitiveStatement)):
+                raise statement.span.error(f"the name `{name}` is already in use", "choose another name")
+            if isinstance(statement, Declaration):
+                rules._declarations[name] = statement
+            else:
+                rules._statements[name] = statement
+
+    functions = _functions(rules)
+    for name in list(rules._statements)[len(rules._primitives) :]:
+        rules._primitives[name] = primitive_of(rules._statements[name], functions)
+    check_definitions(rules._primitives, rules._statements)
+
+    added: set[str] = set()
+    for statement in statements:
+        if isinstance(statement, Drop):
+            rules._drop(statement.name, statement.span.position)
+        elif isinstance(statement, Cost):
+            primitive = _known_primitive(statement, rules)
+            rules._primitives[primitive.name] = dataclasses.replace(primitive, cost=statement.cost)
+        elif isinstance(statement, Declaration) and statement.meaning:
+            functions.formula(statement.meaning, dict.fromkeys("xyz", False), True)
+        elif isinstance(statement, Partial | Rule):
+            name = _rule_name(statement, rules)
+            if name in added:
+                raise statement.span.error(f"`{name}` is given twice", "remove or rename one of them")
+            added.add(name)
+            rules._rules[name] = _placed(statement, base._rules.get(name))
+    for statement in statements:
+        for partial in partials_of_linear(statement) if isinstance(statement, PrimitiveStatement) else ():
+            added.add(name := _rule_name(partial, rules))
+            rules._rules.setdefault(name, partial)
+    return rules, frozenset(added & rules._rules.keys())
+
+
+def _known_primitive(statement: Partial | Cost, rules: Rules) -> Primitive:
+    if statement.primitive not in rules._primitives:
+        remedy = suggestion(statement.primitive, rules._primitives, "declare it with `primitive`")
+        place = statement.span.cut(len(statement.span.text.split()[0]))
+        raise place.error(f"unknown primitive `{statement.primitive}`", remedy)
+    return rules._primitives[statement.primitive]
+
+
+def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> list[Statement]:
+    """A user's primitive may have any name but one of `math`'s, whatever the built-in rules of a later release use."""
+    built_in = built_in_rules()
+    internal = {
+        *built_in._declarations,
+        *STRUCTURE,
+        *INTERNAL,
+        *SYNONYMS,
+        *(name for name, p in built_in._primitives.items() if not any(s.startswith("math.") for s in p.spellings)),
+    }
+    for statement in statements:
+        if isinstance(statement, PrimitiveStatement) and statement.name in internal - {"select"}:
+            rules._aliases[statement.name] = f"own_{statement.name}"
+    return [renamed(statement, rules._aliases) for statement in statements]
+
+
+def _rule_name(rule: Rule | Partial, rules: Rules) -> str:
+    if isinstance(rule, Rule):
+        return rule.name
+    parameters = _SELECT if rule.primitive == "select" else _known_primitive(rule, rules).parameters
+    if len(parameters) != len(rule.parameters):
+        cause = f"`{rule.primitive}` takes {len(parameters)} argument(s), not {len(rule.parameters)}"
+        raise rule.span.error(cause, f"write `{rule.primitive}({', '.join(parameters)})`")
+    return Engine(rules).partial_name(rule.primitive, rule.index)
+
+
+def _placed(rule: Rule | Partial, replaced: Rule | Partial | None) -> Rule | Partial:
+    """A rule with no tier takes the phase of the one that it replaces."""
+    if isinstance(rule, Partial) or rule.phase not in TIERED or rule.tier:
+        return rule
+    if isinstance(replaced, Rule) and replaced.phase not in TIERED:
+        return Rule(rule.name, replaced.phase, None, rule.conclusions, rule.guard, rule.span)
+    raise rule.span.error(f"`{rule.name}` has no tier", "write [exact], [rounding] or [algebra] after its name")

@@ -1,0 +1,63 @@
+"""What the operands and results of operations are, so that an identity cannot confuse an array with a number."""
+
+from __future__ import annotations
+
+import ast
+
+from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
+from satgrad.rules.dsl.syntax import TIERED, Expression, Rule
+from satgrad.terms.matrices import MATRIX_OPERATIONS
+
+# An array, a real number, an index, a subscript, a shape or an allocation.
+OPERANDS = {
+    "load": ("array", "subscript"),
+    "store": ("array", "real", "subscript"),
+    "add_at": ("array", "real", "subscript"),
+    "add_arrays": ("array", "array"),
+    "full": ("site", "real", "shape"),
+    "real": ("index",),
+    "integer": ("real",),
+    **{name: tuple("array" if axes else "real" for axes in op.operand_axes) for name, op in MATRIX_OPERATIONS.items()},
+}
+GIVE_ARRAYS = {"store", "add_at", "add_arrays", "full", *(name for name, op in MATRIX_OPERATIONS.items() if op.shape)}
+_NOUNS = {"array": "an array", "real": "a number", "index": "a number", "subscript": "a subscript"}
+
+
+def check_identity(rule: Rule, functions: Functions) -> None:
+    for conclusion in rule.conclusions if rule.phase in TIERED else ():
+        sides = [conclusion.left, conclusion.right or conclusion.left]
+        nodes = [node for side in sides for node in ast.walk(side.tree)]
+        called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+        if not called <= functions.arities.keys() or any(isinstance(node, ast.MatMult) for node in nodes):
+            variables: dict[str, str] = {}
+            if conclusion.right:
+                _noun(conclusion.right, _noun(conclusion.left, None, variables, functions), variables, functions)
+        elif conclusion.arrow == "=":
+            raise conclusion.left.error("an identity needs a direction", "write `=>` in place of `=`")
+        elif not isinstance(tree := conclusion.left.tree, ast.Compare | ast.BoolOp):
+            # In a rule over numbers alone, truth values and numbers must not be confused either.
+            names = {node.id for node in nodes if isinstance(node, ast.Name)} - called
+            kinds: dict[str, bool | None] = dict.fromkeys(names)
+            is_test = not isinstance(tree, ast.Name | ast.Constant) and operation(sides[0])[0] in functions.tests
+            for side in sides:
+                functions.formula(side, kinds, is_test)
+
+
+def _noun(term: Expression, wanted: str | None, variables: dict[str, str], functions: Functions) -> str | None:
+    """What a term is, where that is known. Raises if it is not what is wanted."""
+    found, text = None, ast.unparse(term.tree)
+    if literal(term) is not None or text in (*NAMED_NUMBERS, "zero"):
+        found = _NOUNS["real"]
+    elif isinstance(term.tree, ast.Name):
+        found = variables.setdefault(text, wanted) if wanted else variables.get(text)
+    elif not isinstance(term.tree, ast.Starred):
+        name, operands = operation(term)
+        is_numeric = name in functions.arities and name != "select"
+        sorts = ["real"] * len(operands) if is_numeric else OPERANDS.get(name, ())
+        for operand, sort in zip(operands, [*sorts, *[""] * len(operands)], strict=False):
+            _noun(operand, _NOUNS.get(sort), variables, functions)
+        found = _NOUNS["array"] if name in GIVE_ARRAYS else _NOUNS["real"] if is_numeric or name in OPERANDS else None
+    if found and wanted and found != wanted:
+        remedy = "arrays have their own operations, such as `load(a, i)`, `add_arrays(a, b)` and `scaled(c, a)`"
+        raise term.error(f"`{text}` is {found}, but {wanted} is needed here", remedy)
+    return found

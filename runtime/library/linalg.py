@@ -1,0 +1,387 @@
+"""The operations of `terms/matrices.py`, for kernels.
+
+A routine fills `out`, which has the right shape. Each matrix operand comes with a flag that says to
+read it transposed. Operands of the wrong shape are safe: a check will have failed, or the result goes unused.
+To LAPACK, which counts by columns, each of our matrices is its transpose.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from satgrad.runtime.library.intrinsics import accumulate, select, unsigned
+from satgrad.runtime.library.lapack import fortran
+from satgrad.runtime.system.marks import jitable
+
+# What a kernel may call.
+__all__ = [
+    "chain_solve_into",
+    "chain_solve_lower_into",
+    "chain_solve_upper_into",
+    "cholesky_into",
+    "cofactor_change_into",
+    "cofactors_into",
+    "compose_into",
+    "det_of",
+    "det_sign_of",
+    "fitted_into",
+    "inner_of",
+    "inverse_into",
+    "log_det_of",
+    "lu_into",
+    "matmul_into",
+    "scaled_into",
+    "solve_into",
+    "solve_lower_into",
+    "solve_upper_into",
+    "transpose_into",
+    "weighted_into",
+]
+
+Matrix = Any
+ALL, LOWER, NO, RIGHT, TRANSPOSE, UPPER, VECTORS = b"ALNRTUV"
+UNIT = UPPER
+SMALL_PRODUCT = 128  # With no more multiplications than this, loops are faster than a call of BLAS.
+TILE = 16  # A transpose goes by tiles, to stay within the cache.
+
+
+@jitable
+def has_shape(a: Matrix, flip: bool, rows: int, columns: int) -> Any:
+    return a.shape == ((columns, rows) if flip else (rows, columns))
+
+
+@jitable
+def entry(a: Matrix, flip: bool, i: int, j: int) -> Any:
+    return a[unsigned(j), unsigned(i)] if flip else a[unsigned(i), unsigned(j)]
+
+
+@jitable
+def absorbing(a: float, b: float) -> Any:
+    return select((a == 0) | (b == 0), 0.0, a * b)
+
+
+@jitable
+def is_zero(a: Matrix) -> bool:
+    count = 0
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            count += a[i, j] != 0
+    return count == 0
+
+
+@jitable
+def is_finite(a: Matrix) -> bool:
+    count = 0
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            count += not np.isfinite(a[i, j])
+    return count == 0
+
+
+@jitable
+def copy_into(out: Matrix, a: Matrix, flip: bool) -> None:
+    """Fill as many rows of `out` as the operand has."""
+    rows, columns = min(len(out), a.shape[int(flip)]), min(out.shape[1], a.shape[1 - int(flip)])
+    width = TILE if flip else max(columns, 1)
+    for start in range(0, columns, width):
+        for i in range(rows):
+            for j in range(start, min(start + width, columns)):
+                out[i, unsigned(j)] = entry(a, flip, i, j)
+
+
+# ---- Element by element
+
+
+@jitable
+def transpose_into(out: Matrix, a: Matrix, flip: bool) -> None:
+    copy_into(out, a, not flip)
+
+
+@jitable
+def fitted_into(out: Matrix, a: Matrix, flip: bool) -> None:
+    if has_shape(a, flip, len(out), out.shape[1]):
+        copy_into(out, a, flip)
+    else:
+        out.fill(0.0)
+
+
+@jitable
+def weighted_into(out: Matrix, a: Matrix, flip: bool, below: float, on: float, above: float) -> None:
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            out[i, j] = absorbing(select(i > j, below, select(i == j, on, above)), entry(a, flip, i, j))
+
+
+@jitable
+def scaled_into(out: Matrix, factor: float, a: Matrix, flip: bool) -> None:
+    weighted_into(out, a, flip, factor, factor, factor)
+
+
+@jitable
+def inner_of(a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> Any:
+    total = 0.0
+    for i in range(len(a) if has_shape(b, flip_a != flip_b, *a.shape) else 0):
+        for j in range(a.shape[1]):
+            total = accumulate(total, absorbing(a[i, j], entry(b, flip_a != flip_b, i, j)))
+    return total
+
+
+# ---- Products
+
+
+@jitable
+def matmul_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> bool:
+    (rows, columns), shared = out.shape, a.shape[1 - int(flip_a)]
+    if not (has_shape(a, flip_a, rows, shared) and has_shape(b, flip_b, shared, columns)):
+        return False
+    if rows * shared * columns <= SMALL_PRODUCT:
+        for i in range(rows):
+            for j in range(columns):
+                total = 0.0
+                for k in range(shared):
+                    total += entry(a, flip_a, i, k) * entry(b, flip_b, k, j)
+                out[i, j] = total
+    else:
+        how = TRANSPOSE if flip_b else NO, TRANSPOSE if flip_a else NO
+        factors = np.ascontiguousarray(b), b.shape[1], np.ascontiguousarray(a), a.shape[1]
+        fortran("dgemm", (*how, columns, rows, shared, 1.0, *factors, 0.0, out, columns))
+    return True
+
+
+@jitable
+def compose_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    """Only an entry that came out as NaN can have met zero times infinity."""
+    if not matmul_into(out, a, flip_a, b, flip_b):
+        out.fill(0.0)
+        return
+    for i in range(len(out)):
+        has_nan = False
+        for j in range(out.shape[1]):
+            has_nan |= out[i, j] != out[i, j]
+        for j in range(out.shape[1] if has_nan else 0):
+            out[i, j] = 0.0
+            for k in range(a.shape[1 - int(flip_a)]):
+                out[i, j] += absorbing(entry(a, flip_a, i, k), entry(b, flip_b, k, j))
+
+
+# ---- Triangular systems
+
+
+@jitable
+def divide(out: Matrix, a: Matrix, is_lower: bool, flip: bool, diagonal: int) -> None:
+    """Solve in place, by one triangle of `a`, which is then transposed or not."""
+    n, columns = out.shape
+    if out.size and a.shape[1] == n <= len(a):
+        how = RIGHT, UPPER if is_lower else LOWER, TRANSPOSE if flip else NO, diagonal
+        fortran("dtrsm", (*how, columns, n, 1.0, np.ascontiguousarray(a), n, out, columns))
+
+
+@jitable
+def solve_lower_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    copy_into(out, b, flip_b)
+    divide(out, a, not flip_a, flip_a, NO)
+
+
+@jitable
+def solve_upper_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    copy_into(out, b, flip_b)
+    divide(out, a, flip_a, flip_a, NO)
+
+
+@jitable
+def absorb_columns(out: Matrix, b: Matrix, flip: bool) -> None:
+    """Wherever `b` has a column of zeros, give `out` one."""
+    rows, columns = b.shape[int(flip)], b.shape[1 - int(flip)]
+    for j in range(min(columns, out.shape[1])):
+        zeros = 0
+        while zeros < rows and entry(b, flip, zeros, j) == 0:
+            zeros += 1
+        for i in range(len(out) if zeros == rows else 0):
+            out[i, j] = 0.0
+
+
+@jitable
+def chain_solve_lower_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    solve_lower_into(out, a, flip_a, b, flip_b)
+    absorb_columns(out, b, flip_b)
+
+
+@jitable
+def chain_solve_upper_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    solve_upper_into(out, a, flip_a, b, flip_b)
+    absorb_columns(out, b, flip_b)
+
+
+@jitable
+def cholesky_into(out: Matrix, a: Matrix, flip: bool) -> None:
+    copy_into(out, a, flip)
+    has_failed = out.size and fortran("dpotrf", (UPPER, len(out), out, len(out)))
+    for i in range(len(out)):
+        for j in range(0 if has_failed else i + 1, len(out)):
+            out[i, j] = -np.inf if has_failed else 0.0
+
+
+# ---- General systems. `lu` holds the transposed factors of P A = L U, and in one more row the pivots.
+
+
+@jitable
+def lu_into(lu: Matrix, a: Matrix) -> None:
+    n = lu.shape[1]
+    copy_into(lu, a, True)
+    if n:
+        # A positive `info` names a zero on U's diagonal. The factors are complete, and `det_sign` reports the zero.
+        fortran("dgetrf", (n, n, lu, n, lu[n]))
+
+
+@jitable
+def permute(out: Matrix, lu: Matrix, backwards: bool) -> None:
+    n = lu.shape[1]
+    pivots = lu[n].view(np.int32)
+    for step in range(n):
+        i = n - 1 - step if backwards else step
+        for j in range(out.shape[1]):
+            out[i, j], out[pivots[i] - 1, j] = out[pivots[i] - 1, j], out[i, j]
+
+
+@jitable
+def substitute(out: Matrix, lu: Matrix, flip: bool) -> None:
+    if not flip:
+        permute(out, lu, flip)
+    divide(out, lu, flip, not flip, NO if flip else UNIT)
+    divide(out, lu, not flip, not flip, UNIT if flip else NO)
+    if flip:
+        permute(out, lu, flip)
+
+
+@jitable
+def solve_afresh(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    """In NumPy's order of steps, which decides the entries that an infinity turns to NaN."""
+    n, count = out.shape
+    if n and a.shape == (n, n):
+        factors, columns, pivots = np.empty((n, n)), np.empty((count, n)), np.empty(n, np.int32)
+        copy_into(factors, a, not flip_a)
+        copy_into(columns, b, not flip_b)
+        if fortran("dgesv", (n, count, factors, n, pivots, columns, n)):
+            columns.fill(np.nan)
+        copy_into(out, columns, True)
+
+
+@jitable
+def solve_into(out: Matrix, lu: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    copy_into(out, b, flip_b)
+    substitute(out, lu, flip_a)
+    if not is_finite(out) or (flip_a and not is_finite(a)):
+        solve_afresh(out, a, flip_a, b, flip_b)
+
+
+@jitable
+def chain_solve_into(out: Matrix, lu: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    copy_into(out, b, flip_b)
+    substitute(out, lu, flip_a)
+    absorb_columns(out, b, flip_b)
+
+
+@jitable
+def identity_into(out: Matrix) -> None:
+    for i in range(len(out)):
+        for j in range(len(out)):
+            out[i, j] = i == j
+
+
+@jitable
+def inverse_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
+    identity_into(out)
+    substitute(out, lu, flip)
+    if flip and not is_finite(a):
+        identity_into(out)
+        solve_afresh(out, a, flip, out, False)
+
+
+# ---- Determinants
+
+
+@jitable
+def det_sign_of(lu: Matrix, _: bool) -> int:
+    n, sign = lu.shape[1], 1
+    pivots = lu[n].view(np.int32)
+    for i in range(n):
+        sign *= 0 if lu[i, i] == 0 else -1 if (lu[i, i] < 0) != (pivots[i] != i + 1) else 1
+    return sign
+
+
+@jitable
+def log_det_of(lu: Matrix, _: bool) -> Any:
+    total = 0.0
+    for i in range(lu.shape[1]):
+        total += np.log(abs(lu[i, i]))
+    return total
+
+
+@jitable
+def det_of(lu: Matrix, flip: bool) -> Any:
+    """As NumPy computes it, so that no partial product overflows."""
+    sign = det_sign_of(lu, flip)
+    return sign * np.exp(log_det_of(lu, flip)) if sign else 0.0
+
+
+@jitable
+def singular_value_decomposition(a: Matrix, flip: bool, n: int) -> Any:
+    """U, the singular values, Vᵀ, and det(U Vᵀ). If LAPACK fails, the first three are NaN."""
+    copy, u, vt, values = np.zeros((n, n)), np.empty((n, n)), np.empty((n, n)), np.empty(n)
+    copy_into(copy, a, flip)
+    work, lu = np.empty(70 * n), np.empty((n + 1, n))
+    has_failed = not is_finite(copy)
+    if n and not has_failed:
+        has_failed = fortran("dgesvd", (ALL, ALL, n, n, copy, n, values, vt, n, u, n, work, len(work))) != 0
+    if has_failed:
+        u.fill(np.nan)
+        vt.fill(np.nan)
+        values.fill(np.nan)
+    matmul_into(copy, u, False, vt, False)
+    lu_into(lu, copy)
+    return u, values, vt, det_sign_of(lu, False)
+
+
+@jitable
+def product_without(values: Any, i: int, j: int) -> Any:
+    product = 1.0
+    for k in range(len(values)):
+        product *= 1.0 if k in (i, j) else values[k]
+    return product
+
+
+@jitable
+def cofactors_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
+    det = det_of(lu, flip)
+    if abs(det) > 1e-300 and np.isfinite(det):
+        inverse_into(out, lu, a, not flip)
+        scaled_into(out, det, out, False)
+        if is_finite(out):
+            return
+    u, values, vt, sign = singular_value_decomposition(a, flip, len(out))
+    for j in range(len(out)):
+        factor = sign * product_without(values, j, j)
+        for i in range(len(out)):
+            u[i, j] *= factor
+    matmul_into(out, u, False, vt, False)
+
+
+@jitable
+def cofactor_change_into(out: Matrix, a: Matrix, flip_a: bool, change: Matrix, flip_change: bool) -> None:
+    """In the singular bases the matrix is diagonal, and each of its second minors is one product."""
+    if is_zero(change):
+        out.fill(0.0)
+        return
+    u, values, vt, sign = singular_value_decomposition(a, flip_a, len(out))
+    rotated, bent = np.zeros(out.shape), np.zeros(out.shape)
+    matmul_into(out, u, True, change, flip_change)
+    matmul_into(rotated, out, False, vt, True)
+    for i in range(len(out)):
+        for j in range(len(out)):
+            minor = 0.0 if i == j else sign * product_without(values, i, j)
+            bent[i, i] += minor * rotated[j, j]
+            bent[i, j] -= minor * rotated[j, i]
+    matmul_into(rotated, u, False, bent, False)
+    matmul_into(out, rotated, False, vt, False)

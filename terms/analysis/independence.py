@@ -1,0 +1,155 @@
+"""Whether the trips of a loop can run at the same time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+
+from satgrad.terms.analysis.bounds import Linear, Prover
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.callees import CallDerivative, signature
+from satgrad.terms.program import Node, Region, Slot, subscript
+from satgrad.terms.types import REAL, Buffer
+
+_ADDITIONS, _SUBTRACTIONS = ("add", "iadd"), ("sub", "isub")
+
+
+class Sharing(Enum):
+    """How the trips share a slot."""
+
+    APART = "each touches its own elements"
+    SUM = "each only adds to it"
+    CHAIN = "one may need what another left"
+
+
+def may_ascend(loop: Region, schedule: Schedule) -> bool:
+    """Whether running a descending loop upwards, which memory prefers, would only reorder sums."""
+    return all(
+        _is_idle(slot) or sharing(slot, schedule, Prover()) is not Sharing.CHAIN for slot in schedule.slots[loop]
+    )
+
+
+def _is_idle(slot: Slot) -> bool:
+    """As the adjoint of a sum is."""
+    node = slot.next
+    while node.op == "out" and _is_idle(node.data):
+        node = node.data.initial
+    return node is slot.carry
+
+
+def sharing(slot: Slot, schedule: Schedule, prover: Prover) -> Sharing:
+    if not isinstance(slot.carry.type, Buffer):
+        return Sharing.SUM if slot.carry.type is REAL and _is_sum(slot, schedule) else Sharing.CHAIN
+    accesses = accesses_of(slot, schedule)
+    if accesses is None:
+        return Sharing.CHAIN
+    axes = zip(*(subscript(access) for access in accesses if access.op != "call"), strict=True)
+    has_calls = any(access.op == "call" for access in accesses)
+    if not accesses or (not has_calls and any(_are_apart(indices, slot.region, prover) for indices in axes)):
+        return Sharing.APART
+    increments = {node for access in accesses for node in _increment(access, schedule)}
+    return Sharing.SUM if increments.issuperset(accesses) else Sharing.CHAIN
+
+
+def accesses_of(slot: Slot, schedule: Schedule) -> list[Node] | None:
+    """All that a trip does with a buffer, or None if it does more than touch its elements in turn.
+
+    A pullback that adds to it counts as an access.
+    """
+    found, version = list[Node](), slot.carry
+    while True:
+        users = [user for user, _ in schedule.uses[version] if isinstance(user, Node) and user.op != "dim"]
+        totals = [total for user in users if (total := _new_total(user, version, schedule))]
+        if sum(user.op not in ("load", "store", "add_at") for user in users) > len(totals):
+            return None
+        if len(schedule.consumers[version]) != 1:
+            return None
+        found += users
+        (consumer,) = schedule.consumers[version]
+        if consumer is None:
+            return found if version is slot.next else None
+        if isinstance(consumer, Region):
+            (inner,) = (other for other in schedule.slots[consumer] if other.initial is version)
+            within = accesses_of(inner, schedule)
+            if within is None:
+                return None
+            found, consumer = found + within, inner.out
+        version = totals[0] if totals else consumer
+
+
+def _new_total(call: Node, total: Node, schedule: Schedule) -> Node | None:
+    """What a buffer becomes, if a call takes it as the running total of a gradient."""
+    if call.op != "call" or not isinstance(callee := call.data, CallDerivative):
+        return None
+    rank = call.args.index(total) - len(call.args) + len(callee.accumulated)
+    if rank < 0:
+        return None
+    place = len(signature(callee)[1]) - len(callee.active) + callee.active.index(callee.accumulated[rank])
+    return next((field for field, _ in schedule.uses[call] if isinstance(field, Node) and field.data == place), None)
+
+
+def _addend_to(total: Node, node: Node) -> bool:
+    """Whether a term is a total plus or minus something else."""
+    is_added = node.op in _ADDITIONS or (node.op in _SUBTRACTIONS and node.args[0] is total)
+    return is_added and node.args.count(total) == 1
+
+
+def _is_sum(slot: Slot, schedule: Schedule) -> bool:
+    """Whether every path through a trip adds to the number, and nothing else reads the running total."""
+    totals, pending = {slot.carry}, [slot.carry]
+    while pending:
+        total, later = pending.pop(), list[Node]()
+        for user, region in schedule.uses[total]:
+            if isinstance(user, Node):
+                later.append(user)
+                continue
+            fed = [s for s in schedule.slots[user or region] if (s.initial if user else s.next) is total]
+            if any(other.region is slot.region and other is not slot for other in fed):
+                return False
+            later += [node for other in fed if other is not slot for node in (other.carry, other.out)]
+        pending += [node for node in later if node not in totals]
+        totals.update(later)
+
+    def continues(node: Node) -> bool:
+        if node.op in ("carry", "out"):
+            return node.data.next in totals and (node.data is slot or node.data.initial in totals)
+        given = [arg for arg in node.args if arg in totals]
+        return len(given) == 2 if node.op == "select" else len(given) == 1 and _addend_to(given[0], node)
+
+    return all(map(continues, totals))
+
+
+def _increment(update: Node, schedule: Schedule) -> list[Node]:
+    """The accesses of an `a[i] += x` that ends in this one."""
+    if update.op != "store":
+        return [update] * (update.op in ("add_at", "call"))
+    array, total = update.args[:2]
+    for old in total.args:
+        is_same_element = old.op == "load" and old.args[0] is array and subscript(old) == subscript(update)
+        if is_same_element and _addend_to(old, total) and len(schedule.uses[old]) == len(schedule.uses[total]) == 1:
+            return [old, update]
+    return []
+
+
+def _are_apart(indices: Sequence[Node], loop: Region, prover: Prover) -> bool:
+    """Whether no two trips share a value of these: each trip has a block of them, as with `3 * i + k` for k < 3."""
+    forms = [prover.linear(index.args[0] if index.op == "trusted" else index) for index in indices]
+
+    def stay_within(rests: Sequence[Linear], width: Linear) -> bool:
+        starts = (Linear(r.constant, {t: f for t, f in r.terms.items() if not loop.encloses(t.scope)}) for r in rests)
+        return any(
+            all(prover.at_most(start, rest) and prover.at_most(rest, start.plus(width), 1) for rest in rests)
+            for start in starts
+        )
+
+    for term, factor in forms[0].terms.items():
+        if not loop.encloses(term.scope) or any(form.terms.get(term) != factor for form in forms):
+            continue
+        rests = [form.plus(Linear(0, {term: factor}), -1) for form in forms]
+        if term.op == "counter" and term.scope is loop and stay_within(rests, Linear(abs(factor))):
+            return True
+        for row, stride in (term.args, term.args[::-1]) if term.op == "imul" and factor == 1 else ():
+            is_row = not loop.encloses(stride.scope) and stay_within(rests, prover.linear(stride))
+            if is_row and _are_apart([row], loop, prover):
+                return True
+    return False

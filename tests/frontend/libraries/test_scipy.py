@@ -1,0 +1,115 @@
+"""SciPy's distributions, integrals, distances, filters and matrix functions, against SciPy."""
+
+import numpy as np
+import pytest
+from scipy import integrate, linalg, ndimage, optimize, signal, special, stats
+from scipy.spatial import distance
+from support.oracles import assert_gradient, assert_like_python, numbers
+from support.oracles import program as plain_program
+
+import satgrad as sg
+from satgrad.frontend.prelude.scipy.distributions import FAMILIES
+
+MODULES = {
+    m.__name__.rpartition(".")[2]: m for m in (integrate, linalg, ndimage, optimize, signal, special, stats, distance)
+}
+TAILS = "cdf sf logcdf logsf"
+# The shapes, and the methods besides the density.
+DISTRIBUTIONS = {
+    **dict.fromkeys(("norm", "logistic", "expon", "uniform"), ("", f"{TAILS} ppf")),
+    **dict.fromkeys(("cauchy", "laplace"), ("", TAILS)),
+    **dict.fromkeys(("halfnorm", "halfcauchy"), ("", "")),
+    **dict.fromkeys(("lognorm", "weibull_min"), ("a,", f"{TAILS} ppf")),
+    **dict.fromkeys(("t", "gamma", "chi2", "invgamma"), ("a,", TAILS)),
+    "poisson": ("a,", "cdf sf logsf"),  # SciPy's `logcdf` loses its digits close to 0.
+    **dict.fromkeys(("bernoulli", "geom"), ("a / 2,", "cdf sf logsf")),
+    **{"beta": ("a, 1.5,", TAILS), "binom": ("6, a / 2,", "cdf sf logsf"), "nbinom": ("2.5, a / 2,", "cdf sf")},
+}
+
+
+def program(parameters, body, **names):
+    return plain_program(parameters, body, **MODULES, **names)
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "multivariate_normal"])
+def test_distribution(name):
+    (shapes, others), is_discrete = DISTRIBUTIONS[name], isinstance(getattr(stats, name), stats.rv_discrete)
+    density, place = ("pmf", "loc=-1") if is_discrete else ("pdf", "a / 8 - 0.25, scale=a + 1")
+    methods = ", ".join(f"d.{method}(x)" for method in (density, f"log{density}", *others.split()))
+    x = np.array([-3.0, -1.0, -0.125, 0.0, 1e-3, 0.3, 1.0, 1.875, 2.5, 5.0, 20.0, np.nan])
+    f = program("x, a", f"d = stats.{name}({shapes} {place})\nreturn {methods}")
+    assert_like_python(f, x, np.array([[-1.0], [0.0], [0.6], [1.0], [2.0]]), rtol=1e-11)
+    point = {"geom": "np.array([0, 2])", "bernoulli": "-1"}.get(name, "np.array([-1, 0])") if is_discrete else "x / 2"
+    tail = f"+ stats.{name}.logsf({point}, {shapes.replace('a', '3') if name in ('t', 'beta') else shapes} {place})"
+    body = f"np.sum(stats.{name}.log{density}({point}, {shapes} {place}) {tail if others else ''})"
+    assert_gradient(program("x, a", body), numbers(2), 0.9, forward=False)
+
+
+def test_distributions_from_outside():
+    body = "np.sum(prior.logpdf(x) + cdf(x, scale=2) + survival(x) + family.pmf(k=2, mu=x) + joint.pdf(x))"
+    prior = stats.gamma(2.5, scale=np.array([1.0, 2.0]))
+    names = {"prior": prior, "cdf": stats.norm.cdf, "survival": prior.sf, "family": stats.poisson}
+    assert_gradient(program("x", body, joint=stats.multivariate_normal([1, 2], [[2, 1], [1, 3]]), **names), numbers(2))
+
+
+def test_a_prior_chosen_at_run_time():
+    priors = [stats.norm(0, 2), stats.gamma(2), stats.expon(), stats.norm(1, 3)]
+    assert_gradient(program("x", "sum(priors[k].logpdf(x[k]) for k in range(len(x)))", priors=priors), numbers(4))
+
+
+def test_a_point_outside_the_support_adds_no_slope():
+    f = program("x, s", "np.sum(stats.lognorm.pdf(x, s) + stats.gamma.cdf(x, s) + stats.beta.pdf(x, s, 2))")
+    by_x, by_s = sg.grad(f, (0, 1))(np.array([-1.0, -2.0]), 1.5)
+    assert not by_x.any() and by_s == 0
+
+
+# `numpy_table.py` has the plain uses.
+EXPRESSIONS = [
+    "stats.multivariate_normal.logpdf(a, v, np.eye(4) + a.T @ a), stats.multivariate_normal(v, v * v).pdf(a[0])",
+    "distance.squareform(a @ a.T * (1 - np.eye(3))), linalg.expm(np.stack([0 * a, a / 9])[:, :, 1:])",
+]
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_values_and_gradients(expression):
+    args = numbers(3, 4), numbers(4, seed=1)
+    assert_like_python(program("a, v", expression), *args, rtol=1e-10)
+    total = f"sum(np.sum(np.log1p(np.square(1 + part))) for part in ({expression}))"
+    assert_gradient(program("a, v", total), *args, forward=False)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "signal.convolve2d(a, k, 'same', 'wrap'), signal.correlate2d(a, k, 'valid'), signal.correlate(a, k, 'same')",
+        "ndimage.convolve(a, k), ndimage.correlate(a, k, mode='nearest'), signal.correlate2d(a, k, 'same', 'symm')",
+    ],
+)
+def test_kernels_of_odd_and_even_sizes_are_centred_as_scipy_s(expression):
+    compiled = sg.jit(f := program("a, k", expression))
+    for shape in ((1, 2), (3, 4), (5, 6), (2, 6)):
+        assert_like_python(f, numbers(4, 5), numbers(*shape, seed=1), compiled=compiled)
+
+
+def test_simpsons_rule_with_few_samples_or_equal_points():
+    compiled = sg.jit(f := program("y, x", "integrate.simpson(y, x=x)"))
+    for x in ([0.5], [0, 1.5], [0, 1, 1], [0, 1, 1, 3], [0, 0, 1, 2, 2], [0, 1, 2, 4, 5, 5]):
+        assert_like_python(f, numbers(len(x)), np.array(x, float), compiled=compiled)
+
+
+@pytest.mark.parametrize(
+    ("expression", "words"),
+    [
+        ("stats.skewnorm.pdf(x, 1)", "`scipy.stats.skewnorm` cannot"),
+        ("stats.norm.rvs(x)", "`rvs` of this distribution"),
+        ("stats.t(3).ppf(x)", "`ppf` of this distribution"),
+        ("optimize.brentq(np.sin, 3, 4)", "(?s)`scipy.optimize.brentq` cannot.*sg.implicit"),
+        ("integrate.quad(np.sin, 0, x)", "leggauss"),
+        ("special.gammasgn(x)", "(?s)`scipy.special.gammasgn` cannot.*`gammaln`"),
+        ("distance.pdist(np.eye(2), 'cosine')", "metric"),
+        ("np.linalg.pinv(np.full((3, 2), x))", "full rank"),
+    ],
+)
+def test_refusals(expression, words):
+    with pytest.raises(sg.UnsupportedError, match=words):
+        sg.jit(program("x", expression))(0.5)
