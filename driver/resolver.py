@@ -328,7 +328,7 @@ class Resolver:
         first, second = partition(flat, len(seeded), len(active), self.primitives)
         # An argument that the pullback captures is saved as itself, not as a copy that the call returns.
         captured = enumerate(first.result.args[len(results) :], len(parameters) + len(results))
-        residuals = (node.data.parameter if node.op == "parameter" else leaf for leaf, node in captured)
+        residuals = (node.place.parameter if node.op == "parameter" else leaf for leaf, node in captured)
         return CallPlan(active, seeded, first, second, (len(parameters), *residuals))
 
 

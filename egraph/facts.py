@@ -75,7 +75,7 @@ class Facts:
             case "site":
                 self.add("allocates", node.scope, node)
             case "carry":
-                self.add("carries", node.scope, node, node.data.initial, node.data.next, node.data.out)
+                self.add("carries", node.scope, node, node.slot.initial, node.slot.next, node.slot.out)
                 self.add("typed", node, self._type(node.type))
             case "tuple":
                 for index, item in enumerate(node.args):

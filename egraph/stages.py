@@ -194,7 +194,7 @@ def _nodes_in(graph: EGraph, facts: Facts, relation: str) -> dict[Node, None]:
 def _own_place(facts: Facts, name: SlotName) -> Place:
     parameter = facts.nodes[name.number]
     assert parameter is not None
-    return Place(parameter.data.parameter, (*parameter.data.path, *name.path))
+    return Place(parameter.place.parameter, (*parameter.place.path, *name.path))
 
 
 def _types(nodes: Sequence[Node]) -> Product:

@@ -23,7 +23,7 @@ from satgrad.frontend.core.merging import Unsettled
 from satgrad.frontend.core.recursion import DEPTH
 from satgrad.frontend.core.signatures import Key, definition_position, name_of, parameters_of
 from satgrad.frontend.core.streams import counts_prints
-from satgrad.frontend.core.tracer import EFFECTS, Machine, Unreachable
+from satgrad.frontend.core.tracer import EFFECTS, Tracer, Unreachable
 from satgrad.frontend.core.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, nested, tuple_of
 from satgrad.frontend.core.views import HELD_COPY
 from satgrad.frontend.datamodel import containers
@@ -88,7 +88,7 @@ class Trace:
         return not do_matter if self.repeats is None else repeats.repeats_in(inputs) == self.repeats
 
 
-class _Root(Machine):
+class _Root(Tracer):
     """Its parameters are the leaves of the inputs."""
 
     def ambient(self, cell: Cell) -> Node:
@@ -176,32 +176,32 @@ def _subject(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> str:
     return f"{function!r} for ({', '.join(kinds)})"
 
 
-def _name_inputs(m: Machine, arguments: Mapping[str, Value]) -> None:
-    cells = {node: cell for cell, node in m.ambients.items()}
+def _name_inputs(tracer: Tracer, arguments: Mapping[str, Value]) -> None:
+    cells = {node: cell for cell, node in tracer.ambients.items()}
     for name, argument in arguments.items():
-        held = [m.state.contents[cell] for cell in m.state.reachable([argument]) if cell.type is None]
+        held = [tracer.state.contents[cell] for cell in tracer.state.reachable([argument]) if cell.type is None]
         for leaf in (leaf for value in (argument, *held) for leaf in leaves(value)):
             cell = leaf.cell if isinstance(leaf, Ref) else cells.get(leaf.node) if isinstance(leaf, Scalar) else None
             if cell and cell.ambient:
-                cell.name = m.ambient(cell).name = cell.name or name
+                cell.name = tracer.ambient(cell).name = cell.name or name
 
 
 def _trace(context: Context, signatures: Sequence[Signature], linear: str | None, hides_unread: bool) -> Trace:
-    m, build = _Root(context), context.build
+    tracer, build = _Root(context), context.build
     numbers, given = iter(range(len(context.cells))), list[Cell]()
     names, *parts = signatures
-    function = context.realise(m, parts[0], numbers, given)
-    values = [context.realise(m, part, numbers, given) for part in parts[1:]]
+    function = context.realise(tracer, parts[0], numbers, given)
+    values = [context.realise(tracer, part, numbers, given) for part in parts[1:]]
     args, keywords = (
         values[: len(values) - len(names)],
         dict(zip(names, values[len(values) - len(names) :], strict=True)),
     )
-    _name_inputs(m, {p.name: arg for p, arg in zip(parameters_of(function), args, strict=False)} | keywords)
+    _name_inputs(tracer, {p.name: arg for p, arg in zip(parameters_of(function), args, strict=False)} | keywords)
     position = build.position = next(filter(None, map(definition_position, (function, *args[:1]))), None)
 
-    context.realise_shared(m, given)
-    context.lookup(m, REGISTRY, "version")
-    before = dict(m.state.contents)
+    context.realise_shared(tracer, given)
+    context.lookup(tracer, REGISTRY, "version")
+    before = dict(tracer.state.contents)
     late: list[Node] = []
     result: Value = NONE
     mapped: Value | None = None
@@ -209,40 +209,48 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     with contextlib.suppress(Unreachable):
         if context.is_rerun:
             result = handlers.fails(
-                m,
-                lambda: _linearised(m, function, args, keywords) if linear else calls.call(m, function, args, keywords),
+                tracer,
+                lambda: (
+                    _linearised(tracer, function, args, keywords)
+                    if linear
+                    else calls.call(tracer, function, args, keywords)
+                ),
             )
             linear = None
         elif linear:
-            result, mapped = _with_linear_map(m, function, args, keywords, linear, late)
+            result, mapped = _with_linear_map(tracer, function, args, keywords, linear, late)
         else:
-            result = calls.call(m, function, args, keywords).settled(m)
+            result = calls.call(tracer, function, args, keywords).settled(tracer)
         changed = [
-            k for k, cell in enumerate(given) if cell in m.changed and m.state.contents[cell] is not before[cell]
+            k
+            for k, cell in enumerate(given)
+            if cell in tracer.changed and tracer.state.contents[cell] is not before[cell]
         ]
-    if any(pandas_data.is_data(m, before[given[index]]) for index in changed):
-        raise m.refuse("the function changes the pandas data that it is given", "write `a = a + b`, not `a += b`")
+    if any(pandas_data.is_data(tracer, before[given[index]]) for index in changed):
+        raise tracer.refuse("the function changes the pandas data that it is given", "write `a = a + b`, not `a += b`")
     if hides_unread:
-        _hide_unread(context, [k for k in changed if given[k] not in m.inspected])
-    touched_containers = [index for index, cell in enumerate(given) if cell in m.written]
+        _hide_unread(context, [k for k in changed if given[k] not in tracer.inspected])
+    touched_containers = [index for index, cell in enumerate(given) if cell in tracer.written]
     merged = repeats.repeats_in(context.inputs) if context.assumed.merges_repeats else None
     if merged and any(k >= len(given) and first in changed for k, first in merged.containers.items()):
         context.share_globals()
-        raise m.refuse("the function changes an object that it also reaches through a class", "pass a copy")
+        raise tracer.refuse("the function changes an object that it also reaches through a class", "pass a copy")
 
-    outputs = Outputs(m, given, [result, *(m.state.contents[given[index]] for index in changed)])
+    outputs = Outputs(tracer, given, [result, *(tracer.state.contents[given[index]] for index in changed)])
     make_result = outputs.maker(result)
     gives_inputs, gives_containers = outputs.gives_inputs, outputs.gives_containers
     refills = {index: outputs.refill(given[index], before, index in context.assumed.unread) for index in changed}
-    image = Outputs(m, given)
+    image = Outputs(tracer, given)
     make_image = None if mapped is None else image.maker(mapped)
     written: dict[int, int] = {}
-    touched = [index for index, cell in enumerate(context.cells) if cell in m.written and isinstance(cell.type, Buffer)]
+    touched = [
+        index for index, cell in enumerate(context.cells) if cell in tracer.written and isinstance(cell.type, Buffer)
+    ]
     for index in touched:
-        if m.version(cell := context.cells[index]) is not m.ambient(cell):
-            written[index] = outputs.add(m.version(cell))
+        if tracer.version(cell := context.cells[index]) is not tracer.ambient(cell):
+            written[index] = outputs.add(tracer.version(cell))
 
-    results = [m.version(EFFECTS), build.pack(outputs.nodes), *([build.pack(image.nodes)] if linear else [])]
+    results = [tracer.version(EFFECTS), build.pack(outputs.nodes), *([build.pack(image.nodes)] if linear else [])]
     types = (*(cell.type for cell in context.cells if cell.type), *(node.type for node in late))
     tape_faults = {loop: context.fault_number(out_of_tape(loop)) for loop in (None, *context.loops)}
     visible = [x for x, leaf in zip(context.cells, context.inputs.leaves, strict=True) if not counts_prints(leaf)]
@@ -257,7 +265,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         written,
         touched_containers,
         refills,
-        any(cell in m.changed for cell in (*visible, *given)),
+        any(cell in tracer.changed for cell in (*visible, *given)),
         bool(touched_containers) or context.tests_identity,
         merged,
         context.assumed.unread,
@@ -284,27 +292,29 @@ def _hide_unread(context: Context, places: Sequence[int]) -> None:
                 raise Retrace
 
 
-def _linearised(m: Machine, function: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Linearisation:
-    settings = {name: transforms.plain(m, keywords[name]) for name in ("writes", "wrt")}
-    arguments: dict[Key, Value] = dict(enumerate(args)) | containers.entries(m, keywords["keywords"])
-    return transforms.linearise(m, function, arguments, **settings)
+def _linearised(tracer: Tracer, function: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Linearisation:
+    settings = {name: transforms.plain(tracer, keywords[name]) for name in ("writes", "wrt")}
+    arguments: dict[Key, Value] = dict(enumerate(args)) | containers.entries(tracer, keywords["keywords"])
+    return transforms.linearise(tracer, function, arguments, **settings)
 
 
 def _with_linear_map(
-    m: Machine, function: Value, args: Sequence[Value], keywords: Mapping[str, Value], kind: str, late: list[Node]
+    tracer: Tracer, function: Value, args: Sequence[Value], keywords: Mapping[str, Value], kind: str, late: list[Node]
 ) -> tuple[Value, Value]:
     """The value with the shapes that its linear map takes; and that map's image of some further parameters."""
-    reverse, linear = kind != "linearize", _linearised(m, function, args, keywords)
+    reverse, linear = kind != "linearize", _linearised(tracer, function, args, keywords)
     for type in transforms.seed_types(linear.callee(reverse), of_result=reverse):
-        late.append(m.build.parameter(Place(len(m.context.cells) + len(late)), type))
+        late.append(tracer.build.parameter(Place(len(tracer.context.cells) + len(late)), type))
     # In forward mode a call gives value and tangent at once, so the value needs a call of its own.
     early = None if reverse else linear.value()
     value, derivatives = linear.derivative(reverse, late, kind == "linear_transpose", makes_writes=reverse)
     value = early or value
-    takes, gives = [tangents.skeleton(m, value), linear.inputs][:: 1 if reverse else -1]
+    takes, gives = [tangents.skeleton(tracer, value), linear.inputs][:: 1 if reverse else -1]
     if any(isinstance(part, Union) for part in nested(tuple_of([takes, gives]))):
-        raise m.refuse("the structure of the result depends on the path taken", "return one structure on every path")
-    return tuple_of([value, _shapes(takes)]), tangents.filled(m, gives, iter(derivatives))
+        raise tracer.refuse(
+            "the structure of the result depends on the path taken", "return one structure on every path"
+        )
+    return tuple_of([value, _shapes(takes)]), tangents.filled(tracer, gives, iter(derivatives))
 
 
 def _shapes(skeleton: Value) -> Value:

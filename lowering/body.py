@@ -125,7 +125,7 @@ class Body:
 
     def _replaced_by(self, node: Node) -> Node | None:
         """The state of a loop, such as a running total, if this is its next value and nothing else reads it."""
-        carries = (arg for arg in node.args if arg.op == "carry" and arg.data.next is node)
+        carries = (arg for arg in node.args if arg.op == "carry" and arg.slot.next is node)
         is_home = self.schedule.home[node] is node.scope
         return next((x for x in carries if is_home and x.scope is node.scope and len(self.schedule.uses[x]) == 1), None)
 

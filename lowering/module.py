@@ -121,7 +121,7 @@ class _Lowering:
         return restructure(function, self.primitives, *passes) if self.optimize else function
 
     def routine(self, callee: Callee, body: Function) -> str:
-        named = {node.data.parameter: node.name for node in live_nodes(body.result) if node.op == "parameter"}
+        named = {node.place.parameter: node.name for node in live_nodes(body.result) if node.op == "parameter"}
         names = [named.get(index) or "argument" for index in range(len(body.parameters))]
         return self.function(self.routines[callee], body, names, {}, owned(callee))[0]
 

@@ -36,13 +36,14 @@ class Ownership:
 
     def is_in_place(self, first: Node, last: Node) -> bool:
         """Whether one version becomes the other by updates of the same memory."""
+        use: tuple[Node | Region, Region]
         while last is not first:
             if last.op in UPDATES:
                 earlier, use = last.args[0], (last, self.schedule.home[last])
-            elif last.op == "out" and self._only_taker(last.data.next, None, last.data.region):
-                if not self.is_in_place(last.data.carry, last.data.next):
+            elif last.op == "out" and self._only_taker(last.slot.next, None, last.slot.region):
+                if not self.is_in_place(last.slot.carry, last.slot.next):
                     return False
-                earlier, use = last.data.initial, (last.data.region, last.scope)
+                earlier, use = last.slot.initial, (last.slot.region, last.scope)
             else:
                 return False
             if not self._only_taker(earlier, *use):

@@ -29,7 +29,7 @@ def _idle_slots(slots: Sequence[Slot]) -> set[Slot]:
 
     def settled(node: Node) -> Node:
         while node.op in ("carry", "out") and node.data in idle:
-            node = node.data.initial
+            node = node.slot.initial
         return node
 
     innermost_first = sorted(slots, key=lambda slot: -slot.region.depth)

@@ -71,8 +71,8 @@ class Run:
             case "const" | "site", _:
                 return node.data
             case "parameter", _:
-                value = self.arguments[node.data.parameter]
-                for index in node.data.path:
+                value = self.arguments[node.place.parameter]
+                for index in node.place.path:
                     value = value[index]
                 return value
             case "tuple", _:

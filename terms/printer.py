@@ -78,7 +78,7 @@ class _Printer:
         args = ", ".join(self.name(arg) for arg in node.args if arg.type is not SITE)
         match node.op:
             case "parameter":
-                return f"parameter {'.'.join(map(str, (node.data.parameter, *node.data.path)))}: {node.type}"
+                return f"parameter {'.'.join(map(str, (node.place.parameter, *node.place.path)))}: {node.type}"
             case "tuple":
                 return f"({args})"
             case "field":

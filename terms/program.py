@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from satgrad.terms.support.errors import Position
 from satgrad.terms.types import Path, Product, Type
@@ -77,7 +77,7 @@ class Node:
     args: tuple[Node, ...]
     type: Type
     scope: Region
-    data: Any = None  # A constant's value, a Place, a Slot, a field's index or a callee.
+    data: Any = None  # What tells it from others with the same operands. The properties below give it its type.
     position: Position | None = None
     name: str | None = None  # The user's name for it, if any.
     stamp: int = field(default_factory=stamp)
@@ -85,6 +85,26 @@ class Node:
     @property
     def is_constant(self) -> bool:
         return self.op == "const"
+
+    @property
+    def value(self) -> float:
+        """The bool, int or float of a `const`."""
+        return cast(float, self.data)
+
+    @property
+    def index(self) -> int:
+        """The number of a `field`, or the value of an integer `const`."""
+        return cast(int, self.data)
+
+    @property
+    def place(self) -> Place:
+        """Which argument a `parameter` is."""
+        return cast(Place, self.data)
+
+    @property
+    def slot(self) -> Slot:
+        """The variable that a `carry` or an `out` reads."""
+        return cast(Slot, self.data)
 
     def __repr__(self) -> str:
         return repr(self.data) if self.is_constant else f"{self.op}#{self.stamp}"

@@ -19,12 +19,12 @@ def prerequisites(node: Node) -> Iterable[Node]:
     if node.args:
         return node.args
     controls = [region.control for region in node.scope.outwards()]
-    return (node.data.initial, *controls) if node.op == "carry" else controls
+    return (node.slot.initial, *controls) if node.op == "carry" else controls
 
 
 def sources(node: Node) -> Sequence[Node]:
     """The terms that its value comes from: its operands, or for a slot its first and next values."""
-    return (node.data.initial, node.data.next) if node.op in ("carry", "out") else node.args
+    return (node.slot.initial, node.slot.next) if node.op in ("carry", "out") else node.args
 
 
 def reached(firsts: Iterable[Node], edges: Mapping[Node, Sequence[Node]]) -> set[Node]:
@@ -42,7 +42,7 @@ def live_nodes(result: Node, known: Container[Node] = ()) -> list[Node]:
     live, pending = {result}, [result]
     while pending:
         node = pending.pop()
-        for other in (*prerequisites(node), node.data.out) if node.op == "carry" else prerequisites(node):
+        for other in (*prerequisites(node), node.slot.out) if node.op == "carry" else prerequisites(node):
             if other not in live and other not in known:
                 live.add(other)
                 pending.append(other)
@@ -74,7 +74,7 @@ def earlier_versions(buffer: Node) -> Iterator[Node]:
         if buffer.op in UPDATES:
             buffer = buffer.args[0]
         elif buffer.op in ("carry", "out"):
-            buffer = buffer.data.initial
+            buffer = buffer.slot.initial
         else:
             return
 
@@ -84,8 +84,8 @@ def began_as(buffer: Node) -> Node:
     while True:
         if buffer.op in ("store", "add_at"):
             buffer = buffer.args[0]
-        elif buffer.op == "out" and began_as(buffer.data.next) is buffer.data.carry:
-            buffer = buffer.data.initial
+        elif buffer.op == "out" and began_as(buffer.slot.next) is buffer.slot.carry:
+            buffer = buffer.slot.initial
         else:
             return buffer
 
@@ -128,7 +128,7 @@ class Copier:
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         match node.op:
             case "carry":
-                return Slot(self.region(node.scope), self.copies[node.data.initial]).carry
+                return Slot(self.region(node.scope), self.copies[node.slot.initial]).carry
             case "out":
                 old: Slot = node.data
                 slot: Slot = self.copies[old.carry].data

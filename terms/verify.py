@@ -47,7 +47,7 @@ def _well_typed(node: Node, function: Function, primitives: Primitives) -> bool:
         return types == _operand_types(node.op, types) and node.type == result_type(node.op, node.args)
     match node.op:
         case "parameter":
-            return node.type == _type_at(Product(function.parameters), node.data.parameter, *node.data.path)
+            return node.type == _type_at(Product(function.parameters), node.place.parameter, *node.place.path)
         case "tuple":
             return node.type == Product(types)
         case "field":

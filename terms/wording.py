@@ -21,8 +21,8 @@ def name_of(node: Node) -> str | None:
     while not node.name:
         if node.op in UPDATES or node.op in _UNSPOKEN:
             node = node.args[0]
-        elif node.op in ("carry", "out") and not node.data.initial.is_constant:
-            node = node.data.initial
+        elif node.op in ("carry", "out") and not node.slot.initial.is_constant:
+            node = node.slot.initial
         else:
             return None
     return node.name

@@ -136,7 +136,7 @@ def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:
     function = expanded(dependence.function)
     routines = {callee: expanded(body) for callee, body in dependence.routines.items()}
     used = (arg for node in live_nodes(function.result) if node.op != "dim" for arg in prerequisites(node))
-    reads = {node.data.parameter for node in used if node.op == "parameter"} & set(range(len(inputs)))
+    reads = {node.place.parameter for node in used if node.op == "parameter"} & set(range(len(inputs)))
     names = [*inputs, *trace.names[trace.input_count :], "union", "record"]
     exact = pipeline.options.math == "exact"
     return f"# {sorted(reads)}\n" + lower(function, names, {}, routines, primitives, exact, pipeline.trace.tape_faults)

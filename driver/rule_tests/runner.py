@@ -21,7 +21,7 @@ from satgrad.egraph.questions import answer
 from satgrad.egraph.saturate import Report
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core.library import implements
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Ref, Scalar, Static, Value
 from satgrad.frontend.core.views import all_of
 from satgrad.rules.dsl.ruleset import Engine, Rules
@@ -60,11 +60,13 @@ def on_matrices(op: str, *operands: Any) -> Any:
 
 
 @implements(on_matrices)
-def _trace_on_matrices(m: Machine, op: Static, *operands: Value) -> Value:
-    copies = (x if isinstance(x, Scalar) else arrays.materialise(m, arrays.operand(m, x), REAL) for x in operands)
-    node = m.build(op.obj, *(x.node if isinstance(x, Scalar) else m.version(x.cell) for x in copies))
-    shape = arrays.operand(m, operands[-1]).shape or arrays.operand(m, operands[0]).shape
-    return all_of(m, Ref(m.new_buffer(node)), shape) if node.type == MATRIX else Scalar(node, python=False)
+def _trace_on_matrices(tracer: Tracer, op: Static, *operands: Value) -> Value:
+    copies = (
+        x if isinstance(x, Scalar) else arrays.materialise(tracer, arrays.operand(tracer, x), REAL) for x in operands
+    )
+    node = tracer.build(op.obj, *(x.node if isinstance(x, Scalar) else tracer.version(x.cell) for x in copies))
+    shape = arrays.operand(tracer, operands[-1]).shape or arrays.operand(tracer, operands[0]).shape
+    return all_of(tracer, Ref(tracer.new_buffer(node)), shape) if node.type == MATRIX else Scalar(node, python=False)
 
 
 class _Watched(Dispatcher):

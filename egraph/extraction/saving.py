@@ -38,7 +38,7 @@ def _why_taped(node: Node, members: list[Member], extraction: Extraction) -> str
     if node.op == "carry":
         return "it comes from the trip before, and each trip replaces it"
     if node.op == "out":
-        return f"it comes out of {'an inner loop' if node.data.region.is_loop else 'a branch'}"
+        return f"it comes out of {'an inner loop' if node.slot.region.is_loop else 'a branch'}"
     if node.op in ("field", "foreign"):
         return "it is the result of a call"
     if any(m.op != "taped" and all(arg in extraction.chosen for arg in m.args) for m in members):

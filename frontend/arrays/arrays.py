@@ -12,7 +12,7 @@ from typing import TypeGuard
 import numpy as np
 
 from satgrad.frontend.core import dtypes, scalars
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Hole, Narrow, Ref, Scalar, Static, Tuple, Value
 from satgrad.frontend.core.views import HELD, Array, Index, all_of
 from satgrad.terms.program import Node
@@ -40,8 +40,8 @@ class Lazy(Value):
     def number(self, index: Index, assigned: Array | None = None) -> Scalar:
         return Scalar(self.at(index, assigned), False, self.narrow)
 
-    def settled(self, m: Machine) -> Value:
-        return materialise(m, self) if self.shape else self.number(())
+    def settled(self, tracer: Tracer) -> Value:
+        return materialise(tracer, self) if self.shape else self.number(())
 
     def gathered(self, shape: Index, locate: Callable[[Index], Index], *others: Lazy) -> Lazy:
         """The elements at other indices."""
@@ -60,75 +60,75 @@ def narrow_of(value: Value) -> Narrow:
 
 
 def new_array(
-    m: Machine, element: Atom, shape: Index, op: str = "blank", dense: bool = True, narrow: Narrow = None
+    tracer: Tracer, element: Atom, shape: Index, op: str = "blank", dense: bool = True, narrow: Narrow = None
 ) -> Array:
-    return all_of(m, Ref(m.allocate(element, shape, op, narrow)), shape, dense)
+    return all_of(tracer, Ref(tracer.allocate(element, shape, op, narrow)), shape, dense)
 
 
-def load(m: Machine, array: Array, index: Index) -> Scalar:
-    return Scalar(_element(m, array, m.version(array.cell), index), False, array.cell.narrow)
+def load(tracer: Tracer, array: Array, index: Index) -> Scalar:
+    return Scalar(_element(tracer, array, tracer.version(array.cell), index), False, array.cell.narrow)
 
 
-def _element(m: Machine, array: Array, buffer: Node, index: Index) -> Node:
-    element = m.build("load", buffer, *array.locate(m.build, index))
-    return m.build("stop_gradient", element) if array.tag.frozen == HELD else element
+def _element(tracer: Tracer, array: Array, buffer: Node, index: Index) -> Node:
+    element = tracer.build("load", buffer, *array.locate(tracer.build, index))
+    return tracer.build("stop_gradient", element) if array.tag.frozen == HELD else element
 
 
-def store(m: Machine, array: Array, index: Index, value: Node) -> None:
+def store(tracer: Tracer, array: Array, index: Index, value: Node) -> None:
     if array.tag.frozen:
-        raise m.refuse(array.tag.frozen, "call `.copy()` on it first, or write into the array that it came from")
-    subscript, element = array.locate(m.build, index), m.build.convert(value, array.element)
-    element = dtypes.narrowed(m.build, element, array.cell.narrow)
-    m.update(array.cell, lambda version: m.build("store", version, element, *subscript))
+        raise tracer.refuse(array.tag.frozen, "call `.copy()` on it first, or write into the array that it came from")
+    subscript, element = array.locate(tracer.build, index), tracer.build.convert(value, array.element)
+    element = dtypes.narrowed(tracer.build, element, array.cell.narrow)
+    tracer.update(array.cell, lambda version: tracer.build("store", version, element, *subscript))
 
 
-def materialise(m: Machine, source: Lazy, element: Atom | None = None) -> Array:
-    source = _in_dtype(m, source, dtypes.dtype_for(element, None)) if element else source
+def materialise(tracer: Tracer, source: Lazy, element: Atom | None = None) -> Array:
+    source = _in_dtype(tracer, source, dtypes.dtype_for(element, None)) if element else source
     array = new_array(
-        m, source.element, source.shape, dense=source.is_dense or len(source.shape) == 1, narrow=source.narrow
+        tracer, source.element, source.shape, dense=source.is_dense or len(source.shape) == 1, narrow=source.narrow
     )
-    m.for_each(source.shape, lambda index: store(m, array, index, source.at(index, None)))
+    tracer.for_each(source.shape, lambda index: store(tracer, array, index, source.at(index, None)))
     return array
 
 
-def _in_dtype(m: Machine, source: Lazy, dtype: dtypes.DType) -> Lazy:
-    return source if source.dtype == dtype else operand(m, cast(m, source, dtype))
+def _in_dtype(tracer: Tracer, source: Lazy, dtype: dtypes.DType) -> Lazy:
+    return source if source.dtype == dtype else operand(tracer, cast(tracer, source, dtype))
 
 
-def cast(m: Machine, value: Value, dtype: dtypes.DType) -> Value:
+def cast(tracer: Tracer, value: Value, dtype: dtypes.DType) -> Value:
     """NumPy's `astype`."""
-    return elementwise(m, lambda x: dtypes.cast(m.build, x, dtype), value)
+    return elementwise(tracer, lambda x: dtypes.cast(tracer.build, x, dtype), value)
 
 
-def operand(m: Machine, value: Value) -> Lazy:
+def operand(tracer: Tracer, value: Value) -> Lazy:
     """Anything that NumPy takes for an array."""
-    value = m.contents(value)
+    value = tracer.contents(value)
     if isinstance(value, Static) and isinstance(value.obj, enum.IntEnum):
-        value = m.scalar(int(value.obj))
+        value = tracer.scalar(int(value.obj))
     if isinstance(value, Lazy):
         return value
     if isinstance(value, Scalar):
         return Lazy((), scalars.type_of(value), lambda *_: value.node, narrow=value.narrow)
-    array = value if isinstance(value, Array) else from_sequence(m, value)
-    version = m.version(array.cell)
+    array = value if isinstance(value, Array) else from_sequence(tracer, value)
+    version = tracer.version(array.cell)
 
     def at(index: Index, assigned: Array | None) -> Node:
-        return _element(m, array, m.version(array.cell) if array == assigned else version, index)
+        return _element(tracer, array, tracer.version(array.cell) if array == assigned else version, index)
 
     is_dense = array.is_dense or len(array.shape) == 1
     return Lazy(array.shape, array.element, at, ((version, array),), is_dense, narrow=array.cell.narrow)
 
 
-def as_array(m: Machine, value: Value) -> Array:
+def as_array(tracer: Tracer, value: Value) -> Array:
     """The array itself if it is one, else a new one. It has at least one axis."""
     if isinstance(value, Array):
         return value
     if not is_array(value) and not isinstance(value, Scalar):
-        return from_sequence(m, m.contents(value))
-    source = operand(m, value)
+        return from_sequence(tracer, tracer.contents(value))
+    source = operand(tracer, value)
     if not source.shape:
-        raise m.refuse("a number stands where an array is needed", "put it in an array, as in `np.array([x])`")
-    array = source.settled(m)
+        raise tracer.refuse("a number stands where an array is needed", "put it in an array, as in `np.array([x])`")
+    array = source.settled(tracer)
     assert isinstance(array, Array)
     return array
 
@@ -140,17 +140,17 @@ def _is_plain_sequence(value: Value) -> TypeGuard[Tuple]:
     return value.tag is list or value.tag.__iter__ is tuple.__iter__
 
 
-def from_sequence(m: Machine, sequence: Value, element: Atom | None = None, narrow: Narrow = None) -> Array:
+def from_sequence(tracer: Tracer, sequence: Value, element: Atom | None = None, narrow: Narrow = None) -> Array:
     if not _is_plain_sequence(sequence):
-        return m.context.array_from(m, sequence)
+        return tracer.context.array_from(tracer, sequence)
     dtype = dtypes.dtype_for(element, narrow) if element else None
     entries: list[tuple[tuple[int, ...], Lazy]] = []
     lengths: list[set[int]] = []
 
     def collect(value: Value, path: tuple[int, ...]) -> None:
-        value = m.contents(value)
+        value = tracer.contents(value)
         if not _is_plain_sequence(value):
-            entries.append((path, operand(m, value) if dtype is None else _for_storing(m, value, dtype)))
+            entries.append((path, operand(tracer, value) if dtype is None else _for_storing(tracer, value, dtype)))
             return
         lengths.extend(set() for _ in range(len(lengths), len(path) + 1))
         lengths[len(path)].add(len(value.parts))
@@ -159,23 +159,23 @@ def from_sequence(m: Machine, sequence: Value, element: Atom | None = None, narr
 
     collect(sequence, ())
     ragged = "setting an array element with a sequence: the requested array has an inhomogeneous shape"
-    outer = [m.build.constant(max(level)) for level in lengths]
+    outer = [tracer.build.constant(max(level)) for level in lengths]
     shape = max([outer, *([*outer[: len(path)], *entry.shape] for path, entry in entries)], key=len)
-    m.require(all(len(level) == 1 for level in lengths), ValueError, ragged)
+    tracer.require(all(len(level) == 1 for level in lengths), ValueError, ragged)
     for path, entry in entries:
-        m.require(len(path) + len(entry.shape) == len(shape), ValueError, ragged)
+        tracer.require(len(path) + len(entry.shape) == len(shape), ValueError, ragged)
         for length, wanted in zip(entry.shape, shape[len(path) :], strict=True):
-            m.require(m.build("eq", length, wanted), ValueError, ragged)
+            tracer.require(tracer.build("eq", length, wanted), ValueError, ragged)
 
     if dtype is None:
         dtype = np.result_type(*({entry.dtype for _, entry in entries} or [float]))
-    array = new_array(m, dtypes.element_of(dtype), shape, narrow=dtypes.narrow_of(dtype))
-    for path, entry in ((path, _in_dtype(m, entry, dtype)) for path, entry in entries):
+    array = new_array(tracer, dtypes.element_of(dtype), shape, narrow=dtypes.narrow_of(dtype))
+    for path, entry in ((path, _in_dtype(tracer, entry, dtype)) for path, entry in entries):
 
         def copy(index: Index, path: tuple[int, ...] = path, entry: Lazy = entry) -> None:
-            store(m, array, [*map(m.build.constant, path), *index], entry.at(index, None))
+            store(tracer, array, [*map(tracer.build.constant, path), *index], entry.at(index, None))
 
-        m.for_each(entry.shape, copy)
+        tracer.for_each(entry.shape, copy)
     return array
 
 
@@ -184,28 +184,28 @@ def shape_text(shape: Index) -> list[str | Node]:
     return ["(", *itertools.chain.from_iterable(entries), ")"]
 
 
-def broadcast_shapes(m: Machine, a: Index, b: Index, exception: type[Exception] = ValueError) -> tuple[Node, ...]:
-    build, shape = m.build, []
+def broadcast_shapes(tracer: Tracer, a: Index, b: Index, exception: type[Exception] = ValueError) -> tuple[Node, ...]:
+    build, shape = tracer.build, []
     for x, y in itertools.zip_longest(reversed(a), reversed(b), fillvalue=build.constant(1)):
         fits = build("either", build("eq", x, y), build("either", build("eq", x, 1), build("eq", y, 1)))
         message = "operands could not be broadcast together with shapes "
-        m.require(fits, exception, message, *shape_text(a), " ", *shape_text(b))
+        tracer.require(fits, exception, message, *shape_text(a), " ", *shape_text(b))
         x, y = (y, x) if y.is_constant else (x, y)
         shape.append(build("select", build("eq", x, 1), y, x))
     return tuple(reversed(shape))
 
 
-def stretched(m: Machine, source: Lazy, shape: Index) -> Lazy:
+def stretched(tracer: Tracer, source: Lazy, shape: Index) -> Lazy:
     """An expression repeated to a shape that it is known to fit."""
     if source.shape == tuple(shape):
         return source
     if source.is_computed and 0 < len(source.shape) < len(shape):  # Or it would be computed again for each row.
-        source = operand(m, materialise(m, source))
+        source = operand(tracer, materialise(tracer, source))
 
     def at(index: Index, assigned: Array | None) -> Node:
         pairs = itertools.zip_longest(reversed(source.shape), reversed(index), reversed(shape))
         own = [
-            m.build.constant(0) if i is None else i if length is wanted else m.build("stretch", i, length)
+            tracer.build.constant(0) if i is None else i if length is wanted else tracer.build("stretch", i, length)
             for length, i, wanted in pairs
             if length is not None
         ]
@@ -214,12 +214,12 @@ def stretched(m: Machine, source: Lazy, shape: Index) -> Lazy:
     return Lazy(tuple(shape), source.element, at, source.reads, source.is_dense, narrow=source.narrow)
 
 
-def elementwise(m: Machine, action: Callable[..., Scalar], *values: Value) -> Value:
+def elementwise(tracer: Tracer, action: Callable[..., Scalar], *values: Value) -> Value:
     """A ufunc: a NumPy number if all the operands are numbers, else an array expression."""
-    sources = [operand(m, value) for value in values]
-    shape = functools.reduce(functools.partial(broadcast_shapes, m), (source.shape for source in sources))
-    sources = [stretched(m, source, shape) for source in sources]
-    position = m.build.position
+    sources = [operand(tracer, value) for value in values]
+    shape = functools.reduce(functools.partial(broadcast_shapes, tracer), (source.shape for source in sources))
+    sources = [stretched(tracer, source, shape) for source in sources]
+    position = tracer.build.position
     # Python's numbers differ from NumPy's only beside narrow ones, whose dtype they take.
     is_narrow = any(source.narrow for source in sources)
     holes = [
@@ -229,85 +229,89 @@ def elementwise(m: Machine, action: Callable[..., Scalar], *values: Value) -> Va
 
     def number(index: Index, assigned: Array | None) -> Scalar:
         args = [hole.filled(source.at(index, assigned)) for hole, source in zip(holes, sources, strict=True)]
-        m.build.position, outer = position, m.build.position
-        result, m.build.position = action(*args), outer
+        tracer.build.position, outer = position, tracer.build.position
+        result, tracer.build.position = action(*args), outer
         return Scalar(result.node, False, result.narrow)
 
     if not shape:
         return number((), None)
-    with m.rehearsal():
-        model = action(*(hole.filled(m.unknown(hole.type)) for hole in holes))
+    with tracer.rehearsal():
+        model = action(*(hole.filled(tracer.unknown(hole.type)) for hole in holes))
     reads = tuple(read for source in sources for read in source.reads)
     is_dense = all(source.is_dense for source in sources)
     return Lazy(shape, scalars.type_of(model), lambda *at: number(*at).node, reads, is_dense, True, model.narrow)
 
 
-def fitted(m: Machine, source: Lazy, shape: Index) -> Lazy:
+def fitted(tracer: Tracer, source: Lazy, shape: Index) -> Lazy:
     """An expression broadcast to the shape of what it is assigned to."""
-    build = m.build
+    build = tracer.build
     for length, wanted in itertools.zip_longest(reversed(source.shape), reversed(shape), fillvalue=build.constant(1)):
         fits = build("either", build("eq", length, wanted), build("eq", length, 1))
         given, target = shape_text(source.shape), shape_text(shape)
-        m.require(fits, ValueError, "could not broadcast input array from shape ", *given, " into shape ", *target)
-    return stretched(m, source, shape)
+        tracer.require(fits, ValueError, "could not broadcast input array from shape ", *given, " into shape ", *target)
+    return stretched(tracer, source, shape)
 
 
-def apart_from(m: Machine, source: Lazy, target: Array, allowed: Array | None = None) -> Lazy:
+def apart_from(tracer: Tracer, source: Lazy, target: Array, allowed: Array | None = None) -> Lazy:
     """NumPy reads all of the right side before it writes; an overlap needs a temporary."""
-    version = m.version(target.cell)
+    version = tracer.version(target.cell)
     overlaps = any(read is version and (view is None or view != allowed) for read, view in source.reads)
-    return operand(m, source.settled(m)) if overlaps else source
+    return operand(tracer, source.settled(tracer)) if overlaps else source
 
 
-def storable(m: Machine, source: Lazy, element: Atom) -> Lazy:
+def storable(tracer: Tracer, source: Lazy, element: Atom) -> Lazy:
     """NumPy casts an array blindly, but makes an integer of a lone float as `int` does."""
-    m.context.tells_dtypes |= source.element is REAL and element is not REAL
+    tracer.context.tells_dtypes |= source.element is REAL and element is not REAL
     if source.shape or element is not INT or source.element is not REAL:
         return source
-    return operand(m, Scalar(scalars.integer(m, Scalar(source.at((), None)))))
+    return operand(tracer, Scalar(scalars.integer(tracer, Scalar(source.at((), None)))))
 
 
-def _for_storing(m: Machine, value: Value, dtype: dtypes.DType) -> Lazy:
+def _for_storing(tracer: Tracer, value: Value, dtype: dtypes.DType) -> Lazy:
     """NumPy casts an array blindly, but a lone number must fit, unless it is NumPy's and the dtype unsigned."""
     if dtype.kind != "f" and (is_array(value) or isinstance(value, Scalar)):
-        m.context.tells_dtypes |= operand(m, value).element is REAL
+        tracer.context.tells_dtypes |= operand(tracer, value).element is REAL
     if isinstance(value, Scalar) and value.narrow is np.uint64 and dtype.kind == "i":
-        value = Scalar(scalars.integer(m, value))
+        value = Scalar(scalars.integer(tracer, value))
     if isinstance(value, Scalar) and value.narrow is not np.uint64 and (value.python or dtype.kind == "i"):
         is_same = value.narrow is dtypes.narrow_of(dtype) and value.node.type is dtypes.element_of(dtype)
-        value = value if is_same else scalars.converted(m, replace(value, python=True, narrow=None), dtype)
-    return _in_dtype(m, operand(m, value), dtype)
+        value = value if is_same else scalars.converted(tracer, replace(value, python=True, narrow=None), dtype)
+    return _in_dtype(tracer, operand(tracer, value), dtype)
 
 
-def assign(m: Machine, target: Array, value: Value) -> None:
-    source = apart_from(m, _for_storing(m, value, operand(m, target).dtype), target, allowed=target)
+def assign(tracer: Tracer, target: Array, value: Value) -> None:
+    source = apart_from(tracer, _for_storing(tracer, value, operand(tracer, target).dtype), target, allowed=target)
     # A view that is read as it was before an earlier write is not the target as it is now.
-    is_current = all(read is m.version(target.cell) for read, view in source.reads if view == target)
-    source = fitted(m, source, target.shape)
-    m.for_each(target.shape, lambda index: store(m, target, index, source.at(index, target if is_current else None)))
+    is_current = all(read is tracer.version(target.cell) for read, view in source.reads if view == target)
+    source = fitted(tracer, source, target.shape)
+    tracer.for_each(
+        target.shape, lambda index: store(tracer, target, index, source.at(index, target if is_current else None))
+    )
 
 
-def _check_cast(m: Machine, result: dtypes.DType, target: dtypes.DType) -> None:
+def _check_cast(tracer: Tracer, result: dtypes.DType, target: dtypes.DType) -> None:
     if not np.can_cast(result, target, "same_kind"):
-        raise m.throw(TypeError, f"Cannot cast ufunc output from {result} to {target} with casting rule 'same_kind'")
+        raise tracer.throw(
+            TypeError, f"Cannot cast ufunc output from {result} to {target} with casting rule 'same_kind'"
+        )
 
 
-def spread_over(m: Machine, value: Value, target: Array) -> Lazy:
+def spread_over(tracer: Tracer, value: Value, target: Array) -> Lazy:
     """Broadcast to an output, which is never stretched itself."""
-    source = operand(m, value)
-    m.require(len(source.shape) <= len(target.shape), ValueError, "non-broadcastable output operand")
-    return fitted(m, source, target.shape)
+    source = operand(tracer, value)
+    tracer.require(len(source.shape) <= len(target.shape), ValueError, "non-broadcastable output operand")
+    return fitted(tracer, source, target.shape)
 
 
-def write_result(m: Machine, target: Array, result: Value) -> Array:
+def write_result(tracer: Tracer, target: Array, result: Value) -> Array:
     """A ufunc's `out=`, which is also what `+=` does."""
-    _check_cast(m, operand(m, result).dtype, operand(m, target).dtype)
-    assign(m, target, spread_over(m, result, target))
+    _check_cast(tracer, operand(tracer, result).dtype, operand(tracer, target).dtype)
+    assign(tracer, target, spread_over(tracer, result, target))
     return target
 
 
 def reduce(
-    m: Machine,
+    tracer: Tracer,
     source: Lazy,
     axes: Sequence[int],
     keepdims: bool,
@@ -325,25 +329,25 @@ def reduce(
 
         return fold([source.shape[axis] for axis in axes], read)
 
-    shape = tuple(m.build.constant(1) if axis in axes else source.shape[axis] for axis in kept)
-    return Lazy(shape, element, at, is_dense=source.is_dense).settled(m)
+    shape = tuple(tracer.build.constant(1) if axis in axes else source.shape[axis] for axis in kept)
+    return Lazy(shape, element, at, is_dense=source.is_dense).settled(tracer)
 
 
-def nonzero(m: Machine, mask: Lazy) -> list[Array]:
+def nonzero(tracer: Tracer, mask: Lazy) -> list[Array]:
     """The indices of the true elements, an array for each axis."""
-    build, zero = m.build, m.build.constant(0)
+    build, zero = tracer.build, tracer.build.constant(0)
 
     def counted(index: Index, count: Sequence[Node]) -> list[Node]:
         return [build("iadd", count[0], build.convert(build.convert(mask.at(index, None), BOOL), INT))]
 
-    length = build("imax", m.fold(mask.shape, [zero], counted)[0], 0)
-    found = [new_array(m, INT, [length]) for _ in mask.shape]
+    length = build("imax", tracer.fold(mask.shape, [zero], counted)[0], 0)
+    found = [new_array(tracer, INT, [length]) for _ in mask.shape]
 
     def place(index: Index, count: Sequence[Node]) -> list[Node]:
         # A false element's index is overwritten by the next true one, or falls past the end.
         for array, position in zip(found, index, strict=True):
-            store(m, array, count, position)
+            store(tracer, array, count, position)
         return counted(index, count)
 
-    m.fold(mask.shape, [zero], place)
+    tracer.fold(mask.shape, [zero], place)
     return found

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from satgrad.frontend.arrays import dynamic_lists
 from satgrad.frontend.core.flow import Path
 from satgrad.frontend.core.known import LONGEST_UNROLL, Unroll, try_to_know
-from satgrad.frontend.core.tracer import Machine, State
-from satgrad.frontend.core.values import Cell, Compound, Ref, Tuple, Union, Value, Vector
+from satgrad.frontend.core.tracer import State, Tracer
+from satgrad.frontend.core.values import Cell, Compound, DynamicList, Ref, Tuple, Union, Value
 from satgrad.terms.program import Region
 
 _LONGEST_UNROLLED_LIST = 16  # Of numbers. Unrolling costs more than a vector beyond that.
@@ -53,28 +53,28 @@ def _prefer_unrolling(loop: Region, before: Value, after: Value, is_plain: bool)
             raise Unroll(loop)
 
 
-def reconcile(m: Machine, trip: Path) -> bool:
+def reconcile(tracer: Tracer, trip: Path) -> bool:
     """Give each changed list one form. Whether the loop's entry changed, so that it must be traced again."""
     loop, restarts = trip.layer.region, False
-    for old, new in list(_changed_lists(m.state, trip.state)):
-        before, after = m.state.contents[old], trip.state.contents[new]
+    for old, new in list(_changed_lists(tracer.state, trip.state)):
+        before, after = tracer.state.contents[old], trip.state.contents[new]
         try:
-            form = dynamic_lists.items_form(m, before)
-            with trip.entered(m):
-                form = dynamic_lists.joined(m, form, dynamic_lists.items_form(m, after))
+            form = dynamic_lists.items_form(tracer, before)
+            with trip.entered(tracer):
+                form = dynamic_lists.joined(tracer, form, dynamic_lists.items_form(tracer, after))
         except dynamic_lists.Unstorable:
-            try_to_know(m, loop.control)
+            try_to_know(tracer, loop.control)
             if loop.control.is_constant and loop.control.data <= LONGEST_UNROLL:
                 raise Unroll(loop) from None
             continue
         _prefer_unrolling(loop, before, after, dynamic_lists.is_plain(form))
-        if not (isinstance(before, Vector) and before.form == form):
-            vector, restarts = dynamic_lists.converted(m, before, form), True
-            m.state.contents[old] = vector
+        if not (isinstance(before, DynamicList) and before.form == form):
+            vector, restarts = dynamic_lists.converted(tracer, before, form), True
+            tracer.state.contents[old] = vector
         elif not restarts:
-            with trip.entered(m), m.fault_set_aside():
-                vector = dynamic_lists.converted(m, after, form)
-                m.state.contents[new] = vector
+            with trip.entered(tracer), tracer.fault_set_aside():
+                vector = dynamic_lists.converted(tracer, after, form)
+                tracer.state.contents[new] = vector
     return restarts
 
 
@@ -82,13 +82,15 @@ def _longest(contents: Value) -> float:
     return max(len(x.parts) if isinstance(x, Tuple) else math.inf for x in _options(contents))
 
 
-def reconcile_latecomers(m: Machine, head: State, trip: Path) -> None:
+def reconcile_latecomers(tracer: Tracer, head: State, trip: Path) -> None:
     """Likewise for a list that is born in one trip and grows in the next, and so has no form at the entry."""
     for old, new in list(_changed_lists(head, trip.state)):
         before, after = head.contents[old], trip.state.contents[new]
-        if old not in m.state.contents and isinstance(after, Union) and _longest(before) <= _longest(after):
-            with trip.entered(m), m.fault_set_aside(), contextlib.suppress(dynamic_lists.Unstorable):
-                form = dynamic_lists.joined(m, dynamic_lists.items_form(m, before), dynamic_lists.items_form(m, after))
+        if old not in tracer.state.contents and isinstance(after, Union) and _longest(before) <= _longest(after):
+            with trip.entered(tracer), tracer.fault_set_aside(), contextlib.suppress(dynamic_lists.Unstorable):
+                form = dynamic_lists.joined(
+                    tracer, dynamic_lists.items_form(tracer, before), dynamic_lists.items_form(tracer, after)
+                )
                 if dynamic_lists.is_plain(form) and _longest(after) > _LONGEST_LATECOMER:
-                    vector = dynamic_lists.converted(m, after, form)
-                    m.state.contents[new] = vector
+                    vector = dynamic_lists.converted(tracer, after, form)
+                    tracer.state.contents[new] = vector

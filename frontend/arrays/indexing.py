@@ -13,7 +13,7 @@ import numpy as np
 from satgrad.frontend.arrays import arrays, overlap, zero_rank
 from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import mixed, scalars
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Object, Scalar, Slice, Static, Tuple, Value
 from satgrad.frontend.core.views import Array, Axis, Flat, Index, size_of
 from satgrad.terms.analysis.bounds import SMALL
@@ -25,36 +25,36 @@ _ELLIPSIS, _EVERYTHING = Static(...), Slice(None, (NONE, NONE, NONE))
 _SINGLE_TRUTH = "a single truth value is used as an index", "write `int(...)` for 0 or 1"
 
 
-def whole_number(m: Machine, value: Value, role: str, saturates: bool = False) -> Node:
+def whole_number(tracer: Tracer, value: Value, role: str, saturates: bool = False) -> Node:
     """An integer. A uint64 beyond the int64s raises, or becomes the largest of them if it `saturates`."""
     if isinstance(value, Static) and isinstance(value.obj, enum.IntEnum):
-        return m.build.constant(int(value.obj))
+        return tracer.build.constant(int(value.obj))
     if not isinstance(value, Scalar):
-        raise m.refuse(f"{role} must be an integer", "pass a plain integer here")
+        raise tracer.refuse(f"{role} must be an integer", "pass a plain integer here")
     if value.node.type is REAL:
-        is_integer, refusal = mixed.is_integer(m.build, value), (f"{role} is a float", "wrap it in `int(...)`")
-        if is_integer.is_constant or m.context.has_float_power:  # See Note [Powers of integers].
-            raise m.refuse(*refusal)
-        m.refuse_unless(is_integer, *refusal)
+        is_integer, refusal = mixed.is_integer(tracer.build, value), (f"{role} is a float", "wrap it in `int(...)`")
+        if is_integer.is_constant or tracer.context.has_float_power:  # See Note [Powers of integers].
+            raise tracer.refuse(*refusal)
+        tracer.refuse_unless(is_integer, *refusal)
     if saturates and value.narrow is np.uint64:
-        return m.build("select", m.build("lt", value.node, 0), LARGEST_INT, value.node)
-    return scalars.integer(m, value)
+        return tracer.build("select", tracer.build("lt", value.node, 0), LARGEST_INT, value.node)
+    return scalars.integer(tracer, value)
 
 
-def checked(m: Machine, index: Node, length: Node) -> Node:
+def checked(tracer: Tracer, index: Node, length: Node) -> Node:
     """An index counted from the front, or an IndexError."""
     message = "index ", index, " is out of bounds for an axis of size ", length
-    m.require(m.build("in_range", index, length), IndexError, *message)
-    return index if index.is_constant and index.data >= 0 else m.build("wrap", index, length)
+    tracer.require(tracer.build("in_range", index, length), IndexError, *message)
+    return index if index.is_constant and index.data >= 0 else tracer.build("wrap", index, length)
 
 
 def _is_moderate(bound: Node) -> bool:
     return bound.is_constant and abs(bound.data) < SMALL
 
 
-def trip_count(m: Machine, start: Node, stop: Node, step: Node, is_slice: bool = False) -> Node:
+def trip_count(tracer: Tracer, start: Node, stop: Node, step: Node, is_slice: bool = False) -> Node:
     """The length of `range(start, stop, step)`. The distance between its ends may not fit in 64 bits."""
-    build = m.build
+    build = tracer.build
     upwards = build("lt", 0, step)
     low, high = build("select", upwards, start, stop), build("select", upwards, stop, start)
     span, fits = build("isub", high, low), build("sum_fits", build("isub", -1, high), low)
@@ -62,7 +62,7 @@ def trip_count(m: Machine, start: Node, stop: Node, step: Node, is_slice: bool =
         span = build("imin", span, build("select", fits, LARGEST_INT, 0))
         fits = build("either", fits, build("lt", high, low))
     if not is_slice and low is not build.constant(0):
-        m.limit(fits, OverflowError, "the ends of this range are too far apart for the 64 bits of compiled code")
+        tracer.limit(fits, OverflowError, "the ends of this range are too far apart for the 64 bits of compiled code")
     span = build("imax", span, 0)
     stride = build("select", upwards, step, build("isub", 0, build("imax", step, -LARGEST_INT)))
     if stride is build.constant(1):
@@ -70,14 +70,14 @@ def trip_count(m: Machine, start: Node, stop: Node, step: Node, is_slice: bool =
     return build("imax", build("iadd", build("idiv", build("isub", span, 1), stride), 1), 0)
 
 
-def slice_bounds(m: Machine, item: Slice, length: Node) -> tuple[Node, Node, Node]:
+def slice_bounds(tracer: Tracer, item: Slice, length: Node) -> tuple[Node, Node, Node]:
     """Its first index, its step and its length. The first index means nothing if it is empty."""
-    build = m.build
+    build = tracer.build
     start, stop, given = (
-        None if part == NONE else whole_number(m, part, "a slice's bound", saturates=True) for part in item.parts
+        None if part == NONE else whole_number(tracer, part, "a slice's bound", saturates=True) for part in item.parts
     )
     step = given or build.constant(1)
-    m.require(build("ne", step, 0), ValueError, "slice step cannot be zero")
+    tracer.require(build("ne", step, 0), ValueError, "slice step cannot be zero")
     if start is stop is given is None:
         return build.constant(0), step, length
 
@@ -94,7 +94,7 @@ def slice_bounds(m: Machine, item: Slice, length: Node) -> tuple[Node, Node, Nod
     upwards = build("lt", 0, step)
     first = build("select", upwards, edge(start, zero, "imax", zero), edge(start, last, "imin", last))
     end = build("select", upwards, edge(stop, length, "imin", length), edge(stop, before, "imax", before))
-    return first, step, trip_count(m, first, end, step, is_slice=True)
+    return first, step, trip_count(tracer, first, end, step, is_slice=True)
 
 
 @dataclass
@@ -108,21 +108,23 @@ class Selection:
     is_dense: bool = False  # Whether NumPy is known to lay them out in C order.
 
 
-def _items(m: Machine, array: Array, key: Value) -> list[Value]:
+def _items(tracer: Tracer, array: Array, key: Value) -> list[Value]:
     """One item for each axis, and any new axes. A mask has become an integer array for each of its axes."""
     if isinstance(key, Object) and key.tag is tuple:
-        raise m.refuse("a tuple whose length only the run knows is a subscript", "use `list(...)` of it for one axis")
+        raise tracer.refuse(
+            "a tuple whose length only the run knows is a subscript", "use `list(...)` of it for one axis"
+        )
     parts = key.parts if isinstance(key, Tuple) and key.tag is not list else (key,)
     parts = tuple(
-        m.scalar(int(x.obj)) if isinstance(x, Static) and isinstance(x.obj, enum.IntEnum) else x for x in parts
+        tracer.scalar(int(x.obj)) if isinstance(x, Static) and isinstance(x.obj, enum.IntEnum) else x for x in parts
     )
-    items = [x if isinstance(x, Scalar | Slice | Static) else _index_array(m, x) for x in parts]
+    items = [x if isinstance(x, Scalar | Slice | Static) else _index_array(tracer, x) for x in parts]
     widths = [len(x.shape) if isinstance(x, Array) and x.element is BOOL else not isinstance(x, Static) for x in items]
     spare = len(array.shape) - sum(widths)
     if spare < 0:
-        raise m.throw(IndexError, f"too many indices for an array that is {len(array.shape)}-dimensional")
+        raise tracer.throw(IndexError, f"too many indices for an array that is {len(array.shape)}-dimensional")
     if items.count(_ELLIPSIS) > 1:
-        raise m.throw(IndexError, "an index can only have a single ellipsis ('...')")
+        raise tracer.throw(IndexError, "an index can only have a single ellipsis ('...')")
 
     expanded: list[Value] = []
     for item in items if _ELLIPSIS in items else [*items, _ELLIPSIS]:
@@ -132,34 +134,36 @@ def _items(m: Machine, array: Array, key: Value) -> list[Value]:
             axis = sum(not isinstance(earlier, Static) for earlier in expanded)
             for length, wanted in zip(item.shape, array.shape[axis:], strict=False):
                 message = "boolean index of size ", length, " did not match an axis of size ", wanted
-                m.require(m.build("eq", length, wanted), IndexError, *message)
-            expanded += arrays.nonzero(m, arrays.operand(m, item))
+                tracer.require(tracer.build("eq", length, wanted), IndexError, *message)
+            expanded += arrays.nonzero(tracer, arrays.operand(tracer, item))
         elif isinstance(item, Static) and item != NONE:
-            raise m.throw(IndexError, "only integers, slices, `...`, None and integer or boolean arrays are indices")
+            raise tracer.throw(
+                IndexError, "only integers, slices, `...`, None and integer or boolean arrays are indices"
+            )
         elif isinstance(item, Scalar) and item.node.type is BOOL:
-            raise m.refuse(*_SINGLE_TRUTH)
+            raise tracer.refuse(*_SINGLE_TRUTH)
         else:
             if isinstance(item, mixed.Mixed):
-                is_bool = mixed.is_among(m.build, item, [cls for cls in mixed.CLASSES if cls.type is BOOL])
-                m.refuse_unless(m.build("negate", is_bool), *_SINGLE_TRUTH)
+                is_bool = mixed.is_among(tracer.build, item, [cls for cls in mixed.CLASSES if cls.type is BOOL])
+                tracer.refuse_unless(tracer.build("negate", is_bool), *_SINGLE_TRUTH)
             expanded.append(item)
     return expanded
 
 
-def _index_array(m: Machine, value: Value) -> Array:
-    contents = m.contents(value)
+def _index_array(tracer: Tracer, value: Value) -> Array:
+    contents = tracer.contents(value)
     is_empty = isinstance(contents, Tuple) and not contents.parts
-    array = arrays.from_sequence(m, contents, INT) if is_empty else arrays.as_array(m, value)
+    array = arrays.from_sequence(tracer, contents, INT) if is_empty else arrays.as_array(tracer, value)
     if array.element is REAL:
-        m.context.tells_dtypes = True
-        raise m.throw(IndexError, "arrays used as indices must be of integer (or boolean) type")
+        tracer.context.tells_dtypes = True
+        raise tracer.throw(IndexError, "arrays used as indices must be of integer (or boolean) type")
     return array
 
 
-def select(m: Machine, array: Array, key: Value) -> Array | Selection:
+def select(tracer: Tracer, array: Array, key: Value) -> Array | Selection:
     """What a subscript names. A single element is a view with no axes."""
-    zero, one = m.build.constant(0), m.build.constant(1)
-    items = _items(m, array, key)
+    zero, one = tracer.build.constant(0), tracer.build.constant(1)
+    items = _items(tracer, array, key)
     is_advanced = any(isinstance(item, Array) for item in items)
     shape: list[Node] = []
     axes: list[Axis] = []
@@ -172,38 +176,40 @@ def select(m: Machine, array: Array, key: Value) -> Array | Selection:
         length = array.shape[len(axes)]
         is_leading = all(axis.source is None for axis in axes)
         if isinstance(item, Slice):
-            first, step, length = slice_bounds(m, item, length)
+            first, step, length = slice_bounds(tracer, item, length)
             axes.append(Axis(first, step, len(shape)))
             dense &= item == _EVERYTHING or (is_leading and step is one)
         elif is_advanced:
-            picks[len(shape)] = arrays.operand(m, item if isinstance(item, Array) else _as_index(m, item, length))
+            picks[len(shape)] = arrays.operand(
+                tracer, item if isinstance(item, Array) else _as_index(tracer, item, length)
+            )
             axes.append(Axis(zero, one, len(shape)))
         else:
-            axes.append(Axis(checked(m, whole_number(m, item, "an index"), length), one, None))
+            axes.append(Axis(checked(tracer, whole_number(tracer, item, "an index"), length), one, None))
             dense &= is_leading
             continue
         shape.append(length)
-    view = array.view(m, shape, axes, dense)
+    view = array.view(tracer, shape, axes, dense)
     if not is_advanced:
         return view
     places = [place for place, item in enumerate(items) if not isinstance(item, Slice | Static)]
-    return _selection(m, view, picks, are_adjacent=places[-1] - places[0] < len(places))
+    return _selection(tracer, view, picks, are_adjacent=places[-1] - places[0] < len(places))
 
 
-def _as_index(m: Machine, item: Value, length: Node) -> Scalar:
-    return Scalar(checked(m, whole_number(m, item, "an index"), length))
+def _as_index(tracer: Tracer, item: Value, length: Node) -> Scalar:
+    return Scalar(checked(tracer, whole_number(tracer, item, "an index"), length))
 
 
-def _selection(m: Machine, view: Array, picks: dict[int, Lazy], are_adjacent: bool) -> Selection:
-    broadcast = functools.partial(arrays.broadcast_shapes, m, exception=IndexError)
+def _selection(tracer: Tracer, view: Array, picks: dict[int, Lazy], are_adjacent: bool) -> Selection:
+    broadcast = functools.partial(arrays.broadcast_shapes, tracer, exception=IndexError)
     common: tuple[Node, ...] = functools.reduce(broadcast, (pick.shape for pick in picks.values()))
-    picks = {axis: arrays.stretched(m, pick, common) for axis, pick in picks.items()}
+    picks = {axis: arrays.stretched(tracer, pick, common) for axis, pick in picks.items()}
 
     def check(index: Index) -> None:
         for axis, pick in picks.items():
-            checked(m, pick.at(index, None), view.shape[axis])
+            checked(tracer, pick.at(index, None), view.shape[axis])
 
-    m.for_each(common, check)
+    tracer.for_each(common, check)
     # The picked axes become one block: where they were if they were adjacent, and else in front.
     others = [axis for axis in range(len(view.shape)) if axis not in picks]
     start = min(picks) if are_adjacent else 0
@@ -212,44 +218,57 @@ def _selection(m: Machine, view: Array, picks: dict[int, Lazy], are_adjacent: bo
     def locate(index: Index) -> Index:
         block, rest = index[start : start + len(common)], [*index[:start], *index[start + len(common) :]]
         positions = dict(zip(others, rest, strict=True))
-        positions |= {axis: m.build("wrap", pick.at(block, None), view.shape[axis]) for axis, pick in picks.items()}
+        positions |= {
+            axis: tracer.build("wrap", pick.at(block, None), view.shape[axis]) for axis, pick in picks.items()
+        }
         return [positions[axis] for axis in range(len(view.shape))]
 
     dense = start == 0 and (view.is_dense or len(others) < 2) and all(pick.is_dense for pick in picks.values())
     return Selection(view, (*lengths[:start], *common, *lengths[start:]), locate, list(picks.values()), dense)
 
 
-def get_item(m: Machine, array: Array, key: Value) -> Value:
-    chosen = select(m, array, key)
+def get_item(tracer: Tracer, array: Array, key: Value) -> Value:
+    chosen = select(tracer, array, key)
     if isinstance(chosen, Selection):
-        picked = arrays.operand(m, chosen.view).gathered(chosen.shape, chosen.locate, *chosen.indices)
+        picked = arrays.operand(tracer, chosen.view).gathered(chosen.shape, chosen.locate, *chosen.indices)
         return replace(picked, is_dense=chosen.is_dense or len(chosen.shape) == 1)
     if not chosen.shape:
-        is_view = _ELLIPSIS in (key.parts if isinstance(key, Tuple) else (key,)) and not m.is_in_prelude
-        return zero_rank.of_element(m, chosen) if is_view else arrays.load(m, chosen, ())
-    return arrays.operand(m, chosen) if isinstance(array, Flat) else chosen
+        is_view = _ELLIPSIS in (key.parts if isinstance(key, Tuple) else (key,)) and not tracer.is_in_prelude
+        return zero_rank.of_element(tracer, chosen) if is_view else arrays.load(tracer, chosen, ())
+    return arrays.operand(tracer, chosen) if isinstance(array, Flat) else chosen
 
 
-def set_item(m: Machine, array: Array, key: Value, value: Value) -> None:
-    chosen = select(m, array, key)
-    if isinstance(array, Flat) and (given := arrays.operand(m, value).shape):
-        count = size_of(m.build, given)
-        fits = m.build("either", m.build("eq", count, 1), m.build("eq", count, size_of(m.build, chosen.shape)))
-        m.refuse_unless(fits, "`flat` is given too few or too many values", "give one value, or one for each place")
+def set_item(tracer: Tracer, array: Array, key: Value, value: Value) -> None:
+    chosen = select(tracer, array, key)
+    if isinstance(array, Flat) and (given := arrays.operand(tracer, value).shape):
+        count = size_of(tracer.build, given)
+        fits = tracer.build(
+            "either", tracer.build("eq", count, 1), tracer.build("eq", count, size_of(tracer.build, chosen.shape))
+        )
+        tracer.refuse_unless(
+            fits, "`flat` is given too few or too many values", "give one value, or one for each place"
+        )
     if isinstance(chosen, Selection):
         if isinstance(array, Flat) and isinstance(value, Array) and value.cell is array.cell:
-            raise m.refuse("chosen elements of `flat` are assigned a view of the same array", "add `.copy()` to it")
+            raise tracer.refuse(
+                "chosen elements of `flat` are assigned a view of the same array", "add `.copy()` to it"
+            )
         if isinstance(value, mixed.Mixed) and array.element is INT:
-            m.context.tells_dtypes, value = True, Scalar(scalars.integer(m, value))
-        source = arrays.storable(m, arrays.operand(m, value), array.element)
-        source = arrays.fitted(m, arrays.apart_from(m, source, array), chosen.shape)
-        m.for_each(chosen.shape, lambda i: arrays.store(m, chosen.view, chosen.locate(i), source.at(i, None)))
+            tracer.context.tells_dtypes, value = True, Scalar(scalars.integer(tracer, value))
+        source = arrays.storable(tracer, arrays.operand(tracer, value), array.element)
+        source = arrays.fitted(tracer, arrays.apart_from(tracer, source, array), chosen.shape)
+        tracer.for_each(chosen.shape, lambda i: arrays.store(tracer, chosen.view, chosen.locate(i), source.at(i, None)))
     else:
         keys = key.parts if isinstance(key, Tuple) else (key,)
-        if not chosen.shape and _ELLIPSIS not in keys and arrays.operand(m, value).shape and not _unwraps_sequences():
-            raise m.throw(ValueError, "setting an array element with a sequence.")
-        overlap.refuse_stale_reads(m, chosen, value, isinstance(array, Flat))
-        arrays.assign(m, chosen, value)
+        if (
+            not chosen.shape
+            and _ELLIPSIS not in keys
+            and arrays.operand(tracer, value).shape
+            and not _unwraps_sequences()
+        ):
+            raise tracer.throw(ValueError, "setting an array element with a sequence.")
+        overlap.refuse_stale_reads(tracer, chosen, value, isinstance(array, Flat))
+        arrays.assign(tracer, chosen, value)
 
 
 @functools.cache
@@ -263,17 +282,19 @@ def _unwraps_sequences() -> bool:
     return True
 
 
-def apply_at(m: Machine, name: str, array: Array, key: Value, *values: Value) -> None:
+def apply_at(tracer: Tracer, name: str, array: Array, key: Value, *values: Value) -> None:
     """A ufunc's `at`, in which a repeated index counts each time."""
-    chosen = select(m, array, key)
+    chosen = select(tracer, array, key)
     if not isinstance(chosen, Selection):
         chosen = Selection(chosen, chosen.shape, lambda index: index, [])
-    sources = [arrays.fitted(m, arrays.apart_from(m, arrays.operand(m, x), array), chosen.shape) for x in values]
+    sources = [
+        arrays.fitted(tracer, arrays.apart_from(tracer, arrays.operand(tracer, x), array), chosen.shape) for x in values
+    ]
 
     def step(index: Index) -> None:
         place = chosen.locate(index)
         operands = (source.number(index) for source in sources)
-        result = scalars.apply(m, name, arrays.load(m, chosen.view, place), *operands)
-        arrays.store(m, chosen.view, place, result.node)
+        result = scalars.apply(tracer, name, arrays.load(tracer, chosen.view, place), *operands)
+        arrays.store(tracer, chosen.view, place, result.node)
 
-    m.for_each(chosen.shape, step)
+    tracer.for_each(chosen.shape, step)

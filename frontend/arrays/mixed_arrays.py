@@ -18,8 +18,8 @@ from satgrad.frontend.boundary.context import Dtypes
 from satgrad.frontend.core import dtypes, flow, mixed
 from satgrad.frontend.core.mixed import Mixed, MixedHole
 from satgrad.frontend.core.mixed_operations import each_class
-from satgrad.frontend.core.tracer import Machine
-from satgrad.frontend.core.values import Hole, Scalar, Tuple, Value, Vector
+from satgrad.frontend.core.tracer import Tracer
+from satgrad.frontend.core.values import DynamicList, Hole, Scalar, Tuple, Value
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, Atom
 
@@ -30,21 +30,21 @@ _REFUSAL = (
 _MOST_SPLIT = 2  # With more mixed numbers than this, the only branch is on whether all are integers.
 
 
-def _parts(m: Machine, values: Sequence[Value]) -> Iterator[Value]:
-    for contents in map(m.contents, values):
-        yield from _parts(m, contents.parts) if isinstance(contents, Tuple) else [contents]
+def _parts(tracer: Tracer, values: Sequence[Value]) -> Iterator[Value]:
+    for contents in map(tracer.contents, values):
+        yield from _parts(tracer, contents.parts) if isinstance(contents, Tuple) else [contents]
 
 
-def _replaced(m: Machine, value: Value, changes: dict[Value, Value]) -> Value:
-    contents = m.contents(value)
+def _replaced(tracer: Tracer, value: Value, changes: dict[Value, Value]) -> Value:
+    contents = tracer.contents(value)
     if isinstance(contents, Tuple):
-        changed = contents.with_parts(_replaced(m, part, changes) for part in contents.parts)
+        changed = contents.with_parts(_replaced(tracer, part, changes) for part in contents.parts)
         return value if changed == contents else changed
-    return changes.get(contents, value) if isinstance(contents, Mixed | Vector) else value
+    return changes.get(contents, value) if isinstance(contents, Mixed | DynamicList) else value
 
 
 def _classes(part: Value) -> tuple[Hole, ...]:
-    place = part.form if isinstance(part, Vector) else part.place if isinstance(part, Mixed) else None
+    place = part.form if isinstance(part, DynamicList) else part.place if isinstance(part, Mixed) else None
     return place.classes if isinstance(place, MixedHole) else ()
 
 
@@ -55,47 +55,47 @@ def _decides_dtype(part: Value, meets_narrow: bool) -> bool:
     return len(kinds) > 1 and any(cls.type is not REAL for cls in classes)
 
 
-def _all_among(m: Machine, parts: Sequence[Value], types: tuple[Atom, ...]) -> Node:
+def _all_among(tracer: Tracer, parts: Sequence[Value], types: tuple[Atom, ...]) -> Node:
     """Whether all the numbers have classes of these types."""
 
     def test(part: Value) -> Node:
-        if isinstance(part, Vector):
+        if isinstance(part, DynamicList):
 
             def step(index: Sequence[Node], so_far: Sequence[Node]) -> list[Node]:
-                return [m.build("both", so_far[0], test(dynamic_lists.item_at(m, part, index[0])))]
+                return [tracer.build("both", so_far[0], test(dynamic_lists.item_at(tracer, part, index[0])))]
 
-            return m.fold([part.length], [m.build("lt", 0, part.length)], step)[0]
+            return tracer.fold([part.length], [tracer.build("lt", 0, part.length)], step)[0]
         assert isinstance(part, Scalar)
-        return mixed.is_among(m.build, part, [cls for cls in mixed.CLASSES if cls.type in types])
+        return mixed.is_among(tracer.build, part, [cls for cls in mixed.CLASSES if cls.type in types])
 
-    return functools.reduce(functools.partial(m.build, "both"), map(test, parts))
+    return functools.reduce(functools.partial(tracer.build, "both"), map(test, parts))
 
 
-def _as_integers(m: Machine, part: Value) -> Value:
-    if isinstance(part, Vector):
+def _as_integers(tracer: Tracer, part: Value) -> Value:
+    if isinstance(part, DynamicList):
         return dynamic_lists.filled(
-            m, Hole(INT), part.length, lambda k: _as_integers(m, dynamic_lists.item_at(m, part, k))
+            tracer, Hole(INT), part.length, lambda k: _as_integers(tracer, dynamic_lists.item_at(tracer, part, k))
         )
     assert isinstance(part, Scalar)
-    return mixed.as_class(m.build, part, dtypes.joined(*(cls for cls in _classes(part) if cls.type is not REAL)))
+    return mixed.as_class(tracer.build, part, dtypes.joined(*(cls for cls in _classes(part) if cls.type is not REAL)))
 
 
-def gives_floats(m: Machine, operands: Sequence[Value]) -> bool:
+def gives_floats(tracer: Tracer, operands: Sequence[Value]) -> bool:
     """Whether arithmetic on these is in floats, whatever the classes of the mixed ones."""
     numeric = (x for x in operands if arrays.is_array(x) or (isinstance(x, Scalar) and not isinstance(x, Mixed)))
-    return any(arrays.operand(m, x).element is REAL for x in numeric)
+    return any(arrays.operand(tracer, x).element is REAL for x in numeric)
 
 
-def with_each_dtype(m: Machine, action: Callable[..., Value], *values: Value) -> Value:
+def with_each_dtype(tracer: Tracer, action: Callable[..., Value], *values: Value) -> Value:
     """Apply a NumPy function to values that may hold mixed numbers. See Note [Dtypes that depend on the path]."""
-    parts = list(_parts(m, values))
+    parts = list(_parts(tracer, values))
     meets_narrow = any(arrays.narrow_of(x) not in (None, np.float32) for x in parts if not isinstance(x, Mixed))
     found = list(dict.fromkeys(x for x in parts if _decides_dtype(x, meets_narrow)))
     if not found:
         return action(*values)
 
     def given(*chosen: Value) -> Value:
-        return action(*(_replaced(m, value, dict(zip(found, chosen, strict=True))) for value in values))
+        return action(*(_replaced(tracer, value, dict(zip(found, chosen, strict=True))) for value in values))
 
     numbers = [x for x in found if isinstance(x, Mixed)]
     is_few = len(numbers) == len(found) <= _MOST_SPLIT
@@ -103,20 +103,24 @@ def with_each_dtype(m: Machine, action: Callable[..., Value], *values: Value) ->
     is_special = meets_narrow or any(
         cls.type not in (INT, REAL) or cls.type is INT and cls.narrow for x in found for cls in _classes(x)
     )
-    mode = m.context.assumed.dtypes
+    mode = tracer.context.assumed.dtypes
     if is_few and (is_special or mode is Dtypes.SPLIT):
-        m.context.splits_large |= any(x.place.is_large for x in numbers)
-        return each_class(m, given, *found)
+        tracer.context.splits_large |= any(x.place.is_large for x in numbers)
+        return each_class(tracer, given, *found)
     if mode is Dtypes.MERGED:
-        m.context.merges_dtypes = True
+        tracer.context.merges_dtypes = True
         return given(*map(mixed.plain, found))
-    are_integers = _all_among(m, found, (BOOL, INT))
-    m.refuse_unless(
-        m.build("negate", are_integers if mode is Dtypes.CHECKED else _all_among(m, found, (BOOL,))), *_REFUSAL
+    are_integers = _all_among(tracer, found, (BOOL, INT))
+    tracer.refuse_unless(
+        tracer.build("negate", are_integers if mode is Dtypes.CHECKED else _all_among(tracer, found, (BOOL,))),
+        *_REFUSAL,
     )
     if mode is Dtypes.CHECKED:
         return given(*map(mixed.plain, found))
-    m.context.splits_large |= any(x.place.is_large for x in numbers)
+    tracer.context.splits_large |= any(x.place.is_large for x in numbers)
     return flow.branch(
-        m, are_integers, lambda: given(*(_as_integers(m, x) for x in found)), lambda: given(*map(mixed.plain, found))
+        tracer,
+        are_integers,
+        lambda: given(*(_as_integers(tracer, x) for x in found)),
+        lambda: given(*map(mixed.plain, found)),
     )

@@ -7,7 +7,7 @@ assignment is refused at run time if NumPy would read an element that it has alr
 
 from __future__ import annotations
 
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Cell, Ref, Value, nested
 from satgrad.frontend.core.views import Array, Flat, Index, ravel
 from satgrad.terms.program import Node
@@ -17,19 +17,19 @@ _CAUSE = "the two sides of this assignment overlap, and NumPy would read an elem
 _REMEDY = "add `.copy()` to the right side"
 
 
-def _is_in_c_order(m: Machine, cell: Cell) -> bool:
+def _is_in_c_order(tracer: Tracer, cell: Cell) -> bool:
     """Whether the array that Python would have in place of a buffer is known to be laid out as the buffer is."""
-    if cell in m.context.cells:
-        return bool(m.context.inputs.leaves[m.context.cells.index(cell)].flags.c_contiguous)
+    if cell in tracer.context.cells:
+        return bool(tracer.context.inputs.leaves[tracer.context.cells.index(cell)].flags.c_contiguous)
     assert isinstance(cell.type, Buffer)
-    known = (array for value in m.state.contents.values() for array in nested(value) if isinstance(array, Array))
+    known = (array for value in tracer.state.contents.values() for array in nested(value) if isinstance(array, Array))
     return cell.type.rank == 1 or any(array.cell is cell and array.is_whole and array.is_dense for array in known)
 
 
-def _placement(m: Machine, array: Array, buffer: Node) -> tuple[Node, Node]:
+def _placement(tracer: Tracer, array: Array, buffer: Node) -> tuple[Node, Node]:
     """The address of a view's first element, and the stride of its last axis."""
     assert isinstance(buffer.type, Buffer)
-    build, zeros = m.build, [m.build.constant(0)] * (len(array.shape) - 1)
+    build, zeros = tracer.build, [tracer.build.constant(0)] * (len(array.shape) - 1)
     shape = [build("dim", buffer, axis) for axis in range(buffer.type.rank)]
     first, second = (ravel(build, array.locate(build, [*zeros, build.constant(k)]), shape) for k in (0, 1))
     return first, build("isub", second, first)
@@ -41,17 +41,19 @@ def _have_one_stride(a: Array, b: Array) -> bool:
     return steps[0] == steps[1] and (a.base == b.base or isinstance(a.base, Ref) and isinstance(b.base, Ref))
 
 
-def refuse_stale_reads(m: Machine, target: Array, source: Value, is_flat: bool) -> None:
+def refuse_stale_reads(tracer: Tracer, target: Array, source: Value, is_flat: bool) -> None:
     """Check `target[:] = source`. Through `flat`, NumPy always goes from the first element to the last."""
     if not isinstance(source, Array) or isinstance(source, Flat) or len(target.shape) != 1:
         return
-    build = m.build
-    is_shared = build.constant(True) if source.cell is target.cell else m.state.partners(target.cell).get(source.cell)
+    build = tracer.build
+    is_shared = (
+        build.constant(True) if source.cell is target.cell else tracer.state.partners(target.cell).get(source.cell)
+    )
     if is_shared is None or (_have_one_stride(source, target) and not is_flat):
         return
-    buffer, count, is_known = m.version(target.cell), target.shape[0], _is_in_c_order(m, target.cell)
+    buffer, count, is_known = tracer.version(target.cell), target.shape[0], _is_in_c_order(tracer, target.cell)
     is_line = is_known or target.cell.type == Buffer(target.element, 1)  # Its elements lie in order, up or down.
-    (to, stride), (origin, step) = _placement(m, target, buffer), _placement(m, source, buffer)
+    (to, stride), (origin, step) = _placement(tracer, target, buffer), _placement(tracer, source, buffer)
     is_exposed = build("both", is_shared, build("eq", source.shape[-1], count))
     if not is_flat:
         is_alike = build("eq", build("lt", 0, stride), build("lt", 0, step))
@@ -86,6 +88,6 @@ def refuse_stale_reads(m: Machine, target: Array, source: Value, is_flat: bool) 
             build("both", forwards, build("lt", written_at, read_at)),
             build("both", backwards, build("lt", read_at, written_at)),
         )
-        m.refuse_unless(build("negate", build("both", is_written, is_earlier)), _CAUSE, _REMEDY)
+        tracer.refuse_unless(build("negate", build("both", is_written, is_earlier)), _CAUSE, _REMEDY)
 
-    m.for_each([build("select", is_exposed, count, 0)], check)
+    tracer.for_each([build("select", is_exposed, count, 0)], check)

@@ -15,7 +15,7 @@ import numpy as np
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import flow, views
 from satgrad.frontend.core.mixed import Mixed
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Bound, Compound, Native, Scalar, Static, Union, Value, leaves, map_leaves
 from satgrad.frontend.core.views import Array
 from satgrad.terms.hosts import module_of
@@ -38,31 +38,31 @@ class _Kept(Compound):
     """An `ElementView` in a variable. Its part is the view, which is loaded at each read."""
 
 
-def of_element(m: Machine, view: Array) -> Scalar:
-    number = arrays.load(m, view, ())
-    is_held = view.cell.ambient or view.cell in m.state.reachable(m.state.contents.values())
-    origins = OUTSIDE if is_held else frozenset([m.build.position])
+def of_element(tracer: Tracer, view: Array) -> Scalar:
+    number = arrays.load(tracer, view, ())
+    is_held = view.cell.ambient or view.cell in tracer.state.reachable(tracer.state.contents.values())
+    origins = OUTSIDE if is_held else frozenset([tracer.build.position])
     return ElementView(number.node, False, number.narrow, origins, view=view)
 
 
-def current(m: Machine, value: Value) -> Value:
-    return of_element(m, value.view) if isinstance(value, ElementView) else value
+def current(tracer: Tracer, value: Value) -> Value:
+    return of_element(tracer, value.view) if isinstance(value, ElementView) else value
 
 
 def kept(value: Value) -> Value:
     return _Kept(None, (value.view,)) if isinstance(value, ElementView) else value
 
 
-def fetched(m: Machine, value: Value) -> Value:
+def fetched(tracer: Tracer, value: Value) -> Value:
     """What a variable holds, as an expression gives it."""
     if isinstance(value, Union) and any(isinstance(option, _Kept) for option in value.parts):
-        return flow.each(m, lambda option: fetched(m, option), value)
-    return of_element(m, arrays.as_array(m, value.parts[0])) if isinstance(value, _Kept) else value
+        return flow.each(tracer, lambda option: fetched(tracer, option), value)
+    return of_element(tracer, arrays.as_array(tracer, value.parts[0])) if isinstance(value, _Kept) else value
 
 
-def after_call(m: Machine, callee: Value, args: Sequence[Value], result: Value) -> Value:
+def after_call(tracer: Tracer, callee: Value, args: Sequence[Value], result: Value) -> Value:
     """Give the result of one of NumPy's functions or methods its origins."""
-    if not isinstance(result, Scalar) or m.is_in_prelude:
+    if not isinstance(result, Scalar) or tracer.is_in_prelude:
         return result
     match callee:
         case Bound(parts=(Static(Native(name)), receiver)) if isinstance(receiver, Scalar) or arrays.is_array(receiver):
@@ -75,41 +75,43 @@ def after_call(m: Machine, callee: Value, args: Sequence[Value], result: Value) 
     if name == "squeeze":
         return result
     if name in _VIEWERS and isinstance(first, Array):
-        element = views.rearranged(m, first, (), [None] * len(first.shape), keeps_order=True)
-        return of_element(m, element) if not first.tag.frozen else replace(result, origins=OUTSIDE)
+        element = views.rearranged(tracer, first, (), [None] * len(first.shape), keeps_order=True)
+        return of_element(tracer, element) if not first.tag.frozen else replace(result, origins=OUTSIDE)
     if name in _VIEWERS and isinstance(first, Scalar) and first.origins and first.node is result.node:
         return first
     is_made |= name in _VIEWERS and arrays.is_array(first)
-    origins = frozenset([m.build.position] if is_made else [])
+    origins = frozenset([tracer.build.position] if is_made else [])
     return replace(result if isinstance(result, Mixed) else result.with_node(result.node), origins=origins)
 
 
-def _holders(m: Machine, number: Scalar) -> int:
-    held = (leaf for value in m.state.contents.values() for leaf in leaves(value))
+def _holders(tracer: Tracer, number: Scalar) -> int:
+    held = (leaf for value in tracer.state.contents.values() for leaf in leaves(value))
     return sum(isinstance(leaf, Scalar) and not leaf.origins.isdisjoint(number.origins) for leaf in held)
 
 
-def handed_on(m: Machine, leaf: Value) -> Value:
+def handed_on(tracer: Tracer, leaf: Value) -> Value:
     """An argument, as the callee knows it."""
     if not (isinstance(leaf, Scalar) and leaf.origins):
         return leaf
-    return Scalar(leaf.node, leaf.python, leaf.narrow, leaf.origins | (OUTSIDE if _holders(m, leaf) else frozenset()))
+    return Scalar(
+        leaf.node, leaf.python, leaf.narrow, leaf.origins | (OUTSIDE if _holders(tracer, leaf) else frozenset())
+    )
 
 
-def as_own(m: Machine, argument: Value) -> Value:
+def as_own(tracer: Tracer, argument: Value) -> Value:
     """A derivative's argument, which its caller does not see change."""
-    own = frozenset([m.build.position])
+    own = frozenset([tracer.build.position])
     return map_leaves(argument, lambda x: replace(x, origins=own) if isinstance(x, Scalar) and x.origins else x)
 
 
-def updated(m: Machine, target: Scalar, result: Value) -> Value:
+def updated(tracer: Tracer, target: Scalar, result: Value) -> Value:
     """What an augmented assignment leaves in place of a number that may be such an array."""
-    if m.is_in_prelude or not isinstance(result, Scalar):
+    if tracer.is_in_prelude or not isinstance(result, Scalar):
         return result
     if isinstance(target, ElementView):
-        arrays.write_result(m, target.view, result)
-        return current(m, target)
-    if target.origins >= OUTSIDE or _holders(m, target) > 1:
+        arrays.write_result(tracer, target.view, result)
+        return current(tracer, target)
+    if target.origins >= OUTSIDE or _holders(tracer, target) > 1:
         cause = "an array with no axes is changed in place, and something else may refer to it"
-        raise m.refuse(cause, "write `a = a + b` for `a += b`, or give the array the shape `(1,)`")
+        raise tracer.refuse(cause, "write `a = a + b` for `a += b`, or give the array the shape `(1,)`")
     return replace(result, origins=target.origins)

@@ -21,11 +21,12 @@ from satgrad.frontend.boundary import list_boundary, repeats
 from satgrad.frontend.boundary.inputs import ARRAY, CYCLE, NO_AXES, NUMBERS, Inputs, Signature
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.streams import Stream
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     UNBOUND,
     Cell,
     Closure,
+    DynamicList,
     Foreign,
     Record,
     Ref,
@@ -33,7 +34,6 @@ from satgrad.frontend.core.values import (
     Static,
     Tuple,
     Value,
-    Vector,
 )
 from satgrad.frontend.core.views import Array, all_of
 from satgrad.frontend.source import copies
@@ -91,7 +91,7 @@ class Assumptions:
     )
     shared: dict[object, Global] = field(default_factory=dict)  # See Note [Shared globals].
     read_by_custom: set[object] = field(default_factory=set)  # Those that a function with a custom derivative reads.
-    listed_by_reference: set[object] = field(default_factory=set)  # Sorts of array. See Note [Vectors].
+    listed_by_reference: set[object] = field(default_factory=set)  # Sorts of array. See Note [Dynamic lists].
     unread: frozenset[int] = frozenset()  # See Note [Unread lists].
     holds_views: bool = False  # See Note [Held values].
     squeezes: bool = True  # See Note [Squeezed results].
@@ -108,7 +108,7 @@ class Context:
     ask: Ask
     call: Callable[..., Value]
     function_attribute: Callable[..., Value | None]
-    array_from: Callable[[Machine, Value], Array]
+    array_from: Callable[[Tracer, Value], Array]
     cells: list[Cell] = field(default_factory=list)  # One for each leaf.
     globals: dict[object, Global] = field(default_factory=dict)
     faults: dict[Fault, int] = field(default_factory=dict)
@@ -165,7 +165,7 @@ class Context:
             self._same_arrays = repeats.same_arrays(self.inputs.leaves)
 
     def list_by_reference(self, sorts: set[object]) -> None:
-        """Trace again, unless vectors already refer to the inputs' arrays of these sorts. See Note [Vectors]."""
+        """Trace again, unless vectors already refer to the inputs' arrays of these sorts. See Note [Dynamic lists]."""
         if sorts - self.assumed.listed_by_reference:
             self.assumed.listed_by_reference |= sorts
             raise Retrace
@@ -187,9 +187,9 @@ class Context:
             self.assumed.shared |= self._shareable
             raise Retrace
 
-    def realise_shared(self, m: Machine, objects: list[Cell]) -> None:
+    def realise_shared(self, tracer: Tracer, objects: list[Cell]) -> None:
         for key, read in self.assumed.shared.items():
-            m.shared[key] = self._value_of(m, self._read(key, read.namespace, read.name), objects)
+            tracer.shared[key] = self._value_of(tracer, self._read(key, read.namespace, read.name), objects)
 
     def _read(self, key: object, namespace: Mapping[Any, Any], name: Any) -> Global:
         first, obj = len(self.cells), namespace.get(name, UNBOUND)
@@ -200,10 +200,10 @@ class Context:
         self.globals[key] = Global(namespace, name, signature, leaves, is_constant, obj if is_constant else None)
         return self.globals[key]
 
-    def _value_of(self, m: Machine, read: Global, objects: list[Cell] | None = None) -> Value:
-        return self.realise(m, read.signature, iter(read.leaves), objects)
+    def _value_of(self, tracer: Tracer, read: Global, objects: list[Cell] | None = None) -> Value:
+        return self.realise(tracer, read.signature, iter(read.leaves), objects)
 
-    def lookup(self, m: Machine, namespace: Mapping[Any, Any], name: Any, owner: object = None) -> Value:
+    def lookup(self, tracer: Tracer, namespace: Mapping[Any, Any], name: Any, owner: object = None) -> Value:
         """A global or a class attribute. `owner` identifies a namespace that is only a view."""
         key = id(namespace if owner is None else owner), type(namespace), name
         if key not in self.globals:
@@ -212,32 +212,32 @@ class Context:
             # An instance in a class may be a descriptor, and those are known by their frozen form.
             if containers[first:] and (owner is None or type(containers[first]) in (list, dict)):
                 self._shareable[key] = read
-        if key in self.assumed.shared and key not in m.shared:
+        if key in self.assumed.shared and key not in tracer.shared:
             self.assumed.read_by_custom.add(key)
             raise Retrace
-        value = m.shared[key] if key in m.shared else self._value_of(m, self.globals[key])
-        m.looked_up.update(m.state.reachable([value]))
+        value = tracer.shared[key] if key in tracer.shared else self._value_of(tracer, self.globals[key])
+        tracer.looked_up.update(tracer.state.reachable([value]))
         return value
 
     def realise(
-        self, m: Machine, signature: Signature, leaves: Iterator[int], objects: list[Cell] | None = None
+        self, tracer: Tracer, signature: Signature, leaves: Iterator[int], objects: list[Cell] | None = None
     ) -> Value:
         """The value of an input. Its containers can be changed only if there are `objects` to list them in."""
         if signature in NUMBERS:
             leaf = next(leaves)
             known = self.inputs.leaves[leaf]
             known = dtypes.widened(known).item() if isinstance(known, np.generic) else known
-            node = self.build.constant(known) if leaf in self.fixed else m.ambient(self.cells[leaf])
+            node = self.build.constant(known) if leaf in self.fixed else tracer.ambient(self.cells[leaf])
             return Scalar(node, not issubclass(signature, np.generic), self.cells[leaf].narrow)
         kind, tag, *parts = signature
         if kind == NO_AXES:
-            return replace(cast(Scalar, self.realise(m, tag, leaves)), origins=OUTSIDE)
+            return replace(cast(Scalar, self.realise(tracer, tag, leaves)), origins=OUTSIDE)
         if kind == ARRAY:
             leaf = next(leaves)
             cell = self.cells[self._same_arrays.get(leaf, leaf)]
-            shape = [self.build("dim", m.ambient(cell), axis) for axis in range(parts[0])]
+            shape = [self.build("dim", tracer.ambient(cell), axis) for axis in range(parts[0])]
             shape = [self.build.constant(len(self.inputs.leaves[leaf]))] if cell.is_stream else shape
-            return all_of(m, Ref(cell), shape, dense=parts[1])
+            return all_of(tracer, Ref(cell), shape, dense=parts[1])
         if kind is Static:
             assert isinstance(tag, Static)
             return tag
@@ -246,22 +246,22 @@ class Context:
         if kind is Foreign:
             return Foreign(tag, parts[0])
         place = len(objects or ())
-        if kind is Vector:
-            vector = list_boundary.from_input(m, self.realise(m, parts[0], leaves), tag, objects)
-            return vector if objects is None else m.object_in(self._first_arrival(objects, place), list)
+        if kind is DynamicList:
+            vector = list_boundary.from_input(tracer, self.realise(tracer, parts[0], leaves), tag, objects)
+            return vector if objects is None else tracer.object_in(self._first_arrival(objects, place), list)
 
         cell = Cell()
         is_object = objects is not None and (kind is Record or (kind is Tuple and tag is list))
         if objects is not None and is_object:
             objects.append(cell)
-        values = tuple(self.realise(m, part, leaves, objects) for part in parts)
+        values = tuple(self.realise(tracer, part, leaves, objects) for part in parts)
         if kind is Closure:
             return _closure(tag, values)
         if objects is None or not is_object:
             compound: Value = kind(tag, values)
             return compound
-        m.state.contents[cell] = kind(tag, values)
-        return m.object_in(self._first_arrival(objects, place), list if kind is Tuple else tag[0])
+        tracer.state.contents[cell] = kind(tag, values)
+        return tracer.object_in(self._first_arrival(objects, place), list if kind is Tuple else tag[0])
 
     def _first_arrival(self, objects: Sequence[Cell], place: int) -> Cell:
         containers = self.inputs.containers

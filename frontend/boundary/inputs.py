@@ -22,6 +22,7 @@ from satgrad.frontend.core.values import (
     UNBOUND,
     Bound,
     Closure,
+    DynamicList,
     Foreign,
     FunctionTraits,
     Generator,
@@ -31,7 +32,6 @@ from satgrad.frontend.core.values import (
     Slice,
     Static,
     Tuple,
-    Vector,
     Witnessed,
     Wrapped,
 )
@@ -350,7 +350,7 @@ def _sequence(inputs: Inputs, sequence: Any) -> Signature:
     is_long = len(sequence) > _LONGEST_SPLIT_LIST and isinstance(sequence, list)
     if is_long and set(map(type, sequence)) in ({float}, {np.float64}):
         inputs.containers.append(sequence)
-        return Vector, type(sequence[0]) is float, inputs.describe(np.array(sequence))
+        return DynamicList, type(sequence[0]) is float, inputs.describe(np.array(sequence))
     stored = sequence if type(sequence) in (list, tuple) else tuple.__getitem__(sequence, slice(None))
     return inputs.compound(sequence, Tuple, type(sequence), stored)
 

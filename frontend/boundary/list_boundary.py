@@ -12,11 +12,12 @@ from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.mixed import MixedHole
 from satgrad.frontend.core.mixed_operations import restored
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
     Cell,
     Compound,
+    DynamicList,
     Hole,
     Record,
     Ref,
@@ -24,7 +25,6 @@ from satgrad.frontend.core.values import (
     Tuple,
     Union,
     Value,
-    Vector,
     map_leaves,
     nested,
     tuple_of,
@@ -35,29 +35,31 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import REAL, Buffer
 
 
-def from_input(m: Machine, array: Value, python: bool, objects: list[Cell] | None) -> Value:
+def from_input(tracer: Tracer, array: Value, python: bool, objects: list[Cell] | None) -> Value:
     """A list that arrived as an array. One that may be changed gets memory of its own."""
     assert isinstance(array, Array)
-    vector = dynamic_lists.over(m, array, python)
+    vector = dynamic_lists.over(tracer, array, python)
     if objects is None:
         return vector
-    objects.append(m.new_cell(dynamic_lists.copied(m, vector)))
-    return m.object_in(objects[-1], list)
+    objects.append(tracer.new_cell(dynamic_lists.copied(tracer, vector)))
+    return tracer.object_in(objects[-1], list)
 
 
 def maker(
-    m: Machine, vector: Vector, add: Callable[[Node], int], assemble: Callable[..., Any]
+    tracer: Tracer, vector: DynamicList, add: Callable[[Node], int], assemble: Callable[..., Any]
 ) -> Callable[[Sequence[Any], Inputs], Any]:
     """How to make the Python list from a kernel's results."""
     if isinstance(vector.form, MixedHole) and not vector.form.is_large:  # Equal numbers of one class are quicker.
-        numbers = arrays.materialise(m, arrays.operand(m, dynamic_lists.numbers_of(m, vector)))
-        vector = dynamic_lists.over(m, numbers, vector.form.python)
-    form, exact = vector.form, dynamic_lists.copied(m, vector)
-    length, places = add(vector.length), [add(m.version(x.cell)) for x in exact.parts if isinstance(x, Ref)]
+        numbers = arrays.materialise(tracer, arrays.operand(tracer, dynamic_lists.numbers_of(tracer, vector)))
+        vector = dynamic_lists.over(tracer, numbers, vector.form.python)
+    form, exact = vector.form, dynamic_lists.copied(tracer, vector)
+    length, places = add(vector.length), [add(tracer.version(x.cell)) for x in exact.parts if isinstance(x, Ref)]
     holes = dynamic_lists.holes_in(form)
     if not _can_leave(form):
-        raise m.refuse("a list of functions, ranges or iterators is returned to Python", "return numbers and arrays")
-    references = {part: _viewer(m, part) for part in nested(form) if isinstance(part, Array)}
+        raise tracer.refuse(
+            "a list of functions, ranges or iterators is returned to Python", "return numbers and arrays"
+        )
+    references = {part: _viewer(tracer, part) for part in nested(form) if isinstance(part, Array)}
 
     def make(results: Sequence[Any], inputs: Inputs) -> Any:
         def item(form: Value, numbers: Iterator[Any], pools: Iterator[Any]) -> Any:
@@ -84,19 +86,19 @@ def maker(
     return make
 
 
-def _viewer(m: Machine, form: Array) -> Callable[[Iterator[Any], Inputs], Any]:
+def _viewer(tracer: Tracer, form: Array) -> Callable[[Iterator[Any], Inputs], Any]:
     """From the columns of an array that is kept by reference, to that view of the caller's array."""
     nodes: list[Node] = []
 
     def filled(leaf: Value) -> Value:
         if not isinstance(leaf, Hole):
             return leaf
-        nodes.append(m.unknown(leaf.type))
+        nodes.append(tracer.unknown(leaf.type))
         return leaf.filled(nodes[-1])
 
     array = map_leaves(form, filled)
     assert isinstance(array, Array)
-    take, leaf = numpy_views.taker(array, nodes.index), m.context.cells.index(array.cell)
+    take, leaf = numpy_views.taker(array, nodes.index), tracer.context.cells.index(array.cell)
 
     def view(numbers: Iterator[Any], inputs: Inputs) -> Any:
         own = [next(numbers) for _ in nodes]
@@ -130,27 +132,27 @@ class Listed(Compound):
     """Stands for a list of floats in a skeleton. Its one part is the skeleton of an array of them."""
 
 
-def skeleton(m: Machine, vector: Vector, of_array: Callable[[Machine, Value], Value]) -> Value:
+def skeleton(tracer: Tracer, vector: DynamicList, of_array: Callable[[Tracer, Value], Value]) -> Value:
     if isinstance(vector.form, Hole) and vector.form.type is REAL:
-        return Listed(vector.form.python, (of_array(m, dynamic_lists.numbers_of(m, vector)),))
+        return Listed(vector.form.python, (of_array(tracer, dynamic_lists.numbers_of(tracer, vector)),))
     if any(isinstance(part, Ref) and part.cell.type == Buffer(REAL, 1) for part in vector.parts):
         cause = "a derivative would be a list of run-time length, whose items are not plain floats"
-        raise m.refuse(cause, "make an array of the list, with `np.array`")
+        raise tracer.refuse(cause, "make an array of the list, with `np.array`")
     return NONE
 
 
-def filled(m: Machine, structure: Listed, array: Value) -> Value:
+def filled(tracer: Tracer, structure: Listed, array: Value) -> Value:
     assert isinstance(array, Array)
-    return m.new_object(list, dynamic_lists.over(m, array, structure.tag))
+    return tracer.new_object(list, dynamic_lists.over(tracer, array, structure.tag))
 
 
-def aligned(m: Machine, structure: Value, given: Value) -> tuple[Value, Value]:
+def aligned(tracer: Tracer, structure: Value, given: Value) -> tuple[Value, Value]:
     """A skeleton and a tangent that are alike, even if only one of them is a vector."""
-    contents = m.contents(given)
+    contents = tracer.contents(given)
     if isinstance(structure, Listed):
         if isinstance(contents, Tuple):
-            given = tuple_of(m.scalar(0.0) if part == NONE else part for part in contents.parts)
+            given = tuple_of(tracer.scalar(0.0) if part == NONE else part for part in contents.parts)
         return structure.parts[0], given
-    if isinstance(contents, Vector) and isinstance(structure, Tuple):
-        return structure, tuple_of(iteration.unpacked(m, given, len(structure.parts)))
+    if isinstance(contents, DynamicList) and isinstance(structure, Tuple):
+        return structure, tuple_of(iteration.unpacked(tracer, given, len(structure.parts)))
     return structure, given

@@ -24,12 +24,13 @@ from satgrad.frontend.boundary.inputs import Inputs, attributes
 from satgrad.frontend.core import dtypes, views
 from satgrad.frontend.core.mixed import Mixed
 from satgrad.frontend.core.streams import generator_at
-from satgrad.frontend.core.tracer import Machine, State
+from satgrad.frontend.core.tracer import State, Tracer
 from satgrad.frontend.core.values import (
     UNBOUND,
     Bound,
     Cell,
     Closure,
+    DynamicList,
     Generator,
     Object,
     Record,
@@ -40,7 +41,6 @@ from satgrad.frontend.core.values import (
     Tuple,
     Union,
     Value,
-    Vector,
     View,
     leaves,
     nested,
@@ -101,12 +101,14 @@ def either(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -
 class Outputs:
     """See Note [Returned views]."""
 
-    def __init__(self, m: Machine, containers: Sequence[Cell] | None, values: Sequence[Value] | None = None) -> None:
+    def __init__(
+        self, tracer: Tracer, containers: Sequence[Cell] | None, values: Sequence[Value] | None = None
+    ) -> None:
         """Without the inputs' `containers`, everything is made anew, and of exactly its class.
 
         What is shared among `values` will be shared among the objects that are made of them.
         """
-        self.m, self.containers, self.is_detached = m, list(containers or ()), containers is None
+        self.tracer, self.containers, self.is_detached = tracer, list(containers or ()), containers is None
         self.nodes: list[Node] = []
         self.lengths: list[int] = []  # The places of the results that are lengths of views.
         self.gives_inputs = False  # Whether any maker needs the call's `Inputs`,
@@ -120,7 +122,7 @@ class Outputs:
             for cell in (leaf.cell for leaf in leaves(value) if isinstance(leaf, Ref)):
                 self._uses[cell] += 1
                 if self._uses[cell] == 1 and cell.type is None and cell not in self.containers:
-                    pending.append(m.state.contents[cell])
+                    pending.append(tracer.state.contents[cell])
 
     def add(self, node: Node) -> int:
         self.nodes.append(node)
@@ -136,12 +138,12 @@ class Outputs:
         return make
 
     def maker(self, value: Value) -> Maker:
-        m = self.m
-        match objects.usable(m, value):
+        tracer = self.tracer
+        match objects.usable(tracer, value):
             case Static(obj):
                 return lambda *_: obj
             case Mixed() as x if self.is_detached or (x.place.is_large and x.node.type is REAL):
-                return self.maker(exactly(m, x))
+                return self.maker(exactly(tracer, x))
             case Scalar(node, python, narrow):
                 number = self._result(node)
                 if narrow or (self.is_detached and not python):
@@ -156,19 +158,19 @@ class Outputs:
                 words = self._array(state)
                 return lambda *given: generator_at(words(*given))
             case Object(tag=cls) if cls is tuple:
-                return self.maker(Text(tuple, (m.new_object(list, m.contents(value)),)))
+                return self.maker(Text(tuple, (tracer.new_object(list, tracer.contents(value)),)))
             case Object(cell=cell) if cell not in self._path:
-                return self._cell(cell, lambda: self._contents(m.contents(value)))
+                return self._cell(cell, lambda: self._contents(tracer.contents(value)))
             case Ref(cell) if cell not in self._path:
-                return self._cell(cell, lambda: self._variable(m.state.contents[cell]))
+                return self._cell(cell, lambda: self._variable(tracer.state.contents[cell]))
             case Union() as union:
                 return self._union(union, self.maker)
             case View(tag=listing, parts=(source,)):
                 owner, name = self.maker(source), listing.__name__.removeprefix("_")
                 return lambda *given: getattr(owner(*given), name)()
-            case Tuple() | Record() | Vector():
+            case Tuple() | Record() | DynamicList():
                 if self._keeps_identity and not issubclass(objects.class_of(value), tuple):
-                    m.context.share_globals()
+                    tracer.context.share_globals()
                 return self._contents(value)
             case Closure(tag=(definition, captured, defaulted, _), parts=parts):
                 cells = (self.maker(x) if isinstance(x, Ref) else self._variable(x) for x in parts[: len(captured)])
@@ -181,18 +183,18 @@ class Outputs:
         cause = (
             f"the source cast that would give Python this `{objects.class_of(value).__name__}` cannot be materialised"
         )
-        raise m.refuse(cause, "return the numbers and arrays that it is made of")
+        raise tracer.refuse(cause, "return the numbers and arrays that it is made of")
 
     def refill(self, cell: Cell, before: Mapping[Cell, Value], is_unread: bool) -> Maker:
         """What `refill` needs for one of the inputs' containers. A field that was never assigned is left as it is."""
-        assigned, itself = self.m.context.assigned, self._input(cell)
+        assigned, itself = self.tracer.context.assigned, self._input(cell)
 
         def changes(contents: Value) -> Maker:
             if isinstance(contents, Union):
                 return self._union(contents, changes)
             if (
-                isinstance(contents, Vector)
-                and not self.m.context.rearranges_lists
+                isinstance(contents, DynamicList)
+                and not self.tracer.context.rearranges_lists
                 and not dynamic_lists.is_plain(contents.form)
             ):
                 old = before[cell]
@@ -208,7 +210,7 @@ class Outputs:
             }
             return lambda *given: {key: make(*given) for key, make in makers.items()}
 
-        make = changes(self.m.state.contents[cell])
+        make = changes(self.tracer.state.contents[cell])
         return (lambda *given: Appended(make(*given))) if is_unread else make
 
     def _union(self, union: Union, maker: Callable[[Value], Maker]) -> Maker:
@@ -216,29 +218,35 @@ class Outputs:
         return lambda results, inputs: next(make for k, make in options if results[k])(results, inputs)
 
     def _contents(self, contents: Value) -> Maker:
-        if isinstance(contents, Vector):
+        if isinstance(contents, DynamicList):
             return self._list(contents)
         if isinstance(contents, Union):
             return self._union(contents, self._contents)
         return self._container(contents) if isinstance(contents, Tuple | Record) else self.maker(contents)
 
-    def _list(self, vector: Vector, kept: Collection[Cell] = ()) -> Maker:
+    def _list(self, vector: DynamicList, kept: Collection[Cell] = ()) -> Maker:
         """Its items are copies, which must not stand for the caller's objects. `kept` stay in their places."""
-        m, parts = self.m, list(nested(vector.form))
+        tracer, parts = self.tracer, list(nested(vector.form))
         if self._keeps_identity:
-            if sorts := dynamic_lists.sorts_to_refer_to(m, vector.form):
-                m.context.list_by_reference(sorts if not kept else {x for x in sorts if "view" in m.context.listed[x]})
-            listed = (m.state.contents[x] for x in self.containers if dynamic_lists.is_listed(m, x) and x not in kept)
+            if sorts := dynamic_lists.sorts_to_refer_to(tracer, vector.form):
+                tracer.context.list_by_reference(
+                    sorts if not kept else {x for x in sorts if "view" in tracer.context.listed[x]}
+                )
+            listed = (
+                tracer.state.contents[x]
+                for x in self.containers
+                if dynamic_lists.is_listed(tracer, x) and x not in kept
+            )
             classes = {objects.class_of(contents) for contents in listed}
             for cls in classes.intersection(
                 list if isinstance(x, dynamic_lists.Pooled) and x.tag.is_list else objects.class_of(x) for x in parts
             ):
                 if not objects.is_frozen(cls):
                     cause = f"Python would get copies of its own `{cls.__name__}` objects, in a list of run-time length"
-                    raise m.refuse(cause, "give back their indices, or put copies in the list")
+                    raise tracer.refuse(cause, "give back their indices, or put copies in the list")
         self.gives_inputs |= any(isinstance(part, Array) for part in parts)
         self._gives_labels(parts)
-        return list_boundary.maker(m, vector, self.add, assemble)
+        return list_boundary.maker(tracer, vector, self.add, assemble)
 
     def _variable(self, contents: Value) -> Maker:
         make = self.maker(contents)
@@ -250,14 +258,14 @@ class Outputs:
     def _input(self, cell: Cell) -> Maker:
         self.gives_inputs = True
         if cell.ambient:
-            leaf = self.m.context.cells.index(cell)
+            leaf = self.tracer.context.cells.index(cell)
             return lambda _, inputs: inputs.leaves[leaf]
         index, self.gives_containers = self.containers.index(cell), True
         return lambda _, inputs: inputs.containers[index]
 
     def _is_shared(self, cell: Cell) -> bool:
         """Whether the caller can reach it in a second way."""
-        partners = self.m.state.partners(cell)
+        partners = self.tracer.state.partners(cell)
         return self._is_input(cell) or self._uses[cell] > 1 or any(self._is_input(p) or self._uses[p] for p in partners)
 
     def _cell(self, cell: Cell, maker: Callable[[], Maker]) -> Maker:
@@ -270,29 +278,29 @@ class Outputs:
             self._path.pop()
             if make not in self._plain and self._keeps_identity and self._is_shared(cell):
                 make, self.gives_inputs = _once(make), True
-            for other, is_same in self.m.state.partners(cell).items() if self._keeps_identity else ():
+            for other, is_same in self.tracer.state.partners(cell).items() if self._keeps_identity else ():
                 if self._is_input(other) or other in self._makers:
-                    differs = self.add(self.m.build("negate", is_same))
+                    differs = self.add(self.tracer.build("negate", is_same))
                     make = _unless_same(differs, make, self._makers.get(other) or self._input(other))
             self._makers[cell] = make
         return self._makers[cell]
 
     def _buffer(self, cell: Cell) -> Maker:
         def maker() -> Maker:
-            wide = self._result(self.m.version(cell))
+            wide = self._result(self.tracer.version(cell))
             return (lambda *given: wide(*given).astype(cell.narrow)) if cell.narrow else wide
 
         return self._cell(cell, maker)
 
     def _array(self, array: Array) -> Maker:
-        m = self.m
+        tracer = self.tracer
         if array.is_whole:
             return self._buffer(array.cell)
         if not (self._keeps_identity and self._is_shared(array.cell)) or array.tag.frozen not in _VIEWS:
-            return self._buffer(arrays.materialise(m, arrays.operand(m, array)).cell)
+            return self._buffer(arrays.materialise(tracer, arrays.operand(tracer, array)).cell)
         buffer, places = self._buffer(array.cell), {length: self.add(length) for length in array.shape}
         take = numpy_views.taker(array, lambda node: places[node] if node in places else self.add(node))
-        dtype, shape = arrays.operand(m, array).dtype, [places[length] for length in array.shape]
+        dtype, shape = arrays.operand(tracer, array).dtype, [places[length] for length in array.shape]
         self.lengths += shape
 
         def make(results: Sequence[Any], inputs: Inputs) -> Any:
@@ -323,7 +331,7 @@ class Outputs:
     def _gives_labels(self, parts: Iterable[Value]) -> bool:
         """Whether any is pandas data, whose labels may have to be taken from the call's own."""
         is_needed = any(
-            isinstance(x, Record) and pandas_data.is_data(self.m, x) and x.items["_kind"] == Static("others")
+            isinstance(x, Record) and pandas_data.is_data(self.tracer, x) and x.items["_kind"] == Static("others")
             for x in parts
         )
         self.gives_inputs |= is_needed

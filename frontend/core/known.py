@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Scalar, Value
 from satgrad.terms.program import Node, Region
 from satgrad.terms.types import BOOL, INT, REAL, Product
@@ -24,34 +24,34 @@ class Unroll(Exception):
         self.loop = loop
 
 
-def try_to_know(m: Machine, node: Node) -> None:
+def try_to_know(tracer: Tracer, node: Node) -> None:
     """If tracing again in another way would make this number known, ask for that."""
     leaves: set[int] = set()
     loops: list[Region] = []
-    pending: list[tuple[Machine, Node, tuple[int, ...]]] = [(m, node, ())]
+    pending: list[tuple[Tracer, Node, tuple[int, ...]]] = [(tracer, node, ())]
     seen: set[tuple[Node, tuple[int, ...]]] = set()
     while pending:
-        machine, node, path = pending.pop()
+        tracer, node, path = pending.pop()
         if (node, path) in seen or node.is_constant:
             continue
         seen.add((node, path))
-        ambient = next((cell for cell, parameter in machine.ambients.items() if parameter is node), None)
+        ambient = next((cell for cell, parameter in tracer.ambients.items() if parameter is node), None)
         if node.op == "field":
-            pending.append((machine, node.args[0], (node.data, *path)))
+            pending.append((tracer, node.args[0], (node.data, *path)))
         elif node.op == "tuple" and path:
-            pending.append((machine, node.args[path[0]], path[1:]))
+            pending.append((tracer, node.args[path[0]], path[1:]))
         elif ambient and node.type in (INT, BOOL):
-            leaves.add(m.context.cells.index(ambient))
-        elif node.op == "parameter" and machine.caller and not ambient:
-            pending.append((machine.caller[0], machine.caller[1][node.data.parameter], path))
+            leaves.add(tracer.context.cells.index(ambient))
+        elif node.op == "parameter" and tracer.caller and not ambient:
+            pending.append((tracer.caller[0], tracer.caller[1][node.place.parameter], path))
         elif node.op == "counter":
             loops.append(node.scope)
-            pending.append((machine, node.scope.control, ()))
+            pending.append((tracer, node.scope.control, ()))
         elif node.op in ("call", "tuple"):
             given = (arg for arg in node.args if arg.type in (INT, BOOL) or isinstance(arg.type, Product))
-            pending.extend((machine, arg, ()) for arg in given)
+            pending.extend((tracer, arg, ()) for arg in given)
         elif node.args and node.op not in ("load", "dim"):
-            pending.extend((machine, arg, ()) for arg in node.args)
+            pending.extend((tracer, arg, ()) for arg in node.args)
         else:
             return
     if leaves:
@@ -61,10 +61,10 @@ def try_to_know(m: Machine, node: Node) -> None:
             raise Unroll(loop)
 
 
-def known_integer(m: Machine, value: Value, role: str) -> int:
+def known_integer(tracer: Tracer, value: Value, role: str) -> int:
     if not isinstance(value, Scalar) or value.node.type is REAL:
-        raise m.refuse(f"{role} must be an integer", "pass a plain integer here")
+        raise tracer.refuse(f"{role} must be an integer", "pass a plain integer here")
     if not value.node.is_constant:
-        try_to_know(m, value.node)
-        raise m.refuse(f"{role} is not known until the program runs", "make it a constant, or an argument")
+        try_to_know(tracer, value.node)
+        raise tracer.refuse(f"{role} is not known until the program runs", "make it a constant, or an argument")
     return int(value.node.data)

@@ -16,7 +16,7 @@ from satgrad.terms.hosts import imported
 Handler = TypeVar("Handler", bound=Callable[..., Value])
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# A handler takes the machine, and then the function's own arguments as values. None of them is a union.
+# A handler takes the tracer, and then the function's own arguments as values. None of them is a union.
 FUNCTIONS: dict[Any, Native] = {}
 AWAITED: dict[str, Native] = {}  # By dotted name, the functions of modules that are slow to import.
 METHODS: dict[tuple[type, str], Native] = {}
@@ -60,12 +60,14 @@ def defines(*functions: Any, method: str | None = None, owner: type = np.ndarray
     """Let a function of the prelude stand for some of a library's, and perhaps for a method."""
 
     def register(function: Function) -> Function:
-        def handler(m: Any, /, *args: Value, **keywords: Value) -> Value:
-            args = tuple(arg.settled(m) for arg in args)
-            return laid_out_like(m, m.call(m.context.prelude_function(function), *args, **keywords), args)
+        def handler(tracer: Any, /, *args: Value, **keywords: Value) -> Value:
+            args = tuple(arg.settled(tracer) for arg in args)
+            return laid_out_like(
+                tracer, tracer.call(tracer.context.prelude_function(function), *args, **keywords), args
+            )
 
-        machine = inspect.Parameter("machine", inspect.Parameter.POSITIONAL_ONLY)
-        vars(handler)["__signature__"] = inspect.Signature([machine, *inspect.signature(function).parameters.values()])
+        tracer = inspect.Parameter("tracer", inspect.Parameter.POSITIONAL_ONLY)
+        vars(handler)["__signature__"] = inspect.Signature([tracer, *inspect.signature(function).parameters.values()])
         handler.__module__ = function.__module__
         implements(*functions)(handler)
         if method:

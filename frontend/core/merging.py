@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from satgrad.frontend.core import mixed
-from satgrad.frontend.core.tracer import Machine, State
+from satgrad.frontend.core.tracer import State, Tracer
 from satgrad.frontend.core.values import ABSENT, Cell, Compound, Hole, Ref, Scalar, Union, Value, leaves, node_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node
@@ -92,9 +92,9 @@ class Outline:
     """The forms of the variables at the head of a loop or after a branch. See Note [Aliases]."""
 
     def __init__(
-        self, m: Machine, first: State, roots: Iterable[Cell], since: int, keeps_apart: bool, is_loop: bool = False
+        self, tracer: Tracer, first: State, roots: Iterable[Cell], since: int, keeps_apart: bool, is_loop: bool = False
     ) -> None:
-        self.build, self._seals = m.build, m.seals
+        self.build, self._seals = tracer.build, tracer.seals
         self.since = since  # What is stamped earlier exists on every path.
         self.keeps_apart, self.is_loop = keeps_apart, is_loop
         self.roots = list(roots)

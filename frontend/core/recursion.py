@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
-from satgrad.frontend.core.tracer import Machine, Unreachable
+from satgrad.frontend.core.tracer import Tracer, Unreachable
 from satgrad.frontend.core.values import Cell
 from satgrad.terms.support.errors import LimitError
 from satgrad.terms.support.limits import NESTING
@@ -34,8 +34,8 @@ class Assumption(Generic[T]):
     is_used: bool = False
 
 
-def traced_once(m: Machine, key: object, name: str, attempt: Callable[[Assumption[T]], T]) -> T:
-    context, position = m.context, m.build.position
+def traced_once(tracer: Tracer, key: object, name: str, attempt: Callable[[Assumption[T]], T]) -> T:
+    context, position = tracer.context, tracer.build.position
     if key in context.stack:
         assumption: Assumption[T] = context.stack[key]
         assumption.is_used = True
@@ -48,7 +48,7 @@ def traced_once(m: Machine, key: object, name: str, attempt: Callable[[Assumptio
         assumption = context.stack[key] = Assumption()
         known = len(context.summaries)
         try:
-            if result := _fixed_point(m, assumption, attempt):
+            if result := _fixed_point(tracer, assumption, attempt):
                 context.summaries[key] = result
         except BaseException:
             while assumption.is_used and len(context.summaries) > known:  # These may rest on it.
@@ -56,15 +56,15 @@ def traced_once(m: Machine, key: object, name: str, attempt: Callable[[Assumptio
             raise
         finally:
             del context.stack[key]
-            m.build.position = position
+            tracer.build.position = position
     if key not in context.summaries:
         raise LimitError(f"`{name}` gives new types at every level", _SAME_TYPES, position)
     found: T = context.summaries[key]
     return found
 
 
-def _fixed_point(m: Machine, assumption: Assumption[T], attempt: Callable[[Assumption[T]], T]) -> T | None:
-    summaries = m.context.summaries
+def _fixed_point(tracer: Tracer, assumption: Assumption[T], attempt: Callable[[Assumption[T]], T]) -> T | None:
+    summaries = tracer.context.summaries
     for _ in range(_MOST_PASSES):
         known, assumption.is_used = len(summaries), False
         result = attempt(assumption)
@@ -79,7 +79,9 @@ def _fixed_point(m: Machine, assumption: Assumption[T], attempt: Callable[[Assum
     return None
 
 
-def deeper(m: Machine) -> None:
+def deeper(tracer: Tracer) -> None:
     """Before a recursive call."""
-    is_shallow = m.build("lt", m.ambient(DEPTH), DEEPEST_RECURSION)
-    m.require(is_shallow, RecursionError, f"maximum recursion depth of {DEEPEST_RECURSION} exceeded in compiled code")
+    is_shallow = tracer.build("lt", tracer.ambient(DEPTH), DEEPEST_RECURSION)
+    tracer.require(
+        is_shallow, RecursionError, f"maximum recursion depth of {DEEPEST_RECURSION} exceeded in compiled code"
+    )

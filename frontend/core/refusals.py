@@ -10,45 +10,45 @@ from __future__ import annotations
 from satgrad.frontend.core import scalars
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import intrinsic
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Foreign, Scalar, Static, Tuple, Value
 
 
 @intrinsic
-def refuse(m: Machine, cause: Static, remedy: Static) -> Value:
-    raise m.refuse(cause.obj, remedy.obj)
+def refuse(tracer: Tracer, cause: Static, remedy: Static) -> Value:
+    raise tracer.refuse(cause.obj, remedy.obj)
 
 
 @intrinsic
-def refuse_unless(m: Machine, condition: Value, cause: Static, remedy: Static) -> Value:
-    if not known_integer(m, condition, "this option"):
-        raise m.refuse(cause.obj, remedy.obj)
+def refuse_unless(tracer: Tracer, condition: Value, cause: Static, remedy: Static) -> Value:
+    if not known_integer(tracer, condition, "this option"):
+        raise tracer.refuse(cause.obj, remedy.obj)
     return NONE
 
 
 @intrinsic
-def only_numbers(m: Machine, function: Value, held: Value) -> Value:
+def only_numbers(tracer: Tracer, function: Value, held: Value) -> Value:
     """`function(held[0])`. What cannot be compiled stays as it is, to be refused if it is used."""
     assert isinstance(held, Tuple)
-    result: Value = held.parts[0] if isinstance(held.parts[0], Foreign) else m.call(function, held.parts[0])
+    result: Value = held.parts[0] if isinstance(held.parts[0], Foreign) else tracer.call(function, held.parts[0])
     return result
 
 
 @intrinsic
-def refuse_at_run_unless(m: Machine, condition: Scalar, cause: Static, remedy: Static) -> Value:
-    m.refuse_unless(scalars.truth(m, condition), cause.obj, remedy.obj)
+def refuse_at_run_unless(tracer: Tracer, condition: Scalar, cause: Static, remedy: Static) -> Value:
+    tracer.refuse_unless(scalars.truth(tracer, condition), cause.obj, remedy.obj)
     return NONE
 
 
 @intrinsic
-def is_certain(m: Machine, condition: Scalar) -> Value:
+def is_certain(tracer: Tracer, condition: Scalar) -> Value:
     """Whether it is known while tracing to hold. A case that decides a rank need then not be refused."""
-    truth = scalars.truth(m, condition)
-    return m.scalar(truth.is_constant and bool(truth.data))
+    truth = scalars.truth(tracer, condition)
+    return tracer.scalar(truth.is_constant and bool(truth.data))
 
 
 @intrinsic
-def may_squeeze(m: Machine) -> Value:
+def may_squeeze(tracer: Tracer) -> Value:
     """See Note [Squeezed results]."""
-    m.context.has_squeezed = m.context.assumed.squeezes
-    return m.scalar(m.context.has_squeezed)
+    tracer.context.has_squeezed = tracer.context.assumed.squeezes
+    return tracer.scalar(tracer.context.has_squeezed)

@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from satgrad.frontend.core import dtypes, mixed, watches
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Hole, Scalar
 from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.builder import Operand
@@ -51,197 +51,205 @@ def type_of(x: Scalar) -> Atom:
     return x.node.type
 
 
-def real(m: Machine, x: Scalar) -> Node:
-    return dtypes.cast(m.build, x, np.dtype(float)).node
+def real(tracer: Tracer, x: Scalar) -> Node:
+    return dtypes.cast(tracer.build, x, np.dtype(float)).node
 
 
-def truth(m: Machine, x: Scalar) -> Node:
-    return m.build.convert(x.node, BOOL)
+def truth(tracer: Tracer, x: Scalar) -> Node:
+    return tracer.build.convert(x.node, BOOL)
 
 
-def integer(m: Machine, x: Scalar) -> Node:
+def integer(tracer: Tracer, x: Scalar) -> Node:
     """Python's `int(x)`."""
-    build = m.build
+    build = tracer.build
     if isinstance(x, mixed.Mixed) and x.node.type is REAL and any(cls.type is INT for cls in x.place.classes):
         if x.place.is_huge:
             is_exact = build("both", mixed.is_integer(build, x), mixed.is_held(build, x.whole, x.node))
-            return build("select", is_exact, x.whole, integer(m, Scalar(build("select", is_exact, 0.0, x.node))))
-        with m.region(
+            return build("select", is_exact, x.whole, integer(tracer, Scalar(build("select", is_exact, 0.0, x.node))))
+        with tracer.region(
             Kind.PROVIDED, build("negate", build("lt", build("abs", build("stop_gradient", x.node)), 2.0**53))
         ):
-            m.refuse_unless(build("negate", mixed.is_integer(build, x)), *INEXACT)
-            integer(m, Scalar(x.node))  # Its checks can only fail here.
+            tracer.refuse_unless(build("negate", mixed.is_integer(build, x)), *INEXACT)
+            integer(tracer, Scalar(x.node))  # Its checks can only fail here.
         return build.convert(x.node, INT)
     if x.node.type is REAL:
-        m.require(build("eq", x.node, x.node), ValueError, "cannot convert float NaN to integer")
-        if m.all_handlers:
-            m.require(build("isfinite", x.node), OverflowError, "cannot convert float infinity to integer")
-        m.limit(build("lt", build("abs", x.node), 2.0**63), OverflowError, "cannot convert this float to 64 bits")
+        tracer.require(build("eq", x.node, x.node), ValueError, "cannot convert float NaN to integer")
+        if tracer.all_handlers:
+            tracer.require(build("isfinite", x.node), OverflowError, "cannot convert float infinity to integer")
+        tracer.limit(build("lt", build("abs", x.node), 2.0**63), OverflowError, "cannot convert this float to 64 bits")
     elif x.narrow is np.uint64:
-        m.limit(build("le", 0, x.node), OverflowError, _OVERFLOW)
+        tracer.limit(build("le", 0, x.node), OverflowError, _OVERFLOW)
     return build.convert(x.node, INT)
 
 
-def refuse_huge(m: Machine, is_inexact: Node, *numbers: Scalar) -> None:
+def refuse_huge(tracer: Tracer, is_inexact: Node, *numbers: Scalar) -> None:
     """Refuse to go on with floats that have lost digits, if any stands for an integer."""
-    are_floats = (m.build("negate", mixed.is_integer(m.build, x)) for x in numbers)
-    is_sound = functools.reduce(functools.partial(m.build, "both"), are_floats)
+    are_floats = (tracer.build("negate", mixed.is_integer(tracer.build, x)) for x in numbers)
+    is_sound = functools.reduce(functools.partial(tracer.build, "both"), are_floats)
     if is_sound.is_constant:
-        m.refuse_unless(m.build("either", is_sound, m.build("negate", is_inexact)), *INEXACT)
+        tracer.refuse_unless(tracer.build("either", is_sound, tracer.build("negate", is_inexact)), *INEXACT)
         return
-    with m.region(Kind.PROVIDED, is_inexact):  # The classes are then worked out only if they are needed.
-        m.refuse_unless(is_sound, *INEXACT)
+    with tracer.region(Kind.PROVIDED, is_inexact):  # The classes are then worked out only if they are needed.
+        tracer.refuse_unless(is_sound, *INEXACT)
 
 
-def limit_to_64_bits(m: Machine, fits: Node) -> None:
-    m.limit(fits, OverflowError, _OVERFLOW)
+def limit_to_64_bits(tracer: Tracer, fits: Node) -> None:
+    tracer.limit(fits, OverflowError, _OVERFLOW)
 
 
-def primitive(m: Machine, name: str, *args: Scalar, strict: bool = False) -> Scalar:
+def primitive(tracer: Tracer, name: str, *args: Scalar, strict: bool = False) -> Scalar:
     """Apply a primitive. If `strict`, it raises as the function in `math` does."""
     if name in ("atan2", "copysign"):
-        args = tuple(mixed.without_negative_zero(m.build, arg) for arg in args)
-    declared, nodes = m.build.primitives[name], [real(m, arg) for arg in args]
+        args = tuple(mixed.without_negative_zero(tracer.build, arg) for arg in args)
+    declared, nodes = tracer.build.primitives[name], [real(tracer, arg) for arg in args]
     for exception, formula in declared.raises if strict else ():
-        fails = m.build.formula(formula, dict(zip(declared.parameters, nodes, strict=True)))
-        m.require(m.build("negate", fails), getattr(builtins, exception), _MESSAGES[exception])
-    result = Scalar(watches.computed(m, name, nodes), strict)
+        fails = tracer.build.formula(formula, dict(zip(declared.parameters, nodes, strict=True)))
+        tracer.require(tracer.build("negate", fails), getattr(builtins, exception), _MESSAGES[exception])
+    result = Scalar(watches.computed(tracer, name, nodes), strict)
     if (
         result.node.type is REAL
         and not strict
         and any(arg.narrow for arg in args)
         and dtypes.common(*args) == np.float32
     ):
-        return dtypes.cast(m.build, result, np.dtype(np.float32))
+        return dtypes.cast(tracer.build, result, np.dtype(np.float32))
     return result
 
 
-def converted(m: Machine, x: Scalar, dtype: dtypes.DType) -> Scalar:
+def converted(tracer: Tracer, x: Scalar, dtype: dtypes.DType) -> Scalar:
     """A number in a dtype. One of Python's must fit in it."""
     if x.python and dtype.kind in "iu":
-        x, (least, most) = Scalar(integer(m, x)), dtypes.limits(dtype)
-        fits = m.build("both", m.build("le", least, x.node), m.build("le", x.node, most))
-        m.require(dtype == np.int64 or fits, OverflowError, "Python integer ", x.node, f" out of bounds for {dtype}")
-    return dtypes.cast(m.build, x, dtype)
+        x, (least, most) = Scalar(integer(tracer, x)), dtypes.limits(dtype)
+        fits = tracer.build("both", tracer.build("le", least, x.node), tracer.build("le", x.node, most))
+        tracer.require(
+            dtype == np.int64 or fits, OverflowError, "Python integer ", x.node, f" out of bounds for {dtype}"
+        )
+    return dtypes.cast(tracer.build, x, dtype)
 
 
-def apply(m: Machine, name: str, *args: Scalar) -> Scalar:
+def apply(tracer: Tracer, name: str, *args: Scalar) -> Scalar:
     """An operator or a ufunc: Python's if all the operands are Python's, else NumPy's."""
     if any(arg.narrow for arg in args) and not name.startswith("logical"):
-        return _on_narrow(m, name, args)
-    build, python = m.build, all(arg.python for arg in args)
+        return _on_narrow(tracer, name, args)
+    build, python = tracer.build, all(arg.python for arg in args)
     type = promote(*map(type_of, args))
     if type is BOOL and not python and name in _AS_BYTES:
-        return _on_narrow(m, name, tuple(dtypes.cast(build, arg, np.dtype(np.int8)) for arg in args))
+        return _on_narrow(tracer, name, tuple(dtypes.cast(build, arg, np.dtype(np.int8)) for arg in args))
     if name in _COMPARISONS and python and {type_of(arg) for arg in args} == {INT, REAL}:
-        return _compare_exactly(m, name, *args)
+        return _compare_exactly(tracer, name, *args)
     if name in _COMPARISONS:
         a, b = (build.convert(arg.node, promote(type, INT)) for arg in args)
         return Scalar(build(_COMPARISONS[name], *((b, a) if name in ("gt", "ge") else (a, b))), python)
     if name in _LOGICAL:
-        return Scalar(build(_LOGICAL[name], *(truth(m, arg) for arg in args)), python)
+        return Scalar(build(_LOGICAL[name], *(truth(tracer, arg) for arg in args)), python)
     if name == "logical_not":
-        return Scalar(build("negate", truth(m, args[0])), python)
+        return Scalar(build("negate", truth(tracer, args[0])), python)
     if name == "pos":
         return Scalar(build.convert(args[0].node, promote(type, INT)), python)
     if name in ("square", "reciprocal"):
-        return apply(m, "mul", *args, *args) if name == "square" else _reciprocal(m, args[0])
-    if type is BOOL and (node := _on_truth_values(m, name, [arg.node for arg in args], python)):
+        return apply(tracer, "mul", *args, *args) if name == "square" else _reciprocal(tracer, args[0])
+    if type is BOOL and (node := _on_truth_values(tracer, name, [arg.node for arg in args], python)):
         return Scalar(node, python)
-    if type is not REAL and (node := _on_integers(m, name, [build.convert(arg.node, INT) for arg in args], python)):
+    if type is not REAL and (
+        node := _on_integers(tracer, name, [build.convert(arg.node, INT) for arg in args], python)
+    ):
         return Scalar(node, python)
     if name not in build.primitives:
-        raise needs_integers(m, f"unsupported operand type for `{name}`: float")
+        raise needs_integers(tracer, f"unsupported operand type for `{name}`: float")
     if python:
-        _check_reals(m, name, args)
+        _check_reals(tracer, name, args)
     if (
         name == "pow"
         and type is not REAL
         and not Prover().nonnegative(build("isub", -1, build.convert(args[1].node, INT)))
     ):
-        return _power_of_either_sign(m, *args)
-    return Scalar(primitive(m, name, *args).node, python)
+        return _power_of_either_sign(tracer, *args)
+    return Scalar(primitive(tracer, name, *args).node, python)
 
 
-def _power_of_either_sign(m: Machine, base: Scalar, exponent: Scalar) -> Scalar:
+def _power_of_either_sign(tracer: Tracer, base: Scalar, exponent: Scalar) -> Scalar:
     """See Note [Powers of integers]."""
-    build, (a, b) = m.build, (m.build.convert(x.node, INT) for x in (base, exponent))
-    whole, rounded, is_whole = build("ipow", a, b), primitive(m, "pow", base, exponent).node, build("le", 0, b)
+    build, (a, b) = tracer.build, (tracer.build.convert(x.node, INT) for x in (base, exponent))
+    whole, rounded, is_whole = build("ipow", a, b), primitive(tracer, "pow", base, exponent).node, build("le", 0, b)
     code = build("select", is_whole, *(mixed.CLASSES.index(Hole(type)) for type in (INT, REAL)))
     return mixed.MixedHole(REAL, classes=(Hole(INT), Hole(REAL)), is_large=True, is_huge=True).holding(
         rounded, code, whole
     )
 
 
-def _compare_exactly(m: Machine, name: str, a: Scalar, b: Scalar) -> Scalar:
+def _compare_exactly(tracer: Tracer, name: str, a: Scalar, b: Scalar) -> Scalar:
     """Python compares an int with a float without rounding the int."""
     if a.node.type is REAL:
         name, a, b = REFLECTED[name], b, a
-    build, whole, nearest = m.build, a.node, real(m, a)
+    build, whole, nearest = tracer.build, a.node, real(tracer, a)
     is_exact = build("product_fits", whole, 2**10)
     if is_exact is build.constant(True) or (b.node.is_constant and abs(b.node.data) < 2**53):
-        return compare_between(m, name, nearest, nearest, b)
+        return compare_between(tracer, name, nearest, nearest, b)
     back, gap = build("integer", nearest), build("mul", build("abs", nearest), _OVER_HALF_AN_ULP)
     is_above = build("either", build("lt", whole, back), build("eq", nearest, 2.0**63))
     below = build("select", is_above, build("sub", nearest, gap), nearest)
     above = build("select", build("lt", back, whole), build("add", nearest, gap), nearest)
     below, above = (build("select", is_exact, nearest, x) for x in (below, above))
-    return compare_between(m, name, below, above, b)
+    return compare_between(tracer, name, below, above, b)
 
 
-def compare_between(m: Machine, name: str, below: Node, above: Node, other: Scalar) -> Scalar:
+def compare_between(tracer: Tracer, name: str, below: Node, above: Node, other: Scalar) -> Scalar:
     """Compare with a float the int that lies between two neighbouring floats, or is equal to both."""
     if name in ("eq", "ne") and below is not above:
-        above = m.build("select", m.build("eq", below, above), above, math.nan)
-    return apply(m, name, Scalar(below if name in ("lt", "ge") else above), other)
+        above = tracer.build("select", tracer.build("eq", below, above), above, math.nan)
+    return apply(tracer, name, Scalar(below if name in ("lt", "ge") else above), other)
 
 
-def needs_integers(m: Machine, message: str) -> Exception:
+def needs_integers(tracer: Tracer, message: str) -> Exception:
     """Python's `TypeError`, unless the float may be an int in Python. See Note [Powers of integers]."""
-    return m.refuse(message, "wrap it in `int(...)`") if m.context.has_float_power else m.throw(TypeError, message)
+    return (
+        tracer.refuse(message, "wrap it in `int(...)`")
+        if tracer.context.has_float_power
+        else tracer.throw(TypeError, message)
+    )
 
 
-def _on_narrow(m: Machine, name: str, args: tuple[Scalar, ...]) -> Scalar:
+def _on_narrow(tracer: Tracer, name: str, args: tuple[Scalar, ...]) -> Scalar:
     """See Note [Narrow numbers]."""
     dtype, are_integers = dtypes.common(*args), REAL not in map(type_of, args)
     if name in _COMPARISONS and are_integers:
         is_unsigned = any(arg.narrow is np.uint64 for arg in args)
-        nodes = dtypes.ordered(m.build, *args) if is_unsigned else [arg.node for arg in args]
-        return apply(m, name, *(Scalar(node, False) for node in nodes))
+        nodes = dtypes.ordered(tracer.build, *args) if is_unsigned else [arg.node for arg in args]
+        return apply(tracer, name, *(Scalar(node, False) for node in nodes))
     dtype = np.dtype(float) if name == "div" and are_integers else dtype
-    nodes = [converted(m, arg, dtype).node for arg in args]
-    if dtype == np.uint64 and (node := dtypes.on_unsigned(m.build, name, nodes[0], nodes[-1])):
+    nodes = [converted(tracer, arg, dtype).node for arg in args]
+    if dtype == np.uint64 and (node := dtypes.on_unsigned(tracer.build, name, nodes[0], nodes[-1])):
         return Scalar(node, False, np.uint64)
-    result = apply(m, name, *(Scalar(node, False) for node in nodes))
+    result = apply(tracer, name, *(Scalar(node, False) for node in nodes))
     if result.node.type is REAL and dtype.kind != "f":
-        return primitive(m, name, *args) if dtype == np.uint64 else result
-    return result if result.node.type is BOOL else dtypes.cast(m.build, result, dtype)
+        return primitive(tracer, name, *args) if dtype == np.uint64 else result
+    return result if result.node.type is BOOL else dtypes.cast(tracer.build, result, dtype)
 
 
-def _reciprocal(m: Machine, x: Scalar) -> Scalar:
+def _reciprocal(tracer: Tracer, x: Scalar) -> Scalar:
     if x.node.type is not REAL:
-        raise m.refuse("`reciprocal` of an integer truncates", "write `1.0 / x`")
-    return apply(m, "div", m.scalar(1.0), x)
+        raise tracer.refuse("`reciprocal` of an integer truncates", "write `1.0 / x`")
+    return apply(tracer, "div", tracer.scalar(1.0), x)
 
 
-def _on_truth_values(m: Machine, name: str, nodes: list[Node], python: bool) -> Node | None:
+def _on_truth_values(tracer: Tracer, name: str, nodes: list[Node], python: bool) -> Node | None:
     if name in _BITWISE:
-        return m.build(_BITWISE[name][0], *nodes)
+        return tracer.build(_BITWISE[name][0], *nodes)
     if python:
         return None
     if name in ("sub", "neg", "sign"):
-        raise m.throw(TypeError, "NumPy's booleans have no sign and no difference; use `^` or `~`")
+        raise tracer.throw(TypeError, "NumPy's booleans have no sign and no difference; use `^` or `~`")
     op = _ON_NUMPY_BOOLEANS.get(name)
-    return m.build(op, *nodes) if op else nodes[0] if name in ("abs", "floor", "ceil", "trunc") else None
+    return tracer.build(op, *nodes) if op else nodes[0] if name in ("abs", "floor", "ceil", "trunc") else None
 
 
-def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node | None:
+def _on_integers(tracer: Tracer, name: str, nodes: list[Node], python: bool) -> Node | None:
     """The result if it is an integer. NumPy's wrap round; Python's would grow, so here they raise."""
-    build, a, b = m.build, nodes[0], nodes[-1]
+    build, a, b = tracer.build, nodes[0], nodes[-1]
 
     def fits(condition: Operand) -> None:
         if python:
-            m.limit(condition, OverflowError, _OVERFLOW)
+            tracer.limit(condition, OverflowError, _OVERFLOW)
 
     def can_be_negated(x: Node) -> Node:
         return build("product_fits", x, -1)
@@ -266,9 +274,9 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
             is_hash = not python and not any(x.is_constant and abs(x.data) < _LARGEST_STRIDE for x in nodes)
             return build("wrapping_product" if is_hash else "imul", a, b)
         case "floor_divide" | "mod":
-            m.context.tells_dtypes |= m.context.splits_large and not python
+            tracer.context.tells_dtypes |= tracer.context.splits_large and not python
             if python:
-                m.require(build("ne", b, 0), ZeroDivisionError, "integer division or modulo by zero")
+                tracer.require(build("ne", b, 0), ZeroDivisionError, "integer division or modulo by zero")
             if name == "floor_divide":
                 fits(build("either", build("ne", b, -1), can_be_negated(a)))
             return build("select", build("eq", b, 0), 0, build("idiv" if name == "floor_divide" else "imod", a, b))
@@ -276,21 +284,21 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
             rest = build("imod", build("imax", a, build("isub", 0, a)), build("imax", b, build("isub", 0, b)))
             return build("select", build("lt", a, 0), build("isub", 0, rest), rest)
         case "pow" if not python:
-            m.require(build("le", 0, b), ValueError, "Integers to negative integer powers are not allowed.")
+            tracer.require(build("le", 0, b), ValueError, "Integers to negative integer powers are not allowed.")
             return power(a, b)
         case "pow" if Prover().nonnegative(b):
             return power(a, b)
         case "pow" if Prover().nonnegative(build("isub", 0, b)):
             return None
-        case "pow" if m.context.has_whole_powers:
+        case "pow" if tracer.context.has_whole_powers:
             cause = "an integer has a negative exponent, in a program that needs such powers to be integers"
-            m.refuse_unless(build("le", 0, b), cause, "write this power's base as a float")
+            tracer.refuse_unless(build("le", 0, b), cause, "write this power's base as a float")
             return power(a, b)
         case "pow":
-            m.context.has_float_power = True
+            tracer.context.has_float_power = True
         case "lshift" | "rshift":
             if python:
-                m.require(build("le", 0, b), ValueError, "negative shift count")
+                tracer.require(build("le", 0, b), ValueError, "negative shift count")
             else:  # In NumPy a negative count shifts every bit out.
                 b = build("select", build("lt", b, 0), 64, b)
             if name == "rshift":
@@ -298,7 +306,7 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
             fits(build("either", build("eq", a, 0), build("lt", b, 63)))
             if not python:
                 return build("select", build("lt", b, 64), build("shifted_left", a, b), 0)
-            return _on_integers(m, "mul", [a, build("ipow", 2, b)], python)
+            return _on_integers(tracer, "mul", [a, build("ipow", 2, b)], python)
         case "and" | "or" | "xor":
             return build(_BITWISE[name][1], a, b)
         case "invert":
@@ -321,28 +329,28 @@ def _on_integers(m: Machine, name: str, nodes: list[Node], python: bool) -> Node
     return None
 
 
-def _check_reals(m: Machine, name: str, args: tuple[Scalar, ...]) -> None:
-    build, a, b = m.build, real(m, args[0]), real(m, args[-1])
+def _check_reals(tracer: Tracer, name: str, args: tuple[Scalar, ...]) -> None:
+    build, a, b = tracer.build, real(tracer, args[0]), real(tracer, args[-1])
     if name in ("div", "floor_divide", "mod"):
-        m.require(truth(m, args[-1]), ZeroDivisionError, "division by zero")
+        tracer.require(truth(tracer, args[-1]), ZeroDivisionError, "division by zero")
     elif name == "pow":
         is_inverse = build("both", build("lt", b, 0.0), build("lt", -math.inf, b))
         defined = build("either", build("ne", a, 0.0), build("negate", is_inverse))
-        m.require(defined, ZeroDivisionError, "0.0 cannot be raised to a negative power")
+        tracer.require(defined, ZeroDivisionError, "0.0 cannot be raised to a negative power")
         if args[1].node.type is REAL and not (b.is_constant and b.data.is_integer()):
             is_negative = build("both", build("lt", a, 0.0), build("lt", -math.inf, a))
             is_complex = build("both", is_negative, build("lt", build("floor", b), b))
-            m.limit(build("negate", is_complex), ValueError, "a negative number to a fractional power is complex")
+            tracer.limit(build("negate", is_complex), ValueError, "a negative number to a fractional power is complex")
         if not (b.is_constant and 0 <= b.data <= 1):
             is_finite = build("both", build("isfinite", a), build("isfinite", b))
             overflows = build("both", build("isinf", build("pow", a, b)), is_finite)
-            m.require(build("negate", overflows), OverflowError, "Numerical result out of range")
+            tracer.require(build("negate", overflows), OverflowError, "Numerical result out of range")
 
 
-def choose(m: Machine, condition: Node, a: Scalar, b: Scalar) -> Scalar:
+def choose(tracer: Tracer, condition: Node, a: Scalar, b: Scalar) -> Scalar:
     place = mixed.joined(a, b, is_loop=False)
-    pairs = zip(*(mixed.placed(m.build, x, place) for x in (a, b)), strict=True)
-    return mixed.filled(place, [m.build("select", condition, *pair) for pair in pairs])
+    pairs = zip(*(mixed.placed(tracer.build, x, place) for x in (a, b)), strict=True)
+    return mixed.filled(place, [tracer.build("select", condition, *pair) for pair in pairs])
 
 
 def fits_in_64_bits(number: int) -> bool:

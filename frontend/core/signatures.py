@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     Bound,
     Closure,
@@ -118,9 +118,11 @@ def keyed(args: Sequence[Value], keywords: Mapping[str, Value]) -> dict[Key, Val
     return dict(pairs)
 
 
-def call_with(m: Machine, function: Value, arguments: Mapping[Key, Value]) -> Value:
+def call_with(tracer: Tracer, function: Value, arguments: Mapping[Key, Value]) -> Value:
     positional = [x for key, x in arguments.items() if isinstance(key, int)]
-    return m.context.call(m, function, positional, {key: x for key, x in arguments.items() if isinstance(key, str)})
+    return tracer.context.call(
+        tracer, function, positional, {key: x for key, x in arguments.items() if isinstance(key, str)}
+    )
 
 
 def _innermost(function: Value) -> Value:

@@ -88,8 +88,8 @@ class Layer:
                 parent.versions[cell] = slot.out
 
 
-class Machine:
-    def __init__(self, context: Context, caller: tuple[Machine, Sequence[Node]] | None = None) -> None:
+class Tracer:
+    def __init__(self, context: Context, caller: tuple[Tracer, Sequence[Node]] | None = None) -> None:
         self.caller = caller  # With the arguments of the call that had this function traced.
         self.context, self.build = context, context.build
         self.state = State()
@@ -325,7 +325,7 @@ class Machine:
             raise Unreachable if passes.is_constant else Thrown
 
     def throw(self, exception: type[BaseException], *message: str | Node) -> Exception:
-        """For `raise machine.throw(...)`: Python would raise here, if it came here."""
+        """For `raise tracer.throw(...)`: Python would raise here, if it came here."""
         try:
             self.require(False, exception, *message)
         except (Unreachable, Thrown) as end:

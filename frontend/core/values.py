@@ -146,8 +146,8 @@ class Tuple(Compound):
     """A tuple, a NamedTuple or the contents of a list. The tag is its class."""
 
 
-class Vector(Compound):
-    """The contents of a list that changes at run time. See Note [Vectors].
+class DynamicList(Compound):
+    """The contents of a list that changes at run time. See Note [Dynamic lists].
 
     The tag is the form of an item. The parts are the length, the first item's place, the buffers, and the pools' sizes.
     """

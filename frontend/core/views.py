@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Cell, Compound, Ref, Scalar, Tuple, Value, constant_of, node_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node
@@ -100,9 +100,9 @@ class Array(Compound):
         inner = self.base.inner
         return inner.locate(build, unravel(build, ravel(build, position, self.base.shape), inner.shape))
 
-    def view(self, m: Machine, shape: Index, axes: Sequence[Axis], dense: bool) -> Array:
+    def view(self, tracer: Tracer, shape: Index, axes: Sequence[Axis], dense: bool) -> Array:
         """A view of this view. `axes` has one entry for each of this one's axes."""
-        build = m.build
+        build = tracer.build
 
         def composed(axis: Axis) -> Axis:
             if axis.source is None:
@@ -111,7 +111,7 @@ class Array(Compound):
             start = build("iadd", build("imul", offset, axis.step), axis.offset)
             return Axis(start, build.constant(1) if source is None else build("imul", step, axis.step), source)
 
-        flags = m.scalar(dense), m.scalar(False)
+        flags = tracer.scalar(dense), tracer.scalar(False)
         return Array.over(self.base, shape, list(map(composed, self.axes)), flags, self.tag.frozen)
 
 
@@ -136,20 +136,20 @@ class Reshaped(Compound):
         return tuple(map(node_of, self.parts[1:]))
 
 
-def all_of(m: Machine, base: Ref | Reshaped, shape: Index, dense: bool = True, frozen: str | None = None) -> Array:
-    axes = [Axis(m.build.constant(0), m.build.constant(1), axis) for axis in range(len(shape))]
-    return Array.over(base, shape, axes, (m.scalar(dense), m.scalar(isinstance(base, Ref))), frozen)
+def all_of(tracer: Tracer, base: Ref | Reshaped, shape: Index, dense: bool = True, frozen: str | None = None) -> Array:
+    axes = [Axis(tracer.build.constant(0), tracer.build.constant(1), axis) for axis in range(len(shape))]
+    return Array.over(base, shape, axes, (tracer.scalar(dense), tracer.scalar(isinstance(base, Ref))), frozen)
 
 
-def reshaped(m: Machine, array: Array, shape: Index, frozen: str | None = None) -> Array:
+def reshaped(tracer: Tracer, array: Array, shape: Index, frozen: str | None = None) -> Array:
     base = Reshaped(array.kind, (array, *map(Scalar, shape)))
-    return all_of(m, base, shape, array.is_dense, HELD if array.tag.frozen == HELD else frozen or array.tag.frozen)
+    return all_of(tracer, base, shape, array.is_dense, HELD if array.tag.frozen == HELD else frozen or array.tag.frozen)
 
 
-def rearranged(m: Machine, array: Array, shape: Index, sources: Sequence[int | None], keeps_order: bool) -> Array:
+def rearranged(tracer: Tracer, array: Array, shape: Index, sources: Sequence[int | None], keeps_order: bool) -> Array:
     """A view in which each of the array's axes follows a given one of the new axes, or stays at 0."""
-    axes = [Axis(m.build.constant(0), m.build.constant(1), source) for source in sources]
-    return array.view(m, shape, axes, array.is_dense and keeps_order)
+    axes = [Axis(tracer.build.constant(0), tracer.build.constant(1), source) for source in sources]
+    return array.view(tracer, shape, axes, array.is_dense and keeps_order)
 
 
 def with_lengths(array: Array, shape: Index) -> Array:
@@ -161,24 +161,24 @@ def read_only(array: Array, cause: str) -> Array:
     return array if array.tag.frozen == HELD else Array(array.tag._replace(frozen=cause), array.parts)
 
 
-def held(m: Machine, array: Array) -> Array:
+def held(tracer: Tracer, array: Array) -> Array:
     """A view whose elements are read as constants. It does not count as its buffer, which has a derivative."""
-    return Array(array.tag._replace(frozen=HELD), (*array.parts[:2], m.scalar(False), *array.parts[3:]))
+    return Array(array.tag._replace(frozen=HELD), (*array.parts[:2], tracer.scalar(False), *array.parts[3:]))
 
 
-def laid_out_like(m: Machine, result: Value, arguments: Iterable[Value]) -> Value:
+def laid_out_like(tracer: Tracer, result: Value, arguments: Iterable[Value]) -> Value:
     """NumPy's new arrays often follow the layout of what they were made from."""
-    given = [m.contents(argument) for argument in arguments]
+    given = [tracer.contents(argument) for argument in arguments]
     given += [part for argument in given if isinstance(argument, Tuple) for part in argument.parts]
     is_in_doubt = any(isinstance(x, Array) and x.shape[1:] and not x.is_dense for x in given)
     if not (is_in_doubt and isinstance(result, Array) and result.shape[1:]):
         return result
-    return result.with_parts((result.base, m.scalar(False), *result.parts[2:]))
+    return result.with_parts((result.base, tracer.scalar(False), *result.parts[2:]))
 
 
-def transposed(m: Machine, array: Array, order: Sequence[int]) -> Array:
+def transposed(tracer: Tracer, array: Array, order: Sequence[int]) -> Array:
     sources = [order.index(axis) for axis in range(len(order))]
-    view = rearranged(m, array, [array.shape[axis] for axis in order], sources, list(order) == sorted(order))
+    view = rearranged(tracer, array, [array.shape[axis] for axis in order], sources, list(order) == sorted(order))
     return view.with_parts((*view.parts[:2], array.parts[2], *view.parts[3:]))  # It covers as much of the buffer.
 
 

@@ -16,7 +16,7 @@ from satgrad.frontend.arrays.arrays import is_array
 from satgrad.frontend.boundary.inputs import hidden_generator, is_from_library, is_plain_class
 from satgrad.frontend.core import dtypes, flow
 from satgrad.frontend.core.library import METHODS, implements, method
-from satgrad.frontend.core.tracer import PYTHON_TYPES, Machine
+from satgrad.frontend.core.tracer import PYTHON_TYPES, Tracer
 from satgrad.frontend.core.values import (
     NONE,
     UNBOUND,
@@ -24,6 +24,7 @@ from satgrad.frontend.core.values import (
     Caught,
     Closure,
     Compound,
+    DynamicList,
     Foreign,
     Generator,
     Native,
@@ -39,7 +40,6 @@ from satgrad.frontend.core.values import (
     Tuple,
     Union,
     Value,
-    Vector,
     View,
     Witnessed,
     Wrapped,
@@ -52,7 +52,7 @@ from satgrad.terms.support.registry import MATERIALIZATIONS, marked_fields
 from satgrad.terms.types import REAL
 
 NUMPY_TYPES = dtypes.WIDE
-PROPERTIES: dict[tuple[type, str], Callable[[Machine, Any], Value]] = {}  # Of built-in classes.
+PROPERTIES: dict[tuple[type, str], Callable[[Tracer, Any], Value]] = {}  # Of built-in classes.
 _COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
 _CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
 _CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator, View: tuple}
@@ -62,16 +62,16 @@ class Super(Compound):
     """What `super()` gives. The tag is the class after which to search."""
 
 
-def usable(m: Machine, value: Value) -> Value:
+def usable(tracer: Tracer, value: Value) -> Value:
     if isinstance(value, Foreign):
-        raise m.refuse(f"{value.description} cannot be compiled", value.remedy)
+        raise tracer.refuse(f"{value.description} cannot be compiled", value.remedy)
     return value
 
 
-def storable(m: Machine, item: Value) -> Value:
+def storable(tracer: Tracer, item: Value) -> Value:
     """An iterator does not remember how far it has got, so it may not go where it could be read twice."""
     if any(isinstance(option, OneShot) for option in (item.parts if isinstance(item, Union) else (item,))):
-        raise m.refuse("an iterator is kept in a container or an object", "wrap it in `list(...)`")
+        raise tracer.refuse("an iterator is kept in a container or an object", "wrap it in `list(...)`")
     return kept(item)
 
 
@@ -94,37 +94,39 @@ def class_of(value: Value) -> type:
             return owner
         case Caught(tag=(type() as owner, _)):
             return owner
-        case Vector():
+        case DynamicList():
             return list
     return _CLASSES.get(type(value), object)
 
 
-def with_contents(m: Machine, value: Value, action: Callable[[Any], Value]) -> Value:
-    return flow.each(m, action, m.contents(value))
+def with_contents(tracer: Tracer, value: Value, action: Callable[[Any], Value]) -> Value:
+    return flow.each(tracer, action, tracer.contents(value))
 
 
-def constant(m: Machine, obj: Any) -> Value:
+def constant(tracer: Tracer, obj: Any) -> Value:
     """The value of an object that never changes."""
     if type(obj) in dtypes.CLASSES:
-        return Scalar(m.build.constant(dtypes.widened(obj).item()), False, dtypes.narrow_of(obj.dtype))
+        return Scalar(tracer.build.constant(dtypes.widened(obj).item()), False, dtypes.narrow_of(obj.dtype))
     if isinstance(obj, bool | float) or (type(obj) is int and -(2**63) <= obj < 2**63):
-        return m.scalar(obj)
+        return tracer.scalar(obj)
     if isinstance(obj, complex):
-        raise m.refuse(*_COMPLEX)
+        raise tracer.refuse(*_COMPLEX)
     return (
-        Tuple(tuple, tuple(constant(m, item) for item in obj)) if type(obj) is tuple else Static(dtypes.from_numba(obj))
+        Tuple(tuple, tuple(constant(tracer, item) for item in obj))
+        if type(obj) is tuple
+        else Static(dtypes.from_numba(obj))
     )
 
 
-def class_attribute(m: Machine, classes: Sequence[type], name: str) -> Value | None:
+def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value | None:
     """What the first of some classes defines, if it is one of the user's."""
     for cls in classes:
         if name in cls.__dict__:
             is_own = not is_from_library(cls) and not _is_generated(cls, name)
-            check_override(cls, name, m.build.position)
-            return m.context.lookup(m, cls.__dict__, name, owner=cls) if is_own else None
+            check_override(cls, name, tracer.build.position)
+            return tracer.context.lookup(tracer, cls.__dict__, name, owner=cls) if is_own else None
         if not is_from_library(cls):
-            m.context.lookup(m, cls.__dict__, name, owner=cls)  # A later call must notice if it gains one.
+            tracer.context.lookup(tracer, cls.__dict__, name, owner=cls)  # A later call must notice if it gains one.
     return None
 
 
@@ -144,71 +146,77 @@ def _is_generated(cls: type, name: str) -> bool:
     return is_made_up or function.__globals__.get("__name__") in ("collections", "dataclasses", "typing")
 
 
-def special_method(m: Machine, value: Value, name: str) -> Value | None:
-    found = class_attribute(m, class_of(value).__mro__, name)
-    return None if found is None or found == NONE else _bound(m, found, value, class_of(value))
+def special_method(tracer: Tracer, value: Value, name: str) -> Value | None:
+    found = class_attribute(tracer, class_of(value).__mro__, name)
+    return None if found is None or found == NONE else _bound(tracer, found, value, class_of(value))
 
 
-def _bound(m: Machine, found: Value, instance: Value | None, owner: type) -> Value:
+def _bound(tracer: Tracer, found: Value, instance: Value | None, owner: type) -> Value:
     """Python's descriptor protocol."""
     if isinstance(found, Record) and found.tag[0] is staticmethod:
         return found.parts[0]
     if isinstance(found, Record) and found.tag[0] is classmethod:
         return Bound((), (found.parts[0], Static(owner)))
-    if isinstance(found, Record) and (getter := special_method(m, found, "__get__")):
-        given: Value = m.call(getter, instance or NONE, Static(owner))
+    if isinstance(found, Record) and (getter := special_method(tracer, found, "__get__")):
+        given: Value = tracer.call(getter, instance or NONE, Static(owner))
         return given
     if instance is None:
         return found
     if isinstance(found, Record) and found.tag[0] in (property, functools.cached_property):
-        result: Value = m.call(found.parts[0], instance)
-        return result if found.tag[0] is property else _cached(m, instance, cast(Static, found.parts[1]).obj, result)
+        result: Value = tracer.call(found.parts[0], instance)
+        return (
+            result if found.tag[0] is property else _cached(tracer, instance, cast(Static, found.parts[1]).obj, result)
+        )
     if isinstance(found, Wrapped):
         found = Wrapped(found.tag._replace(is_method=True), found.parts)
     return Bound((), (found, instance)) if isinstance(found, Closure | Wrapped | Witnessed) else found
 
 
-def _cached(m: Machine, instance: Value, name: str, result: Value) -> Value:
+def _cached(tracer: Tracer, instance: Value, name: str, result: Value) -> Value:
     """A `cached_property` leaves its result among the instance's fields, where later reads find it."""
-    result = storable(m, result.settled(m))
-    replace_contents(m, instance, lambda record: Record.of(record.tag[0], record.items | {name: result}))
+    result = storable(tracer, result.settled(tracer))
+    replace_contents(tracer, instance, lambda record: Record.of(record.tag[0], record.items | {name: result}))
     return result
 
 
-def get_attribute(m: Machine, value: Value, name: str) -> Value:
-    if isinstance(usable(m, value), Super):
+def get_attribute(tracer: Tracer, value: Value, name: str) -> Value:
+    if isinstance(usable(tracer, value), Super):
         assert isinstance(value, Super)
         (instance,) = value.parts
         if isinstance(instance, Union):
-            return flow.each(m, lambda option: get_attribute(m, Super(value.tag, (option,)), name), instance)
+            return flow.each(tracer, lambda option: get_attribute(tracer, Super(value.tag, (option,)), name), instance)
         is_class = isinstance(instance, Static) and isinstance(instance.obj, type)  # As in a class method.
         order = (instance.obj if isinstance(instance, Static) and is_class else class_of(instance)).__mro__
-        m.require(value.tag in order, TypeError, "super(type, obj): obj must be an instance or subtype of type")
-        found = class_attribute(m, order[order.index(value.tag) + 1 :], name)
+        tracer.require(value.tag in order, TypeError, "super(type, obj): obj must be an instance or subtype of type")
+        found = class_attribute(tracer, order[order.index(value.tag) + 1 :], name)
         if found is None and name == "__setattr__":
             return Bound((), (Static(object.__setattr__), instance))
         if found is None and name == "__init__":
             return Bound((), (Static(Native(name, _initialise)), instance, Static(order[order.index(value.tag) + 1])))
-        return _bound(m, found, None if is_class else instance, order[0]) if found else _missing(m, instance, name)
+        return (
+            _bound(tracer, found, None if is_class else instance, order[0])
+            if found
+            else _missing(tracer, instance, name)
+        )
     if isinstance(value, Static):
-        return _static_attribute(m, value, name)
+        return _static_attribute(tracer, value, name)
 
-    if isinstance(value, Witnessed) and (found := m.context.function_attribute(m, value, name)):
+    if isinstance(value, Witnessed) and (found := tracer.context.function_attribute(tracer, value, name)):
         return found
     if isinstance(value, Bound) and isinstance(value.parts[0], Witnessed):
-        return value.with_parts([get_attribute(m, value.parts[0], name), *value.parts[1:]])
+        return value.with_parts([get_attribute(tracer, value.parts[0], name), *value.parts[1:]])
 
     cls = class_of(value)
     for owner in (np.ndarray,) if isinstance(value, Scalar) and not value.python else cls.__mro__:
         if (owner, name) in PROPERTIES:
-            return PROPERTIES[owner, name](m, value)
-        if (owner, name) in METHODS and class_attribute(m, cls.__mro__, name) is None:
+            return PROPERTIES[owner, name](tracer, value)
+        if (owner, name) in METHODS and class_attribute(tracer, cls.__mro__, name) is None:
             return Bound((), (Static(METHODS[owner, name]), value))
 
     if name == "__dict__":
-        raise m.refuse("`__dict__` cannot be compiled", "use attributes; a property can store under another name")
-    if class_attribute(m, cls.__mro__, "__getattribute__"):
-        raise m.refuse(f"`{cls.__name__}.__getattribute__` cannot be compiled", "use properties, or `__getattr__`")
+        raise tracer.refuse("`__dict__` cannot be compiled", "use attributes; a property can store under another name")
+    if class_attribute(tracer, cls.__mro__, "__getattribute__"):
+        raise tracer.refuse(f"`{cls.__name__}.__getattribute__` cannot be compiled", "use properties, or `__getattr__`")
     may_be_field = cls is not dict and not _governs_field(cls, name)
 
     def look(contents: Value) -> Value:
@@ -218,21 +226,27 @@ def get_attribute(m: Machine, value: Value, name: str) -> Value:
             return contents.parts[cls._fields.index(name)]  # type: ignore[attr-defined]
         if isinstance(contents, Range | Slice) and name in ("start", "stop", "step"):
             return contents.parts[("start", "stop", "step").index(name)]
-        found = class_attribute(m, cls.__mro__, name)
+        found = class_attribute(tracer, cls.__mro__, name)
         return (
-            Static(cls) if name == "__class__" else _bound(m, found, value, cls) if found else _missing(m, value, name)
+            Static(cls)
+            if name == "__class__"
+            else _bound(tracer, found, value, cls)
+            if found
+            else _missing(tracer, value, name)
         )
 
-    return with_contents(m, value, look)
+    return with_contents(tracer, value, look)
 
 
-def _missing(m: Machine, value: Value, name: str) -> Value:
+def _missing(tracer: Tracer, value: Value, name: str) -> Value:
     cls = class_of(value)
-    if own := special_method(m, value, "__getattr__"):
-        result: Value = m.call(own, Static(name))
+    if own := special_method(tracer, value, "__getattr__"):
+        result: Value = tracer.call(own, Static(name))
         return result
     if isinstance(value, Closure | Bound):
-        raise m.refuse(f"`{name}`, an attribute of a function, cannot be read", "keep it in a variable or an object")
+        raise tracer.refuse(
+            f"`{name}`, an attribute of a function, cannot be read", "keep it in a variable or an object"
+        )
     if (
         hasattr(cls, "__getattr__")
         or (hasattr(cls, name) and name not in getattr(cls, "__slots__", ()))
@@ -241,8 +255,8 @@ def _missing(m: Machine, value: Value, name: str) -> Value:
     ):
         known = [known for owner, known in (*METHODS, *PROPERTIES) if owner is cls]
         remedy = suggestion(name, known, "write it with loops and the supported functions")
-        raise m.refuse(f"`{cls.__name__}.{name}` is not supported", remedy)
-    raise m.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
+        raise tracer.refuse(f"`{cls.__name__}.{name}` is not supported", remedy)
+    raise tracer.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
 
 
 class _Attributes(dict[str, Any]):
@@ -261,132 +275,134 @@ def _may_change(obj: Any, name: str) -> bool:
     return not name.startswith("__") and not is_from_library(obj if isinstance(obj, ModuleType | type) else type(obj))
 
 
-def static_has(m: Machine, obj: Any, name: str) -> bool:
+def static_has(tracer: Tracer, obj: Any, name: str) -> bool:
     if _may_change(obj, name):
-        return m.context.lookup(m, _Attributes(obj), name, owner=obj) != UNBOUND
+        return tracer.context.lookup(tracer, _Attributes(obj), name, owner=obj) != UNBOUND
     return hasattr(obj, name)
 
 
-def _static_attribute(m: Machine, value: Static, name: str) -> Value:
+def _static_attribute(tracer: Tracer, value: Static, name: str) -> Value:
     obj = value.obj
     if isinstance(obj, ModuleType) and not is_from_library(obj) and name in vars(obj):
-        return m.context.lookup(m, vars(obj), name)
+        return tracer.context.lookup(tracer, vars(obj), name)
     if (type(obj), name) in METHODS:
         return Bound((), (Static(METHODS[type(obj), name]), value))
     is_class = isinstance(obj, type)
-    found = class_attribute(m, obj.__mro__ if is_class else type(obj).__mro__, name)
+    found = class_attribute(tracer, obj.__mro__ if is_class else type(obj).__mro__, name)
     if found is not None and not (is_class and issubclass(obj, enum.Enum) and name in obj.__members__):
-        return _bound(m, found, None if is_class else value, obj if is_class else type(obj))
-    if not static_has(m, obj, name):
-        raise m.throw(AttributeError, f"{obj!r} has no attribute '{name}'")
+        return _bound(tracer, found, None if is_class else value, obj if is_class else type(obj))
+    if not static_has(tracer, obj, name):
+        raise tracer.throw(AttributeError, f"{obj!r} has no attribute '{name}'")
     if _may_change(obj, name):
-        return m.context.lookup(m, _Attributes(obj), name, owner=obj)
+        return tracer.context.lookup(tracer, _Attributes(obj), name, owner=obj)
     if is_distribution(type(getattr(obj, name))):
-        return m.context.lookup(m, vars(obj), name, owner=obj)
+        return tracer.context.lookup(tracer, vars(obj), name, owner=obj)
     if isinstance(obj, ModuleType) and (
         callable(member := vars(obj).get(name)) or isinstance(member, ModuleType | float)
     ):
         if isinstance(member, FunctionType) and not is_from_library(member):  # The user has patched the library.
-            return m.context.lookup(m, vars(obj), name)
-        m.context.guard(vars(obj), name)
-    return hidden_generator(getattr(obj, name)) or constant(m, getattr(obj, name))
+            return tracer.context.lookup(tracer, vars(obj), name)
+        tracer.context.guard(vars(obj), name)
+    return hidden_generator(getattr(obj, name)) or constant(tracer, getattr(obj, name))
 
 
-def replace_contents(m: Machine, value: Value, change: Callable[[Any], Value]) -> Value:
+def replace_contents(tracer: Tracer, value: Value, change: Callable[[Any], Value]) -> Value:
     if not isinstance(value, Object):
-        m.context.share_globals()
+        tracer.context.share_globals()
         cause = f"this `{class_of(value).__name__}` is changed, but is frozen, in a class or in a growing list"
-        raise m.refuse(cause, "pass it as an argument, change a copy, or keep its numbers in an array")
+        raise tracer.refuse(cause, "pass it as an argument, change a copy, or keep its numbers in an array")
 
     def noted(old: Value) -> Value:
         new = change(old)
-        if not _is_appended(m, old, new):
-            m.note_read(value.cell)
-            m.context.rearranges_lists |= _holds_objects(old)
+        if not _is_appended(tracer, old, new):
+            tracer.note_read(value.cell)
+            tracer.context.rearranges_lists |= _holds_objects(old)
         if isinstance(old, Record) and isinstance(new, Record):
             before = old.items
-            m.context.assigned.update(key for key, item in new.items.items() if before.get(key) is not item)
+            tracer.context.assigned.update(key for key, item in new.items.items() if before.get(key) is not item)
         return new
 
-    flow.assign(m, value.cell, flow.each(m, noted, m.state.contents[value.cell]))
+    flow.assign(tracer, value.cell, flow.each(tracer, noted, tracer.state.contents[value.cell]))
     return NONE
 
 
-def _is_appended(m: Machine, old: Value, new: Value) -> bool:
+def _is_appended(tracer: Tracer, old: Value, new: Value) -> bool:
     """Whether a list's new contents are the old ones, and one more item."""
-    if isinstance(old, Vector) and isinstance(new, Vector):
-        return new.length is m.build("iadd", old.length, 1)
+    if isinstance(old, DynamicList) and isinstance(new, DynamicList):
+        return new.length is tracer.build("iadd", old.length, 1)
     return isinstance(old, Tuple) and isinstance(new, Tuple) and bool(new.parts) and new.parts[:-1] == old.parts
 
 
 def _holds_objects(items: Value) -> bool:
-    parts = [items.form] if isinstance(items, Vector) else items.parts if isinstance(items, Tuple) else ()
+    parts = [items.form] if isinstance(items, DynamicList) else items.parts if isinstance(items, Tuple) else ()
     return any(isinstance(part, Compound) for part in parts)
 
 
-def _for_field(m: Machine, cls: Any, name: str, item: Value) -> Value:
+def _for_field(tracer: Tracer, cls: Any, name: str, item: Value) -> Value:
     """A number leaves its derivative behind when it goes into a field that has no tangent."""
-    item = storable(m, item)
+    item = storable(tracer, item)
     if isinstance(item, Scalar) and item.node.type is REAL and name in marked_fields(cls):
-        return item.with_node(m.build("stop_gradient", item.node))
+        return item.with_node(tracer.build("stop_gradient", item.node))
     return item
 
 
-def _store_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
-    item = _for_field(m, class_of(value), name, item)
-    return replace_contents(m, value, lambda record: Record.of(record.tag[0], record.items | {name: item}))
+def _store_attribute(tracer: Tracer, value: Value, name: str, item: Value) -> Value:
+    item = _for_field(tracer, class_of(value), name, item)
+    return replace_contents(tracer, value, lambda record: Record.of(record.tag[0], record.items | {name: item}))
 
 
-def holds_attribute(m: Machine, value: Value, name: str) -> bool:
+def holds_attribute(tracer: Tracer, value: Value, name: str) -> bool:
     """Whether assigning to an attribute what was read from it does nothing: it is a field, and has no setter."""
-    cls, contents = class_of(value), m.contents(value)
+    cls, contents = class_of(value), tracer.contents(value)
     if is_from_library(cls):
         return cls is not np.ndarray or name == "real"
     options = [option for _, option in contents.alternatives] if isinstance(contents, Union) else [contents]
     is_field = all(isinstance(option, Record) and name in option.items for option in options)
-    return is_field and not (is_frozen(cls) or _governs_field(cls, name) or special_method(m, value, "__setattr__"))
+    return is_field and not (
+        is_frozen(cls) or _governs_field(cls, name) or special_method(tracer, value, "__setattr__")
+    )
 
 
-def set_attribute(m: Machine, value: Value, name: str, item: Value) -> Value:
-    cls = class_of(usable(m, value))
-    if own := special_method(m, value, "__setattr__"):
-        m.call(own, Static(name), item)
+def set_attribute(tracer: Tracer, value: Value, name: str, item: Value) -> Value:
+    cls = class_of(usable(tracer, value))
+    if own := special_method(tracer, value, "__setattr__"):
+        tracer.call(own, Static(name), item)
         return NONE
     if is_frozen(cls):
-        raise m.throw(dataclasses.FrozenInstanceError, f"cannot assign to field '{name}'")
-    return _set_directly(m, value, Static(name), item)
+        raise tracer.throw(dataclasses.FrozenInstanceError, f"cannot assign to field '{name}'")
+    return _set_directly(tracer, value, Static(name), item)
 
 
 @implements(object.__setattr__)
-def _set_directly(m: Machine, value: Value, name: Static, item: Value) -> Value:
-    cls, item = class_of(value), item.settled(m)
-    found = class_attribute(m, cls.__mro__, name.obj)
+def _set_directly(tracer: Tracer, value: Value, name: Static, item: Value) -> Value:
+    cls, item = class_of(value), item.settled(tracer)
+    found = class_attribute(tracer, cls.__mro__, name.obj)
     if isinstance(found, Record) and found.tag[0] is property:
         if found.parts[1] == NONE:
-            raise m.throw(AttributeError, f"property '{name.obj}' of '{cls.__name__}' object has no setter")
-        m.call(found.parts[1], value, item)
+            raise tracer.throw(AttributeError, f"property '{name.obj}' of '{cls.__name__}' object has no setter")
+        tracer.call(found.parts[1], value, item)
         return NONE
-    if isinstance(found, Record) and (setter := special_method(m, found, "__set__")):
-        m.call(setter, value, item)
+    if isinstance(found, Record) and (setter := special_method(tracer, found, "__set__")):
+        tracer.call(setter, value, item)
         return NONE
     if not is_plain_class(cls):
-        raise m.refuse(f"an attribute of a `{cls.__name__}` is assigned", "keep the value in a variable instead")
-    return _store_attribute(m, value, name.obj, item)
+        raise tracer.refuse(f"an attribute of a `{cls.__name__}` is assigned", "keep the value in a variable instead")
+    return _store_attribute(tracer, value, name.obj, item)
 
 
 def is_frozen(cls: type) -> bool:
     return bool(dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen)  # type: ignore[attr-defined]
 
 
-def _bind_fields(m: Machine, function: Any, *args: Value, **keywords: Value) -> dict[str, Value]:
+def _bind_fields(tracer: Tracer, function: Any, *args: Value, **keywords: Value) -> dict[str, Value]:
     try:
         return dict(inspect.signature(function).bind(*args, **keywords).arguments)
     except TypeError as error:
-        raise m.throw(TypeError, f"{function.__qualname__}(): {error}") from None
+        raise tracer.throw(TypeError, f"{function.__qualname__}(): {error}") from None
 
 
-def _default(m: Machine, owner: object, name: str, default: Any) -> Value:
-    return m.context.lookup(m, {name: default}, name, owner=owner)
+def _default(tracer: Tracer, owner: object, name: str, default: Any) -> Value:
+    return tracer.context.lookup(tracer, {name: default}, name, owner=owner)
 
 
 class _Defaults(dict[str, Any]):
@@ -405,78 +421,82 @@ class _Defaults(dict[str, Any]):
         return default if type(found).__module__ == "dataclasses" else found  # That is the mark of a factory.
 
 
-def _default_in(m: Machine, function: Any, name: str) -> Value:
-    return m.context.lookup(m, _Defaults(function), name, owner=function)
+def _default_in(tracer: Tracer, function: Any, name: str) -> Value:
+    return tracer.context.lookup(tracer, _Defaults(function), name, owner=function)
 
 
-def _initialise(m: Machine, instance: Value, owner: Static, /, *args: Value, **keywords: Value) -> Value:
+def _initialise(tracer: Tracer, instance: Value, owner: Static, /, *args: Value, **keywords: Value) -> Value:
     """The `__init__` that a dataclass is given, or `object`'s."""
     cls: Any = next(base for base in owner.obj.__mro__ if "__init__" in vars(base))
     if "__dataclass_fields__" not in vars(cls):
-        m.require(not args and not keywords, TypeError, f"{owner.obj.__name__}() takes no arguments")
+        tracer.require(not args and not keywords, TypeError, f"{owner.obj.__name__}() takes no arguments")
         return NONE
-    given = _bind_fields(m, cls, *(arg.settled(m) for arg in args), **{k: v.settled(m) for k, v in keywords.items()})
+    given = _bind_fields(
+        tracer, cls, *(arg.settled(tracer) for arg in args), **{k: v.settled(tracer) for k, v in keywords.items()}
+    )
     parameters, stored, passed_on = inspect.signature(cls).parameters, dataclasses.fields(cls), list[Value]()
     for name, field in cls.__dataclass_fields__.items():
         if name in given:
             item = given[name]
-        elif name in parameters and (default := _default_in(m, cls.__init__, name)) != UNBOUND:
+        elif name in parameters and (default := _default_in(tracer, cls.__init__, name)) != UNBOUND:
             item = default
         elif field.default_factory is not dataclasses.MISSING:
-            item = m.call(_default(m, field, name, field.default_factory)).settled(m)
+            item = tracer.call(_default(tracer, field, name, field.default_factory)).settled(tracer)
         elif field.default is not dataclasses.MISSING and not _governs_field(cls, name):
-            item = _default(m, field, name, field.default)
+            item = _default(tracer, field, name, field.default)
         else:
             continue
         if field not in stored:  # An `InitVar`, or a `ClassVar`.
             passed_on += [item] * (name in parameters)
         elif is_frozen(cls):
-            _set_directly(m, instance, Static(name), item)
+            _set_directly(tracer, instance, Static(name), item)
         else:
-            set_attribute(m, instance, name, item)
-    if hasattr(cls, "__post_init__") and (finish := special_method(m, instance, "__post_init__")):
-        m.call(finish, *passed_on)
+            set_attribute(tracer, instance, name, item)
+    if hasattr(cls, "__post_init__") and (finish := special_method(tracer, instance, "__post_init__")):
+        tracer.call(finish, *passed_on)
     return NONE
 
 
-def construct(m: Machine, cls: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value | None:
+def construct(tracer: Tracer, cls: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value | None:
     """A new instance, or None if the class is not one that can be compiled."""
     if cls is complex:
-        raise m.refuse(*_COMPLEX)
-    if class_attribute(m, inspect.getmro(type(cls)), "__call__"):
-        raise m.refuse(f"the metaclass of `{cls.__name__}` has a `__call__`", "make the instance outside")
+        raise tracer.refuse(*_COMPLEX)
+    if class_attribute(tracer, inspect.getmro(type(cls)), "__call__"):
+        raise tracer.refuse(f"the metaclass of `{cls.__name__}` has a `__call__`", "make the instance outside")
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         subclasses = [base for base in cls.__mro__ if "_fields" not in vars(base)]
-        if any(class_attribute(m, subclasses, name) for name in ("__new__", "__init__")):
-            raise m.refuse(f"the named tuple `{cls.__name__}` has its own constructor", "use a function or a dataclass")
-        given = _bind_fields(m, cls, *args, **keywords)
-        defaults = {name: _default_in(m, cls.__new__, name) for name in cls._fields if name not in given}
-        return Tuple(cls, tuple(_for_field(m, cls, name, (defaults | given)[name]) for name in cls._fields))
+        if any(class_attribute(tracer, subclasses, name) for name in ("__new__", "__init__")):
+            raise tracer.refuse(
+                f"the named tuple `{cls.__name__}` has its own constructor", "use a function or a dataclass"
+            )
+        given = _bind_fields(tracer, cls, *args, **keywords)
+        defaults = {name: _default_in(tracer, cls.__new__, name) for name in cls._fields if name not in given}
+        return Tuple(cls, tuple(_for_field(tracer, cls, name, (defaults | given)[name]) for name in cls._fields))
     if cls is SimpleNamespace and not args:
-        return m.new_object(cls, Record.of(cls, dict(keywords)))
+        return tracer.new_object(cls, Record.of(cls, dict(keywords)))
     if not is_plain_class(cls) or cls.__new__ is not object.__new__:
         return None
-    instance = m.new_object(cls, Record.of(cls, {}))
-    if initialiser := special_method(m, instance, "__init__"):
-        m.call(initialiser, *args, **keywords)
+    instance = tracer.new_object(cls, Record.of(cls, {}))
+    if initialiser := special_method(tracer, instance, "__init__"):
+        tracer.call(initialiser, *args, **keywords)
     else:
-        _initialise(m, instance, Static(cls), *args, **keywords)
+        _initialise(tracer, instance, Static(cls), *args, **keywords)
     caches = any(isinstance(x, functools.cached_property) for base in cls.__mro__ for x in vars(base).values())
-    return m.contents(instance) if is_frozen(cls) and not caches else instance
+    return tracer.contents(instance) if is_frozen(cls) and not caches else instance
 
 
 @implements(dataclasses.replace)
-def _replace_fields(m: Machine, original: Value, /, **changes: Value) -> Value:
+def _replace_fields(tracer: Tracer, original: Value, /, **changes: Value) -> Value:
     cls: Any = class_of(original)
-    kept = {field.name: get_attribute(m, original, field.name) for field in dataclasses.fields(cls) if field.init}
-    result: Value = m.call(Static(cls), **kept | changes)
+    kept = {field.name: get_attribute(tracer, original, field.name) for field in dataclasses.fields(cls) if field.init}
+    result: Value = tracer.call(Static(cls), **kept | changes)
     return result
 
 
 @method(tuple, "_replace")
-def _replace_items(m: Machine, original: Tuple, /, **changes: Value) -> Value:
+def _replace_items(tracer: Tracer, original: Tuple, /, **changes: Value) -> Value:
     if not hasattr(original.tag, "_fields"):
-        raise m.throw(AttributeError, f"'{original.tag.__name__}' object has no attribute '_replace'")
-    items = m.call(Static(tuple), original).parts  # Python reads them through any `__iter__` of the class.
-    result: Value = m.call(Static(original.tag), **dict(zip(original.tag._fields, items, strict=False)) | changes)
+        raise tracer.throw(AttributeError, f"'{original.tag.__name__}' object has no attribute '_replace'")
+    items = tracer.call(Static(tuple), original).parts  # Python reads them through any `__iter__` of the class.
+    result: Value = tracer.call(Static(original.tag), **dict(zip(original.tag._fields, items, strict=False)) | changes)
     return result

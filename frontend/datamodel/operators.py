@@ -19,10 +19,11 @@ from satgrad.frontend.core import flow, mixed_operations, scalars
 from satgrad.frontend.core.known import try_to_know
 from satgrad.frontend.core.mixed import classes_of
 from satgrad.frontend.core.scalars import REFLECTED
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
     Compound,
+    DynamicList,
     Object,
     OneShot,
     Range,
@@ -31,7 +32,6 @@ from satgrad.frontend.core.values import (
     Static,
     Tuple,
     Value,
-    Vector,
     constant_of,
     node_of,
     tuple_of,
@@ -56,23 +56,23 @@ _ON_LISTS = {"add": lists.extend, "mul": lists.repeat_in_place}
 _LARGEST_EXPONENT = 4096
 
 
-def truth(m: Machine, value: Value) -> Node:
+def truth(tracer: Tracer, value: Value) -> Node:
     def test(value: Value) -> Value:
-        if isinstance(objects.usable(m, value), Scalar):
-            return Scalar(m.build.convert(node_of(value), BOOL))
-        if isinstance(value := texts.known(m, value), Static):
-            return m.scalar(bool(value.obj))
+        if isinstance(objects.usable(tracer, value), Scalar):
+            return Scalar(tracer.build.convert(node_of(value), BOOL))
+        if isinstance(value := texts.known(tracer, value), Static):
+            return tracer.scalar(bool(value.obj))
         if arrays.is_array(value):
-            source = arrays.operand(m, value)
+            source = arrays.operand(tracer, value)
             message = "the truth value of an array is ambiguous unless it has one element; use a.any() or a.all()"
-            m.require(m.build("eq", size_of(m.build, source.shape), 1), ValueError, message)
-            return test(Scalar(source.at([m.build.constant(0)] * len(source.shape), None)))
-        own = objects.special_method(m, value, "__bool__") or objects.special_method(m, value, "__len__")
+            tracer.require(tracer.build("eq", size_of(tracer.build, source.shape), 1), ValueError, message)
+            return test(Scalar(source.at([tracer.build.constant(0)] * len(source.shape), None)))
+        own = objects.special_method(tracer, value, "__bool__") or objects.special_method(tracer, value, "__len__")
         if own or issubclass(objects.class_of(value), tuple | list | dict | range):
-            return test(m.call(own) if own else m.call(Static(len), value))
-        return m.scalar(True)
+            return test(tracer.call(own) if own else tracer.call(Static(len), value))
+        return tracer.scalar(True)
 
-    return node_of(flow.each(m, test, value))
+    return node_of(flow.each(tracer, test, value))
 
 
 def _known_int(value: Value) -> int | None:
@@ -82,132 +82,132 @@ def _known_int(value: Value) -> int | None:
     return constant_of(value) if is_int else None
 
 
-def _on_known_integers(m: Machine, name: str, values: tuple[Value, ...]) -> Value | None:
+def _on_known_integers(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value | None:
     """Python's integers have no limit, and a constant such as 10**20 or 2**64 should not meet ours."""
     known = [number for number in map(_known_int, values) if number is not None]
     if len(known) < len(values) or (name in ("pow", "lshift") and abs(known[1]) > _LARGEST_EXPONENT):
         return None
     try:
-        return objects.constant(m, getattr(operator, f"__{scalars.METHOD_STEMS.get(name, name)}__")(*known))
+        return objects.constant(tracer, getattr(operator, f"__{scalars.METHOD_STEMS.get(name, name)}__")(*known))
     except (ArithmeticError, ValueError) as error:
-        raise m.throw(type(error), str(error)) from None
+        raise tracer.throw(type(error), str(error)) from None
 
 
-def _order_of_huge(m: Machine, name: str, a: Value, b: Value) -> Value | None:
+def _order_of_huge(tracer: Tracer, name: str, a: Value, b: Value) -> Value | None:
     """The comparison of a constant int beyond 64 bits with one of Python's numbers, if that is what they are."""
     if isinstance(a, Scalar):
         name, a, b = REFLECTED[name], b, a
     if not (isinstance(a, Static) and type(a.obj) is int and isinstance(b, Scalar) and b.python):
         return None
     if b.node.type is not REAL:
-        return m.scalar(getattr(operator, name)(a.obj, 0))
+        return tracer.scalar(getattr(operator, name)(a.obj, 0))
     nearest = float(min(max(a.obj, -sys.float_info.max), sys.float_info.max))
     below = math.nextafter(nearest, -math.inf) if nearest > a.obj else nearest
     above = math.nextafter(nearest, math.inf) if nearest < a.obj else nearest
-    return scalars.compare_between(m, name, m.build.constant(below), m.build.constant(above), b)
+    return scalars.compare_between(tracer, name, tracer.build.constant(below), tracer.build.constant(above), b)
 
 
-def _within_64_bits(m: Machine, name: str, values: tuple[Value, ...]) -> tuple[Value, ...]:
+def _within_64_bits(tracer: Tracer, name: str, values: tuple[Value, ...]) -> tuple[Value, ...]:
     if not any(isinstance(value, Static) and type(value.obj) is int for value in values):
         return values
     numbers = [value for value in values if isinstance(value, Scalar) or arrays.is_array(value)]
     if any(arrays.narrow_of(number) is np.uint64 for number in numbers):
-        return tuple(unsigned(m, value) for value in values)
-    if name != "div" and not any(arrays.operand(m, number).element is REAL for number in numbers):
-        raise m.refuse("this integer does not fit in 64 bits", "write it as a float")
-    return tuple(m.scalar(float(value.obj)) if isinstance(value, Static) else value for value in values)
+        return tuple(unsigned(tracer, value) for value in values)
+    if name != "div" and not any(arrays.operand(tracer, number).element is REAL for number in numbers):
+        raise tracer.refuse("this integer does not fit in 64 bits", "write it as a float")
+    return tuple(tracer.scalar(float(value.obj)) if isinstance(value, Static) else value for value in values)
 
 
-def unsigned(m: Machine, value: Value) -> Value:
+def unsigned(tracer: Tracer, value: Value) -> Value:
     """A constant that only a uint64 can hold, as one."""
     if not (isinstance(value, Static) and type(value.obj) is int):
         return value
-    m.require(0 <= value.obj < 2**64, OverflowError, "Python int too large to convert to C long")
-    return objects.constant(m, np.uint64(value.obj))
+    tracer.require(0 <= value.obj < 2**64, OverflowError, "Python int too large to convert to C long")
+    return objects.constant(tracer, np.uint64(value.obj))
 
 
-def apply(m: Machine, name: str, *operands: Value) -> Value:
+def apply(tracer: Tracer, name: str, *operands: Value) -> Value:
     """A unary or binary operator, or a comparison."""
-    return flow.each(m, lambda *values: _apply(m, name, values), *operands)
+    return flow.each(tracer, lambda *values: _apply(tracer, name, values), *operands)
 
 
-def _apply(m: Machine, name: str, values: tuple[Value, ...]) -> Value:
-    if name != "matmul" and (folded := _on_known_integers(m, name, values)) is not None:
+def _apply(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value:
+    if name != "matmul" and (folded := _on_known_integers(tracer, name, values)) is not None:
         return folded
     if name in ("add", "mul", "mod") and any(map(texts.is_text, values[: 1 if name == "mod" else 2])):
-        return texts.made(getattr(operator, name), m, *values)
-    values = tuple(texts.known(m, value) for value in values)
-    if name in REFLECTED and (order := _order_of_huge(m, name, *values)) is not None:
+        return texts.made(getattr(operator, name), tracer, *values)
+    values = tuple(texts.known(tracer, value) for value in values)
+    if name in REFLECTED and (order := _order_of_huge(tracer, name, *values)) is not None:
         return order
-    values = _within_64_bits(m, name, tuple(objects.usable(m, value) for value in values))
+    values = _within_64_bits(tracer, name, tuple(objects.usable(tracer, value) for value in values))
     numbers = [value for value in values if isinstance(value, Scalar)]
-    if name == "pow" and _squares_bools(m, *values):
-        return arrays.elementwise(m, functools.partial(scalars.apply, m, "square"), values[0])
+    if name == "pow" and _squares_bools(tracer, *values):
+        return arrays.elementwise(tracer, functools.partial(scalars.apply, tracer, "square"), values[0])
     if len(numbers) == len(values) and name != "matmul":
-        return mixed_operations.apply(m, name, *numbers)
-    if (overloaded := _overloaded(m, name, values)) is not None:
+        return mixed_operations.apply(tracer, name, *numbers)
+    if (overloaded := _overloaded(tracer, name, values)) is not None:
         return overloaded
     enums = enum.Enum if any(map(arrays.is_array, values)) else enum.IntEnum
-    if (plain := tuple(_as_number(m, value, enums) for value in values)) != values:
+    if (plain := tuple(_as_number(tracer, value, enums) for value in values)) != values:
         if any(map(arrays.narrow_of, values)):  # Unlike one of Python's own numbers, a member keeps its width.
             plain = tuple(x if x is old else Scalar(node_of(x), False) for x, old in zip(plain, values, strict=True))
-        return _apply(m, name, plain)
+        return _apply(tracer, name, plain)
     if name == "or" and all(isinstance(x, Static) and isinstance(x.obj, type | types.UnionType | None) for x in values):
         return Static(operator.or_(*(x.obj for x in values if isinstance(x, Static))))
     is_sequence = [issubclass(objects.class_of(value), tuple | list | range) for value in values]
     is_numeric = [isinstance(value, Scalar) or arrays.is_array(value) for value in values]
     takes_over = functools.partial(_makes_array_of_list, name) if any(is_sequence) else arrays.is_array
     if any(map(takes_over, values)) and all(map(operator.or_, is_sequence, is_numeric)):
-        protocols.refuse_overrides(m, name, values)
+        protocols.refuse_overrides(tracer, name, values)
         if name == "matmul":
-            return m.context.call(m, Static(operator.matmul), values, {})
-        on_elements = functools.partial(arrays.elementwise, m, functools.partial(scalars.apply, m, name))
-        if name == "div" or mixed_arrays.gives_floats(m, values):
+            return tracer.context.call(tracer, Static(operator.matmul), values, {})
+        on_elements = functools.partial(arrays.elementwise, tracer, functools.partial(scalars.apply, tracer, name))
+        if name == "div" or mixed_arrays.gives_floats(tracer, values):
             return on_elements(*values)
-        return mixed_arrays.with_each_dtype(m, on_elements, *values)
+        return mixed_arrays.with_each_dtype(tracer, on_elements, *values)
     if name in ("eq", "ne"):
         if any(map(arrays.is_array, values)) and any(map(_equals_no_number, values)):
-            verdict = Scalar(m.build.constant(name == "ne"))
-            return arrays.elementwise(m, lambda _: verdict, *filter(arrays.is_array, values))
-        are_equal = _equal(m, *values)
-        return Scalar(are_equal if name == "eq" else m.build("negate", are_equal))
+            verdict = Scalar(tracer.build.constant(name == "ne"))
+            return arrays.elementwise(tracer, lambda _: verdict, *filter(arrays.is_array, values))
+        are_equal = _equal(tracer, *values)
+        return Scalar(are_equal if name == "eq" else tracer.build("negate", are_equal))
     values = tuple(map(iteration.stored_items, values))
     if name in REFLECTED and {_sequence_class(x) for x in values} in ({tuple}, {list}):
-        pair = m.call(m.context.prelude_function(builtins_in_python.first_difference), *values)
-        return flow.each(m, lambda items: apply(m, name, *items.parts), pair)
+        pair = tracer.call(tracer.context.prelude_function(builtins_in_python.first_difference), *values)
+        return flow.each(tracer, lambda items: apply(tracer, name, *items.parts), pair)
     is_joinable = [_sequence_class(value) is not None for value in values]  # A range is not.
     if name == "mul" and any(is_joinable) and numbers and any(cls.type is not REAL for cls in classes_of(numbers[0])):
-        times = Scalar(indexing.whole_number(m, numbers[0], "the number of repeats"))
-        return lists.repeated(m, values[is_joinable.index(True)], times)
+        times = Scalar(indexing.whole_number(tracer, numbers[0], "the number of repeats"))
+        return lists.repeated(tracer, values[is_joinable.index(True)], times)
     if name == "add" and all(is_joinable):
         is_tuple = objects.class_of(values[0]) is not list
         if is_tuple and not any(map(iteration.is_long_tuple, values)):
-            return tuple_of(item for value in values for item in iteration.all_items(m, value))
-        joined: Value = m.call(Static(list), values[0])
-        lists.extend(m, joined, values[1])
-        return iteration.as_tuple.handler(m, joined) if is_tuple else joined
+            return tuple_of(item for value in values for item in iteration.all_items(tracer, value))
+        joined: Value = tracer.call(Static(list), values[0])
+        lists.extend(tracer, joined, values[1])
+        return iteration.as_tuple.handler(tracer, joined) if is_tuple else joined
     names = " and ".join(f"'{objects.class_of(value).__name__}'" for value in values)
     if NONE in values:
-        raise m.throw(TypeError, f"unsupported operand type(s) for `{name}`: {names}")
-    raise m.refuse(f"`{name}` is not supported on {names}", "use numbers or arrays")
+        raise tracer.throw(TypeError, f"unsupported operand type(s) for `{name}`: {names}")
+    raise tracer.refuse(f"`{name}` is not supported on {names}", "use numbers or arrays")
 
 
-def _squares_bools(m: Machine, base: Value, exponent: Value) -> bool:
+def _squares_bools(tracer: Tracer, base: Value, exponent: Value) -> bool:
     """NumPy takes `array ** 2` for `square`, which makes int8 of bools. Other powers of them are int64."""
     is_int = isinstance(exponent, Scalar) and exponent.python and exponent.node.type is INT
-    if not (is_int and arrays.is_array(base) and arrays.operand(m, base).element is BOOL):
+    if not (is_int and arrays.is_array(base) and arrays.operand(tracer, base).element is BOOL):
         return False
     if not node_of(exponent).is_constant:
-        try_to_know(m, node_of(exponent))
+        try_to_know(tracer, node_of(exponent))
         cause = "an array of bools is squared, which gives int8 where its other powers give int64"
-        m.refuse_unless(m.build("ne", node_of(exponent), 2), cause, "convert it with `.astype(int)` first")
+        tracer.refuse_unless(tracer.build("ne", node_of(exponent), 2), cause, "convert it with `.astype(int)` first")
     return bool(constant_of(exponent) == 2)
 
 
-def _as_number(m: Machine, value: Value, enums: type[enum.Enum]) -> Value:
+def _as_number(tracer: Tracer, value: Value, enums: type[enum.Enum]) -> Value:
     """The number that a member of one of these enums also is. Other values stay as they are."""
     if isinstance(value, Static) and isinstance(value.obj, enums) and isinstance(value.obj, int | float):
-        return objects.constant(m, float(value.obj) if isinstance(value.obj, float) else int(value.obj))
+        return objects.constant(tracer, float(value.obj) if isinstance(value.obj, float) else int(value.obj))
     return value
 
 
@@ -219,7 +219,7 @@ def _sequence_class(value: Value) -> type | None:
     return next((cls for cls in (tuple, list) if issubclass(objects.class_of(value), cls)), None)
 
 
-def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | None:
+def _overloaded(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value | None:
     stem = scalars.METHOD_STEMS.get(name, name)
     attempts = [(f"__{stem}__", values)]
     if len(values) == 2:
@@ -228,26 +228,30 @@ def _overloaded(m: Machine, name: str, values: tuple[Value, ...]) -> Value | Non
         goes_first = right is not left and issubclass(right, left) and is_overridden
         # Python reflects arithmetic only between two classes, and one tuple can always compare itself with another.
         are_tuples = issubclass(left, tuple) and issubclass(right, tuple)
-        is_settled = are_tuples and not goes_first and not objects.special_method(m, values[0], f"__{stem}__")
+        is_settled = are_tuples and not goes_first and not objects.special_method(tracer, values[0], f"__{stem}__")
         if is_settled if name in REFLECTED else left is right:
-            return _answer(m, f"__{stem}__", *values)
+            return _answer(tracer, f"__{stem}__", *values)
         if _yields_to(left, right):
             attempts.insert(0 if goes_first else 1, (reflected, values[::-1]))
-        elif objects.special_method(m, values[1], reflected):
-            return apply(m, name, values[0], _converted(m, values[1], reflected))
+        elif objects.special_method(tracer, values[1], reflected):
+            return apply(tracer, name, values[0], _converted(tracer, values[1], reflected))
     for method, operands in attempts:
-        if (result := _answer(m, method, *operands)) is not None:
+        if (result := _answer(tracer, method, *operands)) is not None:
             return result
     # A tuple has an inherited `__ne__` of its own, which knows nothing of a subclass's `__eq__`.
-    if name == "ne" and not any(isinstance(x, Tuple) for x in values[:1]) and (equal := _overloaded(m, "eq", values)):
-        return Scalar(m.build("negate", truth(m, equal)))
+    if (
+        name == "ne"
+        and not any(isinstance(x, Tuple) for x in values[:1])
+        and (equal := _overloaded(tracer, "eq", values))
+    ):
+        return Scalar(tracer.build("negate", truth(tracer, equal)))
     return None
 
 
-def _answer(m: Machine, method: str, receiver: Value, *others: Value) -> Value | None:
+def _answer(tracer: Tracer, method: str, receiver: Value, *others: Value) -> Value | None:
     """What an operator's method gives, unless there is none or it declines."""
-    own = objects.special_method(m, receiver, method)
-    result: Value | None = own and m.call(own, *others)
+    own = objects.special_method(tracer, receiver, method)
+    result: Value | None = own and tracer.call(own, *others)
     return None if result == Static(NotImplemented) else result
 
 
@@ -262,95 +266,107 @@ def _yields_to(left: type, right: type) -> bool:
     return not (left is np.ndarray or is_sequence or hasattr(right, "__array__") or hasattr(right, "__array_ufunc__"))
 
 
-def _converted(m: Machine, operand: Value, reflected: str) -> Value:
+def _converted(tracer: Tracer, operand: Value, reflected: str) -> Value:
     if _sequence_class(operand):
-        return arrays.operand(m, operand)
+        return arrays.operand(tracer, operand)
     cause = f"NumPy would make an array of this `{objects.class_of(operand).__name__}`, and not call its `{reflected}`"
-    raise m.refuse(cause, "set `__array_ufunc__ = None` in its class, or use an array in its place")
+    raise tracer.refuse(cause, "set `__array_ufunc__ = None` in its class, or use an array in its place")
 
 
-def _equal(m: Machine, a: Value, b: Value) -> Node:
+def _equal(tracer: Tracer, a: Value, b: Value) -> Node:
     if isinstance(a, Static) and isinstance(b, Static):
-        return m.build.constant(bool(a.obj == b.obj))
+        return tracer.build.constant(bool(a.obj == b.obj))
     if any(isinstance(x, Static) and isinstance(x.obj, int | float) for x in (a, b)):
-        a, b = (objects.constant(m, x.obj + 0) if isinstance(x, Static) else x for x in (a, b))
-        return truth(m, apply(m, "eq", a, b))
+        a, b = (objects.constant(tracer, x.obj + 0) if isinstance(x, Static) else x for x in (a, b))
+        return truth(tracer, apply(tracer, "eq", a, b))
     if isinstance(a, Static | Scalar) or isinstance(b, Static | Scalar):
-        return m.build.constant(False)
-    x, y = m.contents(a), m.contents(b)
+        return tracer.build.constant(False)
+    x, y = tracer.contents(a), tracer.contents(b)
     cls: Any = objects.class_of(a)
     if dataclasses.is_dataclass(cls) and getattr(cls, "__dataclass_params__").eq and not arrays.is_array(b):  # noqa: B009
         if cls is not objects.class_of(b):
-            return m.build.constant(False)
+            return tracer.build.constant(False)
         names = [field.name for field in dataclasses.fields(cls) if field.compare]
-        x, y = (tuple_of(objects.get_attribute(m, owner, name) for name in names) for owner in (a, b))
+        x, y = (tuple_of(objects.get_attribute(tracer, owner, name) for name in names) for owner in (a, b))
     if not (isinstance(x, Tuple) and isinstance(y, Tuple)):
         if _sequence_class(a) and _sequence_class(b):
             if _sequence_class(a) is not _sequence_class(b):
-                return m.build.constant(False)
-            return truth(m, m.call(m.context.prelude_function(builtins_in_python.sequences_equal), a, b))
-        raise m.refuse("these objects cannot be compared", "compare the numbers in them")
-    equal = m.build.constant(len(x.parts) == len(y.parts) and (x.tag is list) == (y.tag is list))
+                return tracer.build.constant(False)
+            return truth(tracer, tracer.call(tracer.context.prelude_function(builtins_in_python.sequences_equal), a, b))
+        raise tracer.refuse("these objects cannot be compared", "compare the numbers in them")
+    equal = tracer.build.constant(len(x.parts) == len(y.parts) and (x.tag is list) == (y.tag is list))
     for pair in zip(x.parts, y.parts, strict=False):
-        equal = m.build("both", equal, membership.same_or_equal(m, *pair))
+        equal = tracer.build("both", equal, membership.same_or_equal(tracer, *pair))
     return equal
 
 
-def identical(m: Machine, left: Value, right: Value) -> Value:
+def identical(tracer: Tracer, left: Value, right: Value) -> Value:
     def test(a: Value, b: Value) -> Value:
         if isinstance(a, Static) and a == b and isinstance(a.obj, frozenset):
-            raise m.refuse("`is` cannot be decided for equal sets", "use `==`")
+            raise tracer.refuse("`is` cannot be decided for equal sets", "use `==`")
         if isinstance(a, Static) or isinstance(b, Static):
-            return m.scalar(a == b)
+            return tracer.scalar(a == b)
         if isinstance(a, Scalar) and isinstance(b, Scalar) and BOOL in (a.node.type, b.node.type):
             are_bools = a.python and b.python and a.node.type is b.node.type
-            return Scalar(m.build("eq", a.node, b.node)) if are_bools else m.scalar(False)
+            return Scalar(tracer.build("eq", a.node, b.node)) if are_bools else tracer.scalar(False)
         if (isinstance(a, Scalar) and isinstance(b, Compound)) or (isinstance(a, Compound) and isinstance(b, Scalar)):
-            return m.scalar(False)
+            return tracer.scalar(False)
         if isinstance(a, Object) and isinstance(b, Object):
-            m.context.tests_identity = True
-            return m.scalar(a.cell is b.cell or m.state.partners(a.cell).get(b.cell, False))
-        m.context.share_globals()
-        raise m.refuse("`is` cannot be decided for these values", "use `==`, or `is` with None or an enum")
+            tracer.context.tests_identity = True
+            return tracer.scalar(a.cell is b.cell or tracer.state.partners(a.cell).get(b.cell, False))
+        tracer.context.share_globals()
+        raise tracer.refuse("`is` cannot be decided for these values", "use `==`, or `is` with None or an enum")
 
     def by_class(a: Value, b: Value) -> Value:
         are_numbers = isinstance(a, Scalar) and isinstance(b, Scalar)
-        return mixed_operations.each_class(m, test, a, b) if are_numbers else test(a, b)
+        return mixed_operations.each_class(tracer, test, a, b) if are_numbers else test(a, b)
 
-    return flow.each(m, by_class, left, right)
+    return flow.each(tracer, by_class, left, right)
 
 
-def contains(m: Machine, item: Value, container: Value) -> Value:
+def contains(tracer: Tracer, item: Value, container: Value) -> Value:
     def test(item: Value, contents: Value) -> Value:
-        if own := objects.special_method(m, contents, "__contains__"):
-            return Scalar(truth(m, m.call(own, item)))
-        item, contents = texts.known(m, item), texts.known(m, contents)
+        if own := objects.special_method(tracer, contents, "__contains__"):
+            return Scalar(truth(tracer, tracer.call(own, item)))
+        item, contents = texts.known(tracer, item), texts.known(tracer, contents)
         if isinstance(contents, Record) and contents.tag[0] is dict:
-            found_at = containers.matches(m, contents.items, item).values()
-            return Scalar(functools.reduce(functools.partial(m.build, "either"), found_at, m.build.constant(False)))
-        if isinstance(contents, Static) and isinstance(contents.obj, str) and isinstance(item, Static):
-            return m.scalar(item.obj in contents.obj)
-        if isinstance(contents, Static) and isinstance(contents.obj, frozenset):
-            contents = objects.constant(m, tuple(sorted(contents.obj, key=repr)))
-        if isinstance(contents, Tuple):
-            tests = (membership.same_or_equal(m, part, item) for part in contents.parts)
-            return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
-        if isinstance(contents, Vector | OneShot | KeptFlat):
+            found_at = containers.matches(tracer, contents.items, item).values()
             return Scalar(
-                truth(m, m.call(m.context.prelude_function(builtins_in_python.list_contains), contents, item))
+                functools.reduce(functools.partial(tracer.build, "either"), found_at, tracer.build.constant(False))
+            )
+        if isinstance(contents, Static) and isinstance(contents.obj, str) and isinstance(item, Static):
+            return tracer.scalar(item.obj in contents.obj)
+        if isinstance(contents, Static) and isinstance(contents.obj, frozenset):
+            contents = objects.constant(tracer, tuple(sorted(contents.obj, key=repr)))
+        if isinstance(contents, Tuple):
+            tests = (membership.same_or_equal(tracer, part, item) for part in contents.parts)
+            return Scalar(
+                functools.reduce(functools.partial(tracer.build, "either"), tests, tracer.build.constant(False))
+            )
+        if isinstance(contents, DynamicList | OneShot | KeptFlat):
+            return Scalar(
+                truth(
+                    tracer,
+                    tracer.call(tracer.context.prelude_function(builtins_in_python.list_contains), contents, item),
+                )
             )
         if isinstance(contents, Range) and isinstance(item, Scalar) and item.node.type is INT and not item.narrow:
             return Scalar(
-                truth(m, m.call(m.context.prelude_function(builtins_in_python.range_contains), contents, item))
+                truth(
+                    tracer,
+                    tracer.call(tracer.context.prelude_function(builtins_in_python.range_contains), contents, item),
+                )
             )
         if isinstance(contents, Range) and _sequence_class(item):
-            return m.scalar(False)
+            return tracer.scalar(False)
         if isinstance(contents, Range) or arrays.is_array(contents):
-            found: Value = m.call(objects.get_attribute(m, apply(m, "eq", arrays.operand(m, contents), item), "any"))
+            found: Value = tracer.call(
+                objects.get_attribute(tracer, apply(tracer, "eq", arrays.operand(tracer, contents), item), "any")
+            )
             return found
-        raise m.refuse(f"`in` is not supported on a `{objects.class_of(container).__name__}`", "use a tuple")
+        raise tracer.refuse(f"`in` is not supported on a `{objects.class_of(container).__name__}`", "use a tuple")
 
-    return flow.each(m, lambda x, y: objects.with_contents(m, y, functools.partial(test, x)), item, container)
+    return flow.each(tracer, lambda x, y: objects.with_contents(tracer, y, functools.partial(test, x)), item, container)
 
 
 def _makes_array_of_list(name: str, operand: Value) -> bool:
@@ -363,7 +379,7 @@ def _makes_array_of_list(name: str, operand: Value) -> bool:
 
 
 def apply_in_place(
-    m: Machine, name: str, target: Value, operand: Value, rebind: Callable[[Value], None], is_stored: bool = True
+    tracer: Tracer, name: str, target: Value, operand: Value, rebind: Callable[[Value], None], is_stored: bool = True
 ) -> None:
     """An augmented assignment. An array or a list is changed, and needs no rebinding if it is the one stored."""
 
@@ -374,35 +390,35 @@ def apply_in_place(
     def update(target: Value, operand: Value) -> Value:
         if isinstance(target, Array) and not isinstance(target, Flat):
             if name == "matmul":
-                shape = arrays.operand(m, operand).shape
-                is_square = len(shape) > 1 and m.build("eq", *shape[-2:])
-                m.require(is_square, ValueError, "the right operand of `@=` must be a square matrix")
+                shape = arrays.operand(tracer, operand).shape
+                is_square = len(shape) > 1 and tracer.build("eq", *shape[-2:])
+                tracer.require(is_square, ValueError, "the right operand of `@=` must be a square matrix")
             is_spread = name != "matmul" and arrays.is_array(operand)
-            spread = arrays.spread_over(m, operand, target) if is_spread else operand
-            result = apply(m, name, target, spread)
-            if pandas_data.is_data(m, result):  # pandas writes into the array, and then gives it the labels.
-                arrays.write_result(m, target, result)
-                rebind(m.call(objects.get_attribute(m, result, "_with"), target))
-            elif objects.special_method(m, operand, f"__r{scalars.METHOD_STEMS.get(name, name)}__") and _yields_to(
+            spread = arrays.spread_over(tracer, operand, target) if is_spread else operand
+            result = apply(tracer, name, target, spread)
+            if pandas_data.is_data(tracer, result):  # pandas writes into the array, and then gives it the labels.
+                arrays.write_result(tracer, target, result)
+                rebind(tracer.call(objects.get_attribute(tracer, result, "_with"), target))
+            elif objects.special_method(tracer, operand, f"__r{scalars.METHOD_STEMS.get(name, name)}__") and _yields_to(
                 np.ndarray, objects.class_of(operand)
             ):  # The array declines, as it does for `+`.
                 rebind(result)
             else:
-                arrays.write_result(m, target, result)
+                arrays.write_result(tracer, target, result)
                 keep(target)
         elif name in _ON_LISTS and objects.class_of(target) is list and not _makes_array_of_list(name, operand):
             # Python asks the right operand first, even here.
-            if (overloaded := _overloaded(m, name, (target, operand))) is not None:
+            if (overloaded := _overloaded(tracer, name, (target, operand))) is not None:
                 rebind(overloaded)
             else:
-                _ON_LISTS[name](m, target, operand)
+                _ON_LISTS[name](tracer, target, operand)
                 keep(target)
-        elif (answer := _answer(m, f"__i{scalars.METHOD_STEMS.get(name, name)}__", target, operand)) is not None:
+        elif (answer := _answer(tracer, f"__i{scalars.METHOD_STEMS.get(name, name)}__", target, operand)) is not None:
             rebind(answer)
         elif isinstance(target, Scalar) and target.origins:
-            rebind(zero_rank.updated(m, target, apply(m, name, target, operand)))
+            rebind(zero_rank.updated(tracer, target, apply(tracer, name, target, operand)))
         else:
-            rebind(apply(m, name, target, operand))
+            rebind(apply(tracer, name, target, operand))
         return NONE
 
-    flow.each(m, update, target, operand)
+    flow.each(tracer, update, target, operand)

@@ -9,7 +9,7 @@ import numpy as np
 
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.boundary.inputs import is_from_library
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Static, Tuple, Value, constant_of
 from satgrad.frontend.datamodel import objects
 from satgrad.terms.hosts import module_of
@@ -26,55 +26,55 @@ _DELEGATED |= {"searchsorted", "nonzero"}
 _SYNONYMS = {"amin": "min", "amax": "max", "around": "round", "moveaxis": "transpose", "flip": "ndim"}
 
 
-def _instances(m: Machine, values: Sequence[Value]) -> Iterator[Value]:
+def _instances(tracer: Tracer, values: Sequence[Value]) -> Iterator[Value]:
     """The instances of the user's classes among some values, and in any sequences among them."""
     for value in values:
         if not is_from_library(objects.class_of(value)):
             yield value
-        elif isinstance(contents := m.contents(value), Tuple):
-            yield from _instances(m, contents.parts)
+        elif isinstance(contents := tracer.contents(value), Tuple):
+            yield from _instances(tracer, contents.parts)
 
 
-def _converted(m: Machine, value: Value) -> Value:
+def _converted(tracer: Tracer, value: Value) -> Value:
     """With arrays in place of the objects that have `__array__`, so that no inner call consults them again."""
-    if is_from_library(objects.class_of(value)) and isinstance(contents := m.contents(value), Tuple):
-        return contents.with_parts(_converted(m, part) for part in contents.parts)
-    return arrays.as_array(m, value) if objects.special_method(m, value, "__array__") else value
+    if is_from_library(objects.class_of(value)) and isinstance(contents := tracer.contents(value), Tuple):
+        return contents.with_parts(_converted(tracer, part) for part in contents.parts)
+    return arrays.as_array(tracer, value) if objects.special_method(tracer, value, "__array__") else value
 
 
-def refuse_overrides(m: Machine, name: str, values: Sequence[Value], *protocols: str) -> None:
+def refuse_overrides(tracer: Tracer, name: str, values: Sequence[Value], *protocols: str) -> None:
     """Refuse an operand that has its own way to carry out a ufunc, or any of some further protocols."""
-    for value in _instances(m, values):
+    for value in _instances(tracer, values):
         for protocol in ("__array_ufunc__", "__array_wrap__", *protocols):
-            if objects.special_method(m, value, protocol):
+            if objects.special_method(tracer, value, protocol):
                 cause = f"`{name}` is given a `{objects.class_of(value).__name__}`, whose `{protocol}` is not compiled"
-                raise m.refuse(cause, _REMEDY)
+                raise tracer.refuse(cause, _REMEDY)
 
 
 def taken_over(
-    m: Machine, called: Any, name: str, args: Sequence[Value], keywords: Mapping[str, Value]
+    tracer: Tracer, called: Any, name: str, args: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value | None:
     """The result of a NumPy function or method if an argument's class provides it, and otherwise None."""
     given = (*args, *keywords.values())
     is_function = module_of(called).partition(".")[0] == "numpy" and not isinstance(called, np.ufunc | type)
-    if name in _CONVERSIONS or not any(_instances(m, given)):
+    if name in _CONVERSIONS or not any(_instances(tracer, given)):
         return None
     if not is_function:
         if any(isinstance(x, np.ufunc) for x in (called, getattr(given[0], "obj", None))):
-            refuse_overrides(m, name, given)
+            refuse_overrides(tracer, name, given)
         return None
-    refuse_overrides(m, name, given, "__array_function__")
+    refuse_overrides(tracer, name, given, "__array_function__")
     own, first = _SYNONYMS.get(name, name), args[0] if args else keywords.get("a", NONE)
     is_delegated = own in _DELEGATED and not is_from_library(objects.class_of(first))
-    if not is_delegated or constant_of(m.call(Static(hasattr), first, Static(own))) is False:
-        if not any(objects.special_method(m, x, "__array__") for x in _instances(m, given)):
+    if not is_delegated or constant_of(tracer.call(Static(hasattr), first, Static(own))) is False:
+        if not any(objects.special_method(tracer, x, "__array__") for x in _instances(tracer, given)):
             return None
-        converted = {key: _converted(m, x) for key, x in keywords.items()}
-        return m.context.call(m, Static(called), [_converted(m, x) for x in args], converted)
+        converted = {key: _converted(tracer, x) for key, x in keywords.items()}
+        return tracer.context.call(tracer, Static(called), [_converted(tracer, x) for x in args], converted)
     if name in _PROPERTIES and len(given) == 1:
-        return objects.get_attribute(m, first, own)
+        return objects.get_attribute(tracer, first, own)
     if own in _REDUCTIONS and len(given) <= 2 and keywords.keys() <= {"axis"}:
         passed = {"axis": given[1] if given[1:] else NONE, "out": NONE} | ({"dtype": NONE} if own == "mean" else {})
-        result: Value = m.call(objects.get_attribute(m, first, own), **passed)
+        result: Value = tracer.call(objects.get_attribute(tracer, first, own), **passed)
         return result
-    raise m.refuse(f"`np.{name}` would use the `{own}` of this `{objects.class_of(first).__name__}`", _REMEDY)
+    raise tracer.refuse(f"`np.{name}` would use the `{own}` of this `{objects.class_of(first).__name__}`", _REMEDY)

@@ -18,7 +18,7 @@ from satgrad.frontend.arrays import arrays, indexing
 from satgrad.frontend.core import flow, mixed, mixed_operations, scalars
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import FUNCTIONS, implements
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
     Bound,
@@ -54,55 +54,55 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
 
 
-def in_prelude(m: Machine, function: Callable[..., Any], *args: Value) -> Value:
-    result: Value = m.call(m.context.prelude_function(function), *args)
+def in_prelude(tracer: Tracer, function: Callable[..., Any], *args: Value) -> Value:
+    result: Value = tracer.call(tracer.context.prelude_function(function), *args)
     return result
 
 
-def number(m: Machine, value: Value, role: str = "this argument") -> Scalar:
+def number(tracer: Tracer, value: Value, role: str = "this argument") -> Scalar:
     if isinstance(value, Static) and isinstance(value.obj, int | float):
-        return m.scalar(float(value.obj))
+        return tracer.scalar(float(value.obj))
     if arrays.is_array(value):
-        raise m.refuse(f"{role} is an array, where a number is needed", "index it, or use NumPy's function")
+        raise tracer.refuse(f"{role} is an array, where a number is needed", "index it, or use NumPy's function")
     if not isinstance(value, Scalar):
-        if any(objects.special_method(m, value, name) for name in ("__float__", "__int__", "__index__")):
-            raise m.refuse(f"{role} is an object, where a number is needed", "pass the number that it holds")
-        raise m.throw(TypeError, f"must be real number, not {objects.class_of(value).__name__}")
+        if any(objects.special_method(tracer, value, name) for name in ("__float__", "__int__", "__index__")):
+            raise tracer.refuse(f"{role} is an object, where a number is needed", "pass the number that it holds")
+        raise tracer.throw(TypeError, f"must be real number, not {objects.class_of(value).__name__}")
     return value
 
 
 # ---- Conversions
 
 
-def _parsed(m: Machine, cls: type, text: Value) -> Value:
-    known = texts.known(m, text)
+def _parsed(tracer: Tracer, cls: type, text: Value) -> Value:
+    known = texts.known(tracer, text)
     assert isinstance(known, Static)
     try:
-        return objects.constant(m, cls(known.obj))
+        return objects.constant(tracer, cls(known.obj))
     except ValueError as error:
-        raise m.throw(ValueError, str(error)) from None
+        raise tracer.throw(ValueError, str(error)) from None
 
 
 @implements(float)
-def _float(m: Machine, x: Value | None = None, /) -> Value:
+def _float(tracer: Tracer, x: Value | None = None, /) -> Value:
     if x is not None and texts.is_text(x):
-        return _parsed(m, float, x)
-    return m.scalar(0.0) if x is None else Scalar(scalars.real(m, number(m, x)))
+        return _parsed(tracer, float, x)
+    return tracer.scalar(0.0) if x is None else Scalar(scalars.real(tracer, number(tracer, x)))
 
 
 @implements(int, math.trunc, operator.index)
-def _int(m: Machine, x: Value, /) -> Value:
-    return _parsed(m, int, x) if texts.is_text(x) else Scalar(scalars.integer(m, number(m, x)))
+def _int(tracer: Tracer, x: Value, /) -> Value:
+    return _parsed(tracer, int, x) if texts.is_text(x) else Scalar(scalars.integer(tracer, number(tracer, x)))
 
 
 @implements(bool)
-def _bool(m: Machine, x: Value, /) -> Value:
-    return Scalar(operators.truth(m, x))
+def _bool(tracer: Tracer, x: Value, /) -> Value:
+    return Scalar(operators.truth(tracer, x))
 
 
-def _rounded(name: str, m: Machine, x: Value, /) -> Value:
-    x = number(m, x)
-    return _int(m, mixed.with_equal_term(x, scalars.primitive(m, name, x).node) if x.node.type is REAL else x)
+def _rounded(name: str, tracer: Tracer, x: Value, /) -> Value:
+    x = number(tracer, x)
+    return _int(tracer, mixed.with_equal_term(x, scalars.primitive(tracer, name, x).node) if x.node.type is REAL else x)
 
 
 FUNCTIONS[math.floor] = Native("floor", functools.partial(_rounded, "floor"))
@@ -110,17 +110,17 @@ FUNCTIONS[math.ceil] = Native("ceil", functools.partial(_rounded, "ceil"))
 
 
 @implements(round)
-def _round(m: Machine, x: Value, /, ndigits: Value = NONE) -> Value:
+def _round(tracer: Tracer, x: Value, /, ndigits: Value = NONE) -> Value:
     if ndigits != NONE:
-        raise m.refuse("`round` to a number of digits is decimal", "write `round(x * 100) / 100` or the like")
-    return _rounded("rint", m, x)
+        raise tracer.refuse("`round` to a number of digits is decimal", "write `round(x * 100) / 100` or the like")
+    return _rounded("rint", tracer, x)
 
 
 # ---- Arithmetic
 
 
-def _operator(name: str, m: Machine, *operands: Value) -> Value:
-    return operators.apply(m, name, *operands)
+def _operator(name: str, tracer: Tracer, *operands: Value) -> Value:
+    return operators.apply(tracer, name, *operands)
 
 
 for _name in ("add", "sub", "mul", "neg", "pow", "mod", "lt", "le", "gt", "ge", "eq", "ne", "abs"):
@@ -132,26 +132,28 @@ FUNCTIONS[operator.is_] = Native("is_", operators.identical)
 
 
 @implements(pow)
-def _pow(m: Machine, base: Value, exp: Value) -> Value:
-    return operators.apply(m, "pow", base, exp)
+def _pow(tracer: Tracer, base: Value, exp: Value) -> Value:
+    return operators.apply(tracer, "pow", base, exp)
 
 
 @implements(divmod)
-def _divmod(m: Machine, a: Value, b: Value, /) -> Value:
-    return tuple_of(operators.apply(m, name, a, b).settled(m) for name in ("floor_divide", "mod"))
+def _divmod(tracer: Tracer, a: Value, b: Value, /) -> Value:
+    return tuple_of(operators.apply(tracer, name, a, b).settled(tracer) for name in ("floor_divide", "mod"))
 
 
-def _extreme(name: str, m: Machine, *args: Value, key: Value = NONE, default: Value | None = None) -> Value:
+def _extreme(name: str, tracer: Tracer, *args: Value, key: Value = NONE, default: Value | None = None) -> Value:
     if default is not None:
-        m.require(len(args) == 1, TypeError, f"{name}() takes a default only with one iterable")
-        listed = lists.copy(m, args[0])
-        return flow.branch(m, operators.truth(m, listed), lambda: _extreme(name, m, listed, key=key), lambda: default)
-    items = list(args) if len(args) > 1 else iteration.known_items(m, args[0].settled(m))
+        tracer.require(len(args) == 1, TypeError, f"{name}() takes a default only with one iterable")
+        listed = lists.copy(tracer, args[0])
+        return flow.branch(
+            tracer, operators.truth(tracer, listed), lambda: _extreme(name, tracer, listed, key=key), lambda: default
+        )
+    items = list(args) if len(args) > 1 else iteration.known_items(tracer, args[0].settled(tracer))
     numbers = [item for item in items or () if isinstance(item, Scalar)]
     if key == NONE and numbers and numbers == items:
-        return functools.reduce(functools.partial(mixed_operations.extreme, m, name), numbers)
-    source = args[0] if items is None else tuple_of(item.settled(m) for item in items)
-    return in_prelude(m, builtins_in_python.builtin_extreme, source, m.scalar(name == "max"), key)
+        return functools.reduce(functools.partial(mixed_operations.extreme, tracer, name), numbers)
+    source = args[0] if items is None else tuple_of(item.settled(tracer) for item in items)
+    return in_prelude(tracer, builtins_in_python.builtin_extreme, source, tracer.scalar(name == "max"), key)
 
 
 FUNCTIONS[max] = Native("max", functools.partial(_extreme, "max"))
@@ -159,17 +161,17 @@ FUNCTIONS[min] = Native("min", functools.partial(_extreme, "min"))
 
 
 @implements(sum)
-def _sum(m: Machine, items: Value, /, start: Value | None = None) -> Value:
-    return in_prelude(m, builtins_in_python.builtin_sum, items, start or m.scalar(0))
+def _sum(tracer: Tracer, items: Value, /, start: Value | None = None) -> Value:
+    return in_prelude(tracer, builtins_in_python.builtin_sum, items, start or tracer.scalar(0))
 
 
 @implements(math.prod)
-def _prod(m: Machine, items: Value, /, *, start: Value | None = None) -> Value:
-    return in_prelude(m, builtins_in_python.builtin_prod, items, start or m.scalar(1))
+def _prod(tracer: Tracer, items: Value, /, *, start: Value | None = None) -> Value:
+    return in_prelude(tracer, builtins_in_python.builtin_prod, items, start or tracer.scalar(1))
 
 
-def _from_prelude(function: Callable[..., Any], m: Machine, *args: Value) -> Value:
-    return in_prelude(m, function, *args)
+def _from_prelude(function: Callable[..., Any], tracer: Tracer, *args: Value) -> Value:
+    return in_prelude(tracer, function, *args)
 
 
 _IN_PRELUDE: dict[Any, Callable[..., Any]] = {
@@ -181,47 +183,56 @@ FUNCTIONS.update({f: Native(f.__name__, functools.partial(_from_prelude, own)) f
 
 
 @implements(math.dist)
-def _dist(m: Machine, p: Value, q: Value, /) -> Value:
-    return in_prelude(m, builtins_in_python.dist, iteration.stored_items(p), iteration.stored_items(q))
+def _dist(tracer: Tracer, p: Value, q: Value, /) -> Value:
+    return in_prelude(tracer, builtins_in_python.dist, iteration.stored_items(p), iteration.stored_items(q))
 
 
 @implements(math.log)
-def _log(m: Machine, x: Value, base: Value | None = None, /) -> Value:
-    top, *bottom = (scalars.primitive(m, "log", number(m, y), strict=True) for y in (x, base) if y)
-    return scalars.apply(m, "div", top, *bottom) if bottom else top
+def _log(tracer: Tracer, x: Value, base: Value | None = None, /) -> Value:
+    top, *bottom = (scalars.primitive(tracer, "log", number(tracer, y), strict=True) for y in (x, base) if y)
+    return scalars.apply(tracer, "div", top, *bottom) if bottom else top
 
 
 @implements(math.hypot)
-def _hypot(m: Machine, *coordinates: Value) -> Value:
-    first, *others = [number(m, x) for x in coordinates] or [m.scalar(0.0)]
-    start = first if others else scalars.primitive(m, "abs", first, strict=True)
-    return functools.reduce(lambda a, b: scalars.primitive(m, "hypot", a, b, strict=True), others, start)
+def _hypot(tracer: Tracer, *coordinates: Value) -> Value:
+    first, *others = [number(tracer, x) for x in coordinates] or [tracer.scalar(0.0)]
+    start = first if others else scalars.primitive(tracer, "abs", first, strict=True)
+    return functools.reduce(lambda a, b: scalars.primitive(tracer, "hypot", a, b, strict=True), others, start)
 
 
 @implements(math.isclose)
-def _isclose(m: Machine, a: Value, b: Value, *, rel_tol: Value | None = None, abs_tol: Value | None = None) -> Value:
-    return in_prelude(m, builtins_in_python.isclose, a, b, rel_tol or m.scalar(1e-9), abs_tol or m.scalar(0.0))
+def _isclose(
+    tracer: Tracer, a: Value, b: Value, *, rel_tol: Value | None = None, abs_tol: Value | None = None
+) -> Value:
+    return in_prelude(
+        tracer, builtins_in_python.isclose, a, b, rel_tol or tracer.scalar(1e-9), abs_tol or tracer.scalar(0.0)
+    )
 
 
 @implements(math.ldexp)
-def _ldexp(m: Machine, x: Value, exponent: Value, /) -> Value:
-    x = Scalar(scalars.real(m, number(m, x)))
-    result = scalars.primitive(m, "ldexp", x, Scalar(indexing.whole_number(m, exponent, "the exponent")), strict=True)
-    m.require(m.build("either", m.build("isfinite", result.node), m.build("negate", m.build("isfinite", x.node))),
-              OverflowError, "math range error")  # fmt: skip
+def _ldexp(tracer: Tracer, x: Value, exponent: Value, /) -> Value:
+    x = Scalar(scalars.real(tracer, number(tracer, x)))
+    result = scalars.primitive(
+        tracer, "ldexp", x, Scalar(indexing.whole_number(tracer, exponent, "the exponent")), strict=True
+    )
+    was_infinite = tracer.build("negate", tracer.build("isfinite", x.node))
+    fits = tracer.build("either", tracer.build("isfinite", result.node), was_infinite)
+    tracer.require(fits, OverflowError, "math range error")
     return result
 
 
 @implements(math.frexp)
-def _frexp(m: Machine, x: Value, /) -> Value:
-    exponent = scalars.primitive(m, "binary_exponent", number(m, x), strict=True)
-    mantissa = scalars.primitive(m, "ldexp", number(m, x), scalars.apply(m, "neg", exponent), strict=True)
-    return tuple_of([mantissa, _int(m, exponent)])
+def _frexp(tracer: Tracer, x: Value, /) -> Value:
+    exponent = scalars.primitive(tracer, "binary_exponent", number(tracer, x), strict=True)
+    mantissa = scalars.primitive(
+        tracer, "ldexp", number(tracer, x), scalars.apply(tracer, "neg", exponent), strict=True
+    )
+    return tuple_of([mantissa, _int(tracer, exponent)])
 
 
 @implements(math.modf)
-def _modf(m: Machine, x: Value, /) -> Value:
-    build, node = m.build, scalars.real(m, number(m, x))
+def _modf(tracer: Tracer, x: Value, /) -> Value:
+    build, node = tracer.build, scalars.real(tracer, number(tracer, x))
     whole = build("trunc", node)
     return tuple_of([Scalar(build("select", build("isinf", node), 0.0, build("sub", node, whole))), Scalar(whole)])
 
@@ -230,25 +241,25 @@ def _modf(m: Machine, x: Value, /) -> Value:
 
 
 @implements(range, "numba.prange")
-def _range(m: Machine, first: Value, /, *others: Value) -> Value:
-    m.require(len(others) < 3, TypeError, "range expected at most 3 arguments")
-    given = [indexing.whole_number(m, bound, "an argument of `range`") for bound in (first, *others)]
-    start, stop, step = [*[m.build.constant(0)] * (len(given) == 1), *given, m.build.constant(1)][:3]
-    m.require(m.build("ne", step, 0), ValueError, "range() arg 3 must not be zero")
-    return Range(None, tuple(map(m.scalar, (start, stop, step))))
+def _range(tracer: Tracer, first: Value, /, *others: Value) -> Value:
+    tracer.require(len(others) < 3, TypeError, "range expected at most 3 arguments")
+    given = [indexing.whole_number(tracer, bound, "an argument of `range`") for bound in (first, *others)]
+    start, stop, step = [*[tracer.build.constant(0)] * (len(given) == 1), *given, tracer.build.constant(1)][:3]
+    tracer.require(tracer.build("ne", step, 0), ValueError, "range() arg 3 must not be zero")
+    return Range(None, tuple(map(tracer.scalar, (start, stop, step))))
 
 
 @implements(slice)
-def _slice(m: Machine, first: Value, stop: Value | None = None, step: Value = NONE, /) -> Value:
+def _slice(tracer: Tracer, first: Value, stop: Value | None = None, step: Value = NONE, /) -> Value:
     return Slice(None, (NONE, first, NONE) if stop is None else (first, stop, step))
 
 
 @implements(enumerate)
-def _enumerate(m: Machine, iterable: Value, start: Value | None = None) -> Value:
-    first = indexing.whole_number(m, start or m.scalar(0), "`start`")
-    if isinstance(iterable := iteration.opened(m, iterable), Suspended):
-        return in_prelude(m, iterators_in_python.enumerated, iterable, Scalar(first))
-    return OneShot("enumerate", (iterable.settled(m), Scalar(first)))
+def _enumerate(tracer: Tracer, iterable: Value, start: Value | None = None) -> Value:
+    first = indexing.whole_number(tracer, start or tracer.scalar(0), "`start`")
+    if isinstance(iterable := iteration.opened(tracer, iterable), Suspended):
+        return in_prelude(tracer, iterators_in_python.enumerated, iterable, Scalar(first))
+    return OneShot("enumerate", (iterable.settled(tracer), Scalar(first)))
 
 
 def _holds_generator(iterable: Value) -> bool:
@@ -258,150 +269,160 @@ def _holds_generator(iterable: Value) -> bool:
 
 
 @implements(zip)
-def _zip(m: Machine, *iterables: Value, strict: Value | None = None) -> Value:
-    is_strict = strict and known_integer(m, strict, "`strict`")
-    iterables = tuple(iteration.opened(m, iterable.settled(m)) for iterable in iterables)
+def _zip(tracer: Tracer, *iterables: Value, strict: Value | None = None) -> Value:
+    is_strict = strict and known_integer(tracer, strict, "`strict`")
+    iterables = tuple(iteration.opened(tracer, iterable.settled(tracer)) for iterable in iterables)
     places = [k for k, iterable in enumerate(iterables) if isinstance(iterable, Suspended)]
     others = [iterable for iterable in iterables if not isinstance(iterable, Suspended)]
     # Beside a tuple, a generator expression is listed first, so that the number of pairs is known.
     is_counted = any(map(iteration.is_expression, iterables)) and any(
-        isinstance(m.contents(other), Tuple | Record | Static) for other in others
+        isinstance(tracer.contents(other), Tuple | Record | Static) for other in others
     )
     if len(places) == 1 and not (is_strict or is_counted or any(map(_holds_generator, others))):
         before, (generator, *after) = iterables[: places[0]], iterables[places[0] :]
-        return in_prelude(m, iterators_in_python.zipped, tuple_of(before), generator, tuple_of(after))
+        return in_prelude(tracer, iterators_in_python.zipped, tuple_of(before), generator, tuple_of(after))
     return OneShot("strict zip" if is_strict else "zip", iterables)
 
 
 @implements(iter)
-def _iter(m: Machine, iterable: Value, /) -> Value:
-    iterable = iteration.opened(m, iterable)
-    return iterable if isinstance(iterable, OneShot) else OneShot("generator", (iterable.settled(m),))
+def _iter(tracer: Tracer, iterable: Value, /) -> Value:
+    iterable = iteration.opened(tracer, iterable)
+    return iterable if isinstance(iterable, OneShot) else OneShot("generator", (iterable.settled(tracer),))
 
 
 @implements(reversed)
-def _reversed(m: Machine, sequence: Value, /) -> Value:
-    if own := objects.special_method(m, sequence, "__reversed__"):
-        result: Value = m.call(own)
+def _reversed(tracer: Tracer, sequence: Value, /) -> Value:
+    if own := objects.special_method(tracer, sequence, "__reversed__"):
+        result: Value = tracer.call(own)
         return result
-    if any(objects.special_method(m, sequence, name) for name in ("__getitem__", "__len__")):
-        return in_prelude(m, iterators_in_python.backwards, sequence)
-    return OneShot("reversed", (iteration.stored_items(sequence.settled(m)),))
+    if any(objects.special_method(tracer, sequence, name) for name in ("__getitem__", "__len__")):
+        return in_prelude(tracer, iterators_in_python.backwards, sequence)
+    return OneShot("reversed", (iteration.stored_items(sequence.settled(tracer)),))
 
 
 @implements(len)
-def _len(m: Machine, sized: Value, /) -> Value:
+def _len(tracer: Tracer, sized: Value, /) -> Value:
     if arrays.is_array(sized):
-        return Scalar(arrays.operand(m, sized).shape[0])
-    if own := objects.special_method(m, sized, "__len__"):
-        result: Value = m.call(own)
+        return Scalar(arrays.operand(tracer, sized).shape[0])
+    if own := objects.special_method(tracer, sized, "__len__"):
+        result: Value = tracer.call(own)
         return result
     if isinstance(sized, OneShot | Scalar):
-        raise m.throw(TypeError, "this object has no len()")
+        raise tracer.throw(TypeError, "this object has no len()")
     sized = iteration.stored_items(sized)
-    return objects.with_contents(m, sized, lambda contents: Scalar(iteration.iterate(m, contents).length))
+    return objects.with_contents(tracer, sized, lambda contents: Scalar(iteration.iterate(tracer, contents).length))
 
 
 # ---- Objects
 
 
 @implements(functools.partial)
-def _partial(m: Machine, function: Value, /, *args: Value, **keywords: Value) -> Value:
-    return Bound(tuple(keywords), (function, *(arg.settled(m) for arg in (*args, *keywords.values()))))
+def _partial(tracer: Tracer, function: Value, /, *args: Value, **keywords: Value) -> Value:
+    return Bound(tuple(keywords), (function, *(arg.settled(tracer) for arg in (*args, *keywords.values()))))
 
 
-def classes_in(m: Machine, classes: Value) -> tuple[Any, ...]:
+def classes_in(tracer: Tracer, classes: Value) -> tuple[Any, ...]:
     if isinstance(classes, Tuple):
-        return tuple(cls for part in classes.parts for cls in classes_in(m, part))
+        return tuple(cls for part in classes.parts for cls in classes_in(tracer, part))
     if not isinstance(classes, Static):
-        raise m.refuse("this is not a class that is known while compiling", "name a class, or a tuple of them")
+        raise tracer.refuse("this is not a class that is known while compiling", "name a class, or a tuple of them")
     members = typing.get_args(classes.obj) if isinstance(classes.obj, types.UnionType) else (classes.obj,)
     return tuple(pandas_data.stand_in_for(cls) or cls for cls in members)
 
 
 @implements(isinstance)
-def _isinstance(m: Machine, value: Value, classes: Value, /) -> Value:
+def _isinstance(tracer: Tracer, value: Value, classes: Value, /) -> Value:
     def test(cls: Any) -> Node:
         if not getattr(cls, "_is_runtime_protocol", False) or not cls._is_protocol:
-            return m.build.constant(
+            return tracer.build.constant(
                 issubclass(np.flatiter if isinstance(value, Flat) else objects.class_of(value), cls)
             )
         names = getattr(cls, "__protocol_attrs__", None) or vars(typing)["_get_protocol_attrs"](cls)
-        tests = (operators.truth(m, _hasattr(m, value, Static(name))) for name in sorted(names))
-        return functools.reduce(functools.partial(m.build, "both"), tests, m.build.constant(True))
+        tests = (operators.truth(tracer, _hasattr(tracer, value, Static(name))) for name in sorted(names))
+        return functools.reduce(functools.partial(tracer.build, "both"), tests, tracer.build.constant(True))
 
-    wanted = classes_in(m, classes)
+    wanted = classes_in(tracer, classes)
     if isinstance(value, mixed.Mixed) and not any(getattr(cls, "_is_runtime_protocol", False) for cls in wanted):
         matching = [own for own in value.place.classes if issubclass(mixed_operations.python_class(own), wanted)]
-        return Scalar(mixed.is_among(m.build, value, matching))
+        return Scalar(mixed.is_among(tracer.build, value, matching))
     tests = map(test, wanted)
-    return Scalar(functools.reduce(functools.partial(m.build, "either"), tests, m.build.constant(False)))
+    return Scalar(functools.reduce(functools.partial(tracer.build, "either"), tests, tracer.build.constant(False)))
 
 
-def enum_member(m: Machine, cls: Any, args: Sequence[Value]) -> Value:
+def enum_member(tracer: Tracer, cls: Any, args: Sequence[Value]) -> Value:
     """`cls(value)`."""
-    if len(args) != 1 or issubclass(cls, enum.Flag) or objects.class_attribute(m, cls.__mro__, "_missing_"):
-        raise m.refuse(f"this call of `{cls.__name__}` cannot be compiled", "name the member, or choose it with `if`")
+    if len(args) != 1 or issubclass(cls, enum.Flag) or objects.class_attribute(tracer, cls.__mro__, "_missing_"):
+        raise tracer.refuse(
+            f"this call of `{cls.__name__}` cannot be compiled", "name the member, or choose it with `if`"
+        )
 
     def among(members: Sequence[enum.Enum]) -> Value:
         if not members:
-            raise m.throw(ValueError, f"this is not a valid {cls.__name__}")
-        is_it = operators.truth(m, operators.apply(m, "eq", args[0], objects.constant(m, members[0].value)))
-        is_it = m.build("either", is_it, node_of(operators.identical(m, args[0], Static(members[0]))))
-        return flow.branch(m, is_it, lambda: Static(members[0]), lambda: among(members[1:]))
+            raise tracer.throw(ValueError, f"this is not a valid {cls.__name__}")
+        is_it = operators.truth(
+            tracer, operators.apply(tracer, "eq", args[0], objects.constant(tracer, members[0].value))
+        )
+        is_it = tracer.build("either", is_it, node_of(operators.identical(tracer, args[0], Static(members[0]))))
+        return flow.branch(tracer, is_it, lambda: Static(members[0]), lambda: among(members[1:]))
 
     return among(list(dict.fromkeys(cls.__members__.values())))
 
 
 @implements(type)
-def _type(m: Machine, value: Value, /) -> Value:
-    return mixed_operations.each_class(m, lambda x: Static(objects.class_of(x)), value)
+def _type(tracer: Tracer, value: Value, /) -> Value:
+    return mixed_operations.each_class(tracer, lambda x: Static(objects.class_of(x)), value)
 
 
 @implements(callable)
-def _callable(m: Machine, value: Value, /) -> Value:
+def _callable(tracer: Tracer, value: Value, /) -> Value:
     if isinstance(value, Static):
-        return m.scalar(callable(value.obj))
-    return m.scalar(isinstance(value, Closure | Bound | Wrapped) or bool(objects.special_method(m, value, "__call__")))
+        return tracer.scalar(callable(value.obj))
+    return tracer.scalar(
+        isinstance(value, Closure | Bound | Wrapped) or bool(objects.special_method(tracer, value, "__call__"))
+    )
 
 
 @implements(hasattr)
-def _hasattr(m: Machine, value: Value, name: Static, /) -> Value:
+def _hasattr(tracer: Tracer, value: Value, name: Static, /) -> Value:
     if isinstance(value, Static):
-        return m.scalar(objects.static_has(m, value.obj, name.obj))
+        return tracer.scalar(objects.static_has(tracer, value.obj, name.obj))
     if isinstance(value, mixed.Mixed):
         having = [own for own in value.place.classes if hasattr(mixed_operations.python_class(own), name.obj)]
-        return Scalar(mixed.is_among(m.build, value, having))
+        return Scalar(mixed.is_among(tracer.build, value, having))
     cls = objects.class_of(value)
 
     def test(contents: Value) -> Value:
         if isinstance(contents, Record) and cls is not dict and name.obj in contents.items:
-            return m.scalar(True)
+            return tracer.scalar(True)
         # Only reading it tells whether a property, a slot or `__getattr__` raises.
-        is_computed = any(objects.class_attribute(m, cls.__mro__, each) for each in (name.obj, "__getattr__"))
+        is_computed = any(objects.class_attribute(tracer, cls.__mro__, each) for each in (name.obj, "__getattr__"))
         if is_computed or (isinstance(value, Closure | Bound | Wrapped | Witnessed) and not hasattr(cls, name.obj)):
-            return in_prelude(m, builtins_in_python.has_attribute, value, name)
-        return m.scalar(hasattr(cls, name.obj))
+            return in_prelude(tracer, builtins_in_python.has_attribute, value, name)
+        return tracer.scalar(hasattr(cls, name.obj))
 
-    return objects.with_contents(m, value, test)
+    return objects.with_contents(tracer, value, test)
 
 
 @implements(getattr)
-def _getattr(m: Machine, value: Value, name: Static, default: Value | None = None, /) -> Value:
-    is_there = m.build.constant(True) if default is None else operators.truth(m, _hasattr(m, value, name))
-    return flow.branch(m, is_there, lambda: objects.get_attribute(m, value, name.obj), lambda: default or NONE)
+def _getattr(tracer: Tracer, value: Value, name: Static, default: Value | None = None, /) -> Value:
+    is_there = (
+        tracer.build.constant(True) if default is None else operators.truth(tracer, _hasattr(tracer, value, name))
+    )
+    return flow.branch(
+        tracer, is_there, lambda: objects.get_attribute(tracer, value, name.obj), lambda: default or NONE
+    )
 
 
 @implements(copy.copy)
-def _shallow_copy(m: Machine, value: Value, /) -> Value:
+def _shallow_copy(tracer: Tracer, value: Value, /) -> Value:
     if arrays.is_array(value):
-        return arrays.materialise(m, arrays.operand(m, value))
+        return arrays.materialise(tracer, arrays.operand(tracer, value))
     if objects.class_of(value) is list:
-        return lists.copy(m, value)
-    if own := objects.special_method(m, value, "__copy__"):
-        made: Value = m.call(own)
+        return lists.copy(tracer, value)
+    if own := objects.special_method(tracer, value, "__copy__"):
+        made: Value = tracer.call(own)
         return made
     for name in ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"):
-        if objects.special_method(m, value, name):
-            raise m.refuse(f"an object that has `{name}` is copied", "give its class a `__copy__`")
-    return m.new_object(value.tag, m.contents(value)) if isinstance(value, Object) else value
+        if objects.special_method(tracer, value, name):
+            raise tracer.refuse(f"an object that has `{name}` is copied", "give its class a `__copy__`")
+    return tracer.new_object(value.tag, tracer.contents(value)) if isinstance(value, Object) else value

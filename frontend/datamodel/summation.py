@@ -7,17 +7,17 @@ import sys
 
 from satgrad.frontend.core import flow, mixed, scalars
 from satgrad.frontend.core.library import intrinsic
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Scalar, Static, Value, tuple_of
 from satgrad.terms.types import REAL
 
 IS_COMPENSATED = sys.version_info >= (3, 12)  # Whether this Python's `sum` compensates.
 
 
-def _rounding_error(m: Machine, a: Scalar, b: Scalar) -> Scalar:
+def _rounding_error(tracer: Tracer, a: Scalar, b: Scalar) -> Scalar:
     """What `a + b` loses, by Knuth's two-sum. It is zero for real numbers, so it has no derivative."""
-    build = m.build
-    x, y = (build("stop_gradient", scalars.real(m, number)) for number in (a, b))
+    build = tracer.build
+    x, y = (build("stop_gradient", scalars.real(tracer, number)) for number in (a, b))
     total = build("add", x, y)
     share = build("sub", total, x)
     return Scalar(build("add", build("sub", x, build("sub", total, share)), build("sub", y, share)))
@@ -27,25 +27,27 @@ rounding_error = intrinsic(_rounding_error)
 
 
 @intrinsic
-def add_item(m: Machine, total: Value, lost: Scalar, item: Value) -> Value:
+def add_item(tracer: Tracer, total: Value, lost: Scalar, item: Value) -> Value:
     """One step of `sum`: the new total, and all that has been lost. Only Python's own floats are compensated."""
-    result = m.call(Static(operator.add), total, item).settled(m)
+    result = tracer.call(Static(operator.add), total, item).settled(tracer)
     numbers = [x for x in (total, item) if isinstance(x, Scalar) and x.python]
     if IS_COMPENSATED and len(numbers) == 2 and numbers[1].node.type is REAL:
-        lost = Scalar(m.build("add", lost.node, _rounding_error(m, *numbers).node))
+        lost = Scalar(tracer.build("add", lost.node, _rounding_error(tracer, *numbers).node))
     return tuple_of([result, lost])
 
 
 @intrinsic
-def with_lost(m: Machine, total: Value, lost: Scalar) -> Value:
+def with_lost(tracer: Tracer, total: Value, lost: Scalar) -> Value:
     """The result of `sum`. What was lost is NaN if the total is not finite."""
-    if lost.node is m.build.constant(0.0):
+    if lost.node is tracer.build.constant(0.0):
         return total
 
     def corrected(total: Value) -> Value:
         if not isinstance(total, Scalar) or total.node.type is not REAL:
             return total
-        is_needed = m.build("both", m.build("ne", lost.node, 0.0), m.build("isfinite", lost.node))
-        return mixed.with_equal_term(total, m.build("add", total.node, m.build("select", is_needed, lost.node, -0.0)))
+        is_needed = tracer.build("both", tracer.build("ne", lost.node, 0.0), tracer.build("isfinite", lost.node))
+        return mixed.with_equal_term(
+            total, tracer.build("add", total.node, tracer.build("select", is_needed, lost.node, -0.0))
+        )
 
-    return flow.each(m, corrected, total)
+    return flow.each(tracer, corrected, total)

@@ -15,7 +15,7 @@ from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import views
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import implements
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Scalar, Static, Value, tuple_of
 from satgrad.frontend.datamodel import iteration
 from satgrad.frontend.libraries import numpy_linalg
@@ -34,182 +34,186 @@ class _Factor(NamedTuple):
     labels: Labels
 
 
-def _lengths(m: Machine, factors: Sequence[_Factor]) -> dict[Hashable, Node]:
+def _lengths(tracer: Tracer, factors: Sequence[_Factor]) -> dict[Hashable, Node]:
     """A label's axes broadcast between factors, but must be equal within one."""
     lengths: dict[Hashable, Node] = {}
     for factor in factors:
         own: dict[Hashable, Node] = {}
-        for label, length in zip(factor.labels, arrays.operand(m, factor.array).shape, strict=True):
-            _require_aligned(m, own.setdefault(label, length), length)
-            (lengths[label],) = arrays.broadcast_shapes(m, [lengths.get(label, length)], [length])
+        for label, length in zip(factor.labels, arrays.operand(tracer, factor.array).shape, strict=True):
+            _require_aligned(tracer, own.setdefault(label, length), length)
+            (lengths[label],) = arrays.broadcast_shapes(tracer, [lengths.get(label, length)], [length])
     return lengths
 
 
-def _require_aligned(m: Machine, length: Node, other: Node) -> None:
+def _require_aligned(tracer: Tracer, length: Node, other: Node) -> None:
     message = "shapes are not aligned: one has ", length, " where the other has ", other
-    m.require(m.build("eq", length, other), ValueError, *message)
+    tracer.require(tracer.build("eq", length, other), ValueError, *message)
 
 
-def _spread(m: Machine, factor: _Factor, lengths: dict[Hashable, Node]) -> Lazy:
+def _spread(tracer: Tracer, factor: _Factor, lengths: dict[Hashable, Node]) -> Lazy:
     """A factor with an axis for each label."""
-    source, labels = arrays.operand(m, factor.array), list(lengths)
+    source, labels = arrays.operand(tracer, factor.array), list(lengths)
 
     def locate(index: views.Index) -> views.Index:
         return [
-            index[labels.index(label)] if own is lengths[label] else m.build("stretch", index[labels.index(label)], own)
+            index[labels.index(label)]
+            if own is lengths[label]
+            else tracer.build("stretch", index[labels.index(label)], own)
             for label, own in zip(factor.labels, source.shape, strict=True)
         ]
 
     return source.gathered(list(lengths.values()), locate)
 
 
-def _is_matrix_product(m: Machine, factors: Sequence[_Factor], output: Labels) -> bool:
-    if len(factors) != 2 or not all(arrays.operand(m, x.array).element is REAL for x in factors):
+def _is_matrix_product(tracer: Tracer, factors: Sequence[_Factor], output: Labels) -> bool:
+    if len(factors) != 2 or not all(arrays.operand(tracer, x.array).element is REAL for x in factors):
         return False
     left, right = (set(factor.labels) for factor in factors)
     are_distinct = all(len(set(factor.labels)) == len(factor.labels) for factor in factors)
     return are_distinct and left ^ right == set(output) and all((left - right, right - left, left & right))
 
 
-def _by_matrices(m: Machine, factors: Sequence[_Factor], lengths: dict[Hashable, Node], output: Labels) -> Value:
+def _by_matrices(tracer: Tracer, factors: Sequence[_Factor], lengths: dict[Hashable, Node], output: Labels) -> Value:
     rows, columns = ([label for label in output if label in factor.labels] for factor in factors)
     inner = [label for label in factors[0].labels if label not in output]
 
     def matrix(factor: _Factor, *groups: Labels) -> Value:
         own = {label: lengths[label] for group in groups for label in group}
-        array = viewable(m, factor.array)
+        array = viewable(tracer, factor.array)
         if len(own) == 2 and array.shape == tuple(own[label] for label in factor.labels):
-            return views.transposed(m, array, [factor.labels.index(label) for label in own])
-        shape = [views.size_of(m.build, [own[label] for label in group]) for group in groups]
-        copy = arrays.new_array(m, REAL, shape)
-        arrays.assign(m, views.reshaped(m, copy, list(own.values())), _spread(m, factor, own))
+            return views.transposed(tracer, array, [factor.labels.index(label) for label in own])
+        shape = [views.size_of(tracer.build, [own[label] for label in group]) for group in groups]
+        copy = arrays.new_array(tracer, REAL, shape)
+        arrays.assign(tracer, views.reshaped(tracer, copy, list(own.values())), _spread(tracer, factor, own))
         return copy
 
-    product = numpy_linalg.apply(m, "matmul", matrix(factors[0], rows, inner), matrix(factors[1], inner, columns))
-    array, labels = viewable(m, product), [*rows, *columns]
-    array = views.reshaped(m, array, [lengths[label] for label in labels]) if labels[2:] else array
-    return views.transposed(m, array, [labels.index(label) for label in output])
+    product = numpy_linalg.apply(tracer, "matmul", matrix(factors[0], rows, inner), matrix(factors[1], inner, columns))
+    array, labels = viewable(tracer, product), [*rows, *columns]
+    array = views.reshaped(tracer, array, [lengths[label] for label in labels]) if labels[2:] else array
+    return views.transposed(tracer, array, [labels.index(label) for label in output])
 
 
-def _summed(m: Machine, factors: Sequence[_Factor], output: Labels) -> Value:
+def _summed(tracer: Tracer, factors: Sequence[_Factor], output: Labels) -> Value:
     """A product of matrices if it is one, and else a nest of loops with the sums innermost."""
-    lengths = _lengths(m, factors)
-    if _is_matrix_product(m, factors, output):
-        return _by_matrices(m, factors, lengths, output)
+    lengths = _lengths(tracer, factors)
+    if _is_matrix_product(tracer, factors, output):
+        return _by_matrices(tracer, factors, lengths, output)
     lengths = {label: lengths[label] for label in (*output, *lengths)}
-    spread: list[Value] = [_spread(m, factor, lengths) for factor in factors]
-    product = functools.reduce(functools.partial(call_ufunc, np.multiply, m), spread)
-    axes = tuple_of(map(m.scalar, range(len(output), len(lengths))))
-    return reduction("add", m, product, axes, Static(arrays.operand(m, product).dtype))
+    spread: list[Value] = [_spread(tracer, factor, lengths) for factor in factors]
+    product = functools.reduce(functools.partial(call_ufunc, np.multiply, tracer), spread)
+    axes = tuple_of(map(tracer.scalar, range(len(output), len(lengths))))
+    return reduction("add", tracer, product, axes, Static(arrays.operand(tracer, product).dtype))
 
 
-def _with_rows_summed(m: Machine, factors: Sequence[_Factor], output: Labels) -> Sequence[_Factor]:
+def _with_rows_summed(tracer: Tracer, factors: Sequence[_Factor], output: Labels) -> Sequence[_Factor]:
     """NumPy sums a contiguous row before it multiplies it by one number, which matters if that number is infinite."""
     summed = {label for factor in factors for label in factor.labels if label not in output}
     innermost = max((x.labels[-1] for x in factors if x.labels and x.labels[-1] in summed), key=str, default=None)
     for own, other in (factors, factors[::-1]):
         private, kept = summed.difference(other.labels), list(own.labels)
-        if not private or arrays.operand(m, own.array).element is not REAL:
+        if not private or arrays.operand(tracer, own.array).element is not REAL:
             continue
         while kept and kept[-1] in private:
             kept.pop()
-        if not viewable(m, own.array).is_dense or len(set(own.labels)) < len(own.labels):
-            _refuse_infinities(m, arrays.operand(m, other.array))
+        if not viewable(tracer, own.array).is_dense or len(set(own.labels)) < len(own.labels):
+            _refuse_infinities(tracer, arrays.operand(tracer, other.array))
         elif innermost in own.labels[len(kept) :] and arrays.narrow_of(own.array) is None:
-            return [_Factor(_summed(m, [own], kept), kept), other]
+            return [_Factor(_summed(tracer, [own], kept), kept), other]
     return factors
 
 
-def _refuse_infinities(m: Machine, source: Lazy) -> None:
+def _refuse_infinities(tracer: Tracer, source: Lazy) -> None:
     """An infinity times a sum may be infinite where the sum of the products is NaN."""
     cause = "`einsum` multiplies a sum by an infinity, so the order of its steps decides the result"
 
     def check(index: views.Index) -> None:
-        is_finite = m.build("negate", m.build("isinf", source.at(index, None)))
-        m.refuse_unless(is_finite, cause, "write the sum and the product as two steps")
+        is_finite = tracer.build("negate", tracer.build("isinf", source.at(index, None)))
+        tracer.refuse_unless(is_finite, cause, "write the sum and the product as two steps")
 
     if source.element is REAL:
-        m.for_each(source.shape, check)
+        tracer.for_each(source.shape, check)
 
 
-def _contracted(m: Machine, factors: Sequence[_Factor], output: Labels) -> Value:
+def _contracted(tracer: Tracer, factors: Sequence[_Factor], output: Labels) -> Value:
     """Two factors are summed first wherever that takes fewer loops than all of them do."""
 
     def labels_of(some: Sequence[_Factor]) -> list[Hashable]:
         return list(dict.fromkeys(label for factor in some for label in factor.labels))
 
     if len(factors) == 2:
-        factors = _with_rows_summed(m, factors, output)
+        factors = _with_rows_summed(tracer, factors, output)
     pairs = list(itertools.combinations(range(len(factors)), 2)) if len(factors) > 2 else []
     for places in sorted(pairs, key=lambda places: len(labels_of([factors[k] for k in places]))):
         pair, rest = [factors[k] for k in places], [x for k, x in enumerate(factors) if k not in places]
         kept = [label for label in labels_of(pair) if label in (*output, *labels_of(rest))]
         if len(kept) < len(labels_of(pair)) < len(labels_of(factors)):
             for factor in rest:
-                _refuse_infinities(m, arrays.operand(m, factor.array))
-            return _contracted(m, [*rest, _Factor(_summed(m, pair, kept), kept)], output)
-    return _summed(m, factors, output)
+                _refuse_infinities(tracer, arrays.operand(tracer, factor.array))
+            return _contracted(tracer, [*rest, _Factor(_summed(tracer, pair, kept), kept)], output)
+    return _summed(tracer, factors, output)
 
 
-def _labelled(m: Machine, term: str, rank: int) -> Labels:
+def _labelled(tracer: Tracer, term: str, rank: int) -> Labels:
     """The axes under `...` are numbered from the last, as they broadcast."""
     before, dots, after = term.partition("...")
     spare = rank - len(before + after)
-    m.require(spare >= 0 if dots else spare == 0, ValueError, "einsum: an operand's rank does not fit its subscripts")
+    tracer.require(
+        spare >= 0 if dots else spare == 0, ValueError, "einsum: an operand's rank does not fit its subscripts"
+    )
     return [*before, *range(-spare, 0), *after]
 
 
-def _output_labels(m: Machine, term: str | None, factors: Sequence[_Factor]) -> Labels:
+def _output_labels(tracer: Tracer, term: str | None, factors: Sequence[_Factor]) -> Labels:
     given = [label for factor in factors for label in factor.labels]
     spare = len({label for label in given if isinstance(label, int)})
     if term is None:
         term = "..." + "".join(sorted(x for x in given if isinstance(x, str) and given.count(x) == 1))
-    output = _labelled(m, term, len(term.replace("...", "")) + spare)
+    output = _labelled(tracer, term, len(term.replace("...", "")) + spare)
     is_sound = len(set(output)) == len(output) and set(output) <= set(given)
-    m.require(is_sound, ValueError, "einsum: an output subscript is repeated, or is in no input")
+    tracer.require(is_sound, ValueError, "einsum: an output subscript is repeated, or is in no input")
     return output
 
 
 @implements(np.einsum)
-def _einsum(m: Machine, subscripts: Value, /, *operands: Value, out: Value = NONE, optimize: Value = NONE) -> Value:
+def _einsum(tracer: Tracer, subscripts: Value, /, *operands: Value, out: Value = NONE, optimize: Value = NONE) -> Value:
     """`optimize` changes only the order of the sums, which is always chosen here."""
     if not isinstance(subscripts, Static) or not isinstance(subscripts.obj, str):
-        raise m.refuse("`einsum` is given its subscripts as lists", 'give them as a string, such as "ij,j->i"')
+        raise tracer.refuse("`einsum` is given its subscripts as lists", 'give them as a string, such as "ij,j->i"')
     text = subscripts.obj.replace(" ", "")
     is_valid = re.fullmatch(f"{_TERM}(,{_TERM})*(->{_TERM})?", text) is not None
-    m.require(is_valid, ValueError, "einsum: invalid subscripts")
+    tracer.require(is_valid, ValueError, "einsum: invalid subscripts")
     inputs, arrow, result = text.partition("->")
-    m.require(inputs.count(",") + 1 == len(operands), ValueError, "einsum: the subscripts are for other operands")
+    tracer.require(inputs.count(",") + 1 == len(operands), ValueError, "einsum: the subscripts are for other operands")
     factors = [
-        _Factor(array := operand.settled(m), _labelled(m, term, len(arrays.operand(m, array).shape)))
+        _Factor(array := operand.settled(tracer), _labelled(tracer, term, len(arrays.operand(tracer, array).shape)))
         for term, operand in zip(inputs.split(","), operands, strict=True)
     ]
-    output = _output_labels(m, result if arrow else None, factors)
+    output = _output_labels(tracer, result if arrow else None, factors)
     if len(factors) > 1 or set(output) != set(factors[0].labels):
-        return into_exactly(m, out, _contracted(m, factors, output))
-    lengths, (array, labels) = _lengths(m, factors), factors[0]
+        return into_exactly(tracer, out, _contracted(tracer, factors, output))
+    lengths, (array, labels) = _lengths(tracer, factors), factors[0]
     shape, sources = [lengths[label] for label in output], [output.index(label) for label in labels]
-    view = views.rearranged(m, viewable(m, array), shape, sources, keeps_order=labels == output)
-    return into_exactly(m, out, array_or_number(m, view))
+    view = views.rearranged(tracer, viewable(tracer, array), shape, sources, keeps_order=labels == output)
+    return into_exactly(tracer, out, array_or_number(tracer, view))
 
 
 @implements(np.tensordot)
-def _tensordot(m: Machine, a: Value, b: Value, axes: Value | None = None) -> Value:
-    a, b = a.settled(m), b.settled(m)
-    left, right = (arrays.operand(m, x).shape for x in (a, b))
+def _tensordot(tracer: Tracer, a: Value, b: Value, axes: Value | None = None) -> Value:
+    a, b = a.settled(tracer), b.settled(tracer)
+    left, right = (arrays.operand(tracer, x).shape for x in (a, b))
     if axes is None or isinstance(axes, Scalar):
-        count = known_integer(m, axes or m.scalar(2), "`axes`")
-        m.require(count <= min(len(left), len(right)), IndexError, "tensordot: too many axes")
+        count = known_integer(tracer, axes or tracer.scalar(2), "`axes`")
+        tracer.require(count <= min(len(left), len(right)), IndexError, "tensordot: too many axes")
         ours, theirs = list(range(len(left) - count, len(left))), list(range(count))
     else:
-        first, second = iteration.unpacked(m, axes.settled(m), 2)
-        ours, theirs = axes_from(m, first, len(left)), axes_from(m, second, len(right))
-    m.require(len(ours) == len(theirs), ValueError, "shape-mismatch for sum")
+        first, second = iteration.unpacked(tracer, axes.settled(tracer), 2)
+        ours, theirs = axes_from(tracer, first, len(left)), axes_from(tracer, second, len(right))
+    tracer.require(len(ours) == len(theirs), ValueError, "shape-mismatch for sum")
     aligned = list(right)  # The same lengths, as the same terms, so that nothing is broadcast.
     for own, other in zip(ours, theirs, strict=True):
-        _require_aligned(m, left[own], right[other])
+        _require_aligned(tracer, left[own], right[other])
         aligned[other] = left[own]
-    b = array_or_number(m, views.with_lengths(viewable(m, b), aligned))
+    b = array_or_number(tracer, views.with_lengths(viewable(tracer, b), aligned))
     labels = [ours[theirs.index(k)] if k in theirs else len(left) + k for k in range(len(right))]
     output = [label for label in (*range(len(left)), *labels) if label not in ours]
-    return _summed(m, [_Factor(a, range(len(left))), _Factor(b, labels)], output)
+    return _summed(tracer, [_Factor(a, range(len(left))), _Factor(b, labels)], output)

@@ -12,8 +12,8 @@ from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import dtypes, flow, scalars
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import FUNCTIONS, implements, method
-from satgrad.frontend.core.tracer import Machine
-from satgrad.frontend.core.values import NONE, Native, Scalar, Static, Union, Value, Vector, tuple_of
+from satgrad.frontend.core.tracer import Tracer
+from satgrad.frontend.core.values import NONE, DynamicList, Native, Scalar, Static, Union, Value, tuple_of
 from satgrad.frontend.core.views import Array, Flat, Index, Reshaped
 from satgrad.frontend.datamodel import iteration, operators
 from satgrad.frontend.datamodel.objects import class_of, constant, get_attribute, special_method, usable
@@ -24,106 +24,110 @@ from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
 _C_ORDER = Static("C")
 
 
-def dtype_from(m: Machine, dtype: Value, default: Any) -> dtypes.DType:
+def dtype_from(tracer: Tracer, dtype: Value, default: Any) -> dtypes.DType:
     if not isinstance(dtype, Static):
-        raise m.refuse("this is not a dtype", "name one, such as `np.float64`")
+        raise tracer.refuse("this is not a dtype", "name one, such as `np.float64`")
     try:
         named: dtypes.DType = np.dtype(default if dtype == NONE else dtype.obj)
     except TypeError as error:
-        raise m.throw(TypeError, str(error)) from None
+        raise tracer.throw(TypeError, str(error)) from None
     if not dtypes.is_supported(named):
-        raise m.refuse(f"the dtype {named} cannot be compiled", dtypes.remedy_for(named))
+        raise tracer.refuse(f"the dtype {named} cannot be compiled", dtypes.remedy_for(named))
     return named
 
 
-def element_of(m: Machine, dtype: Value, default: Atom) -> Atom:
+def element_of(tracer: Tracer, dtype: Value, default: Atom) -> Atom:
     """The type of the terms that hold a dtype."""
-    return dtypes.element_of(dtype_from(m, dtype, dtypes.WIDE[default]))
+    return dtypes.element_of(dtype_from(tracer, dtype, dtypes.WIDE[default]))
 
 
 def is_bool(value: Value) -> bool:
     return isinstance(value, Scalar) and value.node.type is BOOL
 
 
-def shape_from(m: Machine, shape: Value) -> list[Node]:
-    lengths = [shape] if isinstance(shape, Scalar) else iteration.all_items(m, shape.settled(m))
-    m.require(not any(map(is_bool, lengths)), TypeError, "a length must be an integer, not a bool")
-    return [indexing.whole_number(m, length, "a length") for length in lengths]
+def shape_from(tracer: Tracer, shape: Value) -> list[Node]:
+    lengths = [shape] if isinstance(shape, Scalar) else iteration.all_items(tracer, shape.settled(tracer))
+    tracer.require(not any(map(is_bool, lengths)), TypeError, "a length must be an integer, not a bool")
+    return [indexing.whole_number(tracer, length, "a length") for length in lengths]
 
 
-def _new_shape(m: Machine, given: Value) -> Index:
-    if not (shape := shape_from(m, given)):
-        raise m.refuse("an array with no axes cannot be compiled", "use a number, or an array of shape (1,)")
+def _new_shape(tracer: Tracer, given: Value) -> Index:
+    if not (shape := shape_from(tracer, given)):
+        raise tracer.refuse("an array with no axes cannot be compiled", "use a number, or an array of shape (1,)")
     for length in shape:
-        m.require(m.build("le", 0, length), ValueError, "negative dimensions are not allowed")
-    return [m.build("imax", length, 0) for length in shape]
+        tracer.require(tracer.build("le", 0, length), ValueError, "negative dimensions are not allowed")
+    return [tracer.build("imax", length, 0) for length in shape]
 
 
-def _filled(m: Machine, shape: Index, dtype: dtypes.DType, fill: Value | None, dense: bool = True) -> Value:
+def _filled(tracer: Tracer, shape: Index, dtype: dtypes.DType, fill: Value | None, dense: bool = True) -> Value:
     # `empty` is zeroed too, so that no result ever depends on what was in memory.
     array = arrays.new_array(
-        m, dtypes.element_of(dtype), shape, "blank" if fill else "full", dense, dtypes.narrow_of(dtype)
+        tracer, dtypes.element_of(dtype), shape, "blank" if fill else "full", dense, dtypes.narrow_of(dtype)
     )
     if fill:
-        arrays.assign(m, array, fill)
+        arrays.assign(tracer, array, fill)
     return array
 
 
-def _is_c_order(m: Machine, order: Value) -> bool:
+def _is_c_order(tracer: Tracer, order: Value) -> bool:
     if order not in (_C_ORDER, Static("F")):
-        raise m.refuse("this `order` is not supported", "leave it out")
+        raise tracer.refuse("this `order` is not supported", "leave it out")
     return order == _C_ORDER
 
 
 @implements(np.zeros, np.empty)
-def _zeros(m: Machine, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
-    return _filled(m, _new_shape(m, shape), dtype_from(m, dtype, float), None, _is_c_order(m, order))
+def _zeros(tracer: Tracer, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
+    return _filled(
+        tracer, _new_shape(tracer, shape), dtype_from(tracer, dtype, float), None, _is_c_order(tracer, order)
+    )
 
 
 @implements(np.full)
-def _full(m: Machine, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
-    fill_value = operators.unsigned(m, fill_value)
-    fill = arrays.operand(m, fill_value)
-    return _filled(m, _new_shape(m, shape), dtype_from(m, dtype, fill.dtype), fill_value, _is_c_order(m, order))
+def _full(tracer: Tracer, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
+    fill_value = operators.unsigned(tracer, fill_value)
+    fill = arrays.operand(tracer, fill_value)
+    return _filled(
+        tracer, _new_shape(tracer, shape), dtype_from(tracer, dtype, fill.dtype), fill_value, _is_c_order(tracer, order)
+    )
 
 
 @implements(np.ones)
-def _ones(m: Machine, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
-    return _full(m, shape, m.scalar(1.0), dtype, order)
+def _ones(tracer: Tracer, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
+    return _full(tracer, shape, tracer.scalar(1.0), dtype, order)
 
 
-def _like(m: Machine, model: Value, fill: Value | None, dtype: Value, shape: Value) -> Value:
-    source = arrays.operand(m, model)
-    wanted = dtype_from(m, dtype, source.dtype)
+def _like(tracer: Tracer, model: Value, fill: Value | None, dtype: Value, shape: Value) -> Value:
+    source = arrays.operand(tracer, model)
+    wanted = dtype_from(tracer, dtype, source.dtype)
     if not source.shape and shape == NONE:
-        return arrays.cast(m, fill or m.scalar(0), wanted)
-    return _filled(m, source.shape if shape == NONE else _new_shape(m, shape), wanted, fill, source.is_dense)
+        return arrays.cast(tracer, fill or tracer.scalar(0), wanted)
+    return _filled(tracer, source.shape if shape == NONE else _new_shape(tracer, shape), wanted, fill, source.is_dense)
 
 
 @implements(np.zeros_like, np.empty_like)
-def _zeros_like(m: Machine, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
-    return _like(m, a, None, dtype, shape)
+def _zeros_like(tracer: Tracer, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
+    return _like(tracer, a, None, dtype, shape)
 
 
 @implements(np.ones_like)
-def _ones_like(m: Machine, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
-    return _like(m, a, m.scalar(1), dtype, shape)
+def _ones_like(tracer: Tracer, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
+    return _like(tracer, a, tracer.scalar(1), dtype, shape)
 
 
 @implements(np.full_like)
-def _full_like(m: Machine, a: Value, fill_value: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
-    return _like(m, a, fill_value, dtype, shape)
+def _full_like(tracer: Tracer, a: Value, fill_value: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
+    return _like(tracer, a, fill_value, dtype, shape)
 
 
-def converted(element: Atom, m: Machine, x: Value, /) -> Value:
-    return arrays.cast(m, x, dtypes.dtype_for(element, None))
+def converted(element: Atom, tracer: Tracer, x: Value, /) -> Value:
+    return arrays.cast(tracer, x, dtypes.dtype_for(element, None))
 
 
-def _construct(dtype: dtypes.DType, m: Machine, x: Value | None = None, /) -> Value:
+def _construct(dtype: dtypes.DType, tracer: Tracer, x: Value | None = None, /) -> Value:
     """A call such as `np.float32(x)`."""
     if isinstance(x, Static) and (isinstance(x.obj, str) or (type(x.obj) is int and dtype.kind == "f")):
-        return constant(m, dtype.type(x.obj))
-    return _asarray(m, x or m.scalar(0), Static(dtype))
+        return constant(tracer, dtype.type(x.obj))
+    return _asarray(tracer, x or tracer.scalar(0), Static(dtype))
 
 
 FUNCTIONS.update({cls: Native(cls.__name__, functools.partial(_construct, np.dtype(cls))) for cls in dtypes.CLASSES})
@@ -131,7 +135,7 @@ FUNCTIONS.update({cls: Native(cls.__name__, functools.partial(_construct, np.dty
 
 @implements(np.array)
 def _array(
-    m: Machine,
+    tracer: Tracer,
     object: Value,
     dtype: Value = NONE,
     *,
@@ -140,114 +144,120 @@ def _array(
     ndmin: Value | None = None,
 ) -> Value:
     if ndmin:
-        array = _array(m, object, dtype, copy=copy, order=order).settled(m)
-        added = known_integer(m, ndmin, "`ndmin`") - len(arrays.operand(m, array).shape)
-        expanded: Value = m.call(Static(np.expand_dims), array, tuple_of(map(m.scalar, range(added))))
+        array = _array(tracer, object, dtype, copy=copy, order=order).settled(tracer)
+        added = known_integer(tracer, ndmin, "`ndmin`") - len(arrays.operand(tracer, array).shape)
+        expanded: Value = tracer.call(Static(np.expand_dims), array, tuple_of(map(tracer.scalar, range(added))))
         return expanded
     if order != NONE and copy is None:
-        return _copy(m, _array(m, object, dtype), order)
+        return _copy(tracer, _array(tracer, object, dtype), order)
     if order != NONE:
-        raise m.refuse("`array` is given both `order` and `copy`", "leave `copy` out")
+        raise tracer.refuse("`array` is given both `order` and `copy`", "leave `copy` out")
     if copy == NONE:
-        return _asarray(m, object, dtype)
-    if copy and not known_integer(m, copy, "`copy`"):
-        raise m.refuse("`copy=False` is not supported", "use `np.asarray`")
-    object = operators.unsigned(m, object)
+        return _asarray(tracer, object, dtype)
+    if copy and not known_integer(tracer, copy, "`copy`"):
+        raise tracer.refuse("`copy=False` is not supported", "use `np.asarray`")
+    object = operators.unsigned(tracer, object)
     if isinstance(object, Scalar):
-        return scalars.converted(m, object, dtype_from(m, dtype, arrays.operand(m, object).dtype))
+        return scalars.converted(tracer, object, dtype_from(tracer, dtype, arrays.operand(tracer, object).dtype))
     if arrays.is_array(object):
-        return arrays.cast(m, object, dtype_from(m, dtype, arrays.operand(m, object).dtype))
+        return arrays.cast(tracer, object, dtype_from(tracer, dtype, arrays.operand(tracer, object).dtype))
     if dtype == NONE:
-        return arrays.from_sequence(m, m.contents(object))
-    wanted = dtype_from(m, dtype, None)
-    array = arrays.from_sequence(m, m.contents(object), dtypes.element_of(wanted), dtypes.narrow_of(wanted))
-    return _asarray(m, array, dtype)
+        return arrays.from_sequence(tracer, tracer.contents(object))
+    wanted = dtype_from(tracer, dtype, None)
+    array = arrays.from_sequence(tracer, tracer.contents(object), dtypes.element_of(wanted), dtypes.narrow_of(wanted))
+    return _asarray(tracer, array, dtype)
 
 
 @implements(np.asarray, np.asanyarray)
-def _asarray(m: Machine, a: Value, dtype: Value = NONE) -> Value:
+def _asarray(tracer: Tracer, a: Value, dtype: Value = NONE) -> Value:
     if isinstance(a, Flat):  # NumPy gives a view if the array is contiguous, as `ravel` does.
         assert isinstance(a.base, Reshaped)
-        a = m.call(Static(np.ravel), a.base.inner).settled(m)
-    if isinstance(a, Array) and dtype_from(m, dtype, own := arrays.operand(m, a).dtype) == own:
+        a = tracer.call(Static(np.ravel), a.base.inner).settled(tracer)
+    if isinstance(a, Array) and dtype_from(tracer, dtype, own := arrays.operand(tracer, a).dtype) == own:
         return a
-    return _array(m, a, dtype)
+    return _array(tracer, a, dtype)
 
 
 @implements("numpy.astype")
 @method(np.ndarray, "astype")
-def _astype(m: Machine, a: Value, /, dtype: Value, *, copy: Value | None = None) -> Value:
-    return (_asarray if copy and not known_integer(m, copy, "`copy`") else _array)(m, a, dtype)
+def _astype(tracer: Tracer, a: Value, /, dtype: Value, *, copy: Value | None = None) -> Value:
+    return (_asarray if copy and not known_integer(tracer, copy, "`copy`") else _array)(tracer, a, dtype)
 
 
 @implements(np.copy)
-def _copy_function(m: Machine, a: Value, order: Value = NONE) -> Value:
-    return _array(m, a, order=order)
+def _copy_function(tracer: Tracer, a: Value, order: Value = NONE) -> Value:
+    return _array(tracer, a, order=order)
 
 
 @method(np.ndarray, "copy")
-def _copy(m: Machine, a: Value, order: Value = _C_ORDER) -> Value:
-    source = arrays.operand(m, a)
+def _copy(tracer: Tracer, a: Value, order: Value = _C_ORDER) -> Value:
+    source = arrays.operand(tracer, a)
     return Lazy(
-        source.shape, source.element, source.at, source.reads, _is_c_order(m, order), narrow=source.narrow
-    ).settled(m)
+        source.shape, source.element, source.at, source.reads, _is_c_order(tracer, order), narrow=source.narrow
+    ).settled(tracer)
 
 
 @method(np.ndarray, "fill")
-def _fill(m: Machine, a: Array, value: Value) -> Value:
-    arrays.assign(m, arrays.as_array(m, a), number(m, value))
+def _fill(tracer: Tracer, a: Array, value: Value) -> Value:
+    arrays.assign(tracer, arrays.as_array(tracer, a), number(tracer, value))
     return NONE
 
 
 @implements(np.arange)
-def _arange(m: Machine, start: Value, stop: Value = NONE, step: Value = NONE, dtype: Value = NONE) -> Value:
-    build = m.build
-    given = (m.scalar(0), start, step) if stop == NONE else (start, stop, step)
-    bounds = [m.scalar(1) if bound == NONE else number(m, bound) for bound in given]
+def _arange(tracer: Tracer, start: Value, stop: Value = NONE, step: Value = NONE, dtype: Value = NONE) -> Value:
+    build = tracer.build
+    given = (tracer.scalar(0), start, step) if stop == NONE else (start, stop, step)
+    bounds = [tracer.scalar(1) if bound == NONE else number(tracer, bound) for bound in given]
     element = promote(INT, *map(scalars.type_of, bounds))
     first, end, stride = (build.convert(bound.node, element) for bound in bounds)
-    m.require(build.convert(stride, BOOL), ZeroDivisionError, "division by zero")
+    tracer.require(build.convert(stride, BOOL), ZeroDivisionError, "division by zero")
     if element is INT:
-        length, add, mul = indexing.trip_count(m, first, end, stride), "iadd", "imul"
+        length, add, mul = indexing.trip_count(tracer, first, end, stride), "iadd", "imul"
     else:
-        count = scalars.integer(m, Scalar(build("ceil", build("div", build("sub", end, first), stride))))
+        count = scalars.integer(tracer, Scalar(build("ceil", build("div", build("sub", end, first), stride))))
         length, add, mul = build("imax", count, 0), "add", "mul"
         stride = build("sub", build("add", first, stride), first)  # As NumPy rounds it.
-        if element_of(m, dtype, REAL) is not REAL:
-            raise m.refuse("`arange` of floats into integers", "give it integer bounds")
+        if element_of(tracer, dtype, REAL) is not REAL:
+            raise tracer.refuse("`arange` of floats into integers", "give it integer bounds")
     steps = Lazy((length,), element, lambda i, _: build(add, build(mul, build.convert(i[0], element), stride), first))
-    return converted(element_of(m, dtype, element), m, steps)
+    return converted(element_of(tracer, dtype, element), tracer, steps)
 
 
-def array_from(m: Machine, value: Value) -> Array:
+def array_from(tracer: Tracer, value: Value) -> Array:
     """An array of anything but an array, a number or a sequence of known length."""
-    if isinstance(value, Vector):
-        return dynamic_lists.as_array(m, value)
+    if isinstance(value, DynamicList):
+        return dynamic_lists.as_array(tracer, value)
     if isinstance(value, Union):
-        merged = flow.each(m, lambda x: arrays.materialise(m, arrays.operand(m, x)), value, keeps_apart=False)
+        merged = flow.each(
+            tracer, lambda x: arrays.materialise(tracer, arrays.operand(tracer, x)), value, keeps_apart=False
+        )
         if not isinstance(merged, Array):
-            raise m.refuse("the dtype or rank of this array depends on the path taken", "give all the items one type")
+            raise tracer.refuse(
+                "the dtype or rank of this array depends on the path taken", "give all the items one type"
+            )
         return merged
-    if own := special_method(m, usable(m, value), "__array__"):
-        return arrays.as_array(m, m.call(own))
+    if own := special_method(tracer, usable(tracer, value), "__array__"):
+        return arrays.as_array(tracer, tracer.call(own))
     if issubclass(class_of(value), tuple):
-        return arrays.as_array(m, m.call(Static(list), value))
+        return arrays.as_array(tracer, tracer.call(Static(list), value))
     if class_of(value) is not range:
-        raise m.refuse(f"a `{class_of(value).__name__}` stands where an array is needed", "pass an array")
-    return arrays.as_array(m, _arange(m, *(get_attribute(m, value, name) for name in ("start", "stop", "step"))))
+        raise tracer.refuse(f"a `{class_of(value).__name__}` stands where an array is needed", "pass an array")
+    return arrays.as_array(
+        tracer, _arange(tracer, *(get_attribute(tracer, value, name) for name in ("start", "stop", "step")))
+    )
 
 
 @implements(np.eye)
-def _eye(m: Machine, N: Value, M: Value = NONE, k: Value | None = None, dtype: Value = NONE) -> Value:
-    build, element = m.build, element_of(m, dtype, REAL)
-    shape = _new_shape(m, tuple_of([N, N if M == NONE else M]))
-    offset = indexing.whole_number(m, k or m.scalar(0), "`k`")
+def _eye(tracer: Tracer, N: Value, M: Value = NONE, k: Value | None = None, dtype: Value = NONE) -> Value:
+    build, element = tracer.build, element_of(tracer, dtype, REAL)
+    shape = _new_shape(tracer, tuple_of([N, N if M == NONE else M]))
+    offset = indexing.whole_number(tracer, k or tracer.scalar(0), "`k`")
     ones = Lazy(
         tuple(shape), element, lambda i, _: build.convert(build("eq", build("iadd", i[0], offset), i[1]), element)
     )
-    return _filled(m, shape, dtype_from(m, dtype, float), ones)
+    return _filled(tracer, shape, dtype_from(tracer, dtype, float), ones)
 
 
 @implements(np.identity)
-def _identity(m: Machine, n: Value, dtype: Value = NONE) -> Value:
-    return _eye(m, n, dtype=dtype)
+def _identity(tracer: Tracer, n: Value, dtype: Value = NONE) -> Value:
+    return _eye(tracer, n, dtype=dtype)

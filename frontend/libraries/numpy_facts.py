@@ -10,24 +10,24 @@ import numpy as np
 
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core.library import implements
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Scalar, Static, Value
 from satgrad.frontend.datamodel import objects
 from satgrad.frontend.libraries.numpy_shapes import viewable
 
 
-def _stand_in(m: Machine, value: Value) -> Any:
+def _stand_in(tracer: Tracer, value: Value) -> Any:
     """An object with the same dtype. Python's numbers stay Python's, since they promote weakly."""
     if isinstance(value, Scalar) and value.python:
         return objects.class_of(value)()
-    return value.obj if isinstance(value, Static) else arrays.operand(m, value).dtype
+    return value.obj if isinstance(value, Static) else arrays.operand(tracer, value).dtype
 
 
-def _answer(question: Callable[..., Any], m: Machine, *args: Value) -> Value:
+def _answer(question: Callable[..., Any], tracer: Tracer, *args: Value) -> Value:
     try:
-        return objects.constant(m, question(*(_stand_in(m, arg) for arg in args)))
+        return objects.constant(tracer, question(*(_stand_in(tracer, arg) for arg in args)))
     except (TypeError, ValueError) as error:
-        raise m.throw(type(error), str(error)) from None
+        raise tracer.throw(type(error), str(error)) from None
 
 
 for _question in (np.result_type, np.promote_types, np.can_cast, np.issubdtype, np.finfo, np.iinfo, np.dtype):
@@ -35,13 +35,13 @@ for _question in (np.result_type, np.promote_types, np.can_cast, np.issubdtype, 
 
 
 @implements(np.isscalar)
-def _isscalar(m: Machine, element: Value) -> Value:
-    return m.scalar(isinstance(element, Scalar) or (isinstance(element, Static) and np.isscalar(element.obj)))
+def _isscalar(tracer: Tracer, element: Value) -> Value:
+    return tracer.scalar(isinstance(element, Scalar) or (isinstance(element, Static) and np.isscalar(element.obj)))
 
 
 @implements(np.real)
-def _real(m: Machine, val: Value) -> Value:
-    return val if isinstance(val, Scalar) else viewable(m, val)
+def _real(tracer: Tracer, val: Value) -> Value:
+    return val if isinstance(val, Scalar) else viewable(tracer, val)
 
 
 objects.PROPERTIES[np.ndarray, "real"] = _real

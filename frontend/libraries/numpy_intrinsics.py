@@ -7,7 +7,7 @@ import dataclasses
 from satgrad.frontend.arrays import arrays, indexing
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import intrinsic
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Static, Value, node_of
 from satgrad.frontend.core.views import Array, Axis, Index
 from satgrad.frontend.datamodel import iteration, operators
@@ -17,64 +17,68 @@ into = intrinsic(numpy_reductions.into_exactly)
 
 
 @intrinsic
-def known(m: Machine, number: Value, role: Static) -> Value:
+def known(tracer: Tracer, number: Value, role: Static) -> Value:
     """An integer or a flag that decides a type."""
-    return m.scalar(known_integer(m, number, role.obj))
+    return tracer.scalar(known_integer(tracer, number, role.obj))
 
 
 @intrinsic
-def require(m: Machine, condition: Value, exception: Static, *message: Value) -> Value:
+def require(tracer: Tracer, condition: Value, exception: Static, *message: Value) -> Value:
     """An `if` and a `raise`, without the branch."""
     pieces = (part.obj if isinstance(part, Static) else node_of(part) for part in message)
-    m.require(operators.truth(m, condition), exception.obj, *pieces)
+    tracer.require(operators.truth(tracer, condition), exception.obj, *pieces)
     return NONE
 
 
 @intrinsic
-def refuse_if(m: Machine, condition: Value, cause: Static, remedy: Static) -> Value:
-    is_refused = operators.truth(m, condition)
+def refuse_if(tracer: Tracer, condition: Value, cause: Static, remedy: Static) -> Value:
+    is_refused = operators.truth(tracer, condition)
     if is_refused.is_constant and is_refused.data:
-        raise m.refuse(cause.obj, remedy.obj)
-    m.refuse_unless(m.build("negate", is_refused), cause.obj, remedy.obj)
+        raise tracer.refuse(cause.obj, remedy.obj)
+    tracer.refuse_unless(tracer.build("negate", is_refused), cause.obj, remedy.obj)
     return NONE
 
 
 @intrinsic
-def held(m: Machine, a: Value) -> Value:
+def held(tracer: Tracer, a: Value) -> Value:
     """The same reals, with no derivative."""
-    return arrays.elementwise(m, lambda x: dataclasses.replace(x, node=m.build("stop_gradient", x.node)), a)
+    return arrays.elementwise(tracer, lambda x: dataclasses.replace(x, node=tracer.build("stop_gradient", x.node)), a)
 
 
 @intrinsic
-def flat(m: Machine, a: Value) -> Value:
+def flat(tracer: Tracer, a: Value) -> Value:
     """The elements in row-major order, only to be read."""
-    return a if isinstance(a, Array) and len(a.shape) == 1 else numpy_shapes.flat_elements(m, a)
+    return a if isinstance(a, Array) and len(a.shape) == 1 else numpy_shapes.flat_elements(tracer, a)
 
 
 @intrinsic
-def picked(m: Machine, a: Value, indices: Value, axis: Value) -> Value:
+def picked(tracer: Tracer, a: Value, indices: Value, axis: Value) -> Value:
     """`np.take` by a vector of indices that are known to be in range."""
-    source, picks, k = arrays.operand(m, a), arrays.operand(m, indices), known_integer(m, axis, "an axis")
+    source, picks, k = (
+        arrays.operand(tracer, a),
+        arrays.operand(tracer, indices),
+        known_integer(tracer, axis, "an axis"),
+    )
 
     def locate(index: Index) -> Index:
-        return [*index[:k], m.build("wrap", picks.at([index[k]], None), source.shape[k]), *index[k + 1 :]]
+        return [*index[:k], tracer.build("wrap", picks.at([index[k]], None), source.shape[k]), *index[k + 1 :]]
 
     return source.gathered([*source.shape[:k], *picks.shape, *source.shape[k + 1 :]], locate, picks)
 
 
 @intrinsic
-def place(m: Machine, target: Array, block: Value, corner: Value) -> Value:
+def place(tracer: Tracer, target: Array, block: Value, corner: Value) -> Value:
     """Copy a block into a new array, where it is known to fit."""
-    source = arrays.operand(m, block)
-    starts = [indexing.whole_number(m, start, "an index") for start in iteration.all_items(m, corner)]
-    axes = [Axis(start, m.build.constant(1), k) for k, start in enumerate(starts)]
-    arrays.assign(m, target.view(m, source.shape, axes, dense=False), source)
+    source = arrays.operand(tracer, block)
+    starts = [indexing.whole_number(tracer, start, "an index") for start in iteration.all_items(tracer, corner)]
+    axes = [Axis(start, tracer.build.constant(1), k) for k, start in enumerate(starts)]
+    arrays.assign(tracer, target.view(tracer, source.shape, axes, dense=False), source)
     return NONE
 
 
 @intrinsic
-def cut(m: Machine, array: Array, axis: Value, start: Value, count: Value) -> Value:
+def cut(tracer: Tracer, array: Array, axis: Value, start: Value, count: Value) -> Value:
     """A slice of one axis that is known to be in range. Cuts of one length need not be broadcast together."""
-    k, zero, one = known_integer(m, axis, "an axis"), m.build.constant(0), m.build.constant(1)
+    k, zero, one = known_integer(tracer, axis, "an axis"), tracer.build.constant(0), tracer.build.constant(1)
     axes = [Axis(node_of(start) if own == k else zero, one, own) for own in range(len(array.shape))]
-    return array.view(m, [*array.shape[:k], node_of(count), *array.shape[k + 1 :]], axes, dense=False)
+    return array.view(tracer, [*array.shape[:k], node_of(count), *array.shape[k + 1 :]], axes, dense=False)

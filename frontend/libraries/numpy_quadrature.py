@@ -8,7 +8,7 @@ from typing import Any
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import implements
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Value, tuple_of
 from satgrad.terms.hosts import imported
 
@@ -21,15 +21,15 @@ def _table(name: str, count: int) -> dict[str, Any]:
     return dict(zip(("nodes", "weights"), imported(name)(count), strict=True))
 
 
-def _rule(name: str, m: Machine, n: Value) -> Value:
-    count = known_integer(m, n, "the number of nodes")
-    m.require(count > 0, ValueError, "the number of nodes must be a positive integer")
-    columns = (m.context.lookup(m, _table(name, count), column) for column in ("nodes", "weights"))
-    return tuple_of(arrays.materialise(m, arrays.operand(m, column)) for column in columns)
+def _rule(name: str, tracer: Tracer, n: Value) -> Value:
+    count = known_integer(tracer, n, "the number of nodes")
+    tracer.require(count > 0, ValueError, "the number of nodes must be a positive integer")
+    columns = (tracer.context.lookup(tracer, _table(name, count), column) for column in ("nodes", "weights"))
+    return tuple_of(arrays.materialise(tracer, arrays.operand(tracer, column)) for column in columns)
 
 
-def _numpys_rule(name: str, m: Machine, deg: Value) -> Value:
-    return _rule(name, m, deg)
+def _numpys_rule(name: str, tracer: Tracer, deg: Value) -> Value:
+    return _rule(name, tracer, deg)
 
 
 for _name in (f"numpy.polynomial.{own}" for own in _OF_NUMPY):

@@ -14,7 +14,7 @@ import numpy as np
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import dtypes, flow, scalars, streams
 from satgrad.frontend.core.library import implements, intrinsic
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Generator, Native, Scalar, Static, Value, constant_of, node_of, tuple_of
 from satgrad.frontend.core.views import Array, Index
 from satgrad.frontend.datamodel.objects import constant
@@ -36,28 +36,30 @@ def replaces_numba_sampler(sampler: FunctionType) -> FunctionType:
 
 
 @implements(np.random.default_rng)
-def _default_rng(m: Machine, seed: Value = NONE) -> Value:
+def _default_rng(tracer: Tracer, seed: Value = NONE) -> Value:
     if isinstance(seed, Generator):
         return seed
     known = seed.obj if isinstance(seed, Static) else constant_of(seed)
     if type(known) is not int and not (isinstance(seed, Scalar) and seed.node.type is INT):
-        raise m.refuse("`default_rng` needs one integer as its seed here", "give it one, or pass in the generator")
-    state = arrays.new_array(m, INT, [m.build.constant(6)], "full", narrow=np.uint64)
+        raise tracer.refuse("`default_rng` needs one integer as its seed here", "give it one, or pass in the generator")
+    state = arrays.new_array(tracer, INT, [tracer.build.constant(6)], "full", narrow=np.uint64)
     state.cell.is_stream = True
     if known is not None and known >= 0:
-        arrays.assign(m, state, constant(m, tuple(map(np.uint64, streams.words_of(np.random.default_rng(known))))))
+        arrays.assign(
+            tracer, state, constant(tracer, tuple(map(np.uint64, streams.words_of(np.random.default_rng(known)))))
+        )
     else:
-        in_prelude(m, pcg64.seed_with, state, m.call(Static(int), seed))
+        in_prelude(tracer, pcg64.seed_with, state, tracer.call(Static(int), seed))
     return Generator(None, (state,))
 
 
-def _call_once_traced(function: FunctionType, m: Machine, *args: Value) -> Value:
+def _call_once_traced(function: FunctionType, tracer: Tracer, *args: Value) -> Value:
     """Samplers call one another from nested loops, which the prelude's inlining would trace again and again."""
 
-    def body(m: Machine, values: Sequence[Value]) -> Value:
-        return in_prelude(m, function, *values)
+    def body(tracer: Tracer, values: Sequence[Value]) -> Value:
+        return in_prelude(tracer, function, *values)
 
-    return handlers.call_catching(call_traced, m, function, function.__name__, body, args)
+    return handlers.call_catching(call_traced, tracer, function, function.__name__, body, args)
 
 
 @functools.cache
@@ -72,63 +74,66 @@ def _adopted(function: FunctionType) -> Native:
     return Native(function.__name__, functools.partial(_call_once_traced, adopted))
 
 
-def _sampler(m: Machine, named: Value) -> Value:
+def _sampler(tracer: Tracer, named: Value) -> Value:
     if not isinstance(named, Static):
         return named
     if not isinstance(named.obj, str):
         return Static(_adopted(named.obj))
-    return Static(_adopted(_REPLACEMENTS.get(f"random_{named.obj}") or _from_numba(m, named.obj)))
+    return Static(_adopted(_REPLACEMENTS.get(f"random_{named.obj}") or _from_numba(tracer, named.obj)))
 
 
-def _from_numba(m: Machine, name: str) -> FunctionType:
+def _from_numba(tracer: Tracer, name: str) -> FunctionType:
     found = getattr(importlib.import_module("numba.np.random.distributions"), f"random_{name}", None)
     if not isinstance(found, FunctionType):
-        raise m.refuse(f"this version of Numba has no sampler for `{name}`", "draw the numbers outside")
+        raise tracer.refuse(f"this version of Numba has no sampler for `{name}`", "draw the numbers outside")
     return found
 
 
 @intrinsic
-def numba_draw(m: Machine, name: Static, *args: Value) -> Value:
+def numba_draw(tracer: Tracer, name: Static, *args: Value) -> Value:
     """One draw by Numba's own sampler, even if it has been replaced."""
-    draw: Value = m.call(Static(_adopted(_from_numba(m, name.obj))), *args)
+    draw: Value = tracer.call(Static(_adopted(_from_numba(tracer, name.obj))), *args)
     return draw
 
 
 @intrinsic
-def drawn(m: Machine, rng: Generator, sampler: Value, size: Value, dtype: Value, *parameters: Value) -> Value:
+def drawn(tracer: Tracer, rng: Generator, sampler: Value, size: Value, dtype: Value, *parameters: Value) -> Value:
     """One draw for each element of a shape, in row-major order. The sampler is a function, or a name of Numba's."""
-    sampler, sources = _sampler(m, sampler), [arrays.operand(m, parameter.settled(m)) for parameter in parameters]
-    shape: Index = functools.reduce(functools.partial(arrays.broadcast_shapes, m), (x.shape for x in sources), ())
+    sampler, sources = (
+        _sampler(tracer, sampler),
+        [arrays.operand(tracer, parameter.settled(tracer)) for parameter in parameters],
+    )
+    shape: Index = functools.reduce(functools.partial(arrays.broadcast_shapes, tracer), (x.shape for x in sources), ())
     if size != NONE:
-        rank, shape = len(shape), shape_from(m, size)
-        m.require(rank <= len(shape), ValueError, "the parameters have more axes than `size`")
-    sources = [arrays.fitted(m, source, shape) for source in sources]
-    wanted = dtype_from(m, dtype, float)
+        rank, shape = len(shape), shape_from(tracer, size)
+        tracer.require(rank <= len(shape), ValueError, "the parameters have more axes than `size`")
+    sources = [arrays.fitted(tracer, source, shape) for source in sources]
+    wanted = dtype_from(tracer, dtype, float)
 
     def draw(index: Index) -> Node:
-        number = m.call(sampler, rng.parts[0], *(source.number(index) for source in sources))
-        return node_of(flow.each(m, lambda x: arrays.cast(m, x, wanted), number))
+        number = tracer.call(sampler, rng.parts[0], *(source.number(index) for source in sources))
+        return node_of(flow.each(tracer, lambda x: arrays.cast(tracer, x, wanted), number))
 
     def fill(array: Array, index: Index) -> None:
         if len(index) < len(shape):
-            flow.repeat(m, array.shape[len(index)], lambda position: fill(array, (*index, position)))
+            flow.repeat(tracer, array.shape[len(index)], lambda position: fill(array, (*index, position)))
         else:
-            arrays.store(m, array, index, draw(index))
+            arrays.store(tracer, array, index, draw(index))
 
     if not shape:  # Only `integers`, which names a dtype, gives one of NumPy's numbers.
         is_python = wanted.kind == "f" or dtype == Static(int)
         return Scalar(draw(()), is_python, None if is_python else dtypes.narrow_of(wanted))
-    array: Array = m.call(Static(np.zeros), tuple_of(map(Scalar, shape)), Static(wanted))
+    array: Array = tracer.call(Static(np.zeros), tuple_of(map(Scalar, shape)), Static(wanted))
     fill(array, ())
     return array
 
 
 @intrinsic
-def state_of(m: Machine, rng: Generator) -> Value:
+def state_of(tracer: Tracer, rng: Generator) -> Value:
     return rng.parts[0]
 
 
 @intrinsic
-def held_fixed(m: Machine, parameter: Value) -> Value:
+def held_fixed(tracer: Tracer, parameter: Value) -> Value:
     """A parameter that decides which draws are rejected, so that the draw's slope by it would be biased."""
-    return arrays.elementwise(m, functools.partial(scalars.primitive, m, "rejection_parameter"), parameter)
+    return arrays.elementwise(tracer, functools.partial(scalars.primitive, tracer, "rejection_parameter"), parameter)

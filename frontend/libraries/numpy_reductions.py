@@ -13,7 +13,7 @@ from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import scalars, views, watches
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import implements, method
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Scalar, Static, Value
 from satgrad.frontend.core.views import Index
 from satgrad.frontend.datamodel.python_functions import number
@@ -24,50 +24,52 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, promote
 
 
-def _axes(m: Machine, axis: Value, rank: int) -> list[int]:
-    m.require(not is_bool(axis), TypeError, "an axis must be an integer, not a bool")
-    if not rank and isinstance(axis, Scalar) and known_integer(m, axis, "an axis") in (0, -1):
+def _axes(tracer: Tracer, axis: Value, rank: int) -> list[int]:
+    tracer.require(not is_bool(axis), TypeError, "an axis must be an integer, not a bool")
+    if not rank and isinstance(axis, Scalar) and known_integer(tracer, axis, "an axis") in (0, -1):
         return []  # NumPy lets a number pass for a vector here.
-    return sorted(axes_from(m, axis, rank))
+    return sorted(axes_from(tracer, axis, rank))
 
 
-def _flag(m: Machine, flag: Value | None) -> bool:
-    return bool(flag and known_integer(m, flag, "`keepdims`"))
+def _flag(tracer: Tracer, flag: Value | None) -> bool:
+    return bool(flag and known_integer(tracer, flag, "`keepdims`"))
 
 
-def _require_elements(m: Machine, source: Lazy, axes: Sequence[int], message: str) -> None:
-    m.require(m.build("lt", 0, views.size_of(m.build, [source.shape[axis] for axis in axes])), ValueError, message)
+def _require_elements(tracer: Tracer, source: Lazy, axes: Sequence[int], message: str) -> None:
+    tracer.require(
+        tracer.build("lt", 0, views.size_of(tracer.build, [source.shape[axis] for axis in axes])), ValueError, message
+    )
 
 
-def _masked(m: Machine, source: Lazy, where: Value, otherwise: Node) -> Lazy:
-    mask = arrays.operand(m, where)
-    m.require(mask.dtype.kind == "b", TypeError, "`where` must hold truth values")
-    m.require(len(mask.shape) <= len(source.shape), ValueError, "`where` has more dimensions than the array")
+def _masked(tracer: Tracer, source: Lazy, where: Value, otherwise: Node) -> Lazy:
+    mask = arrays.operand(tracer, where)
+    tracer.require(mask.dtype.kind == "b", TypeError, "`where` must hold truth values")
+    tracer.require(len(mask.shape) <= len(source.shape), ValueError, "`where` has more dimensions than the array")
 
     def choose(is_kept: Scalar, item: Scalar) -> Scalar:
-        return Scalar(m.build("select", is_kept.node, m.build.convert(item.node, otherwise.type), otherwise))
+        return Scalar(tracer.build("select", is_kept.node, tracer.build.convert(item.node, otherwise.type), otherwise))
 
-    return arrays.operand(m, arrays.elementwise(m, choose, arrays.fitted(m, mask, source.shape), source))
+    return arrays.operand(tracer, arrays.elementwise(tracer, choose, arrays.fitted(tracer, mask, source.shape), source))
 
 
-def _sum_of_rows(m: Machine, source: Lazy, axes: Sequence[int], keepdims: bool, start: Node) -> Value:
+def _sum_of_rows(tracer: Tracer, source: Lazy, axes: Sequence[int], keepdims: bool, start: Node) -> Value:
     """A sum that keeps the last axis, taken in the order of memory."""
-    build, kept = m.build, [k for k in range(len(source.shape)) if keepdims or k not in axes]
-    totals = arrays.new_array(m, REAL, [build.constant(1) if k in axes else source.shape[k] for k in kept])
-    arrays.assign(m, totals, Scalar(start))
+    build, kept = tracer.build, [k for k in range(len(source.shape)) if keepdims or k not in axes]
+    totals = arrays.new_array(tracer, REAL, [build.constant(1) if k in axes else source.shape[k] for k in kept])
+    arrays.assign(tracer, totals, Scalar(start))
 
     def add(index: Index) -> None:
         place, item = [build.constant(0) if k in axes else index[k] for k in kept], source.at(index, None)
-        terms = arrays.load(m, totals, place).node, build.convert(item, REAL)
-        arrays.store(m, totals, place, watches.computed(m, "add", terms))
+        terms = arrays.load(tracer, totals, place).node, build.convert(item, REAL)
+        arrays.store(tracer, totals, place, watches.computed(tracer, "add", terms))
 
-    m.for_each(source.shape, add)
+    tracer.for_each(source.shape, add)
     return totals
 
 
 def reduction(
     name: str,
-    m: Machine,
+    tracer: Tracer,
     a: Value,
     axis: Value = NONE,
     dtype: Value = NONE,
@@ -76,22 +78,22 @@ def reduction(
     initial: Value = NONE,
     where: Value | None = None,
 ) -> Value:
-    build, source = m.build, arrays.operand(m, a)
-    axes = _axes(m, axis, len(source.shape))
+    build, source = tracer.build, arrays.operand(tracer, a)
+    axes = _axes(tracer, axis, len(source.shape))
     element = BOOL if name.startswith("logical") else source.element
-    element = element_of(m, dtype, promote(element, INT) if name in ("add", "mul") else element)
+    element = element_of(tracer, dtype, promote(element, INT) if name in ("add", "mul") else element)
     if name in ("maximum", "minimum") and initial == NONE:
-        m.require(where is None, ValueError, f"reduction operation {name} needs `initial` to use a `where` mask")
-        _require_elements(m, source, axes, f"zero-size array to reduction operation {name} which has no identity")
+        tracer.require(where is None, ValueError, f"reduction operation {name} needs `initial` to use a `where` mask")
+        _require_elements(tracer, source, axes, f"zero-size array to reduction operation {name} which has no identity")
     lowest = {REAL: -math.inf, INT: -(2**63), BOOL: False}[element]
     highest = {REAL: math.inf, INT: 2**63 - 1, BOOL: True}[element]
     neutral = {"maximum": lowest, "minimum": highest}.get(name, name in ("mul", "logical_and"))
     identity = build.convert(build.constant(neutral), element)
-    start = identity if initial == NONE else build.convert(number(m, initial, "`initial`").node, element)
-    source = source if where is None else _masked(m, source, where, identity)
+    start = identity if initial == NONE else build.convert(number(tracer, initial, "`initial`").node, element)
+    source = source if where is None else _masked(tracer, source, where, identity)
 
     if name == "add" and element is REAL and source.is_dense and axes and axes[-1] < len(source.shape) - 1:
-        return into_exactly(m, out, _sum_of_rows(m, source, axes, _flag(m, keepdims), start))
+        return into_exactly(tracer, out, _sum_of_rows(tracer, source, axes, _flag(tracer, keepdims), start))
 
     def fold(shape: Index, read: Callable[[Index], Node]) -> Node:
         def step(index: Index, total: Sequence[Node]) -> list[Node]:
@@ -99,26 +101,26 @@ def reduction(
             if element is REAL and name in ("maximum", "minimum"):  # The first of equals, as with Python's `max`.
                 is_better = build("lt", *((best, item) if name == "maximum" else (item, best)))
                 return [build("select", build("either", is_better, build("isnan", item)), item, best)]
-            return [scalars.apply(m, name, Scalar(best, False), Scalar(item, False)).node]
+            return [scalars.apply(tracer, name, Scalar(best, False), Scalar(item, False)).node]
 
-        return m.fold(shape, [start], step)[0]
+        return tracer.fold(shape, [start], step)[0]
 
-    return into_exactly(m, out, arrays.reduce(m, source, axes, _flag(m, keepdims), element, fold))
+    return into_exactly(tracer, out, arrays.reduce(tracer, source, axes, _flag(tracer, keepdims), element, fold))
 
 
-def into_exactly(m: Machine, out: Value, result: Value) -> Value:
+def into_exactly(tracer: Tracer, out: Value, result: Value) -> Value:
     """An `out=` that the result is not broadcast to."""
     if isinstance(out, views.Array):
-        shape, message = arrays.operand(m, result).shape, "the output array has the wrong shape"
-        m.require(len(shape) == len(out.shape), ValueError, message)
+        shape, message = arrays.operand(tracer, result).shape, "the output array has the wrong shape"
+        tracer.require(len(shape) == len(out.shape), ValueError, message)
         for length, wanted in zip(shape, out.shape, strict=True):
-            m.require(m.build("eq", length, wanted), ValueError, message)
-    return into(m, out, result)
+            tracer.require(tracer.build("eq", length, wanted), ValueError, message)
+    return into(tracer, out, result)
 
 
 def _extreme(
     name: str,
-    m: Machine,
+    tracer: Tracer,
     a: Value,
     axis: Value = NONE,
     out: Value = NONE,
@@ -126,12 +128,12 @@ def _extreme(
     initial: Value = NONE,
     where: Value | None = None,
 ) -> Value:
-    return reduction(name, m, a, axis, NONE, out, keepdims, initial, where)
+    return reduction(name, tracer, a, axis, NONE, out, keepdims, initial, where)
 
 
 def _logical(
     name: str,
-    m: Machine,
+    tracer: Tracer,
     a: Value,
     axis: Value = NONE,
     out: Value = NONE,
@@ -139,28 +141,28 @@ def _logical(
     *,
     where: Value | None = None,
 ) -> Value:
-    return reduction(name, m, a, axis, NONE, out, keepdims, NONE, where)
+    return reduction(name, tracer, a, axis, NONE, out, keepdims, NONE, where)
 
 
 def _position_of(
-    name: str, m: Machine, a: Value, axis: Value = NONE, out: Value = NONE, *, keepdims: Value | None = None
+    name: str, tracer: Tracer, a: Value, axis: Value = NONE, out: Value = NONE, *, keepdims: Value | None = None
 ) -> Value:
-    build, source = m.build, arrays.operand(m, a)
-    m.require(axis == NONE or isinstance(axis, Scalar), TypeError, "`axis` must be an integer or None")
-    axes = _axes(m, axis, len(source.shape))
-    _require_elements(m, source, axes, f"attempt to get {name} of an empty sequence")
+    build, source = tracer.build, arrays.operand(tracer, a)
+    tracer.require(axis == NONE or isinstance(axis, Scalar), TypeError, "`axis` must be an integer or None")
+    axes = _axes(tracer, axis, len(source.shape))
+    _require_elements(tracer, source, axes, f"attempt to get {name} of an empty sequence")
 
     def fold(shape: Index, read: Callable[[Index], Node]) -> Node:
         def step(index: Index, found: Sequence[Node]) -> list[Node]:
             (best, place), item = found, read(index)
-            is_better = scalars.apply(m, "gt" if name == "argmax" else "lt", Scalar(item), Scalar(best)).node
+            is_better = scalars.apply(tracer, "gt" if name == "argmax" else "lt", Scalar(item), Scalar(best)).node
             is_first_nan = build("both", build("ne", item, item), build("eq", best, best))
             moves = build("either", is_better, is_first_nan)
             return [build("select", moves, item, best), build("select", moves, views.ravel(build, index, shape), place)]
 
-        return m.fold(shape, [read([build.constant(0)] * len(shape)), build.constant(0)], step)[1]
+        return tracer.fold(shape, [read([build.constant(0)] * len(shape)), build.constant(0)], step)[1]
 
-    return into_exactly(m, out, arrays.reduce(m, source, axes, _flag(m, keepdims), INT, fold))
+    return into_exactly(tracer, out, arrays.reduce(tracer, source, axes, _flag(tracer, keepdims), INT, fold))
 
 
 _HANDLERS = {
@@ -182,7 +184,7 @@ implements(np.amin)(_HANDLERS["min"])
 @implements(np.mean)
 @method(np.ndarray, "mean")
 def _mean(
-    m: Machine,
+    tracer: Tracer,
     a: Value,
     axis: Value = NONE,
     dtype: Value = NONE,
@@ -191,17 +193,21 @@ def _mean(
     *,
     where: Value | None = None,
 ) -> Value:
-    source = arrays.operand(m, a)
-    lengths = [source.shape[each] for each in axes_from(m, axis, len(source.shape))]
+    source = arrays.operand(tracer, a)
+    lengths = [source.shape[each] for each in axes_from(tracer, axis, len(source.shape))]
     dtype = Static(float) if dtype == NONE and source.dtype.kind != "f" else dtype
-    total = reduction("add", m, source, axis, dtype, NONE, keepdims, NONE, where)
-    count: Value = Scalar(views.size_of(m.build, lengths))
+    total = reduction("add", tracer, source, axis, dtype, NONE, keepdims, NONE, where)
+    count: Value = Scalar(views.size_of(tracer.build, lengths))
     if where is not None:
-        count = reduction("add", m, arrays.fitted(m, arrays.operand(m, where), source.shape), axis, keepdims=keepdims)
-    mean = m.call(Static(np.asarray), call_ufunc(np.divide, m, total, count), Static(arrays.operand(m, total).dtype))
-    return into_exactly(m, out, mean)
+        count = reduction(
+            "add", tracer, arrays.fitted(tracer, arrays.operand(tracer, where), source.shape), axis, keepdims=keepdims
+        )
+    mean = tracer.call(
+        Static(np.asarray), call_ufunc(np.divide, tracer, total, count), Static(arrays.operand(tracer, total).dtype)
+    )
+    return into_exactly(tracer, out, mean)
 
 
 @implements(np.count_nonzero)
-def _count_nonzero(m: Machine, a: Value, axis: Value = NONE, *, keepdims: Value | None = None) -> Value:
-    return reduction("add", m, call_ufunc(np.not_equal, m, a, m.scalar(0)), axis, keepdims=keepdims)
+def _count_nonzero(tracer: Tracer, a: Value, axis: Value = NONE, *, keepdims: Value | None = None) -> Value:
+    return reduction("add", tracer, call_ufunc(np.not_equal, tracer, a, tracer.scalar(0)), axis, keepdims=keepdims)

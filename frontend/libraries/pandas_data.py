@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend.arrays import arrays
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Record, Static, Tuple, Value
 from satgrad.frontend.prelude import pandas
 from satgrad.terms.hosts import module_of
@@ -65,40 +65,48 @@ def _numbers(column: Any) -> Any:
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else np.empty(0, object)
 
 
-def _owner(m: Machine, value: Value) -> type | None:
-    contents = m.contents(value)
+def _owner(tracer: Tracer, value: Value) -> type | None:
+    contents = tracer.contents(value)
     return contents.tag[0] if isinstance(contents, Record) and contents.tag[0] in (Series, DataFrame) else None
 
 
-def is_data(m: Machine, value: Value) -> bool:
-    return _owner(m, value) is not None
+def is_data(tracer: Tracer, value: Value) -> bool:
+    return _owner(tracer, value) is not None
 
 
-def _as_arrays(m: Machine, value: Value) -> Value:
-    if isinstance(contents := m.contents(value), Tuple):
-        plain = contents.with_parts(_as_arrays(m, part) for part in contents.parts)
+def _as_arrays(tracer: Tracer, value: Value) -> Value:
+    if isinstance(contents := tracer.contents(value), Tuple):
+        plain = contents.with_parts(_as_arrays(tracer, part) for part in contents.parts)
         return value if plain == contents else plain
-    return arrays.as_array(m, value) if is_data(m, value) else value
+    return arrays.as_array(tracer, value) if is_data(tracer, value) else value
 
 
-def call_numpy(m: Machine, called: Any, name: str, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def call_numpy(tracer: Tracer, called: Any, name: str, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     """A ufunc keeps a Series a Series, a few functions call its methods, and the rest take it for an array."""
-    call, owners = m.context.call, [_owner(m, arg) for arg in args]
+    call, owners = tracer.context.call, [_owner(tracer, arg) for arg in args]
     is_ufunc = isinstance(called, np.ufunc) and any(owners)
     if called is np.matmul and not keywords:
-        return call(m, Static(pandas.product), args, {})
+        return call(tracer, Static(pandas.product), args, {})
     if is_ufunc and not keywords and DataFrame not in owners and (called.nin, called.nout) == (len(args), 1):
-        return call(m, Static(pandas.on_elements), [Static(called), args[owners.index(Series)], *args], {})
+        return call(tracer, Static(pandas.on_elements), [Static(called), args[owners.index(Series)], *args], {})
     if name in _HANDED_TO_PANDAS and owners == [Series] and keywords.keys() <= {"ddof"}:
-        given = {"ddof": m.scalar(0), **keywords} if name in ("std", "var") else keywords
+        given = {"ddof": tracer.scalar(0), **keywords} if name in ("std", "var") else keywords
         return call(
-            m, m.call(Static(getattr), args[0], Static({"amin": "min", "amax": "max"}.get(name, name))), (), given
+            tracer,
+            tracer.call(Static(getattr), args[0], Static({"amin": "min", "amax": "max"}.get(name, name))),
+            (),
+            given,
         )
     is_polynomial = module_of(called).startswith("numpy.polynomial") and name.endswith("val")
     keeps_labels = bool(args and owners[0]) and (is_polynomial or name in _ELEMENTWISE)
     if keeps_labels and owners[0] is Series:
-        values = call(m, Static(called), [_as_arrays(m, x) for x in args], keywords)
-        return call(m, Static(pandas.with_labels), [args[0], values], {})
+        values = call(tracer, Static(called), [_as_arrays(tracer, x) for x in args], keywords)
+        return call(tracer, Static(pandas.with_labels), [args[0], values], {})
     if is_ufunc or keeps_labels or (name in _HANDED_TO_PANDAS and any(owners)):
-        raise m.refuse(f"this call of `{name}` on pandas data cannot be compiled", "call `.to_numpy()` first")
-    return call(m, Static(called), [_as_arrays(m, x) for x in args], {k: _as_arrays(m, x) for k, x in keywords.items()})
+        raise tracer.refuse(f"this call of `{name}` on pandas data cannot be compiled", "call `.to_numpy()` first")
+    return call(
+        tracer,
+        Static(called),
+        [_as_arrays(tracer, x) for x in args],
+        {k: _as_arrays(tracer, x) for k, x in keywords.items()},
+    )

@@ -18,7 +18,7 @@ from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import scalars, views
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import implements
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Scalar, Value, tuple_of
 from satgrad.frontend.core.views import Index
 from satgrad.frontend.libraries.numpy_shapes import axes_from
@@ -31,10 +31,10 @@ Reader = Callable[[Index], Node]
 class _Exponentials:
     """The sum of the exponentials of some terms, as exp(shift + drift) * (1 + excess)."""
 
-    def __init__(self, m: Machine, shape: Index, read: Reader) -> None:
-        self._build, self._shape, self._read = m.build, shape, read
-        build, zero = m.build, m.build.constant(0.0)
-        self.largest, self._place = _largest(m, shape, read)
+    def __init__(self, tracer: Tracer, shape: Index, read: Reader) -> None:
+        self._build, self._shape, self._read = tracer.build, shape, read
+        build, zero = tracer.build, tracer.build.constant(0.0)
+        self.largest, self._place = _largest(tracer, shape, read)
         self.shift = build("select", build("isfinite", self.largest), self.largest, zero)
 
         def step(index: Index, sums: Sequence[Node]) -> list[Node]:
@@ -42,7 +42,7 @@ class _Exponentials:
             parts = build("select", leads, exponent, zero), build("select", leads, zero, build("exp", exponent))
             return [build("add", total, part) for total, part in zip(sums, parts, strict=True)]
 
-        lead, rest = m.fold(shape, [zero, zero], step)
+        lead, rest = tracer.fold(shape, [zero, zero], step)
         lead = self.lead = build("select", build("lt", 0, views.size_of(build, shape)), lead, -math.inf)
         outweighs = build("both", build("lt", rest, 1.0), build("isfinite", lead))
         self.drift, self._own = build("select", outweighs, lead, zero), build("select", outweighs, zero, lead)
@@ -59,19 +59,19 @@ class _Exponentials:
         return build("select", self._leads(index), self._own, lowered)
 
 
-def _largest(m: Machine, shape: Index, read: Reader) -> Sequence[Node]:
+def _largest(tracer: Tracer, shape: Index, read: Reader) -> Sequence[Node]:
     """The first of the largest terms, held constant, and its place."""
-    build = m.build
+    build = tracer.build
 
     def step(index: Index, best: Sequence[Node]) -> list[Node]:
         own = build("stop_gradient", read(index)), views.ravel(build, index, shape)
         return [build("select", build("lt", best[0], own[0]), new, old) for new, old in zip(own, best, strict=True)]
 
-    return m.fold(shape, [build.constant(-math.inf), build.constant(0)], step)
+    return tracer.fold(shape, [build.constant(-math.inf), build.constant(0)], step)
 
 
-def _reals(m: Machine, a: Value) -> Lazy:
-    return arrays.operand(m, arrays.elementwise(m, lambda x: Scalar(scalars.real(m, x), False), a))
+def _reals(tracer: Tracer, a: Value) -> Lazy:
+    return arrays.operand(tracer, arrays.elementwise(tracer, lambda x: Scalar(scalars.real(tracer, x), False), a))
 
 
 def _placed(axes: Sequence[int], outer: Index, inner: Index) -> list[Node]:
@@ -80,85 +80,98 @@ def _placed(axes: Sequence[int], outer: Index, inner: Index) -> list[Node]:
     return [along.get(axis, position) for axis, position in enumerate(outer)]
 
 
-def _is_set(m: Machine, flag: Value | None, name: str) -> bool:
-    return bool(flag and known_integer(m, flag, f"`{name}`"))
+def _is_set(tracer: Tracer, flag: Value | None, name: str) -> bool:
+    return bool(flag and known_integer(tracer, flag, f"`{name}`"))
 
 
 @implements("scipy.special.logsumexp")
 def _logsumexp(
-    m: Machine,
+    tracer: Tracer,
     a: Value,
     axis: Value = NONE,
     b: Value = NONE,
     keepdims: Value | None = None,
     return_sign: Value | None = None,
 ) -> Value:
-    build, keeps, is_signed = m.build, _is_set(m, keepdims, "keepdims"), _is_set(m, return_sign, "return_sign")
-    terms, weights = _reals(m, a), _reals(m, m.scalar(1.0) if b == NONE else b)
-    shape = arrays.broadcast_shapes(m, terms.shape, weights.shape) or (build.constant(1),)
-    terms, weights = arrays.stretched(m, terms, shape), arrays.stretched(m, weights, shape)
-    axes = sorted(axes_from(m, axis, len(shape)))
+    build, keeps, is_signed = (
+        tracer.build,
+        _is_set(tracer, keepdims, "keepdims"),
+        _is_set(tracer, return_sign, "return_sign"),
+    )
+    terms, weights = _reals(tracer, a), _reals(tracer, tracer.scalar(1.0) if b == NONE else b)
+    shape = arrays.broadcast_shapes(tracer, terms.shape, weights.shape) or (build.constant(1),)
+    terms, weights = arrays.stretched(tracer, terms, shape), arrays.stretched(tracer, weights, shape)
+    axes = sorted(axes_from(tracer, axis, len(shape)))
 
     def plain(shape: Index, read: Reader) -> Node:
-        sums = _Exponentials(m, shape, read)
+        sums = _Exponentials(tracer, shape, read)
         total = build("add", build("add", sums.drift, build("log1p", sums.excess)), sums.shift)
         return build("select", build("eq", total, math.inf), sums.lead, total)  # Or its slope would be inf / inf.
 
     if b == NONE and not is_signed:
         return array_watches.computed(
-            m, "logsumexp", [terms], lambda given: arrays.reduce(m, arrays.operand(m, given), axes, keeps, REAL, plain)
+            tracer,
+            "logsumexp",
+            [terms],
+            lambda given: arrays.reduce(tracer, arrays.operand(tracer, given), axes, keeps, REAL, plain),
         )
 
     rows = [build.constant(1) if each in axes else length for each, length in enumerate(shape)]
 
     def weighted(finish: Callable[[Node, Node], Node], outer: Index, _: object) -> Node:
         term, weight = (lambda inner, x=x: x.at(_placed(axes, outer, inner), None) for x in (terms, weights))
-        return finish(*_weighted_sum(m, [shape[each] for each in axes], term, weight))
+        return finish(*_weighted_sum(tracer, [shape[each] for each in axes], term, weight))
 
     def each_row(finish: Callable[[Node, Node], Node]) -> Value:
         source = Lazy(tuple(rows), REAL, functools.partial(weighted, finish))
-        return arrays.reduce(m, source, axes, keeps, REAL, lambda ones, read: read([build.constant(0)] * len(ones)))
+        return arrays.reduce(
+            tracer, source, axes, keeps, REAL, lambda ones, read: read([build.constant(0)] * len(ones))
+        )
 
     size = each_row(lambda shift, total: build("add", build("log", build("abs", total) if is_signed else total), shift))
     return tuple_of([size, each_row(lambda _, total: build("sign", total))]) if is_signed else size
 
 
-def _weighted_sum(m: Machine, shape: Index, term: Reader, weight: Reader) -> tuple[Node, Node]:
+def _weighted_sum(tracer: Tracer, shape: Index, term: Reader, weight: Reader) -> tuple[Node, Node]:
     """The sum as exp(shift) * total. A term with no weight adds nothing, even if it is infinite or NaN."""
-    build = m.build
-    largest, _ = _largest(m, shape, lambda i: build("select", build("eq", weight(i), 0.0), -math.inf, term(i)))
+    build = tracer.build
+    largest, _ = _largest(tracer, shape, lambda i: build("select", build("eq", weight(i), 0.0), -math.inf, term(i)))
     shift = build("select", build("isfinite", largest), largest, 0.0)
 
     def step(index: Index, total: Sequence[Node]) -> list[Node]:
         return [build("add", total[0], build("chain", weight(index), build("exp", build("sub", term(index), shift))))]
 
-    return shift, m.fold(shape, [build.constant(0.0)], step)[0]
+    return shift, tracer.fold(shape, [build.constant(0.0)], step)[0]
 
 
-def _normalised(m: Machine, x: Value, axis: Value, scaler: Callable[[_Exponentials], Callable[[Node], Node]]) -> Value:
+def _normalised(
+    tracer: Tracer, x: Value, axis: Value, scaler: Callable[[_Exponentials], Callable[[Node], Node]]
+) -> Value:
     """`scaler` does the work that a row shares, and gives the function from an exponent to its result."""
-    terms = _reals(m, x)
-    axes = sorted(axes_from(m, axis, len(terms.shape)))
+    terms = _reals(tracer, x)
+    axes = sorted(axes_from(tracer, axis, len(terms.shape)))
     row = [terms.shape[each] for each in axes]
     if not terms.shape:
-        sums = _Exponentials(m, row, lambda _: terms.at((), None))
+        sums = _Exponentials(tracer, row, lambda _: terms.at((), None))
         return Scalar(scaler(sums)(sums.exponent(())), python=False)
     message = "zero-size array to reduction operation maximum which has no identity"
-    m.require(m.build("lt", 0, views.size_of(m.build, row)), ValueError, message)
-    result = arrays.new_array(m, REAL, terms.shape, dense=terms.is_dense)
+    tracer.require(tracer.build("lt", 0, views.size_of(tracer.build, row)), ValueError, message)
+    result = arrays.new_array(tracer, REAL, terms.shape, dense=terms.is_dense)
 
     def fill(outer: Index) -> None:
-        sums = _Exponentials(m, row, lambda inner: terms.at(_placed(axes, outer, inner), None))
+        sums = _Exponentials(tracer, row, lambda inner: terms.at(_placed(axes, outer, inner), None))
         scaled = scaler(sums)
-        m.for_each(row, lambda i: arrays.store(m, result, _placed(axes, outer, i), scaled(sums.exponent(i))))
+        tracer.for_each(row, lambda i: arrays.store(tracer, result, _placed(axes, outer, i), scaled(sums.exponent(i))))
 
-    m.for_each([m.build.constant(1) if each in axes else length for each, length in enumerate(terms.shape)], fill)
+    tracer.for_each(
+        [tracer.build.constant(1) if each in axes else length for each, length in enumerate(terms.shape)], fill
+    )
     return result
 
 
 @implements("scipy.special.softmax")
-def _softmax(m: Machine, x: Value, axis: Value = NONE) -> Value:
-    build = m.build
+def _softmax(tracer: Tracer, x: Value, axis: Value = NONE) -> Value:
+    build = tracer.build
 
     def scaler(sums: _Exponentials) -> Callable[[Node], Node]:
         scale = build(
@@ -166,12 +179,12 @@ def _softmax(m: Machine, x: Value, axis: Value = NONE) -> Value:
         )
         return lambda exponent: build("mul", build("exp", exponent), scale)
 
-    return array_watches.computed(m, "softmax", [x], lambda given: _normalised(m, given, axis, scaler))
+    return array_watches.computed(tracer, "softmax", [x], lambda given: _normalised(tracer, given, axis, scaler))
 
 
 @implements("scipy.special.log_softmax")
-def _log_softmax(m: Machine, x: Value, axis: Value = NONE) -> Value:
+def _log_softmax(tracer: Tracer, x: Value, axis: Value = NONE) -> Value:
     def scaler(sums: _Exponentials) -> Callable[[Node], Node]:
-        return lambda exponent: m.build("sub", exponent, m.build("log1p", sums.excess))
+        return lambda exponent: tracer.build("sub", exponent, tracer.build("log1p", sums.excess))
 
-    return array_watches.computed(m, "log_softmax", [x], lambda given: _normalised(m, given, axis, scaler))
+    return array_watches.computed(tracer, "log_softmax", [x], lambda given: _normalised(tracer, given, axis, scaler))

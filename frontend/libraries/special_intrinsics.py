@@ -7,14 +7,14 @@ import functools
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import scalars
 from satgrad.frontend.core.library import intrinsic
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Static, Value
 
 
-def on_elements(m: Machine, name: str, *operands: Value) -> Value:
-    return arrays.elementwise(m, functools.partial(scalars.primitive, m, name), *operands)
+def on_elements(tracer: Tracer, name: str, *operands: Value) -> Value:
+    return arrays.elementwise(tracer, functools.partial(scalars.primitive, tracer, name), *operands)
 
 
 @intrinsic
-def primitive(m: Machine, name: Static, *operands: Value) -> Value:
-    return on_elements(m, name.obj, *operands)
+def primitive(tracer: Tracer, name: Static, *operands: Value) -> Value:
+    return on_elements(tracer, name.obj, *operands)

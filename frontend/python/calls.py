@@ -16,7 +16,7 @@ from satgrad.frontend.boundary.inputs import Unregistered
 from satgrad.frontend.core import advice, flow, mixed_operations, scalars
 from satgrad.frontend.core.library import is_prelude, native_for
 from satgrad.frontend.core.signatures import signature_of
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     Bound,
     Closure,
@@ -43,61 +43,64 @@ from satgrad.terms.support.registry import MARKED, REGISTERED, PrimitiveFunction
 Keywords = Mapping[str, Value]
 
 
-def call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
-    return flow.each(m, lambda chosen: _call(m, chosen, args, keywords), callee)
+def call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+    return flow.each(tracer, lambda chosen: _call(tracer, chosen, args, keywords), callee)
 
 
-def _call(m: Machine, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
-    match objects.usable(m, callee):
+def _call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+    match objects.usable(tracer, callee):
         case Bound(tag=names, parts=(function, *given)):
             count = len(given) - len(names)
             return call(
-                m, function, [*given[:count], *args], dict(zip(names, given[count:], strict=True)) | dict(keywords)
+                tracer, function, [*given[:count], *args], dict(zip(names, given[count:], strict=True)) | dict(keywords)
             )
         case Static(Unregistered(obj)):
-            native = _native(m, obj)
+            native = _native(tracer, obj)
             if native is not None:
-                return _call_native(m, obj, native, args, keywords)
+                return _call_native(tracer, obj, native, args, keywords)
             callee = Static(obj)
         case Static(obj) if callable(obj) and obj in REGISTERED:
-            return _call(m, m.context.lookup(m, REGISTERED, obj), args, keywords)
+            return _call(tracer, tracer.context.lookup(tracer, REGISTERED, obj), args, keywords)
         case Static(obj) if hasattr(obj, "dispatch") and hasattr(obj, "registry") and args:
 
             def dispatch(first: Value) -> Value:
-                return _call_overload(m, obj, [first, *args[1:]], keywords)
+                return _call_overload(tracer, obj, [first, *args[1:]], keywords)
 
-            return flow.each(m, functools.partial(mixed_operations.each_class, m, dispatch), args[0])
+            return flow.each(tracer, functools.partial(mixed_operations.each_class, tracer, dispatch), args[0])
         case Static(obj) if is_prelude(getattr(obj, "__globals__", {})):
-            callee = m.context.prelude_function(obj)
-        case Static(obj) if (native := _native(m, obj)) is not None:
-            return _call_native(m, obj, native, args, keywords)
+            callee = tracer.context.prelude_function(obj)
+        case Static(obj) if (native := _native(tracer, obj)) is not None:
+            return _call_native(tracer, obj, native, args, keywords)
 
-    args, keywords = [arg.settled(m) for arg in args], {name: arg.settled(m) for name, arg in keywords.items()}
+    args, keywords = (
+        [arg.settled(tracer) for arg in args],
+        {name: arg.settled(tracer) for name, arg in keywords.items()},
+    )
     match callee:
         case Closure():
-            return _call_closure(m, callee, args, keywords)
+            return _call_closure(tracer, callee, args, keywords)
         case Wrapped():
-            return transforms.call_transformed(m, callee, args, keywords)
+            return transforms.call_transformed(tracer, callee, args, keywords)
         case Witnessed():
             tied = callee.with_parts(
                 _untied(part, callee.tag.code, callee, is_own=k == 0) for k, part in enumerate(callee.parts)
             )
-            return functions.call_witnessed(m, tied, args, keywords)
+            return functions.call_witnessed(tracer, tied, args, keywords)
         case OpaqueCode():
-            return functions.call_opaque(m, callee, args, keywords)
+            return functions.call_opaque(tracer, callee, args, keywords)
         case Reabstracted():
-            return conventions.call_reabstracted(m, callee, args, keywords)
+            return conventions.call_reabstracted(tracer, callee, args, keywords)
         case transforms.LinearMap():
-            return callee.apply(m, *args, **keywords)
+            return callee.apply(tracer, *args, **keywords)
         case Static(enum.EnumType() as members):
-            return python_functions.enum_member(m, members, args)
-        case Static(type() as cls) if (instance := objects.construct(m, cls, args, keywords)) is not None:
+            return python_functions.enum_member(tracer, members, args)
+        case Static(type() as cls) if (instance := objects.construct(tracer, cls, args, keywords)) is not None:
             return instance
         case Static(obj) if callable(obj):
-            raise m.refuse(*advice.for_function(obj, m.context.primitives))
-    if own := objects.special_method(m, callee, "__call__"):
-        return call(m, own, args, keywords)
-    raise m.throw(TypeError, f"'{objects.class_of(callee).__name__}' object is not callable")
+            raise tracer.refuse(*advice.for_function(obj, tracer.context.primitives))
+    if own := objects.special_method(tracer, callee, "__call__"):
+        return call(tracer, own, args, keywords)
+    raise tracer.throw(TypeError, f"'{objects.class_of(callee).__name__}' object is not callable")
 
 
 class _Overloads(dict[type, Any]):
@@ -110,11 +113,16 @@ class _Overloads(dict[type, Any]):
         return self.function.dispatch(cls)
 
 
-def _call_overload(m: Machine, function: Any, args: Sequence[Value], keywords: Keywords) -> Value:
-    return call(m, m.context.lookup(m, _Overloads(function), objects.class_of(args[0]), owner=function), args, keywords)
+def _call_overload(tracer: Tracer, function: Any, args: Sequence[Value], keywords: Keywords) -> Value:
+    return call(
+        tracer,
+        tracer.context.lookup(tracer, _Overloads(function), objects.class_of(args[0]), owner=function),
+        args,
+        keywords,
+    )
 
 
-def _native(m: Machine, obj: Any) -> Native | None:
+def _native(tracer: Tracer, obj: Any) -> Native | None:
     if isinstance(obj, Native):
         return obj
     if isinstance(obj, PrimitiveFunction):
@@ -125,24 +133,26 @@ def _native(m: Machine, obj: Any) -> Native | None:
         return (transforms.MARKERS | functions.MARKERS | conventions.MARKERS)[MARKED[obj]]
     if native := native_for(obj):
         return native
-    if isinstance(obj, np.ufunc) and numpy_ufuncs.ufunc_operation(m, obj):
+    if isinstance(obj, np.ufunc) and numpy_ufuncs.ufunc_operation(tracer, obj):
         return Native(obj.__name__, functools.partial(numpy_ufuncs.call_ufunc, obj))
-    if obj in m.context.spelled:
-        return Native(obj.__name__, functools.partial(_call_math, m.context.spelled[obj]))
+    if obj in tracer.context.spelled:
+        return Native(obj.__name__, functools.partial(_call_math, tracer.context.spelled[obj]))
     return None
 
 
-def _call_math(name: str, m: Machine, *args: Value) -> Value:
-    m.require(len(args) == len(m.build.primitives[name].parameters), TypeError, f"wrong number of arguments for {name}")
-    return scalars.primitive(m, name, *(python_functions.number(m, arg) for arg in args), strict=True)
+def _call_math(name: str, tracer: Tracer, *args: Value) -> Value:
+    tracer.require(
+        len(args) == len(tracer.build.primitives[name].parameters), TypeError, f"wrong number of arguments for {name}"
+    )
+    return scalars.primitive(tracer, name, *(python_functions.number(tracer, arg) for arg in args), strict=True)
 
 
-def _call_own_primitive(function: PrimitiveFunction, m: Machine, *args: Value) -> Value:
+def _call_own_primitive(function: PrimitiveFunction, tracer: Tracer, *args: Value) -> Value:
     primitive = function.primitive
-    if m.build.primitives.get(primitive.name) != primitive:
-        raise m.refuse(f"`{primitive.name}` is a primitive of other rules", "pass those rules as `rules=`")
-    m.require(len(args) == len(primitive.parameters), TypeError, f"wrong number of arguments for {primitive.name}")
-    return arrays.elementwise(m, functools.partial(scalars.primitive, m, primitive.name), *args)
+    if tracer.build.primitives.get(primitive.name) != primitive:
+        raise tracer.refuse(f"`{primitive.name}` is a primitive of other rules", "pass those rules as `rules=`")
+    tracer.require(len(args) == len(primitive.parameters), TypeError, f"wrong number of arguments for {primitive.name}")
+    return arrays.elementwise(tracer, functools.partial(scalars.primitive, tracer, primitive.name), *args)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -150,22 +160,22 @@ def _handler_signature(handler: Any) -> inspect.Signature:
     return inspect.signature(handler)
 
 
-def _call_native(m: Machine, called: Any, native: Native, args: Sequence[Value], keywords: Keywords) -> Value:
+def _call_native(tracer: Tracer, called: Any, native: Native, args: Sequence[Value], keywords: Keywords) -> Value:
     try:
         if keywords or not isinstance(native.handler, functools.partial) or len(args) != 1:
-            _handler_signature(native.handler).bind(m, *args, **keywords)
+            _handler_signature(native.handler).bind(tracer, *args, **keywords)
     except TypeError as error:
         cause = f"`{native.name}` cannot be compiled with these arguments: {error}"
         names = ", ".join(list(_handler_signature(native.handler).parameters)[1:])
-        raise m.refuse(cause, f"leave out what is not supported; its parameters here are: {names}") from None
+        raise tracer.refuse(cause, f"leave out what is not supported; its parameters here are: {names}") from None
 
     def apply(*values: Value) -> Value:
-        given = [objects.usable(m, value) for value in values]
+        given = [objects.usable(tracer, value) for value in values]
         return promotion.call(
-            m, called, native, given[: len(args)], dict(zip(keywords, given[len(args) :], strict=True))
+            tracer, called, native, given[: len(args)], dict(zip(keywords, given[len(args) :], strict=True))
         )
 
-    return flow.each(m, apply, *args, *keywords.values())
+    return flow.each(tracer, apply, *args, *keywords.values())
 
 
 def _untied(value: Value, code: Any, function: Value, is_own: bool = False) -> Value:
@@ -178,42 +188,44 @@ def _untied(value: Value, code: Any, function: Value, is_own: bool = False) -> V
     return value.with_parts(_untied(part, code, function) for part in value.parts)
 
 
-def _with_own_defaults(m: Machine, function: Closure) -> Closure:
+def _with_own_defaults(tracer: Tracer, function: Closure) -> Closure:
     """The defaults of the prelude's functions are constants, and no inputs of the kernel."""
     definition = function.tag[0]
     own = definition.namespace.get(definition.name)
     if function.parts or not inspect.isfunction(own) or not (own.__defaults__ or own.__kwdefaults__):
         return function
     defaults = {name: p.default for name, p in _handler_signature(own).parameters.items() if p.default is not p.empty}
-    return Closure((definition, (), tuple(defaults), None), tuple(objects.constant(m, x) for x in defaults.values()))
+    return Closure(
+        (definition, (), tuple(defaults), None), tuple(objects.constant(tracer, x) for x in defaults.values())
+    )
 
 
-def _call_closure(m: Machine, function: Closure, args: Sequence[Value], keywords: Keywords) -> Value:
+def _call_closure(tracer: Tracer, function: Closure, args: Sequence[Value], keywords: Keywords) -> Value:
     if is_prelude(function.tag[0].namespace):
-        function = _with_own_defaults(m, function)
+        function = _with_own_defaults(tracer, function)
     definition, captured, _, code = function.tag
     try:
         bound = signature_of(function).bind(*args, **keywords)
     except TypeError as error:
-        raise m.throw(TypeError, f"{definition.name}(): {error}") from None
+        raise tracer.throw(TypeError, f"{definition.name}(): {error}") from None
     bound.apply_defaults()
     arguments = {
-        name: tuple_of(x) if isinstance(x, tuple) else containers.new_dict(m, x) if isinstance(x, dict) else x
+        name: tuple_of(x) if isinstance(x, tuple) else containers.new_dict(tracer, x) if isinstance(x, dict) else x
         for name, x in bound.arguments.items()
     }
     captures = [_untied(part, code, function) for part in function.parts[: len(captured)]]
 
-    def body(m: Machine, values: Sequence[Value]) -> Value:
+    def body(tracer: Tracer, values: Sequence[Value]) -> Value:
         given = iter(values)
         return Statements(
-            m, definition, *(dict(zip(names, given, strict=False)) for names in (captured, arguments))
+            tracer, definition, *(dict(zip(names, given, strict=False)) for names in (captured, arguments))
         ).run()
 
     values = [*captures, *arguments.values()]
     if definition.is_generator:
         return Suspended((definition, captured, tuple(arguments)), tuple(values))
     if definition.namespace is vars(distributions):  # They make NaNs outside their supports, and drop them.
-        return array_watches.computed(m, "scipy.stats", values, lambda *given: body(m, given))
+        return array_watches.computed(tracer, "scipy.stats", values, lambda *given: body(tracer, given))
     if is_prelude(definition.namespace):
-        return body(m, values)
-    return handlers.call_catching(call_traced, m, (definition, captured), definition.name, body, values)
+        return body(tracer, values)
+    return handlers.call_catching(call_traced, tracer, (definition, captured), definition.name, body, values)

@@ -50,14 +50,14 @@ _EXTEND = Static(METHODS[list, "extend"])
 
 class Expressions(Frame):
     def value(self, tree: ast.expr) -> Value:
-        return self.lazy(tree).settled(self.m)
+        return self.lazy(tree).settled(self.tracer)
 
     def condition(self, tree: ast.expr) -> Node:
         """Only the truth of `a and b` matters here, so its operands need not have one type."""
         if isinstance(tree, ast.BoolOp):
             tests = [functools.partial(lambda x: Scalar(self.condition(x)), operand) for operand in tree.values]
-            return operators.truth(self.m, self.short_circuit(isinstance(tree.op, ast.And), tests))
-        return operators.truth(self.m, self.lazy(tree))
+            return operators.truth(self.tracer, self.short_circuit(isinstance(tree.op, ast.And), tests))
+        return operators.truth(self.tracer, self.lazy(tree))
 
     def lazy(self, tree: ast.expr) -> Value:
         """An expression's value, which may be an array that is still to be computed."""
@@ -65,18 +65,18 @@ class Expressions(Frame):
             return self._evaluate(tree)
 
     def _evaluate(self, tree: ast.expr) -> Value:
-        m = self.m
+        tracer = self.tracer
         match tree:
             case ast.Constant(value=obj):
-                return objects.constant(m, obj)
+                return objects.constant(tracer, obj)
             case ast.Name(id=name):
                 return self.read(name)
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=float(number))):
-                return m.scalar(-number)
+                return tracer.scalar(-number)
             case ast.UnaryOp(op=ast.Not()):
-                return Scalar(m.build("negate", self.condition(tree.operand)))
+                return Scalar(tracer.build("negate", self.condition(tree.operand)))
             case ast.UnaryOp():
-                return operators.apply(m, OPERATORS[type(tree.op)], self.lazy(tree.operand))
+                return operators.apply(tracer, OPERATORS[type(tree.op)], self.lazy(tree.operand))
             case ast.BinOp():
                 return self.arithmetic(tree)
             case ast.BoolOp():
@@ -86,27 +86,30 @@ class Expressions(Frame):
                 return self.compare(self.lazy(tree.left), tree.ops, tree.comparators)
             case ast.IfExp():
                 then, otherwise = (functools.partial(self.lazy, arm) for arm in (tree.body, tree.orelse))
-                return flow.branch(m, self.condition(tree.test), then, otherwise)
+                return flow.branch(tracer, self.condition(tree.test), then, otherwise)
             case ast.NamedExpr(target=ast.Name(id=name)):
                 self.write(name, self.lazy(tree.value))
                 return self.read(name)
             case ast.Tuple():
-                return self.tuple_term([objects.storable(m, item) for item in self.items(tree.elts)])
+                return self.tuple_term([objects.storable(tracer, item) for item in self.items(tree.elts)])
             case ast.List():
                 return self.listed(tree.elts)
             case ast.Dict():
                 return self.dictionary(tree)
             case ast.JoinedStr():
-                return texts.made(texts.joined, m, *map(self.value, tree.values))
+                return texts.made(texts.joined, tracer, *map(self.value, tree.values))
             case ast.FormattedValue(conversion=conversion, format_spec=spec):
                 item = self.value(tree.value)
-                item = texts.made(texts.CONVERSIONS[conversion], m, item) if conversion > 0 else item
-                return texts.made(format, m, item, self.value(spec) if spec else Static(""))
+                item = texts.made(texts.CONVERSIONS[conversion], tracer, item) if conversion > 0 else item
+                return texts.made(format, tracer, item, self.value(spec) if spec else Static(""))
             case ast.Slice():
                 return Slice(None, tuple(self.value(x) if x else NONE for x in (tree.lower, tree.upper, tree.step)))
             case ast.Subscript():
                 return flow.each(
-                    m, functools.partial(containers.get_item, m), self.value(tree.value), self.value(tree.slice)
+                    tracer,
+                    functools.partial(containers.get_item, tracer),
+                    self.value(tree.value),
+                    self.value(tree.slice),
                 )
             case ast.Attribute():
                 return self.attribute(self.value(tree.value), tree.attr)
@@ -119,7 +122,7 @@ class Expressions(Frame):
             case ast.ListComp() | ast.DictComp():
                 return self.comprehension(tree)
         what, remedy = _REFUSED.get(type(tree), ("this kind of expression", "write it with loops and assignments"))
-        raise m.refuse(f"{what} cannot be compiled", remedy)
+        raise tracer.refuse(f"{what} cannot be compiled", remedy)
 
     def arithmetic(self, tree: ast.BinOp) -> Value:
         """A long sum leans to the left, and is walked without recursion."""
@@ -128,29 +131,29 @@ class Expressions(Frame):
             spine.append(spine[-1].left)
         value = self.lazy(spine[-1].left)
         for step in reversed(spine):
-            value = operators.apply(self.m, OPERATORS[type(step.op)], value, self.lazy(step.right))
+            value = operators.apply(self.tracer, OPERATORS[type(step.op)], value, self.lazy(step.right))
         return value
 
     def short_circuit(self, is_and: bool, operands: Sequence[Callable[[], Value]]) -> Value:
         first = operands[0]()
         if len(operands) == 1:
             return first
-        rest, test = functools.partial(self.short_circuit, is_and, operands[1:]), operators.truth(self.m, first)
+        rest, test = functools.partial(self.short_circuit, is_and, operands[1:]), operators.truth(self.tracer, first)
         if isinstance(first, Scalar) and first.node is test:
-            first = Scalar(self.m.build.constant(not is_and), first.python)
-        return flow.branch(self.m, test if is_and else self.m.build("negate", test), rest, lambda: first)
+            first = Scalar(self.tracer.build.constant(not is_and), first.python)
+        return flow.branch(self.tracer, test if is_and else self.tracer.build("negate", test), rest, lambda: first)
 
     def compare(self, left: Value, ops: Sequence[ast.cmpop], comparators: Sequence[ast.expr]) -> Value:
-        m, op = self.m, ops[0]
+        tracer, op = self.tracer, ops[0]
         is_membership = isinstance(op, ast.In | ast.NotIn)
         tree = comparators[0]
         right = tuple_of(self.items(tree.elts)) if is_membership and isinstance(tree, ast.Set) else self.lazy(tree)
         if type(op) in OPERATORS:
-            result = operators.apply(m, OPERATORS[type(op)], left, right)
+            result = operators.apply(tracer, OPERATORS[type(op)], left, right)
         else:
-            result = (operators.contains if is_membership else operators.identical)(m, left, right)
+            result = (operators.contains if is_membership else operators.identical)(tracer, left, right)
             if isinstance(op, ast.IsNot | ast.NotIn):
-                result = Scalar(m.build("negate", operators.truth(m, result)))
+                result = Scalar(tracer.build("negate", operators.truth(tracer, result)))
         rest = functools.partial(self.compare, right, ops[1:], comparators[1:])
         return self.short_circuit(True, [lambda: result, rest]) if ops[1:] else result
 
@@ -158,21 +161,21 @@ class Expressions(Frame):
         items: list[Value] = []
         for tree in trees:
             is_spread = isinstance(tree, ast.Starred)
-            items += iteration.all_items(self.m, self.value(tree.value)) if is_spread else [self.value(tree)]  # type: ignore[attr-defined]
+            items += iteration.all_items(self.tracer, self.value(tree.value)) if is_spread else [self.value(tree)]  # type: ignore[attr-defined]
         return items
 
     def listed(self, trees: Sequence[ast.expr]) -> Value:
         if not any(isinstance(tree, ast.Starred) for tree in trees):
-            return lists.new_list(self.m, self.items(trees))
-        made = lists.new_list(self.m, [])
+            return lists.new_list(self.tracer, self.items(trees))
+        made = lists.new_list(self.tracer, [])
         for tree in trees:
             add, source = (lists.extend, tree.value) if isinstance(tree, ast.Starred) else (lists.append, tree)
-            flow.each(self.m, functools.partial(add, self.m, made), self.value(source))
+            flow.each(self.tracer, functools.partial(add, self.tracer, made), self.value(source))
         return made
 
     def tuple_term(self, items: Sequence[Value]) -> Value:
         """The real numbers of a tuple are one term. Its integers stay in sight, for they may be shapes."""
-        build = self.m.build
+        build = self.tracer.build
         numbers = ((k, item) for k, item in enumerate(items) if isinstance(item, Scalar) and not item.origins)
         reals = {k: item for k, item in numbers if item.node.type is REAL}
         whole = build.pack([item.node for item in reals.values()])
@@ -184,18 +187,20 @@ class Expressions(Frame):
         )
 
     def dictionary(self, tree: ast.Dict) -> Value:
-        m, items = self.m, dict[object, Value]()
+        tracer, items = self.tracer, dict[object, Value]()
         for key, item in zip(tree.keys, tree.values, strict=True):
             items |= (
-                {containers.key_of(m, self.value(key)): self.value(item)}
+                {containers.key_of(tracer, self.value(key)): self.value(item)}
                 if key
-                else containers.entries(m, self.value(item))
+                else containers.entries(tracer, self.value(item))
             )
-        return containers.new_dict(m, items)
+        return containers.new_dict(tracer, items)
 
     def attribute(self, owner: Value, name: str) -> Value:
-        self.m.context.tells_dtypes |= name == "dtype" and not self.is_prelude
-        return flow.each(self.m, lambda value: objects.get_attribute(self.m, value, self.mangled(name)), owner)
+        self.tracer.context.tells_dtypes |= name == "dtype" and not self.is_prelude
+        return flow.each(
+            self.tracer, lambda value: objects.get_attribute(self.tracer, value, self.mangled(name)), owner
+        )
 
     def captures(self, definition: Definition) -> dict[str, Value]:
         names = (name for name in definition.free if name in self.cells)
@@ -221,11 +226,11 @@ class Expressions(Frame):
         receiver, name = self.lazy(tree.func.value), tree.func.attr
         if isinstance(receiver, Union):
             # Each method is called with its own receiver. Had they met first, a list would have been copied.
-            return flow.each(self.m, lambda chosen: self._call(tree, self.attribute(chosen, name)), receiver)
+            return flow.each(self.tracer, lambda chosen: self._call(tree, self.attribute(chosen, name)), receiver)
         return self._call(tree, self.attribute(receiver, name))
 
     def _call(self, tree: ast.Call, callee: Value) -> Value:
-        m = self.m
+        tracer = self.tracer
         if callee == Static(super) and not tree.args and "__class__" in self.cells:
             owner, receiver = self.read("__class__"), self.read(self.definition.locals[0])
             assert isinstance(owner, Static)
@@ -236,114 +241,124 @@ class Expressions(Frame):
             case [ast.GeneratorExp() as source], [] if callee in (Static(any), Static(all)):
                 return self.searched(source, wanted=callee == Static(any))
             case [ast.GeneratorExp() as source, *default], [] if callee == Static(next):
-                return m.context.call(m, callee, [self.first_of(source), *self.items(default)], {})
+                return tracer.context.call(tracer, callee, [self.first_of(source), *self.items(default)], {})
             case [ast.GeneratorExp() as source], [] if callee in _CONSUMERS:
-                return m.context.call(m, callee, [self.comprehension(source)], {})
+                return tracer.context.call(tracer, callee, [self.comprehension(source)], {})
             case [ast.GeneratorExp() as source], [] if isinstance(callee, Bound) and callee.parts[0] == _EXTEND:
                 target = callee.parts[1]
-                self.generate(source, lambda item: lists.append(m, target, item), lambda: m.build.constant(True))
+                self.generate(
+                    source, lambda item: lists.append(tracer, target, item), lambda: tracer.build.constant(True)
+                )
                 return NONE
 
         args: list[Value] = []
         for arg in tree.args:
-            args += spreading.items_of(m, self.value(arg.value)) if isinstance(arg, ast.Starred) else [self.lazy(arg)]
+            args += (
+                spreading.items_of(tracer, self.value(arg.value)) if isinstance(arg, ast.Starred) else [self.lazy(arg)]
+            )
         keywords: dict[str, Value] = {}
         for keyword in tree.keywords:
             given = (
                 {keyword.arg: self.lazy(keyword.value)}
                 if keyword.arg
-                else containers.entries(m, self.value(keyword.value))
+                else containers.entries(tracer, self.value(keyword.value))
             )
-            m.require(not keywords.keys() & given.keys(), TypeError, "got multiple values for a keyword argument")
+            tracer.require(not keywords.keys() & given.keys(), TypeError, "got multiple values for a keyword argument")
             keywords |= given
-        return flow.unless_failed(m, lambda: spreading.call(m, callee, args, keywords))
+        return flow.unless_failed(tracer, lambda: spreading.call(tracer, callee, args, keywords))
 
     # ---- Loops
 
     def bind(self, target: ast.expr, value: Value) -> None:
-        m = self.m
+        tracer = self.tracer
         match target:
             case ast.Name(id=name):
                 self.write(name, value)
             case ast.Subscript():
                 flow.each(
-                    m,
-                    functools.partial(containers.set_item, m),
+                    tracer,
+                    functools.partial(containers.set_item, tracer),
                     self.value(target.value),
                     self.value(target.slice),
                     value,
                 )
             case ast.Attribute():
-                name, item = self.mangled(target.attr), value.settled(m)
-                flow.each(m, lambda owner: objects.set_attribute(m, owner, name, item), self.value(target.value))
+                name, item = self.mangled(target.attr), value.settled(tracer)
+                flow.each(
+                    tracer, lambda owner: objects.set_attribute(tracer, owner, name, item), self.value(target.value)
+                )
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
-                items = flow.each(m, functools.partial(self._unpack, targets), value.settled(m))
-                for part, item in zip(targets, iteration.all_items(m, items), strict=True):
+                items = flow.each(tracer, functools.partial(self._unpack, targets), value.settled(tracer))
+                for part, item in zip(targets, iteration.all_items(tracer, items), strict=True):
                     self.bind(part.value if isinstance(part, ast.Starred) else part, item)
 
     def _unpack(self, targets: Sequence[ast.expr], value: Value) -> Value:
-        m = self.m
+        tracer = self.tracer
         star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
         if star is None:
-            return objects.with_contents(m, value, lambda items: tuple_of(iteration.unpacked(m, items, len(targets))))
-        items, after = lists.copy(m, value), star + 1 - len(targets)
-        length = iteration.length_of(m, m.contents(items))
-        m.require(m.build("le", len(targets) - 1, length), ValueError, "not enough values to unpack")
-        middle = Slice(None, (m.scalar(star), m.scalar(after) if after else NONE, NONE))
-        keys = [*map(m.scalar, range(star)), middle, *map(m.scalar, range(after, 0))]
-        return tuple_of(containers.get_item(m, items, key) for key in keys)
+            return objects.with_contents(
+                tracer, value, lambda items: tuple_of(iteration.unpacked(tracer, items, len(targets)))
+            )
+        items, after = lists.copy(tracer, value), star + 1 - len(targets)
+        length = iteration.length_of(tracer, tracer.contents(items))
+        tracer.require(tracer.build("le", len(targets) - 1, length), ValueError, "not enough values to unpack")
+        middle = Slice(None, (tracer.scalar(star), tracer.scalar(after) if after else NONE, NONE))
+        keys = [*map(tracer.scalar, range(star)), middle, *map(tracer.scalar, range(after, 0))]
+        return tuple_of(containers.get_item(tracer, items, key) for key in keys)
 
     def for_each(self, source: Value, trip: Callable[[Value], object], going: Callable[[], Node]) -> None:
         """Run a trip for each item, for as long as `going` holds."""
-        m = self.m
+        tracer = self.tracer
 
         def run(source: Value) -> Value:
-            if isinstance(source := iteration.opened(m, source), Suspended):
+            if isinstance(source := iteration.opened(tracer, source), Suspended):
                 return self.resume_generator(source, trip, going)
-            if isinstance(m.contents(source), Union) and objects.class_of(source) is not list:
-                return objects.with_contents(m, source, run)
-            items, loops = iteration.iterate(m, iteration.within_reach(m, source)), list[Region]()
+            if isinstance(tracer.contents(source), Union) and objects.class_of(source) is not list:
+                return objects.with_contents(tracer, source, run)
+            items, loops = iteration.iterate(tracer, iteration.within_reach(tracer, source)), list[Region]()
 
             def traced(position: Node) -> Value:
-                lengths = [iteration.length_of(m, m.contents(each)) for each in items.lists]
-                with iteration.unchanged(m, items.premises):
+                lengths = [iteration.length_of(tracer, tracer.contents(each)) for each in items.lists]
+                with iteration.unchanged(tracer, items.premises):
                     trip(items.item(position))
-                if lengths != [iteration.length_of(m, m.contents(each)) for each in items.lists]:
-                    raise m.refuse("a list or dict changes its length while a loop runs over it", "use a `while` loop")
+                if lengths != [iteration.length_of(tracer, tracer.contents(each)) for each in items.lists]:
+                    raise tracer.refuse(
+                        "a list or dict changes its length while a loop runs over it", "use a `while` loop"
+                    )
                 return NONE
 
             def body(loop: Region) -> Node:
                 loops.append(loop)
-                traced(m.build.counter(loop))
+                traced(tracer.build.counter(loop))
                 return going()
 
-            count = 0 if items.length is m.build.constant(0) else items.unrolled
+            count = 0 if items.length is tracer.build.constant(0) else items.unrolled
             try:
                 if count is None:
-                    flow.loop(m, items.length, body)
+                    flow.loop(tracer, items.length, body)
             except Unroll as request:
                 if request.loop not in loops:
                     raise
                 count = items.length.data
-            for position in map(m.build.constant, range(count or 0)):
-                runs = m.build("both", m.build("lt", position, items.length), going())
-                flow.branch(m, runs, functools.partial(traced, position))
+            for position in map(tracer.build.constant, range(count or 0)):
+                runs = tracer.build("both", tracer.build("lt", position, items.length), going())
+                flow.branch(tracer, runs, functools.partial(traced, position))
             return NONE
 
-        flow.each(m, run, source)
+        flow.each(tracer, run, source)
 
     def resume_generator(self, source: Suspended, trip: Callable[[Value], object], going: Callable[[], Node]) -> Value:
         raise NotImplementedError
 
     def comprehend(self, clauses: Sequence[ast.comprehension], emit: flow.Thunk, going: Callable[[], Node]) -> None:
-        m, outer = self.m, self.cells
+        tracer, outer = self.tracer, self.cells
         first = self.value(clauses[0].iter)
         names = {node.id for clause in clauses for node in ast.walk(clause.target) if isinstance(node, ast.Name)}
 
         def run(depth: int, source: Value) -> Value:
             def step(tests: Sequence[ast.expr]) -> Value:
                 if tests:
-                    return flow.branch(m, self.condition(tests[0]), lambda: step(tests[1:]))
+                    return flow.branch(tracer, self.condition(tests[0]), lambda: step(tests[1:]))
                 return run(depth + 1, self.value(clauses[depth + 1].iter)) if clauses[depth + 1 :] else emit()
 
             def trip(item: Value) -> None:
@@ -353,7 +368,7 @@ class Expressions(Frame):
             self.for_each(source, trip, going)
             return NONE
 
-        self.cells, fixed = outer | {name: m.new_cell(UNBOUND, name) for name in sorted(names)}, self.fixed
+        self.cells, fixed = outer | {name: tracer.new_cell(UNBOUND, name) for name in sorted(names)}, self.fixed
         self.fixed = fixed - names
         try:
             run(0, first)
@@ -361,15 +376,15 @@ class Expressions(Frame):
             self.cells, self.fixed = outer, fixed
 
     def comprehension(self, tree: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
-        m = self.m
-        made = containers.new_dict(m, {}) if isinstance(tree, ast.DictComp) else lists.new_list(m, [])
+        tracer = self.tracer
+        made = containers.new_dict(tracer, {}) if isinstance(tree, ast.DictComp) else lists.new_list(tracer, [])
 
         def emit() -> Value:
             if isinstance(tree, ast.DictComp):
-                return containers.set_item(m, made, self.value(tree.key), self.value(tree.value))
-            return lists.append(m, made, self.value(tree.elt))
+                return containers.set_item(tracer, made, self.value(tree.key), self.value(tree.value))
+            return lists.append(tracer, made, self.value(tree.elt))
 
-        self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
+        self.comprehend(tree.generators, emit, lambda: tracer.build.constant(True))
         return made
 
     def generate(self, tree: ast.GeneratorExp, take: Callable[[Value], object], going: Callable[[], Node]) -> None:
@@ -388,36 +403,42 @@ class Expressions(Frame):
         self.comprehend(tree.generators, emit, going)
 
     def summed(self, tree: ast.GeneratorExp | ast.ListComp) -> Value:
-        m = self.m
-        cells = m.new_cell(m.scalar(0), "total"), m.new_cell(m.scalar(0.0), "lost")
+        tracer = self.tracer
+        cells = tracer.new_cell(tracer.scalar(0), "total"), tracer.new_cell(tracer.scalar(0.0), "lost")
 
         def emit() -> Value:
             item = self.lazy(tree.elt)
-            pair = summation.add_item.handler(m, *(m.state.contents[cell] for cell in cells), item)
-            for cell, value in zip(cells, iteration.all_items(m, pair), strict=True):
-                if value is not m.state.contents[cell]:
-                    flow.assign(m, cell, value)
+            pair = summation.add_item.handler(tracer, *(tracer.state.contents[cell] for cell in cells), item)
+            for cell, value in zip(cells, iteration.all_items(tracer, pair), strict=True):
+                if value is not tracer.state.contents[cell]:
+                    flow.assign(tracer, cell, value)
             return NONE
 
-        self.comprehend(tree.generators, emit, lambda: m.build.constant(True))
-        return summation.with_lost.handler(m, *map(m.state.contents.pop, cells))
+        self.comprehend(tree.generators, emit, lambda: tracer.build.constant(True))
+        return summation.with_lost.handler(tracer, *map(tracer.state.contents.pop, cells))
 
     def first_of(self, tree: ast.GeneratorExp) -> Value:
         """An iterator over its first item, if it has one. No other is computed."""
-        m, found = self.m, lists.new_list(self.m, [])
-        self.generate(tree, lambda x: lists.append(m, found, x), lambda: m.build("negate", operators.truth(m, found)))
+        tracer, found = self.tracer, lists.new_list(self.tracer, [])
+        self.generate(
+            tree,
+            lambda x: lists.append(tracer, found, x),
+            lambda: tracer.build("negate", operators.truth(tracer, found)),
+        )
         return OneShot("generator", (found,))
 
     def searched(self, tree: ast.GeneratorExp, wanted: bool) -> Value:
         """`any` or `all`, which stop at the first item that settles them."""
-        m = self.m
-        answer = m.new_cell(m.scalar(not wanted))
+        tracer = self.tracer
+        answer = tracer.new_cell(tracer.scalar(not wanted))
 
         def emit() -> Value:
-            flow.assign(m, answer, Scalar(self.condition(tree.elt)))
+            flow.assign(tracer, answer, Scalar(self.condition(tree.elt)))
             return NONE
 
         self.comprehend(
-            tree.generators, emit, lambda: m.build("ne", operators.truth(m, m.state.contents[answer]), wanted)
+            tree.generators,
+            emit,
+            lambda: tracer.build("ne", operators.truth(tracer, tracer.state.contents[answer]), wanted),
         )
-        return m.state.contents.pop(answer)
+        return tracer.state.contents.pop(answer)

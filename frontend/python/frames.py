@@ -12,7 +12,7 @@ import numpy as np
 from satgrad.frontend.arrays import zero_rank
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.library import is_prelude
-from satgrad.frontend.core.tracer import Machine, Thrown
+from satgrad.frontend.core.tracer import Thrown, Tracer
 from satgrad.frontend.core.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of
 from satgrad.frontend.core.views import Array, Flat
 from satgrad.frontend.datamodel import objects
@@ -21,24 +21,24 @@ from satgrad.frontend.source.definitions import Definition
 
 class Frame:
     def __init__(
-        self, m: Machine, definition: Definition, captures: Mapping[str, Value], arguments: Mapping[str, Value]
+        self, tracer: Tracer, definition: Definition, captures: Mapping[str, Value], arguments: Mapping[str, Value]
     ) -> None:
-        self.m, self.definition = m, definition
+        self.tracer, self.definition = tracer, definition
         self.tries = 0  # How many `try` statements of this function are open.
         self.is_prelude = is_prelude(definition.namespace)
-        self.cells = {name: m.new_cell(UNBOUND, name) for name in definition.locals}
+        self.cells = {name: tracer.new_cell(UNBOUND, name) for name in definition.locals}
         # A capture is a variable of a function being traced, or else the value that it had at the call.
-        self.cells |= {name: x.cell if isinstance(x, Ref) else m.new_cell(x, name) for name, x in captures.items()}
+        self.cells |= {name: x.cell if isinstance(x, Ref) else tracer.new_cell(x, name) for name, x in captures.items()}
         self.fixed = {name for name, value in captures.items() if not isinstance(value, Ref)}
         for name, value in arguments.items():
-            m.state.contents[self.cells[name]] = self._named(self._kept(name, value), name)
+            tracer.state.contents[self.cells[name]] = self._named(self._kept(name, value), name)
 
     @contextlib.contextmanager
     def at(self, tree: ast.expr | ast.stmt | ast.pattern) -> Iterator[None]:
         """Attribute what is traced meanwhile to a line. The prelude's lines count as their caller's."""
-        build = self.m.build
-        outer, was_in_prelude = build.position, self.m.is_in_prelude
-        self.m.is_in_prelude = self.is_prelude
+        build = self.tracer.build
+        outer, was_in_prelude = build.position, self.tracer.is_in_prelude
+        self.tracer.is_in_prelude = self.is_prelude
         if not self.is_prelude:
             build.position = self.definition.position(tree)
         try:
@@ -47,7 +47,7 @@ class Frame:
             build.position = outer
             raise
         finally:
-            self.m.is_in_prelude = was_in_prelude
+            self.tracer.is_in_prelude = was_in_prelude
         build.position = outer
 
     def mangled(self, name: str) -> str:
@@ -55,43 +55,49 @@ class Frame:
         return f"_{(self.definition.owner or '').lstrip('_')}{name}" if is_private else name
 
     def read(self, name: str) -> Value:
-        m = self.m
+        tracer = self.tracer
         if name not in self.cells:
             return self._global(name)
-        value = m.state.contents[self.cells[name]]
+        value = tracer.state.contents[self.cells[name]]
         message = f"cannot access local variable '{name}' where it is not associated with a value"
         if value == UNBOUND:
-            raise m.throw(UnboundLocalError, message)
+            raise tracer.throw(UnboundLocalError, message)
         if isinstance(value, Union) and UNBOUND in value.parts:
             (unset,) = (flag for flag, option in value.alternatives if option == UNBOUND)
-            m.require(m.build("negate", node_of(unset)), UnboundLocalError, message)
+            tracer.require(tracer.build("negate", node_of(unset)), UnboundLocalError, message)
             value = Union.of(pair for pair in value.alternatives if pair[1] != UNBOUND)
-        return zero_rank.fetched(m, value)
+        return zero_rank.fetched(tracer, value)
 
     def _global(self, name: str) -> Value:
-        m, namespace = self.m, self.definition.namespace
+        tracer, namespace = self.tracer, self.definition.namespace
         if not self.is_prelude:
-            value = m.context.lookup(m, namespace, name)
+            value = tracer.context.lookup(tracer, namespace, name)
         elif isinstance(namespace.get(name), np.ndarray):
-            return m.context.lookup(m, namespace, name)
+            return tracer.context.lookup(tracer, namespace, name)
         elif name in namespace:
             is_own = getattr(namespace[name], "__globals__", None) is namespace
-            return m.context.prelude_function(namespace[name]) if is_own else objects.constant(m, namespace[name])
+            return (
+                tracer.context.prelude_function(namespace[name])
+                if is_own
+                else objects.constant(tracer, namespace[name])
+            )
         if not self.is_prelude and value != UNBOUND:
             return value
         if not hasattr(builtins, name):
-            raise m.throw(NameError, f"name '{name}' is not defined")
-        return objects.constant(m, getattr(builtins, name))
+            raise tracer.throw(NameError, f"name '{name}' is not defined")
+        return objects.constant(tracer, getattr(builtins, name))
 
     def write(self, name: str, value: Value) -> None:
-        m = self.m
+        tracer = self.tracer
         if name not in self.cells or name in self.fixed:
-            raise m.refuse(f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead")
-        value = self._kept(name, value.settled(m))
+            raise tracer.refuse(
+                f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead"
+            )
+        value = self._kept(name, value.settled(tracer))
         # After a fault, only a handler of this function or a closure could still read the variable.
         is_shared = name in self.definition.shared or name not in self.definition.locals
         is_seen, value = self.tries or is_shared, value if is_shared else zero_rank.kept(value)
-        (flow.assign if is_seen else flow.overwrite)(m, self.cells[name], self._named(value, name))
+        (flow.assign if is_seen else flow.overwrite)(tracer, self.cells[name], self._named(value, name))
 
     def _kept(self, name: str, value: Value) -> Value:
         """An iterator does not remember how far it has got."""
@@ -100,7 +106,7 @@ class Frame:
             return value
         if any(isinstance(option, OneShot) for option in options):
             cause = f"an iterator is kept in a variable, `{name}`"
-            raise self.m.refuse(cause, "loop over it directly and only once, or wrap it in `list(...)`")
+            raise self.tracer.refuse(cause, "loop over it directly and only once, or wrap it in `list(...)`")
         return objects.kept(value)
 
     def _named(self, value: Value, name: str) -> Value:
@@ -108,14 +114,16 @@ class Frame:
             value.node.name = value.node.name or name
         elif isinstance(value, Array) and value.is_whole and value.cell.stamp >= 0 and not value.cell.name:
             value.cell.name = name
-            _name_versions(self.m, value.cell)
-        elif isinstance(value, Array) and (given := self.m.top.versions.get(value.cell)) and given.op == "parameter":
+            _name_versions(self.tracer, value.cell)
+        elif (
+            isinstance(value, Array) and (given := self.tracer.top.versions.get(value.cell)) and given.op == "parameter"
+        ):
             given.name = given.name or name
         return value
 
 
-def _name_versions(m: Machine, cell: Cell) -> None:
-    version = m.version(cell)
+def _name_versions(tracer: Tracer, cell: Cell) -> None:
+    version = tracer.version(cell)
     while version.op in ("out", "carry", "store"):
-        version = version.args[0] if version.op == "store" else version.data.initial
+        version = version.args[0] if version.op == "store" else version.slot.initial
     version.name = version.name or cell.name

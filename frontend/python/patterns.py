@@ -25,39 +25,45 @@ def choose_case(
 ) -> Value:
     if not cases:
         return NONE
-    m, case = frame.m, cases[0]
+    tracer, case = frame.tracer, cases[0]
 
     def accept(found: Value) -> Value:
         if not isinstance(found, Record):
-            return m.scalar(False)
+            return tracer.scalar(False)
         for name, value in found.items.items():
             frame.write(name, value)
-        return Scalar(frame.condition(case.guard)) if case.guard else m.scalar(True)
+        return Scalar(frame.condition(case.guard)) if case.guard else tracer.scalar(True)
 
     with frame.at(case.pattern):
-        is_taken = operators.truth(m, flow.each(m, accept, _match(frame, case.pattern, subject)))
-    return flow.branch(m, is_taken, lambda: block(case.body), lambda: choose_case(frame, subject, cases[1:], block))
+        is_taken = operators.truth(tracer, flow.each(tracer, accept, _match(frame, case.pattern, subject)))
+    return flow.branch(
+        tracer, is_taken, lambda: block(case.body), lambda: choose_case(frame, subject, cases[1:], block)
+    )
 
 
 def _match(frame: Expressions, pattern: ast.pattern, subject: Value) -> Value:
-    m = frame.m
+    tracer = frame.tracer
     match pattern:
         case ast.MatchAs(pattern=inner, name=name):
             return _all(frame, [(inner, lambda: subject)] if inner else [], {name: subject} if name else {})
         case ast.MatchStar(name=name):
             return _captured({name: subject} if name else {})
         case ast.MatchValue():
-            return _provided(frame, operators.truth(m, operators.apply(m, "eq", subject, frame.value(pattern.value))))
+            return _provided(
+                frame, operators.truth(tracer, operators.apply(tracer, "eq", subject, frame.value(pattern.value)))
+            )
         case ast.MatchSingleton(value=known):
-            return _provided(frame, operators.truth(m, operators.identical(m, subject, objects.constant(m, known))))
+            return _provided(
+                frame, operators.truth(tracer, operators.identical(tracer, subject, objects.constant(tracer, known)))
+            )
         case ast.MatchOr(patterns=[first, *others]):
             rest = functools.partial(_match, frame, ast.MatchOr(others), subject)
-            return flow.each(m, lambda x: rest() if x == NONE and others else x, _match(frame, first, subject))
-    return flow.each(m, lambda option: _structure(frame, pattern, objects.usable(m, option)), subject)
+            return flow.each(tracer, lambda x: rest() if x == NONE and others else x, _match(frame, first, subject))
+    return flow.each(tracer, lambda option: _structure(frame, pattern, objects.usable(tracer, option)), subject)
 
 
 def _provided(frame: Expressions, test: Node, steps: Sequence[_Step] = ()) -> Value:
-    return flow.branch(frame.m, test, lambda: _all(frame, steps, {}))
+    return flow.branch(frame.tracer, test, lambda: _all(frame, steps, {}))
 
 
 def _all(frame: Expressions, steps: Sequence[_Step], captured: dict[str, Value]) -> Value:
@@ -68,7 +74,7 @@ def _all(frame: Expressions, steps: Sequence[_Step], captured: dict[str, Value])
     def go_on(found: Value) -> Value:
         return _all(frame, steps[1:], captured | found.items) if isinstance(found, Record) else NONE
 
-    return flow.each(frame.m, go_on, _match(frame, pattern, subject()))
+    return flow.each(frame.tracer, go_on, _match(frame, pattern, subject()))
 
 
 def _structure(frame: Expressions, pattern: ast.pattern, subject: Value) -> Value:
@@ -80,53 +86,59 @@ def _structure(frame: Expressions, pattern: ast.pattern, subject: Value) -> Valu
     assert isinstance(pattern, ast.MatchMapping)
     if cls is not dict:
         return NONE
-    return objects.with_contents(frame.m, subject, functools.partial(_mapping, frame, pattern))
+    return objects.with_contents(frame.tracer, subject, functools.partial(_mapping, frame, pattern))
 
 
 def _sequence(frame: Expressions, patterns: Sequence[ast.pattern], subject: Value) -> Value:
-    m, count = frame.m, len(patterns)
-    if any(objects.special_method(m, subject, name) for name in ("__len__", "__getitem__")):
-        raise m.refuse("a tuple with its own `__len__` or `__getitem__` is matched as a sequence", "match its class")
-    items = iteration.iterate(m, iteration.drained(m, subject))
+    tracer, count = frame.tracer, len(patterns)
+    if any(objects.special_method(tracer, subject, name) for name in ("__len__", "__getitem__")):
+        raise tracer.refuse(
+            "a tuple with its own `__len__` or `__getitem__` is matched as a sequence", "match its class"
+        )
+    items = iteration.iterate(tracer, iteration.drained(tracer, subject))
     star = next((k for k, pattern in enumerate(patterns) if isinstance(pattern, ast.MatchStar)), count)
 
     def part(k: int) -> Value:
         if k != star:
-            return items.item(m.build.constant(k) if k < star else m.build("iadd", items.length, k - count))
-        stop = Scalar(m.build("iadd", items.length, star + 1 - count))
-        return containers.get_item(m, lists.copy(m, subject), Slice(None, (m.scalar(star), stop, NONE)))
+            return items.item(tracer.build.constant(k) if k < star else tracer.build("iadd", items.length, k - count))
+        stop = Scalar(tracer.build("iadd", items.length, star + 1 - count))
+        return containers.get_item(tracer, lists.copy(tracer, subject), Slice(None, (tracer.scalar(star), stop, NONE)))
 
-    fits = m.build("eq", items.length, count) if star == count else m.build("le", count - 1, items.length)
+    fits = tracer.build("eq", items.length, count) if star == count else tracer.build("le", count - 1, items.length)
     wanted = [(k, x) for k, x in enumerate(patterns) if not isinstance(x, ast.MatchStar) or x.name]
     return _provided(frame, fits, [(pattern, functools.partial(part, k)) for k, pattern in wanted])
 
 
 def _mapping(frame: Expressions, pattern: ast.MatchMapping, contents: Record) -> Value:
-    m, items = frame.m, contents.items
-    keys = [containers.key_of(m, frame.value(key)) for key in pattern.keys]
+    tracer, items = frame.tracer, contents.items
+    keys = [containers.key_of(tracer, frame.value(key)) for key in pattern.keys]
     if not items.keys() >= set(keys):
         return NONE
     others = {key: item for key, item in items.items() if key not in keys}
     steps = [(x, functools.partial(items.__getitem__, key)) for x, key in zip(pattern.patterns, keys, strict=True)]
-    return _all(frame, steps, {pattern.rest: containers.new_dict(m, others)} if pattern.rest else {})
+    return _all(frame, steps, {pattern.rest: containers.new_dict(tracer, others)} if pattern.rest else {})
 
 
 def _instance(frame: Expressions, pattern: ast.MatchClass, subject: Value) -> Value:
-    m = frame.m
+    tracer = frame.tracer
     named = frame.value(pattern.cls)
-    (cls,) = python_functions.classes_in(m, named)
-    is_there = operators.truth(m, m.call(Static(isinstance), subject, named))
-    if is_there is m.build.constant(False):
+    (cls,) = python_functions.classes_in(tracer, named)
+    is_there = operators.truth(tracer, tracer.call(Static(isinstance), subject, named))
+    if is_there is tracer.build.constant(False):
         return NONE
     steps: list[_Step] = []
     positional, names = pattern.patterns, getattr(cls, "__match_args__", ())
     if positional and not hasattr(cls, "__match_args__") and issubclass(cls, _SELF_MATCHING):
         steps, positional = [(positional[0], lambda: subject)], positional[1:]
-    m.require(len(positional) <= len(names), TypeError, f"{cls.__name__}() is given too many positional sub-patterns")
+    tracer.require(
+        len(positional) <= len(names), TypeError, f"{cls.__name__}() is given too many positional sub-patterns"
+    )
     for name, inner in (
         *zip(names, positional, strict=False),
         *zip(pattern.kwd_attrs, pattern.kwd_patterns, strict=True),
     ):
-        is_there = m.build("both", is_there, operators.truth(m, m.call(Static(hasattr), subject, Static(name))))
+        is_there = tracer.build(
+            "both", is_there, operators.truth(tracer, tracer.call(Static(hasattr), subject, Static(name)))
+        )
         steps.append((inner, functools.partial(frame.attribute, subject, name)))
     return _provided(frame, is_there, steps)

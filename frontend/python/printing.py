@@ -19,7 +19,7 @@ from satgrad.frontend.boundary.outputs import Maker, Outputs
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.library import implements, method
 from satgrad.frontend.core.streams import Stream
-from satgrad.frontend.core.tracer import EFFECTS, Machine
+from satgrad.frontend.core.tracer import EFFECTS, Tracer
 from satgrad.frontend.core.values import NONE, Static, Value, node_of, tuple_of
 from satgrad.frontend.core.views import Array
 from satgrad.terms.addresses import address_of
@@ -96,71 +96,71 @@ def _received(type: Type, numbers: Iterator[float]) -> Any:
     return next(numbers) if type is REAL else bool(next(numbers))
 
 
-def _send(m: Machine, address: Node, node: Node) -> None:
-    build = m.build
+def _send(tracer: Tracer, address: Node, node: Node) -> None:
+    build = tracer.build
     if isinstance(node.type, Buffer):
         shape = [build("dim", node, axis) for axis in range(node.type.rank)]
         for length in shape:
-            _send(m, address, length)
-        m.for_each(shape, lambda index: _send(m, address, build("load", node, *index)))
+            _send(tracer, address, length)
+        tracer.for_each(shape, lambda index: _send(tracer, address, build("load", node, *index)))
         return
     # A double has room for only half of an integer.
     for part in [build("ishift", node, 32), build("iand", node, 2**32 - 1)] if node.type is INT else [node]:
-        _perform(m, address, _NUMBER, build.convert(part, REAL))
+        _perform(tracer, address, _NUMBER, build.convert(part, REAL))
 
 
-def _perform(m: Machine, address: Node, statement: float, number: Operand) -> None:
-    m.layer.versions[EFFECTS] = m.build("perform", m.version(EFFECTS), address, statement, number)
+def _perform(tracer: Tracer, address: Node, statement: float, number: Operand) -> None:
+    tracer.layer.versions[EFFECTS] = tracer.build("perform", tracer.version(EFFECTS), address, statement, number)
 
 
-def _counted(m: Machine, printer: Printer) -> Operand:
-    if not m.returns_streams:
+def _counted(tracer: Tracer, printer: Printer) -> Operand:
+    if not tracer.returns_streams:
         return _UNCOUNTED
-    counter, first = m.context.lookup(m, printer, "printed", owner=Printer), [m.build.constant(0)]
+    counter, first = tracer.context.lookup(tracer, printer, "printed", owner=Printer), [tracer.build.constant(0)]
     assert isinstance(counter, Array)
-    count = arrays.load(m, counter, first).node
-    arrays.store(m, counter, first, m.build("iadd", count, 1))
-    return m.build.convert(count, REAL)
+    count = arrays.load(tracer, counter, first).node
+    arrays.store(tracer, counter, first, tracer.build("iadd", count, 1))
+    return tracer.build.convert(count, REAL)
 
 
-def _count_down(m: Machine) -> Value:
-    if m.returns_streams:
-        counter, first = m.context.lookup(m, _COUNTDOWN, "remaining"), [m.build.constant(0)]
+def _count_down(tracer: Tracer) -> Value:
+    if tracer.returns_streams:
+        counter, first = tracer.context.lookup(tracer, _COUNTDOWN, "remaining"), [tracer.build.constant(0)]
         assert isinstance(counter, Array)
-        remaining = arrays.load(m, counter, first).node
-        m.require(m.build("lt", 0, remaining), _FailedAgain)
-        arrays.store(m, counter, first, m.build("isub", remaining, 1))
+        remaining = arrays.load(tracer, counter, first).node
+        tracer.require(tracer.build("lt", 0, remaining), _FailedAgain)
+        arrays.store(tracer, counter, first, tracer.build("isub", remaining, 1))
     return NONE
 
 
-def _in_python(m: Machine, action: Callable[..., None], *args: Value) -> Value:
-    if m.context.is_rerun:  # The failed call has printed already.
-        return _count_down(m)
-    printer = m.context.printer = m.context.printer or Printer()
-    m.context.calls_back = True
-    outputs = Outputs(m, None)
-    make = outputs.maker(tuple_of(arg.settled(m) for arg in args))
+def _in_python(tracer: Tracer, action: Callable[..., None], *args: Value) -> Value:
+    if tracer.context.is_rerun:  # The failed call has printed already.
+        return _count_down(tracer)
+    printer = tracer.context.printer = tracer.context.printer or Printer()
+    tracer.context.calls_back = True
+    outputs = Outputs(tracer, None)
+    make = outputs.maker(tuple_of(arg.settled(tracer) for arg in args))
     printer.statements.append((action, [node.type for node in outputs.nodes], make))
 
-    address = node_of(m.context.lookup(m, printer, "printer", owner=Printer))
+    address = node_of(tracer.context.lookup(tracer, printer, "printer", owner=Printer))
     for node in outputs.nodes:
-        _send(m, address, node)
-    _perform(m, address, float(len(printer.statements) - 1), _counted(m, printer))
+        _send(tracer, address, node)
+    _perform(tracer, address, float(len(printer.statements) - 1), _counted(tracer, printer))
     return NONE
 
 
 @implements(print)
 def _print(
-    m: Machine, *items: Value, sep: Value = NONE, end: Value = NONE, file: Value = NONE, flush: Value = NONE
+    tracer: Tracer, *items: Value, sep: Value = NONE, end: Value = NONE, file: Value = NONE, flush: Value = NONE
 ) -> Value:
     if file not in (NONE, Static(sys.stdout), Static(sys.stderr)):
-        raise m.refuse("`print` to this file cannot be compiled", "print to `sys.stdout` or `sys.stderr`")
+        raise tracer.refuse("`print` to this file cannot be compiled", "print to `sys.stdout` or `sys.stderr`")
     stream = "stderr" if file == Static(sys.stderr) else "stdout"
 
     def write(sep: str | None, end: str | None, flush: bool, *items: object) -> None:
         print(*items, sep=sep, end=end, flush=flush, file=getattr(sys, stream))
 
-    return _in_python(m, write, sep, end, flush, *items)
+    return _in_python(tracer, write, sep, end, flush, *items)
 
 
 def _place(position: Position | None) -> tuple[str, int]:
@@ -168,24 +168,24 @@ def _place(position: Position | None) -> tuple[str, int]:
 
 
 @implements(warnings.warn)
-def _warn(m: Machine, message: Value, category: Value = NONE, stacklevel: Value = NONE) -> Value:
+def _warn(tracer: Tracer, message: Value, category: Value = NONE, stacklevel: Value = NONE) -> Value:
     """A kernel has no stack of callers, so a warning names its own line at any `stacklevel`."""
-    place, given_before = _place(m.build.position), dict[Any, Any]()
+    place, given_before = _place(tracer.build.position), dict[Any, Any]()
 
     def warn(message: str, category: type[Warning] | None) -> None:
         warnings.warn_explicit(message, category or UserWarning, *place, registry=given_before)
 
-    return _in_python(m, warn, message, category)
+    return _in_python(tracer, warn, message, category)
 
 
-def _log(level: int, m: Machine, logger: Static, msg: Value, *args: Value) -> Value:
-    place, own = _place(m.build.position), logger.obj
+def _log(level: int, tracer: Tracer, logger: Static, msg: Value, *args: Value) -> Value:
+    place, own = _place(tracer.build.position), logger.obj
 
     def log(message: object, *args: object) -> None:
         if own.isEnabledFor(level):
             own.handle(own.makeRecord(own.name, level, *place, message, args, None))
 
-    return _in_python(m, log, msg, *args)
+    return _in_python(tracer, log, msg, *args)
 
 
 for _name in ("debug", "info", "warning", "error", "critical"):

@@ -14,8 +14,8 @@ import numpy as np
 from satgrad.frontend.arrays import arrays, dynamic_lists, mixed_arrays
 from satgrad.frontend.core import dtypes, mixed
 from satgrad.frontend.core.library import METHODS
-from satgrad.frontend.core.tracer import PYTHON_TYPES, Machine
-from satgrad.frontend.core.values import Native, Scalar, Static, Tuple, Value, Vector
+from satgrad.frontend.core.tracer import PYTHON_TYPES, Tracer
+from satgrad.frontend.core.values import DynamicList, Native, Scalar, Static, Tuple, Value
 from satgrad.frontend.core.views import Array, Index
 from satgrad.frontend.datamodel import protocols
 from satgrad.frontend.libraries import pandas_data
@@ -29,52 +29,52 @@ _FOR_ALL_BITS = frozenset(
 )
 
 
-def call(m: Machine, called: Any, native: Native, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def call(tracer: Tracer, called: Any, native: Native, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     """Run the handler of what was called, and give its results the dtypes that they have in plain Python."""
 
     def apply(*values: Value) -> Value:
-        return _call(m, called, native, values[: len(args)], dict(zip(keywords, values[len(args) :], strict=True)))
+        return _call(tracer, called, native, values[: len(args)], dict(zip(keywords, values[len(args) :], strict=True)))
 
     if called in (np.arctan2, np.copysign, np.signbit):
-        args = [mixed.without_negative_zero(m.build, x) if isinstance(x, Scalar) else x for x in args]
+        args = [mixed.without_negative_zero(tracer.build, x) if isinstance(x, Scalar) else x for x in args]
     is_real = isinstance(called, np.ufunc) and (
-        mixed_arrays.gives_floats(m, args) or not any(loop.startswith("l") for loop in called.types)
+        mixed_arrays.gives_floats(tracer, args) or not any(loop.startswith("l") for loop in called.types)
     )
     if is_real or not _in_numpy(called) or called in (np.ndim, np.shape, np.size, np.isscalar):
-        return _call(m, called, native, args, keywords)
-    return mixed_arrays.with_each_dtype(m, apply, *args, *keywords.values())
+        return _call(tracer, called, native, args, keywords)
+    return mixed_arrays.with_each_dtype(tracer, apply, *args, *keywords.values())
 
 
-def _call(m: Machine, called: Any, native: Native, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def _call(tracer: Tracer, called: Any, native: Native, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     function = _in_numpy(called)
-    given = [part for value in (*args, *keywords.values()) for part in _parts(m, value)] if function else []
-    if any(pandas_data.is_data(m, part) for part in given):
-        return pandas_data.call_numpy(m, called, native.name, args, keywords)
-    if function and (result := protocols.taken_over(m, called, native.name, args, keywords)) is not None:
+    given = [part for value in (*args, *keywords.values()) for part in _parts(tracer, value)] if function else []
+    if any(pandas_data.is_data(tracer, part) for part in given):
+        return pandas_data.call_numpy(tracer, called, native.name, args, keywords)
+    if function and (result := protocols.taken_over(tracer, called, native.name, args, keywords)) is not None:
         return result
     if not function or not any(map(_is_narrow, given)):
-        return native.handler(m, *args, **keywords)
+        return native.handler(tracer, *args, **keywords)
     if not isinstance(called, np.ufunc | type) and native.name not in _FOR_ALL_BITS:
-        for source in (arrays.operand(m, part) for part in given if _is_numeric(part)):
-            _refuse_upper_half(m, source, native.name)
+        for source in (arrays.operand(tracer, part) for part in given if _is_numeric(part)):
+            _refuse_upper_half(tracer, source, native.name)
 
-    model = _result_on_samples(m, function, args, keywords, given)
+    model = _result_on_samples(tracer, function, args, keywords, given)
     wanted = set(_dtypes_in(model)) - {np.dtype(bool)}
     for dtype in (dtype for dtype in wanted if not dtypes.is_supported(dtype)):
         cause = f"`{native.name}` gives {dtype} here, which cannot be compiled"
-        raise m.refuse(
+        raise tracer.refuse(
             cause, "convert its argument with `.astype(np.float32)`" if dtype == np.float16 else "use floats"
         )
     if wanted and np.uint64 not in map(arrays.narrow_of, given):  # With an int64, it would give a float.
         args, keywords = (
-            [_widened(m, x, wanted) for x in args],
-            {k: _widened(m, x, wanted) for k, x in keywords.items()},
+            [_widened(tracer, x, wanted) for x in args],
+            {k: _widened(tracer, x, wanted) for k, x in keywords.items()},
         )
-    result = native.handler(m, *args, **keywords)
-    if model is NotImplemented and not all(_is_narrow(part) for part in _parts(m, result) if _is_numeric(part)):
+    result = native.handler(tracer, *args, **keywords)
+    if model is NotImplemented and not all(_is_narrow(part) for part in _parts(tracer, result) if _is_numeric(part)):
         cause = f"the dtype that `{native.name}` gives for these arguments cannot be found"
-        raise m.refuse(cause, "convert them to float64 or int64 first")
-    return _like(m, result, model)
+        raise tracer.refuse(cause, "convert them to float64 or int64 first")
+    return _like(tracer, result, model)
 
 
 def _in_numpy(called: Any) -> Callable[..., Any] | None:
@@ -90,11 +90,11 @@ def _is_numeric(value: Value) -> bool:
     return isinstance(value, Scalar) or arrays.is_array(value)
 
 
-def _parts(m: Machine, value: Value) -> Iterator[Value]:
-    contents = m.contents(value)
+def _parts(tracer: Tracer, value: Value) -> Iterator[Value]:
+    contents = tracer.contents(value)
     if isinstance(contents, Tuple):
         for part in contents.parts:
-            yield from _parts(m, part)
+            yield from _parts(tracer, part)
     else:
         yield contents
 
@@ -106,22 +106,24 @@ def _is_narrow(value: Value) -> bool:
             warnings.catch_warnings(action="ignore"),
         ):
             return isinstance(value.obj, type | str | np.dtype) and bool(dtypes.narrow_of(np.dtype(value.obj)))
-    if isinstance(value, Vector):
+    if isinstance(value, DynamicList):
         return dynamic_lists.holds_narrow(value.form)
     return bool(arrays.narrow_of(value))
 
 
-def _refuse_upper_half(m: Machine, source: arrays.Lazy, name: str) -> None:
+def _refuse_upper_half(tracer: Tracer, source: arrays.Lazy, name: str) -> None:
     def check(index: Index) -> None:
         cause = f"`{name}` is given a uint64 of 2**63 or more"
-        m.refuse_unless(m.build("le", 0, source.at(index, None)), cause, "use operators and ufuncs on such numbers")
+        tracer.refuse_unless(
+            tracer.build("le", 0, source.at(index, None)), cause, "use operators and ufuncs on such numbers"
+        )
 
     if source.narrow is np.uint64:
-        m.for_each(source.shape, check)
+        tracer.for_each(source.shape, check)
 
 
 def _result_on_samples(
-    m: Machine,
+    tracer: Tracer,
     function: Callable[..., Any],
     args: Sequence[Value],
     keywords: Mapping[str, Value],
@@ -133,23 +135,23 @@ def _result_on_samples(
         def number(node: Any, default: int) -> Any:
             return node.data if knows and node.is_constant and abs(node.data) <= _LARGEST_SAMPLE else default
 
-        value = m.contents(value)
+        value = tracer.contents(value)
         if isinstance(value, Tuple):
             return (list if value.tag is list else tuple)(sample(part, size, knows) for part in value.parts)
-        if isinstance(value, Vector):
-            return [sample(dynamic_lists.item_at(m, value, m.build.constant(0)), size, knows)] * size
+        if isinstance(value, DynamicList):
+            return [sample(dynamic_lists.item_at(tracer, value, tracer.build.constant(0)), size, knows)] * size
         if isinstance(value, Scalar):
-            return (PYTHON_TYPES[value.node.type] if value.python else arrays.operand(m, value).dtype.type)(
+            return (PYTHON_TYPES[value.node.type] if value.python else arrays.operand(tracer, value).dtype.type)(
                 number(value.node, size - 1)
             )
         if arrays.is_array(value):
-            source = arrays.operand(m, value)
+            source = arrays.operand(tracer, value)
             shape = [number(length, size) for length in source.shape]
             # Ones on the diagonal, so that a matrix can be factorised.
             return np.broadcast_to(np.eye(*shape[-2:]) if shape[1:] else 1, shape).astype(source.dtype)
         return value.obj if isinstance(value, Static) else lambda *_: 0.0
 
-    lengths = (length for value in given if arrays.is_array(value) for length in arrays.operand(m, value).shape)
+    lengths = (length for value in given if arrays.is_array(value) for length in arrays.operand(tracer, value).shape)
     sizes = dict.fromkeys((2, 1, 3, 12, *(n.data for n in lengths if n.is_constant and n.data <= _LARGEST_SAMPLE)))
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for size, knows in ((size, knows) for knows in (True, False) for size in sizes):
@@ -166,24 +168,24 @@ def _dtypes_in(model: Any) -> Iterator[dtypes.DType]:
         yield from _dtypes_in(part)
 
 
-def _widened(m: Machine, value: Value, wanted: set[dtypes.DType]) -> Value:
+def _widened(tracer: Tracer, value: Value, wanted: set[dtypes.DType]) -> Value:
     """An operand whose dtype no result has is made wide, or the work would be rounded or wrapped to it."""
-    contents = m.contents(value)
-    if isinstance(contents, Tuple) and any(map(_is_narrow, _parts(m, contents))):
-        return contents.with_parts(_widened(m, part, wanted).settled(m) for part in contents.parts)
-    if arrays.narrow_of(value) is None or arrays.operand(m, value).dtype in wanted:
+    contents = tracer.contents(value)
+    if isinstance(contents, Tuple) and any(map(_is_narrow, _parts(tracer, contents))):
+        return contents.with_parts(_widened(tracer, part, wanted).settled(tracer) for part in contents.parts)
+    if arrays.narrow_of(value) is None or arrays.operand(tracer, value).dtype in wanted:
         return value
-    return dataclasses.replace(value if isinstance(value, Scalar) else arrays.operand(m, value), narrow=None)
+    return dataclasses.replace(value if isinstance(value, Scalar) else arrays.operand(tracer, value), narrow=None)
 
 
-def _like(m: Machine, result: Value, model: Any) -> Value:
-    contents = m.contents(result)
+def _like(tracer: Tracer, result: Value, model: Any) -> Value:
+    contents = tracer.contents(result)
     if isinstance(contents, Tuple) and isinstance(model, tuple | list) and len(model) == len(contents.parts):
-        parts = (_like(m, part, own).settled(m) for part, own in zip(contents.parts, model, strict=True))
-        return contents.with_parts(parts) if contents is result else m.new_object(list, contents.with_parts(parts))
+        parts = (_like(tracer, part, own).settled(tracer) for part, own in zip(contents.parts, model, strict=True))
+        return contents.with_parts(parts) if contents is result else tracer.new_object(list, contents.with_parts(parts))
     if not (_is_numeric(result) and isinstance(model, np.ndarray | np.generic)):
         return result
-    if arrays.operand(m, result).dtype == model.dtype:
+    if arrays.operand(tracer, result).dtype == model.dtype:
         return result
-    converted = arrays.cast(m, result, model.dtype)
-    return converted.settled(m) if isinstance(result, Array) else converted
+    converted = arrays.cast(tracer, result, model.dtype)
+    return converted.settled(tracer) if isinstance(result, Array) else converted

@@ -13,7 +13,7 @@ import numpy as np
 
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.library import is_prelude
-from satgrad.frontend.core.tracer import PYTHON_TYPES, Machine, Thrown
+from satgrad.frontend.core.tracer import PYTHON_TYPES, Thrown, Tracer
 from satgrad.frontend.core.values import (
     ABSENT,
     NONE,
@@ -62,18 +62,18 @@ class Statements(Expressions):
 
     def run(self) -> Value:
         """The function's result."""
-        m, tree = self.m, self.definition.tree
+        tracer, tree = self.tracer, self.definition.tree
         if isinstance(tree, ast.Lambda):
             return self.value(tree.body)
-        self.skipping, self.returned = (m.new_cell(m.scalar(False), name) for name in ("skipped", "returned"))
-        self.result = m.new_cell(ABSENT, "result")
+        self.skipping, self.returned = (tracer.new_cell(tracer.scalar(False), name) for name in ("skipped", "returned"))
+        self.result = tracer.new_cell(ABSENT, "result")
         self.loops: list[Cell] = []  # For each open loop, whether it has met a `break`.
         self.handling: list[Value] = []  # For each open handler, what it caught.
         self.block([*tree.body, ast.copy_location(ast.Return(None), tree.body[-1])])
-        result = m.state.contents[self.result]
+        result = tracer.state.contents[self.result]
         for cell in (self.skipping, self.returned, self.result, *self._private()):
-            del m.state.contents[cell]
-        if result is ABSENT and m.handlers:
+            del tracer.state.contents[cell]
+        if result is ABSENT and tracer.handlers:
             raise Thrown
         return result
 
@@ -81,18 +81,18 @@ class Statements(Expressions):
         return [self.cells[name] for name in self.definition.locals if name not in self.definition.shared]
 
     def flag(self, cell: Cell) -> Node:
-        return node_of(self.m.state.contents[cell])
+        return node_of(self.tracer.state.contents[cell])
 
     def set_flag(self, cell: Cell, value: Operand) -> None:
-        self.m.state.contents[cell] = self.m.scalar(value)
+        self.tracer.state.contents[cell] = self.tracer.scalar(value)
 
     def goes_on(self) -> Node:
         """Whether the next statement runs."""
-        return self.m.build("both", self.m.build("negate", self.flag(self.skipping)), self.m.is_sound())
+        return self.tracer.build("both", self.tracer.build("negate", self.flag(self.skipping)), self.tracer.is_sound())
 
     def block(self, statements: Sequence[ast.stmt]) -> Value:
-        always = self.m.build.constant(True)
-        if statements and self.m.is_sound() is not always:
+        always = self.tracer.build.constant(True)
+        if statements and self.tracer.is_sound() is not always:
             return self.unless_skipping(statements)
         for index, statement in enumerate(statements):
             with self.at(statement):
@@ -108,11 +108,11 @@ class Statements(Expressions):
         return NONE
 
     def unless_skipping(self, statements: Sequence[ast.stmt]) -> Value:
-        return flow.branch(self.m, self.goes_on(), functools.partial(self.resume, statements), self._skip)
+        return flow.branch(self.tracer, self.goes_on(), functools.partial(self.resume, statements), self._skip)
 
     def resume(self, statements: Sequence[ast.stmt]) -> Value:
         self._clear_exits()
-        self.m.clear_fault()
+        self.tracer.clear_fault()
         return self.block(statements)
 
     def exits(self) -> list[Cell]:
@@ -121,7 +121,7 @@ class Statements(Expressions):
     def _clear_exits(self) -> None:
         for cell in self.exits()[1:]:
             self.set_flag(cell, False)
-        self.m.state.contents[self.result] = ABSENT
+        self.tracer.state.contents[self.result] = ABSENT
 
     def _skip(self) -> Value:
         self.set_flag(self.skipping, True)
@@ -133,10 +133,10 @@ class Statements(Expressions):
         self.set_flag(self.skipping, True)
         self.set_flag(self.returned, True)
         if not self.tries:  # Else a handler or a `finally` may yet read them.
-            self.m.state.contents |= dict.fromkeys(self._private(), ABSENT)
+            self.tracer.state.contents |= dict.fromkeys(self._private(), ABSENT)
 
     def statement(self, tree: ast.stmt) -> None:
-        m = self.m
+        tracer = self.tracer
         match tree:
             case ast.Assign(targets=targets):
                 value = self.lazy(tree.value) if len(targets) == 1 else self.value(tree.value)
@@ -154,7 +154,7 @@ class Statements(Expressions):
                 self.value(tree.value)
             case ast.If():
                 flow.branch(
-                    m, self.condition(tree.test), lambda: self.block(tree.body), lambda: self.block(tree.orelse)
+                    tracer, self.condition(tree.test), lambda: self.block(tree.body), lambda: self.block(tree.orelse)
                 )
             case ast.For(iter=ast.GeneratorExp() as generator):
                 self.loop(tree, functools.partial(self.generate, generator))
@@ -167,24 +167,25 @@ class Statements(Expressions):
                 self.set_flag(self.loops[-1], isinstance(tree, ast.Break))
             case ast.Return():
                 result = self.value(tree.value) if tree.value else NONE
-                m.state.contents[self.result] = result
+                tracer.state.contents[self.result] = result
                 self._leave()
             case ast.Raise(exc=ast.expr() as exception):
                 self.fail(exception, tree.cause)
             case ast.Raise() if self.handling:
-                flow.each(m, functools.partial(handlers.raise_caught, m), self.handling[-1])
+                flow.each(tracer, functools.partial(handlers.raise_caught, tracer), self.handling[-1])
             case ast.Raise():
-                raise m.refuse("a bare `raise` stands outside an `except` block", "name the exception")
+                raise tracer.refuse("a bare `raise` stands outside an `except` block", "name the exception")
             case ast.Try():
                 handlers.attempt(self, tree)
             case ast.Match(cases=cases):
-                flow.each(m, lambda x: patterns.choose_case(self, x, cases, self.block), self.value(tree.subject))
+                flow.each(tracer, lambda x: patterns.choose_case(self, x, cases, self.block), self.value(tree.subject))
             case ast.Assert():
                 self.assertion(tree)
             case ast.FunctionDef():
                 decorators = [self.value(decorator) for decorator in tree.decorator_list]
                 self.write(
-                    tree.name, functools.reduce(lambda f, wrap: m.call(wrap, f), decorators[::-1], self.closure(tree))
+                    tree.name,
+                    functools.reduce(lambda f, wrap: tracer.call(wrap, f), decorators[::-1], self.closure(tree)),
                 )
             case ast.Delete(targets=targets) if all(isinstance(x, ast.Name | ast.Subscript) for x in targets):
                 for target in targets:
@@ -197,39 +198,41 @@ class Statements(Expressions):
                 pass
             case _:
                 what, remedy = _REFUSED.get(type(tree), ("this statement", "move it outside the compiled function"))
-                raise m.refuse(f"{what} cannot be compiled", remedy)
+                raise tracer.refuse(f"{what} cannot be compiled", remedy)
 
     def delete(self, target: ast.expr) -> None:
         if isinstance(target, ast.Subscript):
             owner, key = self.value(target.value), self.value(target.slice)
-            flow.each(self.m, functools.partial(containers.delete_item, self.m), owner, key)
+            flow.each(self.tracer, functools.partial(containers.delete_item, self.tracer), owner, key)
         else:
             self.value(target)
             self.bind(target, UNBOUND)
 
     def augmented(self, tree: ast.AugAssign) -> None:
-        m, name, target = self.m, OPERATORS[type(tree.op)], tree.target
+        tracer, name, target = self.tracer, OPERATORS[type(tree.op)], tree.target
         if isinstance(target, ast.Name):
             current = self.read(target.id)
-            operators.apply_in_place(m, name, current, self.lazy(tree.value), functools.partial(self.write, target.id))
+            operators.apply_in_place(
+                tracer, name, current, self.lazy(tree.value), functools.partial(self.write, target.id)
+            )
             return
         owner, get, put = self.value(target.value), containers.get_item, containers.set_item
         if isinstance(target, ast.Subscript):
             key = self.value(target.slice)
             holds: Callable[[Value, Value], bool] = containers.holds_item
         else:
-            key, holds = Static(self.mangled(target.attr)), functools.partial(_holds_attribute, m)
+            key, holds = Static(self.mangled(target.attr)), functools.partial(_holds_attribute, tracer)
             get, put = _get_attribute, _set_attribute
 
         def update(owner: Value, key: Value) -> Value:
             def rebind(value: Value) -> None:
-                flow.each(m, functools.partial(put, m, owner, key), value)
+                flow.each(tracer, functools.partial(put, tracer, owner, key), value)
 
             is_stored = holds(owner, key)
-            operators.apply_in_place(m, name, get(m, owner, key), self.lazy(tree.value), rebind, is_stored)
+            operators.apply_in_place(tracer, name, get(tracer, owner, key), self.lazy(tree.value), rebind, is_stored)
             return NONE
 
-        flow.each(m, update, owner, key)
+        flow.each(tracer, update, owner, key)
 
     def imported(self, tree: ast.Import | ast.ImportFrom) -> None:
         for alias in tree.names:
@@ -242,7 +245,7 @@ class Statements(Expressions):
 
     def _module(self, name: str) -> Value:
         importlib.import_module(name)
-        return self.m.context.lookup(self.m, sys.modules, name)
+        return self.tracer.context.lookup(self.tracer, sys.modules, name)
 
     def _only_silences_warnings(self, item: ast.withitem) -> bool:
         match item:
@@ -251,7 +254,7 @@ class Statements(Expressions):
                     return False
                 if any(self.value(setting.value) not in _QUIET for setting in settings):
                     cause = "`np.errstate` can only ignore here, since compiled code does not watch the flags"
-                    raise self.m.refuse(cause, "test the result with `np.isfinite`, or pass `debug=True`")
+                    raise self.tracer.refuse(cause, "test the result with `np.isfinite`, or pass `debug=True`")
                 return True
         return False
 
@@ -259,31 +262,31 @@ class Statements(Expressions):
 
     def resume_generator(self, source: Suspended, trip: Callable[[Value], object], going: Callable[[], Node]) -> Value:
         """Its body is traced here, with the body of the loop over it in place of each `yield`."""
-        m, (definition, *groups), given = self.m, source.tag, iter(source.parts)
-        if not is_prelude(definition.namespace) and m.context.resumed.count(definition) == _DEEPEST_GENERATOR:
-            raise m.refuse(f"the generator `{definition.name}` is recursive", "have it fill a list")
-        frame = Statements(m, definition, *(dict(zip(names, given, strict=False)) for names in groups))
+        tracer, (definition, *groups), given = self.tracer, source.tag, iter(source.parts)
+        if not is_prelude(definition.namespace) and tracer.context.resumed.count(definition) == _DEEPEST_GENERATOR:
+            raise tracer.refuse(f"the generator `{definition.name}` is recursive", "have it fill a list")
+        frame = Statements(tracer, definition, *(dict(zip(names, given, strict=False)) for names in groups))
         frame.consumer = _Consumer(trip, going)
-        m.context.resumed.append(definition)
+        tracer.context.resumed.append(definition)
         try:
-            return flow.branch(m, going(), lambda: (frame.run(), NONE)[1])
+            return flow.branch(tracer, going(), lambda: (frame.run(), NONE)[1])
         finally:
-            m.context.resumed.pop()
+            tracer.context.resumed.pop()
 
     def hand_over(self, item: Value) -> None:
         """A generator ends as soon as the loop over it does."""
-        m = self.m
+        tracer = self.tracer
         assert self.consumer
         if self.tries:
-            raise m.refuse("a `yield` stands inside `try`", "move the `yield` after the `try`")
+            raise tracer.refuse("a `yield` stands inside `try`", "move the `yield` after the `try`")
 
         def end() -> Value:
-            m.state.contents[self.result] = NONE
+            tracer.state.contents[self.result] = NONE
             self._leave()
             return NONE
 
         self.consumer.trip(item)
-        flow.branch(m, m.build("negate", self.consumer.going()), end)
+        flow.branch(tracer, tracer.build("negate", self.consumer.going()), end)
 
     # ---- Loops
 
@@ -291,8 +294,8 @@ class Statements(Expressions):
         self, tree: ast.For | ast.While, repeat: Callable[[Callable[[Value], Value], Callable[[], Node]], None]
     ) -> Node:
         """`repeat` is given a trip, and the test for going on. Gives whether a `break` ended the loop."""
-        m, build = self.m, self.m.build
-        broke = m.new_cell(m.scalar(False), "broke")
+        tracer, build = self.tracer, self.tracer.build
+        broke = tracer.new_cell(tracer.scalar(False), "broke")
 
         def trip(item: Value) -> Value:
             self._clear_exits()
@@ -304,70 +307,72 @@ class Statements(Expressions):
 
         def going() -> Node:
             has_left = build("either", self.flag(broke), self.flag(self.returned))
-            return build("both", build("negate", has_left), m.is_sound())
+            return build("both", build("negate", has_left), tracer.is_sound())
 
         self.loops.append(broke)
         try:
             repeat(trip, going)
         finally:
             self.loops.pop()
-        ended_normally, was_broken = going(), node_of(m.state.contents.pop(broke))
+        ended_normally, was_broken = going(), node_of(tracer.state.contents.pop(broke))
         self.set_flag(self.skipping, self.flag(self.returned))
         if tree.orelse:
-            flow.branch(m, ended_normally, lambda: self.resume(tree.orelse))
+            flow.branch(tracer, ended_normally, lambda: self.resume(tree.orelse))
         return was_broken
 
     def while_loop(self, tree: ast.While) -> None:
-        m, tests = self.m, list[Node]()
+        tracer, tests = self.tracer, list[Node]()
 
         def repeat(trip: Callable[[Value], Value], going: Callable[[], Node]) -> None:
             def body(_: Region) -> Node:
                 self._clear_exits()
                 tests.append(test := self.condition(tree.test))
-                flow.branch(m, test, lambda: trip(NONE))
-                return m.build("both", test, going())
+                flow.branch(tracer, test, lambda: trip(NONE))
+                return tracer.build("both", test, going())
 
-            flow.loop(m, m.build.constant(LARGEST_INT), body)
+            flow.loop(tracer, tracer.build.constant(LARGEST_INT), body)
 
         was_broken = self.loop(tree, repeat)
-        never, always = m.build.constant(False), m.build.constant(True)
+        never, always = tracer.build.constant(False), tracer.build.constant(True)
         if was_broken is never and (not tests or tests[-1] is always):  # Only `return` or `raise` gets out.
             if self.flag(self.returned) is never:
-                m.limit(False, RuntimeError, "this loop never ends")
+                tracer.limit(False, RuntimeError, "this loop never ends")
             self._leave()
 
     # ---- Errors
 
     def assertion(self, tree: ast.Assert) -> None:
         def fail() -> Value:
-            self.raise_fault(AssertionError, [tree.msg] if tree.msg else [], self.m.build.constant(False))
+            self.raise_fault(AssertionError, [tree.msg] if tree.msg else [], self.tracer.build.constant(False))
             return NONE
 
         holds = self.condition(tree.test)
         if tree.msg is None or isinstance(tree.msg, ast.Constant):
             self.raise_fault(AssertionError, [tree.msg] if tree.msg else [], holds)
         else:
-            flow.branch(self.m, self.m.build("negate", holds), fail)
+            flow.branch(self.tracer, self.tracer.build("negate", holds), fail)
 
     def fail(self, tree: ast.expr, cause: ast.expr | None) -> None:
         is_call = isinstance(tree, ast.Call)
         named = self.value(tree.func if isinstance(tree, ast.Call) else tree)
         if cause and not isinstance(cause, ast.Name | ast.Constant):
-            raise self.m.refuse("this cause cannot be compiled", "write `from None`, or name what was caught")
+            raise self.tracer.refuse("this cause cannot be compiled", "write `from None`, or name what was caught")
         options = named.parts[1::2] if isinstance(named, Union) else (named,)
         if not is_call and any(isinstance(option, Caught) for option in options):
-            flow.each(self.m, functools.partial(handlers.raise_caught, self.m), named)
+            flow.each(self.tracer, functools.partial(handlers.raise_caught, self.tracer), named)
         cls = named.obj if isinstance(named, Static) else None
         has_keywords = isinstance(tree, ast.Call) and tree.keywords
         if not (isinstance(cls, type) and issubclass(cls, BaseException)) or has_keywords:
-            raise self.m.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
+            raise self.tracer.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
         fault, numbers = self.fault(cls, getattr(tree, "args", []))
         if cause:
-            flow.each(self.m, functools.partial(handlers.raise_from, self.m, fault, numbers), self.value(cause))
-        self.m.check(self.m.build.constant(False), fault, numbers)
+            flow.each(
+                self.tracer, functools.partial(handlers.raise_from, self.tracer, fault, numbers), self.value(cause)
+            )
+        self.tracer.check(self.tracer.build.constant(False), fault, numbers)
 
     def raise_fault(self, exception: type[BaseException], arguments: Sequence[ast.expr], unless: Node) -> None:
-        self.m.check(unless, *self.fault(exception, arguments))
+        self.tracer.check(unless, *self.fault(exception, arguments))
 
     def fault(self, exception: type[BaseException], arguments: Sequence[ast.expr]) -> tuple[Fault, list[Node]]:
         """An exception, with the numbers of its message."""
@@ -392,19 +397,19 @@ class Statements(Expressions):
                 piece(p.value, p.format_spec) if isinstance(p, ast.FormattedValue) else piece(p) for p in tree.values
             )
 
-        return Fault(exception, tuple(map(argument, arguments)), self.m.build.position), numbers
+        return Fault(exception, tuple(map(argument, arguments)), self.tracer.build.position), numbers
 
 
-def _get_attribute(m: Machine, value: Value, key: Value) -> Value:
+def _get_attribute(tracer: Tracer, value: Value, key: Value) -> Value:
     assert isinstance(key, Static)
-    return objects.get_attribute(m, value, key.obj)
+    return objects.get_attribute(tracer, value, key.obj)
 
 
-def _holds_attribute(m: Machine, value: Value, key: Value) -> bool:
+def _holds_attribute(tracer: Tracer, value: Value, key: Value) -> bool:
     assert isinstance(key, Static)
-    return objects.holds_attribute(m, value, key.obj)
+    return objects.holds_attribute(tracer, value, key.obj)
 
 
-def _set_attribute(m: Machine, value: Value, key: Value, item: Value) -> Value:
+def _set_attribute(tracer: Tracer, value: Value, key: Value, item: Value) -> Value:
     assert isinstance(key, Static)
-    return objects.set_attribute(m, value, key.obj, item.settled(m))
+    return objects.set_attribute(tracer, value, key.obj, item.settled(tracer))

@@ -12,14 +12,14 @@ from satgrad.frontend.core.flow import repeat_write
 from satgrad.frontend.core.merging import has_holes, pack, unpack
 from satgrad.frontend.core.mixed import Mixed
 from satgrad.frontend.core.recursion import DEPTH, deeper, traced_once
-from satgrad.frontend.core.tracer import EFFECTS, Machine, Unreachable
+from satgrad.frontend.core.tracer import EFFECTS, Tracer, Unreachable
 from satgrad.frontend.core.values import ABSENT, Cell, Ref, Scalar, Tuple, Union, Value, map_leaves, node_of, tuple_of
 from satgrad.frontend.core.views import HELD_COPY
 from satgrad.terms.callees import Callee, leaf_places
 from satgrad.terms.program import TOP, Function, Kind, Node, Place, stamp
 from satgrad.terms.types import BOOL, INT, Buffer, Type
 
-Body = Callable[[Machine, Sequence[Value]], Value]
+Body = Callable[[Tracer, Sequence[Value]], Value]
 Pair = tuple[Cell, Cell]
 
 
@@ -46,7 +46,7 @@ def place_of(node: Node) -> Place:
     path: tuple[int, ...] = ()
     while node.op == "field":
         node, path = node.args[0], (node.data, *path)
-    return Place(node.data.parameter, path)
+    return Place(node.place.parameter, path)
 
 
 def _renamed(value: Value, names: dict[Cell, Cell]) -> Value:
@@ -95,96 +95,116 @@ class Call:
     """One call: the arguments as terms, and the callee's name for each cell within their reach."""
 
     def __init__(
-        self, m: Machine, arguments: Sequence[Value], keeps_integers: bool = True, is_custom: bool = False
+        self, tracer: Tracer, arguments: Sequence[Value], keeps_integers: bool = True, is_custom: bool = False
     ) -> None:
         self.is_recursive = False
-        self.m, self.position, self.started = m, m.build.position, stamp()
+        self.tracer, self.position, self.started = tracer, tracer.build.position, stamp()
         self.origins: dict[Cell, Cell] = {}  # For an argument that is a copy: what to give back in its place.
-        read = m.context.assumed.read_by_custom  # See Note [Shared globals].
-        self.shared = {key: value for key, value in m.shared.items() if key in read or not is_custom}
+        read = tracer.context.assumed.read_by_custom  # See Note [Shared globals].
+        self.shared = {key: value for key, value in tracer.shared.items() if key in read or not is_custom}
         arguments = [*arguments, *self.shared.values()]
-        cells = m.state.reachable(arguments)
+        cells = tracer.state.reachable(arguments)
         # The callee may read a global, so it must know if one of its arguments is that too.
-        cells += [p for cell in cells for p in m.state.partners(cell) if p.ambient and p not in cells]
+        cells += [p for cell in cells for p in tracer.state.partners(cell) if p.ambient and p not in cells]
         self.inner = {cell: cell if cell.ambient else _stand_in(k, cell) for k, cell in enumerate(cells)}
         self.outer = {inner: cell for cell, inner in self.inner.items()}
         self.passed = [cell for cell in self.inner if not cell.ambient]
-        flags = {pair: flag for pair, flag in m.state.aliases.items() if all(cell in self.inner for cell in pair)}
+        flags = {pair: flag for pair, flag in tracer.state.aliases.items() if all(cell in self.inner for cell in pair)}
         self.pairs = [(self.inner[a], self.inner[b]) for a, b in flags]
 
-        held = [Scalar(m.version(cell)) if cell.type else m.state.contents[cell] for cell in self.passed]
+        held = [Scalar(tracer.version(cell)) if cell.type else tracer.state.contents[cell] for cell in self.passed]
         values = [_renamed(value, self.inner) for value in (*arguments, *held, *map(Scalar, flags.values()))]
-        values = [map_leaves(value, functools.partial(zero_rank.handed_on, m)) for value in values]
+        values = [map_leaves(value, functools.partial(zero_rank.handed_on, tracer)) for value in values]
         self.count = len(arguments)
         self.forms = tuple(
             map_leaves(value, functools.partial(_outline, keeps_integers=keeps_integers)) for value in values
         )
-        missing = functools.partial(m.build.placeholder, region=m.layer.region)
+        missing = functools.partial(tracer.build.placeholder, region=tracer.layer.region)
         pairs = zip(self.forms, values, strict=True)
-        self.nodes = [pack(form, value, m.build, missing) for form, value in pairs if has_holes(form)]
+        self.nodes = [pack(form, value, tracer.build, missing) for form, value in pairs if has_holes(form)]
 
     def summary(self, key: object, name: str, body: Body) -> Summary:
-        m = self.m
-        key = key, self.forms, tuple(self.pairs), m.handlers, m.out_of_reach, m.returns_streams, m.is_differentiated
-        self.is_recursive = key in self.m.context.stack
-        summary = traced_once(self.m, key, name, lambda assumed: self._trace(name, body, assumed.about))
+        tracer = self.tracer
+        key = (
+            key,
+            self.forms,
+            tuple(self.pairs),
+            tracer.handlers,
+            tracer.out_of_reach,
+            tracer.returns_streams,
+            tracer.is_differentiated,
+        )
+        self.is_recursive = key in self.tracer.context.stack
+        summary = traced_once(self.tracer, key, name, lambda assumed: self._trace(name, body, assumed.about))
         if self.is_recursive:
             summary.function.is_recursive = True
-            deeper(self.m)
+            deeper(self.tracer)
         return summary
 
-    def enter(self, ambients: Iterable[Cell]) -> tuple[Machine, Sequence[Value]]:
-        """A machine for the callee, and the arguments as it sees them."""
-        m, build = Machine(self.m.context, (self.m, self.nodes)), self.m.build
+    def enter(self, ambients: Iterable[Cell]) -> tuple[Tracer, Sequence[Value]]:
+        """A tracer for the callee, and the arguments as it sees them."""
+        tracer, build = Tracer(self.tracer.context, (self.tracer, self.nodes)), self.tracer.build
         types = iter(node.type for node in self.nodes)
-        values = [unpack(form, m.parameter(next(types)), build) if has_holes(form) else form for form in self.forms]
+        values = [
+            unpack(form, tracer.parameter(next(types)), build) if has_holes(form) else form for form in self.forms
+        ]
         held, flags = values[self.count :][: len(self.passed)], values[self.count + len(self.passed) :]
         for cell, value in zip(self.passed, held, strict=True):
             if isinstance(value, Scalar) and cell.type:
-                m.top.versions[self.inner[cell]] = value.node
+                tracer.top.versions[self.inner[cell]] = value.node
             else:
-                m.state.contents[self.inner[cell]] = value
-        m.state.aliases = {pair: f.node for pair, f in zip(self.pairs, flags, strict=True) if isinstance(f, Scalar)}
+                tracer.state.contents[self.inner[cell]] = value
+        tracer.state.aliases = {
+            pair: f.node for pair, f in zip(self.pairs, flags, strict=True) if isinstance(f, Scalar)
+        }
         for cell in ambients:
-            m.ambient(cell)
+            tracer.ambient(cell)
         own = self.count - len(self.shared)
-        m.shared = dict(zip(self.shared, values[own : self.count], strict=True))
-        return m, values[:own]
+        tracer.shared = dict(zip(self.shared, values[own : self.count], strict=True))
+        return tracer, values[:own]
 
     def _trace(self, name: str, body: Body, assumed: Summary | None) -> Summary:
-        m, arguments = self.enter(assumed.ambients if assumed else ())
-        m.written, build, initial = dict.fromkeys(assumed.written if assumed else ()), m.build, dict(m.top.versions)
-        m.changed, m.returns_streams = set(assumed.lasting if assumed else ()), self.m.returns_streams
-        m.inspected = set(assumed.inspected if assumed else ())
-        _let_grow(m, m.written)
+        tracer, arguments = self.enter(assumed.ambients if assumed else ())
+        tracer.written, build, initial = (
+            dict.fromkeys(assumed.written if assumed else ()),
+            tracer.build,
+            dict(tracer.top.versions),
+        )
+        tracer.changed, tracer.returns_streams = set(assumed.lasting if assumed else ()), self.tracer.returns_streams
+        tracer.inspected = set(assumed.inspected if assumed else ())
+        _let_grow(tracer, tracer.written)
         try:
-            result, returns = body(m, arguments), True
+            result, returns = body(tracer, arguments), True
         except Unreachable:
             result, returns = ABSENT, False
 
-        written = [cell for cell in m.written if cell in self.outer or cell.ambient]
-        lasting = m.changed.intersection(written) - m.discarded
+        written = [cell for cell in tracer.written if cell in self.outer or cell.ambient]
+        lasting = tracer.changed.intersection(written) - tracer.discarded
         kept = [cell for cell in written if cell in lasting and (returns or cell.type)]
-        born = m.state.reachable([result, *(m.state.contents[cell] for cell in kept if cell.type is None)])
+        born = tracer.state.reachable([result, *(tracer.state.contents[cell] for cell in kept if cell.type is None)])
         born = [cell for cell in born if cell not in self.outer and not cell.ambient]
         visible = {*born, *self.outer}
-        pairs = [p for p in m.state.aliases if any(c in born for c in p) and all(c in visible or c.ambient for c in p)]
-        held = [Scalar(m.version(cell)) if cell.type else m.state.contents[cell] for cell in (*kept, *born)]
-        outputs = tuple_of([result, *held, *(Scalar(m.state.aliases[pair]) for pair in pairs)])
+        pairs = [
+            p for p in tracer.state.aliases if any(c in born for c in p) and all(c in visible or c.ambient for c in p)
+        ]
+        held = [Scalar(tracer.version(cell)) if cell.type else tracer.state.contents[cell] for cell in (*kept, *born)]
+        outputs = tuple_of([result, *held, *(Scalar(tracer.state.aliases[pair]) for pair in pairs)])
         form = map_leaves(outputs, _outline)
-        packed = pack(form, outputs, build, functools.partial(m.build.placeholder, region=TOP))
-        whole = build.pack([m.version(EFFECTS), packed, build.pack(m.seeds)])
-        function = Function(name, tuple(node.type for node in m.parameters), whole)
-        overwritten = {place_of(initial.get(cell) or m.ambient(cell)) for cell in kept if isinstance(cell.type, Buffer)}
+        packed = pack(form, outputs, build, functools.partial(tracer.build.placeholder, region=TOP))
+        whole = build.pack([tracer.version(EFFECTS), packed, build.pack(tracer.seeds)])
+        function = Function(name, tuple(node.type for node in tracer.parameters), whole)
+        overwritten = {
+            place_of(initial.get(cell) or tracer.ambient(cell)) for cell in kept if isinstance(cell.type, Buffer)
+        }
         function.owned = frozenset(
             k for k, place in enumerate(leaf_places(function.parameters)) if place in overwritten
         )
-        seals = {cell: seal for cell, seal in m.seals.items() if cell in visible or cell.ambient}
+        seals = {cell: seal for cell, seal in tracer.seals.items() if cell in visible or cell.ambient}
         if all(seals.get(cell) != HELD_COPY for cell in born):
             seals = {cell: seal for cell, seal in seals.items() if seal != HELD_COPY}  # The copies have died.
-        looked_up = {cell for cell in m.looked_up if cell in self.outer or cell.ambient}
-        inspected = m.inspected.intersection(self.outer)
-        changed, ambients = [*kept, *born], list(m.ambients)
+        looked_up = {cell for cell in tracer.looked_up if cell in self.outer or cell.ambient}
+        inspected = tracer.inspected.intersection(self.outer)
+        changed, ambients = [*kept, *born], list(tracer.ambients)
         return Summary(
             function,
             ambients,
@@ -194,7 +214,7 @@ class Call:
             written,
             seals,
             returns,
-            m.active,
+            tracer.active,
             born,
             lasting,
             looked_up,
@@ -202,20 +222,20 @@ class Call:
         )
 
     def arguments(self, ambients: Iterable[Cell], is_recursive: bool) -> list[Node]:
-        m = self.m
+        tracer = self.tracer
 
         def current(cell: Cell) -> Node:
             if cell is DEPTH:
-                return m.build("iadd", m.ambient(cell), int(is_recursive))
-            return m.version(cell) if cell is EFFECTS or isinstance(cell.type, Buffer) else m.ambient(cell)
+                return tracer.build("iadd", tracer.ambient(cell), int(is_recursive))
+            return tracer.version(cell) if cell is EFFECTS or isinstance(cell.type, Buffer) else tracer.ambient(cell)
 
         return [*self.nodes, *map(current, ambients)]
 
     def emit(self, callee: Callee, arguments: Sequence[Node], type: Type) -> Node:
-        m = self.m
-        node = m.build.node("call", tuple(arguments), type, callee, m.layer.region)
-        m.version(EFFECTS)
-        m.layer.versions[EFFECTS] = m.build.field(node, 0)
+        tracer = self.tracer
+        node = tracer.build.node("call", tuple(arguments), type, callee, tracer.layer.region)
+        tracer.version(EFFECTS)
+        tracer.layer.versions[EFFECTS] = tracer.build.field(node, 0)
         return node
 
     def finish(self, summary: Summary, node: Node, makes_writes: bool = True) -> Value:
@@ -223,83 +243,85 @@ class Call:
 
         Of the calls that stand for one call in the user's program, only one `makes_writes`.
         """
-        m, names = self.m, dict(self.outer)
+        tracer, names = self.tracer, dict(self.outer)
         born = [cell for cell in summary.changed if cell not in names and not cell.ambient]
         names |= {cell: cell.twin() for cell in born}
         given_back = {inner: self.origins.get(cell, cell) for inner, cell in names.items()}
         outputs = _renamed(summary.outputs, given_back)
-        outputs = unpack(outputs, m.build.field(node, 1), m.build) if has_holes(outputs) else outputs
+        outputs = unpack(outputs, tracer.build.field(node, 1), tracer.build) if has_holes(outputs) else outputs
         assert isinstance(outputs, Tuple)
         result, *held = outputs.parts
         for inner in summary.written:
-            m.note_write(names.get(inner, inner), not makes_writes or inner not in summary.lasting)
+            tracer.note_write(names.get(inner, inner), not makes_writes or inner not in summary.lasting)
         for inner in summary.inspected:
-            m.note_read(names[inner])
-        m.looked_up.update(names.get(inner, inner) for inner in summary.looked_up)
+            tracer.note_read(names[inner])
+        tracer.looked_up.update(names.get(inner, inner) for inner in summary.looked_up)
 
-        has_effects = m.version(EFFECTS) is m.build.field(node, 0)
+        has_effects = tracer.version(EFFECTS) is tracer.build.field(node, 0)
         for inner, value in zip(summary.changed, held, strict=False):
             cell = names.get(inner, inner)
             if inner not in born and (not makes_writes or (cell.is_stream and not has_effects)):
                 continue
             if cell.type is None:
-                m.state.contents[cell] = value
+                tracer.state.contents[cell] = value
                 continue
             if inner not in born:
-                m.version(cell)  # This gives it a slot in the open region.
-            m.layer.versions[cell] = node_of(value)
+                tracer.version(cell)  # This gives it a slot in the open region.
+            tracer.layer.versions[cell] = node_of(value)
         for inner in summary.changed if makes_writes else ():
             if inner not in born:
                 self._repeat_on_partners(names.get(inner, inner))
         for (a, b), flag in zip(summary.pairs, held[len(summary.changed) :], strict=True):
             self._link(given_back.get(a, a), given_back.get(b, b), node_of(flag))
         for inner, seal in summary.seals.items():
-            m.seal(names.get(inner, inner), *seal)
+            tracer.seal(names.get(inner, inner), *seal)
         if not summary.returns:
             raise Unreachable
         return result
 
     def _strangers(self, cell: Cell) -> dict[Cell, Node]:
         """The partners of a cell that the callee knew nothing of."""
-        partners = self.m.state.partners(cell).items()
+        partners = self.tracer.state.partners(cell).items()
         return {p: flag for p, flag in partners if p not in self.inner or cell not in self.inner}
 
     def _repeat_on_partners(self, cell: Cell) -> None:
-        m = self.m
+        tracer = self.tracer
         for partner, flag in self._strangers(cell).items():
             if cell.type is None:
-                repeat_write(m, cell, partner, flag)
+                repeat_write(tracer, cell, partner, flag)
                 continue
-            with m.region(Kind.PROVIDED, flag):
-                m.replace(partner, m.version(cell))
+            with tracer.region(Kind.PROVIDED, flag):
+                tracer.replace(partner, tracer.version(cell))
 
     def _link(self, a: Cell, b: Cell, flag: Node) -> None:
         """Note that a new cell may be one that was passed, and so whatever that one may be."""
-        m = self.m
+        tracer = self.tracer
         old, new = (a, b) if a.stamp < b.stamp else (b, a)
-        links = {old: m.build.constant(True)}
+        links = {old: tracer.build.constant(True)}
         if old in self.inner or old.ambient or old in self.origins.values():
             links |= {p: same for p, same in self._strangers(old).items() if p.stamp < self.started}
         for other, same in links.items():
-            known = m.state.aliases.get((other, new), m.build.constant(False))
-            m.state.aliases[other, new] = m.build("either", known, m.build("both", flag, same))
+            known = tracer.state.aliases.get((other, new), tracer.build.constant(False))
+            tracer.state.aliases[other, new] = tracer.build("either", known, tracer.build("both", flag, same))
 
 
-def _let_grow(m: Machine, cells: Iterable[Cell]) -> None:
+def _let_grow(tracer: Tracer, cells: Iterable[Cell]) -> None:
     for cell in cells:
-        contents = m.state.contents.get(cell, ABSENT)
+        contents = tracer.state.contents.get(cell, ABSENT)
         options = contents.parts[1::2] if isinstance(contents, Union) else [contents]
         if all(map(dynamic_lists.is_list, options)):
             with contextlib.suppress(dynamic_lists.Unstorable):
-                m.state.contents[cell] = dynamic_lists.converted(m, contents, dynamic_lists.items_form(m, contents))
+                tracer.state.contents[cell] = dynamic_lists.converted(
+                    tracer, contents, dynamic_lists.items_form(tracer, contents)
+                )
 
 
-def call_traced(m: Machine, key: object, name: str, body: Body, arguments: Sequence[Value]) -> Value:
+def call_traced(tracer: Tracer, key: object, name: str, body: Body, arguments: Sequence[Value]) -> Value:
     # A recursion on a known integer, or on a list that it lengthens, would be unrolled without end.
-    is_recursion = any(other[0] == key for other in m.context.stack)
+    is_recursion = any(other[0] == key for other in tracer.context.stack)
     if is_recursion:
-        _let_grow(m, [cell for cell in m.state.reachable(arguments) if cell in m.written])
-    call = Call(m, arguments, keeps_integers=not is_recursion)
+        _let_grow(tracer, [cell for cell in tracer.state.reachable(arguments) if cell in tracer.written])
+    call = Call(tracer, arguments, keeps_integers=not is_recursion)
     summary = call.summary(key, name, body)
     function = summary.function
     return call.finish(

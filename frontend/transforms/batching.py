@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.signatures import Key, call_with, name_of
-from satgrad.frontend.core.tracer import Machine, Thrown
-from satgrad.frontend.core.values import NONE, Record, Scalar, Tuple, Union, Value, Vector, tuple_of
+from satgrad.frontend.core.tracer import Thrown, Tracer
+from satgrad.frontend.core.values import NONE, DynamicList, Record, Scalar, Tuple, Union, Value, tuple_of
 from satgrad.frontend.core.views import Array, Axis
 from satgrad.frontend.datamodel import iteration, objects
 from satgrad.frontend.python import handlers
@@ -20,117 +20,129 @@ from satgrad.terms.program import Node
 from satgrad.terms.support.registry import Axes, Transformation
 
 
-def _along(m: Machine, value: Value, axes: Axes, path: str, change: Callable[[Value, int, str], Value]) -> Value:
+def _along(tracer: Tracer, value: Value, axes: Axes, path: str, change: Callable[[Value, int, str], Value]) -> Value:
     """A value with each number or array changed, unless its axis is None."""
     if axes is None:
         if path.startswith("result"):
-            raise m.refuse("`vmap` stacks every result, so `out_axes` cannot hold None", "compute that result outside")
+            raise tracer.refuse(
+                "`vmap` stacks every result, so `out_axes` cannot hold None", "compute that result outside"
+            )
         return value
-    contents = m.contents(objects.usable(m, value))
-    if isinstance(contents, Union | Vector):
+    contents = tracer.contents(objects.usable(tracer, value))
+    if isinstance(contents, Union | DynamicList):
         cause = f"{path} is a long or growing list, or its structure depends on the path taken"
-        raise m.refuse(f"{cause}, so `vmap` cannot give it a batch axis", "make it an array, with `np.array`")
+        raise tracer.refuse(f"{cause}, so `vmap` cannot give it a batch axis", "make it an array, with `np.array`")
     items = contents.items if isinstance(contents, Record) else {}
     items = dict(enumerate(contents.parts)) if isinstance(contents, Tuple) else items
     each = dict.fromkeys(items, axes) if isinstance(axes, int) else dict(axes)
     if each.keys() != items.keys():
-        raise m.throw(ValueError, f"vmap has axes for the entries {list(each)} of {path}, which has {list(items)}")
+        raise tracer.throw(ValueError, f"vmap has axes for the entries {list(each)} of {path}, which has {list(items)}")
     if not isinstance(contents, Tuple | Record):
         return change(value, axes, path) if isinstance(value, Scalar | Array) and isinstance(axes, int) else value
-    changed = contents.with_parts(_along(m, item, each[key], f"{path}[{key!r}]", change) for key, item in items.items())
+    changed = contents.with_parts(
+        _along(tracer, item, each[key], f"{path}[{key!r}]", change) for key, item in items.items()
+    )
     if changed == contents:
         return value
-    return changed if contents is value else m.new_object(objects.class_of(value), changed)
+    return changed if contents is value else tracer.new_object(objects.class_of(value), changed)
 
 
-def _axis(m: Machine, axis: int, rank: int, path: str) -> int:
+def _axis(tracer: Tracer, axis: int, rank: int, path: str) -> int:
     remedy = "; give None for what is not batched"
-    m.require(-rank <= axis < rank, ValueError, f"vmap needs axis {axis} of {path}, which has {rank} axes{remedy}")
+    tracer.require(-rank <= axis < rank, ValueError, f"vmap needs axis {axis} of {path}, which has {rank} axes{remedy}")
     return axis % rank
 
 
-def _slice(m: Machine, array: Array, axis: int, index: Node) -> Array:
-    zero, one = m.build.constant(0), m.build.constant(1)
+def _slice(tracer: Tracer, array: Array, axis: int, index: Node) -> Array:
+    zero, one = tracer.build.constant(0), tracer.build.constant(1)
     axes = [Axis(index, one, None) if k == axis else Axis(zero, one, k - (k > axis)) for k in range(len(array.shape))]
-    return array.view(m, [*array.shape[:axis], *array.shape[axis + 1 :]], axes, array.is_dense and not axis)
+    return array.view(tracer, [*array.shape[:axis], *array.shape[axis + 1 :]], axes, array.is_dense and not axis)
 
 
-def vmap(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
+def vmap(tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
     (in_axes, out_axes), sizes = wanted.axes, dict[str, Node]()
     positional = tuple_of(value for key, value in arguments.items() if isinstance(key, int))
     named = Record.of(dict, {key: value for key, value in arguments.items() if isinstance(key, str)})
 
     def each_argument(change: Callable[[Value, int, str], Value]) -> list[Value]:
-        args, keywords = _along(m, positional, in_axes, "args", change), _along(m, named, 0, "keywords", change)
+        args, keywords = (
+            _along(tracer, positional, in_axes, "args", change),
+            _along(tracer, named, 0, "keywords", change),
+        )
         assert isinstance(keywords, Record)
-        return [*iteration.all_items(m, args), *keywords.parts]
+        return [*iteration.all_items(tracer, args), *keywords.parts]
 
     def measure(value: Value, axis: int, path: str) -> Value:
-        shape = arrays.operand(m, value).shape
-        sizes[path] = shape[_axis(m, axis, len(shape), path)]
+        shape = arrays.operand(tracer, value).shape
+        sizes[path] = shape[_axis(tracer, axis, len(shape), path)]
         return value
 
     each_argument(measure)
-    m.require(bool(sizes), ValueError, "vmap needs at least one array with a batch axis")
+    tracer.require(bool(sizes), ValueError, "vmap needs at least one array with a batch axis")
     first, size = next(iter(sizes.items()))
     for path, length in sizes.items():
         message = f"the batch axis of {path} has length ", length, f", but that of {first} has length ", size
-        m.require(m.build("eq", length, size), ValueError, *message)
+        tracer.require(tracer.build("eq", length, size), ValueError, *message)
 
-    def body(m: Machine, values: Sequence[Value]) -> Value:
+    def body(tracer: Tracer, values: Sequence[Value]) -> Value:
         return tangents.isolated(
-            m, call_with(m, values[0], dict(zip(arguments, values[1:], strict=True))).settled(m), {}
+            tracer, call_with(tracer, values[0], dict(zip(arguments, values[1:], strict=True))).settled(tracer), {}
         )
 
     def values_at(index: Node) -> list[Value]:
         def item(value: Value, axis: int, _: str) -> Value:
             assert isinstance(value, Array)
-            view = _slice(m, value, axis % len(value.shape), index)
-            return view if view.shape else arrays.load(m, view, ())
+            view = _slice(tracer, value, axis % len(value.shape), index)
+            return view if view.shape else arrays.load(tracer, view, ())
 
         return [function, *each_argument(item)]
 
     def called_once(
-        m: Machine, key: object, name: str, body: Body, values: Sequence[Value], is_foreseen: bool
+        tracer: Tracer, key: object, name: str, body: Body, values: Sequence[Value], is_foreseen: bool
     ) -> Value:
-        call = Call(m, values)
+        call = Call(tracer, values)
         summary = call.summary(key, name, body)
         return called(call, summary, call.arguments(summary.ambients, call.is_recursive), is_foreseen)
 
     def result_at(index: Node, is_foreseen: bool = False) -> Value:
         call = functools.partial(called_once, is_foreseen=is_foreseen)
-        fault = m.state.contents[m.pending] if m.pending else NONE
+        fault = tracer.state.contents[tracer.pending] if tracer.pending else NONE
         try:
             return handlers.call_catching(
-                call, m, ("vmap", tuple(arguments)), name_of(function), body, values_at(index)
+                call, tracer, ("vmap", tuple(arguments)), name_of(function), body, values_at(index)
             )
         finally:
-            if is_foreseen and m.pending:
-                m.state.contents[m.pending] = fault
+            if is_foreseen and tracer.pending:
+                tracer.state.contents[tracer.pending] = fault
 
     stacks: dict[str, Array] = {}
 
     def allocate(value: Value, axis: int, path: str) -> Value:
-        source = arrays.operand(m, value)
-        shape = [m.build("imax", length, 0) for length in source.shape]
-        shape.insert(_axis(m, axis, len(shape) + 1, path), size)
-        stacks[path] = arrays.new_array(m, source.element, shape, narrow=source.narrow)
+        source = arrays.operand(tracer, value)
+        shape = [tracer.build("imax", length, 0) for length in source.shape]
+        shape.insert(_axis(tracer, axis, len(shape) + 1, path), size)
+        stacks[path] = arrays.new_array(tracer, source.element, shape, narrow=source.narrow)
         return stacks[path]
 
     def trip(index: Node) -> None:
         def store(value: Value, axis: int, path: str) -> Value:
-            target, source = _slice(m, stacks[path], axis % len(stacks[path].shape), index), arrays.operand(m, value)
+            target, source = (
+                _slice(tracer, stacks[path], axis % len(stacks[path].shape), index),
+                arrays.operand(tracer, value),
+            )
             for length, wanted in zip(source.shape, target.shape, strict=True):
-                m.require(m.build("eq", length, wanted), ValueError, f"vmap cannot stack {path}: its shape varies")
-            m.for_each(source.shape, lambda at: arrays.store(m, target, at, source.at(at, None)))
+                tracer.require(
+                    tracer.build("eq", length, wanted), ValueError, f"vmap cannot stack {path}: its shape varies"
+                )
+            tracer.for_each(source.shape, lambda at: arrays.store(tracer, target, at, source.at(at, None)))
             return value
 
-        _along(m, result_at(index), out_axes, "result", store)
+        _along(tracer, result_at(index), out_axes, "result", store)
 
     try:
-        example = result_at(m.build.constant(0), is_foreseen=True)
+        example = result_at(tracer.build.constant(0), is_foreseen=True)
     except Thrown:  # Every slice raises, so the first is the only one to run.
-        return result_at(m.build.constant(0))
-    stacked = _along(m, example, out_axes, "result", allocate)
-    flow.repeat(m, size, trip)
+        return result_at(tracer.build.constant(0))
+    stacked = _along(tracer, example, out_axes, "result", allocate)
+    flow.repeat(tracer, size, trip)
     return stacked

@@ -11,7 +11,7 @@ from satgrad.frontend.core import flow
 from satgrad.frontend.core.merging import pack, unpack
 from satgrad.frontend.core.recursion import Assumption, deeper, traced_once
 from satgrad.frontend.core.signatures import Key, call_with, definition_position, find_keys, name_of, parameters_of
-from satgrad.frontend.core.tracer import EFFECTS, Machine, Unreachable
+from satgrad.frontend.core.tracer import EFFECTS, Tracer, Unreachable
 from satgrad.frontend.core.values import (
     NONE,
     Cell,
@@ -39,7 +39,7 @@ from satgrad.terms.types import NUMBERS, REAL, Buffer, Type
 
 Arguments = dict[Key, Value]
 # Calls an entry of a witness, giving the function's value and its linear map.
-Entry = Callable[[Machine, Value, Arguments], Value]
+Entry = Callable[[Tracer, Value, Arguments], Value]
 
 
 @dataclass
@@ -61,22 +61,24 @@ class _Unshared(Compound):
     """An object as its contents."""
 
 
-def _box(m: Machine, value: Value) -> Value:
+def _box(tracer: Tracer, value: Value) -> Value:
     if isinstance(value, Array):
-        return _Boxed((value.cell.type, value.cell.narrow), (Scalar(m.version(value.cell)), *map(Scalar, value.shape)))
+        return _Boxed(
+            (value.cell.type, value.cell.narrow), (Scalar(tracer.version(value.cell)), *map(Scalar, value.shape))
+        )
     if isinstance(value, Object | Ref):
-        return _Unshared(getattr(value, "tag", None), (_box(m, m.state.contents[value.cell]),))
-    return value.with_parts(_box(m, part) for part in value.parts) if isinstance(value, Compound) else value
+        return _Unshared(getattr(value, "tag", None), (_box(tracer, tracer.state.contents[value.cell]),))
+    return value.with_parts(_box(tracer, part) for part in value.parts) if isinstance(value, Compound) else value
 
 
-def _unbox(m: Machine, value: Value) -> Value:
+def _unbox(tracer: Tracer, value: Value) -> Value:
     if isinstance(value, _Boxed):
         buffer, *shape = map(node_of, value.parts)
-        return all_of(m, Ref(m.new_buffer(buffer, value.tag[1])), shape, dense=len(shape) == 1)
+        return all_of(tracer, Ref(tracer.new_buffer(buffer, value.tag[1])), shape, dense=len(shape) == 1)
     if isinstance(value, _Unshared):
-        cell = m.new_cell(_unbox(m, value.parts[0]))
-        return m.object_in(cell, value.tag) if value.tag else Ref(cell)
-    return value.with_parts(_unbox(m, part) for part in value.parts) if isinstance(value, Compound) else value
+        cell = tracer.new_cell(_unbox(tracer, value.parts[0]))
+        return tracer.object_in(cell, value.tag) if value.tag else Ref(cell)
+    return value.with_parts(_unbox(tracer, part) for part in value.parts) if isinstance(value, Compound) else value
 
 
 def _conforms(form: Value, value: Value) -> bool:
@@ -106,14 +108,14 @@ class _Traced:
         self.is_open = False
 
 
-class _Tracer:
+class _BundleMaker:
     def __init__(self, call: Call, keys: Sequence[Key], request: Request, name: str) -> None:
         self.call, self.keys, self.request, self.name = call, keys, request, name
         self.ambients = [EFFECTS]
 
     def attempt(self, assumption: Assumption[_Traced]) -> _Traced:
         """Every part takes the same ambient cells, so start again whenever one of them wants another."""
-        summaries, earlier = self.call.m.context.summaries, assumption.about
+        summaries, earlier = self.call.tracer.context.summaries, assumption.about
         while True:
             known, count = len(summaries), len(self.ambients)
             if earlier:
@@ -132,39 +134,46 @@ class _Tracer:
             while len(summaries) > known:
                 summaries.popitem()
 
-    def enter(self) -> tuple[Machine, Value, Arguments]:
-        m, (function, *values) = self.call.enter(self.ambients)
-        return m, function, dict(zip(self.keys, values, strict=True))
+    def enter(self) -> tuple[Tracer, Value, Arguments]:
+        tracer, (function, *values) = self.call.enter(self.ambients)
+        return tracer, function, dict(zip(self.keys, values, strict=True))
 
-    def function(self, m: Machine, name: str, form: Value, outputs: Value, linear: Sequence[Node] = ()) -> Function:
-        self.ambients += [cell for cell in m.ambients if cell not in self.ambients]
-        packed = pack(form, outputs, m.build, lambda type: m.build.placeholder(type, TOP))
-        result = m.build.pack([m.version(EFFECTS), packed, m.build.pack(linear)])
-        return Function(name, tuple(node.type for node in m.parameters), result)
+    def function(self, tracer: Tracer, name: str, form: Value, outputs: Value, linear: Sequence[Node] = ()) -> Function:
+        self.ambients += [cell for cell in tracer.ambients if cell not in self.ambients]
+        packed = pack(form, outputs, tracer.build, lambda type: tracer.build.placeholder(type, TOP))
+        result = tracer.build.pack([tracer.version(EFFECTS), packed, tracer.build.pack(linear)])
+        return Function(name, tuple(node.type for node in tracer.parameters), result)
 
-    def outputs(self, m: Machine, value: Value, written: Sequence[Cell], origins: dict[Cell, Value]) -> Value:
-        return tuple_of([_box(m, tangents.isolated(m, value, origins)), *(Scalar(m.version(cell)) for cell in written)])
+    def outputs(self, tracer: Tracer, value: Value, written: Sequence[Cell], origins: dict[Cell, Value]) -> Value:
+        return tuple_of(
+            [
+                _box(tracer, tangents.isolated(tracer, value, origins)),
+                *(Scalar(tracer.version(cell)) for cell in written),
+            ]
+        )
 
     def original(self) -> _Traced:
-        m, function, arguments = self.enter()
-        numbers = _leaf_numbers(m)
+        tracer, function, arguments = self.enter()
+        numbers = _leaf_numbers(tracer)
         owners = {
-            numbers[place_of(x)]: k for k, arg in enumerate(arguments.values()) for x in tangents.real_leaves(m, arg)
+            numbers[place_of(x)]: k
+            for k, arg in enumerate(arguments.values())
+            for x in tangents.real_leaves(tracer, arg)
         }
         plain = self.request.original(function)
-        value = call_with(m, plain, arguments).settled(m)
-        written = [cell for cell in self.call.outer if cell in m.written]
-        if any(cell.ambient for cell in m.written) or not all(isinstance(cell.type, Buffer) for cell in written):
+        value = call_with(tracer, plain, arguments).settled(tracer)
+        written = [cell for cell in self.call.outer if cell in tracer.written]
+        if any(cell.ambient for cell in tracer.written) or not all(isinstance(cell.type, Buffer) for cell in written):
             cause = f"`{self.name}` has a custom derivative, and changes something other than its array arguments"
-            raise m.refuse(cause, "return the new values instead")
+            raise tracer.refuse(cause, "return the new values instead")
         origins: dict[Cell, Value] = {}
-        outputs = self.outputs(m, value, written, origins)
+        outputs = self.outputs(tracer, value, written, origins)
         form = map_leaves(outputs, lambda x: x.hole if isinstance(x, Scalar) else x)
         listed = [parameter.name for parameter in parameters_of(plain)]
         names = [key if isinstance(key, str) else (listed[key:] or [f"argument {key}"])[0] for key in self.keys]
         linear_in = tuple(leaf for leaf, owner in owners.items() if owner == 0 and self.request.is_linear)
         bundle = Bundle(
-            self.function(m, self.name, form, outputs),
+            self.function(tracer, self.name, form, outputs),
             [],
             owners,
             names,
@@ -179,25 +188,29 @@ class _Tracer:
     def witness(
         self, traced: _Traced, indices: Indices, jvp: Entry | None, vjp: Entry | None, written_by_user: Sequence[Value]
     ) -> Witness:
-        m, function, arguments = self.enter()
-        position = m.build.position = next(filter(None, map(definition_position, written_by_user)), m.build.position)
+        tracer, function, arguments = self.enter()
+        position = tracer.build.position = next(
+            filter(None, map(definition_position, written_by_user)), tracer.build.position
+        )
         plain = self.request.original(function)
-        chosen, written = self.chosen(m, plain, written_by_user, indices, arguments)
-        numbers = _leaf_numbers(m)
-        active = [numbers[place_of(x)] for key in chosen for x in tangents.real_leaves(m, arguments[key])]
+        chosen, written = self.chosen(tracer, plain, written_by_user, indices, arguments)
+        numbers = _leaf_numbers(tracer)
+        active = [numbers[place_of(x)] for key in chosen for x in tangents.real_leaves(tracer, arguments[key])]
 
         # A stand-in for the result tells where each of its leaves lies.
         type = traced.bundle.original.result.type
-        result = m.unknown(type)
-        value, *finals = iteration.all_items(m, unpack(traced.form, m.build.field(result, 1), m.build))
+        result = tracer.unknown(type)
+        value, *finals = iteration.all_items(tracer, unpack(traced.form, tracer.build.field(result, 1), tracer.build))
         for cell, final in zip(traced.written, finals, strict=True):
-            m.top.versions[cell] = node_of(final)
+            tracer.top.versions[cell] = node_of(final)
         for key in written:
             if not isinstance(arguments[key], Array) or tangents.cell_of(arguments[key]) not in traced.written:
-                raise m.refuse(f"`writes=` names `{key}`, which is not an array that `{self.name}` writes", "remove it")
+                raise tracer.refuse(
+                    f"`writes=` names `{key}`, which is not an array that `{self.name}` writes", "remove it"
+                )
         results = {(place.parameter, *place.path): k for k, place in enumerate(leaf_places(type.items))}  # type: ignore[union-attr]
-        covered = _covered(m, _unbox(m, value), indices, [arguments[key] for key in written])
-        seeded = [results[_path(x)] for x in tangents.real_leaves(m, covered)]
+        covered = _covered(tracer, _unbox(tracer, value), indices, [arguments[key] for key in written])
+        seeded = [results[_path(x)] for x in tangents.real_leaves(tracer, covered)]
 
         def trace(entry: Entry | None, reverse: bool) -> Function | None:
             return entry and self.entry(traced, entry, reverse, indices, chosen, written, active, seeded, position)
@@ -208,7 +221,7 @@ class _Tracer:
         )
 
     def chosen(
-        self, m: Machine, plain: Value, own: Sequence[Value], indices: Indices, arguments: Arguments
+        self, tracer: Tracer, plain: Value, own: Sequence[Value], indices: Indices, arguments: Arguments
     ) -> tuple[list[Key], list[Key]]:
         """The arguments that a witness differentiates by, and those whose final contents it covers."""
         wanted = self.keys if indices.wrt is None else indices.wrt if isinstance(indices.wrt, tuple) else [indices.wrt]
@@ -234,48 +247,50 @@ class _Tracer:
         seeded: Sequence[int],
         position: Any,
     ) -> Function:
-        m, function, arguments = self.enter()
-        m.build.position, outside = position, set(m.state.reachable([function, *m.shared.values()]))
+        tracer, function, arguments = self.enter()
+        tracer.build.position, outside = position, set(tracer.state.reachable([function, *tracer.shared.values()]))
         name, kind = f"{self.name}_{'vjp' if reverse else 'jvp'}", "pullback" if reverse else "differential"
         given, made = (seeded, active) if reverse else (active, seeded)
         types = [type for _, type in sorted(zip(given, _types(traced.bundle, given, reverse), strict=True))]
-        inputs = dict(zip(sorted(given), map(m.parameter, types), strict=True))
+        inputs = dict(zip(sorted(given), map(tracer.parameter, types), strict=True))
         try:
-            by = tuple_of(tangents.skeleton(m, arguments[key]) for key in chosen)
-            pair = entry(m, function, arguments)
-            m.require(isinstance(pair, Tuple) and len(pair.parts) == 2, TypeError, f"it must return (value, {kind})")
-            value, linear_map = iteration.all_items(m, pair)
-            outputs = self.outputs(m, value, traced.written, {})
-            m.require(_conforms(traced.form, outputs), TypeError, "its value has another type than the function's")
-            of = tangents.skeleton(m, _covered(m, value, indices, [arguments[key] for key in written]))
-            supplied = tangents.filled(m, of if reverse else by, (inputs[leaf] for leaf in given))
+            by = tuple_of(tangents.skeleton(tracer, arguments[key]) for key in chosen)
+            pair = entry(tracer, function, arguments)
+            tracer.require(
+                isinstance(pair, Tuple) and len(pair.parts) == 2, TypeError, f"it must return (value, {kind})"
+            )
+            value, linear_map = iteration.all_items(tracer, pair)
+            outputs = self.outputs(tracer, value, traced.written, {})
+            tracer.require(_conforms(traced.form, outputs), TypeError, "its value has another type than the function's")
+            of = tangents.skeleton(tracer, _covered(tracer, value, indices, [arguments[key] for key in written]))
+            supplied = tangents.filled(tracer, of if reverse else by, (inputs[leaf] for leaf in given))
             # An int may be passed where the witness expects a float. It has no tangent, but the map must get a zero.
             whole = [
                 part == NONE and isinstance(arguments[key], Scalar | Array)
                 for key, part in zip(chosen, by.parts, strict=True)
             ]
-            items = [supplied] if reverse else _with_zeros(m, supplied, [arguments[key] for key in chosen], whole)
-            image = m.call(linear_map, *items).settled(m)
-            if not _is_ours(function) and any(cell in outside or cell.ambient for cell in m.changed):
+            items = [supplied] if reverse else _with_zeros(tracer, supplied, [arguments[key] for key in chosen], whole)
+            image = tracer.call(linear_map, *items).settled(tracer)
+            if not _is_ours(function) and any(cell in outside or cell.ambient for cell in tracer.changed):
                 cause = f"the custom derivative of `{self.name}` changes something that it captures, or a global"
-                raise m.refuse(f"{cause}, and may run any number of times", "make the change outside it")
+                raise tracer.refuse(f"{cause}, and may run any number of times", "make the change outside it")
             if reverse and len(chosen) == 1:
-                image = flow.each(m, lambda x: _as_one_entry(m, by, x), image)
+                image = flow.each(tracer, lambda x: _as_one_entry(tracer, by, x), image)
             if reverse and any(whole) and isinstance(image, Tuple) and len(image.parts) == len(whole):
                 image = tuple_of(NONE if drop else part for drop, part in zip(whole, image.parts, strict=True))
-            nodes = tangents.complete(m, by if reverse else of, image, f"the {kind}'s result")
+            nodes = tangents.complete(tracer, by if reverse else of, image, f"the {kind}'s result")
             return self.function(
-                m, name, traced.form, outputs, [node for _, node in sorted(zip(made, nodes, strict=True))]
+                tracer, name, traced.form, outputs, [node for _, node in sorted(zip(made, nodes, strict=True))]
             )
         except Unreachable:
-            fault = m.context.last_fault
+            fault = tracer.context.last_fault
             cause = f"the custom derivative of `{self.name}` is wrong: {fault.text}"
             error: CompileError = NotDifferentiableError(
                 cause, "correct the custom derivative, or use `stop_gradient`", fault.position
             )
         except CompileError as refusal:
             error = refusal
-        return Unusable(name, (), m.build.pack([]), error=error)
+        return Unusable(name, (), tracer.build.pack([]), error=error)
 
 
 def _is_ours(function: Value) -> bool:
@@ -284,31 +299,33 @@ def _is_ours(function: Value) -> bool:
     return isinstance(original, Closure) and original.tag[0].namespace.get("__name__") == "satgrad.roots"
 
 
-def _with_zeros(m: Machine, given: Value, primals: Sequence[Value], missing: Sequence[bool]) -> list[Value]:
+def _with_zeros(tracer: Tracer, given: Value, primals: Sequence[Value], missing: Sequence[bool]) -> list[Value]:
     def zero(primal: Value) -> Value:
-        return arrays.new_array(m, REAL, primal.shape, "full") if isinstance(primal, Array) else m.scalar(0.0)
+        return arrays.new_array(tracer, REAL, primal.shape, "full") if isinstance(primal, Array) else tracer.scalar(0.0)
 
-    triples = zip(iteration.all_items(m, given), primals, missing, strict=True)
+    triples = zip(iteration.all_items(tracer, given), primals, missing, strict=True)
     return [zero(primal) if is_missing else tangent for tangent, primal, is_missing in triples]
 
 
-def _as_one_entry(m: Machine, structure: Tuple, given: Value) -> Value:
+def _as_one_entry(tracer: Tracer, structure: Tuple, given: Value) -> Value:
     """With one parameter, a pullback may give its gradient bare."""
 
     def depth(value: Value) -> int:
-        value = m.contents(value)
+        value = tracer.contents(value)
         return 1 + depth(value.parts[0]) if isinstance(value, Tuple) and len(value.parts) == 1 else 0
 
     return given if depth(given) >= depth(structure) else tuple_of([given])
 
 
-def _covered(m: Machine, value: Value, indices: Indices, written: Sequence[Value]) -> Value:
+def _covered(tracer: Tracer, value: Value, indices: Indices, written: Sequence[Value]) -> Value:
     """The results that a witness speaks of."""
     if indices.results is not None:
-        items = iteration.all_items(m, value)
+        items = iteration.all_items(tracer, value)
         wanted = indices.results if isinstance(indices.results, tuple) else (indices.results,)
         if not all(0 <= index < len(items) for index in wanted):
-            raise m.refuse(f"`results={indices.results}` does not fit a result of {len(items)} items", "correct it")
+            raise tracer.refuse(
+                f"`results={indices.results}` does not fit a result of {len(items)} items", "correct it"
+            )
         value = tuple_of(items[k] for k in wanted) if isinstance(indices.results, tuple) else items[indices.results]
     return tuple_of([value, *written]) if written else value
 
@@ -318,55 +335,57 @@ def _types(bundle: Bundle, leaves: Sequence[int], of_results: bool) -> list[Type
     return [types[leaf] for leaf in leaves]
 
 
-def _leaf_numbers(m: Machine) -> dict[Any, int]:
-    return {place: number for number, place in enumerate(leaf_places([node.type for node in m.parameters]))}
+def _leaf_numbers(tracer: Tracer) -> dict[Any, int]:
+    return {place: number for number, place in enumerate(leaf_places([node.type for node in tracer.parameters]))}
 
 
 def _path(node: Node) -> tuple[int, ...]:
     return (*_path(node.args[0]), node.data) if node.op == "field" else ()
 
 
-def call_bundle(m: Machine, function: Value, arguments: Arguments, request: Request) -> Value:
+def call_bundle(tracer: Tracer, function: Value, arguments: Arguments, request: Request) -> Value:
     origins: dict[Cell, Value] = {}
-    copies = [tangents.isolated(m, argument, origins) for argument in arguments.values()]
-    with tangents.identities_kept(m, origins):
-        call = Call(m, [function, *copies], keeps_integers=not _is_open(m, function), is_custom=True)
-    m.inspected.update(m.state.reachable([function, *call.shared.values()]))
+    copies = [tangents.isolated(tracer, argument, origins) for argument in arguments.values()]
+    with tangents.identities_kept(tracer, origins):
+        call = Call(tracer, [function, *copies], keeps_integers=not _is_open(tracer, function), is_custom=True)
+    tracer.inspected.update(tracer.state.reachable([function, *call.shared.values()]))
     key = (
         ("bundle", _identity(function)),
         tuple(arguments),
         call.forms,
         tuple(call.pairs),
-        m.out_of_reach,
-        m.is_differentiated,
+        tracer.out_of_reach,
+        tracer.is_differentiated,
     )
-    tracer = _Tracer(call, list(arguments), request, name_of(function))
+    maker = _BundleMaker(call, list(arguments), request, name_of(function))
     try:
-        traced = traced_once(m, key, tracer.name, tracer.attempt)
+        traced = traced_once(tracer, key, maker.name, maker.attempt)
     except Unreachable:
-        if key in m.context.stack:
+        if key in tracer.context.stack:
             raise
-        return call_with(m, request.original(function), arguments)  # It always raises, so it has no derivative.
+        return call_with(tracer, request.original(function), arguments)  # It always raises, so it has no derivative.
     if traced.is_open:
         traced.bundle.original.is_recursive = True
-        deeper(m)
+        deeper(tracer)
     node = call.emit(traced.bundle, call.arguments(traced.ambients, traced.is_open), traced.bundle.original.result.type)
-    value, *finals = iteration.all_items(m, unpack(traced.form, m.build.field(node, 1), m.build))
+    value, *finals = iteration.all_items(tracer, unpack(traced.form, tracer.build.field(node, 1), tracer.build))
 
     for inner, final in zip(traced.written, finals, strict=True):
         target = origins.get(call.outer[inner])
-        same = (target.cell, *m.state.partners(target.cell)) if isinstance(target, Array) else ()
+        same = (target.cell, *tracer.state.partners(target.cell)) if isinstance(target, Array) else ()
         sharing = [c for c in (*map(tangents.cell_of, origins.values()), *call.inner, *traced.ambients) if c in same]
         if not isinstance(target, Array) or len(sharing) > 1:
-            cause = f"`{tracer.name}` has a custom derivative, and writes an array that it captures or is given twice"
-            raise m.refuse(cause, "pass that array once, as an argument")
-        arrays.assign(m, target, all_of(m, Ref(m.new_buffer(node_of(final), target.cell.narrow)), target.shape))
-    value = _unbox(m, value)
+            cause = f"`{maker.name}` has a custom derivative, and writes an array that it captures or is given twice"
+            raise tracer.refuse(cause, "pass that array once, as an argument")
+        arrays.assign(
+            tracer, target, all_of(tracer, Ref(tracer.new_buffer(node_of(final), target.cell.narrow)), target.shape)
+        )
+    value = _unbox(tracer, value)
     for inner in traced.returned:
-        cause = f"this shares memory with a result of `{tracer.name}`, which has a custom derivative, and is written"
+        cause = f"this shares memory with a result of `{maker.name}`, which has a custom derivative, and is written"
         outer = call.outer.get(inner, inner)
-        for cell in (tangents.cell_of(origins.get(outer, Ref(outer))), *m.state.reachable([value])):
-            m.seal(cell, cause, "return a copy from that function")
+        for cell in (tangents.cell_of(origins.get(outer, Ref(outer))), *tracer.state.reachable([value])):
+            tracer.seal(cell, cause, "return a copy from that function")
     return value
 
 
@@ -374,7 +393,7 @@ def _identity(function: Value) -> Any:
     return getattr(function, "tag", None)
 
 
-def _is_open(m: Machine, function: Value) -> bool:
+def _is_open(tracer: Tracer, function: Value) -> bool:
     """Whether this is a recursion, whose integers must not be compiled in."""
     name = "bundle", _identity(function)
-    return any(key[0] == name and (a.about is None or a.about.is_open) for key, a in m.context.stack.items())
+    return any(key[0] == name and (a.about is None or a.about.is_open) for key, a in tracer.context.stack.items())

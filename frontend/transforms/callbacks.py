@@ -25,7 +25,7 @@ from satgrad.frontend.arrays import arrays
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.boundary.outputs import Maker, Outputs
 from satgrad.frontend.core import flow, views
-from satgrad.frontend.core.tracer import PYTHON_TYPES, Machine
+from satgrad.frontend.core.tracer import PYTHON_TYPES, Tracer
 from satgrad.frontend.core.values import Value, node_of
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.transforms import tangents
@@ -131,74 +131,74 @@ class Relay(dict[str, int]):
         return np.concatenate([result.shape, result.ravel()])
 
 
-def _relay(m: Machine) -> Relay:
-    known = (read.namespace for read in m.context.globals.values() if isinstance(read.namespace, Relay))
+def _relay(tracer: Tracer) -> Relay:
+    known = (read.namespace for read in tracer.context.globals.values() if isinstance(read.namespace, Relay))
     return next(known, None) or Relay()
 
 
-def _address(m: Machine, relay: Relay, name: str) -> Node:
-    return node_of(m.context.lookup(m, relay, name, owner=Relay))
+def _address(tracer: Tracer, relay: Relay, name: str) -> Node:
+    return node_of(tracer.context.lookup(tracer, relay, name, owner=Relay))
 
 
-def _foreign(m: Machine, address: Node, *numbers: Operand) -> Node:
-    reals = (m.build.convert(m.scalar(number).node, REAL) for number in numbers)
-    return m.build("foreign", m.build.site(m.layer.region), address, *reals)
+def _foreign(tracer: Tracer, address: Node, *numbers: Operand) -> Node:
+    reals = (tracer.build.convert(tracer.scalar(number).node, REAL) for number in numbers)
+    return tracer.build("foreign", tracer.build.site(tracer.layer.region), address, *reals)
 
 
-def call_with_numbers(m: Machine, address: Node, *numbers: Operand, is_python: bool = True) -> Node:
+def call_with_numbers(tracer: Tracer, address: Node, *numbers: Operand, is_python: bool = True) -> Node:
     """The float that a function gives. Open handlers catch what one of Python's raises."""
-    m.context.calls_back |= is_python
-    if not (is_python and m.all_handlers):
-        return _foreign(m, address, *numbers)
-    build, relay, handlers = m.build, _relay(m), m.handlers
-    relay.sites.append(_Site(handlers, m.out_of_reach, build.position))
-    result = _foreign(m, _address(m, relay, "attempt"), len(relay.sites) - 1, address, *numbers)
+    tracer.context.calls_back |= is_python
+    if not (is_python and tracer.all_handlers):
+        return _foreign(tracer, address, *numbers)
+    build, relay, handlers = tracer.build, _relay(tracer), tracer.handlers
+    relay.sites.append(_Site(handlers, tracer.out_of_reach, build.position))
+    result = _foreign(tracer, _address(tracer, relay, "attempt"), len(relay.sites) - 1, address, *numbers)
     if handlers:
-        outcome = _address(m, relay, "outcome")
-        with m.region(Kind.PROVIDED, build("ne", result, result)) as region:
+        outcome = _address(tracer, relay, "outcome")
+        with tracer.region(Kind.PROVIDED, build("ne", result, result)) as region:
             slot = Slot(region, build.constant(-1))
-            slot.next = build("isub", build.convert(_foreign(m, outcome, build("stop_gradient", result)), INT), 1)
+            slot.next = build("isub", build.convert(_foreign(tracer, outcome, build("stop_gradient", result)), INT), 1)
         ticket, which = build("idiv", slot.out, len(handlers)), build("imod", slot.out, len(handlers))
         for index, cls in enumerate(handlers):
             passes = build("either", build("lt", slot.out, 0), build("ne", which, index))
-            m.check(passes, RelayedFault(cls, (Blank(int),), build.position), [ticket])
+            tracer.check(passes, RelayedFault(cls, (Blank(int),), build.position), [ticket])
     return result
 
 
 def call_with_arrays(
-    m: Machine, function: Node, given: Value, rank: int, mismatch: Callable[[], Exception], element: Atom = REAL
+    tracer: Tracer, function: Node, given: Value, rank: int, mismatch: Callable[[], Exception], element: Atom = REAL
 ) -> Value:
     """The number or the array that a Python function gives. `given` is a pair of its arguments and its keywords."""
-    build, outputs, relay = m.build, Outputs(m, ()), _relay(m)
-    make, exchange = outputs.maker(tangents.isolated(m, given, {})), _address(m, relay, "exchange")
+    build, outputs, relay = tracer.build, Outputs(tracer, ()), _relay(tracer)
+    make, exchange = outputs.maker(tangents.isolated(tracer, given, {})), _address(tracer, relay, "exchange")
     relay.forms.append(_Form(make, [node.type for node in outputs.nodes], rank, mismatch))
     form = len(relay.forms) - 1
 
     def sent(handle: Node, node: Node) -> Node:
         if not isinstance(node.type, Buffer):
-            return _foreign(m, exchange, _Step.PUSH, handle, node)
+            return _foreign(tracer, exchange, _Step.PUSH, handle, node)
         shape = [build("dim", node, axis) for axis in range(node.type.rank)]
         for length in shape:
             handle = sent(handle, length)
-        return m.fold(shape, [handle], lambda index, last: [sent(last[0], build("load", node, *index))])[0]
+        return tracer.fold(shape, [handle], lambda index, last: [sent(last[0], build("load", node, *index))])[0]
 
     def pulled(handle: Node) -> Value:
         # This keeps the call, and so what it may raise, even if nothing reads its result.
-        m.limit(build("eq", handle, handle), RuntimeError, "a call into Python failed")
-        lengths = (build("stop_gradient", _foreign(m, exchange, _Step.PULL, handle, axis)) for axis in range(rank))
+        tracer.limit(build("eq", handle, handle), RuntimeError, "a call into Python failed")
+        lengths = (build("stop_gradient", _foreign(tracer, exchange, _Step.PULL, handle, axis)) for axis in range(rank))
         shape = [build("imax", build.convert(length, INT), 0) for length in lengths]
 
         def item(index: Sequence[Node], _: Array | None) -> Node:
             place = build("iadd", views.ravel(build, index, shape), rank)
-            return build.convert(_foreign(m, exchange, _Step.PULL, handle, place), element)
+            return build.convert(_foreign(tracer, exchange, _Step.PULL, handle, place), element)
 
-        return arrays.Lazy(tuple(shape), element, item).settled(m)
+        return arrays.Lazy(tuple(shape), element, item).settled(tracer)
 
     def converse() -> Value:
-        handle = _foreign(m, exchange, _Step.OPEN, 0.0, form)
+        handle = _foreign(tracer, exchange, _Step.OPEN, 0.0, form)
         for node in outputs.nodes:
             handle = sent(handle, node)
-        handle = call_with_numbers(m, exchange, _Step.CALL, handle, function)
-        return flow.unless_failed(m, lambda: pulled(handle))
+        handle = call_with_numbers(tracer, exchange, _Step.CALL, handle, function)
+        return flow.unless_failed(tracer, lambda: pulled(handle))
 
-    return flow.unless_failed(m, converse)
+    return flow.unless_failed(tracer, converse)

@@ -10,10 +10,11 @@ from satgrad.frontend.core import flow, views
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import natives
 from satgrad.frontend.core.signatures import parameters_of
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
     Cell,
+    DynamicList,
     Hole,
     Reabstracted,
     Record,
@@ -22,7 +23,6 @@ from satgrad.frontend.core.values import (
     Tuple,
     Union,
     Value,
-    Vector,
     Wrapped,
     tuple_of,
 )
@@ -73,18 +73,18 @@ def _thunk(function: Value, count: int, examples: dict[str, Value]) -> Tree:
 
 
 def call_reabstracted(
-    m: Machine, function: Reabstracted, args: Sequence[Value], keywords: Mapping[str, Value]
+    tracer: Tracer, function: Reabstracted, args: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value:
     details, keywords = dict[str, Value](), dict(keywords)
     question = "called", _thunk(function, len(args), details), [("argument", index) for index in range(len(args))]
     if "out" in details or function.tag[2]:
-        m.require("out" in keywords, TypeError, "this function needs `out=`: the arrays for its results")
+        tracer.require("out" in keywords, TypeError, "this function needs `out=`: the arrays for its results")
         details["out"] = keywords.pop("out")
     done: dict[str, Value] = {}
 
     def value(tree: Tree) -> Value:
         if repr(tree) not in done:
-            done[repr(tree)] = step(*tree).settled(m)
+            done[repr(tree)] = step(*tree).settled(tracer)
         return done[repr(tree)]
 
     def step(name: str, operand: Any, detail: Any = None) -> Value:
@@ -92,49 +92,49 @@ def call_reabstracted(
             case "argument":
                 return args[int(operand)]
             case "invoked":
-                return m.context.call(m, details["callee"], list(map(value, detail)), keywords)
+                return tracer.context.call(tracer, details["callee"], list(map(value, detail)), keywords)
             case "piece":
-                return iteration.all_items(m, value(operand))[int(detail)]
+                return iteration.all_items(tracer, value(operand))[int(detail)]
             case "assembled":
                 return tuple_of(map(value, detail))
             case "copied":
-                return tangents.isolated(m, value(operand), {})
+                return tangents.isolated(tracer, value(operand), {})
             case "fetched":
-                return _fetched(m, value(operand), details["c"])
+                return _fetched(tracer, value(operand), details["c"])
             case "spilled":
-                return _written_into(m, details["out"], tangents.isolated(m, value(operand), {}), "out")
+                return _written_into(tracer, details["out"], tangents.isolated(tracer, value(operand), {}), "out")
             case "ravelled":
-                return ravel(m, value(operand))
-        return unravel(m, details["flat"], value(operand))
+                return ravel(tracer, value(operand))
+        return unravel(tracer, details["flat"], value(operand))
 
-    return value(m.context.ask(question))
+    return value(tracer.context.ask(question))
 
 
-def _fetched(m: Machine, pointer: Value, is_vector: Value) -> Value:
+def _fetched(tracer: Tracer, pointer: Value, is_vector: Value) -> Value:
     assert isinstance(pointer, Array)
-    return pointer if is_vector != NONE else indexing.get_item(m, pointer, m.scalar(0))
+    return pointer if is_vector != NONE else indexing.get_item(tracer, pointer, tracer.scalar(0))
 
 
-def _written_into(m: Machine, buffers: Value, result: Value, path: str) -> Value:
+def _written_into(tracer: Tracer, buffers: Value, result: Value, path: str) -> Value:
     """Store a result in the caller's arrays. Where there is None, it is returned as usual."""
-    targets, contents = m.contents(buffers), m.contents(result)
+    targets, contents = tracer.contents(buffers), tracer.contents(result)
     if isinstance(result, Union):
-        return flow.each(m, lambda option: _written_into(m, buffers, option, path), result)
+        return flow.each(tracer, lambda option: _written_into(tracer, buffers, option, path), result)
     if buffers == NONE:
         return result
     if isinstance(targets, Array) and isinstance(contents, Array | Scalar):
-        source = arrays.operand(m, contents)
-        shape = source.shape or [m.build.constant(1)] * len(targets.shape)
+        source = arrays.operand(tracer, contents)
+        shape = source.shape or [tracer.build.constant(1)] * len(targets.shape)
         message = (
             f"{path} has shape ",
             *arrays.shape_text(targets.shape),
             " but must have shape ",
             *arrays.shape_text(shape),
         )
-        m.require(len(shape) == len(targets.shape), ValueError, *message)
+        tracer.require(len(shape) == len(targets.shape), ValueError, *message)
         for length, wanted in zip(targets.shape, shape, strict=True):
-            m.require(m.build("eq", length, wanted), ValueError, *message)
-        return arrays.write_result(m, targets, source)
+            tracer.require(tracer.build("eq", length, wanted), ValueError, *message)
+        return arrays.write_result(tracer, targets, source)
     if isinstance(targets, Scalar) and isinstance(contents, Scalar):
         return result  # A number cannot be written into.
     if isinstance(contents, Tuple) and not isinstance(targets, Tuple) and isinstance(targets, Array):
@@ -146,81 +146,86 @@ def _written_into(m: Machine, buffers: Value, result: Value, path: str) -> Value
         for x in (contents, targets)
     ]
     if keys[0] is None or keys[1] is None or set(keys[0]) != set(keys[1]):
-        raise m.throw(TypeError, f"{path} must have the structure of the result, with arrays or None as its leaves")
+        raise tracer.throw(
+            TypeError, f"{path} must have the structure of the result, with arrays or None as its leaves"
+        )
     assert isinstance(contents, Tuple | Record) and isinstance(targets, Tuple | Record)
     places = dict(zip(keys[1], targets.parts, strict=True))
     pairs = zip(keys[0], contents.parts, strict=True)
-    return contents.with_parts(_written_into(m, places[key], part, f"{path}[{key!r}]") for key, part in pairs)
+    return contents.with_parts(_written_into(tracer, places[key], part, f"{path}[{key!r}]") for key, part in pairs)
 
 
-def _stretches(m: Machine, leaves: Sequence[Value]) -> tuple[list[Node], Node]:
+def _stretches(tracer: Tracer, leaves: Sequence[Value]) -> tuple[list[Node], Node]:
     """Where each leaf starts in the vector, and the vector's length."""
-    starts = [m.build.constant(0)]
+    starts = [tracer.build.constant(0)]
     for leaf in leaves:
-        starts.append(m.build("iadd", starts[-1], views.size_of(m.build, arrays.operand(m, leaf).shape)))
+        starts.append(tracer.build("iadd", starts[-1], views.size_of(tracer.build, arrays.operand(tracer, leaf).shape)))
     return starts, starts[-1]
 
 
-def _window(m: Machine, vector: Array, start: Node, like: Value) -> Array:
-    shape = arrays.operand(m, like).shape
-    axis = views.Axis(start, m.build.constant(1), 0 if shape else None)
+def _window(tracer: Tracer, vector: Array, start: Node, like: Value) -> Array:
+    shape = arrays.operand(tracer, like).shape
+    axis = views.Axis(start, tracer.build.constant(1), 0 if shape else None)
     if not shape:
-        return vector.view(m, [], [axis], True)
-    stretch = vector.view(m, [views.size_of(m.build, shape)], [axis], vector.is_dense)
-    return views.reshaped(m, stretch, shape) if shape[1:] else stretch
+        return vector.view(tracer, [], [axis], True)
+    stretch = vector.view(tracer, [views.size_of(tracer.build, shape)], [axis], vector.is_dense)
+    return views.reshaped(tracer, stretch, shape) if shape[1:] else stretch
 
 
-def ravel(m: Machine, value: Value) -> Value:
+def ravel(tracer: Tracer, value: Value) -> Value:
     """The real leaves of a value, end to end."""
-    leaves = tangents.real_values(m, value.settled(m))
-    starts, length = _stretches(m, leaves)
-    vector = arrays.new_array(m, REAL, [length])
+    leaves = tangents.real_values(tracer, value.settled(tracer))
+    starts, length = _stretches(tracer, leaves)
+    vector = arrays.new_array(tracer, REAL, [length])
     for start, leaf in zip(starts, leaves, strict=False):
-        arrays.assign(m, _window(m, vector, start, leaf), leaf)
+        arrays.assign(tracer, _window(tracer, vector, start, leaf), leaf)
     return vector
 
 
-def unravel(m: Machine, example: Value, vector: Value) -> Value:
+def unravel(tracer: Tracer, example: Value, vector: Value) -> Value:
     """The example, with its real leaves read from a vector."""
-    source = arrays.operand(m, vector)
-    m.require(len(source.shape) == 1, ValueError, "the flat argument must have one axis")
-    vector = arrays.materialise(m, source, REAL)
+    source = arrays.operand(tracer, vector)
+    tracer.require(len(source.shape) == 1, ValueError, "the flat argument must have one axis")
+    vector = arrays.materialise(tracer, source, REAL)
     # Each leaf of the copy is an object of its own, so that equal numbers are told apart.
     copy = tangents.rebuilt(
-        m, tangents.isolated(m, example, {}), lambda x: x.with_node(x.node) if isinstance(x, Scalar) else x, {}
+        tracer,
+        tangents.isolated(tracer, example, {}),
+        lambda x: x.with_node(x.node) if isinstance(x, Scalar) else x,
+        {},
     )
-    leaves = tangents.real_values(m, copy)
-    starts, length = _stretches(m, leaves)
-    m.require(
-        m.build("eq", source.shape[0], length),
+    leaves = tangents.real_values(tracer, copy)
+    starts, length = _stretches(tracer, leaves)
+    tracer.require(
+        tracer.build("eq", source.shape[0], length),
         ValueError,
         "the flat argument has ",
         source.shape[0],
         " entries, but must have ",
         length,
     )
-    windows = {id(leaf): _window(m, vector, start, leaf) for start, leaf in zip(starts, leaves, strict=False)}
+    windows = {id(leaf): _window(tracer, vector, start, leaf) for start, leaf in zip(starts, leaves, strict=False)}
     columns: dict[Cell, Array] = {}  # A long list is rebuilt from its buffers.
     for leaf in leaves:
-        if isinstance(leaf, Vector):
+        if isinstance(leaf, DynamicList):
             if not isinstance(leaf.form, Hole):
-                raise m.refuse("the example holds a growing list of more than numbers", "use an array instead")
+                raise tracer.refuse("the example holds a growing list of more than numbers", "use an array instead")
             columns |= {part.cell: windows[id(leaf)] for part in leaf.parts if isinstance(part, Ref)}
 
     def read(leaf: Value) -> Value:
         if isinstance(leaf, Array) and leaf.cell in columns:
-            return arrays.operand(m, columns[leaf.cell])
+            return arrays.operand(tracer, columns[leaf.cell])
         if id(leaf) not in windows:
             return leaf
-        return windows[id(leaf)] if isinstance(leaf, Array) else Scalar(arrays.load(m, windows[id(leaf)], ()).node)
+        return windows[id(leaf)] if isinstance(leaf, Array) else Scalar(arrays.load(tracer, windows[id(leaf)], ()).node)
 
-    return tangents.rebuilt(m, copy, read, {})
+    return tangents.rebuilt(tracer, copy, read, {})
 
 
-def _reabstract(m: Machine, g: Value, *, out: Value = NONE, flat: Value = NONE) -> Value:
+def _reabstract(tracer: Tracer, g: Value, *, out: Value = NONE, flat: Value = NONE) -> Value:
     if flat != NONE:
-        g = Reabstracted(("flat", (), False), (g, flat.settled(m)))
-    return Reabstracted(("out", (), False), (g, NONE)) if out != NONE and known_integer(m, out, "`out`") else g
+        g = Reabstracted(("flat", (), False), (g, flat.settled(tracer)))
+    return Reabstracted(("out", (), False), (g, NONE)) if out != NONE and known_integer(tracer, out, "`out`") else g
 
 
 MARKERS = natives({"reabstract": _reabstract, "ravel": ravel, "unravel": unravel})

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 
 from satgrad.frontend.arrays import arrays, dynamic_lists
 from satgrad.frontend.core import views
-from satgrad.frontend.core.tracer import Machine
-from satgrad.frontend.core.values import Cell, Compound, Object, Ref, Scalar, Value, Vector
+from satgrad.frontend.core.tracer import Tracer
+from satgrad.frontend.core.values import Cell, Compound, DynamicList, Object, Ref, Scalar, Value
 from satgrad.frontend.core.views import HELD_COPY, Array
 from satgrad.frontend.datamodel import objects
 from satgrad.terms.types import REAL
@@ -27,53 +27,53 @@ class _Copy(arrays.Lazy):
 
     original: Cell = field(kw_only=True)
 
-    def settled(self, m: Machine) -> Value:
-        copy = arrays.materialise(m, self)
-        _seal(m, self.original, copy.cell)
+    def settled(self, tracer: Tracer) -> Value:
+        copy = arrays.materialise(tracer, self)
+        _seal(tracer, self.original, copy.cell)
         return copy
 
 
-def _seal(m: Machine, *cells: Cell) -> None:
+def _seal(tracer: Tracer, *cells: Cell) -> None:
     for cell in cells:
-        if cell not in m.seals:
-            m.seal(cell, *HELD_COPY)
+        if cell not in tracer.seals:
+            tracer.seal(cell, *HELD_COPY)
 
 
-def _number(m: Machine, x: Scalar) -> Scalar:
-    return x.with_node(m.build("stop_gradient", x.node)) if x.node.type is REAL else x
+def _number(tracer: Tracer, x: Scalar) -> Scalar:
+    return x.with_node(tracer.build("stop_gradient", x.node)) if x.node.type is REAL else x
 
 
-def _elements(m: Machine, x: Value) -> Value:
-    return arrays.elementwise(m, functools.partial(_number, m), x)
+def _elements(tracer: Tracer, x: Value) -> Value:
+    return arrays.elementwise(tracer, functools.partial(_number, tracer), x)
 
 
-def stop_gradient(m: Machine, x: Value, /) -> Value:
-    if not m.is_differentiated or (isinstance(x, Array) and x.element is not REAL):
+def stop_gradient(tracer: Tracer, x: Value, /) -> Value:
+    if not tracer.is_differentiated or (isinstance(x, Array) and x.element is not REAL):
         return x
-    if isinstance(x, Array) and m.context.assumed.holds_views:
-        return views.held(m, x)
+    if isinstance(x, Array) and tracer.context.assumed.holds_views:
+        return views.held(tracer, x)
     if isinstance(x, Array):
-        return _Copy(**vars(_elements(m, x)), original=x.cell)
-    copy = _copied(m, x, stop_gradient)
+        return _Copy(**vars(_elements(tracer, x)), original=x.cell)
+    copy = _copied(tracer, x, stop_gradient)
     if isinstance(x, Object | Ref) and isinstance(copy, Object | Ref):
-        _seal(m, x.cell, copy.cell)
+        _seal(tracer, x.cell, copy.cell)
     return copy
 
 
-def constant_copy(m: Machine, x: Value, /) -> Value:
+def constant_copy(tracer: Tracer, x: Value, /) -> Value:
     """A copy that has no derivative, and may be changed."""
-    return _copied(m, x, constant_copy)
+    return _copied(tracer, x, constant_copy)
 
 
-def _copied(m: Machine, x: Value, of_part: Callable[[Machine, Value], Value]) -> Value:
+def _copied(tracer: Tracer, x: Value, of_part: Callable[[Tracer, Value], Value]) -> Value:
     if arrays.is_array(x):
-        return _elements(m, x)
+        return _elements(tracer, x)
     if isinstance(x, Object):
-        return m.new_object(x.tag, objects.with_contents(m, x, functools.partial(of_part, m)))
+        return tracer.new_object(x.tag, objects.with_contents(tracer, x, functools.partial(of_part, tracer)))
     if isinstance(x, Ref):
-        return Ref(m.new_cell(of_part(m, m.state.contents[x.cell]).settled(m)))
-    if isinstance(x, Vector):
-        return dynamic_lists.rebuilt(m, x, functools.partial(_elements, m))
+        return Ref(tracer.new_cell(of_part(tracer, tracer.state.contents[x.cell]).settled(tracer)))
+    if isinstance(x, DynamicList):
+        return dynamic_lists.rebuilt(tracer, x, functools.partial(_elements, tracer))
     if isinstance(x, Compound):
-        return x.with_parts(of_part(m, part).settled(m) for part in x.parts)
-    return _number(m, x) if isinstance(x, Scalar) else x
+        return x.with_parts(of_part(tracer, part).settled(tracer) for part in x.parts)
+    return _number(tracer, x) if isinstance(x, Scalar) else x

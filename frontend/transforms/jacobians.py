@@ -11,7 +11,7 @@ from satgrad.frontend.arrays import arrays
 from satgrad.frontend.boundary.list_boundary import Listed
 from satgrad.frontend.core import flow, views
 from satgrad.frontend.core.signatures import Key, keyed
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
     Narrow,
@@ -53,162 +53,178 @@ def _narrow(leaf: Value) -> Narrow:
     return leaf.narrow if isinstance(leaf, Scalar) else leaf.tag if isinstance(leaf, Shaped) else None
 
 
-def _starts(m: Machine, structure: Value) -> list[Node]:
+def _starts(tracer: Tracer, structure: Value) -> list[Node]:
     """The first lane of each leaf, and then the number of lanes."""
-    sizes = (views.size_of(m.build, shape) for shape in _shapes(structure))
-    return list(itertools.accumulate(sizes, functools.partial(m.build, "iadd"), initial=m.build.constant(0)))
+    sizes = (views.size_of(tracer.build, shape) for shape in _shapes(structure))
+    return list(itertools.accumulate(sizes, functools.partial(tracer.build, "iadd"), initial=tracer.build.constant(0)))
 
 
-def _basis(m: Machine, structure: Value, _: Value) -> list[Node]:
+def _basis(tracer: Tracer, structure: Value, _: Value) -> list[Node]:
     """One lane for each number of a skeleton."""
-    *starts, count = _starts(m, structure)
+    *starts, count = _starts(tracer, structure)
 
     def units(start: Node, shape: Index) -> Node:
-        wide = arrays.new_array(m, REAL, [*shape, count], "full")
+        wide = arrays.new_array(tracer, REAL, [*shape, count], "full")
 
         def mark(index: Index) -> None:
-            lane = m.build("iadd", start, views.ravel(m.build, index, shape))
-            arrays.store(m, wide, [*index, lane], m.build.constant(1.0))
+            lane = tracer.build("iadd", start, views.ravel(tracer.build, index, shape))
+            arrays.store(tracer, wide, [*index, lane], tracer.build.constant(1.0))
 
-        m.for_each(shape, mark)
-        return m.version(wide.cell)
+        tracer.for_each(shape, mark)
+        return tracer.version(wide.cell)
 
     return [count, *(units(k, shape) if shape else k for k, shape in zip(starts, _shapes(structure), strict=True))]
 
 
-def _by_parts(m: Machine, structure: Value, make: Callable[[Machine, _Part], Value]) -> Value:
+def _by_parts(tracer: Tracer, structure: Value, make: Callable[[Tracer, _Part], Value]) -> Value:
     """A skeleton's structure, with something made of each part."""
     parts: Iterator[tuple[int, Index]] = enumerate(_shapes(structure))
 
     def leaf(value: Value) -> Value:
         number, shape = next(parts)
         if not isinstance(value, Listed):
-            return make(m, _Part(number, shape))
-        item = Native("item", lambda m, index: make(m, _Part(number, [], node_of(index))))
-        result: Value = m.call(Static(list), m.call(Static(map), Static(item), m.call(Static(range), Scalar(shape[0]))))
+            return make(tracer, _Part(number, shape))
+        item = Native("item", lambda tracer, index: make(tracer, _Part(number, [], node_of(index))))
+        result: Value = tracer.call(
+            Static(list), tracer.call(Static(map), Static(item), tracer.call(Static(range), Scalar(shape[0])))
+        )
         return result
 
-    return layout.mapped(m, structure, leaf)
+    return layout.mapped(tracer, structure, leaf)
 
 
-def _block(m: Machine, wide: Array, own: _Part, other: _Part, start: Node, lanes_first: bool) -> Value:
+def _block(tracer: Tracer, wide: Array, own: _Part, other: _Part, start: Node, lanes_first: bool) -> Value:
     """The derivatives that link two parts. `own` is a part of the wide array, and `other` spans lanes from `start`."""
-    build, zero, one = m.build, m.build.constant(0), m.build.constant(1)
+    build, zero, one = tracer.build, tracer.build.constant(0), tracer.build.constant(1)
     start = build("iadd", start, other.item or zero)
     shape = [*other.shape, *own.shape] if lanes_first else [*own.shape, *other.shape]
     places = range(len(shape))
     own_axes = places[len(other.shape) :] if lanes_first else places[: len(own.shape)]
     other_axes = [axis for axis in places if axis not in own_axes]
     if not shape or len(other_axes) > 1:
-        source = arrays.operand(m, wide)
+        source = arrays.operand(tracer, wide)
 
         def locate(index: Index) -> Index:
             lane = build("iadd", start, views.ravel(build, [index[axis] for axis in other_axes], other.shape))
             return [*([own.item] if own.item else (index[axis] for axis in own_axes)), lane]
 
-        return source.gathered(shape, locate).settled(m)
+        return source.gathered(shape, locate).settled(tracer)
     if tuple(shape) == wide.shape and start is zero and (not lanes_first or not own.shape) and not own.item:
         return wide
     axes = [Axis(own.item, one, None)] if own.item else [Axis(zero, one, axis) for axis in own_axes]
-    return wide.view(m, shape, [*axes, Axis(start, one, other_axes[0] if other_axes else None)], False)
+    return wide.view(tracer, shape, [*axes, Axis(start, one, other_axes[0] if other_axes else None)], False)
 
 
 def _linearised(
-    m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value], reverse: bool
+    tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value], reverse: bool
 ) -> Linearisation:
-    def outputs(m: Machine, result: Value, _: Mapping[Key, Value]) -> tuple[Value, Value]:
-        value, aux = with_aux(m, result, wanted.has_aux)
-        value = layout.isolated(m, value, {})
-        layout.require_fixed(m, structure := layout.skeleton(m, value), "the result")
+    def outputs(tracer: Tracer, result: Value, _: Mapping[Key, Value]) -> tuple[Value, Value]:
+        value, aux = with_aux(tracer, result, wanted.has_aux)
+        value = layout.isolated(tracer, value, {})
+        layout.require_fixed(tracer, structure := layout.skeleton(tracer, value), "the result")
         return tuple_of([structure, aux]), value
 
-    chosen = chosen_keys(m, function, wanted, arguments)
+    chosen = chosen_keys(tracer, function, wanted, arguments)
     purpose = "jacobian", wanted.has_aux
     return Linearisation(
-        m, function, arguments, chosen, purpose, outputs, lanes=Lanes(reverse, _basis), is_method=wanted.is_method
+        tracer, function, arguments, chosen, purpose, outputs, lanes=Lanes(reverse, _basis), is_method=wanted.is_method
     )
 
 
-def _jacobian(reverse: bool, m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
-    linear = _linearised(m, function, wanted, arguments, reverse)
+def _jacobian(
+    reverse: bool, tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]
+) -> Value:
+    linear = _linearised(tracer, function, wanted, arguments, reverse)
     if not linear.summary.returns:
         return linear.value()
-    layout.require_fixed(m, linear.inputs, "an argument")
+    layout.require_fixed(tracer, linear.inputs, "an argument")
     inputs = linear.inputs if isinstance(wanted.by, tuple) else linear.inputs.parts[0]
     is_gradient = reverse and seed_types(linear.callee(True), of_result=True) == (REAL,)
-    kept, nodes = linear.derivative(True, [m.build.constant(1.0)]) if is_gradient else linear.batched()
-    results, aux = iteration.all_items(m, kept)
+    kept, nodes = linear.derivative(True, [tracer.build.constant(1.0)]) if is_gradient else linear.batched()
+    results, aux = iteration.all_items(tracer, kept)
     if not _shapes(results):
-        raise m.throw(TypeError, "a Jacobian needs a function that returns floats, or arrays of floats")
+        raise tracer.throw(TypeError, "a Jacobian needs a function that returns floats, or arrays of floats")
     if is_gradient:
-        jacobian = layout.mapped(m, results, lambda _: layout.filled(m, inputs, iter(nodes)))
+        jacobian = layout.mapped(tracer, results, lambda _: layout.filled(tracer, inputs, iter(nodes)))
     else:
-        *starts, count = _starts(m, results if reverse else inputs)
+        *starts, count = _starts(tracer, results if reverse else inputs)
         side = inputs if reverse else results
         narrows = map(_narrow, layout.numbers_in(side))
         triples = zip(nodes, narrows, _shapes(side), strict=True)
-        wide = [all_of(m, Ref(m.new_buffer(node, narrow)), [*shape, count]) for node, narrow, shape in triples]
+        wide = [
+            all_of(tracer, Ref(tracer.new_buffer(node, narrow)), [*shape, count]) for node, narrow, shape in triples
+        ]
 
-        def block(row: _Part, m: Machine, column: _Part) -> Value:
+        def block(row: _Part, tracer: Tracer, column: _Part) -> Value:
             own, other = (column, row) if reverse else (row, column)
-            part = _block(m, wide[own.leaf], own, other, starts[other.leaf], reverse)
+            part = _block(tracer, wide[own.leaf], own, other, starts[other.leaf], reverse)
             # The caller should get separate arrays, and not views of one.
-            return layout.isolated(m, part, {}) if starts[1:] or own.item or other.item else part
+            return layout.isolated(tracer, part, {}) if starts[1:] or own.item or other.item else part
 
-        jacobian = _by_parts(m, results, lambda m, row: _by_parts(m, inputs, functools.partial(block, row)))
+        jacobian = _by_parts(
+            tracer, results, lambda tracer, row: _by_parts(tracer, inputs, functools.partial(block, row))
+        )
     return tuple_of([jacobian, aux]) if wanted.has_aux else jacobian
 
 
-def _cheaper_jacobian(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
+def _cheaper_jacobian(tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
     """Forward mode has a lane for each input, and reverse mode one for each output."""
-    linear = _linearised(m, function, wanted, arguments, reverse=True)
-    columns, rows = (_starts(m, x)[-1] for x in (linear.inputs, iteration.all_items(m, linear.foreseen())[0]))
-    is_tall = m.build("le", columns, rows)
+    linear = _linearised(tracer, function, wanted, arguments, reverse=True)
+    columns, rows = (_starts(tracer, x)[-1] for x in (linear.inputs, iteration.all_items(tracer, linear.foreseen())[0]))
+    is_tall = tracer.build("le", columns, rows)
     if not is_tall.is_constant and any(size.is_constant and size.data <= _FEW for size in (columns, rows)):
-        is_tall = m.build.constant(columns.is_constant)
+        is_tall = tracer.build.constant(columns.is_constant)
 
     def in_mode(reverse: bool) -> Value:
-        jacobian = _jacobian(reverse, m, function, wanted, arguments)
-        return jacobian if is_tall.is_constant else layout.isolated(m, jacobian, {})
+        jacobian = _jacobian(reverse, tracer, function, wanted, arguments)
+        return jacobian if is_tall.is_constant else layout.isolated(tracer, jacobian, {})
 
-    return flow.branch(m, is_tall, lambda: in_mode(False), lambda: in_mode(True), keeps_apart=False)
-
-
-def _hessian(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
-    return _jacobian(False, m, Wrapped(wanted._replace(kind="jacrev"), (function,)), wanted, arguments)
+    return flow.branch(tracer, is_tall, lambda: in_mode(False), lambda: in_mode(True), keeps_apart=False)
 
 
-def _hvp(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
-    m.require(0 in arguments, TypeError, "a Hessian-vector product takes the vector, and then the function's arguments")
+def _hessian(tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
+    return _jacobian(False, tracer, Wrapped(wanted._replace(kind="jacrev"), (function,)), wanted, arguments)
+
+
+def _hvp(tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
+    tracer.require(
+        0 in arguments, TypeError, "a Hessian-vector product takes the vector, and then the function's arguments"
+    )
     vector, *args = (value for key, value in arguments.items() if isinstance(key, int))
     arguments = keyed(args, {key: value for key, value in arguments.items() if isinstance(key, str)})
-    chosen = chosen_keys(m, function, wanted, arguments)
+    chosen = chosen_keys(tracer, function, wanted, arguments)
     primals = tuple_of(arguments[key] for key in chosen) if isinstance(wanted.by, tuple) else arguments[chosen[0]]
-    moving = {k: node for k, node in enumerate(layout.matched(m, layout.skeleton(m, primals), vector, "v")) if node}
+    moving = {
+        k: node for k, node in enumerate(layout.matched(tracer, layout.skeleton(tracer, primals), vector, "v")) if node
+    }
     gradient = Wrapped(wanted._replace(kind="grad"), (function,))
-    linear = Linearisation(m, gradient, arguments, chosen, ("hvp",), lambda _, x, __: (NONE, x), tuple(moving))
-    return layout.filled(m, layout.skeleton(m, primals), iter(linear.derivative(False, list(moving.values()))[1]))
+    linear = Linearisation(tracer, gradient, arguments, chosen, ("hvp",), lambda _, x, __: (NONE, x), tuple(moving))
+    return layout.filled(
+        tracer, layout.skeleton(tracer, primals), iter(linear.derivative(False, list(moving.values()))[1])
+    )
 
 
-def pushed_columns(m: Machine, f: Value, x: Value, columns: Value, /) -> Value:
+def pushed_columns(tracer: Tracer, f: Value, x: Value, columns: Value, /) -> Value:
     """`f(x)`, and its Jacobian times some columns. `x` and `f(x)` are arrays, and the last axis counts the columns."""
 
-    def directions(m: Machine, structure: Value, given: Value) -> Sequence[Node]:
-        count = arrays.operand(m, given).shape[-1]
+    def directions(tracer: Tracer, structure: Value, given: Value) -> Sequence[Node]:
+        count = arrays.operand(tracer, given).shape[-1]
         wide = Shaped(None, tuple(map(Scalar, (*_shapes(structure)[0], count))))
-        return [count, *layout.complete(m, wide, given, "the matrix of columns")]
+        return [count, *layout.complete(tracer, wide, given, "the matrix of columns")]
 
-    x, columns = arrays.as_array(m, x), arrays.as_array(m, columns)
-    m.require(x.element is REAL, TypeError, "the argument must be an array of floats")
+    x, columns = arrays.as_array(tracer, x), arrays.as_array(tracer, columns)
+    tracer.require(x.element is REAL, TypeError, "the argument must be an array of floats")
 
-    def outputs(m: Machine, result: Value, _: Mapping[Key, Value]) -> tuple[Value, Value]:
+    def outputs(tracer: Tracer, result: Value, _: Mapping[Key, Value]) -> tuple[Value, Value]:
         is_real = isinstance(result, Array) and result.element is REAL
-        m.require(is_real, TypeError, "the function must return an array of floats")
+        tracer.require(is_real, TypeError, "the function must return an array of floats")
         return result, result
 
-    linear = Linearisation(m, f, {0: x}, [0], ("columns",), outputs, lanes=Lanes(False, directions, columns))
+    linear = Linearisation(tracer, f, {0: x}, [0], ("columns",), outputs, lanes=Lanes(False, directions, columns))
     value, (node,) = linear.batched()
-    return tuple_of([value, all_of(m, Ref(m.new_buffer(node)), [*arrays.operand(m, value).shape, columns.shape[-1]])])
+    return tuple_of(
+        [value, all_of(tracer, Ref(tracer.new_buffer(node)), [*arrays.operand(tracer, value).shape, columns.shape[-1]])]
+    )
 
 
 TRANSFORMATIONS: dict[str, Callable[..., Value]] = {

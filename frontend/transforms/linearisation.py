@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from satgrad.frontend.arrays import zero_rank
 from satgrad.frontend.core import flow, mixed
 from satgrad.frontend.core.signatures import Key, call_with, find_keys, name_of
-from satgrad.frontend.core.tracer import EFFECTS, Machine, Thrown
+from satgrad.frontend.core.tracer import EFFECTS, Thrown, Tracer
 from satgrad.frontend.core.values import (
     ABSENT,
     NONE,
@@ -43,7 +43,7 @@ from satgrad.terms.support.registry import Transformation
 from satgrad.terms.types import EFFECT, Product, Type
 
 # From a function's result and its arguments: what to give back, and what to differentiate.
-Outputs = Callable[[Machine, Value, Mapping[Key, Value]], tuple[Value, Value]]
+Outputs = Callable[[Tracer, Value, Mapping[Key, Value]], tuple[Value, Value]]
 
 
 class Lanes(NamedTuple):
@@ -51,7 +51,7 @@ class Lanes(NamedTuple):
 
     reverse: bool
     # From the skeleton of the tangents or cotangents, and `detail`: the terms that `Batched` describes.
-    directions: Callable[[Machine, Value, Value], Sequence[Node]]
+    directions: Callable[[Tracer, Value, Value], Sequence[Node]]
     detail: Value = NONE
 
 
@@ -60,7 +60,7 @@ class Linearisation:
 
     def __init__(
         self,
-        m: Machine,
+        tracer: Tracer,
         function: Value,
         arguments: Mapping[Key, Value],
         chosen: Sequence[Key],
@@ -78,61 +78,64 @@ class Linearisation:
         origins: dict[Cell, Value] = {}
         spared = [key for key in arguments if key != 0 or not is_method or key in chosen]
         arguments = {
-            key: map_leaves(layout.isolated(m, x, origins), mixed.plain) if key in chosen else x
+            key: map_leaves(layout.isolated(tracer, x, origins), mixed.plain) if key in chosen else x
             for key, x in arguments.items()
         }
-        self.m, self.inputs = m, tuple_of(layout.skeleton(m, arguments[key]) for key in chosen)
+        self.tracer, self.inputs = tracer, tuple_of(layout.skeleton(tracer, arguments[key]) for key in chosen)
 
-        def body(m: Machine, values: Sequence[Value]) -> Value:
+        def body(tracer: Tracer, values: Sequence[Value]) -> Value:
             given = dict(zip(arguments, values[3:], strict=True))
-            if m.pending:
-                m.state.contents[m.pending] = values[2]
-            inputs = tuple_of(layout.skeleton(m, given[key]) for key in chosen if lanes)
-            reals = [leaf for key in chosen for leaf in layout.real_leaves(m, given[key])]
-            m.active = tuple(place_of(leaf) for k, leaf in enumerate(reals) if moving is None or k in moving)
-            m.is_differentiated = True
-            given |= {key: zero_rank.as_own(m, given[key]) for key in spared}
+            if tracer.pending:
+                tracer.state.contents[tracer.pending] = values[2]
+            inputs = tuple_of(layout.skeleton(tracer, given[key]) for key in chosen if lanes)
+            reals = [leaf for key in chosen for leaf in layout.real_leaves(tracer, given[key])]
+            tracer.active = tuple(place_of(leaf) for k, leaf in enumerate(reals) if moving is None or k in moving)
+            tracer.is_differentiated = True
+            given |= {key: zero_rank.as_own(tracer, given[key]) for key in spared}
             with _discarding_writes_to_arguments(
-                m, [values[0], *(given[key] for key in given if key not in spared)], given, spared, is_repeat
+                tracer, [values[0], *(given[key] for key in given if key not in spared)], given, spared, is_repeat
             ):
-                result = call_with(m, values[0], given).settled(m)
+                result = call_with(tracer, values[0], given).settled(tracer)
             # The class of a result would be one more thing that the loops compute. See Note [Mixed numbers].
-            kept, differentiated = outputs(m, map_leaves(result, mixed.plain_if_exact), given)
-            m.seeds = layout.real_leaves(m, differentiated := layout.isolated(m, differentiated, {}))
+            kept, differentiated = outputs(tracer, map_leaves(result, mixed.plain_if_exact), given)
+            tracer.seeds = layout.real_leaves(tracer, differentiated := layout.isolated(tracer, differentiated, {}))
             if lanes:
-                structure = layout.skeleton(m, differentiated) if lanes.reverse else inputs
-                m.seeds = [m.build.pack(lanes.directions(m, structure, values[1])), m.build.pack(m.seeds)]
-            return layout.isolated(m, kept, {}) if _must_be_copied(m, kept) else kept
+                structure = layout.skeleton(tracer, differentiated) if lanes.reverse else inputs
+                tracer.seeds = [
+                    tracer.build.pack(lanes.directions(tracer, structure, values[1])),
+                    tracer.build.pack(tracer.seeds),
+                ]
+            return layout.isolated(tracer, kept, {}) if _must_be_copied(tracer, kept) else kept
 
         # When a failed call is run again, a derivative gives back its fault as any callee does.
-        self.is_catching = m.context.is_rerun and bool(m.handlers)
-        fault = m.state.contents[m.pending] if self.is_catching and m.pending else NONE
-        with layout.identities_kept(m, origins):
-            self.call = Call(m, [function, lanes.detail if lanes else NONE, fault, *arguments.values()])
+        self.is_catching = tracer.context.is_rerun and bool(tracer.handlers)
+        fault = tracer.state.contents[tracer.pending] if self.is_catching and tracer.pending else NONE
+        with layout.identities_kept(tracer, origins):
+            self.call = Call(tracer, [function, lanes.detail if lanes else NONE, fault, *arguments.values()])
         self.call.origins = {
             copy: layout.cell_of(x) for copy, x in origins.items() if not isinstance(x, Array) or x.is_whole
         }
         key = purpose, tuple(arguments), tuple(chosen), moving, lanes and lanes.reverse, is_method, is_repeat
         self.lanes, self.summary = (
             lanes,
-            self.call.summary(key, name_of(function), handlers.catching(m, body) if self.is_catching else body),
+            self.call.summary(key, name_of(function), handlers.catching(tracer, body) if self.is_catching else body),
         )
         self.arguments = self.call.arguments(self.summary.ambients, self.call.is_recursive)
         self._refuse_written_aliases({cell: layout.cell_of(origin) for cell, origin in origins.items()})
-        if self.is_catching and (not m.caller or next(leaves(self.summary.outputs)) is ABSENT):
+        if self.is_catching and (not tracer.caller or next(leaves(self.summary.outputs)) is ABSENT):
             self.value()  # Nothing will read the derivative.
             raise Thrown
 
     def _result(self, outcome: Value) -> Value:
-        return handlers.outcome_of(self.m, outcome) if self.is_catching else outcome
+        return handlers.outcome_of(self.tracer, outcome) if self.is_catching else outcome
 
     def _refuse_written_aliases(self, origins: Mapping[Cell, Cell]) -> None:
-        m, call = self.m, self.call
+        tracer, call = self.tracer, self.call
         for inner in self.summary.written:
             written = call.outer.get(inner, inner)
             origin = origins.get(written, written)
-            same = {origin, *m.state.partners(origin)}
-            m.written[origin] = None
+            same = {origin, *tracer.state.partners(origin)}
+            tracer.written[origin] = None
             for other in (*call.inner, *self.summary.ambients):
                 if (
                     other is not written
@@ -140,14 +143,14 @@ class Linearisation:
                     and (written in origins or other in origins)
                 ):
                     cause = "the function writes into an array or object that it is given twice, and differentiated by"
-                    raise m.refuse(cause, "pass a copy as one of the two")
+                    raise tracer.refuse(cause, "pass a copy as one of the two")
 
     def value(self) -> Value:
         return self._result(called(self.call, self.summary, self.arguments))
 
     def foreseen(self) -> Value:
         outcome = called(self.call, self.summary, self.arguments, is_foreseen=True)
-        return iteration.all_items(self.m, outcome)[0] if self.is_catching else outcome
+        return iteration.all_items(self.tracer, outcome)[0] if self.is_catching else outcome
 
     def callee(self, reverse: bool, transposes: bool = False) -> Derivative:
         function = self._returning(1) if self.lanes else self.summary.function
@@ -157,7 +160,7 @@ class Linearisation:
         """The function, with some of (directions, seeds) after its outputs."""
         function = self.summary.function
         effect, outputs, last = function.result.args
-        result = self.m.build.pack([effect, outputs, *(last.args[part] for part in parts)])
+        result = self.tracer.build.pack([effect, outputs, *(last.args[part] for part in parts)])
         return Function(function.name, function.parameters, result)
 
     def batched(self) -> tuple[Value, list[Node]]:
@@ -169,7 +172,7 @@ class Linearisation:
         wide = Product(tuple(map(wide_type, seed_types(self.callee(reverse), of_result=not reverse))))
         type = Product((EFFECT, function.result.args[1].type, wide))
         node = self.call.emit(Batched(function, reverse, self.summary.active), self.arguments, type)
-        return self._result(self.call.finish(self.summary, node)), derivatives_of(self.m, node)
+        return self._result(self.call.finish(self.summary, node)), derivatives_of(self.tracer, node)
 
     def derivative(
         self, reverse: bool, seeds: Sequence[Node], transposes: bool = False, makes_writes: bool = True
@@ -179,50 +182,52 @@ class Linearisation:
             self.value()
         at_once = reverse and not transposes and all(seed.is_constant for seed in seeds)
         callee = replace(self.callee(reverse, transposes), at_once=at_once)
-        node = call_derivative(self.m, callee, self.arguments, seeds)
-        return self._result(self.call.finish(self.summary, node, makes_writes)), derivatives_of(self.m, node)
+        node = call_derivative(self.tracer, callee, self.arguments, seeds)
+        return self._result(self.call.finish(self.summary, node, makes_writes)), derivatives_of(self.tracer, node)
 
 
 @contextlib.contextmanager
 def _discarding_writes_to_arguments(
-    m: Machine, own: Sequence[Value], given: Mapping[Key, Value], spared: Sequence[Key], is_repeat: bool
+    tracer: Tracer, own: Sequence[Value], given: Mapping[Key, Value], spared: Sequence[Key], is_repeat: bool
 ) -> Iterator[None]:
     """Around the call of a function whose `own` values keep its writes. See Note [Writes under a derivative]."""
-    position, outside = m.build.position, list(m.state.contents)
-    owned, cells = m.state.reachable(own), m.state.reachable(given[key] for key in spared)
-    cells += [partner for cell in cells for partner in m.state.partners(cell)]
-    m.discarded = {cell for cell in cells if not cell.is_stream}
+    position, outside = tracer.build.position, list(tracer.state.contents)
+    owned, cells = tracer.state.reachable(own), tracer.state.reachable(given[key] for key in spared)
+    cells += [partner for cell in cells for partner in tracer.state.partners(cell)]
+    tracer.discarded = {cell for cell in cells if not cell.is_stream}
     try:
         yield
     finally:
         if is_repeat:
-            m.discarded |= {cell for cell in m.changed if not cell.is_stream}
-    if is_repeat or not (lost := m.discarded & m.changed):
+            tracer.discarded |= {cell for cell in tracer.changed if not cell.is_stream}
+    if is_repeat or not (lost := tracer.discarded & tracer.changed):
         return
-    if lost.intersection((*owned, *m.looked_up)):
+    if lost.intersection((*owned, *tracer.looked_up)):
         cause = "the function writes into an argument that is also in its `self`, its captures or a global"
         raise UnsupportedError(f"{cause}, and a derivative leaves its arguments untouched", "pass a copy", position)
-    stored = (m.state.contents[cell] for cell in outside if cell in m.changed and cell not in m.discarded)
-    if lost.intersection(m.state.reachable(stored)):
+    stored = (
+        tracer.state.contents[cell] for cell in outside if cell in tracer.changed and cell not in tracer.discarded
+    )
+    if lost.intersection(tracer.state.reachable(stored)):
         cause = "the function stores an argument that it also changes, and a derivative leaves its arguments untouched"
         raise UnsupportedError(cause, "store a copy", position)
 
 
-def _must_be_copied(m: Machine, result: Value) -> bool:
+def _must_be_copied(tracer: Tracer, result: Value) -> bool:
     """Whether it shows a discarded write, or has alternatives, which must match those of its tangent."""
-    cells = m.state.reachable([result])
-    values = (result, *(m.state.contents[cell] for cell in cells if cell.type is None))
+    cells = tracer.state.reachable([result])
+    values = (result, *(tracer.state.contents[cell] for cell in cells if cell.type is None))
     has_alternatives = any(isinstance(part, Union) for value in values for part in nested(value))
-    return has_alternatives or any(cell in m.discarded and cell in m.changed for cell in cells)
+    return has_alternatives or any(cell in tracer.discarded and cell in tracer.changed for cell in cells)
 
 
 def called(call: Call, summary: Summary, arguments: Sequence[Node], is_foreseen: bool = False) -> Value:
     """A call that is only foreseen has no effects. It serves to tell shapes, so that little or none of it ever runs."""
-    m, function, before = call.m, summary.function, call.m.version(EFFECTS)
+    tracer, function, before = call.tracer, summary.function, call.tracer.version(EFFECTS)
     node = call.emit(function, arguments, function.result.type)
     result = call.finish(summary, node, makes_writes=not is_foreseen or not summary.returns)
     if is_foreseen:
-        m.layer.versions[EFFECTS] = before
+        tracer.layer.versions[EFFECTS] = before
     return result
 
 
@@ -233,48 +238,48 @@ def seed_types(derivative: Derivative, of_result: bool) -> tuple[Type, ...]:
     return tuple(function.type_at(place) for place in derivative.active)
 
 
-def call_derivative(m: Machine, derivative: Derivative, arguments: Sequence[Node], seeds: Sequence[Node]) -> Node:
-    function, build = derivative.function, m.build
+def call_derivative(tracer: Tracer, derivative: Derivative, arguments: Sequence[Node], seeds: Sequence[Node]) -> Node:
+    function, build = derivative.function, tracer.build
     type = Product((EFFECT, function.result.args[1].type, Product(seed_types(derivative, not derivative.reverse))))
-    given = [m.version(EFFECTS) if argument.type is EFFECT else argument for argument in arguments]
-    node = build.node("call", (*given, build.pack(seeds)), type, derivative, m.layer.region)
-    m.layer.versions[EFFECTS] = build.field(node, 0)
+    given = [tracer.version(EFFECTS) if argument.type is EFFECT else argument for argument in arguments]
+    node = build.node("call", (*given, build.pack(seeds)), type, derivative, tracer.layer.region)
+    tracer.layer.versions[EFFECTS] = build.field(node, 0)
     return node
 
 
-def derivatives_of(m: Machine, call: Node) -> list[Node]:
+def derivatives_of(tracer: Tracer, call: Node) -> list[Node]:
     assert isinstance(call.type, Product) and isinstance(call.type.items[2], Product)
-    return [m.build.field(call, 2, index) for index in range(len(call.type.items[2].items))]
+    return [tracer.build.field(call, 2, index) for index in range(len(call.type.items[2].items))]
 
 
-def require_tangent(m: Machine, argument: Value, key: Key) -> None:
+def require_tangent(tracer: Tracer, argument: Value, key: Key) -> None:
     def check(value: Value) -> None:
-        contents = m.contents(objects.usable(m, value))
+        contents = tracer.contents(objects.usable(tracer, value))
         for part in contents.parts if isinstance(contents, Tuple | Record | Union) else ():
             check(part)
 
     check(argument)
-    if not layout.real_values(m, argument):
+    if not layout.real_values(tracer, argument):
         kind = objects.class_of(argument).__name__
         remedy = "pass a float (`1.0`, not `1`) or an array of floats (`.astype(float)`), or leave it out"
         cause = f"argument {key!r} (of type {kind}) holds no float, so it has no gradient"
-        raise TypeError(f"{m.build.position}: {cause}; {remedy}")
+        raise TypeError(f"{tracer.build.position}: {cause}; {remedy}")
 
 
-def chosen_keys(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> list[Key]:
+def chosen_keys(tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> list[Key]:
     """The arguments that a transformation differentiates by."""
     chosen = find_keys(function, wanted.by if isinstance(wanted.by, tuple) else (wanted.by,), arguments)
     for key in chosen:
-        require_tangent(m, arguments[key], key)
+        require_tangent(tracer, arguments[key], key)
     return chosen
 
 
-def with_aux(m: Machine, result: Value, has_aux: bool) -> Sequence[Value]:
+def with_aux(tracer: Tracer, result: Value, has_aux: bool) -> Sequence[Value]:
     """What is to be differentiated of a result, and what is only passed on."""
 
     def pair(value: Value) -> Value:
-        is_pair = isinstance(items := m.contents(value), Tuple) and len(items.parts) == 2
-        m.require(is_pair, TypeError, "with has_aux=True the function must return a pair: (value, aux)")
-        return tuple_of(iteration.all_items(m, value))
+        is_pair = isinstance(items := tracer.contents(value), Tuple) and len(items.parts) == 2
+        tracer.require(is_pair, TypeError, "with has_aux=True the function must return a pair: (value, aux)")
+        return tuple_of(iteration.all_items(tracer, value))
 
-    return iteration.all_items(m, flow.each(m, pair, result)) if has_aux else (result, NONE)
+    return iteration.all_items(tracer, flow.each(tracer, pair, result)) if has_aux else (result, NONE)

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 
 from satgrad.frontend.core.signatures import Key, call_with, name_of
-from satgrad.frontend.core.tracer import Machine, Unreachable
+from satgrad.frontend.core.tracer import Tracer, Unreachable
 from satgrad.frontend.core.values import NONE, Bound, Native, Scalar, Static, Value, node_of, tuple_of
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import containers
@@ -18,31 +18,31 @@ from satgrad.terms.support.registry import DEFINITIONS, Transformation
 from satgrad.terms.types import REAL
 
 
-def _require_convergence(m: Machine, call: Static, has_converged: Value) -> Value:
+def _require_convergence(tracer: Tracer, call: Static, has_converged: Value) -> Value:
     message = f"{call.obj}: the solver has not converged, so its derivative would be wrong"
     remedy = "tighten its tolerance, or let it take more steps"
-    m.check(node_of(has_converged), Fault(ArithmeticError, ((f"{message}; {remedy}",),), call.obj), ())
+    tracer.check(node_of(has_converged), Fault(ArithmeticError, ((f"{message}; {remedy}",),), call.obj), ())
     return NONE
 
 
 _CHECK = Native("require convergence", _require_convergence)
 
 
-def implicit(m: Machine, solver: Value, _: Transformation, arguments: dict[Key, Value], *others: Value) -> Value:
-    (residual, like, address), position = others, m.build.position
+def implicit(tracer: Tracer, solver: Value, _: Transformation, arguments: dict[Key, Value], *others: Value) -> Value:
+    (residual, like, address), position = others, tracer.build.position
     args = tuple_of(value for key, value in arguments.items() if isinstance(key, int))
     keywords = {key: value for key, value in arguments.items() if isinstance(key, str)}
     try:
-        x = call_with(m, solver, arguments).settled(m)
+        x = call_with(tracer, solver, arguments).settled(tracer)
     except UnsupportedError:
         if address == NONE:
             raise
-        m.build.position, given = position, tuple_of([args, containers.new_dict(m, keywords)])
-        rank = 1 if like != NONE else _rank(m, residual, arguments)
+        tracer.build.position, given = position, tuple_of([args, containers.new_dict(tracer, keywords)])
+        rank = 1 if like != NONE else _rank(tracer, residual, arguments)
         wanted = f"an array with {rank} axes" if rank else "a number"
         message = f"the residual suggests that the solver gives {wanted}; say what it gives, with `like=`"
-        x = callbacks.call_with_arrays(m, node_of(address), given, rank, lambda: TypeError(message))
-        x = x if like == NONE else conventions.unravel(m, like, x)
+        x = callbacks.call_with_arrays(tracer, node_of(address), given, rank, lambda: TypeError(message))
+        x = x if like == NONE else conventions.unravel(tracer, like, x)
 
     before: Sequence[Value] = ()
     if isinstance(residual, Bound):  # What it was given beforehand may have a derivative too.
@@ -50,23 +50,25 @@ def implicit(m: Machine, solver: Value, _: Transformation, arguments: dict[Key, 
         keywords = dict(zip(residual.tag, residual.parts[count:], strict=True)) | keywords
         residual, *before = residual.parts[:count]
     check = Bound((), (Static(_CHECK), Static(position)))
-    as_root = m.context.lookup(m, DEFINITIONS, "implicit")
-    root: Value = m.call(as_root, x, residual, tuple_of(before), args, containers.new_dict(m, keywords), check)
+    as_root = tracer.context.lookup(tracer, DEFINITIONS, "implicit")
+    root: Value = tracer.call(
+        as_root, x, residual, tuple_of(before), args, containers.new_dict(tracer, keywords), check
+    )
     return root
 
 
-def _rank(m: Machine, residual: Value, arguments: dict[Key, Value]) -> int:
+def _rank(tracer: Tracer, residual: Value, arguments: dict[Key, Value]) -> int:
     """That of the solution, as the residual shows it when it is given a number."""
 
-    def body(m: Machine, values: Sequence[Value]) -> Value:
-        at_number = Bound((), (values[0], Scalar(m.build.zero(REAL), python=False)))
-        return call_with(m, at_number, dict(zip(arguments, values[1:], strict=True))).settled(m)
+    def body(tracer: Tracer, values: Sequence[Value]) -> Value:
+        at_number = Bound((), (values[0], Scalar(tracer.build.zero(REAL), python=False)))
+        return call_with(tracer, at_number, dict(zip(arguments, values[1:], strict=True))).settled(tracer)
 
-    call, position = Call(m, [residual, *arguments.values()]), m.build.position
+    call, position = Call(tracer, [residual, *arguments.values()]), tracer.build.position
     with contextlib.suppress(UnsupportedError, Unreachable):
         summary = call.summary(("rank", tuple(arguments)), name_of(residual), body)
         if summary.returns:
             result = called(call, summary, call.arguments(summary.ambients, False), is_foreseen=True)
             return len(result.shape) if isinstance(result, Array) else 0 if isinstance(result, Scalar) else 1
-    m.build.position = position
+    tracer.build.position = position
     return 1

@@ -9,13 +9,14 @@ from satgrad.frontend.arrays import arrays, dynamic_lists
 from satgrad.frontend.boundary import list_boundary
 from satgrad.frontend.boundary.list_boundary import Listed
 from satgrad.frontend.core import flow
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
     UNBOUND,
     Cell,
     Closure,
     Compound,
+    DynamicList,
     Object,
     Record,
     Ref,
@@ -24,7 +25,6 @@ from satgrad.frontend.core.values import (
     Tuple,
     Union,
     Value,
-    Vector,
     Wrapped,
     leaves,
     node_of,
@@ -43,12 +43,12 @@ class Shaped(Compound):
     """Stands for a real array in a skeleton. Its tag is its narrow class, and its parts are the shape."""
 
 
-def _held(m: Machine, value: Value) -> Value:
+def _held(tracer: Tracer, value: Value) -> Value:
     """What an object or a captured variable holds."""
     return (
-        m.state.contents[value.cell]
+        tracer.state.contents[value.cell]
         if isinstance(value, Ref)
-        else m.contents(value)
+        else tracer.contents(value)
         if isinstance(value, Object)
         else value
     )
@@ -69,21 +69,21 @@ def _with_pieces(value: Value, pieces: Sequence[Value]) -> Value:
     return value.with_parts([*pieces, *value.parts[len(pieces) :]])
 
 
-def _real_buffers(value: Array | Vector) -> list[Cell]:
+def _real_buffers(value: Array | DynamicList) -> list[Cell]:
     cells = [value.cell] if isinstance(value, Array) else [part.cell for part in value.parts if isinstance(part, Ref)]
     return [cell for cell in cells if cell.type and is_real(cell.type)]
 
 
-def type_of(m: Machine, value: Value, path: tuple[Value, ...] = ()) -> Tree:
+def type_of(tracer: Tracer, value: Value, path: tuple[Value, ...] = ()) -> Tree:
     if isinstance(value, Object | Ref):
-        return ("discrete",) if value in path else type_of(m, _held(m, value), (*path, value))
+        return ("discrete",) if value in path else type_of(tracer, _held(tracer, value), (*path, value))
     if isinstance(value, Wrapped):  # It has its function's captures.
-        return type_of(m, value.parts[0], path)
+        return type_of(tracer, value.parts[0], path)
     if isinstance(value, Scalar):
         return ("real_number",) if value.node.type is REAL else ("discrete",)
-    if isinstance(value, Array | Vector):
+    if isinstance(value, Array | DynamicList):
         return ("real_array",) if _real_buffers(value) else ("discrete",)
-    types = [type_of(m, piece, path) for piece in _pieces(value)]
+    types = [type_of(tracer, piece, path) for piece in _pieces(value)]
     if not isinstance(value, Tuple | Record):
         return ("alternatives" if isinstance(value, Union) else "captures", types) if types else ("discrete",)
     cls = objects.class_of(value)
@@ -92,19 +92,19 @@ def type_of(m: Machine, value: Value, path: tuple[Value, ...] = ()) -> Tree:
     return "custom" if cls in TANGENT_CLASSES else "fields", types
 
 
-def _tangent_type(m: Machine, value: Value) -> Tree:
-    return m.context.ask(("tangent_type", type_of(m, value)))
+def _tangent_type(tracer: Tracer, value: Value) -> Tree:
+    return tracer.context.ask(("tangent_type", type_of(tracer, value)))
 
 
-def _as_tangent(m: Machine, value: Value, type: Tree, leaf: Leaf) -> Value:
+def _as_tangent(tracer: Tracer, value: Value, type: Tree, leaf: Leaf) -> Value:
     """A value with its tangent's structure, and with something made of each of its real leaves."""
     if type == ("nothing",):
         return NONE
     if isinstance(value, Object | Ref | Wrapped):
-        return _as_tangent(m, value.parts[0] if isinstance(value, Wrapped) else _held(m, value), type, leaf)
+        return _as_tangent(tracer, value.parts[0] if isinstance(value, Wrapped) else _held(tracer, value), type, leaf)
     if len(type) == 1:
         return leaf(value)
-    pieces = [_as_tangent(m, piece, t, leaf) for piece, t in zip(_pieces(value), type[1], strict=True)]
+    pieces = [_as_tangent(tracer, piece, t, leaf) for piece, t in zip(_pieces(value), type[1], strict=True)]
     if isinstance(value, Closure):
         return Record.of(dict, dict(zip(value.tag[1], pieces, strict=True)))
     if type[0] != "accessed":
@@ -115,7 +115,7 @@ def _as_tangent(m: Machine, value: Value, type: Tree, leaf: Leaf) -> Value:
     items = dict(zip(value.tag[1] if isinstance(value, Record) else owner._fields, pieces, strict=True))  # type: ignore[attr-defined]
     for name in (name for name, piece in items.items() if name not in accessors and piece != NONE):
         cause = f"the tangent type of `{owner.__name__}` has no accessor for its field `{name}`"
-        raise m.refuse(cause, "add it to `fields=`, or mark the field with `NoDerivative`")
+        raise tracer.refuse(cause, "add it to `fields=`, or mark the field with `NoDerivative`")
     fields = {accessor: items.get(name, NONE) for name, accessor in accessors.items()}
     if issubclass(cls, tuple):
         return Tuple(cls, tuple(fields[name] for name in cls._fields))  # type: ignore[attr-defined]
@@ -123,86 +123,93 @@ def _as_tangent(m: Machine, value: Value, type: Tree, leaf: Leaf) -> Value:
 
 
 def numbers_in(structure: Value) -> Iterator[Value]:
-    if isinstance(structure, Scalar | Array | Vector | Shaped | Listed):
+    if isinstance(structure, Scalar | Array | DynamicList | Shaped | Listed):
         yield structure
     for piece in _pieces(structure):
         yield from numbers_in(piece)
 
 
-def real_values(m: Machine, value: Value) -> list[Value]:
+def real_values(tracer: Tracer, value: Value) -> list[Value]:
     """The numbers and arrays in a value that have tangents, in the order of its tangent."""
-    return list(numbers_in(_as_tangent(m, value, _tangent_type(m, value), lambda leaf: leaf)))
+    return list(numbers_in(_as_tangent(tracer, value, _tangent_type(tracer, value), lambda leaf: leaf)))
 
 
-def real_leaves(m: Machine, value: Value) -> list[Node]:
+def real_leaves(tracer: Tracer, value: Value) -> list[Node]:
     """Their terms. The value must be isolated."""
-    return [node for leaf in real_values(m, value) for node in _terms(m, leaf)]
+    return [node for leaf in real_values(tracer, value) for node in _terms(tracer, leaf)]
 
 
-def _terms(m: Machine, leaf: Value) -> list[Node]:
-    return list(map(m.version, _real_buffers(leaf))) if isinstance(leaf, Array | Vector) else [node_of(leaf)]
+def _terms(tracer: Tracer, leaf: Value) -> list[Node]:
+    return list(map(tracer.version, _real_buffers(leaf))) if isinstance(leaf, Array | DynamicList) else [node_of(leaf)]
 
 
-def skeleton(m: Machine, value: Value) -> Value:
+def skeleton(tracer: Tracer, value: Value) -> Value:
     """The structure of a value's tangent, which nothing can change later."""
 
     def outline(leaf: Value) -> Value:
-        if isinstance(leaf, Vector):
-            return list_boundary.skeleton(m, leaf, skeleton)
+        if isinstance(leaf, DynamicList):
+            return list_boundary.skeleton(tracer, leaf, skeleton)
         if isinstance(leaf, Array):
             return Shaped(leaf.cell.narrow, tuple(map(Scalar, leaf.shape)))
         assert isinstance(leaf, Scalar)
-        return leaf.with_node(m.build.zero(REAL))
+        return leaf.with_node(tracer.build.zero(REAL))
 
-    return _as_tangent(m, value, _tangent_type(m, value), outline)
+    return _as_tangent(tracer, value, _tangent_type(tracer, value), outline)
 
 
-def rebuilt(m: Machine, value: Value, leaf: Leaf, origins: dict[Cell, Value], path: tuple[Value, ...] = ()) -> Value:
+def rebuilt(
+    tracer: Tracer, value: Value, leaf: Leaf, origins: dict[Cell, Value], path: tuple[Value, ...] = ()
+) -> Value:
     """A value with new containers and new leaves. `origins` learns where each container came from."""
     if isinstance(value, Object | Ref):
-        if value in path or _held(m, value) == UNBOUND:
+        if value in path or _held(tracer, value) == UNBOUND:
             return value
-        cell = m.new_cell(rebuilt(m, _held(m, value), leaf, origins, (*path, value)))
+        cell = tracer.new_cell(rebuilt(tracer, _held(tracer, value), leaf, origins, (*path, value)))
         origins[cell] = value
-        return m.object_in(cell, value.tag) if isinstance(value, Object) else Ref(cell)
+        return tracer.object_in(cell, value.tag) if isinstance(value, Object) else Ref(cell)
     if not isinstance(value, Tuple | Record | Union | Closure | Wrapped):
-        return dynamic_lists.rebuilt(m, value, leaf) if isinstance(value, Vector) else leaf(value)
-    pieces = [rebuilt(m, piece, leaf, origins, path) for piece in _pieces(value)]
+        return dynamic_lists.rebuilt(tracer, value, leaf) if isinstance(value, DynamicList) else leaf(value)
+    pieces = [rebuilt(tracer, piece, leaf, origins, path) for piece in _pieces(value)]
     return _with_pieces(value, pieces)
 
 
-def isolated(m: Machine, value: Value, origins: dict[Cell, Value]) -> Value:
+def isolated(tracer: Tracer, value: Value, origins: dict[Cell, Value]) -> Value:
     """An equal value that shares nothing, and whose arrays are whole buffers."""
 
     def leaf(value: Value) -> Value:
         if not isinstance(value, Array):
             return value
         if value.is_whole:
-            fresh = all_of(m, Ref(m.new_buffer(m.version(value.cell), value.cell.narrow)), value.shape, value.is_dense)
+            fresh = all_of(
+                tracer,
+                Ref(tracer.new_buffer(tracer.version(value.cell), value.cell.narrow)),
+                value.shape,
+                value.is_dense,
+            )
         else:
-            fresh = arrays.materialise(m, arrays.operand(m, value))
+            fresh = arrays.materialise(tracer, arrays.operand(tracer, value))
         origins[fresh.cell] = value
         return fresh
 
     # Once they are whole, the alternatives that were different views of one rank are of one kind.
-    return flow.collapsed(m, rebuilt(m, value, leaf, origins))
+    return flow.collapsed(tracer, rebuilt(tracer, value, leaf, origins))
 
 
 @contextlib.contextmanager
-def identities_kept(m: Machine, origins: Mapping[Cell, Value]) -> Iterator[None]:
+def identities_kept(tracer: Tracer, origins: Mapping[Cell, Value]) -> Iterator[None]:
     """Meanwhile, `is` takes each object that `isolated` copied for its original, and so for its other copies."""
-    aliases, links = m.state.aliases, dict[tuple[Cell, Cell], Node]()
+    aliases, links = tracer.state.aliases, dict[tuple[Cell, Cell], Node]()
     copies: dict[Cell, list[Cell]] = {}
     for copy, origin in origins.items():
         if isinstance(origin, Object):
-            for cell, flag in {origin.cell: m.build.constant(True), **m.state.partners(origin.cell)}.items():
+            for cell, flag in {origin.cell: tracer.build.constant(True), **tracer.state.partners(origin.cell)}.items():
                 links |= {(other, copy): flag for other in (cell, *copies.get(cell, ()))}
             copies.setdefault(origin.cell, []).append(copy)
-    m.state.aliases = aliases | links
+    tracer.state.aliases = aliases | links
     try:
         yield
     finally:
-        m.state.aliases = aliases
+        tracer.state.aliases = aliases
 
 
 def cell_of(value: Value) -> Cell:
@@ -210,62 +217,72 @@ def cell_of(value: Value) -> Cell:
     return value.cell
 
 
-def filled(m: Machine, structure: Value, nodes: Iterator[Node]) -> Value:
+def filled(tracer: Tracer, structure: Value, nodes: Iterator[Node]) -> Value:
     """The tangent that has a skeleton, from one term for each of its leaves."""
 
     def leaf(part: Value) -> Value:
         if isinstance(part, Listed):
-            return list_boundary.filled(m, part, leaf(part.parts[0]))
+            return list_boundary.filled(tracer, part, leaf(part.parts[0]))
         if isinstance(part, Shaped):
-            return all_of(m, Ref(m.new_buffer(next(nodes), part.tag)), [node_of(length) for length in part.parts])
+            return all_of(
+                tracer, Ref(tracer.new_buffer(next(nodes), part.tag)), [node_of(length) for length in part.parts]
+            )
         assert isinstance(part, Scalar)
         return part.with_node(next(nodes))
 
-    return mapped(m, structure, leaf)
+    return mapped(tracer, structure, leaf)
 
 
-def mapped(m: Machine, structure: Value, leaf: Leaf) -> Value:
+def mapped(tracer: Tracer, structure: Value, leaf: Leaf) -> Value:
     """The containers of a skeleton, around something made of each of its leaves."""
     if isinstance(structure, Tuple | Record | Union):
-        return _assembled(m, structure, [mapped(m, piece, leaf) for piece in _pieces(structure)])
+        return _assembled(tracer, structure, [mapped(tracer, piece, leaf) for piece in _pieces(structure)])
     return leaf(structure) if isinstance(structure, Scalar | Shaped | Listed) else NONE
 
 
-def require_fixed(m: Machine, structure: Value, role: str) -> None:
+def require_fixed(tracer: Tracer, structure: Value, role: str) -> None:
     if isinstance(structure, Union):
-        raise m.refuse(f"the structure of {role} depends on the path taken", "give it one structure on every path")
+        raise tracer.refuse(f"the structure of {role} depends on the path taken", "give it one structure on every path")
     for piece in _pieces(structure):
-        require_fixed(m, piece, role)
+        require_fixed(tracer, piece, role)
 
 
-def _assembled(m: Machine, model: Value, pieces: Sequence[Value]) -> Value:
+def _assembled(tracer: Tracer, model: Value, pieces: Sequence[Value]) -> Value:
     contents, owner = _with_pieces(model, pieces), objects.class_of(model)
-    return contents if isinstance(model, Union) or issubclass(owner, tuple) else m.new_object(owner, contents)
+    return contents if isinstance(model, Union) or issubclass(owner, tuple) else tracer.new_object(owner, contents)
 
 
-def evaluate(m: Machine, tree: Tree, arguments: Sequence[Value]) -> Value:
+def evaluate(tracer: Tracer, tree: Tree, arguments: Sequence[Value]) -> Value:
     """The value that an answer about tangents describes."""
     match tree:
         case "argument", int(index):
             return arguments[index]
         case "piece", whole, int(index):
-            return _pieces(m.contents(evaluate(m, whole, arguments)))[index]
+            return _pieces(tracer.contents(evaluate(tracer, whole, arguments)))[index]
         case "assembled", model, pieces:
-            return _assembled(m, m.contents(evaluate(m, model, arguments)), [evaluate(m, p, arguments) for p in pieces])
+            return _assembled(
+                tracer,
+                tracer.contents(evaluate(tracer, model, arguments)),
+                [evaluate(tracer, p, arguments) for p in pieces],
+            )
         case "zero_like", model:
-            like = evaluate(m, model, arguments)
+            like = evaluate(tracer, model, arguments)
             shape = [node_of(length) for length in leaves(like)] if isinstance(like, Shaped | Listed) else None
-            return filled(m, like, iter([m.version(m.allocate(REAL, shape, "full")) if shape else m.build.zero(REAL)]))
+            return filled(
+                tracer,
+                like,
+                iter([tracer.version(tracer.allocate(REAL, shape, "full")) if shape else tracer.build.zero(REAL)]),
+            )
         case (("plus" | "times") as op, a, b):
-            operands = evaluate(m, a, arguments), evaluate(m, b, arguments)
-            numbers = (arrays.as_array(m, x) if isinstance(x, Object) else x for x in operands)
-            result = operators.apply(m, "add" if op == "plus" else "mul", *numbers).settled(m)
-            return m.call(Static(list), result) if isinstance(operands[1], Object) else result
+            operands = evaluate(tracer, a, arguments), evaluate(tracer, b, arguments)
+            numbers = (arrays.as_array(tracer, x) if isinstance(x, Object) else x for x in operands)
+            result = operators.apply(tracer, "add" if op == "plus" else "mul", *numbers).settled(tracer)
+            return tracer.call(Static(list), result) if isinstance(operands[1], Object) else result
     return NONE
 
 
-def zero(m: Machine, structure: Value) -> Value:
-    return evaluate(m, m.context.ask(("zero_of", _layout(structure), ("argument", 0))), [structure])
+def zero(tracer: Tracer, structure: Value) -> Value:
+    return evaluate(tracer, tracer.context.ask(("zero_of", _layout(structure), ("argument", 0))), [structure])
 
 
 def _layout(structure: Value) -> Tree:
@@ -276,63 +293,65 @@ def _layout(structure: Value) -> Tree:
     return ("nothing",) if structure == NONE else ("alternatives" if isinstance(structure, Union) else "fields", pieces)
 
 
-def combined(m: Machine, operation: str, first: Value, tangent: Value) -> Value:
+def combined(tracer: Tracer, operation: str, first: Value, tangent: Value) -> Value:
     """`sum_of` two tangents, or `multiple_of` one by a number."""
-    structure = skeleton(m, tangent)
+    structure = skeleton(tracer, tangent)
     if operation == "sum_of":
-        first = filled(m, structure, iter(complete(m, structure, first, "the first tangent")))
-    tangent = filled(m, structure, iter(complete(m, structure, tangent, "the tangent")))
+        first = filled(tracer, structure, iter(complete(tracer, structure, first, "the first tangent")))
+    tangent = filled(tracer, structure, iter(complete(tracer, structure, tangent, "the tangent")))
     return evaluate(
-        m, m.context.ask((operation, _layout(structure), ("argument", 0), ("argument", 1))), [first, tangent]
+        tracer, tracer.context.ask((operation, _layout(structure), ("argument", 0), ("argument", 1))), [first, tangent]
     )
 
 
-def complete(m: Machine, structure: Value, given: Value, path: str) -> list[Node]:
+def complete(tracer: Tracer, structure: Value, given: Value, path: str) -> list[Node]:
     """The term that a given tangent has for each leaf of a skeleton."""
-    nodes = matched(m, structure, given, path)
-    zeros = [] if all(nodes) else list(_numbers_of(m, zero(m, structure)))
+    nodes = matched(tracer, structure, given, path)
+    zeros = [] if all(nodes) else list(_numbers_of(tracer, zero(tracer, structure)))
     return [node or zeros[index] for index, node in enumerate(nodes)]
 
 
-def _numbers_of(m: Machine, tangent: Value) -> Iterator[Node]:
-    tangent = m.contents(tangent)
-    if isinstance(tangent, Scalar | Array | Vector):
-        yield from _terms(m, tangent)
+def _numbers_of(tracer: Tracer, tangent: Value) -> Iterator[Node]:
+    tangent = tracer.contents(tangent)
+    if isinstance(tangent, Scalar | Array | DynamicList):
+        yield from _terms(tracer, tangent)
     for piece in _pieces(tangent):
-        yield from _numbers_of(m, piece)
+        yield from _numbers_of(tracer, piece)
 
 
-def matched(m: Machine, structure: Value, given: Value, path: str) -> list[Node | None]:
+def matched(tracer: Tracer, structure: Value, given: Value, path: str) -> list[Node | None]:
     """As `complete`, but with None where the tangent has None."""
     if given == NONE:
         return [None for _ in numbers_in(structure)]
-    structure, given = list_boundary.aligned(m, structure, given.settled(m))
-    contents = m.contents(objects.usable(m, given))
+    structure, given = list_boundary.aligned(tracer, structure, given.settled(tracer))
+    contents = tracer.contents(objects.usable(tracer, given))
     if isinstance(contents, Union):
-        contents = given = flow.each(m, lambda x: filled(m, structure, iter(complete(m, structure, x, path))), given)
-        contents = m.contents(contents)
+        contents = given = flow.each(
+            tracer, lambda x: filled(tracer, structure, iter(complete(tracer, structure, x, path))), given
+        )
+        contents = tracer.contents(contents)
     if isinstance(structure, Union):
-        require_fixed(m, structure, path)
+        require_fixed(tracer, structure, path)
     if isinstance(structure, Tuple | Record):
         keys = structure.tag[1] if isinstance(structure, Record) else range(len(structure.parts))
         items = contents.items if isinstance(contents, Record) else dict(enumerate(_pieces(contents)))
         if not isinstance(contents, Tuple | Record) or items.keys() != set(keys):
-            raise m.throw(TypeError, f"{path} must have the entries {list(keys)}, as its primal has")
+            raise tracer.throw(TypeError, f"{path} must have the entries {list(keys)}, as its primal has")
         pairs = zip(keys, structure.parts, strict=True)
-        return [node for key, part in pairs for node in matched(m, part, items[key], f"{path}[{key!r}]")]
+        return [node for key, part in pairs for node in matched(tracer, part, items[key], f"{path}[{key!r}]")]
     if structure == NONE:
-        raise m.throw(TypeError, f"{path} must be None, since its primal has no tangent")
+        raise tracer.throw(TypeError, f"{path} must be None, since its primal has no tangent")
 
     shape = [node_of(length) for length in structure.parts] if isinstance(structure, Shaped) else []
-    source = arrays.operand(m, contents)
-    m.require(
+    source = arrays.operand(tracer, contents)
+    tracer.require(
         len(source.shape) == len(shape), ValueError, f"{path} has {len(source.shape)} axes, but must have {len(shape)}"
     )
     message = f"{path} has shape ", *arrays.shape_text(source.shape), " but must have shape ", *arrays.shape_text(shape)
     for length, wanted in zip(source.shape, shape, strict=True):
-        m.require(m.build("eq", length, wanted), ValueError, *message)
+        tracer.require(tracer.build("eq", length, wanted), ValueError, *message)
     if not shape:
-        return [m.build.convert(source.at((), None), REAL)]
+        return [tracer.build.convert(source.at((), None), REAL)]
     if isinstance(contents, Array) and contents.is_whole and contents.element is REAL:
-        return [m.version(contents.cell)]
-    return [m.version(arrays.materialise(m, source, REAL).cell)]
+        return [tracer.version(contents.cell)]
+    return [tracer.version(arrays.materialise(tracer, source, REAL).cell)]

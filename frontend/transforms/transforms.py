@@ -11,7 +11,7 @@ from satgrad.frontend.core import flow, scalars
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import natives
 from satgrad.frontend.core.signatures import Key, find_keys, keyed
-from satgrad.frontend.core.tracer import Machine
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
     Compound,
@@ -44,75 +44,75 @@ from satgrad.terms.types import EFFECT, REAL
 # ---- grad
 
 
-def _as_loss(m: Machine, value: Value) -> Value:
+def _as_loss(tracer: Tracer, value: Value) -> Value:
     if isinstance(value, Scalar):
-        return value if value.node.type is REAL else Scalar(scalars.real(m, value), value.python)
+        return value if value.node.type is REAL else Scalar(scalars.real(tracer, value), value.python)
     kind = objects.class_of(value).__name__
     remedy = "sum it, or use `jacobian` or `vjp`"
-    raise m.throw(TypeError, f"a gradient needs a function that returns one number, not a {kind}; {remedy}")
+    raise tracer.throw(TypeError, f"a gradient needs a function that returns one number, not a {kind}; {remedy}")
 
 
-def _check_options(m: Machine, options: Mapping[str, Any]) -> None:
+def _check_options(tracer: Tracer, options: Mapping[str, Any]) -> None:
     for name, value in options.items():
-        if m.context.options[name] != value:
+        if tracer.context.options[name] != value:
             cause = f"an inner transformation has a `{name}=` that differs from the outermost one's"
-            raise m.refuse(cause, f"give `{name}=` to the outermost transformation")
+            raise tracer.refuse(cause, f"give `{name}=` to the outermost transformation")
 
 
-def call_transformed(m: Machine, callee: Wrapped, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def call_transformed(tracer: Tracer, callee: Wrapped, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     wanted: Transformation = callee.tag
     function, *others = callee.parts
-    _check_options(m, dict(wanted.options))
+    _check_options(tracer, dict(wanted.options))
     if wanted.is_method and isinstance(function, Wrapped):
         function = Wrapped(function.tag._replace(is_method=True), function.parts)
     if wanted.kind == "jit":
-        return m.context.call(m, function, args, keywords)
-    return TRANSFORMATIONS[wanted.kind](m, function, wanted, keyed(args, keywords), *others)
+        return tracer.context.call(tracer, function, args, keywords)
+    return TRANSFORMATIONS[wanted.kind](tracer, function, wanted, keyed(args, keywords), *others)
 
 
-def _gradient(m: Machine, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
-    chosen = chosen_keys(m, function, wanted, arguments)
+def _gradient(tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
+    chosen = chosen_keys(tracer, function, wanted, arguments)
 
-    def outputs(m: Machine, result: Value, _: Mapping[Key, Value]) -> tuple[Value, Value]:
-        value, aux = with_aux(m, result, wanted.has_aux)
-        loss = flow.each(m, functools.partial(_as_loss, m), value)
+    def outputs(tracer: Tracer, result: Value, _: Mapping[Key, Value]) -> tuple[Value, Value]:
+        value, aux = with_aux(tracer, result, wanted.has_aux)
+        loss = flow.each(tracer, functools.partial(_as_loss, tracer), value)
         return tuple_of([loss if wanted.kind == "value_and_grad" else NONE, aux]), loss
 
     linear = Linearisation(
-        m, function, arguments, chosen, (wanted.kind, wanted.has_aux), outputs, is_method=wanted.is_method
+        tracer, function, arguments, chosen, (wanted.kind, wanted.has_aux), outputs, is_method=wanted.is_method
     )
-    kept, leaves = linear.derivative(True, [m.build.constant(1.0)])
-    value, aux = iteration.all_items(m, kept)
-    gradients = layout.filled(m, linear.inputs, iter(leaves))
-    gradient = gradients if isinstance(wanted.by, tuple) else iteration.all_items(m, gradients)[0]
+    kept, leaves = linear.derivative(True, [tracer.build.constant(1.0)])
+    value, aux = iteration.all_items(tracer, kept)
+    gradients = layout.filled(tracer, linear.inputs, iter(leaves))
+    gradient = gradients if isinstance(wanted.by, tuple) else iteration.all_items(tracer, gradients)[0]
     if wanted.kind == "grad":
         return tuple_of([gradient, aux]) if wanted.has_aux else gradient
     return tuple_of([tuple_of([value, aux]) if wanted.has_aux else value, gradient])
 
 
-def plain(m: Machine, value: Value) -> Any:
+def plain(tracer: Tracer, value: Value) -> Any:
     """An option, as the Python object that it is."""
-    if isinstance(contents := m.contents(value), Tuple):
-        return tuple(plain(m, part) for part in contents.parts)
-    return value.obj if isinstance(value, Static) else known_integer(m, value, "this option")
+    if isinstance(contents := tracer.contents(value), Tuple):
+        return tuple(plain(tracer, part) for part in contents.parts)
+    return value.obj if isinstance(value, Static) else known_integer(tracer, value, "this option")
 
 
-def _options(m: Machine, given: Mapping[str, Value]) -> dict[str, Any]:
-    for name in given.keys() - m.context.options.keys():
-        raise m.refuse(f"there is no option `{name}`", suggestion(name, m.context.options, "leave it out"))
-    options = {name: plain(m, value) for name, value in given.items() if value != NONE}
-    _check_options(m, options)
+def _options(tracer: Tracer, given: Mapping[str, Value]) -> dict[str, Any]:
+    for name in given.keys() - tracer.context.options.keys():
+        raise tracer.refuse(f"there is no option `{name}`", suggestion(name, tracer.context.options, "leave it out"))
+    options = {name: plain(tracer, value) for name, value in given.items() if value != NONE}
+    _check_options(tracer, options)
     return options
 
 
-def _jit(m: Machine, f: Value, **options: Value) -> Value:
-    _options(m, options)
+def _jit(tracer: Tracer, f: Value, **options: Value) -> Value:
+    _options(tracer, options)
     return f
 
 
 def _derivative(
     kind: str,
-    m: Machine,
+    tracer: Tracer,
     f: Value,
     argnums: Value | None = None,
     *,
@@ -120,28 +120,33 @@ def _derivative(
     has_aux: Value = NONE,
     **options: Value,
 ) -> Value:
-    _options(m, options)
+    _options(tracer, options)
     return Wrapped(
-        Transformation(kind, plain(m, argnums) if argnums else 0, plain(m, wrt), bool(plain(m, has_aux))), (f,)
+        Transformation(
+            kind, plain(tracer, argnums) if argnums else 0, plain(tracer, wrt), bool(plain(tracer, has_aux))
+        ),
+        (f,),
     )
 
 
-def _axes(m: Machine, value: Value) -> Axes:
-    contents = m.contents(value)
+def _axes(tracer: Tracer, value: Value) -> Axes:
+    contents = tracer.contents(value)
     if not isinstance(contents, Tuple | Record):
-        return None if value == NONE else known_integer(m, value, "an axis of `vmap`")
+        return None if value == NONE else known_integer(tracer, value, "an axis of `vmap`")
     items = contents.items if isinstance(contents, Record) else dict(enumerate(contents.parts))
-    return tuple((key, _axes(m, part)) for key, part in items.items())
+    return tuple((key, _axes(tracer, part)) for key, part in items.items())
 
 
-def _vmap(m: Machine, f: Value, in_axes: Value | None = None, out_axes: Value | None = None, **options: Value) -> Value:
-    _options(m, options)
-    axes = _axes(m, in_axes or m.scalar(0)), _axes(m, out_axes or m.scalar(0))
+def _vmap(
+    tracer: Tracer, f: Value, in_axes: Value | None = None, out_axes: Value | None = None, **options: Value
+) -> Value:
+    _options(tracer, options)
+    axes = _axes(tracer, in_axes or tracer.scalar(0)), _axes(tracer, out_axes or tracer.scalar(0))
     return Wrapped(Transformation("vmap", axes=axes), (f,))
 
 
-def _implicit(m: Machine, solver: Value, residual: Value, **options: Value) -> Value:
-    _options(m, options)
+def _implicit(tracer: Tracer, solver: Value, residual: Value, **options: Value) -> Value:
+    _options(tracer, options)
     return Wrapped(Transformation("implicit"), (solver, residual, NONE, NONE))
 
 
@@ -149,7 +154,7 @@ def _implicit(m: Machine, solver: Value, residual: Value, **options: Value) -> V
 
 
 def linearise(
-    m: Machine,
+    tracer: Tracer,
     f: Value,
     arguments: Mapping[Key, Value],
     writes: Any = (),
@@ -157,28 +162,28 @@ def linearise(
     moving: tuple[int, ...] | None = None,
     is_repeat: bool = False,
 ) -> Linearisation:
-    given = {key: argument.settled(m) for key, argument in arguments.items()}
+    given = {key: argument.settled(tracer) for key, argument in arguments.items()}
     chosen = list(given) if wrt is None else find_keys(f, wrt if isinstance(wrt, tuple) else (wrt,), given)
     written = find_keys(f, (writes,) if isinstance(writes, str) else writes or (), given)
 
-    def outputs(m: Machine, result: Value, given: Mapping[Key, Value]) -> tuple[Value, Value]:
+    def outputs(tracer: Tracer, result: Value, given: Mapping[Key, Value]) -> tuple[Value, Value]:
         value = tuple_of([result, *(given[key] for key in written)]) if written else result
         return value, value
 
-    return Linearisation(m, f, given, chosen, ("linear", tuple(written)), outputs, moving, is_repeat=is_repeat)
+    return Linearisation(tracer, f, given, chosen, ("linear", tuple(written)), outputs, moving, is_repeat=is_repeat)
 
 
-def _jvp(m: Machine, f: Value, primals: Value, tangents: Value, *, writes: Value = NONE, **options: Value) -> Value:
-    _options(m, options)
+def _jvp(tracer: Tracer, f: Value, primals: Value, tangents: Value, *, writes: Value = NONE, **options: Value) -> Value:
+    _options(tracer, options)
     for name, given in (("primals", primals), ("tangents", tangents)):
-        m.require(isinstance(m.contents(given), Tuple), TypeError, f"jvp's {name} must be a tuple or a list")
-    nodes = layout.matched(m, layout.skeleton(m, primals), tangents, "tangents")
+        tracer.require(isinstance(tracer.contents(given), Tuple), TypeError, f"jvp's {name} must be a tuple or a list")
+    nodes = layout.matched(tracer, layout.skeleton(tracer, primals), tangents, "tangents")
     moving = {index: node for index, node in enumerate(nodes) if node}
-    arguments: dict[Key, Value] = dict(enumerate(iteration.all_items(m, primals)))
-    value, leaves = linearise(m, f, arguments, plain(m, writes), moving=tuple(moving)).derivative(
+    arguments: dict[Key, Value] = dict(enumerate(iteration.all_items(tracer, primals)))
+    value, leaves = linearise(tracer, f, arguments, plain(tracer, writes), moving=tuple(moving)).derivative(
         False, list(moving.values())
     )
-    return tuple_of([value, layout.filled(m, layout.skeleton(m, value), iter(leaves))])
+    return tuple_of([value, layout.filled(tracer, layout.skeleton(tracer, value), iter(leaves))])
 
 
 class LinearMap(Compound):
@@ -187,15 +192,19 @@ class LinearMap(Compound):
     Its parts are the skeletons of its argument and of its result, and the terms that the callee was given.
     """
 
-    def apply(self, m: Machine, *given: Value) -> Value:
+    def apply(self, tracer: Tracer, *given: Value) -> Value:
         (derivative, is_bare), (argument, result, *terms) = self.tag, self.parts
         reverse = derivative.reverse
-        m.require(len(given) == 1 or not reverse, TypeError, "a pullback takes one argument: the cotangent")
-        seeds = layout.complete(m, argument, *((given[0], "cotangent") if reverse else (tuple_of(given), "tangents")))
-        image = layout.filled(
-            m, result, iter(derivatives_of(m, call_derivative(m, derivative, list(map(node_of, terms)), seeds)))
+        tracer.require(len(given) == 1 or not reverse, TypeError, "a pullback takes one argument: the cotangent")
+        seeds = layout.complete(
+            tracer, argument, *((given[0], "cotangent") if reverse else (tuple_of(given), "tangents"))
         )
-        return iteration.all_items(m, image)[0] if is_bare else image
+        image = layout.filled(
+            tracer,
+            result,
+            iter(derivatives_of(tracer, call_derivative(tracer, derivative, list(map(node_of, terms)), seeds))),
+        )
+        return iteration.all_items(tracer, image)[0] if is_bare else image
 
 
 def is_one(wrt: Any, count: int) -> bool:
@@ -204,7 +213,7 @@ def is_one(wrt: Any, count: int) -> bool:
 
 
 def with_linear_map(
-    m: Machine,
+    tracer: Tracer,
     f: Value,
     arguments: Mapping[Key, Value],
     reverse: bool,
@@ -215,51 +224,51 @@ def with_linear_map(
     transposes: bool = False,
     is_repeat: bool = False,
 ) -> Value:
-    linear = linearise(m, f, arguments, writes, wrt, is_repeat=is_repeat)
+    linear = linearise(tracer, f, arguments, writes, wrt, is_repeat=is_repeat)
     value = linear.value()
-    skeletons = [linear.inputs, layout.skeleton(m, value)][:: -1 if reverse else 1]
-    terms = (Scalar(m.build.constant(None) if node.type is EFFECT else node) for node in linear.arguments)
+    skeletons = [linear.inputs, layout.skeleton(tracer, value)][:: -1 if reverse else 1]
+    terms = (Scalar(tracer.build.constant(None) if node.type is EFFECT else node) for node in linear.arguments)
     tag = linear.callee(reverse, transposes), reverse and is_bare and is_one(wrt, len(linear.inputs.parts))
     return tuple_of([value, LinearMap(tag, (*skeletons, *terms))])
 
 
 def _linear_map(
-    reverse: bool, m: Machine, f: Value, /, *primals: Value, writes: Value = NONE, **options: Value
+    reverse: bool, tracer: Tracer, f: Value, /, *primals: Value, writes: Value = NONE, **options: Value
 ) -> Value:
-    _options(m, options)
-    return with_linear_map(m, f, dict(enumerate(primals)), reverse, writes=plain(m, writes))
+    _options(tracer, options)
+    return with_linear_map(tracer, f, dict(enumerate(primals)), reverse, writes=plain(tracer, writes))
 
 
-def _replay(m: Machine, description: Static, f: Value, /, *rest: Value) -> Value:
+def _replay(tracer: Tracer, description: Static, f: Value, /, *rest: Value) -> Value:
     """After `f` come its primals, the three settings of a linear map that Python holds, and the map's arguments."""
     kind, count = description.obj.split()
     primals, (writes, wrt, keywords, *given) = rest[: int(count)], rest[int(count) :]
-    arguments = keyed(primals, containers.entries(m, keywords))
+    arguments = keyed(primals, containers.entries(tracer, keywords))
     pair = with_linear_map(
-        m, f, arguments, kind != "linearize", writes=plain(m, writes), wrt=plain(m, wrt), is_repeat=True
+        tracer, f, arguments, kind != "linearize", writes=plain(tracer, writes), wrt=plain(tracer, wrt), is_repeat=True
     )
-    return m.context.call(m, iteration.all_items(m, pair)[1], given, {})
+    return tracer.context.call(tracer, iteration.all_items(tracer, pair)[1], given, {})
 
 
-def _linear_transpose(m: Machine, f: Value, /, *examples: Value, **options: Value) -> Value:
-    _options(m, options)
-    return iteration.all_items(m, with_linear_map(m, f, dict(enumerate(examples)), True, transposes=True))[1]
+def _linear_transpose(tracer: Tracer, f: Value, /, *examples: Value, **options: Value) -> Value:
+    _options(tracer, options)
+    return iteration.all_items(tracer, with_linear_map(tracer, f, dict(enumerate(examples)), True, transposes=True))[1]
 
 
-def _checkpoint(m: Machine, steps: Value, snapshots: Value = NONE) -> Value:
+def _checkpoint(tracer: Tracer, steps: Value, snapshots: Value = NONE) -> Value:
     if isinstance(steps, Static) and isinstance(steps.obj, range):
-        steps = Range(None, tuple(map(m.scalar, (steps.obj.start, steps.obj.stop, steps.obj.step))))
+        steps = Range(None, tuple(map(tracer.scalar, (steps.obj.start, steps.obj.stop, steps.obj.step))))
     if not isinstance(steps, Range):
-        raise m.throw(TypeError, f"checkpoint needs a range, not a {objects.class_of(steps).__name__}")
-    count = whole_number(m, m.scalar(SNAPSHOTS) if snapshots == NONE else snapshots, "`snapshots`")
-    m.require(m.build("le", 1, count), ValueError, "checkpoint needs at least one snapshot")
+        raise tracer.throw(TypeError, f"checkpoint needs a range, not a {objects.class_of(steps).__name__}")
+    count = whole_number(tracer, tracer.scalar(SNAPSHOTS) if snapshots == NONE else snapshots, "`snapshots`")
+    tracer.require(tracer.build("le", 1, count), ValueError, "checkpoint needs at least one snapshot")
     start, stop, step = steps.parts
-    return steps.with_parts((start, Scalar(m.build("checkpointed", node_of(stop), count)), step))
+    return steps.with_parts((start, Scalar(tracer.build("checkpointed", node_of(stop), count)), step))
 
 
-def _sparse(m: Machine, *args: Value, **keywords: Value) -> Value:
+def _sparse(tracer: Tracer, *args: Value, **keywords: Value) -> Value:
     remedy = "call it from Python, or use `jacobian` or `hessian`, which compiled code can call"
-    raise m.refuse("compiled code cannot make a sparse matrix", remedy)
+    raise tracer.refuse("compiled code cannot make a sparse matrix", remedy)
 
 
 _DERIVATIVES = {"grad": _gradient, "value_and_grad": _gradient, **jacobians.TRANSFORMATIONS}
@@ -280,8 +289,10 @@ MARKERS = natives(
         "stop_gradient": held_values.stop_gradient,
         "constant_copy": held_values.constant_copy,
         "checkpoint": _checkpoint,
-        "zero_tangent": lambda m, x: layout.zero(m, layout.skeleton(m, x.settled(m))),
-        "add_tangents": lambda m, a, b: layout.combined(m, "sum_of", a.settled(m), b.settled(m)),
-        "scale_tangent": lambda m, factor, t: layout.combined(m, "multiple_of", factor.settled(m), t.settled(m)),
+        "zero_tangent": lambda tracer, x: layout.zero(tracer, layout.skeleton(tracer, x.settled(tracer))),
+        "add_tangents": lambda tracer, a, b: layout.combined(tracer, "sum_of", a.settled(tracer), b.settled(tracer)),
+        "scale_tangent": lambda tracer, factor, t: layout.combined(
+            tracer, "multiple_of", factor.settled(tracer), t.settled(tracer)
+        ),
     }
 )

@@ -95,7 +95,7 @@ def _positions(nodes: Sequence[Node], among: Collection[Node]) -> Positions:
 
 def _sources(node: Node) -> Iterable[Node]:
     if node.op in ("carry", "out"):
-        return node.data.initial, node.data.next
+        return node.slot.initial, node.slot.next
     return () if node.op == "dim" else node.args[0].args if node.op == "field" else node.args
 
 
@@ -107,7 +107,7 @@ def _spread(
     for node in nodes:
         for source in _sources(node):
             users[source].append(node)
-    pending = [node for node in nodes if node.op == "parameter" and node.data.parameter in parameters]
+    pending = [node for node in nodes if node.op == "parameter" and node.place.parameter in parameters]
     found.update(pending)
     while pending:
         for user in users[pending.pop()]:
@@ -166,10 +166,10 @@ class _Sets(Copier):
             case "parameter" | "field" | "load" | "reserve" | "transpose":
                 return super().visit(node, args)
             case "carry":
-                return Slot(self.region(node.scope), self.as_set(node.data.initial)).carry
+                return Slot(self.region(node.scope), self.as_set(node.slot.initial)).carry
             case "out":
                 out = super().visit(node, args)
-                out.data.next = self.as_set(node.data.next)
+                out.slot.next = self.as_set(node.slot.next)
                 return out
             case "select":
                 return self.build("select", args[0], *map(self.as_set, olds[1:]))

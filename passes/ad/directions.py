@@ -49,7 +49,7 @@ def varying_terms(nodes: Sequence[Node], seeds: Sequence[Node]) -> set[Node]:
     for node in nodes:
         operands = list(prerequisites(node)) if node.op != "dim" else []
         if node.op == "carry":
-            operands += prerequisites(node.data.out)
+            operands += prerequisites(node.slot.out)
         if node.op == "call" and isinstance(node.data, CallDerivative):
             del operands[linear_leaves(node.data)[0] :]
         elif node.op == "field" and isinstance((call := node.args[0]).data, CallDerivative):

@@ -38,7 +38,7 @@ def _waits_for(pullback: Node, call: Node, schedule: Schedule) -> bool:
         if (node := pending.pop()) not in seen and not is_given(node, call.scope):
             seen.add(node)
             pending += prerequisites(node)
-            pending += [slot.out for slot in schedule.slots[node.data.region]] if node.op == "out" else []
+            pending += [slot.out for slot in schedule.slots[node.slot.region]] if node.op == "out" else []
     return call in seen
 
 

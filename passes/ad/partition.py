@@ -30,7 +30,7 @@ def partition(
     dependent = _dependents(schedule.nodes, first_late)
 
     def item_of(node: Node) -> Item:
-        home = node.data.region if node.op == "out" else schedule.home[node]
+        home = node.slot.region if node.op == "out" else schedule.home[node]
         return node if home is TOP else home.ancestor(1)
 
     waiting = {item_of(node) for node in dependent} - {function.result}
@@ -52,7 +52,7 @@ def partition(
     class Remainder(Copier):
         def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
             if node.op == "parameter":
-                return self.build.parameter(Place(1 + len(kept) + node.data.parameter - first_late), node.type)
+                return self.build.parameter(Place(1 + len(kept) + node.place.parameter - first_late), node.type)
             return super().visit(node, args)
 
     build = Builder(primitives)
@@ -74,9 +74,9 @@ def partition(
 def _dependents(nodes: Sequence[Node], first_late: int) -> set[Node]:
     users: dict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
-        for other in (*prerequisites(node), *([node.data.out] if node.op == "carry" else [])):
+        for other in (*prerequisites(node), *([node.slot.out] if node.op == "carry" else [])):
             users[other].append(node)
-    pending = [node for node in nodes if node.op == "parameter" and node.data.parameter >= first_late]
+    pending = [node for node in nodes if node.op == "parameter" and node.place.parameter >= first_late]
     found = set(pending)
     while pending:
         fresh = [user for user in users[pending.pop()] if user not in found]
@@ -87,6 +87,6 @@ def _dependents(nodes: Sequence[Node], first_late: int) -> set[Node]:
 
 def _earlier_effect(effect: Node) -> Node:
     if effect.op == "out":
-        initial: Node = effect.data.initial
+        initial: Node = effect.slot.initial
         return initial
     return next(arg for arg in (effect.args[0] if effect.op == "field" else effect).args if arg.type is EFFECT)

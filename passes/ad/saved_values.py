@@ -100,7 +100,7 @@ class _Fusion:
         kept = [*(value for _, value in wanted.values()), *(region.control for region in twins)]
         for node in live_nodes(Node("tuple", (result, *kept), result.type, TOP)):
             for other in prerequisites(node):
-                self._note(node.data.region if node.op == "out" else node, other)
+                self._note(node.slot.region if node.op == "out" else node, other)
         for region in twins:
             self._note(region, region.control)
         for stand_in, (region, value) in wanted.items():
@@ -137,5 +137,5 @@ class _Fusion:
 
 
 def _item(item: Item) -> Item:
-    region: Item = item.data.region if isinstance(item, Node) and item.op == "out" else item
+    region: Item = item.slot.region if isinstance(item, Node) and item.op == "out" else item
     return region

@@ -339,7 +339,7 @@ class Widener(Copier):
 
 def _operands(node: Node) -> Iterable[Node]:
     if node.op == "carry":
-        return node.data.initial, node.scope.control
+        return node.slot.initial, node.scope.control
     return prerequisites(node) if node.op == "out" else (node.scope.control,) if node.op == "counter" else node.args
 
 
@@ -349,5 +349,5 @@ def _is_arithmetic(node: Node) -> bool:
 
 def _first(array: Node) -> Node:
     while array.op in (*_WRITES, "out"):
-        array = array.data.initial if array.op == "out" else array.args[0]
+        array = array.slot.initial if array.op == "out" else array.args[0]
     return array

@@ -39,16 +39,16 @@ def _contest(slot: Slot, build: Builder) -> _Contest | None:
         if if_false is slot.carry:
             return _Contest(condition, if_true, choice)
         return _Contest(build("negate", condition), if_false, choice)
-    if choice.op == "out" and not choice.data.region.is_loop and choice.data.initial is slot.carry:
-        branch = choice.data.region
-        return None if choice.data.next.scope is branch else _Contest(branch.control, choice.data.next, choice)
+    if choice.op == "out" and not choice.slot.region.is_loop and choice.slot.initial is slot.carry:
+        branch = choice.slot.region
+        return None if choice.slot.next.scope is branch else _Contest(branch.control, choice.slot.next, choice)
     return None
 
 
 def _only_competes(slot: Slot, contest: _Contest, schedule: Schedule) -> bool:
     """Whether the holder is only compared, the result is wanted, and a trip's value owes nothing to earlier trips."""
     loop, choice = slot.region, contest.choice
-    keeper = choice.data.region if choice.op == "out" else choice
+    keeper = choice.slot.region if choice.op == "out" else choice
     uses = [user for user, _ in (*schedule.uses[slot.carry], *schedule.uses[choice]) if user is not keeper]
     if [user for user in uses if not isinstance(user, Node) or user.type is REAL] != [None]:
         return False

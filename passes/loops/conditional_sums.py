@@ -38,12 +38,12 @@ def totals_through_branches(schedule: Schedule, build: Builder) -> bool:
 def _first_arm(slot: Slot, schedule: Schedule) -> Slot | None:
     """The slot of the `if`, given that of its `else`."""
     first = slot.initial
-    if first.op != "out" or first.data.region.is_loop or first.scope is not slot.region.parent:
+    if first.op != "out" or first.slot.region.is_loop or first.scope is not slot.region.parent:
         return None
-    a, b = first.data.region.control, slot.region.control
+    a, b = first.slot.region.control, slot.region.control
     are_opposite = (a.op == "negate" and a.args[0] is b) or (b.op == "negate" and b.args[0] is a)
-    is_read = len(schedule.uses[first]) > 1 or schedule.uses[first.data.carry] or schedule.uses[slot.carry]
-    return first.data if are_opposite and first.data.initial.is_constant and not is_read else None
+    is_read = len(schedule.uses[first]) > 1 or schedule.uses[first.slot.carry] or schedule.uses[slot.carry]
+    return first.data if are_opposite and first.slot.initial.is_constant and not is_read else None
 
 
 def _summands(slot: Slot, schedule: Schedule) -> dict[Node, Node | None]:
@@ -54,7 +54,7 @@ def _summands(slot: Slot, schedule: Schedule) -> dict[Node, Node | None]:
         node = pending.pop()
         operands = {"add": node.args, "sub": node.args[:1]}.get(node.op, ())
         if node.op == "out" and slot.region.encloses(node.scope):
-            operands = (node.data.initial,)
+            operands = (node.slot.initial,)
         for operand in operands if len(schedule.uses[node]) <= 1 else ():
             found.setdefault(operand, node)
             pending.append(operand)
@@ -65,7 +65,7 @@ def _start_from_carry(slot: Slot, total: Node, summands: dict[Node, Node | None]
     old, new = total, slot.carry
     while user := summands[old]:
         if user.op == "out":
-            user.data.initial = new
+            user.slot.initial = new
             return
         build.position = user.position
         old, new = user, build(user.op, *(new if arg is old else arg for arg in user.args))

@@ -51,7 +51,7 @@ def _filled_around(array: Node, sweep: Sweep, prover: Prover, build: Builder) ->
         return None
     for index in range(start.constant):
         bare = build("store", bare, fill, index)
-    end = build("iadd", build("imax", sweep.result.data.region.control, 0), start.constant)
+    end = build("iadd", build("imax", sweep.result.slot.region.control, 0), start.constant)
     if prover.at_most(shape[0], end):
         return bare
     rest = [build("isub", shape[0], build("imin", end, shape[0]))]

@@ -78,7 +78,7 @@ def _temporary(slot: Slot) -> _Temporary | None:
     if slot.initial.op not in ("blank", "full"):
         return None
     shape, loops = slot.initial.args[2:], [slot.region]
-    while slot.next.op == "out" and slot.next.data.initial is slot.carry:
+    while slot.next.op == "out" and slot.next.slot.initial is slot.carry:
         slot = slot.next.data
         loops.append(slot.region)
     if slot.next.op != "store" or slot.next.args[0] is not slot.carry or len(loops) != len(shape):
@@ -98,7 +98,7 @@ def _is_own(leaf: Node, loops: Sequence[Region]) -> bool:
 
     Such a loop must be as long for every element: a load may be out of range, and its formula must still end.
     """
-    region = leaf.data.region if leaf.op == "out" else leaf.scope
+    region = leaf.slot.region if leaf.op == "out" else leaf.scope
     if region in loops:
         return leaf.op == "counter"
     is_uneven = region.is_loop and (region.proceed or loops[0].encloses(region.control.scope))
@@ -145,7 +145,7 @@ class _Choice:
         """Whether what the formula reads is overwritten, if at all, only after the loops around a load."""
 
         def time(node: Node) -> float:
-            if not home.encloses(node.scope) or (node.op == "out" and node.data.region is home):
+            if not home.encloses(node.scope) or (node.op == "out" and node.slot.region is home):
                 return float("inf")
             return node.stamp if node.scope is home else node.scope.ancestor(home.depth + 1).stamp
 

@@ -113,12 +113,12 @@ def privatise(schedule: Schedule, build: Builder) -> bool:
     shape = {slot: shapes.of(slot.initial, build) for slot in slots if shapes.keeps_shape(slot)}
     scratch = {slot.carry for slot in shape if is_overwritten(slot.carry, shape[slot], schedule, prover)}
     while scratch:  # An array that is wanted after its loop gains nothing.
-        wanted = {node.data.carry for node in live_nodes(schedule.result, known=scratch) if node.op == "out"}
+        wanted = {node.slot.carry for node in live_nodes(schedule.result, known=scratch) if node.op == "out"}
         if scratch.isdisjoint(wanted):
             break
         scratch -= wanted
     for carry in (slot.carry for slot in slots if slot.carry in scratch):
         assert isinstance(carry.type, Buffer)
-        build.position = carry.data.initial.position
+        build.position = carry.slot.initial.position
         redirect(carry, build("blank", build.site(carry.scope), build.zero(carry.type.element), *shape[carry.data]))
     return bool(scratch)

@@ -43,7 +43,7 @@ def _families(schedule: Schedule) -> Iterator[tuple[Shape, list[Node]]]:
 
 def _sources(version: Node) -> Sequence[Node]:
     if version.op in ("carry", "out"):
-        return (version.data.initial,) if version.op == "carry" else (version.data.carry, version.data.next)
+        return (version.slot.initial,) if version.op == "carry" else (version.slot.carry, version.slot.next)
     return version.args[: {"store": 1, "add_at": 1, "add_arrays": 2}.get(version.op, 0)]
 
 
@@ -90,12 +90,12 @@ def _elements(family: Sequence[Node], shape: Shape, build: Builder) -> dict[Node
         if version.op in ("full", "blank"):
             elements = dict.fromkeys(itertools.product(*map(range, shape)), version.args[1])
         elif version.op == "carry":
-            initial, name = held[version.data.initial].items(), version.name
+            initial, name = held[version.slot.initial].items(), version.name
             elements = {k: Slot(version.scope, x, name and name + "".join(map(str, k))).carry for k, x in initial}
         elif version.op == "out":
-            slots: dict[Shape, Slot] = {k: carry.data for k, carry in held[version.data.carry].items()}
+            slots: dict[Shape, Slot] = {k: carry.data for k, carry in held[version.slot.carry].items()}
             for k, slot in slots.items():
-                slot.next = held[version.data.next][k]
+                slot.next = held[version.slot.next][k]
             elements = {k: slot.out for k, slot in slots.items()}
         elif version.op == "add_arrays":
             elements = {k: build(plus, x, held[version.args[1]][k]) for k, x in held[version.args[0]].items()}

@@ -74,9 +74,9 @@ def clamps_of(value: Node, varied: Collection[Node]) -> dict[Node, Node]:
 
 def _stored(buffer: Node, varied: Collection[Node]) -> Node | None:
     """The one term that a nest of loops stores in an array that held nothing that varies."""
-    if buffer.data.initial in varied:
+    if buffer.slot.initial in varied:
         return None
     slot = buffer.data
-    while slot.next.op == "out" and slot.next.data.initial is slot.carry:
+    while slot.next.op == "out" and slot.next.slot.initial is slot.carry:
         slot = slot.next.data
     return slot.next.args[1] if slot.next.op == "store" and slot.next.args[0] is slot.carry else None

@@ -44,7 +44,7 @@ def _derived(root: Function) -> set[Node]:
     for node in nodes:
         for source in prerequisites(node):
             users[source] += [node] * (source.type is not EFFECT and node.op != "dim")
-        users[node] += [node.data.carry] if node.op == "out" else []
+        users[node] += [node.slot.carry] if node.op == "out" else []
     holds_derivative = functools.cache(derivative_calls)
     inner = (node for node in nodes if node.op == "call" and holds_derivative(origin(node.data)))
     fields = (n for n in nodes if n.op == "field" and n.data == 2 and isinstance(n.args[0].data, Derivative))
@@ -148,7 +148,7 @@ class _Sender(Copier):
             return super().visit(node, args)
         build, (site, handle, leaf) = self.build, args
         if self.is_root and leaf.op == "parameter":
-            return _exchange(build, site.scope, Exchange.INPUT, handle, leaf.data.parameter)
+            return _exchange(build, site.scope, Exchange.INPUT, handle, leaf.place.parameter)
 
         def pushed(handle: Node, number: Node) -> Node:
             halves = [build("ishift", number, 32), build("iand", number, 2**32 - 1)] if number.type is INT else [number]

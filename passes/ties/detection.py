@@ -85,7 +85,7 @@ def with_ties_noted(function: Function, places: Collection[Place], watch: Watch,
 
 def _is_carried_length(node: Node) -> bool:
     """Whether a loop only hands on the length of an array in it."""
-    if not (node.op == "out" and node.type is INT and node.data.region.is_loop):
+    if not (node.op == "out" and node.type is INT and node.slot.region.is_loop):
         return False
     seen, pending = {node}, [node]
     while pending:
@@ -338,8 +338,8 @@ def _is_running_extreme(node: Node) -> bool:
     """Whether it is the state of a loop that either keeps it or replaces it."""
     if node.op != "carry":
         return False
-    choice = node.data.next
-    return node in choice.args[1:] if choice.op == "select" else choice.op == "out" and choice.data.initial is node
+    choice = node.slot.next
+    return node in choice.args[1:] if choice.op == "select" else choice.op == "out" and choice.slot.initial is node
 
 
 def _first_candidate(holder: Node, item: Node, build: Builder) -> list[Region]:
@@ -347,7 +347,7 @@ def _first_candidate(holder: Node, item: Node, build: Builder) -> list[Region]:
     loops: list[Region] = []
     while holder.op == "carry" and holder.scope.is_loop:
         loops.append(holder.scope)
-        holder = holder.data.initial
+        holder = holder.slot.initial
     if not loops:
         return []
 

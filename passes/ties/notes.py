@@ -209,8 +209,8 @@ class _Summer(Copier):
                 return args[0]
             case "setting":
                 return self.settings[int(args[0].data)]
-            case "parameter" if node.data.parameter >= self.settings_at:
-                return build.parameter(Place(node.data.parameter + len(self.settings), node.data.path), node.type)
+            case "parameter" if node.place.parameter >= self.settings_at:
+                return build.parameter(Place(node.place.parameter + len(self.settings), node.place.path), node.type)
             case "call":
                 callee = whole.callees[node.data]
                 call = build.node("call", (*args, *self.settings), Product(signature(callee)[1]), callee)

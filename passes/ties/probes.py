@@ -90,7 +90,7 @@ def _compares_reals(condition: Node) -> bool:
     seen, pending, types = {condition}, [condition], set[Type]()
     while pending:
         node = pending.pop()
-        operands = [*sources(node), *([node.data.region.control] if node.op == "out" else [])]
+        operands = [*sources(node), *([node.slot.region.control] if node.op == "out" else [])]
         types.update(x.type for x in operands if x.type is not BOOL and node.op != "out" and not _is_fixed_integer(x))
         fresh = {x for x in operands if x.type is BOOL} - seen
         seen |= fresh

@@ -25,22 +25,22 @@ class Unreachable(Exception):
     """mpmath cannot say."""
 
 
-def _ceiling(m: Any, x: Any) -> Any:
-    return -m.floor(-x)
+def _ceiling(tracer: Any, x: Any) -> Any:
+    return -tracer.floor(-x)
 
 
-def _truncated(m: Any, x: Any) -> Any:
-    return m.sign(x) * m.floor(abs(x))
+def _truncated(tracer: Any, x: Any) -> Any:
+    return tracer.sign(x) * tracer.floor(abs(x))
 
 
-def _whole(m: Any, n: Any) -> Any:
-    if m is mpmath and not (mpmath.isint(n) and abs(n) <= 30):
+def _whole(tracer: Any, n: Any) -> Any:
+    if tracer is mpmath and not (mpmath.isint(n) and abs(n) <= 30):
         raise Undefined
-    return int(n) if m is mpmath else n
+    return int(n) if tracer is mpmath else n
 
 
-def _normal(m: Any, x: Any) -> Any:
-    return m.erfc(-x / m.sqrt(2)) / 2
+def _normal(tracer: Any, x: Any) -> Any:
+    return tracer.erfc(-x / tracer.sqrt(2)) / 2
 
 
 def _erfcinv(y: Any) -> Any:
@@ -76,8 +76,8 @@ def _gammainc(s: Any, x: Any) -> Any:
     return mpmath.gammainc(s, 0, x, regularized=True)
 
 
-def _gamma_density(m: Any, s: Any, x: Any) -> Any:
-    return x ** (s - 1) * m.exp(-x) / m.gamma(s)
+def _gamma_density(tracer: Any, s: Any, x: Any) -> Any:
+    return x ** (s - 1) * tracer.exp(-x) / tracer.gamma(s)
 
 
 def _student(s: Any, x: Any) -> Any:
@@ -91,50 +91,52 @@ def _log_gamma(x: Any) -> Any:
 
 # By the host function's own name. Any other is looked up in `m` under that name.
 _BOTH: dict[str, Counterpart] = {
-    "absolute": lambda m, x: abs(x),
-    "fabs": lambda m, x: abs(x),
+    "absolute": lambda tracer, x: abs(x),
+    "fabs": lambda tracer, x: abs(x),
     "ceil": _ceiling,
     "trunc": _truncated,
-    "fmod": lambda m, a, b: a - b * _truncated(m, a / b),
-    "copysign": lambda m, x, s: abs(x) * (m.sign(s) if s != 0 else 1),
-    "nextafter": lambda m, x, towards: x,
-    "single": lambda m, x: x,
-    "spacing": lambda m, x: 0 * x,
-    "ldexp": lambda m, x, n: x * 2 ** _truncated(m, n),
-    "power": lambda m, x, y: x**y,
-    "square": lambda m, x: x * x,
-    "reciprocal": lambda m, x: 1 / x,
-    "cbrt": lambda m, x: m.sign(x) * m.cbrt(abs(x)),
-    "hypot": lambda m, x, y: m.sqrt(x * x + y * y),
-    "exp2": lambda m, x: 2**x,
-    "log2": lambda m, x: m.log(x) / m.log(2),
-    "log10": lambda m, x: m.log(x) / m.log(10),
-    "logaddexp": lambda m, a, b: m.log(m.exp(a) + m.exp(b)),
-    "logaddexp2": lambda m, a, b: m.log(2**a + 2**b) / m.log(2),
-    "polygamma": lambda m, n, x: m.polygamma(_whole(m, n), x),
-    "polygamma_gap": lambda m, n, x, h: m.polygamma(_whole(m, n), x + h) - m.polygamma(_whole(m, n), x),
-    "psi": lambda m, x: m.digamma(x),
-    "binom": lambda m, n, k: m.binomial(n, k),
-    "erfcx": lambda m, x: m.exp(x * x) * m.erfc(x),
+    "fmod": lambda tracer, a, b: a - b * _truncated(tracer, a / b),
+    "copysign": lambda tracer, x, s: abs(x) * (tracer.sign(s) if s != 0 else 1),
+    "nextafter": lambda tracer, x, towards: x,
+    "single": lambda tracer, x: x,
+    "spacing": lambda tracer, x: 0 * x,
+    "ldexp": lambda tracer, x, n: x * 2 ** _truncated(tracer, n),
+    "power": lambda tracer, x, y: x**y,
+    "square": lambda tracer, x: x * x,
+    "reciprocal": lambda tracer, x: 1 / x,
+    "cbrt": lambda tracer, x: tracer.sign(x) * tracer.cbrt(abs(x)),
+    "hypot": lambda tracer, x, y: tracer.sqrt(x * x + y * y),
+    "exp2": lambda tracer, x: 2**x,
+    "log2": lambda tracer, x: tracer.log(x) / tracer.log(2),
+    "log10": lambda tracer, x: tracer.log(x) / tracer.log(10),
+    "logaddexp": lambda tracer, a, b: tracer.log(tracer.exp(a) + tracer.exp(b)),
+    "logaddexp2": lambda tracer, a, b: tracer.log(2**a + 2**b) / tracer.log(2),
+    "polygamma": lambda tracer, n, x: tracer.polygamma(_whole(tracer, n), x),
+    "polygamma_gap": lambda tracer, n, x, h: (
+        tracer.polygamma(_whole(tracer, n), x + h) - tracer.polygamma(_whole(tracer, n), x)
+    ),
+    "psi": lambda tracer, x: tracer.digamma(x),
+    "binom": lambda tracer, n, k: tracer.binomial(n, k),
+    "erfcx": lambda tracer, x: tracer.exp(x * x) * tracer.erfc(x),
     "ndtr": _normal,
-    "logit": lambda m, x: m.log(x / (1 - x)),
-    "rel_entr": lambda m, x, y: x * m.log(x / y) if x != 0 else x,
-    "kl_div": lambda m, x, y: (x * m.log(x / y) if x != 0 else x) - x + y,
+    "logit": lambda tracer, x: tracer.log(x / (1 - x)),
+    "rel_entr": lambda tracer, x, y: x * tracer.log(x / y) if x != 0 else x,
+    "kl_div": lambda tracer, x, y: (x * tracer.log(x / y) if x != 0 else x) - x + y,
     "gamma_density": _gamma_density,
-    "beta_density": lambda m, a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / m.beta(a, b),
-    "poch": lambda m, x, h: m.gamma(x + h) / m.gamma(x),
-    "exp1": lambda m, x: m.expint(1, x),
-    "iv": lambda m, v, x: m.besseli(v, x),
-    "jv": lambda m, v, x: m.besselj(v, x),
-    "kv": lambda m, v, x: m.besselk(v, x),
-    "i0": lambda m, x: m.besseli(0, x),
-    "i1": lambda m, x: m.besseli(1, x),
-    "j0": lambda m, x: m.besselj(0, x),
-    "j1": lambda m, x: m.besselj(1, x),
-    "k0": lambda m, x: m.besselk(0, x),
-    "k1": lambda m, x: m.besselk(1, x),
-    "i0e": lambda m, x: m.exp(-abs(x)) * m.besseli(0, x),
-    "i1e": lambda m, x: m.exp(-abs(x)) * m.besseli(1, x),
+    "beta_density": lambda tracer, a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / tracer.beta(a, b),
+    "poch": lambda tracer, x, h: tracer.gamma(x + h) / tracer.gamma(x),
+    "exp1": lambda tracer, x: tracer.expint(1, x),
+    "iv": lambda tracer, v, x: tracer.besseli(v, x),
+    "jv": lambda tracer, v, x: tracer.besselj(v, x),
+    "kv": lambda tracer, v, x: tracer.besselk(v, x),
+    "i0": lambda tracer, x: tracer.besseli(0, x),
+    "i1": lambda tracer, x: tracer.besseli(1, x),
+    "j0": lambda tracer, x: tracer.besselj(0, x),
+    "j1": lambda tracer, x: tracer.besselj(1, x),
+    "k0": lambda tracer, x: tracer.besselk(0, x),
+    "k1": lambda tracer, x: tracer.besselk(1, x),
+    "i0e": lambda tracer, x: tracer.exp(-abs(x)) * tracer.besseli(0, x),
+    "i1e": lambda tracer, x: tracer.exp(-abs(x)) * tracer.besseli(1, x),
 }
 _MPMATH: dict[str, Counterpart] = {
     "rint": mpmath.nint,
@@ -170,25 +172,25 @@ _SYMPY: dict[str, Counterpart] = {
 }
 # Irrational numbers that rules write to 16 digits.
 _IRRATIONALS: list[Counterpart] = [
-    lambda m: m.pi,
-    lambda m: m.sqrt(m.pi),
-    lambda m: m.sqrt(2 * m.pi),
-    lambda m: m.sqrt(2),
-    lambda m: m.log(2),
-    lambda m: m.log(10),
-    lambda m: m.log(2 * m.pi),
+    lambda tracer: tracer.pi,
+    lambda tracer: tracer.sqrt(tracer.pi),
+    lambda tracer: tracer.sqrt(2 * tracer.pi),
+    lambda tracer: tracer.sqrt(2),
+    lambda tracer: tracer.log(2),
+    lambda tracer: tracer.log(10),
+    lambda tracer: tracer.log(2 * tracer.pi),
 ]
 
 
-def counterpart(primitive: Primitive, m: Any) -> Counterpart | None:
+def counterpart(primitive: Primitive, tracer: Any) -> Counterpart | None:
     module, _, name = (primitive.host or "").rpartition(".")
     if module == "operator":
         found: Counterpart | None = getattr(operator, name)
         return found
-    own = _MPMATH if m is mpmath else _SYMPY
+    own = _MPMATH if tracer is mpmath else _SYMPY
     if name in own:
         return own[name]
-    return functools.partial(_BOTH[name], m) if name in _BOTH else getattr(m, name.replace("arc", "a"), None)
+    return functools.partial(_BOTH[name], tracer) if name in _BOTH else getattr(tracer, name.replace("arc", "a"), None)
 
 
 @functools.cache
@@ -203,12 +205,12 @@ def _recognised(number: float) -> tuple[Fraction, Counterpart, int]:
     return Fraction(repr(number)), _IRRATIONALS[0], 0
 
 
-def real_number(number: float, m: Any) -> Any:
+def real_number(number: float, tracer: Any) -> Any:
     """What a literal means over the reals."""
     if math.isnan(number):
         raise Undefined
     if math.isinf(number):
-        return (mpmath.inf if m is mpmath else sympy.oo) * int(math.copysign(1, number))
+        return (mpmath.inf if tracer is mpmath else sympy.oo) * int(math.copysign(1, number))
     fraction, base, power = _recognised(number)
-    value = (mpmath.mpf if m is mpmath else sympy.Integer)(fraction.numerator) / fraction.denominator
-    return value * base(m) ** power if power else value
+    value = (mpmath.mpf if tracer is mpmath else sympy.Integer)(fraction.numerator) / fraction.denominator
+    return value * base(tracer) ** power if power else value

@@ -33,7 +33,7 @@ def _is_idle(slot: Slot) -> bool:
     """As the adjoint of a sum is."""
     node = slot.next
     while node.op == "out" and _is_idle(node.data):
-        node = node.data.initial
+        node = node.slot.initial
     return node is slot.carry
 
 
@@ -112,7 +112,7 @@ def _is_sum(slot: Slot, schedule: Schedule) -> bool:
 
     def continues(node: Node) -> bool:
         if node.op in ("carry", "out"):
-            return node.data.next in totals and (node.data is slot or node.data.initial in totals)
+            return node.slot.next in totals and (node.data is slot or node.slot.initial in totals)
         given = [arg for arg in node.args if arg in totals]
         return len(given) == 2 if node.op == "select" else len(given) == 1 and _addend_to(given[0], node)
 

@@ -115,7 +115,7 @@ class Schedule:
             readers = {user for user in users if user is not None}
             if node.op not in ("carry", "counter"):
                 for reader in readers:
-                    needs[reader].add(node.data.region if node.op == "out" else node)
+                    needs[reader].add(node.slot.region if node.op == "out" else node)
             for consumer in self.consumers.get(node, ()):
                 if consumer is not None and consumer in readers:
                     prefers[consumer] |= readers - {consumer}

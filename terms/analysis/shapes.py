@@ -30,7 +30,7 @@ class Shapes:
         if node.op in ("store", "add_at", "add_arrays", "fill"):
             return self.lengths[node.args[0]]
         if node.op in ("carry", "out") and node.data not in self._varying:
-            return self.lengths[node.data.initial]
+            return self.lengths[node.slot.initial]
         if node.op in ("full", "blank"):
             return tuple(self.lengths[n.args[0]][n.args[1].data] if n.op == "dim" else n for n in node.args[2:])
         if node.op in MATRIX_OPERATIONS:
