@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from satgrad.terms.program import Function, Place
+from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.support.errors import CompileError, Position
 from satgrad.terms.types import Buffer, Product, Type, leaves
 
@@ -80,6 +80,10 @@ class Bundle:
 
 
 Callee = Function | Derivative | CallDerivative | Bundle
+
+
+def callee_of(call: Node) -> Callee:
+    return cast(Callee, call.data)
 
 
 def leaf_types(types: Sequence[Type]) -> tuple[Type, ...]:
