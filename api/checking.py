@@ -10,8 +10,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from satgrad.driver.options import Keywords, complete, for_function
+from satgrad.driver.structures import children, is_real
 from satgrad.frontend.boundary.outputs import assemble
-from satgrad.linear import children, is_real, own_state
+from satgrad.linear import own_state
 from satgrad.terms.support.registry import TANGENT_CLASSES, marked_fields
 from satgrad.transformations import jvp, vjp
 

@@ -12,26 +12,12 @@ import numpy as np
 from satgrad.driver.dispatch import dispatcher
 from satgrad.driver.options import Options
 from satgrad.driver.probing import AtTie
+from satgrad.driver.structures import children
 from satgrad.driver.writes import CHEAP_COPY, saved
-from satgrad.frontend.boundary.inputs import Inputs, attributes, is_plain_class
+from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.core.streams import counts_prints
 from satgrad.frontend.core.values import Bound
-from satgrad.terms.support.registry import MATERIALIZATIONS, Replayable, marker
-
-
-def children(value: Any) -> dict[Any, Any] | None:
-    """The parts of a container, or None for a leaf."""
-    if isinstance(value, tuple | list):
-        return dict(enumerate(value))
-    if isinstance(value, dict):
-        return dict(value)
-    if type(value) in MATERIALIZATIONS:
-        return MATERIALIZATIONS[type(value)].split(value)
-    return attributes(value) if is_plain_class(type(value)) else None
-
-
-def is_real(value: Any) -> bool:
-    return isinstance(value, float) or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f")
+from satgrad.terms.support.registry import Replayable, marker
 
 
 def _leaves(structure: Any, given: Any, path: str) -> Iterator[Any]:

@@ -11,7 +11,8 @@ import numpy as np
 from satgrad.compiled import Compiled, CompiledFunction
 from satgrad.driver.dispatch import dispatcher
 from satgrad.driver.options import Keywords, complete, for_function
-from satgrad.linear import LinearMap, children
+from satgrad.driver.structures import children
+from satgrad.linear import LinearMap
 from satgrad.terms.support.registry import Axes, Transformation, marker
 
 P = ParamSpec("P")

@@ -12,8 +12,8 @@ from satgrad.cli.conversion import converted, natural
 from satgrad.cli.data import by_name, read_data
 from satgrad.cli.errors import UsageError
 from satgrad.cli.kinds import Kind, Numeric, annotated_kind, example_of, parse_kinds, promises_floats
+from satgrad.driver.structures import is_real
 from satgrad.frontend.boundary.inputs import Inputs
-from satgrad.linear import is_real
 from satgrad.terms.support.errors import suggestion
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.driver.structures import children
 from satgrad.inspection.explain import columns
-from satgrad.linear import children
 
 
 def result_json(result: Any, mode: str, wrt: Sequence[str]) -> str:

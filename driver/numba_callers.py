@@ -14,11 +14,11 @@ from numba.np.numpy_support import as_dtype
 
 from satgrad.driver.dispatch import Specialisation
 from satgrad.driver.numba_kernels import frozen_leaves, numba_kernel
+from satgrad.driver.writes import writes_outside
 from satgrad.frontend.arrays.numpy_views import Code
 from satgrad.frontend.boundary.inputs import Inputs, leaf_count
 from satgrad.frontend.boundary.outputs import either
 from satgrad.frontend.core import dtypes
-from satgrad.interop.constants import writes_outside
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.support.errors import UnsupportedError
 

@@ -22,10 +22,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from satgrad.driver.pipeline import Pipeline
+from satgrad.driver.structures import descendants
 from satgrad.egraph.engine import worker
 from satgrad.frontend.boundary.inputs import Inputs, attributes
 from satgrad.frontend.boundary.outputs import refill
-from satgrad.frontend.core.streams import Stream, words_of
+from satgrad.frontend.core.streams import Stream, counts_prints, words_of
 from satgrad.frontend.trace import Trace
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import UPDATES
@@ -70,6 +71,15 @@ def carry_out(traced: Trace, results: Sequence[Any], inputs: Inputs, before: Map
             array.commit()
     for container, contents in fresh:
         refill(container, contents)
+
+
+def writes_outside(traced: Trace, inputs: Inputs) -> bool:
+    """Whether the call changes anything but its arguments."""
+    if not traced.has_writes:
+        return False
+    changed = [*(inputs.leaves[k] for k in traced.written), *(inputs.containers[k] for k in traced.refills)]
+    arguments = set(map(id, descendants(inputs.call[1:])))
+    return any(id(x) not in arguments and not counts_prints(x) for x in changed)
 
 
 def saved(traced: Trace, inputs: Inputs) -> Callable[[], None]:

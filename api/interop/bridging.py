@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,16 +18,16 @@ from satgrad.compiled import Compiled
 from satgrad.driver.dispatch import Specialisation
 from satgrad.driver.options import complete
 from satgrad.driver.result_shapes import always_raises, blank_result, has_alternatives
+from satgrad.driver.structures import Path, is_real, leaves, replaced
+from satgrad.driver.writes import writes_outside
 from satgrad.frontend.boundary.inputs import Inputs
-from satgrad.frontend.boundary.outputs import assemble
 from satgrad.frontend.core.streams import Stream, counts_prints
-from satgrad.interop.constants import Constants, writes_outside
-from satgrad.linear import LinearMap, children, is_real
+from satgrad.interop.constants import Constants
+from satgrad.linear import LinearMap
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.transformations import jit, jvp, vjp
 
 Function = Callable[..., Any]
-Path = tuple[Any, ...]
 
 
 def _with_keywords(f: Function, names: tuple[str, ...], *values: Any) -> Any:
@@ -53,24 +53,6 @@ def _pulled(f: Function, marks: tuple[str | None, ...], *args: Any) -> Any:
 def _pushed(f: Function, marks: tuple[str | None, ...], *args: Any) -> Any:
     of_chosen, chosen = _restricted(f, marks, args)
     return jvp(of_chosen, (chosen,), (list(args[-1]),))[1]
-
-
-def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if (parts := children(value)) is None:
-        yield path, value
-    for key, part in (parts or {}).items():
-        yield from leaves(part, (*path, key))
-
-
-def replaced(value: Any, new: Mapping[Path, Any], keeps_others: bool = True) -> Any:
-    """A copy of a structure with some leaves replaced. The others are kept, or else are None."""
-    if () in new or not new:
-        return new.get((), value if keeps_others else None)
-    parts, within = children(value) or {}, dict[Any, dict[Path, Any]]()
-    for path, leaf in new.items():
-        within.setdefault(path[0], {})[path[1:]] = leaf
-    items = [replaced(part, within.get(key, {}), keeps_others) for key, part in parts.items()]
-    return assemble(type(value), None if isinstance(value, tuple | list) else list(parts), items)
 
 
 def _picked(value: Any, paths: Sequence[Path]) -> list[Any]:

@@ -14,10 +14,10 @@ from numba.core import sigutils
 
 from satgrad.compiled import Compiled
 from satgrad.driver.numba_kernels import frozen_leaves, numba_kernel
+from satgrad.driver.writes import writes_outside
 from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.streams import counts_prints
-from satgrad.interop.constants import writes_outside
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.registry import Thunked, Transformation, Transformed

@@ -14,8 +14,9 @@ from jax.interpreters import ad, batching, mlir
 
 from satgrad.compiled import Compiled
 from satgrad.driver.result_shapes import has_alternatives
-from satgrad.interop.bridging import Operation, leaves
-from satgrad.interop.constants import writes_outside
+from satgrad.driver.structures import leaves
+from satgrad.driver.writes import writes_outside
+from satgrad.interop.bridging import Operation
 from satgrad.terms.support.errors import UnsupportedError
 
 _PRIMITIVE = Primitive("satgrad")

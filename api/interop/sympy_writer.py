@@ -13,8 +13,7 @@ import numpy as np
 import sympy
 
 from satgrad.compiled import Compiled
-from satgrad.interop.bridging import Path, leaves, replaced
-from satgrad.linear import is_real
+from satgrad.driver.structures import Path, is_real, leaves, replaced
 from satgrad.rules.check.counterparts import counterpart, real_number
 from satgrad.terms.interpret import Run
 from satgrad.terms.matrices import MATRIX_OPERATIONS

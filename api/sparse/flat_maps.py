@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from satgrad.driver.dispatch import dispatcher
 from satgrad.driver.options import Options
+from satgrad.driver.structures import children
 from satgrad.frontend.boundary.inputs import Inputs, leaf_count
-from satgrad.linear import LinearMap, children
+from satgrad.linear import LinearMap
 
 Vector = NDArray[Any]
 

@@ -12,8 +12,8 @@ import scipy  # It imports `sparse` when that is first used.
 
 from satgrad.driver.pipeline import Pipeline
 from satgrad.driver.probing import kernel_of
+from satgrad.driver.structures import is_real
 from satgrad.frontend.core import dtypes
-from satgrad.linear import is_real
 from satgrad.lowering.module import lower
 from satgrad.passes.ad.dependence import Dependence, Use
 from satgrad.passes.inline import by_leaves, expand_definitions
