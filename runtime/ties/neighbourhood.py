@@ -80,7 +80,8 @@ class Neighbourhood:
         self.budget, self.heading, self.signs, self.beside = here.budget, INWARD, list[float](), here
         self._choose_heading()
         # An infinite slope may have been lost, and no point close by is known to be in the function's domain.
-        self.is_out_of_reach = bool(here.singular and not self.signs)
+        # At a pole there is none to lose.
+        self.is_out_of_reach = bool(here.singular and not self.signs and not here.undefined)
         is_broken = self.beside.all_ties(here) != here.all_ties(here) or self.beside.solved < here.solved
         self.fine_steps = self._fine_steps() if is_broken and not here.divisions else []
         self.steps = self.fine_steps or (self._coarse_steps() if is_broken else [])

@@ -241,6 +241,7 @@ CONVENTIONS = {
     "side taken": (lambda x: np.sum(np.where(x > 0, x, 0.0)), [0, 1], [0, 1]),
     "cone": (np.linalg.norm, [0, 0], [0, 0]),
     "infinite": (lambda x: np.sqrt(x[0]), [0], [np.inf]),
+    "pole": (lambda x: x[1] / x[0] + x[2], [0, 1, 1], [-np.inf, np.inf, 1]),
     "jump at a point": (lambda x: np.mean(x[x != 0]), [0, 1, 3], [0, 0.5, 0.5]),
     "entropy": (lambda x: np.sum(np.where(x > 0, x * np.log(x), 0.0)), [0, 1], [0, 1]),
     "floor under a log": (lambda x: np.sum(np.log(np.maximum(x, 1e-12))), [0, 2], [0, 0.5]),
@@ -252,7 +253,7 @@ CONVENTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", quick_and_swept(CONVENTIONS, "first of many", "jump at a point", "cone"))
+@pytest.mark.parametrize("name", quick_and_swept(CONVENTIONS, "first of many", "jump at a point", "cone", "pole"))
 def test_true_corner_keeps_its_convention(name):
     f, point, slopes = CONVENTIONS[name]
     np.testing.assert_allclose(sg.grad(f)(np.array(point, float)), slopes, rtol=1e-14)
