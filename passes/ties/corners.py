@@ -76,7 +76,7 @@ def _stored(buffer: Node, varied: Collection[Node]) -> Node | None:
     """The one term that a nest of loops stores in an array that held nothing that varies."""
     if buffer.slot.initial in varied:
         return None
-    slot = buffer.data
+    slot = buffer.slot
     while slot.next.op == "out" and slot.next.slot.initial is slot.carry:
-        slot = slot.next.data
+        slot = slot.next.slot
     return slot.next.args[1] if slot.next.op == "store" and slot.next.args[0] is slot.carry else None

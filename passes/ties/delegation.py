@@ -4,7 +4,8 @@ Note [Delegation]. A probe can correct a derivative that is a program's result, 
 program has already acted. So when such a *compound* program meets a tie, it is run again from the start by a kernel
 that hands each outermost derivative to Python. There the derivative is a program of its own, and is checked as usual.
 
-The two sides converse by `exchange(step, handle, a, b)`. Each step gives the handle for the next, which orders them.
+The kernel passes arguments and fetches results one number at a time, by calling `exchange(step, handle, a, b)` in
+`driver/delegation.py`. Each call returns the handle that the next one takes, which keeps the calls in order.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from satgrad.passes.ad.tapes import flat_index, over_elements
 from satgrad.passes.inline import calls_in, grouped, inline_calls, leaf_nodes
 from satgrad.terms.analysis.call_graph import CallGraph
 from satgrad.terms.builder import Builder, Operand
-from satgrad.terms.callees import Derivative, leaf_types, origin
+from satgrad.terms.callees import Derivative, callee_of, leaf_types, origin
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites, reached
@@ -46,8 +47,8 @@ def _derived(root: Function) -> set[Node]:
             users[source] += [node] * (source.type is not EFFECT and node.op != "dim")
         users[node] += [node.slot.carry] if node.op == "out" else []
     holds_derivative = functools.cache(derivative_calls)
-    inner = (node for node in nodes if node.op == "call" and holds_derivative(origin(node.data)))
-    fields = (n for n in nodes if n.op == "field" and n.data == 2 and isinstance(n.args[0].data, Derivative))
+    inner = (node for node in nodes if node.op == "call" and holds_derivative(origin(callee_of(node))))
+    fields = (n for n in nodes if n.op == "field" and n.index == 2 and isinstance(n.args[0].data, Derivative))
     return reached([*inner, *fields], users)
 
 
@@ -70,9 +71,9 @@ def is_compound(root: Function, primitives: Primitives) -> bool:
     @functools.cache
     def inlined(function: Function) -> Function:
         def body_of(call: Node) -> Function | None:
-            callee = call.data
-            is_plain = isinstance(callee, Function) and not callee.is_recursive and callee not in large
-            return inlined(callee) if is_plain and derivative_calls(callee) else None
+            if not isinstance(callee := callee_of(call), Function) or callee.is_recursive or callee in large:
+                return None
+            return inlined(callee) if derivative_calls(callee) else None
 
         return inline_calls(function, primitives, body_of)
 
@@ -93,7 +94,7 @@ def standing_alone(call: Node, primitives: Primitives) -> Function:
     effect, *results = leaf_nodes(
         build.node("call", grouped(iter(leaves), given, build).args, call.type, call.data), build
     )
-    return Function(origin(call.data).name, tuple(types), build.pack([effect, build.pack(results)]))
+    return Function(origin(callee_of(call)).name, tuple(types), build.pack([effect, build.pack(results)]))
 
 
 def _exchange(build: Builder, region: Region, step: Exchange, handle: Operand, a: Operand, b: Operand = 0.0) -> Node:
@@ -135,7 +136,7 @@ def delegated(call: Node, number: int, fault: int, primitives: Primitives) -> Fu
     # This check keeps the call, with what it prints or raises, even if nothing reads its results.
     effect = build("require", parameters[types.index(EFFECT)], build("eq", handle, handle), fault)
     results = [result(rank, type) for rank, type in enumerate(leaf_types([call.type])[1:])]
-    return Function(origin(call.data).name, types, build.pack([effect, *results]))
+    return Function(origin(callee_of(call)).name, types, build.pack([effect, *results]))
 
 
 class _Sender(Copier):
@@ -179,5 +180,5 @@ class _Stopper(Copier):
 
 
 def stopping_at(function: Function, counters: Sequence[int], fault: int, primitives: Primitives) -> Function:
-    """It fails where it would add to one of the counters, before it can print a derivative that is not checked."""
+    """Make a function fail at its first tie, so that it cannot print a derivative that has not been checked."""
     return _Stopper(Builder(primitives), counters, fault).function(function)

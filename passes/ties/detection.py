@@ -27,14 +27,14 @@ from satgrad.passes.ties.corners import clamps_of, lone_corners
 from satgrad.passes.ties.notes import Counter, Steps
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, Leaves, signature
+from satgrad.terms.callees import Callee, Leaves, callee_of, signature
 from satgrad.terms.operations import CORE, LARGEST_INT, Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region, subscript
 from satgrad.terms.traverse import Copier, live_nodes, reached, sources
 from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, Product, is_real
 
 TINY = 1e-4  # A test of an exact zero against a smaller threshold stands for `== 0`.
-_EARLY = 3  # Iterations.
+_EARLY = 3  # A loop that ends on `==` within so many iterations has not converged in its derivatives.
 _BOUNDS = ("add", "maximum", "select")  # These join an absolute tolerance with a relative one.
 _COMPARISONS = ("lt", "le", "eq", "ne")
 
@@ -56,7 +56,10 @@ class Watch(NamedTuple):
 
 
 def with_ties_noted(function: Function, places: Collection[Place], watch: Watch, is_routine: bool = False) -> Function:
-    """For a split function whose parameters at `places` vary. Only its seeds matter, unless it is a routine."""
+    """Add a note for each tie in a split function whose parameters at `places` vary.
+
+    Only ties on the way to the differentiated values count, or to any result if the function is a routine.
+    """
     nodes = live_nodes(function.result)
     # What matters only through `stop_gradient`, as the solver of `implicit` does, has no ties to note.
     barriers = {node for node in nodes if node.op in ("stop_gradient", "dim") or node.type is EFFECT}
@@ -67,7 +70,7 @@ def with_ties_noted(function: Function, places: Collection[Place], watch: Watch,
         node: callee
         for node in nodes
         if node.op == "call" and node in varied
-        if (callee := watch.callee(node.data, tuple(k for k, arg in enumerate(node.args) if arg in varied)))
+        if (callee := watch.callee(callee_of(node), tuple(k for k, arg in enumerate(node.args) if arg in varied)))
     }
     if not is_routine and not calls and not any(watch.may_tie(n) and varied.intersection(n.args) for n in nodes):
         return function
@@ -78,7 +81,7 @@ def with_ties_noted(function: Function, places: Collection[Place], watch: Watch,
     finder = _Finder(build, watch, copy, {copier.copies[node] for node in varied})
     finder.search(Schedule(build.pack(results)))
     for call in map(copier.copies.__getitem__, calls):
-        effect = build.field(call, signature(call.data)[1].index(EFFECT))
+        effect = build.field(call, signature(callee_of(call))[1].index(EFFECT))
         finder.steps[call.scope].append(functools.partial(build, "join", effect))
     return finder.steps.added_to(copy) if finder.steps or is_routine else function
 
@@ -103,7 +106,7 @@ def _varied(nodes: Sequence[Node], places: Collection[Place], watch: Watch) -> s
         for index, source in enumerate(sources(node)):
             if not (node.op in watch.primitives and watch.is_flat(node.op, index)):
                 users[source].append(node)
-    return reached((node for node in nodes if node.op == "parameter" and node.data in places), users)
+    return reached((node for node in nodes if node.op == "parameter" and node.place in places), users)
 
 
 class _Redirector(Copier):
@@ -118,6 +121,8 @@ class _Redirector(Copier):
 
 
 class _Finder:
+    """Visits each number of a function, and collects the notes to add: the conditions under which it is tied."""
+
     def __init__(self, build: Builder, watch: Watch, function: Function, varied: set[Node]) -> None:
         self.build, self.watch, self.varied = build, watch, varied
         self.steps = Steps(build)
@@ -127,7 +132,7 @@ class _Finder:
             if node.op == "require":
                 self._checked[node.args[1]].append(node.scope)
             elif node.op == "note":
-                self._noted[node.args[2], node.args[1].data].append(node.scope)
+                self._noted[node.args[2], node.args[1].index].append(node.scope)
         self._region = TOP  # Where the term in hand is needed.
         self._exits: dict[Node, Region] = {}  # The tests that end a loop.
         self._after_kink: dict[Node, Node] = {}  # For a number, whether it comes from a kink that is at its tie.
@@ -221,7 +226,7 @@ class _Finder:
         is_pair = condition.op == "eq"
         is_tied = self._equal(*condition.args) if is_pair else condition
         self._tie(is_tied if node in self._before_jump else self.build("both", is_tied, after_another))
-        if node in self._lone and after_another.is_constant and not after_another.data:
+        if node in self._lone and after_another.is_constant and not after_another.value:
             self._tie(is_tied, Counter.LONE)
         if is_pair and not self.varied.issuperset(condition.args):  # As in `np.maximum(angle, 1e-12)`.
             self._threshold(condition)
@@ -236,7 +241,7 @@ class _Finder:
         build = self.build
         if a.is_constant or b.is_constant:
             a, b = (b, a) if a.is_constant else (a, b)
-            return build("both", build("eq", a, b), math.isfinite(b.data))
+            return build("both", build("eq", a, b), math.isfinite(b.value))
         tests = [build("eq", a, b) if "real" in (a.op, b.op) else build("eq", build("sub", a, b), 0.0)]
         if a.op == b.op == "load" and a.args[0] is b.args[0]:
             tests.append(self._any(build("ne", i, j) for i, j in zip(subscript(a), subscript(b), strict=True)))
@@ -250,13 +255,13 @@ class _Finder:
 
     def _comparison(self, test: Node) -> None:
         build, loop, is_tied = self.build, self._exits.get(test), self._equal(*test.args)
-        is_endless = loop and loop.control.is_constant and loop.control.data == LARGEST_INT
+        is_endless = loop and loop.control.is_constant and loop.control.value == LARGEST_INT
         if loop and loop.encloses(self._region) and is_endless and test.op in ("eq", "ne"):
             # Every `while x != y` ends on a tie. Only an early end counts, and the earlier the more.
             for iterations in range(1, _EARLY + 1):
                 self._tie(is_early := build("both", is_tied, build("lt", build.counter(loop), iterations)))
-                self._note_for_probe(Counter.SOLVED, is_early)
-                self._note_for_probe(Counter.DIVISIONS, is_early)
+                self._note_for_probe(Counter.SETTLED_LOOPS, is_early)
+                self._note_for_probe(Counter.MAY_CANCEL, is_early)
         else:
             self._tie(is_tied, Counter.LONE if test in self._lone else Counter.TIES)
         self._threshold(test)
@@ -277,15 +282,15 @@ class _Finder:
             self._tie(build("both", applies, build("eq", value, 0.0)))
             is_within = build("both", applies, build("le", build("abs", value), build("abs", bound)))
             self._note_for_probe(Counter.NEAR, build("both", is_within, build("ne", value, 0.0)))
-            self._note_for_probe(Counter.DIVISIONS, is_within)
+            self._note_for_probe(Counter.MAY_CANCEL, is_within)
             if loop and loop.encloses(self._region) and _is_in_state(value, loop):
                 is_early = build("either", build("eq", value, 0.0), build("eq", build.counter(loop), 0))
-                self._note_for_probe(Counter.SOLVED, build("both", is_within, is_early))
+                self._note_for_probe(Counter.SETTLED_LOOPS, build("both", is_within, is_early))
 
     def _is_tiny(self, number: Node) -> Node:
         if number.op == "real":  # It is whole.
             return self.build.constant(False)
-        size = self.build.constant(abs(number.data)) if number.is_constant else self.build("abs", number)
+        size = self.build.constant(abs(number.value)) if number.is_constant else self.build("abs", number)
         return self.build("both", self.build("lt", 0.0, size), self.build("lt", size, TINY))
 
     def _factors(self, bound: Node) -> Iterator[Node]:
@@ -296,16 +301,18 @@ class _Finder:
             yield from (factor for arg in bound.args if arg.op == "mul" for factor in self._factors(arg))
 
     def _note_for_probe(self, counter: Counter, condition: Node) -> None:
-        if self.watch.is_probe and (not condition.is_constant or condition.data):
+        if self.watch.is_probe and (not condition.is_constant or condition.value):
             self.steps.note(self._region, counter, condition)
 
     def _divides(self) -> None:
         if self.watch.is_probe:
-            self.steps.note(TOP, Counter.DIVISIONS, self.build.constant(True))
+            self.steps.note(TOP, Counter.MAY_CANCEL, self.build.constant(True))
 
     def _tie(self, condition: Node, counter: Counter = Counter.TIES) -> None:
         noted = self._noted[condition, counter]
-        if not any(region.encloses(self._region) for region in noted) and (not condition.is_constant or condition.data):
+        if not any(region.encloses(self._region) for region in noted) and (
+            not condition.is_constant or condition.value
+        ):
             noted.append(self._region)
             self.steps.note(self._region, counter, condition)
 

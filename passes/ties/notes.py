@@ -16,7 +16,7 @@ from enum import IntEnum
 from satgrad.passes.inline import calls_in
 from satgrad.passes.tidy import tidy
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import CallDerivative, Callee, origin, owned, signature
+from satgrad.terms.callees import CallDerivative, Callee, callee_of, origin, owned, signature
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region, Slot
 from satgrad.terms.support.errors import Position
@@ -25,17 +25,17 @@ from satgrad.terms.types import EFFECT, REAL, Product, leaves
 
 
 class Counter(IntEnum):
-    """All but the last are the fields of `runtime.neighbourhood.Counts`, which says what they count."""
+    """All but the last are the fields of `runtime.ties.neighbourhood.Counts`, which says what they count."""
 
     TIES = 0
     LONE = 1
     SINGULAR = 2  # These are added to the ties too, unless a kernel finds infinite slopes in another way.
     NEAR = 3
-    DIVISIONS = 4
+    MAY_CANCEL = 4
     CHECKSUM = 5
     UNDEFINED = 6
     WORK = 7
-    SOLVED = 8
+    SETTLED_LOOPS = 8
     EVALUATIONS = 9
     SITE = 10  # Not a sum: the highest number among the ties that were met.
 
@@ -55,7 +55,7 @@ Step = Callable[[Node], Node]
 
 
 class Steps(defaultdict[Region, list[Step]]):
-    """For each region, what is to be done in it to an effect or to a running total."""
+    """For each region, the updates that it is to make to an effect or to a running total."""
 
     def __init__(self, build: Builder) -> None:
         super().__init__(list)
@@ -71,7 +71,7 @@ class Steps(defaultdict[Region, list[Step]]):
         self[region].append(step)
 
     def combined(self, empty: Node, op: str, name: str | None = None) -> Node:
-        """Each region starts afresh from `empty`, so that the steps put the regions in no order."""
+        """Apply all the updates. Each region starts from `empty` and joins by `op`, so none waits for another."""
         children: dict[Region, dict[Region, None]] = defaultdict(dict)
         for level in (level for region in self for level in region.outwards()):
             children[level.parent][level] = None
@@ -103,7 +103,7 @@ def _operation(counter: Counter) -> str:
 
 
 def counters_of(function: Function) -> set[Counter]:
-    return {Counter(node.args[1].data) for node in live_nodes(function.result) if node.op == "note"}
+    return {Counter(node.args[1].index) for node in live_nodes(function.result) if node.op == "note"}
 
 
 class Tallies:
@@ -144,7 +144,7 @@ class Tallies:
         build, (effect, first, *rest) = Builder(self.primitives), self.root.result.args
         *results, ties, lone = first.args
         lone = build("select", build("le", lone, most), lone, 0.0)
-        amounts = [amount for amount in (ties, lone) if not amount.is_constant or amount.data] or [ties]
+        amounts = [amount for amount in (ties, lone) if not amount.is_constant or amount.value] or [ties]
         total = functools.reduce(functools.partial(build, "add"), amounts)
         self.root = self._finished(self.root, [effect, build.pack([*results, total]), *rest])
         self.counters = [Counter.TIES]
@@ -171,7 +171,7 @@ class Tallies:
 def _counting(routines: Mapping[Callee, Function]) -> set[Callee]:
     """The routines that make notes, or call one that does. A pullback only repeats what has been counted."""
     forward = {
-        callee: {call.data for call in calls_in(body)}
+        callee: {callee_of(call) for call in calls_in(body)}
         for callee, body in routines.items()
         if not (isinstance(callee, CallDerivative) and callee.reverse and not callee.gives_values)
     }
@@ -191,7 +191,7 @@ class _Summer(Copier):
     def _add(self, region: Region, counter: Counter, amount: Node) -> None:
         def step(total: Node) -> Node:
             self.build.position = amount.position
-            return amount if total.is_constant and not total.data else self.build(_operation(counter), total, amount)
+            return amount if total.is_constant and not total.value else self.build(_operation(counter), total, amount)
 
         self.sums[counter][region].append(step)
 
@@ -199,7 +199,7 @@ class _Summer(Copier):
         build, whole = self.build, self.whole
         match node.op:
             case "note":
-                region, counter, amount = self.region(node.scope), Counter(args[1].data), build.convert(args[2], REAL)
+                region, counter, amount = self.region(node.scope), Counter(args[1].index), build.convert(args[2], REAL)
                 self._add(region, counter, amount)
                 if counter is Counter.SINGULAR and whole.counts_singular:
                     self._add(region, Counter.TIES, amount)
@@ -208,14 +208,14 @@ class _Summer(Copier):
                     self._add(region, Counter.SITE, build("mul", amount, float(len(whole.sites))))
                 return args[0]
             case "setting":
-                return self.settings[int(args[0].data)]
+                return self.settings[args[0].index]
             case "parameter" if node.place.parameter >= self.settings_at:
                 return build.parameter(Place(node.place.parameter + len(self.settings), node.place.path), node.type)
             case "call":
-                callee = whole.callees[node.data]
+                callee = whole.callees[callee_of(node)]
                 call = build.node("call", (*args, *self.settings), Product(signature(callee)[1]), callee)
-                counters = whole.counters if node.data in whole.counting else ()
-                for index, counter in enumerate(counters, len(signature(node.data)[1])):
+                counters = whole.counters if callee_of(node) in whole.counting else ()
+                for index, counter in enumerate(counters, len(signature(callee_of(node))[1])):
                     self._add(call.scope, counter, build.field(call, index))
                 return call
         return super().visit(node, args)

@@ -1,4 +1,4 @@
-"""What a probe has that the program itself has not. See Note [Ties].
+"""Making a *probe*: a copy of a program that takes its derivatives beside the given point. See Note [Ties].
 
 A probe moves the inputs of each derivative by a step along a heading. It sums the values of the functions that are
 differentiated, so that a jump in them can be seen. And it gives up on a loop that the move has made endless.
@@ -36,9 +36,9 @@ class _Mover(Copier):
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         build, leaf = self.build, super().visit(node, args)
-        if node.op != "parameter" or node.data not in self.ranks:
+        if node.op != "parameter" or node.place not in self.ranks:
             return leaf
-        rank, shape = self.ranks[node.data], _shape(leaf, build)
+        rank, shape = self.ranks[node.place], _shape(leaf, build)
         size = build("real", functools.reduce(functools.partial(build, "imul"), shape, build.constant(1)))
         step, heading = (build("setting", int(setting)) for setting in (Setting.STEP, Setting.HEADING))
 
@@ -56,7 +56,7 @@ class _Mover(Copier):
 
 
 def with_inputs_moved(derivative: Function, ranks: Mapping[Place, int], primitives: Primitives) -> Function:
-    """No two inputs in a program may have the same rank, or a tie between them would move along with them."""
+    """`ranks` numbers the inputs to move. Two with the same number would move together, and stay tied."""
     return _Mover(Builder(primitives), ranks).function(derivative)
 
 
@@ -98,8 +98,8 @@ def _compares_reals(condition: Node) -> bool:
     return types == {REAL}
 
 
-class _Clamper(Copier):
-    """An integer that is made from a real may be the length of a loop or of an array."""
+class _Budgeter(Copier):
+    """Charges the budget for each integer that is made from a real, since it may be a loop's or an array's length."""
 
     def __init__(self, steps: Steps, fault: int) -> None:
         super().__init__(steps.build)
@@ -126,14 +126,14 @@ class _Clamper(Copier):
 
 
 def with_budget(function: Function, primitives: Primitives, fault: int) -> Function:
-    """It fails if a `while` loop makes more iterations than the budget, or a real beyond it becomes an integer.
+    """Make a probe fail if a `while` loop outruns its budget of iterations, or a larger real becomes an integer.
 
     A negative budget also waives the checks on reals, such as `assert x[0] == 0`, that no point close by would pass.
     """
     steps = Steps(build := Builder(primitives))
-    clamper = _Clamper(steps, fault)
-    copy = clamper.function(function)
+    budgeter = _Budgeter(steps, fault)
+    copy = budgeter.function(function)
     for loop in dict.fromkeys(slot.region for slot in slots_of(live_nodes(copy.result))):
         if loop.proceed:
-            clamper.spend(build("real", build.counter(loop)), build.constant(1.0))
+            budgeter.spend(build("real", build.counter(loop)), build.constant(1.0))
     return steps.added_to(copy) if steps else copy

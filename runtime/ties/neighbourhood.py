@@ -1,6 +1,12 @@
 """Choosing the points beside a tie at which its derivatives are to be sampled. See Note [Ties].
 
 This needs only *surveys*: runs of the probe that compute no derivative, and so cost as much as the function itself.
+A *heading* is a pattern of relative moves of the inputs, and a *step* scales it. Steps are written as powers of the
+precision `epsilon`, so that they suit float32 too. In float64:
+
+    epsilon**0.375 = 1e-6     far enough to pass a tiny threshold, and near enough to stay in most domains
+    epsilon**0.7   = 1e-11    about the least relative move that survives a few roundings
+    epsilon**2.5   = 1e-39    a move away from an exact zero, which changes no other number
 """
 
 from __future__ import annotations
@@ -27,16 +33,16 @@ class Counts(NamedTuple):
     lone: float  # Further ties, which matter only if there are few.
     singular: float  # Those of the ties at which a slope is infinite.
     near: float  # Numbers that are not zero, but are still below a tiny threshold.
-    divisions: float  # Not zero if the program divides or has a threshold, so that the smallest steps may mislead.
+    may_cancel: float  # Not zero if the program divides or has a threshold, so that the smallest steps may mislead.
     checksum: float  # A weighted sum of the finite values of the differentiated functions.
     undefined: float  # How many of those values are not finite.
     work: float  # The iterations of `while` loops.
-    solved: float  # Loops whose test of convergence holds from the start.
+    settled_loops: float  # Loops whose test of convergence holds from the start.
     evaluations: float  # Of the differentiated functions.
 
     @property
     def budget(self) -> float:
-        return (SOLVER_BUDGET if self.solved else LEAST_BUDGET) + 4 * self.work
+        return (SOLVER_BUDGET if self.settled_loops else LEAST_BUDGET) + 4 * self.work
 
     def all_ties(self, origin: Counts) -> float:
         return self.ties + self.lone * (origin.lone <= FEW_LONE_TIES)
@@ -82,8 +88,8 @@ class Neighbourhood:
         # An infinite slope may have been lost, and no point close by is known to be in the function's domain.
         # At a pole there is none to lose.
         self.is_out_of_reach = bool(here.singular and not self.signs and not here.undefined)
-        is_broken = self.beside.all_ties(here) != here.all_ties(here) or self.beside.solved < here.solved
-        self.fine_steps = self._fine_steps() if is_broken and not here.divisions else []
+        is_broken = self.beside.all_ties(here) != here.all_ties(here) or self.beside.settled_loops < here.settled_loops
+        self.fine_steps = self._fine_steps() if is_broken and not here.may_cancel else []
         self.steps = self.fine_steps or (self._coarse_steps() if is_broken else [])
 
     def is_usable(self, counts: Counts) -> bool:
@@ -91,8 +97,8 @@ class Neighbourhood:
         here, beside = self.here, self.beside
         if counts.undefined != here.undefined:
             return False
-        if here.solved:  # A solver that has iterated may meet other ties, by converging exactly.
-            return counts.solved < here.solved
+        if here.settled_loops:  # A solver that has iterated may meet other ties, by converging exactly.
+            return counts.settled_loops < here.settled_loops
         return counts.all_ties(here) + counts.near <= beside.all_ties(here) + here.near
 
     def least_jump(self) -> float:
@@ -100,7 +106,8 @@ class Neighbourhood:
         distance = self._distance(self.steps[0] / (64 * self.epsilon**0.7) if self.fine_steps else self.steps[0])
         distance = distance if math.isfinite(distance) else 0.0
         return float(
-            self.epsilon**0.6 * abs(self.here.checksum) + (0.1 if self.here.solved else self.epsilon**0.6) * distance
+            self.epsilon**0.6 * abs(self.here.checksum)
+            + (0.1 if self.here.settled_loops else self.epsilon**0.6) * distance
         )
 
     def sides(self) -> list[tuple[float, float, float]]:
@@ -128,7 +135,7 @@ class Neighbourhood:
             for step in (self.epsilon**0.375, self.epsilon**0.75, 1 / 16)[: 3 if rank < 3 else 2]:
                 if sides := {sign: counts for sign in (1.0, -1.0) if (counts := self._counts(sign * step))}:
                     self.signs, self.beside = list(sides), max(sides.values(), key=lambda x: x.all_ties(self.here))
-                    if self.here.solved and (far := self._counts(self.signs[0] / 64)):
+                    if self.here.settled_loops and (far := self._counts(self.signs[0] / 64)):
                         self.beside = far  # A small step may stay within the solver's tolerance.
                     return
 
@@ -155,10 +162,10 @@ class Neighbourhood:
 
     def _steps_from(self, first: float) -> list[float]:
         steps = [first * 2.0**-k for k in HALVINGS if 2.0**-k > 256 * self.epsilon]
-        return self._iterating(steps) if self.here.solved else steps
+        return self._iterating(steps) if self.here.settled_loops else steps
 
     def _iterating(self, steps: list[float]) -> list[float]:
         """Very near its root, a solver makes too few iterations for their derivatives to converge."""
         works = [side.work if (side := self._counts(self.signs[0] * step)) else 0.0 for step in steps[:14]]
-        enough = min(works[3], self.here.work + 3 * self.here.solved)
+        enough = min(works[3], self.here.work + 3 * self.here.settled_loops)
         return [step for step, work in zip(steps, works, strict=False) if work >= enough]

@@ -5,6 +5,10 @@ of those beside it. If they tend to one limit from every side, and that is not t
 the result. If the sides disagree, or the function itself jumps, the tie is a true corner and the result stands.
 
 No difference quotient is ever taken: each sample is an exact derivative, at a point close by.
+
+`Comparison.correction` has three stages, each dearer than the last. A *screen* of a few samples clears the entries
+that are right or at a corner. The limit of the rest is then extrapolated from ever smaller steps. Last, other headings
+must agree before an entry is called wrong. Errors are only estimated, so each test keeps a margin of 10 to 100 times.
 """
 
 from __future__ import annotations
@@ -41,7 +45,7 @@ def corrected(results: Sequence[Any], around: Neighbourhood, probe: Probe) -> li
 
 
 class Comparison:
-    """Of a kernel's derivatives with those beside the tie. A sample has them all, and then the checksum."""
+    """Compares a kernel's derivatives with samples from beside the tie. A sample is all entries, then the checksum."""
 
     def __init__(self, results: Sequence[Any], around: Neighbourhood, probe: Probe) -> None:
         self.around, self.probe, self.epsilon = around, probe, around.epsilon
@@ -69,10 +73,10 @@ class Comparison:
             step = min(self.around.steps[0], 64 * limit.finest[is_wrong].max())
             is_wrong &= self._is_unanimous(mean, half, gap, step)
         # Seven digits are enough, or five through a solver, whose tolerance limits its derivatives everywhere.
-        is_accurate = error <= self.epsilon ** (0.3 if here.solved else 0.43) * size
-        is_corner = abs(half) > 100 * half_error + (0.01 if here.solved else self.epsilon**0.5) * size
+        is_accurate = error <= self.epsilon ** (0.3 if here.settled_loops else 0.43) * size
+        is_corner = abs(half) > 100 * half_error + (0.01 if here.settled_loops else self.epsilon**0.5) * size
         has_corner = is_corner.any()
-        if here.solved and not has_corner:
+        if here.settled_loops and not has_corner:
             is_in_doubt = (gap > 2 * error) | (error > 0.1 * np.maximum(size, abs(mean)))
             is_wrong |= pending & ~has_limit & is_in_doubt & (limit.growth < 6)
         is_unclear = is_corner.sum() > MOST_CORNERS or (has_corner and not is_accurate[is_wrong].all())
@@ -159,7 +163,7 @@ class Comparison:
         for step in self.around.steps:
             if (level := self._across(step)) is None:
                 continue
-            may_cancel = not (self.around.fine_steps or self.around.here.solved)
+            may_cancel = not (self.around.fine_steps or self.around.here.settled_loops)
             jittered = [self._across(step * (1 + k * JITTER)) if may_cancel else level for k in (-1, 1)]
             if jittered[0] is not None and jittered[1] is not None:
                 wobble = abs(jittered[0] - 2 * level + jittered[1]).max(0)
