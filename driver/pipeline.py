@@ -20,7 +20,7 @@ from satgrad.passes.ad.alarms import with_alarms_checked
 from satgrad.passes.ad.partition import partition
 from satgrad.passes.ad.seed_scaling import with_headroom
 from satgrad.passes.ad.speculation import hasty
-from satgrad.passes.inline import by_leaves, calls_in, expand_definitions, leaf_nodes
+from satgrad.passes.inline import by_leaves, calls_in, expand_definitions
 from satgrad.passes.tidy import tidy
 from satgrad.passes.ties.delegation import delegated, derivative_calls, is_compound, stopping_at, with_arguments_sent
 from satgrad.passes.ties.notes import PROBE_COUNTERS, Counter, Setting, Tallies, counters_of
@@ -286,7 +286,7 @@ class Pipeline:
 
     def _totals_source(self, program: _Program) -> str:
         first, build = program.parts[0], Builder(self.engine.primitives)
-        effect, *results = leaf_nodes(first.result, build)
+        effect, *results = build.leaves(first.result)
         totals = results[-program.totals :]
         function = Function(first.name, first.parameters, build.pack([effect, *totals]))
         return self._text(function, program, self.input_names, {}, [] if self.options.parallel else None)

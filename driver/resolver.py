@@ -17,7 +17,7 @@ from satgrad.passes.ad.joint_calls import join_calls
 from satgrad.passes.ad.mode_choice import few_inputs, linearised, read_of
 from satgrad.passes.ad.partition import partition
 from satgrad.passes.ad.widening import across_lanes
-from satgrad.passes.inline import by_leaves, calls_in, inline_calls, leaf_nodes, unordered
+from satgrad.passes.inline import by_leaves, calls_in, inline_calls, unordered
 from satgrad.passes.loops.argmax_recomputation import value_of_winners
 from satgrad.passes.loops.conditional_sums import totals_through_branches
 from satgrad.passes.loops.fusion import fuse
@@ -171,7 +171,7 @@ class Resolver:
     def _batched(self, wanted: Batched, is_final: bool) -> Function:
         single = self.body(Derivative(wanted.function, wanted.reverse, wanted.active), is_final)
         single, build = self.stages.rewrite(single, "resolve", ()), Builder(self.primitives)
-        *kept, (count, *directions), derivatives = (leaf_nodes(part, build) for part in single.result.args)
+        *kept, (count, *directions), derivatives = (build.leaves(part) for part in single.result.args)
         places, results = leaf_places(single.parameters), [leaf for part in kept for leaf in part]
         linear = dict(zip(places[len(places) - len(directions) :], directions, strict=True))
         wide = across_lanes([*results, *derivatives], len(results), count, linear, self.primitives, self._widened)

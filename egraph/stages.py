@@ -16,7 +16,6 @@ from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Marker, SlotName, Snap
 from satgrad.egraph.facts import Facts
 from satgrad.egraph.questions import answer
 from satgrad.egraph.saturate import EGraph, Report, scratch
-from satgrad.passes.inline import grouped
 from satgrad.passes.tidy import tidy
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.builder import Builder
@@ -171,7 +170,7 @@ class Trip:
         results = list(readback.roots)
         if results and results[0].type is EFFECT:
             results[0] = functools.reduce(functools.partial(build, "join"), readback.late_effects, results[0])
-        function.result = readback.recalls.finish(grouped(iter(results), result, build), may_fuse)
+        function.result = readback.recalls.finish(build.grouped(iter(results), result), may_fuse)
         if report.stage == "reverse":
             report.saved = list(saved_values(extraction, readback.fused_sources))
         function = tidy(verify(function, primitives), primitives)

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from satgrad.passes.ad.tapes import over_elements
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
 from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
+from satgrad.terms.nests import over_elements
 from satgrad.terms.program import Function, Node
 from satgrad.terms.traverse import Copier, live_nodes
 

@@ -16,7 +16,7 @@ from satgrad.lowering.body import Body, Lines, indented
 from satgrad.lowering.expressions import DTYPES, Text
 from satgrad.runtime.system.chunks import LEAST_WORK
 from satgrad.terms.analysis.independence import Sharing, sharing
-from satgrad.terms.operations import cost_of
+from satgrad.terms.costs import cost_of
 from satgrad.terms.program import Kind, Node, Region, Slot
 from satgrad.terms.support.errors import Position
 from satgrad.terms.types import REAL, Buffer, is_real

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import leaf_places, leaf_types
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place, Region
 from satgrad.terms.traverse import Copier, live_nodes
-from satgrad.terms.types import EFFECT, Product, Type, leaves
-
-
-def leaf_nodes(node: Node, build: Builder) -> list[Node]:
-    if node.op == "tuple":
-        return [leaf for item in node.args for leaf in leaf_nodes(item, build)]
-    return [build.field(node, *path) for path, _ in leaves(node.type)]
-
-
-def grouped(nodes: Iterator[Node], type: Type, build: Builder) -> Node:
-    """The next leaves, as one term of a type."""
-    return (
-        build.pack([grouped(nodes, item, build) for item in type.items]) if isinstance(type, Product) else next(nodes)
-    )
+from satgrad.terms.types import EFFECT, Product, Type
 
 
 def _cast(node: Node, type: Type, build: Builder) -> Node:
-    return node if node.type == type else grouped(iter(leaf_nodes(node, build)), type, build)
+    return node if node.type == type else build.grouped(iter(build.leaves(node)), type)
 
 
 class _Substitution(Copier):
@@ -73,7 +60,7 @@ class _Unordered(Copier):
         (effect,) = (arg for arg in args if arg.type is EFFECT)
         pin = build("pinned", build.site(build.pack(args).scope))
         call = build.node("call", tuple(pin if arg is effect else arg for arg in args), node.type, node.data)
-        return grouped(iter([effect, *leaf_nodes(call, build)[1:]]), node.type, build)
+        return build.grouped(iter([effect, *build.leaves(call)[1:]]), node.type)
 
 
 def unordered(function: Function, primitives: Primitives, callees: Collection[Function]) -> Function:
@@ -93,7 +80,7 @@ def by_leaves(function: Function, primitives: Primitives) -> Function:
         build, function.result.scope, lambda p: build.parameter(Place(numbers[p]), types[numbers[p]])
     )
     result = renumber.copy(live_nodes(function.result), function.result)
-    return Function(function.name, types, build.pack(leaf_nodes(result, build)))
+    return Function(function.name, types, build.pack(build.leaves(result)))
 
 
 class _Expander(Copier):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from satgrad.terms.operations import ALLOCATIONS, CORE, LARGEST_INT, Applied, Formula, Primitives
+from satgrad.terms.operations import ALLOCATIONS, CORE, LARGEST_INT, Formula, Primitives, evaluate_formula
 from satgrad.terms.program import TOP, Node, Place, Region
 from satgrad.terms.support.errors import Position
 from satgrad.terms.support.limits import PROGRAM_SIZE
-from satgrad.terms.types import BOOL, EFFECT, INT, REAL, SITE, Atom, Buffer, Product, Type
+from satgrad.terms.types import BOOL, EFFECT, INT, REAL, SITE, Atom, Buffer, Product, Type, leaves
 
 Operand = Node | bool | int | float
 _CONVERSIONS = {BOOL: bool, INT: int, REAL: float}
+_UNITS = {"add": 0.0, "mul": 1.0, "iadd": 0, "imul": 1, "both": True, "either": False}
 
 
 class Builder:
@@ -72,6 +74,18 @@ class Builder:
             whole = self.node("field", (whole,), whole.type.items[index], index)
         return whole
 
+    def leaves(self, node: Node) -> list[Node]:
+        """The parts of a term that are not tuples, from left to right."""
+        if node.op == "tuple":
+            return [leaf for item in node.args for leaf in self.leaves(item)]
+        return [self.field(node, *path) for path, _ in leaves(node.type)]
+
+    def grouped(self, nodes: Iterator[Node], type: Type) -> Node:
+        """The inverse of `leaves`: it takes as many nodes as the type has leaves, and makes one term of them."""
+        if isinstance(type, Product):
+            return self.pack([self.grouped(nodes, item) for item in type.items])
+        return next(nodes)
+
     def convert(self, node: Node, type: Type) -> Node:
         if node.type == type:
             return node
@@ -81,9 +95,23 @@ class Builder:
         return self("real" if type is REAL else "integer", node)
 
     def formula(self, formula: Formula, arguments: Mapping[str, Node]) -> Node:
-        if isinstance(formula, Applied):
-            return self(formula.op, *(self.formula(arg, arguments) for arg in formula.args))
-        return arguments[formula] if isinstance(formula, str) else self.constant(formula)
+        return evaluate_formula(formula, arguments, lambda op, args: self(op, *args), self.constant)
+
+    def fold(self, op: str, terms: Iterable[Operand]) -> Node:
+        """The terms joined from the left by `add`, `imul`, `both` or the like. With no terms, it is the unit."""
+        nodes = [x if isinstance(x, Node) else self.constant(x) for x in terms]
+        return functools.reduce(functools.partial(self, op), nodes) if nodes else self.constant(_UNITS[op])
+
+    def shape(self, array: Node) -> list[Node]:
+        """The lengths of a buffer's axes. A number has none."""
+        return [self("dim", array, axis) for axis in range(array.type.rank if isinstance(array.type, Buffer) else 0)]
+
+    def offset(self, shape: Sequence[Node], index: Sequence[Node]) -> Node:
+        """An element's position in row-major order."""
+        offset = self.constant(0)
+        for length, position in zip(shape, index, strict=True):
+            offset = self("iadd", self("imul", offset, length), position)
+        return offset
 
     def __call__(self, op: str, *operands: Operand) -> Node:
         args = tuple(x if isinstance(x, Node) else self.constant(x) for x in operands)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.terms.operations import CORE, Applied, Formula, Primitives
+from satgrad.terms.operations import CORE, Primitives, evaluate_formula
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "neg": "-"}
 # The functions of `satgrad.runtime.library.special`, by their oracles: NumPy's, SciPy's and mpmath's.
@@ -126,14 +126,9 @@ def evaluate(op: str, args: list[Any], primitives: Primitives) -> Any:
         return function(*(arg.item() if isinstance(arg, np.generic) else arg for arg in args))
     primitive = primitives[op]
     if primitive.definition is not None:
-        return _formula(primitive.definition, dict(zip(primitive.parameters, args, strict=True)), primitives)
+        values = dict(zip(primitive.parameters, args, strict=True))
+        return evaluate_formula(primitive.definition, values, lambda op, xs: evaluate(op, xs, primitives), lambda x: x)
     function = host_function(primitive.host or "")
     assert function is not None
     with np.errstate(all="ignore"):
         return function(*map(np.float64, args))
-
-
-def _formula(formula: Formula, values: dict[str, Any], primitives: Primitives) -> Any:
-    if isinstance(formula, Applied):
-        return evaluate(formula.op, [_formula(arg, values, primitives) for arg in formula.args], primitives)
-    return values[formula] if isinstance(formula, str) else formula

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.types import BOOL, EFFECT, INT, REAL, Atom, Type
@@ -20,6 +20,16 @@ class Applied:
 
 
 Formula = Applied | str | float  # An operation, a parameter or a number.
+T = TypeVar("T")
+
+
+def evaluate_formula(
+    formula: Formula, values: Mapping[str, T], apply: Callable[[str, list[T]], T], number: Callable[[float], T]
+) -> T:
+    """A formula's value, given those of its parameters, and the meaning of an operation and of a number."""
+    if isinstance(formula, Applied):
+        return apply(formula.op, [evaluate_formula(arg, values, apply, number) for arg in formula.args])
+    return values[formula] if isinstance(formula, str) else number(formula)
 
 
 @dataclass(frozen=True)
@@ -126,18 +136,5 @@ INTERNAL = frozenset(
 ALLOCATIONS = frozenset({"full", "blank", "tape"})
 # Each uses up its first operand. Only lowering makes a `fill`, which has a routine write the whole buffer.
 UPDATES = frozenset({"store", "add_at", "add_arrays", "reserve", "fill"})
-
-
-def cost_of(op: str, primitives: Primitives) -> float:
-    """What an operation costs, where an addition costs 1."""
-    if op not in primitives:
-        return CORE[op].cost if op in CORE else 0.0
-    primitive = primitives[op]
-    if primitive.cost is not None:
-        return primitive.cost
-    steps, pending = set(), [primitive.definition]
-    while pending:
-        if isinstance(formula := pending.pop(), Applied):
-            steps.add(formula)
-            pending.extend(formula.args)
-    return sum(cost_of(step.op, primitives) for step in steps) or 1.0
+# These call code that satgrad cannot see into, so they must not be repeated, reordered or run on threads.
+EXTERNAL_CALLS = frozenset({"perform", "foreign"})

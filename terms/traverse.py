@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.operations import CORE, UPDATES
+from satgrad.terms.operations import CORE, EXTERNAL_CALLS, UPDATES
 from satgrad.terms.program import TOP, Function, Node, Region, Slot
+
+T = TypeVar("T")
 
 
 def prerequisites(node: Node) -> Iterable[Node]:
@@ -27,14 +31,29 @@ def sources(node: Node) -> Sequence[Node]:
     return (node.slot.initial, node.slot.next) if node.op in ("carry", "out") else node.args
 
 
-def reached(firsts: Iterable[Node], edges: Mapping[Node, Sequence[Node]]) -> set[Node]:
-    """These terms, and all to which the edges lead from them."""
+def users_of(nodes: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = sources) -> dict[Node, list[Node]]:
+    """For each term, those of `nodes` that have it among their `operands`. A term with no users gives an empty list."""
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for operand in operands(node):
+            users[operand].append(node)
+    return users
+
+
+def reached(firsts: Iterable[T], edges: Mapping[T, Iterable[T]] | Callable[[T], Iterable[T]]) -> set[T]:
+    """These vertices of a graph, and all to which its edges lead from them. The edges are a table or a function."""
     found = set(pending := list(firsts))
     while pending:
-        fresh = set(edges.get(pending.pop(), ())) - found
+        vertex = pending.pop()
+        fresh = set(edges(vertex) if callable(edges) else edges.get(vertex, ())) - found
         found |= fresh
         pending += fresh
     return found
+
+
+def has_effects(items: Iterable[Node | Region]) -> bool:
+    """Whether any of them prints, or calls code that satgrad cannot see into. A check does not count."""
+    return any(isinstance(item, Node) and item.op in EXTERNAL_CALLS for item in items)
 
 
 def live_nodes(result: Node, known: Container[Node] = ()) -> list[Node]:

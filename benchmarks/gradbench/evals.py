@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from fuzz.programs import ba, det, gmm, hello, ht, kmeans, llsq, lse, lstm, ode, particle, saddle
+from programs import ba, det, gmm, hello, ht, kmeans, llsq, lse, lstm, ode, particle, saddle
 
 import satgrad as sg
 

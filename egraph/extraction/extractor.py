@@ -18,7 +18,8 @@ from typing import NamedTuple
 from satgrad.egraph.activity import DerivativeFacts
 from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Member, Scope, Snapshot
 from satgrad.terms.analysis.schedule import Schedule
-from satgrad.terms.operations import CORE, cost_of
+from satgrad.terms.costs import cost_of
+from satgrad.terms.operations import CORE
 from satgrad.terms.program import TOP, Region
 from satgrad.terms.support.errors import CompileError, InternalError, Position
 

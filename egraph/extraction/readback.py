@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from satgrad.egraph.extraction.extractor import Extraction
 from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Member, Scope, SlotName
 from satgrad.passes.ad.saved_values import Recalls
-from satgrad.passes.ad.tapes import thread
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, signature
+from satgrad.terms.nests import thread
 from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
 from satgrad.terms.support.errors import InternalError
 from satgrad.terms.types import Buffer, Product

@@ -6,10 +6,9 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from satgrad.passes.ad.directions import shape_of
-from satgrad.passes.ad.tapes import over_elements
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
+from satgrad.terms.nests import over_elements
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Region, Slot, subscript
 from satgrad.terms.traverse import sources
@@ -85,5 +84,5 @@ class _Checks:
             case "add_at":
                 return require(effect, build("load", node.args[0], *subscript(node)), node.args[1])
             case "add_arrays":
-                return over_elements(build, region, shape_of(build, node.args[0]), effect, for_element)
+                return over_elements(build, region, build.shape(node.args[0]), effect, for_element)
         return require(effect, node)

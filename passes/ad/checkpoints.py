@@ -10,9 +10,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 
-from satgrad.passes.ad.tapes import packed, thread, unpacked
+from satgrad.passes.ad.tapes import packed, unpacked
 from satgrad.passes.iterations import Trip
 from satgrad.terms.builder import Builder
+from satgrad.terms.nests import thread
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Kind, Node, Region, Slot
 from satgrad.terms.traverse import Copier, live_nodes

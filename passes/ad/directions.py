@@ -12,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from satgrad.passes.ad.tapes import over_elements
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import CallDerivative, Derivative, signature
+from satgrad.terms.nests import over_elements
 from satgrad.terms.program import Kind, Node, Region, Slot
 from satgrad.terms.traverse import prerequisites
 from satgrad.terms.types import EFFECT, Atom, Buffer, Type
@@ -67,11 +67,6 @@ def varying_terms(nodes: Sequence[Node], seeds: Sequence[Node]) -> set[Node]:
     return found
 
 
-def shape_of(build: Builder, array: Node) -> list[Node]:
-    assert isinstance(array.type, Buffer)
-    return [build("dim", array, axis) for axis in range(array.type.rank)]
-
-
 def blank_like(build: Builder, region: Region, like: Node, shape: Sequence[Node | int]) -> Node:
     return build("blank", build.site(region), build.zero(wide_type(like.type).element), *shape)
 
@@ -96,10 +91,10 @@ def copied(
 def grown(build: Builder, region: Region, array: Node, shape: Sequence[Node]) -> Node:
     """An array with its elements, that is at least of this shape."""
     is_short = build.constant(False)
-    for length, wanted in zip(shape_of(build, array), shape, strict=True):
+    for length, wanted in zip(build.shape(array), shape, strict=True):
         is_short = build("either", is_short, build("lt", length, wanted))
     slot = Slot(region.child(Kind.PROVIDED, is_short, build.position), array)
-    old = shape_of(build, slot.carry)
+    old = build.shape(slot.carry)
     larger = blank_like(build, slot.region, array, [build("imax", *pair) for pair in zip(old, shape, strict=True)])
     slot.next = copied(build, slot.region, old, slot.carry, larger, lambda index: (index, index))
     return slot.out
@@ -108,7 +103,7 @@ def grown(build: Builder, region: Region, array: Node, shape: Sequence[Node]) ->
 def side_by_side(build: Builder, region: Region, op: str, operands: Sequence[Node], axis: int) -> Node:
     """An operation that treats each row (0) or column (1) of that same operand apart. One call serves all lanes."""
     wide = operands[axis]
-    *shape, count = shape_of(build, wide)
+    *shape, count = build.shape(wide)
 
     def folded(index: Index) -> Index:
         return [build("iadd", build("imul", i, count), index[2]) if k == axis else i for k, i in enumerate(index[:2])]
@@ -116,20 +111,20 @@ def side_by_side(build: Builder, region: Region, op: str, operands: Sequence[Nod
     long = blank_like(build, region, wide, [build("imul", n, count) if k == axis else n for k, n in enumerate(shape)])
     long = copied(build, region, [*shape, count], wide, long, lambda index: (index, folded(index)))
     result = build(op, *(long if k == axis else x for k, x in enumerate(operands)))
-    shape[1 - axis] = shape_of(build, result)[1 - axis]
+    shape[1 - axis] = build.shape(result)[1 - axis]
     wide = blank_like(build, region, wide, [*shape, count])
     return copied(build, region, [*shape, count], result, wide, lambda index: (folded(index), index))
 
 
 def transposed(build: Builder, region: Region, wide: Node) -> Node:
-    rows, columns, count = shape_of(build, wide)
+    rows, columns, count = build.shape(wide)
     result = blank_like(build, region, wide, [columns, rows, count])
     return copied(build, region, [rows, columns, count], wide, result, lambda at: (at, [at[1], at[0], at[2]]))
 
 
 def fitted(build: Builder, region: Region, wide: Node, shape: Sequence[Node]) -> Node:
     """A wide matrix if each lane has this shape, and otherwise zeros that do."""
-    rows, columns, count = shape_of(build, wide)
+    rows, columns, count = build.shape(wide)
     fits = build("both", build("eq", rows, shape[0]), build("eq", columns, shape[1]))
     zeros = build("full", build.site(region), 0.0, *shape, count)
     return copied(build, region, [build("select", fits, rows, 0), columns, count], wide, zeros, lambda at: (at, at))
@@ -137,7 +132,7 @@ def fitted(build: Builder, region: Region, wide: Node, shape: Sequence[Node]) ->
 
 def multiplied(build: Builder, region: Region, times: str, operands: Sequence[Node]) -> Node:
     """The product of a wide matrix and a narrow one, in either order, as loops. `times` multiplies their entries."""
-    left, right = (shape_of(build, operand) for operand in operands)
+    left, right = (build.shape(operand) for operand in operands)
     (count,) = *left[2:], *right[2:]
 
     def add_term(total: Node, index: Index) -> Node:

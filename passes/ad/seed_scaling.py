@@ -11,12 +11,10 @@ import functools
 import math
 from collections.abc import Sequence
 
-from satgrad.passes.ad.directions import shape_of
-from satgrad.passes.ad.tapes import over_elements
-from satgrad.passes.inline import leaf_nodes
 from satgrad.terms.analysis.call_graph import CallGraph
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Bundle, Derivative, origin
+from satgrad.terms.nests import over_elements
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites
@@ -70,7 +68,7 @@ class _Magnifier(Copier):
             return super().visit(node, args)
         build, (*given, seeds) = self.build, args
         call = super().visit(node, (*given, build.pack([build.constant(seed.data * _FACTOR) for seed in seeds.args])))
-        gradient = [self._reduced(leaf) for leaf in leaf_nodes(build.field(call, 2), build)]
+        gradient = [self._reduced(leaf) for leaf in build.leaves(build.field(call, 2))]
         return build.pack([build.field(call, 0), build.field(call, 1), build.pack(gradient)])
 
     def _reduced(self, leaf: Node) -> Node:
@@ -81,4 +79,4 @@ class _Magnifier(Copier):
         def reduce(buffer: Node, index: Sequence[Node]) -> Node:
             return build("store", buffer, self._reduced(build("load", buffer, *index)), *index)
 
-        return over_elements(build, TOP, shape_of(build, leaf), leaf, reduce)
+        return over_elements(build, TOP, build.shape(leaf), leaf, reduce)

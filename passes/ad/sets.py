@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from satgrad.passes.ad.tapes import over_elements
 from satgrad.terms.builder import Builder
 from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS, SOLUTIONS
+from satgrad.terms.nests import over_elements
 from satgrad.terms.program import TOP, Node
 from satgrad.terms.types import Buffer
 

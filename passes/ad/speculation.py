@@ -12,10 +12,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from satgrad.passes.ad.directions import shape_of
-from satgrad.passes.ad.tapes import over_elements
-from satgrad.passes.inline import leaf_nodes
 from satgrad.terms.builder import Builder
+from satgrad.terms.nests import over_elements
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node
 from satgrad.terms.traverse import Copier, earlier_versions, live_nodes, reached, sources
@@ -32,7 +30,7 @@ def hasty(function: Function, primitives: Primitives, fault: int, may_overflow: 
     result = Copier(build).function(function).result
     nodes, (effect, *parts) = live_nodes(result), result.args
     operands = {node: [source for source in sources(node) if is_real(source.type)] for node in nodes}
-    results = [leaf for part in parts for leaf in leaf_nodes(part, build) if is_real(leaf.type)]
+    results = [leaf for part in parts for leaf in build.leaves(part) if is_real(leaf.type)]
     # A tape is longer than what was written on it.
     watched = [leaf for leaf in results if [*earlier_versions(leaf)][-1].op == "tape"]
     watched += (x for node in nodes if node.op not in _TRANSPARENT for x in operands[node] if not _is_dividend(x, node))
@@ -77,4 +75,4 @@ def _is_finite(result: Node, build: Builder) -> Node:
     def look(so_far: Node, index: Sequence[Node]) -> Node:
         return build("both", so_far, _is_finite(build("load", result, *index), build))
 
-    return over_elements(build, TOP, shape_of(build, result), build.constant(True), look)
+    return over_elements(build, TOP, build.shape(result), build.constant(True), look)

@@ -6,11 +6,12 @@ Only loads and stores remain, so the result can be differentiated again.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from satgrad.terms.builder import Builder
+from satgrad.terms.nests import over_elements, thread
 from satgrad.terms.operations import LARGEST_INT
-from satgrad.terms.program import TOP, Kind, Node, Region, Slot
+from satgrad.terms.program import TOP, Node, Region, Slot
 from satgrad.terms.traverse import began_as
 from satgrad.terms.types import NUMBERS, Atom, Buffer
 
@@ -147,43 +148,5 @@ def unpacked(build: Builder, region: Region, tape: Node, start: Node, shape: Seq
     return over_elements(build, region, shape, blank, read)
 
 
-def flat_index(build: Builder, shape: Sequence[Node], index: Sequence[Node]) -> Node:
-    """An element's place in row-major order."""
-    offset = build.constant(0)
-    for length, position in zip(shape, index, strict=True):
-        offset = build("iadd", build("imul", offset, length), position)
-    return offset
-
-
 def _place(build: Builder, start: Node, shape: Sequence[Node], index: Sequence[Node]) -> Node:
-    return build("trusted", build("iadd", start, flat_index(build, shape, index)))
-
-
-def over_elements(
-    build: Builder, region: Region, shape: Sequence[Node], buffer: Node, step: Callable[[Node, Sequence[Node]], Node]
-) -> Node:
-    """Update a buffer once for each index of a shape, in loops that stand in a region."""
-    innermost, index = region, []
-    for length in shape:
-        innermost = innermost.child(Kind.ASCENDING, length, region.position or build.position)
-        index.append(build.counter(innermost))
-    return thread(innermost, buffer, lambda version: step(version, index), start=region)
-
-
-def thread(
-    region: Region,
-    first: Node,
-    update: Callable[[Node], Node],
-    prepare: Callable[[Node], Node] = lambda x: x,
-    start: Region = TOP,
-) -> Node:
-    """Pass a value from the top level, or from `start`, down to a region, update it there, and give its final value."""
-    slots = []
-    value = prepare(first)
-    for level in reversed([level for level in region.outwards() if level.depth > start.depth]):
-        slots.append(Slot(level, value, first.name))
-        value = prepare(slots[-1].carry)
-    value = update(value)
-    for slot in reversed(slots):
-        slot.next, value = value, slot.out
-    return value
+    return build("trusted", build("iadd", start, build.offset(shape, index)))

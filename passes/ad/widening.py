@@ -11,7 +11,6 @@ from satgrad.passes.ad.directions import (
     grown,
     linear_leaves,
     multiplied,
-    shape_of,
     side_by_side,
     transposed,
     varying_terms,
@@ -279,7 +278,7 @@ class Widener(Copier):
         build, loop, term = self.build, self.loop, self.in_lane(node)
         if term.type == node.type:
             return term
-        shape = shape_of(build, term)[:-1]
+        shape = build.shape(term)[:-1]
         copy = blank_like(build, loop.region, term, shape)
         return copied(build, loop.region, shape, term, copy, lambda index: ([*index, loop.counter], index))
 
@@ -323,7 +322,7 @@ class Widener(Copier):
         """A number or a narrow array from each lane, side by side."""
         if not isinstance(term.type, Buffer):
             return loop.vector_of(term)
-        build, shape = self.build, shape_of(self.build, term)
+        build, shape = self.build, self.build.shape(term)
         wide, is_known = [*shape, loop.region.control], term.scope is not loop.region
         slot = Slot(loop.region, blank_like(build, loop.region.parent, term, wide if is_known else [0] * len(wide)))
         room = slot.carry if is_known else grown(build, loop.region, slot.carry, wide)
@@ -332,7 +331,7 @@ class Widener(Copier):
 
     def _reserved(self, reserve: Node) -> Node:
         build, tape, length = self.build, self.wide(reserve.args[0]), self.shared(reserve.args[1])
-        old, count = shape_of(build, tape)
+        old, count = build.shape(tape)
         doubled = build("select", build("lt", old, length), build("imax", length, build("imul", old, 2)), old)
         return grown(build, self.region(self.schedule.home[reserve]), tape, [doubled, count])
 

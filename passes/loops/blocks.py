@@ -10,13 +10,13 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from satgrad.passes.ad.tapes import over_elements
 from satgrad.passes.ad.widening import Widener
 from satgrad.passes.iterations import Trip
 from satgrad.passes.loops.interchange import Plan, plans
 from satgrad.terms.analysis.bounds import SMALL
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder, Operand
+from satgrad.terms.nests import over_elements
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot, subscript
 from satgrad.terms.traverse import redirect
 from satgrad.terms.types import EFFECT, INT, Buffer

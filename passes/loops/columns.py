@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from satgrad.passes.ad.tapes import over_elements
 from satgrad.terms.analysis.independence import accesses_of
 from satgrad.terms.analysis.reductions import moves_with
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
+from satgrad.terms.nests import over_elements
 from satgrad.terms.program import Node, Region, Slot, subscript
 from satgrad.terms.traverse import detached, redirect
 from satgrad.terms.types import Buffer

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from satgrad.passes.ad.tapes import over_elements
 from satgrad.passes.loops.overwriting import Sweep, covers, first_sweep, is_overwritten
 from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
+from satgrad.terms.nests import over_elements
 from satgrad.terms.program import Node
 from satgrad.terms.traverse import redirect
 from satgrad.terms.types import REAL, Buffer

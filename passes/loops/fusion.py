@@ -15,7 +15,8 @@ from typing import NamedTuple
 from satgrad.passes.loops.overwriting import unclamped
 from satgrad.passes.tidy import tidy
 from satgrad.terms.builder import Builder
-from satgrad.terms.operations import Primitives, cost_of
+from satgrad.terms.costs import cost_of
+from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Region, Slot
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites, slots_of
 from satgrad.terms.types import NUMBERS, REAL, Buffer

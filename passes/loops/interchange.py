@@ -18,7 +18,8 @@ from satgrad.terms.analysis.recurrences import Recurrences
 from satgrad.terms.analysis.reductions import moves_with, reorderable_additions
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
-from satgrad.terms.operations import CORE, UPDATES, cost_of
+from satgrad.terms.costs import cost_of
+from satgrad.terms.operations import CORE, UPDATES
 from satgrad.terms.program import Kind, Node, Region, Slot, subscript
 from satgrad.terms.traverse import earlier_versions
 from satgrad.terms.types import EFFECT, Buffer

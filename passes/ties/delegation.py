@@ -15,12 +15,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
 
-from satgrad.passes.ad.directions import shape_of
-from satgrad.passes.ad.tapes import flat_index, over_elements
-from satgrad.passes.inline import calls_in, grouped, inline_calls, leaf_nodes
+from satgrad.passes.inline import calls_in, inline_calls
 from satgrad.terms.analysis.call_graph import CallGraph
 from satgrad.terms.builder import Builder, Operand
 from satgrad.terms.callees import Derivative, callee_of, leaf_types, origin
+from satgrad.terms.nests import over_elements
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites, reached
@@ -91,9 +90,7 @@ def standing_alone(call: Node, primitives: Primitives) -> Function:
     types = [type for type in leaf_types([given]) if type is not EFFECT]
     parameters = (build.parameter(Place(index), type) for index, type in enumerate(types))
     leaves = [build.constant(None) if type is EFFECT else next(parameters) for type in leaf_types([given])]
-    effect, *results = leaf_nodes(
-        build.node("call", grouped(iter(leaves), given, build).args, call.type, call.data), build
-    )
+    effect, *results = build.leaves(build.node("call", build.grouped(iter(leaves), given).args, call.type, call.data))
     return Function(origin(callee_of(call)).name, tuple(types), build.pack([effect, build.pack(results)]))
 
 
@@ -126,7 +123,7 @@ def delegated(call: Node, number: int, fault: int, primitives: Primitives) -> Fu
         shape = [build("imax", pulled(rank, INT, build.constant(axis)), 0) for axis in range(type.rank)]
 
         def write(array: Node, index: Sequence[Node]) -> Node:
-            place = build("iadd", flat_index(build, shape, index), type.rank)
+            place = build("iadd", build.offset(shape, index), type.rank)
             return build("store", array, pulled(rank, type.element, place), *index)
 
         return over_elements(
@@ -159,7 +156,7 @@ class _Sender(Copier):
 
         if not isinstance(leaf.type, Buffer):
             return pushed(handle, leaf)
-        handle = functools.reduce(pushed, shape := shape_of(build, leaf), handle)
+        handle = functools.reduce(pushed, shape := build.shape(leaf), handle)
         return over_elements(build, site.scope, shape, handle, lambda last, i: pushed(last, build("load", leaf, *i)))
 
 

@@ -22,7 +22,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from satgrad.passes.inline import leaf_nodes
 from satgrad.passes.ties.corners import clamps_of, lone_corners
 from satgrad.passes.ties.notes import Counter, Steps
 from satgrad.terms.analysis.schedule import Schedule
@@ -145,7 +144,7 @@ class _Finder:
         for loop in schedule.regions:
             self._exits |= dict.fromkeys(reached([loop.proceed] if loop.proceed else [], truths), loop)
         reals = {node: [x for x in sources(node) if is_real(x.type) or x.op == "call"] for node in schedule.nodes}
-        self._useful = reached(leaf_nodes(schedule.result, self.build), reals)
+        self._useful = reached(self.build.leaves(schedule.result), reals)
         self._classify_corners(schedule.nodes)
         needed = schedule.where_needed()
         for node in schedule.nodes:

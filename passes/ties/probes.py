@@ -9,10 +9,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from satgrad.passes.ad.directions import shape_of
-from satgrad.passes.ad.tapes import flat_index, over_elements
 from satgrad.passes.ties.notes import Counter, Setting, Steps, counters_of
 from satgrad.terms.builder import Builder
+from satgrad.terms.nests import over_elements
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Place
 from satgrad.terms.traverse import Copier, live_nodes, slots_of, sources
@@ -22,11 +21,11 @@ _LEAF_STRIDE = 1000.1  # Keeps the scattered numbers of different inputs apart.
 
 
 def _shape(leaf: Node, build: Builder) -> Sequence[Node]:
-    return shape_of(build, leaf) if isinstance(leaf.type, Buffer) else ()
+    return build.shape(leaf) if isinstance(leaf.type, Buffer) else ()
 
 
 def _index(rank: int, shape: Sequence[Node], index: Sequence[Node], build: Builder) -> Node:
-    return build("add", build("real", flat_index(build, shape, index)), rank * _LEAF_STRIDE)
+    return build("add", build("real", build.offset(shape, index)), rank * _LEAF_STRIDE)
 
 
 class _Mover(Copier):
@@ -43,7 +42,7 @@ class _Mover(Copier):
         step, heading = (build("setting", int(setting)) for setting in (Setting.STEP, Setting.HEADING))
 
         def moved(x: Node, index: Sequence[Node]) -> Node:
-            place = build("add", float(rank), build("div", build("real", flat_index(build, shape, index)), size))
+            place = build("add", float(rank), build("div", build("real", build.offset(shape, index)), size))
             held = build("stop_gradient", x)
             return build("add", x, build("probe_offset", held, step, heading, _index(rank, shape, index, build), place))
 

@@ -11,7 +11,7 @@ import pytest
 from support.oracles import assert_gradient, assert_like_python, differences, numbers, program
 
 import satgrad as sg
-from satgrad.terms.operations import cost_of
+from satgrad.terms.costs import cost_of
 from satgrad.terms.traverse import live_nodes
 
 RULES = sg.load_rules()
