@@ -1,7 +1,6 @@
 """satgrad: exact, fast gradients of plain Python and NumPy, by term rewriting."""
 
 from satgrad.checking import check_grads
-from satgrad.dictionary import add_tangents, materialization, scale_tangent, tangent_type, zero_tangent
 from satgrad.driver import package as _package
 from satgrad.function_values import (
     derivative,
@@ -16,6 +15,7 @@ from satgrad.reabstraction import reabstract
 from satgrad.roots import implicit
 from satgrad.rules.dsl.ruleset import Rules, load_rules
 from satgrad.sparse.derivatives import sparse_hessian, sparse_jacobian
+from satgrad.tangents import add_tangents, materialization, scale_tangent, tangent_type, zero_tangent
 from satgrad.terms.support.errors import CompileError, LimitError, NotDifferentiableError, RuleError, UnsupportedError
 from satgrad.terms.support.registry import NoDerivative
 from satgrad.transformations import (

@@ -76,7 +76,7 @@ class Compiled(Transformed, Wrapper):
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
-        from satgrad.driver.numba_callers import numba_type  # Only Numba asks for this, and it is slow to import.
+        from satgrad.driver.numba.callers import numba_type  # Only Numba asks for this, and it is slow to import.
 
         return numba_type(self, self._specialised)
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from satgrad.driver.dispatch import dispatcher
 from satgrad.driver.options import Options
-from satgrad.driver.probing import AtTie
 from satgrad.driver.structures import children
+from satgrad.driver.ties.probing import AtTie
 from satgrad.driver.writes import CHEAP_COPY, saved
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.core.streams import counts_prints

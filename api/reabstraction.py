@@ -8,10 +8,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from satgrad.compiled import Compiled
-from satgrad.dictionary import run_marker
 from satgrad.driver.options import Keywords, for_function
 from satgrad.driver.structures import children, is_real
 from satgrad.frontend.boundary.outputs import assemble
+from satgrad.tangents import run_marker
 from satgrad.terms.support.registry import Thunked, Transformation, marker
 
 Function = Callable[..., Any]

@@ -14,8 +14,8 @@ import numpy as np
 from satgrad.driver import writes
 from satgrad.driver.options import Options
 from satgrad.driver.pipeline import Pipeline
-from satgrad.driver.probing import CheckedKernel, checking_ties, kernel_of
 from satgrad.driver.shortcut import Shortcut, shortcut
+from satgrad.driver.ties.probing import CheckedKernel, checking_ties, kernel_of
 from satgrad.egraph.questions import answer
 from satgrad.egraph.saturate import Report
 from satgrad.frontend.boundary.inputs import ALL_READ, Inputs

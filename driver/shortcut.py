@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.driver.probing import CheckedKernel
+from satgrad.driver.ties.probing import CheckedKernel
 from satgrad.frontend.boundary.inputs import ARRAY, NUMBERS, Inputs, Signature
 from satgrad.frontend.core.values import UNBOUND, Closure, Record, Tuple
 from satgrad.frontend.trace import Trace

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import sigutils
 
 from satgrad.compiled import Compiled
-from satgrad.driver.numba_kernels import frozen_leaves, numba_kernel
+from satgrad.driver.numba.kernels import frozen_leaves, numba_kernel
 from satgrad.driver.writes import writes_outside
 from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.core import dtypes

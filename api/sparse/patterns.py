@@ -11,8 +11,8 @@ import numpy as np
 import scipy  # It imports `sparse` when that is first used.
 
 from satgrad.driver.pipeline import Pipeline
-from satgrad.driver.probing import kernel_of
 from satgrad.driver.structures import is_real
+from satgrad.driver.ties.probing import kernel_of
 from satgrad.frontend.core import dtypes
 from satgrad.lowering.module import lower
 from satgrad.passes.ad.dependence import Dependence, Use

@@ -14,8 +14,8 @@ from satgrad.cli.emit import carried
 from satgrad.cli.emit.literals import Literals, Unwritable, quoted
 from satgrad.cli.emit.result_source import maker_source
 from satgrad.cli.emit.support import Support
-from satgrad.driver.probing import CheckedKernel
 from satgrad.driver.structures import children
+from satgrad.driver.ties.probing import CheckedKernel
 from satgrad.frontend.boundary.outputs import Maker, refill
 from satgrad.frontend.core import dtypes
 from satgrad.terms.names import Names

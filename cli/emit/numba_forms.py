@@ -11,8 +11,8 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, overload, type_callable
 
+from satgrad.runtime.ir.marks import address_of_export
 from satgrad.runtime.library.lapack import library_of, through_ctypes
-from satgrad.runtime.system.marks import address_of_export
 
 f64, i64, boolean = numba.float64, numba.int64, numba.boolean
 

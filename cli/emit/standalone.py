@@ -16,7 +16,7 @@ from satgrad.cli.emit.glue import Glue
 from satgrad.cli.emit.literals import Literals, quoted
 from satgrad.cli.emit.support import Support
 from satgrad.driver.pipeline import Pipeline
-from satgrad.driver.probing import CheckedKernel
+from satgrad.driver.ties.probing import CheckedKernel
 from satgrad.frontend.arrays.numpy_views import Code
 from satgrad.runtime.library import vector_calls
 from satgrad.runtime.library import vector_math as inline_math

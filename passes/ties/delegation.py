@@ -5,7 +5,7 @@ program has already acted. So when such a *compound* program meets a tie, it is 
 that hands each outermost derivative to Python. There the derivative is a program of its own, and is checked as usual.
 
 The kernel passes arguments and fetches results one number at a time, by calling `exchange(step, handle, a, b)` in
-`driver/delegation.py`. Each call returns the handle that the next one takes, which keeps the calls in order.
+`driver/ties/delegation.py`. Each call returns the handle that the next one takes, which keeps the calls in order.
 """
 
 from __future__ import annotations

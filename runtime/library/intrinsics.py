@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, boolean, call, f64, hidden, i64, jitable, lowered
 from satgrad.runtime.system import heap, interpreter
-from satgrad.runtime.system.marks import BIT, DOUBLE, INT64, boolean, call, f64, hidden, i64, jitable, lowered
 from satgrad.terms.addresses import called_at
 
 # What a kernel may call.

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.runtime.llvm.values import INT32, VOID, Array
-from satgrad.runtime.system.marks import DOUBLE, INT64, address_of_export, call, exported, lowered
+from satgrad.runtime.ir.marks import DOUBLE, INT64, address_of_export, call, exported, lowered
+from satgrad.runtime.ir.values import INT32, VOID, Array
 
 
 @functools.cache

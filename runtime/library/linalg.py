@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.runtime.ir.marks import jitable
 from satgrad.runtime.library.intrinsics import accumulate, select, unsigned
 from satgrad.runtime.library.lapack import fortran
-from satgrad.runtime.system.marks import jitable
 
 # What a kernel may call.
 __all__ = [

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.system.marks import DOUBLE, call, exported, f64, jitable, lowered
+from satgrad.runtime.ir.marks import DOUBLE, call, exported, f64, jitable, lowered
 
 # What a kernel may call.
 __all__ = [

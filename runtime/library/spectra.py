@@ -16,9 +16,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from satgrad.runtime.ir.marks import jitable
 from satgrad.runtime.library.lapack import fortran
 from satgrad.runtime.library.linalg import ALL, LOWER, UPPER, VECTORS, Matrix, copy_into, entry, is_finite
-from satgrad.runtime.system.marks import jitable
 
 # What a kernel may call.
 __all__ = [

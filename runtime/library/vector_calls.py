@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from satgrad.runtime.ir.marks import DOUBLE, call, f64, lowered
 from satgrad.runtime.library.vector_math import (
     LN2,
     LOG_SERIES,
@@ -28,7 +29,6 @@ from satgrad.runtime.library.vector_math import (
     split,
 )
 from satgrad.runtime.llvm.linker import lanes
-from satgrad.runtime.system.marks import DOUBLE, call, f64, lowered
 
 # What a kernel may call.
 __all__ = ["vector_cos", "vector_power", "vector_sin"]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.system.marks import INT64, call, f64, lowered
+from satgrad.runtime.ir.marks import INT64, call, f64, lowered
 
 # What a kernel may call.
 __all__ = ["vector_exp", "vector_expm1", "vector_log", "vector_log1p", "vector_tanh"]

@@ -6,11 +6,11 @@ import ast
 import contextlib
 from typing import Any
 
+from satgrad.runtime.ir.marks import BIT, INT64, lowered
+from satgrad.runtime.ir.values import POINTER, Array, Definition, Value, parts, type_of
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.values import POINTER, Array, Definition, Value, parts, type_of
 from satgrad.runtime.system import heap, threads
-from satgrad.runtime.system.marks import BIT, INT64, lowered
 
 
 def _names(tree: ast.AST, context: type) -> set[str]:

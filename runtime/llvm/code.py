@@ -9,7 +9,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from satgrad.runtime.llvm.values import (
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, call
+from satgrad.runtime.ir.values import (
     NULL,
     POINTER,
     Array,
@@ -24,7 +25,6 @@ from satgrad.runtime.llvm.values import (
     parts,
     type_of,
 )
-from satgrad.runtime.system.marks import BIT, DOUBLE, INT64, call
 
 Block = Any
 

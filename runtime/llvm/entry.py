@@ -15,24 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from satgrad.runtime.ir.marks import DOUBLE, INT64
+from satgrad.runtime.ir.values import NUMBERS, POINTER, Array, ArrayType, Definition, Type, Value, arrays_in, part_types
 from satgrad.runtime.llvm.chunks import with_chunks_outlined
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.module import Module, settled
 from satgrad.runtime.llvm.polling import add_polls
-from satgrad.runtime.llvm.values import (
-    NUMBERS,
-    POINTER,
-    Array,
-    ArrayType,
-    Definition,
-    Type,
-    Value,
-    arrays_in,
-    part_types,
-)
 from satgrad.runtime.system import heap
-from satgrad.runtime.system.marks import DOUBLE, INT64
 
 _LARGEST_FORESEEN_TAPE = 64 << 20  # In bytes.
 

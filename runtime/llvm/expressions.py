@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from satgrad.runtime.ir.marks import BIT, INT64, LOWERED
+from satgrad.runtime.ir.values import Array, Untranslatable, Value, arrays_in, literal
 from satgrad.runtime.llvm import library, polling
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.pieces import SHELF, Shelved
-from satgrad.runtime.llvm.values import Array, Untranslatable, Value, arrays_in, literal
-from satgrad.runtime.system.marks import BIT, INT64, LOWERED
 
 
 class Expressions:

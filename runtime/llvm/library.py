@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, call
+from satgrad.runtime.ir.values import BYTE, INT32, NUMBERS, POINTER, VOID, Array, Untranslatable, Value
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.values import BYTE, INT32, NUMBERS, POINTER, VOID, Array, Untranslatable, Value
-from satgrad.runtime.system.marks import BIT, DOUBLE, INT64, call
 
 Emitter = Callable[..., Value]
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}

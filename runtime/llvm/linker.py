@@ -12,7 +12,7 @@ import llvmlite
 import numpy as np
 from llvmlite import binding
 
-from satgrad.runtime.system.marks import address_in, address_of_export
+from satgrad.runtime.ir.marks import address_in, address_of_export
 
 _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}  # Their places in NumPy's table.
 

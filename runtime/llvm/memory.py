@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, call
+from satgrad.runtime.ir.values import BYTE, INT32, NULL, POINTER, VOID, Array, Family, Untranslatable, Value
 from satgrad.runtime.llvm.code import Code
-from satgrad.runtime.llvm.values import BYTE, INT32, NULL, POINTER, VOID, Array, Family, Untranslatable, Value
 from satgrad.runtime.system import heap
-from satgrad.runtime.system.marks import BIT, DOUBLE, INT64, call
 
 _STORED = {"b1": BYTE, "i4": INT32, "i8": INT64, "f8": DOUBLE}
 _LARGEST_ON_STACK, _STACK_PER_FUNCTION = 1024, 16384  # In bytes.

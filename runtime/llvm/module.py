@@ -11,11 +11,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from satgrad.runtime.llvm.code import NeverReturns
-from satgrad.runtime.llvm.linker import has_fma
-from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.statements import Statements
-from satgrad.runtime.llvm.values import (
+from satgrad.runtime.ir.marks import BIT, INT64, call
+from satgrad.runtime.ir.values import (
     NULL,
     POINTER,
     Array,
@@ -30,8 +27,11 @@ from satgrad.runtime.llvm.values import (
     parts,
     type_of,
 )
+from satgrad.runtime.llvm.code import NeverReturns
+from satgrad.runtime.llvm.linker import has_fma
+from satgrad.runtime.llvm.memory import Memory
+from satgrad.runtime.llvm.statements import Statements
 from satgrad.runtime.system import heap
-from satgrad.runtime.system.marks import BIT, INT64, call
 
 
 @functools.cache

@@ -13,8 +13,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from satgrad.runtime.llvm.values import Array, Type, Value
-from satgrad.runtime.system.marks import lowered
+from satgrad.runtime.ir.marks import lowered
+from satgrad.runtime.ir.values import Array, Type, Value
 
 LONGEST_BLOCK, LONGEST_PIECE = 1500, 250  # In lines.
 SHELF = "the shelf"  # The variable of that array.

@@ -18,12 +18,12 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
+from satgrad.runtime.ir.marks import BIT, INT64, call, lowered
+from satgrad.runtime.ir.values import Definition, Value, arrays_in
 from satgrad.runtime.library import intrinsics, vector_calls, vector_math
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.pieces import length
-from satgrad.runtime.llvm.values import Definition, Value, arrays_in
 from satgrad.runtime.system import heap, interpreter
-from satgrad.runtime.system.marks import BIT, INT64, call, lowered
 
 QUANTUM = 1 << 16
 _CALL_OF_ADDRESS = QUANTUM >> 6  # A guess at the work of a function that cannot be seen.

@@ -10,23 +10,13 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, hidden
+from satgrad.runtime.ir.values import INT32, Array, Definition, Type, Untranslatable, Value, arrays_in, common, type_of
 from satgrad.runtime.llvm import library, pieces, polling
 from satgrad.runtime.llvm.code import Block, NeverReturns
 from satgrad.runtime.llvm.expressions import Expressions
 from satgrad.runtime.llvm.linker import lanes
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.values import (
-    INT32,
-    Array,
-    Definition,
-    Type,
-    Untranslatable,
-    Value,
-    arrays_in,
-    common,
-    type_of,
-)
-from satgrad.runtime.system.marks import BIT, DOUBLE, INT64, hidden
 
 _LANES = (16, 32)  # So many trips make one wide vector. Unasked, LLVM would write them out in scalars.
 

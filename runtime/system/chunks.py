@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from satgrad.runtime.system.marks import jitable
+from satgrad.runtime.ir.marks import jitable
 
 __all__ = ["chunk_count", "chunk_span", "on_threads"]  # What a kernel may call.
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.llvm.values import BYTE, NULL, POINTER, Array
-from satgrad.runtime.system.marks import INT64, call, lowered
+from satgrad.runtime.ir.marks import INT64, call, lowered
+from satgrad.runtime.ir.values import BYTE, NULL, POINTER, Array
 
 
 def _instruction(emit: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ from numba.extending import NativeValue, models, overload, register_model, unbox
 from numba.np.numpy_support import as_dtype
 
 from satgrad.driver.dispatch import Specialisation
-from satgrad.driver.numba_kernels import frozen_leaves, numba_kernel
+from satgrad.driver.numba.kernels import frozen_leaves, numba_kernel
 from satgrad.driver.writes import writes_outside
 from satgrad.frontend.arrays.numpy_views import Code
 from satgrad.frontend.boundary.inputs import Inputs, leaf_count

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.driver.delegation import Delegate, Derivative
 from satgrad.driver.pipeline import COUNTS_TIES, Pipeline, Purpose
+from satgrad.driver.ties.delegation import Delegate, Derivative
 from satgrad.frontend.trace import Trace
 from satgrad.passes.ties.delegation import derivative_calls, derived_results, standing_alone
 from satgrad.passes.ties.notes import PROBE_COUNTERS

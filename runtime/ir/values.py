@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.system.marks import BIT, DOUBLE, INT64
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64
 
 Value = Any
 Type = Any

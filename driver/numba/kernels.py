@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from satgrad.driver.dispatch import Specialisation
-from satgrad.driver.probing import CheckedKernel, checking_ties
+from satgrad.driver.ties.probing import CheckedKernel, checking_ties
 from satgrad.frontend.core.streams import counts_prints
 from satgrad.frontend.trace import Trace
 from satgrad.runtime.from_numba import numba_function
