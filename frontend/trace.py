@@ -14,22 +14,24 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.frontend import calls
 from satgrad.frontend.boundary import repeats
-from satgrad.frontend.boundary.context import Assumptions, Context, Dtypes, Global, Retrace
+from satgrad.frontend.boundary.environment import Assumptions, Context, Dtypes, Global, Retrace
 from satgrad.frontend.boundary.inputs import Inputs, Signature
 from satgrad.frontend.boundary.outputs import Maker, Outputs
 from satgrad.frontend.core.known import FixInputs
 from satgrad.frontend.core.merging import Unsettled
-from satgrad.frontend.core.recursion import DEPTH
-from satgrad.frontend.core.signatures import Key, definition_position, name_of, parameters_of
 from satgrad.frontend.core.streams import counts_prints
 from satgrad.frontend.core.tracer import EFFECTS, Tracer, Unreachable
 from satgrad.frontend.core.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, nested, tuple_of
 from satgrad.frontend.core.views import HELD_COPY
 from satgrad.frontend.datamodel import containers
-from satgrad.frontend.libraries import numpy_creation, pandas_data
-from satgrad.frontend.python import calls, handlers
-from satgrad.frontend.python.printing import Printer
+from satgrad.frontend.libraries import numpy_creation
+from satgrad.frontend.libraries.printing import Printer
+from satgrad.frontend.python import handlers
+from satgrad.frontend.python.recursion import DEPTH
+from satgrad.frontend.python.signatures import Key, definition_position, name_of, parameters_of
+from satgrad.frontend.stand_ins import pandas_data
 from satgrad.frontend.transforms import functions, tangents, transforms
 from satgrad.frontend.transforms.linearisation import Linearisation
 from satgrad.terms.operations import Primitives

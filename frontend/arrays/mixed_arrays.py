@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from satgrad.frontend.arrays import arrays, dynamic_lists
-from satgrad.frontend.boundary.context import Dtypes
+from satgrad.frontend.boundary.environment import Dtypes
 from satgrad.frontend.core import dtypes, flow, mixed
 from satgrad.frontend.core.mixed import Mixed, MixedHole
 from satgrad.frontend.core.mixed_operations import each_class

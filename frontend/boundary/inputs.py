@@ -35,12 +35,12 @@ from satgrad.frontend.core.values import (
     Witnessed,
     Wrapped,
 )
-from satgrad.frontend.libraries import pandas_data, scipy_distributions
 from satgrad.frontend.libraries.numba_idioms import vectorized
 from satgrad.frontend.prelude.numpy.vectorize import call_vectorized
 from satgrad.frontend.prelude.scipy.distributions import call_method
 from satgrad.frontend.source import copies
 from satgrad.frontend.source.namespaces import NAMESPACES, namespace_for
+from satgrad.frontend.stand_ins import pandas_data, scipy_distributions
 from satgrad.rules.dsl.ruleset import Rules
 from satgrad.terms.hosts import imported, module_of
 from satgrad.terms.support.errors import LimitError

@@ -50,8 +50,8 @@ from satgrad.frontend.core.values import (
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import objects
 from satgrad.frontend.datamodel.texts import exactly
-from satgrad.frontend.libraries import pandas_data
 from satgrad.frontend.source.definitions import Definition, enclosed_code
+from satgrad.frontend.stand_ins import pandas_data
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import MATERIALIZATIONS
 from satgrad.terms.types import REAL

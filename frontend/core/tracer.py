@@ -26,7 +26,7 @@ from satgrad.terms.support.errors import Blank, Fault, UnsupportedError
 from satgrad.terms.types import BOOL, EFFECT, INT, REAL, Atom, Type
 
 if TYPE_CHECKING:
-    from satgrad.frontend.boundary.context import Context
+    from satgrad.frontend.boundary.environment import Context
 
 EFFECTS = Cell(EFFECT, "effect", ambient=True, stamp=-1)
 PYTHON_TYPES: dict[Type, type] = {BOOL: bool, INT: int, REAL: float}

@@ -46,7 +46,7 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.core.views import Flat, KeptFlat
 from satgrad.frontend.datamodel.overrides import check_override
-from satgrad.frontend.libraries.scipy_distributions import is_distribution
+from satgrad.frontend.stand_ins.scipy_distributions import is_distribution
 from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import MATERIALIZATIONS, marked_fields
 from satgrad.terms.types import REAL

@@ -47,7 +47,7 @@ from satgrad.frontend.datamodel import (
     protocols,
     texts,
 )
-from satgrad.frontend.libraries import pandas_data
+from satgrad.frontend.stand_ins import pandas_data
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 

@@ -49,7 +49,7 @@ from satgrad.frontend.datamodel import (
     operators,
     texts,
 )
-from satgrad.frontend.libraries import pandas_data
+from satgrad.frontend.stand_ins import pandas_data
 from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
 

@@ -19,8 +19,8 @@ from satgrad.frontend.core.values import NONE, Generator, Native, Scalar, Static
 from satgrad.frontend.core.views import Array, Index
 from satgrad.frontend.datamodel.objects import constant
 from satgrad.frontend.datamodel.python_functions import in_prelude
+from satgrad.frontend.libraries import pcg64
 from satgrad.frontend.libraries.numpy_creation import dtype_from, shape_from
-from satgrad.frontend.prelude.random import pcg64
 from satgrad.frontend.python import handlers
 from satgrad.frontend.python.summaries import call_traced
 from satgrad.terms.program import Node

@@ -17,9 +17,9 @@ from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, DynamicList, Hole, Scalar, Static, Tuple, Value, tuple_of
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import builtins_in_python, iteration
+from satgrad.frontend.libraries import numpy_integers
 from satgrad.frontend.libraries.numpy_creation import dtype_from
 from satgrad.frontend.libraries.special_intrinsics import on_elements
-from satgrad.frontend.prelude.numpy import integers
 from satgrad.terms.hosts import imported
 from satgrad.terms.types import BOOL, INT, REAL
 
@@ -35,8 +35,8 @@ OPERATOR_UFUNCS: dict[Any, str] = {
 _ALWAYS_REAL = (np.fabs, np.float_power)
 _ON_INTEGERS: dict[Any, Callable[..., Any]] = {
     np.gcd: builtins_in_python.gcd,
-    np.lcm: integers.lcm,
-    np.bitwise_count: integers.bitwise_count,
+    np.lcm: numpy_integers.lcm,
+    np.bitwise_count: numpy_integers.bitwise_count,
 }
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from satgrad.frontend.arrays import zero_rank
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.known import try_to_know
-from satgrad.frontend.core.signatures import name_of, positional_counts
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import OneShot, Static, Value
 from satgrad.frontend.datamodel import iteration, iterators_in_python, objects
+from satgrad.frontend.python.signatures import name_of, positional_counts
 from satgrad.terms.support.errors import UnsupportedError
 
 

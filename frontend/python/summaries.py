@@ -11,10 +11,10 @@ from satgrad.frontend.arrays import dynamic_lists, zero_rank
 from satgrad.frontend.core.flow import repeat_write
 from satgrad.frontend.core.merging import has_holes, pack, unpack
 from satgrad.frontend.core.mixed import Mixed
-from satgrad.frontend.core.recursion import DEPTH, deeper, traced_once
 from satgrad.frontend.core.tracer import EFFECTS, Tracer, Unreachable
 from satgrad.frontend.core.values import ABSENT, Cell, Ref, Scalar, Tuple, Union, Value, map_leaves, node_of, tuple_of
 from satgrad.frontend.core.views import HELD_COPY
+from satgrad.frontend.python.recursion import DEPTH, deeper, traced_once
 from satgrad.terms.callees import Callee, leaf_places
 from satgrad.terms.program import TOP, Function, Kind, Node, Place, stamp
 from satgrad.terms.types import BOOL, INT, Buffer, Type

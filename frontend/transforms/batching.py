@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import flow
-from satgrad.frontend.core.signatures import Key, call_with, name_of
 from satgrad.frontend.core.tracer import Thrown, Tracer
 from satgrad.frontend.core.values import NONE, DynamicList, Record, Scalar, Tuple, Union, Value, tuple_of
 from satgrad.frontend.core.views import Array, Axis
 from satgrad.frontend.datamodel import iteration, objects
 from satgrad.frontend.python import handlers
+from satgrad.frontend.python.signatures import Key, call_with, name_of
 from satgrad.frontend.python.summaries import Body, Call
 from satgrad.frontend.transforms import tangents
 from satgrad.frontend.transforms.linearisation import called

@@ -9,8 +9,6 @@ from typing import Any
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.merging import pack, unpack
-from satgrad.frontend.core.recursion import Assumption, deeper, traced_once
-from satgrad.frontend.core.signatures import Key, call_with, definition_position, find_keys, name_of, parameters_of
 from satgrad.frontend.core.tracer import EFFECTS, Tracer, Unreachable
 from satgrad.frontend.core.values import (
     NONE,
@@ -29,6 +27,8 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.core.views import Array, all_of
 from satgrad.frontend.datamodel import iteration
+from satgrad.frontend.python.recursion import Assumption, deeper, traced_once
+from satgrad.frontend.python.signatures import Key, call_with, definition_position, find_keys, name_of, parameters_of
 from satgrad.frontend.python.summaries import Call, place_of
 from satgrad.frontend.transforms import tangents
 from satgrad.terms.callees import Bundle, Unusable, Witness, leaf_places, signature

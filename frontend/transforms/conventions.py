@@ -9,7 +9,6 @@ from satgrad.frontend.arrays import arrays, indexing
 from satgrad.frontend.core import flow, views
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import natives
-from satgrad.frontend.core.signatures import parameters_of
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -28,6 +27,7 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import iteration
+from satgrad.frontend.python.signatures import parameters_of
 from satgrad.frontend.transforms import tangents
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import Transformation

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from satgrad.frontend.arrays import arrays
+from satgrad.frontend.boundary import callbacks
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.library import natives
-from satgrad.frontend.core.signatures import call_with, keyed, parameters_of, signature_of
 from satgrad.frontend.core.tracer import PYTHON_TYPES, Thrown, Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -27,7 +27,8 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.datamodel import containers, iteration, objects
-from satgrad.frontend.transforms import bundles, callbacks, tangents, transforms
+from satgrad.frontend.python.signatures import call_with, keyed, parameters_of, signature_of
+from satgrad.frontend.transforms import bundles, tangents, transforms
 from satgrad.frontend.transforms.bundles import Arguments, Entry
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.registry import Indices

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.boundary.list_boundary import Listed
 from satgrad.frontend.core import flow, views
-from satgrad.frontend.core.signatures import Key, keyed
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -27,6 +26,7 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.core.views import Array, Axis, Index, all_of
 from satgrad.frontend.datamodel import iteration
+from satgrad.frontend.python.signatures import Key, keyed
 from satgrad.frontend.transforms import tangents as layout
 from satgrad.frontend.transforms.linearisation import Lanes, Linearisation, chosen_keys, seed_types, with_aux
 from satgrad.frontend.transforms.tangents import Shaped

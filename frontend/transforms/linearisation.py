@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 from satgrad.frontend.arrays import zero_rank
 from satgrad.frontend.core import flow, mixed
-from satgrad.frontend.core.signatures import Key, call_with, find_keys, name_of
 from satgrad.frontend.core.tracer import EFFECTS, Thrown, Tracer
 from satgrad.frontend.core.values import (
     ABSENT,
@@ -33,6 +32,7 @@ from satgrad.frontend.core.values import (
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import iteration, objects
 from satgrad.frontend.python import handlers
+from satgrad.frontend.python.signatures import Key, call_with, find_keys, name_of
 from satgrad.frontend.python.summaries import Call, Summary, place_of
 from satgrad.frontend.transforms import tangents as layout
 from satgrad.passes.ad.directions import Batched, wide_type

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from satgrad.frontend.core.signatures import Key, call_with, name_of
+from satgrad.frontend.boundary import callbacks
 from satgrad.frontend.core.tracer import Tracer, Unreachable
 from satgrad.frontend.core.values import NONE, Bound, Native, Scalar, Static, Value, node_of, tuple_of
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import containers
+from satgrad.frontend.python.signatures import Key, call_with, name_of
 from satgrad.frontend.python.summaries import Call
-from satgrad.frontend.transforms import callbacks, conventions
+from satgrad.frontend.transforms import conventions
 from satgrad.frontend.transforms.linearisation import called
 from satgrad.terms.support.errors import Fault, UnsupportedError
 from satgrad.terms.support.registry import DEFINITIONS, Transformation

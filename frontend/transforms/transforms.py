@@ -10,7 +10,6 @@ from satgrad.frontend.arrays.indexing import whole_number
 from satgrad.frontend.core import flow, scalars
 from satgrad.frontend.core.known import known_integer
 from satgrad.frontend.core.library import natives
-from satgrad.frontend.core.signatures import Key, find_keys, keyed
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -26,6 +25,7 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.datamodel import containers, iteration, objects
+from satgrad.frontend.python.signatures import Key, find_keys, keyed
 from satgrad.frontend.transforms import batching, held_values, jacobians, solvers
 from satgrad.frontend.transforms import tangents as layout
 from satgrad.frontend.transforms.linearisation import (

@@ -6,7 +6,7 @@ import numpy as np
 from satgrad.frontend.core.library import FUNCTIONS, METHODS, defines
 from satgrad.frontend.core.refusals import refuse_at_run_unless, refuse_unless
 from satgrad.frontend.libraries.numpy_random import drawn, held_fixed, state_of
-from satgrad.frontend.prelude.random.pcg64 import at_most, masked, next_double, next_float
+from satgrad.frontend.libraries.pcg64 import at_most, masked, next_double, next_float
 
 _LARGEST_RATE = 2.0**63 - 10 * 2.0**31.5  # Ten standard deviations below the largest int64.
 

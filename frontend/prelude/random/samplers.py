@@ -7,7 +7,7 @@ Each takes a generator's state, and draws from it exactly what NumPy does. The o
 import numpy as np
 
 from satgrad.frontend.libraries.numpy_random import numba_draw, replaces_numba_sampler
-from satgrad.frontend.prelude.random.pcg64 import next_double
+from satgrad.frontend.libraries.pcg64 import next_double
 
 _TINY_SHAPE = 3e-103  # With both shapes below this, NumPy's beta draw is 0 or 1.
 

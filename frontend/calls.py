@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend.arrays import array_watches, arrays
-from satgrad.frontend.boundary.context import Cycle
+from satgrad.frontend.boundary.environment import Cycle
 from satgrad.frontend.boundary.inputs import Unregistered
 from satgrad.frontend.core import advice, flow, mixed_operations, scalars
 from satgrad.frontend.core.library import is_prelude, native_for
-from satgrad.frontend.core.signatures import signature_of
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     Bound,
@@ -32,9 +31,10 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.datamodel import containers, objects, python_functions
-from satgrad.frontend.libraries import numpy_ufuncs
+from satgrad.frontend.libraries import numpy_ufuncs, promotion
 from satgrad.frontend.prelude.scipy import distributions
-from satgrad.frontend.python import handlers, promotion
+from satgrad.frontend.python import handlers
+from satgrad.frontend.python.signatures import signature_of
 from satgrad.frontend.python.statements import Statements
 from satgrad.frontend.python.summaries import call_traced
 from satgrad.frontend.transforms import conventions, functions, transforms

@@ -18,7 +18,7 @@ from satgrad.frontend.core.tracer import PYTHON_TYPES, Tracer
 from satgrad.frontend.core.values import DynamicList, Native, Scalar, Static, Tuple, Value
 from satgrad.frontend.core.views import Array, Index
 from satgrad.frontend.datamodel import protocols
-from satgrad.frontend.libraries import pandas_data
+from satgrad.frontend.stand_ins import pandas_data
 from satgrad.terms.hosts import module_of
 
 _LARGEST_SAMPLE = 32

@@ -45,7 +45,7 @@ from satgrad.terms.trees import Ask
 from satgrad.terms.types import Buffer
 
 if TYPE_CHECKING:
-    from satgrad.frontend.python.printing import Printer
+    from satgrad.frontend.libraries.printing import Printer
 
 _MODULES = {"math": math, "numpy": np}
 
