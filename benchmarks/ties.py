@@ -9,7 +9,8 @@ import numpy as np
 from timing import best_times
 
 import satgrad as sg
-from satgrad.driver import dispatch, resolver
+from satgrad.driver import dispatch
+from satgrad.driver.resolve import resolver
 
 ROW = "{:52} {:>12} {:>10} {:>6}"
 

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from satgrad.driver.options import Options
-from satgrad.driver.resolver import Resolver
+from satgrad.driver.resolve.resolver import Resolver
 from satgrad.egraph.folding import folded
 from satgrad.egraph.stages import Stages
 from satgrad.frontend.trace import Trace

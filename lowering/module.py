@@ -23,7 +23,7 @@ from satgrad.passes.loops.extremum_search import skim
 from satgrad.passes.loops.fills import skip_fills
 from satgrad.passes.loops.gathers import ascend, gather
 from satgrad.passes.loops.recycling import recycle
-from satgrad.passes.restructuring import Pass, once, restructure, short_loops_and_small_arrays
+from satgrad.passes.order import Pass, once, restructure, short_loops_and_small_arrays
 from satgrad.runtime.library import intrinsics, linalg, special, spectra, vector_calls, vector_math
 from satgrad.runtime.system import chunks
 from satgrad.terms.builder import Builder

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from satgrad.driver.thunks import FROM_BODY, Thunk
+from satgrad.driver.resolve.thunks import FROM_BODY, Thunk
 from satgrad.terms.analysis.call_graph import CallGraph
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Bundle, Callee, Derivative, Leaves, Unusable, Witness, signature

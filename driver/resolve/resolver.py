@@ -8,8 +8,8 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from satgrad.driver.jacobian_blocks import Block, Blocks, mixed_witnesses
-from satgrad.driver.thunks import FROM_BODY, question
+from satgrad.driver.resolve.jacobian_blocks import Block, Blocks, mixed_witnesses
+from satgrad.driver.resolve.thunks import FROM_BODY, question
 from satgrad.egraph.activity import CallPlan
 from satgrad.egraph.stages import Stages
 from satgrad.passes.ad.directions import Batched, linear_leaves, wide_type
@@ -22,7 +22,7 @@ from satgrad.passes.loops.argmax_recomputation import value_of_winners
 from satgrad.passes.loops.conditional_sums import totals_through_branches
 from satgrad.passes.loops.fusion import fuse
 from satgrad.passes.loops.overwriting import privatise
-from satgrad.passes.restructuring import restructure, short_loops_and_small_arrays
+from satgrad.passes.order import restructure, short_loops_and_small_arrays
 from satgrad.passes.tidy import tidy
 from satgrad.passes.ties.detection import Watch, with_ties_noted
 from satgrad.passes.ties.probes import with_checksum, with_inputs_moved
