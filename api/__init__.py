@@ -1,7 +1,11 @@
-"""satgrad: exact, fast gradients of plain Python and NumPy, by term rewriting."""
+"""satgrad: exact, fast gradients of plain Python and NumPy, by term rewriting.
+
+The names in `__all__` are the public interface. This package's own modules hold those, and the classes of what they
+return. They may import every sub-package but `cli`.
+"""
 
 from satgrad.checking import check_grads
-from satgrad.driver import package as _package
+from satgrad.driver import pickling as _pickling
 from satgrad.function_values import (
     derivative,
     differentiable,
@@ -82,4 +86,4 @@ __all__ = [
     "zero_tangent",
 ]
 
-_package.make_picklable(__name__)
+_pickling.make_package_picklable(__name__)

@@ -1,4 +1,9 @@
-"""Comparing both modes with finite differences of the plain function."""
+"""`check_grads`: comparing both modes with finite differences of the plain function.
+
+Each real leaf of the arguments is moved in a random direction, and the results are summed with random weights, so that
+every comparison is of one number. Tangents are built here in plain Python, and not by the rules, so that the check
+shares as little as it can with what it checks.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +14,20 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from satgrad.driver.dispatch import find_linear
 from satgrad.driver.options import Keywords, complete, for_function
 from satgrad.driver.structures import children, is_real
+from satgrad.driver.writes import snapshot
 from satgrad.frontend.boundary.outputs import assemble
-from satgrad.linear import own_state
 from satgrad.terms.support.registry import TANGENT_CLASSES, marked_fields
 from satgrad.transformations import jvp, vjp
 
 _STEPS = (1e-3, 1e-4, 1e-5, 1e-6)  # Relative to each entry. One of them must suit the function.
-_TINY_STEP = 1e-9  # Over this, all that bends a function is its rounding.
+_TINY_STEP = 1e-9  # Over so short a step, a function's second differences are only its rounding error.
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
+    """A container's parts as `children` gives them, except that a NamedTuple's have names and a callable has none."""
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
     return None if callable(value) else children(value)
@@ -33,12 +40,12 @@ def _assembled(cls: Any, parts: dict[Any, Any]) -> Any:
 
 
 def _accessors(cls: type, parts: dict[Any, Any]) -> tuple[type, dict[Any, Any]]:
-    """The class of a container's tangent, and the entry of that for each part."""
+    """The class of a container's tangent, and for each part of the container, its key in that tangent."""
     return TANGENT_CLASSES.get(cls) or (cls, {key: key for key in parts})
 
 
 def _tangent(make: Callable[[Any], Any], value: Any, other: Callable[[Any], Any] = lambda _: None) -> Any:
-    """With the structure of a value's tangent, and something made of each leaf that is real, and of each other."""
+    """A tangent for a value, with `make(leaf)` for each real leaf and `other(leaf)` for the rest."""
     if (parts := _parts(value)) is None:
         return make(value) if is_real(value) else other(value)
     (cls, accessors), held = _accessors(type(value), parts), marked_fields(value.__class__)
@@ -62,7 +69,7 @@ def _leaves(tangent: Any) -> list[Any]:
 
 
 def _inner_product(a: Any, b: Any) -> float:
-    """Of two tangents, over the entries that the first has."""
+    """The inner product of two tangents, over the entries that the first has."""
     if (parts := _parts(a)) is None:
         return 0.0 if a is None else float(np.vdot(a, b))
     others = _parts(b) or {}
@@ -100,7 +107,8 @@ def check_grads(
         rewind()
         return _mapped(operator.add, args, None)
 
-    rewind = own_state(f, args, complete(for_function(f, options))) or (lambda: None)
+    found, inputs = find_linear("vjp", f, args, complete(for_function(f, options)))
+    rewind = snapshot(found.trace, inputs) if found.trace.has_writes else lambda: None
     value, pullback = vjp(f, *fresh(), **options)
     weights = _tangent(like, value)
     gradient = pullback(weights)

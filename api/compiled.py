@@ -1,4 +1,8 @@
-"""Compiled functions, and what can be seen of them."""
+"""What `jit`, `grad` and their like return: a callable that compiles itself when it is called.
+
+A `Compiled` holds only a function and the record of a transformation. The tracer understands that pair, so to call one
+is to dispatch a call of the object itself. It remembers the shortcut of its last call, which is tried first.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,11 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from satgrad.driver.dispatch import Dispatcher, Specialisation, dispatcher
+from satgrad.driver.dispatch import Dispatcher, dispatcher
 from satgrad.driver.options import complete
 from satgrad.driver.pickling import Wrapper
 from satgrad.driver.shortcut import MISS, Shortcut, no_shortcut
+from satgrad.driver.specialisation import Specialisation
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.inspection.inspector import Inspection
 from satgrad.terms.names import Names
@@ -50,16 +55,15 @@ class Compiled(Transformed, Wrapper):
 
     @functools.cached_property
     def _method(self) -> Compiled:
-        """A derivative makes the writes to its `self`, as it does for a bound method."""
+        """The same function as a method. A derivative makes the writes to its `self`, as it does for a bound method."""
         return Compiled(self.function, self.transformation._replace(is_method=True))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self
         bound = functools.partial(self._method, instance)
-        vars(bound).update(
-            __name__=self.__name__, __doc__=self.__doc__, inspect=functools.partial(self._method.inspect, instance)
-        )
+        inspector = functools.partial(self._method.inspect, instance)
+        vars(bound).update(__name__=self.__name__, __doc__=self.__doc__, inspect=inspector)
         return bound
 
     @property
@@ -97,7 +101,7 @@ class Compiled(Transformed, Wrapper):
 
 
 class CompiledFunction(Compiled, Generic[P, R]):
-    """One whose parameters and result a type checker knows."""
+    """A compiled function whose parameters and result a type checker knows."""
 
     if TYPE_CHECKING:
 

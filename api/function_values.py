@@ -1,4 +1,8 @@
-"""Custom derivatives, and functions that carry their derivatives with them."""
+"""Custom derivatives, and functions that carry their derivatives with them.
+
+The functions here only keep records. A *witness* says that a function is differentiable by some of its parameters, and
+may hold the user's own JVP or VJP for them. The tracer reads the witnesses when it meets a call of the function.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +61,7 @@ class Differentiable(FunctionValue, Wrapper):
         return bound
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Never by name: another module may have added to its witnesses."""
+        """It is never pickled by name, since another module may have added to its witnesses."""
         return self._rebuilt_from(*((self.code.returns, self.code.arity) if self.code else ()))
 
     def _linear_map(self, kind: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Function]:
@@ -93,7 +97,7 @@ class Linear(Differentiable):
 
 
 def _parameter_names(*functions: Any) -> list[str] | None:
-    """Those of the first function that says."""
+    """The parameters of the first of these functions that is written in Python."""
     for function in functions:
         if isinstance(inspect.unwrap(function), FunctionType):
             return list(inspect.signature(function).parameters)
@@ -101,15 +105,15 @@ def _parameter_names(*functions: Any) -> list[str] | None:
 
 
 def _indices(functions: Sequence[Any], wrt: Names | None, results: Any = None, writes: Names = ()) -> Indices:
+    """What a witness covers, with its names checked against the parameters of the functions."""
     chosen = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
     written = (writes,) if isinstance(writes, str) else tuple(writes)
     named = [*([chosen] if isinstance(chosen, str) else chosen or ()), *written]
     known = _parameter_names(*functions)
     for name in named:
         if known is not None and name not in known:
-            raise TypeError(
-                f"the function has no parameter `{name}`; {suggestion(str(name), known, f'it has {known}')}"
-            )
+            remedy = suggestion(str(name), known, f"it has {known}")
+            raise TypeError(f"the function has no parameter `{name}`; {remedy}")
     return Indices(chosen, results if results is None or isinstance(results, int) else tuple(results), written)
 
 

@@ -1,48 +1,25 @@
-"""Functions under other calling conventions: results into buffers, one flat vector, or a C signature."""
+"""Functions under other calling conventions: results into buffers, one flat vector, or a C signature.
+
+`reabstract` only wraps the function in a thunk that names the convention. The conversions are compiled along with the
+function, where `rules/structure/reabstraction.rules` cancels those that undo one another.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, Unpack
 
-import numpy as np
-
 from satgrad.compiled import Compiled
-from satgrad.driver.options import Keywords, for_function
-from satgrad.driver.structures import children, is_real
-from satgrad.frontend.boundary.outputs import assemble
-from satgrad.tangents import run_marker
-from satgrad.terms.support.registry import Thunked, Transformation, marker
+from satgrad.driver.intrinsics import ravel, unravel
+from satgrad.driver.options import Keywords, transformation_of
+from satgrad.driver.structures import ordered_as
+from satgrad.terms.support.registry import Thunked, marker
 
 Function = Callable[..., Any]
 
 
-@marker
-def ravel(x: Any) -> Any:
-    """The real leaves of `x`, end to end."""
-    return run_marker(ravel, x)
-
-
-@marker
-def unravel(example: Any, vector: Any) -> Any:
-    return run_marker(unravel, example, vector)
-
-
-def ordered_as(example: Any, value: Any, path: str) -> Any:
-    """The vector's layout is the example's, whatever order a dict's keys are in."""
-    wanted, given = (None, None) if callable(example) else (children(example), children(value))
-    if wanted is None:
-        if is_real(example) and value is not None and np.shape(value) != np.shape(example):
-            raise ValueError(f"{path} must have the example's shape, {np.shape(example)}")
-        return np.asarray(value, float)[()] if is_real(example) and value is not None else example
-    if given is None or given.keys() != wanted.keys():
-        raise TypeError(f"{path} must have the example's entries, {list(wanted)}")
-    items = [ordered_as(part, given[key], f"{path}[{key!r}]") for key, part in wanted.items()]
-    return assemble(type(example), None if isinstance(example, tuple | list) else list(wanted), items)
-
-
 class Flat(Compiled):
-    """A function of one vector."""
+    """A compiled function of one vector, which converts between that vector and the structure that it stands for."""
 
     example: Any
     _pickled = ("example",)
@@ -57,7 +34,7 @@ class Flat(Compiled):
 
 
 def _unwrapped(g: Function) -> Function:
-    """Thunks stack directly, so that the rules see them all at once."""
+    """The thunk inside a function that was reabstracted before, so that the rules see all its thunks at once."""
     return g.function if isinstance(g, Compiled) and isinstance(g.function, Thunked) else g
 
 
@@ -70,7 +47,7 @@ def reabstract(g: Function, *, out: bool = False, flat: Any = None, c: Any = Non
     """
     if not callable(g) or not (out or flat is not None or c is not None):
         raise TypeError("reabstract needs a function, and one of `out=True`, `flat=example` and `c=signature`")
-    transformation = Transformation("jit", options=tuple(for_function(g, options).items()))
+    transformation = transformation_of(g, "jit", options)
     example, function = flat if flat is not None else getattr(g, "example", None), _unwrapped(g)
     if flat is not None:
         function = Thunked(function, ("flat", (), False), flat)

@@ -12,13 +12,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from satgrad.driver.options import Keywords, for_function
+from satgrad.driver.intrinsics import constant_copy, ravel, unravel
+from satgrad.driver.options import Keywords, transformation_of
 from satgrad.driver.pickling import Wrapper
+from satgrad.driver.structures import ordered_as
 from satgrad.function_values import differentiable_function
-from satgrad.reabstraction import ordered_as, ravel, unravel
 from satgrad.terms.addresses import address_of
 from satgrad.terms.support.registry import DEFINITIONS, Transformation, Transformed, marker
-from satgrad.transformations import constant_copy, jacfwd, jvp, vjp
+from satgrad.transformations import jacfwd, jvp, vjp
 
 Function = Callable[..., Any]
 _TOLERANCE = 3e-3  # About the largest relative error that a solver may leave in a derivative.
@@ -40,6 +41,7 @@ def _is_flat(x: Any) -> bool:
 
 
 def _found(equations: Function, z: Any, check: Function | None) -> Any:
+    """The root as a function of the equations. Its value is the solver's, and its derivatives are the two below."""
     return z
 
 
@@ -75,10 +77,8 @@ def _distance_to_root(equations: Function, z: Any, slope: Any, check: Function) 
     The step does not depend on the residual's units. It must be short beside the solution, and leave the Jacobian as
     it is. A root near zero has no size of its own to compare with, so there only the second test is free of units.
     """
-    gap = equations(z)
-    step, drift, length, size, root_size = (_scalar_step if isinstance(z, float) else _vector_step)(
-        equations, z, gap, slope
-    )
+    newton_step = _scalar_step if isinstance(z, float) else _vector_step
+    step, drift, length, size, root_size = newton_step(equations, z, equations(z), slope)
     is_at_zero = (length <= 1e-6) | ((length <= _TOLERANCE) & (root_size <= _TOLERANCE * length))
     is_off = (drift > _TOLERANCE) | np.logical_not((length <= _TOLERANCE * size) | is_at_zero)
     check(np.logical_not(np.isfinite(size) & is_off))
@@ -94,6 +94,7 @@ def _scalar_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any
 
 
 def _vector_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any, ...]:
+    """The same as `_scalar_step`, for a vector of unknowns."""
     step, is_root = np.zeros(len(z)), True
     drift = length = size = root_size = 0.0
     for i in range(len(z)):
@@ -125,6 +126,7 @@ def _vector_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any
 
 
 def _divided(b: Any, a: Any) -> Any:
+    """The solution x of a x = b, for a number or a matrix a."""
     return np.divide(b, a) if isinstance(a, float) else np.linalg.solve(a, b)
 
 
@@ -133,7 +135,7 @@ DEFINITIONS["implicit"] = _as_root
 
 
 class Implicit(Transformed, Wrapper):
-    """In plain Python, it is its solver."""
+    """A solver together with its residual. Called from plain Python, it only calls the solver."""
 
     def __init__(self, solver: Function, residual: Function, like: Any, transformation: Transformation) -> None:
         functools.update_wrapper(self, solver, updated=())
@@ -160,6 +162,4 @@ def implicit(solver: Function, residual: Function, *, like: Any = None, **option
     """
     if not (callable(solver) and callable(residual)):
         raise TypeError("implicit needs two functions: a solver, and a residual that is zero at its result")
-    return Implicit(
-        solver, residual, like, Transformation("implicit", options=tuple(for_function(solver, options).items()))
-    )
+    return Implicit(solver, residual, like, transformation_of(solver, "implicit", options))

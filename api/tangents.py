@@ -1,4 +1,8 @@
-"""The type dictionary as users see it: their own tangent classes and casts, and arithmetic on tangents."""
+"""Users' own tangent classes, their ways into classes that satgrad cannot read, and arithmetic on tangents.
+
+`rules/structure/types.rules` says what each type's tangent type is, and what its zero, sum and multiple are. The
+functions here register exceptions to those rules, or compile a call that asks them.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from satgrad.driver.dispatch import dispatcher
-from satgrad.driver.options import complete
+from satgrad.driver.intrinsics import run_marker
 from satgrad.frontend.boundary.inputs import describer
 from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import MATERIALIZATIONS, TANGENT_CLASSES, Materialization, marker, note_registration
@@ -34,9 +37,8 @@ def tangent_type(*, of: type, fields: Mapping[str, str] | None = None) -> Callab
         accessors = dict(fields or zip(own, own, strict=True))
         for name in accessors:
             if theirs is not None and name not in theirs:
-                raise TypeError(
-                    f"`{of.__name__}` has no field `{name}`; {suggestion(name, theirs, f'it has {theirs}')}"
-                )
+                remedy = suggestion(name, theirs, f"it has {theirs}")
+                raise TypeError(f"`{of.__name__}` has no field `{name}`; {remedy}")
         if sorted(accessors.values()) != sorted(own):
             raise TypeError(f"`fields` must name each field of `{cls.__name__}` once: {own}")
         TANGENT_CLASSES[of] = cls, accessors
@@ -54,11 +56,6 @@ def materialization(*, of: type, split: Callable[[Any], dict[str, Any]], build: 
     MATERIALIZATIONS[of] = Materialization(split, build)
     describer.cache_clear()
     note_registration()
-
-
-def run_marker(function: Callable[..., Any], *args: Any) -> Any:
-    """Outside compiled code, a function that only the compiler knows is itself compiled."""
-    return dispatcher(complete({}))(function, args, {})
 
 
 @marker

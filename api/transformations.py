@@ -1,4 +1,8 @@
-"""The transformations. Compiled code may call each of them too."""
+"""The transformations: `jit`, `grad`, `vmap` and their like. Compiled code may call each of them too.
+
+Most of them only check their arguments and wrap the function in a `Compiled`, which does nothing until it is called.
+Each is a marker, so inside compiled code the front end has its own meaning for it, in `frontend/transforms`.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +14,21 @@ import numpy as np
 
 from satgrad.compiled import Compiled, CompiledFunction
 from satgrad.driver.dispatch import dispatcher
-from satgrad.driver.options import Keywords, complete, for_function
+from satgrad.driver.options import Keywords, complete, for_function, transformation_of
 from satgrad.driver.structures import children
 from satgrad.linear import LinearMap
-from satgrad.terms.support.registry import Axes, Transformation, marker
+from satgrad.terms.support.registry import Axes, marker
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Function = Callable[..., Any]
 Names = str | Sequence[str]
+Argnums = int | Sequence[int]
+Wrt = Names | None
 
 
 def _derivative(
-    kind: str, f: Function, argnums: Any, wrt: Names | None, has_aux: bool, keywords: Keywords
+    kind: str, f: Function, argnums: Any, wrt: Wrt, has_aux: bool, keywords: Keywords
 ) -> CompiledFunction[Any, Any]:
     if isinstance(argnums, str) or isinstance(wrt, int):
         raise TypeError("give positions as `argnums`, and the names of parameters as `wrt`")
@@ -30,25 +36,19 @@ def _derivative(
     if wrt is not None and positions != 0:
         raise TypeError("give either argnums or wrt, not both")
     names = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
-    return CompiledFunction(
-        f, Transformation(kind, positions, names, bool(has_aux), tuple(for_function(f, keywords).items()))
-    )
+    transformation = transformation_of(f, kind, keywords, argnums=positions, wrt=names, has_aux=bool(has_aux))
+    return CompiledFunction(f, transformation)
 
 
 @marker
 def jit(f: Callable[P, T], **options: Unpack[Keywords]) -> CompiledFunction[P, T]:
     """`f`, compiled. It writes into its arguments as `f` does."""
-    return CompiledFunction(f, Transformation("jit", options=tuple(for_function(f, options).items())))
+    return CompiledFunction(f, transformation_of(f, "jit", options))
 
 
 @marker
 def grad(
-    f: Callable[P, Any],
-    argnums: int | Sequence[int] = 0,
-    *,
-    wrt: Names | None = None,
-    has_aux: bool = False,
-    **options: Unpack[Keywords],
+    f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
     """The gradient of `f` by the arguments at `argnums`, or named by `wrt`; a tuple if that is one.
 
@@ -59,12 +59,7 @@ def grad(
 
 @marker
 def value_and_grad(
-    f: Callable[P, T],
-    argnums: int | Sequence[int] = 0,
-    *,
-    wrt: Names | None = None,
-    has_aux: bool = False,
-    **options: Unpack[Keywords],
+    f: Callable[P, T], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, tuple[T, Any]]:
     """Like `grad`, but gives `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
     return _derivative("value_and_grad", f, argnums, wrt, has_aux, options)
@@ -72,12 +67,7 @@ def value_and_grad(
 
 @marker
 def jacfwd(
-    f: Callable[P, Any],
-    argnums: int | Sequence[int] = 0,
-    *,
-    wrt: Names | None = None,
-    has_aux: bool = False,
-    **options: Unpack[Keywords],
+    f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
     """The Jacobian by forward mode: for each part of the result, a structure like the arguments'."""
     return _derivative("jacfwd", f, argnums, wrt, has_aux, options)
@@ -85,12 +75,7 @@ def jacfwd(
 
 @marker
 def jacrev(
-    f: Callable[P, Any],
-    argnums: int | Sequence[int] = 0,
-    *,
-    wrt: Names | None = None,
-    has_aux: bool = False,
-    **options: Unpack[Keywords],
+    f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
     """The Jacobian, as `jacfwd` gives it, by reverse mode."""
     return _derivative("jacrev", f, argnums, wrt, has_aux, options)
@@ -98,12 +83,7 @@ def jacrev(
 
 @marker
 def jacobian(
-    f: Callable[P, Any],
-    argnums: int | Sequence[int] = 0,
-    *,
-    wrt: Names | None = None,
-    has_aux: bool = False,
-    **options: Unpack[Keywords],
+    f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
     """`jacfwd` if there are no more inputs than outputs, and otherwise `jacrev`."""
     return _derivative("jacobian", f, argnums, wrt, has_aux, options)
@@ -111,12 +91,7 @@ def jacobian(
 
 @marker
 def hessian(
-    f: Callable[P, Any],
-    argnums: int | Sequence[int] = 0,
-    *,
-    wrt: Names | None = None,
-    has_aux: bool = False,
-    **options: Unpack[Keywords],
+    f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
     """The Jacobian of the Jacobian, by forward mode over reverse mode."""
     return _derivative("hessian", f, argnums, wrt, has_aux, options)
@@ -124,17 +99,14 @@ def hessian(
 
 @marker
 def hvp(
-    f: Callable[P, Any],
-    argnums: int | Sequence[int] = 0,
-    *,
-    wrt: Names | None = None,
-    **options: Unpack[Keywords],
+    f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, **options: Unpack[Keywords]
 ) -> CompiledFunction[Concatenate[Any, P], Any]:
     """`lambda v, *args:` the Hessian of a scalar `f` times `v`, which has the gradient's structure."""
     return _derivative("hvp", f, argnums, wrt, False, options)
 
 
 def _axes(given: Any) -> Axes:
+    """Batch axes in a hashable form, in which each container is its pairs of a key and axes."""
     if (parts := children(given)) is not None:
         return tuple((key, _axes(part)) for key, part in parts.items())
     if given is not None and not isinstance(given, int | np.integer):
@@ -145,14 +117,7 @@ def _axes(given: Any) -> Axes:
 @marker
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0, **options: Unpack[Keywords]) -> Compiled:
     """`f` over a batch axis. `in_axes` has an axis or None for all the arguments, or for each, or for each part."""
-    axes = _axes(in_axes), _axes(out_axes)
-    return Compiled(f, Transformation("vmap", options=tuple(for_function(f, options).items()), axes=axes))
-
-
-@marker
-def pushed_columns(f: Function, x: Any, columns: Any) -> tuple[Any, Any]:
-    """For compiled code: `f(x)` and `jacfwd(f)(x) @ columns`, from one sweep. `x` and `f(x)` are arrays."""
-    raise NotImplementedError
+    return Compiled(f, transformation_of(f, "vmap", options, axes=(_axes(in_axes), _axes(out_axes))))
 
 
 @marker
@@ -168,9 +133,7 @@ def jvp(
     return result
 
 
-def _linear_map(
-    kind: str, f: Function, primals: tuple[Any, ...], writes: Names, options: Keywords
-) -> tuple[Any, Function]:
+def _linear_map(kind: str, f: Function, primals: Any, writes: Names, options: Keywords) -> tuple[Any, Function]:
     linear = LinearMap(kind, f, primals, complete(for_function(f, options)), writes=writes)
     return linear.value, linear
 
@@ -197,12 +160,6 @@ def linear_transpose(f: Function, *examples: Any, **options: Unpack[Keywords]) -
 def stop_gradient(x: T) -> T:
     """`x`, held constant in every derivative."""
     return x
-
-
-@marker
-def constant_copy(x: T) -> T:
-    """For compiled code: a deep copy of `x` that is held constant."""
-    raise NotImplementedError
 
 
 @marker

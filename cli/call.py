@@ -9,7 +9,7 @@ from typing import Any
 from satgrad.cli.arguments import Argument, leaves_of
 from satgrad.cli.errors import UsageError
 from satgrad.compiled import Compiled
-from satgrad.driver.dispatch import Specialisation
+from satgrad.driver.specialisation import Specialisation
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.inspection.inspector import Inspection
 

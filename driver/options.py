@@ -1,4 +1,8 @@
-"""The keywords that every transformation takes."""
+"""The keywords that every transformation takes: checking them, inheriting them, and their defaults.
+
+`Keywords` are what a user gave, and are kept with a transformed function so that a transformation of it inherits them.
+`Options` are the same with the defaults filled in, and choose the dispatcher.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from satgrad.rules.dsl.ruleset import Rules, built_in_rules
 from satgrad.rules.dsl.syntax import TIERS
 from satgrad.runtime.compiling import compiling
 from satgrad.terms.support.errors import suggestion
-from satgrad.terms.support.registry import Transformed
+from satgrad.terms.support.registry import Transformation, Transformed
 
 
 class Keywords(TypedDict, total=False):
@@ -30,13 +34,18 @@ class Options(NamedTuple):
 
 
 def for_function(function: object, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """A transformation of a transformation has its options, unless it gives others."""
+    """The keywords for a transformation of a function. One that is transformed already passes its own on."""
     inherited = function.transformation.options if isinstance(function, Transformed) else ()
     return dict(inherited) | _checked(keywords)
 
 
+def transformation_of(function: object, kind: str, keywords: Mapping[str, Any], **fields: Any) -> Transformation:
+    """The record of a transformation of a function, with the keywords that it was given or inherits."""
+    return Transformation(kind, options=tuple(for_function(function, keywords).items()), **fields)
+
+
 def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that were really given."""
+    """The keywords that are not None, once they are known to be valid."""
     for name in keywords.keys() - Options._fields:
         raise TypeError(f"unexpected keyword `{name}`; {suggestion(name, Options._fields, 'leave it out')}")
     given = {name: value for name, value in keywords.items() if value is not None}
@@ -57,4 +66,5 @@ def _defaults() -> Options:
 
 
 def complete(given: Mapping[str, Any]) -> Options:
+    """The options that some checked keywords give, with the defaults for the others."""
     return _defaults()._replace(**given)

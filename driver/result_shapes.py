@@ -1,4 +1,8 @@
-"""The shapes of a call's result, without making the call."""
+"""The shapes of a call's result, without making the call.
+
+JAX must be told a callback's shapes before it runs, and PyTorch needs them for an empty batch. They are found by
+interpreting only the part of the term that the lengths of the results depend on.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.driver.dispatch import Specialisation
+from satgrad.driver.specialisation import Specialisation
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.boundary.outputs import Blanks
 from satgrad.terms.analysis.shapes import Shapes
@@ -20,12 +24,13 @@ _CLASSES: dict[Type, type] = {REAL: float, INT: int, BOOL: bool}
 
 
 def always_raises(specialisation: Specialisation) -> bool:
+    """Whether the program has a check that fails on every path."""
     checks = (node for node in live_nodes(specialisation.pipeline.term.result) if node.op == "require")
-    return any(check.scope is TOP and check.args[1].is_constant and not check.args[1].data for check in checks)
+    return any(check.scope is TOP and check.args[1].is_constant and not check.args[1].value for check in checks)
 
 
 def has_alternatives(specialisation: Specialisation, inputs: Inputs) -> bool:
-    """Whether the run chooses among forms of the result."""
+    """Whether the structure of the result is chosen at run time."""
     if all(node.type is not BOOL for node in specialisation.trace.function.result.args[1].args):
         return False
     try:
@@ -36,7 +41,7 @@ def has_alternatives(specialisation: Specialisation, inputs: Inputs) -> bool:
 
 
 def blank_result(specialisation: Specialisation, inputs: Inputs, truth: bool = True) -> Any:
-    """The result, with ones for its numbers. Only what its shapes depend on is evaluated, and no check is."""
+    """The result, with ones for its numbers and `truth` for its flags. No check is evaluated."""
     traced, pipeline = specialisation.trace, specialisation.pipeline
     types = [node.type for node in traced.function.result.args[1].args]
     shapes: list[tuple[int, ...]] = [()] * len(types)
@@ -48,12 +53,13 @@ def blank_result(specialisation: Specialisation, inputs: Inputs, truth: bool = T
             lengths[place] = (term.result.args[1].args[place],)
         measure = Function(term.name, term.parameters, build.pack([build.pack(shape) for shape in lengths]))
         shapes = interpret(measure, inputs.leaves, primitives, traced.faults, pipeline.routines(measure))
-    blanks: list[Any] = [
-        np.ones(shape, _CLASSES[type.element])
-        if isinstance(type, Buffer)
-        else _CLASSES[type](truth or type is not BOOL)
-        for type, shape in zip(types, shapes, strict=True)
-    ]
+    blanks = [_blank(type, shape, truth) for type, shape in zip(types, shapes, strict=True)]
     for place in traced.view_lengths:
         (blanks[place],) = shapes[place]
     return traced.make_result(Blanks(blanks), inputs)
+
+
+def _blank(type: Type, shape: tuple[int, ...], truth: bool) -> Any:
+    if isinstance(type, Buffer):
+        return np.ones(shape, _CLASSES[type.element])
+    return _CLASSES[type](truth or type is not BOOL)

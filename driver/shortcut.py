@@ -1,4 +1,12 @@
-"""A generated test that a call is of the same kind as the last, for calls so small that dispatch would dominate."""
+"""A generated test that a call is of the same kind as the last, for calls so small that dispatch would dominate.
+
+Dispatch walks the arguments to build a signature, and looks that up. The shortcut is that walk written out as Python
+for one signature, with the call of the kernel at its end. For a function of an array and a pair it is roughly:
+
+    x1 = args[0]; x2 = args[1]
+    if type(x2) is not tuple or len(x2) != 2: return MISS
+    results = kernel.function(x1, x2[0], x2[1])
+"""
 
 from __future__ import annotations
 
@@ -13,6 +21,7 @@ from satgrad.driver.ties.probing import CheckedKernel
 from satgrad.frontend.boundary.inputs import ARRAY, NUMBERS, Inputs, Signature
 from satgrad.frontend.core.values import UNBOUND, Closure, Record, Tuple
 from satgrad.frontend.trace import Trace
+from satgrad.runtime.generated import generated
 from satgrad.runtime.kernel import Kernel
 from satgrad.terms.support.registry import ATTACHED
 
@@ -25,7 +34,7 @@ def no_shortcut(transformed: Any, args: tuple[Any, ...]) -> Any:
 
 
 class _Writer:
-    """Takes objects apart into variables. Machine code tests the class, dtype, rank and layout of each leaf itself."""
+    """Writes the lines that take objects apart. Machine code tests each leaf's class, dtype, rank and layout itself."""
 
     def __init__(self, takes_apart: bool, fills_inputs: bool) -> None:
         """With `fills_inputs`, Python tests the leaves too, and gathers them as `Inputs.describe` would."""
@@ -36,6 +45,7 @@ class _Writer:
         self._variables = (f"x{number}" for number in itertools.count())
 
     def name(self, obj: Any) -> str:
+        """The name by which the generated code refers to an object."""
         self.known[label := f"k{len(self.known)}"] = obj
         return label
 
@@ -43,6 +53,7 @@ class _Writer:
         self.lines.append(f"if {' or '.join(tests)}: return MISS")
 
     def take(self, text: str, signature: Signature) -> None:
+        """Test an expression against a signature: in line if possible, and else by describing it as dispatch does."""
         x, sizes = next(self._variables), (len(self.lines) + 1, len(self.leaves))
         self.lines.append(f"{x} = {text}")
         if self.takes_apart and self._take_apart(x, signature):
@@ -61,6 +72,7 @@ class _Writer:
         return True
 
     def _take_apart(self, x: str, signature: Signature) -> bool:
+        """Write the tests for a variable in line. Gives False if its signature has a part that cannot be tested so."""
         match signature:
             case type() if signature in NUMBERS:
                 too_large = [f"not {-(2**63)} <= {x} < {2**63}"] if signature is int else []
@@ -142,13 +154,8 @@ def shortcut(
             f"    results = launch.recover(results, [{leaves}])",
             f"return make(results, {inputs})",
         ]
-    tests = [
-        "try:",
-        *(f"    {line}" for line in writer.lines),
-        "except (ValueError, KeyError): return MISS  # A variable is unbound.",
-    ]
-    known: dict[str, Any] = writer.known | {"launch": launch, "kernel": kernel}
-    known |= {"holding": _holding, "make": traced.make_result}
-    exec("\n    ".join(["def run(transformed, args):", *tests, *ending]), known)
-    made: Shortcut = known["run"]
+    tests = ["try:", *(f"    {line}" for line in writer.lines)]
+    tests.append("except (ValueError, KeyError): return MISS  # A variable is unbound.")
+    known = writer.known | {"launch": launch, "kernel": kernel, "holding": _holding, "make": traced.make_result}
+    made: Shortcut = generated("run", ["transformed", "args"], [*tests, *ending], known)
     return made

@@ -61,3 +61,16 @@ def replaced(value: Any, new: Mapping[Path, Any], keeps_others: bool = True) -> 
     for path, leaf in new.items():
         within.setdefault(path[0], {})[path[1:]] = leaf
     return with_children(value, {key: replaced(x, within.get(key, {}), keeps_others) for key, x in parts.items()})
+
+
+def ordered_as(example: Any, value: Any, path: str) -> Any:
+    """A value checked against an example's structure, with its keys in that order. `path` names it in errors."""
+    wanted, given = (None, None) if callable(example) else (children(example), children(value))
+    if wanted is None:
+        if is_real(example) and value is not None and np.shape(value) != np.shape(example):
+            raise ValueError(f"{path} must have the example's shape, {np.shape(example)}")
+        return np.asarray(value, float)[()] if is_real(example) and value is not None else example
+    if given is None or given.keys() != wanted.keys():
+        raise TypeError(f"{path} must have the example's entries, {list(wanted)}")
+    parts = {key: ordered_as(part, given[key], f"{path}[{key!r}]") for key, part in wanted.items()}
+    return with_children(example, parts)

@@ -1,4 +1,8 @@
-"""A kernel's machine code as a function that Numba's code can call."""
+"""A kernel's machine code as a function that Numba's code can call.
+
+The generated function fills a frame with its arguments, calls the kernel's entry (see `llvm/entry.py`), and copies the
+results into arrays that Numba owns before the kernel's memory is released.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
+from satgrad.runtime.generated import generated
 from satgrad.runtime.llvm.entry import Leaf
 from satgrad.runtime.machine_code import MachineCode, support
 from satgrad.runtime.system import heap
@@ -24,6 +29,7 @@ def pointer_to(_: Any, address: Any) -> Any:
 
 
 def _stores(leaf: Leaf, name: str, place: int) -> Iterator[str]:
+    """The lines that put an argument into the frame."""
     if not leaf.rank:
         yield f"{'reals' if leaf.dtype == 'float64' else 'frame'}[{place}] = {name}"
         return
@@ -33,16 +39,14 @@ def _stores(leaf: Leaf, name: str, place: int) -> Iterator[str]:
 
 
 def _load(leaf: Leaf, place: int) -> str:
+    """The expression that takes a result out of the frame."""
     if not leaf.rank:
         return {"float64": "reals[{}]", "int64": "frame[{}]", "bool": "frame[{}] != 0"}[leaf.dtype].format(place)
     words = [f"frame[{index}], " for index in range(place + 1, place + leaf.words)]
     shape, strides = "".join(words[: leaf.rank]), "".join(words[leaf.rank :])
     array = f"numba.carray(pointer(frame[{place}]), ({shape}), np.{'bool_' if leaf.dtype == 'bool' else leaf.dtype})"
-    return (
-        f"{array}.copy()"
-        if leaf.is_dense
-        else f"np.lib.stride_tricks.as_strided({array}, ({shape}), ({strides})).copy()"
-    )
+    view = array if leaf.is_dense else f"np.lib.stride_tricks.as_strided({array}, ({shape}), ({strides}))"
+    return f"{view}.copy()"
 
 
 def numba_function(code: MachineCode, may_raise: bool = True) -> Any:
@@ -68,5 +72,4 @@ def numba_function(code: MachineCode, may_raise: bool = True) -> Any:
     ]
     namespace = {"np": np, "numba": numba, "pointer": pointer_to, "code": code}
     namespace |= {"entry": _OF_FRAME(code.entry), "release_all": _OF_FRAME(support().address(heap.release_all))}
-    exec("\n    ".join([f"def run({', '.join(names)}):", *lines]), namespace)
-    return numba.njit(namespace["run"])
+    return numba.njit(generated("run", names, lines, namespace))

@@ -1,4 +1,8 @@
-"""What a compilation did, for a reader: their own rules and the mathematics first, the plumbing last."""
+"""The text of `.explain()`: which rules fired, what each loop tapes and why, and which loops run on threads.
+
+The user's own rules and the mathematics come first, and the rules about program structure last. The HTML page shows the
+same facts, so they are gathered by functions of their own.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +20,9 @@ from satgrad.terms.support.errors import Position
 from satgrad.terms.traverse import live_nodes
 from satgrad.terms.types import BOOL, Buffer
 
-OWN, PARTIALS, IDENTITIES, PLUMBING = "Your rules", "Derivatives of primitives", "Identities", "Program structure"
+OWN, PARTIALS, IDENTITIES, STRUCTURE = "Your rules", "Derivatives of primitives", "Identities", "Program structure"
 _STEPS = {"reverse": "reverse mode", "forward": "forward mode"}
-_NO_TAPE = "0 bytes per trip"
+_NO_TAPE = "0 bytes per iteration"
 _WIDTH = 120
 _MOST_VALUES = 30  # Of each kind, in one loop.
 
@@ -33,7 +37,7 @@ class Fired(NamedTuple):
 class Loop(NamedTuple):
     place: str
     text: str
-    size: str  # Of its tapes.
+    size: str  # How much it adds to its tapes in each iteration.
     rows: list[tuple[str, str, str, str]]  # Taped or recomputed; what; where; why.
 
 
@@ -42,16 +46,16 @@ def place(position: Position | None) -> str:
 
 
 def fired_rules(engine: Engine, reports: Iterable[Report]) -> dict[str, list[Fired]]:
-    """The rules that matched in any trip, by kind, each kind in the order of its files."""
+    """The rules that matched in any run, by kind, each kind in the order of its files."""
     matches = sum((report.matches for report in reports), Counter[str]())
-    kinds: dict[str, list[Fired]] = {OWN: [], PARTIALS: [], IDENTITIES: [], PLUMBING: []}
+    kinds: dict[str, list[Fired]] = {OWN: [], PARTIALS: [], IDENTITIES: [], STRUCTURE: []}
     for name in filter(matches.__contains__, engine.rules.names):
         entry = engine.entry(name)
         is_partial, tier = name.startswith("d "), _tier(entry.ruleset)
         lines = (entry.text.partition("=" if is_partial else ":")[2]).strip().splitlines()
         statement = " ".join(" ".join(lines).split())
         statement = f"= {statement}" if is_partial else f"[{tier}] {statement}" if tier else statement
-        kind = OWN if entry.is_users else PARTIALS if is_partial else IDENTITIES if tier else PLUMBING
+        kind = OWN if entry.is_users else PARTIALS if is_partial else IDENTITIES if tier else STRUCTURE
         kinds[kind].append(Fired(name, matches[name], entry.position, statement))
     return {kind: sorted(rules, key=lambda r: (r.position.file, r.position.line)) for kind, rules in kinds.items()}
 
@@ -91,12 +95,9 @@ def limits(pipeline: Pipeline) -> list[str]:
     sentences = []
     for report in pipeline.stages.reports:
         if report.stop_reason != "saturated":
-            rules = ", ".join(
-                f"`{name}` ({place(pipeline.engine.entry(name).position)})" for name in report.still_firing
-            )
-            sentences.append(
-                f"Simplifying stopped at the {report.stop_reason}{f'; still firing: {rules}' * bool(rules)}"
-            )
+            rules = [f"`{name}` ({place(pipeline.engine.entry(name).position)})" for name in report.still_firing]
+            blame = f"; still firing: {', '.join(rules)}" if rules else ""
+            sentences.append(f"Simplifying stopped at the {report.stop_reason}{blame}")
     return list(dict.fromkeys(sentences))
 
 
@@ -109,8 +110,8 @@ def loops(pipeline: Pipeline) -> list[Loop]:
     """Each loop that writes a tape in the final term, or that has a value which a reverse sweep needs."""
     sizes: dict[Position | None, list[str]] = defaultdict(list)
     for function in (pipeline.term, *pipeline.routines(pipeline.term).values()):
-        for loop, size in _bytes_per_trip(function).items():
-            sizes[loop.position].append(f"{size} byte{'s' * (size > 1)} per {_trip_of(loop)}")
+        for loop, size in _bytes_per_iteration(function).items():
+            sizes[loop.position].append(f"{size} byte{'s' * (size > 1)} per {_unit_of(loop)}")
     values: dict[Position | None, dict[Saved, None]] = defaultdict(dict)
     for saved in (saved for report in pipeline.stages.reports for saved in report.saved):
         values[saved.loop][saved] = None
@@ -134,7 +135,7 @@ def _line(position: Position | None, loop: Position | None) -> str:
     return "" if not position else f"line {position.line}" if loop and loop.file == position.file else place(position)
 
 
-def _bytes_per_trip(function: Function) -> Counter[Region]:
+def _bytes_per_iteration(function: Function) -> Counter[Region]:
     sizes = Counter[Region]()
     for node in live_nodes(function.result):
         if node.op == "store" and node.args[-1].op == "trusted" and isinstance(node.type, Buffer):
@@ -144,9 +145,10 @@ def _bytes_per_trip(function: Function) -> Counter[Region]:
     return sizes
 
 
-def _trip_of(loop: Region) -> str:
+def _unit_of(loop: Region) -> str:
+    """What to call one iteration of a loop. An inner loop on the same line is over an array's elements."""
     is_inner = any(outer.is_loop and outer.position == loop.position for outer in loop.parent.outwards())
-    return ("element" if is_inner else "trip") + " of its reverse" * (loop.kind is Kind.DESCENDING)
+    return ("element" if is_inner else "iteration") + " of its reverse" * (loop.kind is Kind.DESCENDING)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -195,7 +197,7 @@ def explanation(pipeline: Pipeline) -> str:
         IDENTITIES: _listed(fired[IDENTITIES]),
         "Taped or recomputed": [line for loop in loops(pipeline) for line in _described(loop)] or ["Nothing is taped."],
         "Threads": list(_threads(pipeline)),
-        f"{PLUMBING} (rule:line)": list(_summarised(fired[PLUMBING])),
+        f"{STRUCTURE} (rule:line)": list(_summarised(fired[STRUCTURE])),
     }
     texts = ["\n  ".join([title, *lines]) for title, lines in sections.items() if lines]
     return "\n\n".join([f"{pipeline.term.name}: {summary(pipeline)}", *texts])

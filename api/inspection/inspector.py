@@ -1,4 +1,7 @@
-"""What can be seen of a compiled function."""
+"""What `.inspect(*args)` returns: the term, the kernel's source, and reports on how they were made.
+
+It reads all of these from the pipeline of one specialisation. `explain.py` writes the text, and `page.py` the HTML.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ class Inspection:
 
     @property
     def stats(self) -> dict[str, Any]:
-        """Sizes, costs and times, in all and for each trip through the e-graph."""
+        """Sizes, costs and times, in all and for each run of the e-graph."""
         reports = self._pipeline.stages.reports
         stopped = [report for report in reports if report.stop_reason != "saturated"]
         return {
@@ -41,11 +44,10 @@ class Inspection:
         return explanation(self._pipeline)
 
     def egglog(self) -> str:
-        """A program that egglog runs by itself: the rules, each trip's facts, and checks of its results."""
+        """A program that egglog runs by itself: the rules, each run's facts, and checks of its results."""
         pipeline = self._watched
-        return egglog_program(
-            pipeline.engine, pipeline.stages.trips or (), f"{pipeline.term.name}: {summary(pipeline)}"
-        )
+        title = f"{pipeline.term.name}: {summary(pipeline)}"
+        return egglog_program(pipeline.engine, pipeline.stages.trips or (), title)
 
     def html(self) -> str:
         """One self-contained page: source, term and kernel, the rules that fired, and the e-graph."""

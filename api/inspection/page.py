@@ -1,4 +1,8 @@
-"""A compilation as one page of HTML, with no script and nothing to fetch."""
+"""A compilation as one page of HTML, with no script and nothing to fetch.
+
+The page shows the source, the term and the kernel side by side, then what `explain.py` gathers, and then each run of
+the e-graph as a chart of its growth and a drawing of its classes. Large programs are cut down to their largest parts.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +14,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-import satgrad.inspection.explain as explain
 from satgrad.driver.pipeline import Pipeline
 from satgrad.egraph.report.sketch import EClass, sketch
 from satgrad.egraph.stages import Trip
+from satgrad.inspection import explain
 from satgrad.inspection.markup import Content, Markup, tag
 from satgrad.inspection.picture import Drawing, growth_chart
 from satgrad.terms.support.errors import Position
@@ -37,13 +41,10 @@ def document(title: str, body: Markup) -> str:
     return "<!DOCTYPE html>\n" + tag("html", head, tag("body", body, style="margin: 0"), lang="en")
 
 
-def page(pipeline: Pipeline, trips: Sequence[Trip], term: str, kernel: str) -> Markup:
-    """Its styles apply only within it, so it can stand in a notebook."""
-    panes = {
-        "Source": _sources(pipeline, trips),
-        "Term": _listing(term.splitlines()),
-        "Kernel": _listing(kernel.splitlines()),
-    }
+def page(pipeline: Pipeline, runs: Sequence[Trip], term: str, kernel: str) -> Markup:
+    """The page's body. Its styles apply only within it, so it can stand in a notebook."""
+    panes: dict[str, Content] = {"Source": _sources(pipeline, runs)}
+    panes |= {"Term": _listing(term.splitlines()), "Kernel": _listing(kernel.splitlines())}
     return tag(
         "div",
         tag("style", Markup(Path(__file__).with_name("page.css").read_text(encoding="utf-8"))),
@@ -51,8 +52,8 @@ def page(pipeline: Pipeline, trips: Sequence[Trip], term: str, kernel: str) -> M
         (tag("p", note, class_="note") for note in explain.notes(pipeline)),
         tag("div", (_section(title, tag("div", x, class_="pane")) for title, x in panes.items()), class_="panes"),
         tag("div", _section("Rules that fired", _rules(pipeline)), _section("Tapes", _tapes(pipeline)), class_="pair"),
-        _section("Growth of the e-graph", _growth(trips)),
-        _section("The e-graph", _graphs(trips)),
+        _section("Growth of the e-graph", _growth(runs)),
+        _section("The e-graph", _graphs(runs)),
         class_="satgrad",
     )
 
@@ -74,9 +75,9 @@ def _coloured(line: str) -> Iterator[str]:
     yield line[end:]
 
 
-def _sources(pipeline: Pipeline, trips: Sequence[Trip]) -> Iterator[Markup]:
-    """Each function that a term came from."""
-    nodes = (node for trip in trips if trip.readback for node in trip.readback.snapshot.facts.nodes if node)
+def _sources(pipeline: Pipeline, runs: Sequence[Trip]) -> Iterator[Markup]:
+    """A listing of each function that some term came from."""
+    nodes = (node for run in runs if run.readback for node in run.readback.snapshot.facts.nodes if node)
     files: dict[str, dict[int, str]] = defaultdict(dict)
     for position in filter(None, (pipeline.trace.position, *(node.position for node in nodes))):
         files[position.file][position.line] = position.text
@@ -106,19 +107,16 @@ def _rules(pipeline: Pipeline) -> Iterator[Markup]:
         idle = list(explain.idle_rules(pipeline, rules)) if kind == explain.OWN else []
         if rules or idle:
             most = max((rule.matches for rule in rules), default=1)
-            rows = (
-                tag(
-                    "tr",
-                    tag("td", rule.matches, class_="count", style=f"--share: {100 * rule.matches // most}%"),
-                    tag("th", rule.name),
-                    tag("td", tag("code", rule.statement)),
-                    tag("td", explain.place(rule.position), class_="place"),
-                )
-                for rule in rules
-            )
+            rows = (_rule_row(rule, most) for rule in rules)
             title = _summary(kind, f"{_counted(len(rules), 'rule')}, {_counted(sum(r.matches for r in rules), 'time')}")
-            is_open = "" if kind != explain.PLUMBING else None
+            is_open = "" if kind != explain.STRUCTURE else None
             yield tag("details", title, tag("table", rows), (tag("p", x, class_="hint") for x in idle), open=is_open)
+
+
+def _rule_row(rule: explain.Fired, most: int) -> Markup:
+    count = tag("td", rule.matches, class_="count", style=f"--share: {100 * rule.matches // most}%")
+    place = tag("td", explain.place(rule.position), class_="place")
+    return tag("tr", count, tag("th", rule.name), tag("td", tag("code", rule.statement)), place)
 
 
 def _summary(title: Content, detail: str) -> Markup:
@@ -143,43 +141,43 @@ def _cell(text: str) -> Markup:
     return tag("td", (tag("code", part) if k % 2 else part for k, part in enumerate(text.split("`"))))
 
 
-def _title(trip: Trip) -> str:
-    return f"{_STAGES.get(trip.report.stage, trip.report.stage.capitalize())}: {trip.report.function}"
+def _title(run: Trip) -> str:
+    return f"{_STAGES.get(run.report.stage, run.report.stage.capitalize())}: {run.report.function}"
 
 
-def _largest(trips: Iterable[Trip], most: int) -> tuple[list[Trip], str]:
-    """Those to show, in their order, and a remark on the others."""
-    listed = list(trips)
-    kept = sorted(listed, key=lambda trip: -trip.report.rows)[:most]
-    remark = f" These are the {most} largest of {len(listed)} trips." * (len(listed) > most)
-    return [trip for trip in listed if trip in kept], remark
+def _largest(runs: Iterable[Trip], most: int) -> tuple[list[Trip], str]:
+    """The largest runs, in their order, and a remark on those that are left out."""
+    listed = list(runs)
+    kept = sorted(listed, key=lambda run: -run.report.rows)[:most]
+    remark = f" These are the {most} largest of {len(listed)} runs." * (len(listed) > most)
+    return [run for run in listed if run in kept], remark
 
 
-def _growth(trips: Sequence[Trip]) -> Iterator[Markup]:
-    shown, remark = _largest((trip for trip in trips if trip.report.growth), _MOST_CHARTS)
+def _growth(runs: Sequence[Trip]) -> Iterator[Markup]:
+    shown, remark = _largest((run for run in runs if run.report.growth), _MOST_CHARTS)
     phases = {"activity": "activity", "load": "building terms", "reverse": "differentiating", "simplify": "simplifying"}
     keys = (tag("span", text, class_=f"key {phase}") for phase, text in phases.items())
     yield tag("p", "Rows after each round of rules.", remark, keys, class_="hint")
     charts = []
-    for trip, report in ((trip, trip.report) for trip in shown):
+    for run, report in ((run, run.report) for run in shown):
         sizes = f"; {report.nodes_before} nodes in, {report.nodes_after} out" * bool(report.nodes_after)
-        caption = tag("figcaption", tag("b", _title(trip)), tag("small", report.stop_reason, sizes))
+        caption = tag("figcaption", tag("b", _title(run)), tag("small", report.stop_reason, sizes))
         charts.append(tag("figure", caption, growth_chart(report.growth)))
     yield tag("div", charts, class_="charts")
 
 
-def _graphs(trips: Sequence[Trip]) -> Iterator[Markup]:
-    shown, remark = _largest((trip for trip in trips if trip.readback), _MOST_GRAPHS)
+def _graphs(runs: Sequence[Trip]) -> Iterator[Markup]:
+    shown, remark = _largest((run for run in runs if run.readback), _MOST_GRAPHS)
     legend = "Each box is a class of equal terms, and each line leads to an operand. Checks are left out."
     keys = tag("span", "extracted", class_="key extracted"), tag("span", "not chosen", class_="key passed")
     yield tag("p", legend, remark, keys, class_="hint")
-    foremost = next((trip for trip in reversed(shown) if trip.report.stage in _STAGES), shown[-1])
-    for trip in shown:
-        assert trip.readback
-        if classes := sketch(trip.readback):
+    foremost = next((run for run in reversed(shown) if run.report.stage in _STAGES), shown[-1])
+    for run in shown:
+        assert run.readback
+        if classes := sketch(run.readback):
             detail = f"{_counted(len(classes), 'class')}, {_choices(classes.values())} with a choice"
-            is_open = "" if trip is foremost else None
-            yield tag("details", _summary(_title(trip), detail), _drawings(classes), open=is_open)
+            is_open = "" if run is foremost else None
+            yield tag("details", _summary(_title(run), detail), _drawings(classes), open=is_open)
 
 
 def _choices(classes: Iterable[EClass]) -> int:

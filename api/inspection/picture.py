@@ -1,4 +1,8 @@
-"""Drawings in SVG: an e-graph in layers, with results at the top, and its growth."""
+"""Drawings in SVG: an e-graph in layers, with results at the top, and its growth.
+
+The layout is Sugiyama's, much simplified: each class lies one layer below its deepest user, and a few sweeps move it
+towards its neighbours. It is done here so that the page needs neither Graphviz nor a script.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +48,7 @@ class Drawing:
         return max(members, _LETTER * len(_title(each)) + 2 * _PADDING)
 
     def _depths(self) -> dict[int, int]:
-        """Each class lies below all that use it, except where they form a circle."""
+        """Each class lies below all that use it, except where they form a cycle."""
         finished: dict[int, None] = {}
         seen: set[int] = set()
 
@@ -115,7 +119,7 @@ class Drawing:
 
     def _edge(self, x: float, y: float, source: int, target: int) -> str:
         end_x, end_y, bend = self.centres[target], self._top(target), -24
-        if self.depths[target] <= self.depths[source]:  # Part of a circle: it comes back from below.
+        if self.depths[target] <= self.depths[source]:  # Part of a cycle: it comes back from below.
             end_x, end_y, bend = end_x - self.widths[target] / 2 + _PADDING, end_y + _BOX, 20
         return f"M{x:.0f} {y:.0f}C{x:.0f} {y + 28:.0f} {end_x:.0f} {end_y + bend:.0f} {end_x:.0f} {end_y:.0f}"
 

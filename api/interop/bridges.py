@@ -1,4 +1,4 @@
-"""The ways to and from SymPy, PyTorch and JAX. Each library is imported when it is first needed."""
+"""The public functions for SymPy, PyTorch and JAX. Each imports its library's bridge only when it is called."""
 
 from __future__ import annotations
 

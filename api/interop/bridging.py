@@ -1,5 +1,8 @@
 """A function as another library sees it: an operation from some arrays to some arrays, as are its derivatives.
 
+JAX and PyTorch both ask for the same things: to run a call, to know its shapes, and to push tangents or pull cotangents
+through it. An `Operation` does these on NumPy's arrays, and a derivative of one is another, so any order works.
+
 The functions in the first part of this module are compiled as a user's are.
 """
 
@@ -15,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from satgrad.compiled import Compiled
-from satgrad.driver.dispatch import Specialisation
 from satgrad.driver.options import complete
 from satgrad.driver.result_shapes import always_raises, blank_result, has_alternatives
+from satgrad.driver.specialisation import Specialisation
 from satgrad.driver.structures import Path, is_real, leaves, replaced
 from satgrad.driver.writes import writes_outside
 from satgrad.frontend.boundary.inputs import Inputs
@@ -46,11 +49,13 @@ def _restricted(f: Function, marks: tuple[str | None, ...], args: Any) -> tuple[
 
 
 def _pulled(f: Function, marks: tuple[str | None, ...], *args: Any) -> Any:
+    """The gradients by the marked arguments. The last argument is the cotangent."""
     of_chosen, chosen = _restricted(f, marks, args)
     return vjp(of_chosen, chosen)[1](args[-1])[0]
 
 
 def _pushed(f: Function, marks: tuple[str | None, ...], *args: Any) -> Any:
+    """The tangent of the result. The last argument holds the tangents of the marked ones."""
     of_chosen, chosen = _restricted(f, marks, args)
     return jvp(of_chosen, (chosen,), (list(args[-1]),))[1]
 
@@ -71,7 +76,7 @@ class Operation:
     result: Any = None  # Its structure, once it has been seen.
     real_outputs: Sequence[int] = ()
     primal: Operation | None = None  # If this is a derivative of any order, the user's own call.
-    constants: Constants | None = None  # Of that call, if it has run and a derivative may follow later.
+    constants: Constants | None = None  # Kept if this is the user's call, and a derivative may follow later.
     slices: Sequence[Operation] = ()  # If that call was batched, the one that was made for each slice.
 
     @classmethod
@@ -96,7 +101,7 @@ class Operation:
         return specialisation, inputs
 
     def remember(self, arrays: Sequence[Any]) -> None:
-        """Call this before a run whose derivative may be asked for later."""
+        """Record the constants, before a run whose derivative may be asked for later."""
         if self.primal is None and self.constants is None:
             specialisation, inputs = self.specialised(arrays)
             self.constants = Constants(specialisation.trace, inputs, self._constant_leaves(inputs))
@@ -111,7 +116,7 @@ class Operation:
         return [replace(self, primal=primal) for primal in self.primal.slices]
 
     def _constant_leaves(self, inputs: Inputs) -> list[Any]:
-        """Those of the function, of the other arguments and of the globals."""
+        """The leaves of the function, of the globals, and of the arguments that are not the library's arrays."""
         own, given = Inputs(), Inputs()
         own.describe_call(self.function, self.args, {})
         given.describe_call(self.function, inputs.call[1], {})
@@ -128,6 +133,7 @@ class Operation:
         return self.noted(blank_result(specialisation, inputs))
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
+        """The outputs for some operands. A derivative runs with the constants that the user's call had."""
         if not (self.primal and (constants := self.primal.constants)):
             return self._run(arrays)
         operands = arrays[: len(self.primal.inputs)]
@@ -172,12 +178,12 @@ class Operation:
         return [path for k, path in enumerate(self.outputs or ()) if k in self.real_outputs]
 
     def pulled(self, wanted: Sequence[int]) -> Operation:
-        """From the inputs and the cotangents of the real outputs, to the gradients by some inputs."""
+        """The operation from the inputs and the cotangents of the real outputs to the gradients by some inputs."""
         paths = [self.inputs[k] for k in wanted]
         return self._derivative(_pulled, paths, self.result, self._real_paths, paths)
 
     def pushed(self, given: Sequence[int]) -> Operation:
-        """From the inputs and the tangents of some of them, to the tangents of the real outputs."""
+        """The operation from the inputs and the tangents of some of them to the tangents of the real outputs."""
         paths = [self.inputs[k] for k in given]
         return self._derivative(_pushed, paths, self.args, paths, self._real_paths)
 
@@ -192,4 +198,5 @@ class Operation:
 
 
 def _around(compiled: Compiled, wrapper: Function, detail: Any) -> Compiled:
+    """`wrapper(function, detail, *args)`, compiled with the function's options."""
     return jit(functools.partial(wrapper, compiled.function, detail), **dict(compiled.transformation.options))

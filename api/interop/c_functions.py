@@ -1,4 +1,9 @@
-"""A function under a C signature."""
+"""`reabstract(f, c=signature)`: a function under a C signature, for `scipy.LowLevelCallable` and other C callers.
+
+The signature is matched to the function's parameters, and the function is compiled inside a thunk that takes its
+numbers by address. A generated Numba `cfunc` wraps the pointers as arrays and calls that kernel. C cannot receive an
+exception, so a failure gives NaN.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +23,7 @@ from satgrad.driver.writes import writes_outside
 from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.streams import counts_prints
+from satgrad.runtime.generated import generated
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.registry import Thunked, Transformation, Transformed
@@ -41,30 +47,25 @@ class CFunction:
         is_known = len(pointers + integers + reals) + self.parameters.count(types.voidptr) == len(self.parameters)
         has_output = self.returns == types.void or isinstance(self.returns, types.Integer)
         if not is_known or not (pointers if has_output else self.returns == types.float64):
-            raise TypeError(
-                f"`c={signature}` must be made of float64, pointers to it, integers and `voidptr`, and have a result"
-            )
+            parts = "float64, pointers to it, integers and `voidptr`"
+            raise TypeError(f"`c={signature}` must be made of {parts}, and have a result")
         self.output = pointers.pop() if has_output else None
         self.length = integers.pop(0) if integers and pointers else None
         self.inputs, self.pointers = sorted(pointers + integers + reals), pointers
 
     def _arguments(self, as_numbers: bool) -> tuple[list[str], list[Any]]:
-        """The kernel's arguments as text, and an example of each."""
+        """The kernel's arguments as text, and an example of each. With `as_numbers`, a pointer stands for numbers."""
         if as_numbers and len(self.inputs) == 1:  # As `quad` passes them: (n, xx).
             count = max(1, self._required_count())
             vector = f"numba.carray(a{self.inputs[0]}, a{self.length})"
             return [f"{vector}[{k}:{k + 1}]" for k in range(count)], [np.zeros(1) for _ in range(count)]
-        size = f"a{self.length}" if self.length is not None else "1"
-        texts = [
-            f"numba.carray(a{k}, {size})"
-            if k in self.pointers
-            else f"{'float' if self.parameters[k] == types.float64 else 'np.int64'}(a{k})"
-            for k in self.inputs
-        ]
-        return texts, [
-            np.zeros(1) if k in self.pointers else 0.0 if self.parameters[k] == types.float64 else 0
-            for k in self.inputs
-        ]
+        arguments = list(map(self._argument, self.inputs))
+        return [text for text, _ in arguments], [example for _, example in arguments]
+
+    def _argument(self, k: int) -> tuple[str, Any]:
+        if k in self.pointers:
+            return f"numba.carray(a{k}, {1 if self.length is None else f'a{self.length}'})", np.zeros(1)
+        return (f"float(a{k})", 0.0) if self.parameters[k] == types.float64 else (f"np.int64(a{k})", 0)
 
     def _thunk(self, examples: list[Any], as_numbers: bool, has_output: bool) -> Compiled:
         by_address = tuple(k for k, example in enumerate(examples) if isinstance(example, np.ndarray))
@@ -78,6 +79,7 @@ class CFunction:
             return 1
 
     def compile(self) -> Any:
+        """The `cfunc`. A pointer is read as a vector if the result then suits C, and else as numbers."""
         is_packed = self.length is not None and len(self.inputs) == 1 < self._required_count()
         for as_numbers in (True,) if is_packed else (False, True) if self.length is not None else (False,):
             texts, examples = self._arguments(as_numbers)
@@ -120,22 +122,13 @@ class CFunction:
         else:
             size = "1" if gives_number or self.length is None else f"a{self.length}"
             failed, done = ("", "") if self.returns == types.void else (" 0", " 1")
-            lines = [
-                f"out = numba.carray(a{self.output}, {size})",
-                *lines,
-                "    out.fill(math.nan)",
-                f"    return{failed}",
-            ]
-            lines += [
-                "for i in range(len(out)):",
-                f"    out[i] = results[{traced.written[first + len(texts)]}][i]",
-                f"return{done}",
-            ]
-        namespace = {**known, "run": run, "math": math, "np": np, "numba": numba}
-        exec(
-            "\n    ".join([f"def entry({', '.join(f'a{k}' for k in range(len(self.parameters)))}):", *lines]), namespace
-        )
-        function = numba.cfunc(self.returns(*self.parameters))(namespace["entry"])
+            final = f"results[{traced.written[first + len(texts)]}]"
+            lines.insert(0, f"out = numba.carray(a{self.output}, {size})")
+            lines += ["    out.fill(math.nan)", f"    return{failed}"]
+            lines += ["for i in range(len(out)):", f"    out[i] = {final}[i]", f"return{done}"]
+        known |= {"run": run, "math": math, "np": np, "numba": numba}
+        entry = generated("entry", (f"a{k}" for k in range(len(self.parameters))), lines, known)
+        function = numba.cfunc(self.returns(*self.parameters))(entry)
         function.inspect = lambda: compiled.inspect(*examples, **keywords)
         return function
 

@@ -1,4 +1,8 @@
-"""Operations as one primitive of JAX. Its tangent is the pushed operation, whose transpose is the pulled one."""
+"""`to_jax`: every operation of `bridging.py` as one primitive of JAX, which calls back into Python to run it.
+
+The primitive's parameter says which operation it is. Its JVP binds the pushed operation, and the transpose of that
+binds the pulled one, which gives JAX both modes to any order.
+"""
 
 from __future__ import annotations
 
@@ -25,18 +29,20 @@ _PRIMITIVE.multiple_results = True
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Step:
+    """The primitive's parameter: an operation, and what JAX has been told about its results."""
+
     operation: Operation
     shapes: Sequence[Any]  # Of the outputs.
     origin: Operation | None = None  # If this is a tangent, the operation that was pushed,
     given: Sequence[int] = ()  # and the inputs along which.
-    outline: Any = None  # If this is the user's own call, that of the result which JAX was told of.
+    structure: Any = None  # For the user's own call, the structure of the result that JAX was told of.
 
     def __call__(self, *arrays: Any) -> list[Any]:
         # A copy, since running notes the result, and JAX may make calls on several threads.
         operation = copy.copy(self.operation)
         outputs = operation.run([np.asarray(array) for array in arrays])
         pairs = list(zip(outputs, self.shapes, strict=True))
-        if self.outline is not None and _outline(operation) != self.outline:
+        if self.structure is not None and _structure(operation) != self.structure:
             cause = "the structure of the function's result depends on the values in JAX's arrays"
             raise ValueError(f"{cause}; return numbers and arrays in one structure on every path")
         if any(x is not None and np.shape(x) != like.shape for x, like in pairs):
@@ -57,15 +63,15 @@ def call(function: Compiled, /, *args: Any, **keywords: Any) -> Any:
         outputs = operation.run([np.asarray(array) for array in arrays])
         return operation.assembled([jax.numpy.array(_converted(x, _shape(np.asarray(x)).dtype)) for x in outputs])
     shapes = [_shape(np.asarray(blank)) for blank in operation.blanks(_examples(arrays))]
-    step = _Step(operation, shapes, outline=_outline(operation))
-    has_constants = any(kind != "number" for _, kind in step.outline)
+    step = _Step(operation, shapes, structure=_structure(operation))
+    has_constants = any(kind != "number" for _, kind in step.structure)
     if not shapes or (has_constants and has_alternatives(*operation.specialised(_examples(arrays)))):
         jax.debug.callback(step.check, *arrays)  # JAX drops a pure call whose numbers are not used, and its checks.
     return operation.assembled(_PRIMITIVE.bind(*arrays, step=step) if shapes else [])
 
 
-def _outline(operation: Operation) -> list[tuple[Any, Any]]:
-    """The last result, less its numbers."""
+def _structure(operation: Operation) -> list[tuple[Any, Any]]:
+    """The structure of an operation's last result, with its constants but without its numbers."""
     return [
         (path, "number" if isinstance(x, float | int | np.ndarray | np.generic) else repr(x))
         for path, x in leaves(operation.result)
@@ -88,27 +94,30 @@ def _shape(like: Any) -> Any:
 
 
 def _callback(*arrays: Any, step: _Step) -> Any:
+    """The primitive under `jax.jit`."""
     specialisation, inputs = step.operation.specialised(_examples(arrays))
     _ = specialisation.first  # A refusal from within a callback would lose its class.
     if writes_outside(specialisation.trace, inputs):
-        cause = (
-            "the function changes what it captures, or a global, and JAX may repeat or drop the calls that it compiles"
-        )
+        cause = "the function changes what it captures, or a global"
+        cause += ", and JAX may repeat or drop the calls that it compiles"
         raise UnsupportedError(cause, "return the new values instead", specialisation.trace.position)
     return jax.pure_callback(step, step.shapes, *arrays)
 
 
 def _at_once(*arrays: Any, step: _Step) -> list[Any]:
+    """The primitive on concrete arrays."""
     operands = [np.asarray(array, jax.typeof(array).dtype) for array in arrays]
     step.operation.remember(operands)
     return [jax.numpy.array(x) for x in step(*operands)]
 
 
+def _as_arrays(operands: Sequence[Any]) -> list[Any]:
+    """JAX passes a Python number on as it came."""
+    return [jax.numpy.asarray(x) if isinstance(x, float | int) else x for x in operands]
+
+
 def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tuple[Any, Any]:
-    # JAX passes a Python number on as it came.
-    arrays, tangents = (
-        [jax.numpy.asarray(x) if isinstance(x, float | int) else x for x in xs] for xs in (arrays, tangents)
-    )
+    arrays, tangents = _as_arrays(arrays), _as_arrays(tangents)
     operation, outputs = step.operation, _PRIMITIVE.bind(*arrays, step=step)
     if operation.result is None:
         operation.blanks(_examples(arrays))

@@ -1,4 +1,8 @@
-"""SymPy's expressions as Python functions."""
+"""`from_sympy`: SymPy's expressions as Python functions.
+
+An expression is printed as the source of a NumPy function, which satgrad then compiles like any other. SymPy's own
+printer does most of that, and is overridden where its text would lose digits, overflow or have another domain.
+"""
 
 from __future__ import annotations
 
@@ -56,9 +60,8 @@ class _Printer(SciPyPrinter):  # type: ignore[misc]
     """Keeps every digit, and says everything in elementwise functions."""
 
     def _print(self, expr: Any, **settings: Any) -> Any:
-        if isinstance(expr, sympy.Float | sympy.NumberSymbol) or (
-            isinstance(expr, sympy.Rational) and max(abs(expr.p), expr.q) > 2**53
-        ):
+        is_long_fraction = isinstance(expr, sympy.Rational) and max(abs(expr.p), expr.q) > 2**53
+        if isinstance(expr, sympy.Float | sympy.NumberSymbol) or is_long_fraction:
             return repr(float(expr)).replace("inf", "numpy.inf")
         if expr is sympy.I or expr is sympy.zoo:
             raise UnsupportedError("the expression is complex", "split it with `.as_real_imag()`")
@@ -129,8 +132,8 @@ def function_of(expr: Any, symbols: Any) -> Callable[..., Any]:
         raise TypeError("from_sympy needs an expression, not text; `sympy.sympify` makes one")
     items = [sympy.sympify(item, strict=True) for item in array.flat]
     for symbol in sorted(sympy.Tuple(*items).free_symbols - set(flat), key=str):
-        is_twin = str(symbol) in map(str, flat)
-        remedy = "the one given has other assumptions" if is_twin else suggestion(str(symbol), map(str, flat), "add it")
+        remedy = suggestion(str(symbol), map(str, flat), "add it")
+        remedy = "the one given has other assumptions" if str(symbol) in map(str, flat) else remedy
         raise TypeError(f"the expression has `{symbol}`, which is not among the symbols; {remedy}")
 
     names = _names(flat)
@@ -163,7 +166,7 @@ def _with_bound_names(expr: Any, depth: int = 0) -> Any:
 
 
 def _shared_parts(items: list[Any]) -> tuple[list[tuple[Any, Any]], list[Any]]:
-    """As `sympy.cse`, which would lift a part out of the sum whose variable it uses."""
+    """The common subexpressions and the results. `sympy.cse` alone would lift a part out of a sum that binds it."""
     wholes: dict[Any, Any] = {}
     for item in items:
         for part in (walk := sympy.preorder_traversal(item)):

@@ -1,4 +1,8 @@
-"""Terms as SymPy's expressions: the reference interpreter, run on symbols."""
+"""`to_sympy`: terms as SymPy's expressions.
+
+The function is compiled to a term for example arguments, and the reference interpreter runs that term on symbols. Loops
+are thereby unrolled, and a branch on a symbol becomes a `Piecewise`.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from satgrad.driver.structures import Path, is_real, leaves, replaced
 from satgrad.rules.check.counterparts import counterpart, real_number
 from satgrad.terms.interpret import Run
 from satgrad.terms.matrices import MATRIX_OPERATIONS
-from satgrad.terms.operations import CORE, Applied, Formula
+from satgrad.terms.operations import CORE, evaluate_formula
 from satgrad.terms.program import TOP, Node, Region
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.types import REAL
@@ -175,7 +179,7 @@ class _SymbolicRun(Run):
             case op if op in _BOOKKEEPING:
                 return _exact(super().value(node, args))
             case "copysign" if node.args[1].is_constant:  # SymPy's zero has no sign.
-                return abs(args[0]) * int(math.copysign(1, node.args[1].data))
+                return abs(args[0]) * int(math.copysign(1, node.args[1].value))
             case "checkpointed" | "trusted":
                 return args[0]
         try:
@@ -193,18 +197,14 @@ class _SymbolicRun(Run):
         if name in _OF_FLOATS:
             primitive = None
         if function is None and primitive and primitive.definition is not None:
-            return self.formula(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
+            values = dict(zip(primitive.parameters, args, strict=True))
+            return evaluate_formula(primitive.definition, values, self.applied, _exact)
         if function is None and primitive:
             function = counterpart(primitive, sympy)
         if function is None:
             what = {"call": "a recursion", "load": "an index that depends on a symbol"}.get(op, f"the operation `{op}`")
             raise UnsupportedError(f"SymPy has no expression for {what}", "give `to_sympy` the part without it")
         return function(*args)
-
-    def formula(self, formula: Formula, values: dict[str, Any]) -> Any:
-        if isinstance(formula, Applied):
-            return self.applied(formula.op, [self.formula(arg, values) for arg in formula.args])
-        return values[formula] if isinstance(formula, str) else _exact(formula)
 
 
 def _typed(node: Node, value: Any) -> Any:
@@ -217,7 +217,7 @@ def _typed(node: Node, value: Any) -> Any:
 
 
 def _endless(loop: Region) -> UnsupportedError:
-    cause = "the number of this loop's trips depends on a symbol"
+    cause = "the number of this loop's iterations depends on a symbol"
     return UnsupportedError(cause, "give it a fixed number, or give `to_sympy` its body", loop.position)
 
 

@@ -1,4 +1,8 @@
-"""Operations for PyTorch's autograd."""
+"""`to_torch`: every operation of `bridging.py` as one `torch.autograd.Function`.
+
+The forward pass keeps a pullback, which serves a plain `backward`. A gradient that will be differentiated again is
+instead another application of the same function, to the pulled operation.
+"""
 
 from __future__ import annotations
 

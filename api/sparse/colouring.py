@@ -1,4 +1,9 @@
-"""Covering a sparse matrix's entries with few products of it and a vector."""
+"""Covering a sparse matrix's entries with few products of it and a vector.
+
+This is greedy distance-2 colouring of the columns. One dense row would force every column to have a colour of its own,
+so the longest rows may be left to products from the left, and are coloured in the same way. A *line* is a row or a
+column.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +68,10 @@ def _move(entries: Any, places: Indices, product: Any, reads: Indices) -> None:
 
 
 def _longest_short_row(lengths: Indices, rows: Indices, columns: Indices) -> int:
-    """Short rows need as many colours as the longest has entries, and long ones as many as meet in a column."""
+    """The length above which rows are cheaper to find by pullbacks.
+
+    Short rows need as many colours as the longest has entries, and long ones as many as meet in a column.
+    """
 
     def cost(cut: int) -> int:
         meeting = np.bincount(columns[lengths[rows] > cut]).max(initial=0)
@@ -73,9 +81,8 @@ def _longest_short_row(lengths: Indices, rows: Indices, columns: Indices) -> int
     if longest <= _SETUP_OF_ROWS + _COST_OF_ROWS:
         return longest
     distinct = np.flatnonzero(np.bincount(lengths))
-    return min(
-        {0, *(int(distinct[distinct <= 2**k].max(initial=0)) for k in range(longest.bit_length() + 1))}, key=cost
-    )
+    cuts = (int(distinct[distinct <= 2**k].max(initial=0)) for k in range(longest.bit_length() + 1))
+    return min({0, *cuts}, key=cost)
 
 
 def _sweeps(places: Indices, seeds: Indices, seed_count: int, reads: Indices, read_count: int) -> list[Sweep]:

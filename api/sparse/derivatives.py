@@ -1,4 +1,8 @@
-"""Sparse Jacobians and Hessians: find the pattern, colour it, and take one product for each colour."""
+"""`sparse_jacobian` and `sparse_hessian`.
+
+Columns that share no row get one colour, and one product of the Jacobian with the sum of their unit vectors gives all
+their entries. `patterns.py` finds the pattern at each point, and the colouring is reused while it stays the same.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import scipy  # It imports `sparse` when that is first used.
 
-from satgrad.driver.dispatch import dispatcher
+from satgrad.driver.dispatch import find_linear
 from satgrad.driver.options import Keywords, complete, for_function
 from satgrad.driver.pickling import Wrapper
 from satgrad.driver.pipeline import Pipeline
@@ -73,7 +77,7 @@ class SparseJacobian(Wrapper):
 
     def inspect(self, /, *args: Any, **keywords: Any) -> Inspection:
         """Compile the sweep of a colour of columns, without running."""
-        specialisation, _ = dispatcher(self._options, "linearize").find(self.function, args, self._settings(keywords))
+        specialisation, _ = find_linear("linearize", self.function, args, self._options, **self._settings(keywords))
         return Inspection(specialisation.pipeline)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -89,10 +93,10 @@ class SparseJacobian(Wrapper):
         return FlatMap(kind, self.function, args, self._options, **self._settings(keywords))
 
     def _settings(self, keywords: dict[str, Any]) -> dict[str, Any]:
-        return {"writes": (), "wrt": self._argnums, "keywords": keywords}
+        return {"wrt": self._argnums, "keywords": keywords}
 
     def _pattern(self, differential: FlatMap, args: tuple[Any, ...]) -> Any:
-        """At a tie it includes the patterns of the paths on either side, from which the derivative may come."""
+        """The pattern at a point. At a tie it includes those of the paths on each side of it."""
         found = self._finder(differential, args).pattern(differential, differential.point)
         if tie := differential.tie:
             for settings in tie.around.sides():
@@ -106,8 +110,7 @@ class SparseJacobian(Wrapper):
             for rank, position in enumerate(self._argnums):
                 if not differential.has_tangent(rank):
                     raise TypeError(f"argument {position} has no derivative; pass a float or an array of floats")
-            point = differential.point
-            self._finders[key] = Finder(key, self._chosen_leaves(args, differential), point)
+            self._finders[key] = Finder(key, self._chosen_leaves(args, differential), differential.point)
         return self._finders[key]
 
     def _chosen_leaves(self, args: tuple[Any, ...], differential: FlatMap) -> Sequence[int]:

@@ -1,4 +1,8 @@
-"""A linear map as a matrix acts: from one flat vector to another."""
+"""A pullback or a differential as a matrix: a map from one flat vector to another.
+
+Colouring numbers the rows and columns of a Jacobian, whatever structure the arguments and the result have. This
+converts between those numbers and the leaves that kernels take and give.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from satgrad.driver.dispatch import dispatcher
+from satgrad.driver.dispatch import find_linear
 from satgrad.driver.options import Options
-from satgrad.driver.structures import children
-from satgrad.frontend.boundary.inputs import Inputs, leaf_count
+from satgrad.driver.structures import leaves
+from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.linear import LinearMap
 
 Vector = NDArray[Any]
@@ -26,29 +30,21 @@ def _shapes(structure: Any) -> Iterator[tuple[int, ...]]:
         yield structure
 
 
-def _nested(structure: Any, leaves: Iterator[Any]) -> Any:
+def _nested(structure: Any, pieces: Iterator[Any]) -> Any:
     if isinstance(structure, dict):
-        return {key: _nested(part, leaves) for key, part in structure.items()}
-    return None if structure is None else next(leaves)
+        return {key: _nested(part, pieces) for key, part in structure.items()}
+    return None if structure is None else next(pieces)
 
 
-def _arrays(tangent: Any) -> Iterator[Vector]:
-    if (parts := children(tangent)) is not None:
-        for part in parts.values():
-            yield from _arrays(part)
-    elif tangent is not None:
-        yield np.ravel(tangent)
-
-
-def flattened(tangent: Any) -> Vector:
-    arrays = list(_arrays(tangent))
+def _flattened(tangent: Any) -> Vector:
+    arrays = [np.ravel(leaf) for _, leaf in leaves(tangent) if leaf is not None]
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays or [np.zeros(0)])
 
 
 class FlatMap(LinearMap):
     def __init__(self, kind: str, function: Any, args: tuple[Any, ...], options: Options, **settings: Any) -> None:
-        self.specialisation, inputs = dispatcher(options, kind).find(function, args, settings)
-        # Those of globals too, and all as they stand before the call.
+        self.specialisation, inputs = find_linear(kind, function, args, options, **settings)
+        # The point has the globals' leaves too, and holds every leaf as it was before the call.
         written = self.specialisation.trace.written
         self.point = [leaf.copy() if index in written else leaf for index, leaf in enumerate(inputs.leaves)]
         self._given = args, settings
@@ -56,31 +52,30 @@ class FlatMap(LinearMap):
 
     @property
     def first_argument(self) -> int:
-        """Its place among the point's leaves. The function's own may have changed in number since."""
-        return self.specialisation.given[0] - leaf_count(self._given)
+        """Where the arguments start among the point's leaves, counted from the end since captures may have grown."""
+        return self.specialisation.own_leaves - leaf_count(self._given)
 
     @property
     def width(self) -> int:
+        """The length of the vectors that it takes."""
         return sum(map(math.prod, _shapes(self._structure)))
 
     def has_tangent(self, rank: int) -> bool:
-        """Whether a differential takes any floats as this argument."""
+        """Whether a differential takes any floats for the argument of this rank among those differentiated."""
         return any(True for _ in _shapes(self._structure[rank]))
 
     def seeds(self, vector: Vector) -> list[Any]:
         """A vector, cut into the leaves that a kernel takes."""
-        leaves, start = [], 0
+        seeds, start = [], 0
         for shape in _shapes(self._structure):
             piece = vector[start : (start := start + math.prod(shape))]
-            leaves.append(piece.reshape(shape) if shape else piece.item())
-        return leaves
+            seeds.append(piece.reshape(shape) if shape else piece.item())
+        return seeds
 
     def image(self, results: Sequence[Any]) -> Vector:
         """A kernel's results, as a vector."""
-        make_image = self.specialisation.trace.make_image
-        assert make_image is not None
-        return flattened(make_image(results, Inputs()))
+        return _flattened(self._assembled(results))
 
     def times(self, vector: Vector) -> Vector:
         given = _nested(self._structure, iter(self.seeds(vector)))
-        return flattened(self(given) if self._reverse else self(*given.values()))
+        return _flattened(self(given) if self._reverse else self(*given.values()))

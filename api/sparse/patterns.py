@@ -1,4 +1,8 @@
-"""Finding which entries of a Jacobian can be other than zero, on the path that a point takes."""
+"""Finding which entries of a Jacobian can be other than zero, on the path that a point takes.
+
+The differential is compiled again with a set of inputs in place of each tangent: see Note [Tangents as sets]. One run
+of that kernel gives the pattern. It is run again only if a shape has changed, or a leaf that steers the path.
+"""
 
 from __future__ import annotations
 
@@ -76,7 +80,7 @@ class Finder:
 
 
 def _are_same(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    """Bit for bit, so that NaN equals itself and -0.0 differs from 0.0."""
+    """Whether two lists of arrays are equal bit for bit, so that NaN equals itself and -0.0 differs from 0.0."""
 
     def bits(leaf: Any) -> Any:
         array = np.asarray(leaf)
@@ -86,6 +90,7 @@ def _are_same(a: Sequence[Any], b: Sequence[Any]) -> bool:
 
 
 def _spelt_out(differential: FlatMap, record: Sequence[Any]) -> Any:
+    """The pattern that a record of unions describes."""
     (operands, *results), width = record, differential.width
 
     def digits(shift: int) -> Any:
@@ -99,7 +104,7 @@ def _spelt_out(differential: FlatMap, record: Sequence[Any]) -> Any:
 
 
 def pattern_of(offsets: Any, indices: Any, width: int) -> Any:
-    """With the 32-bit indices that SciPy's factorisations need, if those are enough."""
+    """A boolean `csr_array`, with the 32-bit indices that SciPy's factorisations need if those are enough."""
     dtype = np.int32 if max(len(indices), len(offsets), width) < 2**31 else np.int64
     arrays = np.ones(len(indices), bool), indices.astype(dtype), offsets.astype(dtype)
     pattern = scipy.sparse.csr_array(arrays, (len(offsets) - 1, width))
@@ -109,6 +114,7 @@ def pattern_of(offsets: Any, indices: Any, width: int) -> Any:
 
 @functools.lru_cache(256)
 def _compiled(pipeline: Pipeline, varying: frozenset[int]) -> tuple[Kernel | None, list[int]]:
+    """The kernel that records unions, and the leaves whose contents it reads. None stands for a dense pattern."""
     description = f"dependence {sorted(varying)} {pipeline.description}"
     source = cached_text("kernel", description, functools.partial(_source, pipeline, varying))
     reads = ast.literal_eval(source.partition("\n")[0].removeprefix("# "))

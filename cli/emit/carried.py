@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.driver.ties.probing import with_limits
 from satgrad.runtime.ties.neighbourhood import surveyed
-from satgrad.runtime.ties.singularities import corrected
 
 
 def as_float(value: Any, name: str) -> float:
@@ -87,12 +87,9 @@ def check_ties(results: Any, point: Sequence[Any], probe: Any, workspace: Any, p
     def sample(*settings: float) -> Any:
         fault, *tapes = workspace()
         found = probe(*point, *settings, fault, *tapes)
-        return found and ([found[place] for place in places or ()], found[len(results) : len(found) - len(tapes)])
+        return found and (found, found[len(results) : len(found) - len(tapes)])
 
     around = surveyed(ties, lambda *settings: (found := sample(*settings)) and found[1], *traits) if ties else None
     if around and places is None:
         raise FloatingPointError("a derivative within the function is at a tie, which only satgrad itself can check")
-    limits = corrected([results[place] for place in places], around, sample) if around and places else None
-    for place, limit in zip(places or (), limits or (), strict=False):
-        results[place] = limit
-    return results
+    return with_limits(results, places, around, sample) if around and places else results

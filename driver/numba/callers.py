@@ -1,4 +1,9 @@
-"""Calls of a compiled function from `numba.njit` code. They go straight to the kernel's machine code."""
+"""Calls of a compiled function from `numba.njit` code. They go straight to the kernel's machine code.
+
+To Numba, a compiled function is an overloaded one. When Numba types a call of it, an example of each argument is made
+from its type, the call is specialised for those, and a caller is generated that passes the leaves to the kernel and
+puts its results together.
+"""
 
 from __future__ import annotations
 
@@ -12,23 +17,23 @@ from numba.core.registry import cpu_target
 from numba.extending import NativeValue, models, overload, register_model, unbox
 from numba.np.numpy_support import as_dtype
 
-from satgrad.driver.dispatch import Specialisation
 from satgrad.driver.numba.kernels import frozen_leaves, numba_kernel
+from satgrad.driver.specialisation import Specialisation, Specialise
 from satgrad.driver.writes import writes_outside
 from satgrad.frontend.arrays.numpy_views import Code
-from satgrad.frontend.boundary.inputs import Inputs, leaf_count
+from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.boundary.outputs import either
 from satgrad.frontend.core import dtypes
+from satgrad.runtime.generated import generated
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.support.errors import UnsupportedError
 
-Specialise = Callable[..., tuple[Specialisation, Inputs]]
 _PYTHON_NUMBERS = {types.float64: 1.0, types.int64: 1, types.boolean: True}
 _FROM_PYTHON = "call it from Python"
 
 
 class _CompiledType(types.Function):  # type: ignore[misc]
-    """Unlike its base, it can be an argument."""
+    """The Numba type of a compiled function. Unlike its base, it can be the type of an argument."""
 
 
 register_model(_CompiledType)(models.OpaqueModel)
@@ -36,6 +41,8 @@ unbox(_CompiledType)(lambda kind, obj, c: NativeValue(c.context.get_dummy_value(
 
 
 def numba_type(compiled: Any, specialise: Specialise) -> Any:
+    """The type that Numba gives a compiled function. `specialise` takes the arguments of a call of it."""
+
     def stand_in() -> None:
         """Only its overload runs."""
 
@@ -45,7 +52,7 @@ def numba_type(compiled: Any, specialise: Specialise) -> Any:
 
 
 def _example(kind: Any, text: str, leaves: list[str]) -> Any:
-    """A value of a Numba type. Adds the text of each of its leaves."""
+    """An example of a Numba type, for the expression `text`. It adds the expression for each leaf to `leaves`."""
     if isinstance(kind, types.BaseTuple):
         items = [_example(item, f"{text}[{index}]", leaves) for index, item in enumerate(kind)]
         return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else tuple(items)
@@ -78,6 +85,7 @@ def _(flag: _Text, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> _
 
 
 def _display(value: Any, known: dict[str, Any]) -> str:
+    """The expression that builds a result. The constants and classes that it needs are added to `known`."""
     if isinstance(value, Code):
         return value.text
     name = f"k{len(known)}"
@@ -91,6 +99,7 @@ def _display(value: Any, known: dict[str, Any]) -> str:
 
 @numba.njit  # type: ignore[untyped-decorator]
 def _extent(array: Any) -> tuple[Any, Any]:
+    """The first address of an array's memory, and the one after its last."""
     first = last = np.int64(array.ctypes.data)
     for length, stride in zip(array.shape, array.strides):  # noqa: B905 - Numba has no `strict`.
         first, last = first + min(0, (length - 1) * stride), last + max(0, (length - 1) * stride)
@@ -126,7 +135,7 @@ def _body(found: Specialisation, texts: Sequence[str], leaves: Sequence[Any], re
 
 
 def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """Captures and globals are fixed now, as Numba fixes its own."""
+    """The implementation for some types of arguments. Captures and globals are fixed now, as Numba fixes its own."""
     names, given = [f"argument{index}_" for index in range(len(args))], list[str]()
     examples = [_example(kind, name, given) for kind, name in zip(args, names, strict=True)]
     named = {name: _example(kind, f"keywords_[{k}]", given) for k, (name, kind) in enumerate(keywords.items())}
@@ -138,9 +147,8 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
         cause = "an integer that Numba passes decides a type, such as an axis"
         raise UnsupportedError(cause, "fix it with a lambda or `functools.partial`", traced.position)
     if writes_outside(traced, inputs):
-        raise UnsupportedError(
-            "the function changes what it captures, of which Numba keeps a copy", _FROM_PYTHON, traced.position
-        )
+        cause = "the function changes what it captures, of which Numba keeps a copy"
+        raise UnsupportedError(cause, _FROM_PYTHON, traced.position)
 
     texts, copies, known = frozen_leaves(traced, leaves)
     texts[start : passed.stop] = given
@@ -168,7 +176,7 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
     ]
     kernel, run = numba_kernel(found, forms)
     known |= {"np": np, "run": run, "finish": finish, "require_apart": _require_apart}
-    exec("\n    ".join([f"def call({', '.join([*names, 'keywords_'])}):", *_body(found, texts, leaves, result)]), known)
+    call = generated("call", [*names, "keywords_"], _body(found, texts, leaves, result), known)
     # The keywords' own names stay out of the body, where they could hide others.
     passing = ", ".join([*names, f"({''.join(f'{name}, ' for name in keywords)})"])
-    return eval(f"lambda {', '.join([*names, *keywords])}: call_({passing})", {"call_": numba.njit(known["call"])})
+    return eval(f"lambda {', '.join([*names, *keywords])}: call_({passing})", {"call_": numba.njit(call)})

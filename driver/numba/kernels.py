@@ -1,4 +1,8 @@
-"""The kernel of a compiled function, for Numba's code to call."""
+"""The kernel of a compiled function, for Numba's code to call.
+
+Both `callers.py` and the C functions of `reabstract` build on this. Such callers get the safe kernel, since they cannot
+fall back from a speculative one, and they keep copies of the captures and globals, which they have no way to pass.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +13,12 @@ from typing import Any
 import numba
 import numpy as np
 
-from satgrad.driver.dispatch import Specialisation
+from satgrad.driver.specialisation import Specialisation
 from satgrad.driver.ties.probing import CheckedKernel, checking_ties
 from satgrad.frontend.core.streams import counts_prints
 from satgrad.frontend.trace import Trace
 from satgrad.runtime.from_numba import numba_function
+from satgrad.runtime.generated import generated
 from satgrad.runtime.kernel import Kernel
 from satgrad.runtime.llvm.entry import Leaf
 
@@ -31,8 +36,8 @@ def frozen_leaves(traced: Trace, leaves: Sequence[Any]) -> tuple[list[str], list
 
 
 def numba_kernel(found: Specialisation, forms: Sequence[Leaf], may_raise: bool = True) -> tuple[Kernel, Any]:
-    """The kernel, and its `numba_function`. At a tie that goes back to Python, to have its derivatives checked."""
-    kernel = found.kernel(0, may_be_hasty=False)
+    """The kernel, and its `numba_function`. At a tie, that function calls Python to have its derivatives checked."""
+    kernel = found.kernel(0, may_speculate=False)
     code = kernel.machine_code(tuple(forms))
     run, checked = numba_function(code, may_raise), checking_ties(kernel, found.pipeline)
     if not isinstance(checked, CheckedKernel):
@@ -51,11 +56,10 @@ def numba_kernel(found: Specialisation, forms: Sequence[Leaf], may_raise: bool =
 
     names = [f"a{index}" for index in range(len(forms))]
     point = "".join(f"{name}{'.copy()' * (index in found.trace.written)}, " for index, name in enumerate(names))
-    corrected = (
-        f"numbers[{scalars.index(k)}][0]" if k in scalars else f"results[{k}]" for k in range(len(code.results))
-    )
+    corrected = [f"results[{place}]" for place in range(len(code.results))]
+    for rank, place in enumerate(scalars):
+        corrected[place] = f"numbers[{rank}][0]"
     lines = [
-        f"def run_and_check({', '.join(names)}):",
         f"point = ({point})",
         f"status, frame, results = run({', '.join(names)})",
         "if status or not results[-1]:",
@@ -64,6 +68,4 @@ def numba_kernel(found: Specialisation, forms: Sequence[Leaf], may_raise: bool =
         "in_python(point, results, numbers)",
         f"return status, frame, ({', '.join(corrected)},)",
     ]
-    namespace: dict[str, Any] = {"np": np, "run": run, "in_python": in_python}
-    exec("\n    ".join(lines), namespace)
-    return kernel, numba.njit(namespace["run_and_check"])
+    return kernel, numba.njit(generated("run_and_check", names, lines, {"np": np, "run": run, "in_python": in_python}))

@@ -1,4 +1,8 @@
-"""Python's side of Note [Delegation]: running a compound program's derivatives one by one."""
+"""Python's side of Note [Delegation]: running a compound program's derivatives one by one.
+
+The delegating kernel can call out only through a function of doubles. So it opens an exchange, sends a derivative's
+arguments a number at a time, asks for the derivative to be run, and reads the results back in the same way.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ class Delegate:
     def __init__(self, inputs: Sequence[Any], derivative: Callable[[int], Derivative]) -> None:
         self.inputs, self.derivative = inputs, derivative
         self._handles = itertools.count()
-        self._received: dict[float, deque[Any]] = {}  # Pairs of numbers, or in a list of one, a whole input.
+        self._received: dict[float, deque[Any]] = {}  # Each item is a pair of numbers, or a list of one whole input.
         self._results: dict[float, list[list[Any]]] = {}
 
     def __call__(self, step: float, handle: float, a: float, b: float) -> float:
@@ -47,6 +51,7 @@ class Delegate:
 
 
 def _argument(type: Type, received: deque[Any]) -> Any:
+    """Take a value of some type from what was received. An integer comes as its two halves."""
     if isinstance(received[0], list):
         return received.popleft()[0]
     if isinstance(type, Buffer):

@@ -1,4 +1,10 @@
-"""Kernels whose derivatives are checked when they meet a tie. See Note [Ties]."""
+"""Kernels whose derivatives are checked when they meet a tie. See Note [Ties].
+
+A kernel that can meet a tie gives a count of them as its last result. While that is zero, nothing here runs. Otherwise
+`Probes` surveys the points close by, and a `Tie` replaces each derivative that is wrong by its limit from there. A
+compound program, which computes with its derivatives, is instead run again with each derivative checked by itself: see
+Note [Delegation].
+"""
 
 from __future__ import annotations
 
@@ -31,6 +37,21 @@ _STOPPED = Fault(RuntimeError, (("a derivative is at a tie, which only a call fr
 _COUNTS = len(PROBE_COUNTERS)
 
 
+def with_limits(results: Sequence[Any], places: Sequence[int], around: Neighbourhood, probe: Any) -> tuple[Any, ...]:
+    """A kernel's results, in which each derivative at `places` that a tie has spoilt is replaced by its limit.
+
+    `probe(*settings)` gives all the results at a point close by and its counters, or None if the program fails there.
+    """
+
+    def derivatives(*settings: float) -> Any:
+        found = probe(*settings)
+        return found and ([found[0][place] for place in places], found[1])
+
+    limits = corrected([results[place] for place in places], around, derivatives)
+    replaced = dict(zip(places, limits, strict=True)) if limits else {}
+    return tuple(replaced.get(place, leaf) for place, leaf in enumerate(results))
+
+
 def _silence(*_: float) -> float:
     return 0.0
 
@@ -46,11 +67,13 @@ def _may_leave_the_domain() -> Iterator[None]:
 
 
 def _is_the_programs(error: Exception) -> bool:
+    """Whether the user's program raised an error, and not the compiler or the system."""
     return not (isinstance(error, CompileError | MemoryError | TimeoutError) or is_interrupt(error))
 
 
-def kernel_of(source: str, trace: Trace, careful: Callable[[], Kernel] | None = None) -> Kernel:
-    return Kernel(source, [*trace.faults, _STOPPED], careful, trace.position)
+def kernel_of(source: str, trace: Trace, safe: Callable[[], Kernel] | None = None) -> Kernel:
+    """The kernel for some source, which can raise the trace's faults and the one for an unchecked tie."""
+    return Kernel(source, [*trace.faults, _STOPPED], safe, trace.position)
 
 
 @compiling()
@@ -79,6 +102,7 @@ class Probes:
 
     @compiled_once
     def derived(self) -> list[int]:
+        """The places of the results that are derivatives."""
         return derived_results(self.trace.function)
 
     @compiled_once
@@ -97,7 +121,7 @@ class Probes:
         return any(node.op in ("lt", "le", "eq", "ne") and node.args[0].type is REAL for node in nodes)
 
     def _quiet(self, point: Sequence[Any]) -> Sequence[Any]:
-        """A probe prints nothing."""
+        """The same point with a printer that does nothing, since a probe must not print."""
         if not (printer := self.trace.printer):
             return point
         return [address_of(_silence) if type(leaf) is int and leaf == printer["printer"] else leaf for leaf in point]
@@ -116,7 +140,7 @@ class Probes:
         return are_lasting(ties, self._survey_at(self._quiet(point)), self.epsilon)
 
     def tie_at(self, point: Sequence[Any], ties: float) -> Tie | None:
-        """None if the ties that a kernel counted at this point cannot have spoilt a derivative."""
+        """The tie at a point, or None if the ties that a kernel counted there cannot have spoilt a derivative."""
         survey = self._survey_at(point := self._quiet(point))
         # A differential's function is evaluated twice: for its value, and along with the tangents.
         evaluations = len(self.trace.function.result.args) - 1
@@ -131,41 +155,31 @@ class Tie:
         self.probes, self.point, self.around = probes, point, around
 
     def checked(self, results: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
-        """The results of the first kernel. One that is wrong and cannot be found is an error, or else NaN."""
+        """The first kernel's results, corrected. A wrong one whose limit is not found is an error, or else NaN."""
         return self._corrected(results, self.probes.derived, lambda found: found, may_raise)
 
     def checked_image(self, image: Sequence[Any], seeds: Sequence[Any]) -> Sequence[Any]:
-        """The results of a linear map."""
+        """The results of a linear map, corrected."""
         second, count = self.probes.second, self.probes.trace.result_count
         places = [place for place, leaf in enumerate(image) if np.result_type(leaf).kind == "f"]
         return self._corrected(image, places, lambda found: second([*found[count:], *seeds]), may_raise=True)
 
-    def _corrected(
-        self,
-        results: Sequence[Any],
-        places: Sequence[int],
-        finish: Callable[[Sequence[Any]], Sequence[Any]],
-        may_raise: bool,
-    ) -> Sequence[Any]:
+    def _corrected(self, results: Sequence[Any], places: Sequence[int], finish: Any, may_raise: bool) -> Sequence[Any]:
+        """`finish` turns what the probe's first kernel gives into the counterparts of these results."""
         if not places:
             return results
         first = self.probes.first
 
-        def probe(*settings: float) -> tuple[Sequence[Any], Sequence[float]] | None:
+        def probe(*settings: float) -> Any:
             with _may_leave_the_domain():
                 found = first([*self.point, *settings])
-                leaves = finish(found[:-_COUNTS])
-                return [leaves[place] for place in places], found[-_COUNTS:]
+                return finish(found[:-_COUNTS]), found[-_COUNTS:]
             return None
 
-        old = [results[place] for place in places]
-        new = corrected(old, self.around, probe)
-        if new is None:
-            return results
-        if may_raise and any((np.isnan(b) & np.isfinite(a)).any() for a, b in zip(old, new, strict=True)):
+        new = with_limits(results, places, self.around, probe)
+        if may_raise and any((np.isnan(new[place]) & np.isfinite(results[place])).any() for place in places):
             raise self._unresolved()
-        replaced = dict(zip(places, new, strict=True))
-        return tuple(replaced.get(place, leaf) for place, leaf in enumerate(results))
+        return new
 
     def _unresolved(self) -> BaseException:
         trace = self.probes.trace
@@ -201,7 +215,7 @@ class CheckedKernel:
         return self.recover(self.kernel.function(*leaves), leaves, point)
 
     def recover(self, outcome: Any, leaves: Sequence[Any], point: Sequence[Any] | None = None) -> Sequence[Any]:
-        """From what the kernel's function gave. If that writes, `point` has the leaves as they were before."""
+        """The results, given what the kernel's function gave. If that writes, `point` has the leaves as they were."""
         point = point or leaves
         try:
             results = outcome if type(outcome) is tuple else self.kernel.recover(outcome, leaves)
@@ -214,6 +228,7 @@ class CheckedKernel:
         return self._delegated(point)
 
     def checked(self, results: Sequence[Any], point: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
+        """The results without their count of ties, and corrected if that is not zero."""
         if not results[-1]:
             return results[:-1]
         if self._pipeline.is_compound:
@@ -225,7 +240,7 @@ class CheckedKernel:
         return marked
 
     def _delegated(self, point: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
-        """See Note [Delegation]. What has been printed is not printed again: see Note [Streams]."""
+        """Run the program with each derivative checked by itself. No line is printed twice: see Note [Streams]."""
 
         def derivative(number: int) -> Derivative:
             types, kernel = self._derivative(number)
@@ -242,6 +257,7 @@ class CheckedKernel:
         return _compiled(pipeline, "delegating", pipeline.source)
 
     def _standing_alone(self, number: int) -> tuple[Sequence[Type], Kernel | CheckedKernel]:
+        """The parameters' types and the kernel for one of a compound program's derivatives."""
         whole = self._pipeline
         function = standing_alone(derivative_calls(whole.trace.function)[number], whole.engine.primitives)
         count = len(function.parameters)
@@ -251,4 +267,5 @@ class CheckedKernel:
 
 
 def checking_ties(kernel: Kernel, pipeline: Pipeline) -> Kernel | CheckedKernel:
+    """The kernel, wrapped in a check if it counts ties."""
     return CheckedKernel(kernel, pipeline) if kernel.source.startswith(COUNTS_TIES) else kernel

@@ -84,14 +84,14 @@ def test_every_rule_that_fired_is_listed():
 def test_tapes_are_explained_in_the_users_terms():
     assert "forward mode is cheaper than a tape" in sg.grad(garch).inspect(P, RETURNS).explain()
     tapes = section(sg.grad(garch, wrt=(0, 1)).inspect(P, RETURNS).explain(), "Taped or recomputed")
-    assert f"{line_of(garch, 2)}: for r in returns:\n    tape: 8 bytes per trip" in tapes
+    assert f"{line_of(garch, 2)}: for r in returns:\n    tape: 8 bytes per iteration" in tapes
     assert re.search(r"taped +h +line \d+ +it comes from the trip before", tapes)
     assert re.search(r"recomputed +r +line \d+ +nothing overwrites `returns`", tapes)
 
 
 def test_tape_bytes_count_numbers_and_truth_values():
     seen = sg.grad(relax).inspect(P, 2)
-    assert "for i in range(1, len(u)):\n    tape: 17 bytes per trip" in seen.explain()
+    assert "for i in range(1, len(u)):\n    tape: 17 bytes per iteration" in seen.explain()
     assert re.search(r"taped +u\[i\] +line \d+ +`u` does not last unchanged", seen.explain())
     assert "Nothing is taped" in sg.jit(relax).inspect(P, 2).explain()
 
