@@ -1,18 +1,20 @@
-"""Python text for operations on numbers."""
+"""The pieces of a kernel's text: Python expressions for operations, with no more parentheses than they need."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from satgrad.lowering.variants import VARIANTS
 from satgrad.terms.hosts import OPERATORS
+from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, Buffer, Type
 
+Lines = Iterator[str]
 DTYPES = {REAL: "np.float64", INT: "np.int64", BOOL: "np.bool_"}
 
 # How tightly a text binds, as in Python.
@@ -35,6 +37,28 @@ class Text(NamedTuple):
 
     def bound(self, binding: int) -> str:
         return self.code if self.binding >= binding else f"({self.code})"
+
+
+class Texts(dict[Node, Text]):
+    """How each term is spelt at the point of a function that is being written: as a variable, or as an expression."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.fresh = Names(reserved).fresh
+        self._variables: dict[Node, str] = {}  # Both versions of a loop use the same names.
+
+    def variable(self, node: Node, hint: str | None = None) -> str:
+        """Spell a term as a variable from here on, and give its name."""
+        if node not in self._variables:
+            self._variables[node] = self.fresh(node.name or hint)
+        self[node] = Text(self._variables[node])
+        return self._variables[node]
+
+    def of(self, nodes: Iterable[Node]) -> list[Text]:
+        return [self[node] for node in nodes]
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines] or ["    pass"]
 
 
 def infix(left: Text, symbol: str, right: Text) -> Text:
@@ -65,7 +89,21 @@ def negated(operand: Text) -> Text:
     return Text(f"-{operand.bound(ATOM)}", UNARY)
 
 
-def assignments(moves: Mapping[str, str]) -> Iterator[str]:
+def opposite(condition: Text) -> str:
+    return condition.code.removeprefix("not ") if condition.binding == NOT else f"not {condition.bound(NOT)}"
+
+
+def allocation(node: Node, texts: Texts, is_filled: bool = True) -> Text:
+    """A new array for a `full`, a `blank` or a `tape`."""
+    fill, shape = node.args[1], [texts[length].code for length in node.args[2:]] or ["0"]
+    size, dtype = shape[0] if len(shape) == 1 else tuple_display(shape), DTYPES[node.element]
+    is_filled &= node.op == "full"
+    if is_filled and repr(fill.data) not in ("0", "0.0", "False"):
+        return call("np.full", size, texts[fill], dtype)
+    return call("np.zeros" if is_filled else "np.empty", size, dtype)
+
+
+def assignments(moves: Mapping[str, str]) -> Lines:
     """Statements that give variables their new values as if all at once."""
     reads = {name: set(re.findall(r"\w+", value)) - {name} for name, value in moves.items()}
     while reads:
@@ -83,7 +121,7 @@ def operation(node: Node, args: Sequence[Text], primitives: Primitives, vectoris
     """`vectorised` are the host functions whose variants the kernel calls."""
     if node.op in primitives:
         return _host_call(primitives[node.op].host or "", args, vectorised)
-    first, last, known = args[0], args[-1], node.args[-1].data if node.args[-1].is_constant else None
+    first, last, known = args[0], args[-1], node.args[-1].value if node.args[-1].is_constant else None
     match node.op:
         case "iadd" if known is not None and known < 0:
             return infix(first, "-", constant(-known))

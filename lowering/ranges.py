@@ -1,26 +1,30 @@
-"""Keeping accesses inside their arrays at the least cost.
+"""Eliminating bounds checks, by proof and by loop versioning.
 
-An access needs no guard if its subscript is provably in range, or was just checked. In an innermost
-loop, whatever is linear in the counter is tested once at both ends, and that test chooses between
-a plain copy of the loop and a guarded one.
+An access needs no guard if its subscript is provably in range, or was just checked. In an innermost loop, whatever is
+linear in the counter is tested once at both ends, and that test chooses between two versions of the loop:
+
+    if within(k, len(x)) & within(k + n - 1, len(x)):
+        for i in range(n): total += x[k + i]
+    else:
+        for i in range(n): total += x[k + i] if within(k + i, len(x)) else 0.0
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from satgrad.lowering.expressions import ATOM, Text, Texts, infix, operation
 from satgrad.terms.analysis.bounds import SMALL, Prover
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
-from satgrad.terms.program import Node, Region, subscript
+from satgrad.terms.program import TOP, Node, Region, subscript
 from satgrad.terms.traverse import earlier_versions
 
 
 @dataclass
 class Assumptions:
-    """What the plain copy of a loop takes for granted."""
+    """What the unguarded version of a loop takes for granted."""
 
     indices: dict[tuple[Node, Node], None] = field(default_factory=dict)  # 0 <= index < length
     subscripts: dict[tuple[Node, Node, int], None] = field(default_factory=dict)  # index, buffer, axis
@@ -36,21 +40,32 @@ class Assumptions:
 
 
 class Ranges:
-    def __init__(self, schedule: Schedule, build: Builder) -> None:
-        self.schedule, self.build = schedule, build
+    def __init__(self, schedule: Schedule, build: Builder, texts: Texts) -> None:
+        self.schedule, self.build, self.texts = schedule, build, texts
         self.shapes, self.prover = Shapes(schedule.nodes), Prover()
+        # What is known at the point that is being written.
+        self.passed: set[Node] = set()  # The conditions that have been checked on the way here.
+        self.assumed = Assumptions()
 
-    def unproved_axes(self, access: Node, passed: Collection[Node] = ()) -> list[int]:
+    def element(self, access: Node, buffer: str) -> tuple[str, str]:
+        """The text of the element that an access touches, and the test that it exists if one is needed."""
+        indices, texts = subscript(access), self.texts
+        listed = (str(i.index) if i.is_constant and i.index >= 0 else f"unsigned({texts[i]})" for i in indices)
+        axes = (axis for axis in self._unproved_axes(access) if (access, axis) not in self.assumed.unguarded)
+        guard = " & ".join(f"within({texts[indices[axis]]}, {buffer}.shape[{axis}])" for axis in axes)
+        return f"{buffer}[{', '.join(listed)}]", guard
+
+    def _unproved_axes(self, access: Node) -> list[int]:
         shape = self.shapes.of(access.args[0], self.build)
         pairs = zip(subscript(access), shape, strict=True)
-        return [axis for axis, (index, length) in enumerate(pairs) if not self._is_inside(index, length, passed)]
+        return [axis for axis, (index, length) in enumerate(pairs) if not self._is_inside(index, length)]
 
-    def _is_inside(self, index: Node, length: Node, passed: Collection[Node]) -> bool:
+    def _is_inside(self, index: Node, length: Node) -> bool:
         if index.op == "trusted":
             return True
         if index.op == "wrap" and index.args[1] is length:
-            return self.build("in_range", *index.args) in passed
-        is_below = self.build("in_range", index, length) in passed or self.prover.at_most(index, length, 1)
+            return self.build("in_range", *index.args) in self.passed
+        is_below = self.build("in_range", index, length) in self.passed or self.prover.at_most(index, length, 1)
         return is_below and self.prover.nonnegative(index)
 
     def is_simple(self, loop: Region) -> bool:
@@ -60,7 +75,8 @@ class Ranges:
         )
         return not loop.proceed and not any(obstacles)
 
-    def assumptions(self, loop: Region, passed: Collection[Node]) -> Assumptions:
+    def assumptions(self, loop: Region) -> Assumptions:
+        """All that a test at the two ends of a loop can settle for its every iteration."""
         found = Assumptions()
         for node in self.schedule.within(loop) if self.is_simple(loop) else ():
             if isinstance(node, Region):
@@ -70,15 +86,15 @@ class Ranges:
             elif node.op == "require" and self._holds_between_ends(node.args[1], loop, found):
                 found.settled.add(node)
             elif node.op in ("load", "store", "add_at"):
-                self._assume_inside(node, loop, found, passed)
+                self._assume_inside(node, loop, found)
         return found
 
-    def _assume_inside(self, access: Node, loop: Region, found: Assumptions, passed: Collection[Node]) -> None:
+    def _assume_inside(self, access: Node, loop: Region, found: Assumptions) -> None:
         outer = next((v for v in earlier_versions(access.args[0]) if self.is_outside(v, loop)), None)
         if outer is None or self.shapes.lengths[outer] != self.shapes.lengths[access.args[0]]:
             return
         shape = self.shapes.of(outer, self.build)
-        for axis in self.unproved_axes(access, passed):
+        for axis in self._unproved_axes(access):
             index = subscript(access)[axis]
             if self._is_linear(index, loop, found):
                 found.unguarded.add((access, axis))
@@ -109,7 +125,7 @@ class Ranges:
             return False
         if index.op == "imul":
             stride = next((arg for arg in index.args if self.is_outside(arg, loop)), None)
-            if stride is None or (stride.is_constant and abs(stride.data) >= SMALL):
+            if stride is None or (stride.is_constant and abs(stride.index) >= SMALL):
                 return False
             if not self.prover.is_small(stride):
                 found.strides[stride] = None
@@ -119,3 +135,30 @@ class Ranges:
             found.unchanged.add(index)
             found.indices[index.args[0], index.args[1]] = None
         return True
+
+    def test(self, loop: Region, assumed: Assumptions) -> str:
+        """The text of a condition, to be tested ahead of a loop, under which the assumptions hold."""
+        texts = self.texts
+
+        def at(node: Node, counter: Text) -> Text:
+            if self.is_outside(node, loop):
+                return texts[node]
+            if node.op == "counter":
+                return counter
+            args = [at(arg, counter) for arg in node.args]
+            return args[0] if node in assumed.unchanged else operation(node, args, self.build.primitives)
+
+        tests = [f"within({texts[stride]} + {SMALL}, {2 * SMALL})" for stride in assumed.strides]
+        if assumed.is_short:
+            tests.append(infix(texts[loop.control], "<", Text(str(SMALL))).bound(ATOM))
+        for end in (Text("0"), infix(texts[loop.control], "-", Text("1"))):
+            tests += [at(condition, end).bound(ATOM) for condition in assumed.conditions]
+            tests += [f"within({at(index, end)}, {texts[length]})" for index, length in assumed.indices]
+            tests += [f"within({at(i, end)}, {self._length(b, axis)})" for i, b, axis in assumed.subscripts]
+        return " & ".join(dict.fromkeys(tests))
+
+    def _length(self, buffer: Node, axis: int) -> str:
+        """A length is spelt alike for all arrays that share it, so that a test of it need not be repeated."""
+        length = self.shapes.of(buffer, self.build)[axis]
+        is_at_hand = length.op == "dim" and length.args[0].op == "parameter" and self.schedule.home.get(length) is TOP
+        return self.texts[length].code if is_at_hand and length in self.texts else f"{self.texts[buffer]}.shape[{axis}]"

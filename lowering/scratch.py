@@ -1,11 +1,20 @@
-"""Finding the arrays that a loop makes on every trip, and whose memory a later trip can use again."""
+"""Reusing the memory of the arrays that a loop makes in every iteration.
+
+Such an array is allocated once, ahead of the outermost loop in which its shape is known, provided that no iteration
+keeps it for longer than until the end of the next one.
+
+    for i in range(n):                scratch = np.empty(m)
+        a = np.zeros(m)      =>       for i in range(n):
+                                          scratch.fill(0.0)
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from satgrad.lowering.expressions import Lines, Text, Texts, allocation, placeholder, tuple_display
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.program import TOP, Node, Region, Slot
 from satgrad.terms.traverse import earlier_versions
@@ -27,8 +36,9 @@ class _Life:
 
 
 class Scratch:
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
+    def __init__(self, schedule: Schedule, texts: Texts) -> None:
+        self.schedule, self.texts = schedule, texts
+        self._spares: dict[Node, list[str]] = {}  # The variables that hold each allocation's memory.
         self.reuses: dict[Node, Reuse] = {}
         self.ahead_of: dict[Region, list[Node]] = defaultdict(list)
         for node in schedule.nodes:
@@ -47,18 +57,41 @@ class Scratch:
 
         return [node for node in self.schedule.nodes if node.op == "tape" and lasts(node)]
 
-    def _plan(self, allocation: Node, loops: list[Region]) -> None:
+    def set_aside(self, arrays: Iterable[Node]) -> Lines:
+        """Statements that allocate, ahead of a loop, the memory that its iterations reuse."""
+        for node in arrays:
+            reuse = self.reuses[node]
+            if node not in self._spares:
+                hint = "spare" if reuse.is_renamed else node.name or "scratch"
+                self._spares[node] = [self.texts.fresh(hint) for _ in range(reuse.copies)]
+            empty = allocation(node, self.texts, is_filled=False) if reuse.has_shape else placeholder(node.type)
+            yield from (f"{name} = {empty}" for name in self._spares[node])
+
+    def reuse(self, node: Node) -> Lines:
+        """Statements that stand for an allocation within the loop."""
+        texts, reuse, (spare, *others) = self.texts, self.reuses[node], self._spares[node]
+        yield from (f"{spare}, {other} = {other}, {spare}" for other in others)
+        if not reuse.has_shape:
+            yield f"if {spare}.shape != {tuple_display(texts.of(node.args[2:]))}:"
+            yield f"    {spare} = {allocation(node, texts, is_filled=False)}"
+        if node.op == "full":
+            yield f"{spare}.fill({texts[node.args[1]]})"
+        texts[node] = Text(spare)
+        if reuse.is_renamed:
+            yield f"{texts.variable(node, 'array')} = {spare}"
+
+    def _plan(self, array: Node, loops: list[Region]) -> None:
         """`loops` are those around it, innermost first."""
-        life = self._life(allocation, loops[0])
+        life = self._life(array, loops[0])
         if life.outlives:
             slot, *others = life.outlives
             if others or slot is None or self._life(slot.carry, loops[0]).outlives:
                 return
             del loops[1:]  # The last trip's array is the loop's result.
-        homes = [self.schedule.home[length] for length in allocation.args[2:]]
+        homes = [self.schedule.home[length] for length in array.args[2:]]
         known = [loop for loop in loops if not any(loop.encloses(home) for home in homes)]
-        self.reuses[allocation] = Reuse(1 + len(life.outlives), bool(known), life.is_renamed)
-        self.ahead_of[(known or loops)[-1]].append(allocation)
+        self.reuses[array] = Reuse(1 + len(life.outlives), bool(known), life.is_renamed)
+        self.ahead_of[(known or loops)[-1]].append(array)
 
     def _life(self, first: Node, loop: Region) -> _Life:
         schedule, life, versions, pending = self.schedule, _Life(set()), {first}, [first]

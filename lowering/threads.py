@@ -12,30 +12,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from satgrad.lowering import expressions as python
-from satgrad.lowering.body import Body, Lines, indented
-from satgrad.lowering.expressions import DTYPES, Text
+from satgrad.lowering.body import Body
+from satgrad.lowering.expressions import DTYPES, Lines, Text, indented
 from satgrad.runtime.system.chunks import LEAST_WORK
 from satgrad.terms.analysis.independence import Sharing, sharing
-from satgrad.terms.costs import cost_of
+from satgrad.terms.costs import ITERATIONS, VECTOR_GAIN, cost_of
 from satgrad.terms.program import Kind, Node, Region, Slot
 from satgrad.terms.support.errors import Position
-from satgrad.terms.types import REAL, Buffer, is_real
+from satgrad.terms.traverse import has_effects
+from satgrad.terms.types import Buffer, is_real
 
-_EFFECTS = ("perform", "foreign")
 _ARITHMETIC = ("iadd", "isub", "imul", "idiv", "imin", "imax")
 _OPEN_ENDED = ("call", "fill", "routine")
-# Guesses at a number of trips that cannot be foreseen. Outside all loops, too large a guess costs only one launch.
-_UNKNOWN_TRIPS, _UNKNOWN_TRIPS_IN_A_LOOP, _UNKNOWN_COST = 10_000, 10, 20
-_VECTOR_GAIN = 8
+# Guesses for work that cannot be foreseen. Outside all loops, too large a guess costs only one launch of the threads.
+_OUTERMOST_ITERATIONS, _UNKNOWN_COST = 10_000, 20
 
 
 class Verdict(NamedTuple):
     position: Position | None
     obstacle: str | None  # Why the loop stays on one thread, if it does.
-
-
-def has_effects(nodes: Sequence[Node | Region]) -> bool:
-    return any(isinstance(node, Node) and node.op in _EFFECTS for node in nodes)
 
 
 class ThreadedBody(Body):
@@ -58,7 +53,7 @@ class ThreadedBody(Body):
         if obstacle:
             yield from super().whole_loop(loop, slots)
             return
-        sums, count = [slot for slot in slots if kinds[slot] is Sharing.SUM], self.names.fresh("chunks")
+        sums, count = [slot for slot in slots if kinds[slot] is Sharing.SUM], self.texts.fresh("chunks")
         sizes = [f"{self.texts[slot.carry]}.size" for slot in sums if isinstance(slot.carry.type, Buffer)]
         work = str(self._work(loop, loop))
         self._chosen = loop
@@ -70,11 +65,10 @@ class ThreadedBody(Body):
         self._chosen = None
 
     def _obstacle(self, loop: Region, kinds: dict[Slot, Sharing]) -> str | None:
-        items = list(self.schedule.within(loop))
+        nodes = self.schedule.nodes_within(loop)
         if loop.proceed:
             return "it may end early"
-        has_calls = any(isinstance(item, Node) and item.op == "call" for item in items)
-        if has_effects(items) or (has_calls and self.calls_have_effects):
+        if has_effects(nodes) or (self.calls_have_effects and any(node.op == "call" for node in nodes)):
             return "it prints, or calls a function that satgrad cannot see into"
         for slot, kind in kinds.items():
             name, type = slot.carry.name or slot.initial.name, slot.carry.type
@@ -82,7 +76,7 @@ class ThreadedBody(Body):
             named = f"`{name}`" if name else "an array" if is_array else "a number"
             if kind is Sharing.CHAIN or (is_array and not self.ownership.is_in_place(slot.carry, slot.next)):
                 return f"a trip may need what another left in {named}"
-            if kind is Sharing.SUM and self.exact and is_real(type) and slot.carry not in self.counts:
+            if kind is Sharing.SUM and self.module.exact and is_real(type) and slot.carry not in self.counts:
                 return f"math='exact' keeps the order of the sum in {named}"
         if isinstance(work := self._work(loop, loop), float) and work < LEAST_WORK:
             return "it is too short"
@@ -91,23 +85,23 @@ class ThreadedBody(Body):
     # ---- How long it takes
 
     def _work(self, region: Region, loop: Region) -> Text | float:
-        """In additions, for a region of a loop. It is a number if that is known now."""
-        guess = _UNKNOWN_TRIPS_IN_A_LOOP if loop.parent.loop_depth else _UNKNOWN_TRIPS
+        """The estimated cost of a region within a loop: a number if it is known now, and else an expression for it."""
+        guess = ITERATIONS if loop.parent.loop_depth else _OUTERMOST_ITERATIONS
         known, others = 1.0, list[Text]()
         for item in self.schedule.blocks[region]:
             if isinstance(item, Node):
-                known += _UNKNOWN_COST * guess if item.op in _OPEN_ENDED else cost_of(item.op, self.primitives)
+                known += _UNKNOWN_COST * guess if item.op in _OPEN_ENDED else cost_of(item.op, self.module.primitives)
             elif isinstance(inner := self._work(item, loop), float):
                 known += inner
             else:
                 others.append(inner)
         if region.is_loop and self.ranges.is_simple(region) and not self.recurrences.is_serial(region):
-            known /= _VECTOR_GAIN
+            known /= VECTOR_GAIN
         trips = self._typical(region.control, loop) if region.is_loop and not region.proceed else None
         if trips and (others or not region.control.is_constant):
             factor = python.call("float", trips)
         else:
-            times = region.control.data if trips else guess if region.is_loop else 1
+            times = region.control.index if trips else guess if region.is_loop else 1
             if not others:
                 return known * times
             factor = python.constant(float(times))
@@ -125,13 +119,13 @@ class ThreadedBody(Body):
             return trips and python.infix(trips, "//", Text("2"))
         args = [self._typical(arg, loop) for arg in node.args] if node.op in _ARITHMETIC else [None]
         found = [arg for arg in args if arg]
-        return python.operation(node, found, self.primitives) if found == args else None
+        return python.operation(node, found, self.module.primitives) if found == args else None
 
     # ---- The text
 
     def _in_chunks(self, loop: Region, slots: Sequence[Slot], sums: Sequence[Slot], count: str) -> Lines:
         totals = [_Total(self, slot) for slot in sums]
-        chunk, start, stop = (self.names.fresh(hint) for hint in ("chunk", "start", "stop"))
+        chunk, start, stop = (self.texts.fresh(hint) for hint in ("chunk", "start", "stop"))
         place, trips = chunk, f"{start}, {stop}"
         if loop.kind is Kind.DESCENDING:
             place, trips = f"{count} - 1 - {chunk}", f"{stop} - 1, {start} - 1, -1"
@@ -155,13 +149,13 @@ class ThreadedBody(Body):
             yield from indented(line for total in totals for line in total.collect(chunk))
 
     def _own_memory(self, loop: Region) -> Lines:
-        """What the serial kernel sets aside further out, for the trips to take turns with."""
+        """Give a chunk its own scratch arrays and tapes, which the serial kernel allocates further out and shares."""
 
         def is_inside(node: Node) -> bool:
             return not self.ranges.is_outside(node, loop)
 
         for outer in loop.parent.outwards():
-            yield from self.set_aside(filter(is_inside, self.scratch.ahead_of[outer]))
+            yield from self.scratch.set_aside(filter(is_inside, self.scratch.ahead_of[outer]))
         yield from (f"{self.texts[tape]} = {python.placeholder(tape.type)}" for tape in filter(is_inside, self.tapes))
 
 
@@ -170,10 +164,10 @@ class _Total:
 
     def __init__(self, body: Body, slot: Slot) -> None:
         self.slot, self.shared, type = slot, body.texts[slot.carry], slot.carry.type
-        self.own, self.table = (body.names.fresh(f"{self.shared}_{hint}") for hint in ("part", "parts"))
-        self.dtype = DTYPES[type.element if isinstance(type, Buffer) else REAL]
+        self.own, self.table = (body.texts.fresh(f"{self.shared}_{hint}") for hint in ("part", "parts"))
+        self.dtype = DTYPES[slot.carry.element]
         self.shape = [f"{self.shared}.shape[{axis}]" for axis in range(type.rank if isinstance(type, Buffer) else 0)]
-        self.counters = [body.names.fresh("k") for _ in self.shape]
+        self.counters = [body.texts.fresh("k") for _ in self.shape]
 
     def allocate(self, count: str) -> str:
         return f"{self.table} = np.empty({python.tuple_display([count, *self.shape])}, {self.dtype})"

@@ -1,45 +1,142 @@
-"""The passes that reshape a split function's loops without changing what it computes."""
+"""The ordered list of optional passes, and the loop that runs them.
+
+A pass is a function of a `Schedule` and a `Builder`. It changes the scheduled program in place, mostly by `redirect`,
+and tells whether it did; or it builds a new program and returns that one's result. The program is then tidied, and the
+pass runs again until it finds nothing to do. To add a pass, write such a function and give it a row in `_rows`.
+
+Any row can be switched off by its name. `benchmarks/passes.py` does that to measure what each is worth.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from enum import Flag, auto
+from functools import partial
+from typing import NamedTuple
 
+from satgrad.passes.ad.joint_calls import join_calls
+from satgrad.passes.loops.argmax_recomputation import recompute_at_argmax
+from satgrad.passes.loops.blocks import in_blocks
+from satgrad.passes.loops.columns import by_columns
+from satgrad.passes.loops.conditional_sums import totals_through_branches
+from satgrad.passes.loops.extremum_search import search_in_stretches
+from satgrad.passes.loops.fills import skip_fills
+from satgrad.passes.loops.fusion import fuse
+from satgrad.passes.loops.gathers import ascend, gather
+from satgrad.passes.loops.overwriting import privatise
+from satgrad.passes.loops.recycling import recycle
 from satgrad.passes.loops.small_arrays import size_placeholders, split_small_arrays
 from satgrad.passes.loops.unrolling import unroll
 from satgrad.passes.tidy import tidy
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import Function
+from satgrad.terms.program import Function, Node
 from satgrad.terms.traverse import Copier, live_nodes
 
-# A pass changes the program in place, and tells whether it did.
-Pass = Callable[[Schedule, Builder], bool]
-_MOST_ROUNDS = 8
+
+class Stage(Flag):
+    """When a pass runs."""
+
+    PRIMAL = auto()  # On a function that is about to be differentiated.
+    GRADIENT = auto()  # On a gradient, as it comes from the e-graph.
+    LOWERING = auto()  # After the last derivative, on a function whose source is about to be written.
 
 
-def short_loops_and_small_arrays(schedule: Schedule, build: Builder) -> bool:
-    """Each may uncover work for another."""
-    return any(change(schedule, build) for change in (size_placeholders, unroll, split_small_arrays))
+class Freedom(NamedTuple):
+    """What the callers of a function that is being lowered cannot observe, and how it will run."""
+
+    may_delay_writes: bool = False  # No caller sees its arrays after a check has failed.
+    may_run_ahead: bool = False  # It is a kernel that writes no argument, so it may work on past a failed check.
+    for_threads: bool = False
 
 
-def once(change: Pass) -> Pass:
-    """For a pass that would find more to do in its own result."""
-    turns = iter([change])
-    return lambda schedule, build: any(turn(schedule, build) for turn in turns)
+class Pass(NamedTuple):
+    """A row of the list. One with no `change` is a step of the driver, which asks `name in passes` before taking it."""
+
+    name: str
+    stages: Stage = Stage(0)
+    change: Callable[[Schedule, Builder], bool | Node] | None = None
+    rounds: int = 8  # The most times that it runs. With 1, it would find more to do in its own result.
+    group: str = ""  # Neighbours in one group take turns, because each uncovers work for the others.
+    inexact: bool = False  # It reorders sums or changes rounding, so `math="exact"` leaves it out.
 
 
-def restructure(function: Function, primitives: Primitives, *passes: Pass) -> Function:
-    """Run each pass until it has nothing to do. The given function is left as it is."""
-    if not any(node.scope.loop_depth or node.op in ("store", "call") for node in live_nodes(function.result)):
+def _rows(freedom: Freedom) -> list[Pass]:
+    early, late = Stage.PRIMAL, Stage.LOWERING
+    blocks = partial(in_blocks, may_run_ahead=freedom.may_run_ahead, for_threads=freedom.for_threads)
+    return [
+        Pass("seed scaling", inexact=True),
+        Pass("small arrays", early | late, size_placeholders, group="scalars"),
+        Pass("unrolling", early | late, unroll, group="scalars"),
+        Pass("small arrays", early | late, split_small_arrays, group="scalars"),
+        Pass("privatisation", early, privatise),
+        Pass("fusion", early, fuse, rounds=12),
+        Pass("argmax recomputation", early, recompute_at_argmax),
+        Pass("conditional sums", early | late, totals_through_branches),
+        Pass("forward mode", inexact=True),
+        Pass("identities"),
+        Pass("extraction"),
+        Pass("sweep fusion", inexact=True),
+        Pass("joint calls", Stage.GRADIENT, join_calls, inexact=True),
+        Pass("folding"),
+        Pass("speculation", inexact=True),
+        Pass("columns", late, partial(by_columns, may_delay_writes=freedom.may_delay_writes)),
+        Pass("ascending loops", late, ascend, inexact=True),
+        Pass("blocks", late, blocks, rounds=1, inexact=True),
+        Pass("gathers", late, gather, inexact=True),
+        Pass("extremum search", late, search_in_stretches),
+        Pass("fills", late, skip_fills),
+        Pass("recycling", late, recycle),
+    ]
+
+
+_NO_FREEDOM = Freedom()
+NAMES = tuple(dict.fromkeys(row.name for row in _rows(_NO_FREEDOM)))
+_switched_off: list[str] = []
+
+
+@contextlib.contextmanager
+def switched_off(*names: str) -> Iterator[None]:
+    """Leave these passes out of whatever is traced meanwhile. It is for measurements and tests, not for users."""
+    assert set(names) <= set(NAMES), names
+    _switched_off.extend(names)
+    try:
+        yield
+    finally:
+        del _switched_off[len(_switched_off) - len(names) :]
+
+
+class Passes:
+    """The passes that one compilation runs."""
+
+    def __init__(self, primitives: Primitives, exact: bool = False, optimize: bool = True) -> None:
+        self.primitives, self.exact, self.switched_off = primitives, exact, sorted(_switched_off)
+        allowed = (row.name for row in _rows(_NO_FREEDOM) if optimize and not (exact and row.inexact))
+        self._names = set(allowed).difference(_switched_off)
+
+    def __contains__(self, name: str) -> bool:
+        assert name in NAMES, name
+        return name in self._names
+
+    def run(self, stage: Stage, function: Function, freedom: Freedom = _NO_FREEDOM) -> Function:
+        """The function after the passes of one stage. The given one is left as it is."""
+        rows = [row for row in _rows(freedom) if stage in row.stages and row.name in self]
+        if not rows or not any(n.scope.loop_depth or n.op in ("store", "call") for n in live_nodes(function.result)):
+            return function
+        schedule = None
+        for group in (list(members) for _, members in itertools.groupby(rows, lambda row: row.group or row.name)):
+            for _ in range(group[0].rounds):
+                if not schedule:
+                    function = Copier(build := Builder(self.primitives)).function(function)
+                    schedule = Schedule(function.result)
+                outcome = next(filter(None, (row.change(schedule, build) for row in group if row.change)), None)
+                if not outcome:
+                    break
+                copier = Copier(Builder(self.primitives))
+                result = outcome if isinstance(outcome, Node) else copier.function(function).result
+                function, schedule = tidy(replace(function, result=result), self.primitives), None
         return function
-    schedule = None
-    for change in passes:
-        for _ in range(_MOST_ROUNDS):
-            if not schedule:
-                function = Copier(build := Builder(primitives)).function(function)
-                schedule = Schedule(function.result)
-            if not change(schedule, build):
-                break
-            function, schedule = tidy(Copier(Builder(primitives)).function(function), primitives), None
-    return function

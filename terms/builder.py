@@ -6,8 +6,9 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from satgrad.terms.callees import Callee, origin, owned, signature
 from satgrad.terms.operations import ALLOCATIONS, CORE, LARGEST_INT, Formula, Primitives, evaluate_formula
-from satgrad.terms.program import TOP, Node, Place, Region
+from satgrad.terms.program import TOP, Function, Node, Place, Region
 from satgrad.terms.support.errors import Position
 from satgrad.terms.support.limits import PROGRAM_SIZE
 from satgrad.terms.types import BOOL, EFFECT, INT, REAL, SITE, Atom, Buffer, Product, Type, leaves
@@ -50,6 +51,18 @@ class Builder:
 
     def parameter(self, place: Place, type: Type) -> Node:
         return self.node("parameter", (), type, place)
+
+    def parameters(self, types: Iterable[Type]) -> list[Node]:
+        return [self.parameter(Place(index), type) for index, type in enumerate(types)]
+
+    def call(self, callee: Callee, args: Iterable[Node]) -> Node:
+        """A call whose result is a flat tuple of the callee's leaves."""
+        return self.node("call", tuple(args), Product(signature(callee)[1]), callee)
+
+    def forward_declared(self, like: Callee, parameters: tuple[Type, ...], results: tuple[Type, ...]) -> Function:
+        """A new version of a routine that has no body yet, so that the body which it is given can call it."""
+        result = self.placeholder(Product(results), TOP)
+        return Function(origin(like).name, parameters, result, owned(like), is_recursive=True)
 
     def counter(self, loop: Region) -> Node:
         return self.node("counter", (), INT, scope=loop)

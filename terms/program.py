@@ -14,7 +14,7 @@ from enum import Enum
 from typing import Any, NamedTuple, cast
 
 from satgrad.terms.support.errors import Position
-from satgrad.terms.types import Path, Product, Type
+from satgrad.terms.types import Atom, Buffer, Path, Product, Type
 
 stamp = itertools.count().__next__  # Orders nodes and regions as the source does.
 
@@ -85,6 +85,11 @@ class Node:
     @property
     def is_constant(self) -> bool:
         return self.op == "const"
+
+    @property
+    def element(self) -> Atom:
+        """The type of a buffer's elements, or a number's own type."""
+        return self.type.element if isinstance(self.type, Buffer) else cast(Atom, self.type)
 
     @property
     def value(self) -> float:

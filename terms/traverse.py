@@ -12,6 +12,7 @@ from satgrad.terms.operations import CORE, EXTERNAL_CALLS, UPDATES
 from satgrad.terms.program import TOP, Function, Node, Region, Slot
 
 T = TypeVar("T")
+Replace = Callable[[Node, tuple[Node, ...]], Node | None]
 
 
 def prerequisites(node: Node) -> Iterable[Node]:
@@ -121,10 +122,14 @@ def detached(slot: Slot) -> Node:
 
 
 class Copier:
-    """Copies what a function's result needs. Passes override `visit` to change it on the way."""
+    """Copies what a function's result needs, into the region `top`.
 
-    def __init__(self, build: Builder, top: Region = TOP) -> None:
-        self.build = build
+    A pass changes terms on the way in one of two manners. It overrides `visit`, or it gives `replace`, which takes a
+    term and the copies of its operands, and returns what to put in its place or None.
+    """
+
+    def __init__(self, build: Builder, top: Region = TOP, replace: Replace = lambda node, args: None) -> None:
+        self.build, self.replace = build, replace
         self.copies: dict[Node, Node] = {}
         self.regions: dict[Region, Region] = {TOP: top}
 
@@ -134,7 +139,8 @@ class Copier:
     def copy(self, nodes: Iterable[Node], result: Node) -> Node:
         for node in nodes:
             self.build.position = node.position
-            copy = self.copies[node] = self.visit(node, tuple(self.copies[arg] for arg in node.args))
+            args = tuple(self.copies[arg] for arg in node.args)
+            copy = self.copies[node] = self.replace(node, args) or self.visit(node, args)
             if not copy.is_constant:
                 copy.name = copy.name or node.name
         return self.copies[result]

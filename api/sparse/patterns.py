@@ -21,7 +21,6 @@ from satgrad.frontend.core import dtypes
 from satgrad.lowering.module import lower
 from satgrad.passes.ad.dependence import Dependence, Use
 from satgrad.passes.inline import by_leaves, expand_definitions
-from satgrad.passes.tidy import tidy
 from satgrad.runtime import unions
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.kernel import Kernel
@@ -136,13 +135,9 @@ def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:
     if dependence.is_steered:
         return "# None\n"
 
-    def expanded(function: Function) -> Function:
-        return tidy(expand_definitions(function, primitives), primitives)
-
-    function = expanded(dependence.function)
-    routines = {callee: expanded(body) for callee, body in dependence.routines.items()}
+    function = expand_definitions(dependence.function, primitives)
+    routines = {callee: expand_definitions(body, primitives) for callee, body in dependence.routines.items()}
     used = (arg for node in live_nodes(function.result) if node.op != "dim" for arg in prerequisites(node))
     reads = {node.place.parameter for node in used if node.op == "parameter"} & set(range(len(inputs)))
     names = [*inputs, *trace.names[trace.input_count :], "union", "record"]
-    exact = pipeline.options.math == "exact"
-    return f"# {sorted(reads)}\n" + lower(function, names, {}, routines, primitives, exact, pipeline.trace.tape_faults)
+    return f"# {sorted(reads)}\n" + lower(function, names, {}, routines, pipeline.passes, trace.tape_faults)

@@ -1,50 +1,49 @@
-"""Making a function of the thunk that the rules derive from a bundle's witnesses."""
+"""Translating between a function's custom derivatives and the rules that choose among them.
+
+`question` describes the witnesses of a bundle to `witnesses.rules`. The answer is a *thunk*: a small expression that
+calls one witness, perhaps transposed, with zeros for the inputs that it covers and the call does not need. `Thunk`
+turns that expression into a function.
+"""
 
 from __future__ import annotations
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Bundle, Derivative, Leaves, Unusable, leaf_places, signature
+from satgrad.terms.callees import Bundle, Derivative, Leaves, Unusable, Witness, leaf_places, signature
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import TOP, Function, Node, Place
+from satgrad.terms.program import TOP, Function, Node
 from satgrad.terms.trees import Tree, subset
-from satgrad.terms.types import Buffer, Product, Type
+from satgrad.terms.types import Buffer, Type
 
 FROM_BODY = ("from_body",)
 
 
 def question(bundle: Bundle, reverse: bool, active: Leaves, seeded: Leaves) -> Tree:
-    """Asks for the linear map at some indices, applied to its inputs."""
+    """The question whose answer is the linear map from some arguments to some results, applied to its inputs."""
     parameters, results = map(len, signature(bundle))
 
     def indices(xs: Leaves, ys: Leaves) -> Tree:
         return "indices", subset(set(xs), parameters), subset(set(ys), results)
 
-    witnesses = [
-        (
-            "witness",
-            float(order if witness.jvp or witness.vjp else order + len(bundle.witnesses)),  # A mere declaration yields.
-            subset(witness.parameters, len(bundle.names)),
-            indices(witness.active, witness.seeded),
-            (
-                "differentiable",
-                ("hole",),
-                *(("entry", 2 * order + k) if f else ("hole",) for k, f in enumerate(witness[3:5])),
-            ),
-        )
-        for order, witness in enumerate(bundle.witnesses)
-    ]
+    def described(order: int, witness: Witness) -> Tree:
+        # A mere declaration comes after every witness that has an entry.
+        priority = float(order if witness.jvp or witness.vjp else order + len(bundle.witnesses))
+        entries = (("entry", 2 * order + k) if f else ("hole",) for k, f in enumerate((witness.jvp, witness.vjp)))
+        covered = subset(witness.parameters, len(bundle.names)), indices(witness.active, witness.seeded)
+        return "witness", priority, *covered, ("differentiable", ("hole",), *entries)
+
+    witnesses = [described(order, witness) for order, witness in enumerate(bundle.witnesses)]
     found = ("vjp_of" if reverse else "jvp_of"), ("lookup", indices(active, seeded), witnesses)
     return "apply", found, [("argument", index) for index in range(len(seeded if reverse else active))]
 
 
 class Thunk:
-    """Takes the bundle's leaves and then the map's inputs; gives its results and then the map's outputs."""
+    """Its `function` takes the bundle's leaves and the map's inputs, and gives its results and the map's outputs."""
 
     def __init__(self, bundle: Bundle, inputs: tuple[Type, ...], outputs: Tree, primitives: Primitives) -> None:
         self.bundle, self.build = bundle, Builder(primitives)
         parameters, self.results = signature(bundle)
         self._zeros: dict[Node, Node] = {}
-        nodes = [self.build.parameter(Place(index), type) for index, type in enumerate(parameters + inputs)]
+        nodes = self.build.parameters(parameters + inputs)
         self.primals, self.inputs = nodes[: len(parameters)], nodes[len(parameters) :]
         linear = [self._term(output) for output in outputs]
         call = linear[0].args[0]
@@ -65,19 +64,16 @@ class Thunk:
         raise AssertionError(tree)
 
     def _zero(self, like: Node) -> Node:
-        build, type = self.build, like.type
-        if not isinstance(type, Buffer):
+        build = self.build
+        if not isinstance(like.type, Buffer):
             return build("zero")
         if like not in self._zeros:
-            shape = (build("dim", like, axis) for axis in range(type.rank))
-            self._zeros[like] = build("full", build.site(TOP), build("zero"), *shape)
+            self._zeros[like] = build("full", build.site(TOP), build("zero"), *build.shape(like))
         return self._zeros[like]
 
     def _result(self, index: int) -> Node:
-        """Only its shape is ever used, so this call is mostly dead."""
-        return self.build.field(
-            self.build.node("call", tuple(self.primals), Product(self.results), self.bundle.original), index
-        )
+        """A leaf of the function's own result. Only its shape is used, so most of this call is dead code."""
+        return self.build.field(self.build.call(self.bundle.original, self.primals), index)
 
     def _call(self, entry: Tree, inputs: list[Node]) -> Node:
         is_transposed = entry[0] == "transposed"
@@ -92,7 +88,6 @@ class Thunk:
             # A linear map's transpose is its pullback at any point, such as zero.
             primals = map(self._result, witness.seeded) if is_vjp else (self.primals[k] for k in witness.active)
             inputs = [*map(self._zero, primals), *inputs]
-            callee = Derivative(
-                function, True, tuple(leaf_places(function.parameters)[len(self.primals) :]), witness.position, True
-            )
-        return self.build.node("call", (*self.primals, *inputs), Product(signature(callee)[1]), callee)
+            linear = tuple(leaf_places(function.parameters)[len(self.primals) :])
+            callee = Derivative(function, True, linear, witness.position, trusts_calls=True)
+        return self.build.call(callee, [*self.primals, *inputs])

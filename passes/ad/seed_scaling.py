@@ -24,10 +24,10 @@ _FACTOR = 2.0**128
 _SHALLOWEST_NEST = 3  # In fewer loops, a small cotangent meets few products.
 
 
-def with_headroom(function: Function, primitives: Primitives) -> Function | None:
+def with_scaled_seed(function: Function, primitives: Primitives) -> Function | None:
     """None unless the function is one gradient, which has much more work than entries, and an exponential in a loop."""
     graph = CallGraph(function)
-    if len(graph.calls[function]) != 1:
+    if len(function.result.args) != 2 or len(graph.calls[function]) != 1:
         return None
     (gradient,) = graph.calls[function]
     if not (isinstance(gradient.data, Derivative) and gradient.data.at_once and gradient.scope is TOP):

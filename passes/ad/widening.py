@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from satgrad.passes.ad.directions import (
     blank_like,
@@ -13,16 +13,15 @@ from satgrad.passes.ad.directions import (
     multiplied,
     side_by_side,
     transposed,
-    varying_terms,
 )
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import CallDerivative, signature
 from satgrad.terms.matrices import SOLUTIONS
-from satgrad.terms.operations import ALLOCATIONS, Primitives
-from satgrad.terms.program import TOP, Function, Kind, Node, Place, Region, Slot
-from satgrad.terms.traverse import Copier, live_nodes, prerequisites
+from satgrad.terms.operations import ALLOCATIONS
+from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
+from satgrad.terms.traverse import Copier, prerequisites
 from satgrad.terms.types import EFFECT, INT, NUMBERS, Buffer, Product
 
 _WRITES = ("store", "add_at")
@@ -31,34 +30,6 @@ _ACCESSES = ("load", *_WRITES)
 _SEPARABLE = {"matmul": (0, 1), "compose": (0, 1), **dict.fromkeys(SOLUTIONS, (1,))}
 _PRODUCTS = {"matmul": "mul", "compose": "chain"}  # With the product of their entries.
 _SHORT = 8  # With so few terms in each entry, rearranging the lanes for BLAS costs more than the product.
-
-
-def across_lanes(
-    results: Sequence[Node],
-    first_wide: int,
-    count: Node,
-    directions: dict[Place, Node],
-    primitives: Primitives,
-    widened: Callable[[CallDerivative], Function],
-) -> list[Node]:
-    """The results of a split function whose linear parameters take the `directions`, as `Batched` describes them.
-
-    `widened` gives the wide form of a derivative that stays a call, which takes the number of lanes last.
-    """
-    build = Builder(primitives)
-    copier, given, marks = Copier(build), build.pack([count, *directions.values()]), []
-    count, *sources = copier.copy(live_nodes(given), given).args
-    source_of, nodes = dict(zip(directions, sources, strict=True)), live_nodes(whole := build.pack(results))
-    for node in nodes:
-        if node.op == "parameter" and node.data in directions:
-            marks.append(build.node("lane_seed", (source_of[node.data], count), node.type))
-            copier.copies[node] = marks[-1]
-    results = copier.copy([node for node in nodes if node not in copier.copies], whole).args
-    schedule = Schedule(build.pack([count, *marks, *results]))
-    widener = Widener(Builder(primitives), schedule, varying_terms(schedule.nodes, marks), count)
-    widener.widened = widened
-    widener.walk(TOP)
-    return [*map(widener.shared, results[:first_wide]), *map(widener.wide, results[first_wide:])]
 
 
 class _LaneLoop:
@@ -92,7 +63,7 @@ class Widener(Copier):
     def __init__(self, build: Builder, schedule: Schedule, varying: set[Node], count: Node) -> None:
         super().__init__(build)
         self.schedule, self.count = schedule, count
-        self.widened: Callable[[CallDerivative], Function]  # Needed only where there are calls.
+        self.wide_routine: Callable[[CallDerivative], Function]  # Needed only where there are calls.
         self.varying, self.shapes = varying, Shapes(schedule.nodes)
         self.ranks = {item: rank for block in schedule.blocks.values() for rank, item in enumerate(block)}
         self.order = {node: rank for rank, node in enumerate(schedule.nodes)}
@@ -157,7 +128,7 @@ class Widener(Copier):
         return side_by_side(self.build, self.region(self.block), node.op, operands, axis)
 
     def _call(self, call: Node) -> None:
-        first, callee = linear_leaves(call.data)[0], self.widened(call.data)
+        first, callee = linear_leaves(call.data)[0], self.wide_routine(call.data)
         args = *map(self.shared, call.args[:first]), *map(self.wide, call.args[first:]), self.copies[self.count]
         self.copies[call] = self.build.node("call", args, Product(signature(callee)[1]), callee)
 

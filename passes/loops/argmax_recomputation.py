@@ -22,7 +22,7 @@ class _Contest(NamedTuple):
     choice: Node  # The term that uses the holder's value when the trip loses.
 
 
-def value_of_winners(schedule: Schedule, build: Builder) -> bool:
+def recompute_at_argmax(schedule: Schedule, build: Builder) -> bool:
     """Changes the program in place, and tells whether it did."""
     slots = (slot for loop in schedule.regions if loop.is_loop for slot in schedule.slots[loop])
     contests = {slot: contest for slot in slots if slot.carry.type is REAL and (contest := _contest(slot, build))}

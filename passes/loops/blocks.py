@@ -25,9 +25,9 @@ _MOST_NESTS = 6  # Each is written out two or three times.
 _INDEXING = ("iadd", "isub", "imul", "wrap", "stretch")
 
 
-def in_blocks(schedule: Schedule, build: Builder, for_threads: bool = False) -> bool:
+def in_blocks(schedule: Schedule, build: Builder, may_run_ahead: bool, for_threads: bool) -> bool:
     """Changes the program in place, and tells whether it did."""
-    chosen = list(itertools.islice(plans(schedule, build), _MOST_NESTS))
+    chosen = list(itertools.islice(plans(schedule, build), _MOST_NESTS)) if may_run_ahead else []
     # All are made before any is put in, since that outdates the schedule.
     made = [_in_turn(alternatives, schedule, _Flags(build.primitives), for_threads) for alternatives in chosen]
     for (plan, *_), (start, state) in zip(chosen, made, strict=True):

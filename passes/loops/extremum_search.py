@@ -18,7 +18,7 @@ from satgrad.terms.types import BOOL
 STRETCH = 256
 
 
-def skim(schedule: Schedule, build: Builder) -> bool:
+def search_in_stretches(schedule: Schedule, build: Builder) -> bool:
     """Changes the program in place, and tells whether it did."""
     finals: dict[Slot, Node] = {}
     for loop in schedule.regions:

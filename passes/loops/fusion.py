@@ -13,17 +13,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from satgrad.passes.loops.overwriting import unclamped
-from satgrad.passes.tidy import tidy
+from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.costs import cost_of
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import Function, Node, Region, Slot
+from satgrad.terms.program import Node, Region, Slot
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites, slots_of
 from satgrad.terms.types import NUMBERS, REAL, Buffer
 
 _WORTH_REPEATING = 4  # About what it costs to store an element, load it, and do both again for its adjoint.
 _WORTH_VECTORISING = 12
-_MOST_ROUNDS = 12
 
 
 @dataclass
@@ -53,15 +52,9 @@ class _Temporary(NamedTuple):
         return any(node.op == "out" for node in self.formula)
 
 
-def fuse(function: Function, primitives: Primitives) -> Function:
-    for _ in range(_MOST_ROUNDS):
-        nodes = live_nodes(function.result)
-        chosen = _Choice(nodes, primitives).temporaries()
-        if not chosen:
-            break
-        result = _Fuser(Builder(primitives), chosen).copy(nodes, function.result)
-        function = tidy(Function(function.name, function.parameters, result), primitives)
-    return function
+def fuse(schedule: Schedule, build: Builder) -> Node | bool:
+    chosen = _Choice(schedule.nodes, build.primitives).temporaries()
+    return bool(chosen) and _Fuser(Builder(build.primitives), chosen).copy(schedule.nodes, schedule.result)
 
 
 def _within(region: Region, root: Node) -> list[Node]:

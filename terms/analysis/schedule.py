@@ -95,6 +95,9 @@ class Schedule:
             if isinstance(item, Region):
                 yield from self.within(item)
 
+    def nodes_within(self, region: Region) -> list[Node]:
+        return [item for item in self.within(region) if isinstance(item, Node)]
+
     def item_in(self, block: Region, user: Item | None, region: Region) -> Item | None:
         """The item of a block that holds a use; None for a use at the block's end."""
         return user if region is block else region.ancestor(block.depth + 1)

@@ -16,6 +16,7 @@ from fuzz.grammar import PARAMETERS
 from fuzz.programs import Point, load, points
 
 import satgrad as sg
+from satgrad.driver.resolve.inlining import Goal
 from satgrad.terms.interpret import interpret
 from satgrad.terms.support.errors import InternalError
 
@@ -387,7 +388,7 @@ def interpreter(trial):
     for point in trial.usable(trial.f, compiled):
         found, inputs = compiled._specialised(*copy.deepcopy(point))
         pipeline, traced = found.pipeline, found.trace
-        functions = [pipeline.term, pipeline._resolver.body(traced.function, is_final=True)]
+        functions = [pipeline.term, pipeline._resolver.inliner.body(traced.function, Goal.RUN)]
         meanings = [
             interpret(f, inputs.leaves, pipeline.engine.primitives, traced.faults, pipeline.routines(f))
             for f in functions

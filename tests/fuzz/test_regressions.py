@@ -9,6 +9,7 @@ from support.oracles import assert_gradient, assert_like_python, numbers, progra
 import satgrad as sg
 from satgrad.egraph.extraction.extractor import Extraction
 from satgrad.lowering.module import lower
+from satgrad.passes.order import Passes
 from satgrad.rules.dsl.ruleset import Engine, built_in_rules
 from satgrad.runtime.kernel import Kernel
 from satgrad.terms.builder import Builder
@@ -41,7 +42,7 @@ def test_a_result_does_not_share_memory_with_a_written_argument():
     primitives, vector = Engine(built_in_rules()).primitives, Buffer(REAL, 1)
     build = Builder(primitives)
     final = build("store", build.parameter(Place(0), vector), 7.0, 0)
-    source = lower(Function("f", (vector,), build.pack([final, final])), ["x"], {0: 1}, {}, primitives, False, {})
+    source = lower(Function("f", (vector,), build.pack([final, final])), ["x"], {0: 1}, {}, Passes(primitives), {})
     x = np.zeros(2)
     result, written = Kernel(source, [])([x])
     assert written is x and not np.shares_memory(result, x)

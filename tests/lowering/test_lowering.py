@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from satgrad.lowering.module import lower
+from satgrad.passes.order import Passes
 from satgrad.passes.tidy import tidy
 from satgrad.rules.dsl.ruleset import Engine, built_in_rules
 from satgrad.runtime.kernel import Kernel
@@ -121,7 +122,7 @@ def outcome(run, *arguments):
 
 def check(seed):
     function, written = Terms(seed).function(), {0: 0} if seed % 2 else {}
-    source = lower(tidy(function, PRIMITIVES), list("xyabk"), written, {}, PRIMITIVES, False, {})
+    source = lower(tidy(function, PRIMITIVES), list("xyabk"), written, {}, Passes(PRIMITIVES), {})
     kernel = Kernel(source, FAULTS)
     for point in points(seed):
         given = copy.deepcopy(point)

@@ -1,0 +1,67 @@
+"""Turning a derivative along one direction into one along many, as a Jacobian needs. See Note [Directions].
+
+The parameters that held one tangent are replaced by marks, and `widening.py` gives each term that depends on a mark
+its lanes. A routine that the derivative calls gets a wide copy of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from satgrad.passes.ad.directions import linear_leaves, varying_terms, wide_type
+from satgrad.passes.ad.widening import Widener
+from satgrad.passes.tidy import tidy
+from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.builder import Builder
+from satgrad.terms.callees import CallDerivative, Callee, leaf_places, signature
+from satgrad.terms.operations import Primitives
+from satgrad.terms.program import TOP, Function, Node, Place
+from satgrad.terms.traverse import Copier, live_nodes
+from satgrad.terms.types import INT, Type
+
+
+class Batcher:
+    def __init__(self, primitives: Primitives, flat_body: Callable[[Callee], Function]) -> None:
+        """`flat_body` gives a callee's body, with one parameter and one result for each leaf."""
+        self.primitives, self.flat_body = primitives, flat_body
+        self._routines: dict[CallDerivative, Function] = {}
+
+    def batched(self, single: Function, parameters: tuple[Type, ...]) -> Function:
+        """The body of a `Batched` derivative, given the split body of the same derivative along one direction."""
+        build = Builder(self.primitives)
+        *kept, (count, *directions), derivatives = map(build.leaves, single.result.args)
+        places, results = leaf_places(single.parameters), [leaf for part in kept for leaf in part]
+        linear = dict(zip(places[len(places) - len(directions) :], directions, strict=True))
+        wide = self._widened([*results, *derivatives], len(results), count, linear)
+        return tidy(Function(single.name, parameters, build.pack(wide)), self.primitives)
+
+    def _routine(self, callee: CallDerivative) -> Function:
+        """The same derivative with wide tangents, which takes the number of directions last. It may call itself."""
+        if callee not in self._routines:
+            build, firsts = Builder(self.primitives), linear_leaves(callee)
+            sides = zip(signature(callee), firsts, strict=True)
+            parameters, results = ((*types[:k], *map(wide_type, types[k:])) for types, k in sides)
+            wide = self._routines[callee] = build.forward_declared(callee, (*parameters, INT), results)
+            *given, count = build.parameters(wide.parameters)
+            linear = {node.place: node for node in given[firsts[0] :]}
+            wide.result = build.pack(self._widened(self.flat_body(callee).result.args, firsts[1], count, linear))
+        return self._routines[callee]
+
+    def _widened(
+        self, results: Sequence[Node], first_wide: int, count: Node, directions: dict[Place, Node]
+    ) -> list[Node]:
+        """The results of a split function whose linear parameters take `directions`, as `Batched` describes them."""
+        build = Builder(self.primitives)
+        copier, given, marks = Copier(build), build.pack([count, *directions.values()]), []
+        count, *sources = copier.copy(live_nodes(given), given).args
+        source_of, nodes = dict(zip(directions, sources, strict=True)), live_nodes(whole := build.pack(results))
+        for node in nodes:
+            if node.op == "parameter" and node.place in directions:
+                marks.append(build.node("lane_seed", (source_of[node.place], count), node.type))
+                copier.copies[node] = marks[-1]
+        results = copier.copy([node for node in nodes if node not in copier.copies], whole).args
+        schedule = Schedule(build.pack([count, *marks, *results]))
+        widener = Widener(Builder(self.primitives), schedule, varying_terms(schedule.nodes, marks), count)
+        widener.wide_routine = self._routine
+        widener.walk(TOP)
+        return [*map(widener.shared, results[:first_wide]), *map(widener.wide, results[first_wide:])]
