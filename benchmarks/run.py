@@ -23,6 +23,7 @@ SECTIONS = (
     "ties",
     "checkpoints",
     "parallel",
+    "passes",
 )
 THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
