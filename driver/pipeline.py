@@ -163,7 +163,7 @@ class Pipeline:
     @functools.cached_property
     def _variants(self) -> Variants:
         routines = _called(root := self._optimised(self.trace.function), self._routine)
-        return Variants(self.trace, root, routines, self.primitives, self.settings, self.options.debug)
+        return Variants(self.trace, root, routines, self.engine, self.settings, self.options.debug)
 
     @functools.cached_property
     def _plain(self) -> Tallies:
@@ -201,10 +201,11 @@ class Pipeline:
             has_effects = self.trace.calls_back or (self.trace.written and not part)
             if not may_speculate or has_effects or "speculation" not in self.passes:
                 return self._source(self._program, part)
-            may_scale = "seed scaling" in self.passes and self.engine.has_built_in_modes
-            if may_scale and (scaled := with_scaled_seed(self.trace.function, self.primitives)):
+            if "seed scaling" in self.passes and (scaled := with_scaled_seed(self.trace.function, self.primitives)):
                 other = Pipeline(replace(self.trace, function=scaled), self.options, passes=self.passes)
-                return other._source(other._variants.speculative(part, may_overflow=True), part)
+                program = other._variants.speculative(part, may_overflow=True)
+                if not other.stages.has_fired(self.engine.changed_mode_rules):  # Those may not be linear in the seed.
+                    return other._source(program, part)
             return self._source(self._variants.speculative(part), part)
 
     def _source(self, program: Program, part: int) -> str:

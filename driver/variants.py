@@ -13,17 +13,18 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from satgrad.egraph.questions import speculations
 from satgrad.frontend.trace import Trace
 from satgrad.passes.ad.alarms import with_alarms_checked
 from satgrad.passes.ad.partition import partition
-from satgrad.passes.ad.speculation import hasty
+from satgrad.passes.ad.speculation import speculative
 from satgrad.passes.inline import by_leaves, expand_definitions
 from satgrad.passes.ties.delegation import is_compound, stopping_at
 from satgrad.passes.ties.notes import Counter, Tallies, counters_of
+from satgrad.rules.dsl.ruleset import Engine
 from satgrad.runtime.ties.neighbourhood import FEW_LONE_TIES
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee
-from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function
 from satgrad.terms.traverse import live_nodes
 
@@ -41,13 +42,13 @@ class Variants:
     trace: Trace
     root: Function  # Optimised, with its notes. So are the routines.
     routines: Mapping[Callee, Function]
-    primitives: Primitives
+    engine: Engine
     settings: range  # The kernel's parameters that follow the program's own.
     debug: bool
 
     def tallied(self, counters: Sequence[Counter]) -> Tallies:
         """The term with a total for each of these counters, and no other notes."""
-        return Tallies(self.root, self.routines, self.primitives, counters, self.settings)
+        return Tallies(self.root, self.routines, self.engine.primitives, counters, self.settings)
 
     @functools.cached_property
     def main(self) -> Program:
@@ -55,7 +56,7 @@ class Variants:
 
     def _counting_ties(self, counts_singular: bool) -> Program:
         """A program with one total, which is zero unless it needs a probe; or with none, if it can meet no tie."""
-        root, routines, primitives = self.root, self.routines, self.primitives
+        root, routines, primitives = self.root, self.routines, self.engine.primitives
         if not any(map(counters_of, (root, *routines.values()))):
             return self.program(self.tallied(()))
         if self.trace.printer and is_compound(self.trace.function, primitives):
@@ -66,7 +67,7 @@ class Variants:
         return self.program(tallies)
 
     def program(self, tallies: Tallies) -> Program:
-        primitives, count = self.primitives, len(tallies.counters)
+        primitives, count = self.engine.primitives, len(tallies.counters)
         routines = {callee: self._expanded(body) for callee, body in tallies.routines.items()}
         function = self._expanded(tallies.root, kept=["chain"])  # Speculation looks for the chain rule's products.
         if len(function.result.args) == 2:
@@ -79,14 +80,15 @@ class Variants:
         return Program([first, second], routines, count)
 
     def _expanded(self, function: Function, kept: Collection[str] = ()) -> Function:
-        function = with_alarms_checked(function, self.primitives) if self.debug else function
-        return expand_definitions(function, self.primitives, kept)
+        function = with_alarms_checked(function, self.engine.primitives) if self.debug else function
+        return expand_definitions(function, self.engine.primitives, kept)
 
     def speculative(self, part: int, may_overflow: bool = False) -> Program:
         """The main program with one part made speculative. That part fails with the fault after the one for ties."""
+        ask, fault = functools.partial(speculations, self.engine), len(self.trace.faults) + 1
 
         def speculating(program: Program) -> Program:
-            function = hasty(program.parts[part], self.primitives, len(self.trace.faults) + 1, may_overflow)
+            function = speculative(program.parts[part], self.engine.primitives, ask, fault, may_overflow)
             return program._replace(parts=[*program.parts[:part], function, *program.parts[part + 1 :]])
 
         # If every product of the chain rule becomes plain, an infinite slope shows in the results and needs no count.

@@ -1,4 +1,10 @@
-"""The facts that differentiation needs: homes, shapes, and the numbered uses of active nodes."""
+"""The facts that the rules of differentiation need, beyond those of `facts`.
+
+A run first states how values flow, and `activity.rules` finds the active nodes. The facts of forward mode, of reverse
+mode or of the linearity check follow from that answer. They are what egglog's rules cannot work out, since rules can
+neither negate nor count: which nodes are *not* active, and the order of each node's uses.
+No derivative is decided here.
+"""
 
 from __future__ import annotations
 
@@ -11,33 +17,28 @@ from satgrad.passes.ad.tapes import count_trips
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, Leaves, signature
-from satgrad.terms.matrices import MATRIX_OPERATIONS, SOLUTIONS
+from satgrad.terms.callees import Callee, Leaves, callee_of, signature
+from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.program import TOP, Function, Node, Region
 from satgrad.terms.traverse import earlier_versions
 from satgrad.terms.types import EFFECT, NUMBERS, REAL, Buffer, Product, is_real
-
-_ADDITIVE = {"add", "sub", "neg", "select", "load", "store", "add_at", "add_arrays", "reserve", "carry", "out"}
-_ADDITIVE |= {"transpose", "weighted", "fitted"}
-_MULTIPLICATIVE_OR_FLAT = {"mul", "chain", "div", "parameter", "zero", "full", "blank", "tape"}
-_MULTIPLICATIVE_OR_FLAT |= {"matmul", "compose", "scaled", "inner", "over_gaps", "over_sums", *SOLUTIONS}
 
 
 @dataclass
 class CallPlan:
     """How an active call is differentiated."""
 
-    active: Leaves
-    seeded: Leaves
+    active: Leaves  # The arguments that are active.
+    seeded: Leaves  # The results that are active.
     forward: Callee  # What is called in its place. Its results begin with the original's.
     pullback: Callee | None = None
     # The pullback's first arguments: leaves of the call's arguments, and after those, of `forward`'s results.
     residuals: Leaves = ()
-    accumulated: Leaves = ()
+    accumulated: Leaves = ()  # The arguments to whose adjoints the pullback adds in place.
 
 
 class DerivativeFacts(Facts):
-    """Also those of `activity.rules` and the two modes, for a function whose tuples have been split."""
+    """The facts of a function whose tuples have been split, for differentiating `results` by the `chosen` nodes."""
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class DerivativeFacts(Facts):
     ) -> None:
         self.plans = plans
         super().__init__(function, engine)
-        self.outputs = {(node.args[0], node.data): node for node in self.schedule.nodes if node.op == "field"}
+        self.outputs = {(node.args[0], node.index): node for node in self.schedule.nodes if node.op == "field"}
         self.build = Builder(engine.primitives)
         self.shapes = Shapes(self.schedule.nodes)
         self.reals = [node for node in self.schedule.nodes if is_real(node.type)]
@@ -61,17 +62,12 @@ class DerivativeFacts(Facts):
             if node.op in MATRIX_OPERATIONS:
                 self.add("on_matrices", node)
                 self.add("ties_lengths" if MATRIX_OPERATIONS[node.op].ties_lengths else "takes_any_lengths", node)
+        # Calls are among these. All the real arguments of one flow into it, and from it to all its real results.
+        for node in (node for node in self.schedule.nodes if _carries_reals(node)):
             for index, operand in enumerate(node.args):
-                if is_real(operand.type):
+                if _carries_reals(operand):
                     self.add("operand", node, index, operand)
                     if self._is_sensitive(node, index):
-                        self.add("sensitive", node, index)
-        # A call is a junction: all its real arguments flow to all its real results.
-        for node in self.schedule.nodes:
-            if node.op == "call" or (node.op == "field" and is_real(node.type)):
-                for index, operand in enumerate(node.args):
-                    if operand.op == "call" or is_real(operand.type):
-                        self.add("operand", node, index, operand)
                         self.add("sensitive", node, index)
         for node in chosen:
             self.add("varied", node)
@@ -97,6 +93,7 @@ class DerivativeFacts(Facts):
                     self.add("reread", node)
 
     def _is_reread(self, array: Node, home: Region, rank: int) -> bool:
+        """Whether each iteration makes the array anew, and loads from it in more loops than it has axes."""
         *_, first = earlier_versions(array)
         loads = (region for user, region in self.schedule.uses[array] if isinstance(user, Node) and user.op == "load")
         is_new = first.op in ("full", "blank") and first.scope is home
@@ -123,14 +120,14 @@ class DerivativeFacts(Facts):
                 self.add("pointwise", number)
 
     def _is_sensitive(self, node: Node, index: int) -> bool:
+        """Whether the node may change smoothly with this operand."""
         if node.op in ("weighted", "fitted"):
-            return index == 0  # The weights are constants, and the mould is only a shape.
+            return index == 0  # The weights are constants, and `fitted` takes only a shape from its second operand.
         return not (_is_pointwise(node) and node.op != "foreign" and self.engine.is_flat(node.op, index))
 
     def _active_operands(self, node: Node, active: Collection[Node]) -> list[int]:
-        if node not in active or node.op == "field":
-            return []
-        return [k for k, operand in enumerate(node.args) if operand in active and self._is_sensitive(node, k)]
+        operands = node.args if node in active and node.op != "field" else ()
+        return [k for k, operand in enumerate(operands) if operand in active and self._is_sensitive(node, k)]
 
     def state_operands(self, active: Collection[Node]) -> None:
         """What forward mode needs, once activity is known."""
@@ -138,7 +135,7 @@ class DerivativeFacts(Facts):
             for rank, index in enumerate(plan.active):
                 self.add("given_tangent", call, len(call.args) + rank, call.args[index])
             for rank, index in enumerate(plan.seeded):
-                self.add("tangent_output", self.outputs[call, index], call, len(signature(call.data)[1]) + rank)
+                self.add("tangent_output", self.outputs[call, index], call, len(signature(callee_of(call))[1]) + rank)
         for node in self.reals:
             if node not in active:
                 self.add("unwritten" if _is_unwritten_tape(node) else "inactive", node)
@@ -152,7 +149,10 @@ class DerivativeFacts(Facts):
                         self.add("ignores", node, index)
 
     def number_uses(self, active: Collection[Node], chosen: Iterable[Node], results: Sequence[Node]) -> None:
-        """What reverse mode needs: every active use, numbered last first."""
+        """What reverse mode needs: every active use of each node, numbered from the last to the first.
+
+        The uses within an inner region belong to a stand-in for the node, and count as one use from outside.
+        """
         uses: dict[int, list[tuple[str, tuple[Node | Region | int, ...]]]] = {
             self.numbers[node]: [] for node in (*active, *chosen) if node.op != "call"
         }
@@ -200,12 +200,12 @@ class DerivativeFacts(Facts):
                 self.add(role, number, rank, *details)
         for region in self.schedule.regions:
             if region.proceed:
-                self._count_trips(region)
+                self._count_iterations(region)
             else:
                 self.add("runs_to_end", region)
 
     def _state_pullback(self, call: Node) -> list[tuple[Node, str, tuple[int, ...]]]:
-        """Gives the use that the call makes of each active argument."""
+        """State the arguments of a call's pullback. Gives the use that the call makes of each active argument."""
         plan = self.plans[call]
         assert plan.pullback
         results, first_total = signature(plan.forward)[1], len(plan.residuals) + len(plan.seeded)
@@ -230,8 +230,11 @@ class DerivativeFacts(Facts):
             for rank, index in enumerate(plan.active)
         ]
 
-    def state_linearity(self, varied: Collection[Node], trusts_calls: bool) -> None:
-        """What `linearity.rules` needs, once it is known what is varied."""
+    def state_linearity(self, varied: Collection[Node], classified: Collection[Node], trusts_calls: bool) -> None:
+        """What `linearity.rules` needs, once its rules have found which nodes are varied and which they classify.
+
+        With `trusts_calls`, the results of calls are taken to be linear.
+        """
         for node in self.schedule.nodes:
             if node.op == "field" and trusts_calls:
                 continue
@@ -244,21 +247,21 @@ class DerivativeFacts(Facts):
                         self.add("discretises", node, operand)
                 if node not in varied:
                     self.add("steady", node)
-                if node.op in _ADDITIVE:
-                    self.add("additive", node)
-                elif linear := self.engine.linear_operands(
-                    node.op, [k for k, x in enumerate(node.args) if x in varied]
-                ):
-                    for index in linear:
-                        self.add("linear_in", node, node.args[index])
-                elif node.op not in _MULTIPLICATIVE_OR_FLAT and not (node.is_constant and math.isfinite(node.data)):
+                linear = self.engine.linear_operands(node.op, [k for k, x in enumerate(node.args) if x in varied])
+                for index in linear:
+                    self.add("linear_in", node, node.args[index])
+                if not (linear or node in classified or (node.is_constant and math.isfinite(node.value))):
                     self.add("curved", node)
 
-    def _count_trips(self, loop: Region) -> None:
-        slot = count_trips(loop, self.build).data
+    def _count_iterations(self, loop: Region) -> None:
+        slot = count_trips(loop, self.build).slot
         self._include(slot.initial, slot.next)
         self._include(slot.carry, slot.out)
-        self.add("trips", loop, slot.out)
+        self.add("iterations", loop, slot.out)
+
+
+def _carries_reals(node: Node) -> bool:
+    return node.op == "call" or is_real(node.type)
 
 
 def _is_unwritten_tape(node: Node) -> bool:

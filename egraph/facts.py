@@ -1,13 +1,19 @@
-"""Describing a program to the rules, as facts about numbered nodes."""
+"""Describing a program to the rules, as facts about numbered nodes.
+
+The rules are given no terms, only rows of relations, which `rules/structure/terms.rules` declares and turns into terms.
+So the rules can still tell two nodes apart after proving their values equal, which differentiation needs.
+
+    y = sin(x) * 2.0        parameter(1)   Def1(2, "sin", 1)   constant(3, 2.0)   Def2(4, "mul", 2, 3)
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-from satgrad.rules.dsl.compiler import is_plain
+from satgrad.rules.dsl.compiler import is_plain, quote, symbol
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.analysis.schedule import Schedule
-from satgrad.terms.callees import Callee, leaf_types
+from satgrad.terms.callees import Callee, callee_of, leaf_types
 from satgrad.terms.operations import CORE
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
 from satgrad.terms.types import REAL, Product, Type
@@ -17,12 +23,12 @@ _KINDS = {Kind.ASCENDING: "ascends", Kind.DESCENDING: "descends", Kind.PROVIDED:
 
 
 class Facts:
-    """The facts of `terms.rules` and `split.rules`."""
+    """The facts that `terms.rules`, `split.rules` and `calls.rules` need of any function."""
 
     def __init__(self, function: Function, engine: Engine) -> None:
         self.function, self.engine = function, engine
         self.schedule = Schedule(function.result)
-        self.nodes: list[Node | None] = [None]  # By number; subscripts have numbers too.
+        self.nodes: list[Node | None] = [None]  # By number. A subscript has a number too, and None here.
         self.numbers: dict[Node, int] = {}
         self.regions = [TOP, *self.schedule.regions]
         self.region_numbers = {region: number for number, region in enumerate(self.regions)}
@@ -47,15 +53,15 @@ class Facts:
         rows, self._rows = self._rows, defaultdict(list)
         return rows
 
-    def add(self, relation: str, *row: Node | Region | int | float | str) -> None:
-        self._rows[relation].append(
-            tuple(
-                self.numbers[x] if isinstance(x, Node) else self.region_numbers[x] if isinstance(x, Region) else x
-                for x in row
-            )
-        )
+    def add(self, relation: str, *row: Node | Region | float | str) -> None:
+        """State a fact. Nodes and regions go by their numbers."""
+        self._rows[relation].append(tuple(map(self._cell, row)))
+
+    def _cell(self, x: Node | Region | float | str) -> float | str:
+        return self.numbers[x] if isinstance(x, Node) else self.region_numbers[x] if isinstance(x, Region) else x
 
     def number(self, node: Node | None) -> int:
+        """A new number. If the node has one already, the new one is a stand-in for it."""
         self.nodes.append(node)
         if node:
             self.numbers.setdefault(node, len(self.nodes) - 1)
@@ -63,8 +69,8 @@ class Facts:
 
     def describe(self, node: Node) -> None:
         match node.op:
-            case "const" if node.type is REAL and is_plain(node.data):
-                self.add("constant", node, node.data)
+            case "const" if node.type is REAL and is_plain(node.value):
+                self.add("constant", node, node.value)
             case "const":
                 self.add("Def0", node, repr(node.data))
             case "parameter":
@@ -81,10 +87,10 @@ class Facts:
                 for index, item in enumerate(node.args):
                     self.add("element", node, index, item)
             case "call":
-                self.describe_call(node, node.data, node.type)
+                self.describe_call(node, callee_of(node), node.type)
                 self.add("takes", node, len(node.args))
             case "field":
-                self.add("field", node, node.args[0], node.data)
+                self.add("field", node, node.args[0], node.index)
             case op if op in CORE and CORE[op].variadic:
                 arity = CORE[op].arity
                 self.add(f"Def{arity + 1}", node, op, *node.args[:arity], self.subscript(node.args[arity:]))
@@ -100,6 +106,7 @@ class Facts:
         return self.callees.setdefault(callee, len(self.callees))
 
     def subscript(self, items: tuple[Node, ...]) -> int:
+        """The number of a subscript or a shape, which rules see as the list `at(i, at(j, end))`."""
         if items not in self._subscripts:
             number = self._subscripts[items] = self.number(None)
             if items:
@@ -121,3 +128,13 @@ class Facts:
             else:
                 self.add("leaf", number)
         return self._types[type]
+
+
+def fact_text(relation: str, row: Row) -> str:
+    """A fact in egglog's syntax."""
+    cells = (quote(x) if isinstance(x, str) else number_text(x) for x in row)
+    return f"({' '.join([symbol(relation), *cells])})"
+
+
+def number_text(number: float) -> str:
+    return repr(number).replace("e+", "e")

@@ -1,6 +1,8 @@
-"""Evaluating the primitives whose values are known, once every derivative has been taken.
+"""Constant folding, for what the rules cannot fold, once every derivative has been taken.
 
-Those are functions of constants, since egglog's floats have no `exp` or `sin`, and wrappers such as `stop_gradient`.
+egglog's floats have no `exp` or `sin`, so functions of constants are evaluated here. Primitives that only pass their
+operand on, such as `stop_gradient`, are removed too. A function is not folded if the kernel also computes it at run
+time: the two might round differently, and then `sin(x) - sin(1.0)` would not be zero at x = 1.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.hosts import OPERATORS, evaluate
-from satgrad.terms.operations import Applied, Formula, Primitive, Primitives
+from satgrad.terms.operations import Applied, Formula, Primitive, Primitives, evaluate_formula
 from satgrad.terms.program import Function, Node
 from satgrad.terms.traverse import Copier, live_nodes
 
@@ -19,17 +21,14 @@ from satgrad.terms.traverse import Copier, live_nodes
 _EXACT_HOSTS = {f"numpy.{name}" for name in ("fabs", "copysign", "floor", "ceil", "trunc", "rint", "fmod", "sqrt")}
 _EXACT_HOSTS |= {"numpy.nextafter", "numpy.spacing", "special.ldexp", "special.binary_exponent", "special.single"}
 _EXACT_HOSTS |= {f"operator.{name}" for name in OPERATORS}
-Known = bool | float | None  # None for a value that only the run gives.
+Known = bool | float | None  # It is None for a value that is not known until run time.
 
 
 def folded(function: Function, primitives: Primitives, exact: bool, is_routine: bool = False) -> Function:
-    """With `exact`, only what can be given the very bits that Python gives it.
-
-    A function that the kernel also computes is left to the kernel, which may round it in another way.
-    """
+    """The function with its constants folded. With `exact`, only those that get the very bits that Python gives."""
     nodes = live_nodes(function.result)
     calls = [node for node in nodes if node.op in primitives]
-    if not any(_is_wrapper(primitives[node.op]) or _are_constant(node.args) for node in calls):
+    if not any(_is_wrapper(primitives[node.op]) or None not in _known(node.args) for node in calls):
         return function
     eager = _Folder(primitives, exact, set())
     trial = eager.function(function)
@@ -41,12 +40,12 @@ def folded(function: Function, primitives: Primitives, exact: bool, is_routine: 
     return _Folder(primitives, exact, computed).function(function)
 
 
-# A primitive that has a host function. A power by a constant exponent is a function of its own, which rules may expand.
+# A host function, and for a power its exponent. Each constant exponent counts as a function, since rules may expand it.
 Use = tuple[str, Known]
 
 
 def _known(args: tuple[Node, ...]) -> list[Known]:
-    return [arg.data if arg.is_constant else None for arg in args]
+    return [arg.value if arg.is_constant else None for arg in args]
 
 
 def _uses(op: str, args: Sequence[Known], primitives: Primitives) -> Iterator[Use]:
@@ -75,11 +74,9 @@ def _is_wrapper(primitive: Primitive) -> bool:
     return primitive.parameters == (primitive.definition,)
 
 
-def _are_constant(args: tuple[Node, ...]) -> bool:
-    return all(arg.is_constant for arg in args)
-
-
 class _Folder(Copier):
+    """Folds all but the host functions in `computed`, and notes which ones it has evaluated."""
+
     def __init__(self, primitives: Primitives, exact: bool, computed: Collection[Use]) -> None:
         super().__init__(Builder(primitives))
         self.primitives, self.exact, self.computed = primitives, exact, computed
@@ -89,15 +86,16 @@ class _Folder(Copier):
         primitive = self.primitives.get(node.op)
         if primitive and _is_wrapper(primitive):
             return args[0]
-        if primitive and _are_constant(args):
+        if primitive and None not in _known(args):
             with contextlib.suppress(_InexactError):
-                return self.build.constant(self._value(node.op, [arg.data for arg in args]))
+                return self.build.constant(self._value(node.op, [arg.value for arg in args]))
         return super().visit(node, args)
 
     def _value(self, op: str, numbers: list[float]) -> bool | float:
         primitive = self.primitives.get(op)
         if primitive and primitive.definition is not None:
-            return self._formula(primitive.definition, dict(zip(primitive.parameters, numbers, strict=True)))
+            values = dict(zip(primitive.parameters, numbers, strict=True))
+            return evaluate_formula(primitive.definition, values, self._value, lambda number: number)
         for use in _uses(op, numbers, self.primitives):
             if _is_among(use, self.computed):
                 raise _InexactError
@@ -111,11 +109,6 @@ class _Folder(Copier):
                 raise _InexactError
         value = evaluate(op, numbers, self.primitives)
         return value if isinstance(value, bool) else float(value)
-
-    def _formula(self, formula: Formula, values: dict[str, float]) -> bool | float:
-        if isinstance(formula, Applied):
-            return self._value(formula.op, [self._formula(arg, values) for arg in formula.args])
-        return values[formula] if isinstance(formula, str) else formula
 
 
 class _InexactError(Exception):

@@ -1,19 +1,31 @@
-"""Putting a question to the rules: a tree with a marker at its root, whose answer is an equal tree without one."""
+"""Putting small questions to the rules, outside any program.
+
+Tangent types, thunks and the choice of a custom derivative are all decided by `answer`. Its question is a tree with a
+marker at its root, and the answer is an equal tree with no marker in it:
+
+    tangent_type(fields([real_number, discrete]))    =>    fields([real_number, nothing])
+
+`speculations` asks which quicker forms some formulas have, for Note [Speculation].
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 from satgrad.egraph.engine.journal import Step
+from satgrad.egraph.engine.worker import Tables
 from satgrad.egraph.saturate import Report, scratch
-from satgrad.rules.dsl.compiler import symbol
+from satgrad.rules.dsl.compiler import ground_term, symbol
 from satgrad.rules.dsl.ruleset import Engine
+from satgrad.terms.operations import Applied, Formula
 from satgrad.terms.support.errors import RuleError
 from satgrad.terms.trees import Tree
 
+_CLASSES = ("Tree", "Term")  # The sorts whose values are classes of the e-graph, and not plain numbers or names.
 
-def _egglog(tree: Any) -> str:
+
+def _egglog(tree: Tree) -> str:
     if isinstance(tree, list):
         return "".join(f"(Then {_egglog(item)} " for item in tree) + "(Done)" + ")" * len(tree)
     if isinstance(tree, tuple):
@@ -30,31 +42,10 @@ def answer(engine: Engine, question: Tree, report: Report, journal: list[Step] |
             graph.saturate(phase)
         tables = graph.tables(list(declared))
 
-    # The first member of a class to have all its operands is the shallowest.
-    members = [(name, row) for name, rows in tables.items() if declared[name].kind == "constructor" for row in rows]
-    operands = {
-        index: {x for x, sort in zip(row, declared[name].operands, strict=False) if sort == "Tree"}
-        for index, (name, row) in enumerate(members)
-    }
-    users: dict[int, list[int]] = defaultdict(list)
-    for index, classes in operands.items():
-        for number in classes:
-            users[number].append(index)
-    trees: dict[int, Any] = {}
-    ready = [index for index, classes in operands.items() if not classes]
-    for index in ready:
-        name, (*args, number) = members[index]
-        if number not in trees:
-            args = [trees[x] if sort == "Tree" else x for x, sort in zip(args, declared[name].operands, strict=True)]
-            trees[number] = [args[0], *args[1]] if name == "then" else [] if name == "done" else (name, *args)
-            for user in users[number]:
-                operands[user].discard(number)
-                ready += [user] * (not operands[user])
-
+    trees = _trees(tables, {name: d.operands for name, d in declared.items() if d.kind == "constructor"})
     ((root, _),) = tables["asked"]
     if root in trees:
-        found: Tree = trees[root]
-        return found
+        return trees[root]
     stuck = (
         name
         for name, rows in tables.items()
@@ -62,6 +53,45 @@ def answer(engine: Engine, question: Tree, report: Report, journal: list[Step] |
         if declared[name].kind == "marker" and number not in trees and name != "asked"
         if all(x in trees for x, sort in zip(args, declared[name].operands, strict=True) if sort == "Tree")
     )
-    raise RuleError(
-        f"no rule resolves `{next(stuck, question[0])}` here", "restore the rule that was dropped or replaced"
-    )
+    cause = f"no rule resolves `{next(stuck, question[0])}` here"
+    raise RuleError(cause, "restore the rule that was dropped or replaced")
+
+
+def speculations(engine: Engine, formulas: Iterable[Formula]) -> dict[Formula, Formula]:
+    """The quicker form of each formula for which `speculation.rules` has one."""
+    sorts = {f"Op{arity}": ("Op", *["Term"] * arity) for arity in range(engine.compiler.widest + 1)}
+    sorts["Number"] = ("Number",)
+    with scratch(engine.rules, Report("speculation", "the chain rule's products"), "speculation") as graph:
+        graph.command(" ".join(map(ground_term, formulas)))
+        graph.saturate("speculation")
+        tables = graph.tables(["speculates", *sorts])
+    trees = _trees(tables, sorts)
+    pairs = ((safe, quick) for safe, quick, _ in tables["speculates"] if quick in trees)
+    return {_formula(trees[safe]): _formula(trees[quick]) for safe, quick in pairs}
+
+
+def _formula(tree: Tree) -> Formula:
+    """An operation with no operands is a variable, and keeps its name."""
+    _, head, *operands = tree
+    return Applied(head, tuple(map(_formula, operands))) if operands else head
+
+
+def _trees(tables: Tables, sorts: Mapping[str, Sequence[str]]) -> dict[int, Tree]:
+    """The shallowest tree of each class that has one. `sorts` gives the constructors to use, with their columns."""
+    members = [(name, row) for name in sorts for row in tables[name]]
+    missing = [{x for x, sort in zip(row, sorts[name], strict=False) if sort in _CLASSES} for name, row in members]
+    users: dict[int, list[int]] = defaultdict(list)
+    for index, classes in enumerate(missing):
+        for number in classes:
+            users[number].append(index)
+    trees: dict[int, Tree] = {}
+    ready = [index for index, classes in enumerate(missing) if not classes]
+    for index in ready:  # The list grows, as the members that waited for a class are given it.
+        name, (*args, number) = members[index]
+        if number not in trees:
+            args = [trees[x] if sort in _CLASSES else x for x, sort in zip(args, sorts[name], strict=True)]
+            trees[number] = [args[0], *args[1]] if name == "then" else [] if name == "done" else (name, *args)
+            for user in users[number]:
+                missing[user].discard(number)
+            ready += (user for user in users[number] if not missing[user])
+    return trees

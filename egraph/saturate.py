@@ -1,4 +1,10 @@
-"""Running rules under limits."""
+"""Equality saturation: applying rules to an e-graph, round after round, within limits.
+
+Structural rules must run to their end (`EGraph.saturate`), because a derivative is incomplete until they have.
+Identities may stop at any round and still be right (`EGraph.explore`), so they are stopped when the e-graph grows too
+large or too slow. Loading rules into egglog takes far longer than most runs do, so each set of rules keeps its e-graph,
+and `scratch` lends it out empty. A `Report` records what each run did, for `.stats` and `.explain()`.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +21,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from satgrad.egraph.engine import clashes
-from satgrad.egraph.engine.journal import Run, Step, replay
+from satgrad.egraph.engine.journal import Rounds, Step, replay
 from satgrad.egraph.engine.worker import Outcome, Tables, Worker
 from satgrad.egraph.facts import Row
 from satgrad.rules.dsl.ruleset import Engine, Rules
@@ -30,10 +36,12 @@ SIMPLIFY_SECONDS = 20.0
 _ROWS_PER_ROW, _ROUNDS_PER_ROW = 100, 10
 _ROUNDS_PER_CALL = 50
 _ROUNDS_SHOWN_SINGLY = 200
-_TRIPS_IN_ONE_EGRAPH = 16  # Fewer would not repay the loading of another.
+_RUNS_IN_ONE_EGRAPH = 16  # Fewer runs would not repay the loading of a second e-graph: see `_purpose`.
 
 
 class Size(NamedTuple):
+    """The size of the e-graph after some rounds."""
+
     phase: str
     iteration: int
     rows: int
@@ -51,7 +59,7 @@ class Saved(NamedTuple):
 
 @dataclass
 class Report:
-    """What one trip through the e-graph did."""
+    """What one run of the e-graph did."""
 
     stage: str
     function: str
@@ -70,16 +78,18 @@ class Report:
 
 
 class EGraph:
+    """The e-graph of one set of rules. Between `begin` and `end` it holds the facts and terms of one run."""
+
     def __init__(self, rules: Rules) -> None:
         self.lock = threading.Lock()
         self.report = Report("", "")
         self.journal: list[Step] = []
-        self.is_watched = False  # Whether to measure each round apart.
+        self.is_watched = False  # Whether to measure each round by itself, for a chart of the growth.
         self._engine = Engine(rules)
         self._worker: Worker | None = None
         self._loaded: dict[str, set[str]] = {}  # The rule sets in each of the worker's e-graphs.
         self._rulesets: Collection[str] = ()
-        self._trips = itertools.count()
+        self._runs = itertools.count()
 
     @property
     def worker(self) -> Worker:
@@ -87,15 +97,15 @@ class EGraph:
         return self._worker
 
     def begin(self, rulesets: Collection[str]) -> None:
-        """Rules are slow to load, so each set waits until it is first needed."""
+        """Start a run. Rules are slow to load, so each rule set is loaded only when a run first needs it."""
         worker, self._worker = self._worker, None  # So that one that is left half ready is not used again.
         if worker is None:
             worker, self._loaded = Worker(), {}
-        worker.turn_to(purpose := _purpose(rulesets, next(self._trips)))
+        worker.turn_to(purpose := _purpose(rulesets, next(self._runs)))
         if purpose not in self._loaded:
             worker.command(*self._engine.schema(), clashes.WATCH)
         loaded = self._loaded.setdefault(purpose, set())
-        worker.command(*self._engine.egglog(set(rulesets) - loaded), "(push)")
+        worker.command(*self._engine.egglog(self._engine.names_in(set(rulesets) - loaded)), "(push)")
         loaded.update(rulesets)
         self._worker, self._rulesets = worker, rulesets
 
@@ -119,21 +129,21 @@ class EGraph:
 
     def saturate(self, *rulesets: str) -> None:
         """Run rules to their end."""
-        report, run, rounds = self.report, Run(rulesets), 1
+        report, done, rounds = self.report, Rounds(rulesets), 1
         most_rows = limits.EGRAPH_ROWS.value + _ROWS_PER_ROW * report.rows
         most_rounds = limits.EGRAPH_ROUNDS.value + _ROUNDS_PER_ROW * report.rows
-        self.journal.append(run)
-        while not run.is_saturated:
-            before, outcome = report.rows, self.worker.run(run.schedule(rounds))
-            self._record(run, outcome, rulesets[0])
-            if report.rows > most_rows or run.rounds > most_rounds:
+        self.journal.append(done)
+        while not done.is_saturated:
+            before, outcome = report.rows, self.worker.run(done.schedule(rounds))
+            self._record(done, outcome, rulesets[0])
+            if report.rows > most_rows or done.count > most_rounds:
                 name = self._to_blame(outcome.matches)[0]
-                cause = f"the rule `{name}` was still firing after {run.rounds:,} rounds and {report.rows:,} rows"
+                cause = f"the rule `{name}` was still firing after {done.count:,} rounds and {report.rows:,} rows"
                 remedy = f"the `{rulesets[0]}` rules must come to an end: give it a guard that makes it stop"
                 limit = limits.EGRAPH_ROWS if report.rows > most_rows else limits.EGRAPH_ROUNDS
                 raise limit.error(cause, remedy, self._engine.entry(name).position)
             # Rounds are run several at a time only while the e-graph grows slowly.
-            is_shown = self.is_watched and run.rounds < _ROUNDS_SHOWN_SINGLY
+            is_shown = self.is_watched and done.count < _ROUNDS_SHOWN_SINGLY
             rounds = 1 if is_shown or report.rows > 1.5 * before else min(2 * rounds, _ROUNDS_PER_CALL)
         if self._has_clash():
             error = clashes.contradiction(self._engine, self.journal, list(report.matches))
@@ -141,23 +151,23 @@ class EGraph:
 
     def explore(self, *rulesets: str) -> None:
         """Run rules to their end or to a limit, whichever is first, and note which it was."""
-        run, recent = Run(rulesets), [Counter[str]()]
-        self.journal.append(run)
-        if reason := self._explore(run, recent):
+        done, recent = Rounds(rulesets), [Counter[str]()]
+        self.journal.append(done)
+        if reason := self._explore(done, recent):
             self.report.stop_reason, self.report.still_firing = reason, self._to_blame(sum(recent[-2:], Counter()))
 
-    def _explore(self, run: Run, recent: list[Counter[str]]) -> str | None:
-        """The limit that was reached. A round that goes far past one is undone."""
+    def _explore(self, done: Rounds, recent: list[Counter[str]]) -> str | None:
+        """Gives the limit that was reached, if any. A round that goes far past one is undone."""
         report = self.report
         most_rows, deadline = 3 * report.rows + SIMPLIFY_GROWTH, time.perf_counter() + SIMPLIFY_SECONDS
         growth = math.inf  # The factor by which the last round multiplied the rows.
-        while run.rounds < SIMPLIFY_ROUNDS:
+        while done.count < SIMPLIFY_ROUNDS:
             try:
-                outcome = self.worker.run(run.schedule(1), deadline)
+                outcome = self.worker.run(done.schedule(1), deadline)
             except TimeoutError:
                 self._start_again()
-                entries = {name: self._engine.entry(name) for name in self._engine.rules.names}
-                recent.append(Counter(n for n, e in entries.items() if e.is_users and e.ruleset in run.rulesets))
+                names = self._engine.names_in(done.rulesets)
+                recent.append(Counter(name for name in names if self._engine.entry(name).is_users))
                 return "time limit"
             recent.append(outcome.matches)
             before, rows = report.rows, sum(outcome.sizes.values())
@@ -165,15 +175,15 @@ class EGraph:
                 self._start_again()
                 return "node limit"
             if outcome.has_changed and self._has_clash():
-                journal = [*self.journal, Run(run.rulesets, 1)]
+                journal = [*self.journal, Rounds(done.rulesets, 1)]
                 if error := clashes.contradiction(self._engine, journal, list(report.matches + outcome.matches)):
                     raise error
                 self._start_again()
                 return "rounding limit"
-            self._record(run, outcome, "simplify")
-            if run.is_saturated:
+            self._record(done, outcome, "simplify")
+            if done.is_saturated:
                 return None
-            # A round cannot be stopped, so foresee the next one.
+            # A round cannot be interrupted, so none is begun if the growth so far predicts that it will be too large.
             is_quickening, growth = rows / before > growth, rows / before
             if rows * growth**2 > 10 * most_rows or (is_quickening and rows * growth > most_rows):
                 return "node limit"
@@ -181,9 +191,9 @@ class EGraph:
                 return "time limit"
         return "iteration limit"
 
-    def _record(self, run: Run, outcome: Outcome, phase: str) -> None:
-        report, rounds = self.report, max(outcome.steps // len(run.rulesets), 1)
-        run.rounds, run.is_saturated = run.rounds + rounds, not outcome.has_changed
+    def _record(self, done: Rounds, outcome: Outcome, phase: str) -> None:
+        report, rounds = self.report, max(outcome.steps // len(done.rulesets), 1)
+        done.count, done.is_saturated = done.count + rounds, not outcome.has_changed
         report.iterations, report.rows = report.iterations + rounds, sum(outcome.sizes.values())
         report.matches += outcome.matches
         report.growth.append(Size(phase, report.iterations, report.rows))
@@ -198,14 +208,18 @@ class EGraph:
         replay(self.journal, self.worker)
 
     def _to_blame(self, matches: Counter[str]) -> list[str]:
-        """The built-in rules come to an end by themselves, so a user's are named if any fired."""
+        """The busiest rules. The built-in ones come to an end by themselves, so a user's are named if any fired."""
         busiest = [name for name, _ in matches.most_common()]
         return ([name for name in busiest if self._engine.entry(name).is_users] or busiest)[:5]
 
 
-def _purpose(rulesets: Collection[str], trips: int) -> str:
-    """`(push)` copies every rule that is loaded, so a busy process keeps the two large families of them apart."""
-    if "derivatives" in rulesets or trips < _TRIPS_IN_ONE_EGRAPH:
+def _purpose(rulesets: Collection[str], runs: int) -> str:
+    """Which of a worker's e-graphs a run should use.
+
+    Each run begins with `(push)`, which copies every rule that is loaded. So a busy process keeps the two large
+    families of rules in separate e-graphs.
+    """
+    if "derivatives" in rulesets or runs < _RUNS_IN_ONE_EGRAPH:
         return "derivatives"
     return "optimisers" if "ranges" in rulesets else "the rest"
 

@@ -1,10 +1,16 @@
-"""The trips that a function makes through the e-graph, and the schedule of each."""
+"""The runs that a function makes through the e-graph, and the schedule of rules in each.
+
+A run states the function as facts, applies the structural rules to their end and the identities up to a limit, and
+extracts the cheapest program. `Stages.rewrite` only splits tuples and simplifies. `Stages.differentiate` builds one
+derivative, so a second derivative is a second run on the result of the first. The other runs extract nothing, and only
+answer a question about the function. The driver decides which runs to make, and in what order.
+"""
 
 from __future__ import annotations
 
-import functools
+import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from satgrad.egraph.activity import CallPlan, DerivativeFacts
@@ -27,58 +33,72 @@ from satgrad.terms.verify import verify
 
 
 class Stages:
+    """The runs of one compilation. A function's last result is its *seeds*: the values to be differentiated."""
+
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.reports: list[Report] = []
-        self.trips: list[Trip] | None = None  # Given a list, each trip is kept in it with its e-graph.
+        self.runs: list[Run] | None = None  # If this is set to a list, each run is kept in it for inspection.
 
     def rewrite(self, function: Function, stage: str, simplifiers: Sequence[str]) -> Function:
         """Split a function's tuples, and simplify it."""
-        trip = self._start(stage, function.name)
+        run = self._start(stage, function.name)
         facts = Facts(function, self.engine)
-        trip.is_thorough = "invariance" in simplifiers  # The tier that regroups has many more terms to choose from.
-        if trip.is_thorough:
+        run.is_thorough = "invariance" in simplifiers  # The tier that regroups has many more terms to choose from.
+        if run.is_thorough:
             for place, node in enumerate(facts.schedule.nodes):
                 facts.add("stands", node, float(node.scope.loop_depth), float(place))
-        with trip.graph("load", *simplifiers) as graph:
-            graph.load(facts.take())
-            graph.saturate("load")
-            if simplifiers:
-                graph.explore(*simplifiers)
-            snapshot = Snapshot(graph, facts)
+        with run.graph("load", *simplifiers) as graph:
+            snapshot = _saturated(graph, facts, ["load"], simplifiers)
         result = function.result.type
         wanted = [("next", TOP_SCOPE, SlotName("own", 0, path)) for path, _ in leaves(result)]
-        return trip.finish(snapshot, wanted, function.parameters, result, lambda name: _own_place(facts, name))
+        return run.finish(snapshot, wanted, function.parameters, result, lambda name: _own_place(facts, name))
 
     def ask(self, question: Tree, subject: str) -> Tree:
-        trip = self._start("lookup", subject)
-        return answer(self.engine, question, trip.report, trip.journal if trip.is_kept else None)
+        """The rules' answer to a question about the function named `subject`."""
+        run = self._start("lookup", subject)
+        return answer(self.engine, question, run.report, run.journal if run.is_kept else None)
 
     def activity(self, function: Function, chosen: Sequence[Place]) -> dict[Node, None]:
-        """The nodes on a path from the chosen parameters to the seeds, which are the function's last result."""
+        """The nodes on a path from the chosen parameters to the seeds."""
         facts, _ = self._derivative_facts(function, chosen, {})
         with self._start("activity", function.name).graph("activity") as graph:
-            return _solve_activity(graph, facts)
+            return _solve(graph, facts, ["activity"], "active")[0]
 
     def nonlinear_part(self, function: Function, chosen: Sequence[Place], trusts_calls: bool) -> Node | None:
         """A node that keeps the seeds from being linear in the chosen parameters, if there is one."""
         build, seeds = Builder(self.engine.primitives), function.result.args[-1]
         facts, _ = self._derivative_facts(Function(function.name, function.parameters, build.pack([seeds])), chosen, {})
         with self._start("linearity", function.name).graph("activity", "linearity") as graph:
-            _solve_activity(graph, facts)
-            facts.state_linearity(_nodes_in(graph, facts, "varied"), trusts_calls)
-            graph.load(facts.take())
-            graph.saturate("linearity")
-            offset = _nodes_in(graph, facts, "offset_at_zero")
-            return next(
-                iter([*_nodes_in(graph, facts, "bent"), *(seed for seed in seeds.args if seed in offset)]), None
-            )
+            varied, classified = _solve(graph, facts, ["activity", "linearity"], "varied", "classified")
+            facts.state_linearity(varied, classified, trusts_calls)
+            nonlinear, offset = _solve(graph, facts, ["linearity"], "nonlinear", "offset_at_zero")
+        return next(iter([*nonlinear, *(seed for seed in seeds.args if seed in offset)]), None)
+
+    def has_fired(self, names: Collection[str]) -> bool:
+        """Whether any of the named rules has matched in any run so far."""
+        return any(name in report.matches for report in self.reports for name in names)
+
+    def meets_changed_rules(self, function: Function, places: Sequence[Place]) -> bool:
+        """Whether a rule that the user has dropped, replaced or added would take part in this derivative.
+
+        If none would in either mode, choosing the other mode can neither bypass the user's change nor bring it in.
+        """
+        changed = self.engine.changed_mode_rules
+        # The built-in rules go first. They show which dropped ones are needed, and the user's would refuse those.
+        versions = (self.engine.reverted(changed), self.engine.rules) if changed else ()
+        for rules, reverse in itertools.product(versions, (True, False)):
+            trial = Stages(Engine(rules))
+            trial.differentiate(function, reverse, places, {}, ())
+            if trial.has_fired(changed):
+                return True
+        return False
 
     def _derivative_facts(
         self, function: Function, places: Sequence[Place], plans: Mapping[Node, CallPlan]
     ) -> tuple[DerivativeFacts, list[Node]]:
         build = Builder(self.engine.primitives)
-        used = {node.data: node for node in live_nodes(function.result) if node.op == "parameter"}
+        used = {node.place: node for node in live_nodes(function.result) if node.op == "parameter"}
         chosen = [used.get(place) or build.parameter(place, function.type_at(place)) for place in places]
         # A parameter that is never read still has a gradient, so it is kept in sight.
         whole = Function(function.name, function.parameters, build.pack([function.result, *chosen]))
@@ -98,24 +118,20 @@ class Stages:
 
         The gradients at the positions `accumulated` are added to totals that follow the cotangents.
         """
-        trip = self._start("reverse" if reverse else "forward", function.name)
-        (*kept, seeds), phases = function.result.args, (trip.report.stage, "load", "derivatives")
+        run = self._start("reverse" if reverse else "forward", function.name)
+        (*kept, seeds), phases = function.result.args, (run.report.stage, "load", "derivatives")
         facts, chosen = self._derivative_facts(function, places, plans)
         given = [*seeds.args, *(chosen[index] for index in accumulated)] if reverse else chosen
         sought = chosen if reverse else seeds.args
-        with trip.graph("activity", *phases, *simplifiers) as graph:
-            active = _solve_activity(graph, facts)
+        with run.graph("activity", *phases, *simplifiers) as graph:
+            (active,) = _solve(graph, facts, ["activity"], "active")
             if reverse:
                 facts.number_uses(active, chosen, given)
             else:
                 facts.state_operands(active)
-            graph.load(facts.take())
-            graph.saturate(*phases)
-            if simplifiers:
-                graph.explore(*simplifiers)
-            snapshot = Snapshot(graph, facts)
+            snapshot = _saturated(graph, facts, phases, simplifiers)
 
-        wanted = [("value", facts.numbers[leaf]) for part in kept for leaf in _leaves(part)]
+        wanted = [("value", facts.numbers[leaf]) for part in kept for leaf in facts.build.leaves(part)]
         wanted += [("adjoint" if reverse else "tangent", facts.numbers[node]) for node in sought]
         ranks = {facts.numbers[node]: rank for rank, node in enumerate(chosen)}
 
@@ -125,17 +141,19 @@ class Stages:
             return Place(len(function.parameters), (name.number if reverse else ranks[name.number],))
 
         result = Product((*(part.type for part in kept), _types(sought)))
-        return trip.finish(snapshot, wanted, (*function.parameters, _types(given)), result, place, may_fuse)
+        return run.finish(snapshot, wanted, (*function.parameters, _types(given)), result, place, may_fuse)
 
-    def _start(self, stage: str, subject: str) -> Trip:
+    def _start(self, stage: str, subject: str) -> Run:
         self.reports.append(Report(stage, subject))
-        trip = Trip(self.engine, self.reports[-1], self.trips is not None)
-        if self.trips is not None:
-            self.trips.append(trip)
-        return trip
+        run = Run(self.engine, self.reports[-1], self.runs is not None)
+        if self.runs is not None:
+            self.runs.append(run)
+        return run
 
 
-class Trip:
+class Run:
+    """One run of the e-graph. If it is kept, its journal and its extracted terms can be shown afterwards."""
+
     def __init__(self, engine: Engine, report: Report, is_kept: bool) -> None:
         self.engine, self.report, self.is_kept, self.started = engine, report, is_kept, time.perf_counter()
         self.journal: list[Step] = []
@@ -169,7 +187,7 @@ class Trip:
         self.wanted, self.readback = wanted, readback
         results = list(readback.roots)
         if results and results[0].type is EFFECT:
-            results[0] = functools.reduce(functools.partial(build, "join"), readback.late_effects, results[0])
+            results[0] = build.fold("join", [results[0], *readback.late_effects])
         function.result = readback.recalls.finish(build.grouped(iter(results), result), may_fuse)
         if report.stage == "reverse":
             report.saved = list(saved_values(extraction, readback.fused_sources))
@@ -179,15 +197,22 @@ class Trip:
         return function
 
 
-def _solve_activity(graph: EGraph, facts: DerivativeFacts) -> dict[Node, None]:
+def _saturated(graph: EGraph, facts: Facts, phases: Sequence[str], simplifiers: Sequence[str]) -> Snapshot:
+    """Load the new facts, run some phases together to their end, and then simplify."""
     graph.load(facts.take())
-    graph.saturate("activity")
-    return _nodes_in(graph, facts, "active")
+    graph.saturate(*phases)
+    if simplifiers:
+        graph.explore(*simplifiers)
+    return Snapshot(graph, facts)
 
 
-def _nodes_in(graph: EGraph, facts: Facts, relation: str) -> dict[Node, None]:
-    numbers = sorted(number for number, _ in graph.tables([relation])[relation])
-    return dict.fromkeys(filter(None, (facts.nodes[number] for number in numbers)))
+def _solve(graph: EGraph, facts: Facts, phases: Sequence[str], *relations: str) -> list[dict[Node, None]]:
+    """Load the new facts and run some phases. Gives the nodes of which each relation then holds, in their order."""
+    graph.load(facts.take())
+    for phase in phases:
+        graph.saturate(phase)
+    tables = graph.tables(relations).values()
+    return [dict.fromkeys(filter(None, (facts.nodes[number] for number, _ in sorted(rows)))) for rows in tables]
 
 
 def _own_place(facts: Facts, name: SlotName) -> Place:
@@ -198,11 +223,3 @@ def _own_place(facts: Facts, name: SlotName) -> Place:
 
 def _types(nodes: Sequence[Node]) -> Product:
     return Product(tuple(node.type for node in nodes))
-
-
-def _leaf(node: Node, path: Sequence[int]) -> Node:
-    return _leaf(node.args[path[0]], path[1:]) if path else node
-
-
-def _leaves(node: Node) -> Iterator[Node]:
-    return (_leaf(node, path) for path, _ in leaves(node.type))

@@ -47,14 +47,14 @@ class Inspection:
         """A program that egglog runs by itself: the rules, each run's facts, and checks of its results."""
         pipeline = self._watched
         title = f"{pipeline.term.name}: {summary(pipeline)}"
-        return egglog_program(pipeline.engine, pipeline.stages.trips or (), title)
+        return egglog_program(pipeline.engine, pipeline.stages.runs or (), title)
 
     def html(self) -> str:
         """One self-contained page: source, term and kernel, the rules that fired, and the e-graph."""
         return document(self._pipeline.term.name, self._repr_html_())
 
     def _repr_html_(self) -> Markup:
-        return page(self._watched, self._watched.stages.trips or (), self.term, self.source)
+        return page(self._watched, self._watched.stages.runs or (), self.term, self.source)
 
     def __repr__(self) -> str:
         return f"<inspection of {self._pipeline.term.name}: see .term, .source, .stats and .explain()>"
@@ -63,6 +63,6 @@ class Inspection:
     def _watched(self) -> Pipeline:
         """The same compilation again, keeping its e-graphs, which are too large to keep for every function."""
         pipeline = Pipeline(self._pipeline.trace, self._pipeline.options)
-        pipeline.stages.trips = []
+        pipeline.stages.runs = []
         pipeline.routines(pipeline.term)
         return pipeline

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from satgrad.driver.pipeline import Pipeline
 from satgrad.egraph.report.sketch import EClass, sketch
-from satgrad.egraph.stages import Trip
+from satgrad.egraph.stages import Run
 from satgrad.inspection import explain
 from satgrad.inspection.markup import Content, Markup, tag
 from satgrad.inspection.picture import Drawing, growth_chart
@@ -41,7 +41,7 @@ def document(title: str, body: Markup) -> str:
     return "<!DOCTYPE html>\n" + tag("html", head, tag("body", body, style="margin: 0"), lang="en")
 
 
-def page(pipeline: Pipeline, runs: Sequence[Trip], term: str, kernel: str) -> Markup:
+def page(pipeline: Pipeline, runs: Sequence[Run], term: str, kernel: str) -> Markup:
     """The page's body. Its styles apply only within it, so it can stand in a notebook."""
     panes: dict[str, Content] = {"Source": _sources(pipeline, runs)}
     panes |= {"Term": _listing(term.splitlines()), "Kernel": _listing(kernel.splitlines())}
@@ -75,7 +75,7 @@ def _coloured(line: str) -> Iterator[str]:
     yield line[end:]
 
 
-def _sources(pipeline: Pipeline, runs: Sequence[Trip]) -> Iterator[Markup]:
+def _sources(pipeline: Pipeline, runs: Sequence[Run]) -> Iterator[Markup]:
     """A listing of each function that some term came from."""
     nodes = (node for run in runs if run.readback for node in run.readback.snapshot.facts.nodes if node)
     files: dict[str, dict[int, str]] = defaultdict(dict)
@@ -141,11 +141,11 @@ def _cell(text: str) -> Markup:
     return tag("td", (tag("code", part) if k % 2 else part for k, part in enumerate(text.split("`"))))
 
 
-def _title(run: Trip) -> str:
+def _title(run: Run) -> str:
     return f"{_STAGES.get(run.report.stage, run.report.stage.capitalize())}: {run.report.function}"
 
 
-def _largest(runs: Iterable[Trip], most: int) -> tuple[list[Trip], str]:
+def _largest(runs: Iterable[Run], most: int) -> tuple[list[Run], str]:
     """The largest runs, in their order, and a remark on those that are left out."""
     listed = list(runs)
     kept = sorted(listed, key=lambda run: -run.report.rows)[:most]
@@ -153,7 +153,7 @@ def _largest(runs: Iterable[Trip], most: int) -> tuple[list[Trip], str]:
     return [run for run in listed if run in kept], remark
 
 
-def _growth(runs: Sequence[Trip]) -> Iterator[Markup]:
+def _growth(runs: Sequence[Run]) -> Iterator[Markup]:
     shown, remark = _largest((run for run in runs if run.report.growth), _MOST_CHARTS)
     phases = {"activity": "activity", "load": "building terms", "reverse": "differentiating", "simplify": "simplifying"}
     keys = (tag("span", text, class_=f"key {phase}") for phase, text in phases.items())
@@ -166,7 +166,7 @@ def _growth(runs: Sequence[Trip]) -> Iterator[Markup]:
     yield tag("div", charts, class_="charts")
 
 
-def _graphs(runs: Sequence[Trip]) -> Iterator[Markup]:
+def _graphs(runs: Sequence[Run]) -> Iterator[Markup]:
     shown, remark = _largest((run for run in runs if run.readback), _MOST_GRAPHS)
     legend = "Each box is a class of equal terms, and each line leads to an operand. Checks are left out."
     keys = tag("span", "extracted", class_="key extracted"), tag("span", "not chosen", class_="key passed")

@@ -25,6 +25,7 @@ from satgrad.terms.analysis.call_graph import CallGraph
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, Leaves, callee_of, origin, signature
 from satgrad.terms.program import Function, Place
+from satgrad.terms.support.errors import NotDifferentiableError
 from satgrad.terms.types import EFFECT
 
 
@@ -50,8 +51,7 @@ class Resolver:
         self.inliner = Inliner(graph, stages, passes, before, self._derive)
         self._planner = CallPlanner(self.inliner, during, graph.has_higher_order())
         self._batcher = Batcher(self.primitives, self.inliner.flat_body)
-        # Forward mode would bypass a user's change to reverse mode.
-        self._may_choose_mode = "forward mode" in passes and engine.has_built_in_modes and not is_probe
+        self._may_choose_mode = "forward mode" in passes and not is_probe
         self._watch = Watch(self.primitives, engine.is_flat, engine.own_formulas, self._watched_routine, is_probe)
         self._watched: dict[tuple[Callee, Leaves], Function] = {}
         self._ranks = itertools.count()  # For the inputs that a probe moves.
@@ -89,15 +89,18 @@ class Resolver:
             return None
         function = self.inliner.split_body(wanted.function)
         inputs = few_inputs(function, wanted.active, lambda: self.stages.activity(function, wanted.active))
-        if not inputs:
+        if not inputs or self.stages.meets_changed_rules(function, wanted.active):
             return None
 
         def forward(primal: Function, place: Place) -> Function:
             return self._differentiate(primal, False, [place], at_once=False)
 
         function = with_ties_noted(function, wanted.active, self._watch)
-        linear = linearised(function, read_of(function, wanted.active), forward, Builder(self.primitives))
-        derivative = self._differentiate(linear, True, wanted.active, at_once=True)
+        try:
+            linear = linearised(function, read_of(function, wanted.active), forward, Builder(self.primitives))
+            derivative = self._differentiate(linear, True, wanted.active, at_once=True)
+        except NotDifferentiableError:  # A rule is missing, which plain reverse mode may not need.
+            return None
         reason = f"the gradient of `{function.name}` is by few numbers ({len(inputs)})"
         self.stages.reports[-1].notes.append(f"{reason}: forward mode is cheaper than a tape")
         return derivative

@@ -1,6 +1,8 @@
-"""The programs on which structural rules are checked. Each is a fragment, set in random loops and branches.
+"""The rule test programs: small functions on which structural rules are checked.
 
-A fragment reads the vector `x` and the matrix `m`, and changes the number `s` and the vector `u`.
+Each is a fragment of Python, set in randomly chosen loops and branches. A fragment reads the vector `x` and the matrix
+`m`, and changes the number `s` and the vector `u`. Every built-in structural rule must fire in some program that comes
+out right, so a new rule may need a new fragment here.
 """
 
 from __future__ import annotations
@@ -17,10 +19,11 @@ from satgrad.terms.trees import Tree
 class Fragment(NamedTuple):
     code: str
     plain: str | None = None  # The same in plain Python, if the code uses satgrad.
-    modes: str = "f r"  # Each word is a derivative, innermost first: `rf` is forward over reverse.
+    modes: str = "f r"  # Each word lists derivatives, innermost first: `rf` is forward over reverse. `v` is none.
+    is_optimised: bool = False
 
 
-class Specimen(NamedTuple):
+class Program(NamedTuple):
     body: str
     plain: str | None  # None if the body must be refused.
     mode: str
@@ -50,6 +53,12 @@ def damp(v, n):
     if n > 0:
         v[n] *= np.cos(v[n - 1])
         damp(v, n - 1)
+
+def sixth_power(a):
+    total = 1.0
+    for _ in range(6):
+        total *= a
+    return total
 
 def product(a, b, c):
     return a * b * c, a + b
@@ -119,6 +128,7 @@ _FEATURES = [
     ),
     Fragment("s += series(u, s, 2)", modes="f r rr"),
     Fragment("damp(u, 2)"),
+    Fragment("s = sg.grad(sixth_power)(s)", "s = 6.0 * s**5", "v", is_optimised=True),  # Forward mode is chosen.
     # Witnesses, and their subsets.
     Fragment("a, b = product(s, u[0], 1.5)\ns = a * b"),
     Fragment("s += product(0.5, s, 1.5)[0] + unwitnessed(s, u[0])"),
@@ -152,16 +162,10 @@ _FEATURES = [
 ]
 # Functions of a vector v, to be transposed.
 _LINEAR = ["s * v[::-1] - v / x[0]", "np.degrees(v) * 0.01", "la.solve(m, v)"]
+_LINEAR += ["np.where(x[:3] > 0.5, v, -v)", "on_matrices('transpose', m * v)[0]"]
 _NOT_LINEAR = ["np.sin(v)", "v * v", "s / v", "np.where(v > 0, v, 0.0)", "v + 1.0", "(s + v) * x[0] / x[1]"]
-_NOT_LINEAR += [
-    "v + np.cos(s)",
-    "v / (1.0 + v)",
-    "np.degrees(v + 1.0)",
-    "la.solve(m + v, u)",
-    "la.inv(m * v[0]) @ u",
-    "sg.jvp(lambda t: t * t, (v,), (v,))[1]",
-]
-_NOT_LINEAR += ["on_matrices('matmul', m * v, m * v)[0]"]
+_NOT_LINEAR += ["v + np.cos(s)", "v / (1.0 + v)", "np.degrees(v + 1.0)", "sg.jvp(lambda t: t * t, (v,), (v,))[1]"]
+_NOT_LINEAR += ["la.solve(m + v, u)", "la.inv(m * v[0]) @ u", "on_matrices('matmul', m * v, m * v)[0]"]
 _NESTS = [
     "for i in range(2):\n{}",
     "for i in range(len(u) - 2, -1, -1):\n{}",
@@ -202,20 +206,21 @@ def _on_matrices(name: str) -> Fragment:
     return Fragment(f"s += np.sum(np.sin(0.03 * m * on_matrices({name!r}, {', '.join(operands)})))")
 
 
-def specimens(primitives: Mapping[str, int]) -> Iterator[Specimen]:
+def programs(primitives: Mapping[str, int]) -> Iterator[Program]:
     """Small ones come first. `primitives` are further functions to call, with their arities."""
     choose = random.Random(0)
     calls = [Fragment(f"s += {name}({', '.join(f'x[{k % 9}]' for k in range(n))})") for name, n in primitives.items()]
-    for code, plain, modes in (*calls, *_STATEMENTS[:4], *_FEATURES, *map(_on_matrices, MATRIX_OPERATIONS)):
+    fragments = (*calls, *_STATEMENTS[:4], *_FEATURES, *map(_on_matrices, MATRIX_OPERATIONS))
+    for code, plain, modes, is_optimised in fragments:
         for mode in modes.split():
             nest = choose.choice(_NESTS) if len(mode) == 1 and not plain else None
             body = _nested(nest, code) if nest else code
-            yield Specimen(body, plain or body, mode.strip("v"))
+            yield Program(body, plain or body, mode.strip("v"), is_optimised)
     for image in (*_LINEAR, *_NOT_LINEAR):
         body = f"s += sg.linear_transpose(lambda v: {image}, u)(x[3:6])[0] @ u"
-        yield Specimen(body, f"v = u\ns += ({image}) @ x[3:6]" if image in _LINEAR else None, "")
+        yield Program(body, f"v = u\ns += ({image}) @ x[3:6]" if image in _LINEAR else None, "")
     mixed = choose.sample([fragment.code for fragment in _STATEMENTS], len(_STATEMENTS))
     for start in range(0, len(mixed), 3):
         first, *others = mixed[start : start + 3]
         body = _nested(_WHILE, "\n".join([first, _nested(choose.choice(_NESTS), "\n".join(others)), "s = np.sin(s)"]))
-        yield from (Specimen(body, body, mode, is_optimised=mode == "r") for mode in ("", "f", "r"))
+        yield from (Program(body, body, mode, is_optimised=mode == "r") for mode in ("", "f", "r"))

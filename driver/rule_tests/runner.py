@@ -1,4 +1,8 @@
-"""Running a specimen: the rules compile it, the reference interpreter runs it, and plain Python is the judge."""
+"""Running one rule test program: the rules under test compile it, and the reference interpreter runs the term.
+
+Plain Python is the judge, by finite differences if the program takes a derivative. No machine code is made, so a
+program is quick to try. The result says which rules fired, so that a fault can be traced to one of them.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ import numpy as np
 
 from satgrad.driver.dispatch import Dispatcher
 from satgrad.driver.options import Options, complete
-from satgrad.driver.rule_tests.programs import HELPERS, Specimen
+from satgrad.driver.rule_tests.programs import HELPERS, Program
 from satgrad.egraph.questions import answer
 from satgrad.egraph.saturate import Report
 from satgrad.frontend.arrays import arrays
@@ -48,14 +52,14 @@ _DERIVATIVES = {
 
 
 @dataclass(frozen=True)
-class Trial:
+class Result:
     fired: frozenset[str]
     fault: str | None  # What went wrong, and on which program.
     is_refusal: bool = False
 
 
 def on_matrices(op: str, *operands: Any) -> Any:
-    """Lets a specimen use any operation on square matrices, even one that only derivatives produce."""
+    """Lets a program use any operation on square matrices, even one that only derivatives produce."""
     return MATRIX_OPERATIONS[op].meaning(*operands)
 
 
@@ -93,39 +97,39 @@ class _Watched(Dispatcher):
         return float(traced.make_result(leaves, inputs))
 
 
-def run(specimen: Specimen, functions: Mapping[str, Any], rules: Rules) -> Trial:
-    """`functions` are further names that the specimen may call."""
-    namespace = _loaded(specimen, functions)
-    compiler = _Watched(complete({"rules": rules, "math": "algebra", "optimize": specimen.is_optimised}))
+def run(program: Program, functions: Mapping[str, Any], rules: Rules) -> Result:
+    """`functions` are further names that the program may call."""
+    namespace = _loaded(program, functions)
+    compiler = _Watched(complete({"rules": rules, "math": "algebra", "optimize": program.is_optimised}))
     fault, is_refusal = None, False
     try:
-        found = compiler.interpreted(namespace[f"order{len(specimen.mode)}"])
-        if specimen.plain is None:
+        found = compiler.interpreted(namespace[f"order{len(program.mode)}"])
+        if program.plain is None:
             fault = "a function that is not linear is transposed"
-        elif not math.isclose(found, wanted := _expected(namespace["plain"], len(specimen.mode)), rel_tol=_TOLERANCE):
-            judge = "finite differences give" if specimen.mode else "plain Python gives"
+        elif not math.isclose(found, wanted := _expected(namespace["plain"], len(program.mode)), rel_tol=_TOLERANCE):
+            judge = "finite differences give" if program.mode else "plain Python gives"
             fault = f"the rules give {found:.8g}, but {judge} {wanted:.8g}"
     except CompileError as error:
-        if specimen.plain is not None or not isinstance(error, NotDifferentiableError):
+        if program.plain is not None or not isinstance(error, NotDifferentiableError):
             fault, is_refusal = f"it is refused: {error.cause}", True
     except Exception as error:  # A wrong rule can make a term that nothing downstream expects.
         fault = f"it fails with {error!r}"
     fired = frozenset(name for report in compiler.reports for name in report.matches)
-    return Trial(fired, fault and f"{_described(specimen)}, {fault}:{_source('f', specimen.body).rstrip()}", is_refusal)
+    return Result(fired, fault and f"{_described(program)}, {fault}:{_source('f', program.body).rstrip()}", is_refusal)
 
 
-def ask(question: Tree, wanted: Tree, rules: Rules) -> Trial:
+def ask(question: Tree, wanted: Tree, rules: Rules) -> Result:
     report = Report("question", "")
     try:
         found = answer(Engine(rules), question, report)
     except CompileError as error:
         found = error.cause
     fault = f"the answer to {question} is {found}, not {wanted}" if found != wanted else None
-    return Trial(frozenset(report.matches), fault)
+    return Result(frozenset(report.matches), fault)
 
 
-def _described(specimen: Specimen) -> str:
-    modes = " over ".join({"f": "forward", "r": "reverse"}[letter] for letter in reversed(specimen.mode))
+def _described(program: Program) -> str:
+    modes = " over ".join({"f": "forward", "r": "reverse"}[letter] for letter in reversed(program.mode))
     return f"for {f'a slope in {modes} mode' if modes else 'the value'} at x = {_POINT.tolist()}"
 
 
@@ -134,13 +138,13 @@ def _source(name: str, body: str) -> str:
     return _FRAME.format(name=name, body=textwrap.indent(matrix + body, "    "))
 
 
-def _loaded(specimen: Specimen, functions: Mapping[str, Any]) -> dict[str, Any]:
-    source = HELPERS + _source("order0", specimen.body) + _source("plain", specimen.plain or "pass")
-    for order, letter in enumerate(specimen.mode):
+def _loaded(program: Program, functions: Mapping[str, Any]) -> dict[str, Any]:
+    source = HELPERS + _source("order0", program.body) + _source("plain", program.plain or "pass")
+    for order, letter in enumerate(program.mode):
         source += _DERIVATIVES[letter].format(outer=f"order{order + 1}", inner=f"order{order}", order=order)
-    file = f"<specimen {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    file = f"<program {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    namespace = {"__name__": "specimen", "directions": _DIRECTIONS, "on_matrices": on_matrices, **functions}
+    namespace = {"__name__": "program", "directions": _DIRECTIONS, "on_matrices": on_matrices, **functions}
     exec(compile(source, file, "exec", dont_inherit=True), namespace)
     return namespace
 

@@ -1,4 +1,9 @@
-"""Checking a set of rules: those about numbers by SymPy and mpmath, and structural ones on specimen programs."""
+"""Checking a set of rules. This is what `--check-rules` runs.
+
+A rule that is an equation goes to `rules.check`. A structural rule can be judged only by the programs that it helps to
+compile, so it is tried in *experiments*: the programs and the questions of `programs`. When an experiment goes wrong,
+it is repeated with the user's rules taken out in turn, to find the one to blame.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +16,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from satgrad.driver.rule_tests import runner
-from satgrad.driver.rule_tests.programs import QUESTIONS, specimens
-from satgrad.driver.rule_tests.runner import Trial
+from satgrad.driver.rule_tests.programs import QUESTIONS, programs
+from satgrad.driver.rule_tests.runner import Result
 from satgrad.rules.check.verdicts import Outcome, Verdict, is_equation, linearity_verdicts, verdict_on
 from satgrad.rules.dsl.ruleset import Engine, Rules, built_in_rules
 
-Experiment = functools.partial[Trial]  # It takes the rules.
+Experiment = functools.partial[Result]  # It is called with the rules to try.
 _MOST_PROCESSES = 4
 
 
 def verdicts(rules: Rules) -> Iterator[Verdict]:
-    """On the rules that users' files gave; if there are no such files, on all."""
+    """The verdicts on the rules that users' files gave. If there are no such files, they are on all the rules."""
     engine, built_in = Engine(rules), Engine(built_in_rules())
     if rules == built_in.rules:
         yield from _on_all(built_in)
@@ -49,14 +54,14 @@ def _on_all(engine: Engine) -> Iterator[Verdict]:
         outcomes = pool.imap(_with_built_in_rules, experiments(engine))
         yield from linearity_verdicts(engine.statements, engine, proofs=True)
         yield from found
-        yield from on_specimens(engine, list(outcomes))
+        yield from on_programs(engine, list(outcomes))
 
 
 def _on_equation(name: str) -> Verdict:
     return verdict_on(name, Engine(built_in_rules()), proofs=True)
 
 
-def _with_built_in_rules(experiment: Experiment) -> Trial:
+def _with_built_in_rules(experiment: Experiment) -> Result:
     return experiment(built_in_rules())
 
 
@@ -66,7 +71,7 @@ def experiments(engine: Engine, primitives: Sequence[str] = ()) -> list[Experime
     arities = {name: len(function.primitive.parameters) for name, function in functions.items()}
     return [
         *(functools.partial(runner.ask, *pair) for pair in QUESTIONS),
-        *(functools.partial(runner.run, specimen, functions) for specimen in specimens(arities)),
+        *(functools.partial(runner.run, program, functions) for program in programs(arities)),
     ]
 
 
@@ -76,20 +81,20 @@ def _verdict(name: str, engine: Engine, passes: Counter[str], faults: dict[str, 
         return Verdict(name, position, Outcome.REFUTED, faults[name])
     if passes[name]:
         return Verdict(name, position, Outcome.SAMPLED, f"fired in {passes[name]} programs that came out right")
-    return Verdict(name, position, Outcome.UNCHECKED, "it fired in none of the specimen programs")
+    return Verdict(name, position, Outcome.UNCHECKED, "it fired in none of the rule test programs")
 
 
-def on_specimens(engine: Engine, outcomes: Sequence[Trial]) -> Iterator[Verdict]:
-    """On each built-in structural rule. One is to blame if it fires only in programs that go wrong."""
+def on_programs(engine: Engine, outcomes: Sequence[Result]) -> Iterator[Verdict]:
+    """The verdict on each structural rule. A rule is to blame if it fires only in programs that go wrong."""
     names = [name for name, rule in engine.definitions.items() if not is_equation(rule, engine)]
-    passes = Counter(name for trial in outcomes if not trial.fault for name in trial.fired)
+    passes = Counter(name for result in outcomes if not result.fault for name in result.fired)
     faults: dict[str, str] = {}
-    for number, trial in enumerate(outcomes, 1):
-        if trial.fault:
-            suspects = trial.fired.intersection(names) - passes.keys()
-            faults = dict.fromkeys(suspects, trial.fault) | faults
+    for number, result in enumerate(outcomes, 1):
+        if result.fault:
+            suspects = result.fired.intersection(names) - passes.keys()
+            faults = dict.fromkeys(suspects, result.fault) | faults
             if not suspects:
-                yield Verdict(f"specimen {number}", None, Outcome.REFUTED, trial.fault)
+                yield Verdict(f"rule test program {number}", None, Outcome.REFUTED, result.fault)
     yield from (_verdict(name, engine, passes, faults) for name in names)
 
 
@@ -100,11 +105,11 @@ def _on_users_rules(engine: Engine, names: Sequence[str], primitives: Sequence[s
     # A false rule is refuted soonest by a program that names the same operations.
     for experiment in sorted(experiments(engine, primitives), key=lambda each: called.isdisjoint(_words(each))):
         while suspects := [name for name in names if name not in faults]:
-            trial = experiment(rules)
-            if not trial.fault:
-                passes.update(trial.fired)
+            result = experiment(rules)
+            if not result.fault:
+                passes.update(result.fired)
                 break
-            if not (culprits := _culprits(experiment, trial, Engine(rules), suspects)):
+            if not (culprits := _culprits(experiment, result, Engine(rules), suspects)):
                 break
             faults |= culprits
             rules = engine.reverted(faults)
@@ -115,15 +120,15 @@ def _words(experiment: Experiment) -> list[str]:
     return re.findall(r"\w+", str(experiment.args[0]))
 
 
-def _culprits(experiment: Experiment, trial: Trial, engine: Engine, suspects: Sequence[str]) -> dict[str, str]:
+def _culprits(experiment: Experiment, result: Result, engine: Engine, suspects: Sequence[str]) -> dict[str, str]:
     """The rules that spoil an experiment by themselves, or else all that took part; each with its counterexample."""
     built_in = set(built_in_rules().names)
     dropped = built_in - set(engine.rules.names)
     if experiment(engine.reverted({*suspects, *dropped})).fault:
         return {}  # Such as a call of a primitive that has no partial.
-    if trial.is_refusal and dropped and not experiment(engine.reverted(dropped)).fault:
+    if result.is_refusal and dropped and not experiment(engine.reverted(dropped)).fault:
         return {}  # A refusal is what `drop` asks for.
     # A rule that replaces another is at fault too if it fails to fire.
-    involved = [name for name in suspects if name in trial.fired or name in built_in] or suspects
+    involved = [name for name in suspects if name in result.fired or name in built_in] or suspects
     alone = {name: experiment(engine.reverted({*suspects, *dropped} - {name})).fault for name in involved}
-    return {name: fault for name, fault in alone.items() if fault} or dict.fromkeys(involved, trial.fault or "")
+    return {name: fault for name, fault in alone.items() if fault} or dict.fromkeys(involved, result.fault or "")

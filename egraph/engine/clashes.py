@@ -1,11 +1,16 @@
-"""Noticing that rules have proved two different constants equal, and finding out which rules."""
+"""Noticing that rules have proved two different constants equal, and finding out which rules did.
+
+A false rule of a user's can merge the classes of 1 and 2, after which extraction could give anything. The rules in
+`WATCH` detect such a clash. The run is then replayed with one rule left out at a time, so that the error can name a
+minimal set of rules that proves it.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
 
-from satgrad.egraph.engine.journal import Run, Step, replay
+from satgrad.egraph.engine.journal import Rounds, Step, replay
 from satgrad.egraph.engine.worker import Worker
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.support.errors import RuleError
@@ -36,17 +41,18 @@ def contradiction(engine: Engine, journal: Sequence[Step], fired: Collection[str
         return None
     suspects = [name for name in fired if name not in users and engine.entry(name).ruleset.startswith("builtin")]
     suspects += users
-    ready: list[Worker] = []  # With all but the suspects.
+    ready: list[Worker] = []  # A worker to use again, which holds every rule that fired except the suspects.
 
     def clashes(names: Sequence[str]) -> list[tuple[float, float]]:
         if not ready:
             ready.append(Worker())
-            ready[0].command(*engine.schema(), WATCH, *_egglog(engine, set(fired) - set(suspects)))
+            ready[0].command(*engine.schema(), WATCH, *engine.egglog(set(fired) - set(suspects)))
         worker = ready.pop()
-        worker.command("(push)", *_egglog(engine, names))
-        replay([*journal, Run(["clashes"], 1)], worker)
+        worker.command("(push)", *engine.egglog(names))
+        replay([*journal, Rounds(["clashes"], 1)], worker)
         pairs = [(float(a), float(b)) for a, b, _ in worker.tables([TABLE])[TABLE]]
-        ready.extend([worker] * worker.pop())
+        if worker.pop():
+            ready.append(worker)
         return [(a, b) for a, b in pairs if not math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-13)]
 
     if clashes(suspects[: -len(users)]) or not clashes(suspects):
@@ -57,15 +63,9 @@ def contradiction(engine: Engine, journal: Sequence[Step], fired: Collection[str
             needed = rest
     a, b = min(clashes(needed), key=lambda pair: (len(repr(pair)), pair))
 
-    entries = {
-        name: engine.entry(name)
-        for name in sorted(needed, key=lambda name: (name not in users, engine.entry(name).position.line))
-    }
-    named = [f"`{name}` ({entry.position.file}:{entry.position.line})" for name, entry in entries.items()]
+    places = {name: engine.entry(name).position for name in needed}
+    needed = sorted(needed, key=lambda name: (name not in users, places[name].line))
+    named = [f"`{name}` ({places[name].file}:{places[name].line})" for name in needed]
     subject = f"the rules {', '.join(named[:-1])} and {named[-1]} prove" if named[1:] else f"the rule {named[0]} proves"
     remedy = "correct the false rule or give it a guard; `saturate-and-extract --check-rules` finds which it is"
-    return RuleError(f"{subject} that {a!r} equals {b!r}", remedy, next(iter(entries.values())).position)
-
-
-def _egglog(engine: Engine, names: Collection[str]) -> list[str]:
-    return [text for name in names for text in engine.egglog_of(name)]
+    return RuleError(f"{subject} that {a!r} equals {b!r}", remedy, places[needed[0]])

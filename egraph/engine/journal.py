@@ -1,4 +1,7 @@
-"""What an e-graph was given and what it ran, so that it can be done again."""
+"""The record of what an e-graph was given and which rules it ran, so that all of it can be done again.
+
+A replay undoes a round that went past a limit, and finds the rules behind a contradiction. `.egglog()` prints one.
+"""
 
 from __future__ import annotations
 
@@ -10,22 +13,24 @@ from satgrad.egraph.facts import Row
 
 
 @dataclass
-class Run:
+class Rounds:
+    """So many rounds of some rule sets. A round applies each rule once, wherever it matches."""
+
     rulesets: Sequence[str]
-    rounds: int = 0
+    count: int = 0
     is_saturated: bool = False
 
-    def schedule(self, rounds: int | None = None) -> str:
+    def schedule(self, count: int | None = None) -> str:
         steps = " ".join(f"(run {ruleset})" for ruleset in self.rulesets)
-        return f"(repeat {self.rounds if rounds is None else rounds} {steps})"
+        return f"(repeat {self.count if count is None else count} {steps})"
 
 
-Step = Mapping[str, Sequence[Row]] | str | Run  # Facts, a command, or rounds of rules.
+Step = Mapping[str, Sequence[Row]] | str | Rounds  # Facts, a command, or rounds of rules.
 
 
 def replay(journal: Iterable[Step], worker: Worker) -> None:
     for step in journal:
-        if isinstance(step, Run):
+        if isinstance(step, Rounds):
             worker.run(step.schedule())
         elif isinstance(step, str):
             worker.command(step)

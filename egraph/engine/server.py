@@ -1,4 +1,4 @@
-"""What is done with an egglog e-graph. This is the only module that imports egglog.
+"""The few operations that satgrad performs on an egglog e-graph. This is the only module that imports egglog.
 
 It is also the script of a helper process (see Note [Why a process]), so it imports nothing of satgrad's.
 """
@@ -17,7 +17,7 @@ from importlib import import_module, machinery, util
 from typing import Any
 
 Tables = dict[str, list[tuple[Any, ...]]]
-_GLANCE = 0.2  # Seconds.
+_POLL_SECONDS = 0.2
 
 
 @functools.cache
@@ -41,14 +41,14 @@ class Server:
         self._graphs: dict[str, Any] = {}
 
     def answer(self, method: str, *args: Any) -> tuple[str | None, Any]:
-        """egglog's objection, or None and the result."""
+        """Call a method. Gives None and its result, or egglog's error message and None."""
         try:
             return None, getattr(self, method)(*args)
         except bindings().EggSmolError as error:
             return str(error), None
 
     def turn_to(self, name: str) -> None:
-        """What follows is for the e-graph of this name, which starts empty."""
+        """Direct the requests that follow to the e-graph of this name, which starts empty."""
         if name not in self._graphs:
             self._graphs[name] = bindings().EGraph()
         self._graph = self._graphs[name]
@@ -78,10 +78,8 @@ class Server:
         for name, symbol in symbols.items():
             table = functions[symbol]
             columns = [readers.get(sort, class_number) for sort in (*table.input_sorts, table.output_sort)]
-            tables[name] = [
-                tuple(read(value) for read, value in zip(columns, (*row.inputs, row.output), strict=True))
-                for row in table.rows
-            ]
+            rows = ((*row.inputs, row.output) for row in table.rows)
+            tables[name] = [tuple(read(value) for read, value in zip(columns, row, strict=True)) for row in rows]
         return tables
 
     def _execute(self, text: str) -> list[Any]:
@@ -89,13 +87,16 @@ class Server:
 
 
 def _end_with(owner: int) -> None:
-    """A closed connection is not enough: it goes unseen during a round, and the owner's forks hold it open."""
+    """End this process when its owner ends.
+
+    A closed connection is not enough to tell: it goes unseen during a round, and the owner's forks hold it open.
+    """
     while os.getppid() == owner:
-        time.sleep(_GLANCE)
+        time.sleep(_POLL_SECONDS)
     os._exit(0)
 
 
-def _help() -> None:
+def _serve_parent() -> None:
     from multiprocessing.connection import Connection
 
     threading.Thread(target=_end_with, args=(int(sys.argv[1]),), daemon=True).start()
@@ -114,4 +115,4 @@ def _help() -> None:
 
 
 if __name__ == "__main__":
-    _help()
+    _serve_parent()

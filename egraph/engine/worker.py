@@ -1,4 +1,4 @@
-"""An egglog e-graph on a thread of its own.
+"""An egglog e-graph on a thread of its own. A `Worker` passes each request to a `Server` there, and waits for it.
 
 Note [Why a thread]. egglog cannot be interrupted, but it releases the GIL, so whoever waits for it
 hears Ctrl-C and can walk away. And egglog 13 lets only the thread that made an e-graph touch it.
@@ -27,16 +27,15 @@ from typing import Any, NamedTuple
 from satgrad.egraph.engine import server
 from satgrad.egraph.engine.server import Server, bindings
 from satgrad.egraph.engine.server import Tables as Tables
-from satgrad.egraph.facts import Row
+from satgrad.egraph.facts import Row, fact_text
 from satgrad.rules.dsl.compiler import quote, symbol
 from satgrad.terms.support.errors import RuleError
 
 _Job = tuple[tuple[Any, ...], Future[tuple[str | None, Any]]]
 THREAD_NAME = "egglog"
-_GLANCE = 0.1  # Seconds. On Windows, a wait does not end for a signal.
-_may_lack_threads = (
-    "egglog.bindings" in sys.modules
-)  # If it was loaded before this module, a fork may have gone unseen.
+_POLL_SECONDS = 0.1  # Waits are short, because on Windows a signal does not end one.
+# If egglog was loaded before this module, the process may have forked since then without `_note_fork` seeing it.
+_may_lack_threads = "egglog.bindings" in sys.modules
 
 
 def _note_fork() -> None:
@@ -58,19 +57,17 @@ class Outcome(NamedTuple):
 
 
 class _Helper:
-    """A server in another process. Not one of multiprocessing's, which the workers of a pool may not start."""
+    """A server in another process. It is started by `subprocess`, since a pool's workers may not start a `Process`."""
 
     def __init__(self) -> None:
         from multiprocessing import Pipe
         from subprocess import DEVNULL, Popen
 
-        self._connection, theirs = Pipe()
+        self._connection, pipe = Pipe()
         self._owner = os.getpid()
         command = [sys.executable, "-P", server.__file__, str(self._owner), *map(str, sys.path)]
-        with theirs:  # In a session of its own, it is out of Ctrl-C's reach.
-            self._process = Popen(
-                command, stdin=theirs.fileno(), stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
-            )
+        with pipe:  # In a session of its own, it is out of Ctrl-C's reach.
+            self._process = Popen(command, stdin=pipe.fileno(), stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
         try:
             self._connection.recv()
         except BaseException:
@@ -90,6 +87,8 @@ class _Helper:
 
 
 class Worker:
+    """If a wait is cut short, by Ctrl-C or a deadline, the worker is abandoned with its e-graph."""
+
     def __init__(self) -> None:
         self._is_abandoned = False
         self._jobs = SimpleQueue[_Job | None]()
@@ -124,7 +123,7 @@ class Worker:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
                 texts = [_as_file(Path(folder, name), rows) for name, rows in facts.items()]
             except OSError:
-                texts = [_as_text(name, row) for name, rows in facts.items() for row in rows]
+                texts = [fact_text(name, row) for name, rows in facts.items() for row in rows]
             self.command(*texts)
 
     def run(self, schedule: str, deadline: float = math.inf) -> Outcome:
@@ -140,11 +139,11 @@ class Worker:
 
     def _do(self, *request: Any, deadline: float = math.inf) -> Any:
         answer = Future[tuple[str | None, Any]]()
-        self._is_abandoned = True  # Unless the wait ends well.
+        self._is_abandoned = True  # It stays so unless the wait ends with a result.
         self._jobs.put((request, answer))
         while not answer.done():
             try:
-                answer.exception(_GLANCE)
+                answer.exception(_POLL_SECONDS)
             except TimeoutError:
                 if time.perf_counter() > deadline:
                     raise
@@ -167,11 +166,8 @@ def _serve(new_server: Callable[[], Server | _Helper], jobs: SimpleQueue[_Job | 
 
 
 def _as_file(path: Path, rows: Sequence[Row]) -> str:
+    """Write the rows to a file named after their relation, and give the command that reads it."""
     if not str(path).isprintable():
         raise OSError(f"egglog cannot be told of {path!r}")
     path.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
     return f"(input {symbol(path.name)} {quote(str(path))})"
-
-
-def _as_text(relation: str, row: Row) -> str:
-    return f"({symbol(relation)} {' '.join(quote(x) if isinstance(x, str) else str(x) for x in row)})"

@@ -1,13 +1,16 @@
-"""Choosing one member of each class, so that the whole program is cheap.
+"""Extraction: choosing one member of each class of the e-graph, so that the whole program is cheap.
 
-First each class takes the member that can stand furthest out and soonest, and of those the cheapest as a tree.
-Then choices are changed while that lowers the true cost, in which shared work counts once and work
-in a loop counts many times. The same is done from the program as it was written, and the cheaper
-of the two is kept. So the result is never dearer than what went in.
+In the true cost, shared work counts once and work in a loop counts many times. Minimising it is NP-hard, so this is a
+local search. First each class takes the member that can be computed in the outermost region and soonest, and of those
+the cheapest as a tree. Then choices are changed while that lowers the true cost. The same search is made from the
+program as it was written, and the cheaper result is kept, so no run makes a program dearer.
+
+This is also where the reverse sweep comes to tape a value or to recompute it, since both are members of its class.
 """
 
 from __future__ import annotations
 
+import functools
 import heapq
 import math
 import random
@@ -23,13 +26,11 @@ from satgrad.terms.operations import CORE
 from satgrad.terms.program import TOP, Region
 from satgrad.terms.support.errors import CompileError, InternalError, Position
 
-TRIPS = 10.0  # How often a loop is taken to run.
-TAPE_COST = 12.0  # Writing a number to memory and reading it back.
 _LARGEST_COST = 1e15  # A tree's cost is exponential in the depth of shared terms.
 _LOOKAHEAD = 200  # How many classes one change of choice may disturb.
 _PASSES = 3
 _SWEEPS, _MOST_MOVES = 40, 5_000
-_HEATS = (3.0, 2.0, 1.0, 0.5) * 2  # At first, a change that costs this much more is taken one time in e.
+_TEMPERATURES = (3.0, 2.0, 1.0, 0.5) * 2  # Each annealing starts at one of these, in units of cost.
 _RANK_GAP = 16  # Room to reorder a few classes without moving those below them.
 _NOTHING = 1e-9  # A saving this small is rounding.
 _CORE_ON_NUMBERS = {name for name, core in CORE.items() if core.evaluate}
@@ -37,10 +38,10 @@ _CORE_ON_NUMBERS = {name for name, core in CORE.items() if core.evaluate}
 Move = tuple[int, Member]  # A class, and the member that it might take.
 
 
-class _Stand(NamedTuple):
+class _Placement(NamedTuple):
     """Where and when a term can first be computed.
 
-    A class may be needed wherever any of its members was written, so it may take only one that stands no later.
+    A class may be needed wherever any of its members was written, so it may take only one that is placed no later.
     """
 
     scope: Scope
@@ -48,18 +49,22 @@ class _Stand(NamedTuple):
 
 
 class _Choices(NamedTuple):
+    """A state of the search, to go back to."""
+
     cost: float
     chosen: dict[int, Member]
-    stands: dict[int, _Stand]
+    placements: dict[int, _Placement]
     ranks: dict[int, int]
     alternatives: dict[int, list[Member]]
 
 
 class Extraction:
+    """The search, which runs as this is made. Its result is `chosen`, for the classes that have `references`."""
+
     def __init__(self, snapshot: Snapshot, roots: Sequence[int], thorough: bool = False) -> None:
         """With `thorough`, the search goes on past the first program that no one change improves."""
         self.snapshot, self.roots = snapshot, roots
-        self._costs = {"taped": TAPE_COST, "call": 100.0}
+        self._cost_of = functools.cache(lambda op: cost_of(op, snapshot.facts.engine.primitives))
         self._moments = {event: moment for moment, event in enumerate(_events(snapshot.facts.schedule, TOP))}
         self._choose_by_tree_cost(lambda *_: True)
         self._descend()
@@ -73,30 +78,26 @@ class Extraction:
         return sum(self._cost(self.chosen[number], self.scope_of(number)) for number in self.references)
 
     def _cost(self, member: Member, scope: Scope) -> float:
-        if member.op not in self._costs:
-            self._costs[member.op] = cost_of(member.op, self.snapshot.facts.engine.primitives)
-        return self._costs[member.op] * _trips(scope)
+        return self._cost_of(member.op) * scope.frequency
 
-    def _stand(self, member: Member) -> _Stand:
+    def _placement(self, member: Member) -> _Placement:
         if member.scope:
-            (region, is_reversed), has_ended = (
-                member.data[0] if member.op == "out" else member.scope,
-                member.op == "out",
-            )
-            return _Stand(member.scope, math.inf if is_reversed else self._moments[region, has_ended])
+            has_ended = member.op == "out"
+            region, is_reversed = member.data[0] if has_ended else member.scope
+            return _Placement(member.scope, math.inf if is_reversed else self._moments[region, has_ended])
         scope, moment = TOP_SCOPE, 0.0
-        for other in map(self._stands.__getitem__, member.args):
+        for other in map(self._placements.__getitem__, member.args):
             scope = other.scope if other.scope.region.depth > scope.region.depth else scope
             moment = max(moment, other.moment)
-        return _Stand(scope, moment)
+        return _Placement(scope, moment)
 
     def scope_of(self, number: int) -> Scope:
-        return self._stands[number].scope
+        return self._placements[number].scope
 
-    def _choose_by_tree_cost(self, is_preferred: Callable[[int, Member, _Stand], bool]) -> None:
-        """A class takes another member only if it has no preferred one."""
+    def _choose_by_tree_cost(self, is_preferred: Callable[[int, Member, _Placement], bool]) -> None:
+        """Choose bottom-up, as Dijkstra's algorithm does. A class takes a preferred member if it has one."""
         self.chosen: dict[int, Member] = {}
-        self._stands: dict[int, _Stand] = {}
+        self._placements: dict[int, _Placement] = {}
         members = [(number, member) for number, listed in self.snapshot.members.items() for member in listed]
         missing = [len(set(member.args)) for _, member in members]
         users: dict[int, list[int]] = defaultdict(list)
@@ -104,36 +105,37 @@ class Extraction:
             for arg in set(member.args):
                 users[arg].append(index)
         totals: dict[int, float] = {}
-        queue: list[tuple[bool, int, float, float, int, str, int, _Stand]] = []
+        queue: list[tuple[bool, int, float, float, int, str, int, _Placement]] = []
 
         def offer(index: int) -> None:
             number, member = members[index]
-            scope, moment = stand = self._stand(member)
-            total = self._cost(member, scope) + sum(totals[arg] for arg in set(member.args))
-            total = min(total, _LARGEST_COST)
+            scope, moment = placement = self._placement(member)
+            total = min(self._cost(member, scope) + sum(totals[arg] for arg in set(member.args)), _LARGEST_COST)
             # Of two that cost alike, the one with fewer terms is simpler: 2 * x, not x + x.
             terms = sum(self.chosen[arg].op != "const" for arg in member.args)
-            is_second_best = not is_preferred(number, member, stand)
-            heapq.heappush(queue, (is_second_best, scope.region.depth, moment, total, terms, member.op, index, stand))
+            is_second_best = not is_preferred(number, member, placement)
+            priority = is_second_best, scope.region.depth, moment, total, terms, member.op
+            heapq.heappush(queue, (*priority, index, placement))
 
         for index, count in enumerate(missing):
             if not count:
                 offer(index)
         while queue:
-            _, _, _, total, _, _, index, stand = heapq.heappop(queue)
+            _, _, _, total, _, _, index, placement = heapq.heappop(queue)
             number, member = members[index]
             if number not in self.chosen:
-                self.chosen[number], self._stands[number], totals[number] = member, stand, total
+                self.chosen[number], self._placements[number], totals[number] = member, placement, total
                 for user in users[number]:
                     missing[user] -= 1
                     if not missing[user] and members[user][0] not in self.chosen:
                         offer(user)
-        # A class always ranks above the operands of its choice, which keeps the choices free of circles.
+        # A class always ranks above the operands of its choice, which keeps the choices free of cycles.
         self._ranks = {number: _RANK_GAP * index for index, number in enumerate(self.chosen)}
         self._alternatives = self._find_alternatives()
         self._count_references()
 
     def _count_references(self) -> None:
+        """Count the uses of each class in the chosen program. A needed class with no term is refused."""
         self.references: Counter[int] = Counter()
         pending = list(self.roots)
         while pending:
@@ -142,7 +144,7 @@ class Extraction:
             if number not in self.chosen:
                 raise self._refusal(number)
             if self.references[number] == 1:
-                pending.extend(_inputs(self.chosen[number]))
+                pending.extend(self.chosen[number].inputs)
 
     def _refusal(self, stuck: int) -> CompileError:
         """Follow a class that has no term down to the marker that is to blame."""
@@ -160,17 +162,13 @@ class Extraction:
             seen.add(stuck := deeper)
 
     def _find_alternatives(self) -> dict[int, list[Member]]:
-        """The members that stand where their class does. A class whose value is known needs none."""
-        usable = {
-            number: [
-                member
-                for member in _distinct(self.snapshot.members[number])
-                if all(arg in self.chosen for arg in member.args) and self._stand(member) == self._stands[number]
-            ]
-            for number, chosen in self.chosen.items()
-            if len(self.snapshot.members[number]) > 1 and not self._is_known(chosen)
-        }
-        return {number: members for number, members in usable.items() if len(members) > 1}
+        """For each class, the members that have its placement. A class whose value is known needs none."""
+        alternatives = {}
+        for number, chosen in self.chosen.items():
+            if len(members := self.snapshot.members[number]) > 1 and not self._is_known(chosen):
+                computable = (m for m in _distinct(members) if all(arg in self.chosen for arg in m.args))
+                alternatives[number] = [m for m in computable if self._placement(m) == self._placements[number]]
+        return {number: members for number, members in alternatives.items() if len(members) > 1}
 
     def _is_known(self, member: Member) -> bool:
         operands = [self.chosen[arg] for arg in member.args] or [member]
@@ -197,6 +195,7 @@ class Extraction:
         return [(number, m) for number, listed in self._alternatives.items() if self.references[number] for m in listed]
 
     def _descend(self) -> None:
+        """Make each change of choice that lowers the true cost."""
         for _ in range(_PASSES):
             changes = [self._try([move]) for move in self._moves()]
             # A term that is not yet computed, such as a reciprocal, may pay only if several others use it.
@@ -238,7 +237,7 @@ class Extraction:
         saving = self._cost(old, scope) - self._cost(member, scope)
         changes: Counter[int] = Counter()
         for start, step in ((member, 1), (old, -1)):
-            pending = list(_inputs(start))
+            pending = list(start.inputs)
             while pending:
                 other = pending.pop()
                 if other not in self.chosen or len(changes) > _LOOKAHEAD:
@@ -246,22 +245,22 @@ class Extraction:
                 changes[other] += step
                 if self.references[other] + changes[other] == max(step, 0):  # Newly needed, or no longer.
                     saving -= step * self._cost(self.chosen[other], self.scope_of(other))
-                    pending.extend(_inputs(self.chosen[other]))
+                    pending.extend(self.chosen[other].inputs)
         return saving, changes
 
     def _anneal(self) -> None:
-        """Take some changes for the worse too, ever more seldom: a better grouping is often several changes away."""
+        """Simulated annealing. A better grouping is often several changes away, and the first are for the worse."""
         chance = random.Random(0)
-        for start in _HEATS:
+        for start in _TEMPERATURES:
             before = self._choices()
             sweeps = min(_SWEEPS, _MOST_MOVES // (len(self._moves()) + 1))
             for sweep in range(sweeps):
-                heat = start * (1 - sweep / sweeps)
+                temperature = start * (1 - sweep / sweeps)
                 for number, member in self._moves():
                     if self.references[number] and member is not self.chosen[number]:
                         self._build_on_what_is_there(member, number, chance)
                         saving, changes = self._effect(number, member)
-                        allowance = chance.expovariate(1) * heat * _trips(self.scope_of(number))
+                        allowance = chance.expovariate(1) * temperature * self.scope_of(number).frequency
                         if changes and -saving < allowance and self._choose(number, member):
                             self.references.update(changes)
             self._descend()
@@ -276,6 +275,7 @@ class Extraction:
                     self._choose(arg, chance.choice(near))
 
     def _start_from_written(self) -> None:
+        """Search again from the members that the program was written with, and keep the cheaper result."""
         snapshot, facts = self.snapshot, self.snapshot.facts
         classes = {node: snapshot.named("value", number) for node, number in facts.numbers.items()}
         written = {(node.op, tuple(classes[arg] for arg in node.args)) for node in facts.schedule.nodes}
@@ -286,18 +286,18 @@ class Extraction:
 
         if not all(is_written(self.chosen[number]) for number in self.references):
             before = self._choices()
-            self._choose_by_tree_cost(lambda number, m, stand: is_written(m) and stand == before.stands.get(number))
+            self._choose_by_tree_cost(lambda number, m, at: is_written(m) and at == before.placements.get(number))
             self._descend()
             self._keep_cheaper(before)
 
     def _choices(self) -> _Choices:
-        return _Choices(self.cost, dict(self.chosen), self._stands, dict(self._ranks), self._alternatives)
+        return _Choices(self.cost, dict(self.chosen), self._placements, dict(self._ranks), self._alternatives)
 
     def _keep_cheaper(self, earlier: _Choices) -> None:
         """Go back to earlier choices, unless the present ones cost less than they did."""
         self._count_references()
         if self.cost > earlier.cost - _NOTHING:
-            _, self.chosen, self._stands, self._ranks, self._alternatives = earlier
+            _, self.chosen, self._placements, self._ranks, self._alternatives = earlier
             self._count_references()
 
 
@@ -310,15 +310,6 @@ def _events(schedule: Schedule, region: Region) -> Iterator[tuple[Region, bool]]
     yield region, True
 
 
-def _trips(scope: Scope) -> float:
-    return TRIPS ** min(scope.region.loop_depth, 8)
-
-
 def _distinct(members: list[Member]) -> Iterable[Member]:
     """`a * b` and `b * a` cost the same and need the same, so only one is worth trying."""
     return {(m.op, frozenset(m.args), m.scope, m.needs): m for m in reversed(members)}.values()
-
-
-def _inputs(member: Member) -> Iterator[int]:
-    yield from member.args
-    yield from member.needs

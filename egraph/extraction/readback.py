@@ -1,4 +1,9 @@
-"""Making a program of the members that extraction chose."""
+"""Building a program from the members that extraction chose.
+
+In the e-graph a loop is only a name, with markers for its control and for each slot's initial and next values. Here
+those become regions and slots again. Each term gets the name and the source line of the node that it came from, so that
+generated code and errors speak of the user's program. A `taped` member becomes a request to `passes.ad.saved_values`.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +22,7 @@ from satgrad.terms.types import Buffer, Product
 from satgrad.terms.wording import name_of, stem_of
 
 T = TypeVar("T")
-# A step yields each class that it needs and is sent its term: recursion, without Python's stack.
+# Terms may be too deep for recursion. So a step yields each class that it needs, and `_drive` sends it that term.
 Step = Generator[int, Any, T]
 
 
@@ -39,13 +44,13 @@ class Readback:
         self.roots: list[Node] = [self.term(root) for root in extraction.roots]
         while self._unfinished:
             self._drive(self._finish(*self._unfinished.pop()))
-        for scope, twin in self._regions.items():
+        for scope, reverse in self._regions.items():
             if scope.is_reversed and Scope(scope.region) in self._regions:
-                self.recalls.twins[self._regions[Scope(scope.region)]] = twin
+                self.recalls.twins[self._regions[Scope(scope.region)]] = reverse
 
     @property
     def fused_sources(self) -> set[Region]:
-        """The regions of the source that have become one with their twins."""
+        """The regions of the source that were fused with their reverse regions."""
         return {scope.region for scope, region in self._regions.items() if region in self.recalls.fused}
 
     def term(self, number: int) -> Any:
@@ -64,7 +69,7 @@ class Readback:
             if answer is None:
                 stack.append(self._class(wanted))
                 if len(stack) > 2 * len(self.extraction.chosen) + 2:
-                    raise InternalError("the extracted terms depend on each other in a circle")
+                    raise InternalError("the extracted terms depend on each other in a cycle")
         return answer
 
     def _class(self, number: int) -> Step[Any]:
@@ -74,7 +79,7 @@ class Readback:
             args.extend(term if isinstance(term, list) else [term])  # A subscript spreads out.
         origin, name = self._origin(number)
         position = self.build.position = origin.position if origin else None
-        term = yield from self._member(member, args, origin)
+        term = yield from self._member(member, args)
         if isinstance(term, Node) and term.op not in ("const", "zero"):
             term.name = term.name or name
             term.position = term.position or position
@@ -92,7 +97,7 @@ class Readback:
                     return found, name
         return found, None
 
-    def _member(self, member: Member, args: list[Any], origin: Node | None) -> Step[Any]:
+    def _member(self, member: Member, args: list[Any]) -> Step[Any]:
         build, scope = self.build, member.scope or TOP_SCOPE
         match member.op:
             case "const":
@@ -172,7 +177,7 @@ def _slot_name(slot: SlotName, source: Node | None) -> str | None:
 
 
 def _derived_name(marker: str, source: Node) -> str | None:
-    """Unnamed numbers stay so, since only then are they written into the expressions that use them."""
+    """The name for a term that a marker derives from a node. An unnamed number gets none, so that it stays inline."""
     is_array = isinstance(source.type, Buffer)
     name = name_of(source) if is_array else source.name
     if marker in ("adjoint", "tangent") or (marker == "gathered" and is_array):

@@ -1,4 +1,7 @@
-"""How the reverse sweep comes by each value of a loop that it needs, and why."""
+"""Explaining how the reverse sweep gets each value of a loop that it needs: from a tape, or by recomputing it.
+
+Extraction has already chosen. This file only puts the choice and its reason into words, for `.explain()`.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from satgrad.terms.program import Node, Region
 from satgrad.terms.types import REAL, Buffer
 from satgrad.terms.wording import name_of, spoken
 
-_WHY_SHARED = "the trips are independent, so each does its part of the reverse sweep at once"
+_WHY_SHARED = "the iterations are independent, so each does its part of the reverse sweep at once"
 
 
 def saved_values(extraction: Extraction, fused: Collection[Region]) -> Iterator[Saved]:
@@ -34,9 +37,9 @@ def saved_values(extraction: Extraction, fused: Collection[Region]) -> Iterator[
 
 def _why_taped(node: Node, members: list[Member], extraction: Extraction) -> str:
     if isinstance(node.type, Buffer):
-        return "the reverse sweep needs the whole array, as it was in that trip"
+        return "the reverse sweep needs the whole array, as it was in that iteration"
     if node.op == "carry":
-        return "it comes from the trip before, and each trip replaces it"
+        return "it comes from the iteration before, and each iteration replaces it"
     if node.op == "out":
         return f"it comes out of {'an inner loop' if node.slot.region.is_loop else 'a branch'}"
     if node.op in ("field", "foreign"):
@@ -44,13 +47,15 @@ def _why_taped(node: Node, members: list[Member], extraction: Extraction) -> str
     if any(m.op != "taped" and all(arg in extraction.chosen for arg in m.args) for m in members):
         return "recomputing it, with what that needs, would cost more"
     if node.op == "load":
-        array = name_of(node.args[0])
-        return f"{f'`{array}`' if array else 'its array'} does not last unchanged until the reverse sweep"
+        return f"{_array_of(node)} does not last unchanged until the reverse sweep"
     return "what it is made of does not last until the reverse sweep"
 
 
 def _why_recomputed(node: Node) -> str:
     if node.op == "load":
-        array = name_of(node.args[0])
-        return f"nothing overwrites {f'`{array}`' if array else 'its array'}, so it is read again"
+        return f"nothing overwrites {_array_of(node)}, so it is read again"
     return "that is cheaper than a tape"
+
+
+def _array_of(load: Node) -> str:
+    return f"`{name}`" if (name := name_of(load.args[0])) else "its array"

@@ -1,4 +1,9 @@
-"""A saturated e-graph as plain Python data: classes, their members, and the markers that name them."""
+"""A saturated e-graph as plain Python data, for extraction to search.
+
+A *class* is a set of terms that the rules have proved equal, and is known by its number. Each *member* (an e-node) is
+one way to compute the class from other classes. A *marker*, such as `adjoint(7)`, only names a class: it is never a
+member, so it cannot be extracted, and a needed class that holds only markers is an error.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +14,13 @@ from typing import Any, NamedTuple
 
 from satgrad.egraph.facts import Facts
 from satgrad.egraph.saturate import EGraph
+from satgrad.terms.costs import frequency
 from satgrad.terms.program import TOP, Node, Region
 from satgrad.terms.support.errors import CompileError, NotDifferentiableError, Position, RuleError
 
 
 class Scope(NamedTuple):
-    """A region of the source, or its twin in the reverse sweep."""
+    """A region of the source, or the reverse region that mirrors it in the reverse sweep."""
 
     region: Region
     is_reversed: bool = False
@@ -24,13 +30,19 @@ class Scope(NamedTuple):
         parent = self.region.parent
         return Scope(parent, self.is_reversed and parent is not TOP)
 
+    @property
+    def frequency(self) -> float:
+        return frequency(self.region.loop_depth)
+
 
 TOP_SCOPE = Scope(TOP)
 Marker = tuple[Any, ...]  # Its name, and its operands.
 
 
 class SlotName(NamedTuple):
-    role: str  # The constructor: own, dot, bar or cotangent.
+    """A term of the sort `Slot`, such as `part(bar(7), 0)`."""
+
+    role: str  # The constructor: own, dot, bar, shape_only or cotangent.
     number: int
     path: tuple[int, ...] = ()
 
@@ -45,14 +57,17 @@ class Member:
     scope: Scope | None = None  # Where it stands, if its operands do not decide that.
     needs: tuple[int, ...] = ()  # The classes that define its slot and its region.
 
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return *self.args, *self.needs
+
 
 class Snapshot:
     def __init__(self, graph: EGraph, facts: Facts) -> None:
         self.facts = facts
-        declared = {
-            name: d for name, d in facts.engine.declarations.items() if d.result not in (None, "Number", "Tree")
-        }
-        operations = [f"Op{arity}" for arity in range(facts.engine.widest + 1)]
+        declarations = facts.engine.declarations
+        declared = {name: d for name, d in declarations.items() if d.result not in (None, "Number", "Tree")}
+        operations = [f"Op{arity}" for arity in range(facts.engine.compiler.widest + 1)]
         self._tables = graph.tables([*declared, "Number", *operations])
         self._scopes = {c: Scope(facts.regions[r], r != 0) for r, c in self._tables["back"]}
         self._scopes |= {c: Scope(facts.regions[r]) for r, c in self._tables["ahead"]}
@@ -78,7 +93,7 @@ class Snapshot:
         return self._named[marker]
 
     def _slot_names(self) -> dict[int, SlotName]:
-        roles = ("own", "dot", "bar", "mould", "cotangent")
+        roles = ("own", "dot", "bar", "shape_only", "cotangent")
         names = {slot: SlotName(role, number) for role in roles for number, slot in self._tables[role]}
         parts = {slot: (whole, index) for whole, index, slot in self._tables["part"]}
 
@@ -105,32 +120,29 @@ class Snapshot:
             for op, *args, result in tables[table]:
                 is_literal = not args and op not in ("end", "zero")
                 members[result].append(Member("const", data=_literal(op)) if is_literal else Member(op, tuple(args)))
-        for scope, result in tables["counter"]:
-            members[result].append(Member("counter", scope=self._scopes[scope], needs=self._controls(scope)))
-        for scope, slot, result in tables["site"]:
-            members[result].append(Member("site", (), self._slots[slot], self._scopes[scope], self._controls(scope)))
+        for op in ("counter", "site"):
+            for number, *slot, result in tables[op]:
+                scope, site = self._scopes[number], self._slots[slot[0]] if slot else None
+                members[result].append(Member(op, (), site, scope, self._controls(scope)))
         for op in ("carry", "out"):
             for number, slot, result in tables[op]:
                 scope, name = self._scopes[number], self._slots[slot]
                 if scope == TOP_SCOPE:
                     members[result].append(Member("parameter", data=name))
                     continue
-                needs = (self.named("initial", scope, name), self.named("next", scope, name), *self._controls(number))
+                needs = (self.named("initial", scope, name), self.named("next", scope, name), *self._controls(scope))
                 members[result].append(Member(op, (), (scope, name), scope if op == "carry" else scope.parent, needs))
         for number, value, result in tables["taped"]:
             region = self.facts.regions[number]
-            needs = (*self.controls(Scope(region)), *self.controls(Scope(region, True)))
+            needs = (*self._controls(Scope(region)), *self._controls(Scope(region, True)))
             members[result].append(Member("taped", (value,), scope=Scope(region, True), needs=needs))
 
-    def _controls(self, scope: int) -> tuple[int, ...]:
-        return self.controls(self._scopes[scope])
-
-    def controls(self, scope: Scope) -> tuple[int, ...]:
+    def _controls(self, scope: Scope) -> tuple[int, ...]:
         """The classes that decide how often a region and those around it run."""
         if scope == TOP_SCOPE:
             return ()
         exits = [self.named("proceed", scope)] if scope.region.proceed and not scope.is_reversed else []
-        return (self.named("control", scope), *exits, *self.controls(scope.parent))
+        return (self.named("control", scope), *exits, *self._controls(scope.parent))
 
     def source(self, marker: Marker) -> Node | Region | None:
         """The part of the program that a marker speaks of."""

@@ -1,4 +1,7 @@
-"""The part of an e-graph that is worth drawing: what the results need, and its alternatives."""
+"""The part of an e-graph that is worth drawing: the classes that the results need, each with a few of its alternatives.
+
+This file chooses and labels them. `api.inspection.picture` lays them out.
+"""
 
 from __future__ import annotations
 
@@ -45,13 +48,11 @@ def sketch(readback: Readback) -> dict[int, EClass]:
             continue
         term, members = readback.terms.get(number), _members(readback, number)
         name, position = (term.name, term.position or position) if isinstance(term, Node) else (None, position)
-        nodes = [
-            ENode(_label(readback, member), member is members[0] and number in readback.terms)
-            for member in members[:MOST_MEMBERS]
-        ]
+        extracted = members[0] if number in readback.terms else None
+        nodes = [ENode(_label(readback, member), member is extracted) for member in members[:MOST_MEMBERS]]
         classes[number] = EClass(name, position, number in results, nodes, len(members) - len(nodes))
         following = [operand for node in nodes for operand in node.operands]
-        if members[0].op == "carry":  # What the next trip gets is part of the program, though no operand.
+        if members[0].op == "carry":  # What the next iteration gets is part of the program, though no operand.
             following += [n for n in members[0].needs[:2] if n in extraction.chosen and not _inline(readback, n)]
         pending += [(operand, position) for operand in reversed(following)]
     return classes

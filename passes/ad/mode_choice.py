@@ -1,12 +1,15 @@
-"""A gradient by a few numbers, through a loop that would need a tape, is cheaper in forward mode.
+"""Choosing forward mode for a gradient by a few numbers, where reverse mode would need a tape.
 
-The function is differentiated by each of those numbers in turn, and all the tangents ride in the same loops.
-Reverse mode then sees only a sum of the numbers, weighted by their slopes.
+A loop in which each iteration depends on the one before must be taped to be reversed. If the gradient is by at most
+four numbers, it can be cheaper to carry a tangent for each of them through the same loop. The function is then
+replaced by one whose slopes are already known, and reverse mode has only the rule `known_slope` left to apply:
+
+    y = loop(a, b)     ->     y, dy_da, dy_db = loop with tangents(a, b)
+                              with_slope(with_slope(0, a, dy_da), b, dy_db)
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from satgrad.passes.ad.checkpoints import snapshots_of
@@ -14,24 +17,25 @@ from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.analysis.independence import Sharing, sharing
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
+from satgrad.terms.costs import ADJOINT_COST, TAPE_COST, frequency
 from satgrad.terms.program import Function, Node, Place, subscript
 from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import REAL, Type
 
 _MOST_INPUTS = 4
-# For one operation of the function: its adjoint with what that recomputes, against its tangent. Then a tape.
-_ADJOINT_COST, _TAPE_COST = 1.5, 12.0
 
 
 def read_of(function: Function, places: Collection[Place]) -> list[Node]:
-    """The numbers that a function reads of some parameters. None are listed if it reads an array in any other way."""
+    """The numbers that a function reads of some parameters: scalars, and elements at constant subscripts.
+
+    The list is empty if it reads one of those arrays in any other way.
+    """
     schedule, inputs = Schedule(function.result), list[Node]()
-    for parameter in (node for node in schedule.nodes if node.op == "parameter" and node.data in places):
+    for parameter in (node for node in schedule.nodes if node.op == "parameter" and node.place in places):
         users = [user for user, _ in schedule.uses[parameter] if not (isinstance(user, Node) and user.op == "dim")]
         loads = [user for user in users if isinstance(user, Node) and user.op == "load"]
-        if parameter.type is not REAL and (
-            loads != users or not all(i.is_constant for x in loads for i in subscript(x))
-        ):
+        is_read_by_element = loads == users and all(i.is_constant for x in loads for i in subscript(x))
+        if parameter.type is not REAL and not is_read_by_element:
             return []
         inputs += [parameter] if parameter.type is REAL else loads
     return inputs
@@ -51,17 +55,20 @@ def few_inputs(function: Function, places: Collection[Place], activity: Callable
     if not chained or any(node.op == "call" for node in active):  # A call may have a custom derivative.
         return []
     work = _weight([node for node in active if node.args])
-    return inputs if len(inputs) * work < _ADJOINT_COST * work + _TAPE_COST * 2 * _weight(chained) else []
+    return inputs if len(inputs) * work < ADJOINT_COST * work + TAPE_COST * 2 * _weight(chained) else []
 
 
 def _weight(nodes: Sequence[Node]) -> float:
-    return sum(10.0**node.scope.loop_depth for node in nodes)
+    return sum(frequency(node.scope.loop_depth) for node in nodes)
 
 
 def linearised(
     function: Function, inputs: Sequence[Node], forward: Callable[[Function, Place], Function], build: Builder
 ) -> Function:
-    """A function with the same results, and the same first derivative of its seed."""
+    """A function with the same results, whose seed has the same first derivative by the inputs but needs no tape.
+
+    `forward` differentiates a function by one parameter. Each input becomes a parameter for as long as that takes.
+    """
     count = len(function.parameters)
     places = [Place(count + index) for index in range(len(inputs))]
     parameters: tuple[Type, ...] = (*function.parameters, *[REAL] * len(inputs))
@@ -77,14 +84,14 @@ def linearised(
     numbers = _substituted(build.pack(inputs), {}, build).args
     result = build.pack([*kept, *slopes])
     parts = _substituted(result, _by_place(result, dict(zip(places, numbers, strict=True))), build).args
-    pairs = zip(parts[len(kept) :], numbers, strict=True)
-    terms = [build("chain", build("stop_gradient", slope.args[0]), number) for slope, number in pairs]
-    total = functools.reduce(functools.partial(build, "add"), terms)
+    total = build.zero(REAL)
+    for number, slope in zip(numbers, parts[len(kept) :], strict=True):
+        total = build("with_slope", total, number, slope.args[0])
     return Function(function.name, function.parameters, build.pack([*parts[: len(kept)], build.pack([total])]))
 
 
 def _by_place(result: Node, values: Mapping[Place, Node]) -> dict[Node, Node]:
-    return {node: values[node.data] for node in live_nodes(result) if node.op == "parameter" and node.data in values}
+    return {node: values[node.place] for node in live_nodes(result) if node.op == "parameter" and node.place in values}
 
 
 def _substituted(result: Node, values: Mapping[Node, Node], build: Builder) -> Node:

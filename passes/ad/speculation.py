@@ -1,67 +1,106 @@
-"""Plain products in place of the chain rule's, with a check of the results.
+"""Speculation: a quicker kernel that is right whenever its results are finite, and that checks that they are.
 
-Note [Haste]. The two differ only where zero meets infinity or NaN, and there the plain product is NaN. So if it
-passes only through operations that keep a number from being finite, every result is either right or not finite.
-A hasty kernel fails when it finds such a result, and the careful one is then run in its place. Neither may have
-effects. The same check covers a factor `a / b / b` taken by the reciprocal of b, which at worst is infinite.
+Note [Speculation]. The chain rule's product is zero if either factor is, which costs two comparisons. A plain product
+differs from it only where zero meets infinity or NaN, and there the plain product is NaN. If that passes only through
+operations that keep a number from being finite, every result is either right or not finite. A *speculative* kernel
+fails when it finds such a result, and the *safe* kernel is then run in its place. So the function must have no effects.
+
+    for i: g[i] += chain(s[i], w)     ->     for i: g[i] += s[i] * w
+                                             require that every g[i] is finite
+
+`rules/identities/speculation.rules` has the quicker forms. This pass finds the terms that may take them, weighs the
+gain against the cost of the check, and adds the check.
 """
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
+from satgrad.terms.costs import SCAN_COST, frequency
 from satgrad.terms.nests import over_elements
-from satgrad.terms.operations import Primitives
+from satgrad.terms.operations import Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Function, Node
-from satgrad.terms.traverse import Copier, earlier_versions, live_nodes, reached, sources
+from satgrad.terms.traverse import (
+    Copier,
+    earlier_versions,
+    has_effects,
+    live_nodes,
+    reached,
+    redirect,
+    sources,
+    users_of,
+)
 from satgrad.terms.types import Buffer, is_real
 
+# If a real operand of one of these is not finite and matters at all, the result is not finite either.
 _TRANSPARENT = {"add", "sub", "neg", "mul", "chain", "select", "carry", "out", "tuple", "dim"}
 _TRANSPARENT |= {"load", "store", "add_at", "add_arrays", "reserve", "transpose", "fitted"}
-_SCAN_COST = 1.5  # Of looking through an array, over that of making one product in a loop safe.
+
+Speculations = Callable[[Iterable[Formula]], Mapping[Formula, Formula]]  # The rules' quicker form for some formulas.
 
 
-def hasty(function: Function, primitives: Primitives, fault: int, may_overflow: bool = False) -> Function:
-    """The function itself, if there is too little to gain. With `may_overflow`, every result is checked."""
+def speculative(
+    function: Function, primitives: Primitives, ask: Speculations, fault: int, may_overflow: bool = False
+) -> Function:
+    """The speculative form, or the function itself if there is too little to gain. A failed check raises `fault`.
+
+    With `may_overflow`, every result is checked.
+    """
     build = Builder(primitives)
     result = Copier(build).function(function).result
     nodes, (effect, *parts) = live_nodes(result), result.args
     operands = {node: [source for source in sources(node) if is_real(source.type)] for node in nodes}
     results = [leaf for part in parts for leaf in build.leaves(part) if is_real(leaf.type)]
-    # A tape is longer than what was written on it.
-    watched = [leaf for leaf in results if [*earlier_versions(leaf)][-1].op == "tape"]
-    watched += (x for node in nodes if node.op not in _TRANSPARENT for x in operands[node] if not _is_dividend(x, node))
-    exact = reached(watched, operands)
+    # A tape cannot be checked, since it is longer than what was written on it.
+    unchecked = [leaf for leaf in results if [*earlier_versions(leaf)][-1].op == "tape"]
+    unchecked += (x for y in nodes if y.op not in _TRANSPARENT for x in operands[y] if not _is_dividend(x, y))
+    exact = reached(unchecked, operands)
     products = [node for node in nodes if node.op == "chain" and node not in exact]
 
-    users: dict[Node, list[Node]] = defaultdict(list)
-    for node in nodes:
-        for source in operands[node] if node.op != "dim" else ():
-            users[source].append(node)
-    factors = {x for product in products for x in product.args if x not in exact}
-    quotients = [x for x in nodes if x in factors and _is_over_square(x) and all(y.op == "chain" for y in users[x])]
+    users = users_of((node for node in nodes if node.op != "dim"), operands.__getitem__)
     affected = reached(products, users)
     suspects = [leaf for leaf in dict.fromkeys(results) if may_overflow or leaf in affected]
-    gain = sum(10 ** (node.scope.loop_depth - 1) for node in products if node.scope.loop_depth)
-    cost = _SCAN_COST * sum(10 ** (leaf.type.rank - 1) for leaf in suspects if isinstance(leaf.type, Buffer))
-    if (gain <= cost and not may_overflow) or any(node.op in ("perform", "foreign") for node in nodes):
+    gain = sum(frequency(node.scope.loop_depth) for node in products if node.scope.loop_depth)
+    cost = SCAN_COST * sum(frequency(leaf.type.rank) for leaf in suspects if isinstance(leaf.type, Buffer))
+    if (gain <= cost and not may_overflow) or has_effects(nodes):
         return function
-    for product in products:
-        product.op = "mul"
-    for quotient, (dividend, divisor) in [(x, x.args[0].args) for x in quotients]:
-        reciprocal = build("div", 1.0, divisor)
-        quotient.op, quotient.args = "mul", (build("mul", dividend, reciprocal), reciprocal)
+    # A factor that anything else uses may be one of the program's own values, which must not change.
+    factors = [x for y in products for x in y.args if x not in exact and all(user.op == "chain" for user in users[x])]
+    if not _rewrite([*products, *factors], ask, build) and not may_overflow:
+        return function
     build.position = None  # No line of the program asks for these loops.
     for suspect in suspects:
         effect = build("require", effect, _is_finite(suspect, build), fault)
-    return Function(function.name, function.parameters, build.pack([effect, *parts]))
+    checked = Function(function.name, function.parameters, build.pack([effect, *parts]))
+    return Copier(Builder(primitives)).function(checked)
 
 
-def _is_over_square(node: Node) -> bool:
-    return node.op == "div" and node.args[0].op == "div" and node.args[0].args[1] is node.args[1]
+def _rewrite(nodes: Sequence[Node], ask: Speculations, build: Builder) -> bool:
+    """Put in place of each term the quicker form that the rules give it. False if they give none."""
+    variables: dict[Node, dict[Node, str]] = {node: {} for node in nodes}
+    formulas = {node: _formula(node, names, build.primitives) for node, names in variables.items()}
+    quicker = ask(dict.fromkeys(formulas.values()))
+    for node, formula in formulas.items():
+        if formula in quicker:
+            build.position = node.position
+            quick = build.formula(quicker[formula], {name: x for x, name in variables[node].items()})
+            if node not in live_nodes(quick, known=variables[node]):  # A user's rule may define a term by itself.
+                redirect(node, quick)
+    return bool(quicker)
+
+
+def _formula(node: Node, names: dict[Node, str], primitives: Primitives) -> Formula:
+    """The top two levels of a term. The terms below them become variables, which are entered in `names`."""
+    below = {x for operand in node.args if operand.op in primitives for x in operand.args}
+
+    def formula(term: Node) -> Formula:
+        if term.op in primitives and term not in below:
+            return Applied(term.op, tuple(map(formula, term.args)))
+        return names.setdefault(term, f"x{len(names)}")
+
+    return formula(node)
 
 
 def _is_dividend(operand: Node, node: Node) -> bool:

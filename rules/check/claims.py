@@ -1,4 +1,10 @@
-"""What a rule claims about numbers, as formulas that can be sampled and proved."""
+"""Reading a rule as claims about numbers, which `sampling` tests and `proving` tries to prove.
+
+A claim has two formulas and some premises. For `sqrt(x)**2 => x if x >= 0` these are `sqrt(x)**2`, `x` and
+`x >= 0 or isnan(x)`, since that is all that the guard makes sure of. A `d` line claims that one formula is the slope of
+the other, and a rule of an analysis claims what the `means` clause of its conclusion says. A rule that speaks of arrays
+or of the program's structure has no claims, and raises `Structural`.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +17,7 @@ from enum import Enum
 from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
 from satgrad.rules.dsl.guards import alternatives
 from satgrad.rules.dsl.ruleset import Engine
-from satgrad.rules.dsl.syntax import TIERED, Conclusion, Expression, Partial, PrimitiveStatement, Rule
+from satgrad.rules.dsl.syntax import Conclusion, Expression, Partial, PrimitiveStatement, Rule
 from satgrad.terms.operations import Applied, Formula
 
 
@@ -65,18 +71,10 @@ def substituted(formula: Formula, values: Mapping[str, Formula]) -> Formula:
 
 
 TRUE, ZERO = call("le", 0.0, 0.0), call("zero")
-# What guards take these analyses to say of a term x. A bound's value is y.
-_MEANINGS: dict[str, Formula] = {
-    "lower": call("negate", call("lt", "x", "y")),
-    "upper": call("negate", call("lt", "y", "x")),
-    "finite": call("isfinite", "x"),
-    "nonzero": call("ne", "x", 0.0),
-    "not_nan": call("eq", "x", "x"),
-}
 
 
 def claims_of(rule: Rule | Partial, engine: Engine) -> list[Claim]:
-    """One for each conclusion and each way that the guard may hold. Raises `Structural` if there are none."""
+    """A claim for each conclusion and each way that the guard may hold. Raises `Structural` if there are none."""
     if isinstance(rule, Partial):
         return [_slope(rule, engine)]
     return [
@@ -87,15 +85,14 @@ def claims_of(rule: Rule | Partial, engine: Engine) -> list[Claim]:
 
 
 def _slope(partial: Partial, engine: Engine) -> Claim:
-    truths = {name: Functions.wants_truth(partial.primitive, k) for k, name in enumerate(partial.parameters)}
-    slope = engine.functions.formula(partial.body, dict(truths))
-    kinds = {name: Kind.TRUTH if is_truth else Kind.FLOAT for name, is_truth in truths.items()}
-    value = call(partial.primitive, *partial.parameters)
+    op, slope = partial.primitive, engine.functions.slope(partial)
+    kinds = {x: Kind.TRUTH if Functions.wants_truth(op, k) else Kind.FLOAT for k, x in enumerate(partial.parameters)}
+    value = call(op, *partial.parameters)
     return Claim(value, slope, _domain(value, engine), kinds, "algebra", partial.parameters[partial.index])
 
 
 def linearity_claim(statement: PrimitiveStatement, group: Sequence[str], engine: Engine) -> Claim:
-    """f(k x + x') = k f(x) + f(x')."""
+    """The claim of a `linear in` clause: f(k x + x') = k f(x) + f(x')."""
     value = call(statement.name, *statement.parameters)
     other = substituted(value, {x: f"{x}'" for x in group})
     mixed = substituted(value, {x: call("add", call("mul", "factor'", x), f"{x}'") for x in group})
@@ -108,7 +105,7 @@ def _domain(formula: Formula, engine: Engine) -> tuple[Formula, ...]:
     """The conditions that `domain` clauses put on the calls in a formula."""
     return tuple(
         substituted(
-            engine.functions.formula(condition, dict.fromkeys(statement.parameters, False), True),
+            engine.functions.condition(condition, statement.parameters),
             dict(zip(statement.parameters, part.args, strict=True)),
         )
         for part in parts(formula)
@@ -123,7 +120,7 @@ class _Reader:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.functions = engine, engine.functions
         self.kinds: dict[str, Kind] = {}
-        self.equals: dict[str, Formula] = {}  # What `y is ...` has said.
+        self.equals: dict[str, Formula] = {}  # The variables that premises such as `y is f(x)` have defined.
         self.premises: list[Formula] = []
         self.in_guard = False
 
@@ -136,7 +133,7 @@ class _Reader:
             try:
                 self.premise(premise)
             except Structural:
-                if rule.phase not in TIERED:
+                if not rule.is_identity:
                     raise
                 unread = ast.unparse(premise.tree)
         self.in_guard = False
@@ -169,6 +166,7 @@ class _Reader:
                 self.premises.append(self.read(premise, Kind.TRUTH))
 
     def equate(self, subject: Expression, pattern: Expression) -> None:
+        """`y is f(x)` defines y where it can, since random points would seldom satisfy it as an equation."""
         value, name = (substituted(self.read(side), self.equals) for side in (pattern, subject))
         if isinstance(name, str) and name not in parts(value):
             if self.kinds[name] is Kind.CONSTANT:
@@ -182,13 +180,12 @@ class _Reader:
         """What a relation, or a bound with that value, means."""
         name, operands = operation(fact)
         declared = self.engine.declarations[name]
-        meaning = _MEANINGS.get(name)
-        if declared.meaning:
-            meaning = self.functions.formula(declared.meaning, dict.fromkeys("xyz", False), True)
-        if meaning is None:
+        if declared.meaning is None:
             raise Structural
+        meaning = self.functions.condition(declared.meaning, declared.variables)
         kinds = (Kind.FLOAT if sort == "Term" else Kind.CONSTANT for sort in declared.operands)
-        return substituted(meaning, dict(zip("xyz", [*map(self.read, operands, kinds), *value], strict=False)))
+        values = [*map(self.read, operands, kinds), *value]
+        return substituted(meaning, dict(zip(declared.variables, values, strict=False)))
 
     def kind_of(self, formula: Formula) -> Kind:
         formula = substituted(formula, self.equals)
@@ -225,8 +222,8 @@ class _Reader:
         args = [
             self.read(x, Kind.TRUTH if Functions.wants_truth(name, k) else inherited) for k, x in enumerate(operands)
         ]
-        is_egglogs = kind is Kind.CONSTANT or (self.in_guard and all(map(self.is_constant, args)))
-        return call("fmod" if name == "mod" and is_egglogs else name, *args)  # Its `%` has the dividend's sign.
+        is_by_egglog = kind is Kind.CONSTANT or (self.in_guard and all(map(self.is_constant, args)))
+        return call("fmod" if name == "mod" and is_by_egglog else name, *args)  # egglog's `%` is C's `fmod`.
 
     def bound(self, expression: Expression) -> str:
         """`lower(a)` may be any number that is a true bound of a."""

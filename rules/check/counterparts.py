@@ -1,4 +1,8 @@
-"""The real functions that host functions stand for. `m` is mpmath or SymPy, whose names mostly agree."""
+"""The exact mathematical function that each host function, such as `numpy.expm1`, stands for.
+
+The checker judges a rule against these, in mpmath when it samples and in SymPy when it proves. The two libraries mostly
+agree on names, so one definition serves both, with the library passed in as `lib`.
+"""
 
 from __future__ import annotations
 
@@ -22,29 +26,29 @@ class Undefined(Exception):
 
 
 class Unreachable(Exception):
-    """mpmath cannot say."""
+    """mpmath cannot evaluate a formula here, or would take too long."""
 
 
-def _ceiling(tracer: Any, x: Any) -> Any:
-    return -tracer.floor(-x)
+def _ceiling(lib: Any, x: Any) -> Any:
+    return -lib.floor(-x)
 
 
-def _truncated(tracer: Any, x: Any) -> Any:
-    return tracer.sign(x) * tracer.floor(abs(x))
+def _truncated(lib: Any, x: Any) -> Any:
+    return lib.sign(x) * lib.floor(abs(x))
 
 
-def _whole(tracer: Any, n: Any) -> Any:
-    if tracer is mpmath and not (mpmath.isint(n) and abs(n) <= 30):
+def _whole(lib: Any, n: Any) -> Any:
+    if lib is mpmath and not (mpmath.isint(n) and abs(n) <= 30):
         raise Undefined
-    return int(n) if tracer is mpmath else n
+    return int(n) if lib is mpmath else n
 
 
-def _normal(tracer: Any, x: Any) -> Any:
-    return tracer.erfc(-x / tracer.sqrt(2)) / 2
+def _normal(lib: Any, x: Any) -> Any:
+    return lib.erfc(-x / lib.sqrt(2)) / 2
 
 
 def _erfcinv(y: Any) -> Any:
-    """Not erfinv(1 - y), which loses a small y."""
+    """The inverse of erfc. For a small y, erfinv(1 - y) would lose all its digits."""
     if not 0 < y < 2:
         raise Undefined
     if y > 0.01:
@@ -76,8 +80,8 @@ def _gammainc(s: Any, x: Any) -> Any:
     return mpmath.gammainc(s, 0, x, regularized=True)
 
 
-def _gamma_density(tracer: Any, s: Any, x: Any) -> Any:
-    return x ** (s - 1) * tracer.exp(-x) / tracer.gamma(s)
+def _gamma_density(lib: Any, s: Any, x: Any) -> Any:
+    return x ** (s - 1) * lib.exp(-x) / lib.gamma(s)
 
 
 def _student(s: Any, x: Any) -> Any:
@@ -89,54 +93,52 @@ def _log_gamma(x: Any) -> Any:
     return mpmath.loggamma(x).real
 
 
-# By the host function's own name. Any other is looked up in `m` under that name.
+# By the host function's own name. Any other is looked up in the library under that name.
 _BOTH: dict[str, Counterpart] = {
-    "absolute": lambda tracer, x: abs(x),
-    "fabs": lambda tracer, x: abs(x),
+    "absolute": lambda lib, x: abs(x),
+    "fabs": lambda lib, x: abs(x),
     "ceil": _ceiling,
     "trunc": _truncated,
-    "fmod": lambda tracer, a, b: a - b * _truncated(tracer, a / b),
-    "copysign": lambda tracer, x, s: abs(x) * (tracer.sign(s) if s != 0 else 1),
-    "nextafter": lambda tracer, x, towards: x,
-    "single": lambda tracer, x: x,
-    "spacing": lambda tracer, x: 0 * x,
-    "ldexp": lambda tracer, x, n: x * 2 ** _truncated(tracer, n),
-    "power": lambda tracer, x, y: x**y,
-    "square": lambda tracer, x: x * x,
-    "reciprocal": lambda tracer, x: 1 / x,
-    "cbrt": lambda tracer, x: tracer.sign(x) * tracer.cbrt(abs(x)),
-    "hypot": lambda tracer, x, y: tracer.sqrt(x * x + y * y),
-    "exp2": lambda tracer, x: 2**x,
-    "log2": lambda tracer, x: tracer.log(x) / tracer.log(2),
-    "log10": lambda tracer, x: tracer.log(x) / tracer.log(10),
-    "logaddexp": lambda tracer, a, b: tracer.log(tracer.exp(a) + tracer.exp(b)),
-    "logaddexp2": lambda tracer, a, b: tracer.log(2**a + 2**b) / tracer.log(2),
-    "polygamma": lambda tracer, n, x: tracer.polygamma(_whole(tracer, n), x),
-    "polygamma_gap": lambda tracer, n, x, h: (
-        tracer.polygamma(_whole(tracer, n), x + h) - tracer.polygamma(_whole(tracer, n), x)
-    ),
-    "psi": lambda tracer, x: tracer.digamma(x),
-    "binom": lambda tracer, n, k: tracer.binomial(n, k),
-    "erfcx": lambda tracer, x: tracer.exp(x * x) * tracer.erfc(x),
+    "fmod": lambda lib, a, b: a - b * _truncated(lib, a / b),
+    "copysign": lambda lib, x, s: abs(x) * (lib.sign(s) if s != 0 else 1),
+    "nextafter": lambda lib, x, towards: x,
+    "single": lambda lib, x: x,
+    "spacing": lambda lib, x: 0 * x,
+    "ldexp": lambda lib, x, n: x * 2 ** _truncated(lib, n),
+    "power": lambda lib, x, y: x**y,
+    "square": lambda lib, x: x * x,
+    "reciprocal": lambda lib, x: 1 / x,
+    "cbrt": lambda lib, x: lib.sign(x) * lib.cbrt(abs(x)),
+    "hypot": lambda lib, x, y: lib.sqrt(x * x + y * y),
+    "exp2": lambda lib, x: 2**x,
+    "log2": lambda lib, x: lib.log(x) / lib.log(2),
+    "log10": lambda lib, x: lib.log(x) / lib.log(10),
+    "logaddexp": lambda lib, a, b: lib.log(lib.exp(a) + lib.exp(b)),
+    "logaddexp2": lambda lib, a, b: lib.log(2**a + 2**b) / lib.log(2),
+    "polygamma": lambda lib, n, x: lib.polygamma(_whole(lib, n), x),
+    "polygamma_gap": lambda lib, n, x, h: lib.polygamma(_whole(lib, n), x + h) - lib.polygamma(_whole(lib, n), x),
+    "psi": lambda lib, x: lib.digamma(x),
+    "binom": lambda lib, n, k: lib.binomial(n, k),
+    "erfcx": lambda lib, x: lib.exp(x * x) * lib.erfc(x),
     "ndtr": _normal,
-    "logit": lambda tracer, x: tracer.log(x / (1 - x)),
-    "rel_entr": lambda tracer, x, y: x * tracer.log(x / y) if x != 0 else x,
-    "kl_div": lambda tracer, x, y: (x * tracer.log(x / y) if x != 0 else x) - x + y,
+    "logit": lambda lib, x: lib.log(x / (1 - x)),
+    "rel_entr": lambda lib, x, y: x * lib.log(x / y) if x != 0 else x,
+    "kl_div": lambda lib, x, y: (x * lib.log(x / y) if x != 0 else x) - x + y,
     "gamma_density": _gamma_density,
-    "beta_density": lambda tracer, a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / tracer.beta(a, b),
-    "poch": lambda tracer, x, h: tracer.gamma(x + h) / tracer.gamma(x),
-    "exp1": lambda tracer, x: tracer.expint(1, x),
-    "iv": lambda tracer, v, x: tracer.besseli(v, x),
-    "jv": lambda tracer, v, x: tracer.besselj(v, x),
-    "kv": lambda tracer, v, x: tracer.besselk(v, x),
-    "i0": lambda tracer, x: tracer.besseli(0, x),
-    "i1": lambda tracer, x: tracer.besseli(1, x),
-    "j0": lambda tracer, x: tracer.besselj(0, x),
-    "j1": lambda tracer, x: tracer.besselj(1, x),
-    "k0": lambda tracer, x: tracer.besselk(0, x),
-    "k1": lambda tracer, x: tracer.besselk(1, x),
-    "i0e": lambda tracer, x: tracer.exp(-abs(x)) * tracer.besseli(0, x),
-    "i1e": lambda tracer, x: tracer.exp(-abs(x)) * tracer.besseli(1, x),
+    "beta_density": lambda lib, a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / lib.beta(a, b),
+    "poch": lambda lib, x, h: lib.gamma(x + h) / lib.gamma(x),
+    "exp1": lambda lib, x: lib.expint(1, x),
+    "iv": lambda lib, v, x: lib.besseli(v, x),
+    "jv": lambda lib, v, x: lib.besselj(v, x),
+    "kv": lambda lib, v, x: lib.besselk(v, x),
+    "i0": lambda lib, x: lib.besseli(0, x),
+    "i1": lambda lib, x: lib.besseli(1, x),
+    "j0": lambda lib, x: lib.besselj(0, x),
+    "j1": lambda lib, x: lib.besselj(1, x),
+    "k0": lambda lib, x: lib.besselk(0, x),
+    "k1": lambda lib, x: lib.besselk(1, x),
+    "i0e": lambda lib, x: lib.exp(-abs(x)) * lib.besseli(0, x),
+    "i1e": lambda lib, x: lib.exp(-abs(x)) * lib.besseli(1, x),
 }
 _MPMATH: dict[str, Counterpart] = {
     "rint": mpmath.nint,
@@ -170,27 +172,27 @@ _SYMPY: dict[str, Counterpart] = {
     "betaincc": lambda a, b, x: 1 - sympy.betainc_regularized(a, b, 0, x),
     "log_ndtr": lambda x: sympy.log(_normal(sympy, x)),
 }
-# Irrational numbers that rules write to 16 digits.
+# The irrational numbers that rule files write as literals with 16 digits.
 _IRRATIONALS: list[Counterpart] = [
-    lambda tracer: tracer.pi,
-    lambda tracer: tracer.sqrt(tracer.pi),
-    lambda tracer: tracer.sqrt(2 * tracer.pi),
-    lambda tracer: tracer.sqrt(2),
-    lambda tracer: tracer.log(2),
-    lambda tracer: tracer.log(10),
-    lambda tracer: tracer.log(2 * tracer.pi),
+    lambda lib: lib.pi,
+    lambda lib: lib.sqrt(lib.pi),
+    lambda lib: lib.sqrt(2 * lib.pi),
+    lambda lib: lib.sqrt(2),
+    lambda lib: lib.log(2),
+    lambda lib: lib.log(10),
+    lambda lib: lib.log(2 * lib.pi),
 ]
 
 
-def counterpart(primitive: Primitive, tracer: Any) -> Counterpart | None:
+def counterpart(primitive: Primitive, lib: Any) -> Counterpart | None:
     module, _, name = (primitive.host or "").rpartition(".")
     if module == "operator":
         found: Counterpart | None = getattr(operator, name)
         return found
-    own = _MPMATH if tracer is mpmath else _SYMPY
+    own = _MPMATH if lib is mpmath else _SYMPY
     if name in own:
         return own[name]
-    return functools.partial(_BOTH[name], tracer) if name in _BOTH else getattr(tracer, name.replace("arc", "a"), None)
+    return functools.partial(_BOTH[name], lib) if name in _BOTH else getattr(lib, name.replace("arc", "a"), None)
 
 
 @functools.cache
@@ -205,12 +207,12 @@ def _recognised(number: float) -> tuple[Fraction, Counterpart, int]:
     return Fraction(repr(number)), _IRRATIONALS[0], 0
 
 
-def real_number(number: float, tracer: Any) -> Any:
+def real_number(number: float, lib: Any) -> Any:
     """What a literal means over the reals."""
     if math.isnan(number):
         raise Undefined
     if math.isinf(number):
-        return (mpmath.inf if tracer is mpmath else sympy.oo) * int(math.copysign(1, number))
+        return (mpmath.inf if lib is mpmath else sympy.oo) * int(math.copysign(1, number))
     fraction, base, power = _recognised(number)
-    value = (mpmath.mpf if tracer is mpmath else sympy.Integer)(fraction.numerator) / fraction.denominator
-    return value * base(tracer) ** power if power else value
+    value = (mpmath.mpf if lib is mpmath else sympy.Integer)(fraction.numerator) / fraction.denominator
+    return value * base(lib) ** power if power else value

@@ -1,4 +1,7 @@
-"""A limit on the work of SymPy and mpmath, either of which may never return."""
+"""A limit on the work of SymPy and mpmath, either of which may never return.
+
+Work is counted in calls of Python functions, so a verdict does not depend on the speed or the load of the machine.
+"""
 
 from __future__ import annotations
 
@@ -10,21 +13,18 @@ from types import FrameType
 
 
 class Exhausted(BaseException):
-    """Not an Exception, which those libraries would catch."""
+    """The limit was reached. It is not an `Exception`, because those libraries would catch that."""
 
 
 @contextlib.contextmanager
 def at_most(calls: int) -> Iterator[Callable[[], int]]:
-    """Raise `Exhausted` after so many calls of Python functions. Unlike a timer, this ignores the machine's load.
-
-    Gives a function that says how many have been made.
-    """
+    """Raise `Exhausted` after so many calls of Python functions. Gives a function that says how many were made."""
     made = 0
 
     def count(frame: FrameType, event: str, argument: object) -> None:
         nonlocal made
         made += 1
-        if made > calls and not frame.f_code.co_flags & inspect.CO_GENERATOR:  # A dying one would swallow it.
+        if made > calls and not frame.f_code.co_flags & inspect.CO_GENERATOR:  # Closing one would swallow it.
             raise Exhausted
 
     tracer = sys.gettrace()

@@ -1,4 +1,9 @@
-"""Formulas in floating point, at many points at once; and the points."""
+"""Evaluating formulas in floating point at thousands of points at once, and choosing those points.
+
+A set of points has one NumPy column for each variable of a claim. The points mix ordinary numbers with the ones at
+which identities usually fail: zeros of both signs, tiny and huge numbers, infinities, NaN, the neighbours of the rule's
+own constants, and equal or opposite values of two variables.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,7 @@ import numpy as np
 
 from satgrad.rules.check.claims import Claim, Kind
 from satgrad.terms.hosts import host_function
-from satgrad.terms.operations import Applied, Formula, Primitive, Primitives
+from satgrad.terms.operations import Formula, Primitive, Primitives, evaluate_formula
 
 Column = np.ndarray[Any, Any]
 Points = dict[str, Column]
@@ -47,13 +52,13 @@ class Floats:
             return np.broadcast_to(self._value(formula, self.points), count(self.points))
 
     def _value(self, formula: Formula, values: Mapping[str, Any]) -> Any:
-        if not isinstance(formula, Applied):
-            # Given a lone 0.5 as its exponent, NumPy's `power` would take a square root.
-            return values[formula] if isinstance(formula, str) else np.full(count(self.points), formula)
-        args = [self._value(arg, values) for arg in formula.args]
-        if formula.op in _CORE:
-            return _CORE[formula.op](*args)
-        primitive = self.primitives[formula.op]
+        # A constant is a whole column too. Given a lone 0.5 as its exponent, NumPy's `power` would take a square root.
+        return evaluate_formula(formula, values, self._apply, lambda number: np.full(count(self.points), number))
+
+    def _apply(self, op: str, args: Sequence[Any]) -> Any:
+        if op in _CORE:
+            return _CORE[op](*args)
+        primitive = self.primitives[op]
         if primitive.definition is not None:
             return self._value(primitive.definition, dict(zip(primitive.parameters, args, strict=True)))
         return self._host(primitive, args)
@@ -98,7 +103,7 @@ def points_for(claim: Claim, primitives: Primitives) -> Points | None:
     for name, kind in claim.kinds.items():
         signs = random.choice([1.0, -1.0], _POINTS)
         earlier = np.array([column for column in points.values() if column.dtype == float] or [signs])
-        twin = earlier[random.integers(len(earlier), size=_POINTS), np.arange(_POINTS)]
+        equal = earlier[random.integers(len(earlier), size=_POINTS), np.arange(_POINTS)]
         sources = [
             (0.30, random.choice(_AWKWARD, _POINTS)),
             (0.22, np.round(random.normal(0, 2, _POINTS), 3) + 0.0),
@@ -106,8 +111,8 @@ def points_for(claim: Claim, primitives: Primitives) -> Points | None:
             (0.08, signs * 10 ** random.uniform(-300, 300, _POINTS)),
             (0.05, signs * 2.0 ** random.integers(-8, 9, _POINTS)),
             (0.08, random.choice(edges, _POINTS)),
-            (0.09, twin),
-            (0.03, -twin),
+            (0.09, equal),
+            (0.03, -equal),
         ]
         weights, columns = zip(*sources, strict=True)
         column = np.choose(random.choice(len(sources), _POINTS, p=weights), columns)
@@ -121,11 +126,21 @@ def points_for(claim: Claim, primitives: Primitives) -> Points | None:
         rows = np.array(list(points.values()), float).T.copy()
         _, distinct = np.unique(rows.view(f"V{8 * len(points)}"), return_index=True)
         points = chosen(points, np.sort(distinct))
-    holds = satisfied(claim, primitives, points)
+    holds = _satisfied(claim, primitives, points)
     return chosen(points, holds) if holds.any() else None
 
 
-def satisfied(claim: Claim, primitives: Primitives, points: Points) -> Column:
+def is_isolated(claim: Claim, primitives: Primitives) -> bool:
+    """Whether the domain of a partial's primitive leaves that parameter no room to move, as for a whole number."""
+    points = points_for(claim, primitives)
+    if points is None or claim.by is None:
+        return False
+    points = chosen(points, abs(points[claim.by]) < 1e6)
+    neighbours = (points | {claim.by: points[claim.by] + step} for step in (-1e-7, 1e-7))
+    return not any(_satisfied(claim, primitives, moved).any() for moved in neighbours)
+
+
+def _satisfied(claim: Claim, primitives: Primitives, points: Points) -> Column:
     holds, floats = np.ones(count(points), bool), Floats(primitives, points)
     for premise in claim.premises:
         holds &= floats(premise)

@@ -1,4 +1,8 @@
-"""Identities over arrays and indices: both sides are built as terms, and run by the reference interpreter."""
+"""Checking an identity on arrays or indices, by trying instances of it.
+
+Such a rule has no formula to sample. So its variables are given small random arrays, subscripts and numbers, both sides
+are built as terms, and the reference interpreter must give them the same value.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from satgrad.rules.check.claims import Refuted, Structural
-from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
+from satgrad.rules.dsl.formulas import COMPARISONS, NAMED_NUMBERS, Functions, literal, operation
 from satgrad.rules.dsl.sorts import OPERANDS
 from satgrad.rules.dsl.syntax import Expression, Rule
 from satgrad.terms.builder import Builder
@@ -18,7 +22,7 @@ from satgrad.terms.program import TOP, Function, Node, Place
 from satgrad.terms.types import BOOL, INT, REAL, Buffer, Type
 
 _TRIALS = 60
-_SIDE = 2  # So that two subscripts are often equal.
+_SIDE = 2  # The length of each axis. It is short, so that two subscripts are often equal.
 _TYPES: dict[str, Type] = {"array": Buffer(REAL, 2), "real": REAL, "index": INT, "truth": BOOL}
 
 
@@ -32,7 +36,7 @@ def has_instances(rule: Rule, primitives: Primitives) -> bool:
 
 
 def try_instances(rule: Rule, primitives: Primitives) -> int:
-    """How many satisfied the guard. Raises `Refuted` if one of them fails."""
+    """How many random instances satisfied the guard. Raises `Refuted` if the sides differ in one of them."""
     random, tried = np.random.default_rng(0), 0
     for _ in range(_TRIALS):
         instance = _Instance(primitives, random)
@@ -66,7 +70,7 @@ class _Instance:
         return interpret(function, list(self.arguments.values()), self.primitives, ())
 
     def built(self, rule: Rule) -> tuple[Node, Node, Node]:
-        """Its two sides, and its guard."""
+        """The two sides of a rule and its guard, as terms."""
         conclusion, *others = rule.conclusions
         premises = ast.walk(rule.guard.tree) if rule.guard else ()
         if others or conclusion.right is None or any(isinstance(node, ast.Is) for node in premises):
@@ -99,7 +103,7 @@ class _Instance:
             return "truth"
         if op == "select":
             return result
-        if op in self.primitives or op in ("lt", "le", "eq", "ne"):
+        if op in self.primitives or op in COMPARISONS:
             return "real"
         if op not in CORE or CORE[op].evaluate is None:
             raise Structural

@@ -1,4 +1,8 @@
-"""Proving a claim over the reals with SymPy, within a limit on its effort."""
+"""Proving a claim over the real numbers with SymPy, within a limit on its effort.
+
+The difference of the two sides must simplify to zero. If that fails for all values at once, it is tried case by case,
+on the signs of the variables. A failure to prove refutes nothing: the rule is then reported as sampled.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Formulas over the real numbers, by mpmath at any precision."""
+"""Evaluating formulas over the real numbers, by mpmath at any precision.
+
+This is the reference against which `sampling` judges `algebra` identities and partial derivatives.
+"""
 
 from __future__ import annotations
 
@@ -70,7 +73,7 @@ class RoundedReals(Reals):
 
 
 def _is_affordable(primitive: Primitive, args: Sequence[Any]) -> bool:
-    """mpmath can spend minutes in one loop, where no limit on effort reaches."""
+    """Whether mpmath will be quick. It can spend minutes in a loop without calls, which `at_most` cannot stop."""
     sizes = [mpmath.mag(x) for x in args if x and mpmath.isfinite(x)]
     module, _, name = (primitive.host or "").rpartition(".")
     if module in ("numpy", "operator") or name in _CHEAP:

@@ -1,4 +1,9 @@
-"""Holding a claim to its tier at ordinary, tiny, huge, zero, negative, infinite and NaN points."""
+"""Testing a claim at many points, as strictly as its tier demands.
+
+An `exact` or `rounding` identity, or a fact of an analysis, is evaluated in floating point. An `algebra` identity is
+evaluated by mpmath, at a precision high enough to rule out cancellation. A partial derivative is evaluated in floating
+point and compared with differences of its primitive in mpmath, so it must be accurate as well as true.
+"""
 
 from __future__ import annotations
 
@@ -14,17 +19,7 @@ import scipy.special  # noqa: F401  Hosts import it when first called, which a l
 from satgrad.rules.check.claims import ZERO, Claim, Refuted, parts
 from satgrad.rules.check.counterparts import Undefined, Unreachable, real_number
 from satgrad.rules.check.effort import Exhausted, at_most
-from satgrad.rules.check.floats import (
-    SMALLEST,
-    Column,
-    Floats,
-    Points,
-    WatchedFloats,
-    chosen,
-    count,
-    points_for,
-    satisfied,
-)
+from satgrad.rules.check.floats import SMALLEST, Column, Floats, Points, WatchedFloats, chosen, count, points_for
 from satgrad.rules.check.reals import Reals, RoundedReals
 from satgrad.terms.operations import Applied, Primitives
 
@@ -49,17 +44,6 @@ def sample(claim: Claim, primitives: Primitives) -> int:
     if claim.tier == "algebra":
         return _count_judged(points, lambda point: _equal_over_reals(claim, primitives, point))
     return _sample_floats(claim, primitives, points)
-
-
-def is_isolated(claim: Claim, primitives: Primitives) -> bool:
-    """Whether the domain of a partial's primitive leaves that parameter no room to move, as for a whole number."""
-    points = points_for(claim, primitives)
-    if points is None or claim.by is None:
-        return False
-    points = chosen(points, abs(points[claim.by]) < 1e6)
-    return not any(
-        satisfied(claim, primitives, points | {claim.by: points[claim.by] + step}).any() for step in (-1e-7, 1e-7)
-    )
 
 
 def _shown(point: Point) -> str:
@@ -92,9 +76,8 @@ def _sample_floats(claim: Claim, primitives: Primitives, points: Points) -> int:
         if claim.tier is None:
             raise Refuted(f"{where} the premises hold, but the conclusion does not")
         a, b = (floats(side)[index].item() for side in (claim.left, claim.right))
-        raise Refuted(
-            f"{where} the left side is {a!r} and the right side is {b!r}, which `{claim.tier}` does not allow"
-        )
+        sides = f"the left side is {a!r} and the right side is {b!r}"
+        raise Refuted(f"{where} {sides}, which `{claim.tier}` does not allow")
     return int(np.sum(~excused))
 
 
@@ -106,7 +89,10 @@ def _finite_points(points: Points) -> Iterator[Point]:
 
 
 def _count_judged(points: Points, judge: Callable[[Point], bool]) -> int:
-    """`judge` says whether a point was a test, and raises if the claim failed it. Dear ones are thinned evenly."""
+    """How many points put the claim to the test. `judge` says whether one did, and raises if the claim failed there.
+
+    If the points cost too much, some are skipped, evenly along the list.
+    """
     judged, spent, usable = 0, 0, list(_finite_points(points))
     for done, point in enumerate(usable):
         if spent <= _EFFORT_PER_POINT + _EFFORT_PER_CLAIM * done / len(usable):
@@ -117,7 +103,7 @@ def _count_judged(points: Points, judge: Callable[[Point], bool]) -> int:
 
 
 def _exactly(point: Point, claim: Claim) -> Point:
-    """At the present precision. Where the claim has the literal 0.1, the point 0.1 is a tenth too."""
+    """A point in mpmath's numbers. If the claim has the literal 0.1, the point 0.1 is taken as a tenth too."""
     literals = {abs(part) for part in claim.parts if isinstance(part, float)}
     return {
         name: x if isinstance(x, bool) else real_number(x, mpmath) if abs(x) in literals else mpmath.mpf(x)
@@ -188,9 +174,8 @@ class _Slopes:
     def _judge(self, point: Point) -> bool:
         with _precision(60):
             value = Reals(self.primitives)(self.claim.left, _exactly(point, self.claim))
-        claimed = float(
-            Floats(self.primitives, {name: np.array([x]) for name, x in point.items()})(self.claim.right)[0]
-        )
+        floats = Floats(self.primitives, {name: np.array([x]) for name, x in point.items()})
+        claimed = float(floats(self.claim.right)[0])
         size, reals = abs(point[self.by]) or 1.0, Reals(self.primitives)
         # A step across zero needs fewer digits than one in proportion, and serves if the function is smooth there.
         for scale in (1.0, size) if size < 1e-30 else (size,):
@@ -209,6 +194,7 @@ class _Slopes:
         return self._look_closer(point, claimed, 120 + spread, 120 + 2 * spread + hidden)
 
     def _look_closer(self, point: Point, claimed: float, *bits: int) -> bool:
+        """Judge a point again at a higher precision, and refute the claim unless the mismatch has an excuse."""
         reals, scale = Reals(self.primitives), abs(point[self.by]) or 1.0
         slope, doubt = self._slope(reals, point, scale, *bits)
         if doubt > SLOPE_TOLERANCE * abs(slope) + 1e-20 or math.isinf(float(slope)):

@@ -1,4 +1,8 @@
-"""The verdict on each rule that can be checked without running egglog."""
+"""The verdict on each rule that can be checked by itself, without running egglog.
+
+A rule about numbers is sampled and then, if possible, proved. An identity on arrays is tried on generated terms.
+Only whole programs can exercise the other rules, and `driver.rule_tests` does that.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from satgrad.rules.check.claims import Claim, Refuted, Structural, claims_of, linearity_claim
+from satgrad.rules.check.floats import is_isolated
 from satgrad.rules.check.instances import has_instances, try_instances
 from satgrad.rules.check.proving import proves
-from satgrad.rules.check.sampling import is_isolated, sample
+from satgrad.rules.check.sampling import sample
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.rules.dsl.syntax import Partial, Rule
 from satgrad.terms.operations import Applied, Primitives
@@ -45,7 +50,7 @@ def is_equation(rule: Rule | Partial, engine: Engine) -> bool:
 
 
 def verdict_on(name: str, engine: Engine, proofs: bool) -> Verdict:
-    """On a rule that is an equation."""
+    """The verdict on a rule for which `is_equation` holds. Without `proofs`, it is only sampled."""
     rule = engine.definitions[name]
     try:
         outcome = _judged(claims_of(rule, engine), engine.primitives, proofs)
@@ -88,7 +93,5 @@ def _judged(claims: Sequence[Claim], primitives: Primitives, proofs: bool) -> tu
         return Outcome.UNCHECKED, "no point was found at which it applies and mpmath can evaluate it"
     quality = "accurate" if first.by else f"`{first.tier}`" if first.tier else "true"
     is_proved = proofs and all(claim.tier and proves(claim, primitives) for claim in claims)
-    return (
-        Outcome.PROVED if is_proved else Outcome.SAMPLED,
-        f"{quality} at {sum(counts):,} point{'s' * (sum(counts) > 1)}",
-    )
+    evidence = f"{quality} at {sum(counts):,} point{'s' * (sum(counts) > 1)}"
+    return Outcome.PROVED if is_proved else Outcome.SAMPLED, evidence

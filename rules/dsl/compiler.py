@@ -1,7 +1,14 @@
-"""Compiling statements of the rule language to egglog.
+"""Compiling statements of the rule language to the text of egglog commands.
 
-An operation is `(Op2 "add" a b)` as a term, and `(Def2 y "add" a b)` as the definition of a node,
-so that one rule can speak of every operation.
+An operation's name is data, so that one rule can speak of every operation: `a + b` is `(Op2 "add" a b)` as a term, and
+the definition of a program's node y is the fact `(Def2 y "add" a b)`. Declared names become egglog's constructors,
+relations and functions. For example:
+
+    rule times_one [exact]: x * 1 => x
+
+    (rule ((= root0 (Op2 "mul" v0 (Number 1.0)))) ((union root0 v0)) :ruleset builtin_exact :name "times_one")
+
+A guard such as `x >= 0` becomes a query of the analyses in `ranges.rules`.
 """
 
 from __future__ import annotations
@@ -12,10 +19,10 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from satgrad.rules.dsl.formulas import COMPARISONS, NAMED_NUMBERS, Functions, literal, operation
+from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
 from satgrad.rules.dsl.guards import alternatives, check_cases
 from satgrad.rules.dsl.syntax import ON_TERMS, Conclusion, Declaration, Expression, Partial, Rule
-from satgrad.terms.operations import CORE, Applied, Formula
+from satgrad.terms.operations import CORE, Applied, Formula, evaluate_formula
 from satgrad.terms.support.errors import suggestion
 
 _WHOLE_NUMBERS = ("Node", "Region", "Type", "Count")
@@ -31,7 +38,7 @@ STRUCTURE = {
 
 
 def symbol(name: str) -> str:
-    """egglog's name for a declared one: capitalised, to stay clear of its own."""
+    """egglog's name for a declared name. It is capitalised, so that it cannot collide with one of egglog's own."""
     return name[0].upper() + name[1:]
 
 
@@ -40,7 +47,7 @@ def quote(text: str) -> str:
 
 
 def is_plain(number: float) -> bool:
-    """egglog's floats take -0.0 for 0.0, so that and the non-finite ones are kept by name."""
+    """Whether a number can be one of egglog's floats. -0.0, the infinities and NaN are kept by name instead."""
     return math.isfinite(number) and (number != 0 or math.copysign(1, number) > 0)
 
 
@@ -52,6 +59,13 @@ def _op(name: str, args: Sequence[str]) -> str:
     return f"(Op{len(args)} {' '.join([name, *args])})"
 
 
+def ground_term(formula: Formula) -> str:
+    """A formula as an egglog term, in which each variable is an operation with no operands."""
+    if isinstance(formula, Applied):
+        return _op(quote(formula.op), [ground_term(arg) for arg in formula.args])
+    return _op(quote(formula), []) if isinstance(formula, str) else _number(formula)
+
+
 class Compiler:
     def __init__(self, declarations: Mapping[str, Declaration], functions: Functions) -> None:
         self.declarations, self.functions = declarations, functions
@@ -59,6 +73,7 @@ class Compiler:
         self.sorts = BASE_SORTS | {d.name: d.name for d in declarations.values() if d.kind == "sort"}
 
     def schema(self) -> Iterator[str]:
+        """The declarations that egglog needs before any rule or fact."""
         yield "(sort Term)"
         yield "(constructor Number (f64) Term)"
         for arity in range(self.widest + 1):
@@ -83,24 +98,16 @@ class Compiler:
         raise declared.span.error(f"this {declared.kind} has the wrong kind of result", "see the built-in ones")
 
     def partial(self, partial: Partial, name: str) -> str:
-        kinds: dict[str, bool | None] = {
-            parameter: self.functions.wants_truth(partial.primitive, index)
-            for index, parameter in enumerate(partial.parameters)
-        }
-        itself = Applied(partial.primitive, partial.parameters)
+        """A `d` line, as a rule for `slope`. Where it repeats the primitive's own call, it reuses the node's value."""
+        operands = {parameter: f"x{index}" for index, parameter in enumerate(partial.parameters)}
+        seen = {parameter: f"(Seen sweep {x})" for parameter, x in operands.items()}
 
-        def term(formula: Formula) -> str:
-            if formula == itself:
-                return "(Seen sweep y)"
-            if isinstance(formula, Applied):
-                return _op(quote(formula.op), [term(arg) for arg in formula.args])
-            return (
-                f"(Seen sweep x{partial.parameters.index(formula)})" if isinstance(formula, str) else _number(formula)
-            )
+        def term(op: str, args: list[str]) -> str:
+            return "(Seen sweep y)" if (op, args) == (partial.primitive, [*seen.values()]) else _op(quote(op), args)
 
-        operands = " ".join(f"x{index}" for index in range(len(kinds)))
-        premises = f"(= s (Slope sweep y {partial.index})) (Def{len(kinds)} y {quote(partial.primitive)} {operands})"
-        slope = term(self.functions.formula(partial.body, kinds))
+        definition = f"(Def{len(operands)} y {quote(partial.primitive)} {' '.join(operands.values())})"
+        premises = f"(= s (Slope sweep y {partial.index})) {definition}"
+        slope = evaluate_formula(self.functions.slope(partial), seen, term, _number)
         return f"(rule ({premises}) ((union s {slope})) :ruleset derivatives :name {quote(name)})"
 
     def rule(self, rule: Rule, ruleset: str) -> Iterator[str]:
@@ -108,12 +115,8 @@ class Compiler:
         trees = [c.left.tree for c in rule.conclusions] + ([rule.guard.tree] if rule.guard else [])
         has_star = any(isinstance(node, ast.Starred) for tree in trees for node in ast.walk(tree))
         cases = itertools.product(range(self.widest + 1) if has_star else [0], alternatives(rule.guard))
-        translated = (
-            each
-            for arity, premises in cases
-            for each in _Translation(self, arity, rule.phase).rule(rule.conclusions, premises)
-        )
-        for number, (query, actions) in enumerate(translated):
+        translated = (_Translation(self, arity, rule.phase).rule(rule.conclusions, way) for arity, way in cases)
+        for number, (query, actions) in enumerate(itertools.chain.from_iterable(translated)):
             name = quote(f"{rule.name}#{number}" if number else rule.name)
             yield f"(rule ({query}) ({actions}) :ruleset {ruleset} :name {name})"
 
@@ -177,7 +180,8 @@ class _Translation:
         return [self.relation(premise)]
 
     def analyses(self, term: Expression, *relations: str) -> list[str]:
-        return [f"({symbol(name)} {self.known(term, 'Term')})" for name in relations if name in self.declarations]
+        """Queries that each ask whether one of these relations of `ranges.rules` holds of a term."""
+        return [f"({symbol(name)} {self.known(term, 'Term')})" for name in relations]
 
     def relation(self, fact: Expression) -> str:
         name, operands = operation(fact)
@@ -199,7 +203,7 @@ class _Translation:
         return f"(Def{len(args)} {' '.join([self.translate(subject, 'Node'), head, *args])})"
 
     def comparison(self, name: str, a: Expression, b: Expression) -> list[str]:
-        assert name in COMPARISONS
+        """Queries, of which any one proves a comparison. For terms, `a < b` needs `upper(a) < lower(b)`."""
         sort = "Term" if self.sort_of(b) == "Term" else self.sort_of(a) or self.sort_of(b) or "Number"
         if sort != "Term" or name == "eq":
             return [f"({_RELATIONS[name]} {self.known(a, sort)} {self.known(b, sort)})"]
@@ -227,9 +231,7 @@ class _Translation:
     def sort_of(self, expression: Expression) -> str | None:
         if isinstance(expression.tree, ast.Name):
             name = expression.tree.id
-            if name in self.declarations and self.is_constant(name):
-                return self.declarations[name].result
-            return self.variables.get(name, ("", None))[1]
+            return self.declarations[name].result if self.is_constant(name) else self.variables.get(name, ("", None))[1]
         if literal(expression) is not None:
             return None
         name, operands = operation(expression)
@@ -241,10 +243,9 @@ class _Translation:
         number = literal(expression)
         if isinstance(expression.tree, ast.Name):
             name, operands = expression.tree.id, list[Expression]()
-            is_constant = STRUCTURE.get(name) == 0 or (name in self.declarations and self.is_constant(name))
             if name in NAMED_NUMBERS:
                 number = NAMED_NUMBERS[name]
-            elif not is_constant:
+            elif STRUCTURE.get(name) != 0 and not self.is_constant(name):
                 return self.variable(expression, name, sort)
         elif number is None:
             name, operands = operation(expression)
@@ -266,7 +267,9 @@ class _Translation:
         raise expression.error(f"`{ast.unparse(expression.tree)}` is not a {sort}", f"put a {sort} here")
 
     def is_constant(self, name: str) -> bool:
-        return self.declarations[name].kind == "constructor" and not self.declarations[name].operands
+        """Whether it names a constructor with no operands, which is written without brackets."""
+        declared = self.declarations.get(name)
+        return declared is not None and declared.kind == "constructor" and not declared.operands
 
     def variable(self, expression: Expression, name: str, sort: str) -> str:
         if self.element is not None and f"{name}.{self.element}" in self.variables:
@@ -285,10 +288,11 @@ class _Translation:
     def declared(self, call: Expression, declared: Declaration, operands: Sequence[Expression]) -> str:
         if len(operands) != len(declared.operands):
             cause = f"`{declared.name}` takes {len(declared.operands)} argument(s), not {len(operands)}"
-            raise call.error(cause, f"give it ({', '.join(declared.operands)})")
+            raise call.error(cause, f"give it ({', '.join(declared.columns or declared.operands)})")
         return f"({' '.join([symbol(declared.name), *map(self.translate, operands, declared.operands)])})"
 
     def applied(self, call: Expression, name: str, operands: Sequence[Expression], sort: str) -> tuple[str, list[str]]:
+        """The name and the operands of an operation on terms, in egglog's syntax."""
         if len(operands) == 1 and isinstance(operands[0].tree, ast.Starred):
             return self.variable(call, name, "Op"), list(self.spread(call.part(operands[0].tree.value), sort))
         if STRUCTURE.get(name) != len(operands):
@@ -296,6 +300,7 @@ class _Translation:
         return quote(name), [self.translate(operand, sort) for operand in operands]
 
     def spread(self, each: Expression, sort: str) -> Iterator[str]:
+        """The operands that `*xs` stands for, at the arity for which this copy of the rule is made."""
         for index in range(self.arity):
             self.element = index
             if self.matching and isinstance(each.tree, ast.Name):

@@ -1,12 +1,17 @@
-"""Reading Python's expression syntax as operations on terms."""
+"""Reading the expressions of a rule file as operations on terms.
+
+`operation` takes one step into Python's syntax tree: it reads `a > b` as the operation `lt` on `b` and `a`.
+`Functions.formula` reads a whole expression as a `Formula`, and checks its names, its arities, and that no truth value
+stands where a number should. The compiler and the checker both read rules through this file, so they cannot disagree.
+"""
 
 from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from satgrad.rules.dsl.syntax import Expression
+from satgrad.rules.dsl.syntax import Expression, Partial
 from satgrad.terms.operations import Applied, Formula
 from satgrad.terms.support.errors import suggestion
 
@@ -36,6 +41,7 @@ LOGIC = ("both", "either", "negate")
 
 
 def literal(expression: Expression) -> float | None:
+    """The number that an expression spells out, if it is one."""
     match expression.tree:
         case ast.Constant(value=int() | float() as number) if abs(number) < 2**1023 or number == math.inf:
             return float(number)
@@ -97,8 +103,20 @@ class Functions:
     def wants_truth(name: str, index: int) -> bool:
         return name in LOGIC or (name == "select" and index == 0)
 
+    def slope(self, partial: Partial) -> Formula:
+        """The right side of a `d` line."""
+        kinds = {name: self.wants_truth(partial.primitive, index) for index, name in enumerate(partial.parameters)}
+        return self.formula(partial.body, {**kinds})
+
+    def condition(self, expression: Expression, variables: Iterable[str]) -> Formula:
+        """A test on variables that are all numbers."""
+        return self.formula(expression, dict.fromkeys(variables, False), True)
+
     def formula(self, expression: Expression, kinds: dict[str, bool | None], truth: bool = False) -> Formula:
-        """Read a number, or a truth value. `kinds` says which each variable is, once that is known."""
+        """Read an expression that must be a number, or with `truth` a truth value.
+
+        `kinds` says whether each variable is a truth value. Where it says None, the variable's first use decides.
+        """
         formula: Formula | None = literal(expression)
         is_truth = False
         if isinstance(expression.tree, ast.Name):

@@ -1,4 +1,8 @@
-"""Taking a guard apart into the ways that it may hold."""
+"""Putting a guard into disjunctive normal form.
+
+An egglog query is a conjunction, so a guard with `or` becomes several egglog rules, one for each way that it may hold:
+`a and (b or c)` gives the premises `[a, b]` and `[a, c]`. Each `not` is pushed inwards on the way.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _OPPOSITES: dict[type, type[ast.cmpop]] = {
 
 
 def check_cases(count: int, guard: Expression) -> None:
-    """Each way becomes a rule of its own in egglog."""
+    """Refuse a guard that would become too many egglog rules."""
     if count > limits.GUARD_CASES.value:
         raise limits.GUARD_CASES.error("this guard can hold in too many ways", "split the rule", guard.span.position)
 

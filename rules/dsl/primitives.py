@@ -1,4 +1,8 @@
-"""From a `primitive` statement to the primitive that terms use."""
+"""Turning a `primitive` statement into the `Primitive` that the rest of the compiler uses, and checking it.
+
+A primitive is evaluated either by a host function, such as `numpy.sin`, or by a formula of other primitives. The checks
+make sure that the host function exists, and that formulas written out in full are neither circular nor enormous.
+"""
 
 from __future__ import annotations
 
@@ -22,30 +26,28 @@ _SPELLED_IN = ("math", "numpy", "scipy.special")
 def primitive_of(statement: PrimitiveStatement, functions: Functions) -> Primitive:
     cause = f"`{statement.name}` has {len(statement.parameters)} parameters"
     limits.PRIMITIVE_PARAMETERS.check(len(statement.parameters), cause, "split it", statement.span.position)
-    kinds: dict[str, bool | None] = dict.fromkeys(statement.parameters, False)
-    body, host, definition = statement.body, None, None
+    parameters, body, host, definition = statement.parameters, statement.body, None, None
     for condition in statement.domain:
-        functions.formula(condition, kinds, True)
+        functions.condition(condition, parameters)
     if isinstance(body.tree, ast.Call) and isinstance(body.tree.func, ast.Attribute):
         host = ast.unparse(body.tree.func)
         function = host_function(host)
-        arity = len(statement.parameters)
-        is_real = not isinstance(function, np.ufunc) or f"{'d' * arity}->d" in function.types
-        if function is None or not is_real or ast.unparse(body.tree) != f"{host}({', '.join(kinds)})":
+        is_real = not isinstance(function, np.ufunc) or f"{'d' * len(parameters)}->d" in function.types
+        if function is None or not is_real or ast.unparse(body.tree) != f"{host}({', '.join(parameters)})":
             remedy = "write a formula such as `exp(x)`, or pass the parameters straight to a ufunc: `numpy.sin(x)`"
             raise body.error(f"`{ast.unparse(body.tree)}` cannot evaluate a primitive", remedy)
     else:
-        definition = functions.formula(body, kinds, statement.is_test)
+        definition = functions.formula(body, dict.fromkeys(parameters, False), statement.is_test)
     return Primitive(
         statement.name,
-        statement.parameters,
+        parameters,
         BOOL if statement.is_test else REAL,
         host,
         definition,
         statement.costs[-1] if statement.costs else None,
         tuple(statement.spellings),
-        tuple((error, functions.formula(condition, kinds, True)) for error, condition in statement.raises),
-        tuple((kind, functions.formula(condition, kinds, True)) for kind, condition in statement.singularities),
+        tuple((error, functions.condition(condition, parameters)) for error, condition in statement.raises),
+        tuple((kind, functions.condition(condition, parameters)) for kind, condition in statement.singularities),
     )
 
 
@@ -59,6 +61,7 @@ def partials_of_linear(statement: PrimitiveStatement) -> Iterator[Partial]:
 
 
 def check_spellings(statement: PrimitiveStatement) -> None:
+    """Each function in a `names` clause must exist."""
     for spelling in statement.spellings:
         module, _, name = spelling.rpartition(".")
         known = dir(importlib.import_module(module)) if module in _SPELLED_IN else []
@@ -72,7 +75,7 @@ def check_definitions(primitives: Primitives, statements: Mapping[str, Primitive
     measures: dict[str, tuple[int, int]] = {}
 
     def measure(formula: Formula | None, path: tuple[str, ...], level: int) -> tuple[int, int]:
-        """Its operations and its depth, once the primitives in it are written out."""
+        """The size and the depth of a formula, once the primitives in it are written out."""
         if not isinstance(formula, Applied):
             return 0, 0
         if formula.op in path:

@@ -1,4 +1,9 @@
-"""Sets of rules: the built-in ones, with a user's files laid over them."""
+"""Sets of rules: the built-in ones, with a user's files laid over them.
+
+`Rules` is what a user holds. It is immutable, and two sets are equal if the same changes made them, so a set can be a
+key of the caches of e-graphs and of kernels. `Engine` is the compiler's view of the same set: its primitives, its
+declarations, and the egglog text of its rules, grouped into the egglog rule sets that `egraph.stages` schedules.
+"""
 
 from __future__ import annotations
 
@@ -8,33 +13,19 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from satgrad.rules.dsl import syntax
 from satgrad.rules.dsl.compiler import STRUCTURE, Compiler
 from satgrad.rules.dsl.formulas import SYNONYMS, Functions, literal
 from satgrad.rules.dsl.primitives import check_definitions, check_spellings, partials_of_linear, primitive_of
 from satgrad.rules.dsl.sorts import check_identity
-from satgrad.rules.dsl.syntax import (
-    OPTIMISE,
-    PHASES,
-    SIMPLIFY,
-    TIERED,
-    TIERS,
-    Cost,
-    Declaration,
-    Drop,
-    Partial,
-    PrimitiveStatement,
-    Rule,
-    Statement,
-    parse,
-    renamed,
-)
+from satgrad.rules.dsl.syntax import TIERS, Cost, Declaration, Drop, Partial, PrimitiveStatement, Rule, Statement
 from satgrad.terms.hosts import evaluate
 from satgrad.terms.operations import INTERNAL, Primitive, Primitives
 from satgrad.terms.support import limits
@@ -43,10 +34,13 @@ from satgrad.terms.support.registry import PrimitiveFunction
 from satgrad.terms.types import BOOL
 
 _SELECT = ("c", "a", "b")  # The one core operation that has partials.
+_MODES = ("derivatives", "forward", "reverse")
+_VERSION_1_NAMES = {"bent": "nonlinear", "mould": "shape_only", "trips": "iterations"}  # Users' files may have these.
+_RESERVED = (*STRUCTURE, *_VERSION_1_NAMES, "number", "names", "without")
 
 
 def simplifiers(tier: str, users_only: bool = False) -> list[str]:
-    """The egglog rule sets that a tier allows."""
+    """The names of the egglog rule sets of the phase `simplify` that a tier allows."""
     allowed = TIERS[: TIERS.index(tier) + 1]
     return [f"{owner}_{each}" for owner in ("user", "builtin")[: 2 - users_only] for each in allowed]
 
@@ -97,6 +91,7 @@ class Rules:
         return f"<{len(self._rules)} rules over {len(self._primitives)} primitives>"
 
     def _changed(self, change: str) -> Rules:
+        """A copy to be changed. `change` describes how, and makes the copy unequal to every other set."""
         rules = Rules()
         rules.__dict__ = {name: copy.copy(self.__dict__[name]) for name in rules.__dict__}
         rules._history += (hashlib.sha256(change.encode()).hexdigest(),)
@@ -104,6 +99,8 @@ class Rules:
 
 
 class _Callable(PrimitiveFunction):
+    """A primitive as a function of Python, which broadcasts as a ufunc does."""
+
     def __init__(self, primitive: Primitive, primitives: Primitives) -> None:
         self.primitive, self._primitives, self.__name__ = primitive, primitives, primitive.name
 
@@ -134,15 +131,17 @@ class Engine:
         self.primitives: Primitives = rules._primitives
         self.declarations = rules._declarations
         self.statements = rules._statements
+        self.definitions: Mapping[str, Rule | Partial] = rules._rules
         self.fingerprint = " ".join(rules._history)
 
     @functools.cached_property
     def functions(self) -> Functions:
-        return _functions(self.rules)
+        statements = self.statements.values()
+        return Functions({s.name: len(s.parameters) for s in statements}, {s.name for s in statements if s.is_test})
 
-    @property
-    def definitions(self) -> Mapping[str, Rule | Partial]:
-        return self.rules._rules
+    @functools.cached_property
+    def compiler(self) -> Compiler:
+        return Compiler(self.declarations, self.functions)
 
     def reverted(self, names: Collection[str]) -> Rules:
         """These rules, with the named ones as they are built in, or gone if they are not."""
@@ -154,11 +153,11 @@ class Engine:
 
     def is_flat(self, op: str, index: int) -> bool:
         """Whether a partial is declared to be zero."""
-        partial = self.rules._rules.get(self.partial_name(op, index))
+        partial = self.definitions.get(self.partial_name(op, index))
         return isinstance(partial, Partial) and literal(partial.body) == 0
 
     def linear_operands(self, op: str, varied: Collection[int]) -> list[int]:
-        """Operands in which a primitive is declared jointly linear, and which include these. Else none."""
+        """The operands of a `linear in` clause that covers all the varied ones. It is empty if no clause does."""
         statement = self.statements.get(op)
         groups = (list(map(statement.parameters.index, group)) for group in statement.linear_in) if statement else ()
         return next((group for group in groups if set(varied) <= set(group)), [])
@@ -173,62 +172,47 @@ class Engine:
         parameters = self.primitives[op].parameters if op in self.primitives else _SELECT
         return f"d {op}/d{parameters[index]}"
 
-    def position_of(self, name: str) -> str:
-        position = self.rules._rules[name].span.position
-        return f"{position.file}:{position.line}"
-
     def entry(self, name: str) -> Entry:
-        span = self.rules._rules[name].span
+        span = self.definitions[name].span
         return Entry(span.text, span.position, self._ruleset_of(name), name in self.rules._from_users)
 
-    def egglog_of(self, name: str) -> list[str]:
-        return self.compiled(name, self._compiler())
-
     @property
-    def widest(self) -> int:
-        """The most operands that any operation has."""
-        return self._compiler().widest
-
-    @property
-    def has_built_in_modes(self) -> bool:
-        """Whether no rule but an identity or a partial has been dropped, replaced or added."""
-        ours, built_in = (
-            {name: rule for name, rule in rules._rules.items() if isinstance(rule, Rule) and rule.phase != SIMPLIFY}
-            for rules in (self.rules, built_in_rules())
-        )
-        return ours.keys() == built_in.keys() and all(ours[name] is built_in[name] for name in ours)
+    def changed_mode_rules(self) -> set[str]:
+        """The rules of forward and reverse mode that the user has dropped, replaced or added, apart from `d` lines."""
+        ours, built_in = self.definitions, built_in_rules()._rules
+        rules = (rule for rule in (*ours.values(), *built_in.values()) if isinstance(rule, Rule))
+        return {r.name for r in rules if r.phase in _MODES and ours.get(r.name) is not built_in.get(r.name)}
 
     @property
     def has_user_simplifiers(self) -> bool:
-        rules = (self.rules._rules.get(name) for name in self.rules._from_users)
-        return any(isinstance(rule, Rule) and rule.phase == SIMPLIFY for rule in rules)
+        rules = (self.definitions.get(name) for name in self.rules._from_users)
+        return any(isinstance(rule, Rule) and rule.phase == syntax.SIMPLIFY for rule in rules)
 
     def schema(self) -> Iterator[str]:
-        yield from self._compiler().schema()
+        """The egglog commands that declare every name and every rule set."""
+        yield from self.compiler.schema()
         finals = (f"final_{tier}" for tier in TIERS)
-        yield from (f"(ruleset {ruleset})" for ruleset in (*PHASES, *simplifiers(TIERS[-1]), *finals))
+        yield from (f"(ruleset {ruleset})" for ruleset in (*syntax.PHASES, *simplifiers(TIERS[-1]), *finals))
 
-    def egglog(self, rulesets: Collection[str]) -> Iterator[str]:
-        compiler = self._compiler()
-        for name in self.rules._rules:
-            if self._ruleset_of(name) in rulesets:
-                yield from self.compiled(name, compiler)
+    def names_in(self, rulesets: Collection[str]) -> list[str]:
+        """The names of the rules in some of egglog's rule sets."""
+        return [name for name in self.definitions if self._ruleset_of(name) in rulesets]
 
-    def compiled(self, name: str, compiler: Compiler) -> list[str]:
-        rule = self.rules._rules[name]
-        if isinstance(rule, Partial):
-            return [compiler.partial(rule, name)]
-        return list(compiler.rule(rule, self._ruleset_of(name)))
+    def egglog(self, names: Iterable[str]) -> Iterator[str]:
+        """The egglog commands that define the named rules."""
+        for name in names:
+            if isinstance(rule := self.definitions[name], Partial):
+                yield self.compiler.partial(rule, name)
+            else:
+                yield from self.compiler.rule(rule, self._ruleset_of(name))
 
     def _ruleset_of(self, name: str) -> str:
-        rule = self.rules._rules[name]
+        """A structural rule is in the set of its phase. Identities are split by tier, and by when they may run."""
+        rule = self.definitions[name]
         if isinstance(rule, Partial):
             return "derivatives"
-        owner = "final" if rule.phase == OPTIMISE else "user" if name in self.rules._from_users else "builtin"
-        return f"{owner}_{rule.tier}" if rule.phase in TIERED else rule.phase
-
-    def _compiler(self) -> Compiler:
-        return Compiler(self.declarations, self.functions)
+        owner = "final" if rule.phase == syntax.OPTIMISE else "user" if name in self.rules._from_users else "builtin"
+        return f"{owner}_{rule.tier}" if rule.is_identity else rule.phase
 
 
 @functools.cache
@@ -251,31 +235,25 @@ def load_rules(*paths: str | os.PathLike[str]) -> Rules:
         rules, added = _extended(rules, [(str(path), text)])
         rules._from_users |= added
         engine = Engine(rules)
-        compiler = engine._compiler()
-        list(compiler.schema())
-        for name in list(rules._statements)[known:]:
-            check_spellings(rules._statements[name])
+        list(engine.schema())  # Everything is compiled once here, so that a fault is reported as its file is loaded.
+        for statement in list(engine.statements.values())[known:]:
+            check_spellings(statement)
         for name in sorted(added):
-            if isinstance(rule := rules._rules[name], Rule):
-                check_identity(rule, compiler.functions)
-            engine.compiled(name, compiler)  # So that a fault is reported now.
+            if isinstance(rule := engine.definitions[name], Rule):
+                check_identity(rule, engine.functions)
+            list(engine.egglog([name]))
     return rules
 
 
-def _functions(rules: Rules) -> Functions:
-    statements = rules._statements.values()
-    return Functions({s.name: len(s.parameters) for s in statements}, {s.name for s in statements if s.is_test})
-
-
 def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozenset[str]]:
-    """Lay files over a set of rules. Also gives the names of the rules in them."""
+    """A set of rules with some files laid over it, and the names of the rules that those files gave."""
     rules = base._changed("\0".join(text for _, text in files))
-    statements = [statement for file, text in files for statement in parse(text, file)]
+    statements = [statement for file, text in files for statement in syntax.parse(text, file)]
     statements = _apart_from_built_in_names(statements, rules) if base._history else statements
     for statement in statements:
         if isinstance(statement, Declaration | PrimitiveStatement):
             name = statement.name
-            taken = (*rules._declarations, *rules._statements, *STRUCTURE, "number", "names", "without")
+            taken = (*rules._declarations, *rules._statements, *_RESERVED)
             if name in taken or (name in INTERNAL and isinstance(statement, PrimitiveStatement)):
                 raise statement.span.error(f"the name `{name}` is already in use", "choose another name")
             if isinstance(statement, Declaration):
@@ -283,7 +261,7 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
             else:
                 rules._statements[name] = statement
 
-    functions = _functions(rules)
+    functions = Engine(rules).functions
     for name in list(rules._statements)[len(rules._primitives) :]:
         rules._primitives[name] = primitive_of(rules._statements[name], functions)
     check_definitions(rules._primitives, rules._statements)
@@ -296,7 +274,7 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
             primitive = _known_primitive(statement, rules)
             rules._primitives[primitive.name] = dataclasses.replace(primitive, cost=statement.cost)
         elif isinstance(statement, Declaration) and statement.meaning:
-            functions.formula(statement.meaning, dict.fromkeys("xyz", False), True)
+            functions.condition(statement.meaning, statement.variables)
         elif isinstance(statement, Partial | Rule):
             name = _rule_name(statement, rules)
             if name in added:
@@ -319,19 +297,17 @@ def _known_primitive(statement: Partial | Cost, rules: Rules) -> Primitive:
 
 
 def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> list[Statement]:
-    """A user's primitive may have any name but one of `math`'s, whatever the built-in rules of a later release use."""
+    """A user's statements, with other names for the primitives whose names the built-in rules use.
+
+    So a file goes on working whatever names a later release takes. Only the functions of `math` cannot be shadowed.
+    """
     built_in = built_in_rules()
-    internal = {
-        *built_in._declarations,
-        *STRUCTURE,
-        *INTERNAL,
-        *SYNONYMS,
-        *(name for name, p in built_in._primitives.items() if not any(s.startswith("math.") for s in p.spellings)),
-    }
+    of_math = {name for name, p in built_in._primitives.items() if any(s.startswith("math.") for s in p.spellings)}
+    internal = {*built_in._declarations, *built_in._primitives, *STRUCTURE, *INTERNAL, *SYNONYMS, *_VERSION_1_NAMES}
     for statement in statements:
-        if isinstance(statement, PrimitiveStatement) and statement.name in internal - {"select"}:
+        if isinstance(statement, PrimitiveStatement) and statement.name in internal - of_math - {"select"}:
             rules._aliases[statement.name] = f"own_{statement.name}"
-    return [renamed(statement, rules._aliases) for statement in statements]
+    return [syntax.renamed(statement, _VERSION_1_NAMES | rules._aliases) for statement in statements]
 
 
 def _rule_name(rule: Rule | Partial, rules: Rules) -> str:
@@ -346,8 +322,8 @@ def _rule_name(rule: Rule | Partial, rules: Rules) -> str:
 
 def _placed(rule: Rule | Partial, replaced: Rule | Partial | None) -> Rule | Partial:
     """A rule with no tier takes the phase of the one that it replaces."""
-    if isinstance(rule, Partial) or rule.phase not in TIERED or rule.tier:
+    if isinstance(rule, Partial) or not rule.is_identity or rule.tier:
         return rule
-    if isinstance(replaced, Rule) and replaced.phase not in TIERED:
-        return Rule(rule.name, replaced.phase, None, rule.conclusions, rule.guard, rule.span)
+    if isinstance(replaced, Rule) and not replaced.is_identity:
+        return dataclasses.replace(rule, phase=replaced.phase)
     raise rule.span.error(f"`{rule.name}` has no tier", "write [exact], [rounding] or [algebra] after its name")

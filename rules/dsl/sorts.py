@@ -1,14 +1,18 @@
-"""What the operands and results of operations are, so that an identity cannot confuse an array with a number."""
+"""Type checking of a user's identities.
+
+To egglog, arrays, numbers, subscripts and truth values are all of the one sort `Term`. So it would accept
+`det(a) => a`, and the fault would show only in a broken program. This check refuses such a rule as it is loaded.
+"""
 
 from __future__ import annotations
 
 import ast
 
 from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
-from satgrad.rules.dsl.syntax import TIERED, Expression, Rule
+from satgrad.rules.dsl.syntax import Expression, Rule
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 
-# An array, a real number, an index, a subscript, a shape or an allocation.
+# What each operand of an operation on arrays or indices must be. A `site` is the identity of an allocation.
 OPERANDS = {
     "load": ("array", "subscript"),
     "store": ("array", "real", "subscript"),
@@ -24,7 +28,7 @@ _NOUNS = {"array": "an array", "real": "a number", "index": "a number", "subscri
 
 
 def check_identity(rule: Rule, functions: Functions) -> None:
-    for conclusion in rule.conclusions if rule.phase in TIERED else ():
+    for conclusion in rule.conclusions if rule.is_identity else ():
         sides = [conclusion.left, conclusion.right or conclusion.left]
         nodes = [node for side in sides for node in ast.walk(side.tree)]
         called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
@@ -44,7 +48,7 @@ def check_identity(rule: Rule, functions: Functions) -> None:
 
 
 def _noun(term: Expression, wanted: str | None, variables: dict[str, str], functions: Functions) -> str | None:
-    """What a term is, where that is known. Raises if it is not what is wanted."""
+    """What a term is, in the words of an error message, or None if that is unknown. It must be what is `wanted`."""
     found, text = None, ast.unparse(term.tree)
     if literal(term) is not None or text in (*NAMED_NUMBERS, "zero"):
         found = _NOUNS["real"]

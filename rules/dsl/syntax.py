@@ -1,4 +1,9 @@
-"""Parsing rule files into statements. Expressions go through Python's parser, and are never run."""
+"""The parser of the rule language, which turns the text of a rule file into statements.
+
+A file is cut into statements by its indentation, and each statement is matched by a regular expression. The
+expressions within it go through Python's own parser, and are never run. Every piece keeps its `Span`, so that later
+stages can report a fault with its file, line and column. docs/rules.md is the reference for the language.
+"""
 
 from __future__ import annotations
 
@@ -15,24 +20,15 @@ from satgrad.terms.support.errors import LimitError, Position, RuleError, sugges
 TIERS = ("exact", "rounding", "algebra")
 SIMPLIFY, OPTIMISE = "simplify", "optimise"
 TIERED = (SIMPLIFY, OPTIMISE)  # The second runs only once every derivative has been taken.
-ON_TERMS = ("ranges", "invariance", *TIERED)  # In the other phases, `y is f(x)` speaks of nodes.
-PHASES = (
-    "load",
-    "activity",
-    "derivatives",
-    "forward",
-    "reverse",
-    "linearity",
-    "types",
-    "questions",
-    "choice",
-    *ON_TERMS,
-)
+# In the first of these groups of phases, `y is f(x)` speaks of the program's nodes. In the second it speaks of terms.
+ON_NODES = ("load", "activity", "derivatives", "forward", "reverse", "linearity", "types", "questions", "choice")
+ON_TERMS = ("speculation", "ranges", "invariance", *TIERED)
+PHASES = (*ON_NODES, *ON_TERMS)
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
 _SINGULARITIES = ("kinks", "jumps", "singular")
 _CLAUSES = ("names", "raises", "cost", "domain", "linear", *_SINGULARITIES)
-DEEPEST = 100  # Formulas are walked by recursion.
+DEEPEST = 100  # The limit on the depth of a formula, since formulas are walked by recursion.
 _TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≥": ">=", "≤": "<=", "≠": "!=", "²": "**2", "³": "**3"}
 _TYPESET |= {"⇒": "=>", "→": "=>", "&&": "and", "||": "or"}
 _TYPESET_SIGN = re.compile("|".join(map(re.escape, _TYPESET)))
@@ -90,11 +86,12 @@ class Span:
         return outside
 
     def split(self, pattern: str) -> list[Span]:
+        """The pieces between the matches of a pattern that are not within brackets."""
         edges = [0, *(edge for found in self.outside_brackets(pattern) for edge in found.span()), None]
         return [self.cut(start or 0, end) for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
     def at(self, line: int, column: int) -> Span:
-        """The place of Python's line and column within this span, once it is put in brackets."""
+        """The place that Python's parser means by a line and a column. It was given this span in brackets."""
         before = sum(len(text) + 1 for text in self.text.split("\n")[: line - 1])
         start = min(self.start + max(before + column - (line == 1), 0), self.end)
         return Span(self.file, self.whole, start, self.end)
@@ -117,7 +114,7 @@ class Span:
             raise place.error(error.msg, "expressions have Python's syntax") from None
         except (ValueError, RecursionError, MemoryError) as error:
             raise self.error(f"this expression cannot be read: {error}", "make it simpler") from None
-        if len(self.text) >= DEEPEST and _is_too_deep(tree):  # Each level takes a character.
+        if len(self.text) >= DEEPEST and _is_too_deep(tree):  # A shorter text cannot be that deep.
             raise LimitError(f"this expression is over {DEEPEST} operations deep", "make it simpler", self.position)
         return Expression(tree, self)
 
@@ -131,6 +128,8 @@ def _is_too_deep(tree: ast.AST) -> bool:
 
 @dataclass(frozen=True)
 class Expression:
+    """A part of Python's syntax tree, with the span of the whole expression that it was parsed from."""
+
     tree: ast.expr
     span: Span
 
@@ -145,17 +144,27 @@ class Expression:
 
 @dataclass(frozen=True)
 class Declaration:
+    """A `sort`, `constructor`, `marker`, `relation` or `bound` statement."""
+
     kind: str
     name: str
-    operands: tuple[str, ...]
+    operands: tuple[str, ...]  # The sort of each column.
+    columns: tuple[str, ...]  # The name of each column. It is empty if they have none.
     result: str | None
     merge: str | None
     span: Span
-    meaning: Expression | None = None  # What a fact says of its operands x, y and z. The checker holds rules to it.
+    meaning: Expression | None  # The `means` clause, to which the checker holds the rules.
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names by which a `means` clause knows the columns, and after them the value of a bound."""
+        return (*self.columns, self.name) if self.columns else ("x", "y", "z")
 
 
 @dataclass(frozen=True)
 class PrimitiveStatement:
+    """A `primitive` line, with its clauses."""
+
     name: str
     parameters: tuple[str, ...]
     is_test: bool
@@ -171,7 +180,7 @@ class PrimitiveStatement:
 
 @dataclass(frozen=True)
 class Partial:
-    """A `d` line."""
+    """A `d` line, which gives the partial derivative of a primitive by the parameter at `index`."""
 
     primitive: str
     parameters: tuple[str, ...]
@@ -182,6 +191,8 @@ class Partial:
 
 @dataclass(frozen=True)
 class Conclusion:
+    """One line of what a rule concludes: an equation, or a fact."""
+
     left: Expression
     arrow: str | None = None  # "=>" matches the left side, "=" builds it, and None asserts it.
     right: Expression | None = None
@@ -195,6 +206,11 @@ class Rule:
     conclusions: tuple[Conclusion, ...]
     guard: Expression | None
     span: Span
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether it is in a phase whose rules have tiers. The other rules are structural."""
+        return self.phase in TIERED
 
 
 @dataclass(frozen=True)
@@ -268,10 +284,14 @@ def _parameters(span: Span) -> tuple[str, ...]:
 
 def _declaration(span: Span) -> Declaration:
     pattern = rf"(\w+)\s+({_NAME})(?:\((.*?)\))?(?:\s*->\s*(\w+))?(?:\s+by\s+(min|max))?(?:\s+means\b(.*))?"
-    kind, name, operands, result, merge, means = span.match(pattern, "marker value(Node) -> Term")
-    sorts = tuple(sort.strip() for sort in operands.text.split(",") if sort.strip())
+    kind, name, listed, result, merge, means = span.match(pattern, "marker value(node: Node) -> Term")
+    columns = [column.split(":") for column in listed.split(",") if column.text]
+    sorts, names = tuple(parts[-1].text for parts in columns), tuple(parts[0].name for parts in columns if parts[1:])
+    if names and (len(set(names)) < len(columns) or "" in sorts or any(parts[2:] for parts in columns)):
+        remedy = "write them like `(node: Node, use: Count)`, or with no names, like `(Node, Count)`"
+        raise listed.error("each column needs a name of its own and a sort", remedy)
     meaning = means.expression() if means.text else None
-    return Declaration(kind.text, name.text, sorts, result.text or None, merge.text or None, span, meaning)
+    return Declaration(kind.text, name.text, sorts, names, result.text or None, merge.text or None, span, meaning)
 
 
 def _cost(span: Span) -> float:
@@ -281,7 +301,7 @@ def _cost(span: Span) -> float:
 
 
 def _primitive(span: Span) -> PrimitiveStatement:
-    # A clause begins with a word and a second one; no line of a formula does, but for Python's keywords.
+    # A line that begins with two words is a clause, even a misspelt one. In a formula, one of them is a keyword.
     word_of_ours = r"(?!(?:if|else|and|or|not)\b)\w+"
     head, *clauses = span.split(rf"\n(?= *(?:(?:{'|'.join(_CLAUSES)}) |{word_of_ours} +{word_of_ours}))")
     pattern = rf"primitive\s+({_NAME})\s*\((.*?)\)\s*(->\s*bool)?\s*=(.*)"

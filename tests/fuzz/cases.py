@@ -34,7 +34,7 @@ _SCALED_DOWN = {
     interchange: {"LANES": 2, "_STRIDED_TRIPS": 3},
     extremum_search: {"STRETCH": 2},
     pieces: {"LONGEST_BLOCK": 30, "LONGEST_PIECE": 12},
-    speculation: {"_SCAN_COST": 0.0},
+    speculation: {"SCAN_COST": 0.0},
     threads: {"LEAST_WORK": 0.0},
     chunks: {"LEAST_WORK": 0.0, "_WORK_PER_CHUNK": 1e-3, "_WORK_PER_TOTAL": 0.0},
 }

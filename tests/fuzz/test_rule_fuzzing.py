@@ -60,7 +60,7 @@ def outcomes(seeds, folder):
             engine = Engine(sg.load_rules(path))
             own = [line for line in engine.schema() if line not in schema]
             names = (name for name in engine.rules.names if name in engine.rules._from_users)
-            rules = (line for name in names for line in engine.egglog_of(name))
+            rules = engine.egglog(names)
             shared.command("(push)", *own, *rules, "(pop)")
             counts["accepted"] += 1
         except Exception as error:

@@ -4,7 +4,7 @@ import pytest
 
 import satgrad as sg
 from satgrad.cli import main
-from satgrad.driver.rule_tests.verification import experiments, on_specimens, verdicts
+from satgrad.driver.rule_tests.verification import experiments, on_programs, verdicts
 from satgrad.rules.check.verdicts import is_equation, linearity_verdicts, verdict_on
 from satgrad.rules.dsl.ruleset import Engine
 
@@ -35,7 +35,7 @@ def test_built_in_equations_hold(file):
 
 def test_built_in_structural_rules_fire_in_programs_that_come_out_right():
     """A rule that is `unchecked` needs a fragment in driver/rule_tests/programs.py that makes it fire."""
-    found = list(on_specimens(BUILT_IN, [experiment(BUILT_IN.rules) for experiment in experiments(BUILT_IN)]))
+    found = list(on_programs(BUILT_IN, [experiment(BUILT_IN.rules) for experiment in experiments(BUILT_IN)]))
     assert {"reverse_loop", "push_cholesky", "pull_eigenvectors"} <= {verdict.name for verdict in found}
     assert not (report := failures(found)), report
 
@@ -68,6 +68,7 @@ def test_built_in_structural_rules_fire_in_programs_that_come_out_right():
         ("primitive f(x) = log1p(exp(x))\nd f(x) / dx = exp(x) / (1 + exp(x))", "refuted", "gives nan"),
         ("primitive f(x) = x * x\n    linear in x", "refuted", ""),
         ("phase ranges\nrule r: lower(y) = 0 if y is sin(x)", "refuted", "the conclusion does not"),
+        ("phase speculation\nrule r: speculates(y, a * (1 / (b * b))) if y is a / b / b", "refuted", "conclusion"),
         ("rule r [exact]: load(store(a, x, i), j) => x", "refuted", "j = ["),
         ("rule r [exact]: load(store(a, x, i), i) => x", "sampled", "generated terms"),
         ("rule r [algebra]: transpose(a @ b) => transpose(a) @ transpose(b)", "refuted", "a = [["),

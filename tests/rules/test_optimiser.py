@@ -33,7 +33,7 @@ def pipeline(compiled, *args):
 
 
 def work(compiled):
-    """How often each operation runs, if a loop makes ten trips."""
+    """How often each operation runs, if a loop makes ten iterations."""
     counts = Counter()
     for node in live_nodes(pipeline(compiled, *POINT).term.result):
         counts["div" if node.op in DIVISIONS else node.op] += 10**node.scope.loop_depth

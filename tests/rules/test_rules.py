@@ -8,6 +8,8 @@ import pytest
 from support.oracles import assert_gradient, assert_same, numbers, program
 
 import satgrad as sg
+from satgrad.rules.check.verdicts import verdict_on
+from satgrad.rules.dsl.ruleset import Engine
 
 EXAMPLE = """\
 # A primitive with its definition, and a partial derivative per argument.
@@ -164,6 +166,15 @@ def test_a_file_as_people_type_it(load, text):
         ("rule a [algebra]: transpose(a) + transpose(b) => transpose(a + b)", "is an array, but a number"),
         ("rule a [algebra]: load(a, i) => i", "`i` is a subscript"),
         ("rule a [algebra]: number(c) * x => c * x", r"number\(c\)"),
+        ("relation near(a: Term, Term)", "each column needs a name"),
+        ("relation near(a: Term, a: Term)", "each column needs a name"),
+        ("relation near(a: b: Term)", "each column needs a name"),
+        ("relation near(if: Term)", "`if` cannot be a name"),
+        ("relation near(: Term)", "cannot be a name"),
+        ("relation near(a: Nod)", "did you mean `Node`"),
+        ("relation near(a:)", "and a sort"),
+        ("relation near(a: Term) means x > 0", "`x` is not bound"),
+        ("rule active_between: active(x) if flows(x)", r"give it \(source, target\)"),
         ("cost expp = 3", "did you mean `exp"),
         ("drop times_on", "did you mean `times_one`"),
     ],
@@ -172,6 +183,55 @@ def test_a_bad_line_is_reported_where_it_is(load, line, words):
     with pytest.raises(sg.RuleError, match=words) as caught:
         load(f"d cos(x) / dx = 1\n\n{line}\n")
     assert re.search(r"mine.rules:[34]:\d+: ", str(caught.value)) and line.split("\n")[-1].strip() in str(caught.value)
+
+
+def test_every_built_in_declaration_names_its_columns():
+    declarations = Engine(sg.load_rules()).declarations.values()
+    assert not [each.name for each in declarations if len(each.columns) != len(each.operands)]
+
+
+@pytest.mark.parametrize("columns", ["(Term) means not abs(x) > 1", "(term: Term) means not abs(term) > 1"])
+def test_columns_may_be_named_or_not(load, columns):
+    rules = load(f"""relation small{columns}
+        rule clamped [exact]: min(x, 1) => x if small(x)
+        phase ranges
+        rule small_sine: small(y) if y is sin(x)""")
+    assert "minimum" not in sg.jit(lambda x: np.minimum(np.sin(x), 1.0), rules=rules).inspect(1.0).term
+    assert [verdict_on(name, Engine(rules), proofs=False).passes for name in ("clamped", "small_sine")] == [True, True]
+
+
+def test_a_file_may_use_the_names_of_version_1(load):
+    rules = load("""rule bent_by_product: bent(y) if bilinear(y, a, b) and varied(a) and varied(b)
+        rule reverse_loop_with_exit: control(back(r)) = descending(saved(n)) if trips(r, n)
+        rule reverse_fitted_operation:
+            gains(a, k, fitted(pull(y, j), full(site(back(r), mould(a)), zero, saved(shape))))
+            if read_by(a, k, y, j) and ties_lengths(y) and extent(a, shape) and home(y, r)""")
+    halved = program("x", "while x[0] > 0.1:\n    x = np.sin(x) / 2\nreturn np.linalg.det(np.diag(x))")
+    assert_gradient(halved, numbers(2), forward=False, rules=rules)
+    with pytest.raises(sg.NotDifferentiableError, match="linear"):
+        sg.linear_transpose(lambda x: x * x, 1.0, rules=rules)(1.0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("sum_is_additive", "v - v[0]"),
+        ("choice_is_additive", "sg.jvp(lambda b: np.where(b > 1, b, 0.0), (np.arange(3.0),), (v,))[1]"),
+        ("access_is_additive", "v[::-1] * 2.0"),
+        ("slot_is_additive", "np.cumsum(v)"),
+        (
+            "matrix_map_is_additive",
+            "sg.vjp(lambda b: np.linalg.solve(np.diag(np.arange(1.0, 4.0)), b), np.ones(3))[1](v)[0]",
+        ),
+        ("classified_operation", "v * 2.0"),
+        ("classified_source", "v * 2.0"),
+    ],
+)
+def test_linearity_is_known_by_rules(rule, body):
+    f, v, w = program("v", body), numbers(3), numbers(3, seed=1)
+    assert sg.linear_transpose(f, v)(w)[0] @ v == pytest.approx(w @ f(v))
+    with pytest.raises(sg.NotDifferentiableError, match="linear"):
+        sg.linear_transpose(f, v, rules=sg.load_rules().without(rule))(w)
 
 
 def test_the_column_is_that_of_the_fault(load):
@@ -249,7 +309,7 @@ def test_a_comment_may_be_in_any_encoding(tmp_path):
     assert sg.load_rules(tmp_path / "mine.rules").softplus(0.0) == math.log(2)
 
 
-@pytest.mark.parametrize("name", ["logistic", "value", "plus", "join"])
+@pytest.mark.parametrize("name", ["logistic", "value", "plus", "join", "bent"])
 def test_a_primitive_may_have_a_name_that_built_in_rules_use(tmp_path, name):
     path = tmp_path / "mine.rules"
     path.write_text(f"primitive {name}(x) = x * x\nd {name}(x) / dx = 7 * {name}(x)\n")

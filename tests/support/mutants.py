@@ -90,13 +90,13 @@ class Hunt:
                     self.noticed(name, "the checker")
         tries = Counter()
         for number, experiment in enumerate(experiments(engine), 1):
-            trial = experiment(RULES) if self.survivors else None
-            for name in [name for name in self.survivors if not trial.fault and name in trial.fired]:
+            result = experiment(RULES) if self.survivors else None
+            for name in [name for name in self.survivors if not result.fault and name in result.fired]:
                 tries[name] += 1
                 if tries[name] <= 3 * TRIES_PER_FILE:
                     with broken(name):
                         if experiment(RULES).fault:
-                            self.noticed(name, f"specimen {number}")
+                            self.noticed(name, f"program {number}")
 
     def pytest_runtestloop(self, session):
         def passes(item):
@@ -134,7 +134,7 @@ def main():
         pytest.main(["-q", "-s", "-p", "no:cacheprovider", *rest], plugins=[hunt])
     print(f"\n{len(hunt.survivors)} of {count} broken rules went unnoticed")
     for name in hunt.survivors:
-        print(f"  {name} ({Engine(RULES).position_of(name)})")
+        print(f"  {name} ({Engine(RULES).entry(name).position})")
     return bool(hunt.survivors)
 
 
