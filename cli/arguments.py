@@ -1,4 +1,7 @@
-"""A value for each parameter: from `--at`, a default, or made up from a type."""
+"""A value for each parameter: from `--at`, a default, or made up from a type.
+
+A function is compiled for example arguments, so the command needs a value even when it is only to print code.
+"""
 
 from __future__ import annotations
 
@@ -64,6 +67,7 @@ def checked_wrt(wrt: Sequence[str], parameters: Sequence[Parameter]) -> list[str
 
 
 def bind(function: Callable[..., Any], wrt: Sequence[str], types: str | None, at: str | None) -> list[Argument]:
+    """The arguments for a function, given the text of `--types` and of `--at`."""
     parameters = parameters_of(function)
     names = [parameter.name for parameter in parameters]
     namespace = getattr(inspect.unwrap(function), "__globals__", {})

@@ -1,4 +1,7 @@
-"""A compiled function together with its arguments."""
+"""A compiled function together with its arguments.
+
+The command's other parts ask this to run, to inspect or to specialise the call, and never dispatch by themselves.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,11 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
-from satgrad.cli.arguments import Argument, leaves_of
+from satgrad.cli.arguments import Argument
 from satgrad.cli.errors import UsageError
 from satgrad.compiled import Compiled
 from satgrad.driver.specialisation import Specialisation
-from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.frontend.boundary.inputs import Inputs, leaf_count
 from satgrad.inspection.inspector import Inspection
 
 
@@ -33,21 +36,21 @@ class Call:
         return self.function.inspect(*args, **keywords)
 
     def refuse_certain_failure(self) -> None:
-        """Code that can only raise is of no use, and most often comes of a wrong type."""
+        """Raise now if the code could only raise. That is of no use, and most often comes of a wrong type."""
         specialisation, _ = self.specialise()
         effect, first = specialisation.pipeline.term.result.args[0], None
         while effect.op == "require":
             effect, *operands = effect.args
-            if all(operand.is_constant for operand in operands) and not operands[0].data:
-                first = [operand.data for operand in operands[1:]]
+            if all(operand.is_constant for operand in operands) and not operands[0].value:
+                first = [operand.value for operand in operands[1:]]
         if first:
-            raise specialisation.trace.faults[first[0]].build(first[1:])
+            raise specialisation.trace.faults[int(first[0])].build(first[1:])
 
     def leaf_ranges(self) -> list[range]:
         """Where each argument lies among the kernel's inputs: after the captures, and before the globals."""
-        start, ranges = len(leaves_of(self.function)), list[range]()
+        start, ranges = leaf_count(self.function), list[range]()
         for argument in self.arguments:
-            ranges.append(range(start, start := start + len(leaves_of(argument.value))))
+            ranges.append(range(start, start := start + leaf_count(argument.value)))
         return ranges
 
     def specialise(self) -> tuple[Specialisation, Inputs]:

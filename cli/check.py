@@ -25,6 +25,5 @@ def check_rules(files: Sequence[Path]) -> int:
 def _shown(verdict: Verdict) -> str:
     place = f" ({verdict.position.file}:{verdict.position.line})" if verdict.position else ""
     heading = f"{verdict.outcome:<9} {verdict.name}{place}:"
-    return (
-        f"{heading} {verdict.evidence}" if verdict.passes else f"{heading}\n{textwrap.indent(verdict.evidence, '    ')}"
-    )
+    evidence = f" {verdict.evidence}" if verdict.passes else "\n" + textwrap.indent(verdict.evidence, "    ")
+    return heading + evidence

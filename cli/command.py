@@ -1,4 +1,8 @@
-"""The command, from flags to an exit status."""
+"""The command, from flags to an exit status.
+
+It loads the function, finds a value for each parameter, applies the transformation that `--mode` names, and prints what
+`--emit` and `--at` ask for. Every failure becomes a short message, without a traceback.
+"""
 
 from __future__ import annotations
 
@@ -102,7 +106,7 @@ def _check_output(flags: argparse.Namespace) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    """Whole or not at all."""
+    """Write a file whole or not at all."""
     data = f"{text}\n".encode(errors="backslashreplace")
     try:
         if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.

@@ -1,4 +1,7 @@
-"""From data as it was read to the numbers, arrays and containers that a function takes."""
+"""From data as it was read to the numbers, arrays and containers that a function takes.
+
+With a type, from `--types` or an annotation, the data is `converted` to it. Without one it gets its `natural` type.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`--expr`: a formula, checked node by node and then compiled. Python never evaluates it."""
+"""`--expr`: a formula, checked node by node and then compiled. Python never evaluates it.
+
+The formula becomes the body of a function whose parameters are its free names, in the order of their first use.
+"""
 
 from __future__ import annotations
 

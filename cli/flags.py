@@ -1,4 +1,4 @@
-"""The flags, and the help text."""
+"""The command's flags, their help text, and the checks that they make sense together."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 def _names(text: str) -> list[str]:
-    """As Python reads them, to which the micro sign and the letter mu are one."""
+    """A list of names, normalised as Python does it, so that the micro sign and the letter mu are one."""
     if not (names := unicodedata.normalize("NFKC", text).replace(",", " ").split()):
         raise argparse.ArgumentTypeError("name at least one parameter")
     return names
@@ -88,9 +88,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     for word in unknown:
         if word.startswith("-"):
             name = word.partition("=")[0]
-            raise UsageError(
-                f"there is no flag `{name}`; {suggestion(name, parser._option_string_actions, 'see --help')}"
-            )
+            remedy = suggestion(name, parser._option_string_actions, "see --help")
+            raise UsageError(f"there is no flag `{name}`; {remedy}")
     if unknown and (flags.target or "").endswith(".py") and unknown[0].isidentifier():
         raise UsageError(f"join the file and the function with a colon: `{flags.target}:{unknown[0]}`")
     if unknown:

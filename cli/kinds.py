@@ -1,4 +1,7 @@
-"""The types of arguments, as `--types` and annotations spell them."""
+"""The types of arguments, as `--types` and annotations spell them.
+
+These are called kinds, to tell them from the types of terms. A kind serves to convert data, or to make up an example.
+"""
 
 from __future__ import annotations
 
@@ -112,7 +115,7 @@ def annotated_kind(annotation: Any, namespace: dict[str, Any]) -> Kind | None:
 
 
 def promises_floats(annotation: Any, namespace: dict[str, Any]) -> bool:
-    """A bare `np.ndarray` promises none: it may hold indices."""
+    """Whether an annotation says floats in so many words. A bare `np.ndarray` may hold indices."""
     kind = annotated_kind(annotation, namespace)
     is_explicit = "float" in str(annotation) or "f64" in str(annotation)
     return isinstance(kind, Numeric) and kind.element is float and is_explicit

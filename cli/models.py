@@ -1,4 +1,7 @@
-"""Finding the function that `FILE.py:FUNCTION` names."""
+"""Finding the function that `FILE.py:FUNCTION` names.
+
+The file is run as a module, but not as `__main__`, with its own folder and its package's root on the path.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ def split_target(target: str) -> tuple[Path, str]:
 
 @contextlib.contextmanager
 def loaded(target: str) -> Iterator[Callable[..., Any]]:
-    """The function. Its siblings stay importable throughout, since it may import them in its body."""
+    """The function. Its file's neighbours stay importable throughout, since it may import them in its body."""
     path, name = split_target(target)
     root, packages = existing(path).resolve().parent, list[str]()
     while (root / "__init__.py").is_file() and root != root.parent:

@@ -1,4 +1,8 @@
-"""What `--mode` compiles. Every derivative gives `(value, derivative)` from one kernel."""
+"""What `--mode` compiles. Every derivative gives `(value, derivative)` from one kernel.
+
+For `jvp`, `vjp`, `jacobian` and `hessian` it writes a small Python function around the user's, which has the same
+parameters and then the seeds. So the rest of the command handles every mode as the `jit` of some function.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +28,7 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 def transformed(primal: Call, wrt: Sequence[str], flags: argparse.Namespace) -> Call:
-    """`primal` is the `jit` of the user's function, and carries the options."""
+    """The call for the mode. `primal` is the `jit` of the user's function, and carries the options."""
     if flags.mode == "value":
         return primal
     if flags.mode == "grad":
@@ -41,10 +45,8 @@ def transformed(primal: Call, wrt: Sequence[str], flags: argparse.Namespace) -> 
         point, derivative = fresh("point"), fresh("derivative")
         paired = f"lambda {point}: (({partial})(**{point}),) * 2"
         entries = ", ".join(f"{name!r}: {name}" for name in wrt)
-        body = [
-            f"{derivative}, {value} = {transform}({paired}, has_aux=True)({{{entries}}})",
-            f"return {value}, {derivative}",
-        ]
+        call = f"{transform}({paired}, has_aux=True)({{{entries}}})"
+        body = [f"{derivative}, {value} = {call}", f"return {value}, {derivative}"]
     elif flags.mode == "jvp":
         tangents = seeds.tangents([arguments[name] for name in wrt], flags.tangent)
         given = {fresh(f"d_{name}"): tangent for name, tangent in zip(wrt, tangents, strict=True)}
@@ -52,15 +54,12 @@ def transformed(primal: Call, wrt: Sequence[str], flags: argparse.Namespace) -> 
     else:
         seed = fresh("cotangent")
         given = {seed: seeds.cotangent(primal, flags.cotangent, can_run=flags.at is not None)}
-        body = [
-            f"{value}, {pullback} = {transform}({partial}, {varied})",
-            f"return {value}, {pullback}({seed}){'[0]' * (len(wrt) == 1)}",
-        ]
+        gradients = f"{pullback}({seed})[0]" if len(wrt) == 1 else f"{pullback}({seed})"
+        body = [f"{value}, {pullback} = {transform}({partial}, {varied})", f"return {value}, {gradients}"]
 
     extended = _with_seeds(primal.arguments, given)
-    bare = inspect.Signature(
-        [a.parameter.replace(default=Parameter.empty, annotation=Parameter.empty) for a in extended]
-    )
+    empty = Parameter.empty
+    bare = inspect.Signature([a.parameter.replace(default=empty, annotation=empty) for a in extended])
     source = "\n    ".join([f"def {name_of(primal.function.function)}_{flags.mode}{bare}:", *body]) + "\n"
     names = {f: primal.function.function, transform: _TRANSFORMS[flags.mode]}
     return Call(jit(define(source, flags.mode, names), **dict(primal.function.transformation.options)), extended)

@@ -50,6 +50,7 @@ _COMPILER = _digest(b"\0".join(_installation()))  # Now, in case an upgrade repl
 
 
 def cached(kind: str, description: str, make: Callable[[], bytes]) -> bytes:
+    """The entry for a description. If there is no sound one, it is made and stored."""
     key = _digest(f"{_COMPILER} {description}".encode(errors="surrogatepass"))
     try:
         path = cache_folder() / f"{kind}_{key}"

@@ -1,4 +1,7 @@
-"""What holds while anything is compiled."""
+"""The lock and the interpreter's settings under which everything is compiled.
+
+Neither egglog nor LLVM may be used by two threads at once, and a fork must not happen in the middle of either.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,10 @@ os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_i
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """One thread at a time, with a deep stack. Python would search the millions of new objects again and again."""
+    """Compile on one thread at a time, with a deep stack and without the garbage collector.
+
+    The collector would search the millions of new objects again and again.
+    """
     with _LOCK:
         collects, limit, deepest = gc.isenabled(), sys.getrecursionlimit(), _FRAMES_PER_LEVEL * NESTING.value
         gc.disable()
@@ -36,7 +42,10 @@ def compiling() -> Iterator[None]:
 
 
 class compiled_once(functools.cached_property[T]):
-    """In Python 3.11 a cached property has a lock of its own, which a fork must never find held."""
+    """A cached property that is computed under `compiling`.
+
+    In Python 3.11 a cached property has a lock of its own, which a fork must never find held.
+    """
 
     def __get__(self, instance: Any, owner: type[Any] | None = None) -> T:  # type: ignore[override]
         with compiling():

@@ -1,4 +1,9 @@
-"""Calling the kernel that `lowering/module.py` wrote."""
+"""Calling the kernel that `lowering/module.py` wrote.
+
+A `Kernel` holds source, and makes machine code for each layout of arguments that it meets. A call goes straight to the
+function that served last, which tests its arguments itself. Only a mismatch or a failure comes back to Python, which
+then compiles or raises.
+"""
 
 from __future__ import annotations
 
@@ -11,27 +16,24 @@ import numpy as np
 
 from satgrad.runtime.compiling import compiling, is_disabled
 from satgrad.runtime.llvm.entry import Leaf
-from satgrad.runtime.machine_code import MachineCode, form_of, leaf_of
+from satgrad.runtime.machine_code import MachineCode, layout_of, leaf_of
 from satgrad.runtime.system import cpython, heap
 from satgrad.terms.support import progress
 from satgrad.terms.support.errors import Fault, Position
 from satgrad.terms.support.internal_errors import contained
 
 _INTERRUPTED = "This interrupted compiled code."
+Fallback = Callable[[], "Kernel"] | None
 
 
 class Kernel:
     """`function(*arguments)` gives the leaves of the result, or else bytes for `recover`."""
 
     def __init__(
-        self,
-        source: str,
-        faults: Sequence[Fault],
-        careful: Callable[[], Kernel] | None = None,
-        position: Position | None = None,
+        self, source: str, faults: Sequence[Fault], safe: Fallback = None, position: Position | None = None
     ) -> None:
-        """`careful` takes over after a fault that is not listed: see Note [Haste]."""
-        self.source, self._faults, self._careful, self._position = source, faults, careful, position
+        """If this kernel is speculative, `safe()` takes over after a fault that is not listed: Note [Speculation]."""
+        self.source, self._faults, self._safe, self._position = source, faults, safe, position
         self._code: dict[tuple[Leaf, ...], MachineCode] = {}
         self._functions: dict[object, Any] = {}
         self.is_compiled = not is_disabled()
@@ -45,7 +47,7 @@ class Kernel:
         """Raise what went wrong, or run again if the function was one for other kinds of arguments."""
         if not failure:
             leaves = tuple(map(leaf_of, arguments))
-            key = leaves, *(form_of(x) for x in arguments)
+            key = leaves, *(layout_of(x) for x in arguments)
             if key not in self._functions:
                 self._functions[key] = self.machine_code(leaves).function(arguments)
             function = self.function = self._functions[key]
@@ -55,8 +57,8 @@ class Kernel:
             raise OverflowError("Python int too large to convert to C long")
         frame = np.frombuffer(failure, np.int64)
         site = frame[heap.CONTEXT_WORDS :].view(np.float64)[0]
-        if self._careful and frame[heap.STATUS] == heap.FAILED and site == len(self._faults):
-            return self._careful()(arguments)
+        if self._safe and frame[heap.STATUS] == heap.FAILED and site == len(self._faults):
+            return self._safe()(arguments)
         raise self.error(failure)
 
     def error(self, failure: Any) -> BaseException:
@@ -109,16 +111,14 @@ class _PlainPython(ast.NodeTransformer):
 def _uncompiled(source: str) -> Callable[..., Any]:
     """Under NUMBA_DISABLE_JIT the source runs as Python, on NumPy's floats, which never raise."""
     module: dict[str, Any] = {"float": np.float64}
-    exec(
-        compile(ast.fix_missing_locations(_PlainPython().visit(ast.parse(source))), "<satgrad kernel>", "exec"), module
-    )
+    tree = ast.fix_missing_locations(_PlainPython().visit(ast.parse(source)))
+    exec(compile(tree, "<satgrad kernel>", "exec"), module)
 
     def run(*arguments: Any) -> Any:
         fault, *tapes = module["workspace"]()
+        given = (np.float64(x) if isinstance(x, float) else x for x in arguments)
         with np.errstate(all="ignore"):
-            results = module["kernel"](
-                *(np.float64(x) if isinstance(x, float) else x for x in arguments), fault, *tapes
-            )
+            results = module["kernel"](*given, fault, *tapes)
         if results is None:
             context = np.zeros(heap.CONTEXT_WORDS, np.int64)
             context[heap.STATUS] = heap.FAILED

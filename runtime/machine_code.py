@@ -1,8 +1,13 @@
-"""A kernel's machine code for one kind of arguments: made or found in the cache, loaded, and wrapped for Python."""
+"""A kernel's machine code for one kind of arguments: made or found in the cache, loaded, and wrapped for Python.
+
+To Python the kernel is a built-in function. Its C code is always `cpython.enter`, and its `self` is a plan: a table
+that says how to unpack this kernel's arguments and to build its results. So no wrapper is compiled for each kernel.
+"""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import json
 import os
 import threading
@@ -60,13 +65,9 @@ class _Support:
         return int(self.addresses[heap.symbol(function)])
 
 
-_LOADED: list[_Support] = []
-
-
+@functools.cache
 def support() -> _Support:
-    if not _LOADED:
-        _LOADED.append(_Support())
-    return _LOADED[0]
+    return _Support()
 
 
 def leaf_of(argument: Any) -> Leaf:
@@ -80,7 +81,7 @@ def leaf_of(argument: Any) -> Leaf:
     return leaf
 
 
-def form_of(argument: Any) -> tuple[type, str, int]:
+def layout_of(argument: Any) -> tuple[type, str, int]:
     """The class, dtype and layout that a plan tests for."""
     if isinstance(argument, np.ndarray):
         return type(argument), argument.dtype.byteorder + argument.dtype.char, argument.flags.num & cpython.LAYOUT_FLAGS
@@ -111,12 +112,11 @@ class MachineCode:
         """`cpython.enter`, for arguments of the very classes and dtypes of these."""
         words = [self.entry, support().address(cpython.destroy), len(examples), len(self.results)]
         words += self.start, self.frame_words, 0
-        forms = [(type(x), getattr(x, "dtype", None), form_of(x)[2]) for x in examples]
+        forms = [(type(x), getattr(x, "dtype", None), layout_of(x)[2]) for x in examples]
         forms += [(np.ndarray, np.dtype(leaf.dtype), 0) for leaf in self.results]
         for leaf, (cls, dtype, layout) in zip((*self.arguments, *self.results), forms, strict=True):
-            kind = (
-                cpython.MAYBE_ARGUMENT if leaf.may_be_argument else cpython.DENSE if leaf.is_dense else cpython.STRIDED
-            )
+            array_kind = cpython.DENSE if leaf.is_dense else cpython.STRIDED
+            kind = cpython.MAYBE_ARGUMENT if leaf.may_be_argument else array_kind
             words += kind if leaf.rank else _NUMBER_KINDS[leaf.dtype], id(cls), id(dtype), layout, leaf.rank, leaf.words
         plan = np.array(words).view(_Plan)
         plan.referents = forms, self._library

@@ -1,4 +1,7 @@
-"""The library's own inner loops, compiled on first use."""
+"""The library's own inner loops, compiled on first use.
+
+The sparse derivatives' colouring and set operations need growing lists, so Numba itself compiles them.
+"""
 
 from __future__ import annotations
 

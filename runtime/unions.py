@@ -23,7 +23,10 @@ _FIRST_LIMIT = 8
 
 
 def _union(record: Any, a: float, b: float) -> float:
-    """A full record only counts. A value that numbers no set comes from memory never written, and goes unused."""
+    """The number of the union of two sets. A record that is full only counts its unions.
+
+    A value that numbers no set comes from memory that was never written, and goes unused.
+    """
     number = record[0]
     if not 1 <= a < number:
         return b
@@ -45,13 +48,10 @@ def _c_union(is_compiled: bool) -> Any:
         from satgrad.runtime.from_numba import pointer_to
 
         union = numba.njit(_union)
-        return numba.cfunc("f8(f8, f8, f8)")(
-            lambda at, a, b: union(numba.carray(pointer_to(int(at)), 0, np.int64), a, b)
-        )
-    pointer = ctypes.POINTER(ctypes.c_int64)
-    return ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)(
-        lambda address, a, b: _union(ctypes.cast(int(address), pointer), a, b)
-    )
+        cfunc = numba.cfunc("f8(f8, f8, f8)")
+        return cfunc(lambda at, a, b: union(numba.carray(pointer_to(int(at)), 0, np.int64), a, b))
+    pointer, prototype = ctypes.POINTER(ctypes.c_int64), ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)
+    return prototype(lambda at, a, b: _union(ctypes.cast(int(at), pointer), a, b))
 
 
 def recorded(run: Callable[[int, float], Sequence[Any]], inputs: int, room: int) -> tuple[Indices, Sequence[Any]]:
@@ -114,7 +114,10 @@ def _spell(operands: Indices, inputs: int, limit: int) -> tuple[Indices, Indices
 def _search(
     operands: Indices, inputs: int, spans: Indices, pool: Indices, wanted: Indices, budget: int
 ) -> tuple[Indices, Indices]:
-    """No offsets, if it takes `budget` steps more than a few for each member that it finds."""
+    """The members of each wanted set, by searching back through the unions to the sets that are spelt out.
+
+    It gives no offsets if that takes `budget` steps, beyond a few for each member that it finds.
+    """
     offsets, indices = np.zeros(len(wanted) + 1, np.int64), [0][:0]
     last_row = np.full(len(spans), -1)  # For each set, the row that last met it.
     pending = [0][:0]

@@ -1,4 +1,7 @@
-"""How a standalone module calls its kernel. It gets the source of those parts that it uses."""
+"""The helpers by which a standalone module checks its arguments and calls its kernel.
+
+satgrad never runs these itself. `support.py` copies the source of those that a module uses, with all that they import.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The code of a standalone module that stands between the user's arguments and the kernel's."""
+"""The code of a standalone module that stands between the user's arguments and the kernel's.
+
+It does in generated text what dispatch does at each call: it takes the arguments apart into leaves, checks them against
+what was compiled, calls the kernel, carries out its writes, and builds the result. Captures and globals become
+constants of the module.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.cli.arguments import leaves_of
 from satgrad.cli.call import Call
 from satgrad.cli.emit import carried
 from satgrad.cli.emit.literals import Literals, Unwritable, quoted
@@ -16,6 +20,7 @@ from satgrad.cli.emit.result_source import maker_source
 from satgrad.cli.emit.support import Support
 from satgrad.driver.structures import children
 from satgrad.driver.ties.probing import CheckedKernel
+from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.boundary.outputs import Maker, refill
 from satgrad.frontend.core import dtypes
 from satgrad.terms.names import Names
@@ -51,6 +56,7 @@ class Glue:
         self.results = [names.fresh(x or "result") if self.are_named else f"results[{k}]" for k, x in enumerate(hints)]
 
     def _helper(self, function: Any, *arguments: object) -> str:
+        """The text of a call of one of satgrad's functions, whose source the module then carries."""
         self.support.add(function.__module__, function.__name__)
         return f"{function.__name__}({', '.join(map(str, arguments))})"
 
@@ -58,6 +64,7 @@ class Glue:
         self.lines.append(self._helper(carried.require_as_compiled, code, value, quoted(label)))
 
     def _unpack(self, value: Any, code: str, label: str, leaf: int) -> None:
+        """Write the lines that take apart the value of the expression `code`. `label` names it in errors."""
         if _is_leaf(value):
             return self._convert(code, label, leaf)
         if callable(value) or (parts := children(value)) is None:
@@ -69,7 +76,7 @@ class Glue:
         for key, part in parts.items():
             place = f"{code}[{self.literals.of(key)}]" if is_indexed else f"getattr({code}, {quoted(key)})"
             self._unpack(part, place, f"{label}[{key!r}]" if is_indexed else f"{label}.{key}", leaf)
-            leaf += len(leaves_of(part))
+            leaf += leaf_count(part)
 
     def _convert(self, code: str, label: str, leaf: int) -> None:
         example = np.asarray(self.inputs.leaves[leaf])
@@ -88,6 +95,7 @@ class Glue:
             self._require(name, self.literals.of(example[()]), label)
 
     def _write_in_hidden_inputs(self) -> None:
+        """Make a constant of each leaf that belongs to a capture or a global."""
         for leaf, value in enumerate(self.inputs.leaves):
             if leaf in self.passed:
                 continue
@@ -138,7 +146,7 @@ class Glue:
 
 
 def _is_leaf(value: Any) -> bool:
-    """A long list of floats is one leaf too."""
+    """Whether a value is one input of the kernel, as a long list of floats also is."""
     if isinstance(value, list):
-        return len(leaves_of(value)) < sum(len(leaves_of(item)) for item in value)
-    return isinstance(value, float | int | np.ndarray | np.number | np.bool_) and bool(leaves_of(value))
+        return leaf_count(value) < sum(leaf_count(item) for item in value)
+    return isinstance(value, float | int | np.ndarray | np.number | np.bool_) and leaf_count(value) > 0

@@ -27,7 +27,7 @@ def quoted(text: str) -> str:
 
 
 class Literals:
-    """The user's classes cannot be imported, so stand-ins of the same names are defined on the way."""
+    """Writes values as source. The user's classes cannot be imported, so it defines stand-ins of the same names."""
 
     def __init__(self, names: Names) -> None:
         self.classes: list[str] = []

@@ -1,4 +1,8 @@
-"""`--emit python`: a function, its kernel and their support, as a module without satgrad."""
+"""`--emit python`: a function, its kernel and their support, as a module without satgrad.
+
+The module has the public function first, then the kernel as Numba source, and then the support. A kernel that counts
+ties brings its probe along, with `probe_` before the name of each of its functions.
+"""
 
 from __future__ import annotations
 
@@ -47,9 +51,11 @@ def standalone_module(call: Call, function_name: str, mode: str, wrt: Sequence[s
     support, own = Support(), len(_defined(source))
     if isinstance(first := specialisation.first, CheckedKernel):
         probe = first.probes.pipeline.source()
+        # Rename each of the probe's functions, where it is defined and where it is called.
         source += "\n\n" + re.sub(rf"(?<![\w.])(?=(?:{'|'.join(_defined(probe))})\()", "probe_", probe)
         support.add(carried.__name__, carried.check_ties.__name__)
     plain = [*vector_calls.__all__, *([] if vector_math else inline_math.__all__)]
+    # Call NumPy in place of the vectorisable functions that the module does not carry: `vector_exp` becomes `np.exp`.
     source = re.sub(rf"\b(?=(?:{'|'.join(plain)})\()vector_", "np.", source)
     kernels = support.add_module("the kernel", source)
     support.add_import("", ast.alias("numpy", "np"))
@@ -102,7 +108,5 @@ def _entry(name: str, summary: str, call: Call, glue: Glue, literals: Literals) 
     body = "".join(f"\n    {line}" for line in glue.body())
     if passed == glue.parameters:
         return [header + body]
-    return [
-        f"{header}\n    return call_kernel({', '.join(passed)})",
-        f"def call_kernel({', '.join(glue.parameters)}):{body}",
-    ]
+    public = f"{header}\n    return call_kernel({', '.join(passed)})"
+    return [public, f"def call_kernel({', '.join(glue.parameters)}):{body}"]

@@ -1,4 +1,8 @@
-"""Copying definitions out of satgrad's own modules, with all that they need and nothing else."""
+"""Copying definitions out of satgrad's own modules, with all that they need and nothing else.
+
+Each top-level statement is taken as text, after the statements that bind the names it uses. An import from satgrad is
+followed into its module, and any other is kept as an import. The marks of `runtime/ir/marks.py` become Numba's.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from satgrad.cli.emit import numba_forms
+from satgrad.runtime.llvm.pieces import names_in
 from satgrad.terms.support.errors import InternalError
 
 # The intrinsics whose Python bodies Numba compiles to the same instructions.
@@ -29,7 +34,7 @@ class _Statement:
 
 
 def _plain(source: str) -> str:
-    """With ordinary decorators. The others only make Numba compile sooner, at the price of much code."""
+    """A module's source, with Numba's own decorators on the functions that it can compile as they are."""
     source = re.sub(r"  # type: ignore.*", "", source).replace("@jitable\n", '@numba.njit(error_model="numpy")\n')
     for name, decorator in _PLAIN.items():
         source = re.sub(rf"(?m)^@lowered\(.*\)\n(?=def {name}\()", f"{decorator}\n", source)
@@ -45,22 +50,18 @@ def _statements(source: str) -> Iterator[_Statement]:
         yield _Statement(tree, "\n".join(lines[start : tree.end_lineno]))
 
 
-def _names(tree: ast.AST, context: type) -> set[str]:
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
-
-
 def _bound(tree: ast.stmt) -> set[str]:
-    return {tree.name} if isinstance(tree, ast.FunctionDef | ast.ClassDef) else _names(tree, ast.Store)
+    return {tree.name} if isinstance(tree, ast.FunctionDef | ast.ClassDef) else set(names_in(tree, ast.Store))
 
 
 def _free(tree: ast.stmt) -> set[str]:
     parameters = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
-    header = (name for node in getattr(tree, "decorator_list", ()) for name in _names(node, ast.Load))
-    return _names(tree, ast.Load) - _names(tree, ast.Store) - parameters | set(header)
+    header = (name for node in getattr(tree, "decorator_list", ()) for name in names_in(node))
+    return set(names_in(tree)) - {*names_in(tree, ast.Store), *parameters} | set(header)
 
 
 def _served(tree: ast.stmt) -> set[str]:
-    """Nothing refers to an overload or a registration, but its subject cannot be compiled without it."""
+    """The names that a statement overloads or registers. Nothing refers to it, but they cannot do without it."""
     if isinstance(tree, ast.Expr | ast.For):
         return _free(tree)
     calls = (node for node in getattr(tree, "decorator_list", ()) if isinstance(node, ast.Call) and node.args)

@@ -1,5 +1,7 @@
-"""How a function tells the compiler of kernels what to make of a call of it.
+"""The decorators by which a function tells the compiler of kernels what to make of a call of it.
 
+Every function that a kernel calls is plain Python, so that a kernel can also run uncompiled. In machine code a
+`jitable` one is translated from its source, and a `lowered` one is replaced by instructions that it supplies.
 `cli/emit/numba_forms.py` has the same names for modules that run without satgrad.
 """
 
@@ -22,6 +24,8 @@ class Signature(NamedTuple):
 
 
 class Scalar(NamedTuple):
+    """A type of number. Calling one makes a signature, as in Numba: `f64(f64, i64)`."""
+
     type: Any
 
     def __call__(self, *parameters: Scalar) -> Signature:
@@ -30,6 +34,7 @@ class Scalar(NamedTuple):
 
 f64, i64, boolean = Scalar(DOUBLE), Scalar(INT64), Scalar(BIT)
 LOWERED: dict[Any, tuple[Signature | None, Callable[..., Any]]] = {}
+_JITABLE: set[Any] = set()
 
 
 def lowered(signature: Signature | None, emit: Callable[..., Any]) -> Callable[[F], F]:
@@ -44,7 +49,14 @@ def lowered(signature: Signature | None, emit: Callable[..., Any]) -> Callable[[
 
 def jitable(function: F) -> F:
     """Its source is compiled with each kernel that calls it, so it must keep to Note [The kernels' Python]."""
+    _JITABLE.add(function)
     return function
+
+
+def offered(namespace: dict[str, Any]) -> list[str]:
+    """The names that a module offers to kernels: its own public functions that are `jitable` or `lowered`."""
+    own = (f for f in (*_JITABLE, *LOWERED) if f.__module__ == namespace["__name__"])
+    return sorted(f.__name__ for f in own if not f.__name__.startswith("_"))
 
 
 def call(code: Any, name: str, result: Any, *args: Any) -> Any:
@@ -65,6 +77,7 @@ def exported(module: str, name: str) -> str:
 
 
 def address_in(capsule: Any) -> int:
+    """The pointer that a capsule holds."""
     name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return int(prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))

@@ -34,16 +34,18 @@ class ArrayType(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Known:
-    """The type of something that is known now."""
+    """The type of something that is known while translating, such as a module or a function."""
 
     value: Any
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Definition:
+    """A function's syntax tree, and its globals."""
+
     tree: ast.FunctionDef
     namespace: Mapping[str, Any]
-    # Or a chunk or a piece of one. It fails by giving None, and leaves its last arrays for the context to free.
+    # A kernel, or a chunk or a piece of one, fails by giving None, and leaves its last arrays for the context to free.
     is_kernel: bool = False
 
 
@@ -74,7 +76,7 @@ class Array:
     shape: tuple[Any, ...]
     strides: tuple[Any, ...] = ()  # In bytes; none if it is in C order.
     family: Family = dataclasses.field(default_factory=Family)
-    base: Array | None = None  # Of a view.
+    base: Array | None = None  # The array that owns the memory, if this is a view.
 
     @property
     def whole(self) -> Array:
@@ -112,7 +114,7 @@ def common(a: Type, b: Type) -> Type | None:
 
 
 def parts(value: Value) -> list[Any]:
-    """What holds a value at run time."""
+    """The values of LLVM that hold a value at run time."""
     if isinstance(value, Array):
         return [value.data, *value.shape, *value.strides]
     if type(value) is tuple:

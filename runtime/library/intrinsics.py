@@ -7,31 +7,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, boolean, call, f64, hidden, i64, jitable, lowered
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, boolean, call, f64, hidden, i64, jitable, lowered, offered
 from satgrad.runtime.system import heap, interpreter
 from satgrad.terms.addresses import called_at
-
-# What a kernel may call.
-__all__ = [
-    "accumulate",
-    "call_address",
-    "grown",
-    "in_range",
-    "integer_power",
-    "library_power",
-    "product_fits",
-    "renewed",
-    "seldom",
-    "select",
-    "shifted_left",
-    "sum_fits",
-    "truncate",
-    "unsigned",
-    "within",
-    "wrap",
-    "wrapping_product",
-    "wrapping_sum",
-]
 
 unsigned = np.uint64  # An index of this type spares the test for a negative one.
 
@@ -108,7 +86,7 @@ def _emit_call_address(code: Any, address: Any, numbers: Any) -> Any:
             code.write(room, tuple(args))
             operands = code.context, code.neg(address), room, INT64(len(args))
             status = call(code, heap.symbol(interpreter.call_python), INT64, *operands)
-            code.give_up(code.converted(status, BIT), status)
+            code.propagate(status)
         with in_c:
             function = code.inttoptr(address, ir.FunctionType(DOUBLE, [DOUBLE] * len(args)).as_pointer())
             code.write(room, code.call(function, args))
@@ -162,3 +140,6 @@ def grown(tape: Any, length: int) -> Any:
     for index in range(len(tape)):
         longer[index] = tape[index]
     return longer
+
+
+__all__ = sorted([*offered(globals()), "unsigned"])

@@ -1,4 +1,8 @@
-"""Calling SciPy's BLAS and LAPACK."""
+"""Calling SciPy's BLAS and LAPACK.
+
+`fortran(name, arguments)` goes through ctypes when a kernel runs as Python. In machine code it is a direct call of the
+symbol that SciPy's Cython modules export, so that satgrad links no library of its own.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,8 @@ import numpy as np
 
 from satgrad.runtime.ir.marks import DOUBLE, INT64, address_of_export, call, exported, lowered
 from satgrad.runtime.ir.values import INT32, VOID, Array
+
+ALL, LOWER, NO, RIGHT, THIN, TRANSPOSE, UNIT, UPPER, VECTORS = b"ALNRSTUUV"  # The letters that choose options.
 
 
 @functools.cache

@@ -11,84 +11,32 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.runtime.ir.marks import jitable
-from satgrad.runtime.library.intrinsics import accumulate, select, unsigned
-from satgrad.runtime.library.lapack import fortran
+from satgrad.runtime.ir.marks import jitable, offered
+from satgrad.runtime.library.intrinsics import accumulate, select
+from satgrad.runtime.library.lapack import ALL, LOWER, NO, RIGHT, TRANSPOSE, UNIT, UPPER, fortran
+from satgrad.runtime.library.operands import Matrix, copy_into, entry, is_finite
 
-# What a kernel may call.
-__all__ = [
-    "chain_solve_into",
-    "chain_solve_lower_into",
-    "chain_solve_upper_into",
-    "cholesky_into",
-    "cofactor_change_into",
-    "cofactors_into",
-    "compose_into",
-    "det_of",
-    "det_sign_of",
-    "fitted_into",
-    "inner_of",
-    "inverse_into",
-    "log_det_of",
-    "lu_into",
-    "matmul_into",
-    "scaled_into",
-    "solve_into",
-    "solve_lower_into",
-    "solve_upper_into",
-    "transpose_into",
-    "weighted_into",
-]
-
-Matrix = Any
-ALL, LOWER, NO, RIGHT, TRANSPOSE, UPPER, VECTORS = b"ALNRTUV"
-UNIT = UPPER
 SMALL_PRODUCT = 128  # With no more multiplications than this, loops are faster than a call of BLAS.
-TILE = 16  # A transpose goes by tiles, to stay within the cache.
 
 
 @jitable
-def has_shape(a: Matrix, flip: bool, rows: int, columns: int) -> Any:
+def _has_shape(a: Matrix, flip: bool, rows: int, columns: int) -> Any:
     return a.shape == ((columns, rows) if flip else (rows, columns))
 
 
 @jitable
-def entry(a: Matrix, flip: bool, i: int, j: int) -> Any:
-    return a[unsigned(j), unsigned(i)] if flip else a[unsigned(i), unsigned(j)]
-
-
-@jitable
-def absorbing(a: float, b: float) -> Any:
+def _absorbing(a: float, b: float) -> Any:
+    """A product in which zero times infinity is zero, as the chain rule needs."""
     return select((a == 0) | (b == 0), 0.0, a * b)
 
 
 @jitable
-def is_zero(a: Matrix) -> bool:
+def _is_zero(a: Matrix) -> bool:
     count = 0
     for i in range(len(a)):
         for j in range(a.shape[1]):
             count += a[i, j] != 0
     return count == 0
-
-
-@jitable
-def is_finite(a: Matrix) -> bool:
-    count = 0
-    for i in range(len(a)):
-        for j in range(a.shape[1]):
-            count += not np.isfinite(a[i, j])
-    return count == 0
-
-
-@jitable
-def copy_into(out: Matrix, a: Matrix, flip: bool) -> None:
-    """Fill as many rows of `out` as the operand has."""
-    rows, columns = min(len(out), a.shape[int(flip)]), min(out.shape[1], a.shape[1 - int(flip)])
-    width = TILE if flip else max(columns, 1)
-    for start in range(0, columns, width):
-        for i in range(rows):
-            for j in range(start, min(start + width, columns)):
-                out[i, unsigned(j)] = entry(a, flip, i, j)
 
 
 # ---- Element by element
@@ -101,7 +49,7 @@ def transpose_into(out: Matrix, a: Matrix, flip: bool) -> None:
 
 @jitable
 def fitted_into(out: Matrix, a: Matrix, flip: bool) -> None:
-    if has_shape(a, flip, len(out), out.shape[1]):
+    if _has_shape(a, flip, len(out), out.shape[1]):
         copy_into(out, a, flip)
     else:
         out.fill(0.0)
@@ -111,7 +59,7 @@ def fitted_into(out: Matrix, a: Matrix, flip: bool) -> None:
 def weighted_into(out: Matrix, a: Matrix, flip: bool, below: float, on: float, above: float) -> None:
     for i in range(len(out)):
         for j in range(out.shape[1]):
-            out[i, j] = absorbing(select(i > j, below, select(i == j, on, above)), entry(a, flip, i, j))
+            out[i, j] = _absorbing(select(i > j, below, select(i == j, on, above)), entry(a, flip, i, j))
 
 
 @jitable
@@ -122,9 +70,9 @@ def scaled_into(out: Matrix, factor: float, a: Matrix, flip: bool) -> None:
 @jitable
 def inner_of(a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> Any:
     total = 0.0
-    for i in range(len(a) if has_shape(b, flip_a != flip_b, *a.shape) else 0):
+    for i in range(len(a) if _has_shape(b, flip_a != flip_b, *a.shape) else 0):
         for j in range(a.shape[1]):
-            total = accumulate(total, absorbing(a[i, j], entry(b, flip_a != flip_b, i, j)))
+            total = accumulate(total, _absorbing(a[i, j], entry(b, flip_a != flip_b, i, j)))
     return total
 
 
@@ -134,7 +82,7 @@ def inner_of(a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> Any:
 @jitable
 def matmul_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> bool:
     (rows, columns), shared = out.shape, a.shape[1 - int(flip_a)]
-    if not (has_shape(a, flip_a, rows, shared) and has_shape(b, flip_b, shared, columns)):
+    if not (_has_shape(a, flip_a, rows, shared) and _has_shape(b, flip_b, shared, columns)):
         return False
     if rows * shared * columns <= SMALL_PRODUCT:
         for i in range(rows):
@@ -152,7 +100,7 @@ def matmul_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -
 
 @jitable
 def compose_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
-    """Only an entry that came out as NaN can have met zero times infinity."""
+    """A product of matrices in which zero times infinity is zero. Only an entry that is NaN can have met that."""
     if not matmul_into(out, a, flip_a, b, flip_b):
         out.fill(0.0)
         return
@@ -163,14 +111,14 @@ def compose_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) 
         for j in range(out.shape[1] if has_nan else 0):
             out[i, j] = 0.0
             for k in range(a.shape[1 - int(flip_a)]):
-                out[i, j] += absorbing(entry(a, flip_a, i, k), entry(b, flip_b, k, j))
+                out[i, j] += _absorbing(entry(a, flip_a, i, k), entry(b, flip_b, k, j))
 
 
 # ---- Triangular systems
 
 
 @jitable
-def divide(out: Matrix, a: Matrix, is_lower: bool, flip: bool, diagonal: int) -> None:
+def _divide(out: Matrix, a: Matrix, is_lower: bool, flip: bool, diagonal: int) -> None:
     """Solve in place, by one triangle of `a`, which is then transposed or not."""
     n, columns = out.shape
     if out.size and a.shape[1] == n <= len(a):
@@ -181,17 +129,17 @@ def divide(out: Matrix, a: Matrix, is_lower: bool, flip: bool, diagonal: int) ->
 @jitable
 def solve_lower_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
-    divide(out, a, not flip_a, flip_a, NO)
+    _divide(out, a, not flip_a, flip_a, NO)
 
 
 @jitable
 def solve_upper_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
-    divide(out, a, flip_a, flip_a, NO)
+    _divide(out, a, flip_a, flip_a, NO)
 
 
 @jitable
-def absorb_columns(out: Matrix, b: Matrix, flip: bool) -> None:
+def _absorb_columns(out: Matrix, b: Matrix, flip: bool) -> None:
     """Wherever `b` has a column of zeros, give `out` one."""
     rows, columns = b.shape[int(flip)], b.shape[1 - int(flip)]
     for j in range(min(columns, out.shape[1])):
@@ -205,13 +153,13 @@ def absorb_columns(out: Matrix, b: Matrix, flip: bool) -> None:
 @jitable
 def chain_solve_lower_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     solve_lower_into(out, a, flip_a, b, flip_b)
-    absorb_columns(out, b, flip_b)
+    _absorb_columns(out, b, flip_b)
 
 
 @jitable
 def chain_solve_upper_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     solve_upper_into(out, a, flip_a, b, flip_b)
-    absorb_columns(out, b, flip_b)
+    _absorb_columns(out, b, flip_b)
 
 
 @jitable
@@ -236,7 +184,7 @@ def lu_into(lu: Matrix, a: Matrix) -> None:
 
 
 @jitable
-def permute(out: Matrix, lu: Matrix, backwards: bool) -> None:
+def _permute(out: Matrix, lu: Matrix, backwards: bool) -> None:
     n = lu.shape[1]
     pivots = lu[n].view(np.int32)
     for step in range(n):
@@ -246,18 +194,18 @@ def permute(out: Matrix, lu: Matrix, backwards: bool) -> None:
 
 
 @jitable
-def substitute(out: Matrix, lu: Matrix, flip: bool) -> None:
+def _substitute(out: Matrix, lu: Matrix, flip: bool) -> None:
     if not flip:
-        permute(out, lu, flip)
-    divide(out, lu, flip, not flip, NO if flip else UNIT)
-    divide(out, lu, not flip, not flip, UNIT if flip else NO)
+        _permute(out, lu, flip)
+    _divide(out, lu, flip, not flip, NO if flip else UNIT)
+    _divide(out, lu, not flip, not flip, UNIT if flip else NO)
     if flip:
-        permute(out, lu, flip)
+        _permute(out, lu, flip)
 
 
 @jitable
-def solve_afresh(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
-    """In NumPy's order of steps, which decides the entries that an infinity turns to NaN."""
+def _solve_afresh(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+    """Solve in NumPy's order of steps, which decides the entries that an infinity turns to NaN."""
     n, count = out.shape
     if n and a.shape == (n, n):
         factors, columns, pivots = np.empty((n, n)), np.empty((count, n)), np.empty(n, np.int32)
@@ -271,20 +219,20 @@ def solve_afresh(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) 
 @jitable
 def solve_into(out: Matrix, lu: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
-    substitute(out, lu, flip_a)
+    _substitute(out, lu, flip_a)
     if not is_finite(out) or (flip_a and not is_finite(a)):
-        solve_afresh(out, a, flip_a, b, flip_b)
+        _solve_afresh(out, a, flip_a, b, flip_b)
 
 
 @jitable
 def chain_solve_into(out: Matrix, lu: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
-    substitute(out, lu, flip_a)
-    absorb_columns(out, b, flip_b)
+    _substitute(out, lu, flip_a)
+    _absorb_columns(out, b, flip_b)
 
 
 @jitable
-def identity_into(out: Matrix) -> None:
+def _identity_into(out: Matrix) -> None:
     for i in range(len(out)):
         for j in range(len(out)):
             out[i, j] = i == j
@@ -292,11 +240,11 @@ def identity_into(out: Matrix) -> None:
 
 @jitable
 def inverse_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
-    identity_into(out)
-    substitute(out, lu, flip)
+    _identity_into(out)
+    _substitute(out, lu, flip)
     if flip and not is_finite(a):
-        identity_into(out)
-        solve_afresh(out, a, flip, out, False)
+        _identity_into(out)
+        _solve_afresh(out, a, flip, out, False)
 
 
 # ---- Determinants
@@ -321,13 +269,13 @@ def log_det_of(lu: Matrix, _: bool) -> Any:
 
 @jitable
 def det_of(lu: Matrix, flip: bool) -> Any:
-    """As NumPy computes it, so that no partial product overflows."""
+    """The determinant as NumPy computes it, so that no partial product overflows."""
     sign = det_sign_of(lu, flip)
     return sign * np.exp(log_det_of(lu, flip)) if sign else 0.0
 
 
 @jitable
-def singular_value_decomposition(a: Matrix, flip: bool, n: int) -> Any:
+def _singular_value_decomposition(a: Matrix, flip: bool, n: int) -> Any:
     """U, the singular values, Vᵀ, and det(U Vᵀ). If LAPACK fails, the first three are NaN."""
     copy, u, vt, values = np.zeros((n, n)), np.empty((n, n)), np.empty((n, n)), np.empty(n)
     copy_into(copy, a, flip)
@@ -345,7 +293,7 @@ def singular_value_decomposition(a: Matrix, flip: bool, n: int) -> Any:
 
 
 @jitable
-def product_without(values: Any, i: int, j: int) -> Any:
+def _product_without(values: Any, i: int, j: int) -> Any:
     product = 1.0
     for k in range(len(values)):
         product *= 1.0 if k in (i, j) else values[k]
@@ -360,9 +308,9 @@ def cofactors_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
         scaled_into(out, det, out, False)
         if is_finite(out):
             return
-    u, values, vt, sign = singular_value_decomposition(a, flip, len(out))
+    u, values, vt, sign = _singular_value_decomposition(a, flip, len(out))
     for j in range(len(out)):
-        factor = sign * product_without(values, j, j)
+        factor = sign * _product_without(values, j, j)
         for i in range(len(out)):
             u[i, j] *= factor
     matmul_into(out, u, False, vt, False)
@@ -370,18 +318,21 @@ def cofactors_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
 
 @jitable
 def cofactor_change_into(out: Matrix, a: Matrix, flip_a: bool, change: Matrix, flip_change: bool) -> None:
-    """In the singular bases the matrix is diagonal, and each of its second minors is one product."""
-    if is_zero(change):
+    """The derivative of the cofactors. In the singular bases the matrix is diagonal, so a minor is one product."""
+    if _is_zero(change):
         out.fill(0.0)
         return
-    u, values, vt, sign = singular_value_decomposition(a, flip_a, len(out))
-    rotated, bent = np.zeros(out.shape), np.zeros(out.shape)
+    u, values, vt, sign = _singular_value_decomposition(a, flip_a, len(out))
+    rotated, image = np.zeros(out.shape), np.zeros(out.shape)
     matmul_into(out, u, True, change, flip_change)
     matmul_into(rotated, out, False, vt, True)
     for i in range(len(out)):
         for j in range(len(out)):
-            minor = 0.0 if i == j else sign * product_without(values, i, j)
-            bent[i, i] += minor * rotated[j, j]
-            bent[i, j] -= minor * rotated[j, i]
-    matmul_into(rotated, u, False, bent, False)
+            minor = 0.0 if i == j else sign * _product_without(values, i, j)
+            image[i, i] += minor * rotated[j, j]
+            image[i, j] -= minor * rotated[j, i]
+    matmul_into(rotated, u, False, image, False)
     matmul_into(out, rotated, False, vt, False)
+
+
+__all__ = offered(globals())

@@ -1,4 +1,8 @@
-"""The functions that rule files name as `special.*` and `scipy.special.*`. None of them raises."""
+"""The functions that rule files name as `special.*` and `scipy.special.*`. None of them raises.
+
+Where SciPy has a function, machine code calls SciPy's. The rest are written here, mostly because a derivative needs
+them: the derivatives of any order of sinc, erfcx and digamma, and those of the gamma distribution by its shape.
+"""
 
 from __future__ import annotations
 
@@ -12,27 +16,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import DOUBLE, call, exported, f64, jitable, lowered
-
-# What a kernel may call.
-__all__ = [
-    "beta_density",
-    "binary_exponent",
-    "cbrt",
-    "erf",
-    "erfc",
-    "erfcx_ratio",
-    "gamma",
-    "gamma_density",
-    "gamma_density_by_shape",
-    "gammainc_by_shape",
-    "ldexp",
-    "lgamma",
-    "polygamma",
-    "polygamma_gap",
-    "sinc_derivative",
-    "single",
-]
+from satgrad.runtime.ir.marks import DOUBLE, call, exported, f64, jitable, lowered, offered
 
 # B(2k) / (2k)!, for the Euler-Maclaurin tail of a sum of powers.
 _BERNOULLI = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600)
@@ -62,6 +46,7 @@ def from_scipy(name: str) -> Callable[..., Any]:
 
 @jitable
 def single(x: float) -> Any:
+    """A double rounded to the precision of a float32."""
     return np.float64(np.float32(x))
 
 
@@ -134,7 +119,7 @@ def sinc_derivative(order: float, x: float) -> Any:
 
 @jitable
 def erfcx_ratio(order: float, x: float) -> Any:
-    """That derivative of erfcx over the one before. They satisfy y[k + 1] = 2 x y[k] + 2 k y[k - 1]."""
+    """One derivative of erfcx over the one before. They satisfy y[k + 1] = 2 x y[k] + 2 k y[k - 1]."""
     if not _is_order(order) or order == 0 or x != x:
         return np.nan
     if x < 1:
@@ -265,7 +250,7 @@ _LARGEST_SHAPE = 1e10  # Beyond it, the expansions below would need millions of 
 
 @jitable
 def _density_series(count: int, shape: float, x: float) -> Any:
-    """Of x ** (shape - 1) * exp(-x) / gamma(shape), from those of its logarithm's slope."""
+    """The Taylor coefficients of x ** (shape - 1) * exp(-x) / gamma(shape), from those of its logarithm's slope."""
     slope, series = np.zeros(count), np.zeros(count)
     series[0] = gamma_density(shape, x)
     for k in range(1, count):
@@ -319,3 +304,6 @@ def gammainc_by_shape(order: float, shape: float, x: float) -> Any:
         weight = (j == 0) + x * factor[j] if is_left else -shape * factor[j] - (factor[j - 1] if j else 0.0)
         total += weight * density[count - 1 - j]
     return total * math.gamma(order + 1.0)
+
+
+__all__ = offered(globals())

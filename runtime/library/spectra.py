@@ -16,29 +16,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from satgrad.runtime.ir.marks import jitable
-from satgrad.runtime.library.lapack import fortran
-from satgrad.runtime.library.linalg import ALL, LOWER, UPPER, VECTORS, Matrix, copy_into, entry, is_finite
+from satgrad.runtime.ir.marks import jitable, offered
+from satgrad.runtime.library.lapack import ALL, LOWER, THIN, UPPER, VECTORS, fortran
+from satgrad.runtime.library.operands import Matrix, copy_into, entry, is_finite
 
-# What a kernel may call.
-__all__ = [
-    "eigensystem_into",
-    "eigenvectors_into",
-    "left_vectors_into",
-    "over_gaps_into",
-    "over_sums_into",
-    "reciprocals_into",
-    "right_vectors_into",
-    "singular_system_into",
-    "spectrum_into",
-]
-
-THIN = ord("S")
 TIED_BESIDE_VALUES, TIED_BESIDE_ENTRIES = 2.0**-36, 2.0**-46
 
 
 @jitable
-def robust_representations(system: Matrix, side: int) -> int:
+def _robust_representations(system: Matrix, side: int) -> int:
     """`dsyevr`, in place. Rounding can decide its signs, so it gets the workspace that it asks for, as from SciPy."""
     n, needed = system.shape[1], np.empty(1)
     copy, found = np.empty((n, n)), np.empty(1, np.int32)
@@ -54,12 +40,12 @@ def robust_representations(system: Matrix, side: int) -> int:
 
 @jitable
 def eigensystem_into(system: Matrix, a: Matrix, flip: bool, driver: float) -> None:
-    """The eigenvectors are its first rows."""
+    """Decompose a symmetric matrix. The eigenvectors are the system's first rows."""
     n, is_upper = system.shape[1], int(driver) % 2 == 1
     copy_into(system, a, flip == is_upper)
     side, info = UPPER if is_upper else LOWER, 0
     if n and driver >= 2:
-        info = robust_representations(system, side)
+        info = _robust_representations(system, side)
     elif n:
         work, indices = np.empty(1 + 70 * n + 2 * n * n), np.empty(3 + 5 * n, np.int32)
         info = fortran("dsyevd", (VECTORS, side, n, system, n, system[n], work, len(work), indices, len(indices)))
@@ -75,7 +61,7 @@ def eigensystem_into(system: Matrix, a: Matrix, flip: bool, driver: float) -> No
 
 
 @jitable
-def divide_and_conquer(columns: Matrix, values: Matrix, left: Matrix, right: Matrix) -> int:
+def _divide_and_conquer(columns: Matrix, values: Matrix, left: Matrix, right: Matrix) -> int:
     """The thin SVD of the matrix whose columns are the rows of the first operand. It gives LAPACK's `info`."""
     (n, m), size, needed = columns.shape, len(values), np.empty(1)
     indices = np.empty(8 * size, np.int32)
@@ -89,7 +75,7 @@ def divide_and_conquer(columns: Matrix, values: Matrix, left: Matrix, right: Mat
 
 @jitable
 def singular_system_into(system: Matrix, a: Matrix, flip: bool, excess: float) -> None:
-    """Its first rows are U, and then come those of V."""
+    """Decompose a matrix that is at least as tall as it is wide. The system's first rows are U, and then come V's."""
     n = system.shape[1]
     m = len(system) - n - 2
     system.fill(np.nan)
@@ -99,7 +85,7 @@ def singular_system_into(system: Matrix, a: Matrix, flip: bool, excess: float) -
     columns = np.empty((m, n) if is_wide else (n, m))
     copy_into(columns, a, flip == is_wide)
     left, right = np.empty((n, columns.shape[1])), np.empty((len(columns), n))
-    if divide_and_conquer(columns, system[m + n], left, right):
+    if _divide_and_conquer(columns, system[m + n], left, right):
         return
     system[m + n + 1].fill(0.0)
     for k in range(m + n):
@@ -174,3 +160,6 @@ def reciprocals_into(out: Matrix, values: Matrix, _: bool) -> None:
     out.fill(0.0)
     for i in range(min(len(out), values.shape[1])):
         out[i, i] = 1 / values[i, i]
+
+
+__all__ = offered(globals())

@@ -1,7 +1,7 @@
 """sin, cos and power: within 3 ULP without a branch for common arguments, and from the C library for the others.
 
-A branch to the library would stop a loop from being vectorised. So each is a function, with a twin for a whole
-vector that LLVM calls in its place.
+A branch to the library would stop a loop from being vectorised. So each is a function, with a variant for a
+whole vector that LLVM calls in its place.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import DOUBLE, call, f64, lowered
+from satgrad.runtime.ir.marks import DOUBLE, call, f64, lowered, offered
 from satgrad.runtime.library.vector_math import (
     LN2,
     LOG_SERIES,
@@ -28,10 +28,6 @@ from satgrad.runtime.library.vector_math import (
     scaled_exp,
     split,
 )
-from satgrad.runtime.llvm.linker import lanes
-
-# What a kernel may call.
-__all__ = ["vector_cos", "vector_power", "vector_sin"]
 
 Common = Callable[..., tuple[Any, Any]]  # Gives a result, and whether it can be trusted.
 # In parts of 33 bits but the last, so that their products with a count of 20 bits are exact.
@@ -52,6 +48,7 @@ def _cos_near_zero(code: Any, r: Any) -> Any:
 
 
 def _wave(quarters_ahead: int, code: Any, x: Any) -> tuple[Any, Any]:
+    """The sine of an angle that is some quarter turns ahead of x, and whether x is small enough to trust that."""
     if x.type == DOUBLE:  # A small angle is its own remainder. This gives the same bits sooner, for recurrences.
         with code.if_then(holds(code, intrinsic(code, "fabs", x), "<", _SMALL_ANGLE)):
             code.ret((_cos_near_zero if quarters_ahead else _sin_near_zero)(code, x))
@@ -106,6 +103,7 @@ def _mark(attributes: Any, *names: str) -> None:
 
 
 def _define(module: Any, name: str, common: Common, count: int, real: Any) -> Any:
+    """Define the function for a number or for a vector. It calls the library where `common` cannot be trusted."""
     function = ir.Function(module, ir.FunctionType(real, [real] * count), f"{name}.{getattr(real, 'count', 1)}")
     _mark(function.attributes, "noinline", "nounwind", "willreturn", "speculatable", "memory(none)")
     code = ir.IRBuilder(function.append_basic_block())
@@ -118,12 +116,13 @@ def _define(module: Any, name: str, common: Common, count: int, real: Any) -> An
 
 
 def _emit(name: str, common: Common, code: Any, *args: Any) -> Any:
+    lanes = code.module.lanes
     if f"{name}.1" not in code.module.globals:
-        for real in (DOUBLE, ir.VectorType(DOUBLE, lanes())):
+        for real in (DOUBLE, ir.VectorType(DOUBLE, lanes)):
             _define(code.module, name, common, len(args), real)
     result = call(code, f"{name}.1", DOUBLE, *args)
-    twin = f"_ZGV_LLVM_N{lanes()}{'v' * len(args)}_{name}.1({name}.{lanes()})"
-    _mark(result.attributes, f'"vector-function-abi-variant"="{twin}"')
+    variant = f"_ZGV_LLVM_N{lanes}{'v' * len(args)}_{name}.1({name}.{lanes})"
+    _mark(result.attributes, f'"vector-function-abi-variant"="{variant}"')
     return result
 
 
@@ -146,3 +145,6 @@ def vector_cos(x: float) -> Any:
 @lowered(f64(f64, f64), _emit_power)
 def vector_power(x: float, y: float) -> Any:
     return np.power(x, y)
+
+
+__all__ = offered(globals())

@@ -13,10 +13,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import INT64, call, f64, lowered
-
-# What a kernel may call.
-__all__ = ["vector_exp", "vector_expm1", "vector_log", "vector_log1p", "vector_tanh"]
+from satgrad.runtime.ir.marks import INT64, call, f64, lowered, offered
 
 _MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 _ROUNDER = 1.5 * 2.0**52  # Adding this rounds to an integer, and leaves it in the low bits.
@@ -181,3 +178,6 @@ def vector_log1p(x: float) -> Any:
 @lowered(f64(f64), _emit_tanh)
 def vector_tanh(x: float) -> Any:
     return np.tanh(x)
+
+
+__all__ = offered(globals())

@@ -1,4 +1,10 @@
-"""Moving the body of each `for chunk in on_threads(count)` to a function that threads run: see Note [Chunks]."""
+"""Moving the body of each `for chunk in on_threads(count)` to a function that threads run: see Note [Chunks].
+
+The variables that the body reads become the function's parameters, and the loop becomes a call of `threads.launch`:
+
+    for chunk in on_threads(n):    ->    def chunk(chunk, fault, x): use(x, chunk)
+        use(x, chunk)                    launch(chunk, n, fault, x)
+"""
 
 from __future__ import annotations
 
@@ -6,26 +12,23 @@ import ast
 import contextlib
 from typing import Any
 
-from satgrad.runtime.ir.marks import BIT, INT64, lowered
+from satgrad.runtime.ir.marks import INT64, lowered
 from satgrad.runtime.ir.values import POINTER, Array, Definition, Value, parts, type_of
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
+from satgrad.runtime.llvm.pieces import names_in
 from satgrad.runtime.system import heap, threads
-
-
-def _names(tree: ast.AST, context: type) -> set[str]:
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
 
 
 class _Outliner(ast.NodeTransformer):
     def __init__(self, kernel: Definition) -> None:
         self.namespace = dict(kernel.namespace)
-        self.variables = {*(parameter.arg for parameter in kernel.tree.args.args), *_names(kernel.tree, ast.Store)}
+        self.variables = {*(parameter.arg for parameter in kernel.tree.args.args), *names_in(kernel.tree, ast.Store)}
 
     def visit_For(self, loop: ast.For) -> ast.AST:
         match loop:
             case ast.For(ast.Name(chunk), ast.Call(ast.Name("on_threads"), [count])):
-                shared = sorted(self.variables & _names(loop, ast.Load) - _names(loop, ast.Store) - {"fault"})
+                shared = sorted(self.variables.intersection(names_in(loop)) - {*names_in(loop, ast.Store), "fault"})
                 (body,) = ast.parse(f"def chunk({', '.join([chunk, 'fault', *shared])}): return ()").body
                 assert isinstance(body, ast.FunctionDef)
                 body.body[:0], name = loop.body, f"chunk at {loop.lineno}"
@@ -37,7 +40,7 @@ class _Outliner(ast.NodeTransformer):
 
 
 def with_chunks_outlined(kernel: Definition) -> Definition:
-    """Uses up the given definition."""
+    """The kernel with its threaded loops outlined. This changes the given tree in place."""
     if "on_threads" not in kernel.namespace:
         return kernel
     outliner = _Outliner(kernel)
@@ -69,7 +72,7 @@ def _emit_launch(code: Memory, chunk: Definition, count: Value, fault: Array, *s
 
     addresses = (code.ptrtoint(x, INT64) for x in (code.context, start.function, work.function, arguments))
     status = code.module.invoke(code, threads.launch, (*addresses, *fault.shape, count))
-    code.give_up(code.converted(status, BIT), status)
+    code.propagate(status)
 
 
 @lowered(None, _emit_launch)

@@ -1,4 +1,8 @@
-"""The instructions of one function: conversions, joins, loops and failures."""
+"""The instructions of one function: conversions, joins, loops and failures.
+
+`Code` extends llvmlite's builder to work on the values of `ir/values.py`, which may be tuples and arrays as well as
+numbers. `memory.py` extends it further.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +13,9 @@ from typing import Any
 
 from llvmlite import ir
 
+from satgrad.runtime.ir import values
 from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, call
-from satgrad.runtime.ir.values import (
-    NULL,
-    POINTER,
-    Array,
-    ArrayType,
-    Type,
-    Untranslatable,
-    Value,
-    arrays_in,
-    assembled,
-    common,
-    part_types,
-    parts,
-    type_of,
-)
+from satgrad.runtime.ir.values import NULL, POINTER, Array, ArrayType, Type, Untranslatable, Value
 
 Block = Any
 
@@ -44,7 +35,7 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         self._gaps: list[tuple[Block, Block, Callable[[], object]]] = []
 
     def words(self, count: int) -> Any:
-        """Room on the stack, which is the same on each trip of a loop."""
+        """Room on the stack, which is the same on each iteration of a loop."""
         room = self._prologue.alloca(INT64, max(count, 1))
         room.type = POINTER
         return room
@@ -53,23 +44,23 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         return self.gep(pointer, [INT64(index)], inbounds=True, source_etype=INT64)
 
     def write(self, pointer: Any, value: Value, start: int = 0) -> None:
-        """Each part takes a word."""
-        for index, part in enumerate(parts(value), start):
+        """Store a value from some word onwards. Each of its parts takes one word."""
+        for index, part in enumerate(values.parts(value), start):
             self.store(self.zext(part, INT64) if part.type == BIT else part, self.word(pointer, index))
 
     def read(self, pointer: Any, kind: Type, start: int = 0) -> Value:
         def part(index: int, wanted: Any) -> Any:
             return self.converted(self.load(self.word(pointer, index), typ=INT64 if wanted == BIT else wanted), wanted)
 
-        return assembled(kind, (part(*pair) for pair in enumerate(part_types(kind), start)))
+        return values.assembled(kind, (part(*pair) for pair in enumerate(values.part_types(kind), start)))
 
     # ---- Conversions
 
     def converted(self, value: Value, kind: Type) -> Value:
-        given = type_of(value)
+        given = values.type_of(value)
         if given == kind:
             return value
-        if isinstance(value, Array) and isinstance(kind, ArrayType) and common(given, kind) == kind:
+        if isinstance(value, Array) and isinstance(kind, ArrayType) and values.common(given, kind) == kind:
             strides = [INT64(value.dtype.itemsize)]
             for length in value.shape[:0:-1]:
                 strides.insert(0, self.mul(strides[0], length))
@@ -87,29 +78,29 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         return self.zext(value, INT64) if kind == INT64 else (self.uitofp if given == BIT else self.sitofp)(value, kind)
 
     def promoted(self, *numbers: Value, at_least: Type = BIT) -> list[Value]:
-        kind = functools.reduce(common, map(type_of, numbers), at_least)
+        kind = functools.reduce(values.common, map(values.type_of, numbers), at_least)
         return [self.converted(number, kind) for number in numbers]
 
     # ---- Control
 
     def joined(self, block: Block, kind: Type) -> Value:
-        """A value at the start of a block, which `arrives` from elsewhere."""
+        """Phi nodes for a value at the start of a block. Each predecessor then says what `arrives`."""
         start = ir.IRBuilder()
         start.position_at_start(block)
-        return assembled(kind, (start.phi(part) for part in part_types(kind)))
+        return values.assembled(kind, (start.phi(part) for part in values.part_types(kind)))
 
     def arrives(self, value: Value, joined: Value) -> None:
-        value = self.converted(value, type_of(joined))
-        for part, phi in zip(parts(value), parts(joined), strict=True):
+        value = self.converted(value, values.type_of(joined))
+        for part, phi in zip(values.parts(value), values.parts(joined), strict=True):
             phi.add_incoming(part, self.block)
-        for array, other in zip(arrays_in(value), arrays_in(joined), strict=True):
+        for array, other in zip(values.arrays_in(value), values.arrays_in(joined), strict=True):
             if array.base:
                 raise Untranslatable("a view where paths meet")
             other.family.join(array.family)
 
     def meet(self, paths: Sequence[tuple[Block, Value]]) -> Value:
         """Go on from the ends of these blocks, with the value that each brings."""
-        kind = functools.reduce(common, [type_of(value) for _, value in paths])
+        kind = functools.reduce(values.common, [values.type_of(value) for _, value in paths])
         if kind is None:
             raise Untranslatable("values of unlike types where paths meet")
         after = self.append_basic_block()
@@ -127,7 +118,7 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         return blocks
 
     def hint(self, back_branch: Any, *options: tuple[Any, ...]) -> None:
-        """Ask something of the loop that a branch closes."""
+        """Attach LLVM's loop metadata to the branch that closes a loop."""
         loop = ir.MDValue(self.module, [], name=str(len(self.module.metadata)))
         loop.operands = (loop, *(self.module.add_metadata(option) for option in options))
         back_branch.set_metadata("llvm.loop", loop)
@@ -137,6 +128,7 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def counting(self, count: Any) -> Iterator[Any]:
+        """A loop from zero up to a count, around the instructions that are written in the block."""
         before, header = self.block, self.append_basic_block()
         self.branch(header)
         self.position_at_end(header)
@@ -150,11 +142,15 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         self.position_at_end(after)
 
     def give_up(self, condition: Any, status: Any) -> None:
-        """Nothing needs freeing here: the call's context knows its memory."""
+        """End with a status if a condition holds. Nothing needs freeing, since the call's context knows its memory."""
         failure, after = self.fork(self.seldom(condition))
         self.position_at_end(failure)
         self.ret(status)
         self.position_at_end(after)
+
+    def propagate(self, status: Any) -> None:
+        """If a call's status is a failure, end with the same one."""
+        self.give_up(self.converted(status, BIT), status)
 
     def later(self, fill: Callable[[], object]) -> None:
         """Leave a gap, for instructions that depend on the rest of the function."""

@@ -33,7 +33,7 @@ class Leaf(NamedTuple):
     dtype: str
     rank: int = 0
     is_dense: bool = True
-    may_be_argument: bool = False  # Of a result.
+    may_be_argument: bool = False  # Whether a result may be the very array that was passed in.
 
     @property
     def type(self) -> Type:
@@ -58,7 +58,7 @@ def _namespace(source: str) -> dict[str, Any]:
 
 
 def _tape(code: Memory, example: Any) -> tuple[Array, Callable[[Array], None]]:
-    """A tape that starts as long as it last became, and what notes that length."""
+    """A tape that starts with the length that it had after the last call, and a function that notes its length."""
     if example.ndim > 1:
         return code.empty((INT64(0),) * example.ndim, example.dtype), lambda _: None
     last = ir.GlobalVariable(code.module, INT64, code.module.get_unique_name("length"))
@@ -107,7 +107,7 @@ def kernel_module(source: str, leaves: Sequence[Leaf]) -> tuple[Module, int, lis
 
 
 def support_module(functions: Sequence[Any]) -> Module:
-    """Functions of words as C functions."""
+    """A module in which each of some Python functions of words is a C function."""
 
     def write(module: Module) -> None:
         for function in functions:

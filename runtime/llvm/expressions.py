@@ -1,4 +1,8 @@
-"""Translating expressions."""
+"""Translating expressions.
+
+Names of modules, functions and constants are resolved while translating, so only numbers and arrays reach the machine
+code. A call goes to the first that knows its function: a `lowered` mark, `library.py`, or the function's own source.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +23,11 @@ from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.pieces import SHELF, Shelved
 
+Invoke = Callable[..., Value]  # `invoke(code, function, args)` calls a function that has source.
+
 
 class Expressions:
-    def __init__(self, code: Memory, namespace: Mapping[str, Any], invoke: Callable[..., Value]) -> None:
-        """`invoke(code, function, args)` calls a function that has source."""
+    def __init__(self, code: Memory, namespace: Mapping[str, Any], invoke: Invoke) -> None:
         self.code, self.namespace, self.invoke = code, namespace, invoke
         self.variables: dict[str, Value] = {}
 

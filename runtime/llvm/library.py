@@ -1,4 +1,8 @@
-"""The operators, and the functions of Python, `math` and NumPy, that a kernel may use."""
+"""The operators, and the functions of Python, `math` and NumPy, that a kernel may use.
+
+Each maps to an instruction or an intrinsic of LLVM, or to a function of the C library. Any other ufunc of doubles is
+run by NumPy's own inner loop, on one element.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,7 @@ def operate(code: Memory, operator: type, a: Value, b: Value) -> Value:
 
 
 def _floor_division(code: Memory, a: Any, b: Any) -> tuple[Any, Any]:
-    """As NumPy's. The processor would trap on a divisor of 0, and on the least integer over -1."""
+    """The quotient and remainder as NumPy has them. The processor would trap on 0, and on the least int over -1."""
     is_trivial = code.icmp_unsigned("<=", code.add(b, INT64(1)), INT64(1))
     divisor = code.select(is_trivial, INT64(1), b)
     quotient, rest = code.sdiv(a, divisor), code.srem(a, divisor)
@@ -72,7 +76,7 @@ def negated(code: Memory, x: Value) -> Value:
 
 
 def _pure(name: str, code: Memory, *args: Value) -> Value:
-    """Nobody reads `errno`, so LLVM may move the call or drop it."""
+    """Call a function of doubles. Nobody reads `errno`, so LLVM may move the call or drop it."""
     result = call(code, name, DOUBLE, *code.promoted(*args, at_least=DOUBLE))
     for attribute in () if name.startswith("llvm.") else ("readnone", "nounwind"):
         result.callee.attributes.add(attribute)
@@ -87,9 +91,8 @@ def _by_numpy(ufunc: np.ufunc, code: Memory, *args: Value) -> Value:
     name, count = f"numpy:{ufunc.__name__}", len(args) + 1
     symbol = code.module.globals.get(name) or ir.GlobalVariable(code.module, INT64, name)
     symbol.type = POINTER
-    function, data = (
-        code.read(code.read(symbol, POINTER, table), INT64, loop) for table in (_UFUNC_LOOPS, _UFUNC_DATA)
-    )
+    function = code.read(code.read(symbol, POINTER, _UFUNC_LOOPS), INT64, loop)
+    data = code.read(code.read(symbol, POINTER, _UFUNC_DATA), INT64, loop)
     numbers, pointers, sizes = code.words(count), code.words(count), code.words(count + 1)
     code.write(numbers, tuple(code.promoted(*args, at_least=DOUBLE)))
     code.write(pointers, tuple([code.word(numbers, k) for k in range(count)]))

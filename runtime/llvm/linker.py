@@ -1,4 +1,8 @@
-"""Optimising a module for this processor, and loading the object file."""
+"""Optimising a module for this processor, and loading the object file.
+
+The object file names everything outside itself by a symbol, never by an address, so that it can be cached on disk.
+Loading resolves those symbols: satgrad's shared support, NumPy's C API and ufuncs, and SciPy's Cython exports.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}  # Their
 
 @functools.cache
 def processor() -> tuple[str, str, str]:
-    """Its triple, name and features."""
+    """This processor's triple, name and features."""
     features = binding.get_host_cpu_features()
     # LLVM otherwise keeps to half the width of Intel's vectors.
     wide = ",-prefer-256-bit" if features.get("avx512f") else ""
@@ -86,7 +90,7 @@ def assembly(module: Any) -> str:
 
 
 def address_of(symbol: str) -> int | None:
-    """None for what the process itself exports, such as the C library."""
+    """The address of a symbol, or None for one that the process itself exports, such as the C library's."""
     if symbol in _NUMPY_API:
         table = address_in(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API)
         return ctypes.c_void_p.from_address(table + 8 * _NUMPY_API[symbol]).value

@@ -45,7 +45,7 @@ class Memory(Code):
         return functools.reduce(functools.partial(self.mul, flags=("nsw",)), array.shape)
 
     def _bytes(self, shape: Sequence[Any], dtype: np.dtype[Any]) -> Any:
-        """Negative if there are too many to count."""
+        """The size of an array, which is negative if it overflows."""
         total, too_many = INT64(dtype.itemsize), BIT(False)
         for length in shape:
             product = self.umul_with_overflow(total, length)
@@ -64,6 +64,7 @@ class Memory(Code):
         return data
 
     def empty(self, shape: Value, dtype: Any = float) -> Array:
+        """A new array. A small one of constant shape goes on the stack, if it turns out to have no aliases."""
         lengths = tuple(self.converted(length, INT64) for length in (shape if type(shape) is tuple else (shape,)))
         array = Array(np.dtype(dtype), NULL, lengths)
         size = math.prod([getattr(length, "constant", math.inf) for length in lengths], start=array.dtype.itemsize)
@@ -86,6 +87,7 @@ class Memory(Code):
         return array
 
     def free(self, dropped: Iterable[Array], kept: Iterable[Array]) -> None:
+        """Free each dropped array whose memory is not that of one that is kept. See Note [Freeing without counting]."""
         others = dict.fromkeys(array.whole for array in kept)
         doomed = [x for x in dict.fromkeys(array.whole for array in dropped) if x not in others and x.data is not NULL]
 
@@ -104,12 +106,11 @@ class Memory(Code):
     # ---- Elements
 
     def _address(self, array: Array, indices: Sequence[Any]) -> Any:
-        """Of an element, or of the first one under fewer indices than there are axes."""
+        """The address of an element, or of a subarray's first one if there are fewer indices than axes."""
         multiply, add = (functools.partial(operation, flags=("nsw",)) for operation in (self.mul, self.add))
         if array.strides:
-            return self.gep(
-                array.data, [functools.reduce(add, map(multiply, indices, array.strides))], source_etype=BYTE
-            )
+            offset = functools.reduce(add, map(multiply, indices, array.strides))
+            return self.gep(array.data, [offset], source_etype=BYTE)
         offset = indices[0]
         for axis, length in enumerate(array.shape[1:], 1):
             offset = add(multiply(offset, length), indices[axis]) if axis < len(indices) else multiply(offset, length)

@@ -1,4 +1,8 @@
-"""Translating a kernel with all that it calls, each function once for each kind of arguments."""
+"""Translating a kernel with all that it calls, each function once for each kind of arguments.
+
+Types are inferred as the instructions are written, in one pass. That pass must guess the types of a loop's variables
+and of a recursive call's result. If a guess proves too narrow, the whole module is written again with the wider one.
+"""
 
 from __future__ import annotations
 
@@ -11,26 +15,13 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import BIT, INT64, call
-from satgrad.runtime.ir.values import (
-    NULL,
-    POINTER,
-    Array,
-    Definition,
-    Family,
-    Type,
-    Untranslatable,
-    Value,
-    arrays_in,
-    assembled,
-    part_types,
-    parts,
-    type_of,
-)
+from satgrad.runtime.ir import values
+from satgrad.runtime.ir.marks import INT64, call
+from satgrad.runtime.ir.values import NULL, POINTER, Array, Definition, Family, Type, Untranslatable, Value
 from satgrad.runtime.llvm.code import NeverReturns
-from satgrad.runtime.llvm.linker import has_fma
+from satgrad.runtime.llvm.linker import has_fma, lanes
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.statements import Statements
+from satgrad.runtime.llvm.statements import Statements, Widened
 from satgrad.runtime.system import heap
 
 
@@ -47,8 +38,10 @@ def _definition_of(function: Any) -> Definition:
 
 
 class Outcome(NamedTuple):
+    """What a caller needs to know of a function's result."""
+
     type: Type
-    # For each array of the arguments and then of the result, the first of its family.
+    # For each array of the arguments and then of the result, the place of the first array of its family.
     families: tuple[int, ...]
 
 
@@ -60,12 +53,12 @@ class Module(ir.Module):  # type: ignore[misc]
 
     def __init__(self, last: Module | None = None) -> None:
         super().__init__()
-        self._widened: dict[Key, dict[tuple[ast.stmt, str], Type]] = last._widened if last else {}
+        self._widened: dict[Key, Widened] = last._widened if last else {}
         self._guesses: dict[Key, Outcome | None] = last._outcomes if last else {}
         self._functions: dict[Key, Any] = {}
         self._outcomes: dict[Key, Outcome | None] = {}  # None for what never returns.
         self._recursive: set[Key] = set()
-        self.is_settled, self.has_fma = True, has_fma()
+        self.is_settled, self.has_fma, self.lanes = True, has_fma(), lanes()
 
     def function(self, name: str, parameters: Sequence[Any]) -> Memory:
         function = ir.Function(self, ir.FunctionType(INT64, parameters), name)
@@ -74,35 +67,37 @@ class Module(ir.Module):  # type: ignore[misc]
 
     def invoke(self, code: Memory, function: Any, args: tuple[Value, ...]) -> Value:
         """Call a function that has source. Its failure is the caller's."""
-        key = function if isinstance(function, Definition) else _definition_of(function), type_of(args)
+        key = function if isinstance(function, Definition) else _definition_of(function), values.type_of(args)
         if key not in self._functions:
             self._translate(key)
         if key not in self._outcomes:
             self._recursive.add(key)
             _guard_stack(code)
         outcome = self._outcomes.get(key, self._guesses.get(key))
-        results = code.words(len(part_types(outcome.type))) if outcome else NULL
-        status = code.call(self._functions[key], [code.context, results, *parts(args)])
+        results = code.words(len(values.part_types(outcome.type))) if outcome else NULL
+        status = code.call(self._functions[key], [code.context, results, *values.parts(args)])
         if outcome is None:
             code.ret(status)
             raise NeverReturns
-        code.give_up(code.converted(status, BIT), status)
+        code.propagate(status)
         value = code.read(results, outcome.type)
-        arrays = arrays_in((args, value))
+        arrays = values.arrays_in((args, value))
         for place, first in enumerate(outcome.families):
             if place != first:
                 arrays[place].family.join(arrays[first].family)
-        code.loose += arrays_in(value)
+        code.loose += values.arrays_in(value)
         return value
 
     def _translate(self, key: Key) -> None:
         (definition, types), widened = key, self._widened.setdefault(key, {})
-        code = self.function(f"{definition.tree.name}.{len(self._functions)}", [POINTER, POINTER, *part_types(types)])
+        code = self.function(
+            f"{definition.tree.name}.{len(self._functions)}", [POINTER, POINTER, *values.part_types(types)]
+        )
         self._functions[key], code.function.linkage = code.function, "internal"
         if definition.is_kernel and len(self._functions) > 1:
             code.function.attributes.add("noinline")
         _, results, *given = code.function.args
-        args, is_kernel, guessed = assembled(types, iter(given)), definition.is_kernel, dict(widened)
+        args, is_kernel, guessed = values.assembled(types, iter(given)), definition.is_kernel, dict(widened)
         body = Statements(code, definition.namespace, self.invoke, widened)
         body.function(definition.tree, args, frees_on_return=not is_kernel)
 
@@ -116,11 +111,11 @@ class Module(ir.Module):  # type: ignore[misc]
             value = code.meet(ends)
             code.write(results, value)
             code.ret(INT64(heap.DONE))
-            outcome = Outcome(type_of(value), _families(arrays_in((args, value))))
+            outcome = Outcome(values.type_of(value), _families(values.arrays_in((args, value))))
         code.fill_gaps()
         if is_kernel:
             names = [parameter.arg for parameter in definition.tree.args.args]
-            lent = arrays_in(args[: names.index("fault")])
+            lent = values.arrays_in(args[: names.index("fault")])
             for array in lent:
                 array.family.join(lent[0].family)
             code.tell_families_apart()
@@ -134,12 +129,13 @@ def _families(arrays: Sequence[Array]) -> tuple[int, ...]:
 
 
 def _guard_stack(code: Memory) -> None:
+    """Before a recursive call, fail if the thread's stack is nearly full."""
     top = code.ptrtoint(call(code, "llvm.stacksave.p0", POINTER), INT64)
     # The limit is first looked up here, so it is held inverted: zero stands above every address.
     limit = code.not_(code.read(code.context, INT64, heap.STACK_LIMIT))
     with code.if_then(code.icmp_unsigned("<", top, limit), likely=False):
         status = call(code, heap.symbol(heap.check_stack), INT64, code.context, top)
-        code.give_up(code.converted(status, BIT), status)
+        code.propagate(status)
 
 
 def settled(write: Callable[[Module], Any]) -> tuple[Module, Any]:

@@ -1,7 +1,7 @@
 """Cutting a very long block into functions.
 
 Note [Pieces]. LLVM's time grows faster than the length of a function, and with the count of values that are alive
-in it. So a long block runs as a row of short functions, which leave their numbers for one another in an array.
+in it. So a long block runs as a series of short functions, which leave their numbers for one another in an array.
 """
 
 from __future__ import annotations
@@ -17,27 +17,34 @@ from satgrad.runtime.ir.marks import lowered
 from satgrad.runtime.ir.values import Array, Type, Value
 
 LONGEST_BLOCK, LONGEST_PIECE = 1500, 250  # In lines.
-SHELF = "the shelf"  # The variable of that array.
+SHELF = "the shelf"  # The name of the array through which pieces pass numbers. No variable of a kernel has it.
 
 
 @dataclasses.dataclass(frozen=True)
 class Shelved:
+    """A variable whose number is in the shelf, and is loaded when it is read."""
+
     place: int
     type: Type
 
 
 def length(statements: Sequence[ast.stmt]) -> int:
+    """How many lines some statements take."""
     return (statements[-1].end_lineno or 0) - statements[0].lineno + 1 if statements else 0
 
 
-def _leaves(statement: ast.AST, in_loop: bool = False) -> bool:
+def names_in(tree: ast.AST, context: type = ast.Load) -> list[str]:
+    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, context)]
+
+
+def _jumps_out(statement: ast.AST, in_loop: bool = False) -> bool:
     """Whether it may jump out of itself, other than by the kernel's failure."""
     if isinstance(statement, ast.Return):
         return not (isinstance(statement.value, ast.Constant) and statement.value.value is None)
     if isinstance(statement, ast.Break | ast.Continue):
         return not in_loop
     inner = (child for field in ("body", "orelse", "handlers") for child in getattr(statement, field, ()))
-    return any(_leaves(child, in_loop or isinstance(statement, ast.For | ast.While)) for child in inner)
+    return any(_jumps_out(child, in_loop or isinstance(statement, ast.For | ast.While)) for child in inner)
 
 
 class Piece(ast.stmt):
@@ -45,9 +52,10 @@ class Piece(ast.stmt):
 
 
 def in_pieces(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """The same statements, with each run that can become a function grouped as a `Piece`."""
     run: list[ast.stmt] = []
     for statement in statements:
-        stays = length([statement]) > LONGEST_PIECE or _leaves(statement)
+        stays = length([statement]) > LONGEST_PIECE or _jumps_out(statement)
         if run and (stays or length([run[0], statement]) > LONGEST_PIECE):
             yield from _finished(run)
             run = []

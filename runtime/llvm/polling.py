@@ -18,11 +18,11 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from satgrad.runtime.ir.marks import BIT, INT64, call, lowered
+from satgrad.runtime.ir.marks import INT64, call, lowered
 from satgrad.runtime.ir.values import Definition, Value, arrays_in
 from satgrad.runtime.library import intrinsics, vector_calls, vector_math
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.pieces import length
+from satgrad.runtime.llvm.pieces import length, names_in
 from satgrad.runtime.system import heap, interpreter
 
 QUANTUM = 1 << 16
@@ -50,7 +50,7 @@ def _spend(code: Memory, work: Value) -> None:
         status = call(code, heap.symbol(interpreter.poll), INT64, code.ptrtoint(code.context, INT64))
         # It touches nothing that the kernel reads, so LLVM may keep values in registers across it.
         set.update(status.attributes, ("cold", "nounwind", "memory(inaccessiblemem: readwrite)"))
-        code.give_up(code.converted(status, BIT), status)
+        code.propagate(status)
 
 
 @lowered(None, _count)
@@ -91,8 +91,8 @@ def _statement(text: str, line: int, **parts: Any) -> Any:
     return Filler().visit(ast.increment_lineno(ast.parse(text).body[0], line - 1))
 
 
-def _trips(loop: ast.For | ast.While) -> int | None:
-    """Their number, if the text gives it."""
+def _iterations(loop: ast.For | ast.While) -> int | None:
+    """The number of a loop's iterations, if its text gives that."""
     match loop:
         case ast.For(iter=ast.Call(args=[ast.Constant(int(stop))])):
             return stop
@@ -102,13 +102,13 @@ def _trips(loop: ast.For | ast.While) -> int | None:
 
 
 def _walks(index: ast.expr, moving: Set[str], varying: Set[str]) -> bool:
-    """Whether it moves at every trip, as the `moving` names do. A stride that only the run will tell may be zero."""
+    """Whether an index moves in every iteration, as the `moving` names do. A stride that is unknown may be zero."""
     match index:
         case ast.Name(name):
             return name in moving
         case ast.BinOp(left, ast.Add() | ast.Sub(), right):
             pairs = (left, right), (right, left)
-            return any(_walks(a, moving, varying) and varying.isdisjoint(_names(b)) for a, b in pairs)
+            return any(_walks(a, moving, varying) and varying.isdisjoint(names_in(b)) for a, b in pairs)
         case ast.BinOp(other, ast.Mult(), ast.Constant(stride)) | ast.BinOp(ast.Constant(stride), ast.Mult(), other):
             return bool(stride) and _walks(other, moving, varying)
         case ast.Call(ast.Name("unsigned" | "wrap"), [first, *_]):
@@ -116,10 +116,6 @@ def _walks(index: ast.expr, moving: Set[str], varying: Set[str]) -> bool:
         case ast.Tuple(items):
             return any(_walks(item, moving, varying) for item in items)
     return False
-
-
-def _names(tree: ast.AST, context: type = ast.Load) -> list[str]:
-    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, context)]
 
 
 def _always_run(tree: ast.AST) -> Iterator[ast.AST]:
@@ -134,8 +130,8 @@ def _always_run(tree: ast.AST) -> Iterator[ast.AST]:
 
 
 def _is_bounded_by_an_array(loop: ast.For, counter: str) -> bool:
-    """Whether every trip reaches a new element of an array."""
-    moving, assigned = {counter}, _names(loop, ast.Store)
+    """Whether every iteration reaches a new element of an array."""
+    moving, assigned = {counter}, names_in(loop, ast.Store)
     varying = set(assigned)
     for node in (node for statement in loop.body for node in _always_run(statement)):
         match node:
@@ -151,7 +147,7 @@ class _Poller:
         self.namespace = namespace
 
     def block(self, statements: list[ast.stmt], in_loop: bool) -> int | None:
-        """Rewrites them in place. Gives their work, or None if they count some of it themselves."""
+        """Add polls to some statements, in place. Gives their work, or None if they count some of it themselves."""
         works: list[int | None] = []
         for place, statement in enumerate(statements):
             if isinstance(statement, ast.If):
@@ -164,9 +160,9 @@ class _Poller:
         return None if None in works else sum(filter(None, works))
 
     def _loop(self, loop: ast.For | ast.While, in_loop: bool) -> tuple[ast.stmt, int | None]:
-        work, trips, end = self.block(loop.body, True), _trips(loop), loop.end_lineno or 0
-        if work is not None and trips is not None and trips * work <= QUANTUM // 16:
-            return loop, trips * work  # LLVM may unroll it, and vectorise the loop around it.
+        work, iterations, end = self.block(loop.body, True), _iterations(loop), loop.end_lineno or 0
+        if work is not None and iterations is not None and iterations * work <= QUANTUM // 16:
+            return loop, iterations * work  # LLVM may unroll it, and vectorise the loop around it.
         match loop:
             case ast.For(ast.Name(counter), ast.Call(ast.Name("range"), args)) if work is not None:
                 if not any(isinstance(node, ast.Break) for node in ast.walk(loop)):
@@ -178,7 +174,7 @@ class _Poller:
 
     def _innermost(self, loop: ast.For, counter: str, args: Sequence[ast.expr], work: int, in_loop: bool) -> ast.stmt:
         line, end = loop.lineno, loop.end_lineno or 0
-        names = {name: f"{name} at {line}" for name in ("start", "stop", "strip", "trips")}
+        names = {name: f"{name} at {line}" for name in ("start", "stop", "strip", "iterations")}
         start, stop = args[:2] if args[1:] else (0, args[0])
         step = ast.literal_eval(args[2]) if args[2:] else 1  # A kernel's loops go up or down by one.
         bounds = _statement("start, stop = first, last", line, first=start, last=stop, **names)
@@ -189,18 +185,18 @@ class _Poller:
             return self._together(loop, [bounds, loop, counted])
         size = max(1 << (QUANTUM // work).bit_length() >> 1, _SHORTEST_STRIP)
         header = _statement(f"for strip in range(start, stop, {step * size}): pass", line, **names)
-        loop.iter = _statement(f"range(strip, strip + {step} * trips, {step})", line, **names).value
-        trips = _statement(f"trips = least((stop - strip) * {step}, {size})", line, **names)
-        body = [trips, loop, _statement(f"spend({work} * trips)", end, **names)]
+        loop.iter = _statement(f"range(strip, strip + {step} * iterations, {step})", line, **names).value
+        iterations = _statement(f"iterations = least((stop - strip) * {step}, {size})", line, **names)
+        body = [iterations, loop, _statement(f"spend({work} * iterations)", end, **names)]
         return self._together(loop, [bounds, ast.copy_location(Strips(header.target, header.iter, body, []), loop)])
 
     @staticmethod
     def _together(loop: ast.stmt, statements: list[ast.stmt]) -> ast.stmt:
-        """As one statement, so that no cut into pieces comes between them."""
+        """Some statements as one, so that no cut into pieces comes between them."""
         return ast.copy_location(ast.If(ast.copy_location(ast.Constant(True), loop), statements, []), loop)
 
     def _is_plain_pass(self, loop: ast.For, counter: str, work: int) -> bool:
-        """Whether each trip is cheap, and the length of an array bounds their number."""
+        """Whether each iteration is cheap, and the length of an array bounds their number."""
         for node in (node for statement in loop.body for node in ast.walk(statement)):
             match node:
                 case ast.Call(ast.Name(name)) if name in self.namespace:
@@ -211,5 +207,5 @@ class _Poller:
 
 
 def add_polls(function: Definition) -> None:
-    """Changes a function of a kernel's text in place."""
+    """Add polls to a function of a kernel's text, in place."""
     _Poller(function.namespace).block(function.tree.body, False)

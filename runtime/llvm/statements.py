@@ -1,11 +1,15 @@
-"""Translating the body of a function, straight into static single assignments."""
+"""Translating the body of a function, straight into static single assignments.
+
+There is no memory for variables: each name is bound to the value that it holds on the current path, and where paths
+meet, the names that differ get phi nodes. An array is freed after the last line that mentions its variable.
+"""
 
 from __future__ import annotations
 
 import ast
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -14,15 +18,15 @@ from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, hidden
 from satgrad.runtime.ir.values import INT32, Array, Definition, Type, Untranslatable, Value, arrays_in, common, type_of
 from satgrad.runtime.llvm import library, pieces, polling
 from satgrad.runtime.llvm.code import Block, NeverReturns
-from satgrad.runtime.llvm.expressions import Expressions
-from satgrad.runtime.llvm.linker import lanes
+from satgrad.runtime.llvm.expressions import Expressions, Invoke
 from satgrad.runtime.llvm.memory import Memory
 
-_LANES = (16, 32)  # So many trips make one wide vector. Unasked, LLVM would write them out in scalars.
+_VECTOR_LOOPS = (16, 32)  # A loop of so many iterations is one wide vector. LLVM would unroll it into scalars.
+Widened = dict[tuple[ast.stmt, str], Type]  # The type that each loop needs for each of its variables.
 
 
 class _Path(NamedTuple):
-    """An unfinished block, and the variables at its end: of those that may differ on other paths."""
+    """An unfinished block, with the values at its end of those variables that may differ on other paths."""
 
     block: Block
     variables: dict[str, Value]
@@ -36,7 +40,7 @@ class _Loop:
 
 
 def _assigned(statements: Iterable[ast.AST]) -> dict[str, None]:
-    """In a fixed order, so that the machine code is always the same."""
+    """The names that some statements assign, in a fixed order so that the machine code is always the same."""
     names: dict[str, None] = {}
     for node in statements:
         if isinstance(node, ast.Name):
@@ -49,13 +53,7 @@ def _assigned(statements: Iterable[ast.AST]) -> dict[str, None]:
 
 
 class Statements(Expressions):
-    def __init__(
-        self,
-        code: Memory,
-        namespace: Mapping[str, Any],
-        invoke: Callable[..., Value],
-        widened: dict[tuple[ast.stmt, str], Type],
-    ) -> None:
+    def __init__(self, code: Memory, namespace: Mapping[str, Any], invoke: Invoke, widened: Widened) -> None:
         """A loop that needs a wider type than `widened` says adds it there, and must be translated again."""
         super().__init__(code, namespace, invoke)
         self.widened, self.returns = widened, list[tuple[Block, Value]]()
@@ -66,7 +64,7 @@ class Statements(Expressions):
         self._frees_on_return, self._shelf_places = True, 0
 
     def function(self, tree: ast.FunctionDef, args: tuple[Value, ...], frees_on_return: bool) -> None:
-        """Leaves the blocks of `returns` unfinished."""
+        """Translate a function's body. The blocks in `returns` are left for the caller to finish."""
         self._borrowed, self._frees_on_return = arrays_in(args), frees_on_return
         stores = 0
         for node in ast.walk(tree):
@@ -174,16 +172,14 @@ class Statements(Expressions):
         return True
 
     def _piece(self, piece: pieces.Piece) -> None:
-        """See Note [Pieces]."""
+        """Call a run of statements as a function of its own. See Note [Pieces]."""
         nodes = (node for statement in piece.body for node in ast.walk(statement) if isinstance(node, ast.Name))
         given = {x.id: self.variables[x.id] for x in nodes if x.id in self.variables and x.id != "fault"}
         new, end = pieces.surely_assigned(piece.body), piece.end_lineno or 0
-        made = [
-            name for name in _assigned(piece.body) if name in given or (name in new and self._last_lines[name] > end)
-        ]
-        function = Definition(
-            pieces.function_of(piece, given, made, self._shelf_places), self.namespace, is_kernel=True
-        )
+        live_after = {name for name in new if self._last_lines[name] > end}
+        made = [name for name in _assigned(piece.body) if name in given or name in live_after]
+        tree = pieces.function_of(piece, given, made, self._shelf_places)
+        function = Definition(tree, self.namespace, is_kernel=True)
         self._shelf_places += len(made)
         args = self.variables[pieces.SHELF], *given.values(), self.variables["fault"]
         for name, value in zip(made, self.invoke(self.code, function, args), strict=True):
@@ -300,9 +296,9 @@ class Statements(Expressions):
         if self._merge(loop.continues, loop.names):
             self._resume(self._path(loop.names), loop.names, carried)
             back = go_round(code.add(counter, step, flags=("nsw",)))
-            if getattr(stop, "constant", 0) in _LANES:
+            if getattr(stop, "constant", 0) in _VECTOR_LOOPS:
                 # Asking for a width instead makes LLVM complain on stderr of each loop that cannot have it.
-                vectors = INT32(stop.constant // lanes())
+                vectors = INT32(stop.constant // code.module.lanes)
                 code.hint(back, ("llvm.loop.unroll.disable",), ("llvm.loop.interleave.count", vectors))
         has_exit = self._merge(loop.breaks, loop.names)
         for name in carried if isinstance(statement, polling.Strips) else ():

@@ -1,4 +1,4 @@
 """Memory, threads and the Python interpreter, as machine code sees them.
 
-It imports nothing else of satgrad.
+These are written in the kernels' own Python, on raw addresses. It imports only `runtime.ir`.
 """

@@ -1,4 +1,8 @@
-"""Cutting a loop into chunks for threads: see Note [Chunks]."""
+"""Cutting a loop into chunks for threads: see Note [Chunks].
+
+The number of chunks depends only on the sizes of the data, never on the number of threads, so a sum has the same bits
+however many run. Uncompiled, `on_threads` is a plain range. `llvm/chunks.py` gives it its meaning in machine code.
+"""
 
 from __future__ import annotations
 
@@ -14,15 +18,16 @@ on_threads = range
 
 
 @jitable
-def chunk_count(trips: int, work: float, totals: int) -> int:
-    """Each chunk has so many running totals of its own, which take time and memory."""
+def chunk_count(iterations: int, work: float, totals: int) -> int:
+    """How many chunks a loop is worth. Each has `totals` running totals of its own, which take time and memory."""
     if work < LEAST_WORK:
         return 1
     worthwhile = int(min(work / (_WORK_PER_CHUNK + _WORK_PER_TOTAL * totals), MOST_CHUNKS))
-    return min(trips, worthwhile, max(_MOST_TOTALS // max(totals, 1), _CHUNKS_AT_ANY_SIZE))
+    return min(iterations, worthwhile, max(_MOST_TOTALS // max(totals, 1), _CHUNKS_AT_ANY_SIZE))
 
 
 @jitable
-def chunk_span(trips: int, count: int, chunk: int) -> tuple[int, int]:
-    least, longer = trips // count, trips % count
+def chunk_span(iterations: int, count: int, chunk: int) -> tuple[int, int]:
+    """The first iteration of a chunk, and the one after its last."""
+    least, longer = iterations // count, iterations % count
     return chunk * least + min(chunk, longer), (chunk + 1) * least + min(chunk + 1, longer)

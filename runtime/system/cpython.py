@@ -17,14 +17,17 @@ KIND, CLASS, DTYPE, LAYOUT, RANK, WORDS, ROW_WORDS = range(7)
 REAL, INTEGER, TRUTH, DENSE, STRIDED, MAYBE_ARGUMENT = range(6)  # The kinds.
 
 # The words of Python's objects, of NumPy's arrays and of its dtypes, which their binary interfaces fix.
-_TYPE, _FLOAT_VALUE = 1, 2
+_TYPE, FLOAT_VALUE = 1, 2
 _DATA, _NDIM, _SHAPE, _STRIDES, _DESCR, _FLAGS = 2, 3, 4, 5, 7, 8
 _CODES = 3  # A dtype's kind, character, byte order and number.
 LAYOUT_FLAGS, _WRITEABLE = 0x101, 0x400  # The first says C-contiguous and aligned.
 
 
 def enter(plan_object: int, args: int, count: int) -> Any:
-    """The tuple of the results. On a failure, the start of the frame as bytes; none if the plan does not fit."""
+    """Call a kernel, and give the tuple of its results.
+
+    A failure gives the start of the frame as bytes. Arguments that do not fit the plan give empty bytes.
+    """
     address = words(plan_object)[_DATA]
     plan = words(address)
     frame, row = on_stack(plan[FRAME_WORDS]), address + 8 * HEAD_WORDS
@@ -57,7 +60,7 @@ def _unpack(obj: int, address: int, place: int) -> bool:
     if fields[_TYPE] != row[CLASS]:
         return False
     if kind == REAL:
-        parts[0] = fields[_FLOAT_VALUE]
+        parts[0] = fields[FLOAT_VALUE]
     elif kind == TRUTH:
         parts[0] = c("PyObject_IsTrue", obj) & 1
     elif kind == INTEGER:

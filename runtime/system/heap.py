@@ -37,7 +37,7 @@ def header(block: int) -> int:
 
 
 def allocate(context: int, size: int) -> int:
-    """Zero if there is no memory."""
+    """A new block on the context's list, or zero if there is no memory."""
     block = _from_pool(size) if size >= _SMALLEST_POOLED else 0
     block = block or _from_system(size)
     state = words(context)
@@ -136,7 +136,7 @@ def prepare() -> None:
 
 
 def check_stack(context: int, top: int) -> int:
-    """Each thread looks for the end of its stack once: the main one has to read a file for it."""
+    """TOO_DEEP if the stack is nearly full. Each thread looks for its end once, since that may read a file."""
     key = words(static("stack limit", 1))[0]
     limit = c("pthread_getspecific", key) or _stack_limit()
     c("pthread_setspecific", key, limit)

@@ -6,12 +6,11 @@ and the kernel ends with the status INTERRUPTED or RAISED.
 
 from __future__ import annotations
 
-from satgrad.runtime.system import heap
+from satgrad.runtime.system import cpython, heap
 from satgrad.runtime.system.raw import c, on_stack, reals, static, words
 
 # Taking the GIL from a busy thread takes 5 ms, so signals are looked for only this often.
 _NANOSECONDS_BETWEEN_CHECKS = 200_000_000
-_FLOAT_VALUE = 2  # The word of a Python float that holds it.
 
 
 def set_main_thread(thread: int) -> None:
@@ -52,7 +51,7 @@ def call_python(context: int, function: int, numbers: int, count: int) -> int:
     result = c("PyObject_CallObject", function, args) if is_whole else 0
     number = c("PyNumber_Float", result) if result else 0
     if number:
-        words(numbers)[0] = words(number)[_FLOAT_VALUE]
+        words(numbers)[0] = words(number)[cpython.FLOAT_VALUE]
     else:
         _keep_exception(context)
     c("Py_DecRef", number)

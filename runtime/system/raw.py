@@ -1,4 +1,8 @@
-"""Memory by its address, and the C library. Only machine code can use these."""
+"""Memory by its address, and the C library. Only machine code can use these.
+
+These let `heap.py`, `threads.py` and their neighbours be written in Python, as one would write them in C. Every address
+and every argument of a C function is a 64-bit integer, called a word.
+"""
 
 from __future__ import annotations
 

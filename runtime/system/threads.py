@@ -75,7 +75,7 @@ def launch(context: int, start: int, work: int, arguments: int, fault_words: int
 
 
 def serve(record: int) -> int:
-    """Chunks are taken in order, so when one fails the earlier ones are under way, and the rest can be skipped."""
+    """Run chunks until none is left. They are taken in order, so after a failure the later ones can be skipped."""
     shared, context = words(record)[_SHARED], _context_of(record)
     state = words(shared)
     while True:
@@ -94,7 +94,7 @@ def serve(record: int) -> int:
 
 
 def _wait(shared: int, context: int) -> None:
-    """Until the other threads end. They are told to stop once a signal's handler has raised."""
+    """Wait for the other threads, while polling. They are told to stop once a signal's handler has raised."""
     mutex, deadline = shared + 8 * _MUTEX, on_stack(2)
     while True:
         if words(context)[heap.EXCEPTION]:
@@ -125,7 +125,7 @@ def _wanted_threads() -> int:
 
 
 def _cores() -> int:
-    """Those that this process may use."""
+    """How many cores this process may use."""
     if _IS_LINUX:
         mask, count = on_stack(_MASK_WORDS), 0
         if not c("sched_getaffinity", 0, 8 * _MASK_WORDS, mask) & 0xFFFFFFFF:

@@ -181,7 +181,11 @@ def halved(x):
 @pytest.mark.parametrize(
     ("call", "exception", "words"),
     [
-        (lambda: sg.to_sympy(halved, 5.0), sg.UnsupportedError, r"test_sympy.py:\d+: the number of this loop's iterations"),
+        (
+            lambda: sg.to_sympy(halved, 5.0),
+            sg.UnsupportedError,
+            r"test_sympy.py:\d+: the number .* iterations",
+        ),
         (lambda: sg.from_sympy(x + y, [x]), TypeError, "`y`, which is not among"),
         (lambda: sg.from_sympy(x, [sympy.Symbol("x", real=True)]), TypeError, "other assumptions"),
         (lambda: sg.from_sympy(x + y, {x, y}), TypeError, "in a list or a tuple"),
