@@ -21,17 +21,9 @@ from satgrad.frontend.core.values import Closure, Foreign, Static, Witnessed
 from satgrad.frontend.transforms.transforms import is_one
 from satgrad.linear import LinearMap
 from satgrad.terms.addresses import address_of
+from satgrad.terms.support import registry
 from satgrad.terms.support.errors import suggestion
-from satgrad.terms.support.registry import (
-    ATTACHED,
-    REGISTERED,
-    FunctionValue,
-    Indices,
-    Opaque,
-    Transformed,
-    marker,
-    note_registration,
-)
+from satgrad.terms.support.registry import ATTACHED, FunctionValue, Indices, Opaque, Transformed, marker
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., Any]
@@ -119,7 +111,7 @@ def _indices(functions: Sequence[Any], wrt: Names | None, results: Any = None, w
 
 def _record_of(function: Any) -> FunctionValue:
     """Where the derivatives of a callable are kept."""
-    note_registration()
+    registry.note_registration()
     for holder in ("py_func", "__func__", "fget"):  # Numba's functions, methods and properties.
         function = getattr(function, holder, function)
     if isinstance(function, Transformed) and function.transformation.kind == "jit":
@@ -136,7 +128,7 @@ def _record_of(function: Any) -> FunctionValue:
             remedy = "write `f = sg.differentiable(f)` first, and call that"
             raise TypeError(f"a `{type(function).__name__}` cannot carry a derivative; {remedy}")
     if not isinstance(function, FunctionType) or is_from_library(function):
-        return REGISTERED.setdefault(function, FunctionValue(function))
+        return registry.REGISTERED.setdefault(function, FunctionValue(function))
     if getattr(vars(function).get(ATTACHED), "original", None) is not function:
         setattr(function, ATTACHED, FunctionValue(function))
     record: FunctionValue = getattr(function, ATTACHED)
@@ -150,7 +142,7 @@ def differentiable(f: Function | None = None, /, *, wrt: Names | None = None) ->
         return functools.partial(differentiable, wrt=wrt)
     declared = f if isinstance(f, Differentiable) else Differentiable(f)
     declared.witnesses.setdefault(_indices([f], wrt), {})
-    note_registration()
+    registry.note_registration()
     return declared
 
 

@@ -72,7 +72,9 @@ def measure(make, names):
     call, source = without(make)
     calls = {ALL_ON: call} | {name: found[0] for name in names if (found := without(make, name))[1] != source}
     expected = entries(call())
-    if not all(np.abs(entries(other()) - expected).max() <= TOLERANCE * np.abs(expected).max() for other in calls.values()):
+    if not all(
+        np.abs(entries(other()) - expected).max() <= TOLERANCE * np.abs(expected).max() for other in calls.values()
+    ):
         return None
     times = best_times(calls)
     seconds = times.pop(ALL_ON)

@@ -26,13 +26,13 @@ class Drawing:
 
     def __init__(self, classes: Mapping[int, EClass], whole: Mapping[int, EClass]) -> None:
         self.classes, self.whole = classes, whole
-        self.operands = {
-            number: [x for node in each.members for x in node.operands if x in classes and x != number]
-            for number, each in classes.items()
-        }
+        self.operands = {number: self._operands(number) for number in classes}
         self.widths = {number: self._width(each) for number, each in classes.items()}
         self.depths = self._depths()
         self.centres = self._centres()
+
+    def _operands(self, number: int) -> list[int]:
+        return [x for node in self.classes[number].members for x in node.operands if x in self.classes and x != number]
 
     def _texts(self, node: ENode) -> list[str]:
         return [piece if isinstance(piece, str) else self._operand(piece) for piece in node.pieces]

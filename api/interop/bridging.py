@@ -31,6 +31,7 @@ from satgrad.terms.support.errors import UnsupportedError
 from satgrad.transformations import jit, jvp, vjp
 
 Function = Callable[..., Any]
+NUMERIC = float | int | np.ndarray | np.generic  # The leaves of a result that become the other library's arrays.
 
 
 def _with_keywords(f: Function, names: tuple[str, ...], *values: Any) -> Any:
@@ -165,7 +166,7 @@ class Operation:
     def noted(self, result: Any) -> list[Any]:
         """The outputs within a result, whose structure is kept. An input that has no tangent gives None."""
         if self.outputs is None:
-            self.outputs = [path for path, x in leaves(result) if isinstance(x, float | int | np.ndarray | np.generic)]
+            self.outputs = [path for path, x in leaves(result) if isinstance(x, NUMERIC)]
         outputs = _picked(result, self.outputs)
         self.result, self.real_outputs = result, [k for k, x in enumerate(outputs) if is_real(x)]
         return outputs

@@ -20,7 +20,7 @@ from satgrad.compiled import Compiled
 from satgrad.driver.result_shapes import has_alternatives
 from satgrad.driver.structures import leaves
 from satgrad.driver.writes import writes_outside
-from satgrad.interop.bridging import Operation
+from satgrad.interop.bridging import NUMERIC, Operation
 from satgrad.terms.support.errors import UnsupportedError
 
 _PRIMITIVE = Primitive("satgrad")
@@ -72,10 +72,7 @@ def call(function: Compiled, /, *args: Any, **keywords: Any) -> Any:
 
 def _structure(operation: Operation) -> list[tuple[Any, Any]]:
     """The structure of an operation's last result, with its constants but without its numbers."""
-    return [
-        (path, "number" if isinstance(x, float | int | np.ndarray | np.generic) else repr(x))
-        for path, x in leaves(operation.result)
-    ]
+    return [(path, "number" if isinstance(x, NUMERIC) else repr(x)) for path, x in leaves(operation.result)]
 
 
 def _converted(output: Any, dtype: Any) -> Any:
@@ -143,9 +140,11 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, step: _Step) -> list[A
 
 def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, step: _Step) -> tuple[Any, Any]:
     batched = {k: jax.numpy.moveaxis(arrays[k], axis, 0) for k, axis in enumerate(axes) if axis is not None}
-    outputs = jax.lax.map(
-        lambda row: _PRIMITIVE.bind(*(row.get(k, x) for k, x in enumerate(arrays)), step=step), batched
-    )
+
+    def on_slice(sliced: dict[int, Any]) -> Any:
+        return _PRIMITIVE.bind(*(sliced.get(k, x) for k, x in enumerate(arrays)), step=step)
+
+    outputs = jax.lax.map(on_slice, batched)
     return outputs, [0] * len(outputs)
 
 

@@ -126,10 +126,8 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         steps = [step] * info.batch_size
         if isinstance(step, _Step):  # No one tape serves a whole batch.
             steps = list(map(_Step, step.operation.sliced(info.batch_size, [axis is not None for _, axis in operands])))
-        rows = [
-            _Function.apply(steps[k], *(x if axis is None else x.select(axis, k) for x, axis in operands))
-            for k in range(info.batch_size)
-        ]
+        slices = ([x if axis is None else x.select(axis, k) for x, axis in operands] for k in range(info.batch_size))
+        rows = [_Function.apply(steps[k], *sliced) for k, sliced in enumerate(slices)]
         if isinstance(step, _Step):
             step.operation.outputs = steps[-1].operation.outputs
             step.operation.noted(steps[-1].operation.result)

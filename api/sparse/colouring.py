@@ -40,10 +40,8 @@ def colouring(pattern: Any, use_rows: bool) -> Colouring:
     lengths, columns = np.diff(pattern.indptr), pattern.indices.astype(np.int64)
     rows = np.repeat(np.arange(height), lengths)
     is_long = lengths[rows] > (_longest_short_row(lengths, rows, columns) if use_rows else width)
-    return Colouring(
-        _sweeps(np.flatnonzero(~is_long), columns, width, rows, height),
-        _sweeps(np.flatnonzero(is_long), rows, height, columns, width),
-    )
+    by_columns = _sweeps(np.flatnonzero(~is_long), columns, width, rows, height)
+    return Colouring(by_columns, _sweeps(np.flatnonzero(is_long), rows, height, columns, width))
 
 
 def recover(entries: Any, sweeps: Sequence[Sweep], product: Callable[[Any], Any], width: int) -> None:
@@ -91,10 +89,8 @@ def _sweeps(places: Indices, seeds: Indices, seed_count: int, reads: Indices, re
     order, offsets = _grouped(seeds, seed_count)
     colours = _first_fit(offsets, reads[order], read_count)
     count = colours.max(initial=-1) + 1
-    return [
-        Sweep(lines, reads[entries], places[entries])
-        for lines, entries in zip(_groups(colours + 1, count + 1)[1:], _groups(colours[seeds], count), strict=True)
-    ]
+    groups = zip(_groups(colours + 1, count + 1)[1:], _groups(colours[seeds], count), strict=True)
+    return [Sweep(lines, reads[entries], places[entries]) for lines, entries in groups]
 
 
 def _groups(keys: Indices, count: int) -> list[Indices]:

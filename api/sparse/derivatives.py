@@ -163,10 +163,8 @@ def _require_covered(cover: Any, missed: Any) -> None:
     if len(missed):
         row, column = np.searchsorted(cover.indptr, missed[0], "right") - 1, cover.indices[missed[0]]
         others = f", and {len(missed) - 1} more" * (len(missed) > 1)
-        raise ValueError(
-            f"the pattern misses the entry at row {row}, column {column}{others}, which is not zero at this point; "
-            "add this point's `.pattern(...)` to it, or leave `pattern=` out"
-        )
+        cause = f"the pattern misses the entry at row {row}, column {column}{others}, which is not zero at this point"
+        raise ValueError(f"{cause}; add this point's `.pattern(...)` to it, or leave `pattern=` out")
 
 
 @marker

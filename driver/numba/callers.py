@@ -25,6 +25,7 @@ from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.boundary.outputs import either
 from satgrad.frontend.core import dtypes
 from satgrad.runtime.generated import generated
+from satgrad.runtime.llvm.entry import Leaf
 from satgrad.runtime.machine_code import leaf_of
 from satgrad.terms.support.errors import UnsupportedError
 
@@ -120,6 +121,11 @@ def _widened(text: str, leaf: Any) -> str:
     return f"{text}.astype({dtype})" if np.ndim(leaf) else f"{dtype}({text})"
 
 
+def _layout(x: Any) -> Leaf:
+    """Numba's `astype` may keep a layout, so a widened matrix is not known to be dense."""
+    return leaf_of(x) if dtypes.is_wide(x) else leaf_of(dtypes.widened(x))._replace(is_dense=np.ndim(x) < 2)
+
+
 def _body(found: Specialisation, texts: Sequence[str], leaves: Sequence[Any], result: str) -> Iterator[str]:
     arrays = [index for index, leaf in enumerate(leaves) if np.ndim(leaf)]
     for written in found.trace.touched:
@@ -169,12 +175,7 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
         with numba.objmode():
             raise_failure(frame)
 
-    # Numba's `astype` may keep a layout, so only what is passed as it came is known to be dense.
-    forms = [
-        leaf_of(x) if dtypes.is_wide(x) else leaf_of(dtypes.widened(x))._replace(is_dense=np.ndim(x) < 2)
-        for x in leaves
-    ]
-    kernel, run = numba_kernel(found, forms)
+    kernel, run = numba_kernel(found, list(map(_layout, leaves)))
     known |= {"np": np, "run": run, "finish": finish, "require_apart": _require_apart}
     call = generated("call", [*names, "keywords_"], _body(found, texts, leaves, result), known)
     # The keywords' own names stay out of the body, where they could hide others.

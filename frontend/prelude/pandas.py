@@ -1,5 +1,9 @@
 # mypy: ignore-errors
-"""What stands for a pandas column or table in compiled code. Where pandas would align labels, they must be the same."""
+"""The classes that stand for a pandas column or table in compiled code.
+
+They hold NumPy arrays, and offer the part of pandas that numerical code reads its data with. Labels are kept only to be
+checked: where pandas would align two columns, their labels must be the same. All else is refused, with a remedy.
+"""
 
 import operator
 
@@ -67,7 +71,10 @@ class Series:
     __array_priority__ = 3000  # As in pandas: an array on the left leaves an operator to it.
 
     def __init__(self, values, labels, kind):
-        """The labels are distinct "integers" or "repeatable" ones. "others" only tell a row's index and place."""
+        """`kind` says what the labels are: distinct "integers", "repeatable" integers, or "others".
+
+        The last are not the real labels. They only tell which index a row belongs to, and its place there.
+        """
         self.values, self._labels, self._kind = values, labels, kind
 
     def _with(self, values):

@@ -25,15 +25,16 @@ def library_of(name: str) -> str:
     return blas.__name__ if name in blas.__pyx_capi__ else "scipy.linalg.cython_lapack"
 
 
+def _pointer(x: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return x.ctypes.data_as(ctypes.c_void_p)
+    return ctypes.byref(ctypes.c_double(x) if isinstance(x, float) else ctypes.c_int(x))
+
+
 def through_ctypes(name: str, arguments: tuple[Any, ...]) -> int:
     """Call a routine with every argument by address, and give its `info`. A letter is passed as its code."""
     info = ctypes.c_int(0)
-    pointers = [
-        x.ctypes.data_as(ctypes.c_void_p)
-        if isinstance(x, np.ndarray)
-        else ctypes.byref(ctypes.c_double(x) if isinstance(x, float) else ctypes.c_int(x))
-        for x in arguments
-    ]
+    pointers = list(map(_pointer, arguments))
     routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (len(pointers) + 1))
     routine(address_of_export(library_of(name), name))(*pointers, ctypes.byref(info))
     return info.value

@@ -29,11 +29,8 @@ def from_scipy(name: str) -> Callable[..., Any]:
     exports = importlib.import_module("scipy.special.cython_special")
     # Cython exports a function once for each of its types, and adds a flag to the arguments.
     of_doubles = f'"double ({"double, " * ufunc.nin}int'
-    (export,) = (
-        key
-        for key, capsule in exports.__pyx_capi__.items()
-        if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key) and of_doubles in repr(capsule)
-    )
+    named = (key for key in exports.__pyx_capi__ if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key))
+    (export,) = (key for key in named if of_doubles in repr(exports.__pyx_capi__[key]))
     symbol = exported(exports.__name__, export)
 
     def emit(code: Any, *args: Any) -> Any:

@@ -15,19 +15,8 @@ import numpy as np
 from llvmlite import ir
 
 from satgrad.runtime.ir.marks import DOUBLE, call, f64, lowered, offered
-from satgrad.runtime.library.vector_math import (
-    LN2,
-    LOG_SERIES,
-    bits_of,
-    holds,
-    intrinsic,
-    is_positive_and_finite,
-    multiply_add,
-    polynomial,
-    remainder,
-    scaled_exp,
-    split,
-)
+from satgrad.runtime.library import vector_math
+from satgrad.runtime.library.vector_math import LN2, holds, intrinsic, multiply_add, polynomial, remainder
 
 Common = Callable[..., tuple[Any, Any]]  # Gives a result, and whether it can be trusted.
 # In parts of 33 bits but the last, so that their products with a count of 20 bits are exact.
@@ -63,13 +52,13 @@ def _wave(quarters_ahead: int, code: Any, x: Any) -> tuple[Any, Any]:
 
 def _head(code: Any, x: Any) -> Any:
     """The first 26 bits. The product of two such numbers is exact."""
-    bits = bits_of(code, x)
+    bits = vector_math.bits_of(code, x)
     return code.bitcast(code.and_(bits, bits.type(-(2**27))), x.type)
 
 
 def _long_log(code: Any, x: Any) -> tuple[Any, Any]:
     """The head of the logarithm and the rest, by the series of `vector_log`."""
-    (n, f), two = split(code, x), x.type(2.0)
+    (n, f), two = vector_math.split(code, x), x.type(2.0)
     divisor = code.fadd(f, two)
     inverse, divisor_head = code.fdiv(x.type(1.0), divisor), _head(code, divisor)
     s_head = _head(code, code.fmul(f, inverse))
@@ -79,7 +68,7 @@ def _long_log(code: Any, x: Any) -> tuple[Any, Any]:
     s = code.fadd(s_head, s_rest)
     z = code.fmul(s, s)
     small = multiply_add(code, s_rest, 2.0, code.fmul(n, x.type(LN2[1])))
-    small = multiply_add(code, code.fmul(s, z), polynomial(code, z, LOG_SERIES), small)
+    small = multiply_add(code, code.fmul(s, z), polynomial(code, z, vector_math.LOG_SERIES), small)
     whole = code.fmul(n, x.type(LN2[0]))
     head = _head(code, code.fadd(multiply_add(code, s_head, 2.0, whole), small))
     return head, code.fadd(multiply_add(code, s_head, 2.0, code.fsub(whole, head)), small)
@@ -92,10 +81,10 @@ def _power(code: Any, x: Any, y: Any) -> tuple[Any, Any]:
     n, r = remainder(code, product, LN2)
     # A whole or half exponent often has an exact result, which programs count on.
     fraction = remainder(code, y, [0.5])[1]
-    tests = is_positive_and_finite(code, x), holds(code, fraction, "!=", 0.0)
+    tests = vector_math.is_positive_and_finite(code, x), holds(code, fraction, "!=", 0.0)
     limits = zip((y, product), (_LARGEST_EXPONENT, 700.0), strict=True)
     sizes = (holds(code, intrinsic(code, "fabs", number), "<", limit) for number, limit in limits)
-    return scaled_exp(code, n, code.fadd(r, rest)), functools.reduce(code.and_, (*tests, *sizes))
+    return vector_math.scaled_exp(code, n, code.fadd(r, rest)), functools.reduce(code.and_, (*tests, *sizes))
 
 
 def _mark(attributes: Any, *names: str) -> None:

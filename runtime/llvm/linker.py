@@ -85,10 +85,6 @@ def object_file(module: Any, effort: int = 3) -> tuple[bytes, list[str]]:
     return _machine(processor(), effort).emit_object(parsed), symbols
 
 
-def assembly(module: Any) -> str:
-    return str(_machine(processor(), 3).emit_assembly(optimised(module)))
-
-
 def address_of(symbol: str) -> int | None:
     """The address of a symbol, or None for one that the process itself exports, such as the C library's."""
     if symbol in _NUMPY_API:

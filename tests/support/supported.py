@@ -38,10 +38,10 @@ TOPICS = {
     "Creation": ("numpy_creation", "grids"),
     "Shapes and views": ("numpy_shapes", "numpy_axes"),
     "Joining and repeating": ("joining",),
-    "Reductions and statistics": ("numpy_reductions", "statistics"),
-    "Order and quantiles": ("sorting",),
+    "Reductions and statistics": ("numpy_reductions", "statistics", "ufunc_methods"),
+    "Order and quantiles": ("sorting", "quantiles"),
     "Testing and choosing": ("choosing",),
-    "Calculus and polynomials": ("calculus", "sampled"),
+    "Calculus and polynomials": ("calculus",),
     "Products": ("products", "numpy_contractions"),
     "Types": ("numpy_facts",),
 }

@@ -16,7 +16,7 @@ EPSILON = 2.0**-52
 
 
 def _one_matrix(a):
-    """In doubles, with the dtype of the results."""
+    """A matrix in doubles, and the dtype that its decomposition should have."""
     a = inexact(a)
     refuse_if(a.ndim > 2, "this decomposition is given a stack of matrices", "loop over them")
     require(a.ndim == 2, LinAlgError, "Array must be at least two-dimensional")

@@ -8,7 +8,7 @@ import numpy as np
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import held, known, refuse_if, require
 from satgrad.frontend.prelude.linalg.decompositions import EPSILON, householder, singular_values
-from satgrad.frontend.prelude.linalg.solvers import eigenvalues, eigenvectors, solve_triangular
+from satgrad.frontend.prelude.linalg.solvers import each_matrix, eigenvalues, eigenvectors, solve_triangular
 
 # Of exp's Padé approximant of degree 9, which is exact in doubles up to a norm of 2 (Higham, 2005).
 _PADE = tuple(math.comb(9, k) / math.perm(18, k) for k in range(10))
@@ -25,10 +25,7 @@ def expm(A):
     """
     a = np.asarray(A, float)
     if a.ndim > 2:
-        results = np.empty(a.shape)
-        for k in range(len(a)):
-            results[k] = expm(a[k])
-        return results
+        return each_matrix(expm, a, a.shape[-2:])
     require(a.ndim == 2 and a.shape[0] == a.shape[1], np.linalg.LinAlgError, "the matrix must be square")
     # Below a norm of 1 the solve exchanges no rows, which would mix entries of unlike sizes.
     halvings = max(math.frexp(np.max(np.sum(np.abs(held(a)), 0), initial=0.0))[1], 0)
@@ -81,7 +78,7 @@ def eigvalsh(a, b=None, *, lower=True, overwrite_a=False, overwrite_b=False, che
 
 
 def _pseudoinverse(a, cutoff):
-    """With the singular values."""
+    """The pseudoinverse of a matrix of full rank, and its singular values."""
     refuse_if(a.ndim != 2, "least squares are supported for one matrix", "loop over the stack")
     is_wide = a.shape[0] < a.shape[1]
     q, r = householder(a.T.copy() if is_wide else a.copy(), min(a.shape))

@@ -2,12 +2,11 @@
 """NumPy's norms. They are scaled, so that they overflow or underflow only if the result does."""
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import held, refuse_if, require
 from satgrad.frontend.prelude.linalg.solvers import scipy_operand
-from satgrad.frontend.prelude.numpy.rows import inexact, lanes_of, reduced_shape
+from satgrad.frontend.prelude.numpy.rows import axes_of, inexact, reduced_shape, rows_of
 
 # Squares that sum to more than _LARGE, or to less than its inverse, are summed again in other units.
 _LARGE, _UNIT = 2.0**900, 2.0**600
@@ -57,7 +56,7 @@ def _matrix_norm(x, order, axes, keepdims):
 @defines(np.linalg.norm)
 def norm(x, ord=None, axis=None, keepdims=False):
     dtype, x = inexact(x).dtype, np.asarray(x, float)
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    axes = axes_of(x, axis)
     if ord is None and axis is None:
         return np.asarray(_euclidean(x, None, keepdims), dtype)
     require(len(axes) in (1, 2), ValueError, "Improper number of dimensions to norm.")
@@ -70,7 +69,7 @@ def norm(x, ord=None, axis=None, keepdims=False):
 @defines(np.linalg.vector_norm)
 def vector_norm(x, /, *, axis=None, keepdims=False, ord=2):
     x = np.asarray(x)
-    return np.reshape(norm(lanes_of(x, axis), ord, -1), reduced_shape(x, axis, keepdims))
+    return np.reshape(norm(rows_of(x, axis), ord, -1), reduced_shape(x, axis, keepdims))
 
 
 @defines(np.linalg.matrix_norm)
@@ -81,14 +80,3 @@ def matrix_norm(x, /, *, keepdims=False, ord="fro"):
 @defines("scipy.linalg.norm")
 def scipy_norm(a, ord=None, axis=None, keepdims=False, check_finite=True):
     return norm(scipy_operand(a, check_finite), ord, axis, keepdims)
-
-
-@defines("scipy.spatial.distance.cdist")
-def cdist(XA, XB, metric="euclidean"):
-    is_known = metric in ("euclidean", "sqeuclidean", "cityblock")
-    refuse_if(not is_known, "this `metric` is not supported", "use euclidean, sqeuclidean or cityblock")
-    a, b = np.asarray(XA, float), np.asarray(XB, float)
-    require(a.ndim == b.ndim == 2, ValueError, "XA and XB must be 2-dimensional arrays")
-    require(a.shape[1] == b.shape[1], ValueError, "XA and XB must have the same number of columns")
-    totals = np.sum((np.abs if metric == "cityblock" else np.square)(a[:, None] - b), -1)
-    return np.sqrt(totals) if metric == "euclidean" else totals

@@ -16,20 +16,19 @@ _SYEVD = 0  # The `driver` of NumPy's `eigh`.
 
 def _square(a):
     a = np.asarray(a)
-    if a.ndim < 2:
-        raise LinAlgError(f"{a.ndim}-dimensional array given. Array must be at least two-dimensional")
+    require(a.ndim >= 2, LinAlgError, a.ndim, "-dimensional array given. Array must be at least two-dimensional")
     if a.shape[-1] != a.shape[-2]:
         raise LinAlgError("Last 2 dimensions of the array must be square")
     return a
 
 
-def _each(function, a, trailing):
+def each_matrix(function, a, trailing):
     """A function of one matrix, whose result has the shape `trailing`, over a stack of them."""
     if a.ndim == 2:
         return function(a)
     results = np.empty(a.shape[:-2] + trailing)
     for k in range(len(a)):
-        results[k] = _each(function, a[k], trailing)
+        results[k] = each_matrix(function, a[k], trailing)
     return results
 
 
@@ -40,7 +39,7 @@ def _invertible(a):
 
 
 def solved(operation, a, b):
-    """The right side may be a vector."""
+    """Solve by one of the operations on matrices, for a right side that may also be a vector."""
     if len(b) != len(a):
         raise ValueError(f"the matrix has {len(a)} rows, but the right side has {len(b)}")
     if b.ndim == 1:
@@ -60,6 +59,7 @@ def _solve_stacks(a, b):
 
 
 def _layer(a, k, depth):
+    """The kth part of a stack along its first axis, as broadcasting against a stack of some depth gives it."""
     return a[k % len(a)] if a.ndim - 2 == depth else a
 
 
@@ -71,20 +71,20 @@ def solve(a, b):
 @defines(np.linalg.inv)
 def inv(a):
     a = _square(a)
-    return _each(lambda matrix: on_matrices("inverse", _invertible(matrix)), a, a.shape[-2:])
+    return each_matrix(lambda matrix: on_matrices("inverse", _invertible(matrix)), a, a.shape[-2:])
 
 
 @defines(np.linalg.det)
 def det(a):
     a = _square(a)
-    return _each(lambda matrix: on_matrices("det", matrix), a, ())
+    return each_matrix(lambda matrix: on_matrices("det", matrix), a, ())
 
 
 @defines(np.linalg.slogdet)
 def slogdet(a):
     a = _square(a)
-    sign = _each(lambda matrix: 1.0 * on_matrices("det_sign", matrix), a, ())
-    size = _each(lambda matrix: on_matrices("log_det", matrix), a, ())
+    sign = each_matrix(lambda matrix: 1.0 * on_matrices("det_sign", matrix), a, ())
+    size = each_matrix(lambda matrix: on_matrices("log_det", matrix), a, ())
     return SlogdetResult(sign, size)
 
 
@@ -98,7 +98,7 @@ def _cholesky(a, upper):
 @defines(np.linalg.cholesky)
 def cholesky(a, /, *, upper=False):
     a = _square(a)
-    return _each(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:])
+    return each_matrix(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:])
 
 
 def _mark(spectrum, k, dtype):
@@ -119,6 +119,7 @@ def values_of(spectrum, dtype):
 
 
 def vectors_of(columns, spectrum, dtype):
+    """The vectors of a decomposition, each marked if its value is tied. See Note [Tied values]."""
     witnesses = np.empty(len(spectrum))
     for k in range(len(witnesses)):
         witnesses[k] = primitive("tie_witness", _mark(spectrum, k, dtype))
@@ -146,23 +147,22 @@ def eigenvectors(a, is_upper, driver, dtype):
 
 
 def _is_upper(side):
-    if side not in ("L", "U", "l", "u"):
-        raise ValueError("UPLO argument must be 'L' or 'U'")
+    require(side in ("L", "U", "l", "u"), ValueError, "UPLO argument must be 'L' or 'U'")
     return side in ("U", "u")
 
 
 @defines(np.linalg.eigvalsh)
 def eigvalsh(a, UPLO="L"):
     a = _square(a)
-    return _each(lambda matrix: eigenvalues(matrix, _is_upper(UPLO), _SYEVD, a.dtype), a, a.shape[-1:])
+    return each_matrix(lambda matrix: eigenvalues(matrix, _is_upper(UPLO), _SYEVD, a.dtype), a, a.shape[-1:])
 
 
 @defines(np.linalg.eigh)
 def eigh(a, UPLO="L"):
     a = _square(a)
-    return EighResult(
-        eigvalsh(a, UPLO), _each(lambda matrix: eigenvectors(matrix, _is_upper(UPLO), _SYEVD, a.dtype), a, a.shape[-2:])
-    )
+    values = eigvalsh(a, UPLO)
+    vectors = each_matrix(lambda matrix: eigenvectors(matrix, _is_upper(UPLO), _SYEVD, a.dtype), a, a.shape[-2:])
+    return EighResult(values, vectors)
 
 
 @defines(np.linalg.matrix_power)
@@ -221,8 +221,7 @@ def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, overwrite_
     for k in range(len(a)):
         if a[k, k] == 0:
             raise LinAlgError(f"singular matrix: resolution failed at diagonal {k}")
-    if trans not in (0, 1, 2, "N", "T", "C"):
-        raise ValueError("trans must be 0, 1, 2, 'N', 'T' or 'C'")
+    require(trans in (0, 1, 2, "N", "T", "C"), ValueError, "trans must be 0, 1, 2, 'N', 'T' or 'C'")
     return _triangular(a, b, lower) if trans in (0, "N") else _triangular(a.T, b, not lower)
 
 

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""NumPy's differences, integrals, convolutions and polynomials."""
+"""NumPy's differences, convolutions and polynomials, and the integrals of samples in NumPy and SciPy."""
 
 import numpy as np
 
@@ -57,14 +57,13 @@ def _slopes(f, axis, spacing, order):
     require(x is None or x.shape == (length,), ValueError, "distances must be numbers, or vectors that match the axis")
     require(length > order, ValueError, "the array is too small to calculate a numerical gradient")
     before, here, after = [cut(f, axis, k, length - 2) for k in (0, 1, 2)]
+    inside = cut(slopes, axis, 1, length - 2)
     if x is None:
-        cut(slopes, axis, 1, length - 2)[...] = (after - before) / (2.0 * step)
+        inside[...] = (after - before) / (2.0 * step)
     else:
         back, forth = _neighbours(lying_along(diff(x), axis, f.ndim), axis)
         both = back + forth  # Each gap enters through a ratio, so that no power of one can overflow.
-        cut(slopes, axis, 1, length - 2)[...] = (
-            back / both * (after - here) / forth + forth / both * (here - before) / back
-        )
+        inside[...] = back / both * (after - here) / forth + forth / both * (here - before) / back
     samples = np.moveaxis(f, axis, 0)
     slopes[along(axis, 0)] = _end_slope(samples, x, step, order)
     slopes[along(axis, -1)] = _end_slope(samples[::-1], *((None, -step) if x is None else (x[::-1], None)), order)
@@ -106,6 +105,40 @@ def cumulative_trapezoid(y, x=None, dx=1.0, axis=-1, initial=None):
     require(initial is None or initial == 0, ValueError, "`initial` must be `None` or `0`.")
     totals = np.cumsum(_trapezia(y, x, dx, axis), axis)
     return totals if initial is None else np.insert(totals, 0, 0.0, axis)
+
+
+def _samples(y, x, dx, axis):
+    """The samples and the gaps between them, both along the last axis."""
+    y, own = with_axis(inexact(y), axis)
+    require(y.shape[own], ValueError, "At least one point is required along `axis`")
+    if x is None:
+        return np.moveaxis(y, own, -1), np.full(y.shape[own] - 1, dx)
+    x = lying_along(inexact(x), own, y.ndim) if np.ndim(x) == 1 else inexact(x)
+    require(x.ndim == y.ndim and x.shape[own] == y.shape[own], ValueError, "x must be as long as y along the axis")
+    return np.moveaxis(y, own, -1), np.diff(np.moveaxis(x, own, -1))
+
+
+@defines("scipy.integrate.simpson")
+def simpson(y, x=None, *, dx=1.0, axis=-1):
+    """A parabola over each pair of gaps. A gap that is left over takes the parabola through the last three samples."""
+    y, gaps = _samples(y, x, dx, axis)
+    count = y.shape[-1]
+    end = (count - 1) // 2 * 2
+    a, b = gaps[..., 0:end:2], gaps[..., 1:end:2]
+    ends = y[..., 0:end:2] * (2 - _ratio(b, a)) + y[..., 2 : end + 1 : 2] * (2 - _ratio(a, b))
+    total = np.sum((a + b) / 6 * (ends + y[..., 1:end:2] * (a + b) * _ratio(a + b, a * b)), -1)
+    if count == 2:
+        return total + gaps[..., 0] * (y[..., 0] + y[..., 1]) / 2
+    if count % 2:
+        return total
+    a, b = gaps[..., -2], gaps[..., -1]
+    last = y[..., -1] * _ratio(2 * b + 3 * a, a + b) + y[..., -2] * _ratio(b + 3 * a, a)
+    return total + b / 6 * (last - y[..., -3] * _ratio(b * b, a * (a + b)))
+
+
+def _ratio(top, bottom):
+    """SciPy's quotient where two samples coincide is 0."""
+    return np.where(bottom == 0, 0.0, top / bottom)
 
 
 @defines(np.unwrap)

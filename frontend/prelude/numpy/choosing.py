@@ -171,11 +171,11 @@ def insert(arr, obj, values, axis=None):
 @defines(np.apply_along_axis)
 def apply_along_axis(func1d, axis, arr, *args, **kwargs):
     arr, axis = with_axis(arr, axis)
-    lanes = np.moveaxis(arr, axis, -1)
-    require(min((1, *lanes.shape[:-1], 1)), ValueError, "Cannot apply_along_axis when any iteration dimensions are 0")
-    results = np.array([func1d(lanes[index], *args, **kwargs) for index in np.ndindex(lanes.shape[:-1])])
+    rows = np.moveaxis(arr, axis, -1)
+    require(min((1, *rows.shape[:-1], 1)), ValueError, "Cannot apply_along_axis when any iteration dimensions are 0")
+    results = np.array([func1d(rows[index], *args, **kwargs) for index in np.ndindex(rows.shape[:-1])])
     outer, inner = arr.ndim - 1, results.ndim - 1
-    results = results.reshape(lanes.shape[:-1] + results.shape[1:])
+    results = results.reshape(rows.shape[:-1] + results.shape[1:])
     return np.moveaxis(results, tuple(range(outer, outer + inner)), tuple(range(axis, axis + inner)))
 
 

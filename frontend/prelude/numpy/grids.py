@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""NumPy's ranges, grids, triangles and indices."""
+"""NumPy's ranges, windows, grids, triangles and indices."""
 
 import math
 
@@ -8,7 +8,7 @@ import numpy as np
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import flat, known, refuse_if, require
 from satgrad.frontend.prelude.numpy.joining import stepping_through
-from satgrad.frontend.prelude.numpy.rows import lying_along
+from satgrad.frontend.prelude.numpy.rows import as_tuple, lying_along
 
 # ---- Ranges
 
@@ -52,9 +52,35 @@ def fromiter(iter, dtype, count=-1):
 
 @defines(np.ascontiguousarray)
 def ascontiguousarray(a, dtype=None):
-    """NumPy copies where `ravel` does."""
+    """NumPy copies exactly where `ravel` does, so this goes through it."""
     a = np.atleast_1d(np.asarray(a, dtype))
     return a.ravel().reshape(a.shape)
+
+
+# ---- Windows
+
+
+def _window(length, *weights):
+    """A sum of cosines."""
+    angles, total = np.pi * np.arange(1 - length, length, 2) / (length - 1), 0.0
+    for k, weight in enumerate(weights):
+        total = total + weight * np.cos(k * angles)
+    return np.where(length == 1, 1.0, total)
+
+
+@defines(np.hanning)
+def hanning(M):
+    return _window(M, 0.5, 0.5)
+
+
+@defines(np.hamming)
+def hamming(M):
+    return _window(M, 0.54, 0.46)
+
+
+@defines(np.blackman)
+def blackman(M):
+    return _window(M, 0.42, 0.5, 0.08)
 
 
 # ---- Grids
@@ -216,7 +242,7 @@ def _unravelled(position, shape):
 
 @defines(np.unravel_index)
 def unravel_index(indices, shape):
-    indices, shape = np.asarray(indices), tuple(shape) if np.ndim(shape) else (shape,)
+    indices, shape = np.asarray(indices), as_tuple(shape)
     require(indices.dtype.kind != "f", TypeError, "only int indices permitted")
     require(np.all((indices >= 0) & (indices < math.prod(shape))), ValueError, "index is out of bounds")
     return _unravelled(indices.astype(int), shape)

@@ -6,7 +6,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import cut, flat, into, known, picked, place, refuse_if, require
-from satgrad.frontend.prelude.numpy.rows import along, replaced, with_axis
+from satgrad.frontend.prelude.numpy.rows import along, as_tuple, replaced, with_axis
 
 # ---- Ranks and views
 
@@ -210,7 +210,7 @@ def vsplit(ary, indices_or_sections):
 
 @defines(np.tile)
 def tile(A, reps):
-    reps = tuple(reps) if np.ndim(reps) else (reps,)
+    reps = as_tuple(reps)
     a = _with_rank(A, len(reps))
     lengths, spread, shape = (), (), ()
     for count, length in zip((1,) * (a.ndim - len(reps)) + reps, a.shape):  # noqa: B905
@@ -252,8 +252,7 @@ def roll(a, shift, axis=None):
     a = np.asarray(a)
     if axis is None and a.ndim != 1:
         return roll(flat(a), shift).reshape(a.shape)
-    shifts = tuple(shift) if np.ndim(shift) else (shift,)
-    axes = (0,) if axis is None else tuple(axis) if np.ndim(axis) else (axis,)
+    shifts, axes = as_tuple(shift), as_tuple(0 if axis is None else axis)
     shifts, axes = shifts * (len(axes) if len(shifts) == 1 else 1), axes * (len(shifts) if len(axes) == 1 else 1)
     for steps, k in zip(shifts, axes, strict=True):
         a = _rolled(a, int(steps), normalize_axis_index(k, a.ndim))
@@ -261,7 +260,7 @@ def roll(a, shift, axis=None):
 
 
 def _rolled(a, steps, axis):
-    """Two copies, which vectorise as a subscript that wraps around would not."""
+    """Roll one axis by two copies of slices. Those can be vectorised, unlike a subscript that wraps around."""
     length, rolled = a.shape[axis], np.empty_like(a)
     moved = steps % max(length, 1)
     cut(rolled, axis, 0, moved)[...] = cut(a, axis, length - moved, moved)

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""Ways of working along one axis, for the rest of the prelude. A lane is a vector along the last axis."""
+"""Helpers for axes and dtypes, for the rest of the prelude. A *row* is a vector along an array's last axis."""
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -7,13 +7,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from satgrad.frontend.libraries.numpy_intrinsics import flat, known
 
 
-def each_lane(action, *arrays):
-    """The recursion is on the rank, so it is traced as a nest of loops."""
+def each_row(action, *arrays):
+    """Call an action on each row of some arrays. The recursion is on the rank, so it is traced as a nest of loops."""
     if arrays[0].ndim == 1:
         action(*arrays)
     else:
         for i in range(len(arrays[0])):
-            each_lane(action, *[a[i] for a in arrays])
+            each_row(action, *[a[i] for a in arrays])
 
 
 def mapped(function, a, dtype):
@@ -21,12 +21,12 @@ def mapped(function, a, dtype):
     if a.ndim == 0:
         return np.asarray(function(a), dtype)
 
-    def fill(results, lane):
-        for i in range(len(lane)):
-            results[i] = function(lane[i])
+    def fill(results, row):
+        for i in range(len(row)):
+            results[i] = function(row[i])
 
     result = np.empty(a.shape, dtype)
-    each_lane(fill, result, a)
+    each_row(fill, result, a)
     return result
 
 
@@ -46,6 +46,7 @@ def along(axis, key):
 
 
 def replaced(items, place, item):
+    """A tuple with one item replaced."""
     return (*items[:place], item, *items[place + 1 :])
 
 
@@ -54,8 +55,8 @@ def lying_along(vector, axis, rank):
     return vector[replaced((None,) * rank, axis, slice(None))]
 
 
-def lanes_of(a, axis):
-    """The array with the given axes joined into its last."""
+def rows_of(a, axis):
+    """The array with the given axes moved to the end and joined into one."""
     axes = axes_of(a, axis)
     kept = a.ndim - len(axes)
     moved = np.moveaxis(a, axes, tuple(range(kept, a.ndim)))
@@ -63,6 +64,7 @@ def lanes_of(a, axis):
 
 
 def reduced_shape(a, axis, keepdims):
+    """The shape that a reduction along some axes leaves."""
     axes, shape = axes_of(a, axis), ()
     for k, length in enumerate(a.shape):
         shape += (length,) if k not in axes else (1,) * known(keepdims, "`keepdims`")
@@ -70,6 +72,7 @@ def reduced_shape(a, axis, keepdims):
 
 
 def count_along(a, axis):
+    """How many elements a reduction along some axes combines into each result."""
     count = 1
     for k in axes_of(a, axis):
         count *= a.shape[k]
@@ -77,6 +80,15 @@ def count_along(a, axis):
 
 
 def inexact(a):
-    """As an array of floats, which integers and truth values are not."""
+    """An array of floats. One that holds floats already keeps its precision."""
     a = np.asarray(a)
     return a if a.dtype.kind == "f" else a.astype(float)
+
+
+def doubles(a):
+    return np.asarray(a, float)
+
+
+def as_tuple(given):
+    """NumPy takes one number for a tuple of one."""
+    return tuple(given) if np.ndim(given) else (given,)

@@ -4,8 +4,8 @@
 import numpy as np
 
 from satgrad.frontend.core.library import defines
-from satgrad.frontend.libraries.numpy_intrinsics import flat, into, known, picked, refuse_if, require
-from satgrad.frontend.prelude.numpy.rows import each_lane, inexact, lanes_of, mapped, reduced_shape, with_axis
+from satgrad.frontend.libraries.numpy_intrinsics import flat, known, picked, refuse_if, require
+from satgrad.frontend.prelude.numpy.rows import each_row, mapped, with_axis
 
 
 def _precedes(a, b):
@@ -35,7 +35,7 @@ def argsort(a, axis=-1, kind=None, *, stable=None):
     require(kind in (None, "quicksort", "mergesort", "heapsort", "stable"), ValueError, "unknown kind of sort")
     a, axis = with_axis(np.atleast_1d(a), axis)
     order = np.empty(a.shape, int)
-    each_lane(_merge_sort, np.moveaxis(order, axis, -1), np.moveaxis(a, axis, -1))
+    each_row(_merge_sort, np.moveaxis(order, axis, -1), np.moveaxis(a, axis, -1))
     return order
 
 
@@ -63,7 +63,9 @@ def sort_in_place(a, axis=-1, kind=None, *, stable=None):
     a[...] = sort(a, axis, kind, stable=stable)
 
 
-def _check_rank(a, kth, axis):
+def _check_partition(a, kth, axis, kind):
+    """Only the arguments need checking, since a sorted array is partitioned at every place."""
+    require(kind == "introselect", ValueError, "select kind must be 'introselect'")
     a, axis = with_axis(a, axis)
     kth, length = np.asarray(kth), a.shape[axis]
     require(not a.size or np.all((-length <= kth) & (kth < length)), ValueError, "kth is out of bounds")
@@ -71,15 +73,13 @@ def _check_rank(a, kth, axis):
 
 @defines(np.partition)
 def partition(a, kth, axis=-1, kind="introselect"):
-    require(kind == "introselect", ValueError, "select kind must be 'introselect'")
-    _check_rank(a, kth, axis)
+    _check_partition(a, kth, axis, kind)
     return sort(a, axis)
 
 
 @defines(np.argpartition)
 def argpartition(a, kth, axis=-1, kind="introselect"):
-    require(kind == "introselect", ValueError, "select kind must be 'introselect'")
-    _check_rank(np.atleast_1d(a), kth, axis)
+    _check_partition(np.atleast_1d(a), kth, axis, kind)
     return argsort(a, axis)
 
 
@@ -181,76 +181,3 @@ def intersect1d(ar1, ar2, assume_unique=False):
 def setdiff1d(ar1, ar2, assume_unique=False):
     items = np.ravel(ar1) if known(assume_unique, "`assume_unique`") else unique(ar1)
     return items[isin(items, ar2, invert=True)]
-
-
-# ---- Quantiles. `overwrite_input` only permits a change, so there is nothing to do for it.
-
-
-def _between(lane, position, method):
-    """The value at a fractional position of a sorted lane."""
-    if method in ("lower", "higher", "nearest"):
-        return lane[int((np.floor if method == "lower" else np.ceil if method == "higher" else np.rint)(position))]
-    below = int(position)
-    share = position - below if method == "linear" else 0.5 * (position > below)
-    a, b = lane[below], lane[min(below + 1, len(lane) - 1)]
-    if method == "median":
-        return np.where(position > below, (a + b) / 2, a)
-    return np.where(share < 0.5, a + (b - a) * share, b - (b - a) * (1 - share))
-
-
-def _quantiles(a, q, axis, keepdims, method, skips_nan):
-    a, fractions = np.asarray(a) if method in ("lower", "higher", "nearest") else inexact(a), flat(q)
-    require(np.all((fractions >= 0) & (fractions <= 1)), ValueError, "quantiles must be in the range [0, 1]")
-    ordered = sort(lanes_of(a, axis))
-    dtype = np.result_type(a, q) if method == "linear" and np.ndim(q) else a.dtype
-    result = np.empty((len(fractions), *ordered.shape[:-1]), dtype)
-
-    def fill(values, lane):
-        count = np.sum(lane == lane)
-        for k in range(len(fractions)):
-            if len(lane) == 0:
-                values[k] = np.nan
-            elif count == 0 or (count < len(lane) and not skips_nan):
-                values[k] = lane[-1]  # A NaN, which takes the slope as it does in `max`.
-            else:
-                values[k] = _between(lane[:count], fractions[k] * (count - 1), method)
-
-    each_lane(fill, np.moveaxis(result, 0, -1), ordered)
-    return result.reshape(np.shape(q) + reduced_shape(a, axis, keepdims))
-
-
-def _quantiles_by(a, q, axis, keepdims, method, skips_nan):
-    is_known = method in ("linear", "lower", "higher", "nearest", "midpoint")
-    refuse_if(not is_known, "this `method` is not supported", "use linear, lower, higher, nearest or midpoint")
-    require(skips_nan or lanes_of(np.asarray(a), axis).shape[-1], IndexError, "an empty axis has no quantiles")
-    return _quantiles(a, q, axis, keepdims, method, skips_nan)
-
-
-@defines(np.quantile)
-def quantile(a, q, axis=None, out=None, overwrite_input=False, method="linear", keepdims=False):
-    return into(out, _quantiles_by(a, q, axis, keepdims, method, False))
-
-
-@defines(np.nanquantile)
-def nanquantile(a, q, axis=None, out=None, overwrite_input=False, method="linear", keepdims=False):
-    return into(out, _quantiles_by(a, q, axis, keepdims, method, True))
-
-
-@defines(np.percentile)
-def percentile(a, q, axis=None, out=None, overwrite_input=False, method="linear", keepdims=False):
-    return into(out, _quantiles_by(a, np.divide(q, 100), axis, keepdims, method, False))
-
-
-@defines(np.nanpercentile)
-def nanpercentile(a, q, axis=None, out=None, overwrite_input=False, method="linear", keepdims=False):
-    return into(out, _quantiles_by(a, np.divide(q, 100), axis, keepdims, method, True))
-
-
-@defines(np.median)
-def median(a, axis=None, out=None, overwrite_input=False, keepdims=False):
-    return into(out, _quantiles(a, 0.5, axis, keepdims, "median", False))
-
-
-@defines(np.nanmedian)
-def nanmedian(a, axis=None, out=None, overwrite_input=False, keepdims=False):
-    return into(out, _quantiles(a, 0.5, axis, keepdims, "median", True))

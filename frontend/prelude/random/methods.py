@@ -1,54 +1,50 @@
 # mypy: ignore-errors
-"""The methods of `numpy.random.Generator`. Each takes from the stream exactly what NumPy's does."""
+"""The methods of `numpy.random.Generator`. Each takes from the stream exactly what NumPy's does.
+
+A method checks its parameters as NumPy does, and `drawn` then broadcasts a sampler over them. A sampler that is named
+by a string is Numba's port of NumPy's, which is traced too, unless `samplers.py` replaces it.
+"""
 
 import numpy as np
 
-from satgrad.frontend.core.library import FUNCTIONS, METHODS, defines
+from satgrad.frontend.core.library import defines
 from satgrad.frontend.core.refusals import refuse_at_run_unless, refuse_unless
+from satgrad.frontend.libraries.numpy_intrinsics import require
 from satgrad.frontend.libraries.numpy_random import drawn, held_fixed, state_of
 from satgrad.frontend.libraries.pcg64 import at_most, masked, next_double, next_float
+from satgrad.frontend.prelude.numpy.rows import doubles
 
 _LARGEST_RATE = 2.0**63 - 10 * 2.0**31.5  # Ten standard deviations below the largest int64.
 
 
 def _method(function):
-    unbound = getattr(np.random.Generator, function.__name__)
-    defines(unbound)(function)
-    METHODS[np.random.Generator, function.__name__] = FUNCTIONS[unbound]
-    return function
-
-
-def _real(parameter):
-    return np.asarray(parameter, float)
+    name = function.__name__
+    return defines(getattr(np.random.Generator, name), method=name, owner=np.random.Generator)(function)
 
 
 def _not_negative(name, parameter):
-    if np.any(_real(parameter) < 0):
-        raise ValueError(f"{name} < 0")
-    return _real(parameter)
+    require(not np.any(doubles(parameter) < 0), ValueError, f"{name} < 0")
+    return doubles(parameter)
 
 
 def _positive(name, parameter):
-    if np.any(_real(parameter) <= 0):
-        raise ValueError(f"{name} <= 0")
-    return _real(parameter)
+    require(not np.any(doubles(parameter) <= 0), ValueError, f"{name} <= 0")
+    return doubles(parameter)
 
 
 def _within(name, parameter, most):
-    if not np.all((_real(parameter) >= 0) & (_real(parameter) <= most)):
+    if not np.all((doubles(parameter) >= 0) & (doubles(parameter) <= most)):
         raise ValueError(f"{name} < 0, {name} > {most} or {name} is NaN")
-    return _real(parameter)
+    return doubles(parameter)
 
 
 def _standard(rng, double, single, size, dtype, out):
     dtype = np.zeros(1, dtype).dtype
-    if dtype != np.float64 and dtype != np.float32:
-        raise TypeError("Unsupported dtype for a draw of floats")
+    require(dtype == np.float64 or dtype == np.float32, TypeError, "Unsupported dtype for a draw of floats")
     sampler = double if dtype == np.float64 else single
     if out is None:
         return drawn(rng, sampler, size, dtype)
-    if out.dtype != dtype:
-        raise TypeError("Supplied output array has the wrong type")
+    require(out.dtype == dtype, TypeError, "Supplied output array has the wrong type")
     out[...] = drawn(rng, sampler, out.shape if size is None else size, dtype)
     return out
 
@@ -78,30 +74,29 @@ def standard_cauchy(rng, size=None):
 
 @_method
 def uniform(rng, low=0.0, high=1.0, size=None):
-    width = _real(high) - _real(low)
-    if not np.all(np.isfinite(width)):
-        raise OverflowError("high - low range exceeds valid bounds")
-    return drawn(rng, "uniform", size, float, _real(low), _not_negative("high - low", width))
+    width = doubles(high) - doubles(low)
+    require(np.all(np.isfinite(width)), OverflowError, "high - low range exceeds valid bounds")
+    return drawn(rng, "uniform", size, float, doubles(low), _not_negative("high - low", width))
 
 
 @_method
 def normal(rng, loc=0.0, scale=1.0, size=None):
-    return drawn(rng, "normal", size, float, _real(loc), _not_negative("scale", scale))
+    return drawn(rng, "normal", size, float, doubles(loc), _not_negative("scale", scale))
 
 
 @_method
 def lognormal(rng, mean=0.0, sigma=1.0, size=None):
-    return drawn(rng, "lognormal", size, float, _real(mean), _not_negative("sigma", sigma))
+    return drawn(rng, "lognormal", size, float, doubles(mean), _not_negative("sigma", sigma))
 
 
 @_method
 def laplace(rng, loc=0.0, scale=1.0, size=None):
-    return drawn(rng, "laplace", size, float, _real(loc), _not_negative("scale", scale))
+    return drawn(rng, "laplace", size, float, doubles(loc), _not_negative("scale", scale))
 
 
 @_method
 def logistic(rng, loc=0.0, scale=1.0, size=None):
-    return drawn(rng, "logistic", size, float, _real(loc), _not_negative("scale", scale))
+    return drawn(rng, "logistic", size, float, doubles(loc), _not_negative("scale", scale))
 
 
 def _gumbel(state, loc, scale):
@@ -113,7 +108,7 @@ def _gumbel(state, loc, scale):
 
 @_method
 def gumbel(rng, loc=0.0, scale=1.0, size=None):
-    return drawn(rng, _gumbel, size, float, _real(loc), _not_negative("scale", scale))
+    return drawn(rng, _gumbel, size, float, doubles(loc), _not_negative("scale", scale))
 
 
 @_method
@@ -138,7 +133,7 @@ def weibull(rng, a, size=None):
 
 @_method
 def triangular(rng, left, mode, right, size=None):
-    left, mode, right = _real(left), _real(mode), _real(right)
+    left, mode, right = doubles(left), doubles(mode), doubles(right)
     if np.any((left > mode) | (mode > right) | (left == right)):
         raise ValueError("left > mode, mode > right or left == right")
     return drawn(rng, "triangular", size, float, left, mode, right)
@@ -200,11 +195,8 @@ def _between(state, least, most):
 @_method
 def integers(rng, low, high=None, size=None, dtype=np.int64, endpoint=False):
     dtype = np.zeros(1, dtype).dtype
-    refuse_unless(
-        dtype.kind in "iu" and dtype.itemsize >= 4,
-        "`integers` of this dtype cannot be compiled",
-        "draw int64, and convert it with `.astype`",
-    )
+    is_wide = dtype.kind in "iu" and dtype.itemsize >= 4
+    refuse_unless(is_wide, "`integers` of this dtype cannot be compiled", "draw int64, and convert it with `.astype`")
     least, most = (0, low) if high is None else (low, high)
     least, most = np.asarray(least, int), np.asarray(most, int) - (not endpoint)
     if np.any(least > most):
@@ -238,8 +230,7 @@ def _shuffle_tail(rng, items, first):
 
 
 def _distinct(rng, population, count):
-    if count > population:
-        raise ValueError("Cannot take a larger sample than population when replace is False")
+    require(count <= population, ValueError, "Cannot take a larger sample than population when replace is False")
     if population > 10000 and count > population // 50:
         everything = np.arange(population)
         _shuffle_tail(rng, everything, population - count)
@@ -258,11 +249,9 @@ def _distinct(rng, population, count):
 def choice(rng, a, size=None, replace=True, p=None):
     population = a if np.ndim(a) == 0 else len(a)
     if p is not None:
-        refuse_unless(
-            replace, "`choice` with both `p` and `replace=False` cannot be compiled", "draw the numbers outside"
-        )
-        if len(p) != population:
-            raise ValueError("a and p must have same size")
+        cause = "`choice` with both `p` and `replace=False` cannot be compiled"
+        refuse_unless(replace, cause, "draw the numbers outside")
+        require(len(p) == population, ValueError, "a and p must have same size")
         totals = np.cumsum(_within("p", p, np.inf))
         if abs(totals[-1] - 1.0) > (3.5e-4 if np.asarray(p).dtype == np.float32 else 1.5e-8):
             raise ValueError("Probabilities do not sum to 1")

@@ -1,5 +1,10 @@
 # mypy: ignore-errors
-"""The distributions of `scipy.stats`. Each class has SciPy's name for one, and its instances are the frozen ones."""
+"""The distributions of `scipy.stats`.
+
+Each class with a lower-case name stands for SciPy's distribution of that name, and its instances are the frozen ones.
+To add one, give the formulas for its standard form, such as `_logpdf` and `_cdf`. The base classes apply the location
+and the scale, and handle points outside the support and invalid parameters. A method that has no formula is refused.
+"""
 
 import math
 
@@ -9,13 +14,6 @@ from satgrad.frontend.core.refusals import is_certain, may_squeeze, refuse, refu
 from satgrad.frontend.libraries.special_intrinsics import primitive
 from satgrad.frontend.prelude.scipy import tails
 from satgrad.frontend.prelude.scipy.multivariate import LOG_TAU, log_densities, log_densities_in_range
-
-FAMILIES = {}
-
-
-def _family(cls):
-    FAMILIES[cls.__name__] = cls
-    return cls
 
 
 def _reals(x):
@@ -63,7 +61,7 @@ class Family:
 
 
 class Frozen:
-    """One that was frozen outside the compiled code."""
+    """A distribution that was frozen outside the compiled code."""
 
     def __init__(self, freeze):
         self.freeze = freeze
@@ -80,7 +78,7 @@ class Distribution:
 
 
 class Univariate(Distribution):
-    """Its methods with an underscore take a standardised value within the support."""
+    """A distribution of one number. Its methods with an underscore take a standardised value within the support."""
 
     def _place(self, loc, scale, is_valid=True, lowest=-np.inf, highest=np.inf):
         self.loc, self.scale, self.lowest, self.highest = _reals(loc), _reals(scale), lowest, highest
@@ -170,7 +168,6 @@ class Symmetric(Continuous):
 # ---- On the whole line
 
 
-@_family
 class norm(Symmetric):
     def _logpdf(self, z):
         return -0.5 * np.square(z) - 0.5 * LOG_TAU
@@ -188,7 +185,6 @@ class norm(Symmetric):
         return primitive("ndtri", q)
 
 
-@_family
 class t(Symmetric):
     def __init__(self, df, loc=0.0, scale=1.0):
         self.df = _reals(df)
@@ -207,7 +203,6 @@ class t(Symmetric):
         return tails.far_lower_t(self.df, z)
 
 
-@_family
 class cauchy(Symmetric):
     def _logpdf(self, z):
         return -math.log(math.pi) - 2 * np.log(np.hypot(1.0, z))
@@ -219,7 +214,6 @@ class cauchy(Symmetric):
         return -np.log(-z)
 
 
-@_family
 class laplace(Symmetric):
     def _logpdf(self, z):
         return -np.abs(z) - math.log(2)
@@ -231,7 +225,6 @@ class laplace(Symmetric):
         return z
 
 
-@_family
 class logistic(Symmetric):
     def _logpdf(self, z):
         return primitive("log_expit", z) + primitive("log_expit", -z)
@@ -249,7 +242,6 @@ class logistic(Symmetric):
 # ---- On the positive numbers
 
 
-@_family
 class halfnorm(Continuous):
     def __init__(self, loc=0.0, scale=1.0):
         self._place(loc, scale, lowest=0.0)
@@ -258,13 +250,11 @@ class halfnorm(Continuous):
         return norm()._logpdf(z) + math.log(2)
 
 
-@_family
 class halfcauchy(halfnorm):
     def _logpdf(self, z):
         return cauchy()._logpdf(z) + math.log(2)
 
 
-@_family
 class lognorm(Continuous):
     def __init__(self, s, loc=0.0, scale=1.0):
         self.s = _reals(s)
@@ -289,7 +279,6 @@ class lognorm(Continuous):
         return np.exp(self.s * primitive("ndtri", q))
 
 
-@_family
 class expon(Continuous):
     def __init__(self, loc=0.0, scale=1.0):
         self._place(loc, scale, lowest=0.0)
@@ -310,7 +299,6 @@ class expon(Continuous):
         return -np.log1p(-q)
 
 
-@_family
 class weibull_min(expon):
     def __init__(self, c, loc=0.0, scale=1.0):
         self.c = _reals(c)
@@ -332,7 +320,6 @@ class weibull_min(expon):
         return (-np.log1p(-q)) ** (1 / self.c)
 
 
-@_family
 class gamma(Continuous):
     def __init__(self, a, loc=0.0, scale=1.0):
         self.a = self._tail_weight = _reals(a)
@@ -357,13 +344,11 @@ class gamma(Continuous):
         return tails.far_upper_gamma(self.a, z)
 
 
-@_family
 class chi2(gamma):
     def __init__(self, df, loc=0.0, scale=1.0):
         super().__init__(_reals(df) / 2, loc, 2 * _reals(scale))
 
 
-@_family
 class invgamma(gamma):
     def _logpdf(self, z):
         return np.where(z == 0, -np.inf, -(self.a + 1) * np.log(z) - _gammaln(self.a) - 1 / z)
@@ -387,7 +372,6 @@ class invgamma(gamma):
 # ---- On an interval
 
 
-@_family
 class uniform(Continuous):
     def __init__(self, loc=0.0, scale=1.0):
         self._place(loc, scale, lowest=0.0, highest=1.0)
@@ -405,7 +389,6 @@ class uniform(Continuous):
         return q
 
 
-@_family
 class beta(Continuous):
     def __init__(self, a, b, loc=0.0, scale=1.0):
         self.a, self.b = _reals(a), _reals(b)
@@ -448,7 +431,6 @@ class Discrete(Univariate):
         return self._within(k, np.where(np.floor(k) < k, 0.0, self._pmf(k)), 0.0, 0.0)
 
 
-@_family
 class poisson(Discrete):
     def __init__(self, mu, loc=0):
         self.mu = _reals(mu)
@@ -473,7 +455,6 @@ class poisson(Discrete):
         return tails.far_lower_gamma(np.floor(k) + 1, self.mu)
 
 
-@_family
 class binom(Discrete):
     def __init__(self, n, p, loc=0):
         self.n, self.p = _reals(n), _reals(p)
@@ -507,7 +488,6 @@ class binom(Discrete):
         return np.where(k >= self.n, -np.inf, self._successes(k)._logcdf(self.p))
 
 
-@_family
 class bernoulli(binom):
     def __init__(self, p, loc=0):
         super().__init__(1, p, loc)
@@ -516,7 +496,6 @@ class bernoulli(binom):
         return k * self.p + (1 - k) * (1 - self.p)
 
 
-@_family
 class nbinom(Discrete):
     def __init__(self, n, p, loc=0):
         self.n, self.p = _reals(n), _reals(p)
@@ -546,7 +525,6 @@ class nbinom(Discrete):
         return beta(self.n, np.floor(k) + 1)._logsf(self.p)
 
 
-@_family
 class geom(nbinom):
     """One more than the number of failures before the first success."""
 
@@ -566,7 +544,6 @@ class geom(nbinom):
 # ---- Of vectors
 
 
-@_family
 class multivariate_normal(Distribution):
     """As in SciPy, only the lower triangle of the covariance is read."""
 
@@ -605,3 +582,6 @@ class multivariate_normal(Distribution):
 
     def pdf(self, x):
         return np.exp(self.logpdf(x))
+
+
+FAMILIES = {name: cls for name, cls in globals().items() if isinstance(cls, type) and name.islower()}

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""Convolutions over several axes, from `scipy.signal` and `scipy.ndimage`."""
+"""The convolutions and filters of `scipy.signal` and `scipy.ndimage`."""
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import cut, held, refuse_if, require
 from satgrad.frontend.libraries.special_intrinsics import primitive
-from satgrad.frontend.prelude.numpy.rows import inexact, lying_along
+from satgrad.frontend.prelude.numpy.rows import each_row, inexact, lying_along
 
 
 def _box(a, corner, shape):
@@ -73,6 +73,26 @@ def correlate2d(in1, in2, mode="full", boundary="fill", fillvalue=0):
     return _convolved(in1, np.flip(in2), mode, boundary, fillvalue, 1)
 
 
+@defines("scipy.signal.lfilter")
+def lfilter(b, a, x, axis=-1):
+    b, a, x = inexact(np.atleast_1d(b)), inexact(np.atleast_1d(a)), inexact(x)
+    require(a.ndim == b.ndim == 1 and len(a) and len(b), ValueError, "the coefficients must be vectors, and not empty")
+    b, a = b / a[0], a / a[0]
+
+    def run(outputs, inputs):
+        for n in range(len(inputs)):
+            total = 0.0
+            for k in range(min(len(b), n + 1)):
+                total += b[k] * inputs[n - k]
+            for k in range(1, min(len(a), n + 1)):
+                total -= a[k] * outputs[n - k]
+            outputs[n] = total
+
+    y = np.zeros(x.shape, np.result_type(a, b, x))
+    each_row(run, np.moveaxis(y, axis, -1), np.moveaxis(x, axis, -1))
+    return y
+
+
 # ---- scipy.ndimage
 
 
@@ -96,9 +116,8 @@ def _filtered_by_footprint(image, weights, mode, fill, leans_right):
     Such a weight keeps its slope, since a kernel that is being fitted may start at zero.
     """
     weights = np.asarray(weights, float)
-    weights = np.where(
-        np.abs(held(weights)) > 2.0**-52, weights, np.where(np.isnan(weights), 0, weights - held(weights))
-    )
+    vanishing = np.where(np.isnan(weights), 0, weights - held(weights))
+    weights = np.where(np.abs(held(weights)) > 2.0**-52, weights, vanishing)
     return _filtered(image, weights, mode, fill, leans_right, lambda weight, box: primitive("chain", weight, box))
 
 

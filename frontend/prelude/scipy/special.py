@@ -8,10 +8,7 @@ import numpy as np
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import refuse_if, require
 from satgrad.frontend.libraries.special_intrinsics import primitive
-
-
-def _reals(x):
-    return np.asarray(x, float)
+from satgrad.frontend.prelude.numpy.rows import doubles
 
 
 @defines("scipy.special.softplus")
@@ -31,7 +28,7 @@ def expm1(x, /):
 
 @defines("scipy.special.huber")
 def huber(delta, r, /):
-    delta, r = _reals(delta), _reals(r)
+    delta, r = doubles(delta), doubles(r)
     return np.where(delta < 0, np.inf, np.where(np.abs(r) <= delta, 0.5 * r * r, delta * (np.abs(r) - 0.5 * delta)))
 
 
@@ -42,7 +39,7 @@ def polygamma(n, x):
 
 @defines("scipy.special.multigammaln")
 def multigammaln(a, d):
-    a = _reals(a)
+    a = doubles(a)
     require(d == int(d), ValueError, "d should be a positive integer (dimension)")
     require(not np.any(a <= (d - 1) / 2), ValueError, "condition a > 0.5 * (d - 1) not met")
     total = 0.0 * np.sign(a) + d * (d - 1) / 4 * math.log(math.pi)
@@ -54,12 +51,12 @@ def multigammaln(a, d):
 @defines("scipy.special.factorial")
 def factorial(n, exact=False):
     refuse_if(exact, "`factorial` with `exact=True` is not supported", "use `math.factorial`")
-    return np.where(_reals(n) < 0, 0.0, primitive("gamma", _reals(n) + 1))
+    return np.where(doubles(n) < 0, 0.0, primitive("gamma", doubles(n) + 1))
 
 
 @defines("scipy.special.comb")
 def comb(N, k, *, exact=False, repetition=False):
     refuse_if(exact, "`comb` with `exact=True` is not supported", "use `math.comb`")
-    N, k = _reals(N), _reals(k)
+    N, k = doubles(N), doubles(k)
     pool = N + k - 1 if repetition else N
     return np.where((k >= 0) & (k <= pool), primitive("binom", pool, k), np.where((k == 0) & (N >= 0), 1.0, 0.0))

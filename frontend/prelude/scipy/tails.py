@@ -15,7 +15,7 @@ _TERMS = 12  # where so many terms leave less than a rounding error.
 
 
 def constant(x):
-    """With no derivative. A choice between two formulas for one function tests this, so that it is no tie."""
+    """`x` with no derivative. A choice between two formulas for one function tests this, so that it is no tie."""
     return primitive("stop_gradient", x)
 
 
@@ -25,9 +25,8 @@ def log_of_tail(tail, rest, far=None, weight=1.0):
     is_far = constant(tail) < _FAR * np.minimum(constant(weight), 1.0)
     if far is not None and np.any(is_far):
         moving = far()
-        logarithm = np.where(
-            is_far & np.isfinite(moving), np.log(constant(tail)) + (moving - constant(moving)), logarithm
-        )
+        far_out = np.log(constant(tail)) + (moving - constant(moving))
+        logarithm = np.where(is_far & np.isfinite(moving), far_out, logarithm)
     return logarithm
 
 
