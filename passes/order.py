@@ -22,10 +22,11 @@ from satgrad.passes.loops.argmax_recomputation import recompute_at_argmax
 from satgrad.passes.loops.blocks import in_blocks
 from satgrad.passes.loops.columns import by_columns
 from satgrad.passes.loops.conditional_sums import totals_through_branches
+from satgrad.passes.loops.direction import ascend, follow_tapes
 from satgrad.passes.loops.extremum_search import search_in_stretches
 from satgrad.passes.loops.fills import skip_fills
 from satgrad.passes.loops.fusion import fuse
-from satgrad.passes.loops.gathers import ascend, gather
+from satgrad.passes.loops.gathers import gather
 from satgrad.passes.loops.overwriting import privatise
 from satgrad.passes.loops.recycling import recycle
 from satgrad.passes.loops.small_arrays import size_placeholders, split_small_arrays
@@ -88,6 +89,7 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("ascending loops", late, ascend, inexact=True),
         Pass("blocks", late, blocks, rounds=1, inexact=True),
         Pass("gathers", late, gather, inexact=True),
+        Pass("tape order", late, follow_tapes, inexact=True),
         Pass("extremum search", late, search_in_stretches),
         Pass("fills", late, skip_fills),
         Pass("recycling", late, recycle),

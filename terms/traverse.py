@@ -99,6 +99,10 @@ def earlier_versions(buffer: Node) -> Iterator[Node]:
             return
 
 
+def first_version(buffer: Node) -> Node:
+    return [*earlier_versions(buffer)][-1]
+
+
 def began_as(buffer: Node) -> Node:
     """The earliest version from which only updates of elements lead to a buffer, however often loops run."""
     while True:

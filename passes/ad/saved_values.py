@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from satgrad.passes.ad.checkpoints import Replay, snapshots_of
 from satgrad.passes.ad.tapes import Tapes
-from satgrad.terms.analysis.independence import may_ascend
+from satgrad.terms.analysis.independence import may_reverse
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import TOP, Node, Region
@@ -118,7 +118,7 @@ class _Fusion:
             twin = self.twins[region]
             if twin not in self.schedule.slots or region.proceed or self._waits_for(twin, region):
                 continue
-            if not twin.is_loop or may_ascend(twin, self.schedule):
+            if not twin.is_loop or may_reverse(twin, self.schedule):
                 self.needs[region].add(twin)
                 yield region
                 yield from self.regions(region)

@@ -10,7 +10,6 @@ import functools
 from collections import defaultdict
 
 from satgrad.terms.analysis.bounds import Prover
-from satgrad.terms.analysis.independence import may_ascend
 from satgrad.terms.analysis.reductions import moves_with
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
@@ -19,14 +18,6 @@ from satgrad.terms.traverse import detached, redirect
 from satgrad.terms.types import Buffer, is_real
 
 _WIDEST_STENCIL = 8
-
-
-def ascend(schedule: Schedule, build: Builder) -> bool:
-    """Changes the program in place, in a way that its schedule survives."""
-    for loop in schedule.regions:
-        if loop.kind is Kind.DESCENDING and may_ascend(loop, schedule):
-            loop.kind = Kind.ASCENDING
-    return False
 
 
 def gather(schedule: Schedule, build: Builder) -> bool:

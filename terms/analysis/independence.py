@@ -22,7 +22,7 @@ class Sharing(Enum):
     CHAIN = "one may need what another left"
 
 
-def may_ascend(loop: Region, schedule: Schedule) -> bool:
+def may_reverse(loop: Region, schedule: Schedule) -> bool:
     """Whether running a descending loop upwards, which memory prefers, would only reorder sums."""
     return all(
         _is_idle(slot) or sharing(slot, schedule, Prover()) is not Sharing.CHAIN for slot in schedule.slots[loop]

@@ -28,8 +28,8 @@ class Schedule:
         for slot in slots_of(self.nodes):
             self.slots[slot.region].append(slot)
         self.regions = list(self.slots)
-        # The regions that have a loop within them.
-        self.nesting = {outer for region in self.regions if region.is_loop for outer in region.parent.outwards()}
+        self.loops = [region for region in self.regions if region.is_loop]
+        self.nesting = {outer for loop in self.loops for outer in loop.parent.outwards()}  # Those with a loop inside.
         self.counters = {node.scope: node for node in self.nodes if node.op == "counter"}
         self.home: dict[Node, Region] = {}
         # Who uses each term: a term, or a region on entry; or, as None, the end of a region's trip.
