@@ -150,7 +150,7 @@ class Body:
         if node in self.additions:
             total, term = args[self.additions[node]], args[1 - self.additions[node]]
             return python.call("accumulate", total, term if node.op == "add" else python.negated(term))
-        if node.op == "select" and node.args[0] in self.recurrences.records:
+        if node.op == "select" and node.args[0] in self.recurrences.new_extremes:
             args[0] = python.call("seldom", args[0])
         if node.op == "routine":
             return python.call(str(node.data), *args)
@@ -198,7 +198,7 @@ class Body:
             for index, arg in enumerate(node.args)
             if arg.type is not EFFECT
         ]
-        fields = {user.index: user for user, _ in self.schedule.uses[node] if isinstance(user, Node)}
+        fields = {field.index: field for field in self.schedule.users(node)}
         results = [(index, type) for index, type in enumerate(signature(callee)[1]) if type is not EFFECT]
         targets = "".join(f"{self.texts.variable(fields[index]) if index in fields else '_'}, " for index, _ in results)
         call = python.call(self.module.routines[callee], *args, "fault")

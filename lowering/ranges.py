@@ -18,6 +18,7 @@ from satgrad.terms.analysis.bounds import SMALL, Prover
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
+from satgrad.terms.operations import ACCESSES
 from satgrad.terms.program import TOP, Node, Region, subscript
 from satgrad.terms.traverse import earlier_versions
 
@@ -70,22 +71,18 @@ class Ranges:
 
     def is_simple(self, loop: Region) -> bool:
         """Whether a loop runs to its end and has no other inside: one that LLVM may vectorise."""
-        obstacles = (
-            item.is_loop if isinstance(item, Region) else item.op == "perform" for item in self.schedule.within(loop)
-        )
-        return not loop.proceed and not any(obstacles)
+        prints = any(node.op == "perform" for node in self.schedule.nodes_within(loop))
+        return not (loop.proceed or loop in self.schedule.nesting or prints)
 
     def assumptions(self, loop: Region) -> Assumptions:
         """All that a test at the two ends of a loop can settle for its every iteration."""
         found = Assumptions()
-        for node in self.schedule.within(loop) if self.is_simple(loop) else ():
-            if isinstance(node, Region):
-                continue
+        for node in self.schedule.nodes_within(loop) if self.is_simple(loop) else ():
             if node.op in ("wrap", "stretch"):
                 self._is_linear(node, loop, found)
             elif node.op == "require" and self._holds_between_ends(node.args[1], loop, found):
                 found.settled.add(node)
-            elif node.op in ("load", "store", "add_at"):
+            elif node.op in ACCESSES:
                 self._assume_inside(node, loop, found)
         return found
 

@@ -12,27 +12,26 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from satgrad.lowering.expressions import Lines, Text, Texts, allocation, placeholder, tuple_display
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.program import TOP, Node, Region, Slot
-from satgrad.terms.traverse import earlier_versions
+from satgrad.terms.traverse import earlier_versions, reached
 
 
-@dataclass
-class Reuse:
+class Reuse(NamedTuple):
     copies: int  # Two if an array outlives its trip by one, as in `x = a @ x`: they take turns.
     has_shape: bool  # Whether its shape is known ahead of the loop.
     is_renamed: bool  # Whether its variable may come to name other memory.
 
 
-@dataclass
-class _Life:
-    """Where the memory of a buffer may go during one trip of a loop."""
+class _Life(NamedTuple):
+    """Where the memory of a buffer may go during one iteration of a loop."""
 
-    outlives: set[Slot | None]  # The loop's slots that it may end in; None for anywhere.
-    is_renamed: bool = False
+    outlives: set[Slot]  # The loop's slots that it may end in.
+    escapes: bool  # Whether a routine may keep it.
+    is_renamed: bool
 
 
 class Scratch:
@@ -50,10 +49,7 @@ class Scratch:
         escaping = {version for result in results for version in earlier_versions(result)}
 
         def lasts(tape: Node) -> bool:
-            if tape.scope is TOP:
-                return tape not in escaping
-            life = self._life(tape, tape.scope)
-            return not life.outlives and not life.is_renamed
+            return tape not in escaping if tape.scope is TOP else not any(self._life(tape, tape.scope))
 
         return [node for node in self.schedule.nodes if node.op == "tape" and lasts(node)]
 
@@ -83,10 +79,10 @@ class Scratch:
     def _plan(self, array: Node, loops: list[Region]) -> None:
         """`loops` are those around it, innermost first."""
         life = self._life(array, loops[0])
+        in_next = [self._life(slot.carry, loops[0]) for slot in life.outlives]
+        if life.escapes or len(in_next) > 1 or any(later.outlives or later.escapes for later in in_next):
+            return
         if life.outlives:
-            slot, *others = life.outlives
-            if others or slot is None or self._life(slot.carry, loops[0]).outlives:
-                return
             del loops[1:]  # The last trip's array is the loop's result.
         homes = [self.schedule.home[length] for length in array.args[2:]]
         known = [loop for loop in loops if not any(loop.encloses(home) for home in homes)]
@@ -94,22 +90,19 @@ class Scratch:
         self.ahead_of[(known or loops)[-1]].append(array)
 
     def _life(self, first: Node, loop: Region) -> _Life:
-        schedule, life, versions, pending = self.schedule, _Life(set()), {first}, [first]
-        while pending:
-            version, later = pending.pop(), list[Node]()
-            for user, region in schedule.uses[version] if version in schedule.consumers else ():
-                if isinstance(user, Node):
-                    life.outlives |= {None} if user.op == "call" and user in schedule.consumers[version] else set()
-                    later += [user] if user in schedule.consumers[version] and user.op != "call" else []
-                    continue
-                for slot in schedule.slots[user or region] if (user or region) is not TOP else ():
-                    if version is not (slot.initial if user else slot.next):
-                        continue
-                    if slot.region is loop:
-                        life.outlives.add(slot)
-                    else:
-                        later += slot.carry, slot.out
-                        life.is_renamed |= slot.carry not in earlier_versions(slot.next)
-            pending += [node for node in later if node not in versions]
-            versions.update(later)
-        return life
+        schedule = self.schedule
+
+        def consumers(version: Node) -> list[Node]:
+            return [user for user in schedule.consumers.get(version, ()) if isinstance(user, Node)]
+
+        def later(version: Node) -> list[Node]:
+            inner = (node for s in schedule.feeds[version] if s.region is not loop for node in (s.carry, s.out))
+            return [*inner, *(user for user in consumers(version) if user.op != "call")]
+
+        versions = reached([first], later)
+        slots = {slot for version in versions for slot in schedule.feeds[version]}
+        return _Life(
+            outlives={slot for slot in slots if slot.region is loop},
+            escapes=any(user.op == "call" for version in versions for user in consumers(version)),
+            is_renamed=any(slot.region is not loop and slot.carry not in earlier_versions(slot.next) for slot in slots),
+        )

@@ -28,7 +28,7 @@ def _idle_slots(slots: Sequence[Slot]) -> set[Slot]:
     idle: set[Slot] = set()
 
     def settled(node: Node) -> Node:
-        while node.op in ("carry", "out") and node.data in idle:
+        while node.op in ("carry", "out") and node.slot in idle:
             node = node.slot.initial
         return node
 
@@ -48,7 +48,7 @@ class _Tidier(Copier):
         self.idle = _idle_slots(slots_of(nodes))
         self.shapes = Shapes(nodes)
         self.prover = Prover()
-        self.slots: dict[Slot, Slot] = {}  # Those of branches, where a constant stands for the carry.
+        self.slots: dict[Slot, Slot] = {}  # The copies of the slots of branches whose carry became a constant.
         self.checked: dict[Region, set[Node]] = defaultdict(set)
 
     def region(self, old: Region) -> Region:
@@ -62,18 +62,18 @@ class _Tidier(Copier):
     def _runs(self, old: Region) -> bool | None:
         """True if the region is a branch that is always taken, False if it never runs."""
         control = self.copies[old.control]
-        if not control.is_constant or (old.is_loop and control.data > 0):
+        if not control.is_constant or (old.is_loop and control.value > 0):
             return None
-        return bool(control.data > 0)
+        return bool(control.value > 0)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         if node.op in ("carry", "out"):
             return self._slot(node) or super().visit(node, args)
         if node.op == "dim":
-            return self.shapes.of(node.args[0], self.build, self.copies.__getitem__)[int(args[1].data)]
+            return self.shapes.of(node.args[0], self.build, self.copies.__getitem__)[args[1].index]
         if node.op == "join" and any(arg.is_constant for arg in args):
             return args[1] if args[0].is_constant else args[0]
-        if node.op == "note" and args[2].is_constant and not args[2].data:
+        if node.op == "note" and args[2].is_constant and not args[2].value:
             return args[0]
         if node.op == "require":
             scope = args[0].scope
@@ -85,7 +85,7 @@ class _Tidier(Copier):
         return self._decided(node.op, args) or super().visit(node, args)
 
     def _slot(self, node: Node) -> Node | None:
-        slot: Slot = node.data
+        slot = node.slot
         initial, runs = self.copies[slot.initial], self._runs(slot.region)
         if slot in self.idle or runs is False:
             return initial

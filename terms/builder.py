@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from satgrad.terms.callees import Callee, origin, owned, signature
 from satgrad.terms.operations import ALLOCATIONS, CORE, LARGEST_INT, Formula, Primitives, evaluate_formula
@@ -22,14 +21,14 @@ class Builder:
     def __init__(self, primitives: Primitives) -> None:
         self.primitives = primitives
         self.position: Position | None = None
-        self._known: dict[tuple[Any, ...], Node] = {}
+        self._known: dict[tuple[object, ...], Node] = {}
         self._room = PROGRAM_SIZE.value
 
-    def node(self, op: str, args: tuple[Node, ...], type: Type, data: Any = None, scope: Region = TOP) -> Node:
+    def node(self, op: str, args: tuple[Node, ...], type: Type, data: object = None, scope: Region = TOP) -> Node:
         for arg in args:
             if arg.scope.depth > scope.depth:
                 scope = arg.scope
-        # By its text, so that -0.0 differs from 0.0 and NaN equals itself.
+        # A constant is keyed by its text, so that -0.0 differs from 0.0 and NaN equals itself.
         key = (op, args, repr(data) if op == "const" else data, scope, type)
         node = self._known.get(key)
         if node is None:
@@ -40,7 +39,7 @@ class Builder:
         return node
 
     def constant(self, value: bool | int | float | None) -> Node:
-        """None is the effect token before any effect."""
+        """A bool, an int or a float. None gives the effect token that comes before any effect."""
         if value is None:
             return self.node("const", (), EFFECT)
         type = BOOL if isinstance(value, bool) else INT if isinstance(value, int) else REAL
@@ -69,6 +68,12 @@ class Builder:
 
     def site(self, region: Region) -> Node:
         return Node("site", (), SITE, region, position=self.position)
+
+    def blank(self, region: Region, like: Node, shape: Sequence[Operand], name: str | None = None) -> Node:
+        """A new array, to be written before it is read, for numbers of the type that `like` is or holds."""
+        array = self("blank", self.site(region), self.zero(like.element), *shape)
+        array.name = name
+        return array
 
     def placeholder(self, type: Type, region: Region) -> Node:
         """A term that nothing will read."""
@@ -103,16 +108,15 @@ class Builder:
         if node.type == type:
             return node
         if type is BOOL:
-            assert isinstance(node.type, Atom)
-            return self("ne", node, self.zero(node.type))
+            return self("ne", node, self.zero(node.element))
         return self("real" if type is REAL else "integer", node)
 
     def formula(self, formula: Formula, arguments: Mapping[str, Node]) -> Node:
         return evaluate_formula(formula, arguments, lambda op, args: self(op, *args), self.constant)
 
-    def fold(self, op: str, terms: Iterable[Operand]) -> Node:
+    def fold(self, op: str, terms: Iterable[Node]) -> Node:
         """The terms joined from the left by `add`, `imul`, `both` or the like. With no terms, it is the unit."""
-        nodes = [x if isinstance(x, Node) else self.constant(x) for x in terms]
+        nodes = list(terms)
         return functools.reduce(functools.partial(self, op), nodes) if nodes else self.constant(_UNITS[op])
 
     def shape(self, array: Node) -> list[Node]:
@@ -180,7 +184,7 @@ class Builder:
 
 
 def is_placeholder(node: Node) -> bool:
-    """The constant of any other blank array is zero."""
+    """Whether it is an array from `Builder.placeholder`. Those alone are blank with a constant of one."""
     return node.op == "blank" and bool(node.args[1].data) and all(n.is_constant and not n.data for n in node.args[2:])
 
 
@@ -190,7 +194,5 @@ def result_type(op: str, args: Sequence[Node]) -> Type:
     if result is not None:
         return args[result].type if isinstance(result, int) else result
     if op in ALLOCATIONS:
-        assert isinstance(args[1].type, Atom)
-        return Buffer(args[1].type, 1 if op == "tape" else len(args) - 2)
-    assert isinstance(args[0].type, Buffer)
-    return args[0].type.element
+        return Buffer(args[1].element, 1 if op == "tape" else len(args) - 2)
+    return args[0].element

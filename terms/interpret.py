@@ -12,7 +12,7 @@ import numpy as np
 
 from satgrad.terms.addresses import called_at
 from satgrad.terms.analysis.schedule import Schedule
-from satgrad.terms.callees import Callee, origin
+from satgrad.terms.callees import Callee, callee_of, origin
 from satgrad.terms.hosts import evaluate
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
@@ -78,9 +78,9 @@ class Run:
             case "tuple", _:
                 return tuple(args)
             case "field", [whole]:
-                return whole[node.data]
+                return whole[node.index]
             case "call", _:
-                body = self.bodies.get(node.data) or origin(node.data)
+                body = self.bodies.get(callee_of(node)) or origin(callee_of(node))
                 given = _grouped(_leaves(tuple(args)), Product(body.parameters))
                 return _grouped(_leaves(interpret(body, given, self.primitives, self.faults, self.bodies)), node.type)
             case "checkpointed", [stop, _]:

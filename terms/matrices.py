@@ -69,8 +69,8 @@ def _compose(a: Any, b: Any) -> Any:
     return _chain(a[:, :, None], b).sum(axis=1) if a.shape[1] == len(b) else np.zeros((len(a), b.shape[1]))
 
 
-def _fitted(a: Any, mould: Any) -> Any:
-    return a if a.shape == mould.shape else np.zeros_like(mould)
+def _fitted(a: Any, like: Any) -> Any:
+    return a if a.shape == like.shape else np.zeros_like(like)
 
 
 def _absorbing(solve: MatrixOperation) -> MatrixOperation:

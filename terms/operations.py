@@ -43,7 +43,7 @@ class Primitive:
     definition: Formula | None
     cost: float | None  # If not given, that of its definition, or 1.
     spellings: tuple[str, ...] = ()  # Its names in Python.
-    raises: tuple[tuple[str, Formula], ...] = ()  # When its twin in `math` raises, and what.
+    raises: tuple[tuple[str, Formula], ...] = ()  # When its counterpart in `math` raises, and what.
     singularities: tuple[tuple[str, Formula], ...] = ()  # Where it is not smooth: "kinks", "jumps" or "singular".
 
 
@@ -133,8 +133,10 @@ INTERNAL = frozenset(
     {"const", "parameter", "tuple", "field", "call", "output", "counter", "site", "carry", "out", "taped"}
     | {"alias", "unknown", "lane_seed", "routine", "fill"}  # Each exists only within one pass or stage.
 )
+WRITES = frozenset({"store", "add_at"})  # Each changes one element.
+ACCESSES = WRITES | {"load"}
 ALLOCATIONS = frozenset({"full", "blank", "tape"})
-# Each uses up its first operand. Only lowering makes a `fill`, which has a routine write the whole buffer.
+# Each may overwrite its first operand. Only lowering makes a `fill`, which has a routine write the whole buffer.
 UPDATES = frozenset({"store", "add_at", "add_arrays", "reserve", "fill"})
 # These call code that satgrad cannot see into, so they must not be repeated, reordered or run on threads.
 EXTERNAL_CALLS = frozenset({"perform", "foreign"})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from satgrad.terms.analysis.schedule import Schedule
-from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative
+from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, callee_of
 from satgrad.terms.names import Names
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
 from satgrad.terms.types import SITE
@@ -84,7 +84,7 @@ class _Printer:
             case "field":
                 return f"{args}.{node.data}"
             case "call":
-                return f"call {self.callees.name(node.data)}({args})"
+                return f"call {self.callees.name(callee_of(node))}({args})"
         return f"{node.op}({args})"
 
     def region(self, region: Region) -> Iterator[str]:

@@ -8,7 +8,7 @@ So a term may be moved anywhere that its operands reach, and no rule can break m
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, cast
@@ -77,7 +77,7 @@ class Node:
     args: tuple[Node, ...]
     type: Type
     scope: Region
-    data: Any = None  # What tells it from others with the same operands. The properties below give it its type.
+    data: Any = None  # What distinguishes it from others with the same operands. Read it by the properties below.
     position: Position | None = None
     name: str | None = None  # The user's name for it, if any.
     stamp: int = field(default_factory=stamp)
@@ -115,8 +115,11 @@ class Node:
         return repr(self.data) if self.is_constant else f"{self.op}#{self.stamp}"
 
 
+Index = Sequence[Node]  # One integer for each axis of an array.
+
+
 def subscript(access: Node) -> tuple[Node, ...]:
-    """That of a load, a store or an `add_at`."""
+    """The indices of a `load`, a `store` or an `add_at`."""
     return access.args[1 if access.op == "load" else 2 :]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from typing import TypeVar
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.operations import CORE, EXTERNAL_CALLS, UPDATES
+from satgrad.terms.operations import CORE, EXTERNAL_CALLS, UPDATES, WRITES
 from satgrad.terms.program import TOP, Function, Node, Region, Slot
 
 T = TypeVar("T")
@@ -18,8 +18,7 @@ Replace = Callable[[Node, tuple[Node, ...]], Node | None]
 def prerequisites(node: Node) -> Iterable[Node]:
     """The terms that must exist before this one can."""
     if node.op == "out":
-        slot: Slot = node.data
-        proceed = slot.region.proceed
+        slot, proceed = node.slot, node.slot.region.proceed
         return (slot.carry, slot.next, proceed) if proceed else (slot.carry, slot.next)
     if node.args:
         return node.args
@@ -84,11 +83,11 @@ def _source_order(node: Node) -> tuple[bool, int]:
 
 
 def slots_of(nodes: Iterable[Node]) -> list[Slot]:
-    return [node.data for node in nodes if node.op == "carry"]
+    return [node.slot for node in nodes if node.op == "carry"]
 
 
 def earlier_versions(buffer: Node) -> Iterator[Node]:
-    """A buffer, and those that it began as."""
+    """A buffer, and then each buffer from which it was made by an update or through a slot."""
     while True:
         yield buffer
         if buffer.op in UPDATES:
@@ -106,7 +105,7 @@ def first_version(buffer: Node) -> Node:
 def began_as(buffer: Node) -> Node:
     """The earliest version from which only updates of elements lead to a buffer, however often loops run."""
     while True:
-        if buffer.op in ("store", "add_at"):
+        if buffer.op in WRITES:
             buffer = buffer.args[0]
         elif buffer.op == "out" and began_as(buffer.slot.next) is buffer.slot.carry:
             buffer = buffer.slot.initial
@@ -120,7 +119,7 @@ def redirect(node: Node, target: Node) -> None:
 
 
 def detached(slot: Slot) -> Node:
-    """A slot's result as its users hold it, free to be redirected. The slot gets a new one."""
+    """Give a slot a new `out`, and return the old one, which its users still hold and which can be redirected."""
     held, slot.out = slot.out, dataclasses.replace(slot.out)
     return held
 
@@ -159,8 +158,7 @@ class Copier:
             case "carry":
                 return Slot(self.region(node.scope), self.copies[node.slot.initial]).carry
             case "out":
-                old: Slot = node.data
-                slot: Slot = self.copies[old.carry].data
+                old, slot = node.slot, self.copies[node.slot.carry].slot
                 slot.next = self.copies[old.next]
                 slot.region.proceed = old.region.proceed and self.copies[old.region.proceed]
                 return slot.out

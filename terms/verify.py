@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from satgrad.terms.builder import result_type
-from satgrad.terms.callees import leaf_types, signature
+from satgrad.terms.callees import callee_of, leaf_types, signature
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import CORE, Primitives
 from satgrad.terms.program import TOP, Function, Node, Slot
@@ -18,7 +18,7 @@ def verify(function: Function, primitives: Primitives) -> Function:
     for node in live_nodes(function.result):
         if not all(arg.scope.encloses(node.scope) for arg in node.args):
             raise InternalError(f"`{node.op}` uses a term from outside its reach", position=node.position)
-        if not (_sound_slot(node.data) if node.op == "carry" else _well_typed(node, function, primitives)):
+        if not (_sound_slot(node.slot) if node.op == "carry" else _well_typed(node, function, primitives)):
             types = ", ".join(str(arg.type) for arg in node.args)
             raise InternalError(f"`{node.op}({types})` is ill formed", position=node.position)
     return function
@@ -51,9 +51,9 @@ def _well_typed(node: Node, function: Function, primitives: Primitives) -> bool:
         case "tuple":
             return node.type == Product(types)
         case "field":
-            return len(types) == 1 and node.type == _type_at(types[0], node.data)
+            return len(types) == 1 and node.type == _type_at(types[0], node.index)
         case "call":
-            return (leaf_types(types), leaf_types([node.type])) == signature(node.data)
+            return (leaf_types(types), leaf_types([node.type])) == signature(callee_of(node))
     return node.op in ("const", "counter", "site", "out")
 
 

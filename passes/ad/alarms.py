@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -67,10 +66,10 @@ class _Checks:
         build = self.build
 
         def require(effect: Node, *terms: Node) -> Node:
-            """That a term is no NaN, or that a sum of two does not make one."""
+            """A check that one term is not NaN, or that two terms do not add up to a NaN that neither of them is."""
             tested = build("add", *terms) if terms[1:] else terms[0]
             excuses = (build("ne", term, term) for term in terms if term is not tested)
-            holds = functools.reduce(functools.partial(build, "either"), excuses, build("eq", tested, tested))
+            holds = build.fold("either", [build("eq", tested, tested), *excuses])
             check = build("require", effect, holds, build("integer", self.faults[node]))
             check.stamp = node.stamp  # So that it runs before a call that is handed the NaN.
             return check

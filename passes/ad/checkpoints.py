@@ -7,8 +7,7 @@ schedule puts them. With s snapshots, no step is repeated more than r times if (
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from satgrad.passes.ad.tapes import packed, unpacked
 from satgrad.passes.iterations import Trip
@@ -21,7 +20,7 @@ from satgrad.terms.types import EFFECT, INT, Atom, Buffer
 
 SNAPSHOTS = 64  # Unless the user says otherwise.
 _DEEPEST_COUNT = 12
-_TIED = ("carry", "out", "site")  # To the region that they are in.
+_IMMOVABLE = ("carry", "out", "site")  # These mean something only in the region that they are in.
 
 
 def snapshots_of(loop: Region) -> Node | None:
@@ -35,7 +34,7 @@ def snapshots_of(loop: Region) -> Node | None:
 
 
 class _Trip(Trip):
-    """Its checks and its output are not repeated."""
+    """A replayed iteration, which leaves out the checks and the printing that the forward sweep has already done."""
 
     def __init__(self, build: Builder, loop: Region, region: Region, given: Callable[[Node], Node]) -> None:
         pin = build("pinned", build.site(region))
@@ -45,8 +44,8 @@ class _Trip(Trip):
         return args[0] if node.op in ("require", "perform", "note") else super().visit(node, args)
 
 
-class _Shelf:
-    """A vector that holds something of each snapshot."""
+class _Stack:
+    """A vector that holds one part of the state, such as one variable, for every snapshot."""
 
     def __init__(self, replay: Replay, first: Callable[[Node], Node], type: Atom) -> None:
         build, twin = replay.build, replay.twin
@@ -88,7 +87,7 @@ class Replay:
             node = pending.pop()
             if node.scope.depth <= self.loop.depth or node.op == "counter":
                 given[node] = None
-            elif node.scope not in levels or node.op in _TIED or node.type is EFFECT:
+            elif node.scope not in levels or node.op in _IMMOVABLE or node.type is EFFECT:
                 return None
             elif node not in inner:
                 inner.add(node)
@@ -108,7 +107,7 @@ class Replay:
         """Within each trip of the twin: a loop of `legs`, each some `steps` and then the `taking` of a snapshot."""
         build, twin, goal = self.build, self.twin, self.build.counter(self.twin)
         height = Slot(twin, build.constant(0), "height")
-        trips = _Shelf(self, lambda shelf: self._put(shelf, build.constant(0), build.constant(0)), INT)
+        trips = _Stack(self, lambda stack: self._put(stack, build.constant(0), build.constant(0)), INT)
         is_spent = build("lt", goal, self._get(trips.slot.carry, height.carry))
         self.level = build("isub", height.carry, build.convert(is_spent, INT))  # The snapshot to restore.
         start = self._get(trips.slot.carry, self.level)
@@ -126,7 +125,7 @@ class Replay:
         self.taking = self.legs.child(Kind.PROVIDED, self.legs.proceed, twin.position)
         self.new_level = build("iadd", level.carry, 1)
         level.next, height.next = build("select", self.legs.proceed, self.new_level, level.carry), level.out
-        trips.on_snapshot(lambda shelf: self._put(shelf, self.new_level, reached.next))
+        trips.on_snapshot(lambda stack: self._put(stack, self.new_level, reached.next))
 
     def _leg(self, trips: Node, snapshots: Node) -> Node:
         """How far to go before the next snapshot, to reverse some trips with so many snapshots, this one included.
@@ -151,12 +150,12 @@ class Replay:
     def _in_twin(self, node: Node) -> Node:
         if node.scope is not self.loop:
             return self._outside(node)
-        return self._state(node.data)[0] if node.op == "carry" else self.build.counter(self.twin)
+        return self._state(node.slot)[0] if node.op == "carry" else self.build.counter(self.twin)
 
     def _in_step(self, node: Node) -> Node:
         if node.scope is not self.loop:
             return self._outside(node)
-        return self._state(node.data)[1].carry if node.op == "carry" else self.step_number
+        return self._state(node.slot)[1].carry if node.op == "carry" else self.step_number
 
     def _state(self, slot: Slot) -> tuple[Node, Slot]:
         """A slot's value at the start of the twin's trip, and the slot that steps it there."""
@@ -171,45 +170,36 @@ class Replay:
             self._unfinished.append(lambda: setattr(step, "next", self._step.term(slot.next)))
         return self._states[slot]
 
-    def _put(self, shelf: Node, level: Node, number: Node) -> Node:
+    def _put(self, stack: Node, level: Node, number: Node) -> Node:
         build = self.build
-        return build("store", build("reserve", shelf, build("iadd", level, 1)), number, build("trusted", level))
+        return build("store", build("reserve", stack, build("iadd", level, 1)), number, build("trusted", level))
 
-    def _get(self, shelf: Node, level: Node) -> Node:
-        return self.build("load", shelf, self.build("trusted", level))
+    def _get(self, stack: Node, level: Node) -> Node:
+        return self.build("load", stack, self.build("trusted", level))
 
     def _keep_number(self, first: Node) -> tuple[Node, Callable[[Node], None]]:
         """The restored value, and a way to say what a new snapshot holds."""
-        assert isinstance(first.type, Atom)
-        shelf = _Shelf(self, lambda shelf: self._put(shelf, self.build.constant(0), first), first.type)
+        stack = _Stack(self, lambda stack: self._put(stack, self.build.constant(0), first), first.element)
 
         def save(number: Node) -> None:
-            shelf.on_snapshot(lambda vector: self._put(vector, self.new_level, number))
+            stack.on_snapshot(lambda vector: self._put(vector, self.new_level, number))
 
-        return self._get(shelf.slot.carry, self.level), save
+        return self._get(stack.slot.carry, self.level), save
 
     def _keep_array(self, first: Node) -> tuple[Node, Callable[[Node], None]]:
-        """The snapshots lie end to end, since an array may change its shape."""
-        build, twin, type = self.build, self.twin, first.type
-        assert isinstance(type, Buffer)
-
-        def shape_of(array: Node) -> list[Node]:
-            return [build("dim", array, axis) for axis in range(type.rank)]
-
-        def size(shape: Sequence[Node]) -> Node:
-            return functools.reduce(functools.partial(build, "imul"), shape)
-
-        lengths = [self._keep_number(length) for length in shape_of(first)]
+        """Like `_keep_number`, for an array. Its snapshots lie end to end, because its shape may change."""
+        build, twin = self.build, self.twin
+        lengths = [self._keep_number(length) for length in build.shape(first)]
         start, save_start = self._keep_number(build.constant(0))
         shape = [length for length, _ in lengths]
-        shelf = _Shelf(self, lambda tape: packed(build, twin.parent, tape, build.constant(0), first), type.element)
-        end = Slot(self.legs, build("iadd", start, size(shape)), "end")
+        stack = _Stack(self, lambda tape: packed(build, twin.parent, tape, build.constant(0), first), first.element)
+        end = Slot(self.legs, build("iadd", start, build.fold("imul", shape)), "end")
 
         def save(array: Node) -> None:
-            for (_, save_length), length in zip(lengths, shape_of(array), strict=True):
+            for (_, save_length), length in zip(lengths, build.shape(array), strict=True):
                 save_length(length)
             save_start(end.carry)
-            end.next = build("iadd", end.carry, size(shape_of(array)))
-            shelf.on_snapshot(lambda tape: packed(build, self.taking, tape, end.carry, array))
+            end.next = build("iadd", end.carry, build.fold("imul", build.shape(array)))
+            stack.on_snapshot(lambda tape: packed(build, self.taking, tape, end.carry, array))
 
-        return unpacked(build, twin, shelf.slot.carry, start, shape), save
+        return unpacked(build, twin, stack.slot.carry, start, shape), save

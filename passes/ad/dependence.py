@@ -10,19 +10,18 @@ happens to be zero loses nothing, unless it is *steady*: that is, computed from 
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from satgrad.passes.ad.sets import MATRIX_PRODUCTS, SetBuilder
 from satgrad.passes.inline import calls_in
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, origin, owned
+from satgrad.terms.callees import Callee, callee_of, origin, owned
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import Function, Node, Place, Slot
+from satgrad.terms.program import Function, Node, Slot
 from satgrad.terms.support.errors import InternalError
-from satgrad.terms.traverse import Copier, live_nodes
+from satgrad.terms.traverse import Copier, live_nodes, sources, users_of
 from satgrad.terms.types import EFFECT, INT, REAL, Buffer, is_real
 
 Positions = frozenset[int]
@@ -39,7 +38,7 @@ class Use(NamedTuple):
 
 
 class Dependence:
-    """The copy of a map, and of the routines that it calls."""
+    """The copy of a linear map in which tangents are sets, as `function`, and the copies of its `routines`."""
 
     def __init__(self, use: Use, routines: Mapping[Callee, Function], primitives: Primitives) -> None:
         self.bodies, self.primitives = routines, primitives
@@ -61,9 +60,9 @@ class Dependence:
         nodes, found = live_nodes(function.result), set[Node]()
 
         def results_of(call: Node) -> Positions:
-            return self._results.setdefault((self.bodies[call.data], _positions(call.args, found)), frozenset())
+            return self._results.setdefault((self.bodies[callee_of(call)], _positions(call.args, found)), frozenset())
 
-        _spread(nodes, parameters, found, lambda user: user.op != "field" or user.data in results_of(user.args[0]))
+        _spread(nodes, parameters, found, lambda user: user.op != "field" or user.index in results_of(user.args[0]))
         for call in calls_in(function):
             results_of(call)  # So that it is analysed with all its tangents, even if fewer reach every result.
         return found
@@ -94,19 +93,14 @@ def _positions(nodes: Sequence[Node], among: Collection[Node]) -> Positions:
 
 
 def _sources(node: Node) -> Iterable[Node]:
-    if node.op in ("carry", "out"):
-        return node.slot.initial, node.slot.next
-    return () if node.op == "dim" else node.args[0].args if node.op == "field" else node.args
+    return () if node.op == "dim" else node.args[0].args if node.op == "field" else sources(node)
 
 
 def _spread(
     nodes: Sequence[Node], parameters: Positions, found: set[Node], is_reached: Callable[[Node], bool]
 ) -> set[Node]:
     """Add the parameters to `found`, and then each term that is reached from those already there."""
-    users: dict[Node, list[Node]] = defaultdict(list)
-    for node in nodes:
-        for source in _sources(node):
-            users[source].append(node)
+    users = users_of(nodes, _sources)
     pending = [node for node in nodes if node.op == "parameter" and node.place.parameter in parameters]
     found.update(pending)
     while pending:
@@ -122,8 +116,7 @@ class _Sets(Copier):
         super().__init__(build := Builder(whole.primitives))
         self.whole, self.tangents = whole, whole.tangents(use.function, use.tangents)
         self.varying = _spread(nodes, use.varying | use.tangents, set(), lambda _: True)
-        recorder = enumerate(RECORDER, len(use.function.parameters))
-        self.sets = SetBuilder(build, [build.parameter(Place(index), type) for index, type in recorder])
+        self.sets = SetBuilder(build, build.parameters(use.function.parameters + RECORDER)[-len(RECORDER) :])
         self.vanishes: dict[Node, Node] = {}  # For a factor, a test that it is zero whatever the point.
         self.decisions: set[Node] = set()  # The truth values and integers that come from tangents.
 
@@ -134,7 +127,7 @@ class _Sets(Copier):
             return args[0]
         if node.op == "call":
             tangents, varying = _positions(node.args, self.tangents), _positions(node.args, self.varying)
-            callee = self.whole.callee(node.data, tangents, varying)
+            callee = self.whole.callee(callee_of(node), tangents, varying)
             return self.build.node("call", (*args, *self.sets.recorder), node.type, callee)
         if node in self.tangents and is_real(node.type):
             return self._set(node, args)
@@ -146,18 +139,18 @@ class _Sets(Copier):
         return copy
 
     def as_set(self, old: Node) -> Node:
-        """What is not a tangent depends on no input. A tape is written before it is read."""
+        """A term's copy as a set. That is empty unless the term is a tangent, or a tape that has yet to be written."""
         copy = self.copies[old]
         if old in self.tangents or old.op == "tape":
             return copy
-        return self.sets.empties(self.sets.shape(copy), copy) if isinstance(old.type, Buffer) else self.sets.empty
+        return self.sets.empties(self.build.shape(copy), copy) if isinstance(old.type, Buffer) else self.sets.empty
 
     def _vanishing(self, factor: Node, copy: Node) -> Node | None:
         if factor not in self.varying:
             return self.build("eq", copy, 0.0)
         parts = factor.args if factor.op in _PRODUCTS else factor.args[:1] if factor.op in ("neg", "div") else ()
         tests = [self.vanishes[part] for part in parts if part in self.vanishes]
-        return functools.reduce(functools.partial(self.build, "either"), tests) if tests else None
+        return self.build.fold("either", tests) if tests else None
 
     def _set(self, node: Node, args: tuple[Node, ...]) -> Node:
         sets, olds = self.sets, node.args

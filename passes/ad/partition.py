@@ -9,7 +9,7 @@ from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Place
-from satgrad.terms.traverse import Copier, prerequisites
+from satgrad.terms.traverse import Copier, prerequisites, reached, users_of
 from satgrad.terms.types import EFFECT
 
 # These are cheaper to make again than to keep.
@@ -49,44 +49,30 @@ def partition(
             residuals[node] = None
     kept = [node for node in residuals if node.type is not EFFECT]
 
-    class Remainder(Copier):
-        def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-            if node.op == "parameter":
-                return self.build.parameter(Place(1 + len(kept) + node.place.parameter - first_late), node.type)
-            return super().visit(node, args)
+    def renumbered(node: Node, _: object) -> Node | None:
+        if node.op != "parameter":
+            return None
+        return build.parameter(Place(1 + len(kept) + node.place.parameter - first_late), node.type)
 
-    build = Builder(primitives)
-    remainder = Remainder(build)
+    remainder = Copier(build := Builder(primitives), replace=renumbered)
     remainder.copies = dict.fromkeys(residuals, build.parameter(Place(0), EFFECT))
     remainder.copies |= {node: build.parameter(Place(1 + index), node.type) for index, node in enumerate(kept)}
     remainder.copy((node for node in schedule.nodes if item_of(node) in waiting), effect)
     second = build.pack([remainder.copies[node] for node in (effect, *late)])
     while effect in dependent:
         effect = _earlier_effect(effect)
-    return (
-        Function(function.name, function.parameters[:first_late], build.pack([effect, *early, *kept])),
-        Function(
-            f"{function.name}_map", (EFFECT, *(node.type for node in kept), *function.parameters[first_late:]), second
-        ),
-    )
+    first = Function(function.name, function.parameters[:first_late], build.pack([effect, *early, *kept]))
+    parameters = (EFFECT, *(node.type for node in kept), *function.parameters[first_late:])
+    return first, Function(f"{function.name}_map", parameters, second)
 
 
 def _dependents(nodes: Sequence[Node], first_late: int) -> set[Node]:
-    users: dict[Node, list[Node]] = defaultdict(list)
-    for node in nodes:
-        for other in (*prerequisites(node), *([node.slot.out] if node.op == "carry" else [])):
-            users[other].append(node)
-    pending = [node for node in nodes if node.op == "parameter" and node.place.parameter >= first_late]
-    found = set(pending)
-    while pending:
-        fresh = [user for user in users[pending.pop()] if user not in found]
-        found.update(fresh)
-        pending += fresh
-    return found
+    """The terms that need a late parameter."""
+    users = users_of(nodes, lambda node: (*prerequisites(node), *([node.slot.out] if node.op == "carry" else [])))
+    return reached((node for node in nodes if node.op == "parameter" and node.place.parameter >= first_late), users)
 
 
 def _earlier_effect(effect: Node) -> Node:
     if effect.op == "out":
-        initial: Node = effect.slot.initial
-        return initial
+        return effect.slot.initial
     return next(arg for arg in (effect.args[0] if effect.op == "field" else effect).args if arg.type is EFFECT)

@@ -16,7 +16,7 @@ from satgrad.terms.analysis.independence import may_reverse
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import TOP, Node, Region
-from satgrad.terms.traverse import Copier, live_nodes, prerequisites
+from satgrad.terms.traverse import Copier, live_nodes, prerequisites, reached
 
 
 class Recalls:
@@ -124,18 +124,13 @@ class _Fusion:
                 yield from self.regions(region)
 
     def _waits_for(self, twin: Region, region: Region) -> bool:
-        """Any other twin is taken to need its own region, for a tape."""
-        seen, pending = set[Item]([twin]), list(self.needs[twin])
-        while pending:
-            if (item := pending.pop()) is region:
-                return True
-            if item not in seen:
-                seen.add(item)
-                pending += self.needs[item]
-                pending += [self._forward[item]] if item in self._forward else []
-        return False
+        """Whether a reverse region needs its forward one to have ended. Any other is taken to, because of its tapes."""
+
+        def needs(item: Item) -> list[Item]:
+            return [*self.needs[item], *([self._forward[item]] if item in self._forward and item is not twin else [])]
+
+        return region in reached(self.needs[twin], needs)
 
 
 def _item(item: Item) -> Item:
-    region: Item = item.slot.region if isinstance(item, Node) and item.op == "out" else item
-    return region
+    return item.slot.region if isinstance(item, Node) and item.op == "out" else item

@@ -7,10 +7,8 @@ from collections.abc import Callable, Sequence
 from satgrad.terms.builder import Builder
 from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS, SOLUTIONS
 from satgrad.terms.nests import over_elements
-from satgrad.terms.program import TOP, Node
-from satgrad.terms.types import Buffer
+from satgrad.terms.program import TOP, Index, Node
 
-Index = Sequence[Node]
 MATRIX_PRODUCTS = ("matmul", "compose")
 # By operation and operand, the axes along which an entry keeps its place. Along any other, it reaches the whole line.
 _KEPT_AXES = {
@@ -35,10 +33,6 @@ class SetBuilder:
     def unless(self, vanishes: Node, members: Node) -> Node:
         return self.build("select", vanishes, self.empty, members)
 
-    def shape(self, buffer: Node) -> list[Node]:
-        assert isinstance(buffer.type, Buffer)
-        return [self.build("dim", buffer, axis) for axis in range(buffer.type.rank)]
-
     def empties(self, shape: Sequence[Node], beside: Node) -> Node:
         return self.build("full", self.build.site(beside.scope), self.empty, *shape)
 
@@ -46,7 +40,7 @@ class SetBuilder:
         return self.build("store", buffer, self.union(self.build("load", buffer, *index), more), *index)
 
     def merged(self, buffer: Node, other: Node) -> Node:
-        return self._swept(buffer, [other], self.shape(other), lambda at: (at, self.build("load", other, *at)))
+        return self._swept(buffer, [other], self.build.shape(other), lambda at: (at, self.build("load", other, *at)))
 
     def _swept(
         self, buffer: Node, read: Sequence[Node], shape: Sequence[Node], step: Callable[[Index], tuple[Index, Node]]
@@ -60,7 +54,7 @@ class SetBuilder:
         return over_elements(self.build, self.build.pack([buffer, *read]).scope, shape, buffer, update)
 
     def through(self, op: str, args: Sequence[Node], operand: int) -> Node:
-        """What one operand of an operation on matrices gives to its result."""
+        """The sets that one operand of a matrix operation contributes to its result."""
         build, source, kept = self.build, args[operand], _KEPT_AXES.get((op, operand), ())
         shape = [build("dim", args[k], axis) for k, axis in MATRIX_OPERATIONS[op].shape]
 
@@ -69,8 +63,10 @@ class SetBuilder:
 
         lines = source
         if source.type == MATRIX:
-            lines = self.empties(projected(self.shape(source), 1), source)
-            lines = self._swept(lines, [], self.shape(source), lambda at: (projected(at), build("load", source, *at)))
+            lines = self.empties(projected(self.build.shape(source), 1), source)
+            lines = self._swept(
+                lines, [], self.build.shape(source), lambda at: (projected(at), build("load", source, *at))
+            )
 
         def line(index: Index) -> Node:
             return build("load", lines, *projected(index)) if source.type == MATRIX else source
@@ -82,7 +78,7 @@ class SetBuilder:
     def product(self, factors: Sequence[Node], operand: int) -> Node:
         """A matrix product, whose other factor is steady and passes nothing through its zeros."""
         build, (a, b) = self.build, factors
-        (rows, inner), (_, columns) = self.shape(a), self.shape(b)
+        (rows, inner), (_, columns) = self.build.shape(a), self.build.shape(b)
 
         def term(index: Index) -> tuple[Index, Node]:
             i, j, k = index

@@ -5,7 +5,6 @@ Only loads and stores remain, so the result can be differentiated again.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 
 from satgrad.terms.builder import Builder
@@ -13,7 +12,7 @@ from satgrad.terms.nests import over_elements, thread
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import TOP, Node, Region, Slot
 from satgrad.terms.traverse import began_as
-from satgrad.terms.types import NUMBERS, Atom, Buffer
+from satgrad.terms.types import NUMBERS, Buffer
 
 
 class Tapes:
@@ -46,11 +45,10 @@ class Tapes:
             passed.next = value
             return self.recall(region.parent, passed.out)
         outermost = [level for level in self.levels(region) if level.is_loop][-1]
-        build.position = outermost.position  # The one to checkpoint, if its tape finds no memory.
+        build.position = outermost.position  # If the tape finds no memory, this is the loop to checkpoint.
         if isinstance(value.type, Buffer):
-            return self._record_array(region, value, value.type)
+            return self._record_array(region, value)
 
-        assert isinstance(value.type, Atom)
         forward, backward, length = self._position(region)
 
         def reserve(tape: Node) -> Node:
@@ -61,21 +59,20 @@ class Tapes:
         def write(tape: Node) -> Node:
             return build("store", tape, value, build("trusted", forward))
 
-        tape = thread(region, self._new(value.type, value.name), write, reserve, self.root)
+        tape = thread(region, self._new(value), write, reserve, self.root)
         return build("load", tape, build("trusted", backward))
 
-    def _new(self, element: Atom, name: str | None) -> Node:
-        tape = self.build("tape", self.build.site(self.root), self.build.zero(element))
-        tape.name = f"{name}_tape" if name else "tape"
+    def _new(self, value: Node) -> Node:
+        tape = self.build("tape", self.build.site(self.root), self.build.zero(value.element))
+        tape.name = f"{value.name}_tape" if value.name else "tape"
         return tape
 
-    def _record_array(self, loop: Region, array: Node, type: Buffer) -> Node:
+    def _record_array(self, loop: Region, array: Node) -> Node:
         """Each trip adds the array's elements to one long tape, and the twin copies them out again."""
-        build = self.build
-        made = began_as(array)
-        shape = made.args[2:] if made.op in ("full", "blank") else [build("dim", array, k) for k in range(type.rank)]
-        start = self._clock(loop, functools.reduce(functools.partial(build, "imul"), shape))
-        first = self._new(type.element, array.name)
+        build, made = self.build, began_as(array)
+        shape = made.args[2:] if made.op in ("full", "blank") else build.shape(array)
+        start = self._clock(loop, build.fold("imul", shape))
+        first = self._new(array)
         tape = thread(loop, first, lambda tape: packed(build, loop, tape, start, array), start=self.root)
         return unpacked(build, self.twins[loop], tape, self.recall(loop, start), [self.recall(loop, n) for n in shape])
 
@@ -102,7 +99,7 @@ class Tapes:
         return self._positions[loop]
 
     def _clock(self, region: Region, amount: Node) -> Node:
-        """The sum of an amount over all earlier trips of a region."""
+        """The sum of an amount over all earlier iterations of a region, and of the loops around it."""
         starts: list[Node] = []
 
         def advance(start: Node) -> Node:
@@ -126,10 +123,9 @@ def count_trips(loop: Region, build: Builder) -> Node:
 
 
 def packed(build: Builder, region: Region, tape: Node, start: Node, array: Node) -> Node:
-    """A tape with an array's elements on it, from some place on."""
-    assert isinstance(array.type, Buffer)
-    shape = [build("dim", array, axis) for axis in range(array.type.rank)]
-    end = build("iadd", start, functools.reduce(functools.partial(build, "imul"), shape))
+    """The tape with an array's elements written on it, from `start` on."""
+    shape = build.shape(array)
+    end = build("iadd", start, build.fold("imul", shape))
 
     def write(tape: Node, index: Sequence[Node]) -> Node:
         return build("store", tape, build("load", array, *index), _place(build, start, shape, index))
@@ -138,14 +134,12 @@ def packed(build: Builder, region: Region, tape: Node, start: Node, array: Node)
 
 
 def unpacked(build: Builder, region: Region, tape: Node, start: Node, shape: Sequence[Node]) -> Node:
-    """A copy of an array that was packed."""
-    assert isinstance(tape.type, Buffer)
+    """A new array, read back from where `packed` wrote one."""
 
     def read(copy: Node, index: Sequence[Node]) -> Node:
         return build("store", copy, build("load", tape, _place(build, start, shape, index)), *index)
 
-    blank = build("blank", build.site(region), build.zero(tape.type.element), *shape)
-    return over_elements(build, region, shape, blank, read)
+    return over_elements(build, region, shape, build.blank(region, tape, shape), read)
 
 
 def _place(build: Builder, start: Node, shape: Sequence[Node], index: Sequence[Node]) -> Node:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import cast
 
 from satgrad.passes.ad.directions import (
-    blank_like,
     copied,
     fitted,
     grown,
@@ -17,15 +17,13 @@ from satgrad.passes.ad.directions import (
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import CallDerivative, signature
+from satgrad.terms.callees import CallDerivative, callee_of
 from satgrad.terms.matrices import SOLUTIONS
-from satgrad.terms.operations import ALLOCATIONS
+from satgrad.terms.operations import ACCESSES, ALLOCATIONS, WRITES
 from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
 from satgrad.terms.traverse import Copier, prerequisites
-from satgrad.terms.types import EFFECT, INT, NUMBERS, Buffer, Product
+from satgrad.terms.types import EFFECT, INT, NUMBERS, Buffer
 
-_WRITES = ("store", "add_at")
-_ACCESSES = ("load", *_WRITES)
 # The operations on matrices that treat each row of operand 0, or each column of operand 1, apart from the others.
 _SEPARABLE = {"matmul": (0, 1), "compose": (0, 1), **dict.fromkeys(SOLUTIONS, (1,))}
 _PRODUCTS = {"matmul": "mul", "compose": "chain"}  # With the product of their entries.
@@ -43,23 +41,27 @@ class _LaneLoop:
         self.slots: dict[Node, Slot] = {}  # The slot that carries each wide term.
 
     def vector_of(self, number: Node) -> Node:
-        """A number from each lane."""
-        slot = Slot(self.region, blank_like(self.build, self.region.parent, number, [self.region.control]))
+        """The vector, after the loop, of the values that a number had in each lane."""
+        slot = Slot(self.region, self.build.blank(self.region.parent, number, [self.region.control]))
         slot.next = self.build("store", slot.carry, number, self.lane)
         return slot.out
 
 
 class _InLane(Copier):
+    """Copies terms into a loop over the lanes, adding the lane to each subscript of a wide array."""
+
     def __init__(self, loop: _LaneLoop, block: Region) -> None:
         super().__init__(loop.build)
         self.lane, self.regions = loop.lane, {block: loop.region}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-        is_wide = node.op in _ACCESSES and args[0].type != node.args[0].type
+        is_wide = node.op in ACCESSES and args[0].type != node.args[0].type
         return super().visit(node, (*args, self.lane) if is_wide else args)
 
 
 class Widener(Copier):
+    """It walks the schedule. `shared`, `in_lane` and `wide` give the three forms that a term may have in the copy."""
+
     def __init__(self, build: Builder, schedule: Schedule, varying: set[Node], count: Node) -> None:
         super().__init__(build)
         self.schedule, self.count = schedule, count
@@ -99,13 +101,13 @@ class Widener(Copier):
             if node.op == "call" and self.varying.intersection(arg for arg in node.args if arg.type is not EFFECT):
                 self._call(node)
             elif node.op == "dim" and node.args[0] in self.varying:
-                self.copies[node] = self.build("dim", self.wide(node.args[0]), node.args[1].data)
+                self.copies[node] = self.build("dim", self.wide(node.args[0]), node.args[1].index)
             else:
                 self.copies[node] = self.visit(node, tuple(map(self.shared, node.args)))
                 if not self.copies[node].is_constant:
                     self.copies[node].name = self.copies[node].name or node.name
         elif node.op == "field" and node.args[0] not in self.varying:
-            self.outside[node] = self.build.field(self.copies[node.args[0]], node.data)
+            self.outside[node] = self.build.field(self.copies[node.args[0]], node.index)
         elif node.op == "add_arrays":
             self.outside[node] = self.build(node.op, *map(self.wide, node.args))
         elif node.op == "reserve" and node.args[1] not in self.varying:
@@ -118,19 +120,19 @@ class Widener(Copier):
         elif node.op == "transpose":
             self.outside[node] = transposed(self.build, self.region(self.block), self.wide(node.args[0]))
         else:
-            self.run_in_lane(node, is_narrow=node.op not in _ACCESSES)
+            self.run_in_lane(node, is_narrow=node.op not in ACCESSES)
 
     def _separable(self, node: Node, axis: int) -> Node:
         operands = [self.wide(arg) if arg in self.varying else self.shared(arg) for arg in node.args]
         summed = self.shapes.lengths[node.args[0]][1], self.shapes.lengths[node.args[1]][0]
-        if node.op in _PRODUCTS and any(isinstance(n, Node) and n.is_constant and n.data <= _SHORT for n in summed):
+        if node.op in _PRODUCTS and any(isinstance(n, Node) and n.is_constant and n.index <= _SHORT for n in summed):
             return multiplied(self.build, self.region(self.block), _PRODUCTS[node.op], operands)
         return side_by_side(self.build, self.region(self.block), node.op, operands, axis)
 
     def _call(self, call: Node) -> None:
-        first, callee = linear_leaves(call.data)[0], self.wide_routine(call.data)
+        first = linear_leaves(callee := cast(CallDerivative, callee_of(call)))[0]
         args = *map(self.shared, call.args[:first]), *map(self.wide, call.args[first:]), self.copies[self.count]
-        self.copies[call] = self.build.node("call", args, Product(signature(callee)[1]), callee)
+        self.copies[call] = self.build.call(self.wide_routine(callee), args)
 
     def _share(self, old: Region) -> None:
         """All lanes go through one copy of the region."""
@@ -165,13 +167,6 @@ class Widener(Copier):
 
     # ---- Within a loop over the lanes
 
-    def _nodes_of(self, item: Item) -> list[Node]:
-        if isinstance(item, Node):
-            return [item]
-        nodes = [node for slot in self.schedule.slots[item] for node in (slot.carry, slot.out)]
-        nodes += [self.schedule.counters[item]] if item in self.schedule.counters else []
-        return nodes + [node for inner in self.schedule.blocks[item] for node in self._nodes_of(inner)]
-
     def fits_in_lane(self, region: Region) -> bool:
         """Whether it is a branch that does nothing but the lanes' own work, on numbers and elements."""
         slots = self.schedule.slots[region]
@@ -181,12 +176,13 @@ class Widener(Copier):
         if len({slot.initial for slot in arrays}) < len(arrays) or any(_first(s.next) is not s.carry for s in arrays):
             return False
         return all(
-            self.fits_in_lane(item) if isinstance(item, Region) else item.op in _ACCESSES or _is_arithmetic(item)
+            self.fits_in_lane(item) if isinstance(item, Region) else item.op in ACCESSES or _is_arithmetic(item)
             for item in self.schedule.blocks[region]
         )
 
     def run_in_lane(self, item: Item, is_narrow: bool) -> None:
-        nodes = sorted(self._nodes_of(item), key=self.order.__getitem__)
+        """Copy a term or a region into the open loop. With `is_narrow`, it gets one lane's copy of each array."""
+        nodes = sorted(self.schedule.terms_of(item), key=self.order.__getitem__)
         writes = {} if is_narrow else self._writes(item)
         if any(self.open and self.makers.get(old) is self.open and self._outlives(old, item) for old in writes):
             self.open = None
@@ -210,7 +206,7 @@ class Widener(Copier):
     def _writes(self, item: Item) -> dict[Node, Node]:
         """Each array that it uses up, with the next version of that."""
         if isinstance(item, Node):
-            return {item.args[0]: item} if item.op in _WRITES else {}
+            return {item.args[0]: item} if item.op in WRITES else {}
         return {slot.initial: slot.out for slot in self.schedule.slots[item] if isinstance(slot.out.type, Buffer)}
 
     def _outlives(self, array: Node, item: Item) -> bool:
@@ -250,13 +246,14 @@ class Widener(Copier):
         if term.type == node.type:
             return term
         shape = build.shape(term)[:-1]
-        copy = blank_like(build, loop.region, term, shape)
+        copy = build.blank(loop.region, term, shape)
         return copied(build, loop.region, shape, term, copy, lambda index: ([*index, loop.counter], index))
 
     # ---- Outside
 
     def shared(self, node: Node) -> Node:
-        if node not in self.copies:  # An effect that each lane has had.
+        """The one copy of a term that is the same in all lanes."""
+        if node not in self.copies:  # It is the effect after every lane has had its own.
             loop = self.closed(self.makers[node])
             slot = Slot(loop.region, self.build.constant(None))
             slot.next, self.copies[node] = loop.terms[node], slot.out
@@ -267,6 +264,7 @@ class Widener(Copier):
         return loop
 
     def wide(self, node: Node) -> Node:
+        """A term's values in all lanes, as an array whose last axis is the lane."""
         if node not in self.outside:
             self.outside[node] = self._widen(node)
         return self.outside[node]
@@ -284,7 +282,7 @@ class Widener(Copier):
             site, fill, *shape = self.copies[node].args
             op, shape = ("blank", [build.constant(0)]) if node.op == "tape" else (node.op, shape)
             return build(op, build.site(site.scope), fill, *shape, count)
-        # The same in each lane. It gets a loop of its own, where all its users can see it.
+        # The term is the same in each lane. It gets a loop of its own, where all its users can see it.
         resumed, self.open = self.open, _LaneLoop(build, self.copies.get(node, count).scope, count)
         lanes, self.open = self._gathered(self.open, self.in_lane(node)), resumed
         return lanes
@@ -295,7 +293,7 @@ class Widener(Copier):
             return loop.vector_of(term)
         build, shape = self.build, self.build.shape(term)
         wide, is_known = [*shape, loop.region.control], term.scope is not loop.region
-        slot = Slot(loop.region, blank_like(build, loop.region.parent, term, wide if is_known else [0] * len(wide)))
+        slot = Slot(loop.region, build.blank(loop.region.parent, term, wide if is_known else [0] * len(wide)))
         room = slot.carry if is_known else grown(build, loop.region, slot.carry, wide)
         slot.next = copied(build, loop.region, shape, term, room, lambda index: (index, [*index, loop.counter]))
         return slot.out
@@ -318,6 +316,6 @@ def _is_arithmetic(node: Node) -> bool:
 
 
 def _first(array: Node) -> Node:
-    while array.op in (*_WRITES, "out"):
+    while array.op in (*WRITES, "out"):
         array = array.slot.initial if array.op == "out" else array.args[0]
     return array

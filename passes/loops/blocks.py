@@ -6,7 +6,6 @@ the loop then takes over from the start of that block, so it is always Python's 
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
 
@@ -42,7 +41,7 @@ def in_blocks(schedule: Schedule, build: Builder, may_run_ahead: bool, for_threa
 def _in_turn(
     alternatives: Sequence[Plan], schedule: Schedule, build: Builder, for_threads: bool
 ) -> tuple[Node, dict[Slot, Node]]:
-    """The first trip that is left to do, and the state in which it finds the loop. At most one plan does any trips."""
+    """Build each plan's blocks, of which at most one runs. Gives the first iteration left, and the state before it."""
     start = build.constant(0)
     state = {slot: slot.initial for slot in schedule.slots[alternatives[0].loop] if slot.carry.type is not EFFECT}
     for plan in alternatives:
@@ -52,7 +51,7 @@ def _in_turn(
 
 
 class _Flags(Builder):
-    """Where there was an effect, there is whether all checks so far have passed."""
+    """A builder that turns each effect token into a truth value: whether all checks so far have passed."""
 
     def __call__(self, op: str, *operands: Operand) -> Node:
         return super().__call__("both", *operands[:2]) if op in ("require", "join") else super().__call__(op, *operands)
@@ -65,7 +64,7 @@ class _Blocks(Widener):
         self.plan, self.counter, build.position = plan, schedule.counters[old], old.position
         self.for_threads = for_threads
         ends_anyway = [build("lt", old.control, SMALL)] * for_threads
-        is_worth = functools.reduce(functools.partial(build, "both"), [*plan.conditions, *ends_anyway])
+        is_worth = build.fold("both", [*plan.conditions, *ends_anyway])
         count = build("idiv", build("select", is_worth, old.control, 0), width)
         self.blocks = old.parent.child(Kind.ASCENDING, count, old.position)
         self.first = build("imul", build.counter(self.blocks), width)
@@ -75,7 +74,7 @@ class _Blocks(Widener):
         self._rows: dict[tuple[Node, ...], Node] = {}
 
     def run(self, state: dict[Slot, Node]) -> tuple[Node, dict[Slot, Node]]:
-        """How many trips it does, and the state after those."""
+        """Build the loop over the blocks. Gives how many iterations it does, and the state after those."""
         build, olds = self.build, self.schedule.slots[self.plan.loop]
         slots = {old: Slot(self.blocks, initial, old.carry.name) for old, initial in state.items()}
         arrays = {old: slot for old, slot in slots.items() if isinstance(old.carry.type, Buffer)}
@@ -87,12 +86,11 @@ class _Blocks(Widener):
             total.next, slots[old].next = build("add", total.carry, share), total.out
         for old, slot in arrays.items():
             slot.next = self.wide(old.next)
-        flags = [self.shared(old.next) for old in olds if old not in slots]
-        is_sound = functools.reduce(functools.partial(build, "both"), flags, build.constant(True))
-        return self._trips_done(is_sound), {old: slot.out for old, slot in slots.items()}
+        is_sound = build.fold("both", [self.shared(old.next) for old in olds if old not in slots])
+        return self._number_done(is_sound), {old: slot.out for old, slot in slots.items()}
 
-    def _trips_done(self, is_sound: Node) -> Node:
-        build, can_fail = self.build, not (is_sound.is_constant and is_sound.data)
+    def _number_done(self, is_sound: Node) -> Node:
+        build, can_fail = self.build, not (is_sound.is_constant and is_sound.value)
         if not self.for_threads:
             self.blocks.proceed = is_sound if can_fail else None
             done = Slot(self.blocks, build.constant(0), "done")
@@ -150,8 +148,7 @@ class _Blocks(Widener):
 
         if key not in self._rows:
             shape = [build("imax", length, 0), self.count]
-            blank = build("blank", build.site(self.blocks), build.convert(build.constant(0), load.type), *shape)
-            blank.name = f"{array.name}_rows" if array.name else "rows"
+            blank = build.blank(self.blocks, load, shape, f"{array.name}_rows" if array.name else "rows")
             self._rows[key] = over_elements(build, self.blocks, shape, blank, copy)
         return self._rows[key]
 

@@ -25,14 +25,14 @@ def by_columns(schedule: Schedule, build: Builder, may_delay_writes: bool) -> bo
     tables = [node for node in schedule.nodes if isinstance(node.type, Buffer) and node.type.rank == 2]
     plans: list[tuple[Node, Region, Slot | None, list[Node]]] = []
     for table in sorted(tables, key=lambda table: table.scope.depth):
-        loads = [user for user, _ in schedule.uses[table] if isinstance(user, Node) and user.op == "load"]
+        loads = [user for user in schedule.users(table) if user.op == "load"]
         around = {nest for load in loads for nest in schedule.home[load].outwards() if nest.depth > table.scope.depth}
         options: list[tuple[Region, Slot | None, list[Node] | None]] = [
             (nest, None, [load for load in loads if nest.encloses(load.scope)])
             for nest in sorted(around, key=lambda nest: (nest.depth, nest.stamp))
         ]
-        for nest in (user for user, _ in schedule.uses[table] if may_delay_writes and isinstance(user, Region)):
-            options += [(nest, s, accesses_of(s, schedule)) for s in schedule.slots[nest] if s.initial is table]
+        written = (slot for slot in schedule.feeds[table] if may_delay_writes and slot.initial is table)
+        options += [(slot.region, slot, accesses_of(slot, schedule)) for slot in written]
         for nest, slot, accesses in options:
             if accesses and done.isdisjoint(accesses) and _runs_down_columns(accesses, nest, schedule):
                 done.update(accesses)
@@ -53,19 +53,19 @@ def _runs_down_columns(accesses: Sequence[Node], nest: Region, schedule: Schedul
     if any(access.op == "call" for access in accesses):
         return False
     columns = [subscript(access)[1] for access in accesses]
-    is_narrow = all(column.is_constant and 0 <= column.data < _WIDEST_TABLE for column in columns)
+    is_narrow = all(column.is_constant and 0 <= column.index < _WIDEST_TABLE for column in columns)
     return nest.is_loop and is_narrow and any(map(is_repeated, accesses))
 
 
 def _transpose(table: Node, nest: Region, slot: Slot | None, accesses: Sequence[Node], build: Builder) -> None:
-    assert isinstance(table.type, Buffer)
     build.position, region = nest.position, nest.parent
-    width = build("imin", build("dim", table, 1), 1 + max(subscript(access)[1].data for access in accesses))
+    width = build("imin", build("dim", table, 1), 1 + max(subscript(access)[1].index for access in accesses))
     shape = width, build("dim", table, 0)
-    blank = build("blank", build.site(region), build.zero(table.type.element), *shape)
-    columns = over_elements(
-        build, region, shape, blank, lambda a, i: build("store", a, build("load", table, *i[::-1]), *i)
-    )
+
+    def take(version: Node, index: Sequence[Node]) -> Node:
+        return build("store", version, build("load", table, *index[::-1]), *index)
+
+    columns = over_elements(build, region, shape, blank := build.blank(region, table, shape), take)
     blank.name = f"{table.name}_columns" if table.name else "columns"
     for access in accesses:
         array, *others, row, column = access.args

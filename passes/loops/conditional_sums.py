@@ -43,7 +43,7 @@ def _first_arm(slot: Slot, schedule: Schedule) -> Slot | None:
     a, b = first.slot.region.control, slot.region.control
     are_opposite = (a.op == "negate" and a.args[0] is b) or (b.op == "negate" and b.args[0] is a)
     is_read = len(schedule.uses[first]) > 1 or schedule.uses[first.slot.carry] or schedule.uses[slot.carry]
-    return first.data if are_opposite and first.slot.initial.is_constant and not is_read else None
+    return first.slot if are_opposite and first.slot.initial.is_constant and not is_read else None
 
 
 def _summands(slot: Slot, schedule: Schedule) -> dict[Node, Node | None]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 
 from satgrad.passes.iterations import Trip
-from satgrad.terms.analysis.recurrences import is_record
+from satgrad.terms.analysis.recurrences import is_extremum
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Kind, Node, Region, Slot
@@ -21,14 +21,14 @@ STRETCH = 256
 def search_in_stretches(schedule: Schedule, build: Builder) -> bool:
     """Changes the program in place, and tells whether it did."""
     finals: dict[Slot, Node] = {}
-    for loop in schedule.regions:
+    for loop in schedule.loops:
         slots = schedule.slots[loop]
         is_plain = loop.kind is Kind.ASCENDING and not loop.proceed and not loop.control.is_constant
-        if is_plain and loop.loop_depth == 1 and loop not in schedule.nesting and any(map(is_record, slots)):
-            wins = next(filter(is_record, slots)).next.args[0]
+        if is_plain and loop.loop_depth == 1 and loop not in schedule.nesting and any(map(is_extremum, slots)):
+            wins = next(filter(is_extremum, slots)).next.args[0]
             triggers = [_trigger(slot) for slot in slots]
             if all(t is wins or (t and s.next.op == "add") for s, t in zip(slots, triggers, strict=True)):
-                finals |= _skimming(loop, slots, list(dict.fromkeys(filter(None, triggers))), build)
+                finals |= _in_stretches(loop, slots, list(dict.fromkeys(filter(None, triggers))), build)
     for slot, final in finals.items():
         redirect(slot.out, final)
     return bool(finals)
@@ -43,11 +43,10 @@ def _trigger(slot: Slot) -> Node | None:
     return step.args[1].args[0] if is_count and step.args[1].args[0].type is BOOL else None
 
 
-def _skimming(loop: Region, slots: list[Slot], triggers: list[Node], build: Builder) -> dict[Slot, Node]:
+def _in_stretches(loop: Region, slots: list[Slot], triggers: list[Node], build: Builder) -> dict[Slot, Node]:
     position = build.position = loop.position
-    stretches = loop.parent.child(
-        Kind.ASCENDING, build("idiv", build("iadd", loop.control, STRETCH - 1), STRETCH), position
-    )
+    count = build("idiv", build("iadd", loop.control, STRETCH - 1), STRETCH)
+    stretches = loop.parent.child(Kind.ASCENDING, count, position)
     first = build("imul", build.counter(stretches), STRETCH)
     length = build("imin", build("isub", loop.control, first), STRETCH)
 

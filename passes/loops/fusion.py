@@ -7,7 +7,6 @@ It may have loops of its own, as a sum along an axis does.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,14 +14,13 @@ from typing import NamedTuple
 from satgrad.passes.loops.overwriting import unclamped
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
-from satgrad.terms.costs import cost_of
+from satgrad.terms.costs import TEMPORARY_COST, cost_of
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Node, Region, Slot
-from satgrad.terms.traverse import Copier, live_nodes, prerequisites, slots_of
+from satgrad.terms.traverse import Copier, live_nodes, prerequisites, reached, slots_of, users_of
 from satgrad.terms.types import NUMBERS, REAL, Buffer
 
-_WORTH_REPEATING = 4  # About what it costs to store an element, load it, and do both again for its adjoint.
-_WORTH_VECTORISING = 12
+_WORTH_VECTORISING = 12  # A formula of this cost is moved only into a loop that will vectorise.
 
 
 @dataclass
@@ -53,18 +51,14 @@ class _Temporary(NamedTuple):
 
 
 def fuse(schedule: Schedule, build: Builder) -> Node | bool:
-    chosen = _Choice(schedule.nodes, build.primitives).temporaries()
+    chosen = _Choice(schedule, build.primitives).temporaries()
     return bool(chosen) and _Fuser(Builder(build.primitives), chosen).copy(schedule.nodes, schedule.result)
 
 
 def _within(region: Region, root: Node) -> list[Node]:
     """The terms in a region that a term is made of."""
-    found, pending = set[Node](), [root]
-    while pending:
-        if (node := pending.pop()) not in found and region.encloses(node.scope):
-            found.add(node)
-            pending.extend(node.args)
-    return sorted(found, key=lambda node: node.stamp)
+    found = reached([root], lambda node: node.args if region.encloses(node.scope) else ())
+    return [node for node in found if region.encloses(node.scope)]
 
 
 def _temporary(slot: Slot) -> _Temporary | None:
@@ -73,7 +67,7 @@ def _temporary(slot: Slot) -> _Temporary | None:
         return None
     shape, loops = slot.initial.args[2:], [slot.region]
     while slot.next.op == "out" and slot.next.slot.initial is slot.carry:
-        slot = slot.next.data
+        slot = slot.next.slot
         loops.append(slot.region)
     if slot.next.op != "store" or slot.next.args[0] is not slot.carry or len(loops) != len(shape):
         return None
@@ -99,22 +93,20 @@ def _is_own(leaf: Node, loops: Sequence[Region]) -> bool:
     return leaf.op in ("counter", "carry", "out") and loops[-1].encloses(region) and not is_uneven
 
 
+def _operands(node: Node) -> Sequence[Node]:
+    return (node.slot.initial,) if node.op == "carry" else (node.slot.next,) if node.op == "out" else node.args
+
+
 class _Choice:
-    def __init__(self, nodes: Sequence[Node], primitives: Primitives) -> None:
-        self.primitives, self.slots = primitives, slots_of(nodes)
-        self.users: dict[Node, list[Node]] = defaultdict(list)
-        self.slots_in: dict[Region, list[Slot]] = defaultdict(list)
-        for node in nodes:
-            for arg in node.args:
-                self.users[arg].append(node)
-        for slot in self.slots:
-            self.users[slot.initial].append(slot.carry)
-            self.users[slot.next].append(slot.out)
-            self.slots_in[slot.region].append(slot)
-        self.outer = {slot.region.parent for slot in self.slots if slot.region.is_loop}
+    """Which temporaries to fuse in one round."""
+
+    def __init__(self, schedule: Schedule, primitives: Primitives) -> None:
+        self.primitives, self.slots, self.slots_in = primitives, slots_of(schedule.nodes), schedule.slots
+        self.users = users_of(schedule.nodes, _operands)
+        self.outer = {loop.parent for loop in schedule.loops}
 
     def temporaries(self) -> dict[Node, _Temporary]:
-        """Of two that read one another, one waits for the next round."""
+        """The chosen temporaries, by their arrays. One that reads a chosen one waits for the next round."""
         chosen: dict[Node, _Temporary] = {}
         for slot in self.slots:
             found = _temporary(slot)
@@ -129,9 +121,9 @@ class _Choice:
         if found.has_regions:
             return len(loads) == 1 and _reads_each_once(loads[0], home) and self._may_vectorise(loads[0].scope)
         cost = sum(cost_of(node.op, self.primitives) for node in found.formula)
-        if not found.sources and cost <= _WORTH_REPEATING:
+        if not found.sources and cost <= TEMPORARY_COST:
             return True
-        if cost * (len(loads) - 1) > _WORTH_REPEATING or not all(_reads_each_once(load, home) for load in loads):
+        if cost * (len(loads) - 1) > TEMPORARY_COST or not all(_reads_each_once(load, home) for load in loads):
             return False
         return cost < _WORTH_VECTORISING or self._may_vectorise(loads[0].scope)
 
@@ -170,6 +162,8 @@ def _reads_each_once(load: Node, home: Region) -> bool:
 
 
 class _Fuser(Copier):
+    """Copies a program, with the formula of a chosen temporary in place of each load from it."""
+
     def __init__(self, build: Builder, chosen: Mapping[Node, _Temporary]) -> None:
         super().__init__(build)
         self.chosen = chosen

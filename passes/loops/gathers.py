@@ -6,7 +6,6 @@ each element is touched once: `a[i] += x + previous_y`.
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 
 from satgrad.terms.analysis.bounds import Prover
@@ -33,7 +32,7 @@ def gather(schedule: Schedule, build: Builder) -> bool:
 
 
 def _finish(slot: Slot, waiting: list[tuple[Node, ...]], build: Builder) -> None:
-    """The node that was the slot's result becomes the last of the additions after the loop."""
+    """Make the waiting additions after the loop, and have the users of the slot's result see them."""
     if waiting:
         final, version = detached(slot), slot.out
         for operands in waiting:
@@ -42,7 +41,7 @@ def _finish(slot: Slot, waiting: list[tuple[Node, ...]], build: Builder) -> None
 
 
 def _additions(slot: Slot, schedule: Schedule) -> list[Node]:
-    """In order, if a slot is only added to."""
+    """The `add_at` updates of a slot, in order. There are none if the loop does anything else with it."""
     additions, version = list[Node](), slot.next
     while version.op == "add_at" and len(schedule.uses[version]) == 1:
         additions.insert(0, version)
@@ -90,7 +89,7 @@ def _gather(
         has_moved = build("eq", mover, build.counter(loop)) if mover and mover.op == "stretch" else True
         terms: list[Node] = []
         for offset in range(max(row), min(row) - 1, -1):
-            total = functools.reduce(functools.partial(build, "add"), [x.args[1] for x in row.get(offset, ())] + terms)
+            total = build.fold("add", [x.args[1] for x in row.get(offset, ())] + terms)
             if offset > min(row):
                 pending = Slot(loop, build.constant(0.0), "pending")
                 pending.next = build("select", has_moved, total, build("add", total, pending.carry))
@@ -104,7 +103,7 @@ def _gather(
 
 
 def _mover(index: Node, loop: Region, schedule: Schedule) -> Node | None:
-    """The stretched counter within an index, or else the counter."""
+    """The term by which an index moves: the loop's counter, or a `stretch` of it where an axis may be broadcast."""
     counter = schedule.counters.get(loop)
     while index.op == "iadd" and index.scope is loop:
         index = next(arg for arg in index.args if arg.scope is loop)

@@ -7,7 +7,6 @@ and only the work between them is done side by side.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -18,20 +17,18 @@ from satgrad.terms.analysis.recurrences import Recurrences
 from satgrad.terms.analysis.reductions import moves_with, reorderable_additions
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
-from satgrad.terms.costs import cost_of
-from satgrad.terms.operations import CORE, UPDATES
+from satgrad.terms.costs import COSTLY, cost_of
+from satgrad.terms.operations import ACCESSES, CORE, EXTERNAL_CALLS, UPDATES
 from satgrad.terms.program import Kind, Node, Region, Slot, subscript
-from satgrad.terms.traverse import earlier_versions
+from satgrad.terms.traverse import earlier_versions, first_version
 from satgrad.terms.types import EFFECT, Buffer
 
 LANES = 16  # Twice as many where the inner loops do most of the work.
-_ACCESSES = ("load", "store", "add_at")
-_BARRED = ("call", "perform", "foreign", "pinned", "routine", "fill")
+_BARRED = EXTERNAL_CALLS | {"call", "pinned", "routine", "fill"}
 # The most trips of an inner loop: one that the lanes would stride through, any other, and one that is serial.
 _STRIDED_TRIPS, _PLAIN_TRIPS, _SERIAL_TRIPS = 8, 256, 2**20
 _STAGED_TRIPS = 128  # The rows of a block must stay in the first cache from one stage to the next.
 _PRIVATE_ELEMENTS = 2.0**14  # In all the arrays and tapes of one trip.
-_COSTLY = 5  # A division, or more.
 _MOST_TERMS = 2000
 
 
@@ -59,7 +56,7 @@ def plans(schedule: Schedule, build: Builder) -> Iterator[list[Plan]]:
 
 
 def _may_be_in_lanes(slot: Slot, schedule: Schedule) -> bool:
-    """Other lanes may come between a load and a store, but not within an `add_at`."""
+    """Whether lanes can share a slot. A sum into an array needs `add_at`, as lanes interleave loads and stores."""
     kind = sharing(slot, schedule, Prover())
     if kind is Sharing.SUM and isinstance(slot.carry.type, Buffer):
         return all(access.op == "add_at" for access in accesses_of(slot, schedule) or ())
@@ -67,20 +64,20 @@ def _may_be_in_lanes(slot: Slot, schedule: Schedule) -> bool:
 
 
 class _Nest:
+    """One loop with independent iterations, and the estimate of whether blocks would run it faster."""
+
     def __init__(self, loop: Region, schedule: Schedule, build: Builder) -> None:
         self.loop, self.schedule, self.build, self.counter = loop, schedule, build, schedule.counters[loop]
-        items = list(schedule.within(loop))
-        self.nodes = [item for item in items if isinstance(item, Node)]
-        self.regions = [item for item in items if isinstance(item, Region)]
+        self.nodes = schedule.nodes_within(loop)
+        self.regions = [item for item in schedule.within(loop) if isinstance(item, Region)]
         state = [slot.carry for slot in schedule.slots[loop] if slot.carry.type is not EFFECT]
-        ends = [node for region in self.regions for slot in schedule.slots[region] for node in (slot.carry, slot.out)]
-        counters = [schedule.counters[region] for region in self.regions if region in schedule.counters]
-        self.varying = varying_terms(terms := [*self.nodes, *ends, *counters], [self.counter, *state])
+        terms = [node for item in schedule.blocks[loop] for node in schedule.terms_of(item)]
+        self.varying = varying_terms(terms, [self.counter, *state])
         # The trips of a block that failed are run again, and must fail again, whatever it has written.
         self._checks_state = any(node.type is EFFECT for node in varying_terms(terms, state))
 
     def plans(self) -> list[Plan]:
-        """The conditions of at most one of them hold."""
+        """The ways to run this loop in blocks. At run time, the conditions of at most one of them hold."""
         plan, loop = Plan(self.loop, self.varying, LANES), self.loop
         shared = [region for region in self.regions if region.is_loop and not self._is_in_lane(region)]
         if not shared or not self._is_possible():
@@ -105,22 +102,19 @@ class _Nest:
         shapes = list(self._private_shapes())
         if not all(self._is_fixed(length) for shape in shapes for length in shape):
             return []
-        sizes = (self._folded("mul", 1.0, [self.build("real", length) for length in shape]) for shape in shapes)
-        plan.conditions.append(self.build("le", self._folded("add", 0.0, list(sizes)), _PRIVATE_ELEMENTS))
+        sizes = (self.build.fold("mul", [self.build("real", length) for length in shape]) for shape in shapes)
+        plan.conditions.append(self.build("le", self.build.fold("add", sizes), _PRIVATE_ELEMENTS))
         plan.width *= 1 + (is_deep or bool(serial))
         found = [plan]
         if not serial and not shapes and strided.issuperset(inners) and all(map(self._is_sweep, inners)):
             found.append(self._in_stages(inners))
-        is_short = loop.control.is_constant and loop.control.data < plan.width
-        return [each for each in found if not is_short and all(c.data for c in each.conditions if c.is_constant)]
+        is_short = loop.control.is_constant and loop.control.index < plan.width
+        return [each for each in found if not is_short and all(c.value for c in each.conditions if c.is_constant)]
 
     def _in_stages(self, inners: Sequence[Region]) -> Plan:
-        longest = self._folded("imax", 0, [inner.control for inner in inners])
+        longest = self.build.fold("imax", [inner.control for inner in inners])
         conditions = [self.build("lt", _STRIDED_TRIPS, longest), self.build("le", longest, _STAGED_TRIPS)]
         return Plan(self.loop, self.varying, LANES, stages=set(inners), conditions=conditions)
-
-    def _folded(self, op: str, unit: float, terms: Sequence[Node]) -> Node:
-        return functools.reduce(functools.partial(self.build, op), terms) if terms else self.build.constant(unit)
 
     def _is_fixed(self, node: Node) -> bool:
         return not self.loop.encloses(node.scope)
@@ -133,7 +127,7 @@ class _Nest:
         if len(self.nodes) > _MOST_TERMS or self._checks_state or any(region.proceed for region in self.regions):
             return False
         for node in self.nodes:
-            makes_array = isinstance(node.type, Buffer) and node.op not in _ACCESSES
+            makes_array = isinstance(node.type, Buffer) and node.op not in ACCESSES
             if node.op in _BARRED or (makes_array and self._is_in_lane(self.schedule.home[node])):
                 return False
             if (makes_array or node.op == "dim") and any(x in self.varying for x in node.args[1:]):
@@ -155,12 +149,11 @@ class _Nest:
         return is_plain and self.varying.issuperset(results)
 
     def _is_private(self, array: Node) -> bool:
-        *_, first = earlier_versions(array)
-        return not self._is_fixed(first)
+        return not self._is_fixed(first_version(array))
 
     def _is_strided(self, node: Node) -> bool:
         """Whether it is an access at which neighbouring lanes are not neighbours in memory."""
-        if node.op not in _ACCESSES or not subscript(node):
+        if node.op not in ACCESSES or not subscript(node):
             return False
         *leading, last = subscript(node)
         if self._is_private(node.args[0]) or not moves_with(last, self.counter):
@@ -176,17 +169,17 @@ class _Nest:
         return is_along and not self._is_fixed(last) and is_own and node in self.varying
 
     def _has_costly_work(self, depth: int) -> bool:
-        """Outside the deepest loops, where it would be done one number at a time."""
+        """Whether there is costly work outside the deepest loops, where it would be done one number at a time."""
         outside = (n for n in self.nodes if n in self.varying and self.schedule.home[n].loop_depth < depth)
         return any(map(self._is_costly, outside))
 
     def _is_costly(self, node: Node) -> bool:
-        return node.op not in CORE and cost_of(node.op, self.build.primitives) >= _COSTLY
+        return node.op not in CORE and cost_of(node.op, self.build.primitives) >= COSTLY
 
     def _private_shapes(self) -> Iterator[Sequence[Node]]:
-        """A tape is as long as the loops that write it."""
+        """The shapes of the arrays that each iteration makes. A tape is as long as the loops that write it."""
         for node in self.nodes:
             if node.op in ("full", "blank"):
                 yield node.args[2:]
-            elif node.op == "store" and self._is_private(node) and [*earlier_versions(node)][-1].op == "tape":
+            elif node.op == "store" and self._is_private(node) and first_version(node).op == "tape":
                 yield [r.control for r in node.scope.outwards() if r.is_loop and r.depth > self.loop.depth]

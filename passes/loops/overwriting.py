@@ -13,6 +13,7 @@ from satgrad.terms.analysis.bounds import Linear, Prover
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
+from satgrad.terms.operations import WRITES
 from satgrad.terms.program import Node, Region, Slot, subscript
 from satgrad.terms.traverse import live_nodes, redirect
 from satgrad.terms.types import Buffer
@@ -27,7 +28,7 @@ class Span(NamedTuple):
     size: Linear
 
 
-class Sweep(NamedTuple):
+class BoxUpdate(NamedTuple):
     """One update, perhaps in a nest of loops, that touches each element of a box once and reads none."""
 
     update: Node
@@ -35,27 +36,24 @@ class Sweep(NamedTuple):
     result: Node
 
 
-def only_user(buffer: Node, schedule: Schedule) -> Item | None:
+def _only_user(buffer: Node, schedule: Schedule) -> Item | None:
     users = [user for user, _ in schedule.uses[buffer] if not (isinstance(user, Node) and user.op == "dim")]
     return users[0] if len(users) == 1 else None
 
 
-def first_sweep(buffer: Node, schedule: Schedule, prover: Prover) -> Sweep | None:
-    """What is done to a buffer next, if that is a sweep."""
+def next_box_update(buffer: Node, schedule: Schedule, prover: Prover) -> BoxUpdate | None:
+    """What is done to a buffer next, if that is an update of a box."""
     version, slots = buffer, list[Slot]()
-    while isinstance(user := only_user(version, schedule), Region) and user.is_loop and not user.proceed:
+    while isinstance(user := _only_user(version, schedule), Region) and user.is_loop and not user.proceed:
         found = [slot for slot in schedule.slots[user] if slot.initial is version]
         if not found or user.parent is not version.scope:
             return None
         slots.append(found[0])
         version = found[0].carry
-    if not isinstance(user, Node) or user.op not in ("store", "add_at") or user.scope is not version.scope:
+    if not isinstance(user, Node) or user.op not in WRITES or user.scope is not version.scope:
         return None
     results = [*(slot.out for slot in slots), user]
-    if any(
-        slot.next is not result or len(schedule.uses[result]) > 1
-        for slot, result in zip(slots, results[1:], strict=True)
-    ):
+    if [slot.next for slot in slots] != results[1:] or any(len(schedule.uses[result]) > 1 for result in results[1:]):
         return None
 
     box, loops = list[Span](), {slot.region for slot in slots}
@@ -70,7 +68,7 @@ def first_sweep(buffer: Node, schedule: Schedule, prover: Prover) -> Sweep | Non
             return None
         loops.remove(loop)
         box.append(Span(index.plus(prover.linear(counter), -1), prover.linear(loop.control)))
-    return None if loops else Sweep(user, box, results[0])
+    return None if loops else BoxUpdate(user, box, results[0])
 
 
 def covers(span: Span, length: Node, prover: Prover) -> bool:
@@ -78,23 +76,24 @@ def covers(span: Span, length: Node, prover: Prover) -> bool:
 
 
 def unclamped(length: Node) -> Node:
+    """The `n` of `max(n, 0)`. A loop or an axis of either length has the same indices."""
     return length.args[0] if length.op == "imax" and length.args[1].is_constant and not length.args[1].data else length
 
 
-def _stores(buffer: Node, schedule: Schedule, prover: Prover) -> Iterator[Sweep]:
+def _stores(buffer: Node, schedule: Schedule, prover: Prover) -> Iterator[BoxUpdate]:
     for _ in range(_MOST_WRITES):
-        sweep = first_sweep(buffer, schedule, prover)
-        if not sweep or sweep.update.op != "store":
+        written = next_box_update(buffer, schedule, prover)
+        if not written or written.update.op != "store":
             return
-        yield sweep
-        buffer = sweep.result
+        yield written
+        buffer = written.result
 
 
 def is_overwritten(buffer: Node, shape: Sequence[Node], schedule: Schedule, prover: Prover) -> bool:
-    """Whether its first stores fill it from the top row down."""
+    """Whether a buffer's first stores write all of it, from the top row down, before anything reads it."""
     filled = Linear()
-    for sweep in _stores(buffer, schedule, prover) if shape else ():
-        rows, *others = sweep.box
+    for written in _stores(buffer, schedule, prover) if shape else ():
+        rows, *others = written.box
         if all(covers(span, length, prover) for span, length in zip(others, shape[1:], strict=True)):
             filled = rows.start.plus(rows.size) if prover.at_most(rows.start, filled) else filled
         if covers(Span(Linear(), filled), shape[0], prover):
@@ -104,9 +103,7 @@ def is_overwritten(buffer: Node, shape: Sequence[Node], schedule: Schedule, prov
 
 def privatise(schedule: Schedule, build: Builder) -> bool:
     """Changes the program in place, and tells whether it did."""
-    slots = [
-        s for loop in schedule.regions if loop.is_loop for s in schedule.slots[loop] if isinstance(s.out.type, Buffer)
-    ]
+    slots = [slot for slot in schedule.loop_slots if isinstance(slot.out.type, Buffer)]
     if not slots:
         return False
     shapes, prover = Shapes(schedule.nodes), Prover()
@@ -118,7 +115,6 @@ def privatise(schedule: Schedule, build: Builder) -> bool:
             break
         scratch -= wanted
     for carry in (slot.carry for slot in slots if slot.carry in scratch):
-        assert isinstance(carry.type, Buffer)
         build.position = carry.slot.initial.position
-        redirect(carry, build("blank", build.site(carry.scope), build.zero(carry.type.element), *shape[carry.data]))
+        redirect(carry, build.blank(carry.scope, carry, shape[carry.slot]))
     return bool(scratch)

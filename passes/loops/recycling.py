@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from satgrad.passes.loops.overwriting import first_sweep, unclamped
+from satgrad.passes.loops.overwriting import next_box_update, unclamped
 from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
-from satgrad.terms.program import Node, Slot
+from satgrad.terms.program import Node
 from satgrad.terms.traverse import began_as, redirect
 
 
 def recycle(schedule: Schedule, build: Builder) -> bool:
-    """Changes the program in place, and tells whether it did. It does one, since that outdates the schedule."""
+    """It recycles only one array, because that outdates the schedule."""
     for array in (node for node in schedule.nodes if node.op == "blank" and len(node.args) == 3):
-        sweep = None if array.args[2].is_constant else first_sweep(array, schedule, Prover())
-        if not sweep or sweep.result.op != "out" or sweep.update.args[-1].op != "counter":
+        written = None if array.args[2].is_constant else next_box_update(array, schedule, Prover())
+        if not written or written.result.op != "out" or written.update.args[-1].op != "counter":
             continue
-        slot: Slot = sweep.result.data
+        slot = written.result.slot
         reads = (x for x in schedule.blocks[slot.region] if isinstance(x, Node) and x.op == "load")
         for old in (load.args[0] for load in reads):
-            if _is_spent(old, array, sweep.update, schedule):
-                for load, _ in schedule.uses[old]:
-                    assert isinstance(load, Node)
+            if _is_spent(old, array, written.update, schedule):
+                for load in schedule.users(old):
                     load.args = (slot.carry, *load.args[1:])
                 slot.initial, first = old, began_as(old)
                 if first.op == "reserve":

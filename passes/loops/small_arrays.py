@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder, is_placeholder
+from satgrad.terms.operations import WRITES
 from satgrad.terms.program import Node, Slot, subscript
 from satgrad.terms.traverse import redirect
-from satgrad.terms.types import REAL, Atom, Buffer
+from satgrad.terms.types import REAL, Buffer
 
 _MOST_ELEMENTS = 16
 Shape = tuple[int, ...]
@@ -36,7 +37,7 @@ def _families(schedule: Schedule) -> Iterator[tuple[Shape, list[Node]]]:
     for family in families.values():
         firsts = [node for node in family if not _sources(node) and not is_placeholder(node)]
         if all(node.op in ("full", "blank") and all(n.is_constant for n in node.args[2:]) for node in firsts):
-            shapes = {tuple(length.data for length in node.args[2:]) for node in firsts}
+            shapes = {tuple(length.index for length in node.args[2:]) for node in firsts}
             if len(shapes) == 1 and math.prod(shape := shapes.pop()) <= _MOST_ELEMENTS and min(shape, default=1) > 0:
                 yield shape, family
 
@@ -48,10 +49,10 @@ def _sources(version: Node) -> Sequence[Node]:
 
 
 def size_placeholders(schedule: Schedule, build: Builder) -> bool:
-    """Give a placeholder the shape of the arrays that replace it, so that theirs is known. In place."""
+    """Give a placeholder the shape of the arrays that replace it, so that the whole family has one shape."""
     shapes = {node: shape for shape, family in _families(schedule) for node in family if is_placeholder(node)}
     for node, shape in shapes.items():
-        redirect(node, build("full", node.args[0], build.zero(_element(node)), *shape))
+        redirect(node, build("full", node.args[0], build.zero(node.element), *shape))
     return bool(shapes)
 
 
@@ -59,14 +60,14 @@ def split_small_arrays(schedule: Schedule, build: Builder) -> bool:
     """Changes the program in place, and tells whether it did."""
     replacements: dict[Node, Node] = {}
     for shape, family in _families(schedule):
-        users = [user for version in family for user, _ in schedule.uses[version] if isinstance(user, Node)]
+        users = (user for version in family for user in schedule.users(version))
         loads = [user for user in users if user.op == "load" and _place(user) is not None]
-        if loads and all(_place(node) is not None for node in family if node.op in ("store", "add_at")):
+        if loads and all(_place(node) is not None for node in family if node.op in WRITES):
             elements, known = _elements(family, shape, build), {*family, *loads}
             for load in loads:
-                replacements[load] = elements[load.args[0]].get(_place(load) or (), build.zero(_element(load.args[0])))
+                replacements[load] = elements[load.args[0]].get(_place(load) or (), build.zero(load.element))
             for version in family:
-                if any(isinstance(user, Node) and user not in known for user, _ in schedule.uses[version]):
+                if not known.issuperset(schedule.users(version)):
                     replacements[version] = _gathered(version, shape, elements[version], build)
     for node, replacement in replacements.items():
         redirect(node, replacement)
@@ -75,25 +76,20 @@ def split_small_arrays(schedule: Schedule, build: Builder) -> bool:
 
 def _place(access: Node) -> Shape | None:
     indices = subscript(access)
-    return tuple(index.data for index in indices) if all(index.is_constant for index in indices) else None
-
-
-def _element(array: Node) -> Atom:
-    assert isinstance(array.type, Buffer)
-    return array.type.element
+    return tuple(index.index for index in indices) if all(index.is_constant for index in indices) else None
 
 
 def _elements(family: Sequence[Node], shape: Shape, build: Builder) -> dict[Node, Elements]:
     held: dict[Node, Elements] = {}
     for version in family:
-        build.position, plus = version.position, "add" if _element(version) is REAL else "iadd"
+        build.position, plus = version.position, "add" if version.element is REAL else "iadd"
         if version.op in ("full", "blank"):
             elements = dict.fromkeys(itertools.product(*map(range, shape)), version.args[1])
         elif version.op == "carry":
             initial, name = held[version.slot.initial].items(), version.name
             elements = {k: Slot(version.scope, x, name and name + "".join(map(str, k))).carry for k, x in initial}
         elif version.op == "out":
-            slots: dict[Shape, Slot] = {k: carry.data for k, carry in held[version.slot.carry].items()}
+            slots = {k: carry.slot for k, carry in held[version.slot.carry].items()}
             for k, slot in slots.items():
                 slot.next = held[version.slot.next][k]
             elements = {k: slot.out for k, slot in slots.items()}
@@ -109,8 +105,7 @@ def _elements(family: Sequence[Node], shape: Shape, build: Builder) -> dict[Node
 
 def _gathered(version: Node, shape: Shape, elements: Elements, build: Builder) -> Node:
     """The array itself, for a user that needs it whole."""
-    array = build("blank", build.site(version.scope), build.zero(_element(version)), *shape)
-    array.name = version.name
+    array = build.blank(version.scope, version, shape, version.name)
     for place, number in elements.items():
         array = build("store", array, number, *place)
     return array

@@ -15,14 +15,10 @@ _MOST_TERMS = 160  # In all the trips of a loop together.
 
 
 def unroll(schedule: Schedule, build: Builder) -> bool:
-    """Changes the innermost such loops in place, and tells whether there were any."""
+    """It unrolls only innermost loops. Those around them may follow in the next round."""
     sizes = Counter(region for node in schedule.nodes for region in node.scope.outwards())
-    short = [
-        loop
-        for loop in schedule.regions
-        if loop.is_loop and not loop.proceed and loop not in schedule.nesting
-        if loop.control.is_constant and loop.control.data <= min(_MOST_TRIPS, _MOST_TERMS // sizes[loop])
-    ]
+    known = (x for x in schedule.loops if x.control.is_constant and not x.proceed and x not in schedule.nesting)
+    short = [loop for loop in known if loop.control.index <= min(_MOST_TRIPS, _MOST_TERMS // sizes[loop])]
     finals = {slot: final for loop in short for slot, final in _unrolled(loop, schedule.slots[loop], build).items()}
     for slot, final in finals.items():
         redirect(slot.out, final)
@@ -35,9 +31,9 @@ def _unrolled(loop: Region, slots: list[Slot], build: Builder) -> dict[Slot, Nod
     def given(node: Node) -> Node:
         if node.scope is not loop:
             return node
-        return state[node.data] if node.op == "carry" else build.constant(number)
+        return state[node.slot] if node.op == "carry" else build.constant(number)
 
-    for number in range(loop.control.data)[:: -1 if loop.kind is Kind.DESCENDING else 1]:  # noqa: B007
+    for number in range(loop.control.index)[:: -1 if loop.kind is Kind.DESCENDING else 1]:  # noqa: B007
         trip = Trip(build, loop, loop.parent, given)
         state = {slot: trip.term(slot.next) for slot in slots}
     return state

@@ -38,7 +38,7 @@ class Prover:
         if node not in self._forms:
             form = Linear(0, {node: 1})
             if node.is_constant:
-                form = Linear(int(node.data))
+                form = Linear(int(node.value))
             elif node.op == "checkpointed":
                 form = self.linear(node.args[0], depth + 1)
             elif node.op in ("iadd", "isub", "imul") and depth < _DEEPEST_SUM:
@@ -75,7 +75,7 @@ class Prover:
         term = max(form.terms, key=lambda node: node.stamp)
         factor = form.terms[term]
         rest = form.plus(Linear(0, {term: 1}), -factor)
-        if term.op == "idiv" and factor < 0 and term.args[1].is_constant and factor == -term.args[1].data:
+        if term.op == "idiv" and factor < 0 and term.args[1].is_constant and factor == -term.args[1].index:
             return self._nonnegative(rest.plus(self.linear(term.args[0]), -1))  # k * (n // k) is at most n.
         quantifier, bounds = self._bounds(term, lower=factor > 0)
         return quantifier(self._nonnegative(rest.plus(bound, factor)) for bound in bounds)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from enum import Enum
 
 from satgrad.terms.analysis.bounds import Linear, Prover
+from satgrad.terms.analysis.reductions import adds_to, is_sum
 from satgrad.terms.analysis.schedule import Schedule
-from satgrad.terms.callees import CallDerivative, signature
+from satgrad.terms.callees import CallDerivative, callee_of, signature
+from satgrad.terms.operations import ACCESSES
 from satgrad.terms.program import Node, Region, Slot, subscript
-from satgrad.terms.types import REAL, Buffer
-
-_ADDITIONS, _SUBTRACTIONS = ("add", "iadd"), ("sub", "isub")
+from satgrad.terms.types import Buffer
 
 
 class Sharing(Enum):
@@ -23,23 +23,22 @@ class Sharing(Enum):
 
 
 def may_reverse(loop: Region, schedule: Schedule) -> bool:
-    """Whether running a descending loop upwards, which memory prefers, would only reorder sums."""
-    return all(
-        _is_idle(slot) or sharing(slot, schedule, Prover()) is not Sharing.CHAIN for slot in schedule.slots[loop]
-    )
+    """Whether running a loop in the other direction would only reorder sums."""
+    slots = schedule.slots[loop]
+    return all(_is_idle(slot) or sharing(slot, schedule, Prover()) is not Sharing.CHAIN for slot in slots)
 
 
 def _is_idle(slot: Slot) -> bool:
-    """As the adjoint of a sum is."""
+    """Whether a slot keeps its initial value throughout, as the adjoint of a running total does."""
     node = slot.next
-    while node.op == "out" and _is_idle(node.data):
+    while node.op == "out" and _is_idle(node.slot):
         node = node.slot.initial
     return node is slot.carry
 
 
 def sharing(slot: Slot, schedule: Schedule, prover: Prover) -> Sharing:
     if not isinstance(slot.carry.type, Buffer):
-        return Sharing.SUM if slot.carry.type is REAL and _is_sum(slot, schedule) else Sharing.CHAIN
+        return Sharing.SUM if is_sum(slot, schedule) else Sharing.CHAIN
     accesses = accesses_of(slot, schedule)
     if accesses is None:
         return Sharing.CHAIN
@@ -58,9 +57,9 @@ def accesses_of(slot: Slot, schedule: Schedule) -> list[Node] | None:
     """
     found, version = list[Node](), slot.carry
     while True:
-        users = [user for user, _ in schedule.uses[version] if isinstance(user, Node) and user.op != "dim"]
+        users = [user for user in schedule.users(version) if user.op != "dim"]
         totals = [total for user in users if (total := _new_total(user, version, schedule))]
-        if sum(user.op not in ("load", "store", "add_at") for user in users) > len(totals):
+        if sum(user.op not in ACCESSES for user in users) > len(totals):
             return None
         if len(schedule.consumers[version]) != 1:
             return None
@@ -79,44 +78,13 @@ def accesses_of(slot: Slot, schedule: Schedule) -> list[Node] | None:
 
 def _new_total(call: Node, total: Node, schedule: Schedule) -> Node | None:
     """What a buffer becomes, if a call takes it as the running total of a gradient."""
-    if call.op != "call" or not isinstance(callee := call.data, CallDerivative):
+    if call.op != "call" or not isinstance(callee := callee_of(call), CallDerivative):
         return None
     rank = call.args.index(total) - len(call.args) + len(callee.accumulated)
     if rank < 0:
         return None
     place = len(signature(callee)[1]) - len(callee.active) + callee.active.index(callee.accumulated[rank])
-    return next((field for field, _ in schedule.uses[call] if isinstance(field, Node) and field.data == place), None)
-
-
-def _addend_to(total: Node, node: Node) -> bool:
-    """Whether a term is a total plus or minus something else."""
-    is_added = node.op in _ADDITIONS or (node.op in _SUBTRACTIONS and node.args[0] is total)
-    return is_added and node.args.count(total) == 1
-
-
-def _is_sum(slot: Slot, schedule: Schedule) -> bool:
-    """Whether every path through a trip adds to the number, and nothing else reads the running total."""
-    totals, pending = {slot.carry}, [slot.carry]
-    while pending:
-        total, later = pending.pop(), list[Node]()
-        for user, region in schedule.uses[total]:
-            if isinstance(user, Node):
-                later.append(user)
-                continue
-            fed = [s for s in schedule.slots[user or region] if (s.initial if user else s.next) is total]
-            if any(other.region is slot.region and other is not slot for other in fed):
-                return False
-            later += [node for other in fed if other is not slot for node in (other.carry, other.out)]
-        pending += [node for node in later if node not in totals]
-        totals.update(later)
-
-    def continues(node: Node) -> bool:
-        if node.op in ("carry", "out"):
-            return node.slot.next in totals and (node.data is slot or node.slot.initial in totals)
-        given = [arg for arg in node.args if arg in totals]
-        return len(given) == 2 if node.op == "select" else len(given) == 1 and _addend_to(given[0], node)
-
-    return all(map(continues, totals))
+    return next((field for field in schedule.users(call) if field.index == place), None)
 
 
 def _increment(update: Node, schedule: Schedule) -> list[Node]:
@@ -126,7 +94,7 @@ def _increment(update: Node, schedule: Schedule) -> list[Node]:
     array, total = update.args[:2]
     for old in total.args:
         is_same_element = old.op == "load" and old.args[0] is array and subscript(old) == subscript(update)
-        if is_same_element and _addend_to(old, total) and len(schedule.uses[old]) == len(schedule.uses[total]) == 1:
+        if is_same_element and adds_to([old], total) and len(schedule.uses[old]) == len(schedule.uses[total]) == 1:
             return [old, update]
     return []
 

@@ -14,19 +14,19 @@ class Recurrences:
     def __init__(self, schedule: Schedule, sums: Collection[Node], regions: Iterable[Region]) -> None:
         """`sums` are the additions that may be taken in any order."""
         self.serial: set[Region] = set()
-        self.records: set[Node] = set()  # The conditions on which a running maximum or minimum changes.
+        self.new_extremes: set[Node] = set()  # The conditions on which a running maximum or minimum changes.
         for loop in (region for region in regions if region.is_loop):
             slots = [slot for slot in schedule.slots[loop] if slot.carry.type is REAL]
             if loop.proceed or any(_feeds_itself(slot, sums) for slot in slots):
                 self.serial.add(loop)
-            self.records.update(slot.next.args[0] for slot in slots if is_record(slot))
+            self.new_extremes.update(slot.next.args[0] for slot in slots if is_extremum(slot))
 
     def is_serial(self, region: Region) -> bool:
         return next((level for level in region.outwards() if level.is_loop), None) in self.serial
 
 
 def _feeds_itself(slot: Slot, sums: Collection[Node]) -> bool:
-    """Other than as a running total."""
+    """Whether a slot's next value depends on its present one, other than as a running total does."""
     seen, pending = set[Node](), [slot.next]
     while pending:
         node = pending.pop()
@@ -38,7 +38,7 @@ def _feeds_itself(slot: Slot, sums: Collection[Node]) -> bool:
     return False
 
 
-def is_record(slot: Slot) -> bool:
+def is_extremum(slot: Slot) -> bool:
     """Whether it is a running maximum or minimum."""
     choice, carry = slot.next, slot.carry
     return carry.type is REAL and choice.op == "select" and choice.args[2] is carry and _compares(choice.args[0], carry)
@@ -60,4 +60,4 @@ def zero_safe_product(node: Node) -> Node | None:
 
 
 def _is_zero(node: Node) -> bool:
-    return node.is_constant and node.type is REAL and node.data == 0
+    return node.is_constant and node.type is REAL and node.value == 0

@@ -10,7 +10,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 
-from satgrad.terms.callees import owned
+from satgrad.terms.callees import callee_of, owned
 from satgrad.terms.operations import UPDATES
 from satgrad.terms.program import TOP, Node, Region, Slot
 from satgrad.terms.support.errors import InternalError
@@ -30,11 +30,13 @@ class Schedule:
         self.regions = list(self.slots)
         self.loops = [region for region in self.regions if region.is_loop]
         self.nesting = {outer for loop in self.loops for outer in loop.parent.outwards()}  # Those with a loop inside.
+        self.loop_slots = [slot for loop in self.loops for slot in self.slots[loop]]
         self.counters = {node.scope: node for node in self.nodes if node.op == "counter"}
         self.home: dict[Node, Region] = {}
         # Who uses each term: a term, or a region on entry; or, as None, the end of a region's trip.
         self.uses: dict[Node, list[tuple[Item | None, Region]]] = defaultdict(list)
-        self.consumers: dict[Node, list[Item | None]] = defaultdict(list)
+        self.consumers: dict[Node, list[Item | None]] = defaultdict(list)  # The uses that may overwrite a buffer.
+        self.feeds: dict[Node, list[Slot]] = defaultdict(list)  # The slots whose initial or next value each term is.
         self._place(result)
         self.blocks: dict[Region, list[Item]] = {}
         self._order()
@@ -48,6 +50,8 @@ class Schedule:
             for slot in self.slots[region]:
                 self.uses[slot.initial].append((region, region.parent))
                 self.uses[slot.next].append((None, region))
+                for value in {slot.initial, slot.next}:
+                    self.feeds[value].append(slot)
                 if isinstance(slot.carry.type, Buffer):
                     self.consumers[slot.initial].append(region)
                     self.consumers[slot.next].append(None)
@@ -55,12 +59,16 @@ class Schedule:
             if node.op in UPDATES:
                 self.consumers[node.args[0]].append(node)
             elif node.op == "call" and not any(isinstance(arg.type, Product) for arg in node.args):
-                for index in sorted(owned(node.data)):
+                for index in sorted(owned(callee_of(node))):
                     self.consumers[node.args[index]].append(node)
         for node in reversed(self.nodes):
             home = self.home[node] = self._best_region(node)
             for arg in node.args:
                 self.uses[arg].append((node, home))
+
+    def users(self, node: Node) -> list[Node]:
+        """The terms that have it as an operand."""
+        return [user for user, _ in self.uses[node] if isinstance(user, Node)]
 
     def reads_changing(self, node: Node) -> bool:
         """Whether a term reads a buffer that is later used up."""
@@ -98,6 +106,14 @@ class Schedule:
     def nodes_within(self, region: Region) -> list[Node]:
         return [item for item in self.within(region) if isinstance(item, Node)]
 
+    def terms_of(self, item: Item) -> list[Node]:
+        """A term by itself; or all the terms of a region, with its counter and the two ends of each slot."""
+        if isinstance(item, Node):
+            return [item]
+        nodes = [node for slot in self.slots[item] for node in (slot.carry, slot.out)]
+        nodes += [self.counters[item]] if item in self.counters else []
+        return nodes + [node for inner in self.blocks[item] for node in self.terms_of(inner)]
+
     def item_in(self, block: Region, user: Item | None, region: Region) -> Item | None:
         """The item of a block that holds a use; None for a use at the block's end."""
         return user if region is block else region.ancestor(block.depth + 1)
@@ -122,9 +138,9 @@ class Schedule:
             for consumer in self.consumers.get(node, ()):
                 if consumer is not None and consumer in readers:
                     prefers[consumer] |= readers - {consumer}
-        for slot in (slot for loop in self.regions if loop.is_loop for slot in self.slots[loop]):
-            # LLVM vectorises a number that waits for the next trip only if it is made before the last one is stored.
-            sums = (user for user, _ in self.uses[slot.carry] if isinstance(user, Node) and user.op == "add")
+        for slot in self.loop_slots:
+            # LLVM vectorises a loop-carried addend only if its next value is made before the sum is stored.
+            sums = (user for user in self.users(slot.carry) if user.op == "add")
             for user, region in (use for total in sums for use in self.uses[total]):
                 if isinstance(user, Node) and user.op in UPDATES and region is slot.region is self.home[slot.next]:
                     prefers[user] |= {slot.next} if slot.next.args else set()

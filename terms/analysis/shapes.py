@@ -29,10 +29,10 @@ class Shapes:
     def _derived(self, node: Node) -> tuple[Length, ...] | None:
         if node.op in ("store", "add_at", "add_arrays", "fill"):
             return self.lengths[node.args[0]]
-        if node.op in ("carry", "out") and node.data not in self._varying:
+        if node.op in ("carry", "out") and node.slot not in self._varying:
             return self.lengths[node.slot.initial]
         if node.op in ("full", "blank"):
-            return tuple(self.lengths[n.args[0]][n.args[1].data] if n.op == "dim" else n for n in node.args[2:])
+            return tuple(self.lengths[n.args[0]][n.args[1].index] if n.op == "dim" else n for n in node.args[2:])
         if node.op in MATRIX_OPERATIONS:
             return tuple(self.lengths[node.args[operand]][axis] for operand, axis in MATRIX_OPERATIONS[node.op].shape)
         return None
