@@ -1,4 +1,4 @@
-"""From terms to the source text of a Numba kernel.
+"""From terms to the source text of a Numba kernel. `module.py` is the entry, and `body.py` prints each function.
 
-It imports `terms`, `passes`, `rules` and `runtime`.
+It imports `terms`, `passes` and `runtime`.
 """

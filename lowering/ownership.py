@@ -1,4 +1,8 @@
-"""Deciding where a buffer can be updated in place, and where it must be copied first."""
+"""Deciding where a buffer can be updated in place, and where it must be copied first.
+
+In terms, every store makes a new array. A kernel may reuse the old one's memory if it owns that memory, and the store
+is the last use of the old version in the order of the schedule.
+"""
 
 from __future__ import annotations
 

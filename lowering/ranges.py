@@ -34,7 +34,7 @@ class Assumptions:
     unchanged: set[Node] = field(default_factory=set)  # `wrap` and `stretch` terms that do nothing
     settled: set[Node] = field(default_factory=set)  # checks that pass
     unguarded: set[tuple[Node, int]] = field(default_factory=set)  # access, axis
-    is_short: bool = False  # few enough trips for a failed check to wait until the end
+    is_short: bool = False  # few enough iterations for a failed check to wait until the end
 
     def __bool__(self) -> bool:
         return bool(self.unchanged or self.settled or self.unguarded or self.is_short)

@@ -21,7 +21,7 @@ from satgrad.terms.traverse import earlier_versions, reached
 
 
 class Reuse(NamedTuple):
-    copies: int  # Two if an array outlives its trip by one, as in `x = a @ x`: they take turns.
+    copies: int  # Two if an array outlives its iteration by one, as in `x = a @ x`: they take turns.
     has_shape: bool  # Whether its shape is known ahead of the loop.
     is_renamed: bool  # Whether its variable may come to name other memory.
 
@@ -83,7 +83,7 @@ class Scratch:
         if life.escapes or len(in_next) > 1 or any(later.outlives or later.escapes for later in in_next):
             return
         if life.outlives:
-            del loops[1:]  # The last trip's array is the loop's result.
+            del loops[1:]  # The last iteration's array is the loop's result.
         homes = [self.schedule.home[length] for length in array.args[2:]]
         known = [loop for loop in loops if not any(loop.encloses(home) for home in homes)]
         self.reuses[array] = Reuse(1 + len(life.outlives), bool(known), life.is_renamed)

@@ -1,7 +1,7 @@
 """Running the outermost independent loops on threads.
 
-Note [Chunks]. A loop's trips are cut into chunks, whose number depends on the sizes of the data and on nothing else.
-Each chunk has its own total for every sum, and the totals are added in order. So the result is the same whichever
+Note [Chunks]. A loop's iterations are cut into chunks, whose number depends on the sizes of the data and on nothing
+else. Each chunk has its own total for every sum, and the totals are added in order. So the result is the same whichever
 thread takes a chunk. The text is an ordinary loop, `for chunk in on_threads(count)`, and means what that says. Its body
 never assigns a variable that another chunk or later code reads, which lets `runtime/llvm/chunks.py` move it to threads.
 """
@@ -38,7 +38,7 @@ class ThreadedBody(Body):
         super().__init__(*args)
         self.verdicts, self.calls_have_effects = verdicts, calls_have_effects
         self._chosen: Region | None = None  # The loop on threads whose text is being written.
-        self._range: str | None = None  # The trips of its chunk.
+        self._range: str | None = None  # The iterations of its chunk.
 
     def header(self, loop: Region, counter: str) -> str:
         is_chunk = self._range and loop is self._chosen
@@ -75,7 +75,7 @@ class ThreadedBody(Body):
             is_array = isinstance(type, Buffer)
             named = f"`{name}`" if name else "an array" if is_array else "a number"
             if kind is Sharing.CHAIN or (is_array and not self.ownership.is_in_place(slot.carry, slot.next)):
-                return f"a trip may need what another left in {named}"
+                return f"an iteration may need what another left in {named}"
             if kind is Sharing.SUM and self.module.exact and is_real(type) and slot.carry not in self.counts:
                 return f"math='exact' keeps the order of the sum in {named}"
         if isinstance(work := self._work(loop, loop), float) and work < LEAST_WORK:
@@ -97,11 +97,11 @@ class ThreadedBody(Body):
                 others.append(inner)
         if region.is_loop and self.ranges.is_simple(region) and not self.recurrences.is_serial(region):
             known /= VECTOR_GAIN
-        trips = self._typical(region.control, loop) if region.is_loop and not region.proceed else None
-        if trips and (others or not region.control.is_constant):
-            factor = python.call("float", trips)
+        iterations = self._typical(region.control, loop) if region.is_loop and not region.proceed else None
+        if iterations and (others or not region.control.is_constant):
+            factor = python.call("float", iterations)
         else:
-            times = region.control.index if trips else guess if region.is_loop else 1
+            times = region.control.index if iterations else guess if region.is_loop else 1
             if not others:
                 return known * times
             factor = python.constant(float(times))
@@ -115,8 +115,8 @@ class ThreadedBody(Body):
         if self.ranges.is_outside(node, loop):
             return self.texts[node]
         if node.op == "counter" and not node.scope.proceed:
-            trips = self._typical(node.scope.control, loop)
-            return trips and python.infix(trips, "//", Text("2"))
+            iterations = self._typical(node.scope.control, loop)
+            return iterations and python.infix(iterations, "//", Text("2"))
         args = [self._typical(arg, loop) for arg in node.args] if node.op in _ARITHMETIC else [None]
         found = [arg for arg in args if arg]
         return python.operation(node, found, self.module.primitives) if found == args else None
@@ -126,16 +126,16 @@ class ThreadedBody(Body):
     def _in_chunks(self, loop: Region, slots: Sequence[Slot], sums: Sequence[Slot], count: str) -> Lines:
         totals = [_Total(self, slot) for slot in sums]
         chunk, start, stop = (self.texts.fresh(hint) for hint in ("chunk", "start", "stop"))
-        place, trips = chunk, f"{start}, {stop}"
+        place, iterations = chunk, f"{start}, {stop}"
         if loop.kind is Kind.DESCENDING:
-            place, trips = f"{count} - 1 - {chunk}", f"{stop} - 1, {start} - 1, -1"
+            place, iterations = f"{count} - 1 - {chunk}", f"{stop} - 1, {start} - 1, -1"
 
         def one_chunk() -> Lines:
             yield f"{start}, {stop} = {python.call('chunk_span', self.texts[loop.control], count, place)}"
             yield from (total.start() for total in totals)
             yield from self._own_memory(loop)
             self.texts |= {total.slot.carry: Text(total.own) for total in totals}
-            self._range = trips
+            self._range = iterations
             yield from Body.whole_loop(self, loop, slots)
             self._range = None
             self.texts |= {total.slot.carry: total.shared for total in totals}

@@ -18,7 +18,7 @@ from satgrad.terms.program import Function, Node
 from satgrad.terms.traverse import live_nodes
 
 VARIANTS = {f"numpy.{name.removeprefix('vector_')}": name for name in (*vector_math.__all__, *vector_calls.__all__)}
-_FASTER_IN_ANY_LOOP = ("numpy.exp", "numpy.log", "numpy.tanh")  # Even where each trip waits for the one before.
+_FASTER_IN_ANY_LOOP = ("numpy.exp", "numpy.log", "numpy.tanh")  # Even where each iteration waits for the one before.
 
 
 def _host(node: Node, primitives: Primitives) -> str | None:

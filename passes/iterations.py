@@ -1,4 +1,7 @@
-"""Copying what one trip of a loop computes to somewhere else."""
+"""Copying what one iteration of a loop computes to somewhere else.
+
+Unrolling, checkpointing and other passes use it to run a loop's body again, with a counter and a state of their choice.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from satgrad.terms.program import Node, Region
 from satgrad.terms.traverse import Copier, live_nodes
 
 
-class Trip(Copier):
+class Iteration(Copier):
     """The copy stands in `region`, and is made on demand."""
 
     def __init__(self, build: Builder, loop: Region, region: Region, given: Callable[[Node], Node]) -> None:
@@ -29,5 +32,5 @@ class Trip(Copier):
 
 
 def is_given(node: Node, loop: Region) -> bool:
-    """Whether a term is there when a trip begins."""
+    """Whether a term is there when an iteration begins."""
     return not loop.encloses(node.scope) or (node.scope is loop and node.op in ("carry", "counter"))

@@ -1,4 +1,9 @@
-"""Bookkeeping between trips through the e-graph: idle slots, decided branches and provable checks."""
+"""The clean-up that follows every pass and every e-graph run.
+
+It removes slots that never change, resolves branches whose condition is known, turns trivial branches into selects,
+and drops the checks that repeat an earlier one or that the ranges of the indices prove. These need facts about regions
+and indices that rules do not have. It repeats until the program stops shrinking.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +61,7 @@ class _Tidier(Copier):
             return self.region(old.parent)
         region = super().region(old)
         if region.is_loop and region.control.op == "imax" and region.control.args[1].data == 0:
-            region.control = region.control.args[0]  # A negative count means no trips anyway.
+            region.control = region.control.args[0]  # A negative count means no iterations anyway.
         return region
 
     def _runs(self, old: Region) -> bool | None:

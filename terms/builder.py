@@ -1,4 +1,9 @@
-"""Making terms. Equal terms are one node, and arithmetic on known indices is done at once."""
+"""The one way to make terms.
+
+The builder hash-conses, so equal terms are one node and can be compared with `is`. It works out each term's type and
+scope, and simplifies arithmetic on integers and truth values at once. It never simplifies real arithmetic, which is the
+job of the rules.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,10 @@
-"""What a call may call, besides a plain function.
+"""What a `call` term may call, besides a plain function.
 
-A call and its callee agree leaf for leaf: either may group the leaves in tuples as it likes.
+Derivatives enter a program as calls: `grad(f)(x)` is a call of a `Derivative` of `f`, whose body `driver/resolve/`
+makes later. A function with custom derivatives is a `Bundle`, and each custom derivative is a `Witness`.
+
+A call and its callee agree leaf for leaf, where a leaf is a part that is not a tuple. Either may group the leaves in
+tuples as it likes.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""The host functions that a primitive may name, and their reference values."""
+"""The host functions that a primitive may name, and the reference value of each operation on numbers.
+
+A rule file says how to compute a primitive by naming a function of NumPy, SciPy or satgrad's own runtime. The
+interpreter, constant folding and the rule checker evaluate it through this file. For satgrad's own functions they use
+an independent oracle, so that tests compare two implementations.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""The reference interpreter: the meaning of terms, with a fresh copy for every write.
+"""The reference interpreter, which defines what terms mean.
 
-Tests compare it with generated code. No user's call ever runs on it.
+It is as simple as possible, and copies an array for every write. Tests and the rule checker compare generated code with
+it, and the export to SymPy runs it on symbols. No compiled function's call runs on it.
 """
 
 from __future__ import annotations
@@ -55,11 +56,11 @@ class Run:
     def region(self, region: Region) -> None:
         values, slots = self.values, self.schedule.slots[region]
         state = [values[slot.initial] for slot in slots]
-        trips = range(int(values[region.control]))
-        for trip in reversed(trips) if region.kind is Kind.DESCENDING else trips:
+        iterations = range(int(values[region.control]))
+        for iteration in reversed(iterations) if region.kind is Kind.DESCENDING else iterations:
             values.update(zip((slot.carry for slot in slots), state, strict=True))
             if region in self.schedule.counters:
-                values[self.schedule.counters[region]] = trip
+                values[self.schedule.counters[region]] = iteration
             self.block(region)
             state = [values[slot.next] for slot in slots]
             if region.proceed and not values[region.proceed]:

@@ -1,4 +1,4 @@
-"""Distinct identifiers that stay close to the user's names."""
+"""Distinct Python identifiers, for printed terms and for kernels, that stay close to the names in the user's source."""
 
 from __future__ import annotations
 

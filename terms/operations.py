@@ -1,4 +1,9 @@
-"""Operations: the primitives that rule files declare, and the core that handles indices and arrays."""
+"""The operations that a term may have.
+
+Functions of real numbers, such as `sin`, are *primitives*: rule files declare them, with their derivatives. Everything
+else is in the table `CORE` here: integers, truth values, arrays, effects and matrices. Each row gives an operation's
+arity, result type and cost, and its value if it works on numbers alone.
+"""
 
 from __future__ import annotations
 

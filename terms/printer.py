@@ -1,4 +1,8 @@
-"""Terms as text."""
+"""Printing a program's terms as text, in the order of its schedule.
+
+Users see this text in `.inspect().term`. It is also part of the key of the kernel cache, so it must show everything
+that decides a program's meaning.
+"""
 
 from __future__ import annotations
 

@@ -1,8 +1,18 @@
-"""Programs: graphs of pure terms, with regions for loops and branches.
+"""The intermediate representation: a graph of pure terms, with regions for loops and branches.
 
-Note [Every term is total]. No operation traps: a load out of range gives zero, and a store out of
-range does nothing. What Python would raise is a separate `require`, ordered by an effect token.
-So a term may be moved anywhere that its operands reach, and no rule can break memory safety.
+A `Node` is an operation on other nodes, and a `Function` is just its result node. There are no statements or basic
+blocks. A `Region` is a counted loop or a one-armed branch, and state passes through it in `Slot`s, which play the part
+of phi nodes. Arrays are immutable values, so a store gives a new version. Effects are ordered by a token that each
+effectful term takes and gives. `analysis/schedule.py` puts the nodes in order when one is needed.
+
+    total = 0.0                         loop = TOP.child(Kind.ASCENDING, n)
+    for i in range(n):         is       total = Slot(loop, const(0.0))
+        total += x[i]                   total.next = add(total.carry, load(x, counter(loop)))
+    return total                        result = total.out
+
+Note [Every term is total]. No operation traps: a load out of range gives zero, and a store out of range does nothing.
+What Python would raise is a separate `require`, ordered by the effect token. So a term may be moved anywhere that its
+operands reach, and no rule can break memory safety.
 """
 
 from __future__ import annotations
@@ -37,7 +47,7 @@ class Region:
     def __init__(self, kind: Kind = Kind.PROVIDED, position: Position | None = None) -> None:
         self.kind, self.position, self.stamp = kind, position, stamp()
         self.depth = self.loop_depth = 0
-        self.proceed: Node | None = None  # If false after a trip, the loop ends early.
+        self.proceed: Node | None = None  # If false after an iteration, the loop ends early.
 
     def child(self, kind: Kind, control: Node, position: Position | None = None) -> Region:
         region = Region(kind, position)
@@ -124,7 +134,7 @@ def subscript(access: Node) -> tuple[Node, ...]:
 
 
 class Slot:
-    """A variable of a region: `initial` on entry, `carry` within, `next` after a trip, `out` at the end."""
+    """A variable of a region: `initial` on entry, `carry` within, `next` after an iteration, `out` at the end."""
 
     __slots__ = ("carry", "initial", "next", "out", "region")
 

@@ -1,4 +1,8 @@
-"""Walking and copying programs, without recursion: they may be thousands of terms deep."""
+"""Walking and copying programs.
+
+Programs may be thousands of terms deep, so nothing here recurses over terms. Most passes either subclass `Copier`, or
+`redirect` some terms in place and leave the next copy to carry that out.
+"""
 
 from __future__ import annotations
 

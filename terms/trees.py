@@ -1,4 +1,8 @@
-"""Questions for the rules, and their answers: types, function values and thunks."""
+"""The form of a question for the rules, and of its answer.
+
+The front end and the resolver ask the rules about tangent types, function values and custom derivatives. Questions and
+answers are plain nested tuples, so that they can be cached as text and the front end need not import the e-graph.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The types of terms."""
+"""The types of terms: numbers, the two kinds of token, arrays of a known rank, and tuples.
+
+An array's shape is not part of its type, so one kernel serves all shapes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Checking that a program is well typed and that no term escapes its region."""
+"""Checking that a program is well typed, and that no term is used outside its region.
+
+It runs on each program that is extracted from the e-graph, so that a faulty rule gives an error and not a wrong kernel.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Speaking of terms in the user's words."""
+"""Names and short formulas for terms, made from the names in the user's source.
+
+Kernels use them for their variables, and `.explain()` uses them to say which values are taped.
+"""
 
 from __future__ import annotations
 
@@ -59,7 +62,7 @@ def spoken(node: Node, depth: int = _DEPTH, binding: int = 0) -> str:
     if node.op in _UNSPOKEN:
         return spoken(node.args[0], depth, binding)
     if node.op == "counter":
-        return "trip"
+        return "iteration"
     if not depth or not node.args or node.op in ("field", "full", "blank"):
         return "..."
     if node.op in OPERATORS:

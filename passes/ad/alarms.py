@@ -1,4 +1,8 @@
-"""Checking derivatives for NaN, once the last of them has been taken. See Note [Finding the first NaN]."""
+"""For `debug=True`: adding the checks that report where a derivative first becomes NaN.
+
+The rules multiply each partial derivative by an *alarm*, which stands for 1 and names a fault. Once the last derivative
+has been taken, this pass checks each such product, and each sum that they flow into. See Note [Finding the first NaN].
+"""
 
 from __future__ import annotations
 

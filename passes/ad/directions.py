@@ -1,9 +1,9 @@
-"""Carrying many directions through one sweep of a derivative.
+"""Carrying many directions through one sweep of a derivative: the analysis, and the operations on wide arrays.
 
-Note [Lanes]. Each direction has a lane. What does not depend on the direction is computed once, in its
-own region. What does is computed in innermost loops over the lanes, which LLVM vectorises. An array
-that depends on the direction is *wide*: it has one more axis, the last. So has a number, once it must
-leave its loop. What cannot work on one lane of a wide array, such as a call, gets a narrow copy of it.
+Note [Directions]. A Jacobian needs a derivative along many directions. What does not depend on the direction is
+computed once, in its own region. What does is computed in innermost loops that give each direction a SIMD *lane*, and
+that LLVM vectorises. An array that depends on the direction is *wide*: it has one more axis, the last. So has a number,
+once it must leave its loop. What cannot work on one lane of a wide array, such as a call, gets a narrow copy of it.
 """
 
 from __future__ import annotations

@@ -1,6 +1,10 @@
-"""Making one call of a call and its pullback, when the cotangents are known before the result is.
+"""Merging a call with its pullback, when the cotangents are known before the result is.
 
 A pullback runs its function again. In a recursion that would repeat each call once for every level above it.
+
+    y = f(x)
+    ...                           =>    y, dx = f_with_pullback(x, dy)
+    dx = f_pullback(x, dy)
 """
 
 from __future__ import annotations

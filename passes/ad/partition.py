@@ -1,4 +1,8 @@
-"""Cutting a function in two: what can be done at once, and what must wait for later arguments."""
+"""Partial evaluation: cutting a function into what can be computed at once, and what must wait for later arguments.
+
+This turns `(x, cotangent) -> (y, gradient)` into the two halves of a `vjp`. The first computes `y` and the *residuals*,
+which are the values that the second needs. A region is never cut: it waits as a whole if any part of it does.
+"""
 
 from __future__ import annotations
 

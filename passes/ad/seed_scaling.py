@@ -2,7 +2,8 @@
 
 Note [Headroom]. An exponential, such as the weight of a distant component in a mixture, may be subnormal, and so is
 then every cotangent that it multiplies. So a hasty kernel starts from a seed that is larger by a power of two, and
-divides the gradient by it. That rounds nothing more. If a cotangent overflows, the check of Note [Haste] finds it.
+divides the gradient by it. That rounds nothing more. If a cotangent overflows, the check of Note [Speculation] finds
+it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Terms on sets of inputs, and on buffers and matrices of them. See Note [Tangents as sets]."""
+"""Building the terms that take unions of sets of inputs, for `dependence.py`. See Note [Tangents as sets].
+
+It also knows, for each operation on matrices, which entries of an operand can reach which entries of the result.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,11 @@
-"""Tapes: ordinary arrays that carry values from a region of the forward sweep to its twin in the reverse sweep.
+"""Tapes: ordinary arrays that carry values from a region of the forward sweep to its reverse region.
 
-Only loads and stores remain, so the result can be differentiated again.
+    for i in range(n):                  for i in reversed(range(n)):
+        x = f(x)                            x = x_tape[i]
+        x_tape[i] = x                       ...
+
+An iteration's position on a tape is its row-major index if the nest of loops is rectangular, and otherwise comes from a
+running count. Only loads and stores remain, so the result can be differentiated again.
 """
 
 from __future__ import annotations
@@ -16,34 +21,34 @@ from satgrad.terms.types import NUMBERS, Buffer
 
 
 class Tapes:
-    def __init__(self, build: Builder, twins: Mapping[Region, Region], root: Region) -> None:
+    def __init__(self, build: Builder, reverse_of: Mapping[Region, Region], root: Region) -> None:
         """The tapes are made in `root`, which holds both sweeps."""
-        self.build, self.twins, self.root = build, twins, root
+        self.build, self.reverse_of, self.root = build, reverse_of, root
         self._positions: dict[Region, tuple[Node, Node, Node]] = {}
-        self._recalled: dict[tuple[Region, Node], Node] = {}
+        self._saved: dict[tuple[Region, Node], Node] = {}
 
     def levels(self, region: Region) -> list[Region]:
         """A region and those around it, as far as the root."""
         return [level for level in region.outwards() if level.depth > self.root.depth]
 
-    def recall(self, region: Region, value: Node) -> Node:
-        """The term that stands for a value of `region` in its twin."""
+    def saved(self, region: Region, value: Node) -> Node:
+        """The term that stands for a value of `region` in its reverse region."""
         if region.depth <= self.root.depth or value.scope is TOP and not value.args:
             return value
         if value.scope.depth <= self.root.depth and value.type in NUMBERS:
             return value
         if value.op == "counter" and value.scope is region:
-            return self.build.counter(self.twins[region])
-        if (region, value) not in self._recalled:
-            self._recalled[region, value] = self._record(region, value)
-        return self._recalled[region, value]
+            return self.build.counter(self.reverse_of[region])
+        if (region, value) not in self._saved:
+            self._saved[region, value] = self._record(region, value)
+        return self._saved[region, value]
 
     def _record(self, region: Region, value: Node) -> Node:
         build = self.build
         if not region.is_loop:
             passed = Slot(region, build.placeholder(value.type, region.parent), value.name)
             passed.next = value
-            return self.recall(region.parent, passed.out)
+            return self.saved(region.parent, passed.out)
         outermost = [level for level in self.levels(region) if level.is_loop][-1]
         build.position = outermost.position  # If the tape finds no memory, this is the loop to checkpoint.
         if isinstance(value.type, Buffer):
@@ -68,33 +73,36 @@ class Tapes:
         return tape
 
     def _record_array(self, loop: Region, array: Node) -> Node:
-        """Each trip adds the array's elements to one long tape, and the twin copies them out again."""
+        """Each iteration adds the array's elements to one long tape, and the reverse region copies them out again."""
         build, made = self.build, began_as(array)
         shape = made.args[2:] if made.op in ("full", "blank") else build.shape(array)
         start = self._clock(loop, build.fold("imul", shape))
         first = self._new(array)
         tape = thread(loop, first, lambda tape: packed(build, loop, tape, start, array), start=self.root)
-        return unpacked(build, self.twins[loop], tape, self.recall(loop, start), [self.recall(loop, n) for n in shape])
+        first_place, lengths = self.saved(loop, start), [self.saved(loop, length) for length in shape]
+        return unpacked(build, self.reverse_of[loop], tape, first_place, lengths)
 
     def _position(self, loop: Region) -> tuple[Node, Node, Node]:
-        """A trip's place on the loop's tapes, as each sweep sees it, and the length that they need."""
+        """An iteration's place on the loop's tapes, as each sweep sees it, and the length that they need."""
         if loop in self._positions:
             return self._positions[loop]
         build, parent = self.build, loop.parent
-        forward, backward = build.counter(loop), build.counter(self.twins[loop])
-        trips = build("imax", loop.control, 0)
+        forward, backward = build.counter(loop), build.counter(self.reverse_of[loop])
+        iterations = build("imax", loop.control, 0)
         if loop.loop_depth == self.root.loop_depth + 1:
-            length = trips
+            length = count
         elif self._is_rectangular(loop):
             row, same_row, rows = self._position(parent)
-            forward = build("iadd", build("imul", row, trips), forward)
-            backward = build("iadd", build("imul", same_row, self.recall(trips.scope, trips)), backward)
-            length = build("select", build("product_fits", rows, trips), build("imul", rows, trips), LARGEST_INT)
+            forward = build("iadd", build("imul", row, count), forward)
+            backward = build("iadd", build("imul", same_row, self.saved(count.scope, count)), backward)
+            length = build(
+                "select", build("product_fits", rows, count), build("imul", rows, count), LARGEST_INT
+            )
         else:
-            start = self._clock(parent, count_trips(loop, build) if loop.proceed else trips)
+            start = self._clock(parent, count_iterations(loop, build) if loop.proceed else iterations)
             forward = build("iadd", start, forward)
-            backward = build("iadd", self.recall(parent, start), backward)
-            length = build("iadd", start, trips)
+            backward = build("iadd", self.saved(parent, start), backward)
+            length = build("iadd", start, count)
         self._positions[loop] = forward, backward, build("iadd", forward, 1) if loop.proceed else length
         return self._positions[loop]
 
@@ -110,13 +118,13 @@ class Tapes:
         return starts[0]
 
     def _is_rectangular(self, loop: Region) -> bool:
-        """Whether every run of the loop, and of those around it, has the same known number of trips."""
+        """Whether every run of the loop, and of those around it, has the same known number of iterations."""
         outside = self.root.loop_depth
         nest = [region for region in loop.outwards() if region.loop_depth > outside]
         return all(each.is_loop and not each.proceed and each.control.scope.loop_depth <= outside for each in nest)
 
 
-def count_trips(loop: Region, build: Builder) -> Node:
+def count_iterations(loop: Region, build: Builder) -> Node:
     slot = Slot(loop, build.constant(0), "trips")
     slot.next = build("iadd", build.counter(loop), 1)
     return slot.out

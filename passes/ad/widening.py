@@ -1,4 +1,13 @@
-"""Giving a derivative its lanes. See Note [Lanes]."""
+"""The vectoriser: copying a program so that the terms which vary are computed for many lanes. See Note [Directions].
+
+`batching.py` uses it with a lane for each direction of a derivative, and `passes/loops/blocks.py` with a lane for each
+iteration of a loop. Neighbouring terms share one loop over the lanes, which stays open until something needs its
+result.
+
+    for i in range(n):                  for i in range(n):
+        c = cos(x[i])             =>        c = cos(x[i])
+        dy[i] = c * dx[i]                   for lane in range(count): dy[i, lane] = c * dx[i, lane]
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Passes that reshape loops and arrays for speed, and keep what a program computes.
+"""Passes that reshape loops and arrays for speed, and keep what a program computes. `passes/order.py` runs them.
 
-They import `terms` and the general passes.
+They import `terms`, the general passes, and the vectoriser of `passes/ad/`.
 """

@@ -1,14 +1,18 @@
-"""A running maximum or minimum is the value of the trip that won.
+"""Argmax recomputation: a running maximum or minimum is the value of the iteration that won.
 
-So the loop only has to find that trip, and the value is worked out again after it. A derivative then
-never enters the loop: it needs no tape, and none of the work of the trips that lost.
+So the loop only has to find that iteration, and the value is computed again after it. A derivative then never enters
+the loop: it needs no tape, and none of the work of the iterations that lost.
+
+    for i in range(n):                  for i in range(n):
+        best = max(best, f(i))    =>        if f(i) > best: best, winner = f(i), i
+    return best                         return f(winner) if winner >= 0 else first
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from satgrad.passes.iterations import Trip
+from satgrad.passes.iterations import Iteration
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Kind, Node, Slot
@@ -25,7 +29,6 @@ class _Update(NamedTuple):
 
 
 def recompute_at_argmax(schedule: Schedule, build: Builder) -> bool:
-    """Changes the program in place, and tells whether it did."""
     updates = {s: update for s in schedule.loop_slots if s.carry.type is REAL and (update := _update(s, build))}
     chosen = [slot for slot, update in updates.items() if _is_only_compared(slot, update, schedule)]
     for slot in chosen:
@@ -64,5 +67,6 @@ def _recompute(slot: Slot, update: _Update, build: Builder) -> None:
     winner.next = build("select", update.wins, build.counter(loop), winner.carry)
     found = loop.parent.child(Kind.PROVIDED, build("le", 0, winner.out), loop.position)
     result = Slot(found, slot.initial, slot.carry.name)
-    result.next = Trip(build, loop, found, lambda node: winner.out if node.scope is loop else node).term(update.value)
+    winning = Iteration(build, loop, found, lambda node: winner.out if node.scope is loop else node)
+    result.next = winning.term(update.value)
     redirect(detached(slot), result.out)

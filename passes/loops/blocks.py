@@ -1,7 +1,15 @@
-"""Running a loop's trips in blocks, each trip in a lane of its own. See Note [Lanes].
+"""Outer-loop vectorisation: running a loop's iterations in blocks, each iteration in a SIMD lane of its own.
 
-The loop itself takes over for the trips that are left. A failed check in a block only clears a flag, and
-the loop then takes over from the start of that block, so it is always Python's first error that is raised.
+`interchange.py` chooses the loops. The work is done by the vectoriser that gives tangents their directions
+(Note [Directions]), with the iteration in place of the direction.
+
+    for i in range(n):                  for first in range(0, n - 15, 16):
+        for k in range(3):        =>        for k in range(3):
+            s[i] += a[i, k]                     for lane in range(16):
+                                                    s[first + lane] += a[first + lane, k]
+
+The original loop follows, for the iterations that are left. A failed check in a block only clears a flag, and that loop
+then takes over from the start of the block, so it is always Python's first error that is raised.
 """
 
 from __future__ import annotations
@@ -10,7 +18,7 @@ import itertools
 from collections.abc import Sequence
 
 from satgrad.passes.ad.widening import Widener
-from satgrad.passes.iterations import Trip
+from satgrad.passes.iterations import Iteration
 from satgrad.passes.loops.interchange import Plan, plans
 from satgrad.terms.analysis.bounds import SMALL
 from satgrad.terms.analysis.schedule import Item, Schedule
@@ -25,7 +33,6 @@ _INDEXING = ("iadd", "isub", "imul", "wrap", "stretch")
 
 
 def in_blocks(schedule: Schedule, build: Builder, may_run_ahead: bool, for_threads: bool) -> bool:
-    """Changes the program in place, and tells whether it did."""
     chosen = list(itertools.islice(plans(schedule, build), _MOST_NESTS)) if may_run_ahead else []
     # All are made before any is put in, since that outdates the schedule.
     made = [_in_turn(alternatives, schedule, _Flags(build.primitives), for_threads) for alternatives in chosen]
@@ -96,13 +103,13 @@ class _Blocks(Widener):
             done = Slot(self.blocks, build.constant(0), "done")
             done.next = build("select", is_sound, build("iadd", self.first, self.count), self.first)
             return done.out
-        # No block may wait for another. They all run, and after any failure the loop starts again from its first trip.
-        trips = build("imul", self.blocks.control, self.count)
+        # No block may wait for another, so all run. After any failure the loop starts again from the beginning.
+        iterations = build("imul", self.blocks.control, self.count)
         if not can_fail:
-            return trips
+            return iterations
         failures = Slot(self.blocks, build.constant(0.0), "failures")
         failures.next = build("add", failures.carry, build("select", is_sound, 0.0, 1.0))
-        return build("select", build("eq", failures.out, 0.0), trips, 0)
+        return build("select", build("eq", failures.out, 0.0), iterations, 0)
 
     def in_lane(self, node: Node) -> Node:
         build, loop = self.build, self.loop
@@ -143,8 +150,8 @@ class _Blocks(Widener):
 
         def copy(rows: Node, index: Sequence[Node]) -> Node:
             number = build("iadd", self.first, index[1])
-            trip = Trip(build, self.plan.loop, index[1].scope, lambda node: number if node is self.counter else node)
-            return build("store", rows, build("load", array, *map(trip.term, leading), index[0]), *index)
+            own = Iteration(build, self.plan.loop, index[1].scope, lambda x: number if x is self.counter else x)
+            return build("store", rows, build("load", array, *map(own.term, leading), index[0]), *index)
 
         if key not in self._rows:
             shape = [build("imax", length, 0), self.count]

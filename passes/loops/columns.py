@@ -1,6 +1,11 @@
-"""Laying a table such as `positions[j, 0]` out by columns for a nest of loops that runs down them many times.
+"""Transposing a narrow table, such as `positions[j, 0]`, for a nest of loops that runs down its columns many times.
 
-The innermost loop then reads and writes neighbouring elements, and can be vectorised.
+The innermost loop then reads and writes neighbouring elements, and can be vectorised. A table that the nest writes is
+copied back after it.
+
+    for i in range(n):                  columns = x.T.copy()
+        for j in range(i):        =>    for i in range(n):
+            ... x[j, 0] ...                 for j in range(i): ... columns[0, j] ...
 """
 
 from __future__ import annotations
@@ -20,7 +25,6 @@ _WIDEST_TABLE = 8
 
 
 def by_columns(schedule: Schedule, build: Builder, may_delay_writes: bool) -> bool:
-    """Changes the program in place, and tells whether it did."""
     done: set[Node] = set()
     tables = [node for node in schedule.nodes if isinstance(node.type, Buffer) and node.type.rank == 2]
     plans: list[tuple[Node, Region, Slot | None, list[Node]]] = []

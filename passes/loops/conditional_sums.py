@@ -1,8 +1,12 @@
 """Passing a running total through the slots of the branches that add to it.
 
-As traced, a branch adds to the total from outside, and its slot only chooses between that and the old total. The
-total's adjoint then comes out as `(d if c else 0) + (0 if c else d)`, which ties each trip to the last. Through
-the slot it is just `d`, so the loop can fuse with its adjoint, and be vectorised or put on threads.
+As traced, a branch adds to the total from outside, and its slot only chooses between that and the old total:
+
+    new = total                         new = total
+    if c: new = total + x       =>      if c: new = new + x
+
+On the left, the total's adjoint comes out as `(d if c else 0) + (0 if c else d)`, which ties each iteration to the
+last. On the right it is just `d`, so the loop can fuse with its reverse sweep, and be vectorised or put on threads.
 """
 
 from __future__ import annotations
@@ -16,7 +20,6 @@ _LONGEST_SUM = 200
 
 
 def totals_through_branches(schedule: Schedule, build: Builder) -> bool:
-    """Changes the program in place, and tells whether it did."""
     branches = [region for region in schedule.regions if region.loop_depth and not region.is_loop]
     slots = [slot for region in branches for slot in schedule.slots[region] if slot.carry.type is REAL]
     has_changed = False

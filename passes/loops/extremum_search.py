@@ -1,13 +1,18 @@
-"""A search for a maximum or a minimum seldom finds a new one, so it can skim.
+"""Speeding up a search for a maximum or a minimum, which seldom finds a new one.
 
-A vectorised loop asks whether any trip of a stretch would beat the record. Only then are those trips run.
+Such a loop is serial. So it is cut into stretches, and a loop that can be vectorised first asks whether any iteration
+of a stretch would beat the best value so far. Only then are those iterations run.
+
+    for i in range(n):                  for stretch in stretches(n):
+        best = max(best, x[i])    =>        if any(x[i] > best for i in stretch):
+                                                for i in stretch: best = max(best, x[i])
 """
 
 from __future__ import annotations
 
 import functools
 
-from satgrad.passes.iterations import Trip
+from satgrad.passes.iterations import Iteration
 from satgrad.terms.analysis.recurrences import is_extremum
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
@@ -19,7 +24,6 @@ STRETCH = 256
 
 
 def search_in_stretches(schedule: Schedule, build: Builder) -> bool:
-    """Changes the program in place, and tells whether it did."""
     finals: dict[Slot, Node] = {}
     for loop in schedule.loops:
         slots = schedule.slots[loop]
@@ -35,7 +39,7 @@ def search_in_stretches(schedule: Schedule, build: Builder) -> bool:
 
 
 def _trigger(slot: Slot) -> Node | None:
-    """The condition without which a trip leaves a slot as it is. The slot takes a new value, or counts ties."""
+    """The condition without which an iteration leaves a slot as it is. The slot takes a new value, or counts ties."""
     step = slot.next
     if step.op == "select" and step.args[2] is slot.carry:
         return step.args[0]
@@ -50,18 +54,18 @@ def _in_stretches(loop: Region, slots: list[Slot], triggers: list[Node], build: 
     first = build("imul", build.counter(stretches), STRETCH)
     length = build("imin", build("isub", loop.control, first), STRETCH)
 
-    def trip(region: Region, state: dict[Slot, Slot]) -> Trip:
+    def iteration(region: Region, state: dict[Slot, Slot]) -> Iteration:
         given = {old.carry: new.carry for old, new in state.items()}
         number = build("iadd", first, build.counter(region))
-        return Trip(build, loop, region, lambda node: given.get(node, number) if node.scope is loop else node)
+        return Iteration(build, loop, region, lambda node: given.get(node, number) if node.scope is loop else node)
 
     outer = {slot: Slot(stretches, slot.initial, slot.carry.name) for slot in slots}
     beaten = Slot(stretches.child(Kind.ASCENDING, length, position), build.constant(False), "beaten")
-    tests = map(trip(beaten.region, outer).term, triggers)
+    tests = map(iteration(beaten.region, outer).term, triggers)
     beaten.next = functools.reduce(functools.partial(build, "either"), tests, beaten.carry)
     closely = stretches.child(Kind.ASCENDING, build("select", beaten.out, length, 0), position)
     inner = {slot: Slot(closely, outer[slot].carry, slot.carry.name) for slot in slots}
-    copy = trip(closely, inner)
+    copy = iteration(closely, inner)
     for slot in slots:
         inner[slot].next, outer[slot].next = copy.term(slot.next), inner[slot].out
     return {slot: outer[slot].out for slot in slots}

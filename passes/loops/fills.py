@@ -1,4 +1,12 @@
-"""Not filling an array whose elements are all about to be written."""
+"""Not filling a new array whose elements are all about to be written.
+
+Gradients begin as zeros, and are mostly written once. If a loop misses a few elements at the ends, only those are
+filled.
+
+    g = np.zeros(n)                     g = np.empty(n); g[0] = 0.0
+    for i in range(1, n):         =>    for i in range(1, n):
+        g[i] += f(i)                        g[i] = 0.0 + f(i)
+"""
 
 from __future__ import annotations
 
@@ -15,7 +23,6 @@ _WIDEST_MARGIN = 4
 
 
 def skip_fills(schedule: Schedule, build: Builder) -> bool:
-    """Changes the program in place, and tells whether it did."""
     prover, plans = Prover(), dict[Node, tuple[Node, BoxUpdate | None]]()
     for array in (node for node in schedule.nodes if node.op == "full"):
         build.position, shape = array.position, array.args[2:]

@@ -1,8 +1,11 @@
-"""Computing a temporary array's elements where they are read, so that it need not exist.
+"""Producer-consumer fusion: computing a temporary array's elements where they are read, so that it need not exist.
 
-A whole-array statement is a nest of loops that fills a new buffer with a formula of the counters.
-The formula replaces the loads of that buffer if this repeats little work, and copies no other array.
-It may have loops of its own, as a sum along an axis does.
+A whole-array statement is a nest of loops that fills a new buffer with a formula of the counters. The formula replaces
+the loads of that buffer, if this repeats little work and forces no copy of another array. It may have loops of its own,
+as a sum along an axis does.
+
+    for i in range(n): t[i] = x[i] * y[i]
+    for i in range(n): total += t[i]          =>    for i in range(n): total += x[i] * y[i]
 """
 
 from __future__ import annotations

@@ -1,7 +1,13 @@
-"""Reordering the sums of a loop so that it can be vectorised. Not for the `exact` tier.
+"""Turning the scattered additions of a loop into one addition for each element, so that it can be vectorised.
 
-The adjoint of a stencil scatters: `a[i] += x; a[i + 1] += y`. If y waits in a slot for the next trip,
-each element is touched once: `a[i] += x + previous_y`.
+The adjoint of a stencil adds to neighbouring elements, so each iteration must wait for the stores of the one before.
+Here the share for the next element waits in a slot instead. Additions to one fixed element are likewise summed in a
+number. Both reorder sums.
+
+    for i in range(n):                  for i in range(n):
+        a[i] += x(i)              =>        a[i] += x(i) + pending
+        a[i + 1] += y(i)                    pending = y(i)
+                                        a[n] += pending
 """
 
 from __future__ import annotations
@@ -20,7 +26,6 @@ _WIDEST_STENCIL = 8
 
 
 def gather(schedule: Schedule, build: Builder) -> bool:
-    """Changes the program in place, and tells whether it did."""
     prover = Prover()
     loops = [r for r in schedule.regions if r.kind is Kind.ASCENDING and not r.proceed and r not in schedule.nesting]
     slots = [slot for loop in loops for slot in schedule.slots[loop] if isinstance(slot.carry.type, Buffer)]
@@ -50,7 +55,7 @@ def _additions(slot: Slot, schedule: Schedule) -> list[Node]:
 
 
 def _total(slot: Slot, additions: list[Node], build: Builder) -> list[tuple[Node, ...]]:
-    """Sum in a number what all trips add to one element. Gives the additions to make when the loop ends."""
+    """Sum in a number what all iterations add to one element. Gives the additions to make when the loop ends."""
     waiting: list[tuple[Node, ...]] = []
     for addition in additions:
         version, term, *place = addition.args
@@ -85,7 +90,7 @@ def _gather(
             continue
         *leading, last = subscript(row[min(row)][0])
         mover = _mover(last, loop, schedule)
-        # On an axis that broadcasting has stretched, all trips add to the same elements.
+        # On an axis that broadcasting has stretched, all iterations add to the same elements.
         has_moved = build("eq", mover, build.counter(loop)) if mover and mover.op == "stretch" else True
         terms: list[Node] = []
         for offset in range(max(row), min(row) - 1, -1):
@@ -95,7 +100,7 @@ def _gather(
                 pending.next = build("select", has_moved, total, build("add", total, pending.carry))
                 pending.next.name = pending.next.name or "carried"
                 terms = [build("select", has_moved, pending.carry, 0.0)]
-                end = build("iadd", _on_last_trip(last, loop, build), offset - min(row))
+                end = build("iadd", _on_last_iteration(last, loop, build), offset - min(row))
                 waiting.append((pending.out, *leading, end))
         version = build("add_at", version, total, *leading, last)
     slot.next = version
@@ -113,9 +118,9 @@ def _mover(index: Node, loop: Region, schedule: Schedule) -> Node | None:
     return index if inner is counter else counter
 
 
-def _on_last_trip(index: Node, loop: Region, build: Builder) -> Node:
+def _on_last_iteration(index: Node, loop: Region, build: Builder) -> Node:
     if index.scope is not loop:
         return index
     if index.op == "counter":
         return build("iadd", loop.control, -1)
-    return build(index.op, *(_on_last_trip(arg, loop, build) for arg in index.args))
+    return build(index.op, *(_on_last_iteration(arg, loop, build) for arg in index.args))

@@ -1,8 +1,10 @@
-"""Choosing the loops whose trips are better run side by side, in blocks, than one after another.
+"""Choosing the loops whose iterations are better run side by side, in blocks, than one after another.
 
-Their inner loops are short, or each trip of those waits for the last, so LLVM finds little to vectorise.
-Inner loops that sweep a row each vectorise as they are. They become *stages*, which each lane runs by itself,
-and only the work between them is done side by side.
+LLVM vectorises only innermost loops, and finds little to do if those are short or serial. `blocks.py` then vectorises
+the outer loop instead. Lengths are unknown when compiling, so a `Plan` has conditions to test at run time.
+
+Inner loops that each run along one row vectorise as they are. They become *stages*, which each lane runs by itself, and
+only the work between them is done side by side.
 """
 
 from __future__ import annotations
@@ -25,10 +27,10 @@ from satgrad.terms.types import EFFECT, Buffer
 
 LANES = 16  # Twice as many where the inner loops do most of the work.
 _BARRED = EXTERNAL_CALLS | {"call", "pinned", "routine", "fill"}
-# The most trips of an inner loop: one that the lanes would stride through, any other, and one that is serial.
-_STRIDED_TRIPS, _PLAIN_TRIPS, _SERIAL_TRIPS = 8, 256, 2**20
-_STAGED_TRIPS = 128  # The rows of a block must stay in the first cache from one stage to the next.
-_PRIVATE_ELEMENTS = 2.0**14  # In all the arrays and tapes of one trip.
+# The most iterations of an inner loop: one that the lanes would stride through, any other, and one that is serial.
+_STRIDED_ITERATIONS, _PLAIN_ITERATIONS, _SERIAL_ITERATIONS = 8, 256, 2**20
+_STAGED_ITERATIONS = 128  # The rows of a block must stay in the first cache from one stage to the next.
+_PRIVATE_ELEMENTS = 2.0**14  # In all the arrays and tapes of one iteration.
 _MOST_TERMS = 2000
 
 
@@ -37,7 +39,7 @@ class Plan:
     loop: Region
     varying: set[Node]
     width: int
-    rows: set[Node] = field(default_factory=set)  # Loads along a row that each trip reads many times.
+    rows: set[Node] = field(default_factory=set)  # Loads along a row that each iteration reads many times.
     stages: set[Region] = field(default_factory=set)
     conditions: list[Node] = field(default_factory=list)  # Where one is false, the loop is better as it is.
 
@@ -73,7 +75,7 @@ class _Nest:
         state = [slot.carry for slot in schedule.slots[loop] if slot.carry.type is not EFFECT]
         terms = [node for item in schedule.blocks[loop] for node in schedule.terms_of(item)]
         self.varying = varying_terms(terms, [self.counter, *state])
-        # The trips of a block that failed are run again, and must fail again, whatever it has written.
+        # The iterations of a block that failed are run again, and must fail again, whatever it has written.
         self._checks_state = any(node.type is EFFECT for node in varying_terms(terms, state))
 
     def plans(self) -> list[Plan]:
@@ -93,11 +95,11 @@ class _Nest:
 
         inners = [region for region in self.regions if region.is_loop]
         for inner in inners:
-            most = _SERIAL_TRIPS if serial or inner not in deepest else _PLAIN_TRIPS
-            most = _STRIDED_TRIPS if inner in deepest and inner in strided - serial else most
+            most = _SERIAL_ITERATIONS if serial or inner not in deepest else _PLAIN_ITERATIONS
+            most = _STRIDED_ITERATIONS if inner in deepest and inner in strided - serial else most
             if self._is_fixed(inner.control):
                 plan.conditions.append(self.build("le", inner.control, most))
-            elif most == _STRIDED_TRIPS or inner.control in self.varying or not Prover().is_small(inner.control):
+            elif most == _STRIDED_ITERATIONS or inner.control in self.varying or not Prover().is_small(inner.control):
                 return []
         shapes = list(self._private_shapes())
         if not all(self._is_fixed(length) for shape in shapes for length in shape):
@@ -113,7 +115,7 @@ class _Nest:
 
     def _in_stages(self, inners: Sequence[Region]) -> Plan:
         longest = self.build.fold("imax", [inner.control for inner in inners])
-        conditions = [self.build("lt", _STRIDED_TRIPS, longest), self.build("le", longest, _STAGED_TRIPS)]
+        conditions = [self.build("lt", _STRIDED_ITERATIONS, longest), self.build("le", longest, _STAGED_ITERATIONS)]
         return Plan(self.loop, self.varying, LANES, stages=set(inners), conditions=conditions)
 
     def _is_fixed(self, node: Node) -> bool:
@@ -136,7 +138,7 @@ class _Nest:
         arrays = [slot for slot in slots if isinstance(slot.carry.type, Buffer)]
         is_in_place = all(slot.carry in earlier_versions(slot.next) for slot in arrays)
         taken = [*(slot.initial for slot in arrays), *(node.args[0] for node in self.nodes if node.op in UPDATES)]
-        if any(map(self._is_fixed, taken)):  # Each trip would need a copy.
+        if any(map(self._is_fixed, taken)):  # Each iteration would need a copy.
             return False
         return is_in_place and len({(slot.region, slot.initial) for slot in arrays}) == len(arrays)
 

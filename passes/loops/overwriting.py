@@ -1,7 +1,11 @@
-"""Arrays that are written in full before they are read, so that what they held does not matter.
+"""Array privatisation, and the analysis that finds arrays which are written in full before they are read.
 
-A scratch array that each trip of a loop overwrites becomes that trip's own. It no longer ties the trips
-together, and neither does its adjoint.
+A scratch array that each iteration of a loop overwrites becomes that iteration's own. It no longer ties the iterations
+together, and neither does its adjoint. `fills.py` and `recycling.py` use the same analysis.
+
+    work = np.empty(m)                  for i in range(n):
+    for i in range(n):            =>        work = np.empty(m)
+        work[:] = ...                       work[:] = ...
 """
 
 from __future__ import annotations
@@ -102,7 +106,6 @@ def is_overwritten(buffer: Node, shape: Sequence[Node], schedule: Schedule, prov
 
 
 def privatise(schedule: Schedule, build: Builder) -> bool:
-    """Changes the program in place, and tells whether it did."""
     slots = [slot for slot in schedule.loop_slots if isinstance(slot.out.type, Buffer)]
     if not slots:
         return False

@@ -1,4 +1,11 @@
-"""Writing a vector over a tape or a temporary whose elements its own loop reads for the last time."""
+"""Writing a new vector over a tape or a temporary, if the loop that fills it reads that one for the last time.
+
+The loop then touches half as much memory.
+
+    g = np.empty(n)                     g = tape
+    for i in range(n):            =>    for i in range(n):
+        g[i] = f(tape[i])                   g[i] = f(g[i])
+"""
 
 from __future__ import annotations
 

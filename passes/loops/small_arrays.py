@@ -1,4 +1,12 @@
-"""Holding a small array of known shape, such as a point in space, in a number for each element."""
+"""Scalar replacement: holding a small array of known shape, such as a point in space, in one number for each element.
+
+The array then needs no memory, and a tape keeps only the elements that the reverse sweep reads. All the versions of an
+array form a *family*, which is replaced as a whole if every write to it has a constant subscript.
+
+    p = np.zeros(2)                     p0 = p1 = 0.0
+    for i in range(n):            =>    for i in range(n):
+        p[0] += p[1] * x[i]                 p0 += p1 * x[i]
+"""
 
 from __future__ import annotations
 
@@ -57,7 +65,6 @@ def size_placeholders(schedule: Schedule, build: Builder) -> bool:
 
 
 def split_small_arrays(schedule: Schedule, build: Builder) -> bool:
-    """Changes the program in place, and tells whether it did."""
     replacements: dict[Node, Node] = {}
     for shape, family in _families(schedule):
         users = (user for version in family for user in schedule.users(version))

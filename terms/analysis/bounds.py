@@ -1,4 +1,8 @@
-"""Proving inequalities between indices, from the ranges of the loop counters in them."""
+"""Proving inequalities between integer terms, so that bounds checks can be dropped.
+
+A difference is written as a linear form. Its latest term is replaced by a bound, such as `0 <= i <= n - 1` for a loop's
+counter, and so on until only a constant is left. The prover is sound but incomplete, and gives up after a fixed effort.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Whether the trips of a loop can run at the same time."""
+"""Dependence analysis: whether the iterations of a loop can run in any order, or at the same time.
+
+All that passes from one iteration to the next is in the loop's slots, so the question is asked of each slot. Reversing
+a loop, running it in vector lanes or on threads, and fusing it with its reverse sweep all depend on the answer.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from satgrad.terms.types import Buffer
 
 
 class Sharing(Enum):
-    """How the trips share a slot."""
+    """How the iterations share a slot."""
 
     APART = "each touches its own elements"
     SUM = "each only adds to it"
@@ -51,7 +55,7 @@ def sharing(slot: Slot, schedule: Schedule, prover: Prover) -> Sharing:
 
 
 def accesses_of(slot: Slot, schedule: Schedule) -> list[Node] | None:
-    """All that a trip does with a buffer, or None if it does more than touch its elements in turn.
+    """All that an iteration does with a buffer, or None if it does more than touch its elements in turn.
 
     A pullback that adds to it counts as an access.
     """
@@ -100,7 +104,7 @@ def _increment(update: Node, schedule: Schedule) -> list[Node]:
 
 
 def _are_apart(indices: Sequence[Node], loop: Region, prover: Prover) -> bool:
-    """Whether no two trips share a value of these: each trip has a block of them, as with `3 * i + k` for k < 3."""
+    """Whether each iteration has a block of these indices to itself, as with `3 * i + k` for k < 3."""
     forms = [prover.linear(index.args[0] if index.op == "trusted" else index) for index in indices]
 
     def stay_within(rests: Sequence[Linear], width: Linear) -> bool:

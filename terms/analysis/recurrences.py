@@ -1,4 +1,8 @@
-"""Loops in which each trip waits for the one before. They cannot be vectorised, but their branches can be predicted."""
+"""Finding the serial loops, in which each iteration waits for a real number from the one before.
+
+Such a loop cannot be vectorised, so lowering writes it differently: it prefers a well predicted branch to a select, and
+the C library's functions to their vectorisable variants.
+"""
 
 from __future__ import annotations
 

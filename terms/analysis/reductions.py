@@ -1,4 +1,7 @@
-"""Finding the sums that may be taken in any order: those whose running total has no other use."""
+"""Finding reductions: the sums in a loop whose running total has no other use.
+
+Their additions may be reordered, which lets LLVM vectorise the loop and lets threads keep totals of their own.
+"""
 
 from __future__ import annotations
 
@@ -67,7 +70,7 @@ def counts(schedule: Schedule) -> set[Node]:
 
 
 def moves_with(index: Node, counter: Node | None) -> bool:
-    """Whether an index is the counter plus something fixed, so that no two trips share it."""
+    """Whether an index is the counter plus something fixed, so that no two iterations share it."""
     if index.op == "iadd" and counter:
         moving = [arg for arg in index.args if counter.scope.encloses(arg.scope)]
         return len(moving) == 1 and moves_with(moving[0], counter)

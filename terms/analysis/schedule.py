@@ -1,7 +1,8 @@
-"""Giving each term a region and an order.
+"""Scheduling: giving each term of the graph a region and an order, and recording who uses it.
 
-A term goes outside as many loops as it can, and then inside as many branches. The readers of a
-buffer come before whatever uses it up, so that the update can be done in place.
+This is global code motion. A term goes outside as many loops as it can, and then inside as many branches. Within a
+region the order is that of the source, except that the readers of a buffer come before whatever overwrites it, so that
+the update can be done in place. Passes read a program through its schedule, and lowering prints it.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ class Schedule:
         self.loop_slots = [slot for loop in self.loops for slot in self.slots[loop]]
         self.counters = {node.scope: node for node in self.nodes if node.op == "counter"}
         self.home: dict[Node, Region] = {}
-        # Who uses each term: a term, or a region on entry; or, as None, the end of a region's trip.
+        # Who uses each term: a term, or a region on entry; or, as None, the end of a region's iteration.
         self.uses: dict[Node, list[tuple[Item | None, Region]]] = defaultdict(list)
         self.consumers: dict[Node, list[Item | None]] = defaultdict(list)  # The uses that may overwrite a buffer.
         self.feeds: dict[Node, list[Slot]] = defaultdict(list)  # The slots whose initial or next value each term is.

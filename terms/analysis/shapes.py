@@ -1,4 +1,9 @@
-"""Where each version of an array got its shape."""
+"""Shape analysis: tracing each length of an array back to the term that first gave it.
+
+After `a = np.zeros(n)` and any number of stores and loops, `len(a)` is still `n`. Knowing that lets bounds checks be
+proved, and lets a length be used without keeping its array alive. A slot is assumed to keep its shape until that is
+refuted.
+"""
 
 from __future__ import annotations
 
