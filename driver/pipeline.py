@@ -100,7 +100,7 @@ class Pipeline:
         self.trace, self.options, self.engine, self.purpose = trace, options, Engine(options.rules), purpose
         self.primitives = self.engine.primitives
         self.passes = passes or Passes(self.primitives, options.math == "exact", options.optimize)
-        self.stages = Stages(self.engine)
+        self.stages = Stages(self.engine, weighs_costs="extraction" not in self.passes.switched_off)
         self.input_names = [*trace.names[: trace.input_count], *purpose.value]
         self.settings = range(trace.input_count, len(self.input_names))
         self._rule_sets = _rule_sets(options.math, self.engine) if "identities" in self.passes else _RuleSets()

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from satgrad.egraph.facts import Facts
-from satgrad.passes.ad.tapes import count_trips
+from satgrad.passes.ad.tapes import count_iterations
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
@@ -254,7 +254,7 @@ class DerivativeFacts(Facts):
                     self.add("curved", node)
 
     def _count_iterations(self, loop: Region) -> None:
-        slot = count_trips(loop, self.build).slot
+        slot = count_iterations(loop, self.build).slot
         self._include(slot.initial, slot.next)
         self._include(slot.carry, slot.out)
         self.add("iterations", loop, slot.out)

@@ -35,8 +35,9 @@ from satgrad.terms.verify import verify
 class Stages:
     """The runs of one compilation. A function's last result is its *seeds*: the values to be differentiated."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, weighs_costs: bool = True) -> None:
+        """Without `weighs_costs`, extraction takes all operations to cost the same. That is for measurements."""
+        self.engine, self.weighs_costs = engine, weighs_costs
         self.reports: list[Report] = []
         self.runs: list[Run] | None = None  # If this is set to a list, each run is kept in it for inspection.
 
@@ -145,7 +146,7 @@ class Stages:
 
     def _start(self, stage: str, subject: str) -> Run:
         self.reports.append(Report(stage, subject))
-        run = Run(self.engine, self.reports[-1], self.runs is not None)
+        run = Run(self.engine, self.reports[-1], self.runs is not None, self.weighs_costs)
         if self.runs is not None:
             self.runs.append(run)
         return run
@@ -154,10 +155,10 @@ class Stages:
 class Run:
     """One run of the e-graph. If it is kept, its journal and its extracted terms can be shown afterwards."""
 
-    def __init__(self, engine: Engine, report: Report, is_kept: bool) -> None:
+    def __init__(self, engine: Engine, report: Report, is_kept: bool, weighs_costs: bool) -> None:
         self.engine, self.report, self.is_kept, self.started = engine, report, is_kept, time.perf_counter()
         self.journal: list[Step] = []
-        self.is_thorough = False
+        self.is_thorough, self.weighs_costs = False, weighs_costs
         self.wanted: Sequence[Marker] = ()
         self.readback: Readback | None = None
 
@@ -182,13 +183,14 @@ class Run:
             place = place_of(name)
             return build.parameter(place, function.type_at(place))
 
-        extraction = Extraction(snapshot, [snapshot.named(*marker) for marker in wanted], self.is_thorough)
+        roots = [snapshot.named(*marker) for marker in wanted]
+        extraction = Extraction(snapshot, roots, self.is_thorough, self.weighs_costs)
         readback = Readback(extraction, build, parameter)
         self.wanted, self.readback = wanted, readback
         results = list(readback.roots)
         if results and results[0].type is EFFECT:
             results[0] = build.fold("join", [results[0], *readback.late_effects])
-        function.result = readback.recalls.finish(build.grouped(iter(results), result), may_fuse)
+        function.result = readback.saved_values.finish(build.grouped(iter(results), result), may_fuse)
         if report.stage == "reverse":
             report.saved = list(saved_values(extraction, readback.fused_sources))
         function = tidy(verify(function, primitives), primitives)

@@ -61,10 +61,12 @@ class _Choices(NamedTuple):
 class Extraction:
     """The search, which runs as this is made. Its result is `chosen`, for the classes that have `references`."""
 
-    def __init__(self, snapshot: Snapshot, roots: Sequence[int], thorough: bool = False) -> None:
+    def __init__(self, snapshot: Snapshot, roots: Sequence[int], thorough: bool, weighs_costs: bool) -> None:
         """With `thorough`, the search goes on past the first program that no one change improves."""
         self.snapshot, self.roots = snapshot, roots
-        self._cost_of = functools.cache(lambda op: cost_of(op, snapshot.facts.engine.primitives))
+        self._cost_of = functools.cache(
+            lambda op: cost_of(op, snapshot.facts.engine.primitives) if weighs_costs else 1.0
+        )
         self._moments = {event: moment for moment, event in enumerate(_events(snapshot.facts.schedule, TOP))}
         self._choose_by_tree_cost(lambda *_: True)
         self._descend()

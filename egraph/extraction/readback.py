@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from satgrad.egraph.extraction.extractor import Extraction
 from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Member, Scope, SlotName
-from satgrad.passes.ad.saved_values import Recalls
+from satgrad.passes.ad.saved_values import SavedValues
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, signature
 from satgrad.terms.nests import thread
@@ -35,7 +35,7 @@ class Readback:
         self._regions: dict[Scope, Region] = {TOP_SCOPE: TOP}
         self._slots: dict[tuple[Scope, SlotName], Slot] = {}
         self._unfinished: list[tuple[Scope, SlotName]] = []
-        self.recalls = Recalls(build)
+        self.saved_values = SavedValues(build)
 
         # The source's own terms go first, so that they keep their order.
         for number in range(len(self.snapshot.facts.nodes)):
@@ -46,12 +46,12 @@ class Readback:
             self._drive(self._finish(*self._unfinished.pop()))
         for scope, reverse in self._regions.items():
             if scope.is_reversed and Scope(scope.region) in self._regions:
-                self.recalls.twins[self._regions[Scope(scope.region)]] = reverse
+                self.saved_values.reverse_of[self._regions[Scope(scope.region)]] = reverse
 
     @property
     def fused_sources(self) -> set[Region]:
         """The regions of the source that were fused with their reverse regions."""
-        return {scope.region for scope, region in self._regions.items() if region in self.recalls.fused}
+        return {scope.region for scope, region in self._regions.items() if region in self.saved_values.fused}
 
     def term(self, number: int) -> Any:
         return self.terms[number] if number in self.terms else self._drive(self._class(number))
@@ -162,11 +162,11 @@ class Readback:
     def _recall(self, scope: Scope, value: Node) -> Step[Node]:
         for source in scope.region.outwards():
             forward = yield from self._region(Scope(source))
-            self.recalls.twins[forward] = yield from self._region(Scope(source, True))
+            self.saved_values.reverse_of[forward] = yield from self._region(Scope(source, True))
             yield from self._exit(Scope(source))
         if scope.region.loop_depth:
             value.name = value.name or stem_of(value)  # The tape is named after it.
-        return self.recalls.recall(self._regions[Scope(scope.region)], value)
+        return self.saved_values.saved(self._regions[Scope(scope.region)], value)
 
 
 def _slot_name(slot: SlotName, source: Node | None) -> str | None:

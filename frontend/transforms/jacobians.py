@@ -1,4 +1,4 @@
-"""Jacobians and Hessians. Each is one call of a derivative, with a lane for each direction: see Note [Lanes]."""
+"""Jacobians and Hessians. Each is one call of a derivative along many directions: see Note [Directions]."""
 
 from __future__ import annotations
 

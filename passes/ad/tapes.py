@@ -88,18 +88,16 @@ class Tapes:
             return self._positions[loop]
         build, parent = self.build, loop.parent
         forward, backward = build.counter(loop), build.counter(self.reverse_of[loop])
-        iterations = build("imax", loop.control, 0)
+        count = build("imax", loop.control, 0)
         if loop.loop_depth == self.root.loop_depth + 1:
             length = count
         elif self._is_rectangular(loop):
             row, same_row, rows = self._position(parent)
             forward = build("iadd", build("imul", row, count), forward)
             backward = build("iadd", build("imul", same_row, self.saved(count.scope, count)), backward)
-            length = build(
-                "select", build("product_fits", rows, count), build("imul", rows, count), LARGEST_INT
-            )
+            length = build("select", build("product_fits", rows, count), build("imul", rows, count), LARGEST_INT)
         else:
-            start = self._clock(parent, count_iterations(loop, build) if loop.proceed else iterations)
+            start = self._clock(parent, count_iterations(loop, build) if loop.proceed else count)
             forward = build("iadd", start, forward)
             backward = build("iadd", self.saved(parent, start), backward)
             length = build("iadd", start, count)

@@ -31,7 +31,7 @@ _OPTIONS = [  # With how often each is drawn.
 ]
 # So that what is meant for long loops happens to short ones.
 _SCALED_DOWN = {
-    interchange: {"LANES": 2, "_STRIDED_TRIPS": 3},
+    interchange: {"LANES": 2, "_STRIDED_ITERATIONS": 3},
     extremum_search: {"STRETCH": 2},
     pieces: {"LONGEST_BLOCK": 30, "LONGEST_PIECE": 12},
     speculation: {"SCAN_COST": 0.0},
