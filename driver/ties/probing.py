@@ -28,7 +28,7 @@ from satgrad.runtime.ties.neighbourhood import Neighbourhood, Survey, are_lastin
 from satgrad.runtime.ties.singularities import corrected
 from satgrad.terms.addresses import address_of
 from satgrad.terms.analysis.call_graph import CallGraph
-from satgrad.terms.callees import Bundle
+from satgrad.terms.callees import Bundle, callee_of
 from satgrad.terms.support.errors import CompileError, Fault
 from satgrad.terms.traverse import live_nodes
 from satgrad.terms.types import REAL, Type
@@ -114,8 +114,8 @@ class Probes:
     @compiled_once
     def has_custom_corners(self) -> bool:
         """Whether a custom derivative compares reals, and so may have a convention of its own at a tie."""
-        calls = (call for calls in CallGraph(self.trace.function).calls.values() for call in calls)
-        witnesses = (w for call in calls if isinstance(call.data, Bundle) for w in call.data.witnesses)
+        callees = (callee_of(call) for calls in CallGraph(self.trace.function).calls.values() for call in calls)
+        witnesses = (w for callee in callees if isinstance(callee, Bundle) for w in callee.witnesses)
         entries = (part for w in witnesses for entry in (w.jvp, w.vjp) if entry for part in CallGraph(entry).calls)
         nodes = (node for part in entries for node in live_nodes(part.result))
         return any(node.op in ("lt", "le", "eq", "ne") and node.args[0].type is REAL for node in nodes)
