@@ -85,7 +85,7 @@ def test_tapes_are_explained_in_the_users_terms():
     assert "forward mode is cheaper than a tape" in sg.grad(garch).inspect(P, RETURNS).explain()
     tapes = section(sg.grad(garch, wrt=(0, 1)).inspect(P, RETURNS).explain(), "Taped or recomputed")
     assert f"{line_of(garch, 2)}: for r in returns:\n    tape: 8 bytes per iteration" in tapes
-    assert re.search(r"taped +h +line \d+ +it comes from the trip before", tapes)
+    assert re.search(r"taped +h +line \d+ +it comes from the iteration before", tapes)
     assert re.search(r"recomputed +r +line \d+ +nothing overwrites `returns`", tapes)
 
 
