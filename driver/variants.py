@@ -85,7 +85,7 @@ class Variants:
 
     def speculative(self, part: int, may_overflow: bool = False) -> Program:
         """The main program with one part made speculative. That part fails with the fault after the one for ties."""
-        ask, fault = functools.partial(speculations, self.engine), len(self.trace.faults) + 1
+        ask, fault = functools.partial(speculations, self.engine.rules), len(self.trace.faults) + 1
 
         def speculating(program: Program) -> Program:
             function = speculative(program.parts[part], self.engine.primitives, ask, fault, may_overflow)

@@ -10,14 +10,15 @@ marker at its root, and the answer is an equal tree with no marker in it:
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from satgrad.egraph.engine.journal import Step
 from satgrad.egraph.engine.worker import Tables
 from satgrad.egraph.saturate import Report, scratch
 from satgrad.rules.dsl.compiler import ground_term, symbol
-from satgrad.rules.dsl.ruleset import Engine
+from satgrad.rules.dsl.ruleset import Engine, Rules
 from satgrad.terms.operations import Applied, Formula
 from satgrad.terms.support.errors import RuleError
 from satgrad.terms.trees import Tree
@@ -57,12 +58,13 @@ def answer(engine: Engine, question: Tree, report: Report, journal: list[Step] |
     raise RuleError(cause, "restore the rule that was dropped or replaced")
 
 
-def speculations(engine: Engine, formulas: Iterable[Formula]) -> dict[Formula, Formula]:
+@functools.lru_cache(maxsize=64)
+def speculations(rules: Rules, formulas: frozenset[Formula]) -> Mapping[Formula, Formula]:
     """The quicker form of each formula for which `speculation.rules` has one."""
-    sorts = {f"Op{arity}": ("Op", *["Term"] * arity) for arity in range(engine.compiler.widest + 1)}
+    sorts = {f"Op{arity}": ("Op", *["Term"] * arity) for arity in range(Engine(rules).compiler.widest + 1)}
     sorts["Number"] = ("Number",)
-    with scratch(engine.rules, Report("speculation", "the chain rule's products"), "speculation") as graph:
-        graph.command(" ".join(map(ground_term, formulas)))
+    with scratch(rules, Report("speculation", "the chain rule's products"), "speculation") as graph:
+        graph.command(" ".join(sorted(map(ground_term, formulas))))
         graph.saturate("speculation")
         tables = graph.tables(["speculates", *sorts])
     trees = _trees(tables, sorts)

@@ -73,21 +73,20 @@ def linearised(
     places = [Place(count + index) for index in range(len(inputs))]
     parameters: tuple[Type, ...] = (*function.parameters, *[REAL] * len(inputs))
     given = {node: build.parameter(place, REAL) for node, place in zip(inputs, places, strict=True)}
-    *kept, seed = _substituted(function.result, given, build).args
-    slopes: list[Node] = []
+    *parts, seed = _substituted(function.result, given, build).args
+    kept = len(parts)  # Each slope joins the parts after these, so that the later derivatives keep it.
     for place in places:
-        result = forward(Function(function.name, parameters, build.pack([*kept, *slopes, seed, seed])), place).result
+        result = forward(Function(function.name, parameters, build.pack([*parts, seed, seed])), place).result
         unit = _by_place(result, {Place(len(parameters), (0,)): build.constant(1.0)})
-        *kept, seed, slope = _substituted(result, unit, build).args
-        kept, slopes = kept[: len(kept) - len(slopes)], [*kept[len(kept) - len(slopes) :], slope]
+        *parts, seed, slope = _substituted(result, unit, build).args
+        parts.append(slope)
 
-    numbers = _substituted(build.pack(inputs), {}, build).args
-    result = build.pack([*kept, *slopes])
-    parts = _substituted(result, _by_place(result, dict(zip(places, numbers, strict=True))), build).args
+    numbers, result = _substituted(build.pack(inputs), {}, build).args, build.pack(parts)
+    parts = list(_substituted(result, _by_place(result, dict(zip(places, numbers, strict=True))), build).args)
     total = build.zero(REAL)
-    for number, slope in zip(numbers, parts[len(kept) :], strict=True):
+    for number, slope in zip(numbers, parts[kept:], strict=True):
         total = build("with_slope", total, number, slope.args[0])
-    return Function(function.name, function.parameters, build.pack([*parts[: len(kept)], build.pack([total])]))
+    return Function(function.name, function.parameters, build.pack([*parts[:kept], build.pack([total])]))
 
 
 def _by_place(result: Node, values: Mapping[Place, Node]) -> dict[Node, Node]:

@@ -15,7 +15,7 @@ gain against the cost of the check, and adds the check.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.costs import SCAN_COST, frequency
@@ -38,7 +38,7 @@ from satgrad.terms.types import Buffer, is_real
 _TRANSPARENT = {"add", "sub", "neg", "mul", "chain", "select", "carry", "out", "tuple", "dim"}
 _TRANSPARENT |= {"load", "store", "add_at", "add_arrays", "reserve", "transpose", "fitted"}
 
-Speculations = Callable[[Iterable[Formula]], Mapping[Formula, Formula]]  # The rules' quicker form for some formulas.
+Speculations = Callable[[frozenset[Formula]], Mapping[Formula, Formula]]  # The rules' quicker form for some formulas.
 
 
 def speculative(
@@ -81,7 +81,7 @@ def _rewrite(nodes: Sequence[Node], ask: Speculations, build: Builder) -> bool:
     """Put in place of each term the quicker form that the rules give it. False if they give none."""
     variables: dict[Node, dict[Node, str]] = {node: {} for node in nodes}
     formulas = {node: _formula(node, names, build.primitives) for node, names in variables.items()}
-    quicker = ask(dict.fromkeys(formulas.values()))
+    quicker = ask(frozenset(formulas.values()))
     for node, formula in formulas.items():
         if formula in quicker:
             build.position = node.position
