@@ -58,7 +58,7 @@ def cases():
 def without(make, *names):
     """A call that is compiled without some passes, and the text of its kernel."""
     dispatcher.cache_clear()
-    with order.switched_off(*names):
+    with mock.patch.object(order, "SWITCHED_OFF", names):
         call = make()
         return call, call.func._specialised(*call.args)[0].first.source
 

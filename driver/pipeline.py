@@ -15,10 +15,9 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum
-from typing import NamedTuple
 
 from satgrad.driver.options import Options
-from satgrad.driver.resolve.inlining import Goal
+from satgrad.driver.resolve.inlining import Goal, Optimiser
 from satgrad.driver.resolve.resolver import Resolver
 from satgrad.driver.variants import Program, Variants
 from satgrad.egraph.folding import folded
@@ -46,24 +45,16 @@ from satgrad.terms.support.internal_errors import contained
 COUNTS_TIES = "# The kernel's last result counts the ties at which its derivatives need checking.\n"
 
 
-class _RuleSets(NamedTuple):
-    """The identities and analyses to run before a derivative, along with it, and after the last one."""
-
-    before: Sequence[str] = ()
-    during: Sequence[str] = ()
-    after: Sequence[Sequence[str]] = ((),)  # One e-graph run for each.
-
-
-def _rule_sets(tier: str, engine: Engine) -> _RuleSets:
+def _optimiser(stages: Stages, passes: Passes, tier: str) -> Optimiser:
+    if "identities" not in passes:
+        return Optimiser(stages, passes)
     is_algebra = tier == "algebra"
     # A user's identities, and stable forms, change a derivative only if they come before it.
-    users = ["ranges", *simplifiers(tier, users_only=True)] * engine.has_user_simplifiers
-    return _RuleSets(
-        before=users + ["builtin_algebra"] * is_algebra,
-        during=users[:1] + simplifiers(tier),
-        # Regrouping multiplies whatever it finds, so products with a seed of 1 and the like are cleared away first.
-        after=[_final("exact"), ["invariance", *_final("algebra")]] if is_algebra else [_final(tier)],
-    )
+    users = ["ranges", *simplifiers(tier, users_only=True)] * stages.engine.has_user_simplifiers
+    before, during = users + ["builtin_algebra"] * is_algebra, users[:1] + simplifiers(tier)
+    # Regrouping multiplies whatever it finds, so products with a seed of 1 and the like are cleared away first.
+    after = [_final("exact"), ["invariance", *_final("algebra")]] if is_algebra else [_final(tier)]
+    return Optimiser(stages, passes, before, during, after)
 
 
 def _final(tier: str) -> list[str]:
@@ -103,7 +94,7 @@ class Pipeline:
         self.stages = Stages(self.engine, weighs_costs="extraction" not in self.passes.switched_off)
         self.input_names = [*trace.names[: trace.input_count], *purpose.value]
         self.settings = range(trace.input_count, len(self.input_names))
-        self._rule_sets = _rule_sets(options.math, self.engine) if "identities" in self.passes else _RuleSets()
+        self._optimiser = _optimiser(self.stages, self.passes, options.math)
         self._routines: dict[Callee, Function] = {}
         self._verdicts: dict[int, list[Verdict]] = {}
 
@@ -133,10 +124,10 @@ class Pipeline:
 
     @functools.cached_property
     def _resolver(self) -> Resolver:
-        root, (before, during, _) = self.trace.function, self._rule_sets
+        root = self.trace.function
         calls = enumerate(derivative_calls(root) if self.purpose is Purpose.DELEGATING else ())
         stand_ins = {callee_of(call): delegated(call, k, len(self.trace.faults), self.primitives) for k, call in calls}
-        return Resolver(root, self.stages, self.passes, before, during, self.purpose is Purpose.PROBE, stand_ins)
+        return Resolver(root, self._optimiser, self.purpose is Purpose.PROBE, stand_ins)
 
     @progress.stage("resolving calls and extracting terms")
     def _optimised(self, callee: Callee) -> Function:
@@ -147,7 +138,7 @@ class Pipeline:
 
         with self._stage():
             body = fold(self._resolver.inliner.body(callee, Goal.RUN))
-            for rule_sets in self._rule_sets.after:
+            for rule_sets in self._optimiser.after:
                 body = fold(self.stages.rewrite(body, "optimise", rule_sets))
             if self.purpose is Purpose.DELEGATING:
                 return with_arguments_sent(body, primitives, is_root)

@@ -46,15 +46,10 @@ class Module(NamedTuple):
 
 class Body:
     def __init__(
-        self,
-        module: Module,
-        function: Function,
-        names: Sequence[str],
-        written: Mapping[int, int],
-        handed: Collection[int] | None = None,
+        self, module: Module, function: Function, names: list[str], written: Mapping[int, int], callee: Callee | None
     ) -> None:
-        """`written` is as for `lower`. `handed` are the parameters that a routine may overwrite; a kernel has None."""
-        build, self.module, self.is_routine = Builder(module.primitives), module, handed is not None
+        """`callee` is the routine whose body the function is, or None for the kernel. `written` is as for `lower`."""
+        build, self.module, self.is_routine = Builder(module.primitives), module, callee is not None
         schedule = self.schedule = Schedule(Copier(build).function(function).result)
         for region in schedule.regions:
             limits.check_nesting(region.loop_depth, region.depth, region.position)
@@ -63,7 +58,7 @@ class Body:
         self.written = {parameters[index]: place for index, place in written.items()}
 
         finals = {parameter: self.results[place] for parameter, place in self.written.items()}
-        self.ownership = Ownership(schedule, finals, [parameters[index] for index in handed or ()])
+        self.ownership = Ownership(schedule, finals, [parameters[index] for index in (owned(callee) if callee else ())])
         self.texts, self.ranges, self.scratch = texts, Ranges(schedule, build, texts), Scratch(schedule, texts)
         # A routine's failure must have the type of its success, or Numba cannot type a recursion.
         nothing = python.tuple_display([python.placeholder(node.type) for node in self.results])

@@ -35,7 +35,7 @@ _RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))
 
 def lower(
     function: Function,
-    names: Sequence[str],
+    names: list[str],
     written: Mapping[int, int],
     routines: Mapping[Callee, Function],
     passes: Passes,
@@ -63,12 +63,12 @@ def lower(
     called = {callee: fresh(body.name) for callee, body in routines.items()}
     module = Module(primitives, passes.exact, vectorised, called, tape_faults, (*_RESERVED, *called.values()))
 
-    printers = {called[c]: Body(module, body, _parameter_names(body), {}, owned(c)) for c, body in bodies.items()}
+    printers = {called[c]: Body(module, body, _parameter_names(body), {}, c) for c, body in bodies.items()}
     if verdicts is None:
-        kernel = Body(module, function, names, written)
+        kernel = Body(module, function, names, written, None)
     else:
         effects = any(has_effects(live_nodes(body.result)) for body in routines.values())
-        kernel = ThreadedBody(module, function, names, written, verdicts=verdicts, calls_have_effects=effects)
+        kernel = ThreadedBody(module, function, names, written, None, verdicts=verdicts, calls_have_effects=effects)
     printers["kernel"] = kernel
     text = "\n\n".join(body.definition(name) for name, body in printers.items())
 

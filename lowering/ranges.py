@@ -14,7 +14,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from satgrad.lowering.expressions import ATOM, Text, Texts, infix, operation
-from satgrad.terms.analysis.bounds import SMALL, Prover
+from satgrad.terms.analysis.bounds import SMALL
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
@@ -43,7 +43,7 @@ class Assumptions:
 class Ranges:
     def __init__(self, schedule: Schedule, build: Builder, texts: Texts) -> None:
         self.schedule, self.build, self.texts = schedule, build, texts
-        self.shapes, self.prover = Shapes(schedule.nodes), Prover()
+        self.shapes, self.prover = Shapes(schedule.nodes), schedule.prover
         # What is known at the point that is being written.
         self.passed: set[Node] = set()  # The conditions that have been checked on the way here.
         self.assumed = Assumptions()

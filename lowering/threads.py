@@ -48,7 +48,7 @@ class ThreadedBody(Body):
         if self._chosen:
             yield from super().whole_loop(loop, slots)
             return
-        kinds = {slot: sharing(slot, self.schedule, self.ranges.prover) for slot in slots}
+        kinds = {slot: sharing(slot, self.schedule) for slot in slots}
         self.verdicts.append(Verdict(loop.position, obstacle := self._obstacle(loop, kinds)))
         if obstacle:
             yield from super().whole_loop(loop, slots)

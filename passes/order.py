@@ -4,14 +4,13 @@ A pass is a function of a `Schedule` and a `Builder`. It changes the scheduled p
 and tells whether it did; or it builds a new program and returns that one's result. The program is then tidied, and the
 pass runs again until it finds nothing to do. To add a pass, write such a function and give it a row in `_rows`.
 
-Any row can be switched off by its name. `benchmarks/passes.py` does that to measure what each is worth.
+Any row can be switched off by its name, in `SWITCHED_OFF`. `benchmarks/passes.py` measures what each is worth.
 """
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from enum import Flag, auto
 from functools import partial
@@ -98,27 +97,17 @@ def _rows(freedom: Freedom) -> list[Pass]:
 
 _NO_FREEDOM = Freedom()
 NAMES = tuple(dict.fromkeys(row.name for row in _rows(_NO_FREEDOM)))
-_switched_off: list[str] = []
-
-
-@contextlib.contextmanager
-def switched_off(*names: str) -> Iterator[None]:
-    """Leave these passes out of whatever is traced meanwhile. It is for measurements and tests, not for users."""
-    assert set(names) <= set(NAMES), names
-    _switched_off.extend(names)
-    try:
-        yield
-    finally:
-        del _switched_off[len(_switched_off) - len(names) :]
+# For measurements and tests, and not for users: the names to leave out of whatever is traced while this is patched.
+SWITCHED_OFF: tuple[str, ...] = ()
 
 
 class Passes:
     """The passes that one compilation runs."""
 
     def __init__(self, primitives: Primitives, exact: bool = False, optimize: bool = True) -> None:
-        self.primitives, self.exact, self.switched_off = primitives, exact, sorted(_switched_off)
+        self.primitives, self.exact, self.switched_off = primitives, exact, SWITCHED_OFF
         allowed = (row.name for row in _rows(_NO_FREEDOM) if optimize and not (exact and row.inexact))
-        self._names = set(allowed).difference(_switched_off)
+        self._names = set(allowed).difference(SWITCHED_OFF)
 
     def __contains__(self, name: str) -> bool:
         assert name in NAMES, name

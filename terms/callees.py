@@ -106,17 +106,14 @@ def signature(callee: Callee) -> tuple[tuple[Type, ...], tuple[Type, ...]]:
         return leaf_types(callee.parameters), leaf_types([callee.result.type])
     parameters, results = signature(callee.function)
     if isinstance(callee, Derivative):
-        inputs, outputs = (
-            tuple(map(callee.function.type_at, callee.active)),
-            leaf_types([callee.function.result.args[2].type]),
-        )
+        inputs = tuple(map(callee.function.type_at, callee.active))
+        outputs = leaf_types([callee.function.result.args[2].type])
         kept = results[: len(results) - len(outputs)]
         return (parameters + outputs, kept + inputs) if callee.reverse else (parameters + inputs, results)
     inputs, outputs = tuple(parameters[k] for k in callee.active), tuple(results[k] for k in callee.seeded)
     if callee.reverse:
-        return parameters + outputs + tuple(
-            parameters[k] for k in callee.accumulated
-        ), results * callee.gives_values + inputs
+        totals = tuple(parameters[k] for k in callee.accumulated)
+        return parameters + outputs + totals, results * callee.gives_values + inputs
     return parameters + inputs, results + outputs
 
 

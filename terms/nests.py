@@ -1,38 +1,45 @@
-"""Building nests of loops, for the passes that add loops of their own to a program."""
+"""Building loops and slots, for the passes that add some of their own to a program."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.program import TOP, Kind, Node, Region, Slot
+from satgrad.terms.program import TOP, Index, Kind, Node, Region, Slot
+
+Update = Callable[[Node], Node]
+Step = Callable[[Node, Index], Node]
 
 
-def over_elements(
-    build: Builder, region: Region, shape: Sequence[Node], buffer: Node, step: Callable[[Node, Sequence[Node]], Node]
-) -> Node:
-    """Update a buffer once for each index of a shape, in loops that stand in a region."""
+def carried(region: Region, initial: Node, update: Update, name: str | None = None) -> Node:
+    """The final value of a new slot, which each iteration of a region updates."""
+    slot = Slot(region, initial, name)
+    slot.next = update(slot.carry)
+    return slot.out
+
+
+def thread(region: Region, first: Node, update: Update, prepare: Update = lambda x: x, start: Region = TOP) -> Node:
+    """Pass a value from `start` down to a region within it, update it there, and give its final value.
+
+    `prepare` is applied to it at every level on the way down.
+    """
+
+    def within(levels: list[Region], value: Node) -> Node:
+        value = prepare(value)
+        return carried(levels[-1], value, lambda x: within(levels[:-1], x), first.name) if levels else update(value)
+
+    return within([level for level in region.outwards() if level.depth > start.depth], first)
+
+
+def over_elements(build: Builder, region: Region, shape: Index, state: Node, step: Step) -> Node:
+    """Update a value, such as a buffer, once for each index of a shape, in loops that stand in a region."""
     innermost, index = region, []
     for length in shape:
         innermost = innermost.child(Kind.ASCENDING, length, region.position or build.position)
         index.append(build.counter(innermost))
-    return thread(innermost, buffer, lambda version: step(version, index), start=region)
+    return thread(innermost, state, lambda version: step(version, index), start=region)
 
 
-def thread(
-    region: Region,
-    first: Node,
-    update: Callable[[Node], Node],
-    prepare: Callable[[Node], Node] = lambda x: x,
-    start: Region = TOP,
-) -> Node:
-    """Pass a value from the top level, or from `start`, down to a region, update it there, and give its final value."""
-    slots = []
-    value = prepare(first)
-    for level in reversed([level for level in region.outwards() if level.depth > start.depth]):
-        slots.append(Slot(level, value, first.name))
-        value = prepare(slots[-1].carry)
-    value = update(value)
-    for slot in reversed(slots):
-        slot.next, value = value, slot.out
-    return value
+def tabulated(build: Builder, region: Region, shape: Index, array: Node, element: Callable[[Index], Node]) -> Node:
+    """The array, with `element(index)` stored at each index of a shape."""
+    return over_elements(build, region, shape, array, lambda version, at: build("store", version, element(at), *at))

@@ -44,10 +44,8 @@ def telling_name(node: Node) -> str | None:
     if node.op == "dim" and (array := name_of(node.args[0])):
         return f"{array}_shape{node.args[1].data}" if node.args[1].data else f"len_{array}"
     if node.op == "load" and (array := name_of(node.args[0])):
-        indices = (
-            str(i.index) if i.is_constant and i.index >= 0 else f"_{name_of(i) or 'item'}" for i in node.args[1:]
-        )
-        return array + "".join(indices)
+        parts = (str(i.data) if i.is_constant and i.index >= 0 else f"_{name_of(i) or 'item'}" for i in node.args[1:])
+        return array + "".join(parts)
     if len(node.args) == 1 and node.op != "field" and (operand := name_of(node.args[0])):
         return f"{node.op}_{operand}"
     return None

@@ -25,9 +25,8 @@ from satgrad.terms.types import Buffer
 
 
 class CallPlanner:
-    def __init__(self, inliner: Inliner, identities: Sequence[str], has_higher_order: bool) -> None:
-        """`identities` are the rule sets to run on a custom pullback."""
-        self.inliner, self.identities, self.stages = inliner, identities, inliner.stages
+    def __init__(self, inliner: Inliner, has_higher_order: bool) -> None:
+        self.inliner, self.stages = inliner, inliner.stages
         self._blocks = Blocks(self.stages, has_higher_order)
         self._cached_plan = functools.cache(self._plan)
 
@@ -68,7 +67,7 @@ class CallPlanner:
         thunk = self._blocks.thunk(callee, reverse, active, seeded)
         if not reverse:
             return CallPlan(active, seeded, thunk)
-        flat = self.stages.rewrite(inliner.inlined(thunk), "resolve", self.identities)
+        flat = self.stages.rewrite(inliner.inlined(thunk), "resolve", inliner.optimiser.during)
         first, second = partition(flat, len(seeded), len(active), inliner.primitives)
         # An argument that the pullback captures is saved as itself, not as a copy that the call returns.
         captured = enumerate(first.result.args[len(results) :], len(parameters) + len(results))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
+from typing import NamedTuple
 
 from satgrad.egraph.stages import Stages
 from satgrad.passes.inline import by_leaves, inline_calls, unordered
@@ -29,19 +30,23 @@ class Goal(Enum):
     ANALYSE = auto()
 
 
+Derive = Callable[[Derivative | CallDerivative, Goal], Function]  # Makes the body of a derivative.
+
+
+class Optimiser(NamedTuple):
+    """What simplifies a program: the e-graph, the passes, and the rule sets of identities for each phase."""
+
+    stages: Stages
+    passes: Passes
+    before: Sequence[str] = ()  # They run before a derivative,
+    during: Sequence[str] = ()  # along with it,
+    after: Sequence[Sequence[str]] = ((),)  # and after the last one, with one e-graph run for each list.
+
+
 class Inliner:
-    def __init__(
-        self,
-        graph: CallGraph,
-        stages: Stages,
-        passes: Passes,
-        identities: Sequence[str],
-        derive: Callable[[Derivative | CallDerivative, Goal], Function],
-    ) -> None:
-        """`identities` are the rule sets to run before a derivative. `derive` makes the body of a derivative."""
-        self.stages, self.passes, self.primitives = stages, passes, passes.primitives
-        self._identities, self._derive = identities, derive
-        self._large = graph.too_large_to_inline()
+    def __init__(self, graph: CallGraph, optimiser: Optimiser, derive: Derive) -> None:
+        self.optimiser, self.stages, self.primitives = optimiser, optimiser.stages, optimiser.passes.primitives
+        self._derive, self._large = derive, graph.too_large_to_inline()
         self._unordered = self._large & graph.cannot_fail()
         self._bodies: dict[tuple[Callee, Goal], Function | None] = {}  # None while one is being made.
         self.split_body = functools.cache(lambda callee: self.split(self.body(callee)))
@@ -85,7 +90,7 @@ class Inliner:
 
     def split(self, function: Function) -> Function:
         """A function as the rules for derivatives need it: its tuples are split, and its loops are reshaped."""
-        return self.passes.run(Stage.PRIMAL, self.stages.rewrite(function, "resolve", self._identities))
+        return self.optimiser.passes.run(Stage.PRIMAL, self.stages.rewrite(function, "resolve", self.optimiser.before))
 
     def flat_body(self, callee: Callee) -> Function:
         """The split body, with one parameter and one result for each leaf."""

@@ -162,6 +162,5 @@ def _require_body(bundle: Bundle, active: Leaves, seeded: Leaves) -> None:
         return
     cause = f"`{bundle.original.name}` has no derivative by {_missing(bundle, active)}"
     cause += ", and its body is not visible" * bundle.is_opaque
-    raise NotDifferentiableError(
-        cause, "give it a custom derivative with `derivative`, or wrap that argument in `stop_gradient`"
-    )
+    remedy = "give it a custom derivative with `derivative`, or wrap that argument in `stop_gradient`"
+    raise NotDifferentiableError(cause, remedy)

@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from satgrad.driver.resolve.call_plans import CallPlanner
-from satgrad.driver.resolve.inlining import Goal, Inliner
+from satgrad.driver.resolve.inlining import Goal, Inliner, Optimiser
 from satgrad.driver.resolve.linearity import body_to_transpose
-from satgrad.egraph.stages import Stages
 from satgrad.passes.ad.batching import Batcher
 from satgrad.passes.ad.directions import Batched
 from satgrad.passes.ad.mode_choice import few_inputs, linearised, read_of
 from satgrad.passes.inline import inline_calls, with_seeds
-from satgrad.passes.order import Passes, Stage
+from satgrad.passes.order import Stage
 from satgrad.passes.ties.detection import Watch, with_ties_noted
 from satgrad.passes.ties.probes import with_checksum, with_inputs_moved
 from satgrad.terms.analysis.call_graph import CallGraph
@@ -30,28 +30,14 @@ from satgrad.terms.types import EFFECT
 
 
 class Resolver:
-    def __init__(
-        self,
-        root: Function,
-        stages: Stages,
-        passes: Passes,
-        before: Sequence[str],
-        during: Sequence[str],
-        is_probe: bool,
-        stand_ins: Mapping[Callee, Function],
-    ) -> None:
-        """`before` are the rule sets to run before a derivative, and `during` those to run along with it.
-
-        `stand_ins` are bodies to run in place of some derivatives.
-        """
-        graph, engine = CallGraph(root), stages.engine
+    def __init__(self, root: Function, optimiser: Optimiser, is_probe: bool, stand_ins: Mapping[Callee, Function]):
+        """`stand_ins` are bodies to run in place of some derivatives."""
+        self.stages, self.passes, self.primitives = optimiser.stages, optimiser.passes, optimiser.passes.primitives
+        graph, engine, self._stand_ins = CallGraph(root), self.stages.engine, stand_ins
         graph.refuse_endless_order()
-        self.stages, self.passes, self.primitives = stages, passes, passes.primitives
-        self._identities, self._stand_ins = during, stand_ins
-        self.inliner = Inliner(graph, stages, passes, before, self._derive)
-        self._planner = CallPlanner(self.inliner, during, graph.has_higher_order())
+        self.inliner = Inliner(graph, optimiser, self._derive)
+        self._planner = CallPlanner(self.inliner, graph.has_higher_order())
         self._batcher = Batcher(self.primitives, self.inliner.flat_body)
-        self._may_choose_mode = "forward mode" in passes and not is_probe
         self._watch = Watch(self.primitives, engine.is_flat, engine.own_formulas, self._watched_routine, is_probe)
         self._watched: dict[tuple[Callee, Leaves], Function] = {}
         self._ranks = itertools.count()  # For the inputs that a probe moves.
@@ -70,22 +56,22 @@ class Resolver:
             return self._derivative(wanted)
         keeps_results = wanted.gives_values or not wanted.reverse
         function = with_seeds(inliner.flat_body(wanted.function), wanted.seeded, self.primitives, keeps_results)
-        places, accumulated = list(map(Place, wanted.active)), list(map(wanted.active.index, wanted.accumulated))
-        return self._differentiate(function, wanted.reverse, places, wanted.reverse, accumulated)
+        whole = Derivative(function, wanted.reverse, tuple(map(Place, wanted.active)), at_once=wanted.reverse)
+        return self._differentiate(whole, accumulated=[wanted.active.index(leaf) for leaf in wanted.accumulated])
 
     def _derivative(self, wanted: Derivative) -> Function:
-        mode, is_probe = (wanted.reverse, wanted.active, wanted.at_once), self._watch.is_probe
         if wanted.transposes:
-            return self._differentiate(body_to_transpose(wanted, self.inliner), *mode)
+            return self._differentiate(replace(wanted, function=body_to_transpose(wanted, self.inliner)))
         body = self.inliner.split_body(wanted.function)
-        body = self._differentiate(with_checksum(body, self.primitives) if is_probe else body, *mode, notes_ties=True)
-        if is_probe:
-            return with_inputs_moved(body, dict(zip(wanted.active, self._ranks, strict=False)), self.primitives)
-        return body
+        if not self._watch.is_probe:
+            return self._differentiate(replace(wanted, function=body), notes_ties=True)
+        body = self._differentiate(replace(wanted, function=with_checksum(body, self.primitives)), notes_ties=True)
+        return with_inputs_moved(body, dict(zip(wanted.active, self._ranks, strict=False)), self.primitives)
 
     def _in_forward_mode(self, wanted: Derivative | CallDerivative) -> Function | None:
         """A gradient that will not be differentiated again, taken in forward mode. None unless that is cheaper."""
-        if not (isinstance(wanted, Derivative) and wanted.at_once and self._may_choose_mode) or wanted.transposes:
+        may_choose = "forward mode" in self.passes and not self._watch.is_probe
+        if not (may_choose and isinstance(wanted, Derivative) and wanted.at_once) or wanted.transposes:
             return None
         function = self.inliner.split_body(wanted.function)
         inputs = few_inputs(function, wanted.active, lambda: self.stages.activity(function, wanted.active))
@@ -93,28 +79,21 @@ class Resolver:
             return None
 
         def forward(primal: Function, place: Place) -> Function:
-            return self._differentiate(primal, False, [place], at_once=False)
+            return self._differentiate(Derivative(primal, False, (place,)))
 
         function = with_ties_noted(function, wanted.active, self._watch)
         try:
             linear = linearised(function, read_of(function, wanted.active), forward, Builder(self.primitives))
-            derivative = self._differentiate(linear, True, wanted.active, at_once=True)
+            derivative = self._differentiate(replace(wanted, function=linear))
         except NotDifferentiableError:  # A rule is missing, which plain reverse mode may not need.
             return None
         reason = f"the gradient of `{function.name}` is by few numbers ({len(inputs)})"
         self.stages.reports[-1].notes.append(f"{reason}: forward mode is cheaper than a tape")
         return derivative
 
-    def _differentiate(
-        self,
-        function: Function,
-        reverse: bool,
-        places: Sequence[Place],
-        at_once: bool,
-        accumulated: Sequence[int] = (),
-        notes_ties: bool = False,
-    ) -> Function:
+    def _differentiate(self, wanted: Derivative, accumulated: Sequence[int] = (), notes_ties: bool = False) -> Function:
         """The derivative of a split function. A call that gets no plan is inlined, which may uncover more calls."""
+        function, reverse, places = wanted.function, wanted.reverse, wanted.active
         while True:
             if notes_ties:
                 function = with_ties_noted(function, places, self._watch)
@@ -123,11 +102,10 @@ class Resolver:
             if not bodies:
                 break
             function = self.inliner.split(inline_calls(function, self.primitives, bodies.get))
-        chosen, may_fuse = {call: plan for call, plan in plans.items() if plan}, "sweep fusion" in self.passes
-        derivative = self.stages.differentiate(
-            function, reverse, places, chosen, self._identities, accumulated, at_once and may_fuse
-        )
-        return self.inliner.inlined(self.passes.run(Stage.GRADIENT, derivative) if at_once and chosen else derivative)
+        chosen, identities = {call: plan for call, plan in plans.items() if plan}, self.inliner.optimiser.during
+        may_fuse = wanted.at_once and "sweep fusion" in self.passes
+        body = self.stages.differentiate(function, reverse, places, chosen, identities, accumulated, may_fuse)
+        return self.inliner.inlined(self.passes.run(Stage.GRADIENT, body) if wanted.at_once and chosen else body)
 
     def _watched_routine(self, callee: Callee, varied: Leaves) -> Function | None:
         """A copy of a routine that notes its ties, or None if it can meet none. It may call itself."""

@@ -13,9 +13,9 @@ With s snapshots, no step is repeated more than r times if (s + r)! / (s! r!) co
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from satgrad.passes.ad.tapes import packed, unpacked
+from satgrad.passes.ad.tapes import RegionMap, packed, unpacked
 from satgrad.passes.iterations import Iteration
 from satgrad.terms.builder import Builder
 from satgrad.terms.nests import thread
@@ -64,7 +64,7 @@ class _Stack:
 
 class Replay:
     def __init__(
-        self, build: Builder, loop: Region, reverse_of: Mapping[Region, Region], saved: Callable[[Region, Node], Node]
+        self, build: Builder, loop: Region, reverse_of: RegionMap, saved: Callable[[Region, Node], Node]
     ) -> None:
         self.build, self.loop, self.reverse = build, loop, reverse_of[loop]
         self._reverse_of, self._saved = reverse_of, saved

@@ -12,10 +12,10 @@ one of three ways:
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 
 from satgrad.passes.ad.checkpoints import Replay, snapshots_of
-from satgrad.passes.ad.tapes import Tapes
+from satgrad.passes.ad.tapes import RegionMap, Tapes
 from satgrad.terms.analysis.independence import may_reverse
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder
@@ -54,9 +54,7 @@ class SavedValues:
 class _Memory(Tapes):
     """Saves values on tapes, except within the regions that are fused or replayed."""
 
-    def __init__(
-        self, build: Builder, reverse_of: Mapping[Region, Region], root: Region, fused: Collection[Region]
-    ) -> None:
+    def __init__(self, build: Builder, reverse_of: RegionMap, root: Region, fused: Collection[Region]) -> None:
         super().__init__(build, reverse_of, root)
         self.fused = fused
         self._within: dict[Region, _Memory] = {}
@@ -83,8 +81,9 @@ class _Memory(Tapes):
 class _Finisher(Copier):
     """Copies the program, putting the terms of each fused reverse region into its forward one."""
 
-    def __init__(self, build: Builder, fused: Mapping[Region, Region]) -> None:
-        super().__init__(build)
+    def __init__(self, build: Builder, fused: RegionMap) -> None:
+        # `region` copies some terms ahead of their turn, and those are not copied again.
+        super().__init__(build, replace=lambda node, _: self.copies.get(node))
         self.fused = fused
 
     def region(self, old: Region) -> Region:
@@ -93,14 +92,11 @@ class _Finisher(Copier):
             self.copy(live_nodes(region.control, known=self.copies), region.control)
         return super().region(region)
 
-    def copy(self, nodes: Sequence[Node], result: Node) -> Node:  # type: ignore[override]
-        return super().copy((node for node in nodes if node not in self.copies), result)
-
 
 class _Fusion:
     """Which regions can be fused with their reverse regions. An item is a term or a region, as its block sees it."""
 
-    def __init__(self, result: Node, reverse_of: Mapping[Region, Region], wanted: Mapping[Node, tuple[Region, Node]]):
+    def __init__(self, result: Node, reverse_of: RegionMap, wanted: Mapping[Node, tuple[Region, Node]]):
         self.reverse_of, self.schedule = reverse_of, Schedule(result)
         self._forward: dict[Item, Region] = {reverse: region for region, reverse in reverse_of.items()}
         self.needs: dict[Item, set[Item]] = defaultdict(set)

@@ -45,9 +45,7 @@ class SetBuilder:
     def merged(self, buffer: Node, other: Node) -> Node:
         return self._swept(buffer, [other], self.build.shape(other), lambda at: (at, self.build("load", other, *at)))
 
-    def _swept(
-        self, buffer: Node, read: Sequence[Node], shape: Sequence[Node], step: Callable[[Index], tuple[Index, Node]]
-    ) -> Node:
+    def _swept(self, buffer: Node, read: list[Node], shape: Index, step: Callable[[Index], tuple[Index, Node]]) -> Node:
         """For each index of a shape, `step` gives a place in the buffer and a set to merge into it."""
 
         def update(version: Node, index: Index) -> Node:
@@ -64,12 +62,10 @@ class SetBuilder:
         def projected(index: Index, otherwise: int = 0) -> list[Node]:
             return [index[axis] if axis in kept else build.constant(otherwise) for axis in range(2)]
 
-        lines = source
+        lines, whole = source, build.shape(source)
         if source.type == MATRIX:
-            lines = self.empties(projected(self.build.shape(source), 1), source)
-            lines = self._swept(
-                lines, [], self.build.shape(source), lambda at: (projected(at), build("load", source, *at))
-            )
+            lines = self.empties(projected(whole, 1), source)
+            lines = self._swept(lines, [], whole, lambda at: (projected(at), build("load", source, *at)))
 
         def line(index: Index) -> Node:
             return build("load", lines, *projected(index)) if source.type == MATRIX else source

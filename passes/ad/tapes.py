@@ -10,18 +10,20 @@ running count. Only loads and stores remain, so the result can be differentiated
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.nests import over_elements, thread
+from satgrad.terms.nests import carried, over_elements, tabulated, thread
 from satgrad.terms.operations import LARGEST_INT
-from satgrad.terms.program import TOP, Node, Region, Slot
+from satgrad.terms.program import TOP, Index, Node, Region
 from satgrad.terms.traverse import began_as
 from satgrad.terms.types import NUMBERS, Buffer
 
+RegionMap = Mapping[Region, Region]
+
 
 class Tapes:
-    def __init__(self, build: Builder, reverse_of: Mapping[Region, Region], root: Region) -> None:
+    def __init__(self, build: Builder, reverse_of: RegionMap, root: Region) -> None:
         """The tapes are made in `root`, which holds both sweeps."""
         self.build, self.reverse_of, self.root = build, reverse_of, root
         self._positions: dict[Region, tuple[Node, Node, Node]] = {}
@@ -46,9 +48,8 @@ class Tapes:
     def _record(self, region: Region, value: Node) -> Node:
         build = self.build
         if not region.is_loop:
-            passed = Slot(region, build.placeholder(value.type, region.parent), value.name)
-            passed.next = value
-            return self.saved(region.parent, passed.out)
+            passed = carried(region, build.placeholder(value.type, region.parent), lambda _: value, value.name)
+            return self.saved(region.parent, passed)
         outermost = [level for level in self.levels(region) if level.is_loop][-1]
         build.position = outermost.position  # If the tape finds no memory, this is the loop to checkpoint.
         if isinstance(value.type, Buffer):
@@ -123,9 +124,7 @@ class Tapes:
 
 
 def count_iterations(loop: Region, build: Builder) -> Node:
-    slot = Slot(loop, build.constant(0), "trips")
-    slot.next = build("iadd", build.counter(loop), 1)
-    return slot.out
+    return carried(loop, build.constant(0), lambda _: build("iadd", build.counter(loop), 1), "trips")
 
 
 def packed(build: Builder, region: Region, tape: Node, start: Node, array: Node) -> Node:
@@ -133,20 +132,17 @@ def packed(build: Builder, region: Region, tape: Node, start: Node, array: Node)
     shape = build.shape(array)
     end = build("iadd", start, build.fold("imul", shape))
 
-    def write(tape: Node, index: Sequence[Node]) -> Node:
+    def write(tape: Node, index: Index) -> Node:
         return build("store", tape, build("load", array, *index), _place(build, start, shape, index))
 
     return over_elements(build, region, shape, build("reserve", tape, end), write)
 
 
-def unpacked(build: Builder, region: Region, tape: Node, start: Node, shape: Sequence[Node]) -> Node:
+def unpacked(build: Builder, region: Region, tape: Node, start: Node, shape: Index) -> Node:
     """A new array, read back from where `packed` wrote one."""
-
-    def read(copy: Node, index: Sequence[Node]) -> Node:
-        return build("store", copy, build("load", tape, _place(build, start, shape, index)), *index)
-
-    return over_elements(build, region, shape, build.blank(region, tape, shape), read)
+    blank = build.blank(region, tape, shape)
+    return tabulated(build, region, shape, blank, lambda index: build("load", tape, _place(build, start, shape, index)))
 
 
-def _place(build: Builder, start: Node, shape: Sequence[Node], index: Sequence[Node]) -> Node:
+def _place(build: Builder, start: Node, shape: Index, index: Index) -> Node:
     return build("trusted", build("iadd", start, build.offset(shape, index)))

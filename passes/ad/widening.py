@@ -14,15 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import cast
 
-from satgrad.passes.ad.directions import (
-    copied,
-    fitted,
-    grown,
-    linear_leaves,
-    multiplied,
-    side_by_side,
-    transposed,
-)
+from satgrad.passes.ad import directions
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
@@ -30,7 +22,7 @@ from satgrad.terms.callees import CallDerivative, callee_of
 from satgrad.terms.matrices import SOLUTIONS
 from satgrad.terms.operations import ACCESSES, ALLOCATIONS, WRITES
 from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
-from satgrad.terms.traverse import Copier, prerequisites
+from satgrad.terms.traverse import Copier, earlier_versions, prerequisites
 from satgrad.terms.types import EFFECT, INT, NUMBERS, Buffer
 
 # The operations on matrices that treat each row of operand 0, or each column of operand 1, apart from the others.
@@ -125,9 +117,9 @@ class Widener(Copier):
             self.outside[node] = self._separable(node, axes[0])
         elif node.op == "fitted" and node.args[1] not in self.varying:
             shape = self.shapes.of(node, self.build, self.shared)
-            self.outside[node] = fitted(self.build, self.region(self.block), self.wide(node.args[0]), shape)
+            self.outside[node] = directions.fitted(self.build, self.region(self.block), self.wide(node.args[0]), shape)
         elif node.op == "transpose":
-            self.outside[node] = transposed(self.build, self.region(self.block), self.wide(node.args[0]))
+            self.outside[node] = directions.transposed(self.build, self.region(self.block), self.wide(node.args[0]))
         else:
             self.run_in_lane(node, is_narrow=node.op not in ACCESSES)
 
@@ -135,11 +127,11 @@ class Widener(Copier):
         operands = [self.wide(arg) if arg in self.varying else self.shared(arg) for arg in node.args]
         summed = self.shapes.lengths[node.args[0]][1], self.shapes.lengths[node.args[1]][0]
         if node.op in _PRODUCTS and any(isinstance(n, Node) and n.is_constant and n.index <= _SHORT for n in summed):
-            return multiplied(self.build, self.region(self.block), _PRODUCTS[node.op], operands)
-        return side_by_side(self.build, self.region(self.block), node.op, operands, axis)
+            return directions.multiplied(self.build, self.region(self.block), _PRODUCTS[node.op], operands)
+        return directions.side_by_side(self.build, self.region(self.block), node.op, operands, axis)
 
     def _call(self, call: Node) -> None:
-        first = linear_leaves(callee := cast(CallDerivative, callee_of(call)))[0]
+        first = directions.linear_leaves(callee := cast(CallDerivative, callee_of(call)))[0]
         args = *map(self.shared, call.args[:first]), *map(self.wide, call.args[first:]), self.copies[self.count]
         self.copies[call] = self.build.call(self.wide_routine(callee), args)
 
@@ -182,12 +174,11 @@ class Widener(Copier):
         arrays = [slot for slot in slots if isinstance(slot.carry.type, Buffer)]
         if region.is_loop or not all(slot.carry in self.varying for slot in slots):
             return False
-        if len({slot.initial for slot in arrays}) < len(arrays) or any(_first(s.next) is not s.carry for s in arrays):
+        is_in_place = all(slot.carry in earlier_versions(slot.next) for slot in arrays)
+        if len({slot.initial for slot in arrays}) < len(arrays) or not is_in_place:
             return False
-        return all(
-            self.fits_in_lane(item) if isinstance(item, Region) else item.op in ACCESSES or _is_arithmetic(item)
-            for item in self.schedule.blocks[region]
-        )
+        items = self.schedule.blocks[region]
+        return all(self.fits_in_lane(item) if isinstance(item, Region) else _is_scalar_work(item) for item in items)
 
     def run_in_lane(self, item: Item, is_narrow: bool) -> None:
         """Copy a term or a region into the open loop. With `is_narrow`, it gets one lane's copy of each array."""
@@ -256,7 +247,7 @@ class Widener(Copier):
             return term
         shape = build.shape(term)[:-1]
         copy = build.blank(loop.region, term, shape)
-        return copied(build, loop.region, shape, term, copy, lambda index: ([*index, loop.counter], index))
+        return directions.copied(build, loop.region, shape, term, copy, lambda index: ([*index, loop.counter], index))
 
     # ---- Outside
 
@@ -303,15 +294,15 @@ class Widener(Copier):
         build, shape = self.build, self.build.shape(term)
         wide, is_known = [*shape, loop.region.control], term.scope is not loop.region
         slot = Slot(loop.region, build.blank(loop.region.parent, term, wide if is_known else [0] * len(wide)))
-        room = slot.carry if is_known else grown(build, loop.region, slot.carry, wide)
-        slot.next = copied(build, loop.region, shape, term, room, lambda index: (index, [*index, loop.counter]))
+        room = slot.carry if is_known else directions.grown(build, loop.region, slot.carry, wide)
+        slot.next = directions.copied(build, loop.region, shape, term, room, lambda at: (at, [*at, loop.counter]))
         return slot.out
 
     def _reserved(self, reserve: Node) -> Node:
         build, tape, length = self.build, self.wide(reserve.args[0]), self.shared(reserve.args[1])
         old, count = build.shape(tape)
         doubled = build("select", build("lt", old, length), build("imax", length, build("imul", old, 2)), old)
-        return grown(build, self.region(self.schedule.home[reserve]), tape, [doubled, count])
+        return directions.grown(build, self.region(self.schedule.home[reserve]), tape, [doubled, count])
 
 
 def _operands(node: Node) -> Iterable[Node]:
@@ -320,11 +311,5 @@ def _operands(node: Node) -> Iterable[Node]:
     return prerequisites(node) if node.op == "out" else (node.scope.control,) if node.op == "counter" else node.args
 
 
-def _is_arithmetic(node: Node) -> bool:
-    return node.op == "dim" or all(term.type in NUMBERS for term in (node, *node.args))
-
-
-def _first(array: Node) -> Node:
-    while array.op in (*WRITES, "out"):
-        array = array.slot.initial if array.op == "out" else array.args[0]
-    return array
+def _is_scalar_work(node: Node) -> bool:
+    return node.op in (*ACCESSES, "dim") or all(term.type in NUMBERS for term in (node, *node.args))

@@ -23,7 +23,7 @@ from satgrad.passes.loops.interchange import Plan, plans
 from satgrad.terms.analysis.bounds import SMALL
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder, Operand
-from satgrad.terms.nests import over_elements
+from satgrad.terms.nests import tabulated
 from satgrad.terms.program import TOP, Kind, Node, Region, Slot, subscript
 from satgrad.terms.traverse import redirect
 from satgrad.terms.types import EFFECT, INT, Buffer
@@ -148,15 +148,15 @@ class _Blocks(Widener):
         build, (array, *leading, along) = self.build, load.args
         length, key = along.scope.control, (array, *leading, along.scope.control)
 
-        def copy(rows: Node, index: Sequence[Node]) -> Node:
+        def element(index: Sequence[Node]) -> Node:
             number = build("iadd", self.first, index[1])
             own = Iteration(build, self.plan.loop, index[1].scope, lambda x: number if x is self.counter else x)
-            return build("store", rows, build("load", array, *map(own.term, leading), index[0]), *index)
+            return build("load", array, *map(own.term, leading), index[0])
 
         if key not in self._rows:
             shape = [build("imax", length, 0), self.count]
             blank = build.blank(self.blocks, load, shape, f"{array.name}_rows" if array.name else "rows")
-            self._rows[key] = over_elements(build, self.blocks, shape, blank, copy)
+            self._rows[key] = tabulated(build, self.blocks, shape, blank, element)
         return self._rows[key]
 
     def shared(self, node: Node) -> Node:

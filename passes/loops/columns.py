@@ -16,7 +16,7 @@ from satgrad.terms.analysis.independence import accesses_of
 from satgrad.terms.analysis.reductions import moves_with
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
-from satgrad.terms.nests import over_elements
+from satgrad.terms.nests import over_elements, tabulated
 from satgrad.terms.program import Node, Region, Slot, subscript
 from satgrad.terms.traverse import detached, redirect
 from satgrad.terms.types import Buffer
@@ -65,11 +65,8 @@ def _transpose(table: Node, nest: Region, slot: Slot | None, accesses: Sequence[
     build.position, region = nest.position, nest.parent
     width = build("imin", build("dim", table, 1), 1 + max(subscript(access)[1].index for access in accesses))
     shape = width, build("dim", table, 0)
-
-    def take(version: Node, index: Sequence[Node]) -> Node:
-        return build("store", version, build("load", table, *index[::-1]), *index)
-
-    columns = over_elements(build, region, shape, blank := build.blank(region, table, shape), take)
+    blank = build.blank(region, table, shape)
+    columns = tabulated(build, region, shape, blank, lambda index: build("load", table, *index[::-1]))
     blank.name = f"{table.name}_columns" if table.name else "columns"
     for access in accesses:
         array, *others, row, column = access.args

@@ -23,14 +23,12 @@ _WIDEST_MARGIN = 4
 
 
 def skip_fills(schedule: Schedule, build: Builder) -> bool:
-    prover, plans = Prover(), dict[Node, tuple[Node, BoxUpdate | None]]()
+    plans: dict[Node, tuple[Node, BoxUpdate | None]] = {}
     for array in (node for node in schedule.nodes if node.op == "full"):
-        build.position, shape = array.position, array.args[2:]
-        if is_overwritten(array, shape, schedule, prover):
+        build.position, written = array.position, next_box_update(array, schedule)
+        if is_overwritten(array, array.args[2:], schedule):
             plans[array] = _unfilled(array, build), None
-        elif (written := next_box_update(array, schedule, prover)) and (
-            bare := _filled_around(array, written, prover, build)
-        ):
+        elif written and (bare := _filled_around(array, written, schedule.prover, build)):
             plans[array] = bare, written
     for array, (bare, written) in plans.items():
         if written and written.update.op == "add_at":

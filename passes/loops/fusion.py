@@ -10,7 +10,7 @@ as a sum along an axis does.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,7 +55,19 @@ class _Temporary(NamedTuple):
 
 def fuse(schedule: Schedule, build: Builder) -> Node | bool:
     chosen = _Choice(schedule, build.primitives).temporaries()
-    return bool(chosen) and _Fuser(Builder(build.primitives), chosen).copy(schedule.nodes, schedule.result)
+
+    def formula_for(load: Node, args: tuple[Node, ...]) -> Node | None:
+        if load.op != "load" or not (found := chosen.get(load.args[0])):
+            return None
+        counters = {term: args[1 + found.loops.index(term.scope)] for term in found.formula if found.counts(term)}
+        inner = Copier(outer.build)
+        inner.regions = dict.fromkeys(found.loops, outer.region(load.scope))
+        operands = (operand for term in found.formula for operand in prerequisites(term))
+        inner.copies = {term: outer.copies[term] for term in (found.element, *operands)} | counters
+        return inner.copy([term for term in found.formula if term not in counters], found.element)
+
+    outer = Copier(Builder(build.primitives), replace=formula_for)
+    return bool(chosen) and outer.copy(schedule.nodes, schedule.result)
 
 
 def _within(region: Region, root: Node) -> list[Node]:
@@ -162,22 +174,3 @@ def _reads_each_once(load: Node, home: Region) -> bool:
     counters = [{node.scope for node in terms if node.op == "counter"} for terms in moving]
     is_regular = all(node.op not in ("load", "carry", "out", "idiv", "imod") for terms in moving for node in terms)
     return is_regular and all(len(own) <= 1 for own in counters) and set().union(*counters) == loops
-
-
-class _Fuser(Copier):
-    """Copies a program, with the formula of a chosen temporary in place of each load from it."""
-
-    def __init__(self, build: Builder, chosen: Mapping[Node, _Temporary]) -> None:
-        super().__init__(build)
-        self.chosen = chosen
-
-    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-        found = self.chosen.get(node.args[0]) if node.op == "load" else None
-        if found is None:
-            return super().visit(node, args)
-        counters = {term: args[1 + found.loops.index(term.scope)] for term in found.formula if found.counts(term)}
-        inner = Copier(self.build)
-        inner.regions = dict.fromkeys(found.loops, self.region(node.scope))
-        operands = (operand for term in found.formula for operand in prerequisites(term))
-        inner.copies = {term: self.copies[term] for term in (found.element, *operands)} | counters
-        return inner.copy([term for term in found.formula if term not in counters], found.element)

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.analysis.reductions import moves_with
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
@@ -26,11 +25,10 @@ _WIDEST_STENCIL = 8
 
 
 def gather(schedule: Schedule, build: Builder) -> bool:
-    prover = Prover()
     loops = [r for r in schedule.regions if r.kind is Kind.ASCENDING and not r.proceed and r not in schedule.nesting]
     slots = [slot for loop in loops for slot in schedule.slots[loop] if isinstance(slot.carry.type, Buffer)]
     sums = {slot: _additions(slot, schedule) for slot in slots if is_real(slot.carry.type)}
-    waiting = {s: _total(s, made, build) or _gather(s, made, schedule, prover, build) for s, made in sums.items()}
+    waiting = {s: _total(s, made, build) or _gather(s, made, schedule, build) for s, made in sums.items()}
     for slot, additions in waiting.items():
         _finish(slot, additions, build)
     return any(waiting.values())
@@ -67,16 +65,14 @@ def _total(slot: Slot, additions: list[Node], build: Builder) -> list[tuple[Node
     return waiting
 
 
-def _gather(
-    slot: Slot, additions: list[Node], schedule: Schedule, prover: Prover, build: Builder
-) -> list[tuple[Node, ...]]:
+def _gather(slot: Slot, additions: list[Node], schedule: Schedule, build: Builder) -> list[tuple[Node, ...]]:
     """Touch each element once. Gives the additions that are still waiting when the loop ends."""
     loop, version = slot.region, slot.carry
     # By the rest of the subscript, and then by the constant in its last index.
     rows: dict[object, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for addition in additions:
         *leading, last = subscript(addition)
-        form = prover.linear(last)
+        form = schedule.prover.linear(last)
         is_row = moves_with(last, _mover(last, loop, schedule)) and not any(x.scope is loop for x in leading)
         rows[(*leading, frozenset(form.terms.items())) if is_row else addition][form.constant].append(addition)
     if not any(len(row) > 1 and max(row) - min(row) <= _WIDEST_STENCIL for row in rows.values()):

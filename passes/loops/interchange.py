@@ -13,7 +13,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from satgrad.passes.ad.directions import varying_terms
-from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.analysis.independence import Sharing, accesses_of, sharing
 from satgrad.terms.analysis.recurrences import Recurrences
 from satgrad.terms.analysis.reductions import moves_with, reorderable_additions
@@ -59,7 +58,7 @@ def plans(schedule: Schedule, build: Builder) -> Iterator[list[Plan]]:
 
 def _may_be_in_lanes(slot: Slot, schedule: Schedule) -> bool:
     """Whether lanes can share a slot. A sum into an array needs `add_at`, as lanes interleave loads and stores."""
-    kind = sharing(slot, schedule, Prover())
+    kind = sharing(slot, schedule)
     if kind is Sharing.SUM and isinstance(slot.carry.type, Buffer):
         return all(access.op == "add_at" for access in accesses_of(slot, schedule) or ())
     return kind is not Sharing.CHAIN
@@ -93,13 +92,13 @@ class _Nest:
         if not deepest or not (is_deep or serial or self._has_costly_work(depth)):
             return []
 
-        inners = [region for region in self.regions if region.is_loop]
+        inners, is_small = [region for region in self.regions if region.is_loop], self.schedule.prover.is_small
         for inner in inners:
             most = _SERIAL_ITERATIONS if serial or inner not in deepest else _PLAIN_ITERATIONS
             most = _STRIDED_ITERATIONS if inner in deepest and inner in strided - serial else most
             if self._is_fixed(inner.control):
                 plan.conditions.append(self.build("le", inner.control, most))
-            elif most == _STRIDED_ITERATIONS or inner.control in self.varying or not Prover().is_small(inner.control):
+            elif most == _STRIDED_ITERATIONS or inner.control in self.varying or not is_small(inner.control):
                 return []
         shapes = list(self._private_shapes())
         if not all(self._is_fixed(length) for shape in shapes for length in shape):

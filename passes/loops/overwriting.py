@@ -45,9 +45,9 @@ def _only_user(buffer: Node, schedule: Schedule) -> Item | None:
     return users[0] if len(users) == 1 else None
 
 
-def next_box_update(buffer: Node, schedule: Schedule, prover: Prover) -> BoxUpdate | None:
+def next_box_update(buffer: Node, schedule: Schedule) -> BoxUpdate | None:
     """What is done to a buffer next, if that is an update of a box."""
-    version, slots = buffer, list[Slot]()
+    version, slots, prover = buffer, list[Slot](), schedule.prover
     while isinstance(user := _only_user(version, schedule), Region) and user.is_loop and not user.proceed:
         found = [slot for slot in schedule.slots[user] if slot.initial is version]
         if not found or user.parent is not version.scope:
@@ -84,19 +84,19 @@ def unclamped(length: Node) -> Node:
     return length.args[0] if length.op == "imax" and length.args[1].is_constant and not length.args[1].data else length
 
 
-def _stores(buffer: Node, schedule: Schedule, prover: Prover) -> Iterator[BoxUpdate]:
+def _stores(buffer: Node, schedule: Schedule) -> Iterator[BoxUpdate]:
     for _ in range(_MOST_WRITES):
-        written = next_box_update(buffer, schedule, prover)
+        written = next_box_update(buffer, schedule)
         if not written or written.update.op != "store":
             return
         yield written
         buffer = written.result
 
 
-def is_overwritten(buffer: Node, shape: Sequence[Node], schedule: Schedule, prover: Prover) -> bool:
+def is_overwritten(buffer: Node, shape: Sequence[Node], schedule: Schedule) -> bool:
     """Whether a buffer's first stores write all of it, from the top row down, before anything reads it."""
-    filled = Linear()
-    for written in _stores(buffer, schedule, prover) if shape else ():
+    filled, prover = Linear(), schedule.prover
+    for written in _stores(buffer, schedule) if shape else ():
         rows, *others = written.box
         if all(covers(span, length, prover) for span, length in zip(others, shape[1:], strict=True)):
             filled = rows.start.plus(rows.size) if prover.at_most(rows.start, filled) else filled
@@ -109,9 +109,9 @@ def privatise(schedule: Schedule, build: Builder) -> bool:
     slots = [slot for slot in schedule.loop_slots if isinstance(slot.out.type, Buffer)]
     if not slots:
         return False
-    shapes, prover = Shapes(schedule.nodes), Prover()
+    shapes = Shapes(schedule.nodes)
     shape = {slot: shapes.of(slot.initial, build) for slot in slots if shapes.keeps_shape(slot)}
-    scratch = {slot.carry for slot in shape if is_overwritten(slot.carry, shape[slot], schedule, prover)}
+    scratch = {slot.carry for slot in shape if is_overwritten(slot.carry, shape[slot], schedule)}
     while scratch:  # An array that is wanted after its loop gains nothing.
         wanted = {node.slot.carry for node in live_nodes(schedule.result, known=scratch) if node.op == "out"}
         if scratch.isdisjoint(wanted):

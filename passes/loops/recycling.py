@@ -10,7 +10,6 @@ The loop then touches half as much memory.
 from __future__ import annotations
 
 from satgrad.passes.loops.overwriting import next_box_update, unclamped
-from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node
@@ -20,7 +19,7 @@ from satgrad.terms.traverse import began_as, redirect
 def recycle(schedule: Schedule, build: Builder) -> bool:
     """It recycles only one array, because that outdates the schedule."""
     for array in (node for node in schedule.nodes if node.op == "blank" and len(node.args) == 3):
-        written = None if array.args[2].is_constant else next_box_update(array, schedule, Prover())
+        written = None if array.args[2].is_constant else next_box_update(array, schedule)
         if not written or written.result.op != "out" or written.update.args[-1].op != "counter":
             continue
         slot = written.result.slot

@@ -12,14 +12,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder, is_placeholder
 from satgrad.terms.operations import WRITES
 from satgrad.terms.program import Node, Slot, subscript
-from satgrad.terms.traverse import redirect
+from satgrad.terms.traverse import reached, redirect, users_of
 from satgrad.terms.types import REAL, Buffer
 
 _MOST_ELEMENTS = 16
@@ -29,20 +28,11 @@ Elements = dict[Shape, Node]
 
 def _families(schedule: Schedule) -> Iterator[tuple[Shape, list[Node]]]:
     """The versions that flow into one another, if all begin as small arrays of one shape."""
-    heads = {node: node for node in schedule.nodes if isinstance(node.type, Buffer)}
-
-    def head(node: Node) -> Node:
-        while heads[node] is not node:
-            heads[node] = node = heads[heads[node]]
-        return node
-
-    for node in heads:
-        for source in _sources(node):
-            heads[head(node)] = head(source)
-    families: dict[Node, list[Node]] = defaultdict(list)
-    for node in heads:
-        families[head(node)].append(node)
-    for family in families.values():
+    ranks = {node: rank for rank, node in enumerate(schedule.nodes) if isinstance(node.type, Buffer)}
+    users, seen = users_of(ranks, _sources), set[Node]()
+    for version in (node for node in ranks if node not in seen):
+        family = sorted(reached([version], lambda node: (*_sources(node), *users[node])), key=ranks.__getitem__)
+        seen.update(family)
         firsts = [node for node in family if not _sources(node) and not is_placeholder(node)]
         if all(node.op in ("full", "blank") and all(n.is_constant for n in node.args[2:]) for node in firsts):
             shapes = {tuple(length.index for length in node.args[2:]) for node in firsts}

@@ -65,9 +65,8 @@ class Prover:
 
     def is_small(self, node: Node) -> bool:
         form = self.linear(node)
-        return abs(form.constant) < SMALL and all(
-            term.op in ("counter", "dim") and abs(factor) <= 16 for term, factor in form.terms.items()
-        )
+        are_small = (term.op in ("counter", "dim") and abs(factor) <= 16 for term, factor in form.terms.items())
+        return abs(form.constant) < SMALL and all(are_small)
 
     def _nonnegative(self, form: Linear) -> bool:
         if not form.terms:

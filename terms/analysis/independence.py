@@ -28,8 +28,7 @@ class Sharing(Enum):
 
 def may_reverse(loop: Region, schedule: Schedule) -> bool:
     """Whether running a loop in the other direction would only reorder sums."""
-    slots = schedule.slots[loop]
-    return all(_is_idle(slot) or sharing(slot, schedule, Prover()) is not Sharing.CHAIN for slot in slots)
+    return all(_is_idle(slot) or sharing(slot, schedule) is not Sharing.CHAIN for slot in schedule.slots[loop])
 
 
 def _is_idle(slot: Slot) -> bool:
@@ -40,7 +39,7 @@ def _is_idle(slot: Slot) -> bool:
     return node is slot.carry
 
 
-def sharing(slot: Slot, schedule: Schedule, prover: Prover) -> Sharing:
+def sharing(slot: Slot, schedule: Schedule) -> Sharing:
     if not isinstance(slot.carry.type, Buffer):
         return Sharing.SUM if is_sum(slot, schedule) else Sharing.CHAIN
     accesses = accesses_of(slot, schedule)
@@ -48,7 +47,7 @@ def sharing(slot: Slot, schedule: Schedule, prover: Prover) -> Sharing:
         return Sharing.CHAIN
     axes = zip(*(subscript(access) for access in accesses if access.op != "call"), strict=True)
     has_calls = any(access.op == "call" for access in accesses)
-    if not accesses or (not has_calls and any(_are_apart(indices, slot.region, prover) for indices in axes)):
+    if not accesses or (not has_calls and any(_are_apart(indices, slot.region, schedule.prover) for indices in axes)):
         return Sharing.APART
     increments = {node for access in accesses for node in _increment(access, schedule)}
     return Sharing.SUM if increments.issuperset(accesses) else Sharing.CHAIN
@@ -109,10 +108,8 @@ def _are_apart(indices: Sequence[Node], loop: Region, prover: Prover) -> bool:
 
     def stay_within(rests: Sequence[Linear], width: Linear) -> bool:
         starts = (Linear(r.constant, {t: f for t, f in r.terms.items() if not loop.encloses(t.scope)}) for r in rests)
-        return any(
-            all(prover.at_most(start, rest) and prover.at_most(rest, start.plus(width), 1) for rest in rests)
-            for start in starts
-        )
+        spans = ((start, start.plus(width)) for start in starts)
+        return any(all(prover.at_most(low, r) and prover.at_most(r, high, 1) for r in rests) for low, high in spans)
 
     for term, factor in forms[0].terms.items():
         if not loop.encloses(term.scope) or any(form.terms.get(term) != factor for form in forms):

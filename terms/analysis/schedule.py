@@ -11,6 +11,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 
+from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.callees import callee_of, owned
 from satgrad.terms.operations import UPDATES
 from satgrad.terms.program import TOP, Node, Region, Slot
@@ -24,7 +25,7 @@ _PINNED = ("field", "foreign")  # A call's results stay with the call, whose pul
 
 class Schedule:
     def __init__(self, result: Node) -> None:
-        self.result, self.nodes = result, live_nodes(result)
+        self.result, self.nodes, self.prover = result, live_nodes(result), Prover()
         self.slots: dict[Region, list[Slot]] = defaultdict(list)
         for slot in slots_of(self.nodes):
             self.slots[slot.region].append(slot)

@@ -102,12 +102,8 @@ class Fault:
         def piece(part: Any) -> str:
             return format(part.kind(next(remaining)), part.format) if isinstance(part, Blank) else str(part)
 
-        error = self.exception(
-            *(
-                argument.kind(next(remaining)) if isinstance(argument, Blank) else "".join(map(piece, argument))
-                for argument in self.arguments
-            )
-        )
+        values = [x.kind(next(remaining)) if isinstance(x, Blank) else "".join(map(piece, x)) for x in self.arguments]
+        error = self.exception(*values)
         for cause in self.causes:
             error.__cause__ = cause.build(list(remaining)) if cause else None
         if self.position:

@@ -8,6 +8,8 @@ import pytest
 from support.oracles import assert_gradient, assert_like_python, numbers, program
 
 import satgrad as sg
+from satgrad.driver import dispatch
+from satgrad.passes import order
 from satgrad.passes.loops import extremum_search, interchange
 
 
@@ -73,7 +75,7 @@ def test_a_running_extreme_needs_no_tape_and_its_first_winner_gets_the_slope(ste
         assert sg.grad(f)(np.array([1.0, 0, 0, 0, 0, 3, 3, 0, 0, 3])).tolist() == [0, 0, 0, 0, 0, 6, 0, 0, 0, 0]
 
 
-def test_a_search_skims():
+def test_a_search_runs_in_stretches():
     assert "beaten" in kernel(sg.jit(program("x", "np.max(x)")), numbers(3))
 
 
@@ -84,7 +86,7 @@ def test_a_maximum_that_feeds_its_loop_keeps_its_derivative():
     assert_gradient(program("x", body), numbers(6))
 
 
-def test_a_scratch_array_does_not_tie_the_trips_together():
+def test_a_scratch_array_does_not_tie_the_iterations_together():
     body = """
         total, scratch = 0.0, np.empty(x.shape[1])
         for row in x:
@@ -113,7 +115,7 @@ def test_a_scratch_array_does_not_tie_the_trips_together():
         ("t = 0.5\n    if v < 1:\n        t = s + v\n    elif v > 1.2:\n        t = s - v\n    s = t", False),
     ],
 )
-def test_a_sum_under_a_condition_does_not_tie_the_trips_together(step, is_sum):
+def test_a_sum_under_a_condition_does_not_tie_the_iterations_together(step, is_sum):
     f, x = program("x", f"s = 0.0\nfor v in x:\n    {step}\nreturn s"), numbers(12)
     assert (", -1, -1)" not in kernel(sg.grad(f), x)) == is_sum
     assert_gradient(f, x)
@@ -201,7 +203,7 @@ def test_a_table_keeps_what_was_written_before_an_error():
 
 
 @pytest.mark.parametrize("body", [NEAREST, MIXTURE], ids=["nearest", "mixture"])
-def test_trips_with_short_inner_loops_run_side_by_side(body, monkeypatch):
+def test_iterations_with_short_inner_loops_run_side_by_side(body, monkeypatch):
     monkeypatch.setattr(interchange, "LANES", 2)
     f, centres = program("centres, points", body), numbers(3, 2, seed=1)
     assert "for lane in range(4)" in kernel(sg.grad(f, (0, 1)), centres, numbers(1, 2))
@@ -238,7 +240,7 @@ def test_stages_raise_the_first_error(row, columns, monkeypatch):
 
 
 @pytest.mark.parametrize("wrong", [{5: -1.0, 6: 2.0}, {5: 2.0, 6: -1.0}, {0: 2.0}, {8: -1.0}])
-def test_trips_side_by_side_raise_the_first_error(wrong, monkeypatch):
+def test_iterations_side_by_side_raise_the_first_error(wrong, monkeypatch):
     monkeypatch.setattr(interchange, "LANES", 2)
     f, x = program("coefficients, x", SERIES.replace("x[i] - 2.0", "float(x[i]) - 2.0")), numbers(9)
     assert "for lane in range(4)" in kernel(sg.jit(f), numbers(3), x)
@@ -247,7 +249,7 @@ def test_trips_side_by_side_raise_the_first_error(wrong, monkeypatch):
 
 
 @pytest.mark.parametrize("root", ["math.sqrt(y[i])", "math.sqrt(x[i]) if y[i] < 0 else 1.0"])
-def test_a_check_of_an_element_that_its_trip_overwrites_still_fails(root, monkeypatch):
+def test_a_check_of_an_element_that_its_iteration_overwrites_still_fails(root, monkeypatch):
     monkeypatch.setattr(interchange, "LANES", 2)
     body = f"""
         y = x.copy()
@@ -268,7 +270,7 @@ def test_lanes_as_machine_code():
     assert_gradient(program("centres, points", MIXTURE), numbers(3, 2, seed=1), numbers(70, 2), forward=False)
 
 
-def test_a_hasty_kernel_gives_way_when_zero_meets_infinity():
+def test_a_speculative_kernel_gives_way_when_zero_meets_infinity():
     body = "total = 0.0\nfor a in x:\n    for b in x:\n        total += np.sqrt((a - b) ** 2 + s) * a\nreturn total"
     f, x = program("x, s", body), np.array([1.0, 3.0])
     assert "== 0.0" not in kernel(sg.grad(f), x, 0.0)
@@ -277,7 +279,7 @@ def test_a_hasty_kernel_gives_way_when_zero_meets_infinity():
     assert_gradient(f, x, 0.5)
 
 
-def test_a_hasty_kernel_gives_way_when_a_reciprocal_overflows():
+def test_a_speculative_kernel_gives_way_when_a_reciprocal_overflows():
     f = program("b, a", "total = 0.0\nfor x in a:\n    b = 1.0 * b + 0.0 * x\n    total += x / b\nreturn total")
     tiny, small = 5e-324, 2e-309
     assert sg.grad(f)(small, np.array([tiny])) == pytest.approx(-tiny / small / small, rel=1e-12)
@@ -297,14 +299,14 @@ DENSITIES = """
 
 
 @pytest.mark.parametrize("scale", [1.0, 1e300, 1e-300])
-def test_a_mixture_has_headroom_and_keeps_subnormal_and_huge_slopes(scale):
+def test_a_mixture_has_a_scaled_seed_and_keeps_subnormal_and_huge_slopes(scale):
     f, args = program("means, points, scale", DENSITIES), (np.array([[0.5], [26.7]]), np.zeros((1, 1)), scale)
     assert str(2.0**128) in kernel(sg.grad(f), *args)
     weight = scale * math.exp(0.25 - 26.7**2)
     np.testing.assert_allclose(sg.grad(f)(*args), [[-scale], [-2 * 26.7 * weight]], rtol=1e-11)
 
 
-def test_no_headroom_where_an_overflow_could_hide_or_a_pullback_is_the_users():
+def test_no_scaled_seed_where_an_overflow_could_hide_or_a_pullback_is_the_users():
     f, args = program("means, points, scale", DENSITIES), (np.array([[0.5]]), np.zeros((1, 1)), 1e300)
     is_small = sg.jit(lambda *args: sg.grad(f)(*args)[0, 0] > -1e301)
     assert is_small(*args)
@@ -319,7 +321,7 @@ def test_no_headroom_where_an_overflow_could_hide_or_a_pullback_is_the_users():
     assert sg.grad(lambda *args: clipped(f(*args)))(*args) == pytest.approx(-1e300)
 
 
-def test_a_product_that_decides_a_branch_is_never_hasty():
+def test_a_product_that_decides_a_branch_is_never_speculative():
     body = """
         total = 0.0
         for a in x:
@@ -393,3 +395,63 @@ def test_a_cotangent_from_a_loop_that_needs_the_call_comes_too_late_to_join_it()
     weights = numbers(4)
     slope = weights.sum() ** 3
     assert sg.value_and_grad(program("x, weights, depth", body))(0.7, weights, 3) == pytest.approx((0.7 * slope, slope))
+
+
+MARKOV = """
+    belief, total = np.ones(len(moves)), 0.0
+    for emission in emissions:
+        following = np.zeros(len(moves))
+        for j in range(len(moves)):
+            for i in range(len(moves)):
+                following[j] += belief[i] * moves[i, j]
+        belief = following * emission
+    return belief.sum()"""
+
+
+def test_a_nest_reads_its_tape_in_the_direction_of_the_loop_around_it():
+    f, args = program("moves, emissions", MARKOV), (numbers(3, 3), numbers(4))
+    assert re.search(r"-1, -1\):\n(.*\n)*.*-1, -1\):\n(.*\n)*.*-1, -1\):\n.*_tape\[", kernel(sg.grad(f), *args))
+    assert_gradient(f, *args, forward=False)
+
+
+STENCIL = "x", "np.sum((x[1:] - x[:-1] ** 2) ** 2)"
+LOG_SUM_EXP = "x", "total = 0.0\nfor v in x:\n    total += np.exp(v)\nreturn np.log(total)"
+POINT = "x", "p = np.zeros(2)\nfor v in x:\n    for k in range(2):\n        p[k] += v * p[1 - k] + 1\nreturn p[0]"
+PAIRS = "table", "sum(a[0] * b[1] for a in table for b in table)"
+# For each pass, the parameters and the body of a function whose gradient it changes.
+CHANGED_BY = {
+    "seed scaling": ("table, points", DENSITIES.replace("means", "table").replace("scale * ", "")),
+    "small arrays": POINT,
+    "unrolling": POINT,
+    "privatisation": ("table, points", MIXTURE.replace("centres", "table")),
+    "fusion": ("x", "y = np.sin(x)\nreturn np.sum(y * x)"),
+    "argmax recomputation": ("table, points", NEAREST.replace("centres", "table")),
+    "conditional sums": ("x", "s = 0.0\nfor v in x:\n    if v < 1:\n        s += np.exp(v)\nreturn s"),
+    "forward mode": ("s, x", "h = 1.0\nfor v in x:\n    h = np.sin(h * s + v)\nreturn h"),
+    "identities": ("s", "s**2"),
+    "extraction": ("x", "total = 0.0\nfor v in x:\n    total += (v * v + 1) ** 2\nreturn np.log(total)"),
+    "sweep fusion": ("x", "total = 0.0\nfor v in x:\n    total += np.exp(v)\nreturn total"),
+    "joint calls": ("x, n", "x[0] if n == 0 else x[n] * f(x, n - 1)"),
+    "folding": ("s", "s * np.exp(2.0)"),
+    "speculation": ("x", "sum(np.sin(a * b) for a in x for b in x)"),
+    "columns": PAIRS,
+    "ascending loops": STENCIL,
+    "blocks": ("table, points", NEAREST.replace("centres", "table")),
+    "gathers": STENCIL,
+    "tape order": ("table, x", MARKOV.replace("moves", "table").replace("emissions", "x")),
+    "extremum search": ("x", "np.max(x)"),
+    "fills": LOG_SUM_EXP,
+    "recycling": LOG_SUM_EXP,
+}
+
+
+@pytest.mark.parametrize("name", order.NAMES)
+def test_each_pass_can_be_switched_off_and_keeps_the_result(name, monkeypatch):
+    parameters, body = CHANGED_BY[name]
+    values = {"s": 0.7, "n": 3, "x": numbers(5), "table": numbers(2, 2, seed=1), "points": numbers(3, 2)}
+    f, args = program(parameters, body), [values[each] for each in parameters.split(", ")]
+    source, gradient = kernel(sg.grad(f), *args), sg.grad(f)(*args)
+    monkeypatch.setattr(order, "SWITCHED_OFF", (name,))
+    dispatch.dispatcher.cache_clear()  # The cache on disk stays, so its key must tell the two kernels apart.
+    assert kernel(sg.grad(f), *args) != source
+    np.testing.assert_allclose(sg.grad(f)(*args), gradient, rtol=1e-12)
