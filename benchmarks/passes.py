@@ -38,6 +38,18 @@ TOLERANCE = 1e-7  # Relative to the largest entry.
 ROW = "{:21} {:>7} {:>6}  {:26} {}"
 
 
+def huber(slope, x, y):
+    """A sum under a condition, which no other section has."""
+    total = 0.0
+    for i in range(len(x)):
+        error = y[i] - slope[0] * x[i]
+        if abs(error) < 1.0:
+            total += 0.5 * error * error
+        else:
+            total += abs(error) - 0.5
+    return total
+
+
 def gradient(function, args):
     return partial(sg.grad(function), *args)
 
@@ -52,6 +64,7 @@ def cases():
     found = {name: partial(gradient, *workload) for name, workload in workloads().items()}
     found |= {function.__name__: partial(gradient, function, args) for function, _, args in kinds.cases()}
     found |= {function.__name__: partial(gradient, function, args) for function, _, args in arrays.models().values()}
+    found["huber"] = partial(gradient, huber, (np.ones(1), *np.random.default_rng(0).normal(size=(2, 100_000))))
     return found | {name: partial(from_gradbench, name) for name in GRADBENCH_SIZES}
 
 

@@ -13,7 +13,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from satgrad.passes.ad.checkpoints import snapshots_of
-from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.analysis.independence import Sharing, sharing
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
@@ -51,7 +50,7 @@ def few_inputs(function: Function, places: Collection[Place], activity: Callable
 
     active = activity()
     slots = (slot for loop in loops for slot in schedule.slots[loop] if slot.carry in active)
-    chained = [slot.carry for slot in slots if sharing(slot, schedule, Prover()) is Sharing.CHAIN]
+    chained = [slot.carry for slot in slots if sharing(slot, schedule) is Sharing.CHAIN]
     if not chained or any(node.op == "call" for node in active):  # A call may have a custom derivative.
         return []
     work = _weight([node for node in active if node.args])

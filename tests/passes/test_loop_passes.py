@@ -417,10 +417,11 @@ def test_a_nest_reads_its_tape_in_the_direction_of_the_loop_around_it():
 STENCIL = "x", "np.sum((x[1:] - x[:-1] ** 2) ** 2)"
 LOG_SUM_EXP = "x", "total = 0.0\nfor v in x:\n    total += np.exp(v)\nreturn np.log(total)"
 POINT = "x", "p = np.zeros(2)\nfor v in x:\n    for k in range(2):\n        p[k] += v * p[1 - k] + 1\nreturn p[0]"
+LIKELIHOOD = "table, points", DENSITIES.replace("means", "table").replace("scale * ", "")
 PAIRS = "table", "sum(a[0] * b[1] for a in table for b in table)"
 # For each pass, the parameters and the body of a function whose gradient it changes.
 CHANGED_BY = {
-    "seed scaling": ("table, points", DENSITIES.replace("means", "table").replace("scale * ", "")),
+    "seed scaling": LIKELIHOOD,
     "small arrays": POINT,
     "unrolling": POINT,
     "privatisation": ("table, points", MIXTURE.replace("centres", "table")),
@@ -430,7 +431,7 @@ CHANGED_BY = {
     "forward mode": ("s, x", "h = 1.0\nfor v in x:\n    h = np.sin(h * s + v)\nreturn h"),
     "identities": ("s", "s**2"),
     "extraction": ("x", "total = 0.0\nfor v in x:\n    total += (v * v + 1) ** 2\nreturn np.log(total)"),
-    "sweep fusion": ("x", "total = 0.0\nfor v in x:\n    total += np.exp(v)\nreturn total"),
+    "sweep fusion": LIKELIHOOD,
     "joint calls": ("x, n", "x[0] if n == 0 else x[n] * f(x, n - 1)"),
     "folding": ("s", "s * np.exp(2.0)"),
     "speculation": ("x", "sum(np.sin(a * b) for a in x for b in x)"),
