@@ -16,7 +16,8 @@ import numpy as np
 
 from satgrad.driver.options import complete
 from satgrad.driver.pickling import Wrapper
-from satgrad.frontend.boundary.inputs import Inputs, is_from_library
+from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.frontend.core.provenance import is_from_library
 from satgrad.frontend.core.values import Closure, Foreign, Static, Witnessed
 from satgrad.frontend.transforms.transforms import is_one
 from satgrad.linear import LinearMap

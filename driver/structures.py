@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.frontend.boundary.inputs import attributes, is_plain_class
+from satgrad.frontend.boundary.inputs import attributes
 from satgrad.frontend.boundary.outputs import assemble
+from satgrad.frontend.core.provenance import is_plain_class
 from satgrad.terms.support.registry import MATERIALIZATIONS
 
 Path = tuple[Any, ...]

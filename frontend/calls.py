@@ -13,18 +13,20 @@ import numpy as np
 from satgrad.frontend.arrays import array_watches, arrays
 from satgrad.frontend.boundary.environment import Cycle
 from satgrad.frontend.boundary.inputs import Unregistered
-from satgrad.frontend.core import advice, flow, mixed_operations, scalars
-from satgrad.frontend.core.library import is_prelude, native_for
+from satgrad.frontend.core import advice, flow, mixed_operations, scalars, stand_ins
+from satgrad.frontend.core.library import is_prelude, native_for, prelude_function
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     Bound,
     Closure,
+    ClosureTag,
     Compound,
     Native,
     OpaqueCode,
     Reabstracted,
     Static,
     Suspended,
+    SuspendedTag,
     Value,
     Witnessed,
     Wrapped,
@@ -32,60 +34,53 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.datamodel import containers, objects, python_functions
 from satgrad.frontend.libraries import numpy_ufuncs, promotion
-from satgrad.frontend.prelude.scipy import distributions
 from satgrad.frontend.python import handlers
-from satgrad.frontend.python.signatures import signature_of
+from satgrad.frontend.python.signatures import bind
 from satgrad.frontend.python.statements import Statements
-from satgrad.frontend.python.summaries import call_traced
 from satgrad.frontend.transforms import conventions, functions, transforms
 from satgrad.terms.support.registry import MARKED, REGISTERED, PrimitiveFunction
 
 Keywords = Mapping[str, Value]
 
 
-def call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+def call(tracer: Tracer, callee: Value, /, *args: Value, **keywords: Value) -> Value:
     return flow.each(tracer, lambda chosen: _call(tracer, chosen, args, keywords), callee)
 
 
 def _call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
     match objects.usable(tracer, callee):
-        case Bound(tag=names, parts=(function, *given)):
-            count = len(given) - len(names)
-            return call(
-                tracer, function, [*given[:count], *args], dict(zip(names, given[count:], strict=True)) | dict(keywords)
-            )
+        case Bound() as bound:
+            given, named = bound.arguments()
+            return call(tracer, bound.parts[0], *given, *args, **named | dict(keywords))
         case Static(Unregistered(obj)):
             native = _native(tracer, obj)
             if native is not None:
                 return _call_native(tracer, obj, native, args, keywords)
             callee = Static(obj)
         case Static(obj) if callable(obj) and obj in REGISTERED:
-            return _call(tracer, tracer.context.lookup(tracer, REGISTERED, obj), args, keywords)
+            return _call(tracer, tracer.lookup(REGISTERED, obj), args, keywords)
         case Static(obj) if hasattr(obj, "dispatch") and hasattr(obj, "registry") and args:
 
             def dispatch(first: Value) -> Value:
-                return _call_overload(tracer, obj, [first, *args[1:]], keywords)
+                overload = tracer.lookup(_Overloads(obj), objects.class_of(first), owner=obj)
+                return call(tracer, overload, first, *args[1:], **keywords)
 
             return flow.each(tracer, functools.partial(mixed_operations.each_class, tracer, dispatch), args[0])
         case Static(obj) if is_prelude(getattr(obj, "__globals__", {})):
-            callee = tracer.context.prelude_function(obj)
+            callee = prelude_function(obj)
         case Static(obj) if (native := _native(tracer, obj)) is not None:
             return _call_native(tracer, obj, native, args, keywords)
 
-    args, keywords = (
-        [arg.settled(tracer) for arg in args],
-        {name: arg.settled(tracer) for name, arg in keywords.items()},
-    )
+    args = [arg.settled(tracer) for arg in args]
+    keywords = {name: arg.settled(tracer) for name, arg in keywords.items()}
     match callee:
         case Closure():
             return _call_closure(tracer, callee, args, keywords)
         case Wrapped():
             return transforms.call_transformed(tracer, callee, args, keywords)
         case Witnessed():
-            tied = callee.with_parts(
-                _untied(part, callee.tag.code, callee, is_own=k == 0) for k, part in enumerate(callee.parts)
-            )
-            return functions.call_witnessed(tracer, tied, args, keywords)
+            parts = (_untied(part, callee.tag.code, callee, is_own=k == 0) for k, part in enumerate(callee.parts))
+            return functions.call_witnessed(tracer, callee.with_parts(parts), args, keywords)
         case OpaqueCode():
             return functions.call_opaque(tracer, callee, args, keywords)
         case Reabstracted():
@@ -97,9 +92,9 @@ def _call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywor
         case Static(type() as cls) if (instance := objects.construct(tracer, cls, args, keywords)) is not None:
             return instance
         case Static(obj) if callable(obj):
-            raise tracer.refuse(*advice.for_function(obj, tracer.context.primitives))
+            raise tracer.refuse(*advice.for_function(obj, tracer.build.primitives))
     if own := objects.special_method(tracer, callee, "__call__"):
-        return call(tracer, own, args, keywords)
+        return call(tracer, own, *args, **keywords)
     raise tracer.throw(TypeError, f"'{objects.class_of(callee).__name__}' object is not callable")
 
 
@@ -111,15 +106,6 @@ class _Overloads(dict[type, Any]):
 
     def get(self, cls: type, default: Any = None) -> Any:
         return self.function.dispatch(cls)
-
-
-def _call_overload(tracer: Tracer, function: Any, args: Sequence[Value], keywords: Keywords) -> Value:
-    return call(
-        tracer,
-        tracer.context.lookup(tracer, _Overloads(function), objects.class_of(args[0]), owner=function),
-        args,
-        keywords,
-    )
 
 
 def _native(tracer: Tracer, obj: Any) -> Native | None:
@@ -141,9 +127,8 @@ def _native(tracer: Tracer, obj: Any) -> Native | None:
 
 
 def _call_math(name: str, tracer: Tracer, *args: Value) -> Value:
-    tracer.require(
-        len(args) == len(tracer.build.primitives[name].parameters), TypeError, f"wrong number of arguments for {name}"
-    )
+    message = f"wrong number of arguments for {name}"
+    tracer.require(len(args) == len(tracer.build.primitives[name].parameters), TypeError, message)
     return scalars.primitive(tracer, name, *(python_functions.number(tracer, arg) for arg in args), strict=True)
 
 
@@ -171,9 +156,8 @@ def _call_native(tracer: Tracer, called: Any, native: Native, args: Sequence[Val
 
     def apply(*values: Value) -> Value:
         given = [objects.usable(tracer, value) for value in values]
-        return promotion.call(
-            tracer, called, native, given[: len(args)], dict(zip(keywords, given[len(args) :], strict=True))
-        )
+        named = dict(zip(keywords, given[len(args) :], strict=True))
+        return promotion.call(tracer, called, native, given[: len(args)], named)
 
     return flow.each(tracer, apply, *args, *keywords.values())
 
@@ -182,7 +166,7 @@ def _untied(value: Value, code: Any, function: Value, is_own: bool = False) -> V
     """Put a function where it refers to itself."""
     if value == Static(Cycle(code)):
         return function
-    is_binder = isinstance(value, Closure | Witnessed) and value.tag[3] == code and not is_own
+    is_binder = isinstance(value, Closure | Witnessed) and value.tag.code == code and not is_own
     if code is None or not isinstance(value, Compound) or is_binder:
         return value
     return value.with_parts(_untied(part, code, function) for part in value.parts)
@@ -190,42 +174,33 @@ def _untied(value: Value, code: Any, function: Value, is_own: bool = False) -> V
 
 def _with_own_defaults(tracer: Tracer, function: Closure) -> Closure:
     """The defaults of the prelude's functions are constants, and no inputs of the kernel."""
-    definition = function.tag[0]
+    definition = function.definition
     own = definition.namespace.get(definition.name)
     if function.parts or not inspect.isfunction(own) or not (own.__defaults__ or own.__kwdefaults__):
         return function
     defaults = {name: p.default for name, p in _handler_signature(own).parameters.items() if p.default is not p.empty}
-    return Closure(
-        (definition, (), tuple(defaults), None), tuple(objects.constant(tracer, x) for x in defaults.values())
-    )
+    values = tuple(objects.constant(tracer, x) for x in defaults.values())
+    return Closure(ClosureTag(definition, defaulted=tuple(defaults)), values)
 
 
 def _call_closure(tracer: Tracer, function: Closure, args: Sequence[Value], keywords: Keywords) -> Value:
-    if is_prelude(function.tag[0].namespace):
+    if is_prelude(function.definition.namespace):
         function = _with_own_defaults(tracer, function)
     definition, captured, _, code = function.tag
-    try:
-        bound = signature_of(function).bind(*args, **keywords)
-    except TypeError as error:
-        raise tracer.throw(TypeError, f"{definition.name}(): {error}") from None
-    bound.apply_defaults()
     arguments = {
         name: tuple_of(x) if isinstance(x, tuple) else containers.new_dict(tracer, x) if isinstance(x, dict) else x
-        for name, x in bound.arguments.items()
+        for name, x in bind(tracer, function, args, keywords).arguments.items()
     }
     captures = [_untied(part, code, function) for part in function.parts[: len(captured)]]
 
     def body(tracer: Tracer, values: Sequence[Value]) -> Value:
-        given = iter(values)
-        return Statements(
-            tracer, definition, *(dict(zip(names, given, strict=False)) for names in (captured, arguments))
-        ).run()
+        return Statements(tracer, definition, captured, tuple(arguments), values).run()
 
     values = [*captures, *arguments.values()]
     if definition.is_generator:
-        return Suspended((definition, captured, tuple(arguments)), tuple(values))
-    if definition.namespace is vars(distributions):  # They make NaNs outside their supports, and drop them.
-        return array_watches.computed(tracer, "scipy.stats", values, lambda *given: body(tracer, given))
+        return Suspended(SuspendedTag(definition, captured, tuple(arguments)), tuple(values))
+    if (entry := stand_ins.defined_in(definition.namespace.get("__name__"))) and entry.drops_nans:
+        return array_watches.computed(tracer, entry.library, values, lambda *given: body(tracer, given))
     if is_prelude(definition.namespace):
         return body(tracer, values)
-    return handlers.call_catching(call_traced, tracer, (definition, captured), definition.name, body, values)
+    return handlers.call_catching(tracer, (definition, captured), definition.name, body, values)

@@ -15,25 +15,42 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend import calls
-from satgrad.frontend.boundary import repeats
-from satgrad.frontend.boundary.environment import Assumptions, Context, Dtypes, Global, Retrace
+from satgrad.frontend.arrays import growth
+from satgrad.frontend.boundary import environment, repeats
 from satgrad.frontend.boundary.inputs import Inputs, Signature
 from satgrad.frontend.boundary.outputs import Maker, Outputs
+from satgrad.frontend.core import stand_ins
+from satgrad.frontend.core.context import Assumptions, Context, Dtypes, Global, Retrace
+from satgrad.frontend.core.faults import Unreachable
+from satgrad.frontend.core.heap import EFFECTS
 from satgrad.frontend.core.known import FixInputs
 from satgrad.frontend.core.merging import Unsettled
 from satgrad.frontend.core.streams import counts_prints
-from satgrad.frontend.core.tracer import EFFECTS, Tracer, Unreachable
-from satgrad.frontend.core.values import NONE, Cell, Record, Ref, Scalar, Tuple, Union, Value, leaves, nested, tuple_of
+from satgrad.frontend.core.tracer import Tracer
+from satgrad.frontend.core.values import (
+    NONE,
+    Cell,
+    Record,
+    Ref,
+    Scalar,
+    Tuple,
+    Union,
+    Value,
+    entries_of,
+    leaves,
+    nested,
+    tuple_of,
+)
 from satgrad.frontend.core.views import HELD_COPY
-from satgrad.frontend.datamodel import containers
+from satgrad.frontend.datamodel import containers, objects
 from satgrad.frontend.libraries import numpy_creation
 from satgrad.frontend.libraries.printing import Printer
 from satgrad.frontend.python import handlers
 from satgrad.frontend.python.recursion import DEPTH
 from satgrad.frontend.python.signatures import Key, definition_position, name_of, parameters_of
-from satgrad.frontend.stand_ins import pandas_data
-from satgrad.frontend.transforms import functions, tangents, transforms
-from satgrad.frontend.transforms.linearisation import Linearisation
+from satgrad.frontend.transforms import tangents, transforms
+from satgrad.frontend.transforms.linearisation import Linearisation, seed_types
+from satgrad.terms.builder import Builder
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.support.errors import (
@@ -90,14 +107,20 @@ class Trace:
         return not do_matter if self.repeats is None else repeats.repeats_in(inputs) == self.repeats
 
 
-class _Root(Tracer):
-    """Its parameters are the leaves of the inputs."""
+class _Interpreter(Tracer):
+    """The tracer, with the operations that it leaves to the higher modules."""
+
+    call = calls.call
+    lookup = environment.lookup
+    array_from = numpy_creation.array_from
+    reconcile_lists = growth.reconcile
 
     def ambient(self, cell: Cell) -> Node:
-        if cell is EFFECTS:
-            return self.build.constant(None)
-        if cell is DEPTH:
-            return self.build.constant(0)
+        """The outermost function's parameters are the leaves of the inputs."""
+        if self.caller:
+            return super().ambient(cell)
+        if cell is EFFECTS or cell is DEPTH:
+            return self.build.constant(None if cell is EFFECTS else 0)
         if cell not in self.ambients:
             assert cell.type
             self.ambients[cell] = self.build.parameter(Place(self.context.cells.index(cell)), cell.type)
@@ -120,51 +143,38 @@ def trace(
     With `is_rerun`, the call is known to fail. The trace then makes the writes that come before the failure, and its
     result says whether it met one. A write into one of `read_only_arrays` is a failure too.
     """
-    fixed: set[int] = set()
     assumed = Assumptions(squeezes=squeezes)
-    has_whole_powers = False
     merged: Trace | None = None  # See Note [Dtypes that depend on the path].
     while True:
         inputs = Inputs(assumed.unread)
         signatures = inputs.describe_call(*call)
-        context = Context(
-            primitives,
-            options,
-            inputs,
-            fixed,
-            assumed,
-            ask,
-            calls.call,
-            functions.attribute,
-            numpy_creation.array_from,
-            has_whole_powers=has_whole_powers,
-            is_rerun=is_rerun,
-            read_only_arrays=read_only_arrays,
-        )
+        context = Context(Builder(primitives), options, ask, assumed, inputs)
+        context.is_rerun, context.read_only_arrays, observed = is_rerun, read_only_arrays, context.observed
+        environment.make_cells(context)
         with contained(functools.partial(getattr, context.build, "position"), functools.partial(_subject, call)):
             try:
                 traced = _trace(context, signatures, linear, hides_unread and not assumed.merges_repeats)
                 if traced.suits_repeats(inputs):
-                    if assumed.dtypes is Dtypes.MERGED and context.merges_dtypes:
+                    if assumed.dtypes is Dtypes.MERGED and observed.merges_dtypes:
                         merged, assumed.dtypes = traced, Dtypes.SPLIT
                         continue
-                    return merged if merged and assumed.dtypes is Dtypes.SPLIT and not context.tells_dtypes else traced
-                assumed.merges_repeats, assumed.unread, fixed = True, frozenset(), set()
+                    return merged if merged and assumed.dtypes is Dtypes.SPLIT and not observed.tells_dtypes else traced
+                assumed.merges_repeats, assumed.unread, assumed.fixed = True, frozenset(), set()
             except Retrace:
-                fixed.clear()  # The globals' leaves have moved.
+                assumed.fixed.clear()  # The globals' leaves have moved.
             except FixInputs as request:
-                fixed |= request.leaves
+                assumed.fixed |= request.leaves
             except CompileError as error:
                 if error.cause == HELD_COPY[0] and not assumed.holds_views:
                     assumed.holds_views = True
                 elif merged and assumed.dtypes is Dtypes.SPLIT:
-                    if not context.tells_dtypes:
+                    if not observed.tells_dtypes:
                         return merged
                     assumed.dtypes = Dtypes.CHECKED
-                elif isinstance(error, UnsupportedError) and context.has_float_power:
-                    has_whole_powers = True  # See Note [Powers of integers].
-                elif context.has_squeezed:
-                    assumed.squeezes, has_whole_powers = False, False  # See Note [Squeezed results].
+                elif isinstance(error, UnsupportedError) and observed.has_float_power:
+                    assumed.has_whole_powers = True  # See Note [Powers of integers].
+                elif observed.has_squeezed:
+                    assumed.squeezes, assumed.has_whole_powers = False, False  # See Note [Squeezed results].
                 else:
                     raise
             except Unsettled:
@@ -189,20 +199,18 @@ def _name_inputs(tracer: Tracer, arguments: Mapping[str, Value]) -> None:
 
 
 def _trace(context: Context, signatures: Sequence[Signature], linear: str | None, hides_unread: bool) -> Trace:
-    tracer, build = _Root(context), context.build
+    tracer, build = _Interpreter(context), context.build
     numbers, given = iter(range(len(context.cells))), list[Cell]()
     names, *parts = signatures
-    function = context.realise(tracer, parts[0], numbers, given)
-    values = [context.realise(tracer, part, numbers, given) for part in parts[1:]]
-    args, keywords = (
-        values[: len(values) - len(names)],
-        dict(zip(names, values[len(values) - len(names) :], strict=True)),
-    )
+    function = environment.realise(tracer, parts[0], numbers, given)
+    values = [environment.realise(tracer, part, numbers, given) for part in parts[1:]]
+    args = values[: len(values) - len(names)]
+    keywords = dict(zip(names, values[len(values) - len(names) :], strict=True))
     _name_inputs(tracer, {p.name: arg for p, arg in zip(parameters_of(function), args, strict=False)} | keywords)
     position = build.position = next(filter(None, map(definition_position, (function, *args[:1]))), None)
 
-    context.realise_shared(tracer, given)
-    context.lookup(tracer, REGISTRY, "version")
+    environment.realise_shared(tracer, given)
+    tracer.lookup(REGISTRY, "version")
     before = dict(tracer.state.contents)
     late: list[Node] = []
     result: Value = NONE
@@ -210,26 +218,19 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     changed: list[int] = []
     with contextlib.suppress(Unreachable):
         if context.is_rerun:
-            result = handlers.fails(
-                tracer,
-                lambda: (
-                    _linearised(tracer, function, args, keywords)
-                    if linear
-                    else calls.call(tracer, function, args, keywords)
-                ),
-            )
+            run = _linearised if linear else lambda *_: tracer.call(function, *args, **keywords)
+            result = handlers.fails(tracer, lambda: run(tracer, function, args, keywords))
             linear = None
         elif linear:
             result, mapped = _with_linear_map(tracer, function, args, keywords, linear, late)
         else:
-            result = calls.call(tracer, function, args, keywords).settled(tracer)
-        changed = [
-            k
-            for k, cell in enumerate(given)
-            if cell in tracer.changed and tracer.state.contents[cell] is not before[cell]
-        ]
-    if any(pandas_data.is_data(tracer, before[given[index]]) for index in changed):
-        raise tracer.refuse("the function changes the pandas data that it is given", "write `a = a + b`, not `a += b`")
+            result = tracer.call(function, *args, **keywords).settled(tracer)
+        after = tracer.state.contents
+        changed = [k for k, cell in enumerate(given) if cell in tracer.changed and after[cell] is not before[cell]]
+    for cls in (objects.class_of(before[given[index]]) for index in changed):
+        if stand_ins.container_for(cls) and (entry := stand_ins.defined_in(cls.__module__)):
+            cause = f"the function changes the {entry.library} data that it is given"
+            raise tracer.refuse(cause, "write `a = a + b`, not `a += b`")
     if hides_unread:
         _hide_unread(context, [k for k in changed if given[k] not in tracer.inspected])
     touched_containers = [index for index, cell in enumerate(given) if cell in tracer.written]
@@ -245,9 +246,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     image = Outputs(tracer, given)
     make_image = None if mapped is None else image.maker(mapped)
     written: dict[int, int] = {}
-    touched = [
-        index for index, cell in enumerate(context.cells) if cell in tracer.written and isinstance(cell.type, Buffer)
-    ]
+    touched = [k for k, cell in enumerate(context.cells) if cell in tracer.written and isinstance(cell.type, Buffer)]
     for index in touched:
         if tracer.version(cell := context.cells[index]) is not tracer.ambient(cell):
             written[index] = outputs.add(tracer.version(cell))
@@ -257,30 +256,30 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     tape_faults = {loop: context.fault_number(out_of_tape(loop)) for loop in (None, *context.loops)}
     visible = [x for x, leaf in zip(context.cells, context.inputs.leaves, strict=True) if not counts_prints(leaf)]
     return Trace(
-        Function(name_of(function), types, build.pack(results)),
-        [*(cell.name or "argument" for cell in context.cells), *("seed" for _ in late)],
-        list(context.faults),
-        tape_faults,
-        list(context.globals.values()),
-        sorted(context.fixed),
-        touched,
-        written,
-        touched_containers,
-        refills,
-        any(cell in tracer.changed for cell in (*visible, *given)),
-        bool(touched_containers) or context.tests_identity,
-        merged,
-        context.assumed.unread,
-        make_result,
-        gives_inputs,
-        gives_containers,
-        outputs.lengths,
-        make_image,
-        position,
-        len(context.cells),
-        context.calls_back,
-        context.printer,
-        context.has_squeezed and any(isinstance(part, Union) for part in nested(result)),
+        function=Function(name_of(function), types, build.pack(results)),
+        names=[*(cell.name or "argument" for cell in context.cells), *("seed" for _ in late)],
+        faults=list(context.faults),
+        tape_faults=tape_faults,
+        globals=list(context.globals.values()),
+        fixed=sorted(tracer.assumed.fixed),
+        touched=touched,
+        written=written,
+        touched_containers=touched_containers,
+        refills=refills,
+        has_writes=any(cell in tracer.changed for cell in (*visible, *given)),
+        minds_identity=bool(touched_containers) or tracer.observed.tests_identity,
+        repeats=merged,
+        unread=context.assumed.unread,
+        make_result=make_result,
+        gives_inputs=gives_inputs,
+        gives_containers=gives_containers,
+        view_lengths=outputs.lengths,
+        make_image=make_image,
+        position=position,
+        input_count=len(context.cells),
+        calls_back=tracer.observed.calls_back,
+        printer=context.receivers.get(Printer),
+        has_squeezed_result=tracer.observed.has_squeezed and any(isinstance(part, Union) for part in nested(result)),
     )
 
 
@@ -305,7 +304,7 @@ def _with_linear_map(
 ) -> tuple[Value, Value]:
     """The value with the shapes that its linear map takes; and that map's image of some further parameters."""
     reverse, linear = kind != "linearize", _linearised(tracer, function, args, keywords)
-    for type in transforms.seed_types(linear.callee(reverse), of_result=reverse):
+    for type in seed_types(linear.callee(reverse), of_result=reverse):
         late.append(tracer.build.parameter(Place(len(tracer.context.cells) + len(late)), type))
     # In forward mode a call gives value and tangent at once, so the value needs a call of its own.
     early = None if reverse else linear.value()
@@ -313,15 +312,13 @@ def _with_linear_map(
     value = early or value
     takes, gives = [tangents.skeleton(tracer, value), linear.inputs][:: 1 if reverse else -1]
     if any(isinstance(part, Union) for part in nested(tuple_of([takes, gives]))):
-        raise tracer.refuse(
-            "the structure of the result depends on the path taken", "return one structure on every path"
-        )
+        cause = "the structure of the result depends on the path taken"
+        raise tracer.refuse(cause, "return one structure on every path")
     return tuple_of([value, _shapes(takes)]), tangents.filled(tracer, gives, iter(derivatives))
 
 
 def _shapes(skeleton: Value) -> Value:
     """A dict of these, a shape, or None."""
     if isinstance(skeleton, Tuple | Record):
-        items = skeleton.items if isinstance(skeleton, Record) else dict(enumerate(skeleton.parts))
-        return Record.of(dict, {key: _shapes(part) for key, part in items.items()})
+        return Record.of(dict, {key: _shapes(part) for key, part in entries_of(skeleton).items()})
     return NONE if skeleton == NONE else tuple_of(() if isinstance(skeleton, Scalar) else leaves(skeleton))

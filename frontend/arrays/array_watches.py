@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import watches
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Scalar, Tuple, Value
+from satgrad.frontend.core.values import Tuple, Value
 from satgrad.frontend.core.views import Index
 from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
@@ -33,11 +33,10 @@ def _watched(tracer: Tracer, value: Value, found: list[Value]) -> Value:
     """A copy whose reals have been through a watch. Each number or array of them is added to `found`."""
     if isinstance(value, Tuple):
         return value.with_parts([_watched(tracer, part, found) for part in value.parts])
-    if not (isinstance(value, Scalar) or arrays.is_array(value)) or arrays.operand(tracer, value).element is not REAL:
+    if not arrays.is_numeric(value) or arrays.operand(tracer, value).element is not REAL:
         return value
-    found.append(
-        arrays.elementwise(tracer, lambda x: x.with_node(watches.watched(tracer, x.node)), value).settled(tracer)
-    )
+    copy = arrays.elementwise(tracer, lambda x: x.with_node(watches.watched(tracer, x.node)), value)
+    found.append(copy.settled(tracer))
     return found[-1]
 
 

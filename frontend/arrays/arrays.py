@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -46,13 +46,21 @@ class Lazy(Value):
     def gathered(self, shape: Index, locate: Callable[[Index], Index], *others: Lazy) -> Lazy:
         """The elements at other indices."""
         reads = tuple((version, None) for source in (self, *others) for version, _ in source.reads)
-        return Lazy(
-            tuple(shape), self.element, lambda index, _: self.at(locate(index), None), reads, narrow=self.narrow
-        )
+        return Lazy(tuple(shape), self.element, lambda i, _: self.at(locate(i), None), reads, narrow=self.narrow)
 
 
 def is_array(value: Value) -> bool:
     return isinstance(value, Array | Lazy)
+
+
+def is_numeric(value: Value) -> bool:
+    return isinstance(value, Scalar | Array | Lazy)
+
+
+def flattened(tracer: Tracer, values: Iterable[Value]) -> Iterator[Value]:
+    """The contents of some values, with each tuple or list of known length replaced by its items."""
+    for contents in map(tracer.contents, values):
+        yield from flattened(tracer, contents.parts) if isinstance(contents, Tuple) else [contents]
 
 
 def narrow_of(value: Value) -> Narrow:
@@ -82,11 +90,12 @@ def store(tracer: Tracer, array: Array, index: Index, value: Node) -> None:
     tracer.update(array.cell, lambda version: tracer.build("store", version, element, *subscript))
 
 
-def materialise(tracer: Tracer, source: Lazy, element: Atom | None = None) -> Array:
+def materialise(tracer: Tracer, value: Value, element: Atom | None = None) -> Array:
+    """A new array, with a buffer of its own, that holds the elements of any operand."""
+    source = operand(tracer, value)
     source = _in_dtype(tracer, source, dtypes.dtype_for(element, None)) if element else source
-    array = new_array(
-        tracer, source.element, source.shape, dense=source.is_dense or len(source.shape) == 1, narrow=source.narrow
-    )
+    dense = source.is_dense or len(source.shape) == 1
+    array = new_array(tracer, source.element, source.shape, dense=dense, narrow=source.narrow)
     tracer.for_each(source.shape, lambda index: store(tracer, array, index, source.at(index, None)))
     return array
 
@@ -100,11 +109,18 @@ def cast(tracer: Tracer, value: Value, dtype: dtypes.DType) -> Value:
     return elementwise(tracer, lambda x: dtypes.cast(tracer.build, x, dtype), value)
 
 
+def member_as_number(tracer: Tracer, value: Value, enums: type[enum.Enum] = enum.IntEnum) -> Value:
+    """The number that a member of one of these enums also is. Other values stay as they are."""
+    if not (isinstance(value, Static) and isinstance(value.obj, enums) and isinstance(value.obj, int | float)):
+        return value
+    if isinstance(value.obj, float):
+        return tracer.scalar(float(value.obj))
+    return tracer.scalar(int(value.obj)) if scalars.fits_in_64_bits(int(value.obj)) else Static(int(value.obj))
+
+
 def operand(tracer: Tracer, value: Value) -> Lazy:
     """Anything that NumPy takes for an array."""
-    value = tracer.contents(value)
-    if isinstance(value, Static) and isinstance(value.obj, enum.IntEnum):
-        value = tracer.scalar(int(value.obj))
+    value = member_as_number(tracer, tracer.contents(value))
     if isinstance(value, Lazy):
         return value
     if isinstance(value, Scalar):
@@ -123,7 +139,7 @@ def as_array(tracer: Tracer, value: Value) -> Array:
     """The array itself if it is one, else a new one. It has at least one axis."""
     if isinstance(value, Array):
         return value
-    if not is_array(value) and not isinstance(value, Scalar):
+    if not is_numeric(value):
         return from_sequence(tracer, tracer.contents(value))
     source = operand(tracer, value)
     if not source.shape:
@@ -142,7 +158,8 @@ def _is_plain_sequence(value: Value) -> TypeGuard[Tuple]:
 
 def from_sequence(tracer: Tracer, sequence: Value, element: Atom | None = None, narrow: Narrow = None) -> Array:
     if not _is_plain_sequence(sequence):
-        return tracer.context.array_from(tracer, sequence)
+        made: Array = tracer.array_from(sequence)
+        return made
     dtype = dtypes.dtype_for(element, narrow) if element else None
     entries: list[tuple[tuple[int, ...], Lazy]] = []
     lengths: list[set[int]] = []
@@ -163,9 +180,7 @@ def from_sequence(tracer: Tracer, sequence: Value, element: Atom | None = None, 
     shape = max([outer, *([*outer[: len(path)], *entry.shape] for path, entry in entries)], key=len)
     tracer.require(all(len(level) == 1 for level in lengths), ValueError, ragged)
     for path, entry in entries:
-        tracer.require(len(path) + len(entry.shape) == len(shape), ValueError, ragged)
-        for length, wanted in zip(entry.shape, shape[len(path) :], strict=True):
-            tracer.require(tracer.build("eq", length, wanted), ValueError, ragged)
+        require_shape(tracer, entry.shape, shape[len(path) :], ragged)
 
     if dtype is None:
         dtype = np.result_type(*({entry.dtype for _, entry in entries} or [float]))
@@ -182,6 +197,13 @@ def from_sequence(tracer: Tracer, sequence: Value, element: Atom | None = None, 
 def shape_text(shape: Index) -> list[str | Node]:
     entries: list[tuple[str | Node, ...]] = [(length, ",") for length in shape]
     return ["(", *itertools.chain.from_iterable(entries), ")"]
+
+
+def require_shape(tracer: Tracer, shape: Index, wanted: Index, *message: str | Node) -> None:
+    """Raise `ValueError` unless two shapes are the same."""
+    tracer.require(len(shape) == len(wanted), ValueError, *message)
+    for length, other in zip(shape, wanted, strict=True):
+        tracer.require(tracer.build("eq", length, other), ValueError, *message)
 
 
 def broadcast_shapes(tracer: Tracer, a: Index, b: Index, exception: type[Exception] = ValueError) -> tuple[Node, ...]:
@@ -235,7 +257,7 @@ def elementwise(tracer: Tracer, action: Callable[..., Scalar], *values: Value) -
 
     if not shape:
         return number((), None)
-    with tracer.rehearsal():
+    with tracer.dry_run():
         model = action(*(hole.filled(tracer.unknown(hole.type)) for hole in holes))
     reads = tuple(read for source in sources for read in source.reads)
     is_dense = all(source.is_dense for source in sources)
@@ -261,7 +283,7 @@ def apart_from(tracer: Tracer, source: Lazy, target: Array, allowed: Array | Non
 
 def storable(tracer: Tracer, source: Lazy, element: Atom) -> Lazy:
     """NumPy casts an array blindly, but makes an integer of a lone float as `int` does."""
-    tracer.context.tells_dtypes |= source.element is REAL and element is not REAL
+    tracer.observed.tells_dtypes |= source.element is REAL and element is not REAL
     if source.shape or element is not INT or source.element is not REAL:
         return source
     return operand(tracer, Scalar(scalars.integer(tracer, Scalar(source.at((), None)))))
@@ -269,8 +291,8 @@ def storable(tracer: Tracer, source: Lazy, element: Atom) -> Lazy:
 
 def _for_storing(tracer: Tracer, value: Value, dtype: dtypes.DType) -> Lazy:
     """NumPy casts an array blindly, but a lone number must fit, unless it is NumPy's and the dtype unsigned."""
-    if dtype.kind != "f" and (is_array(value) or isinstance(value, Scalar)):
-        tracer.context.tells_dtypes |= operand(tracer, value).element is REAL
+    if dtype.kind != "f" and is_numeric(value):
+        tracer.observed.tells_dtypes |= operand(tracer, value).element is REAL
     if isinstance(value, Scalar) and value.narrow is np.uint64 and dtype.kind == "i":
         value = Scalar(scalars.integer(tracer, value))
     if isinstance(value, Scalar) and value.narrow is not np.uint64 and (value.python or dtype.kind == "i"):
@@ -284,16 +306,13 @@ def assign(tracer: Tracer, target: Array, value: Value) -> None:
     # A view that is read as it was before an earlier write is not the target as it is now.
     is_current = all(read is tracer.version(target.cell) for read, view in source.reads if view == target)
     source = fitted(tracer, source, target.shape)
-    tracer.for_each(
-        target.shape, lambda index: store(tracer, target, index, source.at(index, target if is_current else None))
-    )
+    tracer.for_each(target.shape, lambda i: store(tracer, target, i, source.at(i, target if is_current else None)))
 
 
 def _check_cast(tracer: Tracer, result: dtypes.DType, target: dtypes.DType) -> None:
     if not np.can_cast(result, target, "same_kind"):
-        raise tracer.throw(
-            TypeError, f"Cannot cast ufunc output from {result} to {target} with casting rule 'same_kind'"
-        )
+        message = f"Cannot cast ufunc output from {result} to {target} with casting rule 'same_kind'"
+        raise tracer.throw(TypeError, message)
 
 
 def spread_over(tracer: Tracer, value: Value, target: Array) -> Lazy:

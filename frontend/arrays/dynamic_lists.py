@@ -1,11 +1,11 @@
 """The contents of a list whose length or order only the run will tell.
 
-Note [Dynamic lists]. All the items have one form. Each number in that form has a buffer, its column.
+Note [Dynamic lists]. All the items have one structure. Each number in that structure has a buffer, its column.
 An array or an inner list is copied to the end of a pool, and its columns say where it lies. A pool
 is never written twice, so a view of it stays true. Python would keep a reference instead of a copy:
 the original is therefore sealed and the copy frozen, and a write that could tell them apart is refused.
 If such a list goes to Python with views of the caller's arrays in it, the program is traced again with those kept by
-reference: their form is the view itself, with columns for its offsets, steps and lengths.
+reference: their structure is the view itself, with columns for its offsets, steps and lengths.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import dtypes, flow, mixed, views
+from satgrad.frontend.core.context import Retrace
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     ABSENT,
@@ -34,6 +35,7 @@ from satgrad.frontend.core.values import (
     Value,
     leaves,
     node_of,
+    options_of,
     tuple_of,
 )
 from satgrad.frontend.core.views import Array, Axis, Index
@@ -63,7 +65,7 @@ class _Pool(NamedTuple):
 
 
 class Pooled(Compound):
-    """The form of an array or an inner list. Its parts are holes for its place in the pool, and its shape."""
+    """The structure of an array or an inner list. Its parts are holes for its place in the pool, and its shape."""
 
     tag: _Pool
 
@@ -72,7 +74,7 @@ class Pooled(Compound):
         return cls(pool, (Hole(INT),) * (1 + pool.rank))
 
 
-# ---- Forms
+# ---- Structures
 
 
 def _unstorable(tracer: Tracer) -> Unstorable:
@@ -80,13 +82,13 @@ def _unstorable(tracer: Tracer) -> Unstorable:
     return Unstorable(cause, "keep numbers, arrays, or tuples and records of them in it", tracer.build.position)
 
 
-def _atom(form: Value) -> Atom:
-    assert isinstance(form, Hole) and isinstance(form.type, Atom)
-    return form.type
+def _atom(structure: Value) -> Atom:
+    assert isinstance(structure, Hole) and isinstance(structure.type, Atom)
+    return structure.type
 
 
 def _sort(value: Value) -> object:
-    """What a value has in common with the alternative of a form that holds it."""
+    """What a value has in common with the alternative of a structure that holds it."""
     if isinstance(value, Array):
         return value if holes_in(value) else (value.element, len(value.shape), value.cell.narrow)
     if isinstance(value, Pooled):
@@ -103,24 +105,24 @@ def _widened(place: Hole) -> Hole:
     return replace(place, narrow=None) if isinstance(place, mixed.MixedHole) and place.type is INT else place
 
 
-def form_of(tracer: Tracer, value: Value, within: tuple[Value, ...] = ()) -> Value:
+def structure_of(tracer: Tracer, value: Value, within: tuple[Value, ...] = ()) -> Value:
     match value:
         case Scalar(node) if node.type in NUMBERS:
             return _widened(value.hole)
         case Static():
             return value
-        case Array() as array if array.cell.ambient and _sort(array) in tracer.context.assumed.listed_by_reference:
+        case Array() as array if array.cell.ambient and _sort(array) in tracer.assumed.listed_by_reference:
             return _reference(tracer, array)
         case Array() as array:
             return Pooled.of(_Pool(array.element, len(array.shape), False, array.is_dense, array.cell.narrow))
         case Object() if value not in within:
-            return form_of(tracer, tracer.contents(value), (*within, value))
-        case DynamicList(tag=form):
-            return _inner_list(tracer, form)
+            return structure_of(tracer, tracer.contents(value), (*within, value))
+        case DynamicList(tag=structure):
+            return _inner_list(tracer, structure)
         case Union(alternatives=alternatives):
-            return joined(tracer, *(form_of(tracer, option, within) for _, option in alternatives))
+            return joined(tracer, *(structure_of(tracer, option, within) for _, option in alternatives))
         case Compound(parts=parts):
-            return value.with_parts(form_of(tracer, part, within) for part in parts)
+            return value.with_parts(structure_of(tracer, part, within) for part in parts)
     raise _unstorable(tracer)
 
 
@@ -132,10 +134,10 @@ def _reference(tracer: Tracer, array: Array) -> Array:
     return array.with_parts((base, *flags, *(Hole(INT) for _ in array.parts[3:])))
 
 
-def sorts_to_refer_to(tracer: Tracer, form: Value) -> set[object]:
-    """The sorts of array in a form that have been copied from views of inputs, or from nothing but inputs."""
-    sorts = {_sort(Pooled.of(pool)) for pool in _pools_in(form) if not pool.is_list}
-    return {sort for sort in sorts if "view" in (kinds := tracer.context.listed.get(sort, ())) or kinds == {"input"}}
+def sorts_to_refer_to(tracer: Tracer, structure: Value) -> set[object]:
+    """The sorts of array in a structure that have been copied from views of inputs, or from nothing but inputs."""
+    sorts = {_sort(Pooled.of(pool)) for pool in _pools_in(structure) if not pool.is_list}
+    return {sort for sort in sorts if "view" in (kinds := tracer.observed.listed.get(sort, ())) or kinds == {"input"}}
 
 
 def is_listed(tracer: Tracer, cell: Cell) -> bool:
@@ -143,29 +145,25 @@ def is_listed(tracer: Tracer, cell: Cell) -> bool:
     return cell in tracer.seals and tracer.seals[cell][0] == _SEALED
 
 
-def _inner_list(tracer: Tracer, form: Value) -> Pooled:
-    form = Hole(BOOL) if form is ABSENT else form
-    if not isinstance(form, Hole):
+def _inner_list(tracer: Tracer, structure: Value) -> Pooled:
+    structure = Hole(BOOL) if structure is ABSENT else structure
+    if not isinstance(structure, Hole):
         raise _unstorable(tracer)
-    return Pooled.of(_Pool(_atom(form), 1, True, form.python, form.narrow))
+    return Pooled.of(_Pool(_atom(structure), 1, True, structure.python, structure.narrow))
 
 
-def items_form(tracer: Tracer, contents: Value) -> Value:
-    """The form that has room for every item of a list."""
+def item_structure(tracer: Tracer, contents: Value) -> Value:
+    """The structure that has room for every item of a list."""
     if isinstance(contents, DynamicList):
-        return contents.form
+        return contents.structure
     if isinstance(contents, Union):
-        return joined(tracer, *(items_form(tracer, option) for _, option in contents.alternatives))
-    return joined(tracer, *(form_of(tracer, part) for part in getattr(contents, "parts", ())))
+        return joined(tracer, *(item_structure(tracer, option) for _, option in contents.alternatives))
+    return joined(tracer, *(structure_of(tracer, part) for part in getattr(contents, "parts", ())))
 
 
-def _options(form: Value) -> Sequence[Value]:
-    return form.parts[1::2] if isinstance(form, Union) else [] if form is ABSENT else [form]
-
-
-def joined(tracer: Tracer, *forms: Value) -> Value:
+def joined(tracer: Tracer, *structures: Value) -> Value:
     options: dict[object, Value] = {}
-    for option in (option for form in forms for option in _options(form)):
+    for option in (option for structure in structures if structure is not ABSENT for option in options_of(structure)):
         options[_sort(option)] = _joined_alike(tracer, options.get(_sort(option), option), option)
     return Union.of((Hole(BOOL), option) for option in options.values()) if options else ABSENT
 
@@ -175,51 +173,48 @@ def _joined_alike(tracer: Tracer, a: Value, b: Value) -> Value:
         return a
     if isinstance(a, Hole) and isinstance(b, Hole):
         place = mixed.joined(a, b)
-        # A form has forgotten its constants, and most such ints are 0. `_split` sees whether one may be large.
-        if isinstance(place, mixed.MixedHole) and not tracer.context.assumed.lists_large_ints:
+        # A structure has forgotten its constants, and most such ints are 0. `_split` sees whether one may be large.
+        if isinstance(place, mixed.MixedHole) and not tracer.assumed.lists_large_ints:
             place = replace(place, is_large=any(isinstance(x, mixed.MixedHole) and x.is_large for x in (a, b)))
         # It is not worth two more columns to tell Python's floats from NumPy's.
         return mixed.shared(place) if all(cls.type is REAL for cls in mixed.classes_of(place)) else _widened(place)
     assert isinstance(a, Compound) and isinstance(b, Compound)
     if a.kind == b.kind:
         return a.with_parts(map(functools.partial(joined, tracer), a.parts, b.parts))
-    x, y = (
-        form.tag if isinstance(form, Pooled) else _inner_list(tracer, joined(tracer, *form.parts)).tag
-        for form in (a, b)
-    )
+    x, y = (s.tag if isinstance(s, Pooled) else _inner_list(tracer, joined(tracer, *s.parts)).tag for s in (a, b))
     item = dtypes.joined(x.hole, y.hole)
     return Pooled.of(x._replace(element=_atom(item), flag=x.flag and y.flag, narrow=item.narrow))
 
 
-def _pools_in(form: Value) -> Iterator[_Pool]:
-    if isinstance(form, Pooled):
-        yield form.tag
-    elif isinstance(form, Compound):
-        for part in form.parts:
+def _pools_in(structure: Value) -> Iterator[_Pool]:
+    if isinstance(structure, Pooled):
+        yield structure.tag
+    elif isinstance(structure, Compound):
+        for part in structure.parts:
             yield from _pools_in(part)
 
 
-def holds_narrow(form: Value) -> bool:
-    return any(hole.narrow for hole in (*holes_in(form), *(pool.hole for pool in _pools_in(form))))
+def holds_narrow(structure: Value) -> bool:
+    return any(hole.narrow for hole in (*holes_in(structure), *(pool.hole for pool in _pools_in(structure))))
 
 
-def holes_in(form: Value) -> list[Hole]:
-    return [column for leaf in leaves(form) if isinstance(leaf, Hole) for column in mixed.columns(leaf)]
+def holes_in(structure: Value) -> list[Hole]:
+    return [column for leaf in leaves(structure) if isinstance(leaf, Hole) for column in mixed.columns(leaf)]
 
 
 # ---- Buffers
 
 
 def _assembled(
-    tracer: Tracer, form: Value, length: Node, cells: Sequence[Cell], used: Sequence[Node] = ()
+    tracer: Tracer, structure: Value, length: Node, cells: Sequence[Cell], used: Sequence[Node] = ()
 ) -> DynamicList:
-    return DynamicList(form, (Scalar(length), tracer.scalar(0), *map(Ref, cells), *map(Scalar, used)))
+    return DynamicList(structure, (Scalar(length), tracer.scalar(0), *map(Ref, cells), *map(Scalar, used)))
 
 
-def _layout(vector: DynamicList) -> tuple[list[Cell], list[Cell], list[Node]]:
+def _layout(dynamic: DynamicList) -> tuple[list[Cell], list[Cell], list[Node]]:
     """The columns, the pools, and how much of each pool is used."""
-    cells, count = [part.cell for part in vector.parts if isinstance(part, Ref)], len(holes_in(vector.form))
-    return cells[:count], cells[count:], [node_of(part) for part in vector.parts[2 + len(cells) :]]
+    cells, count = [part.cell for part in dynamic.parts if isinstance(part, Ref)], len(holes_in(dynamic.structure))
+    return cells[:count], cells[count:], [node_of(part) for part in dynamic.parts[2 + len(cells) :]]
 
 
 def _element(cell: Cell) -> Atom:
@@ -233,9 +228,8 @@ def _stretch(tracer: Tracer, cell: Cell, start: Node, length: Node, frozen: str 
 
 
 def _store(tracer: Tracer, cell: Cell, position: Node, number: Node) -> None:
-    tracer.update(
-        cell, lambda version: tracer.build("store", version, tracer.build.convert(number, _element(cell)), position)
-    )
+    build = tracer.build
+    tracer.update(cell, lambda version: build("store", version, build.convert(number, _element(cell)), position))
 
 
 def _reserve(tracer: Tracer, cells: Sequence[Cell], used: Node, needed: Node) -> None:
@@ -256,13 +250,12 @@ def _reserve(tracer: Tracer, cells: Sequence[Cell], used: Node, needed: Node) ->
             tracer.update(cell, functools.partial(grown, _element(cell)))
 
 
-def _blank(tracer: Tracer, form: Value, length: Node) -> DynamicList:
-    zero, pools = tracer.build.constant(0), list(_pools_in(form))
-    columns = [
-        tracer.allocate(_atom(hole), [tracer.build("imax", length, 0)], narrow=hole.narrow) for hole in holes_in(form)
-    ]
+def _blank(tracer: Tracer, structure: Value, length: Node) -> DynamicList:
+    zero, pools = tracer.build.constant(0), list(_pools_in(structure))
+    size = tracer.build("imax", length, 0)
+    columns = [tracer.allocate(_atom(hole), [size], narrow=hole.narrow) for hole in holes_in(structure)]
     cells = [*columns, *(tracer.allocate(pool.element, [zero], narrow=pool.narrow) for pool in pools)]
-    return _assembled(tracer, form, length, cells, [zero] * len(pools))
+    return _assembled(tracer, structure, length, cells, [zero] * len(pools))
 
 
 def over(tracer: Tracer, array: Array, python: bool = True) -> DynamicList:
@@ -270,54 +263,51 @@ def over(tracer: Tracer, array: Array, python: bool = True) -> DynamicList:
     return _assembled(tracer, Hole(array.element, python, array.cell.narrow), array.shape[0], [array.cell])
 
 
-def numbers_of(tracer: Tracer, vector: DynamicList) -> Array:
+def numbers_of(tracer: Tracer, dynamic: DynamicList) -> Array:
     """A view of a list of numbers."""
-    return _stretch(tracer, _layout(vector)[0][0], vector.start, vector.length)
+    return _stretch(tracer, _layout(dynamic)[0][0], dynamic.start, dynamic.length)
 
 
-def rebuilt(tracer: Tracer, vector: DynamicList, change: Callable[[Array], Value]) -> DynamicList:
+def rebuilt(tracer: Tracer, dynamic: DynamicList, change: Callable[[Array], Value]) -> DynamicList:
     """The same list, with a whole array that `change` makes in place of each buffer."""
-    columns, pools, used = _layout(vector)
-    given = [_stretch(tracer, cell, vector.start, vector.length) for cell in columns]
+    columns, pools, used = _layout(dynamic)
+    given = [_stretch(tracer, cell, dynamic.start, dynamic.length) for cell in columns]
     given += [_stretch(tracer, cell, tracer.build.constant(0), size) for cell, size in zip(pools, used, strict=True)]
-    return _assembled(
-        tracer, vector.form, vector.length, [arrays.as_array(tracer, change(x)).cell for x in given], used
-    )
+    cells = [arrays.as_array(tracer, change(x)).cell for x in given]
+    return _assembled(tracer, dynamic.structure, dynamic.length, cells, used)
 
 
-def copied(tracer: Tracer, vector: DynamicList) -> DynamicList:
-    return rebuilt(tracer, vector, lambda array: arrays.operand(tracer, array))
+def copied(tracer: Tracer, dynamic: DynamicList) -> DynamicList:
+    return rebuilt(tracer, dynamic, lambda array: arrays.operand(tracer, array))
 
 
 # ---- Items
 
 
-def item_at(tracer: Tracer, vector: DynamicList, position: Node) -> Value:
+def item_at(tracer: Tracer, dynamic: DynamicList, position: Node) -> Value:
     """The item at a position that is known to be in range."""
-    if vector.form is ABSENT:
+    if dynamic.structure is ABSENT:
         raise tracer.throw(IndexError, "list index out of range")
-    build, (columns, pools) = tracer.build, map(iter, _layout(vector)[:2])
+    build, (columns, pools) = tracer.build, map(iter, _layout(dynamic)[:2])
 
-    def read(form: Value) -> Value:
-        if isinstance(form, Hole):
-            place = build("iadd", vector.start, position)
-            return mixed.filled(
-                form, [build("load", tracer.version(next(columns)), place) for _ in mixed.columns(form)]
-            )
-        if not isinstance(form, Compound):
-            return form
-        parts = [read(part) for part in form.parts]
-        if not isinstance(form, Pooled):
-            return form.with_parts(parts)
+    def read(structure: Value) -> Value:
+        if isinstance(structure, Hole):
+            buffers = [tracer.version(next(columns)) for _ in mixed.columns(structure)]
+            return mixed.filled(structure, [build("load", x, build("iadd", dynamic.start, position)) for x in buffers])
+        if not isinstance(structure, Compound):
+            return structure
+        parts = [read(part) for part in structure.parts]
+        if not isinstance(structure, Pooled):
+            return structure.with_parts(parts)
         start, shape = node_of(parts[0]), [build("imax", node_of(length), 0) for length in parts[1:]]
-        if form.tag.is_list:
-            return DynamicList(form.tag.hole, (Scalar(shape[0]), Scalar(start), Ref(next(pools))))
+        if structure.tag.is_list:
+            return DynamicList(structure.tag.hole, (Scalar(shape[0]), Scalar(start), Ref(next(pools))))
         flat = _stretch(tracer, next(pools), start, views.size_of(build, shape), _FROZEN)
         if len(shape) == 1:
             return flat
-        return views.all_of(tracer, views.reshaped(tracer, flat, shape).base, shape, form.tag.flag, _FROZEN)
+        return views.all_of(tracer, views.reshaped(tracer, flat, shape).base, shape, structure.tag.flag, _FROZEN)
 
-    return read(vector.form)
+    return read(dynamic.structure)
 
 
 def _to_pool(tracer: Tracer, pool: Cell, used: Node, source: Array) -> Node:
@@ -325,38 +315,41 @@ def _to_pool(tracer: Tracer, pool: Cell, used: Node, source: Array) -> Node:
     _reserve(tracer, [pool], used, end)
 
     def copy(index: Index) -> None:
-        place = tracer.build("iadd", used, views.ravel(tracer.build, index, source.shape))
+        place = tracer.build("iadd", used, tracer.build.offset(source.shape, index))
         _store(tracer, pool, place, arrays.load(tracer, source, index).node)
 
     tracer.for_each(source.shape, copy)
     return end
 
 
-def _split(tracer: Tracer, form: Value, value: Value, pools: Sequence[tuple[Cell, Node]]) -> Value:
-    """A pair: a number for each column of a form, and the new extent of each of its pools."""
+def _split(tracer: Tracer, structure: Value, value: Value, pools: Sequence[tuple[Cell, Node]]) -> Value:
+    """A pair: a number for each column of a structure, and the new extent of each of its pools."""
+    build = tracer.build
     if isinstance(value, Object):
         tracer.seal(value.cell, _SEALED, "put a copy in the list, or keep the numbers in one array")
+        tracer.observed.listed.setdefault(value.tag, set())
     if isinstance(value, Object | Union):
-        return flow.each(tracer, lambda option: _split(tracer, form, option, pools), tracer.contents(value))
+        return flow.each(tracer, lambda option: _split(tracer, structure, option, pools), tracer.contents(value))
     numbers: list[Value] = []
     extents: list[Value] = []
-    if isinstance(form, Hole):
-        is_rounded = isinstance(form, mixed.MixedHole) and form.type is REAL and not form.is_large
-        if is_rounded and isinstance(value, Scalar) and mixed.is_large(value):
-            tracer.context.list_large_ints()
-        zeros = [tracer.build.zero(_atom(column)) for column in mixed.columns(form)]
-        numbers.extend(map(Scalar, mixed.placed(tracer.build, value, form) if isinstance(value, Scalar) else zeros))
-    elif isinstance(form, Pooled) and value is not ABSENT:
+    if isinstance(structure, Hole):
+        is_rounded = isinstance(structure, mixed.MixedHole) and structure.type is REAL and not structure.is_large
+        if is_rounded and isinstance(value, Scalar) and mixed.is_large(value) and not tracer.assumed.lists_large_ints:
+            tracer.assumed.lists_large_ints = True
+            raise Retrace
+        zeros = [build.zero(_atom(column)) for column in mixed.columns(structure)]
+        numbers.extend(map(Scalar, mixed.placed(build, value, structure) if isinstance(value, Scalar) else zeros))
+    elif isinstance(structure, Pooled) and value is not ABSENT:
         if isinstance(value, Array) and value.tag.frozen != _FROZEN:
             tracer.seal(value.cell, _SEALED, "put a `.copy()` of it in the list")
             kind = "new" if not value.cell.ambient else "input" if value.is_whole else "view"
-            tracer.context.listed.setdefault(_sort(value), set()).add(kind)
+            tracer.observed.listed.setdefault(_sort(value), set()).add(kind)
         ((pool, used),), source = pools, arrays.as_array(tracer, value)
         numbers, extents = [*map(Scalar, (used, *source.shape))], [Scalar(_to_pool(tracer, pool, used, source))]
-    elif isinstance(form, Pooled):
-        numbers, extents = [tracer.scalar(0)] * len(form.parts), [Scalar(pools[0][1])]
-    elif isinstance(form, Compound):
-        for part, given in zip(form.parts, _parts_for(tracer, form, value), strict=True):
+    elif isinstance(structure, Pooled):
+        numbers, extents = [tracer.scalar(0)] * len(structure.parts), [Scalar(pools[0][1])]
+    elif isinstance(structure, Compound):
+        for part, given in zip(structure.parts, _parts_for(tracer, structure, value), strict=True):
             own = pools[len(extents) :][: len(list(_pools_in(part)))]
             more, further = _pair(_split(tracer, part, given, own))
             numbers, extents = [*numbers, *more], [*extents, *further]
@@ -368,110 +361,98 @@ def _pair(value: Value) -> list[tuple[Value, ...]]:
     return [part.parts for part in value.parts if isinstance(part, Tuple)]
 
 
-def _parts_for(tracer: Tracer, form: Compound, value: Value) -> Sequence[Value]:
-    if isinstance(form, Union):
-        sort = _sort(form_of(tracer, value) if isinstance(value, Array) else value)
-        fits = [_sort(option) == sort for option in _options(form)]
+def _parts_for(tracer: Tracer, structure: Compound, value: Value) -> Sequence[Value]:
+    if isinstance(structure, Union):
+        sort = _sort(structure_of(tracer, value) if isinstance(value, Array) else value)
+        fits = [_sort(option) == sort for option in options_of(structure)]
         return [part for is_it in fits for part in (tracer.scalar(is_it), value if is_it else ABSENT)]
-    return value.parts if isinstance(value, Compound) else [ABSENT] * len(form.parts)
+    return value.parts if isinstance(value, Compound) else [ABSENT] * len(structure.parts)
 
 
-def _written(tracer: Tracer, vector: DynamicList, position: Node, item: Value) -> DynamicList:
-    columns, pools, used = _layout(vector)
-    numbers, extents = _pair(_split(tracer, vector.form, item, list(zip(pools, used, strict=True))))
+def _written(tracer: Tracer, dynamic: DynamicList, position: Node, item: Value) -> DynamicList:
+    columns, pools, used = _layout(dynamic)
+    numbers, extents = _pair(_split(tracer, dynamic.structure, item, list(zip(pools, used, strict=True))))
     for cell, number in zip(columns, numbers, strict=True):
         _store(tracer, cell, position, node_of(number))
-    return _assembled(tracer, vector.form, vector.length, [*columns, *pools], [node_of(extent) for extent in extents])
+    return _assembled(tracer, dynamic.structure, dynamic.length, [*columns, *pools], list(map(node_of, extents)))
 
 
-def converted(tracer: Tracer, contents: Value, form: Value) -> DynamicList:
-    """A list's contents in a form that has room for them."""
+def converted(tracer: Tracer, contents: Value, structure: Value) -> DynamicList:
+    """A list's contents in a structure that has room for them."""
     if isinstance(contents, Union):
-        merged = flow.each(tracer, lambda option: converted(tracer, option, form), contents, keeps_apart=False)
+        merged = flow.each(tracer, lambda option: converted(tracer, option, structure), contents, keeps_apart=False)
         assert isinstance(merged, DynamicList)
         return merged
     if isinstance(contents, Tuple):
-        vector = _blank(tracer, form, tracer.build.constant(len(contents.parts)))
+        dynamic = _blank(tracer, structure, tracer.build.constant(len(contents.parts)))
         for position, item in enumerate(contents.parts):
-            vector = _written(tracer, vector, tracer.build.constant(position), item)
-        return vector
+            dynamic = _written(tracer, dynamic, tracer.build.constant(position), item)
+        return dynamic
     assert isinstance(contents, DynamicList)
-    if contents.form == form:
+    if contents.structure == structure:
         return contents
-    return filled(tracer, form, contents.length, lambda position: item_at(tracer, contents, position))
+    return filled(tracer, structure, contents.length, lambda position: item_at(tracer, contents, position))
 
 
-def filled(tracer: Tracer, form: Value, length: Node, item: Callable[[Node], Value]) -> DynamicList:
-    made = tracer.new_cell(_blank(tracer, form, length))
+def filled(tracer: Tracer, structure: Value, length: Node, item: Callable[[Node], Value]) -> DynamicList:
+    made = tracer.new_cell(_blank(tracer, structure, length))
 
     def copy(position: Node) -> None:
-        vector = tracer.state.contents[made]
-        assert isinstance(vector, DynamicList)
-        tracer.state.contents[made] = _written(tracer, vector, position, item(position))
+        dynamic = tracer.state.contents[made]
+        assert isinstance(dynamic, DynamicList)
+        tracer.state.contents[made] = _written(tracer, dynamic, position, item(position))
 
     flow.repeat(tracer, length, copy)
-    vector = tracer.state.contents.pop(made)
-    assert isinstance(vector, DynamicList)
-    return vector
+    dynamic = tracer.state.contents.pop(made)
+    assert isinstance(dynamic, DynamicList)
+    return dynamic
 
 
 def with_item(tracer: Tracer, contents: Value, position: Node, item: Value) -> DynamicList:
-    return _written(
-        tracer,
-        converted(tracer, contents, joined(tracer, items_form(tracer, contents), form_of(tracer, item))),
-        position,
-        item,
-    )
+    structure = joined(tracer, item_structure(tracer, contents), structure_of(tracer, item))
+    return _written(tracer, converted(tracer, contents, structure), position, item)
 
 
-def appended(tracer: Tracer, vector: DynamicList, item: Value) -> DynamicList:
-    vector = converted(tracer, vector, joined(tracer, vector.form, form_of(tracer, item)))
-    length = tracer.build("iadd", vector.length, 1)
-    _reserve(tracer, _layout(vector)[0], vector.length, length)
-    return _written(tracer, vector, vector.length, item).with_length(length)
+def appended(tracer: Tracer, dynamic: DynamicList, item: Value) -> DynamicList:
+    dynamic = converted(tracer, dynamic, joined(tracer, dynamic.structure, structure_of(tracer, item)))
+    length = tracer.build("iadd", dynamic.length, 1)
+    _reserve(tracer, _layout(dynamic)[0], dynamic.length, length)
+    return _written(tracer, dynamic, dynamic.length, item).with_length(length)
 
 
-def is_plain(form: Value) -> bool:
-    """Whether items of this form are no more than their numbers, so that a copy is as good as they are."""
-    if isinstance(form, Compound):
-        return (isinstance(form, Union) or isinstance(form, Tuple) and form.tag is not list) and all(
-            map(is_plain, form.parts)
-        )
-    return True
+def is_plain(structure: Value) -> bool:
+    """Whether items of this structure are no more than their numbers, so that a copy is as good as they are."""
+    if isinstance(structure, Union) or (isinstance(structure, Tuple) and structure.tag is not list):
+        return all(map(is_plain, structure.parts))
+    return not isinstance(structure, Compound)
 
 
-def as_array(tracer: Tracer, vector: DynamicList) -> Array:
+def as_array(tracer: Tracer, dynamic: DynamicList) -> Array:
     """`np.array` of a list."""
     build = tracer.build
-    if vector.form is ABSENT:
+    if dynamic.structure is ABSENT:
         return arrays.from_sequence(tracer, tuple_of(()))
-    if isinstance(vector.form, Hole):
-        return arrays.materialise(tracer, arrays.operand(tracer, numbers_of(tracer, vector)))
+    if isinstance(dynamic.structure, Hole):
+        return arrays.materialise(tracer, numbers_of(tracer, dynamic))
     cause = "an array is made of an empty list, whose items would have decided its rank"
-    tracer.refuse_unless(build("lt", 0, vector.length), cause, "test for the empty list first")
+    tracer.refuse_unless(build("lt", 0, dynamic.length), cause, "test for the empty list first")
 
     def row(position: Node) -> Array:
-        item = item_at(tracer, vector, position)
+        item = item_at(tracer, dynamic, position)
         if isinstance(item, Union) and all(isinstance(option, Array) for option in item.parts[1::2]):
-            item = flow.each(
-                tracer, lambda x: arrays.materialise(tracer, arrays.operand(tracer, x)), item, keeps_apart=False
-            )
+            item = flow.each(tracer, lambda x: arrays.materialise(tracer, x), item, keeps_apart=False)
         if isinstance(item, Union):
             raise tracer.refuse("an array is made of a list of unlike items", "give all the items one type")
         return numbers_of(tracer, item) if isinstance(item, DynamicList) else arrays.as_array(tracer, item)
 
     first = row(build.constant(0))
-    array = arrays.new_array(
-        tracer, first.element, [build("imax", vector.length, 0), *first.shape], narrow=first.cell.narrow
-    )
+    shape = [build("imax", dynamic.length, 0), *first.shape]
+    array = arrays.new_array(tracer, first.element, shape, narrow=first.cell.narrow)
 
     def copy(index: Index) -> None:
-        source = row(index[0])
-        for length, wanted in zip(source.shape, first.shape, strict=True):
-            tracer.require(build("eq", length, wanted), ValueError, "the requested array has an inhomogeneous shape")
-        tracer.for_each(
-            first.shape, lambda i: arrays.store(tracer, array, [*index, *i], arrays.load(tracer, source, i).node)
-        )
+        source = arrays.operand(tracer, row(index[0]))
+        arrays.require_shape(tracer, source.shape, first.shape, "the requested array has an inhomogeneous shape")
+        tracer.for_each(first.shape, lambda i: arrays.store(tracer, array, [*index, *i], source.at(i, None)))
 
     tracer.for_each(array.shape[:1], copy)
     return array

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import warnings
 from collections.abc import Callable
@@ -21,19 +20,18 @@ from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 
-_ELLIPSIS, _EVERYTHING = Static(...), Slice(None, (NONE, NONE, NONE))
+_ELLIPSIS, EVERYTHING = Static(...), Slice(None, (NONE, NONE, NONE))
 _SINGLE_TRUTH = "a single truth value is used as an index", "write `int(...)` for 0 or 1"
 
 
 def whole_number(tracer: Tracer, value: Value, role: str, saturates: bool = False) -> Node:
     """An integer. A uint64 beyond the int64s raises, or becomes the largest of them if it `saturates`."""
-    if isinstance(value, Static) and isinstance(value.obj, enum.IntEnum):
-        return tracer.build.constant(int(value.obj))
+    value = arrays.member_as_number(tracer, value)
     if not isinstance(value, Scalar):
         raise tracer.refuse(f"{role} must be an integer", "pass a plain integer here")
     if value.node.type is REAL:
         is_integer, refusal = mixed.is_integer(tracer.build, value), (f"{role} is a float", "wrap it in `int(...)`")
-        if is_integer.is_constant or tracer.context.has_float_power:  # See Note [Powers of integers].
+        if is_integer.is_constant or tracer.observed.has_float_power:  # See Note [Powers of integers].
             raise tracer.refuse(*refusal)
         tracer.refuse_unless(is_integer, *refusal)
     if saturates and value.narrow is np.uint64:
@@ -45,14 +43,14 @@ def checked(tracer: Tracer, index: Node, length: Node) -> Node:
     """An index counted from the front, or an IndexError."""
     message = "index ", index, " is out of bounds for an axis of size ", length
     tracer.require(tracer.build("in_range", index, length), IndexError, *message)
-    return index if index.is_constant and index.data >= 0 else tracer.build("wrap", index, length)
+    return index if index.is_constant and index.value >= 0 else tracer.build("wrap", index, length)
 
 
 def _is_moderate(bound: Node) -> bool:
-    return bound.is_constant and abs(bound.data) < SMALL
+    return bound.is_constant and abs(bound.value) < SMALL
 
 
-def trip_count(tracer: Tracer, start: Node, stop: Node, step: Node, is_slice: bool = False) -> Node:
+def range_length(tracer: Tracer, start: Node, stop: Node, step: Node, is_slice: bool = False) -> Node:
     """The length of `range(start, stop, step)`. The distance between its ends may not fit in 64 bits."""
     build = tracer.build
     upwards = build("lt", 0, step)
@@ -73,9 +71,7 @@ def trip_count(tracer: Tracer, start: Node, stop: Node, step: Node, is_slice: bo
 def slice_bounds(tracer: Tracer, item: Slice, length: Node) -> tuple[Node, Node, Node]:
     """Its first index, its step and its length. The first index means nothing if it is empty."""
     build = tracer.build
-    start, stop, given = (
-        None if part == NONE else whole_number(tracer, part, "a slice's bound", saturates=True) for part in item.parts
-    )
+    start, stop, given = (None if x == NONE else whole_number(tracer, x, "a slice's bound", True) for x in item.parts)
     step = given or build.constant(1)
     tracer.require(build("ne", step, 0), ValueError, "slice step cannot be zero")
     if start is stop is given is None:
@@ -94,7 +90,7 @@ def slice_bounds(tracer: Tracer, item: Slice, length: Node) -> tuple[Node, Node,
     upwards = build("lt", 0, step)
     first = build("select", upwards, edge(start, zero, "imax", zero), edge(start, last, "imin", last))
     end = build("select", upwards, edge(stop, length, "imin", length), edge(stop, before, "imax", before))
-    return first, step, trip_count(tracer, first, end, step, is_slice=True)
+    return first, step, range_length(tracer, first, end, step, is_slice=True)
 
 
 @dataclass
@@ -111,13 +107,10 @@ class Selection:
 def _items(tracer: Tracer, array: Array, key: Value) -> list[Value]:
     """One item for each axis, and any new axes. A mask has become an integer array for each of its axes."""
     if isinstance(key, Object) and key.tag is tuple:
-        raise tracer.refuse(
-            "a tuple whose length only the run knows is a subscript", "use `list(...)` of it for one axis"
-        )
+        cause = "a tuple whose length only the run knows is a subscript"
+        raise tracer.refuse(cause, "use `list(...)` of it for one axis")
     parts = key.parts if isinstance(key, Tuple) and key.tag is not list else (key,)
-    parts = tuple(
-        tracer.scalar(int(x.obj)) if isinstance(x, Static) and isinstance(x.obj, enum.IntEnum) else x for x in parts
-    )
+    parts = tuple(arrays.member_as_number(tracer, part) for part in parts)
     items = [x if isinstance(x, Scalar | Slice | Static) else _index_array(tracer, x) for x in parts]
     widths = [len(x.shape) if isinstance(x, Array) and x.element is BOOL else not isinstance(x, Static) for x in items]
     spare = len(array.shape) - sum(widths)
@@ -129,17 +122,16 @@ def _items(tracer: Tracer, array: Array, key: Value) -> list[Value]:
     expanded: list[Value] = []
     for item in items if _ELLIPSIS in items else [*items, _ELLIPSIS]:
         if item == _ELLIPSIS:
-            expanded += [*[_EVERYTHING] * spare, item]  # Even an empty one keeps index arrays apart.
+            expanded += [*[EVERYTHING] * spare, item]  # Even an empty one keeps index arrays apart.
         elif isinstance(item, Array) and item.element is BOOL:
             axis = sum(not isinstance(earlier, Static) for earlier in expanded)
             for length, wanted in zip(item.shape, array.shape[axis:], strict=False):
-                message = "boolean index of size ", length, " did not match an axis of size ", wanted
-                tracer.require(tracer.build("eq", length, wanted), IndexError, *message)
+                mismatch = "boolean index of size ", length, " did not match an axis of size ", wanted
+                tracer.require(tracer.build("eq", length, wanted), IndexError, *mismatch)
             expanded += arrays.nonzero(tracer, arrays.operand(tracer, item))
         elif isinstance(item, Static) and item != NONE:
-            raise tracer.throw(
-                IndexError, "only integers, slices, `...`, None and integer or boolean arrays are indices"
-            )
+            message = "only integers, slices, `...`, None and integer or boolean arrays are indices"
+            raise tracer.throw(IndexError, message)
         elif isinstance(item, Scalar) and item.node.type is BOOL:
             raise tracer.refuse(*_SINGLE_TRUTH)
         else:
@@ -155,7 +147,7 @@ def _index_array(tracer: Tracer, value: Value) -> Array:
     is_empty = isinstance(contents, Tuple) and not contents.parts
     array = arrays.from_sequence(tracer, contents, INT) if is_empty else arrays.as_array(tracer, value)
     if array.element is REAL:
-        tracer.context.tells_dtypes = True
+        tracer.observed.tells_dtypes = True
         raise tracer.throw(IndexError, "arrays used as indices must be of integer (or boolean) type")
     return array
 
@@ -178,14 +170,13 @@ def select(tracer: Tracer, array: Array, key: Value) -> Array | Selection:
         if isinstance(item, Slice):
             first, step, length = slice_bounds(tracer, item, length)
             axes.append(Axis(first, step, len(shape)))
-            dense &= item == _EVERYTHING or (is_leading and step is one)
+            dense &= item == EVERYTHING or (is_leading and step is one)
         elif is_advanced:
-            picks[len(shape)] = arrays.operand(
-                tracer, item if isinstance(item, Array) else _as_index(tracer, item, length)
-            )
+            pick = item if isinstance(item, Array) else Scalar(checked_index(tracer, item, length))
+            picks[len(shape)] = arrays.operand(tracer, pick)
             axes.append(Axis(zero, one, len(shape)))
         else:
-            axes.append(Axis(checked(tracer, whole_number(tracer, item, "an index"), length), one, None))
+            axes.append(Axis(checked_index(tracer, item, length), one, None))
             dense &= is_leading
             continue
         shape.append(length)
@@ -196,11 +187,12 @@ def select(tracer: Tracer, array: Array, key: Value) -> Array | Selection:
     return _selection(tracer, view, picks, are_adjacent=places[-1] - places[0] < len(places))
 
 
-def _as_index(tracer: Tracer, item: Value, length: Node) -> Scalar:
-    return Scalar(checked(tracer, whole_number(tracer, item, "an index"), length))
+def checked_index(tracer: Tracer, item: Value, length: Node) -> Node:
+    return checked(tracer, whole_number(tracer, item, "an index"), length)
 
 
 def _selection(tracer: Tracer, view: Array, picks: dict[int, Lazy], are_adjacent: bool) -> Selection:
+    build = tracer.build
     broadcast = functools.partial(arrays.broadcast_shapes, tracer, exception=IndexError)
     common: tuple[Node, ...] = functools.reduce(broadcast, (pick.shape for pick in picks.values()))
     picks = {axis: arrays.stretched(tracer, pick, common) for axis, pick in picks.items()}
@@ -218,13 +210,15 @@ def _selection(tracer: Tracer, view: Array, picks: dict[int, Lazy], are_adjacent
     def locate(index: Index) -> Index:
         block, rest = index[start : start + len(common)], [*index[:start], *index[start + len(common) :]]
         positions = dict(zip(others, rest, strict=True))
-        positions |= {
-            axis: tracer.build("wrap", pick.at(block, None), view.shape[axis]) for axis, pick in picks.items()
-        }
+        positions |= {axis: build("wrap", pick.at(block, None), view.shape[axis]) for axis, pick in picks.items()}
         return [positions[axis] for axis in range(len(view.shape))]
 
     dense = start == 0 and (view.is_dense or len(others) < 2) and all(pick.is_dense for pick in picks.values())
     return Selection(view, (*lengths[:start], *common, *lengths[start:]), locate, list(picks.values()), dense)
+
+
+def _has_ellipsis(key: Value) -> bool:
+    return _ELLIPSIS in (key.parts if isinstance(key, Tuple) else (key,))
 
 
 def get_item(tracer: Tracer, array: Array, key: Value) -> Value:
@@ -233,39 +227,31 @@ def get_item(tracer: Tracer, array: Array, key: Value) -> Value:
         picked = arrays.operand(tracer, chosen.view).gathered(chosen.shape, chosen.locate, *chosen.indices)
         return replace(picked, is_dense=chosen.is_dense or len(chosen.shape) == 1)
     if not chosen.shape:
-        is_view = _ELLIPSIS in (key.parts if isinstance(key, Tuple) else (key,)) and not tracer.is_in_prelude
+        is_view = _has_ellipsis(key) and not tracer.is_in_prelude
         return zero_rank.of_element(tracer, chosen) if is_view else arrays.load(tracer, chosen, ())
     return arrays.operand(tracer, chosen) if isinstance(array, Flat) else chosen
 
 
 def set_item(tracer: Tracer, array: Array, key: Value, value: Value) -> None:
+    build = tracer.build
     chosen = select(tracer, array, key)
     if isinstance(array, Flat) and (given := arrays.operand(tracer, value).shape):
-        count = size_of(tracer.build, given)
-        fits = tracer.build(
-            "either", tracer.build("eq", count, 1), tracer.build("eq", count, size_of(tracer.build, chosen.shape))
-        )
-        tracer.refuse_unless(
-            fits, "`flat` is given too few or too many values", "give one value, or one for each place"
-        )
+        count = size_of(build, given)
+        fits = build("either", build("eq", count, 1), build("eq", count, size_of(build, chosen.shape)))
+        cause = "`flat` is given too few or too many values"
+        tracer.refuse_unless(fits, cause, "give one value, or one for each place")
     if isinstance(chosen, Selection):
         if isinstance(array, Flat) and isinstance(value, Array) and value.cell is array.cell:
-            raise tracer.refuse(
-                "chosen elements of `flat` are assigned a view of the same array", "add `.copy()` to it"
-            )
+            cause = "chosen elements of `flat` are assigned a view of the same array"
+            raise tracer.refuse(cause, "add `.copy()` to it")
         if isinstance(value, mixed.Mixed) and array.element is INT:
-            tracer.context.tells_dtypes, value = True, Scalar(scalars.integer(tracer, value))
+            tracer.observed.tells_dtypes, value = True, Scalar(scalars.integer(tracer, value))
         source = arrays.storable(tracer, arrays.operand(tracer, value), array.element)
         source = arrays.fitted(tracer, arrays.apart_from(tracer, source, array), chosen.shape)
         tracer.for_each(chosen.shape, lambda i: arrays.store(tracer, chosen.view, chosen.locate(i), source.at(i, None)))
     else:
-        keys = key.parts if isinstance(key, Tuple) else (key,)
-        if (
-            not chosen.shape
-            and _ELLIPSIS not in keys
-            and arrays.operand(tracer, value).shape
-            and not _unwraps_sequences()
-        ):
+        is_element = not chosen.shape and not _has_ellipsis(key)
+        if is_element and arrays.operand(tracer, value).shape and not _unwraps_sequences():
             raise tracer.throw(ValueError, "setting an array element with a sequence.")
         overlap.refuse_stale_reads(tracer, chosen, value, isinstance(array, Flat))
         arrays.assign(tracer, chosen, value)
@@ -287,9 +273,8 @@ def apply_at(tracer: Tracer, name: str, array: Array, key: Value, *values: Value
     chosen = select(tracer, array, key)
     if not isinstance(chosen, Selection):
         chosen = Selection(chosen, chosen.shape, lambda index: index, [])
-    sources = [
-        arrays.fitted(tracer, arrays.apart_from(tracer, arrays.operand(tracer, x), array), chosen.shape) for x in values
-    ]
+    sources = [arrays.apart_from(tracer, arrays.operand(tracer, x), array) for x in values]
+    sources = [arrays.fitted(tracer, source, chosen.shape) for source in sources]
 
     def step(index: Index) -> None:
         place = chosen.locate(index)

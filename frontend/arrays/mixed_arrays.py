@@ -9,13 +9,13 @@ If it does, and cannot be compiled with the branches, the call is refused at run
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from satgrad.frontend.arrays import arrays, dynamic_lists
-from satgrad.frontend.boundary.environment import Dtypes
 from satgrad.frontend.core import dtypes, flow, mixed
+from satgrad.frontend.core.context import Dtypes
 from satgrad.frontend.core.mixed import Mixed, MixedHole
 from satgrad.frontend.core.mixed_operations import each_class
 from satgrad.frontend.core.tracer import Tracer
@@ -30,11 +30,6 @@ _REFUSAL = (
 _MOST_SPLIT = 2  # With more mixed numbers than this, the only branch is on whether all are integers.
 
 
-def _parts(tracer: Tracer, values: Sequence[Value]) -> Iterator[Value]:
-    for contents in map(tracer.contents, values):
-        yield from _parts(tracer, contents.parts) if isinstance(contents, Tuple) else [contents]
-
-
 def _replaced(tracer: Tracer, value: Value, changes: dict[Value, Value]) -> Value:
     contents = tracer.contents(value)
     if isinstance(contents, Tuple):
@@ -44,7 +39,7 @@ def _replaced(tracer: Tracer, value: Value, changes: dict[Value, Value]) -> Valu
 
 
 def _classes(part: Value) -> tuple[Hole, ...]:
-    place = part.form if isinstance(part, DynamicList) else part.place if isinstance(part, Mixed) else None
+    place = part.structure if isinstance(part, DynamicList) else part.place if isinstance(part, Mixed) else None
     return place.classes if isinstance(place, MixedHole) else ()
 
 
@@ -68,14 +63,13 @@ def _all_among(tracer: Tracer, parts: Sequence[Value], types: tuple[Atom, ...]) 
         assert isinstance(part, Scalar)
         return mixed.is_among(tracer.build, part, [cls for cls in mixed.CLASSES if cls.type in types])
 
-    return functools.reduce(functools.partial(tracer.build, "both"), map(test, parts))
+    return tracer.build.fold("both", map(test, parts))
 
 
 def _as_integers(tracer: Tracer, part: Value) -> Value:
     if isinstance(part, DynamicList):
-        return dynamic_lists.filled(
-            tracer, Hole(INT), part.length, lambda k: _as_integers(tracer, dynamic_lists.item_at(tracer, part, k))
-        )
+        item = functools.partial(dynamic_lists.item_at, tracer, part)
+        return dynamic_lists.filled(tracer, Hole(INT), part.length, lambda k: _as_integers(tracer, item(k)))
     assert isinstance(part, Scalar)
     return mixed.as_class(tracer.build, part, dtypes.joined(*(cls for cls in _classes(part) if cls.type is not REAL)))
 
@@ -88,7 +82,7 @@ def gives_floats(tracer: Tracer, operands: Sequence[Value]) -> bool:
 
 def with_each_dtype(tracer: Tracer, action: Callable[..., Value], *values: Value) -> Value:
     """Apply a NumPy function to values that may hold mixed numbers. See Note [Dtypes that depend on the path]."""
-    parts = list(_parts(tracer, values))
+    parts = list(arrays.flattened(tracer, values))
     meets_narrow = any(arrays.narrow_of(x) not in (None, np.float32) for x in parts if not isinstance(x, Mixed))
     found = list(dict.fromkeys(x for x in parts if _decides_dtype(x, meets_narrow)))
     if not found:
@@ -100,27 +94,20 @@ def with_each_dtype(tracer: Tracer, action: Callable[..., Value], *values: Value
     numbers = [x for x in found if isinstance(x, Mixed)]
     is_few = len(numbers) == len(found) <= _MOST_SPLIT
     # Bools and narrow integers have an arithmetic of their own, which nothing here looks out for.
-    is_special = meets_narrow or any(
-        cls.type not in (INT, REAL) or cls.type is INT and cls.narrow for x in found for cls in _classes(x)
-    )
-    mode = tracer.context.assumed.dtypes
+    classes = (cls for x in found for cls in _classes(x))
+    is_special = meets_narrow or any(cls.type is BOOL or (cls.type is INT and cls.narrow) for cls in classes)
+    mode = tracer.assumed.dtypes
+    as_floats = functools.partial(given, *map(mixed.plain, found))
     if is_few and (is_special or mode is Dtypes.SPLIT):
-        tracer.context.splits_large |= any(x.place.is_large for x in numbers)
+        tracer.observed.splits_large |= any(x.place.is_large for x in numbers)
         return each_class(tracer, given, *found)
     if mode is Dtypes.MERGED:
-        tracer.context.merges_dtypes = True
-        return given(*map(mixed.plain, found))
+        tracer.observed.merges_dtypes = True
+        return as_floats()
     are_integers = _all_among(tracer, found, (BOOL, INT))
-    tracer.refuse_unless(
-        tracer.build("negate", are_integers if mode is Dtypes.CHECKED else _all_among(tracer, found, (BOOL,))),
-        *_REFUSAL,
-    )
+    is_refused = are_integers if mode is Dtypes.CHECKED else _all_among(tracer, found, (BOOL,))
+    tracer.refuse_unless(tracer.build("negate", is_refused), *_REFUSAL)
     if mode is Dtypes.CHECKED:
-        return given(*map(mixed.plain, found))
-    tracer.context.splits_large |= any(x.place.is_large for x in numbers)
-    return flow.branch(
-        tracer,
-        are_integers,
-        lambda: given(*(_as_integers(tracer, x) for x in found)),
-        lambda: given(*map(mixed.plain, found)),
-    )
+        return as_floats()
+    tracer.observed.splits_large |= any(x.place.is_large for x in numbers)
+    return flow.branch(tracer, are_integers, lambda: given(*(_as_integers(tracer, x) for x in found)), as_floats)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,15 +39,12 @@ def _is_strided(array: Array) -> bool:
 def _taker(array: Array, add: Callable[[Node], int]) -> Taker:
     def number(node: Node, implied: int | None = None) -> Number:
         if node.is_constant:
-            known = None if node.data == implied else node.data
+            known = None if node.value == implied else node.value
             return lambda _: known
         place = add(node)
         return lambda results: results[place]
 
-    def of_base(buffer: Any, results: Results) -> Any:
-        return buffer
-
-    base: Taker = of_base
+    base: Taker = lambda buffer, results: buffer  # noqa: E731
     if isinstance(array.base, views.Reshaped):
         inner, lengths = _taker(array.base.inner, add), list(map(number, array.base.shape))
         # The two differ in when they copy.
@@ -58,14 +56,9 @@ def _taker(array: Array, add: Callable[[Node], int]) -> Taker:
         return base
     shape, sources = list(map(number, array.shape)), array.tag.sources
     if _is_strided(array):
-        writeable = array.tag.frozen not in _STRIDED
-        offsets, steps = [number(x.offset) for x in array.axes], [number(x.step) for x in array.axes]
-        return lambda buffer, results: _strided(
-            base(buffer, results),
-            sources,
-            writeable,
-            *([n(results) for n in numbers] for numbers in (offsets, steps, shape)),
-        )
+        numbers = [number(x.offset) for x in array.axes], [number(x.step) for x in array.axes], shape
+        view = functools.partial(_strided, sources, array.tag.frozen not in _STRIDED)
+        return lambda buffer, results: view(base(buffer, results), *([n(results) for n in each] for each in numbers))
 
     axes = [
         (number(x.offset), None) if x.source is None else (number(x.offset, 0), number(x.step, 1)) for x in array.axes
@@ -87,12 +80,12 @@ def _taker(array: Array, add: Callable[[Node], int]) -> Taker:
 def _is_all_of_base(array: Array) -> bool:
     if not isinstance(array.base, views.Reshaped) or array.shape != array.base.shape:
         return False
-    known = [(x.source, x.offset.is_constant and x.offset.data, x.step.is_constant and x.step.data) for x in array.axes]
-    return all(x.offset.is_constant for x in array.axes) and known == [(k, 0, 1) for k in range(len(known))]
+    known = [(k, offset.value, step.value) for offset, step, k in array.axes if offset.is_constant and step.is_constant]
+    return known == [(k, 0, 1) for k in range(len(array.axes))]
 
 
 def _strided(
-    base: Any, sources: Sequence[int | None], writeable: bool, offsets: Results, steps: Results, shape: Results
+    sources: Sequence[int | None], writeable: bool, base: Any, offsets: Results, steps: Results, shape: Results
 ) -> Any:
     """A diagonal or a broadcast array, which no subscript gives."""
     axes = list(zip(sources, steps, base.strides, strict=True))
@@ -111,30 +104,26 @@ class Code:
     def __repr__(self) -> str:
         return self.text
 
-    def _followed_by(self, text: str) -> Code:
-        return Code(self.text + text)
-
     def __getitem__(self, key: Any) -> Code:
         def spelt(item: Any) -> str:
             if not isinstance(item, slice):
                 return _spelt(item)
-            return ":".join("" if x is None else _spelt(x) for x in (item.start, item.stop, item.step)).removesuffix(
-                ":"
-            )
+            bounds = ("" if x is None else _spelt(x) for x in (item.start, item.stop, item.step))
+            return ":".join(bounds).removesuffix(":")
 
-        return self._followed_by(f"[{', '.join(map(spelt, key)) if isinstance(key, tuple) else spelt(key)}]")
+        return Code(f"{self}[{', '.join(map(spelt, key)) if isinstance(key, tuple) else spelt(key)}]")
 
     def astype(self, cls: type) -> Code:
-        return self._followed_by(f".astype(np.{cls.__name__})")
+        return Code(f"{self}.astype(np.{cls.__name__})")
 
     def transpose(self, order: tuple[int, ...]) -> Code:
-        return self._followed_by(f".transpose({order})")
+        return Code(f"{self}.transpose({order})")
 
     def reshape(self, shape: Results) -> Code:
-        return self._followed_by(f".reshape({', '.join(map(_spelt, shape))})")
+        return Code(f"{self}.reshape({', '.join(map(_spelt, shape))})")
 
     def ravel(self) -> Code:
-        return self._followed_by(".ravel()")
+        return Code(f"{self}.ravel()")
 
 
 def _spelt(item: Any) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Cell, Ref, Value, nested
-from satgrad.frontend.core.views import Array, Flat, Index, ravel
+from satgrad.frontend.core.views import Array, Flat, Index
 from satgrad.terms.program import Node
 from satgrad.terms.types import Buffer
 
@@ -28,10 +28,9 @@ def _is_in_c_order(tracer: Tracer, cell: Cell) -> bool:
 
 def _placement(tracer: Tracer, array: Array, buffer: Node) -> tuple[Node, Node]:
     """The address of a view's first element, and the stride of its last axis."""
-    assert isinstance(buffer.type, Buffer)
     build, zeros = tracer.build, [tracer.build.constant(0)] * (len(array.shape) - 1)
-    shape = [build("dim", buffer, axis) for axis in range(buffer.type.rank)]
-    first, second = (ravel(build, array.locate(build, [*zeros, build.constant(k)]), shape) for k in (0, 1))
+    subscripts = (array.locate(build, [*zeros, build.constant(k)]) for k in (0, 1))
+    first, second = (build.offset(build.shape(buffer), subscript) for subscript in subscripts)
     return first, build("isub", second, first)
 
 
@@ -46,9 +45,7 @@ def refuse_stale_reads(tracer: Tracer, target: Array, source: Value, is_flat: bo
     if not isinstance(source, Array) or isinstance(source, Flat) or len(target.shape) != 1:
         return
     build = tracer.build
-    is_shared = (
-        build.constant(True) if source.cell is target.cell else tracer.state.partners(target.cell).get(source.cell)
-    )
+    is_shared = {target.cell: build.constant(True), **tracer.state.partners(target.cell)}.get(source.cell)
     if is_shared is None or (_have_one_stride(source, target) and not is_flat):
         return
     buffer, count, is_known = tracer.version(target.cell), target.shape[0], _is_in_c_order(tracer, target.cell)
@@ -83,11 +80,9 @@ def refuse_stale_reads(tracer: Tracer, target: Array, source: Value, is_flat: bo
         written_at = build("idiv", distance, stride)
         is_inside = build("both", build("le", 0, written_at), build("lt", written_at, count))
         is_written = build("both", is_inside, build("eq", build("imul", written_at, stride), distance))
-        is_earlier = build(
-            "either",
-            build("both", forwards, build("lt", written_at, read_at)),
-            build("both", backwards, build("lt", read_at, written_at)),
-        )
+        going_up = build("both", forwards, build("lt", written_at, read_at))
+        going_down = build("both", backwards, build("lt", read_at, written_at))
+        is_earlier = build("either", going_up, going_down)
         tracer.refuse_unless(build("negate", build("both", is_written, is_earlier)), _CAUSE, _REMEDY)
 
     tracer.for_each([build("select", is_exposed, count, 0)], check)

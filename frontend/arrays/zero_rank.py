@@ -65,7 +65,7 @@ def after_call(tracer: Tracer, callee: Value, args: Sequence[Value], result: Val
     if not isinstance(result, Scalar) or tracer.is_in_prelude:
         return result
     match callee:
-        case Bound(parts=(Static(Native(name)), receiver)) if isinstance(receiver, Scalar) or arrays.is_array(receiver):
+        case Bound(parts=(Static(Native(name)), receiver)) if arrays.is_numeric(receiver):
             first, is_made = receiver, name in ("copy", "astype") and bool(getattr(receiver, "origins", None))
         case Static(obj) if args and module_of(obj).partition(".")[0] == np.__name__:
             first, name = args[0], getattr(obj, "__name__", "")
@@ -93,9 +93,8 @@ def handed_on(tracer: Tracer, leaf: Value) -> Value:
     """An argument, as the callee knows it."""
     if not (isinstance(leaf, Scalar) and leaf.origins):
         return leaf
-    return Scalar(
-        leaf.node, leaf.python, leaf.narrow, leaf.origins | (OUTSIDE if _holders(tracer, leaf) else frozenset())
-    )
+    origins = leaf.origins | OUTSIDE if _holders(tracer, leaf) else leaf.origins
+    return Scalar(leaf.node, leaf.python, leaf.narrow, origins)
 
 
 def as_own(tracer: Tracer, argument: Value) -> Value:

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import enum
 import itertools
-import math
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -22,18 +21,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from satgrad.frontend.arrays import arrays
+from satgrad.frontend.boundary import transfer
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.boundary.outputs import Maker, Outputs
-from satgrad.frontend.core import flow, views
-from satgrad.frontend.core.tracer import PYTHON_TYPES, Tracer
+from satgrad.frontend.core import flow
+from satgrad.frontend.core.faults import MOVE_THE_TRY
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Value, node_of
 from satgrad.frontend.core.views import Array
-from satgrad.frontend.transforms import tangents
 from satgrad.terms.addresses import address_of, called_at, python_function_at
 from satgrad.terms.builder import Operand
 from satgrad.terms.program import Kind, Node, Slot
 from satgrad.terms.support.errors import Blank, Position, RelayedFault, UnsupportedError
-from satgrad.terms.types import INT, REAL, Atom, Buffer, Type
+from satgrad.terms.types import INT, REAL, Atom, Type
 
 Classes = tuple[type[BaseException], ...]
 _QUIET_NAN, _MARK, _PAYLOAD = 0x7FF8 << 48, 0x5A7 << 39, (1 << 39) - 1
@@ -45,7 +45,7 @@ class _Step(enum.IntEnum):
     OPEN, PUSH, CALL, PULL = range(4)
 
 
-class _Form(NamedTuple):
+class _ArrayCall(NamedTuple):
     """A call with arrays."""
 
     make: Maker  # Of its arguments and keywords.
@@ -72,7 +72,7 @@ class Relay(dict[str, int]):
     """Python's side. It is also the namespace of the hidden inputs that give its methods' addresses."""
 
     def __init__(self) -> None:
-        self.forms: list[_Form] = []
+        self.calls: list[_ArrayCall] = []
         self.sites: list[_Site] = []
         self._open = _Conversations()
         self._methods: dict[str, Any] = {"exchange": self._exchange, "attempt": self._attempt, "outcome": self._outcome}
@@ -93,9 +93,7 @@ class Relay(dict[str, int]):
             if not isinstance(error, Exception):
                 raise
             cause = f"the `{type(error).__name__}` that this raised would be caught outside a derivative"
-            raise UnsupportedError(
-                cause, "move the `try` into the function that is differentiated", position
-            ) from error
+            raise UnsupportedError(cause, MOVE_THE_TRY, position) from error
 
     def _outcome(self, nan: float) -> float:
         (bits,) = struct.unpack("Q", struct.pack("d", nan))
@@ -117,27 +115,22 @@ class Relay(dict[str, int]):
         return handle
 
     def _called(self, function: Callable[..., Any], numbers: Iterator[float]) -> Any:
-        def received(type: Type) -> Any:
-            if not isinstance(type, Buffer):
-                return PYTHON_TYPES[type](next(numbers))
-            shape = [received(INT) for _ in range(type.rank)]
-            return np.fromiter(numbers, PYTHON_TYPES[type.element], math.prod(shape)).reshape(shape)
 
-        form = self.forms[int(next(numbers))]
-        args, keywords = form.make(tuple(map(received, form.types)), Inputs())
+        call = self.calls[int(next(numbers))]
+        args, keywords = call.make(tuple(transfer.received(type, numbers) for type in call.types), Inputs())
         result = np.asarray(function(*args, **keywords))
-        if result.ndim != form.rank or result.dtype.kind not in "fiub":
-            raise form.mismatch()
+        if result.ndim != call.rank or result.dtype.kind not in "fiub":
+            raise call.mismatch()
         return np.concatenate([result.shape, result.ravel()])
 
 
 def _relay(tracer: Tracer) -> Relay:
-    known = (read.namespace for read in tracer.context.globals.values() if isinstance(read.namespace, Relay))
-    return next(known, None) or Relay()
+    relay: Relay = tracer.context.receivers.setdefault(Relay, Relay())
+    return relay
 
 
 def _address(tracer: Tracer, relay: Relay, name: str) -> Node:
-    return node_of(tracer.context.lookup(tracer, relay, name, owner=Relay))
+    return node_of(tracer.lookup(relay, name, owner=Relay))
 
 
 def _foreign(tracer: Tracer, address: Node, *numbers: Operand) -> Node:
@@ -147,7 +140,7 @@ def _foreign(tracer: Tracer, address: Node, *numbers: Operand) -> Node:
 
 def call_with_numbers(tracer: Tracer, address: Node, *numbers: Operand, is_python: bool = True) -> Node:
     """The float that a function gives. Open handlers catch what one of Python's raises."""
-    tracer.context.calls_back |= is_python
+    tracer.observed.calls_back |= is_python
     if not (is_python and tracer.all_handlers):
         return _foreign(tracer, address, *numbers)
     build, relay, handlers = tracer.build, _relay(tracer), tracer.handlers
@@ -168,19 +161,14 @@ def call_with_numbers(tracer: Tracer, address: Node, *numbers: Operand, is_pytho
 def call_with_arrays(
     tracer: Tracer, function: Node, given: Value, rank: int, mismatch: Callable[[], Exception], element: Atom = REAL
 ) -> Value:
-    """The number or the array that a Python function gives. `given` is a pair of its arguments and its keywords."""
+    """The number or the array that a Python function gives. `given` is an isolated pair of arguments and keywords."""
     build, outputs, relay = tracer.build, Outputs(tracer, ()), _relay(tracer)
-    make, exchange = outputs.maker(tangents.isolated(tracer, given, {})), _address(tracer, relay, "exchange")
-    relay.forms.append(_Form(make, [node.type for node in outputs.nodes], rank, mismatch))
-    form = len(relay.forms) - 1
+    make, exchange = outputs.maker(given), _address(tracer, relay, "exchange")
+    relay.calls.append(_ArrayCall(make, [node.type for node in outputs.nodes], rank, mismatch))
+    call = len(relay.calls) - 1
 
-    def sent(handle: Node, node: Node) -> Node:
-        if not isinstance(node.type, Buffer):
-            return _foreign(tracer, exchange, _Step.PUSH, handle, node)
-        shape = [build("dim", node, axis) for axis in range(node.type.rank)]
-        for length in shape:
-            handle = sent(handle, length)
-        return tracer.fold(shape, [handle], lambda index, last: [sent(last[0], build("load", node, *index))])[0]
+    def push(handle: Node, number: Node) -> Node:
+        return _foreign(tracer, exchange, _Step.PUSH, handle, number)
 
     def pulled(handle: Node) -> Value:
         # This keeps the call, and so what it may raise, even if nothing reads its result.
@@ -189,15 +177,15 @@ def call_with_arrays(
         shape = [build("imax", build.convert(length, INT), 0) for length in lengths]
 
         def item(index: Sequence[Node], _: Array | None) -> Node:
-            place = build("iadd", views.ravel(build, index, shape), rank)
+            place = build("iadd", build.offset(shape, index), rank)
             return build.convert(_foreign(tracer, exchange, _Step.PULL, handle, place), element)
 
         return arrays.Lazy(tuple(shape), element, item).settled(tracer)
 
     def converse() -> Value:
-        handle = _foreign(tracer, exchange, _Step.OPEN, 0.0, form)
+        handle = _foreign(tracer, exchange, _Step.OPEN, 0.0, call)
         for node in outputs.nodes:
-            handle = sent(handle, node)
+            handle = transfer.send(tracer, push, handle, node)
         handle = call_with_numbers(tracer, exchange, _Step.CALL, handle, function)
         return flow.unless_failed(tracer, lambda: pulled(handle))
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import enum
 import functools
 import inspect
 import logging
-import random
-import sys
 from collections.abc import Callable, Sequence
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from satgrad.frontend.core import advice, dtypes
+from satgrad.frontend.core import advice, dtypes, stand_ins
+from satgrad.frontend.core.advice import hidden_generator
+from satgrad.frontend.core.provenance import is_from_library, is_library_name, is_plain_class
 from satgrad.frontend.core.streams import Stream, words_of
 from satgrad.frontend.core.values import (
     UNBOUND,
@@ -35,14 +34,9 @@ from satgrad.frontend.core.values import (
     Witnessed,
     Wrapped,
 )
-from satgrad.frontend.libraries.numba_idioms import vectorized
-from satgrad.frontend.prelude.numpy.vectorize import call_vectorized
-from satgrad.frontend.prelude.scipy.distributions import call_method
 from satgrad.frontend.source import copies
 from satgrad.frontend.source.namespaces import NAMESPACES, namespace_for
-from satgrad.frontend.stand_ins import pandas_data, scipy_distributions
 from satgrad.rules.dsl.ruleset import Rules
-from satgrad.terms.hosts import imported, module_of
 from satgrad.terms.support.errors import LimitError
 from satgrad.terms.support.registry import (
     ATTACHED,
@@ -68,8 +62,6 @@ _CONSTANTS = (
     *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, frozenset),
     *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction),
 )
-_PACKAGES = {"numpy", "scipy", "numba", "pandas", "satgrad", "jax", "jaxlib", "sympy", "torch"}
-LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
 _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
     functools.cached_property: ("func", "attrname"),
@@ -77,20 +69,8 @@ _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
 }
 _UNDER_ERRSTATE = np.errstate()(len).__code__
-# The modules of ours that are traced as a user's are.
-_TRACED = (
-    "satgrad.checking",
-    "satgrad.roots",
-    "satgrad.interop.bridging",
-    pandas_data.Series.__module__,
-    call_method.__module__,
-)
 _DEEPEST = 90  # A type is cached as text, in which Python can parse 200 nested brackets.
-_CIRCLE = (
-    Foreign,
-    "an object that contains itself",
-    "pass its numbers and arrays without the circle",
-)
+_CIRCLE = Foreign, "an object that contains itself", "pass its numbers and arrays without the circle"
 ALL_READ: frozenset[int] = frozenset()
 _LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
 
@@ -138,6 +118,10 @@ class Inputs:
         self.path.popitem()
         return signature
 
+    def record(self, obj: Any, owner: type, items: dict[Any, Any]) -> Signature:
+        """Describe an object as an instance of a class, with these fields."""
+        return self.compound(obj, Record, (owner, tuple(items)), list(items.values()))
+
     def cycle(self, code: Any, *identities: int) -> Signature:
         """A cycle names the innermost function that has its code, so no other may lie in between."""
         innermost = next((key for key in reversed(self.path) if self.path[key] == code), None)
@@ -148,22 +132,6 @@ def leaf_count(obj: Any) -> int:
     inputs = Inputs()
     inputs.describe(obj)
     return len(inputs.leaves)
-
-
-def is_from_library(obj: Any) -> bool:
-    """Whether a module, a class or a function belongs to Python or to a library that is not traced."""
-    name = obj.__name__ if isinstance(obj, ModuleType) else module_of(obj)
-    return _is_library_name(name)
-
-
-@functools.cache
-def _is_library_name(name: str) -> bool:
-    root = name.partition(".")[0]
-    if root not in LIBRARIES or name in _TRACED:
-        return False
-    # A user's own module may have the name of one in the standard library.
-    file = getattr(sys.modules.get(root), "__file__", None)
-    return root not in sys.stdlib_module_names or file is None or file.startswith(sys.base_prefix)
 
 
 def _captured(cell: CellType) -> Any:
@@ -186,7 +154,7 @@ def _function(inputs: Inputs, f: FunctionType) -> Signature:
     if id(namespace) not in NAMESPACES:
         if f.__code__ is _UNDER_ERRSTATE and _only_quietens(f):
             return inputs.describe(vars(f)["__wrapped__"])
-        if _is_library_name(namespace.get("__name__") or ""):
+        if is_library_name(namespace.get("__name__") or ""):
             return Static, Static(f)
     if f.__dict__ and (attached := f.__dict__.get(ATTACHED)) and attached.original is f:
         return _function_value(inputs, attached)
@@ -226,7 +194,7 @@ def _opaque(inputs: Inputs, function: Any) -> Signature | None:
         function = Opaque(name, len(pointer.argtypes), float, function.address)
     if not isinstance(function, Opaque):
         return None
-    return OpaqueCode, (*function[:3], function.calls_back), inputs.describe(function.address)
+    return OpaqueCode, function._replace(address=0), inputs.describe(function.address)
 
 
 def _closure(inputs: Inputs, f: FunctionType) -> Signature:
@@ -264,53 +232,15 @@ def _generator(inputs: Inputs, generator: np.random.Generator) -> Signature:
     return Generator, None, _stream(inputs, Stream.of(words_of(generator), generator) if stream is None else stream)
 
 
-def hidden_generator(function: Any) -> Foreign | None:
-    """The refusal of a function that draws from a module's own generator."""
-    owner = type(getattr(function, "__self__", None))
-    if owner in (np.random.RandomState, random.Random) or function is np.random.seed:
-        return Foreign(f"`{function.__name__}`, which uses a hidden or a legacy generator,", advice.USE_GENERATOR)
-    return None
-
-
 def _callable(inputs: Inputs, function: Any) -> Signature:
     if refusal := hidden_generator(function):
         return Foreign, refusal.description, refusal.remedy
-    if scipy_distributions.is_distribution(type(getattr(function, "__self__", None))):
-        return inputs.compound(function, Bound, (), (Static(call_method), function.__self__, function.__name__))
+    entry = stand_ins.for_class(type(getattr(function, "__self__", None)))
+    if entry and entry.call_method:
+        return inputs.compound(function, Bound, (), (Static(entry.call_method), function.__self__, function.__name__))
     if type(function) is MethodType:
         return inputs.compound(function, Bound, (), (function.__func__, function.__self__))
     return Static, Static(function)
-
-
-def _vectorized(inputs: Inputs, ufunc: Any) -> Signature:
-    declared = " ".join(ufunc.types) if ufunc._frozen else ""
-    return inputs.compound(ufunc, Bound, (), (Static(vectorized), ufunc._dispatcher.py_func, declared))
-
-
-def _numpy_vectorized(inputs: Inputs, f: np.vectorize) -> Signature:
-    if f.excluded or f.signature:
-        return Foreign, "an `np.vectorize` with `excluded` or `signature`", "call its `.pyfunc` in a loop"
-    return inputs.compound(f, Bound, (), (Static(call_vectorized), f.pyfunc, f.otypes and tuple(f.otypes)))
-
-
-def _pandas(inputs: Inputs, data: Any) -> Signature:
-    fields = pandas_data.fields_of(data, [*inputs.containers, data])
-    return inputs.compound(data, Record, (pandas_data.stand_in_for(type(data)), tuple(fields)), list(fields.values()))
-
-
-def _distribution(inputs: Inputs, distribution: Any) -> Signature:
-    stand_in = scipy_distributions.stand_in_for(distribution)
-    if isinstance(stand_in, Foreign):
-        return Foreign, stand_in.description, stand_in.remedy
-    return inputs.compound(distribution, Record, (type(stand_in), tuple(vars(stand_in))), list(vars(stand_in).values()))
-
-
-def _typed_list(inputs: Inputs, items: Any) -> Signature:
-    return inputs.compound(items, Tuple, list, list(items))
-
-
-def _record(inputs: Inputs, obj: Any, items: dict[Any, Any]) -> Signature:
-    return inputs.compound(obj, Record, (type(obj), tuple(items)), list(items.values()))
 
 
 class _Keys(tuple[Any, ...]):
@@ -355,12 +285,30 @@ def _sequence(inputs: Inputs, sequence: Any) -> Signature:
     return inputs.compound(sequence, Tuple, type(sequence), stored)
 
 
+def _partial(inputs: Inputs, partial: functools.partial[Any]) -> Signature:
+    parts = partial.func, *partial.args, *partial.keywords.values()
+    return inputs.compound(partial, Bound, tuple(partial.keywords), parts)
+
+
+_BY_CLASS: dict[type, Callable[[Inputs, Any], Signature]] = {
+    **dict.fromkeys((MethodType, BuiltinFunctionType, type(np.random.seed)), _callable),
+    np.random.Generator: _generator,
+    Stream: _stream,
+    Static: lambda inputs, value: (Static, value),
+    dict: _dict,
+    range: lambda inputs, r: (Static, Static(r), r.start, r.stop, r.step),  # Equal ranges may have different ends.
+    set: lambda inputs, items: (Static, Static(frozenset(items))),
+    slice: lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step)),
+    functools.partial: _partial,
+}
+
+
 @functools.lru_cache(maxsize=1024)  # A class keeps its module's data alive.
 def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
     if kind is FunctionType:
         return _function
     if kind in MATERIALIZATIONS:
-        return lambda inputs, obj: _record(inputs, obj, dict(MATERIALIZATIONS[kind].split(obj)))
+        return lambda inputs, obj: inputs.record(obj, kind, dict(MATERIALIZATIONS[kind].split(obj)))
     if issubclass(kind, FunctionValue):
         return _function_value
     if kind.__name__ == "CFunc":
@@ -369,58 +317,22 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return _replayable
     if issubclass(kind, Thunked):
         return lambda inputs, t: inputs.compound(t, Reabstracted, t.convention, (t.function, t.detail))
-    if kind in (MethodType, BuiltinFunctionType, type(np.random.seed)):
-        return _callable
-    if kind is np.random.Generator or kind is Stream:
-        return _stream if kind is Stream else _generator
-    if kind is Static:
-        return lambda inputs, value: (Static, value)
+    if kind in _BY_CLASS:
+        return _BY_CLASS[kind]
     if kind is int or issubclass(kind, _CONSTANTS) or issubclass(kind, logging.Logger):
         return lambda inputs, obj: (Static, Static(obj))
     if kind in (np.ndarray, np.memmap) or (issubclass(kind, np.number) and is_from_library(kind)):
         return _array
     if kind is list or issubclass(kind, tuple):
         return _sequence
-    if kind is dict:
-        return _dict
-    if kind is range:  # Two that are equal may have different ends.
-        return lambda inputs, r: (Static, Static(r), r.start, r.stop, r.step)
-    if kind is set:
-        return lambda inputs, items: (Static, Static(frozenset(items)))
-    if kind is slice:
-        return lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step))
-    if kind is functools.partial:
-        return lambda inputs, p: inputs.compound(p, Bound, tuple(p.keywords), (p.func, *p.args, *p.keywords.values()))
     if kind in _DESCRIPTORS:
         names = _DESCRIPTORS[kind]
         return lambda inputs, d: inputs.compound(d, Record, (kind, names), [getattr(d, name) for name in names])
     if issubclass(kind, Transformed):
         return lambda inputs, t: (Wrapped, t.transformation, *map(inputs.describe, (t.function, *t.others)))
-    if module_of(kind).startswith("numba.") and kind.__name__ == "CPUDispatcher":
-        return lambda inputs, dispatcher: inputs.describe(dispatcher.py_func)
-    if module_of(kind).startswith("numba.") and kind.__name__ == "DUFunc":
-        return _vectorized
-    if kind is np.vectorize:
-        return _numpy_vectorized
-    if dtypes.is_numba_type(kind):
-        return lambda inputs, named: (Static, Static(dtypes.from_numba(named)))
-    if pandas_data.stand_in_for(kind):
-        return _pandas
-    if scipy_distributions.is_distribution(kind):
-        return _distribution
-    if kind is imported("numba.typed.typedlist.List"):
-        return _typed_list
+    if entry := stand_ins.for_class(kind):
+        return entry.describe
     if is_plain_class(kind):
-        return lambda inputs, obj: _record(inputs, obj, attributes(obj))
+        return lambda inputs, obj: inputs.record(obj, kind, attributes(obj))
     refusal = Foreign, *advice.for_class(kind)
     return lambda inputs, obj: refusal
-
-
-def is_plain_class(cls: type) -> bool:
-    """Whether its instances are nothing but their attributes."""
-    if cls is SimpleNamespace or cls in MATERIALIZATIONS:
-        return True
-    if dataclasses.is_dataclass(cls):
-        return not issubclass(cls, list | dict | set | int | float | np.ndarray | np.generic)
-    bases = (base for base in cls.__mro__[1:-1] if base.__module__ not in ("abc", "typing"))
-    return not any(map(is_from_library, (cls, *bases)))

@@ -38,55 +38,56 @@ from satgrad.terms.types import REAL, Buffer
 def from_input(tracer: Tracer, array: Value, python: bool, objects: list[Cell] | None) -> Value:
     """A list that arrived as an array. One that may be changed gets memory of its own."""
     assert isinstance(array, Array)
-    vector = dynamic_lists.over(tracer, array, python)
+    dynamic = dynamic_lists.over(tracer, array, python)
     if objects is None:
-        return vector
-    objects.append(tracer.new_cell(dynamic_lists.copied(tracer, vector)))
+        return dynamic
+    objects.append(tracer.new_cell(dynamic_lists.copied(tracer, dynamic)))
     return tracer.object_in(objects[-1], list)
 
 
 def maker(
-    tracer: Tracer, vector: DynamicList, add: Callable[[Node], int], assemble: Callable[..., Any]
+    tracer: Tracer, dynamic: DynamicList, add: Callable[[Node], int], assemble: Callable[..., Any]
 ) -> Callable[[Sequence[Any], Inputs], Any]:
     """How to make the Python list from a kernel's results."""
-    if isinstance(vector.form, MixedHole) and not vector.form.is_large:  # Equal numbers of one class are quicker.
-        numbers = arrays.materialise(tracer, arrays.operand(tracer, dynamic_lists.numbers_of(tracer, vector)))
-        vector = dynamic_lists.over(tracer, numbers, vector.form.python)
-    form, exact = vector.form, dynamic_lists.copied(tracer, vector)
-    length, places = add(vector.length), [add(tracer.version(x.cell)) for x in exact.parts if isinstance(x, Ref)]
-    holes = dynamic_lists.holes_in(form)
-    if not _can_leave(form):
-        raise tracer.refuse(
-            "a list of functions, ranges or iterators is returned to Python", "return numbers and arrays"
-        )
-    references = {part: _viewer(tracer, part) for part in nested(form) if isinstance(part, Array)}
+    # Equal numbers of one class are quicker.
+    if isinstance(dynamic.structure, MixedHole) and not dynamic.structure.is_large:
+        numbers = arrays.materialise(tracer, dynamic_lists.numbers_of(tracer, dynamic))
+        dynamic = dynamic_lists.over(tracer, numbers, dynamic.structure.python)
+    structure, exact = dynamic.structure, dynamic_lists.copied(tracer, dynamic)
+    length, places = add(dynamic.length), [add(tracer.version(x.cell)) for x in exact.parts if isinstance(x, Ref)]
+    holes = dynamic_lists.holes_in(structure)
+    if not _can_leave(structure):
+        cause = "a list of functions, ranges or iterators is returned to Python"
+        raise tracer.refuse(cause, "return numbers and arrays")
+    references = {part: _viewer(tracer, part) for part in nested(structure) if isinstance(part, Array)}
 
     def make(results: Sequence[Any], inputs: Inputs) -> Any:
-        def item(form: Value, numbers: Iterator[Any], pools: Iterator[Any]) -> Any:
-            if not isinstance(form, Compound):
-                return form.obj if isinstance(form, Static) else _number(form, numbers)
-            if isinstance(form, Array):
-                return references[form](numbers, inputs)
-            parts = [item(part, numbers, pools) for part in form.parts]
-            if isinstance(form, Union):
+        def item(structure: Value, numbers: Iterator[Any], pools: Iterator[Any]) -> Any:
+            if not isinstance(structure, Compound):
+                return structure.obj if isinstance(structure, Static) else _number(structure, numbers)
+            if isinstance(structure, Array):
+                return references[structure](numbers, inputs)
+            parts = [item(part, numbers, pools) for part in structure.parts]
+            if isinstance(structure, Union):
                 return parts[1::2][parts[::2].index(True)]
-            if isinstance(form, dynamic_lists.Pooled):
+            if isinstance(structure, dynamic_lists.Pooled):
                 array = next(pools)[parts[0] :][: math.prod(parts[1:])].reshape(parts[1:])
-                pool = form.tag
+                pool = structure.tag
                 return _numbers(array, pool.hole) if pool.is_list else array.astype(pool.narrow or array.dtype)
-            return assemble(*(form.tag if isinstance(form, Record) else (form.tag, None)), parts, inputs.containers)
+            cls, keys = structure.tag if isinstance(structure, Record) else (structure.tag, None)
+            return assemble(cls, keys, parts, inputs.containers)
 
         columns = [_numbers(results[k], hole) for k, hole in zip(places, holes, strict=False)]
         pools = [results[k] for k in places[len(holes) :]]
-        if isinstance(form, Hole) and len(holes) == 1:
+        if isinstance(structure, Hole) and len(holes) == 1:
             return columns[0]
         rows = ((column[k] for column in columns) for k in range(results[length]))
-        return [item(form, row, iter(pools)) for row in rows]
+        return [item(structure, row, iter(pools)) for row in rows]
 
     return make
 
 
-def _viewer(tracer: Tracer, form: Array) -> Callable[[Iterator[Any], Inputs], Any]:
+def _viewer(tracer: Tracer, structure: Array) -> Callable[[Iterator[Any], Inputs], Any]:
     """From the columns of an array that is kept by reference, to that view of the caller's array."""
     nodes: list[Node] = []
 
@@ -96,7 +97,7 @@ def _viewer(tracer: Tracer, form: Array) -> Callable[[Iterator[Any], Inputs], An
         nodes.append(tracer.unknown(leaf.type))
         return leaf.filled(nodes[-1])
 
-    array = map_leaves(form, filled)
+    array = map_leaves(structure, filled)
     assert isinstance(array, Array)
     take, leaf = numpy_views.taker(array, nodes.index), tracer.context.cells.index(array.cell)
 
@@ -112,17 +113,17 @@ def _numbers(column: Any, hole: Hole) -> Any:
     return [dtypes.restored(x, hole.narrow) for x in column.tolist()] if hole.narrow else column.tolist()
 
 
-def _number(form: Value, numbers: Iterator[Any]) -> Any:
-    if not isinstance(form, MixedHole):
+def _number(structure: Value, numbers: Iterator[Any]) -> Any:
+    if not isinstance(structure, MixedHole):
         return next(numbers)
     number, code, whole = itertools.islice(numbers, 3)
-    return restored(code, whole if form.type is REAL else int(number), number)
+    return restored(code, whole if structure.type is REAL else int(number), number)
 
 
-def _can_leave(form: Value) -> bool:
-    if isinstance(form, Tuple | Record | Union):
-        return all(map(_can_leave, form.parts))
-    return isinstance(form, Hole | Static | dynamic_lists.Pooled | Array)
+def _can_leave(structure: Value) -> bool:
+    if isinstance(structure, Tuple | Record | Union):
+        return all(map(_can_leave, structure.parts))
+    return isinstance(structure, Hole | Static | dynamic_lists.Pooled | Array)
 
 
 # ---- Derivatives
@@ -131,11 +132,13 @@ def _can_leave(form: Value) -> bool:
 class Listed(Compound):
     """Stands for a list of floats in a skeleton. Its one part is the skeleton of an array of them."""
 
+    tag: bool  # Whether the floats are Python's.
 
-def skeleton(tracer: Tracer, vector: DynamicList, of_array: Callable[[Tracer, Value], Value]) -> Value:
-    if isinstance(vector.form, Hole) and vector.form.type is REAL:
-        return Listed(vector.form.python, (of_array(tracer, dynamic_lists.numbers_of(tracer, vector)),))
-    if any(isinstance(part, Ref) and part.cell.type == Buffer(REAL, 1) for part in vector.parts):
+
+def skeleton(tracer: Tracer, dynamic: DynamicList, of_array: Callable[[Tracer, Value], Value]) -> Value:
+    if isinstance(dynamic.structure, Hole) and dynamic.structure.type is REAL:
+        return Listed(dynamic.structure.python, (of_array(tracer, dynamic_lists.numbers_of(tracer, dynamic)),))
+    if any(isinstance(part, Ref) and part.cell.type == Buffer(REAL, 1) for part in dynamic.parts):
         cause = "a derivative would be a list of run-time length, whose items are not plain floats"
         raise tracer.refuse(cause, "make an array of the list, with `np.array`")
     return NONE
@@ -147,7 +150,7 @@ def filled(tracer: Tracer, structure: Listed, array: Value) -> Value:
 
 
 def aligned(tracer: Tracer, structure: Value, given: Value) -> tuple[Value, Value]:
-    """A skeleton and a tangent that are alike, even if only one of them is a vector."""
+    """A skeleton and a tangent that are alike, even if only one of them is a dynamic list."""
     contents = tracer.contents(given)
     if isinstance(structure, Listed):
         if isinstance(contents, Tuple):

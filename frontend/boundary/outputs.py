@@ -19,12 +19,15 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend.arrays import arrays, dynamic_lists, numpy_views
+from satgrad.frontend.arrays.dynamic_lists import Pooled
 from satgrad.frontend.boundary import list_boundary
 from satgrad.frontend.boundary.inputs import Inputs, attributes
-from satgrad.frontend.core import dtypes, views
+from satgrad.frontend.core import dtypes, stand_ins, views
+from satgrad.frontend.core.context import Retrace
+from satgrad.frontend.core.heap import State
 from satgrad.frontend.core.mixed import Mixed
 from satgrad.frontend.core.streams import generator_at
-from satgrad.frontend.core.tracer import State, Tracer
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     UNBOUND,
     Bound,
@@ -51,7 +54,6 @@ from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import objects
 from satgrad.frontend.datamodel.texts import exactly
 from satgrad.frontend.source.definitions import Definition, enclosed_code
-from satgrad.frontend.stand_ins import pandas_data
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import MATERIALIZATIONS
 from satgrad.terms.types import REAL
@@ -67,8 +69,8 @@ def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any], containers:
         return items if cls is list else tuple.__new__(cls, items)
     if cls is dict:
         return dict(zip(keys, items, strict=True))
-    if cls in (pandas_data.Series, pandas_data.DataFrame):
-        return pandas_data.restored(cls, dict(zip(keys, items, strict=True)), containers)
+    if container := stand_ins.container_for(cls):
+        return container.restore(cls, dict(zip(keys, items, strict=True)), containers)
     if cls in MATERIALIZATIONS:
         return MATERIALIZATIONS[cls].build(**dict(zip(keys, items, strict=True)))
     instance = cls.__new__(cls)
@@ -180,33 +182,29 @@ class Outputs:
             case Bound(tag=names, parts=parts):
                 made, count = self.maker(tuple_of(parts)), len(parts) - len(names)
                 return lambda *given: _partial(made(*given), count, names)
-        cause = (
-            f"the source cast that would give Python this `{objects.class_of(value).__name__}` cannot be materialised"
-        )
+        name = objects.class_of(value).__name__
+        cause = f"the source cast that would give Python this `{name}` cannot be materialised"
         raise tracer.refuse(cause, "return the numbers and arrays that it is made of")
 
     def refill(self, cell: Cell, before: Mapping[Cell, Value], is_unread: bool) -> Maker:
         """What `refill` needs for one of the inputs' containers. A field that was never assigned is left as it is."""
-        assigned, itself = self.tracer.context.assigned, self._input(cell)
+        assigned, itself = self.tracer.observed.assigned, self._input(cell)
 
         def changes(contents: Value) -> Maker:
             if isinstance(contents, Union):
                 return self._union(contents, changes)
-            if (
-                isinstance(contents, DynamicList)
-                and not self.tracer.context.rearranges_lists
-                and not dynamic_lists.is_plain(contents.form)
-            ):
+            only_grows = not self.tracer.observed.rearranges_lists
+            if only_grows and isinstance(contents, DynamicList) and not dynamic_lists.is_plain(contents.structure):
                 old = before[cell]
                 make = self._list(contents, State(dict(before)).reachable([old]))
                 count = len(old.parts) if isinstance(old, Tuple) else 0
                 return lambda *given: itself(*given)[:count] + make(*given)[count:]
-            if not isinstance(contents, Record) or contents.tag[0] in MATERIALIZATIONS:
+            if not isinstance(contents, Record) or contents.owner in MATERIALIZATIONS:
                 return self._contents(contents)
             makers = {
                 key: self.maker(item) if key in assigned else lambda *given, key=key: itself(*given)[key]
                 for key, item in contents.items.items()
-                if key in assigned or contents.tag[0] is dict
+                if key in assigned or contents.owner is dict
             }
             return lambda *given: {key: make(*given) for key, make in makers.items()}
 
@@ -224,29 +222,24 @@ class Outputs:
             return self._union(contents, self._contents)
         return self._container(contents) if isinstance(contents, Tuple | Record) else self.maker(contents)
 
-    def _list(self, vector: DynamicList, kept: Collection[Cell] = ()) -> Maker:
+    def _list(self, dynamic: DynamicList, kept: Collection[Cell] = ()) -> Maker:
         """Its items are copies, which must not stand for the caller's objects. `kept` stay in their places."""
-        tracer, parts = self.tracer, list(nested(vector.form))
+        tracer, parts = self.tracer, list(nested(dynamic.structure))
         if self._keeps_identity:
-            if sorts := dynamic_lists.sorts_to_refer_to(tracer, vector.form):
-                tracer.context.list_by_reference(
-                    sorts if not kept else {x for x in sorts if "view" in tracer.context.listed[x]}
-                )
-            listed = (
-                tracer.state.contents[x]
-                for x in self.containers
-                if dynamic_lists.is_listed(tracer, x) and x not in kept
-            )
-            classes = {objects.class_of(contents) for contents in listed}
-            for cls in classes.intersection(
-                list if isinstance(x, dynamic_lists.Pooled) and x.tag.is_list else objects.class_of(x) for x in parts
-            ):
+            sorts = dynamic_lists.sorts_to_refer_to(tracer, dynamic.structure)
+            sorts = {x for x in sorts if not kept or "view" in tracer.observed.listed[x]}
+            if sorts - tracer.assumed.listed_by_reference:  # See Note [Dynamic lists].
+                tracer.assumed.listed_by_reference |= sorts
+                raise Retrace
+            listed = (x for x in self.containers if dynamic_lists.is_listed(tracer, x) and x not in kept)
+            held = {list if isinstance(x, Pooled) and x.tag.is_list else objects.class_of(x) for x in parts}
+            for cls in held.intersection(objects.class_of(tracer.state.contents[cell]) for cell in listed):
                 if not objects.is_frozen(cls):
                     cause = f"Python would get copies of its own `{cls.__name__}` objects, in a list of run-time length"
                     raise tracer.refuse(cause, "give back their indices, or put copies in the list")
         self.gives_inputs |= any(isinstance(part, Array) for part in parts)
-        self._gives_labels(parts)
-        return list_boundary.maker(tracer, vector, self.add, assemble)
+        self._needs_containers(parts)
+        return list_boundary.maker(tracer, dynamic, self.add, assemble)
 
     def _variable(self, contents: Value) -> Maker:
         make = self.maker(contents)
@@ -297,7 +290,7 @@ class Outputs:
         if array.is_whole:
             return self._buffer(array.cell)
         if not (self._keeps_identity and self._is_shared(array.cell)) or array.tag.frozen not in _VIEWS:
-            return self._buffer(arrays.materialise(tracer, arrays.operand(tracer, array)).cell)
+            return self._buffer(arrays.materialise(tracer, array).cell)
         buffer, places = self._buffer(array.cell), {length: self.add(length) for length in array.shape}
         take = numpy_views.taker(array, lambda node: places[node] if node in places else self.add(node))
         dtype, shape = arrays.operand(tracer, array).dtype, [places[length] for length in array.shape]
@@ -314,26 +307,18 @@ class Outputs:
         first, earlier = len(self.nodes), set(self._plain)
         makers = [self.maker(part) for part in compound.parts]
         cls, keys = compound.tag if isinstance(compound, Record) else (compound.tag, None)
-        if (
-            cls is tuple
-            and not self.is_detached
-            and len(self.nodes) - first == len(makers)
-            and len(self._plain.intersection(makers) - earlier) == len(makers)
-        ):
+        are_results = len(self.nodes) - first == len(makers) == len(self._plain.intersection(makers) - earlier)
+        if cls is tuple and are_results and not self.is_detached:
             cut = operator.itemgetter(slice(first, len(self.nodes)))
             return lambda results, _: cut(results)
-        if not self._gives_labels([compound]):
+        if not self._needs_containers([compound]):
             return lambda results, inputs: assemble(cls, keys, [make(results, inputs) for make in makers])
-        return lambda results, inputs: assemble(
-            cls, keys, [make(results, inputs) for make in makers], inputs.containers
-        )
+        return lambda results, inputs: assemble(cls, keys, [f(results, inputs) for f in makers], inputs.containers)
 
-    def _gives_labels(self, parts: Iterable[Value]) -> bool:
-        """Whether any is pandas data, whose labels may have to be taken from the call's own."""
-        is_needed = any(
-            isinstance(x, Record) and pandas_data.is_data(self.tracer, x) and x.items["_kind"] == Static("others")
-            for x in parts
-        )
+    def _needs_containers(self, parts: Iterable[Value]) -> bool:
+        """Whether any stands for a library's container that needs the call's own, as a Series does for its labels."""
+        records = (x for x in parts if isinstance(x, Record))
+        is_needed = any((kind := stand_ins.container_of(x)) and kind.needs_containers(x) for x in records)
         self.gives_inputs |= is_needed
         self.gives_containers |= is_needed
         return is_needed
@@ -367,10 +352,8 @@ def python_function(definition: Definition, values: dict[str, Any]) -> Any:
     code = enclosed_code(definition.tree, definition.owner, captured, definition.file)
     cells = tuple(values[name] for name in code.co_freevars)
     function = FunctionType(code, definition.namespace, closure=cells)
-    positional, keyword_only = (
-        code.co_varnames[: code.co_argcount],
-        [arg.arg for arg in definition.tree.args.kwonlyargs],
-    )
+    positional = code.co_varnames[: code.co_argcount]
+    keyword_only = [arg.arg for arg in definition.tree.args.kwonlyargs]
     function.__defaults__ = tuple(values[f"={name}"] for name in positional if f"={name}" in values)
     function.__kwdefaults__ = {name: values[f"={name}"] for name in keyword_only if f"={name}" in values}
     return function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import random
 import sys
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.library import AWAITED, FUNCTIONS
+from satgrad.frontend.core.values import Foreign
 from satgrad.terms.hosts import module_of
 from satgrad.terms.operations import Primitives
 
@@ -91,3 +93,11 @@ def for_function(function: Any, primitives: Primitives) -> tuple[str, str]:
     nearest = difflib.get_close_matches(own, {last for first, _, last in names if first == module} - {own}, 1, 0.7)
     hint = f". The nearest supported name is `{nearest[0]}`" if nearest and module else ""
     return f"`{name}` cannot be compiled", _listed(_FOR_FUNCTIONS, name) or _OTHERWISE + hint
+
+
+def hidden_generator(function: Any) -> Foreign | None:
+    """The refusal of a function that draws from a module's own generator."""
+    owner = type(getattr(function, "__self__", None))
+    if owner in (np.random.RandomState, random.Random) or function is np.random.seed:
+        return Foreign(f"`{function.__name__}`, which uses a hidden or a legacy generator,", USE_GENERATOR)
+    return None

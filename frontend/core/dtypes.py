@@ -14,12 +14,12 @@ import numpy as np
 
 from satgrad.frontend.core.values import Hole, Narrow, Scalar
 from satgrad.terms.builder import Builder
-from satgrad.terms.hosts import imported
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, NUMBERS, REAL, Atom, Type, promote
 
 DType = np.dtype[Any]
 WIDE: dict[Type, type] = {BOOL: np.bool_, INT: np.int64, REAL: np.float64}
+PYTHON_TYPES: dict[Type, type] = {BOOL: bool, INT: int, REAL: float}
 _CLASSES: dict[tuple[str, int], type] = {
     (dtype.kind, dtype.itemsize): dtype.type
     for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())  # noqa: SIM905
@@ -42,16 +42,6 @@ def remedy_for(dtype: DType) -> str:
         "V": "pass its fields as separate arrays",
     }
     return remedies.get(dtype.kind, "convert it to floats or integers before the call")
-
-
-def is_numba_type(cls: type) -> bool:
-    types = imported("numba.core.types")
-    return types is not None and issubclass(cls, types.Number | types.Boolean)
-
-
-def from_numba(obj: Any) -> Any:
-    """NumPy's class for a type such as `numba.float64`. Anything else is itself."""
-    return np.dtype(obj.name).type if is_numba_type(type(obj)) else obj
 
 
 def element_of(dtype: DType) -> Atom:
@@ -115,7 +105,7 @@ def narrowed(build: Builder, node: Node, narrow: Narrow) -> Node:
     if narrow is np.float32:
         if node.is_constant:
             with np.errstate(over="ignore"):
-                return build.constant(float(np.float32(node.data)))
+                return build.constant(float(np.float32(node.value)))
         return node if node.op == "single" else build("single", node)
     if narrow in (None, np.uint64):
         return node
@@ -172,12 +162,11 @@ def on_unsigned(build: Builder, name: str, a: Node, b: Node) -> Node | None:
     match name:
         case "add" | "sub" | "neg" | "mul":
             return modular(build, name, a, b)
-        case "rshift" if b.is_constant and 0 < b.data < 64:
-            return build("iand", build("ishift", a, b), 2 ** (64 - b.data) - 1)
+        case "rshift" if b.is_constant and 0 < b.value < 64:
+            return build("iand", build("ishift", a, b), 2 ** (64 - b.value) - 1)
         case "rshift":
-            return select(
-                build("eq", b, 0), a, build("ishift", half, select(build("lt", b, 0), 63, build("isub", b, 1)))
-            )
+            rest_of_count = select(build("lt", b, 0), 63, build("isub", b, 1))
+            return select(build("eq", b, 0), a, build("ishift", half, rest_of_count))
         case "floor_divide" | "mod" | "fmod":
             # Half of `a` divides as a signed number, and leaves the quotient at most one short.
             rough = select(build("lt", b, 0), 0, build("shifted_left", build("idiv", half, b), 1))

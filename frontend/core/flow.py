@@ -7,9 +7,11 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from satgrad.frontend.core.merging import Outline, Unsettled, has_holes, pack, unpack
+from satgrad.frontend.core.faults import Thrown, Unreachable
+from satgrad.frontend.core.heap import Layer, State
+from satgrad.frontend.core.merging import StateMerger, Unsettled, has_holes, pack, unpack
 from satgrad.frontend.core.mixed import MixedHole
-from satgrad.frontend.core.tracer import Layer, State, Thrown, Tracer, Unreachable
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import ABSENT, NONE, Cell, Compound, Union, Value, node_of
 from satgrad.terms.program import Kind, Node, Region, Slot, stamp
 from satgrad.terms.support import limits
@@ -45,7 +47,7 @@ def nothing() -> Value:
 def branch(tracer: Tracer, condition: Node, then: Thunk, otherwise: Thunk = nothing, keeps_apart: bool = True) -> Value:
     """Trace both arms, as two regions in a row, and merge what they leave."""
     if condition.is_constant:
-        return then() if condition.data else otherwise()
+        return then() if condition.value else otherwise()
     position, since, result = tracer.build.position, stamp(), Cell()
     roots, arms = [*tracer.state.contents, result], list[Path]()
     completes = False
@@ -69,12 +71,12 @@ def branch(tracer: Tracer, condition: Node, then: Thunk, otherwise: Thunk = noth
                 _collapse_all(tracer, [cell for cell in tracer.state.contents if cell in changed])
         else:
             arm.state = State({cell: ABSENT if cell in changed else before.get(cell, ABSENT) for cell in roots})
-    outline = Outline(tracer, arms[0].state, roots, since, keeps_apart)
+    merger = StateMerger(tracer, arms[0].state, roots, since, keeps_apart)
     try:
-        outline.widen(arms[1].state)
+        merger.widen(arms[1].state)
     except Unsettled:
         raise tracer.refuse("too many objects may be one another here", "copy the arrays that are chosen") from None
-    _merge(tracer, outline, arms, since)
+    _merge(tracer, merger, arms, since)
     arms[1].layer.close(tracer.layer)
     if not any(arm.is_live for arm in arms):
         raise Unreachable
@@ -86,7 +88,7 @@ def branch(tracer: Tracer, condition: Node, then: Thunk, otherwise: Thunk = noth
 
 def unless_failed(tracer: Tracer, action: Thunk) -> Value:
     """Leave something out if a fault is pending. See Note [Pending faults]."""
-    if tracer.is_sound() is tracer.build.constant(True):
+    if tracer.no_fault() is tracer.build.constant(True):
         return action()
 
     def sound() -> Value:
@@ -96,12 +98,11 @@ def unless_failed(tracer: Tracer, action: Thunk) -> Value:
     def failed() -> Value:
         raise Thrown
 
-    return branch(tracer, tracer.is_sound(), sound, failed)
+    return branch(tracer, tracer.no_fault(), sound, failed)
 
 
-def _merge(tracer: Tracer, outline: Outline, arms: Sequence[Path], since: int) -> None:
+def _merge(tracer: Tracer, merger: StateMerger, arms: Sequence[Path], since: int) -> None:
     outside = tracer.layer.region
-    missing = functools.partial(tracer.build.placeholder, region=outside)
 
     def merged(nodes: Sequence[Node | None], name: str | None) -> Node:
         """A value that each arm makes for itself takes a slot there; one from outside takes none."""
@@ -110,31 +111,31 @@ def _merge(tracer: Tracer, outline: Outline, arms: Sequence[Path], since: int) -
         old = [node for _, node in given if type in NUMBERS and (node.is_constant or node.stamp < since)]
         if len(old) == 2:
             return tracer.build("select", given[0][0].control, *old)
-        value = old[0] if old else missing(type)
+        value = old[0] if old else tracer.build.placeholder(type, outside)
         for region, node in given:
             if node not in old:
                 slot = Slot(region, value, name)
                 slot.next, value = node, slot.out
         return value
 
-    readings = [outline.read(arm.state) for arm in arms]
-    for cell, form in outline.forms.items():
-        if has_holes(form):
+    readings = [merger.read(arm.state) for arm in arms]
+    for cell, structure in merger.structures.items():
+        if has_holes(structure):
             values = [reading.values.get(cell, ABSENT) for reading in readings]
-            nodes = [None if value is ABSENT else pack(form, value, tracer.build, missing) for value in values]
-            if isinstance(form, MixedHole):  # Each of its terms may need no slot.
+            nodes = [None if value is ABSENT else pack(structure, value, tracer.build, outside) for value in values]
+            if isinstance(structure, MixedHole):  # Each of its terms may need no slot.
                 columns = ([node and node.args[k] for node in nodes] for k in range(3))
-                form = form.holding(*(merged(column, cell.name) for column in columns))
+                structure = structure.holding(*(merged(column, cell.name) for column in columns))
             else:
-                form = unpack(form, merged(nodes, cell.name), tracer.build)
-        tracer.state.contents[cell] = form
-    for cell in outline.moved:
+                structure = unpack(structure, merged(nodes, cell.name), tracer.build)
+        tracer.state.contents[cell] = structure
+    for cell in merger.moved:
         if cell.type:
             origins = [reading.origins.get(cell) for reading in readings]
             versions = [arm.layer.version(x) if x else None for arm, x in zip(arms, origins, strict=True)]
             tracer.layer.versions[cell] = merged(versions, cell.name)
     never = tracer.build.constant(False)
-    for pair in outline.pairs:
+    for pair in merger.pairs:
         tracer.state.aliases[pair] = merged([reading.flags.get(pair, never) for reading in readings], "is_same")
 
 
@@ -143,13 +144,9 @@ def each(tracer: Tracer, action: Callable[..., Value], *values: Value, keeps_apa
     for index, value in enumerate(values):
         if isinstance(value, Union):
             (flag, first), *others = value.alternatives
-
-            def given(option: Value, index: int = index) -> Thunk:
-                return lambda: each(
-                    tracer, action, *values[:index], option, *values[index + 1 :], keeps_apart=keeps_apart
-                )
-
-            return branch(tracer, node_of(flag), given(first), given(Union.of(others)), keeps_apart)
+            choices = ((*values[:index], option, *values[index + 1 :]) for option in (first, Union.of(others)))
+            then, otherwise = (functools.partial(each, tracer, action, *x, keeps_apart=keeps_apart) for x in choices)
+            return branch(tracer, node_of(flag), then, otherwise, keeps_apart)
     return action(*values)
 
 
@@ -198,7 +195,7 @@ def repeat_write(tracer: Tracer, cell: Cell, partner: Cell, is_same: Node) -> No
 
 
 def loop(tracer: Tracer, limit: Node, body: Callable[[Region], Node]) -> None:
-    """Trace a loop again and again, until the outline at its head has room for what a trip leaves.
+    """Trace a loop again and again, until the outline at its head has room for what an iteration leaves.
 
     The body gives the condition for going on.
     """
@@ -210,87 +207,82 @@ def repeat(tracer: Tracer, count: Node, body: Callable[[Node], object]) -> None:
     loop(tracer, count, lambda region: (body(tracer.build.counter(region)), tracer.build.constant(True))[1])
 
 
-def _trip(tracer: Tracer, body: Callable[[Region], Node]) -> Node:
-    tracer.clear_fault()  # A fault ends the loop, so no trip starts with one.
+def _iterate(tracer: Tracer, body: Callable[[Region], Node]) -> Node:
+    tracer.clear_fault()  # A fault ends the loop, so no iteration starts with one.
     try:
         proceed = body(tracer.layer.region)
     except Thrown:
         return tracer.build.constant(False)
-    return tracer.build("both", proceed, tracer.is_sound())
+    return tracer.build("both", proceed, tracer.no_fault())
 
 
 def _loop(tracer: Tracer, limit: Node, body: Callable[[Region], Node]) -> Value:
-    from satgrad.frontend.arrays import growth  # Its lists are made with branches and loops.
 
-    position, outline = tracer.build.position, None
+    position, merger = tracer.build.position, None
     limits.check_nesting(tracer.layer.region.loop_depth + 1, 0, position)  # Now, since each level doubles the passes.
     for _ in range(_MOST_PASSES):
         tracer.build.position = position
-        outline = outline or Outline(
-            tracer, tracer.state, tracer.state.contents, stamp(), keeps_apart=False, is_loop=True
-        )
-        trip = Path(tracer.open(Kind.ASCENDING, limit), tracer.state.copy())
-        slots = _enter(tracer, outline, trip)
-        head, seals = dict(trip.state.contents), [cell for cell in tracer.seals if outline.exists(cell)]
-        with trip.entered(tracer):
-            proceed = _trip(tracer, body)
+        roots = tracer.state.contents
+        merger = merger or StateMerger(tracer, tracer.state, roots, stamp(), keeps_apart=False, is_loop=True)
+        iteration = Path(tracer.open(Kind.ASCENDING, limit), tracer.state.copy())
+        slots = _enter(tracer, merger, iteration)
+        head, seals = dict(iteration.state.contents), [cell for cell in tracer.seals if merger.exists(cell)]
+        with iteration.entered(tracer):
+            proceed = _iterate(tracer, body)
             changed = [cell for cell, value in tracer.state.contents.items() if head.get(cell) is not value]
             _collapse_all(tracer, changed)
         tracer.build.position = position
-        if not trip.is_live:
-            trip.layer.close(tracer.layer)
+        if not iteration.is_live:
+            iteration.layer.close(tracer.layer)
             return NONE
         outer = [cell for cell in changed if cell in tracer.state.contents]
-        if growth.reconcile(tracer, trip) or _collapse_all(tracer, outer):
-            outline = None
+        if tracer.reconcile_lists(State(head), iteration) or _collapse_all(tracer, outer):
+            merger = None
             continue
-        growth.reconcile_latecomers(tracer, State(head), trip)
         try:
-            if not outline.widen(trip.state) and seals == [cell for cell in tracer.seals if outline.exists(cell)]:
-                trip.layer.region.proceed = None if proceed.is_constant and proceed.data else proceed
-                _leave(tracer, outline, trip, slots)
+            if not merger.widen(iteration.state) and seals == [cell for cell in tracer.seals if merger.exists(cell)]:
+                iteration.layer.region.proceed = None if proceed.is_constant and proceed.value else proceed
+                _leave(tracer, merger, iteration, slots)
                 return NONE
         except Unsettled:
             break
-    cause = "a variable of this loop takes a new structure on every trip"
+    cause = "a variable of this loop takes a new structure on every iteration"
     raise tracer.refuse(cause, "keep what grows in a list of numbers, or in an array made before the loop")
 
 
-_Slots = dict[Cell | tuple[Cell, Cell], Slot]
+_Key = Cell | tuple[Cell, Cell]  # What a slot of a loop carries: a cell's contents, or the flag of two aliases.
 
 
-def _through(tracer: Tracer, outline: Outline, state: State, layer: Layer) -> dict[Cell | tuple[Cell, Cell], Node]:
+def _through(tracer: Tracer, merger: StateMerger, state: State, layer: Layer) -> dict[_Key, Node]:
     """The term that a path puts in each slot of a loop."""
-    reading, never = outline.read(state), tracer.build.constant(False)
-    missing = functools.partial(tracer.build.placeholder, region=layer.region)
-    nodes: dict[Cell | tuple[Cell, Cell], Node] = {}
-    for cell, form in outline.forms.items():
-        if has_holes(form):
-            nodes[cell] = pack(form, reading.values.get(cell, ABSENT), tracer.build, missing)
-    for cell in outline.moved:
+    reading, never = merger.read(state), tracer.build.constant(False)
+    nodes: dict[_Key, Node] = {}
+    for cell, structure in merger.structures.items():
+        if has_holes(structure):
+            nodes[cell] = pack(structure, reading.values.get(cell, ABSENT), tracer.build, layer.region)
+    for cell in merger.moved:
         if cell.type:
-            nodes[cell] = layer.version(reading.origins[cell]) if cell in reading.origins else missing(cell.type)
-    return nodes | {pair: reading.flags.get(pair, never) for pair in outline.pairs}
+            origin = reading.origins.get(cell)
+            nodes[cell] = layer.version(origin) if origin else tracer.build.placeholder(cell.type, layer.region)
+    return nodes | {pair: reading.flags.get(pair, never) for pair in merger.pairs}
 
 
-def _install(tracer: Tracer, outline: Outline, nodes: dict[Cell | tuple[Cell, Cell], Node], path: Path) -> None:
-    for cell, form in outline.forms.items():
-        path.state.contents[cell] = unpack(form, nodes[cell], tracer.build) if cell in nodes else form
-    path.layer.versions |= {cell: nodes[cell] for cell in outline.moved if cell.type}
-    path.state.aliases |= {pair: nodes[pair] for pair in outline.pairs}
+def _install(tracer: Tracer, merger: StateMerger, nodes: dict[_Key, Node], path: Path) -> None:
+    for cell, structure in merger.structures.items():
+        path.state.contents[cell] = unpack(structure, nodes[cell], tracer.build) if cell in nodes else structure
+    path.layer.versions |= {cell: nodes[cell] for cell in merger.moved if cell.type}
+    path.state.aliases |= {pair: nodes[pair] for pair in merger.pairs}
 
 
-def _enter(tracer: Tracer, outline: Outline, trip: Path) -> _Slots:
-    slots = {
-        key: Slot(trip.layer.region, initial, key.name if isinstance(key, Cell) else "is_same")
-        for key, initial in _through(tracer, outline, tracer.state, tracer.layer).items()
-    }
-    _install(tracer, outline, {key: slot.carry for key, slot in slots.items()}, trip)
+def _enter(tracer: Tracer, merger: StateMerger, iteration: Path) -> dict[_Key, Slot]:
+    region, initial = iteration.layer.region, _through(tracer, merger, tracer.state, tracer.layer)
+    slots = {key: Slot(region, x, key.name if isinstance(key, Cell) else "is_same") for key, x in initial.items()}
+    _install(tracer, merger, {key: slot.carry for key, slot in slots.items()}, iteration)
     return slots
 
 
-def _leave(tracer: Tracer, outline: Outline, trip: Path, slots: _Slots) -> None:
-    for key, following in _through(tracer, outline, trip.state, trip.layer).items():
+def _leave(tracer: Tracer, merger: StateMerger, iteration: Path, slots: dict[_Key, Slot]) -> None:
+    for key, following in _through(tracer, merger, iteration.state, iteration.layer).items():
         slots[key].next = following
-    trip.layer.close(tracer.layer)
-    _install(tracer, outline, {key: slot.out for key, slot in slots.items()}, Path(tracer.layer, tracer.state))
+    iteration.layer.close(tracer.layer)
+    _install(tracer, merger, {key: slot.out for key, slot in slots.items()}, Path(tracer.layer, tracer.state))

@@ -18,7 +18,7 @@ class FixInputs(Exception):
 
 
 class Unroll(Exception):
-    """Trace this loop again, one trip at a time."""
+    """Trace this loop again, one iteration at a time."""
 
     def __init__(self, loop: Region) -> None:
         self.loop = loop
@@ -37,7 +37,7 @@ def try_to_know(tracer: Tracer, node: Node) -> None:
         seen.add((node, path))
         ambient = next((cell for cell, parameter in tracer.ambients.items() if parameter is node), None)
         if node.op == "field":
-            pending.append((tracer, node.args[0], (node.data, *path)))
+            pending.append((tracer, node.args[0], (node.index, *path)))
         elif node.op == "tuple" and path:
             pending.append((tracer, node.args[path[0]], path[1:]))
         elif ambient and node.type in (INT, BOOL):
@@ -57,7 +57,7 @@ def try_to_know(tracer: Tracer, node: Node) -> None:
     if leaves:
         raise FixInputs(leaves)
     for loop in loops:
-        if loop.control.is_constant and loop.control.data <= LONGEST_UNROLL:
+        if loop.control.is_constant and loop.control.value <= LONGEST_UNROLL:
             raise Unroll(loop)
 
 
@@ -67,4 +67,9 @@ def known_integer(tracer: Tracer, value: Value, role: str) -> int:
     if not value.node.is_constant:
         try_to_know(tracer, value.node)
         raise tracer.refuse(f"{role} is not known until the program runs", "make it a constant, or an argument")
-    return int(value.node.data)
+    return int(value.node.value)
+
+
+def known_flag(tracer: Tracer, flag: Value | None, name: str) -> bool:
+    """An option such as `keepdims`, which is false if it is not given."""
+    return bool(flag and known_integer(tracer, flag, f"`{name}`"))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-from satgrad.frontend.core.values import Native, Value
+from satgrad.frontend.core.tracer import Tracer
+from satgrad.frontend.core.values import Closure, ClosureTag, Native, Value
 from satgrad.frontend.core.views import laid_out_like
+from satgrad.frontend.source.definitions import definition_of
 from satgrad.terms.hosts import imported
 
 Handler = TypeVar("Handler", bound=Callable[..., Value])
@@ -20,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Native] = {}
 AWAITED: dict[str, Native] = {}  # By dotted name, the functions of modules that are slow to import.
 METHODS: dict[tuple[type, str], Native] = {}
-_PRELUDE = re.compile(r"satgrad\.frontend\.(?:prelude\..+|datamodel\.\w+_in_python)")
+PROPERTIES: dict[tuple[type, str], Callable[[Tracer, Any], Value]] = {}  # The attributes of built-in classes.
 
 
 def implements(*functions: Any) -> Callable[[Handler], Handler]:
@@ -52,19 +53,26 @@ def natives(handlers: dict[str, Callable[..., Value]]) -> dict[str, Native]:
 
 
 def is_prelude(namespace: Mapping[str, Any]) -> bool:
-    """Whether these are the globals of one of our modules whose functions are traced in place of their calls."""
-    return _PRELUDE.fullmatch(str(namespace.get("__name__"))) is not None
+    """Whether these are the globals of a front-end module. A function of ours that is traced is part of the prelude."""
+    return str(namespace.get("__name__")).startswith("satgrad.frontend.")
+
+
+def prelude_function(function: Any) -> Closure:
+    return Closure(ClosureTag(definition_of(function.__code__, function.__globals__)), ())
+
+
+def in_prelude(tracer: Tracer, function: Callable[..., Any], /, *args: Value, **keywords: Value) -> Value:
+    """Trace a call of a function of the prelude, in place."""
+    return tracer.call(prelude_function(function), *args, **keywords)
 
 
 def defines(*functions: Any, method: str | None = None, owner: type = np.ndarray) -> Callable[[Function], Function]:
     """Let a function of the prelude stand for some of a library's, and perhaps for a method."""
 
     def register(function: Function) -> Function:
-        def handler(tracer: Any, /, *args: Value, **keywords: Value) -> Value:
+        def handler(tracer: Tracer, /, *args: Value, **keywords: Value) -> Value:
             args = tuple(arg.settled(tracer) for arg in args)
-            return laid_out_like(
-                tracer, tracer.call(tracer.context.prelude_function(function), *args, **keywords), args
-            )
+            return laid_out_like(tracer, in_prelude(tracer, function, *args, **keywords), args)
 
         tracer = inspect.Parameter("tracer", inspect.Parameter.POSITIONAL_ONLY)
         vars(handler)["__signature__"] = inspect.Signature([tracer, *inspect.signature(function).parameters.values()])

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from satgrad.frontend.core import mixed
-from satgrad.frontend.core.tracer import State, Tracer
+from satgrad.frontend.core.heap import State
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import ABSENT, Cell, Compound, Hole, Ref, Scalar, Union, Value, leaves, node_of
 from satgrad.terms.builder import Builder
-from satgrad.terms.program import Node
-from satgrad.terms.types import BOOL, Type
+from satgrad.terms.program import Node, Region
+from satgrad.terms.types import BOOL
 
 _MOST_MOVED_CELLS = 2000
 
@@ -19,34 +21,32 @@ class Unsettled(Exception):
     """A structure grows without end."""
 
 
-def has_holes(form: Value) -> bool:
-    return any(isinstance(leaf, Hole) for leaf in leaves(form))
+def has_holes(structure: Value) -> bool:
+    return any(isinstance(leaf, Hole) for leaf in leaves(structure))
 
 
-def pack(form: Value, value: Value, build: Builder, missing: Callable[[Type], Node]) -> Node:
-    """One term for all that a value puts in the holes of a form: a tuple, if the value has structure."""
-    if isinstance(form, Hole):
+def pack(structure: Value, value: Value, build: Builder, region: Region) -> Node:
+    """One term for all that a value puts in the holes of a structure: a tuple, if the value has structure."""
+    if isinstance(structure, Hole):
         if isinstance(value, Scalar):
-            nodes = mixed.placed(build, value, form)
+            nodes = mixed.placed(build, value, structure)
         else:
-            nodes = [missing(column.type) for column in mixed.columns(form)]
+            nodes = [build.placeholder(column.type, region) for column in mixed.columns(structure)]
         return build.pack(nodes) if nodes[1:] else nodes[0]
-    assert isinstance(form, Compound)
-    pairs = _paired(form, value, build)
-    return build.pack([pack(part, given, build, missing) for part, given in pairs if has_holes(part)])
+    assert isinstance(structure, Compound)
+    pairs = _paired(structure, value, build)
+    return build.pack([pack(part, given, build, region) for part, given in pairs if has_holes(part)])
 
 
-def unpack(form: Value, node: Node, build: Builder) -> Value:
+def unpack(structure: Value, node: Node, build: Builder) -> Value:
     """The value whose holes are read from a term that `pack` made."""
-    if isinstance(form, mixed.MixedHole):
-        return form.holding(*(node.args if node.op == "tuple" else (build.field(node, k) for k in range(3))))
-    if isinstance(form, Hole):
-        return form.filled(node)
-    assert isinstance(form, Compound)
-    fields = iter(range(len(form.parts)))
-    return form.with_parts(
-        unpack(part, build.field(node, next(fields)), build) if has_holes(part) else part for part in form.parts
-    )
+    if isinstance(structure, mixed.MixedHole):
+        return structure.holding(*(node.args if node.op == "tuple" else (build.field(node, k) for k in range(3))))
+    if isinstance(structure, Hole):
+        return structure.filled(node)
+    assert isinstance(structure, Compound)
+    fields = (build.field(node, k) for k in itertools.count())
+    return structure.with_parts(unpack(x, next(fields), build) if has_holes(x) else x for x in structure.parts)
 
 
 def _alternatives(value: Value, build: Builder) -> list[tuple[Value, Value]]:
@@ -55,14 +55,14 @@ def _alternatives(value: Value, build: Builder) -> list[tuple[Value, Value]]:
     return [] if value is ABSENT else [(Scalar(build.constant(True)), value)]
 
 
-def _paired(form: Compound, value: Value, build: Builder) -> Iterator[tuple[Value, Value]]:
-    """Each part of a form, with the part of a value that belongs there."""
-    if isinstance(form, Union) and form != value:
+def _paired(structure: Compound, value: Value, build: Builder) -> Iterator[tuple[Value, Value]]:
+    """Each part of a structure, with the part of a value that belongs there."""
+    if isinstance(structure, Union) and structure != value:
         given = _alternatives(value, build)
         unplaced = len(given)
-        for flag, option in form.alternatives:
+        for flag, option in structure.alternatives:
             matches = [pair for pair in given if pair[1].kind == option.kind]
-            if matches[1:] or sum(other.kind == option.kind for _, other in form.alternatives) > 1:
+            if matches[1:] or sum(other.kind == option.kind for _, other in structure.alternatives) > 1:
                 matches = [pair for pair in matches if _cells(pair[1]) == _cells(option)]
             unplaced -= bool(matches)
             found = matches[0] if matches else (Scalar(build.constant(False)), ABSENT)
@@ -70,9 +70,9 @@ def _paired(form: Compound, value: Value, build: Builder) -> Iterator[tuple[Valu
         if unplaced:
             raise Unsettled
     elif isinstance(value, Compound):
-        yield from zip(form.parts, value.parts, strict=True)
+        yield from zip(structure.parts, value.parts, strict=True)
     else:
-        yield from ((part, ABSENT) for part in form.parts)
+        yield from ((part, ABSENT) for part in structure.parts)
 
 
 def _cells(value: Value) -> list[Cell]:
@@ -88,8 +88,8 @@ class Reading:
     flags: dict[tuple[Cell, Cell], Node]
 
 
-class Outline:
-    """The forms of the variables at the head of a loop or after a branch. See Note [Aliases]."""
+class StateMerger:
+    """The structures of the variables at the head of a loop or after a branch. See Note [Aliases]."""
 
     def __init__(
         self, tracer: Tracer, first: State, roots: Iterable[Cell], since: int, keeps_apart: bool, is_loop: bool = False
@@ -98,15 +98,15 @@ class Outline:
         self.since = since  # What is stamped earlier exists on every path.
         self.keeps_apart, self.is_loop = keeps_apart, is_loop
         self.roots = list(roots)
-        self.forms = {cell: first.contents[cell] for cell in self.roots}
+        self.structures = {cell: first.contents[cell] for cell in self.roots}
         self.moved: dict[Cell, None] = {}
         self.pairs: dict[tuple[Cell, Cell], None] = {}
         self._first = first
 
     def widen(self, other: State) -> bool:
         """Make room for another state. Whether anything had to change."""
-        before, moved_before = self.forms, self.moved
-        self.forms, self.moved = {}, {}
+        before, moved_before = self.structures, self.moved
+        self.structures, self.moved = {}, {}
         joined: dict[tuple[Cell | None, Cell | None], Cell] = {}
         pending = [(cell, before[cell], other.contents.get(cell, ABSENT)) for cell in reversed(self.roots)]
 
@@ -117,7 +117,7 @@ class Outline:
                 return either
             if (a, b) not in joined:
                 is_reusable = a in moved_before and a not in self.moved
-                cell = joined[a, b] = a if a and is_reusable else either.twin()
+                cell = joined[a, b] = a if a and is_reusable else either.similar()
                 self._seals.update((cell, self._seals[x]) for x in (a, b) if x and x in self._seals)
                 self.moved[cell] = None
                 if len(self.moved) > _MOST_MOVED_CELLS:
@@ -128,13 +128,14 @@ class Outline:
             return joined[a, b]
 
         while pending:
-            cell, form, value = pending.pop()
-            self.forms[cell] = form if form is value and cell not in self.moved else self._join(form, value, cell_for)
+            cell, structure, value = pending.pop()
+            is_unchanged = structure is value and cell not in self.moved
+            self.structures[cell] = structure if is_unchanged else self._join(structure, value, cell_for)
         pairs = len(self.pairs)
         self.pairs = {pair: None for pair in self.pairs if all(map(self.exists, pair))}
         for state in (self._first, other):
             self.pairs |= dict.fromkeys(self.read(state).flags)
-        return self.forms != before or self.moved != moved_before or len(self.pairs) != pairs
+        return self.structures != before or self.moved != moved_before or len(self.pairs) != pairs
 
     def exists(self, cell: Cell) -> bool:
         return cell in self.moved or cell.stamp < self.since
@@ -162,9 +163,8 @@ class Outline:
                 match = next((pair for pair in theirs if option.kind == pair[1].kind), None)
                 if match:
                     theirs.remove(match)
-                alternatives.append(
-                    (join(flag, match[0] if match else unset), join(option, match[1] if match else ABSENT))
-                )
+                their_flag, their_option = match or (unset, ABSENT)
+                alternatives.append((join(flag, their_flag), join(option, their_option)))
             return Union.of(alternatives + [(join(unset, flag), join(ABSENT, option)) for flag, option in theirs])
 
         if self.keeps_apart and self._is_choice_of_buffers(a, b):
@@ -195,19 +195,19 @@ class Outline:
         origins: dict[Cell, Cell] = {}
         pending = [(cell, state.contents.get(cell, ABSENT)) for cell in self.roots]
 
-        def follow(form: Value, value: Value) -> None:
-            if isinstance(form, Compound):
-                for pair in _paired(form, value, self.build):
+        def follow(structure: Value, value: Value) -> None:
+            if isinstance(structure, Compound):
+                for pair in _paired(structure, value, self.build):
                     follow(*pair)
-            elif isinstance(form, Ref) and isinstance(value, Ref) and form.cell in self.moved:
-                if form.cell not in origins and form.cell.type is None:
-                    pending.append((form.cell, state.contents[value.cell]))
-                origins[form.cell] = value.cell
+            elif isinstance(structure, Ref) and isinstance(value, Ref) and structure.cell in self.moved:
+                if structure.cell not in origins and structure.cell.type is None:
+                    pending.append((structure.cell, state.contents[value.cell]))
+                origins[structure.cell] = value.cell
 
         while pending:
             cell, values[cell] = pending.pop()
-            if self.forms[cell] is not values[cell] or self.moved:
-                follow(self.forms[cell], values[cell])
+            if self.structures[cell] is not values[cell] or self.moved:
+                follow(self.structures[cell], values[cell])
         return Reading(values, origins, self._flags(state, origins))
 
     def _flags(self, state: State, origins: dict[Cell, Cell]) -> dict[tuple[Cell, Cell], Node]:

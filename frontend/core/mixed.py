@@ -36,9 +36,7 @@ class MixedHole(Hole):
 
     classes: tuple[Hole, ...] = ()
     is_large: bool = False  # Whether an integer may be too large for a float to hold exactly.
-    is_huge: bool = (
-        False  # Whether that is to be expected, as of a power. If not, arithmetic on such an int is refused.
-    )
+    is_huge: bool = False  # Whether that is expected, as of a power. If not, arithmetic on such an int is refused.
 
     def holding(self, node: Node, code: Node, whole: Node) -> Mixed:
         return Mixed(node, self.python, self.narrow, self.origins, place=self, code=code, whole=whole)
@@ -112,7 +110,7 @@ def _may_outgrow_float32(number: Scalar | Hole, is_loop: bool) -> bool:
         return False
     if not number.node.is_constant:
         return not is_loop
-    size = abs(number.node.data)
+    size = abs(number.node.value)
     return bool(0 < size < float(_SINGLE.tiny) or float(_SINGLE.max) < size < np.inf)
 
 

@@ -12,8 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from satgrad.frontend.core import dtypes, flow, mixed, scalars
+from satgrad.frontend.core.dtypes import PYTHON_TYPES
 from satgrad.frontend.core.mixed import Mixed
-from satgrad.frontend.core.tracer import PYTHON_TYPES, Tracer
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Hole, Scalar, Value, node_of
 from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.program import Node
@@ -98,7 +99,7 @@ def _code(tracer: Tracer, args: Sequence[Scalar], results: dict[_Classes, Hole])
     code = build.constant(mixed.CLASSES.index(last))
     for operands, result in others:
         tests = (mixed.is_among(build, x, [cls]) for x, cls in zip(args, operands, strict=True))
-        is_it = functools.reduce(functools.partial(build, "both"), tests)
+        is_it = build.fold("both", tests)
         code = code if result == last else build("select", is_it, mixed.CLASSES.index(result), code)
     return code
 
@@ -108,7 +109,7 @@ def _compared(tracer: Tracer, name: str, rounded: Node, a: Scalar, b: Scalar) ->
     build = tracer.build
     if not any(isinstance(x, Mixed) and x.node.type is REAL for x in (a, b)):
         return rounded
-    if any(x.node.is_constant and abs(x.node.data) < 2**53 for x in (a, b)):
+    if any(x.node.is_constant and abs(x.node.value) < 2**53 for x in (a, b)):
         return rounded
     # Python's floats are compared with an int exactly, and NumPy's after rounding it.
     if not any(mixed.is_large(x) and set(mixed.classes_of(y)) - {Hole(REAL, False)} for x, y in ((a, b), (b, a))):
@@ -142,9 +143,8 @@ def apply(tracer: Tracer, name: str, *args: Scalar) -> Value:
     results = {operands: result for operands, result in found.items() if result}
     # The sign of an int's exponent decides the class of its power.
     has_sign = name == "pow" and not Prover().nonnegative(mixed.whole_of(build, args[1]))
-    if not all(_can_share(name, args, operands, result, shared) for operands, result in found.items()) or (
-        has_sign and args[0].node.type is not REAL and args[1].node.type is not REAL
-    ):
+    can_share = all(_can_share(name, args, operands, result, shared) for operands, result in found.items())
+    if not can_share or (has_sign and args[0].node.type is not REAL and args[1].node.type is not REAL):
         return each_class(tracer, functools.partial(scalars.apply, tracer, name), *args)
 
     result = scalars.apply(tracer, name, *(x.with_node(x.node) for x in args))
@@ -158,7 +158,7 @@ def apply(tracer: Tracer, name: str, *args: Scalar) -> Value:
             is_negative = build("lt", mixed.whole_of(build, args[1]), 0)
             is_fraction = build("both", build("eq", code, mixed.CLASSES.index(Hole(INT))), is_negative)
             code, classes = build("select", is_fraction, mixed.CLASSES.index(Hole(REAL)), code), {*classes, Hole(REAL)}
-        is_huge = is_huge or (name == "pow" and not (args[1].node.is_constant and args[1].node.data <= 3))
+        is_huge = is_huge or (name == "pow" and not (args[1].node.is_constant and args[1].node.value <= 3))
         for x in () if is_huge else args:
             if isinstance(x, Mixed) and x.place.is_large and x.node.type is REAL:
                 scalars.refuse_huge(tracer, mixed.is_beyond_floats(build, x.node), x)
@@ -182,9 +182,8 @@ def extreme(tracer: Tracer, name: str, best: Scalar, other: Scalar) -> Scalar:
     if is_clamp and isinstance(chosen, Mixed):
         # One test of the bound spares every use of the result its own.
         is_dropped = build("negate", is_better) if bounds[0] is other else is_better
-        tracer.refuse_unless(
-            build("either", build("product_fits", bounds[0].node, 2**10), is_dropped), *scalars.INEXACT
-        )
+        is_exact = build("product_fits", bounds[0].node, 2**10)
+        tracer.refuse_unless(build("either", is_exact, is_dropped), *scalars.INEXACT)
         return replace(chosen, place=replace(chosen.place, is_large=False))
     if best.node.type is INT and other.node.type is INT and np.uint64 not in (best.narrow, other.narrow):
         return mixed.with_equal_term(chosen, build(f"i{name}", best.node, other.node))

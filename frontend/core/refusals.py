@@ -44,11 +44,11 @@ def refuse_at_run_unless(tracer: Tracer, condition: Scalar, cause: Static, remed
 def is_certain(tracer: Tracer, condition: Scalar) -> Value:
     """Whether it is known while tracing to hold. A case that decides a rank need then not be refused."""
     truth = scalars.truth(tracer, condition)
-    return tracer.scalar(truth.is_constant and bool(truth.data))
+    return tracer.scalar(truth.is_constant and bool(truth.value))
 
 
 @intrinsic
 def may_squeeze(tracer: Tracer) -> Value:
     """See Note [Squeezed results]."""
-    tracer.context.has_squeezed = tracer.context.assumed.squeezes
-    return tracer.scalar(tracer.context.has_squeezed)
+    tracer.observed.has_squeezed = tracer.assumed.squeezes
+    return tracer.scalar(tracer.observed.has_squeezed)

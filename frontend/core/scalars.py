@@ -9,7 +9,6 @@ traced again with all such powers as ints, and a negative exponent is refused at
 from __future__ import annotations
 
 import builtins
-import functools
 import math
 
 import numpy as np
@@ -66,9 +65,8 @@ def integer(tracer: Tracer, x: Scalar) -> Node:
         if x.place.is_huge:
             is_exact = build("both", mixed.is_integer(build, x), mixed.is_held(build, x.whole, x.node))
             return build("select", is_exact, x.whole, integer(tracer, Scalar(build("select", is_exact, 0.0, x.node))))
-        with tracer.region(
-            Kind.PROVIDED, build("negate", build("lt", build("abs", build("stop_gradient", x.node)), 2.0**53))
-        ):
+        is_small = build("lt", build("abs", build("stop_gradient", x.node)), 2.0**53)
+        with tracer.region(Kind.PROVIDED, build("negate", is_small)):
             tracer.refuse_unless(build("negate", mixed.is_integer(build, x)), *INEXACT)
             integer(tracer, Scalar(x.node))  # Its checks can only fail here.
         return build.convert(x.node, INT)
@@ -85,7 +83,7 @@ def integer(tracer: Tracer, x: Scalar) -> Node:
 def refuse_huge(tracer: Tracer, is_inexact: Node, *numbers: Scalar) -> None:
     """Refuse to go on with floats that have lost digits, if any stands for an integer."""
     are_floats = (tracer.build("negate", mixed.is_integer(tracer.build, x)) for x in numbers)
-    is_sound = functools.reduce(functools.partial(tracer.build, "both"), are_floats)
+    is_sound = tracer.build.fold("both", are_floats)
     if is_sound.is_constant:
         tracer.refuse_unless(tracer.build("either", is_sound, tracer.build("negate", is_inexact)), *INEXACT)
         return
@@ -106,14 +104,16 @@ def primitive(tracer: Tracer, name: str, *args: Scalar, strict: bool = False) ->
         fails = tracer.build.formula(formula, dict(zip(declared.parameters, nodes, strict=True)))
         tracer.require(tracer.build("negate", fails), getattr(builtins, exception), _MESSAGES[exception])
     result = Scalar(watches.computed(tracer, name, nodes), strict)
-    if (
-        result.node.type is REAL
-        and not strict
-        and any(arg.narrow for arg in args)
-        and dtypes.common(*args) == np.float32
-    ):
+    is_single = any(arg.narrow for arg in args) and dtypes.common(*args) == np.float32
+    if is_single and result.node.type is REAL and not strict:
         return dtypes.cast(tracer.build, result, np.dtype(np.float32))
     return result
+
+
+def fraction(tracer: Tracer, x: Scalar) -> Scalar:
+    """The fractional part, as `modf` gives it."""
+    build, node = tracer.build, real(tracer, x)
+    return Scalar(build("select", build("isinf", node), 0.0, build("sub", node, build("trunc", node))))
 
 
 def converted(tracer: Tracer, x: Scalar, dtype: dtypes.DType) -> Scalar:
@@ -121,9 +121,8 @@ def converted(tracer: Tracer, x: Scalar, dtype: dtypes.DType) -> Scalar:
     if x.python and dtype.kind in "iu":
         x, (least, most) = Scalar(integer(tracer, x)), dtypes.limits(dtype)
         fits = tracer.build("both", tracer.build("le", least, x.node), tracer.build("le", x.node, most))
-        tracer.require(
-            dtype == np.int64 or fits, OverflowError, "Python integer ", x.node, f" out of bounds for {dtype}"
-        )
+        message = "Python integer "
+        tracer.require(dtype == np.int64 or fits, OverflowError, message, x.node, f" out of bounds for {dtype}")
     return dtypes.cast(tracer.build, x, dtype)
 
 
@@ -150,19 +149,14 @@ def apply(tracer: Tracer, name: str, *args: Scalar) -> Scalar:
         return apply(tracer, "mul", *args, *args) if name == "square" else _reciprocal(tracer, args[0])
     if type is BOOL and (node := _on_truth_values(tracer, name, [arg.node for arg in args], python)):
         return Scalar(node, python)
-    if type is not REAL and (
-        node := _on_integers(tracer, name, [build.convert(arg.node, INT) for arg in args], python)
-    ):
+    integers = [] if type is REAL else [build.convert(arg.node, INT) for arg in args]
+    if integers and (node := _on_integers(tracer, name, integers, python)):
         return Scalar(node, python)
     if name not in build.primitives:
         raise needs_integers(tracer, f"unsupported operand type for `{name}`: float")
     if python:
         _check_reals(tracer, name, args)
-    if (
-        name == "pow"
-        and type is not REAL
-        and not Prover().nonnegative(build("isub", -1, build.convert(args[1].node, INT)))
-    ):
+    if name == "pow" and integers and not Prover().nonnegative(build("isub", -1, integers[1])):
         return _power_of_either_sign(tracer, *args)
     return Scalar(primitive(tracer, name, *args).node, python)
 
@@ -172,9 +166,8 @@ def _power_of_either_sign(tracer: Tracer, base: Scalar, exponent: Scalar) -> Sca
     build, (a, b) = tracer.build, (tracer.build.convert(x.node, INT) for x in (base, exponent))
     whole, rounded, is_whole = build("ipow", a, b), primitive(tracer, "pow", base, exponent).node, build("le", 0, b)
     code = build("select", is_whole, *(mixed.CLASSES.index(Hole(type)) for type in (INT, REAL)))
-    return mixed.MixedHole(REAL, classes=(Hole(INT), Hole(REAL)), is_large=True, is_huge=True).holding(
-        rounded, code, whole
-    )
+    place = mixed.MixedHole(REAL, classes=(Hole(INT), Hole(REAL)), is_large=True, is_huge=True)
+    return place.holding(rounded, code, whole)
 
 
 def _compare_exactly(tracer: Tracer, name: str, a: Scalar, b: Scalar) -> Scalar:
@@ -183,7 +176,7 @@ def _compare_exactly(tracer: Tracer, name: str, a: Scalar, b: Scalar) -> Scalar:
         name, a, b = REFLECTED[name], b, a
     build, whole, nearest = tracer.build, a.node, real(tracer, a)
     is_exact = build("product_fits", whole, 2**10)
-    if is_exact is build.constant(True) or (b.node.is_constant and abs(b.node.data) < 2**53):
+    if is_exact is build.constant(True) or (b.node.is_constant and abs(b.node.value) < 2**53):
         return compare_between(tracer, name, nearest, nearest, b)
     back, gap = build("integer", nearest), build("mul", build("abs", nearest), _OVER_HALF_AN_ULP)
     is_above = build("either", build("lt", whole, back), build("eq", nearest, 2.0**63))
@@ -202,11 +195,9 @@ def compare_between(tracer: Tracer, name: str, below: Node, above: Node, other: 
 
 def needs_integers(tracer: Tracer, message: str) -> Exception:
     """Python's `TypeError`, unless the float may be an int in Python. See Note [Powers of integers]."""
-    return (
-        tracer.refuse(message, "wrap it in `int(...)`")
-        if tracer.context.has_float_power
-        else tracer.throw(TypeError, message)
-    )
+    if tracer.observed.has_float_power:
+        return tracer.refuse(message, "wrap it in `int(...)`")
+    return tracer.throw(TypeError, message)
 
 
 def _on_narrow(tracer: Tracer, name: str, args: tuple[Scalar, ...]) -> Scalar:
@@ -257,9 +248,9 @@ def _on_integers(tracer: Tracer, name: str, nodes: list[Node], python: bool) -> 
     def power(base: Node, exponent: Node) -> Node:
         if python:
             size = build("pow", build("abs", build.convert(base, REAL)), build.convert(exponent, REAL))
-            is_known = base.is_constant and exponent.is_constant and exponent.data < 64
-            is_unit = base.is_constant and abs(base.data) <= 1
-            fits(fits_in_64_bits(base.data**exponent.data) if is_known else is_unit or build("lt", size, 2.0**63))
+            is_known = base.is_constant and exponent.is_constant and exponent.value < 64
+            is_unit = base.is_constant and abs(base.value) <= 1
+            fits(fits_in_64_bits(base.value**exponent.value) if is_known else is_unit or build("lt", size, 2.0**63))
         return build("ipow", base, exponent)
 
     match name:
@@ -271,10 +262,10 @@ def _on_integers(tracer: Tracer, name: str, nodes: list[Node], python: bool) -> 
             return build("isub", a, b)
         case "mul":
             fits(build("product_fits", a, b))
-            is_hash = not python and not any(x.is_constant and abs(x.data) < _LARGEST_STRIDE for x in nodes)
+            is_hash = not python and not any(x.is_constant and abs(x.value) < _LARGEST_STRIDE for x in nodes)
             return build("wrapping_product" if is_hash else "imul", a, b)
         case "floor_divide" | "mod":
-            tracer.context.tells_dtypes |= tracer.context.splits_large and not python
+            tracer.observed.tells_dtypes |= tracer.observed.splits_large and not python
             if python:
                 tracer.require(build("ne", b, 0), ZeroDivisionError, "integer division or modulo by zero")
             if name == "floor_divide":
@@ -290,12 +281,12 @@ def _on_integers(tracer: Tracer, name: str, nodes: list[Node], python: bool) -> 
             return power(a, b)
         case "pow" if Prover().nonnegative(build("isub", 0, b)):
             return None
-        case "pow" if tracer.context.has_whole_powers:
+        case "pow" if tracer.assumed.has_whole_powers:
             cause = "an integer has a negative exponent, in a program that needs such powers to be integers"
             tracer.refuse_unless(build("le", 0, b), cause, "write this power's base as a float")
             return power(a, b)
         case "pow":
-            tracer.context.has_float_power = True
+            tracer.observed.has_float_power = True
         case "lshift" | "rshift":
             if python:
                 tracer.require(build("le", 0, b), ValueError, "negative shift count")
@@ -337,11 +328,11 @@ def _check_reals(tracer: Tracer, name: str, args: tuple[Scalar, ...]) -> None:
         is_inverse = build("both", build("lt", b, 0.0), build("lt", -math.inf, b))
         defined = build("either", build("ne", a, 0.0), build("negate", is_inverse))
         tracer.require(defined, ZeroDivisionError, "0.0 cannot be raised to a negative power")
-        if args[1].node.type is REAL and not (b.is_constant and b.data.is_integer()):
+        if args[1].node.type is REAL and not (b.is_constant and b.value.is_integer()):
             is_negative = build("both", build("lt", a, 0.0), build("lt", -math.inf, a))
             is_complex = build("both", is_negative, build("lt", build("floor", b), b))
             tracer.limit(build("negate", is_complex), ValueError, "a negative number to a fractional power is complex")
-        if not (b.is_constant and 0 <= b.data <= 1):
+        if not (b.is_constant and 0 <= b.value <= 1):
             is_finite = build("both", build("isfinite", a), build("isfinite", b))
             overflows = build("both", build("isinf", build("pow", a, b)), is_finite)
             tracer.require(build("negate", overflows), OverflowError, "Numerical result out of range")

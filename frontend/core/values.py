@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from satgrad.frontend.source.definitions import Definition
 from satgrad.terms.program import Node, stamp
-from satgrad.terms.support.registry import Indices
+from satgrad.terms.support.errors import Fault
+from satgrad.terms.support.registry import Indices, Opaque, Transformation
 from satgrad.terms.types import Type
 
 Narrow = type | None  # A NumPy scalar class other than float64, int64 and bool. See Note [Narrow numbers].
@@ -26,7 +28,7 @@ class Cell:
     narrow: Narrow = None  # That of a buffer's elements.
     is_stream: bool = False  # See Note [Streams].
 
-    def twin(self) -> Cell:
+    def similar(self) -> Cell:
         return Cell(self.type, self.name, narrow=self.narrow, is_stream=self.is_stream)
 
 
@@ -38,8 +40,8 @@ class Value:
         """Values of one kind can share a slot; others meet as a `Union`."""
         return Scalar
 
-    def settled(self, machine: Any) -> Value:
-        """This value in a form that can be kept: an array expression is computed."""
+    def settled(self, tracer: Any) -> Value:
+        """This value in a structure that can be kept: an array expression is computed."""
         return self
 
 
@@ -131,7 +133,9 @@ ABSENT = Static(object())  # What nothing will read, so that any value will do.
 
 @dataclass(frozen=True)
 class Compound(Value):
-    tag: Any
+    """A value with parts. The tag is what is known of it while tracing, and each subclass declares its type."""
+
+    tag: object
     parts: tuple[Value, ...]
 
     @property
@@ -143,19 +147,23 @@ class Compound(Value):
 
 
 class Tuple(Compound):
-    """A tuple, a NamedTuple or the contents of a list. The tag is its class."""
+    """A tuple, a NamedTuple or the contents of a list."""
+
+    tag: Any  # Its class.
 
 
 class DynamicList(Compound):
     """The contents of a list that changes at run time. See Note [Dynamic lists].
 
-    The tag is the form of an item. The parts are the length, the first item's place, the buffers, and the pools' sizes.
+    The tag is the structure of an item. The parts are the length, the first item's place, the buffers, and how much
+    of each pool is used.
     """
 
+    tag: Value
+
     @property
-    def form(self) -> Value:
-        form: Value = self.tag
-        return form
+    def structure(self) -> Value:
+        return self.tag
 
     @property
     def length(self) -> Node:
@@ -169,24 +177,44 @@ class DynamicList(Compound):
         return self.with_parts((Scalar(length), *self.parts[1:]))
 
 
+class CaughtTag(NamedTuple):
+    cls: type
+    faults: tuple[Fault, ...]  # Those that it may be.
+
+
 class Caught(Compound):
-    """An exception in a handler. The tag is its class and the faults that it may be; the parts were pending."""
+    """An exception in a handler. Its parts are the code and the numbers of the fault that was pending."""
+
+    tag: CaughtTag
+
+
+class Fields(NamedTuple):
+    owner: type
+    keys: tuple[Any, ...]
 
 
 class Record(Compound):
-    """The contents of a dict or of an instance. The tag is its class and its keys."""
+    """The contents of a dict or of an instance. It has one part for each key."""
+
+    tag: Fields
 
     @classmethod
     def of(cls, owner: type, items: dict[Any, Value]) -> Record:
-        return cls((owner, tuple(items)), tuple(items.values()))
+        return cls(Fields(owner, tuple(items)), tuple(items.values()))
+
+    @property
+    def owner(self) -> type:
+        return self.tag.owner
 
     @property
     def items(self) -> dict[Any, Value]:
-        return dict(zip(self.tag[1], self.parts, strict=True))
+        return dict(zip(self.tag.keys, self.parts, strict=True))
 
 
 class Object(Compound):
-    """A list, a dict or an instance that may be changed. The tag is its class."""
+    """A list, a dict or an instance that may be changed. Its one part refers to the cell with its contents."""
+
+    tag: type
 
     @property
     def cell(self) -> Cell:
@@ -195,7 +223,9 @@ class Object(Compound):
 
 
 class View(Compound):
-    """The keys, values or items of a dict that may yet change. The tag is the function that lists them."""
+    """The keys, values or items of a dict that may yet change. Its part is the dict."""
+
+    tag: Callable[..., Value]  # Lists them.
 
 
 class Slice(Compound):
@@ -207,7 +237,9 @@ class Range(Compound):
 
 
 class Text(Compound):
-    """A string that only the run can tell. The tag is the function that makes it of the parts."""
+    """A string that only the run can tell."""
+
+    tag: Callable[..., Any]  # Makes it of the parts.
 
 
 class Generator(Compound):
@@ -223,16 +255,43 @@ class OneShot(Compound):
         return OneShot, self.tag, *(part.kind for part in self.parts)
 
 
+class SuspendedTag(NamedTuple):
+    definition: Definition
+    captured: tuple[str, ...]
+    parameters: tuple[str, ...]
+
+
 class Suspended(OneShot):
-    """What a generator function gives. The tag is its definition and the names of its captures and arguments."""
+    """A generator that has not started. Its parts are the function's captures, and then its arguments."""
+
+    tag: SuspendedTag
+
+
+class ClosureTag(NamedTuple):
+    definition: Definition
+    captured: tuple[str, ...] = ()
+    defaulted: tuple[str, ...] = ()
+    code: Any = None  # For a function that Python made: how its captures refer back to it.
 
 
 class Closure(Compound):
-    """A Python function. The tag is its definition and the names of its parts: captures, then defaults."""
+    """A Python function. Its parts are its captures, and then its defaults."""
+
+    tag: ClosureTag
+
+    @property
+    def definition(self) -> Definition:
+        return self.tag.definition
 
 
 class Bound(Compound):
-    """A callee with some of its arguments: a method or a `functools.partial`. The tag names the keywords."""
+    """A method or a `functools.partial`. Its parts are the callee, and then the arguments that it already has."""
+
+    tag: tuple[str, ...]  # The last parts are keyword arguments with these names.
+
+    def arguments(self) -> tuple[tuple[Value, ...], dict[str, Value]]:
+        count = len(self.parts) - len(self.tag)
+        return self.parts[1:count], dict(zip(self.tag, self.parts[count:], strict=True))
 
 
 @dataclass(frozen=True)
@@ -244,7 +303,9 @@ class Native:
 
 
 class Wrapped(Compound):
-    """A function under the transformation that is its tag."""
+    """A function under a transformation such as `grad`. Its first part is the function."""
+
+    tag: Transformation
 
 
 class FunctionTraits(NamedTuple):
@@ -257,16 +318,25 @@ class FunctionTraits(NamedTuple):
 class Witnessed(Compound):
     """A function with derivatives. Its parts are the original, its transpose, and each witness's JVP and VJP."""
 
+    tag: FunctionTraits
+
 
 class OpaqueCode(Compound):
-    """A C function. Its part is the address."""
+    """A C function. Its part is the address, which the tag leaves out."""
+
+    tag: Opaque
+
+
+class Convention(NamedTuple):
+    name: str
+    by_address: tuple[int, ...] = ()  # The arguments that come as pointers.
+    returns_by_address: bool = False
 
 
 class Reabstracted(Compound):
-    """A function under another convention. Its parts are the function and an example.
+    """A function under another calling convention. Its parts are the function and an example argument."""
 
-    The tag is the convention's name, which arguments come by address, and whether the result goes to one.
-    """
+    tag: Convention
 
 
 class Union(Compound):
@@ -284,6 +354,18 @@ class Union(Compound):
 
 def tuple_of(items: Iterable[Value]) -> Tuple:
     return Tuple(tuple, tuple(items))
+
+
+def options_of(value: Value) -> Sequence[Value]:
+    """The alternatives of a union, without their flags. Any other value is its own only option."""
+    return value.parts[1::2] if isinstance(value, Union) else (value,)
+
+
+def entries_of(contents: Value) -> dict[Any, Value]:
+    """The parts of a record by key, or those of a tuple by position. Anything else has none."""
+    if isinstance(contents, Record):
+        return contents.items
+    return dict(enumerate(contents.parts)) if isinstance(contents, Tuple) else {}
 
 
 def leaves(value: Value) -> Iterator[Value]:
@@ -314,4 +396,4 @@ def node_of(value: Value) -> Node:
 
 def constant_of(value: Value) -> Any:
     """A scalar's value if it is known, else None."""
-    return value.node.data if isinstance(value, Scalar) and value.node.is_constant else None
+    return value.node.value if isinstance(value, Scalar) and value.node.is_constant else None

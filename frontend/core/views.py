@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Cell, Compound, Ref, Scalar, Tuple, Value, constant_of, node_of
+from satgrad.frontend.core.values import Cell, Compound, Narrow, Ref, Scalar, Tuple, Value, constant_of, node_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node
 from satgrad.terms.types import Atom, Buffer
@@ -91,14 +90,11 @@ class Array(Compound):
 
     def locate(self, build: Builder, index: Index) -> Index:
         """The buffer's subscript for an element."""
-        position = [
-            offset if source is None else build("iadd", build("imul", index[source], step), offset)
-            for offset, step, source in self.axes
-        ]
+        position = [at if k is None else build("iadd", build("imul", index[k], step), at) for at, step, k in self.axes]
         if isinstance(self.base, Ref):
             return position
         inner = self.base.inner
-        return inner.locate(build, unravel(build, ravel(build, position, self.base.shape), inner.shape))
+        return inner.locate(build, unravel(build, build.offset(self.base.shape, position), inner.shape))
 
     def view(self, tracer: Tracer, shape: Index, axes: Sequence[Axis], dense: bool) -> Array:
         """A view of this view. `axes` has one entry for each of this one's axes."""
@@ -139,6 +135,11 @@ class Reshaped(Compound):
 def all_of(tracer: Tracer, base: Ref | Reshaped, shape: Index, dense: bool = True, frozen: str | None = None) -> Array:
     axes = [Axis(tracer.build.constant(0), tracer.build.constant(1), axis) for axis in range(len(shape))]
     return Array.over(base, shape, axes, (tracer.scalar(dense), tracer.scalar(isinstance(base, Ref))), frozen)
+
+
+def of_term(tracer: Tracer, buffer: Node, shape: Index, narrow: Narrow = None, dense: bool = True) -> Array:
+    """A new array whose contents are this term."""
+    return all_of(tracer, Ref(tracer.new_buffer(buffer, narrow)), shape, dense)
 
 
 def reshaped(tracer: Tracer, array: Array, shape: Index, frozen: str | None = None) -> Array:
@@ -183,14 +184,7 @@ def transposed(tracer: Tracer, array: Array, order: Sequence[int]) -> Array:
 
 
 def size_of(build: Builder, shape: Index) -> Node:
-    return functools.reduce(functools.partial(build, "imul"), shape, build.constant(1))
-
-
-def ravel(build: Builder, index: Index, shape: Index) -> Node:
-    flat = build.constant(0)
-    for position, length in zip(index, shape, strict=True):
-        flat = build("iadd", build("imul", flat, length), position)
-    return flat
+    return build.fold("imul", shape)
 
 
 def unravel(build: Builder, flat: Node, shape: Index) -> Index:

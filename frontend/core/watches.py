@@ -7,7 +7,6 @@ then multiplies each tangent or adjoint that passes by a `nan_alarm`, which `pas
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from satgrad.frontend.core.tracer import Tracer
@@ -36,6 +35,6 @@ def computed(tracer: Tracer, name: str, operands: Sequence[Node]) -> Node:
     if not tracer.is_watched or build.primitives[name].result is not REAL:
         return build(name, *operands)
     result = build(name, *(watched(tracer, operand) for operand in operands))
-    had_none = functools.reduce(functools.partial(build, "both"), (build("eq", x, x) for x in operands))
+    had_none = build.fold("both", (build("eq", x, x) for x in operands))
     require_no_new_nan(tracer, name, had_none, build("eq", result, result), operands)
     return watched(tracer, result)

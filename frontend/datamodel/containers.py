@@ -33,9 +33,12 @@ from satgrad.terms.types import REAL
 
 
 def new_dict(tracer: Tracer, items: dict[Any, Value]) -> Value:
-    return tracer.new_object(
-        dict, Record.of(dict, {key: objects.storable(tracer, item) for key, item in items.items()})
-    )
+    stored = {key: objects.storable(tracer, item) for key, item in items.items()}
+    return tracer.new_object(dict, Record.of(dict, stored))
+
+
+def _change(tracer: Tracer, target: Value, change: Callable[[dict[Any, Value]], dict[Any, Value]]) -> Value:
+    return objects.replace_contents(tracer, target, lambda contents: Record.of(dict, change(contents.items)))
 
 
 def key_of(tracer: Tracer, key: Value) -> Any:
@@ -44,7 +47,7 @@ def key_of(tracer: Tracer, key: Value) -> Any:
     if isinstance(key, Tuple):
         return tuple(key_of(tracer, part) for part in key.parts)
     if isinstance(key, Scalar) and key.node.type is REAL and key.node.is_constant:
-        return key.node.data
+        return key.node.value
     number = known_integer(tracer, key, "a dict's key")
     return number % 2**64 if arrays.narrow_of(key) is np.uint64 else number
 
@@ -57,11 +60,8 @@ def matches(tracer: Tracer, keys: Collection[Any], key: Value) -> dict[Any, Node
         return {known: tracer.build.constant(True) for known in [key_of(tracer, key)] if known in keys}
     if key.node.type is not REAL:
         try_to_know(tracer, key.node)
-    numbers = (known for known in keys if isinstance(known, int | float | np.number))
-    return {
-        known: node_of(mixed_operations.apply(tracer, "eq", key, tracer.scalar(np.asarray(known).item())))
-        for known in numbers
-    }
+    numbers = {known: np.asarray(known).item() for known in keys if isinstance(known, int | float | np.number)}
+    return {known: node_of(mixed_operations.apply(tracer, "eq", key, tracer.scalar(x))) for known, x in numbers.items()}
 
 
 def _looked_up(tracer: Tracer, items: dict[Any, Value], key: Value, default: Value | None) -> Value:
@@ -80,23 +80,22 @@ def get_item(tracer: Tracer, value: Value, key: Value) -> Value:
         return indexing.get_item(tracer, arrays.as_array(tracer, value), key)
     owner = np.generic if isinstance(value, Scalar) and not value.python else objects.class_of(value)
     if (owner, "__getitem__") in METHODS:
-        return tracer.context.call(tracer, Static(METHODS[owner, "__getitem__"]), [value, key], {})
+        return tracer.call(Static(METHODS[owner, "__getitem__"]), value, key)
     if own := objects.special_method(tracer, value, "__getitem__"):
-        result: Value = tracer.call(own, key)
-        return result
+        return tracer.call(own, key)
 
     if iteration.is_long_tuple(value) and isinstance(key, Slice):
         return iteration.as_tuple.handler(tracer, get_item(tracer, tracer.contents(value), key))
 
     def look(contents: Value) -> Value:
-        if isinstance(contents, Record) and contents.tag[0] is dict:
+        if isinstance(contents, Record) and contents.owner is dict:
             return _looked_up(tracer, contents.items, key, None)
         if isinstance(contents, Static) and isinstance(contents.obj, str):
             found = lists.get_item(tracer, tuple_of(map(Static, contents.obj)), key)
             return texts.made(texts.joined, tracer, *found.parts) if isinstance(found, Tuple) else found
         if isinstance(contents, Range) and not isinstance(key, Slice):
             items = iteration.iterate(tracer, contents)
-            return items.item(indexing.checked(tracer, indexing.whole_number(tracer, key, "an index"), items.length))
+            return items.item(indexing.checked_index(tracer, key, items.length))
         if isinstance(contents, Tuple | DynamicList):
             return lists.get_item(tracer, contents, key)
         if isinstance(contents, Static) and isinstance(contents.obj, enum.EnumType):
@@ -129,9 +128,7 @@ def set_item(tracer: Tracer, value: Value, key: Value, item: Value) -> Value:
         raise tracer.throw(TypeError, f"'{objects.class_of(value).__name__}' object does not support item assignment")
     if objects.class_of(value) is list:
         return lists.set_item(tracer, value, key, item)
-    return objects.replace_contents(
-        tracer, value, lambda contents: Record.of(dict, contents.items | {key_of(tracer, key): item})
-    )
+    return _change(tracer, value, lambda items: items | {key_of(tracer, key): item})
 
 
 def delete_item(tracer: Tracer, value: Value, key: Value) -> Value:
@@ -162,7 +159,7 @@ def _dict(tracer: Tracer, source: Value = tuple_of(()), /, **keywords: Value) ->
 
 def entries(tracer: Tracer, source: Value) -> dict[Any, Value]:
     contents = tracer.contents(source)
-    if isinstance(contents, Record) and contents.tag[0] is dict:
+    if isinstance(contents, Record) and contents.owner is dict:
         return contents.items
     if objects.class_of(source) is dict:
         raise tracer.refuse("this dict's keys depend on the path taken", "give it the same keys on every path")
@@ -197,13 +194,9 @@ def _get(tracer: Tracer, source: Value, key: Value, default: Value = NONE, /) ->
 
 @method(dict, "pop")
 def _pop(tracer: Tracer, target: Value, key: Value, default: Value | None = None, /) -> Value:
-    item, known = (
-        get_item(tracer, target, key) if default is None else _get(tracer, target, key, default),
-        key_of(tracer, key),
-    )
-    objects.replace_contents(
-        tracer, target, lambda x: Record.of(dict, {k: v for k, v in x.items.items() if k != known})
-    )
+    item = get_item(tracer, target, key) if default is None else _get(tracer, target, key, default)
+    known = key_of(tracer, key)
+    _change(tracer, target, lambda items: {k: x for k, x in items.items() if k != known})
     return item
 
 
@@ -216,10 +209,10 @@ def _setdefault(tracer: Tracer, target: Value, key: Value, default: Value = NONE
 
 @method(dict, "clear")
 def _clear(tracer: Tracer, target: Value, /) -> Value:
-    return objects.replace_contents(tracer, target, lambda _: Record.of(dict, {}))
+    return _change(tracer, target, lambda _: {})
 
 
 @method(dict, "update")
 def _update(tracer: Tracer, target: Value, source: Value = tuple_of(()), /, **keywords: Value) -> Value:  # noqa: B008
     added = entries(tracer, source) | {name: item.settled(tracer) for name, item in keywords.items()}
-    return objects.replace_contents(tracer, target, lambda contents: Record.of(dict, contents.items | added))
+    return _change(tracer, target, lambda items: items | added)

@@ -19,6 +19,7 @@ from satgrad.frontend.core.values import (
     ABSENT,
     Cell,
     DynamicList,
+    Fields,
     Object,
     OneShot,
     Range,
@@ -31,6 +32,7 @@ from satgrad.frontend.core.values import (
     Value,
     View,
     node_of,
+    options_of,
     tuple_of,
 )
 from satgrad.frontend.core.views import Array, KeptFlat
@@ -71,32 +73,26 @@ def iterate(tracer: Tracer, value: Value) -> Iteration:
     build, contents = tracer.build, tracer.contents(objects.usable(tracer, texts.known(tracer, value)))
     match contents:
         case Range(parts=(start, stop, step)):
-            length = indexing.trip_count(tracer, node_of(start), node_of(stop), node_of(step))
+            length = indexing.range_length(tracer, node_of(start), node_of(stop), node_of(step))
             return Iteration(length, lambda k: Scalar(build("iadd", build("imul", k, node_of(step)), node_of(start))))
         case KeptFlat():
-            raise tracer.refuse(
-                "a loop runs over a `flat` that is kept, and may be read twice", "write `a.flat` in each loop"
-            )
+            cause = "a loop runs over a `flat` that is kept, and may be read twice"
+            raise tracer.refuse(cause, "write `a.flat` in each loop")
         case Array():
             return Iteration(contents.shape[0], lambda k: indexing.get_item(tracer, contents, Scalar(k)))
         case Tuple(parts=parts):
             return _over_items(tracer, value, parts)
         case DynamicList() | Union() if objects.class_of(value) in (list, tuple):
-            counts = [len(x.parts) if isinstance(x, Tuple) else math.inf for x in _options(contents)]
-            return Iteration(
-                length_of(tracer, contents),
-                lambda k: item_of(tracer, tracer.contents(value), k),
-                None if math.inf in counts else int(max(counts)),
-                (value,) if isinstance(value, Object) else (),
-            )
+            counts = [len(x.parts) if isinstance(x, Tuple) else math.inf for x in options_of(contents)]
+            unrolled, lists = None if math.inf in counts else int(max(counts)), (value,) * isinstance(value, Object)
+            length = length_of(tracer, contents)
+            return Iteration(length, lambda k: item_of(tracer, tracer.contents(value), k), unrolled, lists)
         case Union(alternatives=options) if all(isinstance(option, Array | Range) for _, option in options):
-            count = flow.each(tracer, lambda option: Scalar(iterate(tracer, option).length), contents)
-            return Iteration(
-                node_of(count), lambda k: flow.each(tracer, lambda option: iterate(tracer, option).item(k), contents)
-            )
+            length = node_of(flow.each(tracer, lambda x: Scalar(iterate(tracer, x).length), contents))
+            return Iteration(length, lambda k: flow.each(tracer, lambda x: iterate(tracer, x).item(k), contents))
         case Union():
             raise tracer.refuse("the structure of this depends on the path taken", "loop over it in each branch")
-        case Record(tag=(owner, keys)) if owner is dict:
+        case Record(tag=Fields(owner, keys)) if owner is dict:
             return _over_items(tracer, contents, [objects.constant(tracer, key) for key in keys])
         case Static(range() as known):
             return iterate(tracer, Range(None, tuple(map(tracer.scalar, (known.start, known.stop, known.step)))))
@@ -109,19 +105,17 @@ def iterate(tracer: Tracer, value: Value) -> Iteration:
         case OneShot():
             return _combined(tracer, contents)
         case Static(obj) if isinstance(obj, Iterable):
-            raise tracer.refuse(
-                f"a loop over a `{type(obj).__name__}` cannot be compiled", "make a tuple of it outside"
-            )
+            cause = f"a loop over a `{type(obj).__name__}` cannot be compiled"
+            raise tracer.refuse(cause, "make a tuple of it outside")
     if objects.special_method(tracer, value, "__getitem__"):
-        raise tracer.refuse(
-            "a loop over an object that has only `__getitem__` cannot be compiled", "give it an `__iter__`"
-        )
+        cause = "a loop over an object that has only `__getitem__` cannot be compiled"
+        raise tracer.refuse(cause, "give it an `__iter__`")
     raise tracer.throw(TypeError, f"'{objects.class_of(value).__name__}' object is not iterable")
 
 
 def is_expression(value: Value) -> bool:
     """Whether it is the value of a generator expression."""
-    return isinstance(value, Suspended) and value.tag[0].name == GENERATOR_EXPRESSION
+    return isinstance(value, Suspended) and value.tag.definition.name == GENERATOR_EXPRESSION
 
 
 def _global_arrays(tracer: Tracer) -> list[Cell]:
@@ -132,13 +126,13 @@ def _global_arrays(tracer: Tracer) -> list[Cell]:
 
 def _computed_early(tracer: Tracer, generator: Suspended) -> Iteration:
     """A generator expression whose items are needed beside another's. Nothing may tell that they were listed first."""
-    was_sound, captured = tracer.is_sound(), tracer.state.reachable([generator, *tracer.shared.values()])
+    was_sound, captured = tracer.no_fault(), tracer.state.reachable([generator, *tracer.shared.values()])
     earlier = dict.fromkeys(_global_arrays(tracer))
     with unchanged(tracer, [*captured, *earlier]):
         items = tracer.call(Static(list), generator)
     if any(cell in tracer.written for cell in _global_arrays(tracer) if cell not in earlier):
         raise tracer.refuse(*_CHANGED)
-    if tracer.is_sound() is not was_sound:
+    if tracer.no_fault() is not was_sound:
         raise tracer.refuse("this iterator may fail part of the way, inside a `try`", "write it as a `for` loop")
     return replace(iterate(tracer, items), premises=(*captured, *_global_arrays(tracer)))
 
@@ -161,9 +155,9 @@ def within_reach(tracer: Tracer, source: Value) -> Value:
     if not isinstance(source, Range):
         return source
     build, (start, stop, step) = tracer.build, map(node_of, source.parts)
-    if not (stop.is_constant and step.is_constant and abs(step.data) < 2**16 and stop.data * step.data > 2**62):
+    if not (stop.is_constant and step.is_constant and abs(step.value) < 2**16 and stop.value * step.value > 2**62):
         return source
-    nearer, edge, reach = ("imin", 1, LARGEST_INT - 1) if step.data > 0 else ("imax", -2, 1 - LARGEST_INT)
+    nearer, edge, reach = ("imin", 1, LARGEST_INT - 1) if step.value > 0 else ("imax", -2, 1 - LARGEST_INT)
     farthest = build("iadd", build(nearer, start, edge), reach)
     return source.with_parts((Scalar(start), Scalar(build(nearer, stop, farthest)), Scalar(step)))
 
@@ -171,10 +165,6 @@ def within_reach(tracer: Tracer, source: Value) -> Value:
 def stored_items(value: Value) -> Value:
     """A tuple as its own operators and methods see it, which is past any `__iter__` or `__len__` of a subclass."""
     return tuple_of(value.parts) if isinstance(value, Tuple) and value.tag is not list else value
-
-
-def _options(contents: Value) -> Sequence[Value]:
-    return contents.parts[1::2] if isinstance(contents, Union) else [contents]
 
 
 def length_of(tracer: Tracer, contents: Value) -> Node:
@@ -192,7 +182,7 @@ def item_of(tracer: Tracer, contents: Value, position: Node) -> Value:
     def item(option: Tuple | DynamicList) -> Value:
         if isinstance(option, DynamicList):
             return dynamic_lists.item_at(tracer, option, position)
-        if not option.parts or (position.is_constant and not 0 <= position.data < len(option.parts)):
+        if not option.parts or (position.is_constant and not 0 <= position.index < len(option.parts)):
             raise tracer.throw(IndexError, "list index out of range")
         return choose_item(tracer, option.parts, position)
 
@@ -225,7 +215,7 @@ def _tabulated(tracer: Tracer, items: Sequence[Value]) -> Callable[[Node], Value
 def choose_item(tracer: Tracer, items: Sequence[Value], position: Node) -> Value:
     """The item at a position that is known to be in range."""
     if position.is_constant or len(items) == 1:
-        return items[position.data if position.is_constant else 0]
+        return items[position.index if position.is_constant else 0]
     if _are_many_numbers(items):
         return _tabulated(tracer, items)(position)
     numbers = [item for item in items if isinstance(item, Scalar)]
@@ -250,10 +240,8 @@ def _combined(tracer: Tracer, iterator: OneShot) -> Iteration:
     build = tracer.build
     if iterator.tag == "enumerate":
         inner, start = iterate(tracer, iterator.parts[0]), node_of(iterator.parts[1])
-        if not start.is_constant or start.data > SMALL:
-            scalars.apply(
-                tracer, "add", Scalar(start), Scalar(build("isub", inner.length, 1))
-            )  # It raises on overflow.
+        if not start.is_constant or start.value > SMALL:  # The sum is made only to raise if it overflows.
+            scalars.apply(tracer, "add", Scalar(start), Scalar(build("isub", inner.length, 1)))
         return replace(inner, item=lambda k: tuple_of([Scalar(build("iadd", k, start)), inner.item(k)]))
     if iterator.tag == "reversed":
         inner = iterate(tracer, iterator.parts[0])
@@ -281,14 +269,12 @@ def _combined(tracer: Tracer, iterator: OneShot) -> Iteration:
 
 @intrinsic
 def as_tuple(tracer: Tracer, items: Object) -> Value:
-    """The tuple of a new list. If only the run knows its length, it is an object that holds the list's vector."""
-    return objects.with_contents(
-        tracer,
-        items,
-        lambda contents: (
-            tuple_of(contents.parts) if isinstance(contents, Tuple) else tracer.new_object(tuple, contents)
-        ),
-    )
+    """The tuple of a new list. If only the run knows its length, it is an object that holds the list's dynamic list."""
+
+    def frozen(contents: Value) -> Value:
+        return tuple_of(contents.parts) if isinstance(contents, Tuple) else tracer.new_object(tuple, contents)
+
+    return objects.with_contents(tracer, items, frozen)
 
 
 def is_long_tuple(value: Value) -> bool:
@@ -314,9 +300,9 @@ def known_items(tracer: Tracer, value: Value) -> list[Value] | None:
     if isinstance(contents, Suspended):
         return None
     iteration = iterate(tracer, value)
-    if not iteration.length.is_constant or iteration.length.data > max(LONGEST_UNROLL, iteration.unrolled or 0):
+    if not iteration.length.is_constant or iteration.length.index > max(LONGEST_UNROLL, iteration.unrolled or 0):
         return None
-    return [iteration.item(tracer.build.constant(index)) for index in range(iteration.length.data)]
+    return [iteration.item(tracer.build.constant(index)) for index in range(iteration.length.index)]
 
 
 def all_items(tracer: Tracer, value: Value) -> list[Value]:
@@ -326,9 +312,8 @@ def all_items(tracer: Tracer, value: Value) -> list[Value]:
     iteration = iterate(tracer, value)
     try_to_know(tracer, iteration.length)
     if not isinstance(value, OneShot) or iteration.unrolled is None:
-        raise tracer.refuse(
-            "the number of these items is not known until the program runs", "use a list, or index them"
-        )
+        cause = "the number of these items is not known until the program runs"
+        raise tracer.refuse(cause, "use a list, or index them")
     # As in `dict(zip(names, array))`.
     is_full = tracer.build("eq", iteration.length, iteration.unrolled)
     tracer.refuse_unless(is_full, "this ends before its tuple or list does", "give the arguments of `zip` one length")
@@ -337,16 +322,13 @@ def all_items(tracer: Tracer, value: Value) -> list[Value]:
 
 def drained(tracer: Tracer, value: Value) -> Value:
     """A generator's items as a list; anything else is itself."""
-    listed: Value = tracer.call(Static(list), value) if isinstance(value := opened(tracer, value), Suspended) else value
-    return listed
+    return tracer.call(Static(list), value) if isinstance(value := opened(tracer, value), Suspended) else value
 
 
 def unpacked(tracer: Tracer, value: Value, count: int) -> list[Value]:
     iteration = iterate(tracer, drained(tracer, value))
-    tracer.require(
-        tracer.build("le", iteration.length, count), ValueError, f"too many values to unpack (expected {count})"
-    )
-    tracer.require(
-        tracer.build("le", count, iteration.length), ValueError, f"not enough values to unpack (expected {count})"
-    )
+    message = f"too many values to unpack (expected {count})"
+    tracer.require(tracer.build("le", iteration.length, count), ValueError, message)
+    message = f"not enough values to unpack (expected {count})"
+    tracer.require(tracer.build("le", count, iteration.length), ValueError, message)
     return [iteration.item(tracer.build.constant(index)) for index in range(count)]

@@ -12,7 +12,7 @@ import numpy as np
 from satgrad.frontend.arrays import arrays, dynamic_lists, indexing
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.known import LONGEST_UNROLL, known_integer, try_to_know
-from satgrad.frontend.core.library import METHODS, implements, method
+from satgrad.frontend.core.library import METHODS, implements, in_prelude, method
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -35,16 +35,9 @@ from satgrad.frontend.datamodel import builtins_in_python, iteration, iterators_
 from satgrad.terms.program import Node
 from satgrad.terms.support import limits
 
-_EVERYTHING = Slice(None, (NONE, NONE, NONE))
-
 
 def new_list(tracer: Tracer, items: Sequence[Value]) -> Value:
     return tracer.new_object(list, Tuple(list, tuple(objects.storable(tracer, item) for item in items)))
-
-
-def _run(function: Callable[..., Any], tracer: Tracer, *args: Value) -> Value:
-    result: Value = tracer.call(tracer.context.prelude_function(function), *args)
-    return result
 
 
 def _change(tracer: Tracer, target: Value, change: Callable[[Any], Value]) -> Value:
@@ -53,12 +46,12 @@ def _change(tracer: Tracer, target: Value, change: Callable[[Any], Value]) -> Va
 
 def _is_plain(tracer: Tracer, *values: Value) -> bool:
     with contextlib.suppress(dynamic_lists.Unstorable):
-        return all(dynamic_lists.is_plain(dynamic_lists.form_of(tracer, value)) for value in values)
+        return all(dynamic_lists.is_plain(dynamic_lists.structure_of(tracer, value)) for value in values)
     return False
 
 
 def _whole_number(tracer: Tracer, target: Value, key: Value, role: str) -> Node:
-    """It is made known, if it can be, for the sake of items that a vector would have to copy."""
+    """It is made known, if it can be, for the sake of items that a dynamic list would have to copy."""
     number, contents = indexing.whole_number(tracer, key, role, saturates=True), tracer.contents(target)
     if isinstance(contents, Tuple) and not number.is_constant and not _is_plain(tracer, *contents.parts):
         try_to_know(tracer, number)
@@ -70,7 +63,7 @@ def position(tracer: Tracer, contents: Value, index: Node) -> Node:
     if length is tracer.build.constant(0):
         raise tracer.throw(IndexError, f"{objects.class_of(contents).__name__} index out of range")
     checked = indexing.checked(tracer, index, length)
-    return tracer.build("iadd", length, index) if index.is_constant and index.data < 0 else checked
+    return tracer.build("iadd", length, index) if index.is_constant and index.value < 0 else checked
 
 
 def _known_slice(tracer: Tracer, target: Value, key: Slice) -> slice | None:
@@ -79,18 +72,15 @@ def _known_slice(tracer: Tracer, target: Value, key: Slice) -> slice | None:
     bounds = [None if part == NONE else _whole_number(tracer, target, part, "a slice's bound") for part in key.parts]
     if not all(bound is None or bound.is_constant for bound in bounds):
         return None
-    tracer.require(bounds[2] is None or bounds[2].data != 0, ValueError, "slice step cannot be zero")
-    return slice(*(bound and bound.data for bound in bounds))
+    tracer.require(bounds[2] is None or bounds[2].value != 0, ValueError, "slice step cannot be zero")
+    return slice(*(bound and bound.value for bound in bounds))
 
 
 def _positions(tracer: Tracer, target: Value, key: Slice) -> Range:
+    build = tracer.build
     first, step, count = indexing.slice_bounds(tracer, key, iteration.length_of(tracer, tracer.contents(target)))
-    step = tracer.build(
-        "imax", tracer.build("imin", step, 2**62), -(2**62)
-    )  # No list is that long, and the end must fit.
-    return Range(
-        None, tuple(map(Scalar, (first, tracer.build("iadd", first, tracer.build("imul", step, count)), step)))
-    )
+    step = build("imax", build("imin", step, 2**62), -(2**62))  # No list is that long, and the end must fit.
+    return Range(None, tuple(map(Scalar, (first, build("iadd", first, build("imul", step, count)), step))))
 
 
 # ---- Subscripts
@@ -98,19 +88,17 @@ def _positions(tracer: Tracer, target: Value, key: Slice) -> Range:
 
 def get_item(tracer: Tracer, contents: Tuple | DynamicList, key: Value) -> Value:
     if not isinstance(key, Slice):
-        return iteration.item_of(
-            tracer, contents, position(tracer, contents, indexing.whole_number(tracer, key, "an index", True))
-        )
+        index = indexing.whole_number(tracer, key, "an index", saturates=True)
+        return iteration.item_of(tracer, contents, position(tracer, contents, index))
     if isinstance(contents, Tuple) and contents.tag is not list:
         bounds = (None if part == NONE else known_integer(tracer, part, "a slice's bound") for part in key.parts)
         return tuple_of(contents.parts[slice(*bounds)])
     if isinstance(contents, Tuple) and (known := _known_slice(tracer, contents, key)):
         return new_list(tracer, contents.parts[known])
-    vector = dynamic_lists.converted(tracer, contents, dynamic_lists.items_form(tracer, contents))
-    places = iteration.iterate(tracer, _positions(tracer, vector, key))
-    made = dynamic_lists.filled(
-        tracer, vector.form, places.length, lambda k: dynamic_lists.item_at(tracer, vector, node_of(places.item(k)))
-    )
+    dynamic = dynamic_lists.converted(tracer, contents, dynamic_lists.item_structure(tracer, contents))
+    places = iteration.iterate(tracer, _positions(tracer, dynamic, key))
+    item = functools.partial(dynamic_lists.item_at, tracer, dynamic)
+    made = dynamic_lists.filled(tracer, dynamic.structure, places.length, lambda k: item(node_of(places.item(k))))
     return tracer.new_object(list, made)
 
 
@@ -122,7 +110,7 @@ def set_item(tracer: Tracer, target: Value, key: Value, item: Value) -> Value:
     def change(contents: Value) -> Value:
         place = position(tracer, contents, index)
         if isinstance(contents, Tuple) and place.is_constant:
-            return contents.with_parts(item if k == place.data else part for k, part in enumerate(contents.parts))
+            return contents.with_parts(item if k == place.value else part for k, part in enumerate(contents.parts))
         return dynamic_lists.with_item(tracer, contents, place, item)
 
     return _change(tracer, target, change)
@@ -134,7 +122,7 @@ def _set_slice(tracer: Tracer, target: Value, key: Slice, source: Value) -> Valu
         items = list(contents.parts)
         items[known] = added.parts
         return _change(tracer, target, lambda _: Tuple(list, tuple(items)))
-    return _run(builtins_in_python.list_set_slice, tracer, target, _positions(tracer, target, key), source)
+    return in_prelude(tracer, builtins_in_python.list_set_slice, target, _positions(tracer, target, key), source)
 
 
 def delete_item(tracer: Tracer, target: Value, key: Value) -> Value:
@@ -145,7 +133,7 @@ def delete_item(tracer: Tracer, target: Value, key: Value) -> Value:
         items = list(contents.parts)
         del items[known]
         return _change(tracer, target, lambda _: Tuple(list, tuple(items)))
-    return _run(builtins_in_python.list_delete_slice, tracer, target, _positions(tracer, target, key))
+    return in_prelude(tracer, builtins_in_python.list_delete_slice, target, _positions(tracer, target, key))
 
 
 # ---- Making lists
@@ -175,18 +163,15 @@ def repeated(tracer: Tracer, sequence: Value, times: Value) -> Value:
         items = iteration.all_items(tracer, iteration.stored_items(sequence))
         return tuple_of(_in_full(tracer, items, known_integer(tracer, times, "the number of repeats")))
     count, contents = _whole_number(tracer, sequence, times, "the number of repeats"), tracer.contents(sequence)
-    if (
-        isinstance(contents, Tuple)
-        and count.is_constant
-        and (count.data * len(contents.parts) <= LONGEST_UNROLL or not _is_plain(tracer, *contents.parts))
-    ):
-        return new_list(tracer, _in_full(tracer, contents.parts, count.data))
+    if isinstance(contents, Tuple) and count.is_constant:
+        is_short = count.index * len(contents.parts) <= LONGEST_UNROLL
+        if is_short or not _is_plain(tracer, *contents.parts):
+            return new_list(tracer, _in_full(tracer, contents.parts, count.index))
     build, length = tracer.build, iteration.length_of(tracer, contents)
     tracer.limit(build("product_fits", length, build("imax", count, 0)), MemoryError, "this list would be too long")
-    total, form = build("imul", length, build("imax", count, 0)), dynamic_lists.items_form(tracer, contents)
-    made = dynamic_lists.filled(
-        tracer, form, total, lambda k: iteration.item_of(tracer, contents, build("imod", k, length))
-    )
+    total, structure = build("imul", length, build("imax", count, 0)), dynamic_lists.item_structure(tracer, contents)
+    item = functools.partial(iteration.item_of, tracer, contents)
+    made = dynamic_lists.filled(tracer, structure, total, lambda k: item(build("imod", k, length)))
     return tracer.new_object(list, made)
 
 
@@ -196,16 +181,14 @@ def _tolist(tracer: Tracer, array: Value, /) -> Value:
         return Scalar(array.node)
     source = arrays.operand(tracer, array)
     if len(source.shape) > 1:
-        return _run(builtins_in_python.rows_to_list, tracer, array)
+        return in_prelude(tracer, builtins_in_python.rows_to_list, array)
     return tracer.new_object(list, dynamic_lists.over(tracer, arrays.materialise(tracer, source, source.element)))
 
 
 @implements(sorted)
 def _sorted(tracer: Tracer, source: Value, /, *, key: Value = NONE, reverse: Value | None = None) -> Value:
-    check = Static(Native("sorted", _refuse_nan))
-    return _run(
-        builtins_in_python.builtin_sorted, tracer, copy(tracer, source), key, reverse or tracer.scalar(False), check
-    )
+    check, reverse = Static(Native("sorted", _refuse_nan)), reverse or tracer.scalar(False)
+    return in_prelude(tracer, builtins_in_python.builtin_sorted, copy(tracer, source), key, reverse, check)
 
 
 def _refuse_nan(tracer: Tracer, key: Value) -> Value:
@@ -220,13 +203,13 @@ def _refuse_nan(tracer: Tracer, key: Value) -> Value:
 @implements(map)
 def _map(tracer: Tracer, function: Value, first: Value, /, *others: Value) -> Value:
     if isinstance(first := iteration.opened(tracer, first), Suspended) and not others:
-        return _run(iterators_in_python.mapped, tracer, function, first)
+        return in_prelude(tracer, iterators_in_python.mapped, function, first)
     return OneShot("map", (function, OneShot("zip", tuple(source.settled(tracer) for source in (first, *others)))))
 
 
 @implements(filter)
 def _filter(tracer: Tracer, function: Value, source: Value, /) -> Value:
-    return _run(iterators_in_python.filtered, tracer, function, source)
+    return in_prelude(tracer, iterators_in_python.filtered, function, source)
 
 
 # ---- Changing lists
@@ -248,10 +231,10 @@ def append(tracer: Tracer, target: Value, item: Value, /) -> Value:
 def extend(tracer: Tracer, target: Value, source: Value, /) -> Value:
     source = source.settled(tracer)
     if isinstance(tracer.contents(source), DynamicList | Union) and objects.class_of(source) is list:
-        return _run(builtins_in_python.list_extend_by_list, tracer, target, source)  # It may be the target itself.
+        return in_prelude(tracer, builtins_in_python.list_extend_by_list, target, source)  # It may be the target.
     items = iteration.known_items(tracer, source)
     if items is None:
-        return _run(builtins_in_python.list_extend, tracer, target, source)
+        return in_prelude(tracer, builtins_in_python.list_extend, target, source)
     for item in items:
         append(tracer, target, item)
     return NONE
@@ -265,22 +248,19 @@ def _clear(tracer: Tracer, target: Value, /) -> Value:
 
 @method(list, "pop")
 def _pop(tracer: Tracer, target: Value, key: Value | None = None, /) -> Value:
+    build = tracer.build
     index = _whole_number(tracer, target, key or tracer.scalar(-1), "an index")
-    tracer.require(
-        tracer.build("lt", 0, iteration.length_of(tracer, tracer.contents(target))), IndexError, "pop from empty list"
-    )
-    if index is not tracer.build.constant(-1) and not (
-        index.is_constant and isinstance(tracer.contents(target), Tuple)
-    ):
-        return _run(
-            builtins_in_python.list_pop, tracer, target, Scalar(position(tracer, tracer.contents(target), index))
-        )
+    message = "pop from empty list"
+    tracer.require(build("lt", 0, iteration.length_of(tracer, tracer.contents(target))), IndexError, message)
+    if index is not build.constant(-1) and not (index.is_constant and isinstance(tracer.contents(target), Tuple)):
+        place = Scalar(position(tracer, tracer.contents(target), index))
+        return in_prelude(tracer, builtins_in_python.list_pop, target, place)
     item = objects.with_contents(tracer, target, lambda contents: get_item(tracer, contents, Scalar(index)))
 
     def change(contents: Tuple | DynamicList) -> Value:
         if isinstance(contents, DynamicList):
-            return contents.with_length(tracer.build("iadd", contents.length, -1))
-        return contents.with_parts(x for k, x in enumerate(contents.parts) if k != index.data % len(contents.parts))
+            return contents.with_length(build("iadd", contents.length, -1))
+        return contents.with_parts(x for k, x in enumerate(contents.parts) if k != index.value % len(contents.parts))
 
     _change(tracer, target, change)
     return item
@@ -291,7 +271,7 @@ def _insert(tracer: Tracer, target: Value, key: Value, item: Value, /) -> Value:
     index, item = Scalar(_whole_number(tracer, target, key, "an index")), item.settled(tracer)
     if isinstance(tracer.contents(target), Tuple) and constant_of(index) is not None:
         return set_item(tracer, target, Slice(None, (index, index, NONE)), tuple_of([item]))
-    return _run(builtins_in_python.list_insert, tracer, target, index, item)
+    return in_prelude(tracer, builtins_in_python.list_insert, target, index, item)
 
 
 @method(list, "reverse")
@@ -307,11 +287,11 @@ def _sort(tracer: Tracer, target: Value, /, **options: Value) -> Value:
 
 
 def repeat_in_place(tracer: Tracer, target: Value, times: Value) -> Value:
-    return set_item(tracer, target, _EVERYTHING, repeated(tracer, target, times))
+    return set_item(tracer, target, indexing.EVERYTHING, repeated(tracer, target, times))
 
 
 def _searching(function: Callable[..., Any], tracer: Tracer, items: Value, wanted: Value, /) -> Value:
-    return _run(function, tracer, iteration.stored_items(items), wanted)
+    return in_prelude(tracer, function, iteration.stored_items(items), wanted)
 
 
 for _owner, _name in ((list, "index"), (list, "count"), (list, "remove"), (tuple, "index"), (tuple, "count")):

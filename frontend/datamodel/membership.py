@@ -36,10 +36,9 @@ def _compare(tracer: Tracer, a: Value, b: Value) -> Value:
 
 
 def refuse_two_nans(tracer: Tracer, a: Scalar, b: Scalar) -> None:
+    build = tracer.build
     if any(cls.type is REAL and cls in classes_of(b) for cls in classes_of(a)):
-        tracer.refuse_unless(
-            tracer.build("either", *(tracer.build("eq", x.node, x.node) for x in (a, b))), _UNDECIDED, _REMEDY
-        )
+        tracer.refuse_unless(build("either", *(build("eq", x.node, x.node) for x in (a, b))), _UNDECIDED, _REMEDY)
 
 
 def same_or_equal(tracer: Tracer, a: Value, b: Value) -> Node:

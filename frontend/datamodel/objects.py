@@ -8,20 +8,23 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from satgrad.frontend.arrays.arrays import is_array
-from satgrad.frontend.boundary.inputs import hidden_generator, is_from_library, is_plain_class
-from satgrad.frontend.core import dtypes, flow
-from satgrad.frontend.core.library import METHODS, implements, method
-from satgrad.frontend.core.tracer import PYTHON_TYPES, Tracer
+from satgrad.frontend.core import dtypes, flow, stand_ins
+from satgrad.frontend.core.advice import hidden_generator
+from satgrad.frontend.core.dtypes import PYTHON_TYPES
+from satgrad.frontend.core.library import METHODS, PROPERTIES, implements, method
+from satgrad.frontend.core.provenance import is_from_library, is_plain_class
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
     UNBOUND,
     Bound,
     Caught,
+    CaughtTag,
     Closure,
     Compound,
     DynamicList,
@@ -43,16 +46,16 @@ from satgrad.frontend.core.values import (
     View,
     Witnessed,
     Wrapped,
+    entries_of,
+    options_of,
+    tuple_of,
 )
 from satgrad.frontend.core.views import Flat, KeptFlat
 from satgrad.frontend.datamodel.overrides import check_override
-from satgrad.frontend.stand_ins.scipy_distributions import is_distribution
 from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import MATERIALIZATIONS, marked_fields
 from satgrad.terms.types import REAL
 
-NUMPY_TYPES = dtypes.WIDE
-PROPERTIES: dict[tuple[type, str], Callable[[Tracer, Any], Value]] = {}  # Of built-in classes.
 _COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
 _CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
 _CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator, View: tuple}
@@ -60,6 +63,8 @@ _CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator
 
 class Super(Compound):
     """What `super()` gives. The tag is the class after which to search."""
+
+    tag: type
 
 
 def usable(tracer: Tracer, value: Value) -> Value:
@@ -70,7 +75,7 @@ def usable(tracer: Tracer, value: Value) -> Value:
 
 def storable(tracer: Tracer, item: Value) -> Value:
     """An iterator does not remember how far it has got, so it may not go where it could be read twice."""
-    if any(isinstance(option, OneShot) for option in (item.parts if isinstance(item, Union) else (item,))):
+    if any(isinstance(option, OneShot) for option in options_of(item)):
         raise tracer.refuse("an iterator is kept in a container or an object", "wrap it in `list(...)`")
     return kept(item)
 
@@ -84,15 +89,13 @@ def kept(value: Value) -> Value:
 
 def class_of(value: Value) -> type:
     if is_array(value):
-        return np.ndarray
+        return np.flatiter if isinstance(value, Flat) else np.ndarray
     match value:
         case Scalar(node, python, narrow):
-            return narrow or (PYTHON_TYPES if python else NUMPY_TYPES)[node.type]
+            return narrow or (PYTHON_TYPES if python else dtypes.WIDE)[node.type]
         case Static(obj):
             return type(obj)
-        case Record(tag=(type() as owner, _)) | Object(tag=type() as owner) | Tuple(tag=type() as owner):
-            return owner
-        case Caught(tag=(type() as owner, _)):
+        case Record(owner=owner) | Object(tag=owner) | Tuple(tag=type() as owner) | Caught(tag=CaughtTag(cls=owner)):
             return owner
         case DynamicList():
             return list
@@ -111,11 +114,10 @@ def constant(tracer: Tracer, obj: Any) -> Value:
         return tracer.scalar(obj)
     if isinstance(obj, complex):
         raise tracer.refuse(*_COMPLEX)
-    return (
-        Tuple(tuple, tuple(constant(tracer, item) for item in obj))
-        if type(obj) is tuple
-        else Static(dtypes.from_numba(obj))
-    )
+    if type(obj) is tuple:
+        return tuple_of(constant(tracer, item) for item in obj)
+    entry = stand_ins.for_class(type(obj))
+    return Static(entry.constant(obj) if entry and entry.constant else obj)
 
 
 def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value | None:
@@ -124,9 +126,9 @@ def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value
         if name in cls.__dict__:
             is_own = not is_from_library(cls) and not _is_generated(cls, name)
             check_override(cls, name, tracer.build.position)
-            return tracer.context.lookup(tracer, cls.__dict__, name, owner=cls) if is_own else None
+            return tracer.lookup(cls.__dict__, name, owner=cls) if is_own else None
         if not is_from_library(cls):
-            tracer.context.lookup(tracer, cls.__dict__, name, owner=cls)  # A later call must notice if it gains one.
+            tracer.lookup(cls.__dict__, name, owner=cls)  # A later call must notice if it gains one.
     return None
 
 
@@ -153,61 +155,58 @@ def special_method(tracer: Tracer, value: Value, name: str) -> Value | None:
 
 def _bound(tracer: Tracer, found: Value, instance: Value | None, owner: type) -> Value:
     """Python's descriptor protocol."""
-    if isinstance(found, Record) and found.tag[0] is staticmethod:
+    if isinstance(found, Record) and found.owner is staticmethod:
         return found.parts[0]
-    if isinstance(found, Record) and found.tag[0] is classmethod:
+    if isinstance(found, Record) and found.owner is classmethod:
         return Bound((), (found.parts[0], Static(owner)))
     if isinstance(found, Record) and (getter := special_method(tracer, found, "__get__")):
-        given: Value = tracer.call(getter, instance or NONE, Static(owner))
-        return given
+        return tracer.call(getter, instance or NONE, Static(owner))
     if instance is None:
         return found
-    if isinstance(found, Record) and found.tag[0] in (property, functools.cached_property):
-        result: Value = tracer.call(found.parts[0], instance)
-        return (
-            result if found.tag[0] is property else _cached(tracer, instance, cast(Static, found.parts[1]).obj, result)
-        )
+    if isinstance(found, Record) and found.owner in (property, functools.cached_property):
+        result = tracer.call(found.parts[0], instance)
+        return result if found.owner is property else _cached(tracer, instance, found.parts[1], result)
     if isinstance(found, Wrapped):
         found = Wrapped(found.tag._replace(is_method=True), found.parts)
     return Bound((), (found, instance)) if isinstance(found, Closure | Wrapped | Witnessed) else found
 
 
-def _cached(tracer: Tracer, instance: Value, name: str, result: Value) -> Value:
+def _cached(tracer: Tracer, instance: Value, name: Value, result: Value) -> Value:
     """A `cached_property` leaves its result among the instance's fields, where later reads find it."""
     result = storable(tracer, result.settled(tracer))
-    replace_contents(tracer, instance, lambda record: Record.of(record.tag[0], record.items | {name: result}))
+    assert isinstance(name, Static)
+    _store_field(tracer, instance, name.obj, result)
     return result
 
 
+def _inherited(tracer: Tracer, cls: type, name: str, instance: Value) -> Value:
+    """`super(cls, instance).name`. In a class method, the instance is itself a class."""
+    own_class = instance.obj if isinstance(instance, Static) and isinstance(instance.obj, type) else None
+    order = (own_class or class_of(instance)).__mro__
+    tracer.require(cls in order, TypeError, "super(type, obj): obj must be an instance or subtype of type")
+    later = order[order.index(cls) + 1 :]
+    if found := class_attribute(tracer, later, name):
+        return _bound(tracer, found, None if own_class else instance, order[0])
+    if name == "__setattr__":
+        return Bound((), (Static(object.__setattr__), instance))
+    if name == "__init__":
+        return Bound((), (Static(Native(name, _initialise)), instance, Static(later[0])))
+    return missing_attribute(tracer, instance, name)
+
+
 def get_attribute(tracer: Tracer, value: Value, name: str) -> Value:
-    if isinstance(usable(tracer, value), Super):
-        assert isinstance(value, Super)
-        (instance,) = value.parts
-        if isinstance(instance, Union):
-            return flow.each(tracer, lambda option: get_attribute(tracer, Super(value.tag, (option,)), name), instance)
-        is_class = isinstance(instance, Static) and isinstance(instance.obj, type)  # As in a class method.
-        order = (instance.obj if isinstance(instance, Static) and is_class else class_of(instance)).__mro__
-        tracer.require(value.tag in order, TypeError, "super(type, obj): obj must be an instance or subtype of type")
-        found = class_attribute(tracer, order[order.index(value.tag) + 1 :], name)
-        if found is None and name == "__setattr__":
-            return Bound((), (Static(object.__setattr__), instance))
-        if found is None and name == "__init__":
-            return Bound((), (Static(Native(name, _initialise)), instance, Static(order[order.index(value.tag) + 1])))
-        return (
-            _bound(tracer, found, None if is_class else instance, order[0])
-            if found
-            else _missing(tracer, instance, name)
-        )
+    if isinstance(value := usable(tracer, value), Super):
+        return flow.each(tracer, functools.partial(_inherited, tracer, value.tag, name), *value.parts)
     if isinstance(value, Static):
         return _static_attribute(tracer, value, name)
 
-    if isinstance(value, Witnessed) and (found := tracer.context.function_attribute(tracer, value, name)):
-        return found
+    if isinstance(value, Witnessed) and (Witnessed, name) in PROPERTIES:
+        return PROPERTIES[Witnessed, name](tracer, value)
     if isinstance(value, Bound) and isinstance(value.parts[0], Witnessed):
         return value.with_parts([get_attribute(tracer, value.parts[0], name), *value.parts[1:]])
 
     cls = class_of(value)
-    for owner in (np.ndarray,) if isinstance(value, Scalar) and not value.python else cls.__mro__:
+    for owner in (np.ndarray,) if is_array(value) or isinstance(value, Scalar) and not value.python else cls.__mro__:
         if (owner, name) in PROPERTIES:
             return PROPERTIES[owner, name](tracer, value)
         if (owner, name) in METHODS and class_attribute(tracer, cls.__mro__, name) is None:
@@ -227,32 +226,22 @@ def get_attribute(tracer: Tracer, value: Value, name: str) -> Value:
         if isinstance(contents, Range | Slice) and name in ("start", "stop", "step"):
             return contents.parts[("start", "stop", "step").index(name)]
         found = class_attribute(tracer, cls.__mro__, name)
-        return (
-            Static(cls)
-            if name == "__class__"
-            else _bound(tracer, found, value, cls)
-            if found
-            else _missing(tracer, value, name)
-        )
+        if name == "__class__":
+            return Static(cls)
+        return _bound(tracer, found, value, cls) if found else missing_attribute(tracer, value, name)
 
     return with_contents(tracer, value, look)
 
 
-def _missing(tracer: Tracer, value: Value, name: str) -> Value:
+def missing_attribute(tracer: Tracer, value: Value, name: str) -> Value:
     cls = class_of(value)
     if own := special_method(tracer, value, "__getattr__"):
-        result: Value = tracer.call(own, Static(name))
-        return result
+        return tracer.call(own, Static(name))
     if isinstance(value, Closure | Bound):
-        raise tracer.refuse(
-            f"`{name}`, an attribute of a function, cannot be read", "keep it in a variable or an object"
-        )
-    if (
-        hasattr(cls, "__getattr__")
-        or (hasattr(cls, name) and name not in getattr(cls, "__slots__", ()))
-        or cls is object
-        or isinstance(value, Caught)
-    ):
+        cause = f"`{name}`, an attribute of a function, cannot be read"
+        raise tracer.refuse(cause, "keep it in a variable or an object")
+    is_in_class = hasattr(cls, name) and name not in getattr(cls, "__slots__", ())
+    if is_in_class or hasattr(cls, "__getattr__") or cls is object or isinstance(value, Caught):
         known = [known for owner, known in (*METHODS, *PROPERTIES) if owner is cls]
         remedy = suggestion(name, known, "write it with loops and the supported functions")
         raise tracer.refuse(f"`{cls.__name__}.{name}` is not supported", remedy)
@@ -277,14 +266,14 @@ def _may_change(obj: Any, name: str) -> bool:
 
 def static_has(tracer: Tracer, obj: Any, name: str) -> bool:
     if _may_change(obj, name):
-        return tracer.context.lookup(tracer, _Attributes(obj), name, owner=obj) != UNBOUND
+        return tracer.lookup(_Attributes(obj), name, owner=obj) != UNBOUND
     return hasattr(obj, name)
 
 
 def _static_attribute(tracer: Tracer, value: Static, name: str) -> Value:
     obj = value.obj
     if isinstance(obj, ModuleType) and not is_from_library(obj) and name in vars(obj):
-        return tracer.context.lookup(tracer, vars(obj), name)
+        return tracer.lookup(vars(obj), name)
     if (type(obj), name) in METHODS:
         return Bound((), (Static(METHODS[type(obj), name]), value))
     is_class = isinstance(obj, type)
@@ -294,32 +283,41 @@ def _static_attribute(tracer: Tracer, value: Static, name: str) -> Value:
     if not static_has(tracer, obj, name):
         raise tracer.throw(AttributeError, f"{obj!r} has no attribute '{name}'")
     if _may_change(obj, name):
-        return tracer.context.lookup(tracer, _Attributes(obj), name, owner=obj)
-    if is_distribution(type(getattr(obj, name))):
-        return tracer.context.lookup(tracer, vars(obj), name, owner=obj)
-    if isinstance(obj, ModuleType) and (
-        callable(member := vars(obj).get(name)) or isinstance(member, ModuleType | float)
-    ):
+        return tracer.lookup(_Attributes(obj), name, owner=obj)
+    if (entry := stand_ins.for_class(type(getattr(obj, name)))) and entry.module:
+        return tracer.lookup(vars(obj), name, owner=obj)
+    member = vars(obj).get(name) if isinstance(obj, ModuleType) else None
+    if callable(member) or isinstance(member, ModuleType | float):
         if isinstance(member, FunctionType) and not is_from_library(member):  # The user has patched the library.
-            return tracer.context.lookup(tracer, vars(obj), name)
+            return tracer.lookup(vars(obj), name)
         tracer.context.guard(vars(obj), name)
     return hidden_generator(getattr(obj, name)) or constant(tracer, getattr(obj, name))
+
+
+def _unchangeable(tracer: Tracer, cls: type) -> Exception:
+    """The refusal of a change to a container that is traced as a value, and so has no cell to write."""
+    if is_frozen(cls):
+        reason, remedy = "is frozen", "make a changed copy with `dataclasses.replace`"
+    elif cls in tracer.observed.listed:
+        reason, remedy = "is in a growing list", "change a copy, or keep its numbers in an array"
+    else:
+        reason, remedy = "belongs to a class", "pass it as an argument, or change a copy"
+    return tracer.refuse(f"this `{cls.__name__}` is changed, but {reason}", remedy)
 
 
 def replace_contents(tracer: Tracer, value: Value, change: Callable[[Any], Value]) -> Value:
     if not isinstance(value, Object):
         tracer.context.share_globals()
-        cause = f"this `{class_of(value).__name__}` is changed, but is frozen, in a class or in a growing list"
-        raise tracer.refuse(cause, "pass it as an argument, change a copy, or keep its numbers in an array")
+        raise _unchangeable(tracer, class_of(value))
 
     def noted(old: Value) -> Value:
         new = change(old)
         if not _is_appended(tracer, old, new):
             tracer.note_read(value.cell)
-            tracer.context.rearranges_lists |= _holds_objects(old)
+            tracer.observed.rearranges_lists |= _holds_objects(old)
         if isinstance(old, Record) and isinstance(new, Record):
             before = old.items
-            tracer.context.assigned.update(key for key, item in new.items.items() if before.get(key) is not item)
+            tracer.observed.assigned.update(key for key, item in new.items.items() if before.get(key) is not item)
         return new
 
     flow.assign(tracer, value.cell, flow.each(tracer, noted, tracer.state.contents[value.cell]))
@@ -334,7 +332,7 @@ def _is_appended(tracer: Tracer, old: Value, new: Value) -> bool:
 
 
 def _holds_objects(items: Value) -> bool:
-    parts = [items.form] if isinstance(items, DynamicList) else items.parts if isinstance(items, Tuple) else ()
+    parts = [items.structure] if isinstance(items, DynamicList) else items.parts if isinstance(items, Tuple) else ()
     return any(isinstance(part, Compound) for part in parts)
 
 
@@ -346,9 +344,8 @@ def _for_field(tracer: Tracer, cls: Any, name: str, item: Value) -> Value:
     return item
 
 
-def _store_attribute(tracer: Tracer, value: Value, name: str, item: Value) -> Value:
-    item = _for_field(tracer, class_of(value), name, item)
-    return replace_contents(tracer, value, lambda record: Record.of(record.tag[0], record.items | {name: item}))
+def _store_field(tracer: Tracer, value: Value, name: str, item: Value) -> Value:
+    return replace_contents(tracer, value, lambda record: Record.of(record.owner, record.items | {name: item}))
 
 
 def holds_attribute(tracer: Tracer, value: Value, name: str) -> bool:
@@ -356,11 +353,9 @@ def holds_attribute(tracer: Tracer, value: Value, name: str) -> bool:
     cls, contents = class_of(value), tracer.contents(value)
     if is_from_library(cls):
         return cls is not np.ndarray or name == "real"
-    options = [option for _, option in contents.alternatives] if isinstance(contents, Union) else [contents]
-    is_field = all(isinstance(option, Record) and name in option.items for option in options)
-    return is_field and not (
-        is_frozen(cls) or _governs_field(cls, name) or special_method(tracer, value, "__setattr__")
-    )
+    if not all(isinstance(option, Record) and name in option.items for option in options_of(contents)):
+        return False
+    return not (is_frozen(cls) or _governs_field(cls, name) or special_method(tracer, value, "__setattr__"))
 
 
 def set_attribute(tracer: Tracer, value: Value, name: str, item: Value) -> Value:
@@ -377,7 +372,7 @@ def set_attribute(tracer: Tracer, value: Value, name: str, item: Value) -> Value
 def _set_directly(tracer: Tracer, value: Value, name: Static, item: Value) -> Value:
     cls, item = class_of(value), item.settled(tracer)
     found = class_attribute(tracer, cls.__mro__, name.obj)
-    if isinstance(found, Record) and found.tag[0] is property:
+    if isinstance(found, Record) and found.owner is property:
         if found.parts[1] == NONE:
             raise tracer.throw(AttributeError, f"property '{name.obj}' of '{cls.__name__}' object has no setter")
         tracer.call(found.parts[1], value, item)
@@ -387,7 +382,7 @@ def _set_directly(tracer: Tracer, value: Value, name: Static, item: Value) -> Va
         return NONE
     if not is_plain_class(cls):
         raise tracer.refuse(f"an attribute of a `{cls.__name__}` is assigned", "keep the value in a variable instead")
-    return _store_attribute(tracer, value, name.obj, item)
+    return _store_field(tracer, value, name.obj, _for_field(tracer, cls, name.obj, item))
 
 
 def is_frozen(cls: type) -> bool:
@@ -402,7 +397,7 @@ def _bind_fields(tracer: Tracer, function: Any, *args: Value, **keywords: Value)
 
 
 def _default(tracer: Tracer, owner: object, name: str, default: Any) -> Value:
-    return tracer.context.lookup(tracer, {name: default}, name, owner=owner)
+    return tracer.lookup({name: default}, name, owner=owner)
 
 
 class _Defaults(dict[str, Any]):
@@ -422,7 +417,7 @@ class _Defaults(dict[str, Any]):
 
 
 def _default_in(tracer: Tracer, function: Any, name: str) -> Value:
-    return tracer.context.lookup(tracer, _Defaults(function), name, owner=function)
+    return tracer.lookup(_Defaults(function), name, owner=function)
 
 
 def _initialise(tracer: Tracer, instance: Value, owner: Static, /, *args: Value, **keywords: Value) -> Value:
@@ -431,9 +426,7 @@ def _initialise(tracer: Tracer, instance: Value, owner: Static, /, *args: Value,
     if "__dataclass_fields__" not in vars(cls):
         tracer.require(not args and not keywords, TypeError, f"{owner.obj.__name__}() takes no arguments")
         return NONE
-    given = _bind_fields(
-        tracer, cls, *(arg.settled(tracer) for arg in args), **{k: v.settled(tracer) for k, v in keywords.items()}
-    )
+    given = {name: x.settled(tracer) for name, x in _bind_fields(tracer, cls, *args, **keywords).items()}
     parameters, stored, passed_on = inspect.signature(cls).parameters, dataclasses.fields(cls), list[Value]()
     for name, field in cls.__dataclass_fields__.items():
         if name in given:
@@ -466,9 +459,8 @@ def construct(tracer: Tracer, cls: Any, args: Sequence[Value], keywords: Mapping
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         subclasses = [base for base in cls.__mro__ if "_fields" not in vars(base)]
         if any(class_attribute(tracer, subclasses, name) for name in ("__new__", "__init__")):
-            raise tracer.refuse(
-                f"the named tuple `{cls.__name__}` has its own constructor", "use a function or a dataclass"
-            )
+            cause = f"the named tuple `{cls.__name__}` has its own constructor"
+            raise tracer.refuse(cause, "use a function or a dataclass")
         given = _bind_fields(tracer, cls, *args, **keywords)
         defaults = {name: _default_in(tracer, cls.__new__, name) for name in cls._fields if name not in given}
         return Tuple(cls, tuple(_for_field(tracer, cls, name, (defaults | given)[name]) for name in cls._fields))
@@ -489,14 +481,12 @@ def construct(tracer: Tracer, cls: Any, args: Sequence[Value], keywords: Mapping
 def _replace_fields(tracer: Tracer, original: Value, /, **changes: Value) -> Value:
     cls: Any = class_of(original)
     kept = {field.name: get_attribute(tracer, original, field.name) for field in dataclasses.fields(cls) if field.init}
-    result: Value = tracer.call(Static(cls), **kept | changes)
-    return result
+    return tracer.call(Static(cls), **kept | changes)
 
 
 @method(tuple, "_replace")
 def _replace_items(tracer: Tracer, original: Tuple, /, **changes: Value) -> Value:
     if not hasattr(original.tag, "_fields"):
         raise tracer.throw(AttributeError, f"'{original.tag.__name__}' object has no attribute '_replace'")
-    items = tracer.call(Static(tuple), original).parts  # Python reads them through any `__iter__` of the class.
-    result: Value = tracer.call(Static(original.tag), **dict(zip(original.tag._fields, items, strict=False)) | changes)
-    return result
+    items = entries_of(tracer.call(Static(tuple), original)).values()  # Python goes through the class's own `__iter__`.
+    return tracer.call(Static(original.tag), **dict(zip(original.tag._fields, items, strict=False)) | changes)

@@ -9,14 +9,14 @@ import math
 import operator
 import sys
 import types
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from satgrad.frontend.arrays import arrays, indexing, mixed_arrays, zero_rank
-from satgrad.frontend.core import flow, mixed_operations, scalars
+from satgrad.frontend.core import flow, mixed_operations, scalars, stand_ins
 from satgrad.frontend.core.known import try_to_know
+from satgrad.frontend.core.library import in_prelude
 from satgrad.frontend.core.mixed import classes_of
 from satgrad.frontend.core.scalars import REFLECTED
 from satgrad.frontend.core.tracer import Tracer
@@ -36,7 +36,7 @@ from satgrad.frontend.core.values import (
     node_of,
     tuple_of,
 )
-from satgrad.frontend.core.views import Array, Flat, KeptFlat, size_of
+from satgrad.frontend.core.views import Array, KeptFlat, size_of
 from satgrad.frontend.datamodel import (
     builtins_in_python,
     containers,
@@ -47,13 +47,17 @@ from satgrad.frontend.datamodel import (
     protocols,
     texts,
 )
-from satgrad.frontend.stand_ins import pandas_data
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL
 
-# Where Python's name for an operator's method differs from the operation's.
 _ON_LISTS = {"add": lists.extend, "mul": lists.repeat_in_place}
 _LARGEST_EXPONENT = 4096
+
+
+def _method_name(name: str, prefix: str = "") -> str:
+    """The special method of an operator. The prefix is "r" for its reflection, and "i" for its augmented assignment."""
+    stem = REFLECTED[name] if prefix == "r" and name in REFLECTED else prefix + scalars.METHOD_STEMS.get(name, name)
+    return f"__{stem}__"
 
 
 def truth(tracer: Tracer, value: Value) -> Node:
@@ -88,7 +92,7 @@ def _on_known_integers(tracer: Tracer, name: str, values: tuple[Value, ...]) -> 
     if len(known) < len(values) or (name in ("pow", "lshift") and abs(known[1]) > _LARGEST_EXPONENT):
         return None
     try:
-        return objects.constant(tracer, getattr(operator, f"__{scalars.METHOD_STEMS.get(name, name)}__")(*known))
+        return objects.constant(tracer, getattr(operator, _method_name(name))(*known))
     except (ArithmeticError, ValueError) as error:
         raise tracer.throw(type(error), str(error)) from None
 
@@ -110,7 +114,7 @@ def _order_of_huge(tracer: Tracer, name: str, a: Value, b: Value) -> Value | Non
 def _within_64_bits(tracer: Tracer, name: str, values: tuple[Value, ...]) -> tuple[Value, ...]:
     if not any(isinstance(value, Static) and type(value.obj) is int for value in values):
         return values
-    numbers = [value for value in values if isinstance(value, Scalar) or arrays.is_array(value)]
+    numbers = [value for value in values if arrays.is_numeric(value)]
     if any(arrays.narrow_of(number) is np.uint64 for number in numbers):
         return tuple(unsigned(tracer, value) for value in values)
     if name != "div" and not any(arrays.operand(tracer, number).element is REAL for number in numbers):
@@ -131,6 +135,11 @@ def apply(tracer: Tracer, name: str, *operands: Value) -> Value:
     return flow.each(tracer, lambda *values: _apply(tracer, name, values), *operands)
 
 
+def are_equal(tracer: Tracer, a: Value, b: Value) -> Node:
+    """The truth of `a == b`."""
+    return truth(tracer, apply(tracer, "eq", a, b))
+
+
 def _apply(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value:
     if name != "matmul" and (folded := _on_known_integers(tracer, name, values)) is not None:
         return folded
@@ -148,19 +157,19 @@ def _apply(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value:
     if (overloaded := _overloaded(tracer, name, values)) is not None:
         return overloaded
     enums = enum.Enum if any(map(arrays.is_array, values)) else enum.IntEnum
-    if (plain := tuple(_as_number(tracer, value, enums) for value in values)) != values:
+    if (plain := tuple(arrays.member_as_number(tracer, value, enums) for value in values)) != values:
         if any(map(arrays.narrow_of, values)):  # Unlike one of Python's own numbers, a member keeps its width.
             plain = tuple(x if x is old else Scalar(node_of(x), False) for x, old in zip(plain, values, strict=True))
         return _apply(tracer, name, plain)
     if name == "or" and all(isinstance(x, Static) and isinstance(x.obj, type | types.UnionType | None) for x in values):
         return Static(operator.or_(*(x.obj for x in values if isinstance(x, Static))))
     is_sequence = [issubclass(objects.class_of(value), tuple | list | range) for value in values]
-    is_numeric = [isinstance(value, Scalar) or arrays.is_array(value) for value in values]
+    is_numeric = [arrays.is_numeric(value) for value in values]
     takes_over = functools.partial(_makes_array_of_list, name) if any(is_sequence) else arrays.is_array
     if any(map(takes_over, values)) and all(map(operator.or_, is_sequence, is_numeric)):
         protocols.refuse_overrides(tracer, name, values)
         if name == "matmul":
-            return tracer.context.call(tracer, Static(operator.matmul), values, {})
+            return tracer.call(Static(operator.matmul), *values)
         on_elements = functools.partial(arrays.elementwise, tracer, functools.partial(scalars.apply, tracer, name))
         if name == "div" or mixed_arrays.gives_floats(tracer, values):
             return on_elements(*values)
@@ -169,11 +178,11 @@ def _apply(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value:
         if any(map(arrays.is_array, values)) and any(map(_equals_no_number, values)):
             verdict = Scalar(tracer.build.constant(name == "ne"))
             return arrays.elementwise(tracer, lambda _: verdict, *filter(arrays.is_array, values))
-        are_equal = _equal(tracer, *values)
-        return Scalar(are_equal if name == "eq" else tracer.build("negate", are_equal))
+        equal = _equal(tracer, *values)
+        return Scalar(equal if name == "eq" else tracer.build("negate", equal))
     values = tuple(map(iteration.stored_items, values))
     if name in REFLECTED and {_sequence_class(x) for x in values} in ({tuple}, {list}):
-        pair = tracer.call(tracer.context.prelude_function(builtins_in_python.first_difference), *values)
+        pair = in_prelude(tracer, builtins_in_python.first_difference, *values)
         return flow.each(tracer, lambda items: apply(tracer, name, *items.parts), pair)
     is_joinable = [_sequence_class(value) is not None for value in values]  # A range is not.
     if name == "mul" and any(is_joinable) and numbers and any(cls.type is not REAL for cls in classes_of(numbers[0])):
@@ -204,13 +213,6 @@ def _squares_bools(tracer: Tracer, base: Value, exponent: Value) -> bool:
     return bool(constant_of(exponent) == 2)
 
 
-def _as_number(tracer: Tracer, value: Value, enums: type[enum.Enum]) -> Value:
-    """The number that a member of one of these enums also is. Other values stay as they are."""
-    if isinstance(value, Static) and isinstance(value.obj, enums) and isinstance(value.obj, int | float):
-        return objects.constant(tracer, float(value.obj) if isinstance(value.obj, float) else int(value.obj))
-    return value
-
-
 def _equals_no_number(value: Value) -> bool:
     return isinstance(value, Static) and not isinstance(value.obj, int | float)
 
@@ -220,17 +222,16 @@ def _sequence_class(value: Value) -> type | None:
 
 
 def _overloaded(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value | None:
-    stem = scalars.METHOD_STEMS.get(name, name)
-    attempts = [(f"__{stem}__", values)]
+    attempts = [(own := _method_name(name), values)]
     if len(values) == 2:
-        reflected, (left, right) = f"__{REFLECTED.get(name, f'r{stem}')}__", map(objects.class_of, values)
+        reflected, (left, right) = _method_name(name, "r"), map(objects.class_of, values)
         is_overridden = name in REFLECTED or getattr(right, reflected, None) is not getattr(left, reflected, None)
         goes_first = right is not left and issubclass(right, left) and is_overridden
         # Python reflects arithmetic only between two classes, and one tuple can always compare itself with another.
         are_tuples = issubclass(left, tuple) and issubclass(right, tuple)
-        is_settled = are_tuples and not goes_first and not objects.special_method(tracer, values[0], f"__{stem}__")
+        is_settled = are_tuples and not goes_first and not objects.special_method(tracer, values[0], own)
         if is_settled if name in REFLECTED else left is right:
-            return _answer(tracer, f"__{stem}__", *values)
+            return _answer(tracer, own, *values)
         if _yields_to(left, right):
             attempts.insert(0 if goes_first else 1, (reflected, values[::-1]))
         elif objects.special_method(tracer, values[1], reflected):
@@ -239,11 +240,7 @@ def _overloaded(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value |
         if (result := _answer(tracer, method, *operands)) is not None:
             return result
     # A tuple has an inherited `__ne__` of its own, which knows nothing of a subclass's `__eq__`.
-    if (
-        name == "ne"
-        and not any(isinstance(x, Tuple) for x in values[:1])
-        and (equal := _overloaded(tracer, "eq", values))
-    ):
+    if name == "ne" and not isinstance(values[0], Tuple) and (equal := _overloaded(tracer, "eq", values)):
         return Scalar(tracer.build("negate", truth(tracer, equal)))
     return None
 
@@ -278,7 +275,7 @@ def _equal(tracer: Tracer, a: Value, b: Value) -> Node:
         return tracer.build.constant(bool(a.obj == b.obj))
     if any(isinstance(x, Static) and isinstance(x.obj, int | float) for x in (a, b)):
         a, b = (objects.constant(tracer, x.obj + 0) if isinstance(x, Static) else x for x in (a, b))
-        return truth(tracer, apply(tracer, "eq", a, b))
+        return are_equal(tracer, a, b)
     if isinstance(a, Static | Scalar) or isinstance(b, Static | Scalar):
         return tracer.build.constant(False)
     x, y = tracer.contents(a), tracer.contents(b)
@@ -292,7 +289,7 @@ def _equal(tracer: Tracer, a: Value, b: Value) -> Node:
         if _sequence_class(a) and _sequence_class(b):
             if _sequence_class(a) is not _sequence_class(b):
                 return tracer.build.constant(False)
-            return truth(tracer, tracer.call(tracer.context.prelude_function(builtins_in_python.sequences_equal), a, b))
+            return truth(tracer, in_prelude(tracer, builtins_in_python.sequences_equal, a, b))
         raise tracer.refuse("these objects cannot be compared", "compare the numbers in them")
     equal = tracer.build.constant(len(x.parts) == len(y.parts) and (x.tag is list) == (y.tag is list))
     for pair in zip(x.parts, y.parts, strict=False):
@@ -312,7 +309,7 @@ def identical(tracer: Tracer, left: Value, right: Value) -> Value:
         if (isinstance(a, Scalar) and isinstance(b, Compound)) or (isinstance(a, Compound) and isinstance(b, Scalar)):
             return tracer.scalar(False)
         if isinstance(a, Object) and isinstance(b, Object):
-            tracer.context.tests_identity = True
+            tracer.observed.tests_identity = True
             return tracer.scalar(a.cell is b.cell or tracer.state.partners(a.cell).get(b.cell, False))
         tracer.context.share_globals()
         raise tracer.refuse("`is` cannot be decided for these values", "use `==`, or `is` with None or an enum")
@@ -329,96 +326,60 @@ def contains(tracer: Tracer, item: Value, container: Value) -> Value:
         if own := objects.special_method(tracer, contents, "__contains__"):
             return Scalar(truth(tracer, tracer.call(own, item)))
         item, contents = texts.known(tracer, item), texts.known(tracer, contents)
-        if isinstance(contents, Record) and contents.tag[0] is dict:
+        if isinstance(contents, Record) and contents.owner is dict:
             found_at = containers.matches(tracer, contents.items, item).values()
-            return Scalar(
-                functools.reduce(functools.partial(tracer.build, "either"), found_at, tracer.build.constant(False))
-            )
+            return Scalar(tracer.build.fold("either", found_at))
         if isinstance(contents, Static) and isinstance(contents.obj, str) and isinstance(item, Static):
             return tracer.scalar(item.obj in contents.obj)
         if isinstance(contents, Static) and isinstance(contents.obj, frozenset):
             contents = objects.constant(tracer, tuple(sorted(contents.obj, key=repr)))
         if isinstance(contents, Tuple):
             tests = (membership.same_or_equal(tracer, part, item) for part in contents.parts)
-            return Scalar(
-                functools.reduce(functools.partial(tracer.build, "either"), tests, tracer.build.constant(False))
-            )
+            return Scalar(tracer.build.fold("either", tests))
         if isinstance(contents, DynamicList | OneShot | KeptFlat):
-            return Scalar(
-                truth(
-                    tracer,
-                    tracer.call(tracer.context.prelude_function(builtins_in_python.list_contains), contents, item),
-                )
-            )
+            return Scalar(truth(tracer, in_prelude(tracer, builtins_in_python.list_contains, contents, item)))
         if isinstance(contents, Range) and isinstance(item, Scalar) and item.node.type is INT and not item.narrow:
-            return Scalar(
-                truth(
-                    tracer,
-                    tracer.call(tracer.context.prelude_function(builtins_in_python.range_contains), contents, item),
-                )
-            )
+            return Scalar(truth(tracer, in_prelude(tracer, builtins_in_python.range_contains, contents, item)))
         if isinstance(contents, Range) and _sequence_class(item):
             return tracer.scalar(False)
         if isinstance(contents, Range) or arrays.is_array(contents):
-            found: Value = tracer.call(
-                objects.get_attribute(tracer, apply(tracer, "eq", arrays.operand(tracer, contents), item), "any")
-            )
-            return found
+            matches = apply(tracer, "eq", arrays.operand(tracer, contents), item)
+            return tracer.call(objects.get_attribute(tracer, matches, "any"))
         raise tracer.refuse(f"`in` is not supported on a `{objects.class_of(container).__name__}`", "use a tuple")
 
     return flow.each(tracer, lambda x, y: objects.with_contents(tracer, y, functools.partial(test, x)), item, container)
 
 
 def _makes_array_of_list(name: str, operand: Value) -> bool:
-    """NumPy takes the operation over, except that its integers repeat a list as Python's do. `flat` only compares."""
-    if isinstance(operand, Flat):
-        return name in REFLECTED
+    """Whether NumPy takes over an operation between this operand and a list. Its integers repeat a list."""
     cls = objects.class_of(operand)
-    is_array_like = hasattr(cls, "__array__") and not issubclass(cls, tuple)
-    return arrays.is_array(operand) if name in ("mul", "matmul") else is_array_like
+    if name in ("mul", "matmul"):
+        return cls is np.ndarray
+    return hasattr(cls, "__array__") and hasattr(cls, _method_name(name, "r")) and not issubclass(cls, tuple)
 
 
-def apply_in_place(
-    tracer: Tracer, name: str, target: Value, operand: Value, rebind: Callable[[Value], None], is_stored: bool = True
-) -> None:
-    """An augmented assignment. An array or a list is changed, and needs no rebinding if it is the one stored."""
+def apply_in_place(tracer: Tracer, name: str, target: Value, operand: Value) -> Value | None:
+    """The value that an augmented assignment binds, or None if that is the array or list itself, which has changed."""
+    if isinstance(target, Array) and objects.class_of(target) is np.ndarray:
+        return _update_array(tracer, name, target, operand)
+    if name in _ON_LISTS and objects.class_of(target) is list and not _makes_array_of_list(name, operand):
+        if (answer := _overloaded(tracer, name, (target, operand))) is None:  # Python asks the right operand first.
+            _ON_LISTS[name](tracer, target, operand)
+        return answer
+    result = _answer(tracer, _method_name(name, "i"), target, operand) or apply(tracer, name, target, operand)
+    return zero_rank.updated(tracer, target, result) if isinstance(target, Scalar) and target.origins else result
 
-    def keep(changed: Value) -> None:
-        if not is_stored:
-            rebind(changed)
 
-    def update(target: Value, operand: Value) -> Value:
-        if isinstance(target, Array) and not isinstance(target, Flat):
-            if name == "matmul":
-                shape = arrays.operand(tracer, operand).shape
-                is_square = len(shape) > 1 and tracer.build("eq", *shape[-2:])
-                tracer.require(is_square, ValueError, "the right operand of `@=` must be a square matrix")
-            is_spread = name != "matmul" and arrays.is_array(operand)
-            spread = arrays.spread_over(tracer, operand, target) if is_spread else operand
-            result = apply(tracer, name, target, spread)
-            if pandas_data.is_data(tracer, result):  # pandas writes into the array, and then gives it the labels.
-                arrays.write_result(tracer, target, result)
-                rebind(tracer.call(objects.get_attribute(tracer, result, "_with"), target))
-            elif objects.special_method(tracer, operand, f"__r{scalars.METHOD_STEMS.get(name, name)}__") and _yields_to(
-                np.ndarray, objects.class_of(operand)
-            ):  # The array declines, as it does for `+`.
-                rebind(result)
-            else:
-                arrays.write_result(tracer, target, result)
-                keep(target)
-        elif name in _ON_LISTS and objects.class_of(target) is list and not _makes_array_of_list(name, operand):
-            # Python asks the right operand first, even here.
-            if (overloaded := _overloaded(tracer, name, (target, operand))) is not None:
-                rebind(overloaded)
-            else:
-                _ON_LISTS[name](tracer, target, operand)
-                keep(target)
-        elif (answer := _answer(tracer, f"__i{scalars.METHOD_STEMS.get(name, name)}__", target, operand)) is not None:
-            rebind(answer)
-        elif isinstance(target, Scalar) and target.origins:
-            rebind(zero_rank.updated(tracer, target, apply(tracer, name, target, operand)))
-        else:
-            rebind(apply(tracer, name, target, operand))
-        return NONE
-
-    flow.each(tracer, update, target, operand)
+def _update_array(tracer: Tracer, name: str, target: Array, operand: Value) -> Value | None:
+    if name == "matmul":
+        shape = arrays.operand(tracer, operand).shape
+        is_square = len(shape) > 1 and tracer.build("eq", *shape[-2:])
+        tracer.require(is_square, ValueError, "the right operand of `@=` must be a square matrix")
+    is_spread = name != "matmul" and arrays.is_array(operand)
+    result = apply(tracer, name, target, arrays.spread_over(tracer, operand, target) if is_spread else operand)
+    container = stand_ins.container_of(tracer.contents(result))
+    has_reflection = not container and objects.special_method(tracer, operand, _method_name(name, "r"))
+    if has_reflection and _yields_to(np.ndarray, objects.class_of(operand)):
+        return result  # The array declines, as it does for `+`.
+    arrays.write_result(tracer, target, result)
+    return container.with_array(tracer, result, target) if container else None

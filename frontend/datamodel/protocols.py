@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend.arrays import arrays
-from satgrad.frontend.boundary.inputs import is_from_library
+from satgrad.frontend.core.provenance import is_from_library
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Static, Tuple, Value, constant_of
 from satgrad.frontend.datamodel import objects
@@ -70,11 +70,10 @@ def taken_over(
         if not any(objects.special_method(tracer, x, "__array__") for x in _instances(tracer, given)):
             return None
         converted = {key: _converted(tracer, x) for key, x in keywords.items()}
-        return tracer.context.call(tracer, Static(called), [_converted(tracer, x) for x in args], converted)
+        return tracer.call(Static(called), *[_converted(tracer, x) for x in args], **converted)
     if name in _PROPERTIES and len(given) == 1:
         return objects.get_attribute(tracer, first, own)
     if own in _REDUCTIONS and len(given) <= 2 and keywords.keys() <= {"axis"}:
         passed = {"axis": given[1] if given[1:] else NONE, "out": NONE} | ({"dtype": NONE} if own == "mean" else {})
-        result: Value = tracer.call(objects.get_attribute(tracer, first, own), **passed)
-        return result
+        return tracer.call(objects.get_attribute(tracer, first, own), **passed)
     raise tracer.refuse(f"`np.{name}` would use the `{own}` of this `{objects.class_of(first).__name__}`", _REMEDY)

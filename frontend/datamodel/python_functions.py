@@ -12,12 +12,10 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from satgrad.frontend.arrays import arrays, indexing
-from satgrad.frontend.core import flow, mixed, mixed_operations, scalars
+from satgrad.frontend.core import flow, mixed, mixed_operations, scalars, stand_ins
 from satgrad.frontend.core.known import known_integer
-from satgrad.frontend.core.library import FUNCTIONS, implements
+from satgrad.frontend.core.library import FUNCTIONS, implements, in_prelude
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -39,7 +37,6 @@ from satgrad.frontend.core.values import (
     node_of,
     tuple_of,
 )
-from satgrad.frontend.core.views import Flat
 from satgrad.frontend.datamodel import (
     builtins_in_python,
     iteration,
@@ -49,14 +46,8 @@ from satgrad.frontend.datamodel import (
     operators,
     texts,
 )
-from satgrad.frontend.stand_ins import pandas_data
 from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
-
-
-def in_prelude(tracer: Tracer, function: Callable[..., Any], *args: Value) -> Value:
-    result: Value = tracer.call(tracer.context.prelude_function(function), *args)
-    return result
 
 
 def number(tracer: Tracer, value: Value, role: str = "this argument") -> Scalar:
@@ -145,9 +136,8 @@ def _extreme(name: str, tracer: Tracer, *args: Value, key: Value = NONE, default
     if default is not None:
         tracer.require(len(args) == 1, TypeError, f"{name}() takes a default only with one iterable")
         listed = lists.copy(tracer, args[0])
-        return flow.branch(
-            tracer, operators.truth(tracer, listed), lambda: _extreme(name, tracer, listed, key=key), lambda: default
-        )
+        has_items = operators.truth(tracer, listed)
+        return flow.branch(tracer, has_items, lambda: _extreme(name, tracer, listed, key=key), lambda: default)
     items = list(args) if len(args) > 1 else iteration.known_items(tracer, args[0].settled(tracer))
     numbers = [item for item in items or () if isinstance(item, Scalar)]
     if key == NONE and numbers and numbers == items:
@@ -204,17 +194,15 @@ def _hypot(tracer: Tracer, *coordinates: Value) -> Value:
 def _isclose(
     tracer: Tracer, a: Value, b: Value, *, rel_tol: Value | None = None, abs_tol: Value | None = None
 ) -> Value:
-    return in_prelude(
-        tracer, builtins_in_python.isclose, a, b, rel_tol or tracer.scalar(1e-9), abs_tol or tracer.scalar(0.0)
-    )
+    tolerances = rel_tol or tracer.scalar(1e-9), abs_tol or tracer.scalar(0.0)
+    return in_prelude(tracer, builtins_in_python.isclose, a, b, *tolerances)
 
 
 @implements(math.ldexp)
 def _ldexp(tracer: Tracer, x: Value, exponent: Value, /) -> Value:
     x = Scalar(scalars.real(tracer, number(tracer, x)))
-    result = scalars.primitive(
-        tracer, "ldexp", x, Scalar(indexing.whole_number(tracer, exponent, "the exponent")), strict=True
-    )
+    power = Scalar(indexing.whole_number(tracer, exponent, "the exponent"))
+    result = scalars.primitive(tracer, "ldexp", x, power, strict=True)
     was_infinite = tracer.build("negate", tracer.build("isfinite", x.node))
     fits = tracer.build("either", tracer.build("isfinite", result.node), was_infinite)
     tracer.require(fits, OverflowError, "math range error")
@@ -223,18 +211,15 @@ def _ldexp(tracer: Tracer, x: Value, exponent: Value, /) -> Value:
 
 @implements(math.frexp)
 def _frexp(tracer: Tracer, x: Value, /) -> Value:
-    exponent = scalars.primitive(tracer, "binary_exponent", number(tracer, x), strict=True)
-    mantissa = scalars.primitive(
-        tracer, "ldexp", number(tracer, x), scalars.apply(tracer, "neg", exponent), strict=True
-    )
+    exponent = scalars.primitive(tracer, "binary_exponent", x := number(tracer, x), strict=True)
+    mantissa = scalars.primitive(tracer, "ldexp", x, scalars.apply(tracer, "neg", exponent), strict=True)
     return tuple_of([mantissa, _int(tracer, exponent)])
 
 
 @implements(math.modf)
 def _modf(tracer: Tracer, x: Value, /) -> Value:
-    build, node = tracer.build, scalars.real(tracer, number(tracer, x))
-    whole = build("trunc", node)
-    return tuple_of([Scalar(build("select", build("isinf", node), 0.0, build("sub", node, whole))), Scalar(whole)])
+    x = number(tracer, x)
+    return tuple_of([scalars.fraction(tracer, x), Scalar(tracer.build("trunc", scalars.real(tracer, x)))])
 
 
 # ---- Iteration
@@ -263,9 +248,8 @@ def _enumerate(tracer: Tracer, iterable: Value, start: Value | None = None) -> V
 
 
 def _holds_generator(iterable: Value) -> bool:
-    return isinstance(iterable, Suspended) or (
-        isinstance(iterable, OneShot) and any(map(_holds_generator, iterable.parts))
-    )
+    sources = iterable.parts if isinstance(iterable, OneShot) else ()
+    return isinstance(iterable, Suspended) or any(map(_holds_generator, sources))
 
 
 @implements(zip)
@@ -275,9 +259,8 @@ def _zip(tracer: Tracer, *iterables: Value, strict: Value | None = None) -> Valu
     places = [k for k, iterable in enumerate(iterables) if isinstance(iterable, Suspended)]
     others = [iterable for iterable in iterables if not isinstance(iterable, Suspended)]
     # Beside a tuple, a generator expression is listed first, so that the number of pairs is known.
-    is_counted = any(map(iteration.is_expression, iterables)) and any(
-        isinstance(tracer.contents(other), Tuple | Record | Static) for other in others
-    )
+    have_lengths = (isinstance(tracer.contents(other), Tuple | Record | Static) for other in others)
+    is_counted = any(map(iteration.is_expression, iterables)) and any(have_lengths)
     if len(places) == 1 and not (is_strict or is_counted or any(map(_holds_generator, others))):
         before, (generator, *after) = iterables[: places[0]], iterables[places[0] :]
         return in_prelude(tracer, iterators_in_python.zipped, tuple_of(before), generator, tuple_of(after))
@@ -293,8 +276,7 @@ def _iter(tracer: Tracer, iterable: Value, /) -> Value:
 @implements(reversed)
 def _reversed(tracer: Tracer, sequence: Value, /) -> Value:
     if own := objects.special_method(tracer, sequence, "__reversed__"):
-        result: Value = tracer.call(own)
-        return result
+        return tracer.call(own)
     if any(objects.special_method(tracer, sequence, name) for name in ("__getitem__", "__len__")):
         return in_prelude(tracer, iterators_in_python.backwards, sequence)
     return OneShot("reversed", (iteration.stored_items(sequence.settled(tracer)),))
@@ -305,8 +287,7 @@ def _len(tracer: Tracer, sized: Value, /) -> Value:
     if arrays.is_array(sized):
         return Scalar(arrays.operand(tracer, sized).shape[0])
     if own := objects.special_method(tracer, sized, "__len__"):
-        result: Value = tracer.call(own)
-        return result
+        return tracer.call(own)
     if isinstance(sized, OneShot | Scalar):
         raise tracer.throw(TypeError, "this object has no len()")
     sized = iteration.stored_items(sized)
@@ -327,41 +308,37 @@ def classes_in(tracer: Tracer, classes: Value) -> tuple[Any, ...]:
     if not isinstance(classes, Static):
         raise tracer.refuse("this is not a class that is known while compiling", "name a class, or a tuple of them")
     members = typing.get_args(classes.obj) if isinstance(classes.obj, types.UnionType) else (classes.obj,)
-    return tuple(pandas_data.stand_in_for(cls) or cls for cls in members)
+    entries = (stand_ins.for_class(cls) if isinstance(cls, type) else None for cls in members)
+    return tuple(x.container.cls if x and x.container else cls for cls, x in zip(members, entries, strict=True))
 
 
 @implements(isinstance)
 def _isinstance(tracer: Tracer, value: Value, classes: Value, /) -> Value:
     def test(cls: Any) -> Node:
         if not getattr(cls, "_is_runtime_protocol", False) or not cls._is_protocol:
-            return tracer.build.constant(
-                issubclass(np.flatiter if isinstance(value, Flat) else objects.class_of(value), cls)
-            )
+            return tracer.build.constant(issubclass(objects.class_of(value), cls))
         names = getattr(cls, "__protocol_attrs__", None) or vars(typing)["_get_protocol_attrs"](cls)
         tests = (operators.truth(tracer, _hasattr(tracer, value, Static(name))) for name in sorted(names))
-        return functools.reduce(functools.partial(tracer.build, "both"), tests, tracer.build.constant(True))
+        return tracer.build.fold("both", tests)
 
     wanted = classes_in(tracer, classes)
     if isinstance(value, mixed.Mixed) and not any(getattr(cls, "_is_runtime_protocol", False) for cls in wanted):
         matching = [own for own in value.place.classes if issubclass(mixed_operations.python_class(own), wanted)]
         return Scalar(mixed.is_among(tracer.build, value, matching))
     tests = map(test, wanted)
-    return Scalar(functools.reduce(functools.partial(tracer.build, "either"), tests, tracer.build.constant(False)))
+    return Scalar(tracer.build.fold("either", tests))
 
 
 def enum_member(tracer: Tracer, cls: Any, args: Sequence[Value]) -> Value:
     """`cls(value)`."""
     if len(args) != 1 or issubclass(cls, enum.Flag) or objects.class_attribute(tracer, cls.__mro__, "_missing_"):
-        raise tracer.refuse(
-            f"this call of `{cls.__name__}` cannot be compiled", "name the member, or choose it with `if`"
-        )
+        cause = f"this call of `{cls.__name__}` cannot be compiled"
+        raise tracer.refuse(cause, "name the member, or choose it with `if`")
 
     def among(members: Sequence[enum.Enum]) -> Value:
         if not members:
             raise tracer.throw(ValueError, f"this is not a valid {cls.__name__}")
-        is_it = operators.truth(
-            tracer, operators.apply(tracer, "eq", args[0], objects.constant(tracer, members[0].value))
-        )
+        is_it = operators.are_equal(tracer, args[0], objects.constant(tracer, members[0].value))
         is_it = tracer.build("either", is_it, node_of(operators.identical(tracer, args[0], Static(members[0]))))
         return flow.branch(tracer, is_it, lambda: Static(members[0]), lambda: among(members[1:]))
 
@@ -377,9 +354,8 @@ def _type(tracer: Tracer, value: Value, /) -> Value:
 def _callable(tracer: Tracer, value: Value, /) -> Value:
     if isinstance(value, Static):
         return tracer.scalar(callable(value.obj))
-    return tracer.scalar(
-        isinstance(value, Closure | Bound | Wrapped) or bool(objects.special_method(tracer, value, "__call__"))
-    )
+    is_function = isinstance(value, Closure | Bound | Wrapped)
+    return tracer.scalar(is_function or bool(objects.special_method(tracer, value, "__call__")))
 
 
 @implements(hasattr)
@@ -405,23 +381,20 @@ def _hasattr(tracer: Tracer, value: Value, name: Static, /) -> Value:
 
 @implements(getattr)
 def _getattr(tracer: Tracer, value: Value, name: Static, default: Value | None = None, /) -> Value:
-    is_there = (
-        tracer.build.constant(True) if default is None else operators.truth(tracer, _hasattr(tracer, value, name))
-    )
-    return flow.branch(
-        tracer, is_there, lambda: objects.get_attribute(tracer, value, name.obj), lambda: default or NONE
-    )
+    read = functools.partial(objects.get_attribute, tracer, value, name.obj)
+    if default is None:
+        return read()
+    return flow.branch(tracer, operators.truth(tracer, _hasattr(tracer, value, name)), read, lambda: default)
 
 
 @implements(copy.copy)
 def _shallow_copy(tracer: Tracer, value: Value, /) -> Value:
     if arrays.is_array(value):
-        return arrays.materialise(tracer, arrays.operand(tracer, value))
+        return arrays.materialise(tracer, value)
     if objects.class_of(value) is list:
         return lists.copy(tracer, value)
     if own := objects.special_method(tracer, value, "__copy__"):
-        made: Value = tracer.call(own)
-        return made
+        return tracer.call(own)
     for name in ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"):
         if objects.special_method(tracer, value, name):
             raise tracer.refuse(f"an object that has `{name}` is copied", "give its class a `__copy__`")

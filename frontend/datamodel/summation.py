@@ -39,15 +39,14 @@ def add_item(tracer: Tracer, total: Value, lost: Scalar, item: Value) -> Value:
 @intrinsic
 def with_lost(tracer: Tracer, total: Value, lost: Scalar) -> Value:
     """The result of `sum`. What was lost is NaN if the total is not finite."""
-    if lost.node is tracer.build.constant(0.0):
+    build = tracer.build
+    if lost.node is build.constant(0.0):
         return total
 
     def corrected(total: Value) -> Value:
         if not isinstance(total, Scalar) or total.node.type is not REAL:
             return total
-        is_needed = tracer.build("both", tracer.build("ne", lost.node, 0.0), tracer.build("isfinite", lost.node))
-        return mixed.with_equal_term(
-            total, tracer.build("add", total.node, tracer.build("select", is_needed, lost.node, -0.0))
-        )
+        is_needed = build("both", build("ne", lost.node, 0.0), build("isfinite", lost.node))
+        return mixed.with_equal_term(total, build("add", total.node, build("select", is_needed, lost.node, -0.0)))
 
     return flow.each(tracer, corrected, total)

@@ -23,6 +23,7 @@ from satgrad.frontend.core.values import (
     Union,
     Value,
     leaves,
+    tuple_of,
 )
 from satgrad.terms.types import REAL
 
@@ -67,10 +68,10 @@ def _evaluated(value: Value) -> Any:
         case Static(str() | int() | None as obj):
             return obj
         case Scalar(node, python, narrow) if node.is_constant:
-            return node.data if python else dtypes.restored(node.data, narrow or dtypes.WIDE[node.type])
+            return node.value if python else dtypes.restored(node.value, narrow or dtypes.WIDE[node.type])
         case Tuple(tag=owner, parts=parts) if owner is tuple:
             return tuple(map(_evaluated, parts))
-        case Record(tag=(owner, _)) if owner is dict:
+        case Record(owner=owner) if owner is dict:
             return {key: _evaluated(item) for key, item in value.items.items()}
         case Text(tag=function, parts=parts):
             return function(*map(_evaluated, parts))
@@ -93,7 +94,7 @@ def _snapshot(tracer: Tracer, value: Value, within: tuple[Value, ...] = ()) -> V
         return exactly(tracer, value)
     if isinstance(value, DynamicList):
         return dynamic_lists.copied(tracer, value)
-    return arrays.materialise(tracer, arrays.operand(tracer, value)) if arrays.is_array(value) else value
+    return arrays.materialise(tracer, value) if arrays.is_array(value) else value
 
 
 FUNCTIONS.update({f: Native(f.__name__, functools.partial(made, f)) for f in (str, repr, format)})
@@ -105,13 +106,8 @@ def _formatted(template: str, args: tuple[Any, ...], keywords: dict[str, Any]) -
 
 @method(str, "format")
 def _format(tracer: Tracer, template: Value, /, *args: Value, **keywords: Value) -> Value:
-    return made(
-        _formatted,
-        tracer,
-        template,
-        Tuple(tuple, args),
-        Record.of(dict, {k: x.settled(tracer) for k, x in keywords.items()}),
-    )
+    named = Record.of(dict, {key: x.settled(tracer) for key, x in keywords.items()})
+    return made(_formatted, tracer, template, tuple_of(args), named)
 
 
 @method(str, "join")

@@ -21,9 +21,8 @@ def vectorized(tracer: Tracer, function: Value, declared: Static, /, *args: Valu
     tracer.require(bool(output or not declared.obj), TypeError, "the ufunc has no signature for these operands")
 
     def apply(*numbers: Scalar) -> Scalar:
-        result = tracer.call(
-            function, *(arrays.cast(tracer, x, np.dtype(dtype)) for x, dtype in zip(numbers, inputs, strict=True))
-        )
+        converted = (arrays.cast(tracer, x, np.dtype(dtype)) for x, dtype in zip(numbers, inputs, strict=True))
+        result = tracer.call(function, *converted)
         if not isinstance(result, Scalar):
             raise tracer.refuse("a vectorized function gives something other than one number", "return a number")
         return dtypes.cast(tracer.build, result, np.dtype(output)) if output else result
@@ -38,8 +37,7 @@ def _literal_unroll(tracer: Tracer, container: Value) -> Value:
 
 @implements("numba.typed.typedlist.List")
 def _typed_list(tracer: Tracer, items: Value = tuple_of(()), /) -> Value:  # noqa: B008
-    result: Value = tracer.call(Static(list), items)
-    return result
+    return tracer.call(Static(list), items)
 
 
 @implements("numba.typed.typedlist.List.empty_list")

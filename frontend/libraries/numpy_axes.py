@@ -9,12 +9,11 @@ import numpy as np
 
 from satgrad.frontend.arrays import arrays, indexing, zero_rank
 from satgrad.frontend.core import flow, views
-from satgrad.frontend.core.library import implements, method
+from satgrad.frontend.core.library import PROPERTIES, implements, method
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Scalar, Slice, Static, Tuple, Value, tuple_of
 from satgrad.frontend.core.views import Array, Axis
 from satgrad.frontend.datamodel import iteration
-from satgrad.frontend.datamodel.objects import PROPERTIES
 from satgrad.frontend.libraries.numpy_creation import shape_from
 from satgrad.frontend.libraries.numpy_shapes import array_or_number, axes_from, axis_from, reversed_axes, viewable
 
@@ -60,9 +59,8 @@ PROPERTIES[np.ndarray, "mT"] = _matrix_transpose
 def _moveaxis(tracer: Tracer, a: Value, source: Value, destination: Value) -> Value:
     array = viewable(tracer, a)
     moved, places = (axes_from(tracer, axes, len(array.shape)) for axes in (source, destination))
-    tracer.require(
-        len(moved) == len(places), ValueError, "`source` and `destination` must have the same number of elements"
-    )
+    message = "`source` and `destination` must have the same number of elements"
+    tracer.require(len(moved) == len(places), ValueError, message)
     order = [axis for axis in range(len(array.shape)) if axis not in moved]
     for place, axis in sorted(zip(places, moved, strict=True)):
         order.insert(place, axis)
@@ -101,9 +99,8 @@ def _squeeze(tracer: Tracer, a: Value, axis: Value = NONE) -> Value:
     if axis == NONE:
         return choose(0, [])
     for k in (dropped := axes_from(tracer, axis, rank)):
-        tracer.require(
-            tracer.build("eq", array.shape[k], 1), ValueError, "cannot squeeze out an axis whose size is not one"
-        )
+        message = "cannot squeeze out an axis whose size is not one"
+        tracer.require(tracer.build("eq", array.shape[k], 1), ValueError, message)
     return without(dropped)
 
 
@@ -123,10 +120,8 @@ def _broadcast_to(tracer: Tracer, array: Value, shape: Value) -> Value:
     for length in lengths:
         tracer.require(build("le", 0, length), ValueError, "all elements of broadcast shape must be non-negative")
     arrays.fitted(tracer, arrays.operand(tracer, source), lengths)
-    axes = [
-        Axis(build.constant(0), build.constant(1) if own is lengths[k] else build("stretch", 1, own), k)
-        for k, own in enumerate(source.shape, added)
-    ]
+    zero, one, placed = build.constant(0), build.constant(1), enumerate(source.shape, added)
+    axes = [Axis(zero, one if own is lengths[k] else build("stretch", 1, own), k) for k, own in placed]
     return array_or_number(tracer, views.read_only(source.view(tracer, lengths, axes, dense=False), views.READ_ONLY))
 
 
@@ -149,13 +144,10 @@ def _diagonal(
     starts = {rows: build("imax", build("isub", 0, shift), 0), columns: build("imax", shift, 0)}
     length = build("imax", build("imin", *(build("isub", array.shape[k], start) for k, start in starts.items())), 0)
     others = [k for k in range(rank) if k not in starts]
-    axes = [
-        Axis(starts.get(k, build.constant(0)), build.constant(1), others.index(k) if k in others else rank - 2)
-        for k in range(rank)
-    ]
-    return views.read_only(
-        array.view(tracer, [*(array.shape[k] for k in others), length], axes, dense=False), views.READ_ONLY
-    )
+    zero, one = build.constant(0), build.constant(1)
+    axes = [Axis(starts.get(k, zero), one, others.index(k) if k in others else rank - 2) for k in range(rank)]
+    view = array.view(tracer, [*(array.shape[k] for k in others), length], axes, dense=False)
+    return views.read_only(view, views.READ_ONLY)
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)

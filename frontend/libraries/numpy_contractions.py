@@ -55,12 +55,8 @@ def _spread(tracer: Tracer, factor: _Factor, lengths: dict[Hashable, Node]) -> L
     source, labels = arrays.operand(tracer, factor.array), list(lengths)
 
     def locate(index: views.Index) -> views.Index:
-        return [
-            index[labels.index(label)]
-            if own is lengths[label]
-            else tracer.build("stretch", index[labels.index(label)], own)
-            for label, own in zip(factor.labels, source.shape, strict=True)
-        ]
+        axes = ((index[labels.index(x)], own, lengths[x]) for x, own in zip(factor.labels, source.shape, strict=True))
+        return [at if own is length else tracer.build("stretch", at, own) for at, own, length in axes]
 
     return source.gathered(list(lengths.values()), locate)
 
@@ -157,9 +153,8 @@ def _labelled(tracer: Tracer, term: str, rank: int) -> Labels:
     """The axes under `...` are numbered from the last, as they broadcast."""
     before, dots, after = term.partition("...")
     spare = rank - len(before + after)
-    tracer.require(
-        spare >= 0 if dots else spare == 0, ValueError, "einsum: an operand's rank does not fit its subscripts"
-    )
+    message = "einsum: an operand's rank does not fit its subscripts"
+    tracer.require(spare >= 0 if dots else spare == 0, ValueError, message)
     return [*before, *range(-spare, 0), *after]
 
 

@@ -21,7 +21,7 @@ from satgrad.frontend.datamodel.python_functions import number
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
 
-_C_ORDER = Static("C")
+C_ORDER = Static("C")
 
 
 def dtype_from(tracer: Tracer, dtype: Value, default: Any) -> dtypes.DType:
@@ -61,38 +61,33 @@ def _new_shape(tracer: Tracer, given: Value) -> Index:
 
 def _filled(tracer: Tracer, shape: Index, dtype: dtypes.DType, fill: Value | None, dense: bool = True) -> Value:
     # `empty` is zeroed too, so that no result ever depends on what was in memory.
-    array = arrays.new_array(
-        tracer, dtypes.element_of(dtype), shape, "blank" if fill else "full", dense, dtypes.narrow_of(dtype)
-    )
+    element, narrow = dtypes.element_of(dtype), dtypes.narrow_of(dtype)
+    array = arrays.new_array(tracer, element, shape, "blank" if fill else "full", dense, narrow)
     if fill:
         arrays.assign(tracer, array, fill)
     return array
 
 
-def _is_c_order(tracer: Tracer, order: Value) -> bool:
-    if order not in (_C_ORDER, Static("F")):
-        raise tracer.refuse("this `order` is not supported", "leave it out")
-    return order == _C_ORDER
+def is_c_order(tracer: Tracer, order: Value) -> bool:
+    if order not in (C_ORDER, Static("F")):
+        raise tracer.refuse("this `order` is not supported", 'use "C" or "F"')
+    return order == C_ORDER
 
 
 @implements(np.zeros, np.empty)
-def _zeros(tracer: Tracer, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
-    return _filled(
-        tracer, _new_shape(tracer, shape), dtype_from(tracer, dtype, float), None, _is_c_order(tracer, order)
-    )
+def _zeros(tracer: Tracer, shape: Value, dtype: Value = NONE, order: Value = C_ORDER) -> Value:
+    return _filled(tracer, _new_shape(tracer, shape), dtype_from(tracer, dtype, float), None, is_c_order(tracer, order))
 
 
 @implements(np.full)
-def _full(tracer: Tracer, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
-    fill_value = operators.unsigned(tracer, fill_value)
-    fill = arrays.operand(tracer, fill_value)
-    return _filled(
-        tracer, _new_shape(tracer, shape), dtype_from(tracer, dtype, fill.dtype), fill_value, _is_c_order(tracer, order)
-    )
+def _full(tracer: Tracer, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = C_ORDER) -> Value:
+    fill, lengths = operators.unsigned(tracer, fill_value), _new_shape(tracer, shape)
+    wanted = dtype_from(tracer, dtype, arrays.operand(tracer, fill).dtype)
+    return _filled(tracer, lengths, wanted, fill, is_c_order(tracer, order))
 
 
 @implements(np.ones)
-def _ones(tracer: Tracer, shape: Value, dtype: Value = NONE, order: Value = _C_ORDER) -> Value:
+def _ones(tracer: Tracer, shape: Value, dtype: Value = NONE, order: Value = C_ORDER) -> Value:
     return _full(tracer, shape, tracer.scalar(1.0), dtype, order)
 
 
@@ -146,8 +141,7 @@ def _array(
     if ndmin:
         array = _array(tracer, object, dtype, copy=copy, order=order).settled(tracer)
         added = known_integer(tracer, ndmin, "`ndmin`") - len(arrays.operand(tracer, array).shape)
-        expanded: Value = tracer.call(Static(np.expand_dims), array, tuple_of(map(tracer.scalar, range(added))))
-        return expanded
+        return tracer.call(Static(np.expand_dims), array, tuple_of(map(tracer.scalar, range(added))))
     if order != NONE and copy is None:
         return _copy(tracer, _array(tracer, object, dtype), order)
     if order != NONE:
@@ -190,11 +184,10 @@ def _copy_function(tracer: Tracer, a: Value, order: Value = NONE) -> Value:
 
 
 @method(np.ndarray, "copy")
-def _copy(tracer: Tracer, a: Value, order: Value = _C_ORDER) -> Value:
+def _copy(tracer: Tracer, a: Value, order: Value = C_ORDER) -> Value:
     source = arrays.operand(tracer, a)
-    return Lazy(
-        source.shape, source.element, source.at, source.reads, _is_c_order(tracer, order), narrow=source.narrow
-    ).settled(tracer)
+    copy = Lazy(source.shape, source.element, source.at, source.reads, is_c_order(tracer, order), narrow=source.narrow)
+    return copy.settled(tracer)
 
 
 @method(np.ndarray, "fill")
@@ -212,7 +205,7 @@ def _arange(tracer: Tracer, start: Value, stop: Value = NONE, step: Value = NONE
     first, end, stride = (build.convert(bound.node, element) for bound in bounds)
     tracer.require(build.convert(stride, BOOL), ZeroDivisionError, "division by zero")
     if element is INT:
-        length, add, mul = indexing.trip_count(tracer, first, end, stride), "iadd", "imul"
+        length, add, mul = indexing.range_length(tracer, first, end, stride), "iadd", "imul"
     else:
         count = scalars.integer(tracer, Scalar(build("ceil", build("div", build("sub", end, first), stride))))
         length, add, mul = build("imax", count, 0), "add", "mul"
@@ -228,13 +221,10 @@ def array_from(tracer: Tracer, value: Value) -> Array:
     if isinstance(value, DynamicList):
         return dynamic_lists.as_array(tracer, value)
     if isinstance(value, Union):
-        merged = flow.each(
-            tracer, lambda x: arrays.materialise(tracer, arrays.operand(tracer, x)), value, keeps_apart=False
-        )
+        merged = flow.each(tracer, lambda x: arrays.materialise(tracer, x), value, keeps_apart=False)
         if not isinstance(merged, Array):
-            raise tracer.refuse(
-                "the dtype or rank of this array depends on the path taken", "give all the items one type"
-            )
+            cause = "the dtype or rank of this array depends on the path taken"
+            raise tracer.refuse(cause, "give all the items one type")
         return merged
     if own := special_method(tracer, usable(tracer, value), "__array__"):
         return arrays.as_array(tracer, tracer.call(own))
@@ -242,19 +232,16 @@ def array_from(tracer: Tracer, value: Value) -> Array:
         return arrays.as_array(tracer, tracer.call(Static(list), value))
     if class_of(value) is not range:
         raise tracer.refuse(f"a `{class_of(value).__name__}` stands where an array is needed", "pass an array")
-    return arrays.as_array(
-        tracer, _arange(tracer, *(get_attribute(tracer, value, name) for name in ("start", "stop", "step")))
-    )
+    bounds = (get_attribute(tracer, value, name) for name in ("start", "stop", "step"))
+    return arrays.as_array(tracer, _arange(tracer, *bounds))
 
 
 @implements(np.eye)
 def _eye(tracer: Tracer, N: Value, M: Value = NONE, k: Value | None = None, dtype: Value = NONE) -> Value:
-    build, element = tracer.build, element_of(tracer, dtype, REAL)
+    build = tracer.build
     shape = _new_shape(tracer, tuple_of([N, N if M == NONE else M]))
     offset = indexing.whole_number(tracer, k or tracer.scalar(0), "`k`")
-    ones = Lazy(
-        tuple(shape), element, lambda i, _: build.convert(build("eq", build("iadd", i[0], offset), i[1]), element)
-    )
+    ones = Lazy(tuple(shape), BOOL, lambda i, _: build("eq", build("iadd", i[0], offset), i[1]))
     return _filled(tracer, shape, dtype_from(tracer, dtype, float), ones)
 
 

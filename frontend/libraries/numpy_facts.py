@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend.arrays import arrays
-from satgrad.frontend.core.library import implements
+from satgrad.frontend.core.library import PROPERTIES, implements
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Scalar, Static, Value
 from satgrad.frontend.datamodel import objects
@@ -44,4 +44,4 @@ def _real(tracer: Tracer, val: Value) -> Value:
     return val if isinstance(val, Scalar) else viewable(tracer, val)
 
 
-objects.PROPERTIES[np.ndarray, "real"] = _real
+PROPERTIES[np.ndarray, "real"] = _real

@@ -33,7 +33,7 @@ def require(tracer: Tracer, condition: Value, exception: Static, *message: Value
 @intrinsic
 def refuse_if(tracer: Tracer, condition: Value, cause: Static, remedy: Static) -> Value:
     is_refused = operators.truth(tracer, condition)
-    if is_refused.is_constant and is_refused.data:
+    if is_refused.is_constant and is_refused.value:
         raise tracer.refuse(cause.obj, remedy.obj)
     tracer.refuse_unless(tracer.build("negate", is_refused), cause.obj, remedy.obj)
     return NONE
@@ -54,11 +54,9 @@ def flat(tracer: Tracer, a: Value) -> Value:
 @intrinsic
 def picked(tracer: Tracer, a: Value, indices: Value, axis: Value) -> Value:
     """`np.take` by a vector of indices that are known to be in range."""
-    source, picks, k = (
-        arrays.operand(tracer, a),
-        arrays.operand(tracer, indices),
-        known_integer(tracer, axis, "an axis"),
-    )
+    source = arrays.operand(tracer, a)
+    picks = arrays.operand(tracer, indices)
+    k = known_integer(tracer, axis, "an axis")
 
     def locate(index: Index) -> Index:
         return [*index[:k], tracer.build("wrap", picks.at([index[k]], None), source.shape[k]), *index[k + 1 :]]

@@ -8,8 +8,8 @@ from satgrad.frontend.arrays import array_watches, arrays
 from satgrad.frontend.core import scalars
 from satgrad.frontend.core.library import intrinsic
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Ref, Scalar, Static, Value
-from satgrad.frontend.core.views import Array, all_of
+from satgrad.frontend.core.values import Scalar, Static, Value
+from satgrad.frontend.core.views import Array, of_term
 from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
 from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
@@ -19,7 +19,7 @@ def _matrix(tracer: Tracer, value: Value) -> Node:
     """The term for a matrix. A whole buffer, or the transpose of one, is not copied."""
     if isinstance(value, Array) and value.covers_buffer and value.cell.type == MATRIX:
         return tracer.version(value.cell) if value.is_whole else tracer.build("transpose", tracer.version(value.cell))
-    return tracer.version(arrays.materialise(tracer, arrays.operand(tracer, value), REAL).cell)
+    return tracer.version(arrays.materialise(tracer, value, REAL).cell)
 
 
 def apply(tracer: Tracer, op: str, *operands: Value) -> Value:
@@ -28,15 +28,14 @@ def apply(tracer: Tracer, op: str, *operands: Value) -> Value:
 
 
 def _applied(tracer: Tracer, op: str, *operands: Value) -> Value:
+    build = tracer.build
     kinds = zip(operands, MATRIX_OPERATIONS[op].operand_axes, strict=True)
     operands = tuple(arrays.as_array(tracer, operand) if axes else operand for operand, axes in kinds)
-    node = tracer.build(
-        op, *(scalars.real(tracer, x) if isinstance(x, Scalar) else _matrix(tracer, x) for x in operands)
-    )
+    node = build(op, *(scalars.real(tracer, x) if isinstance(x, Scalar) else _matrix(tracer, x) for x in operands))
     if node.type != MATRIX:
         return Scalar(node, python=False)
     shape = [arrays.as_array(tracer, operands[operand]).shape[axis] for operand, axis in MATRIX_OPERATIONS[op].shape]
-    return all_of(tracer, Ref(tracer.new_buffer(node)), shape)
+    return of_term(tracer, node, shape)
 
 
 @intrinsic

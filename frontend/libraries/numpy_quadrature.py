@@ -24,8 +24,8 @@ def _table(name: str, count: int) -> dict[str, Any]:
 def _rule(name: str, tracer: Tracer, n: Value) -> Value:
     count = known_integer(tracer, n, "the number of nodes")
     tracer.require(count > 0, ValueError, "the number of nodes must be a positive integer")
-    columns = (tracer.context.lookup(tracer, _table(name, count), column) for column in ("nodes", "weights"))
-    return tuple_of(arrays.materialise(tracer, arrays.operand(tracer, column)) for column in columns)
+    columns = (tracer.lookup(_table(name, count), column) for column in ("nodes", "weights"))
+    return tuple_of(arrays.materialise(tracer, column) for column in columns)
 
 
 def _numpys_rule(name: str, tracer: Tracer, deg: Value) -> Value:

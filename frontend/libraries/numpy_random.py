@@ -12,17 +12,16 @@ from typing import Any
 import numpy as np
 
 from satgrad.frontend.arrays import arrays
-from satgrad.frontend.core import dtypes, flow, scalars, streams
-from satgrad.frontend.core.library import implements, intrinsic
+from satgrad.frontend.core import dtypes, flow, streams
+from satgrad.frontend.core.library import implements, in_prelude, intrinsic
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Generator, Native, Scalar, Static, Value, constant_of, node_of, tuple_of
 from satgrad.frontend.core.views import Array, Index
 from satgrad.frontend.datamodel.objects import constant
-from satgrad.frontend.datamodel.python_functions import in_prelude
 from satgrad.frontend.libraries import pcg64
 from satgrad.frontend.libraries.numpy_creation import dtype_from, shape_from
+from satgrad.frontend.libraries.special_intrinsics import on_elements
 from satgrad.frontend.python import handlers
-from satgrad.frontend.python.summaries import call_traced
 from satgrad.terms.program import Node
 from satgrad.terms.types import INT
 
@@ -45,9 +44,8 @@ def _default_rng(tracer: Tracer, seed: Value = NONE) -> Value:
     state = arrays.new_array(tracer, INT, [tracer.build.constant(6)], "full", narrow=np.uint64)
     state.cell.is_stream = True
     if known is not None and known >= 0:
-        arrays.assign(
-            tracer, state, constant(tracer, tuple(map(np.uint64, streams.words_of(np.random.default_rng(known)))))
-        )
+        words = streams.words_of(np.random.default_rng(known))
+        arrays.assign(tracer, state, constant(tracer, tuple(map(np.uint64, words))))
     else:
         in_prelude(tracer, pcg64.seed_with, state, tracer.call(Static(int), seed))
     return Generator(None, (state,))
@@ -59,7 +57,7 @@ def _call_once_traced(function: FunctionType, tracer: Tracer, *args: Value) -> V
     def body(tracer: Tracer, values: Sequence[Value]) -> Value:
         return in_prelude(tracer, function, *values)
 
-    return handlers.call_catching(call_traced, tracer, function, function.__name__, body, args)
+    return handlers.call_catching(tracer, function, function.__name__, body, args)
 
 
 @functools.cache
@@ -92,17 +90,14 @@ def _from_numba(tracer: Tracer, name: str) -> FunctionType:
 @intrinsic
 def numba_draw(tracer: Tracer, name: Static, *args: Value) -> Value:
     """One draw by Numba's own sampler, even if it has been replaced."""
-    draw: Value = tracer.call(Static(_adopted(_from_numba(tracer, name.obj))), *args)
-    return draw
+    return tracer.call(Static(_adopted(_from_numba(tracer, name.obj))), *args)
 
 
 @intrinsic
 def drawn(tracer: Tracer, rng: Generator, sampler: Value, size: Value, dtype: Value, *parameters: Value) -> Value:
     """One draw for each element of a shape, in row-major order. The sampler is a function, or a name of Numba's."""
-    sampler, sources = (
-        _sampler(tracer, sampler),
-        [arrays.operand(tracer, parameter.settled(tracer)) for parameter in parameters],
-    )
+    sampler = _sampler(tracer, sampler)
+    sources = [arrays.operand(tracer, parameter.settled(tracer)) for parameter in parameters]
     shape: Index = functools.reduce(functools.partial(arrays.broadcast_shapes, tracer), (x.shape for x in sources), ())
     if size != NONE:
         rank, shape = len(shape), shape_from(tracer, size)
@@ -123,7 +118,7 @@ def drawn(tracer: Tracer, rng: Generator, sampler: Value, size: Value, dtype: Va
     if not shape:  # Only `integers`, which names a dtype, gives one of NumPy's numbers.
         is_python = wanted.kind == "f" or dtype == Static(int)
         return Scalar(draw(()), is_python, None if is_python else dtypes.narrow_of(wanted))
-    array: Array = tracer.call(Static(np.zeros), tuple_of(map(Scalar, shape)), Static(wanted))
+    array = arrays.as_array(tracer, tracer.call(Static(np.zeros), tuple_of(map(Scalar, shape)), Static(wanted)))
     fill(array, ())
     return array
 
@@ -136,4 +131,4 @@ def state_of(tracer: Tracer, rng: Generator) -> Value:
 @intrinsic
 def held_fixed(tracer: Tracer, parameter: Value) -> Value:
     """A parameter that decides which draws are rejected, so that the draw's slope by it would be biased."""
-    return arrays.elementwise(tracer, functools.partial(scalars.primitive, tracer, "rejection_parameter"), parameter)
+    return on_elements(tracer, "rejection_parameter", parameter)

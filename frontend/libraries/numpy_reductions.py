@@ -11,7 +11,7 @@ import numpy as np
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import scalars, views, watches
-from satgrad.frontend.core.known import known_integer
+from satgrad.frontend.core.known import known_flag, known_integer
 from satgrad.frontend.core.library import implements, method
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Scalar, Static, Value
@@ -31,14 +31,9 @@ def _axes(tracer: Tracer, axis: Value, rank: int) -> list[int]:
     return sorted(axes_from(tracer, axis, rank))
 
 
-def _flag(tracer: Tracer, flag: Value | None) -> bool:
-    return bool(flag and known_integer(tracer, flag, "`keepdims`"))
-
-
 def _require_elements(tracer: Tracer, source: Lazy, axes: Sequence[int], message: str) -> None:
-    tracer.require(
-        tracer.build("lt", 0, views.size_of(tracer.build, [source.shape[axis] for axis in axes])), ValueError, message
-    )
+    build = tracer.build
+    tracer.require(build("lt", 0, views.size_of(build, [source.shape[axis] for axis in axes])), ValueError, message)
 
 
 def _masked(tracer: Tracer, source: Lazy, where: Value, otherwise: Node) -> Lazy:
@@ -93,7 +88,9 @@ def reduction(
     source = source if where is None else _masked(tracer, source, where, identity)
 
     if name == "add" and element is REAL and source.is_dense and axes and axes[-1] < len(source.shape) - 1:
-        return into_exactly(tracer, out, _sum_of_rows(tracer, source, axes, _flag(tracer, keepdims), start))
+        return into_exactly(
+            tracer, out, _sum_of_rows(tracer, source, axes, known_flag(tracer, keepdims, "keepdims"), start)
+        )
 
     def fold(shape: Index, read: Callable[[Index], Node]) -> Node:
         def step(index: Index, total: Sequence[Node]) -> list[Node]:
@@ -105,16 +102,16 @@ def reduction(
 
         return tracer.fold(shape, [start], step)[0]
 
-    return into_exactly(tracer, out, arrays.reduce(tracer, source, axes, _flag(tracer, keepdims), element, fold))
+    return into_exactly(
+        tracer, out, arrays.reduce(tracer, source, axes, known_flag(tracer, keepdims, "keepdims"), element, fold)
+    )
 
 
 def into_exactly(tracer: Tracer, out: Value, result: Value) -> Value:
     """An `out=` that the result is not broadcast to."""
     if isinstance(out, views.Array):
-        shape, message = arrays.operand(tracer, result).shape, "the output array has the wrong shape"
-        tracer.require(len(shape) == len(out.shape), ValueError, message)
-        for length, wanted in zip(shape, out.shape, strict=True):
-            tracer.require(tracer.build("eq", length, wanted), ValueError, message)
+        shape = arrays.operand(tracer, result).shape
+        arrays.require_shape(tracer, shape, out.shape, "the output array has the wrong shape")
     return into(tracer, out, result)
 
 
@@ -158,11 +155,13 @@ def _position_of(
             is_better = scalars.apply(tracer, "gt" if name == "argmax" else "lt", Scalar(item), Scalar(best)).node
             is_first_nan = build("both", build("ne", item, item), build("eq", best, best))
             moves = build("either", is_better, is_first_nan)
-            return [build("select", moves, item, best), build("select", moves, views.ravel(build, index, shape), place)]
+            return [build("select", moves, item, best), build("select", moves, build.offset(shape, index), place)]
 
         return tracer.fold(shape, [read([build.constant(0)] * len(shape)), build.constant(0)], step)[1]
 
-    return into_exactly(tracer, out, arrays.reduce(tracer, source, axes, _flag(tracer, keepdims), INT, fold))
+    return into_exactly(
+        tracer, out, arrays.reduce(tracer, source, axes, known_flag(tracer, keepdims, "keepdims"), INT, fold)
+    )
 
 
 _HANDLERS = {
@@ -199,13 +198,10 @@ def _mean(
     total = reduction("add", tracer, source, axis, dtype, NONE, keepdims, NONE, where)
     count: Value = Scalar(views.size_of(tracer.build, lengths))
     if where is not None:
-        count = reduction(
-            "add", tracer, arrays.fitted(tracer, arrays.operand(tracer, where), source.shape), axis, keepdims=keepdims
-        )
-    mean = tracer.call(
-        Static(np.asarray), call_ufunc(np.divide, tracer, total, count), Static(arrays.operand(tracer, total).dtype)
-    )
-    return into_exactly(tracer, out, mean)
+        mask = arrays.fitted(tracer, arrays.operand(tracer, where), source.shape)
+        count = reduction("add", tracer, mask, axis, keepdims=keepdims)
+    mean, dtype = call_ufunc(np.divide, tracer, total, count), Static(arrays.operand(tracer, total).dtype)
+    return into_exactly(tracer, out, tracer.call(Static(np.asarray), mean, dtype))
 
 
 @implements(np.count_nonzero)

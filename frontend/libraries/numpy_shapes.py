@@ -12,18 +12,15 @@ from satgrad.frontend.arrays import arrays
 from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import views
 from satgrad.frontend.core.known import known_integer
-from satgrad.frontend.core.library import implements, method
+from satgrad.frontend.core.library import PROPERTIES, implements, method
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Scalar, Static, Value, tuple_of
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import iteration
-from satgrad.frontend.datamodel.objects import PROPERTIES
-from satgrad.frontend.libraries.numpy_creation import shape_from
+from satgrad.frontend.libraries.numpy_creation import C_ORDER, is_c_order, shape_from
 from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.program import Node
 from satgrad.terms.types import INT
-
-_C_ORDER = Static("C")
 
 
 def _shape_of(tracer: Tracer, a: Value) -> Value:
@@ -83,12 +80,6 @@ def reversed_axes(tracer: Tracer, a: Value) -> Value:
     return array_or_number(tracer, views.transposed(tracer, array, range(len(array.shape))[::-1]))
 
 
-def _is_fortran(tracer: Tracer, order: Value) -> bool:
-    if order not in (_C_ORDER, Static("F")):
-        raise tracer.refuse("this `order` is not supported", 'use "C" or "F"')
-    return order != _C_ORDER
-
-
 @dataclass(frozen=True, eq=False)
 class _ViewOrCopy(Lazy):
     """Whether NumPy copies depends on the strides. So if it is kept, nothing may be done that could tell."""
@@ -107,17 +98,15 @@ def _view_or_copy(tracer: Tracer, array: Array, shape: Sequence[Node], frozen: s
 
 
 @implements(np.reshape)
-def _reshape(tracer: Tracer, a: Value, /, shape: Value, order: Value = _C_ORDER) -> Value:
+def _reshape(tracer: Tracer, a: Value, /, shape: Value, order: Value = C_ORDER) -> Value:
     build, lengths = tracer.build, shape_from(tracer, shape)
-    if _is_fortran(tracer, order):
+    if not is_c_order(tracer, order):
         return reversed_axes(tracer, _reshape(tracer, reversed_axes(tracer, a), tuple_of(map(Scalar, lengths[::-1]))))
     array = arrays.from_sequence(tracer, tuple_of([a])) if isinstance(a, Scalar) else viewable(tracer, a)
     size = views.size_of(build, array.shape)
     are_open = [build.constant(False) if Prover().nonnegative(n) else build("lt", n, 0) for n in lengths]
     known = views.size_of(build, [build("select", flag, 1, n) for flag, n in zip(are_open, lengths, strict=True)])
-    unknowns = functools.reduce(
-        functools.partial(build, "iadd"), (build.convert(flag, INT) for flag in are_open), build.constant(0)
-    )
+    unknowns = build.fold("iadd", (build.convert(flag, INT) for flag in are_open))
     tracer.require(build("le", unknowns, 1), ValueError, "can only specify one unknown dimension")
     lengths = [build("select", flag, build("idiv", size, known), n) for flag, n in zip(are_open, lengths, strict=True)]
     fits = build("both", build("eq", views.size_of(build, lengths), size), build("le", unknowns, known))
@@ -132,14 +121,14 @@ def _reshape(tracer: Tracer, a: Value, /, shape: Value, order: Value = _C_ORDER)
 
 
 @method(np.ndarray, "reshape")
-def _reshape_method(tracer: Tracer, a: Value, shape: Value, /, *more: Value, order: Value = _C_ORDER) -> Value:
+def _reshape_method(tracer: Tracer, a: Value, shape: Value, /, *more: Value, order: Value = C_ORDER) -> Value:
     return _reshape(tracer, a, tuple_of([shape, *more]) if more else shape, order)
 
 
 @implements(np.ravel)
 @method(np.ndarray, "ravel")
-def _ravel(tracer: Tracer, a: Value, order: Value = _C_ORDER) -> Value:
-    if _is_fortran(tracer, order):
+def _ravel(tracer: Tracer, a: Value, order: Value = C_ORDER) -> Value:
+    if not is_c_order(tracer, order):
         return _ravel(tracer, reversed_axes(tracer, a))
     if not isinstance(a, Array | _ViewOrCopy):
         return _flatten(tracer, a)
@@ -151,10 +140,10 @@ def _ravel(tracer: Tracer, a: Value, order: Value = _C_ORDER) -> Value:
 
 
 @method(np.ndarray, "flatten")
-def _flatten(tracer: Tracer, a: Value, order: Value = _C_ORDER) -> Value:
-    source = arrays.operand(tracer, reversed_axes(tracer, a) if _is_fortran(tracer, order) else a)
+def _flatten(tracer: Tracer, a: Value, order: Value = C_ORDER) -> Value:
+    source = arrays.operand(tracer, a if is_c_order(tracer, order) else reversed_axes(tracer, a))
     copy = arrays.new_array(tracer, source.element, [views.size_of(tracer.build, source.shape)], narrow=source.narrow)
-    position = functools.partial(views.ravel, tracer.build, shape=source.shape)
+    position = functools.partial(tracer.build.offset, source.shape)
     tracer.for_each(source.shape, lambda index: arrays.store(tracer, copy, [position(index)], source.at(index, None)))
     return copy
 
@@ -174,9 +163,8 @@ def _flat(tracer: Tracer, a: Value) -> Value:
 @method(np.ndarray, "item")
 def _item(tracer: Tracer, a: Value) -> Value:
     source = flat_elements(tracer, a)
-    tracer.require(
-        tracer.build("eq", source.shape[0], 1), ValueError, "can only convert an array of size 1 to a Python scalar"
-    )
+    message = "can only convert an array of size 1 to a Python scalar"
+    tracer.require(tracer.build("eq", source.shape[0], 1), ValueError, message)
     return Scalar(source.at([tracer.build.constant(0)], None))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from satgrad.frontend.arrays import arrays, indexing
 from satgrad.frontend.core import dtypes, scalars
 from satgrad.frontend.core.known import known_integer
-from satgrad.frontend.core.library import implements, method
+from satgrad.frontend.core.library import implements, in_prelude, method
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, DynamicList, Hole, Scalar, Static, Tuple, Value, tuple_of
 from satgrad.frontend.core.views import Array
@@ -52,10 +52,8 @@ def _integer(tracer: Tracer, x: Scalar, name: str) -> Scalar:
     return Scalar(tracer.build.convert(x.node, INT), python=False)
 
 
-def _in_prelude(function: Callable[..., Any], tracer: Tracer, *args: Scalar) -> Scalar:
-    result = tracer.call(
-        tracer.context.prelude_function(function), *(_integer(tracer, x, function.__name__) for x in args)
-    )
+def _on_integers(function: Callable[..., Any], tracer: Tracer, *args: Scalar) -> Scalar:
+    result = in_prelude(tracer, function, *(_integer(tracer, x, function.__name__) for x in args))
     assert isinstance(result, Scalar)
     return result
 
@@ -63,7 +61,7 @@ def _in_prelude(function: Callable[..., Any], tracer: Tracer, *args: Scalar) -> 
 def _action(tracer: Tracer, ufunc: Any) -> Callable[..., Scalar]:
     """What a ufunc does to one element of each operand."""
     if ufunc in _ON_INTEGERS:
-        return functools.partial(_in_prelude, _ON_INTEGERS[ufunc], tracer)
+        return functools.partial(_on_integers, _ON_INTEGERS[ufunc], tracer)
     apply = scalars.primitive if ufunc in _ALWAYS_REAL else scalars.apply
     return functools.partial(apply, tracer, ufunc_operation(tracer, ufunc) or "")
 
@@ -94,8 +92,8 @@ def _holds_bools(tracer: Tracer, value: Value) -> bool:
     if isinstance(contents, Tuple):
         return bool(contents.parts) and all(_holds_bools(tracer, part) for part in contents.parts)
     if isinstance(contents, DynamicList):
-        return isinstance(contents.form, Hole) and contents.form.type is BOOL
-    return (isinstance(value, Scalar) or arrays.is_array(value)) and arrays.operand(tracer, value).element is BOOL
+        return isinstance(contents.structure, Hole) and contents.structure.type is BOOL
+    return arrays.is_numeric(value) and arrays.operand(tracer, value).element is BOOL
 
 
 def _from_bools(tracer: Tracer, ufunc: np.ufunc, operands: Sequence[Value]) -> tuple[Value, ...]:
@@ -223,15 +221,8 @@ for _function in (np.sinc, np.i0):
 
 @implements(np.modf)
 def _modf(tracer: Tracer, x: Value, /) -> Value:
-    def fraction(x: Scalar) -> Scalar:
-        node = scalars.real(tracer, x)
-        return Scalar(
-            tracer.build(
-                "select", tracer.build("isinf", node), 0.0, tracer.build("sub", node, tracer.build("trunc", node))
-            )
-        )
 
-    parts = fraction, functools.partial(scalars.primitive, tracer, "trunc")
+    parts = functools.partial(scalars.fraction, tracer), functools.partial(scalars.primitive, tracer, "trunc")
     return tuple_of(arrays.elementwise(tracer, part, x).settled(tracer) for part in parts)
 
 

@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import functools
 import logging
-import math
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from satgrad.frontend.arrays import arrays
+from satgrad.frontend.boundary import transfer
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.boundary.outputs import Maker, Outputs
-from satgrad.frontend.core import dtypes
+from satgrad.frontend.core.heap import EFFECTS
 from satgrad.frontend.core.library import implements, method
 from satgrad.frontend.core.streams import Stream
-from satgrad.frontend.core.tracer import EFFECTS, Tracer
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Static, Value, node_of, tuple_of
 from satgrad.frontend.core.views import Array
 from satgrad.terms.addresses import address_of
 from satgrad.terms.builder import Operand
 from satgrad.terms.program import Node
 from satgrad.terms.support.errors import Position
-from satgrad.terms.types import INT, REAL, Buffer, Type
+from satgrad.terms.types import REAL, Type
 
 _NUMBER = -1.0  # In place of a statement's index: what comes with it is one more of its numbers.
 _UNCOUNTED = -1.0  # In place of a print's number: it is never taken for a repeat.
@@ -81,42 +79,15 @@ class Printer(dict[str, Any]):
             progress.count = max(progress.count, int(number) + 1)
             action, types, make = self.statements[int(statement)]
             _COUNTDOWN.remaining = _NEVER if number == _UNCOUNTED else int(number) - progress.start
-            action(*make([_received(type, numbers) for type in types], Inputs()))
+            action(*make([transfer.received(type, numbers) for type in types], Inputs()))
             _COUNTDOWN.remaining = _NEVER
         return 0.0
-
-
-def _received(type: Type, numbers: Iterator[float]) -> Any:
-    if isinstance(type, Buffer):
-        shape = [_received(INT, numbers) for _ in range(type.rank)]
-        items = [_received(type.element, numbers) for _ in range(math.prod(shape))]
-        return np.array(items, dtypes.WIDE[type.element]).reshape(shape)
-    if type is INT:
-        return (int(next(numbers)) << 32) + int(next(numbers))
-    return next(numbers) if type is REAL else bool(next(numbers))
-
-
-def _send(tracer: Tracer, address: Node, node: Node) -> None:
-    build = tracer.build
-    if isinstance(node.type, Buffer):
-        shape = [build("dim", node, axis) for axis in range(node.type.rank)]
-        for length in shape:
-            _send(tracer, address, length)
-        tracer.for_each(shape, lambda index: _send(tracer, address, build("load", node, *index)))
-        return
-    # A double has room for only half of an integer.
-    for part in [build("ishift", node, 32), build("iand", node, 2**32 - 1)] if node.type is INT else [node]:
-        _perform(tracer, address, _NUMBER, build.convert(part, REAL))
-
-
-def _perform(tracer: Tracer, address: Node, statement: float, number: Operand) -> None:
-    tracer.layer.versions[EFFECTS] = tracer.build("perform", tracer.version(EFFECTS), address, statement, number)
 
 
 def _counted(tracer: Tracer, printer: Printer) -> Operand:
     if not tracer.returns_streams:
         return _UNCOUNTED
-    counter, first = tracer.context.lookup(tracer, printer, "printed", owner=Printer), [tracer.build.constant(0)]
+    counter, first = tracer.lookup(printer, "printed", owner=Printer), [tracer.build.constant(0)]
     assert isinstance(counter, Array)
     count = arrays.load(tracer, counter, first).node
     arrays.store(tracer, counter, first, tracer.build("iadd", count, 1))
@@ -125,7 +96,7 @@ def _counted(tracer: Tracer, printer: Printer) -> Operand:
 
 def _count_down(tracer: Tracer) -> Value:
     if tracer.returns_streams:
-        counter, first = tracer.context.lookup(tracer, _COUNTDOWN, "remaining"), [tracer.build.constant(0)]
+        counter, first = tracer.lookup(_COUNTDOWN, "remaining"), [tracer.build.constant(0)]
         assert isinstance(counter, Array)
         remaining = arrays.load(tracer, counter, first).node
         tracer.require(tracer.build("lt", 0, remaining), _FailedAgain)
@@ -136,16 +107,20 @@ def _count_down(tracer: Tracer) -> Value:
 def _in_python(tracer: Tracer, action: Callable[..., None], *args: Value) -> Value:
     if tracer.context.is_rerun:  # The failed call has printed already.
         return _count_down(tracer)
-    printer = tracer.context.printer = tracer.context.printer or Printer()
-    tracer.context.calls_back = True
+    printer = tracer.context.receivers.setdefault(Printer, Printer())
+    tracer.observed.calls_back = True
     outputs = Outputs(tracer, None)
     make = outputs.maker(tuple_of(arg.settled(tracer) for arg in args))
     printer.statements.append((action, [node.type for node in outputs.nodes], make))
 
-    address = node_of(tracer.context.lookup(tracer, printer, "printer", owner=Printer))
-    for node in outputs.nodes:
-        _send(tracer, address, node)
-    _perform(tracer, address, float(len(printer.statements) - 1), _counted(tracer, printer))
+    address = node_of(tracer.lookup(printer, "printer", owner=Printer))
+
+    def push(effect: Node, number: Node) -> Node:
+        return tracer.build("perform", effect, address, _NUMBER, number)
+
+    effect = functools.reduce(functools.partial(transfer.send, tracer, push), outputs.nodes, tracer.version(EFFECTS))
+    statement, number = float(len(printer.statements) - 1), _counted(tracer, printer)
+    tracer.layer.versions[EFFECTS] = tracer.build("perform", effect, address, statement, number)
     return NONE
 
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from satgrad.frontend.arrays import array_watches, arrays
 from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import scalars, views
-from satgrad.frontend.core.known import known_integer
+from satgrad.frontend.core.known import known_flag
 from satgrad.frontend.core.library import implements
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Scalar, Value, tuple_of
@@ -50,7 +50,7 @@ class _Exponentials:
         self.excess = build("add", rest, build("sub", build("exp", self._own), 1.0))
 
     def _leads(self, index: Index) -> Node:
-        return self._build("eq", views.ravel(self._build, index, self._shape), self._place)
+        return self._build("eq", self._build.offset(self._shape, index), self._place)
 
     def exponent(self, index: Index) -> Node:
         """A term, less the shift and the drift."""
@@ -64,7 +64,7 @@ def _largest(tracer: Tracer, shape: Index, read: Reader) -> Sequence[Node]:
     build = tracer.build
 
     def step(index: Index, best: Sequence[Node]) -> list[Node]:
-        own = build("stop_gradient", read(index)), views.ravel(build, index, shape)
+        own = build("stop_gradient", read(index)), build.offset(shape, index)
         return [build("select", build("lt", best[0], own[0]), new, old) for new, old in zip(own, best, strict=True)]
 
     return tracer.fold(shape, [build.constant(-math.inf), build.constant(0)], step)
@@ -80,10 +80,6 @@ def _placed(axes: Sequence[int], outer: Index, inner: Index) -> list[Node]:
     return [along.get(axis, position) for axis, position in enumerate(outer)]
 
 
-def _is_set(tracer: Tracer, flag: Value | None, name: str) -> bool:
-    return bool(flag and known_integer(tracer, flag, f"`{name}`"))
-
-
 @implements("scipy.special.logsumexp")
 def _logsumexp(
     tracer: Tracer,
@@ -93,15 +89,16 @@ def _logsumexp(
     keepdims: Value | None = None,
     return_sign: Value | None = None,
 ) -> Value:
-    build, keeps, is_signed = (
-        tracer.build,
-        _is_set(tracer, keepdims, "keepdims"),
-        _is_set(tracer, return_sign, "return_sign"),
-    )
+    build = tracer.build
+    keeps = known_flag(tracer, keepdims, "keepdims")
+    is_signed = known_flag(tracer, return_sign, "return_sign")
     terms, weights = _reals(tracer, a), _reals(tracer, tracer.scalar(1.0) if b == NONE else b)
     shape = arrays.broadcast_shapes(tracer, terms.shape, weights.shape) or (build.constant(1),)
     terms, weights = arrays.stretched(tracer, terms, shape), arrays.stretched(tracer, weights, shape)
     axes = sorted(axes_from(tracer, axis, len(shape)))
+
+    def reduced(fold: Callable[[Index, Reader], Node], source: Value) -> Value:
+        return arrays.reduce(tracer, arrays.operand(tracer, source), axes, keeps, REAL, fold)
 
     def plain(shape: Index, read: Reader) -> Node:
         sums = _Exponentials(tracer, shape, read)
@@ -109,12 +106,7 @@ def _logsumexp(
         return build("select", build("eq", total, math.inf), sums.lead, total)  # Or its slope would be inf / inf.
 
     if b == NONE and not is_signed:
-        return array_watches.computed(
-            tracer,
-            "logsumexp",
-            [terms],
-            lambda given: arrays.reduce(tracer, arrays.operand(tracer, given), axes, keeps, REAL, plain),
-        )
+        return array_watches.computed(tracer, "logsumexp", [terms], functools.partial(reduced, plain))
 
     rows = [build.constant(1) if each in axes else length for each, length in enumerate(shape)]
 
@@ -124,9 +116,7 @@ def _logsumexp(
 
     def each_row(finish: Callable[[Node, Node], Node]) -> Value:
         source = Lazy(tuple(rows), REAL, functools.partial(weighted, finish))
-        return arrays.reduce(
-            tracer, source, axes, keeps, REAL, lambda ones, read: read([build.constant(0)] * len(ones))
-        )
+        return reduced(lambda ones, read: read([build.constant(0)] * len(ones)), source)
 
     size = each_row(lambda shift, total: build("add", build("log", build("abs", total) if is_signed else total), shift))
     return tuple_of([size, each_row(lambda _, total: build("sign", total))]) if is_signed else size
@@ -148,6 +138,7 @@ def _normalised(
     tracer: Tracer, x: Value, axis: Value, scaler: Callable[[_Exponentials], Callable[[Node], Node]]
 ) -> Value:
     """`scaler` does the work that a row shares, and gives the function from an exponent to its result."""
+    build = tracer.build
     terms = _reals(tracer, x)
     axes = sorted(axes_from(tracer, axis, len(terms.shape)))
     row = [terms.shape[each] for each in axes]
@@ -155,7 +146,7 @@ def _normalised(
         sums = _Exponentials(tracer, row, lambda _: terms.at((), None))
         return Scalar(scaler(sums)(sums.exponent(())), python=False)
     message = "zero-size array to reduction operation maximum which has no identity"
-    tracer.require(tracer.build("lt", 0, views.size_of(tracer.build, row)), ValueError, message)
+    tracer.require(build("lt", 0, views.size_of(build, row)), ValueError, message)
     result = arrays.new_array(tracer, REAL, terms.shape, dense=terms.is_dense)
 
     def fill(outer: Index) -> None:
@@ -163,9 +154,7 @@ def _normalised(
         scaled = scaler(sums)
         tracer.for_each(row, lambda i: arrays.store(tracer, result, _placed(axes, outer, i), scaled(sums.exponent(i))))
 
-    tracer.for_each(
-        [tracer.build.constant(1) if each in axes else length for each, length in enumerate(terms.shape)], fill
-    )
+    tracer.for_each([build.constant(1) if each in axes else length for each, length in enumerate(terms.shape)], fill)
     return result
 
 
@@ -174,9 +163,8 @@ def _softmax(tracer: Tracer, x: Value, axis: Value = NONE) -> Value:
     build = tracer.build
 
     def scaler(sums: _Exponentials) -> Callable[[Node], Node]:
-        scale = build(
-            "select", build("isfinite", sums.largest), build("div", 1.0, build("add", 1.0, sums.excess)), math.nan
-        )
+        is_finite = build("isfinite", sums.largest)
+        scale = build("select", is_finite, build("div", 1.0, build("add", 1.0, sums.excess)), math.nan)
         return lambda exponent: build("mul", build("exp", exponent), scale)
 
     return array_watches.computed(tracer, "softmax", [x], lambda given: _normalised(tracer, given, axis, scaler))

@@ -15,14 +15,17 @@ from satgrad.frontend.core.values import (
     UNBOUND,
     Bound,
     Closure,
+    ClosureTag,
     OneShot,
     Ref,
     Scalar,
     Slice,
     Static,
     Suspended,
+    SuspendedTag,
     Union,
     Value,
+    node_of,
     tuple_of,
 )
 from satgrad.frontend.datamodel import containers, iteration, lists, objects, operators, summation, texts
@@ -105,12 +108,8 @@ class Expressions(Frame):
             case ast.Slice():
                 return Slice(None, tuple(self.value(x) if x else NONE for x in (tree.lower, tree.upper, tree.step)))
             case ast.Subscript():
-                return flow.each(
-                    tracer,
-                    functools.partial(containers.get_item, tracer),
-                    self.value(tree.value),
-                    self.value(tree.slice),
-                )
+                owner, key = self.value(tree.value), self.value(tree.slice)
+                return flow.each(tracer, functools.partial(containers.get_item, tracer), owner, key)
             case ast.Attribute():
                 return self.attribute(self.value(tree.value), tree.attr)
             case ast.Call():
@@ -179,28 +178,21 @@ class Expressions(Frame):
         numbers = ((k, item) for k, item in enumerate(items) if isinstance(item, Scalar) and not item.origins)
         reals = {k: item for k, item in numbers if item.node.type is REAL}
         whole = build.pack([item.node for item in reals.values()])
-        fields = {
-            k: mixed.with_equal_term(item, build.field(whole, place)) for place, (k, item) in enumerate(reals.items())
-        }
-        return tuple_of(
-            item if k not in reals or reals[k].node.is_constant else fields[k] for k, item in enumerate(items)
-        )
+        fields = {k: mixed.with_equal_term(x, build.field(whole, place)) for place, (k, x) in enumerate(reals.items())}
+        return tuple_of(x if k not in reals or reals[k].node.is_constant else fields[k] for k, x in enumerate(items))
 
     def dictionary(self, tree: ast.Dict) -> Value:
         tracer, items = self.tracer, dict[object, Value]()
         for key, item in zip(tree.keys, tree.values, strict=True):
-            items |= (
-                {containers.key_of(tracer, self.value(key)): self.value(item)}
-                if key
-                else containers.entries(tracer, self.value(item))
-            )
+            if key:
+                items |= {containers.key_of(tracer, self.value(key)): self.value(item)}
+            else:
+                items |= containers.entries(tracer, self.value(item))
         return containers.new_dict(tracer, items)
 
     def attribute(self, owner: Value, name: str) -> Value:
-        self.tracer.context.tells_dtypes |= name == "dtype" and not self.is_prelude
-        return flow.each(
-            self.tracer, lambda value: objects.get_attribute(self.tracer, value, self.mangled(name)), owner
-        )
+        self.tracer.observed.tells_dtypes |= name == "dtype" and not self.is_prelude
+        return flow.each(self.tracer, lambda x: objects.get_attribute(self.tracer, x, self.mangled(name)), owner)
 
     def captures(self, definition: Definition) -> dict[str, Value]:
         names = (name for name in definition.free if name in self.cells)
@@ -210,7 +202,7 @@ class Expressions(Frame):
         """As in Python, only the outermost iterable is evaluated at once."""
         definition, source = self.definition.nested(tree), self.value(tree.generators[0].iter)
         captures = self.captures(definition)
-        return Suspended((definition, tuple(captures), (OUTERMOST,)), (*captures.values(), source))
+        return Suspended(SuspendedTag(definition, tuple(captures), (OUTERMOST,)), (*captures.values(), source))
 
     def closure(self, tree: FunctionTree) -> Value:
         definition, args = self.definition.nested(tree), tree.args
@@ -218,7 +210,8 @@ class Expressions(Frame):
         defaults = {a.arg: self.value(x) for a, x in zip(positional[::-1], args.defaults[::-1], strict=False)}
         defaults |= {a.arg: self.value(x) for a, x in zip(args.kwonlyargs, args.kw_defaults, strict=True) if x}
         captures = self.captures(definition)
-        return Closure((definition, tuple(captures), tuple(defaults), None), (*captures.values(), *defaults.values()))
+        tag = ClosureTag(definition, tuple(captures), tuple(defaults))
+        return Closure(tag, (*captures.values(), *defaults.values()))
 
     def call(self, tree: ast.Call) -> Value:
         if not isinstance(tree.func, ast.Attribute):
@@ -230,6 +223,7 @@ class Expressions(Frame):
         return self._call(tree, self.attribute(receiver, name))
 
     def _call(self, tree: ast.Call, callee: Value) -> Value:
+        build = self.tracer.build
         tracer = self.tracer
         if callee == Static(super) and not tree.args and "__class__" in self.cells:
             owner, receiver = self.read("__class__"), self.read(self.definition.locals[0])
@@ -241,28 +235,22 @@ class Expressions(Frame):
             case [ast.GeneratorExp() as source], [] if callee in (Static(any), Static(all)):
                 return self.searched(source, wanted=callee == Static(any))
             case [ast.GeneratorExp() as source, *default], [] if callee == Static(next):
-                return tracer.context.call(tracer, callee, [self.first_of(source), *self.items(default)], {})
+                return tracer.call(callee, self.first_of(source), *self.items(default))
             case [ast.GeneratorExp() as source], [] if callee in _CONSUMERS:
-                return tracer.context.call(tracer, callee, [self.comprehension(source)], {})
+                return tracer.call(callee, self.comprehension(source))
             case [ast.GeneratorExp() as source], [] if isinstance(callee, Bound) and callee.parts[0] == _EXTEND:
                 target = callee.parts[1]
-                self.generate(
-                    source, lambda item: lists.append(tracer, target, item), lambda: tracer.build.constant(True)
-                )
+                self.generate(source, lambda item: lists.append(tracer, target, item), lambda: build.constant(True))
                 return NONE
 
         args: list[Value] = []
-        for arg in tree.args:
-            args += (
-                spreading.items_of(tracer, self.value(arg.value)) if isinstance(arg, ast.Starred) else [self.lazy(arg)]
-            )
+        for x in tree.args:
+            args += spreading.items_of(tracer, self.value(x.value)) if isinstance(x, ast.Starred) else [self.lazy(x)]
         keywords: dict[str, Value] = {}
         for keyword in tree.keywords:
-            given = (
-                {keyword.arg: self.lazy(keyword.value)}
-                if keyword.arg
-                else containers.entries(tracer, self.value(keyword.value))
-            )
+            value = self.lazy(keyword.value)
+            given = {keyword.arg: value} if keyword.arg else containers.entries(tracer, value.settled(tracer))
+            tracer.require(all(isinstance(name, str) for name in given), TypeError, "keywords must be strings")
             tracer.require(not keywords.keys() & given.keys(), TypeError, "got multiple values for a keyword argument")
             keywords |= given
         return flow.unless_failed(tracer, lambda: spreading.call(tracer, callee, args, keywords))
@@ -275,30 +263,27 @@ class Expressions(Frame):
             case ast.Name(id=name):
                 self.write(name, value)
             case ast.Subscript():
-                flow.each(
-                    tracer,
-                    functools.partial(containers.set_item, tracer),
-                    self.value(target.value),
-                    self.value(target.slice),
-                    value,
-                )
+                self.store_item(self.value(target.value), self.value(target.slice), value)
             case ast.Attribute():
-                name, item = self.mangled(target.attr), value.settled(tracer)
-                flow.each(
-                    tracer, lambda owner: objects.set_attribute(tracer, owner, name, item), self.value(target.value)
-                )
+                item = value.settled(tracer)
+                self.store_attribute(self.value(target.value), target.attr, item)
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
                 items = flow.each(tracer, functools.partial(self._unpack, targets), value.settled(tracer))
                 for part, item in zip(targets, iteration.all_items(tracer, items), strict=True):
                     self.bind(part.value if isinstance(part, ast.Starred) else part, item)
 
+    def store_item(self, owner: Value, key: Value, item: Value) -> None:
+        flow.each(self.tracer, functools.partial(containers.set_item, self.tracer), owner, key, item)
+
+    def store_attribute(self, owner: Value, name: str, item: Value) -> None:
+        tracer, item = self.tracer, item.settled(self.tracer)
+        flow.each(tracer, lambda chosen: objects.set_attribute(tracer, chosen, self.mangled(name), item), owner)
+
     def _unpack(self, targets: Sequence[ast.expr], value: Value) -> Value:
         tracer = self.tracer
         star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
         if star is None:
-            return objects.with_contents(
-                tracer, value, lambda items: tuple_of(iteration.unpacked(tracer, items, len(targets)))
-            )
+            return objects.with_contents(tracer, value, lambda x: tuple_of(iteration.unpacked(tracer, x, len(targets))))
         items, after = lists.copy(tracer, value), star + 1 - len(targets)
         length = iteration.length_of(tracer, tracer.contents(items))
         tracer.require(tracer.build("le", len(targets) - 1, length), ValueError, "not enough values to unpack")
@@ -306,13 +291,13 @@ class Expressions(Frame):
         keys = [*map(tracer.scalar, range(star)), middle, *map(tracer.scalar, range(after, 0))]
         return tuple_of(containers.get_item(tracer, items, key) for key in keys)
 
-    def for_each(self, source: Value, trip: Callable[[Value], object], going: Callable[[], Node]) -> None:
-        """Run a trip for each item, for as long as `going` holds."""
+    def for_each(self, source: Value, visit: Callable[[Value], object], going: Callable[[], Node]) -> None:
+        """Run an iteration for each item, for as long as `going` holds."""
         tracer = self.tracer
 
         def run(source: Value) -> Value:
             if isinstance(source := iteration.opened(tracer, source), Suspended):
-                return self.resume_generator(source, trip, going)
+                return self.resume_generator(source, visit, going)
             if isinstance(tracer.contents(source), Union) and objects.class_of(source) is not list:
                 return objects.with_contents(tracer, source, run)
             items, loops = iteration.iterate(tracer, iteration.within_reach(tracer, source)), list[Region]()
@@ -320,11 +305,10 @@ class Expressions(Frame):
             def traced(position: Node) -> Value:
                 lengths = [iteration.length_of(tracer, tracer.contents(each)) for each in items.lists]
                 with iteration.unchanged(tracer, items.premises):
-                    trip(items.item(position))
+                    visit(items.item(position))
                 if lengths != [iteration.length_of(tracer, tracer.contents(each)) for each in items.lists]:
-                    raise tracer.refuse(
-                        "a list or dict changes its length while a loop runs over it", "use a `while` loop"
-                    )
+                    cause = "a list or dict changes its length while a loop runs over it"
+                    raise tracer.refuse(cause, "use a `while` loop")
                 return NONE
 
             def body(loop: Region) -> Node:
@@ -339,7 +323,7 @@ class Expressions(Frame):
             except Unroll as request:
                 if request.loop not in loops:
                     raise
-                count = items.length.data
+                count = items.length.index
             for position in map(tracer.build.constant, range(count or 0)):
                 runs = tracer.build("both", tracer.build("lt", position, items.length), going())
                 flow.branch(tracer, runs, functools.partial(traced, position))
@@ -347,7 +331,7 @@ class Expressions(Frame):
 
         flow.each(tracer, run, source)
 
-    def resume_generator(self, source: Suspended, trip: Callable[[Value], object], going: Callable[[], Node]) -> Value:
+    def resume_generator(self, source: Suspended, visit: Callable[[Value], object], going: Callable[[], Node]) -> Value:
         raise NotImplementedError
 
     def comprehend(self, clauses: Sequence[ast.comprehension], emit: flow.Thunk, going: Callable[[], Node]) -> None:
@@ -361,11 +345,11 @@ class Expressions(Frame):
                     return flow.branch(tracer, self.condition(tests[0]), lambda: step(tests[1:]))
                 return run(depth + 1, self.value(clauses[depth + 1].iter)) if clauses[depth + 1 :] else emit()
 
-            def trip(item: Value) -> None:
+            def visit(item: Value) -> None:
                 self.bind(clauses[depth].target, item)
                 step(clauses[depth].ifs)
 
-            self.for_each(source, trip, going)
+            self.for_each(source, visit, going)
             return NONE
 
         self.cells, fixed = outer | {name: tracer.new_cell(UNBOUND, name) for name in sorted(names)}, self.fixed
@@ -419,16 +403,15 @@ class Expressions(Frame):
 
     def first_of(self, tree: ast.GeneratorExp) -> Value:
         """An iterator over its first item, if it has one. No other is computed."""
+        build = self.tracer.build
         tracer, found = self.tracer, lists.new_list(self.tracer, [])
-        self.generate(
-            tree,
-            lambda x: lists.append(tracer, found, x),
-            lambda: tracer.build("negate", operators.truth(tracer, found)),
-        )
+        keep = functools.partial(lists.append, tracer, found)
+        self.generate(tree, keep, lambda: build("negate", operators.truth(tracer, found)))
         return OneShot("generator", (found,))
 
     def searched(self, tree: ast.GeneratorExp, wanted: bool) -> Value:
         """`any` or `all`, which stop at the first item that settles them."""
+        build = self.tracer.build
         tracer = self.tracer
         answer = tracer.new_cell(tracer.scalar(not wanted))
 
@@ -436,9 +419,5 @@ class Expressions(Frame):
             flow.assign(tracer, answer, Scalar(self.condition(tree.elt)))
             return NONE
 
-        self.comprehend(
-            tree.generators,
-            emit,
-            lambda: tracer.build("ne", operators.truth(tracer, tracer.state.contents[answer]), wanted),
-        )
+        self.comprehend(tree.generators, emit, lambda: build("ne", node_of(tracer.state.contents[answer]), wanted))
         return tracer.state.contents.pop(answer)

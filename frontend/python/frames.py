@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from satgrad.frontend.arrays import zero_rank
 from satgrad.frontend.core import flow
-from satgrad.frontend.core.library import is_prelude
-from satgrad.frontend.core.tracer import Thrown, Tracer
-from satgrad.frontend.core.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of
+from satgrad.frontend.core.faults import Thrown
+from satgrad.frontend.core.library import is_prelude, prelude_function
+from satgrad.frontend.core.tracer import Tracer
+from satgrad.frontend.core.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of, options_of
 from satgrad.frontend.core.views import Array, Flat
 from satgrad.frontend.datamodel import objects
 from satgrad.frontend.source.definitions import Definition
@@ -21,8 +22,15 @@ from satgrad.frontend.source.definitions import Definition
 
 class Frame:
     def __init__(
-        self, tracer: Tracer, definition: Definition, captures: Mapping[str, Value], arguments: Mapping[str, Value]
+        self,
+        tracer: Tracer,
+        definition: Definition,
+        captured: Sequence[str],
+        names: Sequence[str],
+        values: Sequence[Value],
     ) -> None:
+        """`values` are those of the captured variables, and then those of the parameters with these `names`."""
+        captures = dict(zip(captured, values, strict=False))
         self.tracer, self.definition = tracer, definition
         self.tries = 0  # How many `try` statements of this function are open.
         self.is_prelude = is_prelude(definition.namespace)
@@ -30,7 +38,7 @@ class Frame:
         # A capture is a variable of a function being traced, or else the value that it had at the call.
         self.cells |= {name: x.cell if isinstance(x, Ref) else tracer.new_cell(x, name) for name, x in captures.items()}
         self.fixed = {name for name, value in captures.items() if not isinstance(value, Ref)}
-        for name, value in arguments.items():
+        for name, value in zip(names, values[len(captured) :], strict=True):
             tracer.state.contents[self.cells[name]] = self._named(self._kept(name, value), name)
 
     @contextlib.contextmanager
@@ -69,20 +77,14 @@ class Frame:
         return zero_rank.fetched(tracer, value)
 
     def _global(self, name: str) -> Value:
+        """The prelude's globals never change, so only its arrays need be inputs of the kernel."""
         tracer, namespace = self.tracer, self.definition.namespace
-        if not self.is_prelude:
-            value = tracer.context.lookup(tracer, namespace, name)
-        elif isinstance(namespace.get(name), np.ndarray):
-            return tracer.context.lookup(tracer, namespace, name)
+        if not self.is_prelude or isinstance(namespace.get(name), np.ndarray):
+            if (value := tracer.lookup(namespace, name)) != UNBOUND:
+                return value
         elif name in namespace:
-            is_own = getattr(namespace[name], "__globals__", None) is namespace
-            return (
-                tracer.context.prelude_function(namespace[name])
-                if is_own
-                else objects.constant(tracer, namespace[name])
-            )
-        if not self.is_prelude and value != UNBOUND:
-            return value
+            is_own = getattr(obj := namespace[name], "__globals__", None) is namespace
+            return prelude_function(obj) if is_own else objects.constant(tracer, obj)
         if not hasattr(builtins, name):
             raise tracer.throw(NameError, f"name '{name}' is not defined")
         return objects.constant(tracer, getattr(builtins, name))
@@ -90,9 +92,8 @@ class Frame:
     def write(self, name: str, value: Value) -> None:
         tracer = self.tracer
         if name not in self.cells or name in self.fixed:
-            raise tracer.refuse(
-                f"`{name}` lives outside the compiled code, and is assigned", "return the new value instead"
-            )
+            cause = f"`{name}` lives outside the compiled code, and is assigned"
+            raise tracer.refuse(cause, "return the new value instead")
         value = self._kept(name, value.settled(tracer))
         # After a fault, only a handler of this function or a closure could still read the variable.
         is_shared = name in self.definition.shared or name not in self.definition.locals
@@ -101,7 +102,7 @@ class Frame:
 
     def _kept(self, name: str, value: Value) -> Value:
         """An iterator does not remember how far it has got."""
-        options = () if self.is_prelude else value.parts if isinstance(value, Union) else (value,)
+        options = () if self.is_prelude else options_of(value)
         if not any(isinstance(option, OneShot | Flat) for option in options) or self.definition.is_read_once(name):
             return value
         if any(isinstance(option, OneShot) for option in options):
@@ -115,10 +116,8 @@ class Frame:
         elif isinstance(value, Array) and value.is_whole and value.cell.stamp >= 0 and not value.cell.name:
             value.cell.name = name
             _name_versions(self.tracer, value.cell)
-        elif (
-            isinstance(value, Array) and (given := self.tracer.top.versions.get(value.cell)) and given.op == "parameter"
-        ):
-            given.name = given.name or name
+        elif isinstance(value, Array) and (given := self.tracer.top.versions.get(value.cell)):
+            given.name = given.name or (name if given.op == "parameter" else None)
         return value
 
 

@@ -7,20 +7,32 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from satgrad.frontend.core import flow
-from satgrad.frontend.core.tracer import Thrown, Tracer
-from satgrad.frontend.core.values import ABSENT, NONE, UNBOUND, Caught, Scalar, Static, Tuple, Union, Value, tuple_of
+from satgrad.frontend.core.faults import Thrown
+from satgrad.frontend.core.tracer import Tracer
+from satgrad.frontend.core.values import (
+    ABSENT,
+    NONE,
+    UNBOUND,
+    Caught,
+    CaughtTag,
+    Scalar,
+    Static,
+    Tuple,
+    Union,
+    Value,
+    node_of,
+    tuple_of,
+)
 from satgrad.frontend.datamodel import python_functions
-from satgrad.frontend.python.summaries import Body
+from satgrad.frontend.python.blocks import Blocks
+from satgrad.frontend.python.summaries import Body, call_traced
 from satgrad.terms.program import Node
 from satgrad.terms.support.errors import Fault, RelayedFault
 
-if TYPE_CHECKING:
-    from satgrad.frontend.python.statements import Statements
-
 Classes = tuple[type[BaseException], ...]
+Caller = Callable[[Tracer, object, str, Body, Sequence[Value]], Value]
 
 
 @contextlib.contextmanager
@@ -37,7 +49,7 @@ def _pending_cell(tracer: Tracer) -> Iterator[None]:
         tracer.state.contents.pop(cell, None)
 
 
-def _protected(frame: Statements, classes: Classes, body: flow.Thunk) -> list[Fault]:
+def _protected(frame: Blocks, classes: Classes, body: flow.Thunk) -> list[Fault]:
     """Trace with handlers open. Gives the faults that may be pending afterwards."""
     tracer, outer = frame.tracer, (frame.tracer.handlers, frame.tracer.noted)
     tracer.handlers, tracer.noted = tuple(dict.fromkeys((*classes, *tracer.handlers))), {}
@@ -52,30 +64,29 @@ def _protected(frame: Statements, classes: Classes, body: flow.Thunk) -> list[Fa
 
 def _is_among(tracer: Tracer, pending: Sequence[Node], faults: Sequence[Fault]) -> Node:
     tests = (tracer.build("eq", pending[0], tracer.fault_code(fault)) for fault in faults)
-    return functools.reduce(functools.partial(tracer.build, "either"), tests, tracer.build.constant(False))
+    return tracer.build.fold("either", tests)
 
 
 def _raise_again(tracer: Tracer, pending: Sequence[Node], faults: Sequence[Fault], is_certain: bool) -> Value:
+    build = tracer.build
     for fault in faults:
         numbers = pending[1:][: fault.blank_count]
-        is_it = (
-            tracer.build.constant(True) if is_certain and fault is faults[-1] else _is_among(tracer, pending, [fault])
-        )
-        tracer.check(tracer.build("negate", is_it), fault, numbers)
+        is_it = build.constant(True) if is_certain and fault is faults[-1] else _is_among(tracer, pending, [fault])
+        tracer.check(build("negate", is_it), fault, numbers)
     return NONE
 
 
 def raise_caught(tracer: Tracer, caught: Value) -> Value:
     if not isinstance(caught, Caught):
         raise tracer.throw(TypeError, "exceptions must derive from BaseException")
-    return _raise_again(tracer, [part.node for part in caught.parts if isinstance(part, Scalar)], caught.tag[1], True)
+    return _raise_again(tracer, list(map(node_of, caught.parts)), caught.tag.faults, True)
 
 
 def raise_from(tracer: Tracer, fault: Fault, numbers: Sequence[Node], cause: Value) -> Value:
     """`raise ... from cause`."""
     never = tracer.build.constant(False)
     if isinstance(cause, Caught):
-        pending, faults = [part.node for part in cause.parts if isinstance(part, Scalar)], cause.tag[1]
+        pending, faults = list(map(node_of, cause.parts)), cause.tag.faults
         for earlier in faults:
             is_other = never if earlier is faults[-1] else tracer.build("negate", _is_among(tracer, pending, [earlier]))
             tracer.check(is_other, replace(fault, causes=(earlier,)), [*numbers, *pending[1:][: earlier.blank_count]])
@@ -88,7 +99,7 @@ def raise_from(tracer: Tracer, fault: Fault, numbers: Sequence[Node], cause: Val
     return NONE
 
 
-def _classes(frame: Statements, handler: ast.ExceptHandler) -> Classes:
+def _classes(frame: Blocks, handler: ast.ExceptHandler) -> Classes:
     if handler.type is None:
         return (BaseException,)
     classes = python_functions.classes_in(frame.tracer, frame.value(handler.type))
@@ -103,22 +114,20 @@ def _is_examined(handler: ast.ExceptHandler) -> bool:
     return any(isinstance(x, ast.Name) and x.id == handler.name and x not in raising for x in ast.walk(handler))
 
 
-def _handle(frame: Statements, handler: ast.ExceptHandler, pending: Sequence[Node], faults: Sequence[Fault]) -> Value:
+def _handle(frame: Blocks, handler: ast.ExceptHandler, pending: Sequence[Node], faults: Sequence[Fault]) -> Value:
     tracer, groups = frame.tracer, dict[type, tuple[Fault, ...]]()
     for fault in faults:
         groups[fault.exception] = (*groups.get(fault.exception, ()), fault)
     parts = tuple(map(Scalar, pending))
-    error = Union.of(
-        (Scalar(_is_among(tracer, pending, own)), Caught((cls, own), parts)) for cls, own in groups.items()
-    )
+    flags = (Scalar(_is_among(tracer, pending, own)) for own in groups.values())
+    error = Union.of(zip(flags, (Caught(CaughtTag(*group), parts) for group in groups.items()), strict=True))
     tracer.clear_fault()
     if handler.name:
         frame.write(handler.name, error)
         if (relayed := [fault for fault in faults if isinstance(fault, RelayedFault)]) and _is_examined(handler):
             cause = f"`{handler.name}` was raised by a Python function, so compiled code cannot look into it"
-            tracer.refuse_unless(
-                tracer.build("negate", _is_among(tracer, pending, relayed)), cause, "catch each class by its name"
-            )
+            is_relayed = _is_among(tracer, pending, relayed)
+            tracer.refuse_unless(tracer.build("negate", is_relayed), cause, "catch each class by its name")
     frame.handling.append(error)
     try:
         frame.resume(handler.body)
@@ -129,7 +138,7 @@ def _handle(frame: Statements, handler: ast.ExceptHandler, pending: Sequence[Nod
     return NONE
 
 
-def _with_handlers(frame: Statements, tree: ast.Try) -> Value:
+def _with_handlers(frame: Blocks, tree: ast.Try) -> Value:
     tracer, caught = frame.tracer, [_classes(frame, handler) for handler in tree.handlers]
     faults = _protected(frame, sum(caught, ()), lambda: frame.block(tree.body))
     pending = tracer.fault()
@@ -137,12 +146,9 @@ def _with_handlers(frame: Statements, tree: ast.Try) -> Value:
     def choose(index: int, remaining: list[Fault]) -> Value:
         if index < len(caught):
             own = [fault for fault in remaining if issubclass(fault.exception, caught[index])]
-            return flow.branch(
-                tracer,
-                _is_among(tracer, pending, own),
-                lambda: _handle(frame, tree.handlers[index], pending, own),
-                lambda: choose(index + 1, [fault for fault in remaining if fault not in own]),
-            )
+            others = [fault for fault in remaining if fault not in own]
+            handle = functools.partial(_handle, frame, tree.handlers[index], pending, own)
+            return flow.branch(tracer, _is_among(tracer, pending, own), handle, lambda: choose(index + 1, others))
         tracer.noted |= dict.fromkeys(remaining)
         if not remaining:
             tracer.clear_fault()
@@ -151,7 +157,7 @@ def _with_handlers(frame: Statements, tree: ast.Try) -> Value:
     return choose(0, faults)
 
 
-def attempt(frame: Statements, tree: ast.Try) -> None:
+def attempt(frame: Blocks, tree: ast.Try) -> None:
     tracer = frame.tracer
     with _pending_cell(tracer):
         if not tree.finalbody:
@@ -179,17 +185,12 @@ def fails(tracer: Tracer, action: Callable[[], object]) -> Value:
         tracer.handlers = (BaseException,)
         with contextlib.suppress(Thrown):
             action()
-        is_sound, tracer.handlers = tracer.is_sound(), ()
+        is_sound, tracer.handlers = tracer.no_fault(), ()
     return Scalar(tracer.build("negate", is_sound))
 
 
 def call_catching(
-    call: Callable[[Tracer, object, str, Body, Sequence[Value]], Value],
-    tracer: Tracer,
-    key: object,
-    name: str,
-    body: Body,
-    arguments: Sequence[Value],
+    tracer: Tracer, key: object, name: str, body: Body, arguments: Sequence[Value], call: Caller = call_traced
 ) -> Value:
     """Call a function under the caller's handlers. It gives back its pending fault along with its result."""
     if not tracer.handlers:

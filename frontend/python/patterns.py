@@ -36,9 +36,8 @@ def choose_case(
 
     with frame.at(case.pattern):
         is_taken = operators.truth(tracer, flow.each(tracer, accept, _match(frame, case.pattern, subject)))
-    return flow.branch(
-        tracer, is_taken, lambda: block(case.body), lambda: choose_case(frame, subject, cases[1:], block)
-    )
+    others = functools.partial(choose_case, frame, subject, cases[1:], block)
+    return flow.branch(tracer, is_taken, lambda: block(case.body), others)
 
 
 def _match(frame: Expressions, pattern: ast.pattern, subject: Value) -> Value:
@@ -49,13 +48,10 @@ def _match(frame: Expressions, pattern: ast.pattern, subject: Value) -> Value:
         case ast.MatchStar(name=name):
             return _captured({name: subject} if name else {})
         case ast.MatchValue():
-            return _provided(
-                frame, operators.truth(tracer, operators.apply(tracer, "eq", subject, frame.value(pattern.value)))
-            )
+            return _provided(frame, operators.are_equal(tracer, subject, frame.value(pattern.value)))
         case ast.MatchSingleton(value=known):
-            return _provided(
-                frame, operators.truth(tracer, operators.identical(tracer, subject, objects.constant(tracer, known)))
-            )
+            is_it = operators.identical(tracer, subject, objects.constant(tracer, known))
+            return _provided(frame, operators.truth(tracer, is_it))
         case ast.MatchOr(patterns=[first, *others]):
             rest = functools.partial(_match, frame, ast.MatchOr(others), subject)
             return flow.each(tracer, lambda x: rest() if x == NONE and others else x, _match(frame, first, subject))
@@ -92,9 +88,8 @@ def _structure(frame: Expressions, pattern: ast.pattern, subject: Value) -> Valu
 def _sequence(frame: Expressions, patterns: Sequence[ast.pattern], subject: Value) -> Value:
     tracer, count = frame.tracer, len(patterns)
     if any(objects.special_method(tracer, subject, name) for name in ("__len__", "__getitem__")):
-        raise tracer.refuse(
-            "a tuple with its own `__len__` or `__getitem__` is matched as a sequence", "match its class"
-        )
+        cause = "a tuple with its own `__len__` or `__getitem__` is matched as a sequence"
+        raise tracer.refuse(cause, "match its class")
     items = iteration.iterate(tracer, iteration.drained(tracer, subject))
     star = next((k for k, pattern in enumerate(patterns) if isinstance(pattern, ast.MatchStar)), count)
 
@@ -130,15 +125,11 @@ def _instance(frame: Expressions, pattern: ast.MatchClass, subject: Value) -> Va
     positional, names = pattern.patterns, getattr(cls, "__match_args__", ())
     if positional and not hasattr(cls, "__match_args__") and issubclass(cls, _SELF_MATCHING):
         steps, positional = [(positional[0], lambda: subject)], positional[1:]
-    tracer.require(
-        len(positional) <= len(names), TypeError, f"{cls.__name__}() is given too many positional sub-patterns"
-    )
-    for name, inner in (
-        *zip(names, positional, strict=False),
-        *zip(pattern.kwd_attrs, pattern.kwd_patterns, strict=True),
-    ):
-        is_there = tracer.build(
-            "both", is_there, operators.truth(tracer, tracer.call(Static(hasattr), subject, Static(name)))
-        )
+    message = f"{cls.__name__}() is given too many positional sub-patterns"
+    tracer.require(len(positional) <= len(names), TypeError, message)
+    attributes = (*names[: len(positional)], *pattern.kwd_attrs)
+    for name, inner in zip(attributes, (*positional, *pattern.kwd_patterns), strict=True):
+        has_it = tracer.call(Static(hasattr), subject, Static(name))
+        is_there = tracer.build("both", is_there, operators.truth(tracer, has_it))
         steps.append((inner, functools.partial(frame.attribute, subject, name)))
     return _provided(frame, is_there, steps)

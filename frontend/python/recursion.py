@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
-from satgrad.frontend.core.tracer import Tracer, Unreachable
+from satgrad.frontend.core.faults import Unreachable
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Cell
 from satgrad.terms.support.errors import LimitError
 from satgrad.terms.support.limits import NESTING
@@ -82,6 +83,5 @@ def _fixed_point(tracer: Tracer, assumption: Assumption[T], attempt: Callable[[A
 def deeper(tracer: Tracer) -> None:
     """Before a recursive call."""
     is_shallow = tracer.build("lt", tracer.ambient(DEPTH), DEEPEST_RECURSION)
-    tracer.require(
-        is_shallow, RecursionError, f"maximum recursion depth of {DEEPEST_RECURSION} exceeded in compiled code"
-    )
+    message = f"maximum recursion depth of {DEEPEST_RECURSION} exceeded in compiled code"
+    tracer.require(is_shallow, RecursionError, message)

@@ -6,7 +6,7 @@ import ast
 import contextlib
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from inspect import Parameter, Signature, signature
+from inspect import BoundArguments, Parameter, Signature, signature
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.terms.names import Names
 from satgrad.terms.support.errors import Position, suggestion
-from satgrad.terms.support.registry import Transformation
+from satgrad.terms.support.registry import Opaque, Transformation
 
 Key = int | str  # An argument's position, or its keyword.
 
@@ -42,14 +42,8 @@ def signature_of(function: Closure) -> Signature:
         (args.kwonlyargs, Parameter.KEYWORD_ONLY),
         ([args.kwarg], Parameter.VAR_KEYWORD),
     )
-    return Signature(
-        [
-            Parameter(arg.arg, kind, default=defaults.get(arg.arg, Parameter.empty))
-            for listed, kind in groups
-            for arg in listed
-            if arg
-        ]
-    )
+    named = [(arg.arg, kind) for listed, kind in groups for arg in listed if arg]
+    return Signature([Parameter(name, kind, default=defaults.get(name, Parameter.empty)) for name, kind in named])
 
 
 def parameters_of(function: Value) -> list[Parameter]:
@@ -62,10 +56,9 @@ def parameters_of(function: Value) -> list[Parameter]:
             return rest and [Parameter(Names(p.name for p in rest).fresh("v"), Parameter.POSITIONAL_ONLY), *rest]
         case Wrapped(parts=(inner, *_)) | Witnessed(parts=(inner, *_)) | Reabstracted(parts=(inner, *_)):
             return parameters_of(inner)
-        case Bound(tag=keywords, parts=(inner, *given)):
-            preset = dict(zip(keywords, given[len(given) - len(keywords) :], strict=True))
-            remaining = parameters_of(inner)[len(given) - len(keywords) :]
-            return [p.replace(default=preset.get(p.name, p.default)) for p in remaining]
+        case Bound(parts=(inner, *_)):
+            args, preset = function.arguments()
+            return [p.replace(default=preset.get(p.name, p.default)) for p in parameters_of(inner)[len(args) :]]
         case Static(obj):
             return [p.replace(default=Parameter.empty) for p in _declared(obj)]
     return []
@@ -118,11 +111,25 @@ def keyed(args: Sequence[Value], keywords: Mapping[str, Value]) -> dict[Key, Val
     return dict(pairs)
 
 
-def call_with(tracer: Tracer, function: Value, arguments: Mapping[Key, Value]) -> Value:
+def unkeyed(arguments: Mapping[Key, Value]) -> tuple[list[Value], dict[str, Value]]:
+    """The inverse of `keyed`: the positional arguments, and the keywords."""
     positional = [x for key, x in arguments.items() if isinstance(key, int)]
-    return tracer.context.call(
-        tracer, function, positional, {key: x for key, x in arguments.items() if isinstance(key, str)}
-    )
+    return positional, {key: x for key, x in arguments.items() if isinstance(key, str)}
+
+
+def call_with(tracer: Tracer, function: Value, arguments: Mapping[Key, Value]) -> Value:
+    args, keywords = unkeyed(arguments)
+    return tracer.call(function, *args, **keywords)
+
+
+def bind(tracer: Tracer, function: Closure, args: Sequence[Value], keywords: Mapping[str, Value]) -> BoundArguments:
+    """Match arguments with parameters, defaults included, or raise Python's `TypeError`."""
+    try:
+        bound = signature_of(function).bind(*args, **keywords)
+    except TypeError as error:
+        raise tracer.throw(TypeError, f"{function.definition.name}(): {error}") from None
+    bound.apply_defaults()
+    return bound
 
 
 def _innermost(function: Value) -> Value:
@@ -133,10 +140,10 @@ def _innermost(function: Value) -> Value:
 
 def name_of(function: Value) -> str:
     match _innermost(function):
-        case Closure(tag=(definition, *_)):
-            return str(definition.name)
-        case OpaqueCode(tag=(name, *_)) | Static(Native(name)):
-            return str(name)
+        case Closure(definition=definition):
+            return definition.name
+        case OpaqueCode(tag=Opaque(name=name)) | Static(Native(name)):
+            return name
         case Static(obj):
             return getattr(obj, "__name__", "function")
     return "function"
@@ -144,4 +151,4 @@ def name_of(function: Value) -> str:
 
 def definition_position(function: Value) -> Position | None:
     function = _innermost(function)
-    return function.tag[0].position(function.tag[0].tree) if isinstance(function, Closure) else None
+    return function.definition.position(function.definition.tree) if isinstance(function, Closure) else None

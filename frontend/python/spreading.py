@@ -33,11 +33,11 @@ def items_of(tracer: Tracer, source: Value) -> list[Value]:
 def call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     place = next((k for k, arg in enumerate(args) if isinstance(arg, _Uncounted)), None)
     if place is None:
-        return zero_rank.after_call(tracer, callee, args, tracer.context.call(tracer, callee, args, keywords))
+        return zero_rank.after_call(tracer, callee, args, tracer.call(callee, *args, **keywords))
     before, (starred, *after) = args[:place], args[place:]
     assert isinstance(starred, _Uncounted)
     if callee == Static(zip) and len(args) == 1 and not keywords:
-        return tracer.context.call(tracer, Static(iterators_in_python.columns), [starred.source], {})
+        return tracer.call(Static(iterators_in_python.columns), starred.source)
     items = iteration.iterate(tracer, starred.source)
     try_to_know(tracer, items.length)
 
@@ -47,16 +47,12 @@ def call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Mapping
 
     def among(callee: Value, counts: Sequence[int], is_least: bool) -> Value:
         if not counts:
-            raise tracer.throw(
-                TypeError, f"{name_of(callee)}() cannot take the ", items.length, " arguments that `*` gives"
-            )
-        attempt = functools.partial(given, callee, counts[0])
-        return flow.branch(
-            tracer,
-            tracer.build("eq", items.length, counts[0]),
-            attempt if is_least else functools.partial(_refused_only_if_reached, tracer, attempt),
-            functools.partial(among, callee, counts[1:], False),
-        )
+            message = f"{name_of(callee)}() cannot take the "
+            raise tracer.throw(TypeError, message, items.length, " arguments that `*` gives")
+        attempt: flow.Thunk = functools.partial(given, callee, counts[0])
+        attempt = attempt if is_least else functools.partial(_refused_only_if_reached, tracer, attempt)
+        others = functools.partial(among, callee, counts[1:], False)
+        return flow.branch(tracer, tracer.build("eq", items.length, counts[0]), attempt, others)
 
     def spread_over(callee: Value) -> Value:
         callee = objects.special_method(tracer, callee, "__call__") or objects.usable(tracer, callee)

@@ -12,26 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from satgrad.frontend.core import flow
+from satgrad.frontend.core.dtypes import PYTHON_TYPES
 from satgrad.frontend.core.library import is_prelude
-from satgrad.frontend.core.tracer import PYTHON_TYPES, Thrown, Tracer
-from satgrad.frontend.core.values import (
-    ABSENT,
-    NONE,
-    UNBOUND,
-    Caught,
-    Cell,
-    Scalar,
-    Static,
-    Suspended,
-    Union,
-    Value,
-    node_of,
-)
+from satgrad.frontend.core.values import NONE, UNBOUND, Caught, Scalar, Static, Suspended, Value, node_of, options_of
 from satgrad.frontend.datamodel import containers, objects, operators
 from satgrad.frontend.python import handlers, patterns
-from satgrad.frontend.python.expressions import OPERATORS, Expressions
+from satgrad.frontend.python.blocks import Blocks
+from satgrad.frontend.python.expressions import OPERATORS
 from satgrad.frontend.source.definitions import RELAYED
-from satgrad.terms.builder import Operand
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Node, Region
 from satgrad.terms.support.errors import Blank, Fault
@@ -53,87 +41,12 @@ def _relaying(source: ast.expr) -> ast.stmt:
 
 
 class _Consumer(NamedTuple):
-    trip: Callable[[Value], object]
+    visit: Callable[[Value], object]
     going: Callable[[], Node]
 
 
-class Statements(Expressions):
+class Statements(Blocks):
     consumer: _Consumer | None = None  # The loop that a generator yields to.
-
-    def run(self) -> Value:
-        """The function's result."""
-        tracer, tree = self.tracer, self.definition.tree
-        if isinstance(tree, ast.Lambda):
-            return self.value(tree.body)
-        self.skipping, self.returned = (tracer.new_cell(tracer.scalar(False), name) for name in ("skipped", "returned"))
-        self.result = tracer.new_cell(ABSENT, "result")
-        self.loops: list[Cell] = []  # For each open loop, whether it has met a `break`.
-        self.handling: list[Value] = []  # For each open handler, what it caught.
-        self.block([*tree.body, ast.copy_location(ast.Return(None), tree.body[-1])])
-        result = tracer.state.contents[self.result]
-        for cell in (self.skipping, self.returned, self.result, *self._private()):
-            del tracer.state.contents[cell]
-        if result is ABSENT and tracer.handlers:
-            raise Thrown
-        return result
-
-    def _private(self) -> list[Cell]:
-        return [self.cells[name] for name in self.definition.locals if name not in self.definition.shared]
-
-    def flag(self, cell: Cell) -> Node:
-        return node_of(self.tracer.state.contents[cell])
-
-    def set_flag(self, cell: Cell, value: Operand) -> None:
-        self.tracer.state.contents[cell] = self.tracer.scalar(value)
-
-    def goes_on(self) -> Node:
-        """Whether the next statement runs."""
-        return self.tracer.build("both", self.tracer.build("negate", self.flag(self.skipping)), self.tracer.is_sound())
-
-    def block(self, statements: Sequence[ast.stmt]) -> Value:
-        always = self.tracer.build.constant(True)
-        if statements and self.tracer.is_sound() is not always:
-            return self.unless_skipping(statements)
-        for index, statement in enumerate(statements):
-            with self.at(statement):
-                try:
-                    self.statement(statement)
-                except Thrown:
-                    return self._skip()
-                goes_on = self.goes_on()
-                if not goes_on.is_constant and statements[index + 1 :]:
-                    return self.unless_skipping(statements[index + 1 :])
-            if goes_on is not always:
-                break
-        return NONE
-
-    def unless_skipping(self, statements: Sequence[ast.stmt]) -> Value:
-        return flow.branch(self.tracer, self.goes_on(), functools.partial(self.resume, statements), self._skip)
-
-    def resume(self, statements: Sequence[ast.stmt]) -> Value:
-        self._clear_exits()
-        self.tracer.clear_fault()
-        return self.block(statements)
-
-    def exits(self) -> list[Cell]:
-        return [self.result, self.skipping, self.returned, *self.loops[-1:]]
-
-    def _clear_exits(self) -> None:
-        for cell in self.exits()[1:]:
-            self.set_flag(cell, False)
-        self.tracer.state.contents[self.result] = ABSENT
-
-    def _skip(self) -> Value:
-        self.set_flag(self.skipping, True)
-        if not self.loops:
-            self._leave()
-        return NONE
-
-    def _leave(self) -> None:
-        self.set_flag(self.skipping, True)
-        self.set_flag(self.returned, True)
-        if not self.tries:  # Else a handler or a `finally` may yet read them.
-            self.tracer.state.contents |= dict.fromkeys(self._private(), ABSENT)
 
     def statement(self, tree: ast.stmt) -> None:
         tracer = self.tracer
@@ -153,9 +66,8 @@ class Statements(Expressions):
             case ast.Expr():
                 self.value(tree.value)
             case ast.If():
-                flow.branch(
-                    tracer, self.condition(tree.test), lambda: self.block(tree.body), lambda: self.block(tree.orelse)
-                )
+                then, otherwise = (functools.partial(self.block, arm) for arm in (tree.body, tree.orelse))
+                flow.branch(tracer, self.condition(tree.test), then, otherwise)
             case ast.For(iter=ast.GeneratorExp() as generator):
                 self.loop(tree, functools.partial(self.generate, generator))
             case ast.For():
@@ -183,10 +95,8 @@ class Statements(Expressions):
                 self.assertion(tree)
             case ast.FunctionDef():
                 decorators = [self.value(decorator) for decorator in tree.decorator_list]
-                self.write(
-                    tree.name,
-                    functools.reduce(lambda f, wrap: tracer.call(wrap, f), decorators[::-1], self.closure(tree)),
-                )
+                function = functools.reduce(lambda f, wrap: tracer.call(wrap, f), decorators[::-1], self.closure(tree))
+                self.write(tree.name, function)
             case ast.Delete(targets=targets) if all(isinstance(x, ast.Name | ast.Subscript) for x in targets):
                 for target in targets:
                     self.delete(target)
@@ -209,30 +119,33 @@ class Statements(Expressions):
             self.bind(target, UNBOUND)
 
     def augmented(self, tree: ast.AugAssign) -> None:
-        tracer, name, target = self.tracer, OPERATORS[type(tree.op)], tree.target
+        tracer, target = self.tracer, tree.target
+
+        def update(current: Value, store: Callable[[Value], object], holds: Callable[[], bool]) -> Value:
+            """An object that was changed in place is stored only if the target does not hold it already."""
+
+            def apply(old: Value, operand: Value) -> Value:
+                new = operators.apply_in_place(tracer, OPERATORS[type(tree.op)], old, operand)
+                if new or not holds():
+                    store(new or old)
+                return NONE
+
+            return flow.each(tracer, apply, current, self.lazy(tree.value))
+
+        def update_item(owner: Value, key: Value) -> Value:
+            store = functools.partial(self.store_item, owner, key)
+            return update(containers.get_item(tracer, owner, key), store, lambda: containers.holds_item(owner, key))
+
+        def update_attribute(name: str, owner: Value) -> Value:
+            holds = functools.partial(objects.holds_attribute, tracer, owner, self.mangled(name))
+            return update(self.attribute(owner, name), functools.partial(self.store_attribute, owner, name), holds)
+
         if isinstance(target, ast.Name):
-            current = self.read(target.id)
-            operators.apply_in_place(
-                tracer, name, current, self.lazy(tree.value), functools.partial(self.write, target.id)
-            )
-            return
-        owner, get, put = self.value(target.value), containers.get_item, containers.set_item
-        if isinstance(target, ast.Subscript):
-            key = self.value(target.slice)
-            holds: Callable[[Value, Value], bool] = containers.holds_item
+            update(self.read(target.id), functools.partial(self.write, target.id), lambda: True)
+        elif isinstance(target, ast.Subscript):
+            flow.each(tracer, update_item, self.value(target.value), self.value(target.slice))
         else:
-            key, holds = Static(self.mangled(target.attr)), functools.partial(_holds_attribute, tracer)
-            get, put = _get_attribute, _set_attribute
-
-        def update(owner: Value, key: Value) -> Value:
-            def rebind(value: Value) -> None:
-                flow.each(tracer, functools.partial(put, tracer, owner, key), value)
-
-            is_stored = holds(owner, key)
-            operators.apply_in_place(tracer, name, get(tracer, owner, key), self.lazy(tree.value), rebind, is_stored)
-            return NONE
-
-        flow.each(tracer, update, owner, key)
+            flow.each(tracer, functools.partial(update_attribute, target.attr), self.value(target.value))
 
     def imported(self, tree: ast.Import | ast.ImportFrom) -> None:
         for alias in tree.names:
@@ -245,7 +158,7 @@ class Statements(Expressions):
 
     def _module(self, name: str) -> Value:
         importlib.import_module(name)
-        return self.tracer.context.lookup(self.tracer, sys.modules, name)
+        return self.tracer.lookup(sys.modules, name)
 
     def _only_silences_warnings(self, item: ast.withitem) -> bool:
         match item:
@@ -260,13 +173,13 @@ class Statements(Expressions):
 
     # ---- Generators
 
-    def resume_generator(self, source: Suspended, trip: Callable[[Value], object], going: Callable[[], Node]) -> Value:
+    def resume_generator(self, source: Suspended, visit: Callable[[Value], object], going: Callable[[], Node]) -> Value:
         """Its body is traced here, with the body of the loop over it in place of each `yield`."""
-        tracer, (definition, *groups), given = self.tracer, source.tag, iter(source.parts)
+        tracer, (definition, captured, parameters) = self.tracer, source.tag
         if not is_prelude(definition.namespace) and tracer.context.resumed.count(definition) == _DEEPEST_GENERATOR:
             raise tracer.refuse(f"the generator `{definition.name}` is recursive", "have it fill a list")
-        frame = Statements(tracer, definition, *(dict(zip(names, given, strict=False)) for names in groups))
-        frame.consumer = _Consumer(trip, going)
+        frame = Statements(tracer, definition, captured, parameters, source.parts)
+        frame.consumer = _Consumer(visit, going)
         tracer.context.resumed.append(definition)
         try:
             return flow.branch(tracer, going(), lambda: (frame.run(), NONE)[1])
@@ -285,7 +198,7 @@ class Statements(Expressions):
             self._leave()
             return NONE
 
-        self.consumer.trip(item)
+        self.consumer.visit(item)
         flow.branch(tracer, tracer.build("negate", self.consumer.going()), end)
 
     # ---- Loops
@@ -293,11 +206,11 @@ class Statements(Expressions):
     def loop(
         self, tree: ast.For | ast.While, repeat: Callable[[Callable[[Value], Value], Callable[[], Node]], None]
     ) -> Node:
-        """`repeat` is given a trip, and the test for going on. Gives whether a `break` ended the loop."""
+        """`repeat` is given an iteration, and the test for going on. Gives whether a `break` ended the loop."""
         tracer, build = self.tracer, self.tracer.build
         broke = tracer.new_cell(tracer.scalar(False), "broke")
 
-        def trip(item: Value) -> Value:
+        def visit(item: Value) -> Value:
             self._clear_exits()
             if isinstance(tree, ast.For):
                 self.bind(tree.target, item)
@@ -307,11 +220,11 @@ class Statements(Expressions):
 
         def going() -> Node:
             has_left = build("either", self.flag(broke), self.flag(self.returned))
-            return build("both", build("negate", has_left), tracer.is_sound())
+            return build("both", build("negate", has_left), tracer.no_fault())
 
         self.loops.append(broke)
         try:
-            repeat(trip, going)
+            repeat(visit, going)
         finally:
             self.loops.pop()
         ended_normally, was_broken = going(), node_of(tracer.state.contents.pop(broke))
@@ -323,11 +236,11 @@ class Statements(Expressions):
     def while_loop(self, tree: ast.While) -> None:
         tracer, tests = self.tracer, list[Node]()
 
-        def repeat(trip: Callable[[Value], Value], going: Callable[[], Node]) -> None:
+        def repeat(visit: Callable[[Value], Value], going: Callable[[], Node]) -> None:
             def body(_: Region) -> Node:
                 self._clear_exits()
                 tests.append(test := self.condition(tree.test))
-                flow.branch(tracer, test, lambda: trip(NONE))
+                flow.branch(tracer, test, lambda: visit(NONE))
                 return tracer.build("both", test, going())
 
             flow.loop(tracer, tracer.build.constant(LARGEST_INT), body)
@@ -342,23 +255,22 @@ class Statements(Expressions):
     # ---- Errors
 
     def assertion(self, tree: ast.Assert) -> None:
-        def fail() -> Value:
-            self.raise_fault(AssertionError, [tree.msg] if tree.msg else [], self.tracer.build.constant(False))
+        def check(holds: Node) -> Value:
+            self.tracer.check(holds, *self.fault(AssertionError, [tree.msg] if tree.msg else []))
             return NONE
 
-        holds = self.condition(tree.test)
+        build, holds = self.tracer.build, self.condition(tree.test)
         if tree.msg is None or isinstance(tree.msg, ast.Constant):
-            self.raise_fault(AssertionError, [tree.msg] if tree.msg else [], holds)
-        else:
-            flow.branch(self.tracer, self.tracer.build("negate", holds), fail)
+            check(holds)
+        else:  # Python evaluates the message only if the assertion fails.
+            flow.branch(self.tracer, build("negate", holds), lambda: check(build.constant(False)))
 
     def fail(self, tree: ast.expr, cause: ast.expr | None) -> None:
         is_call = isinstance(tree, ast.Call)
         named = self.value(tree.func if isinstance(tree, ast.Call) else tree)
         if cause and not isinstance(cause, ast.Name | ast.Constant):
             raise self.tracer.refuse("this cause cannot be compiled", "write `from None`, or name what was caught")
-        options = named.parts[1::2] if isinstance(named, Union) else (named,)
-        if not is_call and any(isinstance(option, Caught) for option in options):
+        if not is_call and any(isinstance(option, Caught) for option in options_of(named)):
             flow.each(self.tracer, functools.partial(handlers.raise_caught, self.tracer), named)
         cls = named.obj if isinstance(named, Static) else None
         has_keywords = isinstance(tree, ast.Call) and tree.keywords
@@ -366,23 +278,17 @@ class Statements(Expressions):
             raise self.tracer.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
         fault, numbers = self.fault(cls, getattr(tree, "args", []))
         if cause:
-            flow.each(
-                self.tracer, functools.partial(handlers.raise_from, self.tracer, fault, numbers), self.value(cause)
-            )
+            raise_from = functools.partial(handlers.raise_from, self.tracer, fault, numbers)
+            flow.each(self.tracer, raise_from, self.value(cause))
         self.tracer.check(self.tracer.build.constant(False), fault, numbers)
-
-    def raise_fault(self, exception: type[BaseException], arguments: Sequence[ast.expr], unless: Node) -> None:
-        self.tracer.check(unless, *self.fault(exception, arguments))
 
     def fault(self, exception: type[BaseException], arguments: Sequence[ast.expr]) -> tuple[Fault, list[Node]]:
         """An exception, with the numbers of its message."""
         numbers: list[Node] = []
 
         def piece(tree: ast.expr, spec: ast.expr | None = None) -> object:
-            is_formatting = isinstance(tree, ast.BinOp | ast.Call) and any(
-                isinstance(node, ast.Constant) and isinstance(node.value, str) for node in ast.walk(tree)
-            )
-            value = None if is_formatting else self.value(tree)
+            has_text = any(isinstance(node, ast.Constant) and isinstance(node.value, str) for node in ast.walk(tree))
+            value = None if has_text and isinstance(tree, ast.BinOp | ast.Call) else self.value(tree)
             formats = [part.value for part in getattr(spec, "values", ()) if isinstance(part, ast.Constant)]
             if isinstance(value, Scalar):
                 numbers.append(value.node)
@@ -398,18 +304,3 @@ class Statements(Expressions):
             )
 
         return Fault(exception, tuple(map(argument, arguments)), self.tracer.build.position), numbers
-
-
-def _get_attribute(tracer: Tracer, value: Value, key: Value) -> Value:
-    assert isinstance(key, Static)
-    return objects.get_attribute(tracer, value, key.obj)
-
-
-def _holds_attribute(tracer: Tracer, value: Value, key: Value) -> bool:
-    assert isinstance(key, Static)
-    return objects.holds_attribute(tracer, value, key.obj)
-
-
-def _set_attribute(tracer: Tracer, value: Value, key: Value, item: Value) -> Value:
-    assert isinstance(key, Static)
-    return objects.set_attribute(tracer, value, key.obj, item.settled(tracer))

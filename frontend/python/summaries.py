@@ -6,13 +6,27 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from satgrad.frontend.arrays import dynamic_lists, zero_rank
+from satgrad.frontend.core.faults import Unreachable
 from satgrad.frontend.core.flow import repeat_write
+from satgrad.frontend.core.heap import EFFECTS
 from satgrad.frontend.core.merging import has_holes, pack, unpack
 from satgrad.frontend.core.mixed import Mixed
-from satgrad.frontend.core.tracer import EFFECTS, Tracer, Unreachable
-from satgrad.frontend.core.values import ABSENT, Cell, Ref, Scalar, Tuple, Union, Value, map_leaves, node_of, tuple_of
+from satgrad.frontend.core.tracer import Tracer
+from satgrad.frontend.core.values import (
+    ABSENT,
+    Cell,
+    Ref,
+    Scalar,
+    Tuple,
+    Value,
+    map_leaves,
+    node_of,
+    options_of,
+    tuple_of,
+)
 from satgrad.frontend.core.views import HELD_COPY
 from satgrad.frontend.python.recursion import DEPTH, deeper, traced_once
 from satgrad.terms.callees import Callee, leaf_places
@@ -23,34 +37,41 @@ Body = Callable[[Tracer, Sequence[Value]], Value]
 Pair = tuple[Cell, Cell]
 
 
-_STAND_INS: dict[tuple[object, ...], Cell] = {}
+_FORMALS: dict[tuple[object, ...], Cell] = {}
 
 
-def _stand_in(number: int, cell: Cell) -> Cell:
+def _formal(number: int, cell: Cell) -> Cell:
     """What every callee calls such a cell when it is passed in that place."""
     key = number, cell.type, cell.narrow, cell.is_stream
-    return _STAND_INS.setdefault(key, replace(cell, name=None, ambient=False, stamp=-1))
+    return _FORMALS.setdefault(key, replace(cell, name=None, ambient=False, stamp=-1))
 
 
-def _outline(leaf: Value, keeps_integers: bool = True) -> Value:
-    """Known integers stay known, since an axis or a tuple's index may decide a type."""
-    if isinstance(leaf, Scalar) and (
-        isinstance(leaf, Mixed) or not leaf.node.is_constant or leaf.node.type not in (BOOL, INT)[: 1 + keeps_integers]
-    ):
-        return leaf.hole
-    return leaf
+def _abstracted(leaf: Value, keeps_integers: bool = True) -> Value:
+    """A hole in place of a number. Known bools and integers stay, since an axis or an index may decide a type."""
+    if not isinstance(leaf, Scalar):
+        return leaf
+    stays = leaf.node.type is BOOL or (keeps_integers and leaf.node.type is INT)
+    return leaf if stays and leaf.node.is_constant and not isinstance(leaf, Mixed) else leaf.hole
 
 
 def place_of(node: Node) -> Place:
     """Which leaf of which parameter a term reads."""
     path: tuple[int, ...] = ()
     while node.op == "field":
-        node, path = node.args[0], (node.data, *path)
+        node, path = node.args[0], (node.index, *path)
     return Place(node.place.parameter, path)
 
 
 def _renamed(value: Value, names: dict[Cell, Cell]) -> Value:
     return map_leaves(value, lambda leaf: Ref(names.get(leaf.cell, leaf.cell)) if isinstance(leaf, Ref) else leaf)
+
+
+class Accesses(NamedTuple):
+    """Which of its caller's cells a callee touches."""
+
+    written: list[Cell]
+    lasting: set[Cell]  # The written cells whose writes the caller is to see.
+    inspected: set[Cell]
 
 
 @dataclass(eq=False)
@@ -59,30 +80,20 @@ class Summary:
 
     function: Function
     ambients: list[Cell]  # Its parameters after the arguments.
-    outputs: Value  # The outline of: the result, new contents of cells, new buffers, alias flags.
-    changed: list[Cell]  # The cells that those contents and buffers belong to.
-    pairs: list[Pair]
-    written: list[Cell]
+    outputs: Value  # The structure of its result, of the cells' new contents, and of the flags of new aliases.
+    changed: list[Cell]  # The cells that those contents belong to.
+    pairs: list[Pair]  # The aliases that those flags belong to.
+    accesses: Accesses
     seals: dict[Cell, tuple[str, str]]
     returns: bool
     active: tuple[Place, ...]
-    born: list[Cell]
-    lasting: set[Cell]  # The written cells whose writes the caller is to see.
+    born: list[Cell]  # The cells that it makes, and that outlive it.
     looked_up: set[Cell]
-    inspected: set[Cell]
 
     def _interface(self) -> tuple[object, ...]:
-        names = {cell: _stand_in(-1 - number, cell) for number, cell in enumerate(self.born)}
+        names = {cell: _formal(-1 - number, cell) for number, cell in enumerate(self.born)}
         cells = [names.get(cell, cell) for cell in (*self.changed, *(cell for pair in self.pairs for cell in pair))]
-        return (
-            _renamed(self.outputs, names),
-            cells,
-            self.ambients,
-            self.written,
-            self.lasting,
-            self.inspected,
-            self.returns,
-        )
+        return _renamed(self.outputs, names), cells, self.ambients, self.accesses, self.returns
 
     def agrees_with(self, other: Summary) -> bool:
         return self._interface() == other._interface()
@@ -100,13 +111,13 @@ class Call:
         self.is_recursive = False
         self.tracer, self.position, self.started = tracer, tracer.build.position, stamp()
         self.origins: dict[Cell, Cell] = {}  # For an argument that is a copy: what to give back in its place.
-        read = tracer.context.assumed.read_by_custom  # See Note [Shared globals].
+        read = tracer.assumed.read_by_custom  # See Note [Shared globals].
         self.shared = {key: value for key, value in tracer.shared.items() if key in read or not is_custom}
         arguments = [*arguments, *self.shared.values()]
         cells = tracer.state.reachable(arguments)
         # The callee may read a global, so it must know if one of its arguments is that too.
         cells += [p for cell in cells for p in tracer.state.partners(cell) if p.ambient and p not in cells]
-        self.inner = {cell: cell if cell.ambient else _stand_in(k, cell) for k, cell in enumerate(cells)}
+        self.inner = {cell: cell if cell.ambient else _formal(k, cell) for k, cell in enumerate(cells)}
         self.outer = {inner: cell for cell, inner in self.inner.items()}
         self.passed = [cell for cell in self.inner if not cell.ambient]
         flags = {pair: flag for pair, flag in tracer.state.aliases.items() if all(cell in self.inner for cell in pair)}
@@ -116,24 +127,15 @@ class Call:
         values = [_renamed(value, self.inner) for value in (*arguments, *held, *map(Scalar, flags.values()))]
         values = [map_leaves(value, functools.partial(zero_rank.handed_on, tracer)) for value in values]
         self.count = len(arguments)
-        self.forms = tuple(
-            map_leaves(value, functools.partial(_outline, keeps_integers=keeps_integers)) for value in values
-        )
-        missing = functools.partial(tracer.build.placeholder, region=tracer.layer.region)
-        pairs = zip(self.forms, values, strict=True)
-        self.nodes = [pack(form, value, tracer.build, missing) for form, value in pairs if has_holes(form)]
+        abstracted = functools.partial(_abstracted, keeps_integers=keeps_integers)
+        self.structures = tuple(map_leaves(value, abstracted) for value in values)
+        pairs = zip(self.structures, values, strict=True)
+        self.nodes = [pack(x, value, tracer.build, tracer.layer.region) for x, value in pairs if has_holes(x)]
 
     def summary(self, key: object, name: str, body: Body) -> Summary:
         tracer = self.tracer
-        key = (
-            key,
-            self.forms,
-            tuple(self.pairs),
-            tracer.handlers,
-            tracer.out_of_reach,
-            tracer.returns_streams,
-            tracer.is_differentiated,
-        )
+        circumstances = tracer.handlers, tracer.out_of_reach, tracer.returns_streams, tracer.is_differentiated
+        key = key, self.structures, tuple(self.pairs), circumstances
         self.is_recursive = key in self.tracer.context.stack
         summary = traced_once(self.tracer, key, name, lambda assumed: self._trace(name, body, assumed.about))
         if self.is_recursive:
@@ -143,20 +145,16 @@ class Call:
 
     def enter(self, ambients: Iterable[Cell]) -> tuple[Tracer, Sequence[Value]]:
         """A tracer for the callee, and the arguments as it sees them."""
-        tracer, build = Tracer(self.tracer.context, (self.tracer, self.nodes)), self.tracer.build
+        tracer, build = type(self.tracer)(self.tracer.context, (self.tracer, self.nodes)), self.tracer.build
         types = iter(node.type for node in self.nodes)
-        values = [
-            unpack(form, tracer.parameter(next(types)), build) if has_holes(form) else form for form in self.forms
-        ]
+        values = [unpack(x, tracer.parameter(next(types)), build) if has_holes(x) else x for x in self.structures]
         held, flags = values[self.count :][: len(self.passed)], values[self.count + len(self.passed) :]
         for cell, value in zip(self.passed, held, strict=True):
             if isinstance(value, Scalar) and cell.type:
                 tracer.top.versions[self.inner[cell]] = value.node
             else:
                 tracer.state.contents[self.inner[cell]] = value
-        tracer.state.aliases = {
-            pair: f.node for pair, f in zip(self.pairs, flags, strict=True) if isinstance(f, Scalar)
-        }
+        tracer.state.aliases = dict(zip(self.pairs, map(node_of, flags), strict=True))
         for cell in ambients:
             tracer.ambient(cell)
         own = self.count - len(self.shared)
@@ -165,13 +163,11 @@ class Call:
 
     def _trace(self, name: str, body: Body, assumed: Summary | None) -> Summary:
         tracer, arguments = self.enter(assumed.ambients if assumed else ())
-        tracer.written, build, initial = (
-            dict.fromkeys(assumed.written if assumed else ()),
-            tracer.build,
-            dict(tracer.top.versions),
-        )
-        tracer.changed, tracer.returns_streams = set(assumed.lasting if assumed else ()), self.tracer.returns_streams
-        tracer.inspected = set(assumed.inspected if assumed else ())
+        build, initial = tracer.build, dict(tracer.top.versions)
+        tracer.returns_streams = self.tracer.returns_streams
+        if assumed:
+            written, lasting, inspected = assumed.accesses
+            tracer.written, tracer.changed, tracer.inspected = dict.fromkeys(written), set(lasting), set(inspected)
         _let_grow(tracer, tracer.written)
         try:
             result, returns = body(tracer, arguments), True
@@ -184,42 +180,24 @@ class Call:
         born = tracer.state.reachable([result, *(tracer.state.contents[cell] for cell in kept if cell.type is None)])
         born = [cell for cell in born if cell not in self.outer and not cell.ambient]
         visible = {*born, *self.outer}
-        pairs = [
-            p for p in tracer.state.aliases if any(c in born for c in p) and all(c in visible or c.ambient for c in p)
-        ]
+        pairs = [pair for pair in tracer.state.aliases if all(cell in visible or cell.ambient for cell in pair)]
+        pairs = [pair for pair in pairs if any(cell in born for cell in pair)]
         held = [Scalar(tracer.version(cell)) if cell.type else tracer.state.contents[cell] for cell in (*kept, *born)]
         outputs = tuple_of([result, *held, *(Scalar(tracer.state.aliases[pair]) for pair in pairs)])
-        form = map_leaves(outputs, _outline)
-        packed = pack(form, outputs, build, functools.partial(tracer.build.placeholder, region=TOP))
+        structure = map_leaves(outputs, _abstracted)
+        packed = pack(structure, outputs, build, TOP)
         whole = build.pack([tracer.version(EFFECTS), packed, build.pack(tracer.seeds)])
         function = Function(name, tuple(node.type for node in tracer.parameters), whole)
-        overwritten = {
-            place_of(initial.get(cell) or tracer.ambient(cell)) for cell in kept if isinstance(cell.type, Buffer)
-        }
-        function.owned = frozenset(
-            k for k, place in enumerate(leaf_places(function.parameters)) if place in overwritten
-        )
+        buffers = (initial.get(cell) or tracer.ambient(cell) for cell in kept if isinstance(cell.type, Buffer))
+        overwritten, places = set(map(place_of, buffers)), leaf_places(function.parameters)
+        function.owned = frozenset(k for k, place in enumerate(places) if place in overwritten)
         seals = {cell: seal for cell, seal in tracer.seals.items() if cell in visible or cell.ambient}
         if all(seals.get(cell) != HELD_COPY for cell in born):
             seals = {cell: seal for cell, seal in seals.items() if seal != HELD_COPY}  # The copies have died.
         looked_up = {cell for cell in tracer.looked_up if cell in self.outer or cell.ambient}
-        inspected = tracer.inspected.intersection(self.outer)
-        changed, ambients = [*kept, *born], list(tracer.ambients)
-        return Summary(
-            function,
-            ambients,
-            form,
-            changed,
-            pairs,
-            written,
-            seals,
-            returns,
-            tracer.active,
-            born,
-            lasting,
-            looked_up,
-            inspected,
-        )
+        accesses = Accesses(written, lasting, tracer.inspected.intersection(self.outer))
+        interface = list(tracer.ambients), structure, [*kept, *born], pairs
+        return Summary(function, *interface, accesses, seals, returns, tracer.active, born, looked_up)
 
     def arguments(self, ambients: Iterable[Cell], is_recursive: bool) -> list[Node]:
         tracer = self.tracer
@@ -238,6 +216,16 @@ class Call:
         tracer.layer.versions[EFFECTS] = tracer.build.field(node, 0)
         return node
 
+    def run(self, summary: Summary, arguments: Sequence[Node] | None = None, is_shape_only: bool = False) -> Value:
+        """Call the function. A shape-only call has no effects, so little or none of it is left in the kernel."""
+        tracer, function = self.tracer, summary.function
+        arguments = self.arguments(summary.ambients, self.is_recursive) if arguments is None else arguments
+        before, node = tracer.version(EFFECTS), self.emit(function, arguments, function.result.type)
+        result = self.finish(summary, node, makes_writes=not is_shape_only or not summary.returns)
+        if is_shape_only:
+            tracer.layer.versions[EFFECTS] = before
+        return result
+
     def finish(self, summary: Summary, node: Node, makes_writes: bool = True) -> Value:
         """Bring what the callee did into the caller's state, and give its result.
 
@@ -245,15 +233,15 @@ class Call:
         """
         tracer, names = self.tracer, dict(self.outer)
         born = [cell for cell in summary.changed if cell not in names and not cell.ambient]
-        names |= {cell: cell.twin() for cell in born}
+        names |= {cell: cell.similar() for cell in born}
         given_back = {inner: self.origins.get(cell, cell) for inner, cell in names.items()}
         outputs = _renamed(summary.outputs, given_back)
         outputs = unpack(outputs, tracer.build.field(node, 1), tracer.build) if has_holes(outputs) else outputs
         assert isinstance(outputs, Tuple)
         result, *held = outputs.parts
-        for inner in summary.written:
-            tracer.note_write(names.get(inner, inner), not makes_writes or inner not in summary.lasting)
-        for inner in summary.inspected:
+        for inner in summary.accesses.written:
+            tracer.note_write(names.get(inner, inner), not makes_writes or inner not in summary.accesses.lasting)
+        for inner in summary.accesses.inspected:
             tracer.note_read(names[inner])
         tracer.looked_up.update(names.get(inner, inner) for inner in summary.looked_up)
 
@@ -308,12 +296,10 @@ class Call:
 def _let_grow(tracer: Tracer, cells: Iterable[Cell]) -> None:
     for cell in cells:
         contents = tracer.state.contents.get(cell, ABSENT)
-        options = contents.parts[1::2] if isinstance(contents, Union) else [contents]
-        if all(map(dynamic_lists.is_list, options)):
+        if all(map(dynamic_lists.is_list, options_of(contents))):
             with contextlib.suppress(dynamic_lists.Unstorable):
-                tracer.state.contents[cell] = dynamic_lists.converted(
-                    tracer, contents, dynamic_lists.items_form(tracer, contents)
-                )
+                structure = dynamic_lists.item_structure(tracer, contents)
+                tracer.state.contents[cell] = dynamic_lists.converted(tracer, contents, structure)
 
 
 def call_traced(tracer: Tracer, key: object, name: str, body: Body, arguments: Sequence[Value]) -> Value:
@@ -322,8 +308,4 @@ def call_traced(tracer: Tracer, key: object, name: str, body: Body, arguments: S
     if is_recursion:
         _let_grow(tracer, [cell for cell in tracer.state.reachable(arguments) if cell in tracer.written])
     call = Call(tracer, arguments, keeps_integers=not is_recursion)
-    summary = call.summary(key, name, body)
-    function = summary.function
-    return call.finish(
-        summary, call.emit(function, call.arguments(summary.ambients, call.is_recursive), function.result.type)
-    )
+    return call.run(call.summary(key, name, body))

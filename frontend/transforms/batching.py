@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import flow
-from satgrad.frontend.core.tracer import Thrown, Tracer
-from satgrad.frontend.core.values import NONE, DynamicList, Record, Scalar, Tuple, Union, Value, tuple_of
+from satgrad.frontend.core.faults import Thrown
+from satgrad.frontend.core.tracer import Tracer
+from satgrad.frontend.core.values import NONE, DynamicList, Record, Scalar, Tuple, Union, Value, entries_of, tuple_of
 from satgrad.frontend.core.views import Array, Axis
-from satgrad.frontend.datamodel import iteration, objects
+from satgrad.frontend.datamodel import objects
 from satgrad.frontend.python import handlers
-from satgrad.frontend.python.signatures import Key, call_with, name_of
+from satgrad.frontend.python.signatures import Key, call_with, name_of, unkeyed
 from satgrad.frontend.python.summaries import Body, Call
 from satgrad.frontend.transforms import tangents
-from satgrad.frontend.transforms.linearisation import called
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import Axes, Transformation
 
@@ -24,24 +23,23 @@ def _along(tracer: Tracer, value: Value, axes: Axes, path: str, change: Callable
     """A value with each number or array changed, unless its axis is None."""
     if axes is None:
         if path.startswith("result"):
-            raise tracer.refuse(
-                "`vmap` stacks every result, so `out_axes` cannot hold None", "compute that result outside"
-            )
+            cause = "`vmap` stacks every result, so `out_axes` cannot hold None"
+            raise tracer.refuse(cause, "compute that result outside")
         return value
     contents = tracer.contents(objects.usable(tracer, value))
     if isinstance(contents, Union | DynamicList):
-        cause = f"{path} is a long or growing list, or its structure depends on the path taken"
-        raise tracer.refuse(f"{cause}, so `vmap` cannot give it a batch axis", "make it an array, with `np.array`")
-    items = contents.items if isinstance(contents, Record) else {}
-    items = dict(enumerate(contents.parts)) if isinstance(contents, Tuple) else items
+        cause = (
+            "is a long or growing list" if isinstance(contents, DynamicList) else "has no one structure on all paths"
+        )
+        cause = f"{path} {cause}, so `vmap` cannot give it a batch axis"
+        raise tracer.refuse(cause, "make it an array, with `np.array`")
+    items = entries_of(contents)
     each = dict.fromkeys(items, axes) if isinstance(axes, int) else dict(axes)
     if each.keys() != items.keys():
         raise tracer.throw(ValueError, f"vmap has axes for the entries {list(each)} of {path}, which has {list(items)}")
     if not isinstance(contents, Tuple | Record):
         return change(value, axes, path) if isinstance(value, Scalar | Array) and isinstance(axes, int) else value
-    changed = contents.with_parts(
-        _along(tracer, item, each[key], f"{path}[{key!r}]", change) for key, item in items.items()
-    )
+    changed = contents.with_parts(_along(tracer, x, each[key], f"{path}[{key!r}]", change) for key, x in items.items())
     if changed == contents:
         return value
     return changed if contents is value else tracer.new_object(objects.class_of(value), changed)
@@ -61,16 +59,12 @@ def _slice(tracer: Tracer, array: Array, axis: int, index: Node) -> Array:
 
 def vmap(tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
     (in_axes, out_axes), sizes = wanted.axes, dict[str, Node]()
-    positional = tuple_of(value for key, value in arguments.items() if isinstance(key, int))
-    named = Record.of(dict, {key: value for key, value in arguments.items() if isinstance(key, str)})
+    args, keywords = unkeyed(arguments)
+    positional, named = tuple_of(args), Record.of(dict, keywords)
 
     def each_argument(change: Callable[[Value, int, str], Value]) -> list[Value]:
-        args, keywords = (
-            _along(tracer, positional, in_axes, "args", change),
-            _along(tracer, named, 0, "keywords", change),
-        )
-        assert isinstance(keywords, Record)
-        return [*iteration.all_items(tracer, args), *keywords.parts]
+        changed = _along(tracer, positional, in_axes, "args", change), _along(tracer, named, 0, "keywords", change)
+        return [value for group in changed for value in entries_of(group).values()]
 
     def measure(value: Value, axis: int, path: str) -> Value:
         shape = arrays.operand(tracer, value).shape
@@ -85,9 +79,8 @@ def vmap(tracer: Tracer, function: Value, wanted: Transformation, arguments: dic
         tracer.require(tracer.build("eq", length, size), ValueError, *message)
 
     def body(tracer: Tracer, values: Sequence[Value]) -> Value:
-        return tangents.isolated(
-            tracer, call_with(tracer, values[0], dict(zip(arguments, values[1:], strict=True))).settled(tracer), {}
-        )
+        result = call_with(tracer, values[0], dict(zip(arguments, values[1:], strict=True)))
+        return tangents.isolated(tracer, result.settled(tracer), {})
 
     def values_at(index: Node) -> list[Value]:
         def item(value: Value, axis: int, _: str) -> Value:
@@ -97,22 +90,16 @@ def vmap(tracer: Tracer, function: Value, wanted: Transformation, arguments: dic
 
         return [function, *each_argument(item)]
 
-    def called_once(
-        tracer: Tracer, key: object, name: str, body: Body, values: Sequence[Value], is_foreseen: bool
-    ) -> Value:
-        call = Call(tracer, values)
-        summary = call.summary(key, name, body)
-        return called(call, summary, call.arguments(summary.ambients, call.is_recursive), is_foreseen)
+    def result_at(index: Node, is_shape_only: bool = False) -> Value:
+        def run(tracer: Tracer, key: object, name: str, body: Body, values: Sequence[Value]) -> Value:
+            call = Call(tracer, values)
+            return call.run(call.summary(key, name, body), is_shape_only=is_shape_only)
 
-    def result_at(index: Node, is_foreseen: bool = False) -> Value:
-        call = functools.partial(called_once, is_foreseen=is_foreseen)
-        fault = tracer.state.contents[tracer.pending] if tracer.pending else NONE
+        key, fault = ("vmap", tuple(arguments)), tracer.state.contents[tracer.pending] if tracer.pending else NONE
         try:
-            return handlers.call_catching(
-                call, tracer, ("vmap", tuple(arguments)), name_of(function), body, values_at(index)
-            )
+            return handlers.call_catching(tracer, key, name_of(function), body, values_at(index), run)
         finally:
-            if is_foreseen and tracer.pending:
+            if is_shape_only and tracer.pending:
                 tracer.state.contents[tracer.pending] = fault
 
     stacks: dict[str, Array] = {}
@@ -124,25 +111,20 @@ def vmap(tracer: Tracer, function: Value, wanted: Transformation, arguments: dic
         stacks[path] = arrays.new_array(tracer, source.element, shape, narrow=source.narrow)
         return stacks[path]
 
-    def trip(index: Node) -> None:
+    def fill_slice(index: Node) -> None:
         def store(value: Value, axis: int, path: str) -> Value:
-            target, source = (
-                _slice(tracer, stacks[path], axis % len(stacks[path].shape), index),
-                arrays.operand(tracer, value),
-            )
-            for length, wanted in zip(source.shape, target.shape, strict=True):
-                tracer.require(
-                    tracer.build("eq", length, wanted), ValueError, f"vmap cannot stack {path}: its shape varies"
-                )
+            target = _slice(tracer, stacks[path], axis % len(stacks[path].shape), index)
+            source = arrays.operand(tracer, value)
+            arrays.require_shape(tracer, source.shape, target.shape, f"vmap cannot stack {path}: its shape varies")
             tracer.for_each(source.shape, lambda at: arrays.store(tracer, target, at, source.at(at, None)))
             return value
 
         _along(tracer, result_at(index), out_axes, "result", store)
 
     try:
-        example = result_at(tracer.build.constant(0), is_foreseen=True)
+        example = result_at(tracer.build.constant(0), is_shape_only=True)
     except Thrown:  # Every slice raises, so the first is the only one to run.
         return result_at(tracer.build.constant(0))
     stacked = _along(tracer, example, out_axes, "result", allocate)
-    flow.repeat(tracer, size, trip)
+    flow.repeat(tracer, size, fill_slice)
     return stacked

@@ -13,6 +13,7 @@ from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
     Cell,
+    Convention,
     DynamicList,
     Hole,
     Reabstracted,
@@ -23,6 +24,7 @@ from satgrad.frontend.core.values import (
     Union,
     Value,
     Wrapped,
+    entries_of,
     tuple_of,
 )
 from satgrad.frontend.core.views import Array
@@ -77,7 +79,7 @@ def call_reabstracted(
 ) -> Value:
     details, keywords = dict[str, Value](), dict(keywords)
     question = "called", _thunk(function, len(args), details), [("argument", index) for index in range(len(args))]
-    if "out" in details or function.tag[2]:
+    if "out" in details or function.tag.returns_by_address:
         tracer.require("out" in keywords, TypeError, "this function needs `out=`: the arrays for its results")
         details["out"] = keywords.pop("out")
     done: dict[str, Value] = {}
@@ -92,7 +94,7 @@ def call_reabstracted(
             case "argument":
                 return args[int(operand)]
             case "invoked":
-                return tracer.context.call(tracer, details["callee"], list(map(value, detail)), keywords)
+                return tracer.call(details["callee"], *list(map(value, detail)), **keywords)
             case "piece":
                 return iteration.all_items(tracer, value(operand))[int(detail)]
             case "assembled":
@@ -125,15 +127,7 @@ def _written_into(tracer: Tracer, buffers: Value, result: Value, path: str) -> V
     if isinstance(targets, Array) and isinstance(contents, Array | Scalar):
         source = arrays.operand(tracer, contents)
         shape = source.shape or [tracer.build.constant(1)] * len(targets.shape)
-        message = (
-            f"{path} has shape ",
-            *arrays.shape_text(targets.shape),
-            " but must have shape ",
-            *arrays.shape_text(shape),
-        )
-        tracer.require(len(shape) == len(targets.shape), ValueError, *message)
-        for length, wanted in zip(targets.shape, shape, strict=True):
-            tracer.require(tracer.build("eq", length, wanted), ValueError, *message)
+        tangents.require_same_shape(tracer, targets.shape, shape, path)
         return arrays.write_result(tracer, targets, source)
     if isinstance(targets, Scalar) and isinstance(contents, Scalar):
         return result  # A number cannot be written into.
@@ -141,18 +135,12 @@ def _written_into(tracer: Tracer, buffers: Value, result: Value, path: str) -> V
         arrays_at = [k for k, part in enumerate(contents.parts) if isinstance(part, Array)]
         if len(arrays_at) == 1:  # One array serves a result that holds just one, such as (value, gradient).
             targets = tuple_of(targets if k in arrays_at else NONE for k in range(len(contents.parts)))
-    keys = [
-        x.tag[1] if isinstance(x, Record) else range(len(x.parts)) if isinstance(x, Tuple) else None
-        for x in (contents, targets)
-    ]
-    if keys[0] is None or keys[1] is None or set(keys[0]) != set(keys[1]):
-        raise tracer.throw(
-            TypeError, f"{path} must have the structure of the result, with arrays or None as its leaves"
-        )
-    assert isinstance(contents, Tuple | Record) and isinstance(targets, Tuple | Record)
-    places = dict(zip(keys[1], targets.parts, strict=True))
-    pairs = zip(keys[0], contents.parts, strict=True)
-    return contents.with_parts(_written_into(tracer, places[key], part, f"{path}[{key!r}]") for key, part in pairs)
+    items, places = entries_of(contents), entries_of(targets)
+    is_alike = isinstance(targets, Tuple | Record) and items.keys() == places.keys()
+    if not (isinstance(contents, Tuple | Record) and is_alike):
+        message = f"{path} must have the structure of the result, with arrays or None as its leaves"
+        raise tracer.throw(TypeError, message)
+    return contents.with_parts(_written_into(tracer, places[key], x, f"{path}[{key!r}]") for key, x in items.items())
 
 
 def _stretches(tracer: Tracer, leaves: Sequence[Value]) -> tuple[list[Node], Node]:
@@ -188,27 +176,17 @@ def unravel(tracer: Tracer, example: Value, vector: Value) -> Value:
     tracer.require(len(source.shape) == 1, ValueError, "the flat argument must have one axis")
     vector = arrays.materialise(tracer, source, REAL)
     # Each leaf of the copy is an object of its own, so that equal numbers are told apart.
-    copy = tangents.rebuilt(
-        tracer,
-        tangents.isolated(tracer, example, {}),
-        lambda x: x.with_node(x.node) if isinstance(x, Scalar) else x,
-        {},
-    )
+    copy = tangents.isolated(tracer, example, {})
+    copy = tangents.rebuilt(tracer, copy, lambda x: x.with_node(x.node) if isinstance(x, Scalar) else x, {})
     leaves = tangents.real_values(tracer, copy)
     starts, length = _stretches(tracer, leaves)
-    tracer.require(
-        tracer.build("eq", source.shape[0], length),
-        ValueError,
-        "the flat argument has ",
-        source.shape[0],
-        " entries, but must have ",
-        length,
-    )
+    message = "the flat argument has ", source.shape[0], " entries, but must have ", length
+    arrays.require_shape(tracer, source.shape, [length], *message)
     windows = {id(leaf): _window(tracer, vector, start, leaf) for start, leaf in zip(starts, leaves, strict=False)}
     columns: dict[Cell, Array] = {}  # A long list is rebuilt from its buffers.
     for leaf in leaves:
         if isinstance(leaf, DynamicList):
-            if not isinstance(leaf.form, Hole):
+            if not isinstance(leaf.structure, Hole):
                 raise tracer.refuse("the example holds a growing list of more than numbers", "use an array instead")
             columns |= {part.cell: windows[id(leaf)] for part in leaf.parts if isinstance(part, Ref)}
 
@@ -224,8 +202,8 @@ def unravel(tracer: Tracer, example: Value, vector: Value) -> Value:
 
 def _reabstract(tracer: Tracer, g: Value, *, out: Value = NONE, flat: Value = NONE) -> Value:
     if flat != NONE:
-        g = Reabstracted(("flat", (), False), (g, flat.settled(tracer)))
-    return Reabstracted(("out", (), False), (g, NONE)) if out != NONE and known_integer(tracer, out, "`out`") else g
+        g = Reabstracted(Convention("flat"), (g, flat.settled(tracer)))
+    return Reabstracted(Convention("out"), (g, NONE)) if out != NONE and known_integer(tracer, out, "`out`") else g
 
 
 MARKERS = natives({"reabstract": _reabstract, "ravel": ravel, "unravel": unravel})

@@ -50,7 +50,7 @@ def _elements(tracer: Tracer, x: Value) -> Value:
 def stop_gradient(tracer: Tracer, x: Value, /) -> Value:
     if not tracer.is_differentiated or (isinstance(x, Array) and x.element is not REAL):
         return x
-    if isinstance(x, Array) and tracer.context.assumed.holds_views:
+    if isinstance(x, Array) and tracer.assumed.holds_views:
         return views.held(tracer, x)
     if isinstance(x, Array):
         return _Copy(**vars(_elements(tracer, x)), original=x.cell)

@@ -1,4 +1,4 @@
-"""Jacobians and Hessians. Each is one call of a derivative along many directions: see Note [Directions]."""
+"""Jacobians, Hessians and their products with vectors."""
 
 from __future__ import annotations
 
@@ -11,24 +11,12 @@ from satgrad.frontend.arrays import arrays
 from satgrad.frontend.boundary.list_boundary import Listed
 from satgrad.frontend.core import flow, views
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import (
-    NONE,
-    Narrow,
-    Native,
-    Ref,
-    Scalar,
-    Static,
-    Value,
-    Wrapped,
-    leaves,
-    node_of,
-    tuple_of,
-)
-from satgrad.frontend.core.views import Array, Axis, Index, all_of
+from satgrad.frontend.core.values import NONE, Narrow, Native, Scalar, Static, Value, Wrapped, leaves, node_of, tuple_of
+from satgrad.frontend.core.views import Array, Axis, Index, of_term
 from satgrad.frontend.datamodel import iteration
-from satgrad.frontend.python.signatures import Key, keyed
+from satgrad.frontend.python.signatures import Key, keyed, unkeyed
 from satgrad.frontend.transforms import tangents as layout
-from satgrad.frontend.transforms.linearisation import Lanes, Linearisation, chosen_keys, seed_types, with_aux
+from satgrad.frontend.transforms.linearisation import Directions, Linearisation, chosen_keys, seed_types, with_aux
 from satgrad.frontend.transforms.tangents import Shaped
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import Transformation
@@ -54,21 +42,21 @@ def _narrow(leaf: Value) -> Narrow:
 
 
 def _starts(tracer: Tracer, structure: Value) -> list[Node]:
-    """The first lane of each leaf, and then the number of lanes."""
+    """The first direction of each leaf, and then the number of directions."""
     sizes = (views.size_of(tracer.build, shape) for shape in _shapes(structure))
     return list(itertools.accumulate(sizes, functools.partial(tracer.build, "iadd"), initial=tracer.build.constant(0)))
 
 
 def _basis(tracer: Tracer, structure: Value, _: Value) -> list[Node]:
-    """One lane for each number of a skeleton."""
+    """One direction for each number of a skeleton."""
     *starts, count = _starts(tracer, structure)
 
     def units(start: Node, shape: Index) -> Node:
         wide = arrays.new_array(tracer, REAL, [*shape, count], "full")
 
         def mark(index: Index) -> None:
-            lane = tracer.build("iadd", start, views.ravel(tracer.build, index, shape))
-            arrays.store(tracer, wide, [*index, lane], tracer.build.constant(1.0))
+            direction = tracer.build("iadd", start, tracer.build.offset(shape, index))
+            arrays.store(tracer, wide, [*index, direction], tracer.build.constant(1.0))
 
         tracer.for_each(shape, mark)
         return tracer.version(wide.cell)
@@ -85,31 +73,31 @@ def _by_parts(tracer: Tracer, structure: Value, make: Callable[[Tracer, _Part], 
         if not isinstance(value, Listed):
             return make(tracer, _Part(number, shape))
         item = Native("item", lambda tracer, index: make(tracer, _Part(number, [], node_of(index))))
-        result: Value = tracer.call(
-            Static(list), tracer.call(Static(map), Static(item), tracer.call(Static(range), Scalar(shape[0])))
-        )
-        return result
+        items = tracer.call(Static(map), Static(item), tracer.call(Static(range), Scalar(shape[0])))
+        return tracer.call(Static(list), items)
 
     return layout.mapped(tracer, structure, leaf)
 
 
-def _block(tracer: Tracer, wide: Array, own: _Part, other: _Part, start: Node, lanes_first: bool) -> Value:
-    """The derivatives that link two parts. `own` is a part of the wide array, and `other` spans lanes from `start`."""
+def _block(tracer: Tracer, wide: Array, own: _Part, other: _Part, start: Node, directions_first: bool) -> Value:
+    """The derivatives that link two parts. `own` is a part of the wide array, and `other` spans the directions from
+    `start`.
+    """
     build, zero, one = tracer.build, tracer.build.constant(0), tracer.build.constant(1)
     start = build("iadd", start, other.item or zero)
-    shape = [*other.shape, *own.shape] if lanes_first else [*own.shape, *other.shape]
+    shape = [*other.shape, *own.shape] if directions_first else [*own.shape, *other.shape]
     places = range(len(shape))
-    own_axes = places[len(other.shape) :] if lanes_first else places[: len(own.shape)]
+    own_axes = places[len(other.shape) :] if directions_first else places[: len(own.shape)]
     other_axes = [axis for axis in places if axis not in own_axes]
     if not shape or len(other_axes) > 1:
         source = arrays.operand(tracer, wide)
 
         def locate(index: Index) -> Index:
-            lane = build("iadd", start, views.ravel(build, [index[axis] for axis in other_axes], other.shape))
-            return [*([own.item] if own.item else (index[axis] for axis in own_axes)), lane]
+            direction = build("iadd", start, build.offset(other.shape, [index[axis] for axis in other_axes]))
+            return [*([own.item] if own.item else (index[axis] for axis in own_axes)), direction]
 
         return source.gathered(shape, locate).settled(tracer)
-    if tuple(shape) == wide.shape and start is zero and (not lanes_first or not own.shape) and not own.item:
+    if tuple(shape) == wide.shape and start is zero and (not directions_first or not own.shape) and not own.item:
         return wide
     axes = [Axis(own.item, one, None)] if own.item else [Axis(zero, one, axis) for axis in own_axes]
     return wide.view(tracer, shape, [*axes, Axis(start, one, other_axes[0] if other_axes else None)], False)
@@ -125,10 +113,8 @@ def _linearised(
         return tuple_of([structure, aux]), value
 
     chosen = chosen_keys(tracer, function, wanted, arguments)
-    purpose = "jacobian", wanted.has_aux
-    return Linearisation(
-        tracer, function, arguments, chosen, purpose, outputs, lanes=Lanes(reverse, _basis), is_method=wanted.is_method
-    )
+    purpose, basis = ("jacobian", wanted.has_aux), Directions(reverse, _basis)
+    return Linearisation(tracer, function, arguments, chosen, purpose, outputs, None, basis, wanted.is_method)
 
 
 def _jacobian(
@@ -151,9 +137,7 @@ def _jacobian(
         side = inputs if reverse else results
         narrows = map(_narrow, layout.numbers_in(side))
         triples = zip(nodes, narrows, _shapes(side), strict=True)
-        wide = [
-            all_of(tracer, Ref(tracer.new_buffer(node, narrow)), [*shape, count]) for node, narrow, shape in triples
-        ]
+        wide = [of_term(tracer, node, [*shape, count], narrow) for node, narrow, shape in triples]
 
         def block(row: _Part, tracer: Tracer, column: _Part) -> Value:
             own, other = (column, row) if reverse else (row, column)
@@ -161,18 +145,17 @@ def _jacobian(
             # The caller should get separate arrays, and not views of one.
             return layout.isolated(tracer, part, {}) if starts[1:] or own.item or other.item else part
 
-        jacobian = _by_parts(
-            tracer, results, lambda tracer, row: _by_parts(tracer, inputs, functools.partial(block, row))
-        )
+        jacobian = _by_parts(tracer, results, lambda _, row: _by_parts(tracer, inputs, functools.partial(block, row)))
     return tuple_of([jacobian, aux]) if wanted.has_aux else jacobian
 
 
 def _cheaper_jacobian(tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
-    """Forward mode has a lane for each input, and reverse mode one for each output."""
+    """Forward mode has a direction for each input, and reverse mode one for each output."""
     linear = _linearised(tracer, function, wanted, arguments, reverse=True)
-    columns, rows = (_starts(tracer, x)[-1] for x in (linear.inputs, iteration.all_items(tracer, linear.foreseen())[0]))
+    results = iteration.all_items(tracer, linear.shapes_only())[0]
+    columns, rows = _starts(tracer, linear.inputs)[-1], _starts(tracer, results)[-1]
     is_tall = tracer.build("le", columns, rows)
-    if not is_tall.is_constant and any(size.is_constant and size.data <= _FEW for size in (columns, rows)):
+    if not is_tall.is_constant and any(size.is_constant and size.value <= _FEW for size in (columns, rows)):
         is_tall = tracer.build.constant(columns.is_constant)
 
     def in_mode(reverse: bool) -> Value:
@@ -187,27 +170,23 @@ def _hessian(tracer: Tracer, function: Value, wanted: Transformation, arguments:
 
 
 def _hvp(tracer: Tracer, function: Value, wanted: Transformation, arguments: dict[Key, Value]) -> Value:
-    tracer.require(
-        0 in arguments, TypeError, "a Hessian-vector product takes the vector, and then the function's arguments"
-    )
-    vector, *args = (value for key, value in arguments.items() if isinstance(key, int))
-    arguments = keyed(args, {key: value for key, value in arguments.items() if isinstance(key, str)})
+    message = "a Hessian-vector product takes the vector, and then the function's arguments"
+    tracer.require(0 in arguments, TypeError, message)
+    (vector, *args), keywords = unkeyed(arguments)
+    arguments = keyed(args, keywords)
     chosen = chosen_keys(tracer, function, wanted, arguments)
     primals = tuple_of(arguments[key] for key in chosen) if isinstance(wanted.by, tuple) else arguments[chosen[0]]
-    moving = {
-        k: node for k, node in enumerate(layout.matched(tracer, layout.skeleton(tracer, primals), vector, "v")) if node
-    }
+    structure = layout.skeleton(tracer, primals)
+    moving = {k: node for k, node in enumerate(layout.matched(tracer, structure, vector, "v")) if node}
     gradient = Wrapped(wanted._replace(kind="grad"), (function,))
     linear = Linearisation(tracer, gradient, arguments, chosen, ("hvp",), lambda _, x, __: (NONE, x), tuple(moving))
-    return layout.filled(
-        tracer, layout.skeleton(tracer, primals), iter(linear.derivative(False, list(moving.values()))[1])
-    )
+    return layout.filled(tracer, structure, iter(linear.derivative(False, list(moving.values()))[1]))
 
 
 def pushed_columns(tracer: Tracer, f: Value, x: Value, columns: Value, /) -> Value:
     """`f(x)`, and its Jacobian times some columns. `x` and `f(x)` are arrays, and the last axis counts the columns."""
 
-    def directions(tracer: Tracer, structure: Value, given: Value) -> Sequence[Node]:
+    def from_columns(tracer: Tracer, structure: Value, given: Value) -> Sequence[Node]:
         count = arrays.operand(tracer, given).shape[-1]
         wide = Shaped(None, tuple(map(Scalar, (*_shapes(structure)[0], count))))
         return [count, *layout.complete(tracer, wide, given, "the matrix of columns")]
@@ -220,11 +199,10 @@ def pushed_columns(tracer: Tracer, f: Value, x: Value, columns: Value, /) -> Val
         tracer.require(is_real, TypeError, "the function must return an array of floats")
         return result, result
 
-    linear = Linearisation(tracer, f, {0: x}, [0], ("columns",), outputs, lanes=Lanes(False, directions, columns))
+    directions = Directions(False, from_columns, columns)
+    linear = Linearisation(tracer, f, {0: x}, [0], ("columns",), outputs, directions=directions)
     value, (node,) = linear.batched()
-    return tuple_of(
-        [value, all_of(tracer, Ref(tracer.new_buffer(node)), [*arrays.operand(tracer, value).shape, columns.shape[-1]])]
-    )
+    return tuple_of([value, of_term(tracer, node, [*arrays.operand(tracer, value).shape, columns.shape[-1]])])
 
 
 TRANSFORMATIONS: dict[str, Callable[..., Value]] = {

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 
 from satgrad.frontend.arrays import zero_rank
 from satgrad.frontend.core import flow, mixed
-from satgrad.frontend.core.tracer import EFFECTS, Thrown, Tracer
+from satgrad.frontend.core.faults import Thrown
+from satgrad.frontend.core.heap import EFFECTS
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     ABSENT,
     NONE,
@@ -33,7 +35,7 @@ from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import iteration, objects
 from satgrad.frontend.python import handlers
 from satgrad.frontend.python.signatures import Key, call_with, find_keys, name_of
-from satgrad.frontend.python.summaries import Call, Summary, place_of
+from satgrad.frontend.python.summaries import Call, place_of
 from satgrad.frontend.transforms import tangents as layout
 from satgrad.passes.ad.directions import Batched, wide_type
 from satgrad.terms.callees import Derivative
@@ -46,12 +48,12 @@ from satgrad.terms.types import EFFECT, Product, Type
 Outputs = Callable[[Tracer, Value, Mapping[Key, Value]], tuple[Value, Value]]
 
 
-class Lanes(NamedTuple):
+class Directions(NamedTuple):
     """The directions of a derivative that carries many at once."""
 
     reverse: bool
     # From the skeleton of the tangents or cotangents, and `detail`: the terms that `Batched` describes.
-    directions: Callable[[Tracer, Value, Value], Sequence[Node]]
+    make: Callable[[Tracer, Value, Value], Sequence[Node]]
     detail: Value = NONE
 
 
@@ -67,7 +69,7 @@ class Linearisation:
         purpose: tuple[Any, ...],
         outputs: Outputs,
         moving: tuple[int, ...] | None = None,
-        lanes: Lanes | None = None,
+        directions: Directions | None = None,
         is_method: bool = False,
         is_repeat: bool = False,
     ) -> None:
@@ -75,51 +77,43 @@ class Linearisation:
 
         A repeat of a call that was made earlier writes nothing.
         """
+        build = tracer.build
         origins: dict[Cell, Value] = {}
         spared = [key for key in arguments if key != 0 or not is_method or key in chosen]
-        arguments = {
-            key: map_leaves(layout.isolated(tracer, x, origins), mixed.plain) if key in chosen else x
-            for key, x in arguments.items()
-        }
+        copies = {key: layout.isolated(tracer, x, origins) for key, x in arguments.items() if key in chosen}
+        arguments = {**arguments, **{key: map_leaves(x, mixed.plain) for key, x in copies.items()}}
         self.tracer, self.inputs = tracer, tuple_of(layout.skeleton(tracer, arguments[key]) for key in chosen)
 
         def body(tracer: Tracer, values: Sequence[Value]) -> Value:
             given = dict(zip(arguments, values[3:], strict=True))
             if tracer.pending:
                 tracer.state.contents[tracer.pending] = values[2]
-            inputs = tuple_of(layout.skeleton(tracer, given[key]) for key in chosen if lanes)
+            inputs = tuple_of(layout.skeleton(tracer, given[key]) for key in chosen if directions)
             reals = [leaf for key in chosen for leaf in layout.real_leaves(tracer, given[key])]
             tracer.active = tuple(place_of(leaf) for k, leaf in enumerate(reals) if moving is None or k in moving)
             tracer.is_differentiated = True
             given |= {key: zero_rank.as_own(tracer, given[key]) for key in spared}
-            with _discarding_writes_to_arguments(
-                tracer, [values[0], *(given[key] for key in given if key not in spared)], given, spared, is_repeat
-            ):
+            own = [values[0], *(given[key] for key in given if key not in spared)]
+            with _discarding_writes_to_arguments(tracer, own, given, spared, is_repeat):
                 result = call_with(tracer, values[0], given).settled(tracer)
             # The class of a result would be one more thing that the loops compute. See Note [Mixed numbers].
             kept, differentiated = outputs(tracer, map_leaves(result, mixed.plain_if_exact), given)
             tracer.seeds = layout.real_leaves(tracer, differentiated := layout.isolated(tracer, differentiated, {}))
-            if lanes:
-                structure = layout.skeleton(tracer, differentiated) if lanes.reverse else inputs
-                tracer.seeds = [
-                    tracer.build.pack(lanes.directions(tracer, structure, values[1])),
-                    tracer.build.pack(tracer.seeds),
-                ]
+            if directions:
+                structure = layout.skeleton(tracer, differentiated) if directions.reverse else inputs
+                tracer.seeds = [build.pack(directions.make(tracer, structure, values[1])), build.pack(tracer.seeds)]
             return layout.isolated(tracer, kept, {}) if _must_be_copied(tracer, kept) else kept
 
         # When a failed call is run again, a derivative gives back its fault as any callee does.
         self.is_catching = tracer.context.is_rerun and bool(tracer.handlers)
         fault = tracer.state.contents[tracer.pending] if self.is_catching and tracer.pending else NONE
         with layout.identities_kept(tracer, origins):
-            self.call = Call(tracer, [function, lanes.detail if lanes else NONE, fault, *arguments.values()])
-        self.call.origins = {
-            copy: layout.cell_of(x) for copy, x in origins.items() if not isinstance(x, Array) or x.is_whole
-        }
-        key = purpose, tuple(arguments), tuple(chosen), moving, lanes and lanes.reverse, is_method, is_repeat
-        self.lanes, self.summary = (
-            lanes,
-            self.call.summary(key, name_of(function), handlers.catching(tracer, body) if self.is_catching else body),
-        )
+            self.call = Call(tracer, [function, directions.detail if directions else NONE, fault, *arguments.values()])
+        whole = {copy: x for copy, x in origins.items() if not isinstance(x, Array) or x.is_whole}
+        self.call.origins = {copy: layout.cell_of(x) for copy, x in whole.items()}
+        key = purpose, tuple(arguments), tuple(chosen), moving, directions and directions.reverse, is_method, is_repeat
+        traced = handlers.catching(tracer, body) if self.is_catching else body
+        self.directions, self.summary = directions, self.call.summary(key, name_of(function), traced)
         self.arguments = self.call.arguments(self.summary.ambients, self.call.is_recursive)
         self._refuse_written_aliases({cell: layout.cell_of(origin) for cell, origin in origins.items()})
         if self.is_catching and (not tracer.caller or next(leaves(self.summary.outputs)) is ABSENT):
@@ -131,29 +125,26 @@ class Linearisation:
 
     def _refuse_written_aliases(self, origins: Mapping[Cell, Cell]) -> None:
         tracer, call = self.tracer, self.call
-        for inner in self.summary.written:
+        for inner in self.summary.accesses.written:
             written = call.outer.get(inner, inner)
             origin = origins.get(written, written)
             same = {origin, *tracer.state.partners(origin)}
             tracer.written[origin] = None
             for other in (*call.inner, *self.summary.ambients):
-                if (
-                    other is not written
-                    and origins.get(other, other) in same
-                    and (written in origins or other in origins)
-                ):
+                involves_copy = written in origins or other in origins
+                if involves_copy and other is not written and origins.get(other, other) in same:
                     cause = "the function writes into an array or object that it is given twice, and differentiated by"
                     raise tracer.refuse(cause, "pass a copy as one of the two")
 
     def value(self) -> Value:
-        return self._result(called(self.call, self.summary, self.arguments))
+        return self._result(self.call.run(self.summary, self.arguments))
 
-    def foreseen(self) -> Value:
-        outcome = called(self.call, self.summary, self.arguments, is_foreseen=True)
+    def shapes_only(self) -> Value:
+        outcome = self.call.run(self.summary, self.arguments, is_shape_only=True)
         return iteration.all_items(self.tracer, outcome)[0] if self.is_catching else outcome
 
     def callee(self, reverse: bool, transposes: bool = False) -> Derivative:
-        function = self._returning(1) if self.lanes else self.summary.function
+        function = self._returning(1) if self.directions else self.summary.function
         return Derivative(function, reverse, self.summary.active, self.call.position if transposes else None)
 
     def _returning(self, *parts: int) -> Function:
@@ -164,11 +155,11 @@ class Linearisation:
         return Function(function.name, function.parameters, result)
 
     def batched(self) -> tuple[Value, list[Node]]:
-        """What the function gives back, and the derivative's leaves, each with a last axis for the lanes."""
-        assert self.lanes
+        """What the function gives back, and the derivative's leaves, each with a last axis for the directions."""
+        assert self.directions
         if not self.summary.returns:
             self.value()
-        reverse, function = self.lanes.reverse, self._returning(0, 1)
+        reverse, function = self.directions.reverse, self._returning(0, 1)
         wide = Product(tuple(map(wide_type, seed_types(self.callee(reverse), of_result=not reverse))))
         type = Product((EFFECT, function.result.args[1].type, wide))
         node = self.call.emit(Batched(function, reverse, self.summary.active), self.arguments, type)
@@ -205,9 +196,7 @@ def _discarding_writes_to_arguments(
     if lost.intersection((*owned, *tracer.looked_up)):
         cause = "the function writes into an argument that is also in its `self`, its captures or a global"
         raise UnsupportedError(f"{cause}, and a derivative leaves its arguments untouched", "pass a copy", position)
-    stored = (
-        tracer.state.contents[cell] for cell in outside if cell in tracer.changed and cell not in tracer.discarded
-    )
+    stored = (tracer.state.contents[cell] for cell in tracer.changed.intersection(outside) - tracer.discarded)
     if lost.intersection(tracer.state.reachable(stored)):
         cause = "the function stores an argument that it also changes, and a derivative leaves its arguments untouched"
         raise UnsupportedError(cause, "store a copy", position)
@@ -219,16 +208,6 @@ def _must_be_copied(tracer: Tracer, result: Value) -> bool:
     values = (result, *(tracer.state.contents[cell] for cell in cells if cell.type is None))
     has_alternatives = any(isinstance(part, Union) for value in values for part in nested(value))
     return has_alternatives or any(cell in tracer.discarded and cell in tracer.changed for cell in cells)
-
-
-def called(call: Call, summary: Summary, arguments: Sequence[Node], is_foreseen: bool = False) -> Value:
-    """A call that is only foreseen has no effects. It serves to tell shapes, so that little or none of it ever runs."""
-    tracer, function, before = call.tracer, summary.function, call.tracer.version(EFFECTS)
-    node = call.emit(function, arguments, function.result.type)
-    result = call.finish(summary, node, makes_writes=not is_foreseen or not summary.returns)
-    if is_foreseen:
-        tracer.layer.versions[EFFECTS] = before
-    return result
 
 
 def seed_types(derivative: Derivative, of_result: bool) -> tuple[Type, ...]:

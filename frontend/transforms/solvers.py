@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Sequence
 
 from satgrad.frontend.boundary import callbacks
-from satgrad.frontend.core.tracer import Tracer, Unreachable
+from satgrad.frontend.core.faults import Unreachable
+from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Bound, Native, Scalar, Static, Value, node_of, tuple_of
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import containers
-from satgrad.frontend.python.signatures import Key, call_with, name_of
+from satgrad.frontend.python.signatures import Key, call_with, name_of, unkeyed
 from satgrad.frontend.python.summaries import Call
-from satgrad.frontend.transforms import conventions
-from satgrad.frontend.transforms.linearisation import called
+from satgrad.frontend.transforms import conventions, tangents
 from satgrad.terms.support.errors import Fault, UnsupportedError
 from satgrad.terms.support.registry import DEFINITIONS, Transformation
 from satgrad.terms.types import REAL
@@ -31,14 +31,15 @@ _CHECK = Native("require convergence", _require_convergence)
 
 def implicit(tracer: Tracer, solver: Value, _: Transformation, arguments: dict[Key, Value], *others: Value) -> Value:
     (residual, like, address), position = others, tracer.build.position
-    args = tuple_of(value for key, value in arguments.items() if isinstance(key, int))
-    keywords = {key: value for key, value in arguments.items() if isinstance(key, str)}
+    positional, keywords = unkeyed(arguments)
+    args = tuple_of(positional)
     try:
         x = call_with(tracer, solver, arguments).settled(tracer)
     except UnsupportedError:
         if address == NONE:
             raise
-        tracer.build.position, given = position, tuple_of([args, containers.new_dict(tracer, keywords)])
+        tracer.build.position = position
+        given = tangents.isolated(tracer, tuple_of([args, containers.new_dict(tracer, keywords)]), {})
         rank = 1 if like != NONE else _rank(tracer, residual, arguments)
         wanted = f"an array with {rank} axes" if rank else "a number"
         message = f"the residual suggests that the solver gives {wanted}; say what it gives, with `like=`"
@@ -47,15 +48,11 @@ def implicit(tracer: Tracer, solver: Value, _: Transformation, arguments: dict[K
 
     before: Sequence[Value] = ()
     if isinstance(residual, Bound):  # What it was given beforehand may have a derivative too.
-        count = len(residual.parts) - len(residual.tag)
-        keywords = dict(zip(residual.tag, residual.parts[count:], strict=True)) | keywords
-        residual, *before = residual.parts[:count]
+        before, preset = residual.arguments()
+        residual, keywords = residual.parts[0], preset | keywords
     check = Bound((), (Static(_CHECK), Static(position)))
-    as_root = tracer.context.lookup(tracer, DEFINITIONS, "implicit")
-    root: Value = tracer.call(
-        as_root, x, residual, tuple_of(before), args, containers.new_dict(tracer, keywords), check
-    )
-    return root
+    as_root = tracer.lookup(DEFINITIONS, "implicit")
+    return tracer.call(as_root, x, residual, tuple_of(before), args, containers.new_dict(tracer, keywords), check)
 
 
 def _rank(tracer: Tracer, residual: Value, arguments: dict[Key, Value]) -> int:
@@ -69,7 +66,7 @@ def _rank(tracer: Tracer, residual: Value, arguments: dict[Key, Value]) -> int:
     with contextlib.suppress(UnsupportedError, Unreachable):
         summary = call.summary(("rank", tuple(arguments)), name_of(residual), body)
         if summary.returns:
-            result = called(call, summary, call.arguments(summary.ambients, False), is_foreseen=True)
+            result = call.run(summary, call.arguments(summary.ambients, False), is_shape_only=True)
             return len(result.shape) if isinstance(result, Array) else 0 if isinstance(result, Scalar) else 1
     tracer.build.position = position
     return 1

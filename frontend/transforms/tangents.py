@@ -17,6 +17,7 @@ from satgrad.frontend.core.values import (
     Closure,
     Compound,
     DynamicList,
+    Narrow,
     Object,
     Record,
     Ref,
@@ -26,10 +27,11 @@ from satgrad.frontend.core.values import (
     Union,
     Value,
     Wrapped,
+    entries_of,
     leaves,
     node_of,
 )
-from satgrad.frontend.core.views import Array, all_of
+from satgrad.frontend.core.views import Array, Index, of_term
 from satgrad.frontend.datamodel import objects, operators
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import TANGENT_CLASSES, marked_fields
@@ -42,23 +44,19 @@ Leaf = Callable[[Value], Value]
 class Shaped(Compound):
     """Stands for a real array in a skeleton. Its tag is its narrow class, and its parts are the shape."""
 
+    tag: Narrow
+
 
 def _held(tracer: Tracer, value: Value) -> Value:
     """What an object or a captured variable holds."""
-    return (
-        tracer.state.contents[value.cell]
-        if isinstance(value, Ref)
-        else tracer.contents(value)
-        if isinstance(value, Object)
-        else value
-    )
+    return tracer.state.contents[value.cell] if isinstance(value, Ref) else tracer.contents(value)
 
 
 def _pieces(value: Value) -> Sequence[Value]:
     if isinstance(value, Union):
         return value.parts[1::2]
     if isinstance(value, Closure | Wrapped):
-        return value.parts[: len(value.tag[1]) if isinstance(value, Closure) else 1]
+        return value.parts[: len(value.tag.captured) if isinstance(value, Closure) else 1]
     return value.parts if isinstance(value, Tuple | Record) else ()
 
 
@@ -87,7 +85,7 @@ def type_of(tracer: Tracer, value: Value, path: tuple[Value, ...] = ()) -> Tree:
     if not isinstance(value, Tuple | Record):
         return ("alternatives" if isinstance(value, Union) else "captures", types) if types else ("discrete",)
     cls = objects.class_of(value)
-    names = value.tag[1] if isinstance(value, Record) else getattr(cls, "_fields", range(len(types)))
+    names = value.tag.keys if isinstance(value, Record) else getattr(cls, "_fields", range(len(types)))
     types = [("no_derivative", t) if name in marked_fields(cls) else t for name, t in zip(names, types, strict=True)]
     return "custom" if cls in TANGENT_CLASSES else "fields", types
 
@@ -106,13 +104,13 @@ def _as_tangent(tracer: Tracer, value: Value, type: Tree, leaf: Leaf) -> Value:
         return leaf(value)
     pieces = [_as_tangent(tracer, piece, t, leaf) for piece, t in zip(_pieces(value), type[1], strict=True)]
     if isinstance(value, Closure):
-        return Record.of(dict, dict(zip(value.tag[1], pieces, strict=True)))
+        return Record.of(dict, dict(zip(value.tag.captured, pieces, strict=True)))
     if type[0] != "accessed":
         return _with_pieces(value, pieces)
 
     owner = objects.class_of(value)
     cls, accessors = TANGENT_CLASSES[owner]
-    items = dict(zip(value.tag[1] if isinstance(value, Record) else owner._fields, pieces, strict=True))  # type: ignore[attr-defined]
+    items = dict(zip(value.tag.keys if isinstance(value, Record) else owner._fields, pieces, strict=True))  # type: ignore[attr-defined]
     for name in (name for name, piece in items.items() if name not in accessors and piece != NONE):
         cause = f"the tangent type of `{owner.__name__}` has no accessor for its field `{name}`"
         raise tracer.refuse(cause, "add it to `fields=`, or mark the field with `NoDerivative`")
@@ -146,7 +144,7 @@ def _terms(tracer: Tracer, leaf: Value) -> list[Node]:
 def skeleton(tracer: Tracer, value: Value) -> Value:
     """The structure of a value's tangent, which nothing can change later."""
 
-    def outline(leaf: Value) -> Value:
+    def of_leaf(leaf: Value) -> Value:
         if isinstance(leaf, DynamicList):
             return list_boundary.skeleton(tracer, leaf, skeleton)
         if isinstance(leaf, Array):
@@ -154,7 +152,7 @@ def skeleton(tracer: Tracer, value: Value) -> Value:
         assert isinstance(leaf, Scalar)
         return leaf.with_node(tracer.build.zero(REAL))
 
-    return _as_tangent(tracer, value, _tangent_type(tracer, value), outline)
+    return _as_tangent(tracer, value, _tangent_type(tracer, value), of_leaf)
 
 
 def rebuilt(
@@ -180,14 +178,9 @@ def isolated(tracer: Tracer, value: Value, origins: dict[Cell, Value]) -> Value:
         if not isinstance(value, Array):
             return value
         if value.is_whole:
-            fresh = all_of(
-                tracer,
-                Ref(tracer.new_buffer(tracer.version(value.cell), value.cell.narrow)),
-                value.shape,
-                value.is_dense,
-            )
+            fresh = of_term(tracer, tracer.version(value.cell), value.shape, value.cell.narrow, value.is_dense)
         else:
-            fresh = arrays.materialise(tracer, arrays.operand(tracer, value))
+            fresh = arrays.materialise(tracer, value)
         origins[fresh.cell] = value
         return fresh
 
@@ -224,9 +217,7 @@ def filled(tracer: Tracer, structure: Value, nodes: Iterator[Node]) -> Value:
         if isinstance(part, Listed):
             return list_boundary.filled(tracer, part, leaf(part.parts[0]))
         if isinstance(part, Shaped):
-            return all_of(
-                tracer, Ref(tracer.new_buffer(next(nodes), part.tag)), [node_of(length) for length in part.parts]
-            )
+            return of_term(tracer, next(nodes), list(map(node_of, part.parts)), part.tag)
         assert isinstance(part, Scalar)
         return part.with_node(next(nodes))
 
@@ -260,19 +251,13 @@ def evaluate(tracer: Tracer, tree: Tree, arguments: Sequence[Value]) -> Value:
         case "piece", whole, int(index):
             return _pieces(tracer.contents(evaluate(tracer, whole, arguments)))[index]
         case "assembled", model, pieces:
-            return _assembled(
-                tracer,
-                tracer.contents(evaluate(tracer, model, arguments)),
-                [evaluate(tracer, p, arguments) for p in pieces],
-            )
+            like = tracer.contents(evaluate(tracer, model, arguments))
+            return _assembled(tracer, like, [evaluate(tracer, piece, arguments) for piece in pieces])
         case "zero_like", model:
             like = evaluate(tracer, model, arguments)
             shape = [node_of(length) for length in leaves(like)] if isinstance(like, Shaped | Listed) else None
-            return filled(
-                tracer,
-                like,
-                iter([tracer.version(tracer.allocate(REAL, shape, "full")) if shape else tracer.build.zero(REAL)]),
-            )
+            node = tracer.version(tracer.allocate(REAL, shape, "full")) if shape else tracer.build.zero(REAL)
+            return filled(tracer, like, iter([node]))
         case (("plus" | "times") as op, a, b):
             operands = evaluate(tracer, a, arguments), evaluate(tracer, b, arguments)
             numbers = (arrays.as_array(tracer, x) if isinstance(x, Object) else x for x in operands)
@@ -295,13 +280,18 @@ def _layout(structure: Value) -> Tree:
 
 def combined(tracer: Tracer, operation: str, first: Value, tangent: Value) -> Value:
     """`sum_of` two tangents, or `multiple_of` one by a number."""
+    first, tangent = first.settled(tracer), tangent.settled(tracer)
     structure = skeleton(tracer, tangent)
     if operation == "sum_of":
-        first = filled(tracer, structure, iter(complete(tracer, structure, first, "the first tangent")))
-    tangent = filled(tracer, structure, iter(complete(tracer, structure, tangent, "the tangent")))
-    return evaluate(
-        tracer, tracer.context.ask((operation, _layout(structure), ("argument", 0), ("argument", 1))), [first, tangent]
-    )
+        first = _normalised(tracer, structure, first, "the first tangent")
+    tangent = _normalised(tracer, structure, tangent, "the tangent")
+    answer = tracer.context.ask((operation, _layout(structure), ("argument", 0), ("argument", 1)))
+    return evaluate(tracer, answer, [first, tangent])
+
+
+def _normalised(tracer: Tracer, structure: Value, given: Value, path: str) -> Value:
+    """A tangent that a user gave, with exactly the containers of a skeleton and zeros in place of None."""
+    return filled(tracer, structure, iter(complete(tracer, structure, given, path)))
 
 
 def complete(tracer: Tracer, structure: Value, given: Value, path: str) -> list[Node]:
@@ -319,6 +309,11 @@ def _numbers_of(tracer: Tracer, tangent: Value) -> Iterator[Node]:
         yield from _numbers_of(tracer, piece)
 
 
+def require_same_shape(tracer: Tracer, shape: Index, wanted: Index, path: str) -> None:
+    message = f"{path} has shape ", *arrays.shape_text(shape), " but must have shape ", *arrays.shape_text(wanted)
+    arrays.require_shape(tracer, shape, wanted, *message)
+
+
 def matched(tracer: Tracer, structure: Value, given: Value, path: str) -> list[Node | None]:
     """As `complete`, but with None where the tangent has None."""
     if given == NONE:
@@ -326,30 +321,22 @@ def matched(tracer: Tracer, structure: Value, given: Value, path: str) -> list[N
     structure, given = list_boundary.aligned(tracer, structure, given.settled(tracer))
     contents = tracer.contents(objects.usable(tracer, given))
     if isinstance(contents, Union):
-        contents = given = flow.each(
-            tracer, lambda x: filled(tracer, structure, iter(complete(tracer, structure, x, path))), given
-        )
-        contents = tracer.contents(contents)
+        contents = tracer.contents(flow.each(tracer, lambda x: _normalised(tracer, structure, x, path), given))
     if isinstance(structure, Union):
         require_fixed(tracer, structure, path)
     if isinstance(structure, Tuple | Record):
-        keys = structure.tag[1] if isinstance(structure, Record) else range(len(structure.parts))
-        items = contents.items if isinstance(contents, Record) else dict(enumerate(_pieces(contents)))
-        if not isinstance(contents, Tuple | Record) or items.keys() != set(keys):
-            raise tracer.throw(TypeError, f"{path} must have the entries {list(keys)}, as its primal has")
-        pairs = zip(keys, structure.parts, strict=True)
-        return [node for key, part in pairs for node in matched(tracer, part, items[key], f"{path}[{key!r}]")]
+        wanted, items = entries_of(structure), entries_of(contents)
+        if not isinstance(contents, Tuple | Record) or items.keys() != wanted.keys():
+            raise tracer.throw(TypeError, f"{path} must have the entries {list(wanted)}, as its primal has")
+        return [node for key, part in wanted.items() for node in matched(tracer, part, items[key], f"{path}[{key!r}]")]
     if structure == NONE:
         raise tracer.throw(TypeError, f"{path} must be None, since its primal has no tangent")
 
     shape = [node_of(length) for length in structure.parts] if isinstance(structure, Shaped) else []
     source = arrays.operand(tracer, contents)
-    tracer.require(
-        len(source.shape) == len(shape), ValueError, f"{path} has {len(source.shape)} axes, but must have {len(shape)}"
-    )
-    message = f"{path} has shape ", *arrays.shape_text(source.shape), " but must have shape ", *arrays.shape_text(shape)
-    for length, wanted in zip(source.shape, shape, strict=True):
-        tracer.require(tracer.build("eq", length, wanted), ValueError, *message)
+    message = f"{path} has {len(source.shape)} axes, but must have {len(shape)}"
+    tracer.require(len(source.shape) == len(shape), ValueError, message)
+    require_same_shape(tracer, source.shape, shape, path)
     if not shape:
         return [tracer.build.convert(source.at((), None), REAL)]
     if isinstance(contents, Array) and contents.is_whole and contents.element is REAL:

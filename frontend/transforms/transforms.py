@@ -21,6 +21,7 @@ from satgrad.frontend.core.values import (
     Tuple,
     Value,
     Wrapped,
+    entries_of,
     node_of,
     tuple_of,
 )
@@ -35,8 +36,8 @@ from satgrad.frontend.transforms.linearisation import (
     derivatives_of,
     with_aux,
 )
-from satgrad.frontend.transforms.linearisation import seed_types as seed_types
 from satgrad.passes.ad.checkpoints import SNAPSHOTS
+from satgrad.terms.callees import Derivative
 from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import Axes, Transformation
 from satgrad.terms.types import EFFECT, REAL
@@ -60,13 +61,12 @@ def _check_options(tracer: Tracer, options: Mapping[str, Any]) -> None:
 
 
 def call_transformed(tracer: Tracer, callee: Wrapped, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
-    wanted: Transformation = callee.tag
-    function, *others = callee.parts
+    wanted, (function, *others) = callee.tag, callee.parts
     _check_options(tracer, dict(wanted.options))
     if wanted.is_method and isinstance(function, Wrapped):
         function = Wrapped(function.tag._replace(is_method=True), function.parts)
     if wanted.kind == "jit":
-        return tracer.context.call(tracer, function, args, keywords)
+        return tracer.call(function, *args, **keywords)
     return TRANSFORMATIONS[wanted.kind](tracer, function, wanted, keyed(args, keywords), *others)
 
 
@@ -78,9 +78,8 @@ def _gradient(tracer: Tracer, function: Value, wanted: Transformation, arguments
         loss = flow.each(tracer, functools.partial(_as_loss, tracer), value)
         return tuple_of([loss if wanted.kind == "value_and_grad" else NONE, aux]), loss
 
-    linear = Linearisation(
-        tracer, function, arguments, chosen, (wanted.kind, wanted.has_aux), outputs, is_method=wanted.is_method
-    )
+    purpose = wanted.kind, wanted.has_aux
+    linear = Linearisation(tracer, function, arguments, chosen, purpose, outputs, is_method=wanted.is_method)
     kept, leaves = linear.derivative(True, [tracer.build.constant(1.0)])
     value, aux = iteration.all_items(tracer, kept)
     gradients = layout.filled(tracer, linear.inputs, iter(leaves))
@@ -121,20 +120,15 @@ def _derivative(
     **options: Value,
 ) -> Value:
     _options(tracer, options)
-    return Wrapped(
-        Transformation(
-            kind, plain(tracer, argnums) if argnums else 0, plain(tracer, wrt), bool(plain(tracer, has_aux))
-        ),
-        (f,),
-    )
+    positions = plain(tracer, argnums) if argnums else 0
+    return Wrapped(Transformation(kind, positions, plain(tracer, wrt), bool(plain(tracer, has_aux))), (f,))
 
 
 def _axes(tracer: Tracer, value: Value) -> Axes:
     contents = tracer.contents(value)
     if not isinstance(contents, Tuple | Record):
         return None if value == NONE else known_integer(tracer, value, "an axis of `vmap`")
-    items = contents.items if isinstance(contents, Record) else dict(enumerate(contents.parts))
-    return tuple((key, _axes(tracer, part)) for key, part in items.items())
+    return tuple((key, _axes(tracer, part)) for key, part in entries_of(contents).items())
 
 
 def _vmap(
@@ -180,9 +174,8 @@ def _jvp(tracer: Tracer, f: Value, primals: Value, tangents: Value, *, writes: V
     nodes = layout.matched(tracer, layout.skeleton(tracer, primals), tangents, "tangents")
     moving = {index: node for index, node in enumerate(nodes) if node}
     arguments: dict[Key, Value] = dict(enumerate(iteration.all_items(tracer, primals)))
-    value, leaves = linearise(tracer, f, arguments, plain(tracer, writes), moving=tuple(moving)).derivative(
-        False, list(moving.values())
-    )
+    linear = linearise(tracer, f, arguments, plain(tracer, writes), moving=tuple(moving))
+    value, leaves = linear.derivative(False, list(moving.values()))
     return tuple_of([value, layout.filled(tracer, layout.skeleton(tracer, value), iter(leaves))])
 
 
@@ -192,18 +185,16 @@ class LinearMap(Compound):
     Its parts are the skeletons of its argument and of its result, and the terms that the callee was given.
     """
 
+    tag: tuple[Derivative, bool]
+
     def apply(self, tracer: Tracer, *given: Value) -> Value:
         (derivative, is_bare), (argument, result, *terms) = self.tag, self.parts
         reverse = derivative.reverse
         tracer.require(len(given) == 1 or not reverse, TypeError, "a pullback takes one argument: the cotangent")
-        seeds = layout.complete(
-            tracer, argument, *((given[0], "cotangent") if reverse else (tuple_of(given), "tangents"))
-        )
-        image = layout.filled(
-            tracer,
-            result,
-            iter(derivatives_of(tracer, call_derivative(tracer, derivative, list(map(node_of, terms)), seeds))),
-        )
+        seed, role = (given[0], "cotangent") if reverse else (tuple_of(given), "tangents")
+        seeds = layout.complete(tracer, argument, seed, role)
+        call = call_derivative(tracer, derivative, list(map(node_of, terms)), seeds)
+        image = layout.filled(tracer, result, iter(derivatives_of(tracer, call)))
         return iteration.all_items(tracer, image)[0] if is_bare else image
 
 
@@ -244,10 +235,9 @@ def _replay(tracer: Tracer, description: Static, f: Value, /, *rest: Value) -> V
     kind, count = description.obj.split()
     primals, (writes, wrt, keywords, *given) = rest[: int(count)], rest[int(count) :]
     arguments = keyed(primals, containers.entries(tracer, keywords))
-    pair = with_linear_map(
-        tracer, f, arguments, kind != "linearize", writes=plain(tracer, writes), wrt=plain(tracer, wrt), is_repeat=True
-    )
-    return tracer.context.call(tracer, iteration.all_items(tracer, pair)[1], given, {})
+    settings = {"writes": plain(tracer, writes), "wrt": plain(tracer, wrt)}
+    pair = with_linear_map(tracer, f, arguments, kind != "linearize", is_repeat=True, **settings)
+    return tracer.call(iteration.all_items(tracer, pair)[1], *given)
 
 
 def _linear_transpose(tracer: Tracer, f: Value, /, *examples: Value, **options: Value) -> Value:
@@ -290,9 +280,7 @@ MARKERS = natives(
         "constant_copy": held_values.constant_copy,
         "checkpoint": _checkpoint,
         "zero_tangent": lambda tracer, x: layout.zero(tracer, layout.skeleton(tracer, x.settled(tracer))),
-        "add_tangents": lambda tracer, a, b: layout.combined(tracer, "sum_of", a.settled(tracer), b.settled(tracer)),
-        "scale_tangent": lambda tracer, factor, t: layout.combined(
-            tracer, "multiple_of", factor.settled(tracer), t.settled(tracer)
-        ),
+        "add_tangents": lambda tracer, a, b: layout.combined(tracer, "sum_of", a, b),
+        "scale_tangent": lambda tracer, factor, t: layout.combined(tracer, "multiple_of", factor, t),
     }
 )

@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import satgrad as sg
-from satgrad.frontend.core.library import AWAITED, FUNCTIONS, METHODS
-from satgrad.frontend.datamodel.objects import PROPERTIES
+from satgrad.frontend.core.library import AWAITED, FUNCTIONS, METHODS, PROPERTIES
 from satgrad.frontend.libraries.numpy_ufuncs import OPERATOR_UFUNCS
 from satgrad.frontend.prelude.scipy.distributions import FAMILIES
 from satgrad.rules.dsl.ruleset import Engine

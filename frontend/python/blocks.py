@@ -1,0 +1,105 @@
+"""Sequences of statements, and the jumps out of them.
+
+Terms have regions but no jumps. So `return`, `break` and `continue` set flags, which are ordinary traced variables,
+and the statements after a possible jump are traced in a branch on those flags:
+
+    if x < 0:                if x < 0:
+        return 0.0               result, skipped, returned = 0.0, True, True
+    return sqrt(x)           if not skipped:
+                                 result, skipped, returned = sqrt(x), True, True
+
+A pending fault skips statements in the same way: see Note [Pending faults].
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Sequence
+
+from satgrad.frontend.core import flow
+from satgrad.frontend.core.faults import Thrown
+from satgrad.frontend.core.values import ABSENT, NONE, Cell, Value, node_of
+from satgrad.frontend.python.expressions import Expressions
+from satgrad.terms.builder import Operand
+from satgrad.terms.program import Node
+
+
+class Blocks(Expressions):
+    def run(self) -> Value:
+        """The function's result."""
+        tracer, tree = self.tracer, self.definition.tree
+        if isinstance(tree, ast.Lambda):
+            return self.value(tree.body)
+        self.skipping, self.returned = (tracer.new_cell(tracer.scalar(False), name) for name in ("skipped", "returned"))
+        self.result = tracer.new_cell(ABSENT, "result")
+        self.loops: list[Cell] = []  # For each open loop, whether it has met a `break`.
+        self.handling: list[Value] = []  # For each open handler, what it caught.
+        self.block([*tree.body, ast.copy_location(ast.Return(None), tree.body[-1])])
+        result = tracer.state.contents[self.result]
+        for cell in (self.skipping, self.returned, self.result, *self._private()):
+            del tracer.state.contents[cell]
+        if result is ABSENT and tracer.handlers:
+            raise Thrown
+        return result
+
+    def _private(self) -> list[Cell]:
+        return [self.cells[name] for name in self.definition.locals if name not in self.definition.shared]
+
+    def flag(self, cell: Cell) -> Node:
+        return node_of(self.tracer.state.contents[cell])
+
+    def set_flag(self, cell: Cell, value: Operand) -> None:
+        self.tracer.state.contents[cell] = self.tracer.scalar(value)
+
+    def goes_on(self) -> Node:
+        """Whether the next statement runs."""
+        return self.tracer.build("both", self.tracer.build("negate", self.flag(self.skipping)), self.tracer.no_fault())
+
+    def block(self, statements: Sequence[ast.stmt]) -> Value:
+        always = self.tracer.build.constant(True)
+        if statements and self.tracer.no_fault() is not always:
+            return self.unless_skipping(statements)
+        for index, statement in enumerate(statements):
+            with self.at(statement):
+                try:
+                    self.statement(statement)
+                except Thrown:
+                    return self._skip()
+                goes_on = self.goes_on()
+                if not goes_on.is_constant and statements[index + 1 :]:
+                    return self.unless_skipping(statements[index + 1 :])
+            if goes_on is not always:
+                break
+        return NONE
+
+    def unless_skipping(self, statements: Sequence[ast.stmt]) -> Value:
+        return flow.branch(self.tracer, self.goes_on(), functools.partial(self.resume, statements), self._skip)
+
+    def resume(self, statements: Sequence[ast.stmt]) -> Value:
+        self._clear_exits()
+        self.tracer.clear_fault()
+        return self.block(statements)
+
+    def exits(self) -> list[Cell]:
+        return [self.result, self.skipping, self.returned, *self.loops[-1:]]
+
+    def _clear_exits(self) -> None:
+        for cell in self.exits()[1:]:
+            self.set_flag(cell, False)
+        self.tracer.state.contents[self.result] = ABSENT
+
+    def _skip(self) -> Value:
+        self.set_flag(self.skipping, True)
+        if not self.loops:
+            self._leave()
+        return NONE
+
+    def _leave(self) -> None:
+        self.set_flag(self.skipping, True)
+        self.set_flag(self.returned, True)
+        if not self.tries:  # Else a handler or a `finally` may yet read them.
+            self.tracer.state.contents |= dict.fromkeys(self._private(), ABSENT)
+
+    def statement(self, tree: ast.stmt) -> None:
+        raise NotImplementedError
