@@ -1,4 +1,9 @@
-"""Calling anything that can be called."""
+"""Calling any traced value. This is where the parts of the front end meet.
+
+A user's function is traced into a summary, and a function of the prelude is traced in place. A library function goes
+to its handler, a class is constructed, and a transformed function goes to `frontend.transforms`. Anything else is
+refused.
+"""
 
 from __future__ import annotations
 
@@ -109,6 +114,7 @@ class _Overloads(dict[type, Any]):
 
 
 def _native(tracer: Tracer, obj: Any) -> Native | None:
+    """The handler of a function that is not traced from source, if it has one."""
     if isinstance(obj, Native):
         return obj
     if isinstance(obj, PrimitiveFunction):
@@ -163,7 +169,7 @@ def _call_native(tracer: Tracer, called: Any, native: Native, args: Sequence[Val
 
 
 def _untied(value: Value, code: Any, function: Value, is_own: bool = False) -> Value:
-    """Put a function where it refers to itself."""
+    """Replace the `Cycle` by which a function's captures refer to it with the function itself."""
     if value == Static(Cycle(code)):
         return function
     is_binder = isinstance(value, Closure | Witnessed) and value.tag.code == code and not is_own

@@ -1,4 +1,9 @@
-"""Tracing a whole call, from Python objects to a function over their leaves.
+"""The entry to the front end: tracing a whole call, from Python objects to a `Function` over their numbers and
+arrays.
+
+The resulting `Trace` also tells the driver how to rebuild the result, which inputs are written, and which globals to
+read again at each call. A trace starts from the cheapest assumptions, and is repeated whenever one of them proves
+wrong.
 
 Note [Unread lists]. A list's length is part of a signature, so a history that grows at each call would need a new
 kernel each time. A list that the program only appends to is therefore described as empty, and is extended afterwards.
@@ -199,6 +204,7 @@ def _name_inputs(tracer: Tracer, arguments: Mapping[str, Value]) -> None:
 
 
 def _trace(context: Context, signatures: Sequence[Signature], linear: str | None, hides_unread: bool) -> Trace:
+    """One attempt at a trace, under the context's assumptions."""
     tracer, build = _Interpreter(context), context.build
     numbers, given = iter(range(len(context.cells))), list[Cell]()
     names, *parts = signatures
@@ -318,7 +324,7 @@ def _with_linear_map(
 
 
 def _shapes(skeleton: Value) -> Value:
-    """A dict of these, a shape, or None."""
+    """The shapes of a skeleton: a dict of them for a container, a tuple for a leaf, or None."""
     if isinstance(skeleton, Tuple | Record):
         return Record.of(dict, {key: _shapes(part) for key, part in entries_of(skeleton).items()})
     return NONE if skeleton == NONE else tuple_of(() if isinstance(skeleton, Scalar) else leaves(skeleton))

@@ -1,4 +1,4 @@
-"""Traced arrays and lists of run-time length.
+"""Operations on whole arrays, NumPy's subscripts, and lists whose length only the run knows.
 
-It imports `frontend.core`.
+All of them become loops over single elements. It imports `frontend.core`.
 """

@@ -1,4 +1,8 @@
-"""For `debug=True`: operations that take whole arrays at once. See Note [Finding the first NaN]."""
+"""The checks for NaN that `debug=True` adds to operations that take whole arrays, such as `solve` and `softmax`.
+
+These may make and drop NaNs internally, so only their operands and results are checked. See Note [Finding the first
+NaN].
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from satgrad.terms.types import REAL
 
 
 def computed(tracer: Tracer, name: str, operands: Sequence[Value], operation: Callable[..., Value]) -> Value:
-    """An operation that only reads its operands. It makes a NaN if it gives one without being given any."""
+    """Carry out an operation that only reads its operands. With `debug=True`, it raises if it makes a new NaN."""
     if not tracer.is_watched:
         return operation(*operands)
     given, results = list[Value](), list[Value]()

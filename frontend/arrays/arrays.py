@@ -1,4 +1,13 @@
-"""Whole-array operations. An expression stays a function of the index until it is stored or reduced."""
+"""Operations on whole arrays: broadcasting, elementwise functions, assignment and reduction.
+
+An array expression is `Lazy`: it stays a function from an index to a term until it is stored or reduced. That fuses
+the loops of one statement, with no temporaries:
+
+    y[:] = a * x + b         for i in range(n):
+                                 y[i] = a * x[i] + b[i]
+
+`settled` computes such an expression into a new buffer, which is done before it is kept in a variable or passed on.
+"""
 
 from __future__ import annotations
 
@@ -119,7 +128,7 @@ def member_as_number(tracer: Tracer, value: Value, enums: type[enum.Enum] = enum
 
 
 def operand(tracer: Tracer, value: Value) -> Lazy:
-    """Anything that NumPy takes for an array."""
+    """Anything that NumPy takes for an array, as an expression to read elements from. A number has no axes."""
     value = member_as_number(tracer, tracer.contents(value))
     if isinstance(value, Lazy):
         return value
@@ -157,6 +166,7 @@ def _is_plain_sequence(value: Value) -> TypeGuard[Tuple]:
 
 
 def from_sequence(tracer: Tracer, sequence: Value, element: Atom | None = None, narrow: Narrow = None) -> Array:
+    """`np.array` of nested tuples and lists."""
     if not _is_plain_sequence(sequence):
         made: Array = tracer.array_from(sequence)
         return made
@@ -275,7 +285,7 @@ def fitted(tracer: Tracer, source: Lazy, shape: Index) -> Lazy:
 
 
 def apart_from(tracer: Tracer, source: Lazy, target: Array, allowed: Array | None = None) -> Lazy:
-    """NumPy reads all of the right side before it writes; an overlap needs a temporary."""
+    """An expression that is safe to read while `target` is written. It is computed first if the two overlap."""
     version = tracer.version(target.cell)
     overlaps = any(read is version and (view is None or view != allowed) for read, view in source.reads)
     return operand(tracer, source.settled(tracer)) if overlaps else source
@@ -323,7 +333,7 @@ def spread_over(tracer: Tracer, value: Value, target: Array) -> Lazy:
 
 
 def write_result(tracer: Tracer, target: Array, result: Value) -> Array:
-    """A ufunc's `out=`, which is also what `+=` does."""
+    """Store a result as a ufunc's `out=` does, which is also what `+=` does."""
     _check_cast(tracer, operand(tracer, result).dtype, operand(tracer, target).dtype)
     assign(tracer, target, spread_over(tracer, result, target))
     return target
@@ -337,7 +347,7 @@ def reduce(
     element: Atom,
     fold: Callable[[Index, Callable[[Index], Node]], Node],
 ) -> Value:
-    """`fold` is given the shape of the reduced axes, and a way to read along them."""
+    """Reduce an expression along some axes. `fold` is given their shape, and a function that reads along them."""
     rank = len(source.shape)
     kept = [axis for axis in range(rank) if keepdims or axis not in axes]
 

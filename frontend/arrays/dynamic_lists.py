@@ -1,11 +1,14 @@
-"""The contents of a list whose length or order only the run will tell.
+"""Lists whose length or order only the run will tell, such as one that a loop appends to.
 
-Note [Dynamic lists]. All the items have one structure. Each number in that structure has a buffer, its column.
-An array or an inner list is copied to the end of a pool, and its columns say where it lies. A pool
-is never written twice, so a view of it stays true. Python would keep a reference instead of a copy:
-the original is therefore sealed and the copy frozen, and a write that could tell them apart is refused.
-If such a list goes to Python with views of the caller's arrays in it, the program is traced again with those kept by
-reference: their structure is the view itself, with columns for its offsets, steps and lengths.
+A list of known length is traced as a tuple of its items, and leaves no trace in the kernel. Any other is a
+`DynamicList`, which is stored in buffers that double as it grows.
+
+Note [Dynamic lists]. All the items have one structure (see `core/merging.py`). Each number in that structure has a
+buffer, its *column*. An array or an inner list is copied to the end of a *pool*, and its columns say where it lies.
+A pool is never written twice, so a view of it stays true. Python would keep a reference instead of a copy, so a
+write to either the original or the copy is refused. If such a list goes to Python with views of the caller's arrays
+in it, the program is traced again with those kept by reference: their structure is the view itself, with columns for
+its offsets, steps and lengths.
 """
 
 from __future__ import annotations
@@ -49,7 +52,7 @@ _SMALLEST_BUFFER = 8
 
 
 class Unstorable(UnsupportedError):
-    """Items that no columns can hold."""
+    """Raised for items that cannot be stored in columns."""
 
 
 class _Pool(NamedTuple):
@@ -65,7 +68,7 @@ class _Pool(NamedTuple):
 
 
 class Pooled(Compound):
-    """The structure of an array or an inner list. Its parts are holes for its place in the pool, and its shape."""
+    """The structure of an array or an inner list. Its parts are holes for its place in the pool and for its shape."""
 
     tag: _Pool
 
@@ -88,7 +91,7 @@ def _atom(structure: Value) -> Atom:
 
 
 def _sort(value: Value) -> object:
-    """What a value has in common with the alternative of a structure that holds it."""
+    """A key that is equal for a value and for the alternative of a structure that can hold it."""
     if isinstance(value, Array):
         return value if holes_in(value) else (value.element, len(value.shape), value.cell.narrow)
     if isinstance(value, Pooled):
@@ -106,6 +109,7 @@ def _widened(place: Hole) -> Hole:
 
 
 def structure_of(tracer: Tracer, value: Value, within: tuple[Value, ...] = ()) -> Value:
+    """The structure that a list's items must have, to hold this value."""
     match value:
         case Scalar(node) if node.type in NUMBERS:
             return _widened(value.hole)
@@ -135,13 +139,13 @@ def _reference(tracer: Tracer, array: Array) -> Array:
 
 
 def sorts_to_refer_to(tracer: Tracer, structure: Value) -> set[object]:
-    """The sorts of array in a structure that have been copied from views of inputs, or from nothing but inputs."""
+    """The sorts of array in a structure that Python must get as the caller's own arrays, or views of them."""
     sorts = {_sort(Pooled.of(pool)) for pool in _pools_in(structure) if not pool.is_list}
     return {sort for sort in sorts if "view" in (kinds := tracer.observed.listed.get(sort, ())) or kinds == {"input"}}
 
 
 def is_listed(tracer: Tracer, cell: Cell) -> bool:
-    """Whether a list that changes at run time has a copy of it."""
+    """Whether a dynamic list holds a copy of this array or object."""
     return cell in tracer.seals and tracer.seals[cell][0] == _SEALED
 
 
@@ -162,6 +166,7 @@ def item_structure(tracer: Tracer, contents: Value) -> Value:
 
 
 def joined(tracer: Tracer, *structures: Value) -> Value:
+    """The structure that has room for items of each of these."""
     options: dict[object, Value] = {}
     for option in (option for structure in structures if structure is not ABSENT for option in options_of(structure)):
         options[_sort(option)] = _joined_alike(tracer, options.get(_sort(option), option), option)
@@ -233,7 +238,9 @@ def _store(tracer: Tracer, cell: Cell, position: Node, number: Node) -> None:
 
 
 def _reserve(tracer: Tracer, cells: Sequence[Cell], used: Node, needed: Node) -> None:
-    """Doubling is spelled out, so that each version's adjoint has that version's own length."""
+    """Make room in some buffers. Doubling is written out as terms, so that each version's adjoint has its own
+    length.
+    """
     if not cells:
         return
     build = tracer.build
@@ -323,7 +330,9 @@ def _to_pool(tracer: Tracer, pool: Cell, used: Node, source: Array) -> Node:
 
 
 def _split(tracer: Tracer, structure: Value, value: Value, pools: Sequence[tuple[Cell, Node]]) -> Value:
-    """A pair: a number for each column of a structure, and the new extent of each of its pools."""
+    """Take an item apart, and copy its arrays into the pools. Gives its number for each column, and each pool's new
+    size.
+    """
     build = tracer.build
     if isinstance(value, Object):
         tracer.seal(value.cell, _SEALED, "put a copy in the list, or keep the numbers in one array")
@@ -395,6 +404,7 @@ def converted(tracer: Tracer, contents: Value, structure: Value) -> DynamicList:
 
 
 def filled(tracer: Tracer, structure: Value, length: Node, item: Callable[[Node], Value]) -> DynamicList:
+    """A new list of this length, whose item at each position is given by a function."""
     made = tracer.new_cell(_blank(tracer, structure, length))
 
     def copy(position: Node) -> None:

@@ -1,4 +1,9 @@
-"""Finding the lists that a loop changes, and making dynamic lists of them at both ends of an iteration."""
+"""Finding the lists that a loop changes, and making them dynamic at both ends of an iteration.
+
+A list starts as a tuple of known length, so a loop that appends to it would never reach a fixed point. After each
+pass over a loop's body, `flow.loop` has this module compare the lists before and after. A changed list becomes a
+`DynamicList`, unless the loop is short enough to unroll.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +57,9 @@ def _prefer_unrolling(loop: Region, before: Value, after: Value, is_plain: bool)
 
 
 def reconcile(tracer: Tracer, head: State, iteration: Path) -> bool:
-    """Give each changed list one structure. Whether the loop's entry changed, so that it must be traced again."""
+    """Give each changed list one structure. Says whether the state before the loop changed, so that it needs a new
+    pass.
+    """
     loop, restarts = iteration.layer.region, False
     for old, new in list(_changed_lists(tracer.state, iteration.state)):
         before, after = tracer.state.contents[old], iteration.state.contents[new]
@@ -83,7 +90,7 @@ def _longest(contents: Value) -> float:
 
 
 def _reconcile_new_lists(tracer: Tracer, head: State, iteration: Path) -> None:
-    """Likewise for a list that is born in one iteration and grows in the next, and so has no structure at the entry."""
+    """Make dynamic any list that is made in one iteration and grows in the next. It has no state before the loop."""
     items_of = functools.partial(dynamic_lists.item_structure, tracer)
     for old, new in list(_changed_lists(head, iteration.state)):
         before, after = head.contents[old], iteration.state.contents[new]

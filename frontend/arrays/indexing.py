@@ -1,4 +1,8 @@
-"""NumPy's subscripts: integers, slices, new axes, integer arrays and masks."""
+"""NumPy's subscripts: integers, slices, new axes, integer arrays and masks.
+
+A basic subscript gives another view of the same buffer. An advanced one, which has index arrays or masks, gives a
+`Selection`: a function from the result's indices to those of a view. Every index is checked as NumPy checks it.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +44,7 @@ def whole_number(tracer: Tracer, value: Value, role: str, saturates: bool = Fals
 
 
 def checked(tracer: Tracer, index: Node, length: Node) -> Node:
-    """An index counted from the front, or an IndexError."""
+    """Check an index against a length, and give it as counted from the front."""
     message = "index ", index, " is out of bounds for an axis of size ", length
     tracer.require(tracer.build("in_range", index, length), IndexError, *message)
     return index if index.is_constant and index.value >= 0 else tracer.build("wrap", index, length)
@@ -69,7 +73,7 @@ def range_length(tracer: Tracer, start: Node, stop: Node, step: Node, is_slice: 
 
 
 def slice_bounds(tracer: Tracer, item: Slice, length: Node) -> tuple[Node, Node, Node]:
-    """Its first index, its step and its length. The first index means nothing if it is empty."""
+    """The first index, the step and the length of a slice. The first index means nothing if the slice is empty."""
     build = tracer.build
     start, stop, given = (None if x == NONE else whole_number(tracer, x, "a slice's bound", True) for x in item.parts)
     step = given or build.constant(1)

@@ -1,4 +1,9 @@
-"""Traced views as NumPy's own: how to take the same view of the array that Python holds."""
+"""Turning a traced view into a NumPy view of the array that Python holds.
+
+A kernel returns only whole buffers and numbers. To return `a[1:, 0]` so that it shares memory with `a`, the kernel
+gives the view's offsets, steps and lengths, and the function made here takes the same view. See Note [Returned
+views].
+"""
 
 from __future__ import annotations
 
@@ -21,7 +26,7 @@ Taker = Callable[[Any, Results], Any]  # From the whole buffer, and the kernel's
 
 
 def taker(array: Array, add: Callable[[Node], int]) -> Taker:
-    """`add` makes a term one of the kernel's results, and gives its place."""
+    """The function that takes this view. `add` makes a term one of the kernel's results, and gives its position."""
     take = _taker(array, add)
     if any(isinstance(x, Array) and _is_strided(x) for x in nested(array)):
         return take

@@ -46,10 +46,14 @@ def of_element(tracer: Tracer, view: Array) -> Scalar:
 
 
 def current(tracer: Tracer, value: Value) -> Value:
+    """A view of one element, read again in case the element has been written since."""
     return of_element(tracer, value.view) if isinstance(value, ElementView) else value
 
 
 def kept(value: Value) -> Value:
+    """What a variable stores for a value. A view of one element is stored as the view, and not as its present
+    number.
+    """
     return _Kept(None, (value.view,)) if isinstance(value, ElementView) else value
 
 
@@ -90,7 +94,7 @@ def _holders(tracer: Tracer, number: Scalar) -> int:
 
 
 def handed_on(tracer: Tracer, leaf: Value) -> Value:
-    """An argument, as the callee knows it."""
+    """An argument as the callee gets it. It is marked as held outside if the caller has a variable for it too."""
     if not (isinstance(leaf, Scalar) and leaf.origins):
         return leaf
     origins = leaf.origins | OUTSIDE if _holders(tracer, leaf) else leaf.origins
@@ -98,7 +102,7 @@ def handed_on(tracer: Tracer, leaf: Value) -> Value:
 
 
 def as_own(tracer: Tracer, argument: Value) -> Value:
-    """A derivative's argument, which its caller does not see change."""
+    """Mark a derivative's argument as the function's own, since the caller never sees it change."""
     own = frozenset([tracer.build.position])
     return map_leaves(argument, lambda x: replace(x, origins=own) if isinstance(x, Scalar) and x.origins else x)
 

@@ -1,4 +1,4 @@
-"""A kernel's edge: Python objects as its inputs, and its results as Python objects.
+"""Where a kernel meets Python: objects as its inputs, its results as objects, and its calls back into Python.
 
 It imports `frontend.datamodel` and what that does.
 """

@@ -1,9 +1,9 @@
 """Calls from a kernel into Python: of `opaque` functions, and of solvers that cannot be compiled.
 
-A kernel passes only numbers: see Note [Addresses]. Anything more goes through the program's `Relay`.
-
-To pass arrays, the two sides converse by `exchange(step, handle, number)`. Each step gives the handle that the next
-one takes, which keeps them in order.
+A kernel passes only doubles: see Note [Addresses]. Anything more goes through the program's `Relay`. A call with
+arrays is a *conversation* of calls of `exchange(step, handle, number)`: it is opened, the arguments are pushed (see
+`transfer.py`), the function is called, and the result is pulled. Each step gives the handle that the next one takes,
+which keeps these pure terms in order.
 
 Inside a `try`, the relay catches what a handler would. It keeps the exception under a ticket, and gives a NaN whose
 payload says which. The kernel then has the pending fault for that handler's class: see Note [Pending faults].
@@ -46,7 +46,7 @@ class _Step(enum.IntEnum):
 
 
 class _ArrayCall(NamedTuple):
-    """A call with arrays."""
+    """What Python needs to know of one call with arrays in the program."""
 
     make: Maker  # Of its arguments and keywords.
     types: Sequence[Type]
@@ -63,13 +63,15 @@ class _Site(NamedTuple):
 
 
 class _Conversations(threading.local):
+    """The numbers of each conversation that is open in this thread, by its handle."""
+
     def __init__(self) -> None:
         self.numbers: dict[float, Any] = {}
         self.handles = itertools.count()
 
 
 class Relay(dict[str, int]):
-    """Python's side. It is also the namespace of the hidden inputs that give its methods' addresses."""
+    """Python's side of these calls. It is also the namespace of the hidden inputs that give its methods' addresses."""
 
     def __init__(self) -> None:
         self.calls: list[_ArrayCall] = []
@@ -139,7 +141,7 @@ def _foreign(tracer: Tracer, address: Node, *numbers: Operand) -> Node:
 
 
 def call_with_numbers(tracer: Tracer, address: Node, *numbers: Operand, is_python: bool = True) -> Node:
-    """The float that a function gives. Open handlers catch what one of Python's raises."""
+    """Call a function of doubles. If it is one of Python's, the open handlers catch what it raises."""
     tracer.observed.calls_back |= is_python
     if not (is_python and tracer.all_handlers):
         return _foreign(tracer, address, *numbers)

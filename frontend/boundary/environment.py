@@ -55,6 +55,7 @@ class Cycle:
 
 
 def make_cells(context: Context, name: str | None = None) -> None:
+    """Give a cell to each leaf of the inputs that has none yet."""
     for leaf in context.inputs.leaves[len(context.cells) :]:
         dtype = np.result_type(leaf)
         element = dtypes.element_of(dtype)
@@ -67,6 +68,7 @@ def make_cells(context: Context, name: str | None = None) -> None:
 
 
 def realise_shared(tracer: Tracer, objects: list[Cell]) -> None:
+    """Read the globals that are to be passed to every function as hidden arguments."""
     context = tracer.context
     for key, read in context.assumed.shared.items():
         tracer.shared[key] = _value_of(tracer, _read(context, key, read.namespace, read.name), objects)
@@ -87,7 +89,9 @@ def _value_of(tracer: Tracer, read: Global, objects: list[Cell] | None = None) -
 
 
 def lookup(tracer: Tracer, namespace: Mapping[Any, Any], name: Any, owner: object = None) -> Value:
-    """A global or a class attribute. `owner` identifies a namespace that is only a view."""
+    """The value of a global or of a class's attribute. `owner` identifies a namespace that is made afresh for each
+    read.
+    """
     context = tracer.context
     key = id(namespace if owner is None else owner), type(namespace), name
     if key not in context.globals:
@@ -150,6 +154,7 @@ def realise(tracer: Tracer, signature: Signature, leaves: Iterator[int], objects
 
 
 def _first_arrival(context: Context, objects: Sequence[Cell], place: int) -> Cell:
+    """The cell of a container. If repeats are merged, it is that of the first input that is the same object."""
     containers = context.inputs.containers
     if context.assumed.merges_repeats:
         place = next(k for k, container in enumerate(containers) if container is containers[place])

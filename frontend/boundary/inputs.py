@@ -1,4 +1,12 @@
-"""Python objects as a kernel's inputs: the numbers and arrays in them, and a signature for all the rest."""
+"""Taking Python objects apart into a kernel's inputs.
+
+The numbers and arrays in an object are its *leaves*, which are passed to the kernel. All the rest is its
+*signature*, a hashable tree by which the dispatcher finds a kernel that is already compiled. For example, `{"a":
+1.5, "b": np.ones(3)}` has two leaves, and its signature records a dict with these keys, a float, and a float64 array
+with one axis.
+
+This runs at every call, so it is written for speed. The classes of libraries are described by `core/stand_ins.py`.
+"""
 
 from __future__ import annotations
 
@@ -123,7 +131,9 @@ class Inputs:
         return self.compound(obj, Record, (owner, tuple(items)), list(items.values()))
 
     def cycle(self, code: Any, *identities: int) -> Signature:
-        """A cycle names the innermost function that has its code, so no other may lie in between."""
+        """The signature of a function that refers to itself. It names the innermost function being described that
+        has this code.
+        """
         innermost = next((key for key in reversed(self.path) if self.path[key] == code), None)
         return (CYCLE, code) if innermost in identities else _CIRCLE
 
@@ -244,7 +254,7 @@ def _callable(inputs: Inputs, function: Any) -> Signature:
 
 
 class _Keys(tuple[Any, ...]):
-    """Tells 1 from 1.0, and 0.0 from -0.0, which a program can."""
+    """A dict's keys, compared so as to tell 1 from 1.0 and 0.0 from -0.0, since a program can tell them apart."""
 
     __hash__ = tuple.__hash__
 
@@ -261,6 +271,7 @@ def _dict(inputs: Inputs, items: dict[Any, Any]) -> Signature:
 
 
 def attributes(obj: Any) -> dict[str, Any]:
+    """The stored fields of an instance, from its slots and its `__dict__`."""
     slots = (name for cls in type(obj).__mro__ for name in cls.__dict__.get("__slots__", ()))
     stored = {name: getattr(obj, name) for name in slots if not name.startswith("__") and hasattr(obj, name)}
     return stored | getattr(obj, "__dict__", {})
@@ -305,6 +316,7 @@ _BY_CLASS: dict[type, Callable[[Inputs, Any], Signature]] = {
 
 @functools.lru_cache(maxsize=1024)  # A class keeps its module's data alive.
 def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
+    """The function that describes the instances of a class."""
     if kind is FunctionType:
         return _function
     if kind in MATERIALIZATIONS:

@@ -1,4 +1,8 @@
-"""Vectors where they meet Python and derivatives: long list inputs, results, and tangents."""
+"""Dynamic lists at the edge of a kernel: as long lists among the inputs, as results, and as tangents.
+
+A long list of floats arrives as one array. A returned list leaves as its columns and pools (see Note [Dynamic
+lists]), from which Python makes the items again.
+"""
 
 from __future__ import annotations
 
@@ -88,7 +92,7 @@ def maker(
 
 
 def _viewer(tracer: Tracer, structure: Array) -> Callable[[Iterator[Any], Inputs], Any]:
-    """From the columns of an array that is kept by reference, to that view of the caller's array."""
+    """The function that takes a view of the caller's array, given the columns of an item that is kept by reference."""
     nodes: list[Node] = []
 
     def filled(leaf: Value) -> Value:
@@ -150,7 +154,7 @@ def filled(tracer: Tracer, structure: Listed, array: Value) -> Value:
 
 
 def aligned(tracer: Tracer, structure: Value, given: Value) -> tuple[Value, Value]:
-    """A skeleton and a tangent that are alike, even if only one of them is a dynamic list."""
+    """A skeleton and a tangent made alike, for when only one of them is a dynamic list."""
     contents = tracer.contents(given)
     if isinstance(structure, Listed):
         if isinstance(contents, Tuple):

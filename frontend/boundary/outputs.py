@@ -1,5 +1,8 @@
 """Results on their way out of a kernel: the terms to return, and how to make Python objects of them.
 
+A kernel returns a flat tuple of numbers and buffers. While `Outputs` collects their terms, it builds a `Maker`,
+which is a Python closure that puts the user's objects together from that tuple after each call.
+
 Note [Returned views]. A kernel gives only whole buffers. If a view shares its buffer with an input or with another
 result, the kernel gives the view's offsets, steps and lengths, and NumPy takes the same view. Any other view is
 copied, which nothing can tell. Where only the run decides which buffer or object a value is, the kernel gives the flags
@@ -79,7 +82,7 @@ def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any], containers:
 
 
 def _set_fields(instance: Any, fields: Iterable[tuple[str, Any]]) -> None:
-    """As they are stored, so past any descriptor of the user's."""
+    """Store fields in an instance directly, without going through any descriptor of the user's."""
     for name, item in fields:
         if hasattr(type(instance), "__slots__") and inspect.ismemberdescriptor(getattr(type(instance), name, None)):
             object.__setattr__(instance, name, item)
@@ -88,7 +91,7 @@ def _set_fields(instance: Any, fields: Iterable[tuple[str, Any]]) -> None:
 
 
 class Blanks(tuple[Any, ...]):
-    """In place of a kernel's results: only the shapes of its arrays are right, and the lengths of its views."""
+    """Stands for a kernel's results when only shapes are wanted. The shapes of its arrays and views are right."""
 
 
 class Appended(list[Any]):
@@ -101,7 +104,7 @@ def either(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -
 
 
 class Outputs:
-    """See Note [Returned views]."""
+    """Collects the terms that a kernel must return for some values, and makes the `Maker` of each value."""
 
     def __init__(
         self, tracer: Tracer, containers: Sequence[Cell] | None, values: Sequence[Value] | None = None
@@ -187,7 +190,9 @@ class Outputs:
         raise tracer.refuse(cause, "return the numbers and arrays that it is made of")
 
     def refill(self, cell: Cell, before: Mapping[Cell, Value], is_unread: bool) -> Maker:
-        """What `refill` needs for one of the inputs' containers. A field that was never assigned is left as it is."""
+        """The maker of the new contents of a container among the inputs. A field that is never assigned is left
+        alone.
+        """
         assigned, itself = self.tracer.observed.assigned, self._input(cell)
 
         def changes(contents: Value) -> Maker:
@@ -223,7 +228,9 @@ class Outputs:
         return self._container(contents) if isinstance(contents, Tuple | Record) else self.maker(contents)
 
     def _list(self, dynamic: DynamicList, kept: Collection[Cell] = ()) -> Maker:
-        """Its items are copies, which must not stand for the caller's objects. `kept` stay in their places."""
+        """The maker of a dynamic list. Its items are copies, so it refuses any of the caller's objects but those in
+        `kept`.
+        """
         tracer, parts = self.tracer, list(nested(dynamic.structure))
         if self._keeps_identity:
             sorts = dynamic_lists.sorts_to_refer_to(tracer, dynamic.structure)
@@ -257,12 +264,14 @@ class Outputs:
         return lambda _, inputs: inputs.containers[index]
 
     def _is_shared(self, cell: Cell) -> bool:
-        """Whether the caller can reach it in a second way."""
+        """Whether the caller can reach this cell by more than one route, so that its identity matters."""
         partners = self.tracer.state.partners(cell)
         return self._is_input(cell) or self._uses[cell] > 1 or any(self._is_input(p) or self._uses[p] for p in partners)
 
     def _cell(self, cell: Cell, maker: Callable[[], Maker]) -> Maker:
-        """The one Python object of a buffer, a container or a variable. `maker` says how to make a new one."""
+        """The maker of the one Python object for a buffer, a container or a variable. `maker` is asked if it is a
+        new one.
+        """
         if self._is_input(cell):
             return self._input(cell)
         if cell not in self._makers:

@@ -1,4 +1,8 @@
-"""What to tell a user whose program needs a function or an object that cannot be compiled."""
+"""The wording of the refusal when a program needs a function or an object that cannot be compiled.
+
+Each refusal names a remedy. Add a row to one of these tables when something stays unsupported but has a good
+substitute.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +66,7 @@ _OTHERWISE = (
 
 
 def _dotted(obj: Any) -> str:
-    """The name that users know it by, without the library's private modules."""
+    """The dotted name that users know a function by, which leaves out the library's private modules."""
     name = getattr(obj, "__name__", None) or repr(obj)
     special = sys.modules.get("scipy.special")
     module = "scipy.special" if getattr(special, name, None) is obj else module_of(obj)
@@ -76,7 +80,7 @@ def _listed(table: dict[str, str], name: str) -> str | None:
 
 
 def for_class(cls: type) -> tuple[str, str]:
-    """A description of its instances, and a remedy."""
+    """A description of an unsupported class's instances, and a remedy."""
     name = f"{module_of(cls)}.{cls.__qualname__}".removeprefix("builtins.")
     if remedy := _listed(_FOR_CLASSES, name):
         return f"a `{cls.__name__}`", remedy
@@ -85,7 +89,7 @@ def for_class(cls: type) -> tuple[str, str]:
 
 
 def for_function(function: Any, primitives: Primitives) -> tuple[str, str]:
-    """A cause and a remedy. Only a supported function of the same module is offered in its place."""
+    """A cause and a remedy for an unsupported function. It may suggest a supported one from the same module."""
     name = _dotted(function)
     module, _, own = name.rpartition(".")
     spellings = (spelling for primitive in primitives.values() for spelling in primitive.spellings)

@@ -26,7 +26,7 @@ _CLASSES: dict[tuple[str, int], type] = {
 }
 _ELEMENTS = {"b": BOOL, "i": INT, "u": INT, "f": REAL}
 _WEAK: dict[Type, Any] = {BOOL: False, INT: 0, REAL: 0.0}
-# With the twins that C's `long long` has.
+# NumPy has a second class for each 64-bit integer, which is C's `long long`.
 CLASSES: tuple[type, ...] = (*_CLASSES.values(), np.longlong, np.ulonglong)
 
 
@@ -62,7 +62,7 @@ def is_wide(leaf: Any) -> bool:
 
 
 def widened(leaf: Any) -> Any:
-    """An input as a kernel takes it."""
+    """A number or an array of a narrow dtype, converted to the wide one that a kernel takes."""
     return leaf.astype(WIDE[element_of(leaf.dtype)], subok=False)
 
 
@@ -84,7 +84,7 @@ def common(*numbers: Scalar | Hole) -> DType:
 
 
 def joined(*numbers: Scalar | Hole) -> Hole:
-    """The place that has room for each of some numbers, where paths meet."""
+    """The type that can hold each of some numbers, by NumPy's promotion. It is used where paths meet."""
     origins = frozenset().union(*(x.origins for x in numbers))
     if any(x.narrow for x in numbers):
         dtype = common(*numbers)
@@ -94,14 +94,14 @@ def joined(*numbers: Scalar | Hole) -> Hole:
 
 
 def placed(build: Builder, x: Scalar, place: Hole) -> Node:
-    """A number in such a place. An integer keeps its value there, as a sentinel of -1 among bytes must."""
+    """The term for a number in a place that `joined` gave. An integer is not wrapped, so -1 among bytes stays -1."""
     if place.type is not REAL:
         return build.convert(x.node, place.type)
     return cast(build, x, dtype_for(REAL, place.narrow)).node
 
 
 def narrowed(build: Builder, node: Node, narrow: Narrow) -> Node:
-    """A term of the wide type, rounded or wrapped."""
+    """Round or wrap a term of the wide type, so that it holds a value of the narrow class."""
     if narrow is np.float32:
         if node.is_constant:
             with np.errstate(over="ignore"):
@@ -114,7 +114,7 @@ def narrowed(build: Builder, node: Node, narrow: Narrow) -> Node:
 
 
 def limits(integers: Any) -> tuple[int, int]:
-    """The least and the most that both an integer dtype and a Python int of compiled code can hold."""
+    """The least and the greatest integer that both this dtype and an int64 can hold."""
     info = np.iinfo(integers)
     return int(info.min), min(int(info.max), 2**63 - 1)
 
@@ -135,7 +135,7 @@ def cast(build: Builder, x: Scalar, dtype: DType) -> Scalar:
 
 
 def ordered(build: Builder, a: Scalar, b: Scalar) -> list[Node]:
-    """Two int64s that compare as two integers do, though either is a uint64."""
+    """Two int64s that compare as the two integers do, even if either of those is a uint64."""
     nodes = [build.convert(x.node, INT) for x in (a, b)]
     beyond = (build("ishift", node, 63) for node in nodes)
     ranks = [build("isub", 0, sign) if x.narrow is np.uint64 else sign for x, sign in zip((a, b), beyond, strict=True)]

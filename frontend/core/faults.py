@@ -60,11 +60,12 @@ class Faults(Heap):
         return Fault(exception, (pieces,), self.build.position), [part for part in message if isinstance(part, Node)]
 
     def refuse_unless(self, condition: Node, cause: str, remedy: str) -> None:
-        """A refusal that only the run can decide."""
+        """A refusal that is raised at run time, because only then can the condition be tested."""
         position = self.build.position
         self._raise_unless(condition, Fault(UnsupportedError, ((f"{position}: {cause}",), (remedy,)), position), ())
 
     def check(self, condition: Node, fault: Fault, numbers: Sequence[Node]) -> None:
+        """Raise a fault unless the condition holds, or make it pending if a handler for it is open."""
         if condition.is_constant and condition.value:
             return
         if not issubclass(fault.exception, self.handlers):
@@ -132,7 +133,7 @@ class Faults(Heap):
 
     @contextlib.contextmanager
     def _carrying_fault(self, region: Region) -> Iterator[None]:
-        """The pending fault is the one variable that such a region does change."""
+        """Carry the pending fault through a simple region. It is the one variable that such a region changes."""
         if not self.handlers:
             yield
             return
@@ -148,5 +149,5 @@ class Faults(Heap):
         return self.build("eq", self.fault()[0], 0) if self.handlers else self.build.constant(True)
 
     def _unless_failed(self, count: Node) -> Node:
-        """After a fault, a length or a number of iterations may be anything."""
+        """A length or a count, or zero if a fault is pending, since the number may then be anything."""
         return self.build("select", self.no_fault(), count, self.build.constant(False if count.type is BOOL else 0))

@@ -1,4 +1,14 @@
-"""Branches and loops whose bodies may change anything."""
+"""Branches and loops whose bodies may change anything: variables, objects and arrays.
+
+A body is traced on a copy of the state, inside a new region. The states that meet afterwards are merged (see
+`merging.py`), and each number that differs between them passes through a slot of the region, which is this IR's phi
+node. A loop's state at its head depends on its own body, so the body is traced repeatedly until that state is
+stable:
+
+    total = 0                first pass:   total is the int 0 at the head, and a float at the end
+    for x in xs:             second pass:  total is a slot that may hold an int or a float; nothing changes
+        total += x
+"""
 
 from __future__ import annotations
 
@@ -23,6 +33,8 @@ Thunk = Callable[[], Value]
 
 @dataclass
 class Path:
+    """One way through a branch or a loop: its region, and the state that it has reached."""
+
     layer: Layer
     state: State
     is_live: bool = True
@@ -87,7 +99,7 @@ def branch(tracer: Tracer, condition: Node, then: Thunk, otherwise: Thunk = noth
 
 
 def unless_failed(tracer: Tracer, action: Thunk) -> Value:
-    """Leave something out if a fault is pending. See Note [Pending faults]."""
+    """Trace an action that must be skipped while a fault is pending. See Note [Pending faults]."""
     if tracer.no_fault() is tracer.build.constant(True):
         return action()
 
@@ -102,10 +114,11 @@ def unless_failed(tracer: Tracer, action: Thunk) -> Value:
 
 
 def _merge(tracer: Tracer, merger: StateMerger, arms: Sequence[Path], since: int) -> None:
+    """Make the tracer's state the merge of two arms' states."""
     outside = tracer.layer.region
 
     def merged(nodes: Sequence[Node | None], name: str | None) -> Node:
-        """A value that each arm makes for itself takes a slot there; one from outside takes none."""
+        """One term for what the arms give. A term made inside an arm needs a slot there, and an older one does not."""
         given = [(arm.layer.region, node) for arm, node in zip(arms, nodes, strict=True) if node]
         type = given[0][1].type
         old = [node for _, node in given if type in NUMBERS and (node.is_constant or node.stamp < since)]
@@ -151,7 +164,7 @@ def each(tracer: Tracer, action: Callable[..., Value], *values: Value, keeps_apa
 
 
 def collapsed(tracer: Tracer, value: Value) -> Value:
-    """The same value, with no union that holds two alternatives of one kind."""
+    """The same value, with any alternatives of one kind in a union merged into one."""
     if not isinstance(value, Compound):
         return value
     parts = [collapsed(tracer, part) for part in value.parts]
@@ -172,12 +185,12 @@ def _collapse_all(tracer: Tracer, cells: Sequence[Cell]) -> bool:
 
 
 def assign(tracer: Tracer, cell: Cell, value: Value) -> None:
-    """Write a variable or an object's contents, and whatever may be the same one."""
+    """Write a variable or an object's contents, and those of any cell that may be an alias of it."""
     unless_failed(tracer, lambda: overwrite(tracer, cell, value))
 
 
 def overwrite(tracer: Tracer, cell: Cell, value: Value) -> Value:
-    """The same, even if a fault is pending."""
+    """Like `assign`, but the write is made even if a fault is pending."""
     tracer.note_write(cell)
     tracer.state.contents[cell] = value
     for partner, flag in tracer.state.partners(cell).items():
@@ -186,6 +199,8 @@ def overwrite(tracer: Tracer, cell: Cell, value: Value) -> Value:
 
 
 def repeat_write(tracer: Tracer, cell: Cell, partner: Cell, is_same: Node) -> None:
+    """Copy a cell's new contents to a possible alias, on the path where the two are the same."""
+
     def write() -> Value:
         tracer.note_write(partner)
         tracer.state.contents[partner] = tracer.state.contents[cell]
@@ -195,15 +210,15 @@ def repeat_write(tracer: Tracer, cell: Cell, partner: Cell, is_same: Node) -> No
 
 
 def loop(tracer: Tracer, limit: Node, body: Callable[[Region], Node]) -> None:
-    """Trace a loop again and again, until the outline at its head has room for what an iteration leaves.
+    """Trace a loop of at most `limit` iterations. The body gives the condition for going on.
 
-    The body gives the condition for going on.
+    The body is traced again until the structure at the loop's head has room for what an iteration leaves.
     """
     unless_failed(tracer, lambda: _loop(tracer, limit, body))
 
 
 def repeat(tracer: Tracer, count: Node, body: Callable[[Node], object]) -> None:
-    """A loop that runs to its end."""
+    """A loop that has no early exit."""
     loop(tracer, count, lambda region: (body(tracer.build.counter(region)), tracer.build.constant(True))[1])
 
 
@@ -268,6 +283,7 @@ def _through(tracer: Tracer, merger: StateMerger, state: State, layer: Layer) ->
 
 
 def _install(tracer: Tracer, merger: StateMerger, nodes: dict[_Key, Node], path: Path) -> None:
+    """Set a path's state to the merged structure, with these terms in its holes."""
     for cell, structure in merger.structures.items():
         path.state.contents[cell] = unpack(structure, nodes[cell], tracer.build) if cell in nodes else structure
     path.layer.versions |= {cell: nodes[cell] for cell in merger.moved if cell.type}

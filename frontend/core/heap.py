@@ -28,6 +28,8 @@ EFFECTS = Cell(EFFECT, "effect", ambient=True, stamp=-1)
 
 @dataclass
 class State:
+    """What the variables and objects hold at one point of the program, and which cells may be aliases."""
+
     contents: dict[Cell, Value] = field(default_factory=dict)
     aliases: dict[tuple[Cell, Cell], Node] = field(default_factory=dict)  # Each pair once, in either order.
 
@@ -35,6 +37,7 @@ class State:
         return State(dict(self.contents), dict(self.aliases))
 
     def reachable(self, values: Iterable[Value]) -> list[Cell]:
+        """The cells that these values refer to, directly or through the contents of objects."""
         found: dict[Cell, None] = {}
         pending = list(values)
         for value in pending:
@@ -96,6 +99,7 @@ class Heap:
         return self.parameters[-1]
 
     def ambient(self, cell: Cell) -> Node:
+        """The parameter through which this function receives a cell that all functions share."""
         assert cell.ambient and cell.type, "a cell is used outside the region that made it"
         if cell not in self.ambients:
             self.ambients[cell] = self.parameter(cell.type)
@@ -140,6 +144,7 @@ class Heap:
         return self.layer.version(cell)
 
     def replace(self, cell: Cell, version: Node) -> None:
+        """Give one buffer a new version, without regard to its aliases."""
         self.note_write(cell)
         self.version(cell)
         self.layer.versions[cell] = version
@@ -156,4 +161,5 @@ class Heap:
         self.seals |= dict.fromkeys((cell, *self.state.partners(cell)), (cause, remedy))
 
     def refuse(self, cause: str, remedy: str) -> UnsupportedError:
+        """For `raise tracer.refuse(...)`: the program cannot be compiled, because of the line being traced."""
         return UnsupportedError(cause, remedy, self.build.position)

@@ -1,4 +1,9 @@
-"""Numbers that decide a type, such as an axis or a place in a tuple, and so must be known while tracing."""
+"""Numbers that decide a type, such as an axis or a position in a tuple, and so must be known while tracing.
+
+If such a number is not a constant, its term is searched for what it depends on. An integer argument can be compiled
+in, which specialises the kernel to its value. The counter of a short loop becomes constant if the loop is unrolled.
+Either takes another trace, which is requested by raising an exception.
+"""
 
 from __future__ import annotations
 
@@ -62,6 +67,7 @@ def try_to_know(tracer: Tracer, node: Node) -> None:
 
 
 def known_integer(tracer: Tracer, value: Value, role: str) -> int:
+    """The value of an integer that must be known, or else a refusal. `role` names it in the message."""
     if not isinstance(value, Scalar) or value.node.type is REAL:
         raise tracer.refuse(f"{role} must be an integer", "pass a plain integer here")
     if not value.node.is_constant:

@@ -1,4 +1,9 @@
-"""The table of Python's and NumPy's functions that can be compiled."""
+"""The registry of the functions, methods and attributes of Python and its libraries that can be compiled.
+
+A function is supported in one of two ways. A *handler*, marked with `implements` or `method`, is given the tracer
+and traced values, and builds terms. Or a function of the *prelude*, marked with `defines`, is plain Python that is
+traced in place of the call. The prelude reaches the tracer through handlers that are marked as `intrinsic`.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +30,8 @@ PROPERTIES: dict[tuple[type, str], Callable[[Tracer, Any], Value]] = {}  # The a
 
 
 def implements(*functions: Any) -> Callable[[Handler], Handler]:
+    """Register a handler for some functions. A dotted name stands for one whose module may not be imported yet."""
+
     def register(handler: Handler) -> Handler:
         for function in functions:
             if isinstance(function, str):
@@ -41,6 +48,8 @@ def native_for(obj: Any) -> Native | None:
 
 
 def method(owner: type, *names: str) -> Callable[[Handler], Handler]:
+    """Register a handler for some methods of a class. Its first value is the receiver."""
+
     def register(handler: Handler) -> Handler:
         METHODS.update({(owner, name): Native(name, handler) for name in names})
         return handler
@@ -58,6 +67,7 @@ def is_prelude(namespace: Mapping[str, Any]) -> bool:
 
 
 def prelude_function(function: Any) -> Closure:
+    """A function of the prelude as a value. Unlike a user's, it is not an input of the kernel."""
     return Closure(ClosureTag(definition_of(function.__code__, function.__globals__)), ())
 
 

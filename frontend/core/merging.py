@@ -1,4 +1,11 @@
-"""Where paths meet: the structure that two states have in common, with holes where they differ."""
+"""Merging the states of two paths, after a branch or at the head of a loop.
+
+The merge of two values is a *structure*: what they have in common, with a `Hole` for each number that differs, and a
+`Union` where their kinds differ. `pack` then gives one term for all that a path puts in the holes, and `unpack`
+makes a value from such a term. For example, `(1.0, None)` and `(x, y)` merge to `(hole, None or hole)`.
+
+If a variable refers to different objects or arrays on the two paths, it gets a new *moved* cell. See Note [Aliases].
+"""
 
 from __future__ import annotations
 
@@ -18,7 +25,7 @@ _MOST_MOVED_CELLS = 2000
 
 
 class Unsettled(Exception):
-    """A structure grows without end."""
+    """Raised when merging reaches no fixed point, because a structure grows without end."""
 
 
 def has_holes(structure: Value) -> bool:
@@ -81,7 +88,7 @@ def _cells(value: Value) -> list[Cell]:
 
 @dataclass
 class Reading:
-    """What one path brings to an outline."""
+    """What one path supplies for a merged state: the values of its cells, and the flags of its aliases."""
 
     values: dict[Cell, Value]
     origins: dict[Cell, Cell]  # For each moved cell, the one that it is on this path.
@@ -89,7 +96,7 @@ class Reading:
 
 
 class StateMerger:
-    """The structures of the variables at the head of a loop or after a branch. See Note [Aliases]."""
+    """The structures of the variables at the head of a loop or after a branch."""
 
     def __init__(
         self, tracer: Tracer, first: State, roots: Iterable[Cell], since: int, keeps_apart: bool, is_loop: bool = False
@@ -104,7 +111,7 @@ class StateMerger:
         self._first = first
 
     def widen(self, other: State) -> bool:
-        """Make room for another state. Whether anything had to change."""
+        """Make room for another state, and say whether anything had to change."""
         before, moved_before = self.structures, self.moved
         self.structures, self.moved = {}, {}
         joined: dict[tuple[Cell | None, Cell | None], Cell] = {}
@@ -173,7 +180,7 @@ class StateMerger:
         return join(a, b)
 
     def _is_choice_of_buffers(self, a: Value, b: Value) -> bool:
-        """Two arrays or lists that both live on stay apart, since a cell of their own would be a copy."""
+        """Whether these are two older arrays or lists. They stay a union, since a moved cell is a copy."""
         if not (isinstance(a, Compound) and a.parts and isinstance(a.parts[0], Ref)) or a.kind != b.kind:
             return False
         cells = {*_cells(a), *_cells(b)}
@@ -191,6 +198,7 @@ class StateMerger:
         return place
 
     def read(self, state: State) -> Reading:
+        """Match one path's state with the merged structures."""
         values: dict[Cell, Value] = {}
         origins: dict[Cell, Cell] = {}
         pending = [(cell, state.contents.get(cell, ABSENT)) for cell in self.roots]

@@ -32,7 +32,7 @@ _SINGLE = np.finfo(np.float32)
 
 @dataclass(frozen=True, slots=True)
 class MixedHole(Hole):
-    """The place of a mixed number."""
+    """The place of a mixed number in a structure. It lists the classes that the number may have."""
 
     classes: tuple[Hole, ...] = ()
     is_large: bool = False  # Whether an integer may be too large for a float to hold exactly.
@@ -44,6 +44,8 @@ class MixedHole(Hole):
 
 @dataclass(frozen=True, slots=True)
 class Mixed(Scalar):
+    """A number whose class only the run knows. `code` says which, and `whole` is its value if it is an integer."""
+
     _: KW_ONLY
     place: MixedHole
     code: Node
@@ -61,12 +63,12 @@ def shared(number: Scalar | Hole) -> Hole:
 
 
 def plain(value: Value) -> Value:
-    """A number that has forgotten its other classes. Anything else is itself."""
+    """A mixed number as a plain one of its shared class. Any other value is itself."""
     return value.with_node(value.node) if isinstance(value, Mixed) else value
 
 
 def plain_if_exact(value: Value) -> Value:
-    """The same, except that an integer that may be too large for the shared term stays mixed."""
+    """Like `plain`, except that an integer that may be too large for the shared term stays mixed."""
     return value if isinstance(value, Mixed) and value.place.is_large and value.node.type is REAL else plain(value)
 
 
@@ -105,7 +107,10 @@ def place_for(place: Hole, classes: Iterable[Hole], is_large: bool, is_huge: boo
 
 
 def _may_outgrow_float32(number: Scalar | Hole, is_loop: bool) -> bool:
-    """A loop's first value is left out unless it is a constant, since a recurrence in float32 must stay in float32."""
+    """Whether a Python float may be out of float32's range, so that a place shared with float32s must be a float64.
+
+    At the head of a loop only constants count, since a recurrence in float32 must stay in float32.
+    """
     if not isinstance(number, Scalar) or classes_of(number) != (Hole(REAL),):
         return False
     if not number.node.is_constant:
@@ -132,7 +137,7 @@ def code_of(build: Builder, x: Scalar) -> Node:
 
 
 def whole_of(build: Builder, x: Scalar) -> Node:
-    """Its value if it is an integer, modulo 2**64."""
+    """The term for a number's value modulo 2**64, which is meaningful only if the number is an integer."""
     if x.node.type is not REAL:
         return build.convert(x.node, INT)
     return x.whole if isinstance(x, Mixed) else build.constant(0)
@@ -176,16 +181,17 @@ def placed(build: Builder, x: Scalar, place: Hole) -> list[Node]:
 
 
 def filled(place: Hole, nodes: Sequence[Node]) -> Scalar:
+    """The number that these terms make in a place."""
     return place.holding(*nodes) if isinstance(place, MixedHole) else place.filled(*nodes)
 
 
 def columns(place: Hole) -> list[Hole]:
-    """A plain place for each of its terms."""
+    """A plain place for each of the terms that a place holds: one, or three for a mixed number."""
     return [shared(place), Hole(INT), Hole(INT)] if isinstance(place, MixedHole) else [place]
 
 
 def as_class(build: Builder, x: Scalar, cls: Hole) -> Scalar:
-    """The number, on a path where it has this class."""
+    """The number as a plain one, for use on a path where it is known to have this class."""
     if cls.type is REAL:
         return cls.filled(dtypes.narrowed(build, x.node, cls.narrow))
     return cls.filled(build.convert(x.node if x.node.type is BOOL else whole_of(build, x), cls.type))

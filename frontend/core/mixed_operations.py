@@ -1,4 +1,8 @@
-"""Operations on numbers whose class depends on the path taken. See Note [Mixed numbers]."""
+"""Python's operators on numbers whose class depends on the path taken. See Note [Mixed numbers].
+
+Each operation first asks Python which class it gives for each combination of its operands' classes. If the shared
+terms give the right value for all of them, it is done once. Otherwise it branches on the classes.
+"""
 
 from __future__ import annotations
 
@@ -94,6 +98,7 @@ def _whole(tracer: Tracer, name: str, args: Sequence[Scalar]) -> Node:
 
 
 def _code(tracer: Tracer, args: Sequence[Scalar], results: dict[_Classes, Hole]) -> Node:
+    """The term for the code of a result's class, given that class for each combination of the operands' classes."""
     build = tracer.build
     *others, (_, last) = results.items()
     code = build.constant(mixed.CLASSES.index(last))
@@ -105,7 +110,7 @@ def _code(tracer: Tracer, args: Sequence[Scalar], results: dict[_Classes, Hole])
 
 
 def _compared(tracer: Tracer, name: str, rounded: Node, a: Scalar, b: Scalar) -> Node:
-    """A comparison of large numbers, which rounding may have made equal."""
+    """Correct a comparison of the shared terms, in case rounding has made two large numbers equal."""
     build = tracer.build
     if not any(isinstance(x, Mixed) and x.node.type is REAL for x in (a, b)):
         return rounded

@@ -1,4 +1,4 @@
-"""How the prelude refuses.
+"""The intrinsics through which the prelude refuses a program, at compile time or at run time.
 
 Note [Squeezed results]. SciPy gives a number where a result would have one element, so a length decides a rank. Each
 rank gets a path of its own. If the rest of the program cannot be traced with both, as when a Jacobian needs one
@@ -42,7 +42,7 @@ def refuse_at_run_unless(tracer: Tracer, condition: Scalar, cause: Static, remed
 
 @intrinsic
 def is_certain(tracer: Tracer, condition: Scalar) -> Value:
-    """Whether it is known while tracing to hold. A case that decides a rank need then not be refused."""
+    """Whether a condition is known while tracing to be true."""
     truth = scalars.truth(tracer, condition)
     return tracer.scalar(truth.is_constant and bool(truth.value))
 

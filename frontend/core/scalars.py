@@ -1,4 +1,8 @@
-"""Arithmetic on numbers, with Python's errors or NumPy's lack of them.
+"""Arithmetic on single numbers, as Python or NumPy does it.
+
+The two differ: `1.0 / 0.0` raises in Python and is infinite in NumPy, and Python's ints grow where NumPy's wrap.
+Each `Scalar` says whose number it is, and `apply` emits the checks that its owner would make. Compiled integers have
+64 bits, so a Python int that outgrows them is an `OverflowError`.
 
 Note [Powers of integers]
 `2**n` is an int or a float, as the sign of n decides. Where that is unknown it is a mixed number, which serves in
@@ -117,7 +121,7 @@ def fraction(tracer: Tracer, x: Scalar) -> Scalar:
 
 
 def converted(tracer: Tracer, x: Scalar, dtype: dtypes.DType) -> Scalar:
-    """A number in a dtype. One of Python's must fit in it."""
+    """Convert a number to a dtype. One of Python's numbers must fit in it, or NumPy raises."""
     if x.python and dtype.kind in "iu":
         x, (least, most) = Scalar(integer(tracer, x)), dtypes.limits(dtype)
         fits = tracer.build("both", tracer.build("le", least, x.node), tracer.build("le", x.node, most))
@@ -201,7 +205,7 @@ def needs_integers(tracer: Tracer, message: str) -> Exception:
 
 
 def _on_narrow(tracer: Tracer, name: str, args: tuple[Scalar, ...]) -> Scalar:
-    """See Note [Narrow numbers]."""
+    """An operation with an operand such as a float32 or a uint8. See Note [Narrow numbers]."""
     dtype, are_integers = dtypes.common(*args), REAL not in map(type_of, args)
     if name in _COMPARISONS and are_integers:
         is_unsigned = any(arg.narrow is np.uint64 for arg in args)
@@ -235,7 +239,7 @@ def _on_truth_values(tracer: Tracer, name: str, nodes: list[Node], python: bool)
 
 
 def _on_integers(tracer: Tracer, name: str, nodes: list[Node], python: bool) -> Node | None:
-    """The result if it is an integer. NumPy's wrap round; Python's would grow, so here they raise."""
+    """An operation on integers, or None if its result is a float. NumPy's integers wrap, and Python's are checked."""
     build, a, b = tracer.build, nodes[0], nodes[-1]
 
     def fits(condition: Operand) -> None:
@@ -321,6 +325,7 @@ def _on_integers(tracer: Tracer, name: str, nodes: list[Node], python: bool) -> 
 
 
 def _check_reals(tracer: Tracer, name: str, args: tuple[Scalar, ...]) -> None:
+    """The checks that Python makes before it divides floats or takes their power."""
     build, a, b = tracer.build, real(tracer, args[0]), real(tracer, args[-1])
     if name in ("div", "floor_divide", "mod"):
         tracer.require(truth(tracer, args[-1]), ZeroDivisionError, "division by zero")

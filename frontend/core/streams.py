@@ -1,4 +1,5 @@
-"""What a program uses up: random numbers, and lines of output.
+"""Streams: the state that a program uses up, which is the position of a random generator or the count of lines
+printed.
 
 Note [Streams]. How far a stream has got is a small buffer, and so a value like any other. Whatever runs code a
 second time, as a checkpoint or the reverse of a recursion does, runs it from the buffer of the first time: it draws

@@ -75,6 +75,7 @@ class Tracer(Faults, ABC):
 
     @contextlib.contextmanager
     def region(self, kind: Kind, control: Node) -> Iterator[Region]:
+        """Open a loop or a branch whose body may write buffers, but changes no variable or object."""
         outer, was_fused = self.layer, self._is_fused
         self.layer, self._is_fused = self.open(kind, control if was_fused else self._unless_failed(control)), True
         try:
@@ -86,7 +87,7 @@ class Tracer(Faults, ABC):
 
     @contextlib.contextmanager
     def dry_run(self) -> Iterator[None]:
-        """Trace something only to learn its type."""
+        """Trace something only to learn its type. Its terms go into a region that is then dropped."""
         outer, self.layer = self.layer, self.open(Kind.PROVIDED, self.unknown(BOOL))
         pending = self.fault() if self.handlers else None
         try:
@@ -105,9 +106,11 @@ class Tracer(Faults, ABC):
             self._set_fault(pending)
 
     def unknown(self, type: Type) -> Node:
+        """A term of which nothing is known, for use in a dry run."""
         return Node("unknown", (), type, TOP)
 
     def for_each(self, shape: Sequence[Node], body: Callable[[tuple[Node, ...]], object]) -> None:
+        """Trace a body for every index of a shape, in row-major order."""
         self.fold(shape, (), lambda index, _: (body(index), ())[1])
 
     def fold(

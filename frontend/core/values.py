@@ -1,4 +1,10 @@
-"""What Python's objects are while a function is traced: a static structure, with terms at the leaves."""
+"""What Python's objects are while a function is traced: a structure that is known, with terms at its leaves.
+
+A number is a `Scalar`, which holds a term. An object that is the same on every run is a `Static`. Everything else is
+a `Compound` of further values. Values never change: a mutable object holds a `Ref` to a `Cell`, and the tracer's
+heap says what that cell contains at this point of the program. Where only the run can tell which of several values a
+variable holds, it is a `Union`. None of this survives in the terms, which see only the numbers and the buffers.
+"""
 
 from __future__ import annotations
 
@@ -23,12 +29,13 @@ class Cell:
 
     type: Type | None = None  # That of its term; None if it holds a value instead.
     name: str | None = None
-    ambient: bool = False  # An input of the kernel, or the effect: the same cell in every function.
+    ambient: bool = False  # Whether all functions share it, as they do an input of the kernel or the effect token.
     stamp: int = field(default_factory=stamp)
     narrow: Narrow = None  # That of a buffer's elements.
     is_stream: bool = False  # See Note [Streams].
 
     def similar(self) -> Cell:
+        """A new cell for contents of the same type."""
         return Cell(self.type, self.name, narrow=self.narrow, is_stream=self.is_stream)
 
 
@@ -47,6 +54,8 @@ class Value:
 
 @dataclass(frozen=True, slots=True)
 class Scalar(Value):
+    """A number, with what Python knows of its class."""
+
     node: Node
     python: bool = True  # Python's numbers raise where NumPy's give inf or NaN.
     narrow: Narrow = None
@@ -66,7 +75,7 @@ class Scalar(Value):
 
 @dataclass(frozen=True, slots=True)
 class Hole(Value):
-    """A scalar yet to be supplied, in the outline of a value."""
+    """The place of a number in a structure, which is a value with some of its numbers left out. See `merging.py`."""
 
     type: Type
     python: bool = True
@@ -84,6 +93,8 @@ class Hole(Value):
 
 @dataclass(frozen=True, slots=True)
 class Ref(Value):
+    """A reference to a cell."""
+
     cell: Cell
 
     @property
@@ -316,7 +327,10 @@ class FunctionTraits(NamedTuple):
 
 
 class Witnessed(Compound):
-    """A function with derivatives. Its parts are the original, its transpose, and each witness's JVP and VJP."""
+    """A function with custom derivatives. A *witness* is a derivative by some of its parameters.
+
+    Its parts are the original function, its transpose, and each witness's JVP and VJP.
+    """
 
     tag: FunctionTraits
 

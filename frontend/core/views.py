@@ -1,4 +1,8 @@
-"""Arrays. Each is a view: an affine map from its own indices to those of a buffer, or of a reshaped array."""
+"""Traced arrays. Each is a view: an affine map from its own indices to those of a buffer, or of a reshaped array.
+
+Slicing and transposing only compose such maps, so they emit no loop and share memory just as NumPy's views do. For
+example, if `a` is a whole buffer, then element `i` of `a[2, 1::3]` is `load(buffer, 2, 1 + 3 * i)`.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,9 @@ class _Layout(NamedTuple):
 
 
 class Array(Compound):
-    """Its parts are the base, two flags, the shape, and each axis's offset and step."""
+    """A view. Its parts are the base, the flags `is_dense` and `covers_buffer`, the shape, and each axis's offset
+    and step.
+    """
 
     tag: _Layout
 
@@ -133,6 +139,7 @@ class Reshaped(Compound):
 
 
 def all_of(tracer: Tracer, base: Ref | Reshaped, shape: Index, dense: bool = True, frozen: str | None = None) -> Array:
+    """The view of all of a buffer, or of all of a reshaped array."""
     axes = [Axis(tracer.build.constant(0), tracer.build.constant(1), axis) for axis in range(len(shape))]
     return Array.over(base, shape, axes, (tracer.scalar(dense), tracer.scalar(isinstance(base, Ref))), frozen)
 
@@ -168,7 +175,7 @@ def held(tracer: Tracer, array: Array) -> Array:
 
 
 def laid_out_like(tracer: Tracer, result: Value, arguments: Iterable[Value]) -> Value:
-    """NumPy's new arrays often follow the layout of what they were made from."""
+    """NumPy's new arrays often follow the layout of their arguments, so a result may not be in C order either."""
     given = [tracer.contents(argument) for argument in arguments]
     given += [part for argument in given if isinstance(argument, Tuple) for part in argument.parts]
     is_in_doubt = any(isinstance(x, Array) and x.shape[1:] and not x.is_dense for x in given)

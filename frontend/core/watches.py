@@ -1,4 +1,4 @@
-"""What `debug=True` adds to a traced program.
+"""The checks for NaN that `debug=True` adds to operations on single numbers.
 
 Note [Finding the first NaN]. An operation on values is checked here, where its line and the conditions under which it
 runs are exact. Its derivatives do not exist yet, so its operands and its result go through `nan_watch`. The chain rule
@@ -16,6 +16,7 @@ from satgrad.terms.types import REAL
 
 
 def watched(tracer: Tracer, number: Node) -> Node:
+    """The same number, marked so that a derivative that becomes NaN here is reported with this line."""
     if number.is_constant:
         return number
     message = f"{tracer.build.position}: a derivative became NaN here"
@@ -30,7 +31,7 @@ def require_no_new_nan(tracer: Tracer, name: str, had_none: Node, has_none: Node
 
 
 def computed(tracer: Tracer, name: str, operands: Sequence[Node]) -> Node:
-    """A primitive of some reals."""
+    """Apply a primitive to some reals. With `debug=True`, it raises if it makes a NaN without being given one."""
     build = tracer.build
     if not tracer.is_watched or build.primitives[name].result is not REAL:
         return build(name, *operands)

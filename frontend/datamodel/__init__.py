@@ -1,4 +1,4 @@
-"""Python's data model: attributes, operators, subscripts, iteration and the built-in functions.
+"""Python's data model: attributes, operators, subscripts, iteration, and the built-in types and functions.
 
-It imports `frontend.core` and `frontend.arrays`.
+The files named `*_in_python.py` are traced, as the prelude is. It imports `frontend.arrays` and what that does.
 """

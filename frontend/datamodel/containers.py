@@ -1,4 +1,8 @@
-"""Subscripts of any value, and the methods of dicts."""
+"""Reading, writing and deleting the items of any value, and the methods of dicts.
+
+A subscript is passed on to arrays, to lists or to the user's `__getitem__`. A dict is a `Record`, whose keys are
+known while tracing. A key that only the run knows is compared with each of them in a chain of branches.
+"""
 
 from __future__ import annotations
 

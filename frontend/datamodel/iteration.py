@@ -1,4 +1,9 @@
-"""What a `for` loop needs of the thing that it runs over: a length, and the item at each position."""
+"""Iteration over any traced value.
+
+Terms have only counted loops, so every iterable is turned into an `Iteration`: a length, and a function from a
+position to an item. `zip`, `enumerate` and `reversed` combine these. Generators are the exception, since their items
+have no positions: their bodies are traced around the loop's body, by `python/statements.py`.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +65,7 @@ class Iteration:
 
 
 def opened(tracer: Tracer, value: Value) -> Value:
-    """What an object's own `__iter__` gives; anything else is itself."""
+    """The iterator that an object's own `__iter__` gives. Any other value is itself."""
     if not (own := objects.special_method(tracer, value, "__iter__")):
         return value
     if not isinstance(iterator := tracer.call(own), OneShot):
@@ -119,13 +124,13 @@ def is_expression(value: Value) -> bool:
 
 
 def _global_arrays(tracer: Tracer) -> list[Cell]:
-    """Those that the program has read so far, which any function may read again."""
+    """The arrays in the globals that the program has read so far. Any function may read them again."""
     cells = (tracer.context.cells[leaf] for found in tracer.context.globals.values() for leaf in found.leaves)
     return [cell for cell in cells if isinstance(cell.type, Buffer) and cell.name != "printed"]
 
 
 def _computed_early(tracer: Tracer, generator: Suspended) -> Iteration:
-    """A generator expression whose items are needed beside another's. Nothing may tell that they were listed first."""
+    """List the items of a generator expression that runs beside another iterator. It is refused if that could show."""
     was_sound, captured = tracer.no_fault(), tracer.state.reachable([generator, *tracer.shared.values()])
     earlier = dict.fromkeys(_global_arrays(tracer))
     with unchanged(tracer, [*captured, *earlier]):
@@ -306,6 +311,7 @@ def known_items(tracer: Tracer, value: Value) -> list[Value] | None:
 
 
 def all_items(tracer: Tracer, value: Value) -> list[Value]:
+    """The items of something whose length must be known while tracing."""
     items = known_items(tracer, value := drained(tracer, value))
     if items is not None:
         return items
@@ -321,11 +327,12 @@ def all_items(tracer: Tracer, value: Value) -> list[Value]:
 
 
 def drained(tracer: Tracer, value: Value) -> Value:
-    """A generator's items as a list; anything else is itself."""
+    """A generator's items as a list. Any other value is itself."""
     return tracer.call(Static(list), value) if isinstance(value := opened(tracer, value), Suspended) else value
 
 
 def unpacked(tracer: Tracer, value: Value, count: int) -> list[Value]:
+    """The items of something that must have exactly this many, as in `a, b = pair`."""
     iteration = iterate(tracer, drained(tracer, value))
     message = f"too many values to unpack (expected {count})"
     tracer.require(tracer.build("le", iteration.length, count), ValueError, message)

@@ -1,4 +1,9 @@
-"""The operations of lists. Each is done at once if the items are known, and else by a loop of the prelude."""
+"""The operations of lists.
+
+While a list's length and the positions involved are known, an operation is carried out while tracing, and emits no
+terms. Otherwise the list becomes dynamic (see Note [Dynamic lists]), and the operation is a loop from
+`builtins_in_python.py`.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +56,9 @@ def _is_plain(tracer: Tracer, *values: Value) -> bool:
 
 
 def _whole_number(tracer: Tracer, target: Value, key: Value, role: str) -> Node:
-    """It is made known, if it can be, for the sake of items that a dynamic list would have to copy."""
+    """An index or a count for a list. It is made known if possible, when a dynamic list would have to copy the
+    items.
+    """
     number, contents = indexing.whole_number(tracer, key, role, saturates=True), tracer.contents(target)
     if isinstance(contents, Tuple) and not number.is_constant and not _is_plain(tracer, *contents.parts):
         try_to_know(tracer, number)
@@ -59,6 +66,7 @@ def _whole_number(tracer: Tracer, target: Value, key: Value, role: str) -> Node:
 
 
 def position(tracer: Tracer, contents: Value, index: Node) -> Node:
+    """Check an index into a tuple or a list, and give it as counted from the front."""
     length = iteration.length_of(tracer, contents)
     if length is tracer.build.constant(0):
         raise tracer.throw(IndexError, f"{objects.class_of(contents).__name__} index out of range")

@@ -1,4 +1,8 @@
-"""How containers compare their items: one object equals itself, whatever `==` says."""
+"""How `in`, `index` and the comparison of containers match their items.
+
+Python tests `a is b or a == b`, so a NaN matches itself but not another NaN. Compiled numbers have no identity, so
+the cases that depend on it are refused at run time.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Attributes, and the making of instances."""
+"""Attributes and instances: Python's rules for looking up, assigning and constructing, applied to traced values.
+
+An instance is an `Object` whose cell holds a `Record` of its fields. Classes are real Python classes, so method
+resolution and descriptors are worked out while tracing. What is read from a user's class or module goes through
+`Tracer.lookup`, so that a later call notices if it has been replaced.
+"""
 
 from __future__ import annotations
 
@@ -68,20 +73,23 @@ class Super(Compound):
 
 
 def usable(tracer: Tracer, value: Value) -> Value:
+    """The value itself, or a refusal if it is an input that cannot be compiled."""
     if isinstance(value, Foreign):
         raise tracer.refuse(f"{value.description} cannot be compiled", value.remedy)
     return value
 
 
 def storable(tracer: Tracer, item: Value) -> Value:
-    """An iterator does not remember how far it has got, so it may not go where it could be read twice."""
+    """A value in the form for a container. An iterator is refused, since a traced one does not remember its
+    position.
+    """
     if any(isinstance(option, OneShot) for option in options_of(item)):
         raise tracer.refuse("an iterator is kept in a container or an object", "wrap it in `list(...)`")
     return kept(item)
 
 
 def kept(value: Value) -> Value:
-    """A value where it may be read twice."""
+    """Mark any `flat` in a value as one that may be read twice."""
     if isinstance(value, Union):
         return value.with_parts(map(kept, value.parts))
     return KeptFlat(value.tag, value.parts) if isinstance(value, Flat) else value
@@ -121,7 +129,7 @@ def constant(tracer: Tracer, obj: Any) -> Value:
 
 
 def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value | None:
-    """What the first of some classes defines, if it is one of the user's."""
+    """The attribute from the first of some classes that defines it. None unless the user wrote that definition."""
     for cls in classes:
         if name in cls.__dict__:
             is_own = not is_from_library(cls) and not _is_generated(cls, name)
@@ -149,6 +157,7 @@ def _is_generated(cls: type, name: str) -> bool:
 
 
 def special_method(tracer: Tracer, value: Value, name: str) -> Value | None:
+    """The user's own definition of a method such as `__add__`, bound to the value, or None."""
     found = class_attribute(tracer, class_of(value).__mro__, name)
     return None if found is None or found == NONE else _bound(tracer, found, value, class_of(value))
 
@@ -234,6 +243,7 @@ def get_attribute(tracer: Tracer, value: Value, name: str) -> Value:
 
 
 def missing_attribute(tracer: Tracer, value: Value, name: str) -> Value:
+    """Call `__getattr__`, or else refuse or raise, for an attribute that ordinary lookup has not found."""
     cls = class_of(value)
     if own := special_method(tracer, value, "__getattr__"):
         return tracer.call(own, Static(name))
@@ -249,7 +259,7 @@ def missing_attribute(tracer: Tracer, value: Value, name: str) -> Value:
 
 
 class _Attributes(dict[str, Any]):
-    """Those of a user's module, class or enum member, as Python finds them at each call."""
+    """The attributes of a user's module, class or enum member, as a namespace that each call reads again."""
 
     def __init__(self, obj: Any) -> None:
         self.obj = obj
@@ -306,6 +316,7 @@ def _unchangeable(tracer: Tracer, cls: type) -> Exception:
 
 
 def replace_contents(tracer: Tracer, value: Value, change: Callable[[Any], Value]) -> Value:
+    """Change what a list, a dict or an instance holds. `change` is given each alternative of the old contents."""
     if not isinstance(value, Object):
         tracer.context.share_globals()
         raise _unchangeable(tracer, class_of(value))
@@ -337,7 +348,7 @@ def _holds_objects(items: Value) -> bool:
 
 
 def _for_field(tracer: Tracer, cls: Any, name: str, item: Value) -> Value:
-    """A number leaves its derivative behind when it goes into a field that has no tangent."""
+    """The value to store in a field. A field marked `NoDerivative` cuts off a number's derivative."""
     item = storable(tracer, item)
     if isinstance(item, Scalar) and item.node.type is REAL and name in marked_fields(cls):
         return item.with_node(tracer.build("stop_gradient", item.node))
@@ -401,7 +412,9 @@ def _default(tracer: Tracer, owner: object, name: str, default: Any) -> Value:
 
 
 class _Defaults(dict[str, Any]):
-    """Those of a constructor that Python generated, as they are at each call: a program may replace them."""
+    """The defaults of a generated constructor, as a namespace that each call reads again. A program may replace
+    them.
+    """
 
     def __init__(self, function: Any) -> None:
         self.function, code = function, function.__code__

@@ -1,4 +1,9 @@
-"""Python's operators and its test of truth, on any values."""
+"""Python's operators, its test of truth, `is`, `in` and augmented assignment, on any traced values.
+
+`apply` follows Python's order of dispatch: numbers first, then the user's special methods with their reflections,
+then NumPy's arrays, and last the built-in sequences. Operators have the names of the primitives, such as "add" and
+"lt".
+"""
 
 from __future__ import annotations
 
@@ -87,7 +92,7 @@ def _known_int(value: Value) -> int | None:
 
 
 def _on_known_integers(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value | None:
-    """Python's integers have no limit, and a constant such as 10**20 or 2**64 should not meet ours."""
+    """Fold an operation on constant ints with Python's own, so that `10**20` or `2**64` is not cut to 64 bits."""
     known = [number for number in map(_known_int, values) if number is not None]
     if len(known) < len(values) or (name in ("pow", "lshift") and abs(known[1]) > _LARGEST_EXPONENT):
         return None
@@ -123,7 +128,7 @@ def _within_64_bits(tracer: Tracer, name: str, values: tuple[Value, ...]) -> tup
 
 
 def unsigned(tracer: Tracer, value: Value) -> Value:
-    """A constant that only a uint64 can hold, as one."""
+    """Turn a constant int beyond the int64s into a uint64. Any other value is itself."""
     if not (isinstance(value, Static) and type(value.obj) is int):
         return value
     tracer.require(0 <= value.obj < 2**64, OverflowError, "Python int too large to convert to C long")
@@ -222,6 +227,9 @@ def _sequence_class(value: Value) -> type | None:
 
 
 def _overloaded(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value | None:
+    """The result of the operands' special methods, tried in Python's order, or None if there are none or all
+    decline.
+    """
     attempts = [(own := _method_name(name), values)]
     if len(values) == 2:
         reflected, (left, right) = _method_name(name, "r"), map(objects.class_of, values)

@@ -1,4 +1,7 @@
-"""A method must stay differentiable by all that the method which it overrides promises."""
+"""The check that a method is differentiable by all the parameters that the method it overrides declares.
+
+Code that differentiates through a base class's method must be able to do so for every subclass.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The ways in which a user's class can take a NumPy function over."""
+"""The ways in which a user's class can take over a NumPy function.
+
+NumPy consults `__array__`, `__array_ufunc__` and `__array_function__`, and `np.sum(x)` calls `x.sum()` if there is
+one. A handler that ignored these would silently compute something else, so each is followed here or refused.
+"""
 
 from __future__ import annotations
 

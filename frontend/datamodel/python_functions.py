@@ -1,4 +1,7 @@
-"""Python's built-in functions, and those of `math` that no primitive names."""
+"""The handlers of Python's built-in functions, and of those in `math` and `operator` that no primitive stands for.
+
+Those that need a loop pass their arguments on to a function of `builtins_in_python.py`.
+"""
 
 from __future__ import annotations
 
@@ -51,6 +54,7 @@ from satgrad.terms.types import REAL
 
 
 def number(tracer: Tracer, value: Value, role: str = "this argument") -> Scalar:
+    """A value that must be a single number. `role` names it in the refusal."""
     if isinstance(value, Static) and isinstance(value.obj, int | float):
         return tracer.scalar(float(value.obj))
     if arrays.is_array(value):

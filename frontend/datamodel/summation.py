@@ -1,4 +1,8 @@
-"""Python's `sum` and `math.fsum`, which keep track of what rounding loses."""
+"""The intrinsics behind Python's `sum` and `math.fsum`.
+
+Both keep track of what rounding loses, and add it back at the end (`sum` only since Python 3.12). Compiled code does
+the same so that it gets the same value.
+"""
 
 from __future__ import annotations
 

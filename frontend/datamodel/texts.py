@@ -1,4 +1,8 @@
-"""Strings made from numbers. Python formats them, when they are printed or returned."""
+"""Strings. A kernel has none, so those that are known are computed while tracing.
+
+A string that depends on the run, such as `f"{x:.3f}"`, is a `Text`: a Python function together with the values to
+apply it to. Python makes the string when it is printed or returned, and any other use of it is refused.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +39,7 @@ def is_text(value: Value) -> bool:
 
 
 def made(function: Callable[..., str], tracer: Tracer, *args: Value) -> Value:
-    """What a function of Python's makes of some values as they now are."""
+    """The string that a Python function makes of some values, as they are at this point of the program."""
     text = Text(function, tuple(_snapshot(tracer, arg) for arg in args))
     try:
         return Static(_evaluated(text))
@@ -46,7 +50,7 @@ def made(function: Callable[..., str], tracer: Tracer, *args: Value) -> Value:
 
 
 def known(tracer: Tracer, value: Value) -> Value:
-    """A value that may not be a string of the run's making, as a dict's key may not."""
+    """The value itself, unless it is a string that only the run can make. That is refused."""
     if not isinstance(value, Text):
         return value
     for leaf in leaves(value):
@@ -60,7 +64,7 @@ def joined(*pieces: str) -> str:
 
 
 class _Unknown(Exception):
-    """Only the run can tell."""
+    """Raised when a value cannot be evaluated while tracing."""
 
 
 def _evaluated(value: Value) -> Any:
@@ -84,6 +88,7 @@ def exactly(tracer: Tracer, x: mixed.Mixed) -> Value:
 
 
 def _snapshot(tracer: Tracer, value: Value, within: tuple[Value, ...] = ()) -> Value:
+    """A copy of a value that later writes cannot change."""
     if isinstance(value, Object) and value.tag is tuple:
         return Text(tuple, (_snapshot(tracer, tracer.contents(value)),))
     if isinstance(value, Object) and value not in within:

@@ -1,4 +1,5 @@
-"""The functions of NumPy, SciPy, pandas and Numba that the tracer carries out itself.
+"""The handlers of library functions that build terms directly, and the intrinsics that the prelude is written with.
 
-It imports `frontend.python` and what that does.
+A function that can be written in plain NumPy belongs in `frontend.prelude` instead. It imports `frontend.python` and
+what that does.
 """

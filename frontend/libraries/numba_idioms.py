@@ -1,4 +1,7 @@
-"""What code written for Numba uses: each thing stands for the plain Python behind it."""
+"""The functions that code written for Numba calls. Each is traced as the plain Python that it stands for.
+
+Numba's objects, when they are inputs, are described by `stand_ins/wrappers.py`.
+"""
 
 from __future__ import annotations
 

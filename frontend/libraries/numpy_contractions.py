@@ -1,4 +1,8 @@
-"""Sums of products over labelled axes: `einsum`, and what can be said with it."""
+"""Sums of products over labelled axes: `einsum` and `tensordot`.
+
+A contraction of several factors is split into pairs where that takes fewer loops. A pair that is a product of
+matrices goes to BLAS, and any other becomes a nest of loops.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +39,7 @@ class _Factor(NamedTuple):
 
 
 def _lengths(tracer: Tracer, factors: Sequence[_Factor]) -> dict[Hashable, Node]:
-    """A label's axes broadcast between factors, but must be equal within one."""
+    """The length of each label. Its axes broadcast between factors, but must be equal within one."""
     lengths: dict[Hashable, Node] = {}
     for factor in factors:
         own: dict[Hashable, Node] = {}
@@ -51,7 +55,7 @@ def _require_aligned(tracer: Tracer, length: Node, other: Node) -> None:
 
 
 def _spread(tracer: Tracer, factor: _Factor, lengths: dict[Hashable, Node]) -> Lazy:
-    """A factor with an axis for each label."""
+    """A factor, broadcast so that it has an axis for each label."""
     source, labels = arrays.operand(tracer, factor.array), list(lengths)
 
     def locate(index: views.Index) -> views.Index:

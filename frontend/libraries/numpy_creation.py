@@ -1,4 +1,4 @@
-"""NumPy's functions and methods that make arrays."""
+"""NumPy's functions and methods that make arrays, and the reading of their `shape`, `dtype` and `order` arguments."""
 
 from __future__ import annotations
 

@@ -16,8 +16,10 @@ from satgrad.frontend.datamodel import objects
 from satgrad.frontend.libraries.numpy_shapes import viewable
 
 
-def _stand_in(tracer: Tracer, value: Value) -> Any:
-    """An object with the same dtype. Python's numbers stay Python's, since they promote weakly."""
+def _example(tracer: Tracer, value: Value) -> Any:
+    """A real object with a value's dtype, to ask NumPy about. Python's numbers stay Python's, since they promote
+    weakly.
+    """
     if isinstance(value, Scalar) and value.python:
         return objects.class_of(value)()
     return value.obj if isinstance(value, Static) else arrays.operand(tracer, value).dtype
@@ -25,7 +27,7 @@ def _stand_in(tracer: Tracer, value: Value) -> Any:
 
 def _answer(question: Callable[..., Any], tracer: Tracer, *args: Value) -> Value:
     try:
-        return objects.constant(tracer, question(*(_stand_in(tracer, arg) for arg in args)))
+        return objects.constant(tracer, question(*(_example(tracer, arg) for arg in args)))
     except (TypeError, ValueError) as error:
         raise tracer.throw(type(error), str(error)) from None
 

@@ -1,4 +1,8 @@
-"""What the prelude needs of the tracer, and cannot say in plain NumPy."""
+"""The intrinsics that the prelude's NumPy functions are written with.
+
+They do what plain NumPy cannot say, such as a slice that needs no check or an option that must be known while
+tracing.
+"""
 
 from __future__ import annotations
 

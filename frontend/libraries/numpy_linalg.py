@@ -1,4 +1,8 @@
-"""The bridge from arrays to the operations on whole matrices, for `prelude/linalg`."""
+"""The bridge from traced arrays to the operations on whole matrices of `terms/matrices.py`, which BLAS and LAPACK
+carry out.
+
+The prelude's linear algebra checks shapes and loops over stacks, and calls `on_matrices` for each matrix.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ def _matrix(tracer: Tracer, value: Value) -> Node:
 
 
 def apply(tracer: Tracer, op: str, *operands: Value) -> Value:
-    """One of `terms/matrices.py`, on arrays of two axes whose shapes have been checked."""
+    """Apply a matrix operation to arrays with two axes, whose shapes have been checked."""
     return array_watches.computed(tracer, op, operands, functools.partial(_applied, tracer, op))
 
 

@@ -1,4 +1,8 @@
-"""Random generators: making one, and filling an array with its draws. See Note [Streams]."""
+"""NumPy's random generators: making one, and filling an array with its draws.
+
+Compiled code draws the very numbers that NumPy would. The bit generator is in `pcg64.py`, and the samplers are
+Numba's Python versions of NumPy's, which are traced like any other code. See Note [Streams].
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""NumPy's reductions."""
+"""NumPy's reductions: `sum`, `prod`, `max`, `min`, `any`, `all`, `mean`, `argmax` and `argmin`.
+
+Each is a loop that carries its running result. The operand is read lazily, so `np.sum(a * b)` makes no temporary.
+"""
 
 from __future__ import annotations
 

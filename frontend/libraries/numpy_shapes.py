@@ -1,4 +1,8 @@
-"""The shapes of arrays, and NumPy's ways of changing them."""
+"""The shapes of arrays, `reshape` and `ravel`, and the reading of `axis` arguments.
+
+A reshape is a view whose indices go through a row-major offset. Where NumPy might have made a copy instead, any
+write that could tell the two apart is refused.
+"""
 
 from __future__ import annotations
 
@@ -82,7 +86,7 @@ def reversed_axes(tracer: Tracer, a: Value) -> Value:
 
 @dataclass(frozen=True, eq=False)
 class _ViewOrCopy(Lazy):
-    """Whether NumPy copies depends on the strides. So if it is kept, nothing may be done that could tell."""
+    """A reshape that NumPy may or may not copy, depending on strides. If it is kept, its source may not be written."""
 
     view: Array = field(kw_only=True)
 

@@ -1,4 +1,7 @@
-"""NumPy's ufuncs, and the functions that act on each element as they do."""
+"""NumPy's ufuncs, and the functions that act on each element as they do.
+
+Most ufuncs need no entry here: a rule file says which primitive each one stands for, and `call_ufunc` applies it.
+"""
 
 from __future__ import annotations
 

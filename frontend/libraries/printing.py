@@ -1,4 +1,9 @@
-"""`print`, warnings and logging. The kernel hands its numbers to Python one by one, and Python does the rest."""
+"""`print`, warnings and logging.
+
+The kernel sends the numbers of a statement's arguments to Python (see `boundary/transfer.py`), and then the
+statement's index. Python rebuilds the arguments and prints them. Each print also bears a running count, so that one
+that a checkpoint or a reverse sweep runs a second time is recognised and dropped: see Note [Streams].
+"""
 
 from __future__ import annotations
 
@@ -32,6 +37,8 @@ _NEVER = 2**62
 
 
 class _Progress(threading.local):
+    """The numbers received for the next statement in this thread, and how many statements have been printed."""
+
     def __init__(self) -> None:
         self.numbers: list[float] = []
         self.count = 0

@@ -1,4 +1,9 @@
-"""The dtypes of a library function's results. NumPy itself is asked, so that no handler has to know them."""
+"""Running a library function's handler, and giving its results the dtypes that they have in plain Python.
+
+NumPy's rules for dtypes differ from one function to the next. So when an argument has a narrow dtype, the real
+function is called on small samples, and the handler's results are cast to the dtypes that it gave. No handler has to
+know them.
+"""
 
 from __future__ import annotations
 

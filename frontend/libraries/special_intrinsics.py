@@ -1,4 +1,6 @@
-"""How a prelude calls the primitives of the rule files, without importing SciPy to name them."""
+"""The intrinsic through which the prelude applies a primitive of the rule files by name, so that it need not import
+SciPy.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
-"""Python's syntax: expressions, statements and calls.
+"""Python's syntax: expressions, statements, and calls of the user's functions.
 
-It imports `frontend.datamodel` and what that does.
+One activation of a function is traced by one object, built in layers: `Frame` has the variables, and `Expressions`,
+`Blocks` and `Statements` each add to it. It imports `frontend.datamodel` and what that does.
 """

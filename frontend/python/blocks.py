@@ -27,7 +27,7 @@ from satgrad.terms.program import Node
 
 class Blocks(Expressions):
     def run(self) -> Value:
-        """The function's result."""
+        """Trace the function's body, and give its result."""
         tracer, tree = self.tracer, self.definition.tree
         if isinstance(tree, ast.Lambda):
             return self.value(tree.body)
@@ -77,11 +77,13 @@ class Blocks(Expressions):
         return flow.branch(self.tracer, self.goes_on(), functools.partial(self.resume, statements), self._skip)
 
     def resume(self, statements: Sequence[ast.stmt]) -> Value:
+        """Trace statements on a path where no jump has been taken and no fault is pending."""
         self._clear_exits()
         self.tracer.clear_fault()
         return self.block(statements)
 
     def exits(self) -> list[Cell]:
+        """The cells that record a jump."""
         return [self.result, self.skipping, self.returned, *self.loops[-1:]]
 
     def _clear_exits(self) -> None:

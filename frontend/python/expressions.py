@@ -1,4 +1,9 @@
-"""Tracing Python's expressions."""
+"""Tracing Python's expressions, assignment targets and comprehensions, and the loop over an iterable that they
+share.
+
+This module decides the order of evaluation, and leaves the meaning of each operation to `frontend.datamodel`. A
+generator expression that goes straight into `sum`, `any`, `list` or the like is traced as a plain loop.
+"""
 
 from __future__ import annotations
 
@@ -173,7 +178,9 @@ class Expressions(Frame):
         return made
 
     def tuple_term(self, items: Sequence[Value]) -> Value:
-        """The real numbers of a tuple are one term. Its integers stay in sight, for they may be shapes."""
+        """A tuple whose real numbers are fields of one term. Its integers stay as they are, since they may be
+        lengths.
+        """
         build = self.tracer.build
         numbers = ((k, item) for k, item in enumerate(items) if isinstance(item, Scalar) and not item.origins)
         reals = {k: item for k, item in numbers if item.node.type is REAL}
@@ -292,7 +299,9 @@ class Expressions(Frame):
         return tuple_of(containers.get_item(tracer, items, key) for key in keys)
 
     def for_each(self, source: Value, visit: Callable[[Value], object], going: Callable[[], Node]) -> None:
-        """Run an iteration for each item, for as long as `going` holds."""
+        """Trace `visit` for each item, for as long as `going` holds. It is a loop, or is unrolled if the items
+        differ in type.
+        """
         tracer = self.tracer
 
         def run(source: Value) -> Value:
@@ -402,7 +411,7 @@ class Expressions(Frame):
         return summation.with_lost.handler(tracer, *map(tracer.state.contents.pop, cells))
 
     def first_of(self, tree: ast.GeneratorExp) -> Value:
-        """An iterator over its first item, if it has one. No other is computed."""
+        """An iterator over only the first item of a generator expression, if it has one. No other item is computed."""
         build = self.tracer.build
         tracer, found = self.tracer, lists.new_list(self.tracer, [])
         keep = functools.partial(lists.append, tracer, found)

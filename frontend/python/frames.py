@@ -1,4 +1,7 @@
-"""The variables of one activation of a function."""
+"""The variables of one activation of a function: its locals, what it captures, and how it reads globals.
+
+Each local variable is a cell of the tracer's heap, so branches and loops merge variables as they do anything else.
+"""
 
 from __future__ import annotations
 
@@ -101,7 +104,7 @@ class Frame:
         (flow.assign if is_seen else flow.overwrite)(tracer, self.cells[name], self._named(value, name))
 
     def _kept(self, name: str, value: Value) -> Value:
-        """An iterator does not remember how far it has got."""
+        """The value to store in a variable. An iterator that may be read twice is refused, since it has no position."""
         options = () if self.is_prelude else options_of(value)
         if not any(isinstance(option, OneShot | Flat) for option in options) or self.definition.is_read_once(name):
             return value
@@ -111,6 +114,7 @@ class Frame:
         return objects.kept(value)
 
     def _named(self, value: Value, name: str) -> Value:
+        """Give a value's terms the variable's name, so that the generated code is readable."""
         if isinstance(value, Scalar) and not value.node.is_constant:
             value.node.name = value.node.name or name
         elif isinstance(value, Array) and value.is_whole and value.cell.stamp >= 0 and not value.cell.name:

@@ -1,4 +1,10 @@
-"""`try` and `raise`. See Note [Pending faults]."""
+"""Tracing `try` and `raise`.
+
+A kernel has no exceptions that it could catch. Inside a `try`, a failed check records a pending fault, and the rest
+of the body is skipped (see Note [Pending faults]). Each `except` then becomes a branch on that fault's code. A
+function that is called inside a `try` is traced under the same handlers, and returns its pending fault beside its
+result.
+"""
 
 from __future__ import annotations
 
@@ -109,7 +115,7 @@ def _classes(frame: Blocks, handler: ast.ExceptHandler) -> Classes:
 
 
 def _is_examined(handler: ast.ExceptHandler) -> bool:
-    """Whether its exception is used other than in a `raise`."""
+    """Whether a handler uses its exception other than in a `raise`."""
     raising = {node for x in ast.walk(handler) if isinstance(x, ast.Raise) for node in ast.walk(x)}
     return any(isinstance(x, ast.Name) and x.id == handler.name and x not in raising for x in ast.walk(handler))
 
@@ -158,6 +164,7 @@ def _with_handlers(frame: Blocks, tree: ast.Try) -> Value:
 
 
 def attempt(frame: Blocks, tree: ast.Try) -> None:
+    """Trace a `try` statement."""
     tracer = frame.tracer
     with _pending_cell(tracer):
         if not tree.finalbody:
@@ -180,7 +187,7 @@ def attempt(frame: Blocks, tree: ast.Try) -> None:
 
 
 def fails(tracer: Tracer, action: Callable[[], object]) -> Value:
-    """Whether an action raises. It stops there, and the program goes on. See Note [Failed calls]."""
+    """Trace an action that stops at its first fault, and give whether it met one. See Note [Failed calls]."""
     with _pending_cell(tracer):
         tracer.handlers = (BaseException,)
         with contextlib.suppress(Thrown):
@@ -217,7 +224,7 @@ def catching(caller: Tracer, body: Body) -> Body:
 
 
 def outcome_of(tracer: Tracer, outcome: Value) -> Value:
-    """A callee's result. Its pending fault becomes the caller's."""
+    """The result of a callee that `catching` wrapped. Its pending fault becomes the caller's."""
 
     def note(faults: Value) -> Value:
         assert isinstance(faults, Static)

@@ -1,4 +1,8 @@
-"""`match`. A pattern gives None if it fails, and else a record of what it captured."""
+"""Tracing `match`, as a chain of branches.
+
+Matching a pattern gives None if it fails, and otherwise a record of the names that it captured. Where only the run
+can tell, it gives a union of the two.
+"""
 
 from __future__ import annotations
 

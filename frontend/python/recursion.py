@@ -1,4 +1,8 @@
-"""Tracing a callee that may call itself: assume what it does, and trace until the assumption holds."""
+"""Tracing a callee that may call itself.
+
+A recursive call needs the summary of a function that is still being traced. So the function is first assumed never
+to return. Each pass then gives a summary that becomes the next pass's assumption, until two agree.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +40,7 @@ class Assumption(Generic[T]):
 
 
 def traced_once(tracer: Tracer, key: object, name: str, attempt: Callable[[Assumption[T]], T]) -> T:
+    """The cached summary for a key. It is made by `attempt` if need be, or is the assumed one in a recursive call."""
     context, position = tracer.context, tracer.build.position
     if key in context.stack:
         assumption: Assumption[T] = context.stack[key]
@@ -81,7 +86,7 @@ def _fixed_point(tracer: Tracer, assumption: Assumption[T], attempt: Callable[[A
 
 
 def deeper(tracer: Tracer) -> None:
-    """Before a recursive call."""
+    """Check the depth before a recursive call."""
     is_shallow = tracer.build("lt", tracer.ambient(DEPTH), DEEPEST_RECURSION)
     message = f"maximum recursion depth of {DEEPEST_RECURSION} exceeded in compiled code"
     tracer.require(is_shallow, RecursionError, message)

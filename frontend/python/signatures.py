@@ -1,4 +1,8 @@
-"""The parameters of traced functions."""
+"""The parameters of traced functions, and the matching of arguments with them.
+
+Transformations choose arguments by position or by name, so they hold a call's arguments in one dict with a `Key` for
+each.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,7 @@ Key = int | str  # An argument's position, or its keyword.
 
 
 def signature_of(function: Closure) -> Signature:
-    """Its defaults are values."""
+    """The signature of a Python function, with traced values as its defaults."""
     definition, captured, defaulted, _ = function.tag
     defaults = dict(zip(defaulted, function.parts[len(captured) :], strict=True))
     args: ast.arguments = definition.tree.args

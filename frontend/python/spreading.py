@@ -1,4 +1,7 @@
-"""`f(*array)`. The run knows how many items there are, and the callee how many there can be."""
+"""Calls such as `f(*array)`, where only the run knows the number of arguments.
+
+The callee's signature says which numbers it can take, and the call becomes a branch for each of them.
+"""
 
 from __future__ import annotations
 
@@ -68,7 +71,7 @@ def call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Mapping
 
 
 def _refused_only_if_reached(tracer: Tracer, attempt: flow.Thunk) -> Value:
-    """An item may make no sense as an optional argument, and the program may never give that many."""
+    """Turn a refusal into a run-time one, since the program may never give this many arguments."""
     layer, state, position = tracer.layer, tracer.state.copy(), tracer.build.position
     try:
         return attempt()

@@ -1,4 +1,8 @@
-"""Tracing Python's statements. `break`, `continue` and `return` set flags that guard what follows."""
+"""Tracing Python's statements.
+
+`blocks.py` handles their sequence and the jumps between them, `handlers.py` handles `try`, and `patterns.py` handles
+`match`. A generator is never suspended: its body is traced with the consuming loop's body in place of each `yield`.
+"""
 
 from __future__ import annotations
 
@@ -174,7 +178,7 @@ class Statements(Blocks):
     # ---- Generators
 
     def resume_generator(self, source: Suspended, visit: Callable[[Value], object], going: Callable[[], Node]) -> Value:
-        """Its body is traced here, with the body of the loop over it in place of each `yield`."""
+        """Trace a generator's body here, with the body of the loop over it in place of each `yield`."""
         tracer, (definition, captured, parameters) = self.tracer, source.tag
         if not is_prelude(definition.namespace) and tracer.context.resumed.count(definition) == _DEEPEST_GENERATOR:
             raise tracer.refuse(f"the generator `{definition.name}` is recursive", "have it fill a list")
@@ -187,7 +191,7 @@ class Statements(Blocks):
             tracer.context.resumed.pop()
 
     def hand_over(self, item: Value) -> None:
-        """A generator ends as soon as the loop over it does."""
+        """Trace a `yield`. The generator ends as soon as the loop over it does."""
         tracer = self.tracer
         assert self.consumer
         if self.tries:
@@ -206,7 +210,9 @@ class Statements(Blocks):
     def loop(
         self, tree: ast.For | ast.While, repeat: Callable[[Callable[[Value], Value], Callable[[], Node]], None]
     ) -> Node:
-        """`repeat` is given an iteration, and the test for going on. Gives whether a `break` ended the loop."""
+        """Trace a loop statement, and give whether a `break` ended it. `repeat` is given its body and the test for
+        going on.
+        """
         tracer, build = self.tracer, self.tracer.build
         broke = tracer.new_cell(tracer.scalar(False), "broke")
 
@@ -266,6 +272,7 @@ class Statements(Blocks):
             flow.branch(self.tracer, build("negate", holds), lambda: check(build.constant(False)))
 
     def fail(self, tree: ast.expr, cause: ast.expr | None) -> None:
+        """Trace `raise`."""
         is_call = isinstance(tree, ast.Call)
         named = self.value(tree.func if isinstance(tree, ast.Call) else tree)
         if cause and not isinstance(cause, ast.Name | ast.Constant):

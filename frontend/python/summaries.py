@@ -1,4 +1,14 @@
-"""Calls as terms. A callee is traced once for each outline of its arguments and pattern of aliases."""
+"""Calls of the user's functions, as terms.
+
+A callee is traced once for each structure of its arguments and each pattern of aliases among them. The result is a
+`Summary`: a pure `Function`, with a record of how it maps to the heap. Every cell that the callee can reach is
+passed in, and every cell that it changes or makes is returned:
+
+    def scale(a, c):         scale(a0, n, c, effect):
+        a *= c                   return effect, (a1,)      # The caller makes a1 the new version of its array.
+
+Whether to inline the call is decided later, by a pass.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +51,9 @@ _FORMALS: dict[tuple[object, ...], Cell] = {}
 
 
 def _formal(number: int, cell: Cell) -> Cell:
-    """What every callee calls such a cell when it is passed in that place."""
+    """The callee's own cell for one that is passed to it. All calls use the same ones, so that their keys can be
+    equal.
+    """
     key = number, cell.type, cell.narrow, cell.is_stream
     return _FORMALS.setdefault(key, replace(cell, name=None, ambient=False, stamp=-1))
 
@@ -294,6 +306,7 @@ class Call:
 
 
 def _let_grow(tracer: Tracer, cells: Iterable[Cell]) -> None:
+    """Make dynamic the lists in these cells, which a recursion changes, so that it can reach a fixed point."""
     for cell in cells:
         contents = tracer.state.contents.get(cell, ABSENT)
         if all(map(dynamic_lists.is_list, options_of(contents))):

@@ -1,4 +1,5 @@
-"""Finding the source text and syntax tree of a Python function.
+"""Finding the source text and the syntax tree of a live Python function, since the front end interprets syntax
+trees.
 
 It imports only `terms`.
 """

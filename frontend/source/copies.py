@@ -1,4 +1,4 @@
-"""Functions that cloudpickle has sent to this process.
+"""Functions that cloudpickle has sent to this process, as Dask, joblib and Ray do.
 
 Note [Copied globals]. Each copy of a function comes with a new dict of the globals that it names. Were a copy known by
 that dict, as other functions are, every task on a worker would be traced again and its data kept for ever.

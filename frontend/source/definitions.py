@@ -1,4 +1,9 @@
-"""Finding the syntax tree of a function, and making sure that it is the code that Python is running."""
+"""Finding the syntax tree of a function, and making sure that it is the code that Python is running.
+
+A file may have been edited since it was imported, and a notebook may hold several versions of a cell. So each
+candidate text is compiled again, and is accepted only if its bytecode matches the live function's. The result is a
+`Definition`, which also answers the tracer's questions about scopes: which names are local, captured or global.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +36,8 @@ RELAYED = "relayed item"  # The variable of the loop that a `yield from` stands 
 
 @dataclass(eq=False)
 class Definition:
+    """The syntax tree of one function, with the file and the globals that it belongs to."""
+
     tree: FunctionTree
     file: str
     lines: Sequence[str]
@@ -152,7 +159,7 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
 
 
 def _file_texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
-    """What the file held when Python last looked, and then what it holds now."""
+    """The text of a file as `linecache` holds it, and then as it is on disk now."""
     yield "".join(linecache.getlines(file, namespace))
     linecache.checkcache(file)
     yield "".join(linecache.getlines(file, namespace))
@@ -205,7 +212,7 @@ def _compiles_to(tree: FunctionTree, owner: str | None, live: CodeType) -> bool:
 def enclosed_code(
     tree: FunctionTree, owner: str | None, captured: Sequence[str], file: str, flags: int = 0
 ) -> CodeType:
-    """A function's code, were it within a class and with some variables around it."""
+    """Compile a function as if it stood within a class named `owner`, and could capture these variables."""
     module = ast.parse(f"class {owner or '_'}:\n def enclosing({', '.join(captured)}): pass")
     enclosing: Any = module.body[0].body[0]  # type: ignore[attr-defined]
     enclosing.body = [tree if isinstance(tree, ast.FunctionDef) else ast.copy_location(ast.Expr(tree), tree)]
@@ -222,6 +229,7 @@ def _children(code: CodeType) -> list[CodeType]:
 
 
 def _fingerprint(code: CodeType) -> list[object]:
+    """The bytecode of a function, without what depends on the code around it, so that two can be compared."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
     offsets = [step.offset for step in steps]
     found: list[object] = [code.co_name, code.co_varnames, code.co_argcount, code.co_kwonlyargcount]

@@ -1,4 +1,8 @@
-"""The globals of the functions met, each with what has been read of their source."""
+"""One object for each dict of globals, which also caches the definitions found for that module's functions.
+
+A signature must tell apart two functions that have the same code but different globals. A dict can be neither hashed
+nor weakly referenced, so a `Namespace` stands for it.
+"""
 
 from __future__ import annotations
 

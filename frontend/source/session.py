@@ -1,6 +1,6 @@
 """Source text that no importable file holds: notebook cells, `python -c`, the prompt, and what other processes sent.
 
-These are only places to look. `source.py` accepts a text if it compiles to the very code that Python is running.
+These are only places to look. `definitions.py` accepts a text if it compiles to the very code that Python is running.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _received: dict[str, None] = {}
 
 
 def texts() -> Iterator[str]:
-    """All that may define a function of this session, the latest first."""
+    """Every text that may define a function of this session, the latest first."""
     kept = [*linecache.cache.values(), *getattr(linecache, "_interactive_cache", {}).values()]
     yield from ("".join(entry[2]) for entry in reversed(kept) if len(entry) == 4 and entry[1] is None)
     yield from reversed([*_received])
@@ -73,7 +73,7 @@ def _statements(lines: Iterable[str]) -> Iterator[str]:
 
 
 def parsed(text: str) -> ast.Module:
-    """Empty if the text is not Python."""
+    """The syntax tree of a text. It is empty if the text is not Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
@@ -105,7 +105,7 @@ def _receive(excerpts: Iterable[str]) -> SessionSource:
 
 @functools.cache
 def _excerpts(text: str) -> list[str]:
-    """Each outermost function alone, on the lines where it stood. The rest of a cell is nobody else's business."""
+    """The text of each outermost function, padded to its own line numbers. The rest of a cell is never sent."""
     found, lines = [], text.split("\n")
     for function, owner in outermost_functions(parsed(text)):
         before = [""] * (first_line(function) - 1)
@@ -120,7 +120,7 @@ def _excerpts(text: str) -> list[str]:
 
 
 def outermost_functions(tree: ast.AST, owner: str | None = None) -> Iterator[tuple[FunctionTree, str | None]]:
-    """Those within a tree, each with the class around it."""
+    """The functions in a tree that lie within no other function of it, each with the class around it."""
     pending = [(child, owner) for child in ast.iter_child_nodes(tree)]
     while pending:
         node, owner = pending.pop()

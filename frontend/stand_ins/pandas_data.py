@@ -1,4 +1,8 @@
-"""pandas columns and tables as data, without importing pandas. `prelude/pandas.py` has what stands for them."""
+"""pandas' Series and DataFrames as inputs and results of compiled code.
+
+Each is described as an instance of a class in `prelude/pandas.py`, whose fields are NumPy arrays, and is made again
+from those fields if it is returned. This module never imports pandas.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +44,7 @@ def _describe(ours: type, inputs: Inputs, data: Any) -> Signature:
 
 
 def _fields(data: Any, earlier: Sequence[Any]) -> dict[str, Any]:
-    """The attributes of its stand-in. `earlier` are the containers of the call so far, and then itself."""
+    """The fields of the stand-in for some data. `earlier` are the containers of the call so far, and then the data."""
     index = data.index
     if isinstance(index.dtype, np.dtype) and index.dtype.kind == "i" and index.is_unique:
         rows = {"_labels": np.asarray(index, np.int64), "_kind": "integers"}

@@ -1,4 +1,8 @@
-"""The objects of `scipy.stats`, without importing it. `distributions.py` has what stands for them."""
+"""The distributions of `scipy.stats`, frozen or not, as inputs of compiled code.
+
+Each is described as an instance of a class in `prelude/scipy/distributions.py`. This module never imports
+`scipy.stats`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""`vmap`: a loop over a batch axis, whose results are stacked."""
+"""`vmap`, as a loop over the batch axis whose results are stacked.
+
+The function is first called for its result's shapes alone, so that the stacked arrays can be allocated before the
+loop.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Calls of functions that have custom derivatives. The function and each witness are traced with one signature."""
+"""Calls of functions that have custom derivatives.
+
+Such a call names a `Bundle`: the original function, with a `Witness` for each set of parameters that it has a
+derivative by. The rules replace the call with the JVP or the VJP of a witness, so the original and all of these are
+traced here with one list of parameters. A custom derivative that cannot be compiled is an error only if it turns out
+to be needed.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +54,7 @@ Entry = Callable[[Tracer, Witnessed, Arguments], Value]
 
 @dataclass
 class Request:
-    """What a function value asks to have traced."""
+    """The derivatives that a function value has, which are to be traced along with it."""
 
     witnesses: Sequence[tuple[Indices, Entry | None, Entry | None, Sequence[Value]]]  # With the user's functions.
     is_opaque: bool
@@ -98,6 +104,8 @@ def _conforms(structure: Value, value: Value) -> bool:
 
 @dataclass(eq=False)
 class _Traced:
+    """A traced bundle, with what a call needs to bring its results into the caller's state."""
+
     bundle: Bundle
     structure: Value  # Of the value, and then the final contents of the arrays that it writes.
     written: list[Cell]
@@ -232,6 +240,7 @@ class _BundleMaker:
         seeded: Sequence[int],
         position: Any,
     ) -> Function:
+        """Trace a witness's JVP or VJP together with its linear map, as one function that also takes the seeds."""
         tracer, function, arguments = self.enter()
         tracer.build.position, outside = position, set(tracer.state.reachable([function, *tracer.shared.values()]))
         name, kind = f"{self.name}_{'vjp' if reverse else 'jvp'}", "pullback" if reverse else "differential"
@@ -299,7 +308,7 @@ def _as_one_entry(tracer: Tracer, structure: Tuple, given: Value) -> Value:
 
 
 def _covered(tracer: Tracer, value: Value, indices: Indices, written: Sequence[Value]) -> Value:
-    """The results that a witness speaks of."""
+    """The results that a witness gives the derivative of."""
     if indices.results is not None:
         items = iteration.all_items(tracer, value)
         wanted = indices.results if isinstance(indices.results, tuple) else (indices.results,)

@@ -1,4 +1,8 @@
-"""Calls under another convention. The rules of `reabstraction.rules` give the steps; this carries them out."""
+"""Calls under another calling convention: with `out=`, with one flat vector for a structured argument, or from C.
+
+The two conventions are written as types, and the rules of `reabstraction.rules` answer with the steps that convert
+one to the other. This module carries those steps out on traced values.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Differentiable and linear function values. The rules of `functions.rules` convert between them."""
+"""Function values that carry derivatives: calling them, reading their `jvp`, `vjp` and `transpose`, and making them.
+
+The rules of `functions.rules` say how one kind converts to another, such as a linear function to a differentiable
+one. This module asks them, and hands the resulting derivatives to `bundles.py`. Calls of opaque functions are here
+too.
+"""
 
 from __future__ import annotations
 
@@ -100,7 +105,7 @@ def call_witnessed(tracer: Tracer, function: Witnessed, args: Sequence[Value], k
 
 
 def _call_in_try(tracer: Tracer, function: Witnessed, arguments: Arguments, request: bundles.Request) -> Value:
-    """A call that will raise into a handler goes to the original. A rehearsal on copies tells whether it will."""
+    """A call that will raise into a handler goes to the original function. A trial on copies tells whether it will."""
 
     def with_witnesses() -> Value:
         handlers, (tracer.handlers, tracer.out_of_reach) = (tracer.handlers, tracer.out_of_reach), ((), ())

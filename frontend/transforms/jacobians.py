@@ -1,4 +1,9 @@
-"""Jacobians, Hessians and their products with vectors."""
+"""Jacobians, Hessians and Hessian-vector products.
+
+A Jacobian is one call of a derivative that carries many directions at once, one for each input in forward mode or
+for each output in reverse mode: see Note [Directions]. This module makes the unit vectors for it, and cuts its
+results into blocks.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Tracing a call so that it can be differentiated, and calling its derivatives.
+"""Tracing a call so that it can be differentiated, and calling its derivatives. Every derivative transformation uses
+this.
+
+The chosen arguments are copied so that they share no memory, and the function is traced with its real inputs and
+outputs marked. It can then be called for its value, or as a `Derivative` in either mode.
 
 Note [Writes under a derivative]. What the function writes into its arguments is discarded. What it writes into its
 `self`, its captures and globals is a further result, which the caller stores as it does after any call. One call in

@@ -1,4 +1,9 @@
-"""Calls of `implicit` solvers, which run in Python if they cannot be compiled."""
+"""Calls of `implicit` solvers, whose solution is differentiated by the implicit function theorem and not step by
+step.
+
+The solver is compiled if it can be, and otherwise runs in Python. Its solution then goes through a function of
+`api/roots.py`, whose custom derivative solves with the residual's Jacobian.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +61,7 @@ def implicit(tracer: Tracer, solver: Value, _: Transformation, arguments: dict[K
 
 
 def _rank(tracer: Tracer, residual: Value, arguments: dict[Key, Value]) -> int:
-    """That of the solution, as the residual shows it when it is given a number."""
+    """The rank of the solution, guessed from what the residual gives for a number."""
 
     def body(tracer: Tracer, values: Sequence[Value]) -> Value:
         at_number = Bound((), (values[0], Scalar(tracer.build.zero(REAL), python=False)))

@@ -1,4 +1,10 @@
-"""The layout of derivatives. The rules of `types.rules` say what has a tangent; this follows their answers."""
+"""The tangents of structured values: which parts have one, and how a tangent maps to a flat list of terms.
+
+The rules of `types.rules` say what has a tangent, and what its zero, sum and multiple are. This module puts those
+questions and follows the answers. A *skeleton* is the structure of a tangent, with only the shapes of its arrays.
+For example, the skeleton of `(2.0, 7, np.ones(3))` is `(number, None, array of shape (3,))`, and a tangent for it is
+two terms.
+"""
 
 from __future__ import annotations
 
@@ -133,7 +139,7 @@ def real_values(tracer: Tracer, value: Value) -> list[Value]:
 
 
 def real_leaves(tracer: Tracer, value: Value) -> list[Node]:
-    """Their terms. The value must be isolated."""
+    """The terms of the numbers and arrays that have tangents. The value must be `isolated`."""
     return [node for leaf in real_values(tracer, value) for node in _terms(tracer, leaf)]
 
 
@@ -211,7 +217,7 @@ def cell_of(value: Value) -> Cell:
 
 
 def filled(tracer: Tracer, structure: Value, nodes: Iterator[Node]) -> Value:
-    """The tangent that has a skeleton, from one term for each of its leaves."""
+    """The tangent with this skeleton, made from one term for each of its leaves."""
 
     def leaf(part: Value) -> Value:
         if isinstance(part, Listed):
@@ -279,7 +285,7 @@ def _layout(structure: Value) -> Tree:
 
 
 def combined(tracer: Tracer, operation: str, first: Value, tangent: Value) -> Value:
-    """`sum_of` two tangents, or `multiple_of` one by a number."""
+    """The `sum_of` two tangents, or the `multiple_of` one by a number."""
     first, tangent = first.settled(tracer), tangent.settled(tracer)
     structure = skeleton(tracer, tangent)
     if operation == "sum_of":
@@ -315,7 +321,7 @@ def require_same_shape(tracer: Tracer, shape: Index, wanted: Index, path: str) -
 
 
 def matched(tracer: Tracer, structure: Value, given: Value, path: str) -> list[Node | None]:
-    """As `complete`, but with None where the tangent has None."""
+    """Like `complete`, but it gives None, and not a zero, where the tangent has None."""
     if given == NONE:
         return [None for _ in numbers_in(structure)]
     structure, given = list_boundary.aligned(tracer, structure, given.settled(tracer))

@@ -1,4 +1,8 @@
-"""`grad`, `jvp` and their kin, wherever they are called. Each becomes a call of a `Derivative`."""
+"""The handlers of the public transformations, such as `grad`, `jvp` and `vjp`.
+
+`grad(f)` only wraps the function value. The work is done when that is called, by the entry of `TRANSFORMATIONS` for
+its kind. `MARKERS` holds the handler of each public function that compiled code may call, by name.
+"""
 
 from __future__ import annotations
 
