@@ -80,7 +80,7 @@ def usable(tracer: Tracer, value: Value) -> Value:
 
 
 def storable(tracer: Tracer, item: Value) -> Value:
-    """A value in the form for a container. An iterator is refused, since a traced one does not remember its
+    """A value to put in a container. An iterator is refused, since a traced one does not remember its
     position.
     """
     if any(isinstance(option, OneShot) for option in options_of(item)):

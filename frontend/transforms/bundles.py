@@ -353,7 +353,7 @@ def call_bundle(tracer: Tracer, function: Witnessed, arguments: Arguments, reque
         same = (target.cell, *tracer.state.partners(target.cell)) if isinstance(target, Array) else ()
         sharing = [c for c in (*map(tangents.cell_of, origins.values()), *call.inner, *traced.ambients) if c in same]
         if not isinstance(target, Array) or len(sharing) > 1:
-            how = "is given twice" if isinstance(target, Array) else "captures"
+            how = "reaches in two ways" if isinstance(target, Array) else "captures"
             cause = f"`{maker.name}` has a custom derivative, and writes an array that it {how}"
             raise tracer.refuse(cause, "pass that array once, as an argument")
         arrays.assign(tracer, target, of_term(tracer, node_of(final), target.shape, target.cell.narrow))

@@ -119,7 +119,7 @@ def _call_in_try(tracer: Tracer, function: Witnessed, arguments: Arguments, requ
     original, copies = function.parts[0], dict[Cell, Value]()
     with contextlib.suppress(Thrown):
         call_with(tracer, original, {key: tangents.isolated(tracer, x, copies) for key, x in arguments.items()})
-    if tracer.written.keys().isdisjoint(copies):  # Then the rehearsal's fault is all that a failed call leaves.
+    if tracer.written.keys().isdisjoint(copies):  # Then the trial's fault is all that a failed call leaves.
         return flow.unless_failed(tracer, with_witnesses)
     succeeds = tracer.no_fault()
     tracer.clear_fault()

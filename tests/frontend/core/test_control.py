@@ -137,5 +137,5 @@ def test_a_while_loop_needs_no_bound():
         assert found == pytest.approx(round(np.log(level) / np.log(0.9999)) * level / 0.9999, rel=1e-9, abs=0)
 
 
-def test_a_variable_that_no_trip_has_set():
+def test_a_variable_that_no_iteration_has_set():
     assert_like_python(ranges, numbers(0), 1.0)

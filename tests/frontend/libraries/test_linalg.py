@@ -251,7 +251,7 @@ def test_a_product_of_unfit_shapes_leaves_the_other_shares_whole():
         assert_gradient(f, a, B)
 
 
-def test_a_product_of_a_matrix_that_is_an_alias_only_on_the_first_trip():
+def test_a_product_of_a_matrix_that_is_an_alias_only_on_the_first_iteration():
     f = function("w = a.T\nfor i in range(0, len(a), 2):\n    w.T[i] = 1.0\n    w = w @ w\nreturn w[-1, 0] * b[0, 0]")
     assert_gradient(f, A, B)
 

@@ -188,3 +188,21 @@ def test_a_class_whose_module_is_a_descriptor_as_in_cython():
     holder = ModuleType("holder")
     holder.opaque = Opaque()
     assert_gradient(program("x", "holder.opaque.rate * x * x", holder=holder), 1.5)
+
+
+def test_a_refused_change_names_the_one_reason_for_it():
+    @dataclasses.dataclass(frozen=True)
+    class Fixed:
+        rate: float
+
+    @dataclasses.dataclass
+    class Settings:
+        rate: float
+
+    class Model:
+        settings = Settings(1.0)
+
+    bodies = {"is frozen": "object.__setattr__(Fixed(x), 'rate', x)", "belongs to a class": "Model.settings.rate = x"}
+    for reason, body in bodies.items():
+        with pytest.raises(sg.UnsupportedError, match=f"is changed, but {reason}"):
+            sg.jit(program("x", f"{body}\nreturn x", Fixed=Fixed, Model=Model))(1.5)

@@ -22,6 +22,11 @@ def test_an_opaque_function_gets_arrays_whole():
         sg.jit(lambda x: total(x))(X)
 
 
+def test_an_opaque_function_gets_large_integers_exactly():
+    last_digit = sg.opaque(lambda n: n % 10)
+    np.testing.assert_array_equal(sg.jit(lambda n: last_digit(n))(np.array([2**60 + 1, -(2**60) - 1])), [7, 3])
+
+
 def test_an_opaque_result_is_not_truncated():
     half = sg.jit(sg.opaque(lambda x: x / 2, returns=int))
     assert half(4.0) == 2

@@ -215,7 +215,7 @@ def test_a_pullbacks_result_is_converted_to_the_tangents_type():
     assert sg.grad(f, (0, 1))(1.0, (2.0, 3.0)) == (0.0, (7.0, 0.0))
 
 
-def test_each_trip_replays_its_own_pullback():
+def test_each_iteration_replays_its_own_pullback():
     def f(x):
         return x * x
 

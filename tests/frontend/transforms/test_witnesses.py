@@ -556,7 +556,7 @@ def test_a_write_that_a_custom_derivative_would_hide_is_refused():
         return shared[0], u
 
     sg.derivative(of=f)(lambda u: (f(u), lambda ct: ct[1]))
-    with pytest.raises(sg.UnsupportedError, match="captures or is given twice"):
+    with pytest.raises(sg.UnsupportedError, match="reaches in two ways"):
         sg.jit(f)(shared)
 
 
