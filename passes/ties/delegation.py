@@ -23,7 +23,7 @@ from satgrad.terms.nests import over_elements
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites, reached
-from satgrad.terms.types import EFFECT, INT, REAL, Atom, Buffer, Product, Type, is_real
+from satgrad.terms.types import EFFECT, INT, REAL, Atom, Buffer, Path, Product, Type, is_real
 
 _COPYING = ("tuple", "field", "load", "store", "carry", "out", "single")
 
@@ -53,8 +53,22 @@ def _derived(root: Function) -> set[Node]:
 
 def derived_results(root: Function) -> list[int]:
     """The places, among the leaves of a traced program's result, of those that a probe may correct."""
-    derived = _derived(root)
-    return [place for place, leaf in enumerate(root.result.args[1].args) if leaf in derived and is_real(leaf.type)]
+    derived = functools.cache(_derived)
+
+    def is_derived(function: Function, node: Node, path: Path) -> bool:
+        """It looks into calls, where a plain value such as an auxiliary result may travel beside a derivative."""
+        if node.op == "tuple" and path:
+            return is_derived(function, node.args[path[0]], path[1:])
+        if node.op == "field":
+            return is_derived(function, node.args[0], (node.index, *path)) and node in derived(function)
+        if node.op == "call" and path[:1] == (1,) and derived(function).isdisjoint(node.args):
+            inner = origin(callee_of(node))
+            if not inner.is_recursive:
+                return is_derived(inner, inner.result, path)
+        return node.op == "call" or node in derived(function)
+
+    results = enumerate(root.result.args[1].args)
+    return [place for place, leaf in results if is_real(leaf.type) and is_derived(root, leaf, ())]
 
 
 def derivative_calls(root: Function) -> list[Node]:

@@ -17,6 +17,7 @@ from satgrad.terms.program import TOP, Function, Kind, Node, Place
 from satgrad.terms.traverse import Copier, live_nodes, slots_of, sources
 from satgrad.terms.types import BOOL, INT, REAL, Buffer, Type
 
+_INFINITE = 2.0**-20  # An infinity counts apart from NaN, or a pole would pass for the edge of the domain.
 _LEAF_STRIDE = 1000.1  # Keeps the scattered numbers of different inputs apart.
 
 
@@ -73,8 +74,9 @@ def with_checksum(function: Function, primitives: Primitives) -> Function:
             index.append(build.counter(region := region.child(Kind.ASCENDING, length)))
         value = build("load", leaf, *index) if shape else leaf
         weighted = build("mul", build("scatter", _index(rank, shape, index, build)), value)
+        kind = build("select", build("eq", value, value), _INFINITE, 1.0)
         steps.note(region, Counter.CHECKSUM, build("select", build("isfinite", value), weighted, 0.0))
-        steps.note(region, Counter.UNDEFINED, build("negate", build("isfinite", value)))
+        steps.note(region, Counter.UNDEFINED, build("select", build("isfinite", value), 0.0, kind))
     effect, *results = steps.added_to(function).result.args
     effect = build("note", effect, int(Counter.EVALUATIONS), True)
     return Function(function.name, function.parameters, build.pack([effect, *results]))

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_ROUNDING = 1e-15  # What each order of extrapolation adds to the error, as a share of the samples.
+
 
 class Extrapolation:
     """Richardson's extrapolation of each entry to a step of zero, keeping the estimate with the least error.
@@ -35,7 +37,9 @@ class Extrapolation:
         for power, above in self._rows.items():
             row = [level]
             for order, earlier in enumerate(above[:5], 1):
-                self._offer(row[-1], abs(row[-1] - earlier) + noise, tolerable)
+                self._offer(
+                    row[-1], abs(row[-1] - earlier) + noise + abs(above[0]).max(0) * _ROUNDING * order, tolerable
+                )
                 row.append(row[-1] + (row[-1] - earlier) / ((self._steps[-order] / step) ** power - 1))
             self._rows[power] = row
         self.finest[~self.is_frozen] = step
@@ -44,6 +48,11 @@ class Extrapolation:
         self.growth = np.where(self.is_frozen, self.growth, (self.growth + 1) * is_growing)
         self._change = change
         self._steps.append(step)
+
+    def unsettled(self, tiny: float) -> Any:
+        """How far the last sample still is from the estimate, where rounding errors let the steps become `tiny`."""
+        is_close = ~self.is_frozen & (self.finest < tiny)
+        return np.where(is_close, abs(self._rows[1][0] - self.value).max(0), 0.0) if self._steps else 0.0
 
     def _offer(self, value: Any, error: Any, tolerable: Any) -> None:
         """A smaller step overrules a larger one, which may have reached across another corner."""

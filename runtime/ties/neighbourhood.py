@@ -35,7 +35,7 @@ class Counts(NamedTuple):
     near: float  # Numbers that are not zero, but are still below a tiny threshold.
     may_cancel: float  # Not zero if the program divides or has a threshold, so that the smallest steps may mislead.
     checksum: float  # A weighted sum of the finite values of the differentiated functions.
-    undefined: float  # How many of those values are not finite.
+    undefined: float  # How many of those values are NaN, with a small fraction for each infinity.
     work: float  # The iterations of `while` loops.
     settled_loops: float  # Loops whose test of convergence holds from the start.
     evaluations: float  # Of the differentiated functions.
@@ -71,6 +71,8 @@ def surveyed(
     if are_lasting(ties, survey, epsilon) or not (found := survey(0.0, INWARD, math.inf)):
         return None
     here = Counts(*found)
+    if here.undefined and not here.checksum:
+        return None  # No value is finite.
     if has_custom_corners and not here.ties:
         return None  # Lone corners are no reason to overrule the convention of a user's derivative.
     around = Neighbourhood(here, survey, epsilon, is_chained=here.evaluations > evaluations)

@@ -25,6 +25,7 @@ from satgrad.runtime.ties.neighbourhood import IN_ORDER, MIXED, UPWARD, Counts, 
 
 DERIVATIVES, CHECKSUM = slice(-1), -1  # The parts of a sample.
 MOST_CORNERS = 256  # With more entries at true corners, no search is made for smooth ones that are wrong.
+DIVERGING = 6  # Samples whose changes have not shrunk for so many steps have no limit.
 JITTER = 1 / 64  # Steps so close together give nearly the same derivative, but other rounding errors.
 
 # It takes a step, a heading and a budget, and gives derivatives and counts, or None if the program fails.
@@ -64,21 +65,26 @@ class Comparison:
             return None
         (mean, half), (error, half_error) = limit.value, limit.error
         gap, size, is_number = self._gap(mean), self._sizes(mean, error), np.isfinite(self.base)
-        has_limit = np.where(is_number, gap > 30 * error, np.isfinite(error) & (limit.growth == 0))
+        has_limit = np.where(
+            is_number, (gap > 30 * error) & (limit.growth < DIVERGING), error <= 0.01 * size + self.epsilon
+        )
+        has_limit &= (is_number | (limit.growth == 0)) & (limit.unsettled(self.epsilon**0.5) <= 0.01 * gap)
         differs = has_limit & (gap > self._rounding(mean, error))
         gap = np.where(is_number, gap, np.maximum(size, 100 * (error + half_error)))
         is_wrong = differs & ~self._is_between(gap, abs(half) + half_error + error)
         is_wrong[CHECKSUM] = False
         if is_wrong.any():
             step = min(self.around.steps[0], 64 * limit.finest[is_wrong].max())
-            is_wrong &= self._is_unanimous(mean, half, gap, step)
+            is_definite = self._is_definite(limit, gap, step)
+            is_wrong &= is_definite
+            differs = differs if is_definite[differs].all() else is_wrong
         # Seven digits are enough, or five through a solver, whose tolerance limits its derivatives everywhere.
         is_accurate = error <= self.epsilon ** (0.3 if here.settled_loops else 0.43) * size
         is_corner = abs(half) > 100 * half_error + (0.01 if here.settled_loops else self.epsilon**0.5) * size
         has_corner = is_corner.any()
         if here.settled_loops and not has_corner:
             is_in_doubt = (gap > 2 * error) | (error > 0.1 * np.maximum(size, abs(mean)))
-            is_wrong |= pending & ~has_limit & is_in_doubt & (limit.growth < 6)
+            is_wrong |= pending & ~has_limit & is_in_doubt & (limit.growth < DIVERGING)
         is_unclear = is_corner.sum() > MOST_CORNERS or (has_corner and not is_accurate[is_wrong].all())
         if is_unclear or not is_wrong[DERIVATIVES].any():
             return None
@@ -169,22 +175,27 @@ class Comparison:
                 wobble = abs(jittered[0] - 2 * level + jittered[1]).max(0)
                 own = np.maximum(abs(level).max(0), self.magnitudes)
                 limit.add(step, level, wobble, self.epsilon**0.375 * own + 64 * self.epsilon * self._sizes(level[0]))
-            if not (pending & ~limit.is_frozen & (is_steady | (limit.growth < 6)))[DERIVATIVES].any():
+            if not (pending & ~limit.is_frozen & (is_steady | (limit.growth < DIVERGING)))[DERIVATIVES].any():
                 break
         return limit
 
-    def _is_unanimous(self, mean: Any, half: Any, gap: Any, step: float) -> Any:
-        """Whether other headings, too, lead to the limit's side of the kernel's entries, and well clear of them.
+    def _is_definite(self, limit: Extrapolation, gap: Any, step: float) -> Any:
+        """Whether other headings lead to the same mean, with each side well clear of the kernel's entry.
 
-        Moving the inputs in their order reaches the side on which the first of several equal numbers wins.
+        At the tip of a cone, such as `x * y / (x + y)`, each heading has a limit of its own. Moving the inputs in their
+        order reaches the side on which the first of several equal numbers wins.
         """
-        agrees, level = np.ones(len(mean), bool), self._across(step)
-        drift = 0 if level is None else 8 * (abs(level[0] - mean) + abs(level[1] - half))
-        away = np.sign(mean - self.base)
-        for heading in {UPWARD, MIXED, IN_ORDER} - {self.around.heading}:
-            for sign in 1.0, -1.0:
-                tries = (self._sample(sign * size, heading) for size in (step, max(step, self.epsilon**0.5)))
-                if (sample := next((each for each in tries if each is not None), None)) is not None:
-                    shortfall = np.where(np.isfinite(self.base), away * (mean - sample), abs(mean - sample))
-                    agrees &= ~(shortfall > abs(half) + 0.25 * (gap - abs(half)) + drift)
+        around, (mean, half), level = self.around, limit.value, self._across(step)
+        drift = 100 * limit.error[0] + (0 if level is None else 8 * abs(level - limit.value).sum(0))
+        slack, share = abs(half) + 0.25 * (gap - abs(half)) + drift, 0.25 if around.here.settled_loops else 0.001
+        agrees, away = np.ones(len(mean), bool), np.sign(mean - self.base)
+        sizes = step, max(step, self.epsilon**0.5)
+        for heading in {UPWARD, MIXED, IN_ORDER} - {around.heading}:
+            tries = ((self._sample(sign * size, heading) for size in sizes) for sign in (1.0, -1.0))
+            sides = [x for x in (next((x for x in each if x is not None), None) for each in tries) if x is not None]
+            for side in sides:
+                agrees &= ~(np.where(np.isfinite(self.base), away * (mean - side), abs(mean - side)) > slack)
+            if sides:
+                spread = abs(half) * (len(sides) == 1) + abs(sides[0] - sides[-1]) / 2 * (len(around.signs) == 1)
+                agrees &= ~(abs(np.mean(sides, 0) - mean) > spread + share * gap + drift)
         return agrees

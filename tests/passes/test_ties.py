@@ -242,6 +242,9 @@ CONVENTIONS = {
     "cone": (np.linalg.norm, [0, 0], [0, 0]),
     "infinite": (lambda x: np.sqrt(x[0]), [0], [np.inf]),
     "pole": (lambda x: x[1] / x[0] + x[2], [0, 1, 1], [-np.inf, np.inf, 1]),
+    "odd cone": (lambda x: 0.0 if x[0] + x[1] == 0 else x[0] * x[1] / (x[0] + x[1]), [0, 0], [0, 0]),
+    "cone on one side": (lambda x: x[0] ** 0.3 * x[1] ** 0.7, [0, 0], [0, 0]),
+    "pole at the edge of the domain": (lambda x: np.sum(special.xlogy([0, 2], x) - x), [0, 0], [-1, np.inf]),
     "jump at a point": (lambda x: np.mean(x[x != 0]), [0, 1, 3], [0, 0.5, 0.5]),
     "entropy": (lambda x: np.sum(np.where(x > 0, x * np.log(x), 0.0)), [0, 1], [0, 1]),
     "floor under a log": (lambda x: np.sum(np.log(np.maximum(x, 1e-12))), [0, 2], [0, 0.5]),
@@ -253,10 +256,24 @@ CONVENTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", quick_and_swept(CONVENTIONS, "first of many", "jump at a point", "cone", "pole"))
+@pytest.mark.parametrize("name", quick_and_swept(CONVENTIONS, "first of many", "jump at a point", "odd cone", "pole"))
 def test_true_corner_keeps_its_convention(name):
     f, point, slopes = CONVENTIONS[name]
     np.testing.assert_allclose(sg.grad(f)(np.array(point, float)), slopes, rtol=1e-14)
+
+
+def clipped_entropy(p):
+    q = np.clip(p, 1e-12, 1 - 1e-12)
+    return -np.log(q[0]) - np.log(1 - q[1])
+
+
+@pytest.mark.sweep
+def test_samples_that_never_settle_replace_nothing():
+    bound = 1 - 1e-12
+    close(sg.hessian(clipped_entropy)(np.array([0.5, bound]))[1, 1], 0.25 / (1 - bound) ** 2)
+    shifted = sg.hessian(lambda x: np.max(x) + np.log(np.sum(np.exp(x - np.max(x)))))
+    close(shifted(np.full(2, 1e14)), [[0.25, -0.25], [-0.25, 0.25]])
+    assert sg.hessian(lambda x: x[0] ** 0.3 * x[1] ** 0.7 + x[2] ** 2)(np.array([0.0, 2.0, 1.0]))[0, 1] == np.inf
 
 
 def test_smooth_part_beside_a_true_corner():
@@ -359,6 +376,8 @@ def test_update_in_place_by_a_corrected_gradient():
 def test_aux_is_not_a_derivative():
     gradient, zeros = sg.grad(lambda x: (skipping(x), np.sum(x == 0) / 2), has_aux=True)(np.zeros(2))
     assert gradient.tolist() == [1, 1] and zeros == 1
+    hessian, zeros = sg.hessian(lambda x: (skipping(x), np.sum(x == 0) / 2), has_aux=True)(np.zeros(2))
+    assert np.allclose(hessian, [[0, 2], [2, 0]]) and zeros == 1
 
 
 def test_loop_that_is_endless_beside_the_point():
