@@ -74,29 +74,34 @@ def _linearised(equations: Function, z: Any, check: Function | None) -> tuple[An
 def _distance_to_root(equations: Function, z: Any, slope: Any, check: Function) -> Any:
     """Newton's step, or zero if it is negligible. `check` raises if it is too long for a converged solver.
 
-    The step does not depend on the residual's units. It must be short beside the solution, and leave the Jacobian as
-    it is. A root near zero has no size of its own to compare with, so there only the second test is free of units.
+    The step does not depend on the residual's units. It must leave the Jacobian as it is, and be short beside each
+    unknown. An unknown near zero has no size of its own to compare with. It passes if its step is as short as solvers
+    usually make it, or ends at zero to within Newton's own error, or is lost among the other terms of its equations.
     """
     newton_step = _scalar_step if isinstance(z, float) else _vector_step
-    step, drift, length, size, root_size = newton_step(equations, z, equations(z), slope)
-    is_at_zero = (length <= 1e-6) | ((length <= _TOLERANCE) & (root_size <= _TOLERANCE * length))
-    is_off = (drift > _TOLERANCE) | np.logical_not((length <= _TOLERANCE * size) | is_at_zero)
-    check(np.logical_not(np.isfinite(size) & is_off))
+    step, drift = newton_step(equations, z, equations(z), slope)
+    length, size, weights = np.abs(step), np.abs(z), np.abs(slope)
+    uncertainty = np.fmin(drift, _TOLERANCE) * np.max(length, initial=0.0) + 1e-6 * length
+    is_at_zero = (length <= _TOLERANCE) & (np.abs(z - step) <= uncertainty)
+    is_short = (length <= _TOLERANCE * size) | (length <= (1e-6 if np.result_type(z) == np.float32 else 2e-8))
+    error, largest = np.where(is_short | is_at_zero, 0.0, length)[()], np.max(size, initial=0.0)
+    is_lost = np.all((error <= _TOLERANCE * largest) & (np.dot(weights, error) <= 1e-5 * np.dot(weights, size)))
+    is_off = (drift > _TOLERANCE) | np.logical_not(np.all(error == 0) | is_lost)
+    check(np.logical_not(np.isfinite(largest) & is_off))
     return step if drift == drift else 0.0 * step  # Otherwise the step leaves the residual's domain.
 
 
-def _scalar_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any, ...]:
-    """The step, how much it changes the Jacobian, and the sizes of the step, the solution and the root."""
+def _scalar_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any, Any]:
+    """The step, and how much it changes the Jacobian."""
     step = np.where(np.abs(gap) > 1e-10 * np.abs(slope * z), np.divide(gap, slope), 0.0 * gap)[()]
     change = np.abs(np.divide(jvp(equations, (z - step,), (1.0,))[1], slope) - 1.0)
     drift = np.where(np.abs(step) > 1e-6 * np.abs(z), change, 0.0)[()]  # No branch, so that a loop may vectorise.
-    return step, drift, np.abs(step), np.abs(z), np.abs(z - step)
+    return step, drift
 
 
-def _vector_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any, ...]:
+def _vector_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any, Any]:
     """The same as `_scalar_step`, for a vector of unknowns."""
-    step, is_root = np.zeros(len(z)), True
-    drift = length = size = root_size = 0.0
+    step, drift, is_root = np.zeros(len(z)), 0.0, True
     for i in range(len(z)):
         reach = 0.0
         for j in range(len(z)):
@@ -112,8 +117,6 @@ def _vector_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any
         for i in range(len(z)):
             if turn == 0:
                 step[i] = solved[i]
-                length, size = np.maximum(length, abs(step[i])), np.maximum(size, abs(z[i]))
-                root_size = max(root_size, abs(z[i] - step[i]))
             elif turn == 1 or part[i] != 0:
                 change, moved = np.maximum(change, abs(solved[i] - part[i])), max(moved, abs(part[i]))
             is_off = abs(step[i]) > (1e-6 if turn == 0 else _TOLERANCE) * abs(z[i])
@@ -122,7 +125,7 @@ def _vector_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any
         drift = np.maximum(drift, change / moved if moved else 0.0)
         if not is_far:
             break
-    return step, drift, length, size, root_size
+    return step, drift
 
 
 def _divided(b: Any, a: Any) -> Any:

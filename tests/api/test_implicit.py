@@ -177,3 +177,22 @@ def test_ordinary_tolerances_pass_at_any_root():
         assert slopes(a, error) == pytest.approx(1 / np.hypot(1, a), rel=2e-4)
     slopes = sg.jacrev(sg.implicit(lambda a: rough(a, 1e-7), lambda x, a: np.sinh(x) - a))
     assert_same(slopes(np.array([0.0, 0.75])), np.diag([1.0, 0.8]), 1e-6)
+
+
+def test_each_unknown_is_judged_by_its_own_size():
+    solve = sg.implicit(lambda a, b, found: found, lambda x, a, b, found: a @ x - b)
+    slopes, apart, coupled = sg.jacrev(solve, 1), np.eye(2), np.array([[1.0, 1.0], [1.0, -1.0]])
+    for a, root, found in [(apart, [1e3, 2], [1e3, 0.5]), (coupled, [1e3, 2], [1e3, 0.5]), (apart, [1, 1e-8], [1, 5e-7])]:
+        with pytest.raises(ArithmeticError, match="has not converged"):
+            slopes(a, a @ root, np.array(found))
+    for a, root in [(apart, [1e3, 0]), (coupled, [1e3, 0]), (coupled, [1e3, 1e-5]), (apart, [0, 0])]:
+        assert_same(slopes(a, a @ root, np.array(root) + 1e-5), np.linalg.inv(a))
+
+
+def test_a_small_root_is_not_taken_for_zero():
+    solve = sg.implicit(lambda a, error: a + error, lambda x, a, error: x - a)
+    slope = sg.grad(lambda a, error: np.log(solve(a, error)))
+    for a in (1e-5, 1e-8, 1e-11):
+        assert slope(a, 1e-6 * a) == pytest.approx(1 / a, rel=1e-5)
+        with pytest.raises(ArithmeticError, match="has not converged"):
+            slope(a, 5e-7)
