@@ -25,6 +25,7 @@ from satgrad.terms.support.errors import UnsupportedError, suggestion
 _MODULES = {"math": math, "numpy": np, "scipy": scipy}
 _RESERVED = (*_MODULES, "abs", "int", "range", "sum")
 _BINDERS = sympy.Sum, sympy.Product, sympy.Integral  # Each has variables of its own.
+_UNEVALUATED = sympy.Derivative, sympy.Subs
 # For the functions that SymPy's printer lacks, or writes in a form that overflows, cancels or has another domain.
 _FORMS = {
     sympy.coth: "1 / numpy.tanh({0})",
@@ -65,6 +66,8 @@ class _Printer(SciPyPrinter):  # type: ignore[misc]
             return repr(float(expr)).replace("inf", "numpy.inf")
         if expr is sympy.I or expr is sympy.zoo:
             raise UnsupportedError("the expression is complex", "split it with `.as_real_imag()`")
+        if isinstance(expr, _UNEVALUATED):  # SymPy could not evaluate it.
+            raise NotImplementedError
         if not isinstance(expr, sympy.Basic) or expr.is_Atom or expr.is_Add or expr.is_Mul or expr.is_Pow:
             return super()._print(expr, **settings)
         # SymPy takes a function for an atom, though it may print one as a sum or a product.
@@ -131,6 +134,7 @@ def function_of(expr: Any, symbols: Any) -> Callable[..., Any]:
     if any(isinstance(item, str) for item in array.flat):
         raise TypeError("from_sympy needs an expression, not text; `sympy.sympify` makes one")
     items = [sympy.sympify(item, strict=True) for item in array.flat]
+    items = [item.replace(lambda e: isinstance(e, _UNEVALUATED), lambda e: e.doit(deep=False)) for item in items]
     for symbol in sorted(sympy.Tuple(*items).free_symbols - set(flat), key=str):
         remedy = suggestion(str(symbol), map(str, flat), "add it")
         remedy = "the one given has other assumptions" if str(symbol) in map(str, flat) else remedy

@@ -192,6 +192,8 @@ def halved(x):
         (lambda: sg.from_sympy("x + 1", [x]), TypeError, "not text"),
         (lambda: sg.from_sympy(sympy.I * x, [x]), sg.UnsupportedError, "complex"),
         (lambda: sg.from_sympy(sympy.Function("g")(x), [x]), sg.UnsupportedError, "no counterpart"),
+        (lambda: sg.from_sympy(sympy.Function("g")(x * y).diff(x), [x, y]), sg.UnsupportedError, "no counterpart"),
+        (lambda: sg.from_sympy(sympy.Derivative(sympy.floor(x), x), [x]), sg.UnsupportedError, "no counterpart"),
     ],
 )
 def test_refusals(call, exception, words):
@@ -204,3 +206,9 @@ def test_a_missing_extra_names_the_install_command(library, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(ModuleNotFoundError, match=rf'pip install "\.\[{library}\]"'):
         getattr(sg, f"to_{library}")(halved)
+
+
+def test_derivatives_and_substitutions_are_evaluated():
+    slope = sympy.Derivative(sympy.sin(x * y), x)
+    f = sg.from_sympy([slope * y, sympy.Subs(x * y, x, y + 1) * x, sympy.Subs(slope, x, 0)], [x, y])
+    np.testing.assert_allclose(f(0.5, 2.0), [4 * np.cos(1.0), 3.0, 2.0])

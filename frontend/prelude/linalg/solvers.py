@@ -168,6 +168,8 @@ def eigh(a, UPLO="L"):
 @defines(np.linalg.matrix_power)
 def matrix_power(a, n):
     a = _square(a)
+    if n == 1:
+        return a  # As in NumPy, it is not a copy.
     square = inv(a) if n < 0 else a.copy()
     power = np.zeros_like(square) + np.eye(a.shape[-1], dtype=square.dtype)
     n, is_first = abs(n), True

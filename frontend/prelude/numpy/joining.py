@@ -256,7 +256,7 @@ def roll(a, shift, axis=None):
     shifts, axes = shifts * (len(axes) if len(shifts) == 1 else 1), axes * (len(shifts) if len(axes) == 1 else 1)
     for steps, k in zip(shifts, axes, strict=True):
         a = _rolled(a, int(steps), normalize_axis_index(k, a.ndim))
-    return a
+    return a if axes else a.copy()
 
 
 def _rolled(a, steps, axis):

@@ -79,3 +79,17 @@ def test_smooth_functions_at_zeros_and_ties(expression, x):
     np.testing.assert_allclose(sg.grad(f)(x), differences(f, (x,), 0), atol=1e-7)
     rows = [differences(lambda x, k=k: differences(f, (x,), 0, 1e-4)[k], (x,), 0, 1e-4) for k in range(len(x))]
     np.testing.assert_allclose(sg.hessian(f)(x), rows, atol=1e-5)
+
+
+@pytest.mark.parametrize("n", [0, 1, 2])
+def test_a_result_is_its_argument_only_where_numpys_is(n):
+    def f(x, n):
+        m = x * x
+        np.linalg.matrix_power(m, n)[0, 0] = 5.0
+        np.roll(m, (), ())[1, 1] = 7.0
+        return m.sum()
+
+    x = numbers(2, 2)
+    value, gradient = sg.value_and_grad(f)(x, n)
+    assert value == pytest.approx(f(x, n))
+    np.testing.assert_allclose(gradient, 2 * x * [[n != 1, 1], [1, 1]])
