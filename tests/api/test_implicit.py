@@ -182,7 +182,11 @@ def test_ordinary_tolerances_pass_at_any_root():
 def test_each_unknown_is_judged_by_its_own_size():
     solve = sg.implicit(lambda a, b, found: found, lambda x, a, b, found: a @ x - b)
     slopes, apart, coupled = sg.jacrev(solve, 1), np.eye(2), np.array([[1.0, 1.0], [1.0, -1.0]])
-    for a, root, found in [(apart, [1e3, 2], [1e3, 0.5]), (coupled, [1e3, 2], [1e3, 0.5]), (apart, [1, 1e-8], [1, 5e-7])]:
+    for a, root, found in [
+        (apart, [1e3, 2], [1e3, 0.5]),
+        (coupled, [1e3, 2], [1e3, 0.5]),
+        (apart, [1, 1e-8], [1, 5e-7]),
+    ]:
         with pytest.raises(ArithmeticError, match="has not converged"):
             slopes(a, a @ root, np.array(found))
     for a, root in [(apart, [1e3, 0]), (coupled, [1e3, 0]), (coupled, [1e3, 1e-5]), (apart, [0, 0])]:
