@@ -23,7 +23,7 @@ from satgrad.frontend.transforms.transforms import is_one
 from satgrad.linear import LinearMap
 from satgrad.terms.addresses import address_of
 from satgrad.terms.support import registry
-from satgrad.terms.support.errors import suggestion
+from satgrad.terms.support.errors import UnsupportedError, suggestion
 from satgrad.terms.support.registry import ATTACHED, FunctionValue, Indices, Opaque, Transformed, marker
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -204,23 +204,39 @@ def linear_function(original: Function, transpose: Function | None = None) -> Li
     return value
 
 
+def _checked_call(function: Function, returns: type, *args: Any) -> Any:
+    """Call an opaque function. It gets copies and gives back bare numbers, so whatever else it does is refused.
+
+    A write is found by comparing. A read-only array would upset libraries that only demand a writable one.
+    """
+    before = [(arg, np.asarray(arg).tobytes()) for arg in args if not isinstance(arg, (float, int))]
+    result = function(*args)
+    if not before and returns is float and isinstance(result, float):  # The usual case is kept quick.
+        return result
+    if any(np.asarray(arg).tobytes() != contents for arg, contents in before):
+        raise UnsupportedError("this opaque function wrote into its argument", "let it work on a `.copy()`")
+    if any(isinstance(arg, np.ndarray) and np.may_share_memory(arg, result) for arg in args):
+        raise UnsupportedError("this opaque function gave its argument, or a view of it", "let it give a `.copy()`")
+    if np.iscomplexobj(result):
+        raise UnsupportedError("this opaque function gave a complex result", "let it give `.real` or `.imag`")
+    if isinstance(result, np.ndarray) and type(result) not in (np.ndarray, np.memmap):
+        raise UnsupportedError(f"this opaque function gave a `{type(result).__name__}`", "let it give a plain array")
+    if returns is not float and not np.array_equal(np.asarray(result, float).astype(returns), result):
+        fits = "True or False" if returns is bool else "whole numbers, up to 2**53"
+        raise TypeError(f"an opaque function with `returns={returns.__name__}` cannot give {result!r}, only {fits}")
+    return result if np.ndim(result) else float(result)
+
+
 class _Opaque(Differentiable):
     def __init__(self, function: Function, returns: type, arity: int) -> None:
         super().__init__(function)
-
-        def whole(*args: Any) -> Any:
-            result = function(*args)
-            if not np.array_equal(np.asarray(result, float).astype(returns), result):
-                raise TypeError(f"an opaque function with `returns={returns.__name__}` cannot give {result!r}")
-            return result
-
-        self._callback = function if returns is float else whole
+        self._callback = functools.partial(_checked_call, function, returns)
         address = address_of(self._callback)
         self.code = Opaque(getattr(function, "__name__", "function"), arity, returns, address, calls_back=True)
 
 
 def opaque(f: Function, *, returns: type = float) -> Differentiable:
-    """Let compiled code call a pure Python function of floats without reading it.
+    """Let compiled code call a pure Python function of numbers without reading it.
 
     Given arrays, it is called once, and must give an array with as many axes.
     `returns` is float, int or bool. It takes part in derivatives once it has one, from `derivative(of=...)`.

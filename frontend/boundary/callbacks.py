@@ -29,7 +29,7 @@ from satgrad.frontend.core.faults import MOVE_THE_TRY
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Value, node_of
 from satgrad.frontend.core.views import Array
-from satgrad.terms.addresses import address_of, called_at, python_function_at
+from satgrad.terms.addresses import address_of, python_function_at
 from satgrad.terms.builder import Operand
 from satgrad.terms.program import Kind, Node, Slot
 from satgrad.terms.support.errors import Blank, Position, RelayedFault, UnsupportedError
@@ -55,11 +55,12 @@ class _ArrayCall(NamedTuple):
 
 
 class _Site(NamedTuple):
-    """A call inside a `try`."""
+    """A call of a Python function, and the `try` statements around it."""
 
     handlers: Classes  # The innermost first.
     out_of_reach: Classes
     position: Position | None
+    types: Sequence[Type]  # Of the arguments.
 
 
 class _Conversations(threading.local):
@@ -81,9 +82,13 @@ class Relay(dict[str, int]):
         self.update({name: address_of(method) for name, method in self._methods.items()})
 
     def _attempt(self, site: float, address: float, *numbers: float) -> float:
-        handlers, out_of_reach, position = self.sites[int(site)]
+        handlers, out_of_reach, position, types = self.sites[int(site)]
+        doubles = iter(numbers)
         try:
-            return called_at(int(address), numbers)
+            return float(python_function_at(int(address))(*[transfer.received(type, doubles) for type in types]))
+        except UnsupportedError as error:  # A refusal is not the program's to catch.
+            error.position = error.position or position
+            raise
         except handlers as error:
             # The most specific class that the same handler catches, in case the exception is raised again.
             chosen = next(cls for cls in handlers if isinstance(error, cls))
@@ -117,7 +122,6 @@ class Relay(dict[str, int]):
         return handle
 
     def _called(self, function: Callable[..., Any], numbers: Iterator[float]) -> Any:
-
         call = self.calls[int(next(numbers))]
         args, keywords = call.make(tuple(transfer.received(type, numbers) for type in call.types), Inputs())
         result = np.asarray(function(*args, **keywords))
@@ -141,13 +145,15 @@ def _foreign(tracer: Tracer, address: Node, *numbers: Operand) -> Node:
 
 
 def call_with_numbers(tracer: Tracer, address: Node, *numbers: Operand, is_python: bool = True) -> Node:
-    """Call a function of doubles. If it is one of Python's, the open handlers catch what it raises."""
+    """Call a function of numbers. One of Python's gets each in its own type, and open handlers catch what it raises."""
     tracer.observed.calls_back |= is_python
-    if not (is_python and tracer.all_handlers):
+    if not is_python:
         return _foreign(tracer, address, *numbers)
     build, relay, handlers = tracer.build, _relay(tracer), tracer.handlers
-    relay.sites.append(_Site(handlers, tracer.out_of_reach, build.position))
-    result = _foreign(tracer, _address(tracer, relay, "attempt"), len(relay.sites) - 1, address, *numbers)
+    nodes = [tracer.scalar(number).node for number in numbers]
+    relay.sites.append(_Site(handlers, tracer.out_of_reach, build.position, [node.type for node in nodes]))
+    doubles = [double for node in nodes for double in transfer.doubles_of(tracer, node)]
+    result = _foreign(tracer, _address(tracer, relay, "attempt"), len(relay.sites) - 1, address, *doubles)
     if handlers:
         outcome = _address(tracer, relay, "outcome")
         with tracer.region(Kind.PROVIDED, build("ne", result, result)) as region:
@@ -164,7 +170,7 @@ def call_with_arrays(
     tracer: Tracer, function: Node, given: Value, rank: int, mismatch: Callable[[], Exception], element: Atom = REAL
 ) -> Value:
     """The number or the array that a Python function gives. `given` is an isolated pair of arguments and keywords."""
-    build, outputs, relay = tracer.build, Outputs(tracer, ()), _relay(tracer)
+    build, outputs, relay = tracer.build, Outputs(tracer, None), _relay(tracer)
     make, exchange = outputs.maker(given), _address(tracer, relay, "exchange")
     relay.calls.append(_ArrayCall(make, [node.type for node in outputs.nodes], rank, mismatch))
     call = len(relay.calls) - 1

@@ -27,8 +27,13 @@ def send(tracer: Tracer, push: Callable[[Node, Node], Node], token: Node, node: 
     if isinstance(node.type, Buffer):
         token = functools.reduce(element, shape := build.shape(node), token)
         return tracer.fold(shape, [token], lambda index, last: [element(last[0], build("load", node, *index))])[0]
-    parts = [build("ishift", node, 32), build("iand", node, 2**32 - 1)] if node.type is INT else [node]
-    return functools.reduce(push, (build.convert(part, REAL) for part in parts), token)
+    return functools.reduce(push, doubles_of(tracer, node), token)
+
+
+def doubles_of(tracer: Tracer, number: Node) -> list[Node]:
+    build = tracer.build
+    parts = [build("ishift", number, 32), build("iand", number, 2**32 - 1)] if number.type is INT else [number]
+    return [build.convert(part, REAL) for part in parts]
 
 
 def received(type: Type, doubles: Iterator[float]) -> Any:

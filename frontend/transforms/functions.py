@@ -41,7 +41,7 @@ from satgrad.frontend.transforms.bundles import Arguments, Entry
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.registry import Indices
 from satgrad.terms.trees import Tree
-from satgrad.terms.types import NUMBERS
+from satgrad.terms.types import BOOL, NUMBERS
 
 _HOLE = ("hole",)
 
@@ -139,15 +139,15 @@ def call_opaque(tracer: Tracer, code: OpaqueCode, args: Sequence[Value], keyword
         return Scalar(tracer.build.convert(result, type))
 
     def mismatch() -> Exception:
-        cause = f"`{name}` is opaque, and was given arrays with {rank} axes, but did not give one"
+        given = f"arrays with {rank} axes" if rank else "numbers"
+        cause = f"`{name}` is opaque, and was given {given}, but did not give one"
         return UnsupportedError(cause, "write it in Python that satgrad compiles, or pass it numbers", position)
 
-    if rank and calls_back:  # It need not work element by element, so it gets the arrays whole.
+    is_plain = all(arg.__class__ is Scalar and arg.node.type is not BOOL and not arg.narrow for arg in args)
+    if calls_back and not is_plain:  # It gets arrays whole, and each number in exactly its class.
         given = tangents.isolated(tracer, tuple_of([tuple_of(args), containers.new_dict(tracer, {})]), {})
         return callbacks.call_with_arrays(tracer, address, given, rank, mismatch, type)
-    if calls_back and all(isinstance(arg, Scalar) for arg in args):
-        return Scalar(call(*args).node, python=False)
-    return arrays.elementwise(tracer, call, *args)
+    return Scalar(call(*args).node, python=False) if calls_back else arrays.elementwise(tracer, call, *args)
 
 
 # ---- The builtins

@@ -34,6 +34,49 @@ def test_an_opaque_result_is_not_truncated():
         half(3.0)
 
 
+@pytest.mark.parametrize("is_compiled", [False, pytest.param(True, marks=pytest.mark.compiled)])
+def test_an_opaque_function_gets_numbers_as_they_are(is_compiled):
+    seen = set()
+    show = sg.opaque(lambda x: seen.add(repr(x)) or x % 10)
+
+    def f(n, x):
+        return show(n), show(-n), show(n > 0), show(np.float32(x)), show(3 if n else x), show(np.array([n, -n]))[1]
+
+    found, texts = sg.jit(f)(2**60 + 1, 0.5), set(seen)
+    seen.clear()
+    assert found == f(2**60 + 1, 0.5) and texts == seen
+
+
+def test_an_opaque_integer_is_not_rounded():
+    with pytest.raises(TypeError, match=r"up to 2\*\*53"):
+        sg.jit(sg.opaque(lambda n: n + 1, returns=int))(2**60)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "words"),
+    [
+        (lambda x: special.lambertw(x), -1.0, "gave a complex"),
+        (lambda x: np.fft.fft(x), X, "gave a complex"),
+        (lambda x: np.ma.masked_less(x + 1, 2), X, "gave a `MaskedArray`"),
+        (lambda x: np.ma.log(x), -1.0, "gave a `MaskedConstant`"),
+        (lambda x: np.negative(x, out=x) + 1, X, "wrote into its argument"),
+        (lambda x: x[::-1], X, "gave its argument"),
+    ],
+)
+def test_what_an_opaque_call_would_lose_is_refused(function, x, words):
+    blind = sg.opaque(function)
+
+    def guarded(x):
+        try:
+            return blind(x)
+        except Exception:
+            return x
+
+    for f in (lambda x: blind(x), guarded):
+        with pytest.raises(sg.UnsupportedError, match=rf"test_callbacks.py:\d+: this opaque function {words}"):
+            sg.jit(f)(x)
+
+
 def gap(v, a):
     return v * v - a
 
