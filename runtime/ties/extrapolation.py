@@ -37,9 +37,8 @@ class Extrapolation:
         for power, above in self._rows.items():
             row = [level]
             for order, earlier in enumerate(above[:5], 1):
-                self._offer(
-                    row[-1], abs(row[-1] - earlier) + noise + abs(above[0]).max(0) * _ROUNDING * order, tolerable
-                )
+                rounding = noise + abs(above[0]).max(0) * _ROUNDING * order
+                self._offer(row[-1], abs(row[-1] - earlier) + rounding, tolerable)
                 row.append(row[-1] + (row[-1] - earlier) / ((self._steps[-order] / step) ** power - 1))
             self._rows[power] = row
         self.finest[~self.is_frozen] = step

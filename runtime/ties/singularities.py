@@ -65,18 +65,17 @@ class Comparison:
             return None
         (mean, half), (error, half_error) = limit.value, limit.error
         gap, size, is_number = self._gap(mean), self._sizes(mean, error), np.isfinite(self.base)
-        has_limit = np.where(
-            is_number, (gap > 30 * error) & (limit.growth < DIVERGING), error <= 0.01 * size + self.epsilon
-        )
-        has_limit &= (is_number | (limit.growth == 0)) & (limit.unsettled(self.epsilon**0.5) <= 0.01 * gap)
+        is_far = (gap > 30 * error) & (limit.growth < DIVERGING)
+        is_finite = (error <= 0.01 * size + self.epsilon) & (limit.growth == 0)
+        has_limit = np.where(is_number, is_far, is_finite) & (limit.unsettled(self.epsilon**0.5) <= 0.01 * gap)
         differs = has_limit & (gap > self._rounding(mean, error))
         gap = np.where(is_number, gap, np.maximum(size, 100 * (error + half_error)))
         is_wrong = differs & ~self._is_between(gap, abs(half) + half_error + error)
         is_wrong[CHECKSUM] = False
         if is_wrong.any():
             step = min(self.around.steps[0], 64 * limit.finest[is_wrong].max())
-            is_definite = self._is_definite(limit, gap, step)
-            is_wrong &= is_definite
+            is_definite, is_clear = self._other_headings(limit, gap, step)
+            is_wrong &= is_definite & is_clear
             differs = differs if is_definite[differs].all() else is_wrong
         # Seven digits are enough, or five through a solver, whose tolerance limits its derivatives everywhere.
         is_accurate = error <= self.epsilon ** (0.3 if here.settled_loops else 0.43) * size
@@ -179,8 +178,8 @@ class Comparison:
                 break
         return limit
 
-    def _is_definite(self, limit: Extrapolation, gap: Any, step: float) -> Any:
-        """Whether other headings lead to the same mean, with each side well clear of the kernel's entry.
+    def _other_headings(self, limit: Extrapolation, gap: Any, step: float) -> tuple[Any, Any]:
+        """Whether other headings lead to the same mean, and whether each side is well clear of the kernel's entry.
 
         At the tip of a cone, such as `x * y / (x + y)`, each heading has a limit of its own. Moving the inputs in their
         order reaches the side on which the first of several equal numbers wins.
@@ -188,14 +187,14 @@ class Comparison:
         around, (mean, half), level = self.around, limit.value, self._across(step)
         drift = 100 * limit.error[0] + (0 if level is None else 8 * abs(level - limit.value).sum(0))
         slack, share = abs(half) + 0.25 * (gap - abs(half)) + drift, 0.25 if around.here.settled_loops else 0.001
-        agrees, away = np.ones(len(mean), bool), np.sign(mean - self.base)
+        (is_definite, is_clear), away = np.ones((2, len(mean)), bool), np.sign(mean - self.base)
         sizes = step, max(step, self.epsilon**0.5)
         for heading in {UPWARD, MIXED, IN_ORDER} - {around.heading}:
             tries = ((self._sample(sign * size, heading) for size in sizes) for sign in (1.0, -1.0))
             sides = [x for x in (next((x for x in each if x is not None), None) for each in tries) if x is not None]
             for side in sides:
-                agrees &= ~(np.where(np.isfinite(self.base), away * (mean - side), abs(mean - side)) > slack)
+                is_clear &= ~(np.where(np.isfinite(self.base), away * (mean - side), abs(mean - side)) > slack)
             if sides:
                 spread = abs(half) * (len(sides) == 1) + abs(sides[0] - sides[-1]) / 2 * (len(around.signs) == 1)
-                agrees &= ~(abs(np.mean(sides, 0) - mean) > spread + share * gap + drift)
-        return agrees
+                is_definite &= ~(abs(np.mean(sides, 0) - mean) > spread + share * gap + drift)
+        return is_definite, is_clear

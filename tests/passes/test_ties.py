@@ -285,6 +285,14 @@ def test_smooth_part_beside_a_true_corner():
     close(sg.hessian(lasso)(np.zeros(2)), np.full((2, 2), 0.25))
 
 
+@pytest.mark.sweep
+def test_derivative_by_the_cotangent_of_a_pullback():
+    """PyTorch's `hvp` takes this route."""
+    slopes = sg.grad(lambda x: np.sum(relu(x) + np.log1p(np.exp(-np.abs(x)))))
+    product = sg.jit(lambda x, v: sg.vjp(lambda u: sg.vjp(slopes, x)[1](u)[0], x)[1](v)[0])
+    close(product(np.zeros(2), np.ones(2)), [0.25, 0.25])
+
+
 def test_small_share_beside_a_steep_corner_is_a_valid_slope():
     assert sg.grad(lambda w: softplus(w) - w + 0.3 * abs(w))(0.0) == pytest.approx(-0.5)
 
