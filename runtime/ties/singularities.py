@@ -84,8 +84,9 @@ class Comparison:
         if here.settled_loops and not has_corner:
             is_in_doubt = (gap > 2 * error) | (error > 0.1 * np.maximum(size, abs(mean)))
             is_wrong |= pending & ~has_limit & is_in_doubt & (limit.growth < DIVERGING)
-        is_unclear = is_corner.sum() > MOST_CORNERS or (has_corner and not is_accurate[is_wrong].all())
-        if is_unclear or not is_wrong[DERIVATIVES].any():
+        if has_corner and not is_accurate[is_wrong].all():  # At a true corner, the convention is better than NaN.
+            differs = is_wrong = is_wrong & is_accurate
+        if is_corner.sum() > MOST_CORNERS or not is_wrong[DERIVATIVES].any():
             return None
         # The mean over two opposite sides is a valid slope at a true corner too, so it replaces all that differs.
         return np.where(differs & is_accurate, mean, np.where(is_wrong, np.nan, self.base))[DERIVATIVES]
