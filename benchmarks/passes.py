@@ -39,7 +39,7 @@ ROW = "{:21} {:>7} {:>6}  {:26} {}"
 
 
 def huber(slope, x, y):
-    """A sum under a condition, which no other section has."""
+    """This and `cutoff` sum under a condition, as no other section's workloads do."""
     total = 0.0
     for i in range(len(x)):
         error = y[i] - slope[0] * x[i]
@@ -48,6 +48,18 @@ def huber(slope, x, y):
         else:
             total += abs(error) - 0.5
     return total
+
+
+def cutoff(positions):
+    energy = 0.0
+    for i in range(len(positions)):
+        for j in range(i):
+            square = 0.0
+            for k in range(3):
+                square += (positions[i, k] - positions[j, k]) ** 2
+            if square < 6.25:
+                energy += 1.0 / square**6 - 1.0 / square**3
+    return energy
 
 
 def gradient(function, args):
@@ -65,6 +77,7 @@ def cases():
     found |= {function.__name__: partial(gradient, function, args) for function, _, args in kinds.cases()}
     found |= {function.__name__: partial(gradient, function, args) for function, _, args in arrays.models().values()}
     found["huber"] = partial(gradient, huber, (np.ones(1), *np.random.default_rng(0).normal(size=(2, 100_000))))
+    found["cutoff"] = partial(gradient, cutoff, workloads()["lennard_jones"].args)
     return found | {name: partial(from_gradbench, name) for name in GRADBENCH_SIZES}
 
 

@@ -2,7 +2,7 @@
 
 A tiny exponential, such as the weight of a distant component of a mixture, makes every cotangent that it multiplies
 subnormal. In GradBench's mixture that is one vector in five, and it makes the gradient ten times as slow on those
-processors. AMD's are not slowed, so the benchmarks show no gain there.
+processors. AMD's lose far less, so the benchmarks show only a small gain there.
 
     grad(f)(x)      =>      vjp(f, x)(2.0**128) / 2.0**128
 

@@ -124,7 +124,7 @@ class Tapes:
 
 
 def count_iterations(loop: Region, build: Builder) -> Node:
-    return carried(loop, build.constant(0), lambda _: build("iadd", build.counter(loop), 1), "trips")
+    return carried(loop, build.constant(0), lambda _: build("iadd", build.counter(loop), 1), "iterations")
 
 
 def packed(build: Builder, region: Region, tape: Node, start: Node, array: Node) -> Node:
