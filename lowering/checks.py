@@ -40,7 +40,7 @@ class Checks:
             self.ranges.passed.add(condition)
 
     def failure(self, numbers: Sequence[Text | str]) -> Lines:
-        """It returns, because raising would leak every array that the kernel holds."""
+        """Statements that note a fault and return. Raising would leak every array that the kernel holds."""
         if numbers:
             yield f"{', '.join(f'fault[{index}]' for index in range(len(numbers)))} = {', '.join(map(str, numbers))}"
         yield f"return {self.failed_result}"

@@ -20,7 +20,7 @@ _DEPTH = 3
 
 
 def name_of(node: Node) -> str | None:
-    """Its own name, or that of the array that it is a later version of."""
+    """A term's own name, or that of the array that it is a later version of."""
     while not node.name:
         if node.op in UPDATES or node.op in _UNSPOKEN:
             node = node.args[0]

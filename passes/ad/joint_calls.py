@@ -21,7 +21,7 @@ from satgrad.terms.types import EFFECT, Product
 
 
 def join_calls(schedule: Schedule, build: Builder) -> bool:
-    """It joins only one pair, because one join may rule out another."""
+    """Join one call with its pullback. One join may rule out another, so any other waits for the next round."""
     calls = [node for node in schedule.nodes if node.op == "call"]
     by_operands = {_key(call, callee_of(call)): call for call in calls}
     for pullback in calls:

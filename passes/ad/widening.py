@@ -61,7 +61,7 @@ class _InLane(Copier):
 
 
 class Widener(Copier):
-    """It walks the schedule. `shared`, `in_lane` and `wide` give the three forms that a term may have in the copy."""
+    """Copies a schedule item by item. `shared`, `in_lane` and `wide` give the three forms of a term in the copy."""
 
     def __init__(self, build: Builder, schedule: Schedule, varying: set[Node], count: Node) -> None:
         super().__init__(build)

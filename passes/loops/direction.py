@@ -18,7 +18,7 @@ from satgrad.terms.traverse import first_version
 
 
 def ascend(schedule: Schedule, build: Builder) -> bool:
-    """It reports no change, because the schedule remains valid. So does `follow_tapes`."""
+    """Turn independent loops upwards. Like `follow_tapes` it reports no change, since the schedule remains valid."""
     for loop in schedule.loops:
         if loop.kind is Kind.DESCENDING and may_reverse(loop, schedule):
             loop.kind = Kind.ASCENDING

@@ -17,7 +17,7 @@ from satgrad.terms.traverse import began_as, redirect
 
 
 def recycle(schedule: Schedule, build: Builder) -> bool:
-    """It recycles only one array, because that outdates the schedule."""
+    """Recycle one array. That outdates the schedule, so any other waits for the next round."""
     for array in (node for node in schedule.nodes if node.op == "blank" and len(node.args) == 3):
         written = None if array.args[2].is_constant else next_box_update(array, schedule)
         if not written or written.result.op != "out" or written.update.args[-1].op != "counter":
@@ -36,6 +36,7 @@ def recycle(schedule: Schedule, build: Builder) -> bool:
 
 
 def _is_spent(old: Node, array: Node, store: Node, schedule: Schedule) -> bool:
+    """Whether `old` is as long as the new array, and is read only at the element that `store` is about to write."""
     first, counter = began_as(old), store.args[-1]
     length = first.args[-1] if first.op == "blank" or (first.op == "reserve" and first.args[0].op == "tape") else None
     if not length or old.type != array.type or unclamped(length) is not unclamped(array.args[2]):

@@ -18,7 +18,7 @@ _MOST_TERMS = 160  # In all the iterations of a loop together.
 
 
 def unroll(schedule: Schedule, build: Builder) -> bool:
-    """It unrolls only innermost loops. Those around them may follow in the next round."""
+    """Unroll the short innermost loops. Those around them may follow in the next round."""
     sizes = Counter(region for node in schedule.nodes for region in node.scope.outwards())
     known = (x for x in schedule.loops if x.control.is_constant and not x.proceed and x not in schedule.nesting)
     short = [loop for loop in known if loop.control.index <= min(_MOST_ITERATIONS, _MOST_TERMS // sizes[loop])]

@@ -99,7 +99,7 @@ class Schedule:
         return needed
 
     def within(self, region: Region) -> Iterator[Item]:
-        """Its items, and those of the regions in it."""
+        """The items of a region, and those of the regions within it."""
         for item in self.blocks[region]:
             yield item
             if isinstance(item, Region):

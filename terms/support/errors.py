@@ -1,4 +1,8 @@
-"""Source positions, refusals, and the exceptions that a running program raises."""
+"""Source positions, and the two kinds of error.
+
+A `CompileError` refuses a program when it is compiled. A `Fault` describes an exception that Python would raise at run
+time: a kernel gives only its number and some values, and the exception is built from those afterwards.
+"""
 
 from __future__ import annotations
 
@@ -112,6 +116,8 @@ class Fault:
 
 
 class _Kept(threading.local):
+    """The latest exceptions that Python code has raised into a kernel on this thread, by their tickets."""
+
     def __init__(self) -> None:
         self.exceptions: dict[int, BaseException] = {}
         self.count = 0

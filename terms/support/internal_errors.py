@@ -21,7 +21,10 @@ _VERSIONED = ("satgrad", "egglog", "llvmlite", "numba", "numpy")
 
 @contextlib.contextmanager
 def contained(position: Callable[[], Position | None], subject: Callable[[], str]) -> Iterator[None]:
-    """For a stage of a compilation. `subject` says what is being compiled, in enough detail to do it again."""
+    """Turn what goes wrong in a stage of a compilation into a refusal with a position, or into an `InternalError`.
+
+    `subject` says what is being compiled, in enough detail to do it again.
+    """
     try:
         yield
     except CompileError as error:

@@ -1,4 +1,8 @@
-"""What the front end needs to know of the public interface, without importing it."""
+"""The registry of public names and of what users have declared, such as custom derivatives and tangent classes.
+
+The front end must recognise `grad`, `derivative` and the like in a user's source, but lies below `api/` and cannot
+import it. So `api/` enters them here, and the front end looks them up.
+"""
 
 from __future__ import annotations
 
