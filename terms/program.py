@@ -21,7 +21,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from satgrad.terms.support.errors import Position
 from satgrad.terms.types import Atom, Buffer, Path, Product, Type
@@ -87,7 +87,7 @@ class Node:
     args: tuple[Node, ...]
     type: Type
     scope: Region
-    data: Any = None  # What distinguishes it from others with the same operands. Read it by the properties below.
+    data: object = None  # What distinguishes it from others with the same operands. Read it by the properties below.
     position: Position | None = None
     name: str | None = None  # The user's name for it, if any.
     stamp: int = field(default_factory=stamp)

@@ -4,6 +4,7 @@ import ast
 import graphlib
 import subprocess
 import sys
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
@@ -49,9 +50,22 @@ def test_a_folder_imports_only_from_those_below_it(trees):
     assert upwards == []
 
 
-def test_no_modules_import_each_other(trees):
-    graph = {module: FILES.keys() & imports(tree.body) for module, tree in trees.items()}
-    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(FILES)
+def test_imports_go_one_way_among_the_files_and_folders_of_every_folder(trees):
+    """Imports inside functions and under `TYPE_CHECKING` count too."""
+    graph = defaultdict(set)
+    for module, tree in trees.items():
+        for imported in (FILES.keys() & imports(ast.walk(tree))) - {module}:
+            own, other = FILES[module].parts, FILES[imported].parts
+            depth = 1 + next(k for k, (a, b) in enumerate(zip(own, other)) if a != b)
+            graph["/".join(own[:depth])].add("/".join(other[:depth]))
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(graph)  # A cycle raises, and is named.
+
+
+def test_every_folder_is_small_and_every_file_says_its_job(trees):
+    sizes = Counter(path.parent for path in FILES.values() if path.name != "__init__.py")
+    assert [str(folder) for folder, size in sizes.items() if size > 21] == []
+    assert [str(folder) for folder in sizes if not (ROOT / folder / "__init__.py").exists()] == []
+    assert [module for module, tree in trees.items() if not ast.get_docstring(tree)] == []
 
 
 @pytest.mark.parametrize(
