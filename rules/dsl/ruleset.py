@@ -23,6 +23,7 @@ import numpy as np
 from satgrad.rules.dsl import syntax
 from satgrad.rules.dsl.compiler import STRUCTURE, Compiler
 from satgrad.rules.dsl.formulas import SYNONYMS, Functions, literal
+from satgrad.rules.dsl.migration import OLD_NAMES, with_new_operands
 from satgrad.rules.dsl.primitives import check_definitions, check_spellings, partials_of_linear, primitive_of
 from satgrad.rules.dsl.sorts import check_identity
 from satgrad.rules.dsl.syntax import TIERS, Cost, Declaration, Drop, Partial, PrimitiveStatement, Rule, Statement
@@ -35,8 +36,7 @@ from satgrad.terms.types import BOOL
 
 _SELECT = ("c", "a", "b")  # The one core operation that has partials.
 _MODES = ("derivatives", "forward", "reverse")
-_VERSION_1_NAMES = {"bent": "nonlinear", "mould": "shape_only", "trips": "iterations"}  # Users' files may have these.
-_RESERVED = (*STRUCTURE, *_VERSION_1_NAMES, "number", "names", "without")
+_RESERVED = (*STRUCTURE, *OLD_NAMES, "number", "names", "without")
 
 
 def simplifiers(tier: str, users_only: bool = False) -> list[str]:
@@ -55,7 +55,7 @@ class Rules:
         self._from_users: frozenset[str] = frozenset()
         self._history: tuple[str, ...] = ()
         self._primitives: dict[str, Primitive] = {}
-        self._aliases: dict[str, str] = {}  # For a user's primitives whose names were taken.
+        self._aliases: dict[str, str] = {}  # For a user's primitives and relations whose names were taken.
 
     def without(self, *names: str) -> Rules:
         """These rules, less the named ones. A `d` line's name is like `d sin/dx`."""
@@ -280,7 +280,8 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
             if name in added:
                 raise statement.span.error(f"`{name}` is given twice", "remove or rename one of them")
             added.add(name)
-            rules._rules[name] = _placed(statement, base._rules.get(name))
+            rule = _placed(statement, base._rules.get(name))
+            rules._rules[name] = with_new_operands(rule) if base._history and isinstance(rule, Rule) else rule
     for statement in statements:
         for partial in partials_of_linear(statement) if isinstance(statement, PrimitiveStatement) else ():
             added.add(name := _rule_name(partial, rules))
@@ -297,17 +298,19 @@ def _known_primitive(statement: Partial | Cost, rules: Rules) -> Primitive:
 
 
 def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> list[Statement]:
-    """A user's statements, with other names for the primitives whose names the built-in rules use.
+    """A user's statements, with other names for whatever they declare under a name that the built-in rules use.
 
     So a file goes on working whatever names a later release takes. Only the functions of `math` cannot be shadowed.
     """
     built_in = built_in_rules()
     of_math = {name for name, p in built_in._primitives.items() if any(s.startswith("math.") for s in p.spellings)}
-    internal = {*built_in._declarations, *built_in._primitives, *STRUCTURE, *INTERNAL, *SYNONYMS, *_VERSION_1_NAMES}
+    internal = {*built_in._declarations, *built_in._primitives, *STRUCTURE, *INTERNAL, *SYNONYMS, *OLD_NAMES}
     for statement in statements:
-        if isinstance(statement, PrimitiveStatement) and statement.name in internal - of_math - {"select"}:
+        if not (isinstance(statement, PrimitiveStatement) or isinstance(statement, Declaration) and statement.operands):
+            continue
+        if statement.name in internal - of_math - {"select"}:
             rules._aliases[statement.name] = f"own_{statement.name}"
-    return [syntax.renamed(statement, _VERSION_1_NAMES | rules._aliases) for statement in statements]
+    return [syntax.renamed(statement, OLD_NAMES | rules._aliases) for statement in statements]
 
 
 def _rule_name(rule: Rule | Partial, rules: Rules) -> str:

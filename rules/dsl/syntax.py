@@ -366,22 +366,31 @@ def _conclusion(span: Span) -> Conclusion:
     return Conclusion(left.expression(), arrows[0].group(), right.expression())
 
 
-def renamed(statement: Statement, names: Mapping[str, str]) -> Statement:
-    """The statement with other names for some primitives. Its expressions are changed in place."""
+def calls_in(statement: Statement) -> Iterator[tuple[ast.Name, list[ast.expr]]]:
+    """The function's name and the operands of each call in a statement. Changing them changes the statement."""
     expressions: list[Expression | None] = []
     match statement:
         case PrimitiveStatement():
             conditions = (condition for _, condition in (*statement.raises, *statement.singularities))
             expressions = [statement.body, *statement.domain, *conditions]
-            statement = replace(statement, name=names.get(statement.name, statement.name))
-        case Cost():
-            statement = replace(statement, primitive=names.get(statement.primitive, statement.primitive))
+        case Declaration():
+            expressions = [statement.meaning]
         case Partial():
             expressions = [statement.body]
-            statement = replace(statement, primitive=names.get(statement.primitive, statement.primitive))
         case Rule():
             expressions = [statement.guard, *(side for c in statement.conclusions for side in (c.left, c.right))]
     for node in (node for expression in expressions if expression for node in ast.walk(expression.tree)):
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            node.func.id = names.get(node.func.id, node.func.id)
+            yield node.func, node.args
+
+
+def renamed(statement: Statement, names: Mapping[str, str]) -> Statement:
+    """The statement with other names for some functions. Its expressions are changed in place."""
+    for function, _ in calls_in(statement):
+        function.id = names.get(function.id, function.id)
+    match statement:
+        case PrimitiveStatement() | Declaration():
+            return replace(statement, name=names.get(statement.name, statement.name))
+        case Cost() | Partial():
+            return replace(statement, primitive=names.get(statement.primitive, statement.primitive))
     return statement

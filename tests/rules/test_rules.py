@@ -200,6 +200,27 @@ def test_columns_may_be_named_or_not(load, columns):
     assert [verdict_on(name, Engine(rules), proofs=False).passes for name in ("clamped", "small_sine")] == [True, True]
 
 
+def test_a_file_may_use_the_decompositions_of_version_1(load):
+    rules = load("""rule push_eigenvalues:
+            push(w, 0) => scaled(2, diagonal(in_eigenbasis(value(a), tangent(a))))
+            if w is eigenvalues(a)
+        rule pull_eigenvectors:
+            pull(v, 0) =>
+                from_eigenbasis(kept(a), over_gaps(transpose(eigenvectors(kept(a))) @ adjoint(v), eigenvalues(kept(a))))
+            if v is eigenvectors(a)""")
+    a = np.array([[2.0, 1.0], [1.0, 3.0]])
+    assert sg.jvp(lambda a: np.linalg.eigvalsh(a)[0], (a,), (np.eye(2),), rules=rules)[1] == pytest.approx(2)
+    assert_gradient(lambda a: np.linalg.eigh(a)[1][0, 0] ** 2, a, forward=False, rules=rules)
+
+
+def test_a_relation_may_have_a_name_that_built_in_rules_took_later(load):
+    rules = load("""relation common(Term) means x <= 1
+        rule clamped [exact]: min(x, 1) => x if common(x)
+        phase ranges
+        rule small_sine: common(y) if y is sin(x)""")
+    assert "minimum" not in sg.jit(lambda x: np.minimum(np.sin(x), 1.0), rules=rules).inspect(1.0).term
+
+
 def test_a_file_may_use_the_names_of_version_1(load):
     rules = load("""rule bent_by_product: bent(y) if bilinear(y, a, b) and varied(a) and varied(b)
         rule reverse_loop_with_exit: control(back(r)) = descending(saved(n)) if trips(r, n)
