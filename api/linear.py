@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.driver.compiler_functions import replay
 from satgrad.driver.dispatch import find_linear
-from satgrad.driver.intrinsics import replay
 from satgrad.driver.options import Options
 from satgrad.driver.structures import children
 from satgrad.driver.ties.probing import AtTie

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from satgrad.compiled import Compiled
-from satgrad.driver.intrinsics import ravel, unravel
+from satgrad.driver.compiler_functions import ravel, unravel
 from satgrad.driver.options import Keywords, transformation_of
 from satgrad.driver.structures import ordered_as
 from satgrad.terms.support.registry import Thunked, marker

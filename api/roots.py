@@ -12,7 +12,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from satgrad.driver.intrinsics import constant_copy, ravel, unravel
+from satgrad.driver.compiler_functions import constant_copy, ravel, unravel
 from satgrad.driver.options import Keywords, transformation_of
 from satgrad.driver.pickling import Wrapper
 from satgrad.driver.structures import ordered_as

@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from satgrad.driver.intrinsics import run_marker
+from satgrad.driver.compiler_functions import run_marker
 from satgrad.frontend.boundary.inputs import describer
 from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import MATERIALIZATIONS, TANGENT_CLASSES, Materialization, marker, note_registration

@@ -21,7 +21,7 @@ from satgrad.driver.resolve.inlining import Goal, Optimiser
 from satgrad.driver.resolve.resolver import Resolver
 from satgrad.driver.variants import Program, Variants
 from satgrad.egraph.folding import folded
-from satgrad.egraph.stages import Stages
+from satgrad.egraph.runs import Stages
 from satgrad.frontend.trace import Trace
 from satgrad.lowering.module import lower
 from satgrad.lowering.threads import Verdict

@@ -21,13 +21,13 @@ from satgrad.passes.loops.argmax_recomputation import recompute_at_argmax
 from satgrad.passes.loops.blocks import in_blocks
 from satgrad.passes.loops.columns import by_columns
 from satgrad.passes.loops.conditional_sums import totals_through_branches
-from satgrad.passes.loops.direction import ascend, follow_tapes
 from satgrad.passes.loops.extremum_search import search_in_stretches
 from satgrad.passes.loops.fills import skip_fills
 from satgrad.passes.loops.fusion import fuse
 from satgrad.passes.loops.gathers import gather
 from satgrad.passes.loops.overwriting import privatise
 from satgrad.passes.loops.recycling import recycle
+from satgrad.passes.loops.reversal import ascend, follow_tapes
 from satgrad.passes.loops.small_arrays import size_placeholders, split_small_arrays
 from satgrad.passes.loops.unrolling import unroll
 from satgrad.passes.tidy import tidy

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from satgrad.driver.pipeline import Pipeline
 from satgrad.egraph.report.sketch import EClass, sketch
-from satgrad.egraph.stages import Run
+from satgrad.egraph.runs import Run
 from satgrad.inspection import explain
 from satgrad.inspection.markup import Content, Markup, tag
 from satgrad.inspection.picture import Drawing, growth_chart

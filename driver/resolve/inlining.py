@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from satgrad.egraph.stages import Stages
+from satgrad.egraph.runs import Stages
 from satgrad.passes.inline import by_leaves, inline_calls, unordered
 from satgrad.passes.order import Passes, Stage
 from satgrad.terms.analysis.call_graph import CallGraph, endless_order

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from satgrad.driver.resolve.thunks import FROM_BODY, Thunk, question
-from satgrad.egraph.stages import Stages
+from satgrad.egraph.runs import Stages
 from satgrad.terms.analysis.call_graph import CallGraph
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Bundle, Callee, Derivative, Leaves, Unusable, Witness, signature

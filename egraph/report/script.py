@@ -15,7 +15,7 @@ from satgrad.egraph.engine.journal import Rounds
 from satgrad.egraph.extraction.readback import Readback
 from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Marker, Member, Scope, SlotName
 from satgrad.egraph.facts import Row, fact_text, number_text
-from satgrad.egraph.stages import Run
+from satgrad.egraph.runs import Run
 from satgrad.rules.dsl.compiler import is_plain, quote, symbol
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.names import Names

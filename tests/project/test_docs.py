@@ -9,7 +9,7 @@ import pytest
 
 from satgrad.cli import main
 from satgrad.driver import dispatch
-from satgrad.egraph import questions, stages
+from satgrad.egraph import questions, runs
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -69,7 +69,7 @@ def test_an_example_runs_and_gives_what_is_shown(page, code, following, tmp_path
         asked.add(squeezed(f"{spelled(question)} => {spelled(found)}"))
         return found
 
-    for module in (dispatch, stages):
+    for module in (dispatch, runs):
         monkeypatch.setattr(module, "answer", recording)
     monkeypatch.setenv("SATGRAD_CACHE_DIR", str(tmp_path))  # A cached kernel asks fewer questions.
     monkeypatch.chdir(tmp_path)

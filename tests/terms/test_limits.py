@@ -126,7 +126,7 @@ def sine(x):
 
 @pytest.mark.parametrize(
     "broken",
-    ["satgrad.frontend.core.scalars.primitive", "satgrad.egraph.stages.Extraction", "satgrad.driver.pipeline.lower"],
+    ["satgrad.frontend.core.scalars.primitive", "satgrad.egraph.runs.Extraction", "satgrad.driver.pipeline.lower"],
 )
 def test_a_fault_of_ours_says_so_and_how_to_reproduce_it(broken, monkeypatch, tmp_path):
     monkeypatch.setenv("SATGRAD_CACHE_DIR", str(tmp_path))

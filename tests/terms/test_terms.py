@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import satgrad as sg
-from satgrad.egraph.stages import Stages
+from satgrad.egraph.runs import Stages
 from satgrad.passes.tidy import tidy
 from satgrad.rules.dsl.ruleset import Engine, built_in_rules, simplifiers
 from satgrad.terms.analysis.bounds import Prover
