@@ -24,7 +24,7 @@ from satgrad.linear import LinearMap
 from satgrad.terms.addresses import address_of
 from satgrad.terms.support import registry
 from satgrad.terms.support.errors import UnsupportedError, suggestion
-from satgrad.terms.support.registry import ATTACHED, FunctionValue, Indices, Opaque, Transformed, marker
+from satgrad.terms.support.registry import ATTACHED, FunctionValue, Indices, Opaque, Transformed, known_by_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., Any]
@@ -136,7 +136,7 @@ def _record_of(function: Any) -> FunctionValue:
     return record
 
 
-@marker
+@known_by_name
 def differentiable(f: Function | None = None, /, *, wrt: Names | None = None) -> Any:
     """Declare a witness: `f` is differentiable by these parameters, or by all. Also a decorator, and for methods."""
     if f is None:
@@ -147,7 +147,7 @@ def differentiable(f: Function | None = None, /, *, wrt: Names | None = None) ->
     return declared
 
 
-@marker
+@known_by_name
 def derivative(
     *,
     of: Any,
@@ -171,7 +171,7 @@ def derivative(
     return register
 
 
-@marker
+@known_by_name
 def transpose(*, of: Any) -> Callable[[F], F]:
     """Register the transpose of a function that is linear in its first parameter.
 
@@ -186,7 +186,7 @@ def transpose(*, of: Any) -> Callable[[F], F]:
     return register
 
 
-@marker
+@known_by_name
 def differentiable_function(
     original: Function, jvp: Function | None = None, vjp: Function | None = None, wrt: Names | None = None
 ) -> Differentiable:
@@ -196,7 +196,7 @@ def differentiable_function(
     return value
 
 
-@marker
+@known_by_name
 def linear_function(original: Function, transpose: Function | None = None) -> Linear:
     """A function value that is linear in its first parameter."""
     value = Linear(original)

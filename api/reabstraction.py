@@ -13,7 +13,7 @@ from satgrad.compiled import Compiled
 from satgrad.driver.compiler_functions import ravel, unravel
 from satgrad.driver.options import Keywords, transformation_of
 from satgrad.driver.structures import ordered_as
-from satgrad.terms.support.registry import Thunked, marker
+from satgrad.terms.support.registry import Thunked, known_by_name
 
 Function = Callable[..., Any]
 
@@ -38,7 +38,7 @@ def _unwrapped(g: Function) -> Function:
     return g.function if isinstance(g, Compiled) and isinstance(g.function, Thunked) else g
 
 
-@marker
+@known_by_name
 def reabstract(g: Function, *, out: bool = False, flat: Any = None, c: Any = None, **options: Unpack[Keywords]) -> Any:
     """`g` under another convention.
 

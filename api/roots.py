@@ -18,7 +18,7 @@ from satgrad.driver.pickling import Wrapper
 from satgrad.driver.structures import ordered_as
 from satgrad.function_values import differentiable_function
 from satgrad.terms.addresses import address_of
-from satgrad.terms.support.registry import DEFINITIONS, Transformation, Transformed, marker
+from satgrad.terms.support.registry import DEFINITIONS, Transformation, Transformed, known_by_name
 from satgrad.transformations import jacfwd, jvp, vjp
 
 Function = Callable[..., Any]
@@ -157,7 +157,7 @@ class Implicit(Transformed, Wrapper):
         return self._rebuilt_from(*self.others[:2], self.transformation)
 
 
-@marker
+@known_by_name
 def implicit(solver: Function, residual: Function, *, like: Any = None, **options: Unpack[Keywords]) -> Implicit:
     """`solver`, differentiated through `residual(x, *args) = 0` rather than through its iterations.
 

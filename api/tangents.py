@@ -10,10 +10,16 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from satgrad.driver.compiler_functions import run_marker
+from satgrad.driver.compiler_functions import run_compiled
 from satgrad.frontend.boundary.inputs import describer
 from satgrad.terms.support.errors import suggestion
-from satgrad.terms.support.registry import MATERIALIZATIONS, TANGENT_CLASSES, Materialization, marker, note_registration
+from satgrad.terms.support.registry import (
+    MATERIALIZATIONS,
+    TANGENT_CLASSES,
+    Materialization,
+    known_by_name,
+    note_registration,
+)
 
 C = TypeVar("C", bound=type)
 
@@ -58,19 +64,19 @@ def materialization(*, of: type, split: Callable[[Any], dict[str, Any]], build: 
     note_registration()
 
 
-@marker
+@known_by_name
 def zero_tangent(x: Any) -> Any:
     """The zero of `x`'s tangent type."""
-    return run_marker(zero_tangent, x)
+    return run_compiled(zero_tangent, x)
 
 
-@marker
+@known_by_name
 def add_tangents(a: Any, b: Any) -> Any:
     """The sum of two tangents of one structure."""
-    return run_marker(add_tangents, a, b)
+    return run_compiled(add_tangents, a, b)
 
 
-@marker
+@known_by_name
 def scale_tangent(factor: float, t: Any) -> Any:
     """A tangent times a number."""
-    return run_marker(scale_tangent, factor, t)
+    return run_compiled(scale_tangent, factor, t)

@@ -1,7 +1,7 @@
 """The transformations: `jit`, `grad`, `vmap` and their like. Compiled code may call each of them too.
 
 Most of them only check their arguments and wrap the function in a `Compiled`, which does nothing until it is called.
-Each is a marker, so inside compiled code the front end has its own meaning for it, in `frontend/transforms`.
+The front end knows each by its name. Inside compiled code, its handler in `frontend/transforms` runs in its place.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from satgrad.driver.dispatch import dispatcher
 from satgrad.driver.options import Keywords, complete, for_function, transformation_of
 from satgrad.driver.structures import children
 from satgrad.linear import LinearMap
-from satgrad.terms.support.registry import Axes, marker
+from satgrad.terms.support.registry import Axes, known_by_name
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,13 +40,13 @@ def _derivative(
     return CompiledFunction(f, transformation)
 
 
-@marker
+@known_by_name
 def jit(f: Callable[P, T], **options: Unpack[Keywords]) -> CompiledFunction[P, T]:
     """`f`, compiled. It writes into its arguments as `f` does."""
     return CompiledFunction(f, transformation_of(f, "jit", options))
 
 
-@marker
+@known_by_name
 def grad(
     f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
@@ -57,7 +57,7 @@ def grad(
     return _derivative("grad", f, argnums, wrt, has_aux, options)
 
 
-@marker
+@known_by_name
 def value_and_grad(
     f: Callable[P, T], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, tuple[T, Any]]:
@@ -65,7 +65,7 @@ def value_and_grad(
     return _derivative("value_and_grad", f, argnums, wrt, has_aux, options)
 
 
-@marker
+@known_by_name
 def jacfwd(
     f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
@@ -73,7 +73,7 @@ def jacfwd(
     return _derivative("jacfwd", f, argnums, wrt, has_aux, options)
 
 
-@marker
+@known_by_name
 def jacrev(
     f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
@@ -81,7 +81,7 @@ def jacrev(
     return _derivative("jacrev", f, argnums, wrt, has_aux, options)
 
 
-@marker
+@known_by_name
 def jacobian(
     f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
@@ -89,7 +89,7 @@ def jacobian(
     return _derivative("jacobian", f, argnums, wrt, has_aux, options)
 
 
-@marker
+@known_by_name
 def hessian(
     f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, has_aux: bool = False, **options: Unpack[Keywords]
 ) -> CompiledFunction[P, Any]:
@@ -97,7 +97,7 @@ def hessian(
     return _derivative("hessian", f, argnums, wrt, has_aux, options)
 
 
-@marker
+@known_by_name
 def hvp(
     f: Callable[P, Any], argnums: Argnums = 0, *, wrt: Wrt = None, **options: Unpack[Keywords]
 ) -> CompiledFunction[Concatenate[Any, P], Any]:
@@ -114,13 +114,13 @@ def _axes(given: Any) -> Axes:
     return given if given is None else int(given)
 
 
-@marker
+@known_by_name
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0, **options: Unpack[Keywords]) -> Compiled:
     """`f` over a batch axis. `in_axes` has an axis or None for all the arguments, or for each, or for each part."""
     return Compiled(f, transformation_of(f, "vmap", options, axes=(_axes(in_axes), _axes(out_axes))))
 
 
-@marker
+@known_by_name
 def jvp(
     f: Function, primals: Sequence[Any], tangents: Sequence[Any], *, writes: Names = (), **options: Unpack[Keywords]
 ) -> tuple[Any, Any]:
@@ -138,31 +138,31 @@ def _linear_map(kind: str, f: Function, primals: Any, writes: Names, options: Ke
     return linear.value, linear
 
 
-@marker
+@known_by_name
 def vjp(f: Function, *primals: Any, writes: Names = (), **options: Unpack[Keywords]) -> tuple[Any, Function]:
     """`(value, pullback)`. `pullback(cotangent)` gives one entry per primal, and can be called again."""
     return _linear_map("vjp", f, primals, writes, options)
 
 
-@marker
+@known_by_name
 def linearize(f: Function, *primals: Any, writes: Names = (), **options: Unpack[Keywords]) -> tuple[Any, Function]:
     """`(value, differential)`. `differential(*tangents)` gives the tangent of the value."""
     return _linear_map("linearize", f, primals, writes, options)
 
 
-@marker
+@known_by_name
 def linear_transpose(f: Function, *examples: Any, **options: Unpack[Keywords]) -> Function:
     """The transpose of a linear `f` whose arguments are shaped as the examples. It gives a tuple."""
     return _linear_map("linear_transpose", f, examples, (), options)[1]
 
 
-@marker
+@known_by_name
 def stop_gradient(x: T) -> T:
     """`x`, held constant in every derivative."""
     return x
 
 
-@marker
+@known_by_name
 def checkpoint(steps: range, snapshots: int | None = None) -> range:
     """The same range. Its loop is reversed from so many snapshots of its state (64 by default), with no tape."""
     if not isinstance(steps, range):

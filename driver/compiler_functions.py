@@ -1,6 +1,6 @@
 """Functions that only the compiler implements, for the parts of satgrad that are traced as users' code is.
 
-Each is a marker: the front end knows it by its name, and never reads its body. Users do not see them.
+The front end knows each by its name, and never reads its body. Users do not see them.
 """
 
 from __future__ import annotations
@@ -10,33 +10,33 @@ from typing import Any
 
 from satgrad.driver.dispatch import dispatcher
 from satgrad.driver.options import complete
-from satgrad.terms.support.registry import marker
+from satgrad.terms.support.registry import known_by_name
 
 
-def run_marker(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a marker from Python, by compiling a call of it."""
+def run_compiled(function: Callable[..., Any], *args: Any) -> Any:
+    """Call from Python a function that the front end knows by name, by compiling a call of it."""
     return dispatcher(complete({}))(function, args, {})
 
 
-@marker
+@known_by_name
 def ravel(x: Any) -> Any:
     """One vector that holds the real leaves of `x`, end to end."""
-    return run_marker(ravel, x)
+    return run_compiled(ravel, x)
 
 
-@marker
+@known_by_name
 def unravel(example: Any, vector: Any) -> Any:
     """The inverse of `ravel`: a value with the example's structure."""
-    return run_marker(unravel, example, vector)
+    return run_compiled(unravel, example, vector)
 
 
-@marker
+@known_by_name
 def constant_copy(x: Any) -> Any:
     """In compiled code, a deep copy of `x` that has no derivative."""
     raise NotImplementedError
 
 
-@marker
+@known_by_name
 def replay(*_: Any) -> Any:
     """In compiled code, make a linear map again from what it was made of, and apply it."""
     raise NotImplementedError

@@ -21,7 +21,7 @@ from satgrad.driver.resolve.inlining import Goal, Optimiser
 from satgrad.driver.resolve.resolver import Resolver
 from satgrad.driver.variants import Program, Variants
 from satgrad.egraph.folding import folded
-from satgrad.egraph.runs import Stages
+from satgrad.egraph.runs import Runs
 from satgrad.frontend.trace import Trace
 from satgrad.lowering.module import lower
 from satgrad.lowering.threads import Verdict
@@ -45,16 +45,16 @@ from satgrad.terms.support.internal_errors import contained
 COUNTS_TIES = "# The kernel's last result counts the ties at which its derivatives need checking.\n"
 
 
-def _optimiser(stages: Stages, passes: Passes, tier: str) -> Optimiser:
+def _optimiser(runs: Runs, passes: Passes, tier: str) -> Optimiser:
     if "identities" not in passes:
-        return Optimiser(stages, passes)
+        return Optimiser(runs, passes)
     is_algebra = tier == "algebra"
     # A user's identities, and stable forms, change a derivative only if they come before it.
-    users = ["ranges", *simplifiers(tier, users_only=True)] * stages.engine.has_user_simplifiers
+    users = ["ranges", *simplifiers(tier, users_only=True)] * runs.engine.has_user_simplifiers
     before, during = users + ["builtin_algebra"] * is_algebra, users[:1] + simplifiers(tier)
     # Regrouping multiplies whatever it finds, so products with a seed of 1 and the like are cleared away first.
     after = [_final("exact"), ["invariance", *_final("algebra")]] if is_algebra else [_final(tier)]
-    return Optimiser(stages, passes, before, during, after)
+    return Optimiser(runs, passes, before, during, after)
 
 
 def _final(tier: str) -> list[str]:
@@ -91,10 +91,10 @@ class Pipeline:
         self.trace, self.options, self.engine, self.purpose = trace, options, Engine(options.rules), purpose
         self.primitives = self.engine.primitives
         self.passes = passes or Passes(self.primitives, options.math == "exact", options.optimize)
-        self.stages = Stages(self.engine, weighs_costs="extraction" not in self.passes.switched_off)
+        self.runs = Runs(self.engine, weighs_costs="extraction" not in self.passes.switched_off)
         self.input_names = [*trace.names[: trace.input_count], *purpose.value]
         self.settings = range(trace.input_count, len(self.input_names))
-        self._optimiser = _optimiser(self.stages, self.passes, options.math)
+        self._optimiser = _optimiser(self.runs, self.passes, options.math)
         self._routines: dict[Callee, Function] = {}
         self._verdicts: dict[int, list[Verdict]] = {}
 
@@ -126,8 +126,10 @@ class Pipeline:
     def _resolver(self) -> Resolver:
         root = self.trace.function
         calls = enumerate(derivative_calls(root) if self.purpose is Purpose.DELEGATING else ())
-        stand_ins = {callee_of(call): delegated(call, k, len(self.trace.faults), self.primitives) for k, call in calls}
-        return Resolver(root, self._optimiser, self.purpose is Purpose.PROBE, stand_ins)
+        replacements = {
+            callee_of(call): delegated(call, k, len(self.trace.faults), self.primitives) for k, call in calls
+        }
+        return Resolver(root, self._optimiser, self.purpose is Purpose.PROBE, replacements)
 
     @progress.stage("resolving calls and extracting terms")
     def _optimised(self, callee: Callee) -> Function:
@@ -139,7 +141,7 @@ class Pipeline:
         with self._stage():
             body = fold(self._resolver.inliner.body(callee, Goal.RUN))
             for rule_sets in self._optimiser.after:
-                body = fold(self.stages.rewrite(body, "optimise", rule_sets))
+                body = fold(self.runs.rewrite(body, "optimise", rule_sets))
             if self.purpose is Purpose.DELEGATING:
                 return with_arguments_sent(body, primitives, is_root)
             return with_budget(body, primitives, len(self.trace.faults)) if self.purpose is Purpose.PROBE else body
@@ -195,7 +197,7 @@ class Pipeline:
             if "seed scaling" in self.passes and (scaled := with_scaled_seed(self.trace.function, self.primitives)):
                 other = Pipeline(replace(self.trace, function=scaled), self.options, passes=self.passes)
                 program = other._variants.speculative(part, may_overflow=True)
-                if not other.stages.has_fired(self.engine.changed_mode_rules):  # Those may not be linear in the seed.
+                if not other.runs.has_fired(self.engine.changed_mode_rules):  # Those may not be linear in the seed.
                     return other._source(program, part)
             return self._source(self._variants.speculative(part), part)
 

@@ -151,22 +151,23 @@ class DerivativeFacts(Facts):
     def number_uses(self, active: Collection[Node], chosen: Iterable[Node], results: Sequence[Node]) -> None:
         """What reverse mode needs: every active use of each node, numbered from the last to the first.
 
-        The uses within an inner region belong to a stand-in for the node, and count as one use from outside.
+        Within an inner region the node has a *proxy*, with a number of its own. The uses there belong to the proxy, and
+        count as one use from outside.
         """
         uses: dict[int, list[tuple[str, tuple[Node | Region | int, ...]]]] = {
             self.numbers[node]: [] for node in (*active, *chosen) if node.op != "call"
         }
-        stand_ins: dict[tuple[Node, Region], int] = {}
+        proxies: dict[tuple[Node, Region], int] = {}
 
         def within(node: Node, region: Region) -> int:
             if region is self.schedule.home[node]:
                 return self.numbers[node]
-            if (node, region) not in stand_ins:
-                number = stand_ins[node, region] = self.number(node)
+            if (node, region) not in proxies:
+                number = proxies[node, region] = self.number(node)
                 self._classify(number, node)
                 uses[number] = []
                 uses[within(node, region.parent)].append(("captured", (number, region)))
-            return stand_ins[node, region]
+            return proxies[node, region]
 
         def use(node: Node, region: Region, role: str, *details: Node | int) -> None:
             if node in active:

@@ -61,7 +61,7 @@ class Facts:
         return self.numbers[x] if isinstance(x, Node) else self.region_numbers[x] if isinstance(x, Region) else x
 
     def number(self, node: Node | None) -> int:
-        """A new number. If the node has one already, the new one is a stand-in for it."""
+        """A new number. If the node has one already, the new one is a proxy for it."""
         self.nodes.append(node)
         if node:
             self.numbers.setdefault(node, len(self.nodes) - 1)

@@ -1,7 +1,7 @@
 """The runs that a function makes through the e-graph, and the schedule of rules in each.
 
 A run states the function as facts, applies the structural rules to their end and the identities up to a limit, and
-extracts the cheapest program. `Stages.rewrite` only splits tuples and simplifies. `Stages.differentiate` builds one
+extracts the cheapest program. `Runs.rewrite` only splits tuples and simplifies. `Runs.differentiate` builds one
 derivative, so a second derivative is a second run on the result of the first. The other runs extract nothing, and only
 answer a question about the function. The driver decides which runs to make, and in what order.
 """
@@ -32,14 +32,14 @@ from satgrad.terms.types import EFFECT, Product, Type, leaves
 from satgrad.terms.verify import verify
 
 
-class Stages:
+class Runs:
     """The runs of one compilation. A function's last result is its *seeds*: the values to be differentiated."""
 
     def __init__(self, engine: Engine, weighs_costs: bool = True) -> None:
         """Without `weighs_costs`, extraction takes all operations to cost the same. That is for measurements."""
         self.engine, self.weighs_costs = engine, weighs_costs
         self.reports: list[Report] = []
-        self.runs: list[Run] | None = None  # If this is set to a list, each run is kept in it for inspection.
+        self.kept: list[Run] | None = None  # If this is set to a list, each run is kept in it for inspection.
 
     def rewrite(self, function: Function, stage: str, simplifiers: Sequence[str]) -> Function:
         """Split a function's tuples, and simplify it."""
@@ -89,7 +89,7 @@ class Stages:
         # The built-in rules go first. They show which dropped ones are needed, and the user's would refuse those.
         versions = (self.engine.reverted(changed), self.engine.rules) if changed else ()
         for rules, reverse in itertools.product(versions, (True, False)):
-            trial = Stages(Engine(rules))
+            trial = Runs(Engine(rules))
             trial.differentiate(function, reverse, places, {}, ())
             if trial.has_fired(changed):
                 return True
@@ -146,9 +146,9 @@ class Stages:
 
     def _start(self, stage: str, subject: str) -> Run:
         self.reports.append(Report(stage, subject))
-        run = Run(self.engine, self.reports[-1], self.runs is not None, self.weighs_costs)
-        if self.runs is not None:
-            self.runs.append(run)
+        run = Run(self.engine, self.reports[-1], self.kept is not None, self.weighs_costs)
+        if self.kept is not None:
+            self.kept.append(run)
         return run
 
 

@@ -43,7 +43,7 @@ from satgrad.frontend.python import handlers
 from satgrad.frontend.python.signatures import bind
 from satgrad.frontend.python.statements import Statements
 from satgrad.frontend.transforms import conventions, functions, transforms
-from satgrad.terms.support.registry import MARKED, REGISTERED, PrimitiveFunction
+from satgrad.terms.support.registry import KNOWN_BY_NAME, REGISTERED, PrimitiveFunction
 
 Keywords = Mapping[str, Value]
 
@@ -121,8 +121,8 @@ def _native(tracer: Tracer, obj: Any) -> Native | None:
         return Native(obj.primitive.name, functools.partial(_call_own_primitive, obj))
     if not callable(obj):
         return None
-    if obj in MARKED:
-        return (transforms.MARKERS | functions.MARKERS | conventions.MARKERS)[MARKED[obj]]
+    if obj in KNOWN_BY_NAME:
+        return (transforms.HANDLERS | functions.HANDLERS | conventions.HANDLERS)[KNOWN_BY_NAME[obj]]
     if native := native_for(obj):
         return native
     if isinstance(obj, np.ufunc) and numpy_ufuncs.ufunc_operation(tracer, obj):

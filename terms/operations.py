@@ -136,7 +136,7 @@ CORE: dict[str, Core] = {
 # The other operations of terms, which rules cannot name. No primitive may take one of these names or one of CORE's.
 INTERNAL = frozenset(
     {"const", "parameter", "tuple", "field", "call", "output", "counter", "site", "carry", "out", "taped"}
-    | {"alias", "unknown", "lane_seed", "routine", "fill"}  # Each exists only within one pass or stage.
+    | {"alias", "unknown", "direction_seed", "routine", "fill"}  # Each exists only within one pass or stage.
 )
 WRITES = frozenset({"store", "add_at"})  # Each changes one element.
 ACCESSES = WRITES | {"load"}

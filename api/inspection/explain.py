@@ -83,7 +83,7 @@ def idle_rules(pipeline: Pipeline, fired: Sequence[Fired]) -> Iterator[str]:
 
 
 def summary(pipeline: Pipeline) -> str:
-    reports = pipeline.stages.reports
+    reports = pipeline.runs.reports
     steps = [_STEPS[report.stage] for report in reports if report.stage in _STEPS]
     done = ", then ".join(steps) if len(steps) <= 3 else f"{len(steps)} derivatives of it and of what it calls"
     settings = f"math={pipeline.options.math!r}" if pipeline.options.optimize else "optimize=False"
@@ -93,7 +93,7 @@ def summary(pipeline: Pipeline) -> str:
 def limits(pipeline: Pipeline) -> list[str]:
     """A sentence for each limit that stopped the simplifiers, naming the rules that took them there."""
     sentences = []
-    for report in pipeline.stages.reports:
+    for report in pipeline.runs.reports:
         if report.stop_reason != "saturated":
             rules = [f"`{name}` ({place(pipeline.engine.entry(name).position)})" for name in report.still_firing]
             blame = f"; still firing: {', '.join(rules)}" if rules else ""
@@ -102,7 +102,7 @@ def limits(pipeline: Pipeline) -> list[str]:
 
 
 def notes(pipeline: Pipeline) -> list[str]:
-    found = (f"{report.function}: {note}" for report in pipeline.stages.reports for note in report.notes)
+    found = (f"{report.function}: {note}" for report in pipeline.runs.reports for note in report.notes)
     return [*dict.fromkeys(found), *limits(pipeline)]
 
 
@@ -113,7 +113,7 @@ def loops(pipeline: Pipeline) -> list[Loop]:
         for loop, size in _bytes_per_iteration(function).items():
             sizes[loop.position].append(f"{size} byte{'s' * (size > 1)} per {_unit_of(loop)}")
     values: dict[Position | None, dict[Saved, None]] = defaultdict(dict)
-    for saved in (saved for report in pipeline.stages.reports for saved in report.saved):
+    for saved in (saved for report in pipeline.runs.reports for saved in report.saved):
         values[saved.loop][saved] = None
     return [
         Loop(place(at), at.text.strip() if at else "", ", and ".join(sizes.get(at, [_NO_TAPE])), _rows(values[at]))
@@ -189,7 +189,7 @@ def _threads(pipeline: Pipeline) -> Iterator[str]:
 
 
 def explanation(pipeline: Pipeline) -> str:
-    fired = fired_rules(pipeline.engine, pipeline.stages.reports)
+    fired = fired_rules(pipeline.engine, pipeline.runs.reports)
     sections = {
         "Notes": notes(pipeline),
         OWN: [*_listed(fired[OWN]), *idle_rules(pipeline, fired[OWN])],

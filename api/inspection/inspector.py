@@ -28,7 +28,7 @@ class Inspection:
     @property
     def stats(self) -> dict[str, Any]:
         """Sizes, costs and times, in all and for each run of the e-graph."""
-        reports = self._pipeline.stages.reports
+        reports = self._pipeline.runs.reports
         stopped = [report for report in reports if report.stop_reason != "saturated"]
         return {
             "stop_reason": stopped[0].stop_reason if stopped else "saturated",
@@ -47,14 +47,14 @@ class Inspection:
         """A program that egglog runs by itself: the rules, each run's facts, and checks of its results."""
         pipeline = self._watched
         title = f"{pipeline.term.name}: {summary(pipeline)}"
-        return egglog_program(pipeline.engine, pipeline.stages.runs or (), title)
+        return egglog_program(pipeline.engine, pipeline.runs.kept or (), title)
 
     def html(self) -> str:
         """One self-contained page: source, term and kernel, the rules that fired, and the e-graph."""
         return document(self._pipeline.term.name, self._repr_html_())
 
     def _repr_html_(self) -> Markup:
-        return page(self._watched, self._watched.stages.runs or (), self.term, self.source)
+        return page(self._watched, self._watched.runs.kept or (), self.term, self.source)
 
     def __repr__(self) -> str:
         return f"<inspection of {self._pipeline.term.name}: see .term, .source, .stats and .explain()>"
@@ -63,6 +63,6 @@ class Inspection:
     def _watched(self) -> Pipeline:
         """The same compilation again, keeping its e-graphs, which are too large to keep for every function."""
         pipeline = Pipeline(self._pipeline.trace, self._pipeline.options)
-        pipeline.stages.runs = []
+        pipeline.runs.kept = []
         pipeline.routines(pipeline.term)
         return pipeline

@@ -102,7 +102,7 @@ def _definitions(lines: Sequence[str], used: Collection[int]) -> list[tuple[int,
 
 
 def _rules(pipeline: Pipeline) -> Iterator[Markup]:
-    fired = explain.fired_rules(pipeline.engine, pipeline.stages.reports)
+    fired = explain.fired_rules(pipeline.engine, pipeline.runs.reports)
     for kind, rules in fired.items():
         idle = list(explain.idle_rules(pipeline, rules)) if kind == explain.OWN else []
         if rules or idle:

@@ -244,9 +244,9 @@ def _name(function: Callable[..., Any], path: Path) -> str:
 
 def expression_of(function: Compiled, example: tuple[Any, ...]) -> Any:
     symbols = {path: x for path, leaf in leaves(example) if (x := _symbolic(_name(function, path), leaf)) is not None}
-    stand_ins = {path: np.ones(np.shape(x))[()] for path, x in symbols.items()}
-    specialisation, inputs = function._specialised(*replaced(example, stand_ins))
-    meanings = {id(stand_ins[path]): x for path, x in symbols.items()}
+    placeholders = {path: np.ones(np.shape(x))[()] for path, x in symbols.items()}
+    specialisation, inputs = function._specialised(*replaced(example, placeholders))
+    meanings = {id(placeholders[path]): x for path, x in symbols.items()}
     inputs.leaves[:] = [meanings.pop(id(leaf), leaf) for leaf in inputs.leaves]
     if meanings:
         raise TypeError("a long list cannot hold symbols; pass an array or a tuple")

@@ -24,7 +24,7 @@ from satgrad.inspection.inspector import Inspection
 from satgrad.sparse.colouring import Colouring, colouring, recover
 from satgrad.sparse.flat_maps import FlatMap
 from satgrad.sparse.patterns import Finder, pattern_of
-from satgrad.terms.support.registry import marker
+from satgrad.terms.support.registry import known_by_name
 from satgrad.transformations import grad
 
 
@@ -167,7 +167,7 @@ def _require_covered(cover: Any, missed: Any) -> None:
         raise ValueError(f"{cause}; add this point's `.pattern(...)` to it, or leave `pattern=` out")
 
 
-@marker
+@known_by_name
 def sparse_jacobian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, pattern: Any = None, **options: Unpack[Keywords]
 ) -> SparseJacobian:
@@ -179,7 +179,7 @@ def sparse_jacobian(
     return SparseJacobian(f, argnums, pattern, for_function(f, options))
 
 
-@marker
+@known_by_name
 def sparse_hessian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, pattern: Any = None, **options: Unpack[Keywords]
 ) -> SparseJacobian:

@@ -27,7 +27,7 @@ def quoted(text: str) -> str:
 
 
 class Literals:
-    """Writes values as source. The user's classes cannot be imported, so it defines stand-ins of the same names."""
+    """Writes values as source. The user's classes cannot be imported, so it defines classes of the same names."""
 
     def __init__(self, names: Names) -> None:
         self.classes: list[str] = []

@@ -1,4 +1,4 @@
-"""Turning a trace's maker of results into source text, by running it on stand-ins.
+"""Turning a trace's maker of results into source text, by running it on pieces of text.
 
 A maker is a Python closure that builds a call's result from the kernel's outputs. Given pieces of source text in place
 of those, it builds the same structure, which is printed as a literal. Where it branches on an output, both ways are

@@ -44,12 +44,12 @@ unbox(_CompiledType)(lambda kind, obj, c: NativeValue(c.context.get_dummy_value(
 def numba_type(compiled: Any, specialise: Specialise) -> Any:
     """The type that Numba gives a compiled function. `specialise` takes the arguments of a call of it."""
 
-    def stand_in() -> None:
+    def stub() -> None:
         """Only its overload runs."""
 
-    overload(stand_in, strict=False)(lambda *args, **keywords: _caller(compiled, specialise, args, keywords))
+    overload(stub, strict=False)(lambda *args, **keywords: _caller(compiled, specialise, args, keywords))
     cpu_target.typing_context.refresh()
-    return _CompiledType(cpu_target.typing_context.resolve_value_type(stand_in).templates)
+    return _CompiledType(cpu_target.typing_context.resolve_value_type(stub).templates)
 
 
 def _example(kind: Any, text: str, leaves: list[str]) -> Any:

@@ -26,14 +26,14 @@ from satgrad.terms.types import Buffer
 
 class CallPlanner:
     def __init__(self, inliner: Inliner, has_higher_order: bool) -> None:
-        self.inliner, self.stages = inliner, inliner.stages
-        self._blocks = Blocks(self.stages, has_higher_order)
+        self.inliner, self.runs = inliner, inliner.runs
+        self._blocks = Blocks(self.runs, has_higher_order)
         self._cached_plan = functools.cache(self._plan)
 
     def plans(self, function: Function, reverse: bool, places: Sequence[Place]) -> dict[Node, CallPlan | None]:
         """A plan for each call that is active in a derivative by these places. None is for one to inline instead."""
         calls, plans = calls_in(function), dict[Node, CallPlan | None]()
-        active = self.stages.activity(function, places) if calls else {}
+        active = self.runs.activity(function, places) if calls else {}
         fields = users_of(node for node in active if node.op == "field")
         for call in (call for call in calls if call in active):
             callee, counts = callee_of(call), Counter(call.args)
@@ -67,7 +67,7 @@ class CallPlanner:
         thunk = self._blocks.thunk(callee, reverse, active, seeded)
         if not reverse:
             return CallPlan(active, seeded, thunk)
-        flat = self.stages.rewrite(inliner.inlined(thunk), "resolve", inliner.optimiser.during)
+        flat = self.runs.rewrite(inliner.inlined(thunk), "resolve", inliner.optimiser.during)
         first, second = partition(flat, len(seeded), len(active), inliner.primitives)
         # An argument that the pullback captures is saved as itself, not as a copy that the call returns.
         captured = enumerate(first.result.args[len(results) :], len(parameters) + len(results))

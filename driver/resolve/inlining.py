@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from satgrad.egraph.runs import Stages
+from satgrad.egraph.runs import Runs
 from satgrad.passes.inline import by_leaves, inline_calls, unordered
 from satgrad.passes.order import Passes, Stage
 from satgrad.terms.analysis.call_graph import CallGraph, endless_order
@@ -36,7 +36,7 @@ Derive = Callable[[Derivative | CallDerivative, Goal], Function]  # Makes the bo
 class Optimiser(NamedTuple):
     """What simplifies a program: the e-graph, the passes, and the rule sets of identities for each phase."""
 
-    stages: Stages
+    runs: Runs
     passes: Passes
     before: Sequence[str] = ()  # They run before a derivative,
     during: Sequence[str] = ()  # along with it,
@@ -45,7 +45,7 @@ class Optimiser(NamedTuple):
 
 class Inliner:
     def __init__(self, graph: CallGraph, optimiser: Optimiser, derive: Derive) -> None:
-        self.optimiser, self.stages, self.primitives = optimiser, optimiser.stages, optimiser.passes.primitives
+        self.optimiser, self.runs, self.primitives = optimiser, optimiser.runs, optimiser.passes.primitives
         self._derive, self._large = derive, graph.too_large_to_inline()
         self._unordered = self._large & graph.cannot_fail()
         self._bodies: dict[tuple[Callee, Goal], Function | None] = {}  # None while one is being made.
@@ -90,7 +90,7 @@ class Inliner:
 
     def split(self, function: Function) -> Function:
         """A function as the rules for derivatives need it: its tuples are split, and its loops are reshaped."""
-        return self.optimiser.passes.run(Stage.PRIMAL, self.stages.rewrite(function, "resolve", self.optimiser.before))
+        return self.optimiser.passes.run(Stage.PRIMAL, self.runs.rewrite(function, "resolve", self.optimiser.before))
 
     def flat_body(self, callee: Callee) -> Function:
         """The split body, with one parameter and one result for each leaf."""

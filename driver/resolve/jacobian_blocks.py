@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from satgrad.driver.resolve.thunks import FROM_BODY, Thunk, question
-from satgrad.egraph.runs import Stages
+from satgrad.egraph.runs import Runs
 from satgrad.terms.analysis.call_graph import CallGraph
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Bundle, Callee, Derivative, Leaves, Unusable, Witness, signature
@@ -34,20 +34,20 @@ class Block(NamedTuple):
 
 
 class Blocks:
-    def __init__(self, stages: Stages, has_higher_order: bool) -> None:
-        self.stages, self.primitives, self.has_higher_order = stages, stages.engine.primitives, has_higher_order
+    def __init__(self, runs: Runs, has_higher_order: bool) -> None:
+        self.runs, self.primitives, self.has_higher_order = runs, runs.engine.primitives, has_higher_order
         self.lookup = functools.cache(self._lookup)
 
     def _lookup(self, bundle: Bundle, reverse: bool, active: Leaves, seeded: Leaves) -> list[Block]:
         """The blocks that make up a bundle's linear map, in one mode, for some arguments and results."""
-        outputs = self.stages.ask(question(bundle, reverse, active, seeded), bundle.original.name)
+        outputs = self.runs.ask(question(bundle, reverse, active, seeded), bundle.original.name)
         if outputs[0] == "blocks":
             parts = ([members(leaves) for leaves in indices] for _, *indices in outputs[1])
             return [block for xs, ys in parts if xs and ys for block in self._lookup(bundle, reverse, xs, ys)]
         if outputs == FROM_BODY:
             _require_body(bundle, active, seeded)
             note = f"no custom derivative covers {_missing(bundle, active)}: the body is used"
-            self.stages.reports[-1].notes.append(note)
+            self.runs.reports[-1].notes.append(note)
         return [Block(active, seeded, outputs)]
 
     def is_all_from_body(self, bundle: Bundle, reverse: bool, active: Leaves, seeded: Leaves) -> bool:

@@ -14,7 +14,7 @@ from satgrad.terms.support.errors import NotDifferentiableError, Position
 def require_linear(
     split: Function, places: Sequence[Place], inliner: Inliner, position: Position | None, trusts_calls: bool = False
 ) -> None:
-    if culprit := inliner.stages.nonlinear_part(split, places, trusts_calls):
+    if culprit := inliner.runs.nonlinear_part(split, places, trusts_calls):
         cause = f"`{split.name}` must be linear to be transposed, and this makes it non-linear or offsets it"
         remedy = "use `vjp` for a function that is not linear, or give a custom derivative of both kinds"
         raise NotDifferentiableError(cause, remedy, culprit.position or position)
@@ -27,7 +27,7 @@ def body_to_transpose(wanted: Derivative, inliner: Inliner) -> Function:
         # A differential may call its own function, whose pullback is this very transpose. Only the body can serve.
         bodies = {
             call: inliner.body(bundle, Goal.ANALYSE)
-            for call in inliner.stages.activity(body, wanted.active)
+            for call in inliner.runs.activity(body, wanted.active)
             if isinstance(bundle := callee_of(call), Bundle)
             if any(witness.position == wanted.transposes and not witness.vjp for witness in bundle.witnesses)
         }

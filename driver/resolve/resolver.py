@@ -16,7 +16,7 @@ from satgrad.driver.resolve.inlining import Goal, Inliner, Optimiser
 from satgrad.driver.resolve.linearity import body_to_transpose
 from satgrad.passes.ad.batching import Batcher
 from satgrad.passes.ad.directions import Batched
-from satgrad.passes.ad.mode_choice import few_inputs, linearised, read_of
+from satgrad.passes.ad.mode_choice import inputs_for_forward_mode, linearised, numbers_read
 from satgrad.passes.inline import inline_calls, with_seeds
 from satgrad.passes.order import Stage
 from satgrad.passes.ties.detection import Watch, with_ties_noted
@@ -30,10 +30,10 @@ from satgrad.terms.types import EFFECT
 
 
 class Resolver:
-    def __init__(self, root: Function, optimiser: Optimiser, is_probe: bool, stand_ins: Mapping[Callee, Function]):
-        """`stand_ins` are bodies to run in place of some derivatives."""
-        self.stages, self.passes, self.primitives = optimiser.stages, optimiser.passes, optimiser.passes.primitives
-        graph, engine, self._stand_ins = CallGraph(root), self.stages.engine, stand_ins
+    def __init__(self, root: Function, optimiser: Optimiser, is_probe: bool, replacements: Mapping[Callee, Function]):
+        """`replacements` are bodies to run in place of some derivatives."""
+        self.runs, self.passes, self.primitives = optimiser.runs, optimiser.passes, optimiser.passes.primitives
+        graph, engine, self._replacements = CallGraph(root), self.runs.engine, replacements
         graph.refuse_endless_order()
         self.inliner = Inliner(graph, optimiser, self._derive)
         self._planner = CallPlanner(self.inliner, graph.has_higher_order())
@@ -44,11 +44,11 @@ class Resolver:
 
     def _derive(self, wanted: Derivative | CallDerivative, goal: Goal) -> Function:
         inliner = self.inliner
-        if goal is Goal.RUN and wanted in self._stand_ins:
-            return self._stand_ins[wanted]
+        if goal is Goal.RUN and wanted in self._replacements:
+            return self._replacements[wanted]
         if isinstance(wanted, Batched):
             single = inliner.body(Derivative(wanted.function, wanted.reverse, wanted.active), goal)
-            return self._batcher.batched(self.stages.rewrite(single, "resolve", ()), wanted.function.parameters)
+            return self._batcher.batched(self.runs.rewrite(single, "resolve", ()), wanted.function.parameters)
         if goal is not Goal.DIFFERENTIATE:
             in_forward_mode = self._in_forward_mode(wanted) if goal is Goal.RUN else None
             return inliner.inlined(in_forward_mode or inliner.body(wanted), goal)
@@ -74,8 +74,8 @@ class Resolver:
         if not (may_choose and isinstance(wanted, Derivative) and wanted.at_once) or wanted.transposes:
             return None
         function = self.inliner.split_body(wanted.function)
-        inputs = few_inputs(function, wanted.active, lambda: self.stages.activity(function, wanted.active))
-        if not inputs or self.stages.meets_changed_rules(function, wanted.active):
+        inputs = inputs_for_forward_mode(function, wanted.active, lambda: self.runs.activity(function, wanted.active))
+        if not inputs or self.runs.meets_changed_rules(function, wanted.active):
             return None
 
         def forward(primal: Function, place: Place) -> Function:
@@ -83,12 +83,12 @@ class Resolver:
 
         function = with_ties_noted(function, wanted.active, self._watch)
         try:
-            linear = linearised(function, read_of(function, wanted.active), forward, Builder(self.primitives))
+            linear = linearised(function, numbers_read(function, wanted.active), forward, Builder(self.primitives))
             derivative = self._differentiate(replace(wanted, function=linear))
         except NotDifferentiableError:  # A rule is missing, which plain reverse mode may not need.
             return None
         reason = f"the gradient of `{function.name}` is by few numbers ({len(inputs)})"
-        self.stages.reports[-1].notes.append(f"{reason}: forward mode is cheaper than a tape")
+        self.runs.reports[-1].notes.append(f"{reason}: forward mode is cheaper than a tape")
         return derivative
 
     def _differentiate(self, wanted: Derivative, accumulated: Sequence[int] = (), notes_ties: bool = False) -> Function:
@@ -104,7 +104,7 @@ class Resolver:
             function = self.inliner.split(inline_calls(function, self.primitives, bodies.get))
         chosen, identities = {call: plan for call, plan in plans.items() if plan}, self.inliner.optimiser.during
         may_fuse = wanted.at_once and "sweep fusion" in self.passes
-        body = self.stages.differentiate(function, reverse, places, chosen, identities, accumulated, may_fuse)
+        body = self.runs.differentiate(function, reverse, places, chosen, identities, accumulated, may_fuse)
         return self.inliner.inlined(self.passes.run(Stage.GRADIENT, body) if wanted.at_once and chosen else body)
 
     def _watched_routine(self, callee: Callee, varied: Leaves) -> Function | None:

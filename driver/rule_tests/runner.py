@@ -92,7 +92,7 @@ class _Watched(Dispatcher):
         try:
             term, routines = pipeline.term, pipeline.routines(pipeline.term)
         finally:
-            self.reports += pipeline.stages.reports
+            self.reports += pipeline.runs.reports
         _, leaves = interpret(term, inputs.leaves, pipeline.engine.primitives, traced.faults, routines)
         return float(traced.make_result(leaves, inputs))
 

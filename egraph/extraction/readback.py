@@ -121,7 +121,7 @@ class Readback:
             case "out":
                 return (yield from self._finish(*member.data)).out
             case "taped":
-                return (yield from self._recall(scope, args[0]))
+                return (yield from self._saved_value(scope, args[0]))
         return build(member.op, *args)
 
     def _call(self, callee: Callee, args: list[Node]) -> Node:
@@ -159,7 +159,7 @@ class Readback:
         yield from self._exit(scope)
         return slot
 
-    def _recall(self, scope: Scope, value: Node) -> Step[Node]:
+    def _saved_value(self, scope: Scope, value: Node) -> Step[Node]:
         for source in scope.region.outwards():
             forward = yield from self._region(Scope(source))
             self.saved_values.reverse_of[forward] = yield from self._region(Scope(source, True))

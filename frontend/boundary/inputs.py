@@ -48,7 +48,7 @@ from satgrad.rules.dsl.ruleset import Rules
 from satgrad.terms.support.errors import LimitError
 from satgrad.terms.support.registry import (
     ATTACHED,
-    MARKED,
+    KNOWN_BY_NAME,
     MATERIALIZATIONS,
     REGISTERED,
     FunctionValue,
@@ -159,7 +159,7 @@ def _only_quietens(decorated: FunctionType) -> bool:
 
 def _function(inputs: Inputs, f: FunctionType) -> Signature:
     namespace = f.__globals__
-    if f in MARKED:
+    if f in KNOWN_BY_NAME:
         return Static, Static(f)
     if id(namespace) not in NAMESPACES:
         if f.__code__ is _UNDER_ERRSTATE and _only_quietens(f):

@@ -45,7 +45,7 @@ class Faults(Heap):
         self.handlers: tuple[type[BaseException], ...] = ()  # The classes that are caught here.
         self.noted: dict[Fault, None] = {}  # What may have become pending within the innermost `try`.
         self.out_of_reach = out_of_reach  # The handlers around a call that cannot give back a fault, such as `grad`.
-        self._is_fused = False  # Whether this is inside a `Tracer.region`, which a fault cannot leave early.
+        self._is_in_region = False  # Whether this is inside a `Tracer.region`, which a fault cannot leave early.
 
     def require(self, condition: Operand, exception: type[BaseException], *message: str | Node) -> None:
         """Raise at run time unless the condition holds. Terms in the message are printed by value."""
@@ -80,7 +80,7 @@ class Faults(Heap):
         fails = build("both", self.no_fault(), build("negate", condition))
         new = [build.constant(self.fault_code(fault)), *(build.convert(number, REAL) for number in numbers)]
         self._set_fault([*(build("select", fails, a, b) for a, b in zip(new, old, strict=False)), *old[len(new) :]])
-        if condition.is_constant and not self._is_fused:
+        if condition.is_constant and not self._is_in_region:
             raise Thrown
 
     def _raise_unless(self, condition: Node, fault: Fault, numbers: Sequence[Node]) -> None:
@@ -89,7 +89,7 @@ class Faults(Heap):
             return
         site = self.context.fault_number(fault)
         self.layer.versions[EFFECTS] = self.build("require", self.version(EFFECTS), passes, site, *numbers)
-        if condition.is_constant and not self._is_fused:
+        if condition.is_constant and not self._is_in_region:
             raise Unreachable if passes.is_constant else Thrown
 
     def throw(self, exception: type[BaseException], *message: str | Node) -> Exception:

@@ -60,7 +60,7 @@ class Tracer(Faults, ABC):
         """Give a cell a new version, and likewise whatever may be the same memory."""
         if cell in self.context.read_only:
             self.require(False, ValueError, "assignment destination is read-only")
-        if not self._is_fused and not self.no_fault().is_constant:
+        if not self._is_in_region and not self.no_fault().is_constant:
             with self.region(Kind.PROVIDED, self.build.constant(True)):
                 return self.update(cell, change)
         self.replace(cell, change(self.version(cell)))
@@ -76,14 +76,17 @@ class Tracer(Faults, ABC):
     @contextlib.contextmanager
     def region(self, kind: Kind, control: Node) -> Iterator[Region]:
         """Open a loop or a branch whose body may write buffers, but changes no variable or object."""
-        outer, was_fused = self.layer, self._is_fused
-        self.layer, self._is_fused = self.open(kind, control if was_fused else self._unless_failed(control)), True
+        outer, was_in_region = self.layer, self._is_in_region
+        self.layer, self._is_in_region = (
+            self.open(kind, control if was_in_region else self._unless_failed(control)),
+            True,
+        )
         try:
             with self._carrying_fault(self.layer.region):
                 yield self.layer.region
             self.layer.close(outer)
         finally:
-            self.layer, self._is_fused = outer, was_fused
+            self.layer, self._is_in_region = outer, was_in_region
 
     @contextlib.contextmanager
     def dry_run(self) -> Iterator[None]:

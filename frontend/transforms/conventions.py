@@ -210,4 +210,4 @@ def _reabstract(tracer: Tracer, g: Value, *, out: Value = NONE, flat: Value = NO
     return Reabstracted(Convention("out"), (g, NONE)) if out != NONE and known_integer(tracer, out, "`out`") else g
 
 
-MARKERS = natives({"reabstract": _reabstract, "ravel": ravel, "unravel": unravel})
+HANDLERS = natives({"reabstract": _reabstract, "ravel": ravel, "unravel": unravel})

@@ -203,7 +203,7 @@ def _linear_function(tracer: Tracer, original: Value, transpose: Value = NONE) -
 
 def _differentiable(tracer: Tracer, f: Value = NONE, /, *, wrt: Value = NONE) -> Value:
     if f == NONE:
-        return Bound(("wrt",), (Static(MARKERS["differentiable"]), wrt))
+        return Bound(("wrt",), (Static(HANDLERS["differentiable"]), wrt))
     return _made(f, FunctionTraits((Indices(transforms.plain(tracer, wrt)),)), NONE, NONE, NONE)
 
 
@@ -212,5 +212,5 @@ def _registration(tracer: Tracer, **_: Value) -> Value:
     raise tracer.refuse("a derivative is registered inside compiled code", remedy)
 
 
-MARKERS = natives({"differentiable_function": _differentiable_function, "linear_function": _linear_function})
-MARKERS |= natives({"differentiable": _differentiable, "derivative": _registration, "transpose": _registration})
+HANDLERS = natives({"differentiable_function": _differentiable_function, "linear_function": _linear_function})
+HANDLERS |= natives({"differentiable": _differentiable, "derivative": _registration, "transpose": _registration})

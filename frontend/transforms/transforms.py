@@ -1,7 +1,7 @@
 """The handlers of the public transformations, such as `grad`, `jvp` and `vjp`.
 
 `grad(f)` only wraps the function value. The work is done when that is called, by the entry of `TRANSFORMATIONS` for
-its kind. `MARKERS` holds the handler of each public function that compiled code may call, by name.
+its kind. `HANDLERS` holds the handler of each public function that compiled code may call, by name.
 """
 
 from __future__ import annotations
@@ -267,7 +267,7 @@ def _sparse(tracer: Tracer, *args: Value, **keywords: Value) -> Value:
 
 _DERIVATIVES = {"grad": _gradient, "value_and_grad": _gradient, **jacobians.TRANSFORMATIONS}
 TRANSFORMATIONS: dict[str, Callable[..., Value]] = {**_DERIVATIVES, "vmap": batching.vmap, "implicit": solvers.implicit}
-MARKERS = natives(
+HANDLERS = natives(
     {
         "jit": _jit,
         **{kind: functools.partial(_derivative, kind) for kind in _DERIVATIVES},

@@ -1,7 +1,7 @@
 """Turning a derivative along one direction into one along many, as a Jacobian needs. See Note [Directions].
 
-The parameters that held one tangent are replaced by marks, and `widening.py` gives each term that depends on a mark
-its lanes. A routine that the derivative calls gets a wide copy of its own.
+The parameters that held one tangent are replaced by marks, and `widening.py` computes each term that depends on
+a mark for every direction. A routine that the derivative calls gets a wide copy of its own.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ class Batcher:
         source_of, nodes = dict(zip(directions, sources, strict=True)), live_nodes(whole := build.pack(results))
         for node in nodes:
             if node.op == "parameter" and node.place in directions:
-                marks.append(build.node("lane_seed", (source_of[node.place], count), node.type))
+                marks.append(build.node("direction_seed", (source_of[node.place], count), node.type))
                 copier.copies[node] = marks[-1]
         results = copier.copy([node for node in nodes if node not in copier.copies], whole).args
         schedule = Schedule(build.pack([count, *marks, *results]))

@@ -24,7 +24,7 @@ from satgrad.terms.types import REAL, Type
 _MOST_INPUTS = 4
 
 
-def read_of(function: Function, places: Collection[Place]) -> list[Node]:
+def numbers_read(function: Function, places: Collection[Place]) -> list[Node]:
     """The numbers that a function reads of some parameters: scalars, and elements at constant subscripts.
 
     The list is empty if it reads one of those arrays in any other way.
@@ -40,9 +40,11 @@ def read_of(function: Function, places: Collection[Place]) -> list[Node]:
     return inputs
 
 
-def few_inputs(function: Function, places: Collection[Place], activity: Callable[[], Collection[Node]]) -> list[Node]:
+def inputs_for_forward_mode(
+    function: Function, places: Collection[Place], activity: Callable[[], Collection[Node]]
+) -> list[Node]:
     """The numbers that a function reads of some parameters, if forward mode by each is the cheaper way."""
-    schedule, inputs = Schedule(function.result), read_of(function, places)
+    schedule, inputs = Schedule(function.result), numbers_read(function, places)
     loops = [region for region in schedule.regions if region.is_loop]
     is_scalar = [seed.type for seed in function.result.args[-1].args] == [REAL]
     if not is_scalar or not 0 < len(inputs) <= _MOST_INPUTS or not loops or any(map(snapshots_of, loops)):

@@ -31,22 +31,22 @@ class SavedValues:
         self._wanted: dict[Node, tuple[Region, Node]] = {}
 
     def saved(self, region: Region, value: Node) -> Node:
-        """A stand-in for the value that a term had in the matching iteration of a region. `finish` replaces it."""
+        """A placeholder for the value that a term had in the matching iteration of a region. `finish` replaces it."""
         if region is TOP or value.scope is TOP and not value.args:
             return value
-        stand_in = Node("alias", (), value.type, self.reverse_of[region])
-        self._wanted[stand_in] = region, value
-        return stand_in
+        placeholder = Node("alias", (), value.type, self.reverse_of[region])
+        self._wanted[placeholder] = region, value
+        return placeholder
 
     def finish(self, result: Node, may_fuse: bool) -> Node:
-        """The program with every stand-in replaced, and with regions fused where that is allowed and possible."""
+        """The program with every placeholder replaced, and with regions fused where that is allowed and possible."""
         fused = self.fused = set(_Fusion(result, self.reverse_of, self._wanted).regions(TOP)) if may_fuse else set()
         if not fused and not self._wanted:
             return result
         memory = _Memory(self.build, self.reverse_of, TOP, fused)
-        for stand_in, (region, value) in self._wanted.items():
+        for placeholder, (region, value) in self._wanted.items():
             self.build.position = region.position
-            stand_in.args = (memory.saved(region, value),)
+            placeholder.args = (memory.saved(region, value),)
         finisher = _Finisher(self.build, {self.reverse_of[region]: region for region in fused})
         return finisher.copy(live_nodes(result), result)
 
@@ -109,8 +109,8 @@ class _Fusion:
                 self._note(node.slot.region if node.op == "out" else node, other)
         for region in reverse_of:
             self._note(region, region.control)
-        for stand_in, (region, value) in wanted.items():
-            self._note(stand_in if value.scope is region else region, value)
+        for placeholder, (region, value) in wanted.items():
+            self._note(placeholder if value.scope is region else region, value)
 
     def _note(self, user: Item, operand: Node) -> None:
         block = user.scope if isinstance(user, Node) else user.parent

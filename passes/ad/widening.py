@@ -96,7 +96,7 @@ class Widener(Copier):
                 self._share(item)
 
     def _node(self, node: Node) -> None:
-        if node.op in ("tuple", "lane_seed"):
+        if node.op in ("tuple", "direction_seed"):
             return
         if node not in self.varying:
             if node.op == "call" and self.varying.intersection(arg for arg in node.args if arg.type is not EFFECT):
@@ -229,7 +229,7 @@ class Widener(Copier):
             return build.site(loop.region)
         if node not in self.varying or node.type is EFFECT:
             return self.shared(node)
-        if node.op == "lane_seed" and node.args[0].type is INT:
+        if node.op == "direction_seed" and node.args[0].type is INT:
             return build("select", build("eq", loop.lane, self.copies[node.args[0]]), 1.0, 0.0)
         if node.op == "load" and node.args[0] not in self.schedule.consumers and self.is_cheap_to_read(node):
             return _InLane(loop, self.block).visit(node, tuple(map(self.in_lane, node.args)))
@@ -271,7 +271,7 @@ class Widener(Copier):
 
     def _widen(self, node: Node) -> Node:
         build, count = self.build, self.copies[self.count]
-        if node.op == "lane_seed" and node.args[0].type is not INT:
+        if node.op == "direction_seed" and node.args[0].type is not INT:
             return self.copies[node.args[0]]
         if node in self.makers:
             loop = self.closed(self.makers[node])

@@ -133,10 +133,10 @@ class _Blocks(Widener):
         return load.args[0] in self.varying and not self.varying.intersection(subscript(load))
 
     def fits_in_lane(self, region: Region) -> bool:
-        return region in self.plan.stages or super().fits_in_lane(region)
+        return region in self.plan.row_loops or super().fits_in_lane(region)
 
     def run_in_lane(self, item: Item, is_narrow: bool) -> None:
-        if item in self.plan.stages:  # A loop over the lanes vectorises only if it has no loop inside.
+        if item in self.plan.row_loops:  # A loop over the lanes vectorises only if it has no loop inside.
             self.open = None
             super().run_in_lane(item, is_narrow=False)
             self.open = None

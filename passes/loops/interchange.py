@@ -3,8 +3,8 @@
 LLVM vectorises only innermost loops, and finds little to do if those are short or serial. `blocks.py` then vectorises
 the outer loop instead. Lengths are unknown when compiling, so a `Plan` has conditions to test at run time.
 
-Inner loops that each run along one row vectorise as they are. They become *stages*, which each lane runs by itself, and
-only the work between them is done side by side.
+Inner loops that each run along one row vectorise as they are. Each lane runs such *row loops* by itself, and only
+the work between them is done side by side.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ LANES = 16  # Twice as many where the inner loops do most of the work.
 _BARRED = EXTERNAL_CALLS | {"call", "pinned", "routine", "fill"}
 # The most iterations of an inner loop: one that the lanes would stride through, any other, and one that is serial.
 _STRIDED_ITERATIONS, _PLAIN_ITERATIONS, _SERIAL_ITERATIONS = 8, 256, 2**20
-_STAGED_ITERATIONS = 128  # The rows of a block must stay in the first cache from one stage to the next.
+_ROW_LOOP_ITERATIONS = 128  # The rows of a block must stay in the first cache from one row loop to the next.
 _PRIVATE_ELEMENTS = 2.0**14  # In all the arrays and tapes of one iteration.
 _MOST_TERMS = 2000
 
@@ -39,7 +39,7 @@ class Plan:
     varying: set[Node]
     width: int
     rows: set[Node] = field(default_factory=set)  # Loads along a row that each iteration reads many times.
-    stages: set[Region] = field(default_factory=set)
+    row_loops: set[Region] = field(default_factory=set)
     conditions: list[Node] = field(default_factory=list)  # Where one is false, the loop is better as it is.
 
 
@@ -108,14 +108,14 @@ class _Nest:
         plan.width *= 1 + (is_deep or bool(serial))
         found = [plan]
         if not serial and not shapes and strided.issuperset(inners) and all(map(self._is_sweep, inners)):
-            found.append(self._in_stages(inners))
+            found.append(self._with_row_loops(inners))
         is_short = loop.control.is_constant and loop.control.index < plan.width
         return [each for each in found if not is_short and all(c.value for c in each.conditions if c.is_constant)]
 
-    def _in_stages(self, inners: Sequence[Region]) -> Plan:
+    def _with_row_loops(self, inners: Sequence[Region]) -> Plan:
         longest = self.build.fold("imax", [inner.control for inner in inners])
-        conditions = [self.build("lt", _STRIDED_ITERATIONS, longest), self.build("le", longest, _STAGED_ITERATIONS)]
-        return Plan(self.loop, self.varying, LANES, stages=set(inners), conditions=conditions)
+        conditions = [self.build("lt", _STRIDED_ITERATIONS, longest), self.build("le", longest, _ROW_LOOP_ITERATIONS)]
+        return Plan(self.loop, self.varying, LANES, row_loops=set(inners), conditions=conditions)
 
     def _is_fixed(self, node: Node) -> bool:
         return not self.loop.encloses(node.scope)

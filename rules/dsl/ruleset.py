@@ -2,7 +2,7 @@
 
 `Rules` is what a user holds. It is immutable, and two sets are equal if the same changes made them, so a set can be a
 key of the caches of e-graphs and of kernels. `Engine` is the compiler's view of the same set: its primitives, its
-declarations, and the egglog text of its rules, grouped into the egglog rule sets that `egraph.stages` schedules.
+declarations, and the egglog text of its rules, grouped into the egglog rule sets that `egraph.runs` schedules.
 """
 
 from __future__ import annotations

@@ -36,8 +36,8 @@ def from_scipy(name: str) -> Callable[..., Any]:
     def emit(code: Any, *args: Any) -> Any:
         return call(code, symbol, DOUBLE, *args, ir.IntType(32)(0))
 
-    stand_ins: list[Callable[..., Any]] = [lambda x: ufunc(x), lambda a, x: ufunc(a, x), lambda a, b, x: ufunc(a, b, x)]
-    linked: Callable[..., Any] = lowered(f64(*[f64] * ufunc.nin), emit)(stand_ins[ufunc.nin - 1])
+    bodies: list[Callable[..., Any]] = [lambda x: ufunc(x), lambda a, x: ufunc(a, x), lambda a, b, x: ufunc(a, b, x)]
+    linked: Callable[..., Any] = lowered(f64(*[f64] * ufunc.nin), emit)(bodies[ufunc.nin - 1])
     return linked
 
 

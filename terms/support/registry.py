@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-MARKED: dict[Callable[..., Any], str] = {}
+KNOWN_BY_NAME: dict[Callable[..., Any], str] = {}
 
 
-def marker(function: F) -> F:
+def known_by_name(function: F) -> F:
     """Declare a public function that compiled code may call; the front end knows it by its name."""
-    MARKED[function] = function.__name__
+    KNOWN_BY_NAME[function] = function.__name__
     return function
 
 

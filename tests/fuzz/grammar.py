@@ -152,7 +152,7 @@ CORE = {
         *("(<int>) % n", "-1 - (<int>) % n", "p[<index>]", "n - 1 - <inside>", "<inside> - 1", "min(abs(j), n - 1)"),
     ],
     "int": [*LEAVES["int"], "<int> + <int>", "<int> - <int>", "p[<index>]", "(<int>) // 2", "int(<test>)", "len(z)"],
-    "trips": ["2", "3", "n", "n", "c", "n - 1", "<inside>", "<inside> + 1", "(<int>) % 3", "c - 2"],
+    "iterations": ["2", "3", "n", "n", "c", "n - 1", "<inside>", "<inside> + 1", "(<int>) % 3", "c - 2"],
     "real": [
         *LEAVES["real"],
         *("(<real> + <real>)", "(<real> - <real>)", "<real> * <real>", "<real> * <real>", "(-<real>)", "t[0]"),
@@ -219,10 +219,10 @@ CORE = {
 }
 # `{i}` is a new counter, which is always a valid index.
 LOOPS = [
-    *("for {i} in range(<trips>):", "for {i} in range(n):", "for {i} in range(n - 1, -1, -1):"),
+    *("for {i} in range(<iterations>):", "for {i} in range(n):", "for {i} in range(n - 1, -1, -1):"),
     *("for {i} in range(1, n):", "for {i} in range(0, n, 2):", "for {i} in range(<inside>, n):"),
     *("for {i}, <scalar> in enumerate(<view>):", "for {i}, <local> in enumerate(<matrix>):"),
-    "for {i} in sg.checkpoint(range({n|n|1, n|<trips>}), {1|2|3|None}):",
+    "for {i} in sg.checkpoint(range({n|n|1, n|<iterations>}), {1|2|3|None}):",
 ]
 
 # What may be put by mistake in the place of any expression.

@@ -135,7 +135,7 @@ class Writer:
     def loop(self, kind, body):
         self.loops += 1
         name = f"{'i' if kind == 'for' else 'k'}{self.loops}"
-        counted = f"{name} = 0\nwhile {name} < {{<trips>|3 and <test>}}:\n    {name} += 1"
+        counted = f"{name} = 0\nwhile {name} < {{<iterations>|3 and <test>}}:\n    {name} += 1"
         lines = self.lines(self.pick(LOOPS).replace("{i}", name) if kind == "for" else counted)
         self.counters.append(name)
         lines += indented(body())

@@ -156,7 +156,7 @@ SHAPES = {
                 power *= {np.sin|math.sin|math.asin}(<element>)
                 ? <intruder>
             {a +=|<vector>[i] <store>|<vector>[p[i]] +=} <smooth>(total)""",
-    "independent trips": """
+    "independent iterations": """
         for i in <all>:
             level = {<element>|np.exp(<element>)|0.0}
             ? if <vector>[i] > <edge>:

@@ -88,8 +88,8 @@ class Terms:
 
     def region(self, parent):
         kind = self.random.choice(list(Kind))
-        trips = self.random.choice([*self.lengths, self.build("imin", self.integer(parent), 4)])
-        region = parent.child(kind, self.test(parent) if kind is Kind.PROVIDED else trips)
+        iterations = self.random.choice([*self.lengths, self.build("imin", self.integer(parent), 4)])
+        region = parent.child(kind, self.test(parent) if kind is Kind.PROVIDED else iterations)
         slots = [Slot(region, node) for node in self.variables]
         self.variables = [slot.carry for slot in slots]
         self.block(region)

@@ -107,7 +107,7 @@ def test_exact_arithmetic_keeps_the_order_of_sums(backwards):
     assert "on threads" in verdicts(sg.jit(mapped, parallel=True, math="exact"), 3, X)
 
 
-def test_blocks_of_trips_go_on_threads_and_raise_the_first_error(backwards):
+def test_blocks_of_iterations_go_on_threads_and_raise_the_first_error(backwards):
     body = """
         s = 0.0
         for i in range(len(picks)):

@@ -232,7 +232,7 @@ def test_work_between_sweeps_of_a_row_runs_side_by_side(body, monkeypatch):
 
 
 @pytest.mark.parametrize(("row", "columns"), [(0, 9), (3, 9), (4, 9), (3, 8)])
-def test_stages_raise_the_first_error(row, columns, monkeypatch):
+def test_row_loops_raise_the_first_error(row, columns, monkeypatch):
     monkeypatch.setattr(interchange, "LANES", 2)
     table = numbers(5, columns)
     table[row] *= -1

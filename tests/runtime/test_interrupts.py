@@ -59,7 +59,7 @@ def tree(x, n):
 
 
 def lopsided(x, n):
-    """Only the last trip is long, so the first thread may well be left waiting."""
+    """Only the last iteration is long, so the first thread may well be left waiting."""
     out = np.zeros(2)
     for k in range(2):
         for i in range(10**6 + k * n):
@@ -94,7 +94,7 @@ def test_a_handler_that_returns_lets_the_kernel_go_on():
     assert seen == [pytest.approx(series(0.5, 8))] * 2
 
 
-def test_strips_leave_out_no_trip():
+def test_strips_leave_out_no_iteration():
     def checksum(x, n):
         for i in range(n):
             x = x + x * 1e-9 * i

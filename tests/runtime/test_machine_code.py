@@ -168,9 +168,10 @@ def test_text_outside_the_subset_is_a_fault_of_ours(body):
         kernel_of("n", body)([1])
 
 
-@pytest.mark.parametrize("trips", [16, 32])
-def test_a_short_loop_that_cannot_be_a_vector_compiles_in_silence(trips, capfd):
-    body = f"z = np.full({trips + 1}, x)\nfor i in range({trips}):\n    z[i + 1] = math.lgamma(z[i]) + 2.0\nreturn (z,)"
-    expected = list(itertools.accumulate(range(trips), lambda z, _: math.lgamma(z) + 2.0, initial=3.0))
+@pytest.mark.parametrize("iterations", [16, 32])
+def test_a_short_loop_that_cannot_be_a_vector_compiles_in_silence(iterations, capfd):
+    loop = f"for i in range({iterations}):\n    z[i + 1] = math.lgamma(z[i]) + 2.0"
+    body = f"z = np.full({iterations + 1}, x)\n{loop}\nreturn (z,)"
+    expected = list(itertools.accumulate(range(iterations), lambda z, _: math.lgamma(z) + 2.0, initial=3.0))
     np.testing.assert_allclose(kernel_of("x", body, "import math")([3.0])[0], expected, rtol=1e-13)
     assert capfd.readouterr() == ("", "")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import satgrad as sg
-from satgrad.egraph.runs import Stages
+from satgrad.egraph.runs import Runs
 from satgrad.passes.tidy import tidy
 from satgrad.rules.dsl.ruleset import Engine, built_in_rules, simplifiers
 from satgrad.terms.analysis.bounds import Prover
@@ -143,7 +143,7 @@ def test_verifier_rejects(build, fault):
 # ---- The interpreter
 
 
-def test_loops_run_in_their_direction_and_stop_after_the_trip(build):
+def test_loops_run_in_their_direction_and_stop_after_the_iteration(build):
     digits = np.array([1.0, 2.0, 3.0])
     assert run(horner(build), digits) == 123
     assert run(horner(build, Kind.DESCENDING), digits) == 321
@@ -151,12 +151,12 @@ def test_loops_run_in_their_direction_and_stop_after_the_trip(build):
     assert run(horner(build), np.zeros(0)) == 0
 
 
-@pytest.mark.parametrize(("trips", "expected"), [(-1, (1, 2)), (0, (1, 2)), (1, (2, 1)), (2, (1, 2))])
-def test_slots_move_all_at_once(build, trips, expected):
+@pytest.mark.parametrize(("iterations", "expected"), [(-1, (1, 2)), (0, (1, 2)), (1, (2, 1)), (2, (1, 2))])
+def test_slots_move_all_at_once(build, iterations, expected):
     loop = TOP.child(Kind.ASCENDING, *parameters(build, INT))
     a, b = Slot(loop, build.constant(1)), Slot(loop, build.constant(2))
     a.next, b.next = b.carry, a.carry
-    assert run(Function("f", (INT,), build.pack([a.out, b.out])), trips) == expected
+    assert run(Function("f", (INT,), build.pack([a.out, b.out])), iterations) == expected
 
 
 @pytest.mark.parametrize(
@@ -208,7 +208,7 @@ def random_indices(build, source):
 
 
 def valuations(terms, outer, inner, build):
-    """The terms' values in every trip, for small arguments."""
+    """The terms' values in every iteration, for small arguments."""
 
     def value(node, known):
         if node not in known:
@@ -288,7 +288,7 @@ def priced(tmp_path_factory):
 
 
 def extracted(engine, types, result):
-    function = Stages(engine).rewrite(Function("f", types, result), "optimise", simplifiers("exact"))
+    function = Runs(engine).rewrite(Function("f", types, result), "optimise", simplifiers("exact"))
     return {node.op: node for node in live_nodes(function.result)}
 
 
@@ -313,5 +313,5 @@ def test_extraction_survives_sharing_that_is_exponential_as_a_tree(build):
     (x,) = parameters(build, REAL)
     for _ in range(1200):
         x = build("add", build("sin", x), x)
-    function = Stages(Engine(built_in_rules())).rewrite(Function("f", (REAL,), x), "optimise", simplifiers("exact"))
+    function = Runs(Engine(built_in_rules())).rewrite(Function("f", (REAL,), x), "optimise", simplifiers("exact"))
     assert len(live_nodes(function.result)) == 2401
