@@ -55,7 +55,7 @@ class Compiled(Transformed, Wrapper):
 
     @functools.cached_property
     def _method(self) -> Compiled:
-        """The same function as a method. A derivative makes the writes to its `self`, as it does for a bound method."""
+        """This function as a method. A derivative makes the writes to its `self`, as it does for a bound method."""
         return Compiled(self.function, self.transformation._replace(is_method=True))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -54,7 +54,7 @@ class Differentiable(FunctionValue, Wrapper):
         return bound
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It is never pickled by name, since another module may have added to its witnesses."""
+        """Pickle the function by its parts. Its name will not do, since another module may have added witnesses."""
         return self._rebuilt_from(*((self.code.returns, self.code.arity) if self.code else ()))
 
     def _linear_map(self, kind: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Function]:

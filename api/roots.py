@@ -1,7 +1,7 @@
-"""Solvers that are differentiated by the implicit function theorem.
+"""The public solvers of equations, whose solutions are differentiated by the implicit function theorem.
 
 If F(x, a) = 0 defines x, then ∂F/∂x dx = -∂F/∂a da. The functions in the first half of this module are compiled
-as a user's are: they say that in terms of the other transformations.
+like a user's code. They apply that formula by means of the other transformations.
 """
 
 from __future__ import annotations
@@ -100,7 +100,7 @@ def _scalar_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any
 
 
 def _vector_step(equations: Function, z: Any, gap: Any, slope: Any) -> tuple[Any, Any]:
-    """The same as `_scalar_step`, for a vector of unknowns."""
+    """The counterpart of `_scalar_step` for a vector of unknowns."""
     step, drift, is_root = np.zeros(len(z)), 0.0, True
     for i in range(len(z)):
         reach = 0.0

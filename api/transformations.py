@@ -164,7 +164,7 @@ def stop_gradient(x: T) -> T:
 
 @known_by_name
 def checkpoint(steps: range, snapshots: int | None = None) -> range:
-    """The same range. Its loop is reversed from so many snapshots of its state (64 by default), with no tape."""
+    """Mark a range, so that its loop is reversed from `snapshots` copies of its state (64 by default), with no tape."""
     if not isinstance(steps, range):
         raise TypeError(f"checkpoint needs a range, not a {type(steps).__name__}")
     if snapshots is not None and operator.index(snapshots) < 1:

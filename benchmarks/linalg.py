@@ -12,7 +12,7 @@ ROW = "{:10} {:>8} {:>11} {:>12}"
 
 
 def cases(xp):
-    """The same text for NumPy and for JAX."""
+    """The functions to time, written with `xp`, which is NumPy or JAX's version of it."""
 
     def cholesky(a, b):
         return xp.sum(xp.linalg.cholesky(a) ** 3)

@@ -39,7 +39,7 @@ def best_times(calls):
 
 
 def in_new_process(function, *args):
-    """So that nothing compiled earlier is still in memory."""
+    """Call a function in a new process, so that nothing compiled earlier is still in memory."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
 

@@ -1,4 +1,4 @@
-"""Who is at fault, and how to say so without a traceback."""
+"""The command line's errors, for a wrong command and for a fault in the user's program, shown without a traceback."""
 
 from __future__ import annotations
 

@@ -165,7 +165,8 @@ class Pipeline:
     @property
     def term(self) -> Function:
         """The extracted term, without its notes."""
-        with self._stage():  # First, since in Python 3.11 a cached property has a lock of its own.
+        # In Python 3.11 a cached property has a lock of its own. Taking the compiler's lock before it avoids deadlock.
+        with self._stage():
             return self._plain.root
 
     def routines(self, function: Function) -> dict[Callee, Function]:

@@ -121,8 +121,8 @@ class DerivativeFacts(Facts):
 
     def _is_sensitive(self, node: Node, index: int) -> bool:
         """Whether the node may change smoothly with this operand."""
-        if node.op in ("weighted", "fitted"):
-            return index == 0  # The weights are constants, and `fitted` takes only a shape from its second operand.
+        if node.op in MATRIX_OPERATIONS:
+            return index not in MATRIX_OPERATIONS[node.op].constants
         return not (_is_pointwise(node) and node.op != "foreign" and self.engine.is_flat(node.op, index))
 
     def _active_operands(self, node: Node, active: Collection[Node]) -> list[int]:

@@ -52,7 +52,7 @@ class Runs:
         with run.graph("load", *simplifiers) as graph:
             snapshot = _saturated(graph, facts, ["load"], simplifiers)
         result = function.result.type
-        wanted = [("next", TOP_SCOPE, SlotName("own", 0, path)) for path, _ in leaves(result)]
+        wanted = [Marker("next", (TOP_SCOPE, SlotName("own", 0, path))) for path, _ in leaves(result)]
         return run.finish(snapshot, wanted, function.parameters, result, lambda name: _own_place(facts, name))
 
     def ask(self, question: Tree, subject: str) -> Tree:
@@ -132,8 +132,8 @@ class Runs:
                 facts.state_operands(active)
             snapshot = _saturated(graph, facts, phases, simplifiers)
 
-        wanted = [("value", facts.numbers[leaf]) for part in kept for leaf in facts.build.leaves(part)]
-        wanted += [("adjoint" if reverse else "tangent", facts.numbers[node]) for node in sought]
+        wanted = [Marker("value", (facts.numbers[leaf],)) for part in kept for leaf in facts.build.leaves(part)]
+        wanted += [Marker("adjoint" if reverse else "tangent", (facts.numbers[node],)) for node in sought]
         ranks = {facts.numbers[node]: rank for rank, node in enumerate(chosen)}
 
         def place(name: SlotName) -> Place:
@@ -183,7 +183,7 @@ class Run:
             place = place_of(name)
             return build.parameter(place, function.type_at(place))
 
-        roots = [snapshot.named(*marker) for marker in wanted]
+        roots = [snapshot.class_of(marker) for marker in wanted]
         extraction = Extraction(snapshot, roots, self.is_thorough, self.weighs_costs)
         readback = Readback(extraction, build, parameter)
         self.wanted, self.readback = wanted, readback

@@ -192,12 +192,12 @@ def _with_own_defaults(tracer: Tracer, function: Closure) -> Closure:
 def _call_closure(tracer: Tracer, function: Closure, args: Sequence[Value], keywords: Keywords) -> Value:
     if is_prelude(function.definition.namespace):
         function = _with_own_defaults(tracer, function)
-    definition, captured, _, code = function.tag
+    definition, captured = function.definition, function.tag.captured
     arguments = {
         name: tuple_of(x) if isinstance(x, tuple) else containers.new_dict(tracer, x) if isinstance(x, dict) else x
         for name, x in bind(tracer, function, args, keywords).arguments.items()
     }
-    captures = [_untied(part, code, function) for part in function.parts[: len(captured)]]
+    captures = [_untied(part, function.tag.code, function) for part in function.parts[: len(captured)]]
 
     def body(tracer: Tracer, values: Sequence[Value]) -> Value:
         return Statements(tracer, definition, captured, tuple(arguments), values).run()

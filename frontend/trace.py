@@ -25,7 +25,7 @@ from satgrad.frontend.boundary import environment, repeats
 from satgrad.frontend.boundary.inputs import Inputs, Signature
 from satgrad.frontend.boundary.outputs import Maker, Outputs
 from satgrad.frontend.core import stand_ins
-from satgrad.frontend.core.context import Assumptions, Context, Dtypes, Global, Retrace
+from satgrad.frontend.core.context import Assumptions, Context, Dtypes, Global, Rerun, Retrace
 from satgrad.frontend.core.faults import Unreachable
 from satgrad.frontend.core.heap import EFFECTS
 from satgrad.frontend.core.known import FixInputs
@@ -153,8 +153,9 @@ def trace(
     while True:
         inputs = Inputs(assumed.unread)
         signatures = inputs.describe_call(*call)
-        context = Context(Builder(primitives), options, ask, assumed, inputs)
-        context.is_rerun, context.read_only_arrays, observed = is_rerun, read_only_arrays, context.observed
+        rerun = Rerun(read_only_arrays) if is_rerun else None
+        context = Context(Builder(primitives), options, ask, assumed, inputs, rerun)
+        observed = context.observed
         environment.make_cells(context)
         with contained(functools.partial(getattr, context.build, "position"), functools.partial(_subject, call)):
             try:
@@ -223,7 +224,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     mapped: Value | None = None
     changed: list[int] = []
     with contextlib.suppress(Unreachable):
-        if context.is_rerun:
+        if context.rerun:
             run = _linearised if linear else lambda *_: tracer.call(function, *args, **keywords)
             result = handlers.fails(tracer, lambda: run(tracer, function, args, keywords))
             linear = None

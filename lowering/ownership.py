@@ -19,9 +19,10 @@ class Ownership:
         """`written` has the final contents of the caller's own arrays; `given` are handed over for good."""
         self.schedule = schedule
         self._rank = {item: rank for block in schedule.blocks.values() for rank, item in enumerate(block)}
+        # A caller's array may be reused only if its own final contents are made in place. If they are not, some other
+        # array could end up in the caller's memory. `is_in_place` decides that on the assumption that all are lent.
         self._lent: set[Node] = set(written)
-        # Otherwise some other array might end up in the caller's memory.
-        self._lent = {parameter for parameter, final in written.items() if self.is_in_place(parameter, final)}
+        self._lent -= {parameter for parameter, final in written.items() if not self.is_in_place(parameter, final)}
         self._lent.update(given)
 
     def owns(self, buffer: Node) -> bool:

@@ -1,8 +1,12 @@
 """The ordered list of optional passes, and the loop that runs them.
 
 A pass is a function of a `Schedule` and a `Builder`. It changes the scheduled program in place, mostly by `redirect`,
-and tells whether it did; or it builds a new program and returns that one's result. The program is then tidied, and the
-pass runs again until it finds nothing to do. To add a pass, write such a function and give it a row in `_rows`.
+and returns whether the schedule is now out of date; or it builds a new program and returns that one's result. The
+program is then tidied, and the pass runs again until it returns False. A pass that only reverses loops leaves the
+schedule valid, so it always returns False. To add a pass, write such a function and give it a row in `_rows`.
+
+A row without a function is a step that is taken elsewhere, such as in the driver or the e-graph. It is listed at the
+point where it happens, so that the list shows the whole order.
 
 Any row can be switched off by its name, in `SWITCHED_OFF`. `benchmarks/passes.py` measures what each is worth.
 """
@@ -55,12 +59,12 @@ class Freedom(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """A row of the list. One with no `change` is a step of the driver, which asks `name in passes` before taking it."""
+    """A row of the list. If it has no `change`, the code that takes the step first asks `name in passes`."""
 
     name: str
     stages: Stage = Stage(0)
     change: Callable[[Schedule, Builder], bool | Node] | None = None
-    rounds: int = 8  # The most times that it runs. With 1, it would find more to do in its own result.
+    rounds: int = 8  # The most times that it runs. Use 1 for a pass that would transform its own output again.
     group: str = ""  # Neighbours in one group take turns, because each uncovers work for the others.
     inexact: bool = False  # It reorders sums or changes rounding, so `math="exact"` leaves it out.
 

@@ -1,6 +1,7 @@
-"""What has been compiled, on disk. An entry is a file named by a digest of all that decides its contents.
+"""The disk cache of compiled kernels.
 
-Nothing that goes wrong with the folder costs more than time. An entry is code, so only the user's own are read.
+An entry is a file, named by a digest of everything that decides its contents. If the folder cannot be read or written,
+the kernel is only compiled again. Entries are code, so only those that belong to the current user are read.
 """
 
 from __future__ import annotations

@@ -50,8 +50,9 @@ def _load(leaf: Leaf, place: int) -> str:
 
 
 def numba_function(code: MachineCode, may_raise: bool = True) -> Any:
-    """It gives a status, the frame for `Kernel.error`, and the results, which are zero or empty after a failure.
+    """A Numba function that calls a kernel's machine code.
 
+    It gives a status, the frame for `Kernel.error`, and the results, which are zero or empty after a failure.
     Without `may_raise` it leaves signals to its caller, and prints what a Python callback raises.
     """
     names, place = [f"a{index}" for index in range(len(code.arguments))], code.start

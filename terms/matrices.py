@@ -27,6 +27,7 @@ class MatrixOperation:
     meaning: Callable[..., Any]
     number: Atom = REAL  # The type of a result that has no axes.
     compares_shapes: bool = False
+    constants: tuple[int, ...] = ()  # The operands that it is not differentiated by, such as one that gives a shape.
 
     @property
     def operand_axes(self) -> list[str]:
@@ -124,9 +125,10 @@ def _cofactor_change(a: Any, change: Any) -> Any:
 
 MATRIX_OPERATIONS = {
     "transpose": MatrixOperation("ij->ji", 1, np.transpose),
-    "weighted": MatrixOperation("ij,,,->ij", 20, _weighted),  # By factors for below, on and above the diagonal.
+    # The factors of `weighted` are for the entries below, on and above the diagonal.
+    "weighted": MatrixOperation("ij,,,->ij", 20, _weighted, constants=(1, 2, 3)),
     # The first if it has the second's shape, else such zeros.
-    "fitted": MatrixOperation("ij,kl->kl", 1, _fitted, compares_shapes=True),
+    "fitted": MatrixOperation("ij,kl->kl", 1, _fitted, compares_shapes=True, constants=(1,)),
     "matmul": MatrixOperation("ij,jk->ik", 200, np.matmul),
     # In these three, as in `chain`, a zero factor absorbs an infinite one. Rules write `compose` as `@`.
     "compose": MatrixOperation("ij,jk->ik", 200, _compose),

@@ -45,7 +45,7 @@ def users_of(nodes: Iterable[Node], operands: Callable[[Node], Iterable[Node]] =
 
 
 def reached(firsts: Iterable[T], edges: Mapping[T, Iterable[T]] | Callable[[T], Iterable[T]]) -> set[T]:
-    """These vertices of a graph, and all to which its edges lead from them. The edges are a table or a function."""
+    """The vertices that a graph's edges lead to from `firsts`, and `firsts` too. The edges are a table or function."""
     found = set(pending := list(firsts))
     while pending:
         vertex = pending.pop()

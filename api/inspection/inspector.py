@@ -61,7 +61,7 @@ class Inspection:
 
     @functools.cached_property
     def _watched(self) -> Pipeline:
-        """The same compilation again, keeping its e-graphs, which are too large to keep for every function."""
+        """A second compilation of the function, which keeps its e-graphs. They are too large to keep every time."""
         pipeline = Pipeline(self._pipeline.trace, self._pipeline.options)
         pipeline.runs.kept = []
         pipeline.routines(pipeline.term)

@@ -81,7 +81,7 @@ class _Printer(SciPyPrinter):  # type: ignore[misc]
         return _enclosed(super()._print(expr, **settings))
 
     def _over_range(self, function: str, inverse: str, expr: Any) -> str:
-        """As in SymPy, a range that runs backwards undoes the terms between its ends."""
+        """The source of a sum or a product. As in SymPy, a backward range undoes the terms between its ends."""
         text = self._print(expr.function)
         for index, *ends in expr.limits:
             if len(ends) < 2 or any(end.is_infinite for end in ends):

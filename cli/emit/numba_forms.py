@@ -1,4 +1,8 @@
-"""What a standalone module gets in place of these names of `satgrad.runtime`, so that Numba itself compiles it."""
+"""Numba versions of some of the functions that kernels call.
+
+A standalone module is compiled by Numba and cannot import satgrad. It gets these definitions in place of those with
+the same names in `satgrad.runtime`.
+"""
 
 from __future__ import annotations
 

@@ -80,7 +80,7 @@ class Support:
 
     @property
     def imports(self) -> str:
-        """Those of the standard library, and then the others."""
+        """The module's import statements: those of the standard library, and then the others."""
         groups: dict[bool, list[str]] = {True: [], False: []}
         for source, pairs in itertools.groupby(sorted(self._imports), key=lambda pair: pair[0]):
             names = [name for _, name in pairs]

@@ -121,7 +121,7 @@ class Probes:
         return any(node.op in ("lt", "le", "eq", "ne") and node.args[0].type is REAL for node in nodes)
 
     def _quiet(self, point: Sequence[Any]) -> Sequence[Any]:
-        """The same point with a printer that does nothing, since a probe must not print."""
+        """A copy of the point with a printer that does nothing, since a probe must not print."""
         if not (printer := self.trace.printer):
             return point
         return [address_of(_silence) if type(leaf) is int and leaf == printer["printer"] else leaf for leaf in point]

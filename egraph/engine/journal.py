@@ -14,7 +14,7 @@ from satgrad.egraph.facts import Row
 
 @dataclass
 class Rounds:
-    """So many rounds of some rule sets. A round applies each rule once, wherever it matches."""
+    """A number of rounds of some rule sets. A round applies each rule once, wherever it matches."""
 
     rulesets: Sequence[str]
     count: int = 0

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from satgrad.egraph.activity import DerivativeFacts
-from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Member, Scope, Snapshot
+from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Marker, Member, OfSlot, Scope, Snapshot
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.costs import cost_of
 from satgrad.terms.operations import CORE
@@ -85,7 +85,7 @@ class Extraction:
     def _placement(self, member: Member) -> _Placement:
         if member.scope:
             has_ended = member.op == "out"
-            region, is_reversed = member.data[0] if has_ended else member.scope
+            region, is_reversed = member.owner if isinstance(member, OfSlot) else member.scope
             return _Placement(member.scope, math.inf if is_reversed else self._moments[region, has_ended])
         scope, moment = TOP_SCOPE, 0.0
         for other in map(self._placements.__getitem__, member.args):
@@ -152,7 +152,7 @@ class Extraction:
         """Follow a class that has no term down to the marker that is to blame."""
         snapshot, seen = self.snapshot, {stuck}
         position: Position | None = None
-        blamed: list[tuple[object, ...]] = []
+        blamed: list[Marker] = []
         while True:
             blamed = snapshot.markers.get(stuck) or blamed
             sources = (snapshot.source(marker) for marker in blamed)

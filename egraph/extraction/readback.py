@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from satgrad.egraph.extraction.extractor import Extraction
-from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Member, Scope, SlotName
+from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Call, Constant, Member, OfSlot, Output, Scope, SlotName
 from satgrad.passes.ad.saved_values import SavedValues
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, signature
@@ -89,38 +89,38 @@ class Readback:
     def _origin(self, number: int) -> tuple[Node | None, str | None]:
         """The source node that a class comes from, and a name for it."""
         found: Node | None = None
-        for marker in sorted(self.snapshot.markers.get(number, ()), key=lambda marker: marker[0] != "value"):
+        for marker in sorted(self.snapshot.markers.get(number, ()), key=lambda marker: marker.name != "value"):
             source = self.snapshot.source(marker)
             if isinstance(source, Node):
                 found = found or source
-                if name := _derived_name(marker[0], source):
+                if name := _derived_name(marker.name, source):
                     return found, name
         return found, None
 
     def _member(self, member: Member, args: list[Any]) -> Step[Any]:
         build, scope = self.build, member.scope or TOP_SCOPE
-        match member.op:
-            case "const":
-                return build.constant(member.data)
-            case "parameter":
-                return self.parameter(member.data)
-            case "at" | "end":
+        match member:
+            case Constant(value=value):
+                return build.constant(value)
+            case OfSlot(op="parameter", slot=name):
+                return self.parameter(name)
+            case Member(op="at" | "end"):
                 return args
-            case "ascending" | "descending" | "provided":
+            case Member(op="ascending" | "descending" | "provided"):
                 return Kind(member.op), args[0]
-            case "call":
-                return self._call(member.data, args)
-            case "output":
-                return build.field(args[0], member.data)
-            case "counter":
+            case Call(callee=callee):
+                return self._call(callee, args)
+            case Output(index=index):
+                return build.field(args[0], index)
+            case Member(op="counter"):
                 return build.counter((yield from self._region(scope)))
-            case "site":
+            case OfSlot(op="site"):
                 return build.site((yield from self._region(scope)))
-            case "carry":
-                return (yield from self._slot(*member.data)).carry
-            case "out":
-                return (yield from self._finish(*member.data)).out
-            case "taped":
+            case OfSlot(op="carry", owner=owner, slot=name):
+                return (yield from self._slot(owner, name)).carry
+            case OfSlot(op="out", owner=owner, slot=name):
+                return (yield from self._finish(owner, name)).out
+            case Member(op="taped"):
                 return (yield from self._saved_value(scope, args[0]))
         return build(member.op, *args)
 

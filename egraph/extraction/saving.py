@@ -20,7 +20,7 @@ _WHY_SHARED = "the iterations are independent, so each does its part of the reve
 def saved_values(extraction: Extraction, fused: Collection[Region]) -> Iterator[Saved]:
     snapshot = extraction.snapshot
     for number, count in extraction.references.items():
-        sources = [snapshot.source(marker) for marker in snapshot.markers.get(number, ()) if marker[0] == "saved"]
+        sources = [snapshot.source(marker) for marker in snapshot.markers.get(number, ()) if marker.name == "saved"]
         nodes = [node for node in sources if isinstance(node, Node) and node.op not in ("const", "counter")]
         loops = [region for region in extraction.scope_of(number).region.outwards() if region.is_loop]
         if not count or not nodes or not loops:

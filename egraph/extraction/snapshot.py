@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from satgrad.egraph.facts import Facts
 from satgrad.egraph.saturate import EGraph
+from satgrad.terms.callees import Callee
 from satgrad.terms.costs import frequency
 from satgrad.terms.program import TOP, Node, Region
 from satgrad.terms.support.errors import CompileError, NotDifferentiableError, Position, RuleError
@@ -36,7 +37,14 @@ class Scope(NamedTuple):
 
 
 TOP_SCOPE = Scope(TOP)
-Marker = tuple[Any, ...]  # Its name, and its operands.
+_TUPLE_MARKERS = ("item", "inside", "after", "spread", "spread_items", "received")
+
+
+class Marker(NamedTuple):
+    """A marker applied to its operands, such as `adjoint(7)`. Each operand is a number, a `Scope` or a `SlotName`."""
+
+    name: str
+    operands: tuple[Any, ...]
 
 
 class SlotName(NamedTuple):
@@ -49,17 +57,39 @@ class SlotName(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """One way to compute a class."""
+    """One way to compute a class. The subclasses are for operations that hold something besides their operands."""
 
     op: str
     args: tuple[int, ...] = ()
-    data: Any = None
     scope: Scope | None = None  # Where it stands, if its operands do not decide that.
     needs: tuple[int, ...] = ()  # The classes that define its slot and its region.
 
     @property
     def inputs(self) -> tuple[int, ...]:
         return *self.args, *self.needs
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Constant(Member):
+    value: bool | int | float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OfSlot(Member):
+    """A `parameter`, `carry`, `out` or `site`."""
+
+    owner: Scope  # The region that the slot belongs to. An `out` stands just outside it.
+    slot: SlotName
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call(Member):
+    callee: Callee
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Output(Member):
+    index: int  # Which leaf of a call's result it is.
 
 
 class Snapshot:
@@ -76,16 +106,20 @@ class Snapshot:
         self._named: dict[Marker, int] = {}
         self.markers: dict[int, list[Marker]] = defaultdict(list)
         readers: dict[str, Any] = {"Scope": self._scopes.get, "Slot": self._slots.get}
-        for name, marker in declared.items():
-            for *operands, result in self._tables[name] if marker.kind == "marker" else ():
-                key = (name, *(readers.get(sort, int)(x) for sort, x in zip(marker.operands, operands, strict=True)))
-                self._named[key] = result
-                self.markers[result].append(key)
+        for name, declaration in declared.items():
+            for *row, result in self._tables[name] if declaration.kind == "marker" else ():
+                operands = (readers.get(sort, int)(x) for sort, x in zip(declaration.operands, row, strict=True))
+                marker = Marker(name, tuple(operands))
+                self._named[marker] = result
+                self.markers[result].append(marker)
 
         self.members: dict[int, list[Member]] = defaultdict(list)
         self._read_members(operations)
 
-    def named(self, *marker: Any) -> int:
+    def named(self, name: str, *operands: Any) -> int:
+        return self.class_of(Marker(name, operands))
+
+    def class_of(self, marker: Marker) -> int:
         """The class of a marker. If no rule mentioned it, a class that holds nothing else."""
         if marker not in self._named:
             self._named[marker] = number = -len(self._named) - 1
@@ -110,28 +144,31 @@ class Snapshot:
     def _read_members(self, operations: list[str]) -> None:
         tables, members = self._tables, self.members
         for number, result in tables["Number"]:
-            members[result].append(Member("const", data=number + 0.0))
+            members[result].append(Constant("const", value=number + 0.0))
         callees = list(self.facts.callees)
         for number, arguments, result in tables["call"]:
-            members[result].append(Member("call", (arguments,), callees[number]))
+            members[result].append(Call("call", (arguments,), callee=callees[number]))
         for call, index, result in tables["output"]:
-            members[result].append(Member("output", (call,), index))
+            members[result].append(Output("output", (call,), index=index))
         for table in operations:
             for op, *args, result in tables[table]:
                 is_literal = not args and op not in ("end", "zero")
-                members[result].append(Member("const", data=_literal(op)) if is_literal else Member(op, tuple(args)))
-        for op in ("counter", "site"):
-            for number, *slot, result in tables[op]:
-                scope, site = self._scopes[number], self._slots[slot[0]] if slot else None
-                members[result].append(Member(op, (), site, scope, self._controls(scope)))
+                members[result].append(Constant("const", value=_literal(op)) if is_literal else Member(op, tuple(args)))
+        for number, result in tables["counter"]:
+            scope = self._scopes[number]
+            members[result].append(Member("counter", (), scope, self._controls(scope)))
+        for number, slot, result in tables["site"]:
+            scope, name = self._scopes[number], self._slots[slot]
+            members[result].append(OfSlot("site", (), scope, self._controls(scope), owner=scope, slot=name))
         for op in ("carry", "out"):
             for number, slot, result in tables[op]:
                 scope, name = self._scopes[number], self._slots[slot]
                 if scope == TOP_SCOPE:
-                    members[result].append(Member("parameter", data=name))
+                    members[result].append(OfSlot("parameter", owner=scope, slot=name))
                     continue
                 needs = (self.named("initial", scope, name), self.named("next", scope, name), *self._controls(scope))
-                members[result].append(Member(op, (), (scope, name), scope if op == "carry" else scope.parent, needs))
+                home = scope if op == "carry" else scope.parent
+                members[result].append(OfSlot(op, (), home, needs, owner=scope, slot=name))
         for number, value, result in tables["taped"]:
             region = self.facts.regions[number]
             needs = (*self._controls(Scope(region)), *self._controls(Scope(region, True)))
@@ -146,8 +183,8 @@ class Snapshot:
 
     def source(self, marker: Marker) -> Node | Region | None:
         """The part of the program that a marker speaks of."""
-        sorts = self.facts.engine.declarations[marker[0]].operands
-        for sort, operand in reversed(list(zip(sorts, marker[1:], strict=True))):
+        sorts = self.facts.engine.declarations[marker.name].operands
+        for sort, operand in reversed(list(zip(sorts, marker.operands, strict=True))):
             if sort == "Node" or (sort == "Slot" and operand.role != "cotangent" and operand.number):
                 return self.facts.nodes[int(operand if sort == "Node" else operand.number)]
             if sort == "Scope":
@@ -156,20 +193,21 @@ class Snapshot:
 
     def refusal(self, markers: list[Marker], fallback: Position | None) -> CompileError:
         """The error for a class that holds only markers."""
-        marker = min(markers, key=lambda m: (m[0] != "slope", self.source(m) is None))
+        marker = min(markers, key=lambda each: (each.name != "slope", self.source(each) is None))
         source = self.source(marker)
         position = (source and source.position) or fallback
-        if marker[0] == "slope" and isinstance(source, Node):
-            name = self.facts.engine.partial_name(source.op, marker[3])
+        if marker.name == "slope" and isinstance(source, Node):
+            _mode, _node, index = marker.operands
+            name = self.facts.engine.partial_name(source.op, index)
             remedy = f"give the rule `{name}` in a rule file, or wrap the operand in `stop_gradient`"
             return NotDifferentiableError(f"no rule gives the derivative of `{source.op}`", remedy, position)
         remedy = "restore the rule that was dropped or replaced"
-        is_part = any(isinstance(operand, SlotName) and operand.path for operand in marker)
-        if is_part or any(m[0] in ("item", "inside", "after", "spread", "spread_items", "received") for m in markers):
+        is_part = any(isinstance(operand, SlotName) and operand.path for operand in marker.operands)
+        if is_part or any(each.name in _TUPLE_MARKERS for each in markers):
             return RuleError("no rule splits this tuple", remedy, position)
         what = "loop or branch" if isinstance(source, Region) else "operation"
-        kind = RuleError if marker[0] == "value" else NotDifferentiableError
-        return kind(f"no rule resolves `{marker[0]}` for this {what}", remedy, position)
+        kind = RuleError if marker.name == "value" else NotDifferentiableError
+        return kind(f"no rule resolves `{marker.name}` for this {what}", remedy, position)
 
 
 def _literal(text: str) -> bool | int | float:

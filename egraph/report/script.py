@@ -13,7 +13,7 @@ from typing import Any
 
 from satgrad.egraph.engine.journal import Rounds
 from satgrad.egraph.extraction.readback import Readback
-from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Marker, Member, Scope, SlotName
+from satgrad.egraph.extraction.snapshot import Call, Constant, Marker, Member, OfSlot, Output, Scope, SlotName
 from satgrad.egraph.facts import Row, fact_text, number_text
 from satgrad.egraph.runs import Run
 from satgrad.rules.dsl.compiler import is_plain, quote, symbol
@@ -135,16 +135,17 @@ class _Result:
     def lines(self, wanted: Sequence[Marker]) -> Iterator[str]:
         yield "; The extracted program. Naming a term proves nothing, so a check holds only if the rules derived it."
         yield from _at_once("extracted", (f"(union {self.term(n)} {self.member(self.chosen[n])})" for n in self.names))
-        slots = dict.fromkeys(m.data for m in map(self.chosen.__getitem__, self.names) if m.op in ("carry", "out"))
-        regions: list[Marker] = [("control", scope) for scope in dict.fromkeys(scope for scope, _ in slots)]
-        regions += [(end, *slot) for slot in slots for end in ("initial", "next")]
+        members = (member for number in self.names if isinstance(member := self.chosen[number], OfSlot))
+        slots = dict.fromkeys((member.owner, member.slot) for member in members if member.op in ("carry", "out"))
+        regions = [Marker("control", (scope,)) for scope in dict.fromkeys(scope for scope, _ in slots)]
+        regions += [Marker(end, slot) for slot in slots for end in ("initial", "next")]
         for title, markers in (("Its loops and branches", regions), ("Its results", wanted)):
             yield from ["", f"; {title}"] * bool(markers)
-            yield from (f"(check (= {self.applied(*m)} {self.term(self.snapshot.named(*m))}))" for m in markers)
+            yield from (f"(check (= {self.marker(m)} {self.term(self.snapshot.class_of(m))}))" for m in markers)
         sizes = self._tree_sizes()
         if max(sizes.values(), default=0) <= _LARGEST_TREE and not slots:
-            shown = (marker for marker in wanted if sizes[self.snapshot.named(*marker)] <= _LARGEST_TREE_SHOWN)
-            yield from (f"(extract {self.applied(*marker)})" for marker in shown)
+            shown = (marker for marker in wanted if sizes[self.snapshot.class_of(marker)] <= _LARGEST_TREE_SHOWN)
+            yield from (f"(extract {self.marker(marker)})" for marker in shown)
 
     def _tree_sizes(self) -> dict[int, int]:
         sizes: dict[int, int] = {}
@@ -155,27 +156,26 @@ class _Result:
     def term(self, number: int) -> str:
         return f"(Line# {quote(self.names[number])})" if number in self.names else self.member(self.chosen[number])
 
+    def marker(self, marker: Marker) -> str:
+        return self.applied(marker.name, *marker.operands)
+
     def member(self, member: Member) -> str:
         args, facts = [self.term(arg) for arg in member.args], self.snapshot.facts
-        match member.op:
-            case "const" if isinstance(member.data, float) and is_plain(member.data):
-                return f"(Number {number_text(member.data)})"
-            case "const":
-                return f"(Op0 {quote(repr(member.data))})"
-            case "parameter":
-                return self.applied("carry", TOP_SCOPE, member.data)
-            case "carry" | "out":
-                return self.applied(member.op, *member.data)
-            case "counter":
+        match member:
+            case Constant(value=float(value)) if is_plain(value):
+                return f"(Number {number_text(value)})"
+            case Constant(value=literal):
+                return f"(Op0 {quote(repr(literal))})"
+            case OfSlot(op=op, owner=owner, slot=slot):
+                return self.applied("carry" if op == "parameter" else op, owner, slot)
+            case Member(op="counter"):
                 return self.applied("counter", member.scope)
-            case "site":
-                return self.applied("site", member.scope, member.data)
-            case "taped" if member.scope:
-                return self.applied("taped", facts.region_numbers[member.scope.region], *args)
-            case "call":
-                return self.applied("call", facts.callees[member.data], *args)
-            case "output":
-                return self.applied("output", *args, member.data)
+            case Member(op="taped", scope=Scope(region=region)):
+                return self.applied("taped", facts.region_numbers[region], *args)
+            case Call(callee=callee):
+                return self.applied("call", facts.callees[callee], *args)
+            case Output(index=index):
+                return self.applied("output", *args, index)
         return self.applied(f"Op{len(args)}", quote(member.op), *args)
 
     def applied(self, name: str, *operands: Any) -> str:

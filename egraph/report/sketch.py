@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from satgrad.egraph.extraction.readback import Readback
-from satgrad.egraph.extraction.snapshot import Member
+from satgrad.egraph.extraction.snapshot import Constant, Member, OfSlot
 from satgrad.terms.program import Node
 from satgrad.terms.support.errors import Position
 from satgrad.terms.types import EFFECT
@@ -66,8 +66,8 @@ def _members(readback: Readback, number: int) -> list[Member]:
 
 def _inline(readback: Readback, number: int) -> str | None:
     member = readback.extraction.chosen[number]
-    if member.op == "const" and len(readback.snapshot.members[number]) == 1:
-        return repr(member.data)
+    if isinstance(member, Constant) and len(readback.snapshot.members[number]) == 1:
+        return repr(member.value)
     return "0" if member.op == "zero" else None
 
 
@@ -84,19 +84,19 @@ def _operands(readback: Readback, numbers: tuple[int, ...]) -> Iterator[str | in
 def _label(readback: Readback, member: Member) -> list[str | int]:
     operands = list(_operands(readback, member.needs[:2] if member.op == "out" else member.args))
     listed = [piece for operand in operands for piece in (", ", operand)][1:]
-    match member.op:
-        case "const":
-            return [repr(member.data)]
-        case "parameter":
-            return [{"cotangent": "cotangent", "dot": "tangent"}.get(member.data.role, "argument")]
-        case "carry":
+    match member:
+        case Constant(value=value):
+            return [repr(value)]
+        case OfSlot(op="parameter", slot=slot):
+            return [{"cotangent": "cotangent", "dot": "tangent"}.get(slot.role, "argument")]
+        case OfSlot(op="carry"):
             return ["on entry"]
-        case "out":
-            return ["loop(" if member.data[0].region.is_loop else "branch(", *listed, ")"]
-        case "load":
+        case OfSlot(op="out", owner=owner):
+            return ["loop(" if owner.region.is_loop else "branch(", *listed, ")"]
+        case Member(op="load"):
             return [operands[0], "[", *listed[2:], "]"]
-        case "neg":
+        case Member(op="neg"):
             return ["-", *operands]
-        case op if op in OPERATORS and op != "chain":
+        case Member(op=op) if op in OPERATORS and op != "chain":
             return [operands[0], f" {OPERATORS[op][0]} ", operands[1]]
     return [f"{member.op}(", *listed, ")"] if operands else [member.op]

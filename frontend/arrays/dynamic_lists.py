@@ -95,7 +95,8 @@ def _sort(value: Value) -> object:
     if isinstance(value, Array):
         return value if holes_in(value) else (value.element, len(value.shape), value.cell.narrow)
     if isinstance(value, Pooled):
-        return list if value.tag.is_list else (*value.tag[:2], value.tag.narrow)
+        pool = value.tag
+        return list if pool.is_list else (pool.element, pool.rank, pool.narrow)
     return list if is_list(value) else value.kind
 
 
@@ -276,7 +277,7 @@ def numbers_of(tracer: Tracer, dynamic: DynamicList) -> Array:
 
 
 def rebuilt(tracer: Tracer, dynamic: DynamicList, change: Callable[[Array], Value]) -> DynamicList:
-    """The same list, with a whole array that `change` makes in place of each buffer."""
+    """A copy of a dynamic list, with a whole array that `change` makes in place of each buffer."""
     columns, pools, used = _layout(dynamic)
     given = [_stretch(tracer, cell, dynamic.start, dynamic.length) for cell in columns]
     given += [_stretch(tracer, cell, tracer.build.constant(0), size) for cell, size in zip(pools, used, strict=True)]

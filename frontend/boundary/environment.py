@@ -61,8 +61,8 @@ def make_cells(context: Context, name: str | None = None) -> None:
         element = dtypes.element_of(dtype)
         type = Buffer(element, leaf.ndim) if isinstance(leaf, np.ndarray) else element
         context.cells.append(Cell(type, name, True, -1, dtypes.narrow_of(dtype), isinstance(leaf, Stream)))
-        if context.read_only_arrays and repeats.is_among(leaf, context.read_only_arrays):
-            context.read_only.add(context.cells[-1])
+        if context.rerun and repeats.is_among(leaf, context.rerun.read_only_arrays):
+            context.rerun.read_only_cells.add(context.cells[-1])
     if context.assumed.merges_repeats:
         context.same_arrays = repeats.same_arrays(context.inputs.leaves)
 

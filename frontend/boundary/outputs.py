@@ -36,6 +36,7 @@ from satgrad.frontend.core.values import (
     Bound,
     Cell,
     Closure,
+    ClosureTag,
     DynamicList,
     Generator,
     Object,
@@ -177,7 +178,7 @@ class Outputs:
                 if self._keeps_identity and not issubclass(objects.class_of(value), tuple):
                     tracer.context.share_globals()
                 return self._contents(value)
-            case Closure(tag=(definition, captured, defaulted, _), parts=parts):
+            case Closure(tag=ClosureTag(definition=definition, captured=captured, defaulted=defaulted), parts=parts):
                 cells = (self.maker(x) if isinstance(x, Ref) else self._variable(x) for x in parts[: len(captured)])
                 makers = dict(zip(captured, cells, strict=True))
                 makers |= {f"={name}": self.maker(x) for name, x in zip(defaulted, parts[len(captured) :], strict=True)}

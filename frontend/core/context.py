@@ -62,7 +62,8 @@ class Assumptions:
     merges_repeats: bool = False  # Whether an input that arrives twice is one object. See `boundary/repeats.py`.
     shared: dict[object, Global] = field(default_factory=dict)  # See Note [Shared globals].
     read_by_custom: set[object] = field(default_factory=set)  # Those that a function with a custom derivative reads.
-    listed_by_reference: set[object] = field(default_factory=set)  # Sorts of array. See Note [Dynamic lists].
+    # The arrays, by element type and rank, that dynamic lists refer to and do not copy. See Note [Dynamic lists].
+    listed_by_reference: set[object] = field(default_factory=set)
     unread: frozenset[int] = frozenset()  # See Note [Unread lists].
     holds_views: bool = False  # See Note [Held values].
     squeezes: bool = True  # See Note [Squeezed results].
@@ -81,7 +82,8 @@ class Observations:
     calls_back: bool = False  # Into Python.
     assigned: set[Any] = field(default_factory=set)  # The attributes and keys that are assigned anywhere.
     rearranges_lists: bool = False  # Whether a list of arrays or objects is changed other than by growing.
-    listed: dict[object, set[str]] = field(default_factory=dict)  # The classes and sorts of array in dynamic lists.
+    # What dynamic lists hold: objects by their class, and arrays by their element type and rank.
+    listed: dict[object, set[str]] = field(default_factory=dict)
     tests_identity: bool = False  # Whether `is` is asked of two objects.
 
 
@@ -95,27 +97,49 @@ class Described(Protocol):
 
 
 @dataclass
+class Calls:
+    """The calls that have been traced, and those that are being traced."""
+
+    summaries: dict[Any, Any] = field(default_factory=dict)  # The callees that are done.
+    stack: dict[Any, Any] = field(default_factory=dict)  # Those that are under way, with what is assumed of each.
+    resumed: list[Any] = field(default_factory=list)  # The generators whose bodies are under way.
+
+
+@dataclass
+class Rerun:
+    """Present when a failed call is traced to be run again. See Note [Failed calls]."""
+
+    read_only_arrays: Sequence[Any]  # The arrays that it may not write.
+    read_only_cells: set[Cell] = field(default_factory=set)
+
+
+@dataclass
 class Context:
+    """The state of one attempt at a trace."""
+
+    # What the attempt is given.
     build: Builder
     options: Mapping[str, Any]
     ask: Ask  # Has the rules answer a question, such as which type a tangent has.
     assumed: Assumptions
     inputs: Described
+    rerun: Rerun | None
+
+    # What the kernel will take from Python.
     cells: list[Cell] = field(default_factory=list)  # One for each leaf.
-    globals: dict[object, Global] = field(default_factory=dict)
-    faults: dict[Fault, int] = field(default_factory=dict)  # Each with the number that the kernel reports.
-    loops: dict[Position | None, None] = field(default_factory=dict)  # Where the program's loops are.
-    summaries: dict[Any, Any] = field(default_factory=dict)  # The callees that have been traced.
-    stack: dict[Any, Any] = field(default_factory=dict)  # The calls being traced, with what is assumed of each.
-    resumed: list[Any] = field(default_factory=list)  # The generators whose bodies are being traced.
-    last_fault: Fault = Fault(RecursionError, (), None)
-    is_rerun: bool = False  # Whether a failed call is being run again. See Note [Failed calls].
-    read_only_arrays: Sequence[Any] = ()  # Those that such a call may not write,
-    read_only: set[Cell] = field(default_factory=set)  # and their cells.
-    observed: Observations = field(default_factory=Observations)
     same_arrays: dict[int, int] = field(default_factory=dict)  # For each leaf that repeats an earlier one, the first.
+    globals: dict[object, Global] = field(default_factory=dict)
     shareable: dict[object, Global] = field(default_factory=dict)  # The globals read so far that hold containers.
     receivers: dict[type, Any] = field(default_factory=dict)  # The Python objects that the kernel calls, by class.
+
+    # How the kernel may fail.
+    faults: dict[Fault, int] = field(default_factory=dict)  # Each with the number that the kernel reports.
+    last_fault: Fault = Fault(RecursionError, (), None)
+    loops: dict[Position | None, None] = field(default_factory=dict)  # Where they are. Each may run out of tape.
+
+    # What has been traced so far.
+    calls: Calls = field(default_factory=Calls)
+    observed: Observations = field(default_factory=Observations)
 
     @functools.cached_property
     def spelled(self) -> dict[Any, str]:

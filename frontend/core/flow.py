@@ -164,7 +164,7 @@ def each(tracer: Tracer, action: Callable[..., Value], *values: Value, keeps_apa
 
 
 def collapsed(tracer: Tracer, value: Value) -> Value:
-    """The same value, with any alternatives of one kind in a union merged into one."""
+    """Merge the alternatives of one kind, in each union within a value."""
     if not isinstance(value, Compound):
         return value
     parts = [collapsed(tracer, part) for part in value.parts]

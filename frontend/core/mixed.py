@@ -73,7 +73,7 @@ def plain_if_exact(value: Value) -> Value:
 
 
 def with_equal_term(x: Scalar, node: Node) -> Scalar:
-    """The same number, with another term for it. Unlike `with_node`, this keeps the classes of a mixed one."""
+    """Give a number another term that equals its own. Unlike `with_node`, this keeps the classes of a mixed one."""
     return replace(x, node=node) if isinstance(x, Mixed) else x.with_node(node)
 
 

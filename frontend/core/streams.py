@@ -3,7 +3,8 @@ printed.
 
 Note [Streams]. How far a stream has got is a small buffer, and so a value like any other. Whatever runs code a
 second time, as a checkpoint or the reverse of a recursion does, runs it from the buffer of the first time: it draws
-the same numbers, and its prints bear numbers that have been seen. Unlike other writes, these outlast a derivative.
+the same numbers, and it counts its lines as it did then, so the printer can skip those that it has already printed.
+Unlike other writes, those to a stream outlast a derivative.
 """
 
 from __future__ import annotations

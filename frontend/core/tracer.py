@@ -58,7 +58,7 @@ class Tracer(Faults, ABC):
 
     def update(self, cell: Cell, change: Callable[[Node], Node]) -> None:
         """Give a cell a new version, and likewise whatever may be the same memory."""
-        if cell in self.context.read_only:
+        if self.context.rerun and cell in self.context.rerun.read_only_cells:
             self.require(False, ValueError, "assignment destination is read-only")
         if not self._is_in_region and not self.no_fault().is_constant:
             with self.region(Kind.PROVIDED, self.build.constant(True)):
@@ -77,10 +77,8 @@ class Tracer(Faults, ABC):
     def region(self, kind: Kind, control: Node) -> Iterator[Region]:
         """Open a loop or a branch whose body may write buffers, but changes no variable or object."""
         outer, was_in_region = self.layer, self._is_in_region
-        self.layer, self._is_in_region = (
-            self.open(kind, control if was_in_region else self._unless_failed(control)),
-            True,
-        )
+        self.layer = self.open(kind, control if was_in_region else self._unless_failed(control))
+        self._is_in_region = True
         try:
             with self._carrying_fault(self.layer.region):
                 yield self.layer.region
@@ -98,7 +96,7 @@ class Tracer(Faults, ABC):
         except (Unreachable, Thrown):
             self.layer.region.control = self.build.constant(True)
             self.layer.close(outer)
-            if pending and self.context.is_rerun:  # Only that it fails matters: see Note [Failed calls].
+            if pending and self.context.rerun:  # Only that it fails matters: see Note [Failed calls].
                 self._set_fault([self.build.constant(1), *pending[1:]])
             elif pending:
                 raise self.refuse(*ALWAYS_FAILS) from None

@@ -161,7 +161,7 @@ def rearranged(tracer: Tracer, array: Array, shape: Index, sources: Sequence[int
 
 
 def with_lengths(array: Array, shape: Index) -> Array:
-    """The same array, with other terms that are known to equal its lengths."""
+    """Give an array other terms for its lengths, which are known to equal its own."""
     return array.with_parts((*array.parts[:3], *map(Scalar, shape), *array.parts[3 + len(shape) :]))
 
 

@@ -16,7 +16,7 @@ from satgrad.terms.types import REAL
 
 
 def watched(tracer: Tracer, number: Node) -> Node:
-    """The same number, marked so that a derivative that becomes NaN here is reported with this line."""
+    """Mark a number, so that a derivative that becomes NaN here is reported with this line."""
     if number.is_constant:
         return number
     message = f"{tracer.build.position}: a derivative became NaN here"

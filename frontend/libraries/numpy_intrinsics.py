@@ -45,7 +45,7 @@ def refuse_if(tracer: Tracer, condition: Value, cause: Static, remedy: Static) -
 
 @intrinsic
 def held(tracer: Tracer, a: Value) -> Value:
-    """The same reals, with no derivative."""
+    """The reals of `a`, with no derivative."""
     return arrays.elementwise(tracer, lambda x: dataclasses.replace(x, node=tracer.build("stop_gradient", x.node)), a)
 
 

@@ -67,7 +67,7 @@ def at_most(state: Any, most: Any) -> Any:
 
 
 def masked(state: Any, most: int) -> int:
-    """The same by rejection, which is how NumPy shuffles."""
+    """A uniform integer from 0 to `most`, by masking and rejection, which is how NumPy shuffles."""
     mask = most
     for shift in (1, 2, 4, 8, 16, 32):
         mask |= mask >> shift

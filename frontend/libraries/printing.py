@@ -112,7 +112,7 @@ def _count_down(tracer: Tracer) -> Value:
 
 
 def _in_python(tracer: Tracer, action: Callable[..., None], *args: Value) -> Value:
-    if tracer.context.is_rerun:  # The failed call has printed already.
+    if tracer.context.rerun:  # The failed call has printed already.
         return _count_down(tracer)
     printer = tracer.context.receivers.setdefault(Printer, Printer())
     tracer.observed.calls_back = True

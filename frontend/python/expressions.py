@@ -206,7 +206,7 @@ class Expressions(Frame):
         return {name: self.read(name) if name in self.fixed else Ref(self.cells[name]) for name in names}
 
     def generator(self, tree: ast.GeneratorExp) -> Value:
-        """As in Python, only the outermost iterable is evaluated at once."""
+        """Trace a generator expression. As in Python, only the outermost iterable is evaluated at once."""
         definition, source = self.definition.nested(tree), self.value(tree.generators[0].iter)
         captures = self.captures(definition)
         return Suspended(SuspendedTag(definition, tuple(captures), (OUTERMOST,)), (*captures.values(), source))

@@ -42,35 +42,35 @@ class Assumption(Generic[T]):
 def traced_once(tracer: Tracer, key: object, name: str, attempt: Callable[[Assumption[T]], T]) -> T:
     """The cached summary for a key. It is made by `attempt` if need be, or is the assumed one in a recursive call."""
     context, position = tracer.context, tracer.build.position
-    if key in context.stack:
-        assumption: Assumption[T] = context.stack[key]
+    if key in context.calls.stack:
+        assumption: Assumption[T] = context.calls.stack[key]
         assumption.is_used = True
         if assumption.about is None:
             raise Unreachable
         return assumption.about
-    if key not in context.summaries:
+    if key not in context.calls.summaries:
         cause = f"calls are nested too deeply, or `{name}` takes new types at every level"
-        NESTING.check(len(context.stack) + 1, cause, _SAME_TYPES, position)
-        assumption = context.stack[key] = Assumption()
-        known = len(context.summaries)
+        NESTING.check(len(context.calls.stack) + 1, cause, _SAME_TYPES, position)
+        assumption = context.calls.stack[key] = Assumption()
+        known = len(context.calls.summaries)
         try:
             if result := _fixed_point(tracer, assumption, attempt):
-                context.summaries[key] = result
+                context.calls.summaries[key] = result
         except BaseException:
-            while assumption.is_used and len(context.summaries) > known:  # These may rest on it.
-                context.summaries.popitem()
+            while assumption.is_used and len(context.calls.summaries) > known:  # These may rest on it.
+                context.calls.summaries.popitem()
             raise
         finally:
-            del context.stack[key]
+            del context.calls.stack[key]
             tracer.build.position = position
-    if key not in context.summaries:
+    if key not in context.calls.summaries:
         raise LimitError(f"`{name}` gives new types at every level", _SAME_TYPES, position)
-    found: T = context.summaries[key]
+    found: T = context.calls.summaries[key]
     return found
 
 
 def _fixed_point(tracer: Tracer, assumption: Assumption[T], attempt: Callable[[Assumption[T]], T]) -> T | None:
-    summaries = tracer.context.summaries
+    summaries = tracer.context.calls.summaries
     for _ in range(_MOST_PASSES):
         known, assumption.is_used = len(summaries), False
         result = attempt(assumption)

@@ -36,9 +36,8 @@ Key = int | str  # An argument's position, or its keyword.
 
 def signature_of(function: Closure) -> Signature:
     """The signature of a Python function, with traced values as its defaults."""
-    definition, captured, defaulted, _ = function.tag
-    defaults = dict(zip(defaulted, function.parts[len(captured) :], strict=True))
-    args: ast.arguments = definition.tree.args
+    defaults = dict(zip(function.tag.defaulted, function.parts[len(function.tag.captured) :], strict=True))
+    args: ast.arguments = function.definition.tree.args
     groups = (
         (args.posonlyargs, Parameter.POSITIONAL_ONLY),
         (args.args, Parameter.POSITIONAL_OR_KEYWORD),

@@ -179,16 +179,19 @@ class Statements(Blocks):
 
     def resume_generator(self, source: Suspended, visit: Callable[[Value], object], going: Callable[[], Node]) -> Value:
         """Trace a generator's body here, with the body of the loop over it in place of each `yield`."""
-        tracer, (definition, captured, parameters) = self.tracer, source.tag
-        if not is_prelude(definition.namespace) and tracer.context.resumed.count(definition) == _DEEPEST_GENERATOR:
+        tracer, definition = self.tracer, source.tag.definition
+        if (
+            not is_prelude(definition.namespace)
+            and tracer.context.calls.resumed.count(definition) == _DEEPEST_GENERATOR
+        ):
             raise tracer.refuse(f"the generator `{definition.name}` is recursive", "have it fill a list")
-        frame = Statements(tracer, definition, captured, parameters, source.parts)
+        frame = Statements(tracer, definition, source.tag.captured, source.tag.parameters, source.parts)
         frame.consumer = _Consumer(visit, going)
-        tracer.context.resumed.append(definition)
+        tracer.context.calls.resumed.append(definition)
         try:
             return flow.branch(tracer, going(), lambda: (frame.run(), NONE)[1])
         finally:
-            tracer.context.resumed.pop()
+            tracer.context.calls.resumed.pop()
 
     def hand_over(self, item: Value) -> None:
         """Trace a `yield`. The generator ends as soon as the loop over it does."""

@@ -148,7 +148,7 @@ class Call:
         tracer = self.tracer
         circumstances = tracer.handlers, tracer.out_of_reach, tracer.returns_streams, tracer.is_differentiated
         key = key, self.structures, tuple(self.pairs), circumstances
-        self.is_recursive = key in self.tracer.context.stack
+        self.is_recursive = key in self.tracer.context.calls.stack
         summary = traced_once(self.tracer, key, name, lambda assumed: self._trace(name, body, assumed.about))
         if self.is_recursive:
             summary.function.is_recursive = True
@@ -317,7 +317,7 @@ def _let_grow(tracer: Tracer, cells: Iterable[Cell]) -> None:
 
 def call_traced(tracer: Tracer, key: object, name: str, body: Body, arguments: Sequence[Value]) -> Value:
     # A recursion on a known integer, or on a list that it lengthens, would be unrolled without end.
-    is_recursion = any(other[0] == key for other in tracer.context.stack)
+    is_recursion = any(other[0] == key for other in tracer.context.calls.stack)
     if is_recursion:
         _let_grow(tracer, [cell for cell in tracer.state.reachable(arguments) if cell in tracer.written])
     call = Call(tracer, arguments, keeps_integers=not is_recursion)

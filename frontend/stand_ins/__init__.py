@@ -1,5 +1,5 @@
 """What compiled code uses in place of the objects of pandas, `scipy.stats` and Numba.
 
 Each module adds entries to the registry of `core/stand_ins.py`, and recognises a library's classes without importing
-the library. It may import `frontend.prelude` and what that does.
+the library. It may import `frontend.prelude` and whatever that may import.
 """

@@ -2,5 +2,5 @@
 
 Nothing here differentiates. A derivative becomes a call whose callee is a `Derivative` of a traced function, and the
 rules work that out later. A transformation called from Python is traced in just the same way. It imports
-`frontend.python`, `frontend.boundary` and what they do.
+`frontend.python`, `frontend.boundary` and whatever those may import.
 """

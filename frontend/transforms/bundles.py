@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core import flow
@@ -62,10 +62,15 @@ class Request:
     is_linear: bool
 
 
+class _BoxedTag(NamedTuple):
+    type: Type | None
+    narrow: Narrow
+
+
 class _Boxed(Compound):
     """An array as plain terms: its contents and its shape."""
 
-    tag: tuple[Type | None, Narrow]
+    tag: _BoxedTag
 
 
 class _Unshared(Compound):
@@ -77,7 +82,7 @@ class _Unshared(Compound):
 def _box(tracer: Tracer, value: Value) -> Value:
     if isinstance(value, Array):
         terms = tracer.version(value.cell), *value.shape
-        return _Boxed((value.cell.type, value.cell.narrow), tuple(map(Scalar, terms)))
+        return _Boxed(_BoxedTag(value.cell.type, value.cell.narrow), tuple(map(Scalar, terms)))
     if isinstance(value, Object | Ref):
         return _Unshared(getattr(value, "tag", None), (_box(tracer, tracer.state.contents[value.cell]),))
     return value.with_parts(_box(tracer, part) for part in value.parts) if isinstance(value, Compound) else value
@@ -85,8 +90,8 @@ def _box(tracer: Tracer, value: Value) -> Value:
 
 def _unbox(tracer: Tracer, value: Value) -> Value:
     if isinstance(value, _Boxed):
-        (buffer, *shape), (_, narrow) = map(node_of, value.parts), value.tag
-        return of_term(tracer, buffer, shape, narrow, dense=len(shape) == 1)
+        buffer, *shape = map(node_of, value.parts)
+        return of_term(tracer, buffer, shape, value.tag.narrow, dense=len(shape) == 1)
     if isinstance(value, _Unshared):
         cell = tracer.new_cell(_unbox(tracer, value.parts[0]))
         return tracer.object_in(cell, value.tag) if value.tag else Ref(cell)
@@ -129,7 +134,7 @@ class _BundleMaker:
 
     def attempt(self, assumption: Assumption[_Traced]) -> _Traced:
         """Every part takes the same ambient cells, so start again whenever one of them wants another."""
-        summaries, earlier = self.call.tracer.context.summaries, assumption.about
+        summaries, earlier = self.call.tracer.context.calls.summaries, assumption.about
         while True:
             known, count = len(summaries), len(self.ambients)
             if earlier:
@@ -339,7 +344,7 @@ def call_bundle(tracer: Tracer, function: Witnessed, arguments: Arguments, reque
     try:
         traced = traced_once(tracer, key, maker.name, maker.attempt)
     except Unreachable:
-        if key in tracer.context.stack:
+        if key in tracer.context.calls.stack:
             raise
         return call_with(tracer, function.parts[0], arguments)  # It always raises, so it has no derivative.
     if traced.is_open:
@@ -369,4 +374,4 @@ def call_bundle(tracer: Tracer, function: Witnessed, arguments: Arguments, reque
 def _is_open(tracer: Tracer, function: Witnessed) -> bool:
     """Whether this is a recursion, whose integers must not be compiled in."""
     name = "bundle", function.tag
-    return any(key[0] == name and (a.about is None or a.about.is_open) for key, a in tracer.context.stack.items())
+    return any(key[0] == name and (a.about is None or a.about.is_open) for key, a in tracer.context.calls.stack.items())

@@ -64,16 +64,17 @@ def _thunk(function: Value, count: int, examples: dict[str, Value]) -> Tree:
     if not isinstance(function, Reabstracted):
         examples["callee"] = function
         return "argument", count
-    (convention, by_address, returns_by_address), (inner, example) = function.tag, function.parts
+    convention, (inner, example) = function.tag.name, function.parts
     before, after = [_passed()] * count, [_passed()] * count
-    results = _passed(), _passed("by_address" if convention == "out" or returns_by_address else "by_value")
+    returns_by_address = convention == "out" or function.tag.returns_by_address
+    results = _passed(), _passed("by_address" if returns_by_address else "by_value")
     if convention in examples:
         raise TypeError(f"`{convention}=` is applied twice to one function")
     examples[convention] = example
     if convention == "flat" and count:
         before[0], after[0] = _passed(ownership="owned"), _passed("flattened")
         results = _gradient_layout(inner, "by_value"), _gradient_layout(inner, "flattened")
-    for index in by_address:
+    for index in function.tag.by_address:
         before[index], after[index] = _passed(ownership="owned"), _passed("by_address")
     return "converted", ("arrow", before, results[0]), ("arrow", after, results[1]), _thunk(inner, count, examples)
 

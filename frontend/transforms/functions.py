@@ -127,9 +127,9 @@ def _call_in_try(tracer: Tracer, function: Witnessed, arguments: Arguments, requ
 
 
 def call_opaque(tracer: Tracer, code: OpaqueCode, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
-    name, arity, returns, _, calls_back = code.tag
+    name, arity, calls_back = code.tag.name, code.tag.arity, code.tag.calls_back
     tracer.require(len(args) == arity and not keywords, TypeError, f"{name}() takes {arity} numbers, by position")
-    (type,) = (type for type in NUMBERS if PYTHON_TYPES[type] is returns)
+    (type,) = (type for type in NUMBERS if PYTHON_TYPES[type] is code.tag.returns)
     address, position = node_of(code.parts[0]), tracer.build.position
     args = [arg.settled(tracer) for arg in args]
     rank = max((len(arrays.operand(tracer, arg).shape) for arg in args), default=0)

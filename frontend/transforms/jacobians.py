@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from satgrad.frontend.arrays import arrays
@@ -52,7 +52,7 @@ def _starts(tracer: Tracer, structure: Value) -> list[Node]:
     return list(itertools.accumulate(sizes, functools.partial(tracer.build, "iadd"), initial=tracer.build.constant(0)))
 
 
-def _basis(tracer: Tracer, structure: Value, _: Value) -> list[Node]:
+def _basis(tracer: Tracer, structure: Value) -> list[Node]:
     """One direction for each number of a skeleton."""
     *starts, count = _starts(tracer, structure)
 
@@ -186,28 +186,6 @@ def _hvp(tracer: Tracer, function: Value, wanted: Transformation, arguments: dic
     gradient = Wrapped(wanted._replace(kind="grad"), (function,))
     linear = Linearisation(tracer, gradient, arguments, chosen, ("hvp",), lambda _, x, __: (NONE, x), tuple(moving))
     return layout.filled(tracer, structure, iter(linear.derivative(False, list(moving.values()))[1]))
-
-
-def pushed_columns(tracer: Tracer, f: Value, x: Value, columns: Value, /) -> Value:
-    """`f(x)`, and its Jacobian times some columns. `x` and `f(x)` are arrays, and the last axis counts the columns."""
-
-    def from_columns(tracer: Tracer, structure: Value, given: Value) -> Sequence[Node]:
-        count = arrays.operand(tracer, given).shape[-1]
-        wide = Shaped(None, tuple(map(Scalar, (*_shapes(structure)[0], count))))
-        return [count, *layout.complete(tracer, wide, given, "the matrix of columns")]
-
-    x, columns = arrays.as_array(tracer, x), arrays.as_array(tracer, columns)
-    tracer.require(x.element is REAL, TypeError, "the argument must be an array of floats")
-
-    def outputs(tracer: Tracer, result: Value, _: Mapping[Key, Value]) -> tuple[Value, Value]:
-        is_real = isinstance(result, Array) and result.element is REAL
-        tracer.require(is_real, TypeError, "the function must return an array of floats")
-        return result, result
-
-    directions = Directions(False, from_columns, columns)
-    linear = Linearisation(tracer, f, {0: x}, [0], ("columns",), outputs, directions=directions)
-    value, (node,) = linear.batched()
-    return tuple_of([value, of_term(tracer, node, [*arrays.operand(tracer, value).shape, columns.shape[-1]])])
 
 
 TRANSFORMATIONS: dict[str, Callable[..., Value]] = {

@@ -56,9 +56,8 @@ class Directions(NamedTuple):
     """The directions of a derivative that carries many at once."""
 
     reverse: bool
-    # From the skeleton of the tangents or cotangents, and `detail`: the terms that `Batched` describes.
-    make: Callable[[Tracer, Value, Value], Sequence[Node]]
-    detail: Value = NONE
+    # Makes the terms that `Batched` describes, from the skeleton of the tangents or cotangents.
+    make: Callable[[Tracer, Value], Sequence[Node]]
 
 
 class Linearisation:
@@ -89,9 +88,9 @@ class Linearisation:
         self.tracer, self.inputs = tracer, tuple_of(layout.skeleton(tracer, arguments[key]) for key in chosen)
 
         def body(tracer: Tracer, values: Sequence[Value]) -> Value:
-            given = dict(zip(arguments, values[3:], strict=True))
+            given = dict(zip(arguments, values[2:], strict=True))
             if tracer.pending:
-                tracer.state.contents[tracer.pending] = values[2]
+                tracer.state.contents[tracer.pending] = values[1]
             inputs = tuple_of(layout.skeleton(tracer, given[key]) for key in chosen if directions)
             reals = [leaf for key in chosen for leaf in layout.real_leaves(tracer, given[key])]
             tracer.active = tuple(place_of(leaf) for k, leaf in enumerate(reals) if moving is None or k in moving)
@@ -105,14 +104,14 @@ class Linearisation:
             tracer.seeds = layout.real_leaves(tracer, differentiated := layout.isolated(tracer, differentiated, {}))
             if directions:
                 structure = layout.skeleton(tracer, differentiated) if directions.reverse else inputs
-                tracer.seeds = [build.pack(directions.make(tracer, structure, values[1])), build.pack(tracer.seeds)]
+                tracer.seeds = [build.pack(directions.make(tracer, structure)), build.pack(tracer.seeds)]
             return layout.isolated(tracer, kept, {}) if _must_be_copied(tracer, kept) else kept
 
         # When a failed call is run again, a derivative gives back its fault as any callee does.
-        self.is_catching = tracer.context.is_rerun and bool(tracer.handlers)
+        self.is_catching = bool(tracer.context.rerun and tracer.handlers)
         fault = tracer.state.contents[tracer.pending] if self.is_catching and tracer.pending else NONE
         with layout.identities_kept(tracer, origins):
-            self.call = Call(tracer, [function, directions.detail if directions else NONE, fault, *arguments.values()])
+            self.call = Call(tracer, [function, fault, *arguments.values()])
         whole = {copy: x for copy, x in origins.items() if not isinstance(x, Array) or x.is_whole}
         self.call.origins = {copy: layout.cell_of(x) for copy, x in whole.items()}
         key = purpose, tuple(arguments), tuple(chosen), moving, directions and directions.reverse, is_method, is_repeat

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from satgrad.frontend.arrays.indexing import whole_number
 from satgrad.frontend.core import flow, scalars
@@ -183,23 +183,28 @@ def _jvp(tracer: Tracer, f: Value, primals: Value, tangents: Value, *, writes: V
     return tuple_of([value, layout.filled(tracer, layout.skeleton(tracer, value), iter(leaves))])
 
 
+class _LinearMapTag(NamedTuple):
+    derivative: Derivative
+    is_bare: bool  # Whether it gives its one entry by itself, and not in a tuple.
+
+
 class LinearMap(Compound):
-    """A pullback or a differential. The tag is its `Derivative`, and whether it gives its one entry bare.
+    """A pullback or a differential.
 
     Its parts are the skeletons of its argument and of its result, and the terms that the callee was given.
     """
 
-    tag: tuple[Derivative, bool]
+    tag: _LinearMapTag
 
     def apply(self, tracer: Tracer, *given: Value) -> Value:
-        (derivative, is_bare), (argument, result, *terms) = self.tag, self.parts
+        derivative, (argument, result, *terms) = self.tag.derivative, self.parts
         reverse = derivative.reverse
         tracer.require(len(given) == 1 or not reverse, TypeError, "a pullback takes one argument: the cotangent")
         seed, role = (given[0], "cotangent") if reverse else (tuple_of(given), "tangents")
         seeds = layout.complete(tracer, argument, seed, role)
         call = call_derivative(tracer, derivative, list(map(node_of, terms)), seeds)
         image = layout.filled(tracer, result, iter(derivatives_of(tracer, call)))
-        return iteration.all_items(tracer, image)[0] if is_bare else image
+        return iteration.all_items(tracer, image)[0] if self.tag.is_bare else image
 
 
 def is_one(wrt: Any, count: int) -> bool:
@@ -223,7 +228,8 @@ def with_linear_map(
     value = linear.value()
     skeletons = [linear.inputs, layout.skeleton(tracer, value)][:: -1 if reverse else 1]
     terms = (Scalar(tracer.build.constant(None) if node.type is EFFECT else node) for node in linear.arguments)
-    tag = linear.callee(reverse, transposes), reverse and is_bare and is_one(wrt, len(linear.inputs.parts))
+    is_bare = reverse and is_bare and is_one(wrt, len(linear.inputs.parts))
+    tag = _LinearMapTag(linear.callee(reverse, transposes), is_bare)
     return tuple_of([value, LinearMap(tag, (*skeletons, *terms))])
 
 
@@ -274,7 +280,6 @@ HANDLERS = natives(
         "vmap": _vmap,
         "implicit": _implicit,
         **dict.fromkeys(("sparse_jacobian", "sparse_hessian"), _sparse),
-        "pushed_columns": jacobians.pushed_columns,
         "jvp": _jvp,
         "vjp": functools.partial(_linear_map, True),
         "linearize": functools.partial(_linear_map, False),

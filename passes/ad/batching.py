@@ -36,7 +36,7 @@ class Batcher:
         return tidy(Function(single.name, parameters, build.pack(wide)), self.primitives)
 
     def _routine(self, callee: CallDerivative) -> Function:
-        """The same derivative with wide tangents, which takes the number of directions last. It may call itself."""
+        """A callee's version with wide tangents, which takes the number of directions last. It may call itself."""
         if callee not in self._routines:
             build, firsts = Builder(self.primitives), linear_leaves(callee)
             sides = zip(signature(callee), firsts, strict=True)

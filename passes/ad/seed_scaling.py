@@ -6,8 +6,8 @@ processors. AMD's lose far less, so the benchmarks show only a small gain there.
 
     grad(f)(x)      =>      vjp(f, x)(2.0**128) / 2.0**128
 
-That rounds nothing more. Only a speculative kernel does it, so that if a cotangent overflows, the check of
-Note [Speculation] finds it.
+Scaling by a power of two is exact, so it adds no rounding error. Only a speculative kernel scales its seed, so that if
+a cotangent overflows, the check of Note [Speculation] finds it.
 """
 
 from __future__ import annotations
@@ -29,7 +29,10 @@ _SHALLOWEST_NEST = 3  # In fewer loops, a small cotangent meets few products.
 
 
 def with_scaled_seed(function: Function, primitives: Primitives) -> Function | None:
-    """None unless the function is one gradient, which has much more work than entries, and an exponential in a loop."""
+    """A copy of the function that scales its gradient's seed up and the result down, or None if that would not pay.
+
+    It pays if the function is one gradient, with much more work than entries, and with an exponential in a loop.
+    """
     graph, build = CallGraph(function), Builder(primitives)
     if len(function.result.args) != 2 or len(graph.calls[function]) != 1:
         return None

@@ -56,8 +56,8 @@ def speculative(
     # A tape cannot be checked, since it is longer than what was written on it.
     unchecked = [leaf for leaf in results if [*earlier_versions(leaf)][-1].op == "tape"]
     unchecked += (x for y in nodes if y.op not in _TRANSPARENT for x in operands[y] if not _is_dividend(x, y))
-    exact = reached(unchecked, operands)
-    products = [node for node in nodes if node.op == "chain" and node not in exact]
+    must_stay_safe = reached(unchecked, operands)
+    products = [node for node in nodes if node.op == "chain" and node not in must_stay_safe]
 
     users = users_of((node for node in nodes if node.op != "dim"), operands.__getitem__)
     affected = reached(products, users)
@@ -67,7 +67,9 @@ def speculative(
     if (gain <= cost and not may_overflow) or has_effects(nodes):
         return function
     # A factor that anything else uses may be one of the program's own values, which must not change.
-    factors = [x for y in products for x in y.args if x not in exact and all(user.op == "chain" for user in users[x])]
+    factors = [
+        x for y in products for x in y.args if x not in must_stay_safe and all(user.op == "chain" for user in users[x])
+    ]
     if not _rewrite([*products, *factors], ask, build) and not may_overflow:
         return function
     build.position = None  # No line of the program asks for these loops.

@@ -18,7 +18,7 @@ from satgrad.terms.traverse import first_version
 
 
 def ascend(schedule: Schedule, build: Builder) -> bool:
-    """Turn independent loops upwards. Like `follow_tapes` it reports no change, since the schedule remains valid."""
+    """Turn independent loops upwards. Returns False, since the schedule remains valid."""
     for loop in schedule.loops:
         if loop.kind is Kind.DESCENDING and may_reverse(loop, schedule):
             loop.kind = Kind.ASCENDING
@@ -26,6 +26,7 @@ def ascend(schedule: Schedule, build: Builder) -> bool:
 
 
 def follow_tapes(schedule: Schedule, build: Builder) -> bool:
+    """Turn downwards each nest that would read a tape in a sawtooth. Returns False, as `ascend` does."""
     for nest in [loop for loop in schedule.loops if loop in schedule.nesting and loop.parent.kind is Kind.DESCENDING]:
         loops = [loop for loop in schedule.loops if nest.encloses(loop)]
         loads = (n for n in schedule.nodes_within(nest) if n.op == "load" and n.scope.loop_depth > nest.loop_depth)

@@ -1,5 +1,8 @@
 """Finding the corners whose ties need no check: those that no other can cancel, and clamps. See Note [Ties].
 
+A *corner* is a step at which a function's slope can jump, such as `abs`, `max` or a comparison that picks a branch.
+A *clamp* is a corner that only holds a number within a fixed bound, such as `min(x, 1.0)`.
+
 At the tie of `x if x > 0 else 0`, a derivative takes the slope of one side. That is wrong for a smooth function only if
 another corner cancels this one and takes the opposite side, as in `max(x, 0) + min(x, 0)`. The layers of a network do
 not: each reads what the one before has stored, and no other corner stands beside it.

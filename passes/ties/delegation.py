@@ -56,7 +56,7 @@ def derived_results(root: Function) -> list[int]:
     derived = functools.cache(_derived)
 
     def is_derived(function: Function, node: Node, path: Path) -> bool:
-        """It looks into calls, where a plain value such as an auxiliary result may travel beside a derivative."""
+        """Whether a leaf comes from a derivative. Calls are searched, as they may also give plain values."""
         if node.op == "tuple" and path:
             return is_derived(function, node.args[path[0]], path[1:])
         if node.op == "field":

@@ -66,7 +66,7 @@ def call(code: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 def hidden(code: Any, real: Any) -> Any:
-    """The same number, through empty assembly that LLVM cannot see into."""
+    """Pass a number through empty assembly that LLVM cannot see into."""
     nothing = ir.InlineAsm(ir.FunctionType(INT64, [INT64]), "", "=r,0")
     return code.bitcast(code.call(nothing, [code.bitcast(real, INT64)]), DOUBLE)
 

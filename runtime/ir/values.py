@@ -1,6 +1,7 @@
-"""What an expression stands for while it is translated.
+"""The values that a kernel's expressions have while its source is translated to LLVM.
 
-A number is a value of LLVM's, and a tuple is a tuple. Anything but those and an `Array` is known now, and is itself.
+A number is an LLVM value, an array is an `Array`, and a tuple is a Python tuple of values. Any other object is a
+compile-time constant, and represents itself.
 """
 
 from __future__ import annotations

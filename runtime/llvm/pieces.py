@@ -52,7 +52,7 @@ class Piece(ast.stmt):
 
 
 def in_pieces(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
-    """The same statements, with each run that can become a function grouped as a `Piece`."""
+    """Group as a `Piece` each sequence of statements that can become a function, and give the others as they are."""
     run: list[ast.stmt] = []
     for statement in statements:
         stays = length([statement]) > LONGEST_PIECE or _jumps_out(statement)
@@ -97,7 +97,7 @@ def _shelve() -> None:
 
 
 def function_of(piece: Piece, given: Collection[str], made: Sequence[str], first_place: int) -> ast.FunctionDef:
-    """It takes the shelf, the `given` variables and the fault, and gives the `made` ones."""
+    """A piece as a function, which takes the shelf, the `given` variables and the fault, and gives the `made` ones."""
     tree: Any = ast.parse("def piece(): return ()").body[0]
     tree.args.args = [ast.arg(name) for name in (SHELF, *given, "fault")]
     (ending,), known = tree.body, ast.Constant

@@ -152,7 +152,7 @@ class Neighbourhood:
         return [step, step / 4, step / 16]
 
     def _coarse_steps(self) -> list[float]:
-        """They start where the function's value begins to approach that at the tie, whatever the problem's units."""
+        """Step sizes that start where the function's value nears its value at the tie, whatever the problem's units."""
         noise = 16 * self.epsilon * abs(self.here.checksum)
         for first in (2.0**-k for k in range(3, 120, 4)):
             far = self._distance(first)

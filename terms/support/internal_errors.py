@@ -1,4 +1,8 @@
-"""What a user sees when compiling goes wrong: a refusal with a place, or a fault that is said to be ours."""
+"""Turning an exception within the compiler into an error that a user can act on.
+
+The result is either a refusal that points to a line of the user's program, or an `InternalError` that says that the
+fault is satgrad's.
+"""
 
 from __future__ import annotations
 

@@ -85,7 +85,7 @@ def svdvals(x, /):
 
 
 def _mirror(vector, start):
-    """As a column, the w for which I - w wᵀ clears a vector's entries after `start`, and leaves those before it."""
+    """The column w for which I - w wᵀ clears a vector's entries after `start`, and leaves those before it."""
     normal = np.zeros((len(vector), 1))
     normal[start:, 0] = vector[start:]
     first = normal[start, 0]

@@ -46,7 +46,7 @@ def random_geometric_inversion(state, p):
 
 @replaces_numba_sampler
 def random_binomial_inversion(state, n, p):
-    """It walks up the masses from 0, and starts again if it passes ten standard deviations."""
+    """A binomial draw that walks up the masses from 0, and starts again if it passes ten standard deviations."""
     most = min(n, n * p + 10.0 * np.sqrt(n * p * (1.0 - p) + 1))
     while True:
         count, mass, left = 0, np.exp(n * np.log1p(-p)), next_double(state)

@@ -545,7 +545,7 @@ class geom(nbinom):
 
 
 class multivariate_normal(Distribution):
-    """As in SciPy, only the lower triangle of the covariance is read."""
+    """The multivariate normal distribution. As in SciPy, only the lower triangle of the covariance is read."""
 
     def __init__(self, mean=None, cov=1.0, allow_singular=None, seed=None):
         # A default of False would be an input of the kernel, which would then hold both densities.

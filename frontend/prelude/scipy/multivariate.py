@@ -22,14 +22,14 @@ def _log_det(factor):
 
 
 def log_densities(deviations, cov):
-    """For a vector of deviations from the mean, or for each row."""
+    """The normal log density of a vector of deviations from the mean, or of each row of a matrix of them."""
     factor = np.linalg.cholesky(cov)
     white = _whitened(factor, deviations.T)
     return -0.5 * (np.sum(white * white, 0) + len(cov) * LOG_TAU + _log_det(factor))
 
 
 def log_densities_in_range(deviations, cov):
-    """The same for a covariance C that may be singular.
+    """The normal log densities of deviations from the mean, for a covariance C that may be singular.
 
     For any basis B of its range, C = F G⁻¹ Fᵀ with F = C B and G = Bᵀ F. So the basis needs no derivative, and equal
     eigenvalues do no harm.
