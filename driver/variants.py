@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from satgrad.egraph.questions import speculations
+from satgrad.egraph.questions import passed_on, speculations
 from satgrad.frontend.trace import Trace
 from satgrad.passes.ad.alarms import with_alarms_checked
 from satgrad.passes.ad.partition import partition
@@ -85,10 +85,11 @@ class Variants:
 
     def speculative(self, part: int, may_overflow: bool = False) -> Program:
         """The main program with one part made speculative. That part fails with the fault after the one for ties."""
-        ask, fault = functools.partial(speculations, self.engine.rules), len(self.trace.faults) + 1
+        rules, fault = self.engine.rules, len(self.trace.faults) + 1
+        ask, passing = functools.partial(speculations, rules), functools.partial(passed_on, rules)
 
         def speculating(program: Program) -> Program:
-            function = speculative(program.parts[part], self.engine.primitives, ask, fault, may_overflow)
+            function = speculative(program.parts[part], self.engine.primitives, ask, passing, fault, may_overflow)
             return program._replace(parts=[*program.parts[:part], function, *program.parts[part + 1 :]])
 
         # If every product of the chain rule becomes plain, an infinite slope shows in the results and needs no count.

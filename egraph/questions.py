@@ -5,14 +5,15 @@ marker at its root, and the answer is an equal tree with no marker in it:
 
     tangent_type(fields([real_number, discrete]))    =>    fields([real_number, nothing])
 
-`speculations` asks which quicker forms some formulas have, for Note [Speculation].
+`speculations` and `passed_on` ask what Note [Speculation] needs: which quicker forms some formulas have, and which
+operations keep a number from becoming finite again.
 """
 
 from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from satgrad.egraph.engine.journal import Step
 from satgrad.egraph.engine.worker import Tables
@@ -61,15 +62,28 @@ def answer(engine: Engine, question: Tree, report: Report, journal: list[Step] |
 @functools.lru_cache(maxsize=64)
 def speculations(rules: Rules, formulas: frozenset[Formula]) -> Mapping[Formula, Formula]:
     """The quicker form of each formula for which `speculation.rules` has one."""
+    return dict(_related(rules, "speculates", formulas))
+
+
+@functools.lru_cache(maxsize=64)
+def passed_on(rules: Rules) -> Collection[tuple[str, int]]:
+    """Each primitive and position for which, if that operand is not finite, neither is the result."""
+    primitives = Engine(rules).primitives.values()
+    formulas = [Applied(each.name, tuple(f"x{k}" for k in range(len(each.parameters)))) for each in primitives]
+    pairs = set(_related(rules, "passes_on", formulas))
+    return {(y.op, k) for y in formulas for k, x in enumerate(y.args) if (y, x) in pairs}
+
+
+def _related(rules: Rules, relation: str, formulas: Collection[Formula]) -> list[tuple[Formula, Formula]]:
+    """The rows of a relation of `speculation.rules`, once its rules have seen some formulas."""
     sorts = {f"Op{arity}": ("Op", *["Term"] * arity) for arity in range(Engine(rules).compiler.widest + 1)}
     sorts["Number"] = ("Number",)
     with scratch(rules, Report("speculation", "the chain rule's products"), "speculation") as graph:
         graph.command(" ".join(sorted(map(ground_term, formulas))))
         graph.saturate("speculation")
-        tables = graph.tables(["speculates", *sorts])
+        tables = graph.tables([relation, *sorts])
     trees = _trees(tables, sorts)
-    pairs = ((safe, quick) for safe, quick, _ in tables["speculates"] if quick in trees)
-    return {_formula(trees[safe]): _formula(trees[quick]) for safe, quick in pairs}
+    return [(_formula(trees[a]), _formula(trees[b])) for a, b, _ in tables[relation] if a in trees and b in trees]
 
 
 def _formula(tree: Tree) -> Formula:

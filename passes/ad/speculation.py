@@ -8,14 +8,15 @@ fails when it finds such a result, and the *safe* kernel is then run in its plac
     for i: g[i] += chain(s[i], w)     ->     for i: g[i] += s[i] * w
                                              require that every g[i] is finite
 
-`rules/identities/speculation.rules` has the quicker forms. This pass finds the terms that may take them, weighs the
-gain against the cost of the check, and adds the check.
+`rules/identities/speculation.rules` has the quicker forms, and says which arithmetic passes on a number that is not
+finite. This pass finds the terms that may take those forms, weighs the gain against the cost of the check, and adds
+the check.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.costs import SCAN_COST, frequency
@@ -34,15 +35,21 @@ from satgrad.terms.traverse import (
 )
 from satgrad.terms.types import Buffer, is_real
 
-# If a real operand of one of these is not finite and matters at all, the result is not finite either.
-_TRANSPARENT = {"add", "sub", "neg", "mul", "chain", "select", "carry", "out", "tuple", "dim"}
-_TRANSPARENT |= {"load", "store", "add_at", "add_arrays", "reserve", "transpose", "fitted"}
+# These only hold, move or pick numbers, or add them element by element. Each ignores a number or passes it on.
+_BOOKKEEPING = {"select", "carry", "out", "tuple", "dim", "reserve", "transpose", "fitted"}
+_BOOKKEEPING |= {"load", "store", "add_at", "add_arrays"}
 
 Speculations = Callable[[frozenset[Formula]], Mapping[Formula, Formula]]  # The rules' quicker form for some formulas.
+PassedOn = Callable[[], Collection[tuple[str, int]]]  # Which primitives pass on which operands, by the rules.
 
 
 def speculative(
-    function: Function, primitives: Primitives, ask: Speculations, fault: int, may_overflow: bool = False
+    function: Function,
+    primitives: Primitives,
+    ask: Speculations,
+    passed_on: PassedOn,
+    fault: int,
+    may_overflow: bool = False,
 ) -> Function:
     """The speculative form, or the function itself if there is too little to gain. A failed check raises `fault`.
 
@@ -51,11 +58,13 @@ def speculative(
     build = Builder(primitives)
     result = Copier(build).function(function).result
     nodes, (effect, *parts) = live_nodes(result), result.args
+    if not may_overflow and not any(node.op == "chain" and node.scope.loop_depth for node in nodes):
+        return function
     operands = {node: [source for source in sources(node) if is_real(source.type)] for node in nodes}
     results = [leaf for part in parts for leaf in build.leaves(part) if is_real(leaf.type)]
     # A tape cannot be checked, since it is longer than what was written on it.
     unchecked = [leaf for leaf in results if [*earlier_versions(leaf)][-1].op == "tape"]
-    unchecked += (x for y in nodes if y.op not in _TRANSPARENT for x in operands[y] if not _is_dividend(x, y))
+    unchecked += _hidden_operands(nodes, passed_on())
     must_stay_safe = reached(unchecked, operands)
     products = [node for node in nodes if node.op == "chain" and node not in must_stay_safe]
 
@@ -105,8 +114,11 @@ def _formula(node: Node, names: dict[Node, str], primitives: Primitives) -> Form
     return formula(node)
 
 
-def _is_dividend(operand: Node, node: Node) -> bool:
-    return node.op == "div" and operand is not node.args[1]
+def _hidden_operands(nodes: Sequence[Node], passed_on: Collection[tuple[str, int]]) -> Iterator[Node]:
+    """The real operands that could fail to be finite, and make their user's result wrong and yet finite."""
+    for node in nodes:
+        if node.op not in _BOOKKEEPING and node.op != "chain":  # What `chain` absorbs does not affect its result.
+            yield from (x for k, x in enumerate(node.args) if is_real(x.type) and (node.op, k) not in passed_on)
 
 
 def _is_finite(result: Node, build: Builder) -> Node:
