@@ -43,6 +43,7 @@ def exact_point(a, b):
     return np.linalg.inv(np.eye(len(b)) - a) @ b
 
 
+@pytest.mark.sweep
 def test_scalar_root_in_both_modes_and_to_third_order():
     assert cube_root(8.0) == pytest.approx(2.0)
     assert sg.value_and_grad(cube_root)(8.0) == pytest.approx((2.0, 1 / 12))
@@ -59,11 +60,13 @@ def test_fixed_point(transform):
     assert_same(transform(fixed_point, (0, 1))(A, B), (inverse[:, :, None] * x, inverse), 1e-9)
 
 
+@pytest.mark.sweep
 def test_fixed_point_at_second_order():
     found, wanted = (sg.hvp(lambda a, f=f: np.sin(f(a, B)).sum())(A, A) for f in (fixed_point, exact_point))
     assert_same(found, wanted, 1e-9)
 
 
+@pytest.mark.sweep
 def test_structured_solution():
     def solver(p):
         return {"r": bisect(p["a"]), "v": p["b"] / bisect(p["a"]), "steps": 60}
@@ -90,6 +93,7 @@ class Cube:
         lambda a: sg.grad(lambda x: x**4 / 4 - a * x),
     ],
 )
+@pytest.mark.sweep
 def test_what_the_residual_captures_has_derivatives(residual_for):
     assert sg.grad(lambda a: sg.implicit(lambda: bisect(a), residual_for(a))())(8.0) == pytest.approx(1 / 12)
 
@@ -111,6 +115,7 @@ def test_vector_solver_that_cannot_be_compiled():
     assert_same(sg.jacrev(solve, 1)(A, B), np.linalg.inv(np.eye(3) - A), 1e-7)
 
 
+@pytest.mark.sweep
 def test_example_gives_the_structure_of_a_solution_from_python():
     def solver(a):
         return {"x": scipy.optimize.brentq(power_gap, 0, 10, (a,))}
@@ -123,6 +128,7 @@ def test_example_gives_the_structure_of_a_solution_from_python():
         sg.jit(sg.implicit(solver, residual))(8.0)
 
 
+@pytest.mark.sweep
 def test_equations_must_determine_the_solution():
     with pytest.raises(ValueError, match="as many numbers"):
         sg.jacfwd(sg.implicit(iterate, lambda x, a, b: (a @ x + b - x)[1:]))(A, B)

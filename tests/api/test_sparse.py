@@ -161,6 +161,7 @@ def test_jacobians_match_differences_and_store_nothing_more(f):
 
 
 @pytest.mark.parametrize("f", [diffusion, until_small, recursive, custom, banded_product])
+@pytest.mark.sweep
 def test_hessians_match_differences_of_the_gradient(f):
     def energy(x):
         return np.sum(f(x) ** 2)
@@ -169,6 +170,7 @@ def test_hessians_match_differences_of_the_gradient(f):
 
 
 @pytest.mark.compiled
+@pytest.mark.sweep
 def test_compiled_hessian_of_rosenbrock():
     hessian = sg.sparse_hessian(rosenbrock)
     for x in (point(3000), np.zeros(3000), point(10)):

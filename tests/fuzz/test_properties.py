@@ -17,6 +17,7 @@ import satgrad as sg
     ("check", "seed"),
     [(check.__name__, 1000 * index + k) for index, check in enumerate(CHECKS) for k in range(1 + CHECKS[check] // 2)],
 )
+@pytest.mark.sweep
 def test_random_program(check, seed):
     drawn(seed, check).run()
 

@@ -139,6 +139,7 @@ def check(seed):
         assert len(set(arrays)) == len(arrays), source
 
 
+@pytest.mark.sweep
 def test_lowered_terms_mean_what_the_interpreter_says():
     for seed in range(round(300 * EFFORT)):
         check(seed)

@@ -136,6 +136,7 @@ def simulated(x):
     return u
 
 
+@pytest.mark.sweep
 def test_every_transformation_takes_the_option(backwards):
     def loss(x):
         return simulated(x).sum()

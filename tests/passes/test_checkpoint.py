@@ -112,6 +112,7 @@ def test_the_schedule_repeats_the_fewest_steps(n, snapshots, monkeypatch):
     assert len(steps) == r * n - math.comb(snapshots + r, r - 1)
 
 
+@pytest.mark.sweep
 def test_memory_does_not_grow_with_the_iterations():
     slope, x, peaks = sg.grad(heat), np.linspace(0, 1, 100), []
     slope(x, 1, 1)

@@ -59,6 +59,7 @@ def squeezed(text):
 
 
 @pytest.mark.parametrize(("page", "code", "following"), list(examples()))
+@pytest.mark.sweep
 def test_an_example_runs_and_gives_what_is_shown(page, code, following, tmp_path, monkeypatch, capsys):
     if "import torch" in code:
         pytest.importorskip("torch")

@@ -70,6 +70,7 @@ def test_the_rule_file_keeps_the_gradient_and_removes_the_trigonometry():
 
 
 @pytest.mark.compiled
+@pytest.mark.sweep
 def test_the_fit_on_a_cluster_is_the_fit_in_one_process(capsys):
     distributed, psutil = pytest.importorskip("dask.distributed"), pytest.importorskip("psutil")
     names = runpy.run_path(str(EXAMPLES / "fit_on_dask.py"))

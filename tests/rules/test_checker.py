@@ -26,6 +26,7 @@ def load(tmp_path):
 
 
 @pytest.mark.parametrize("file", sorted({rule.span.file for rule in EQUATIONS.values()}))
+@pytest.mark.sweep
 def test_built_in_equations_hold(file):
     names = [name for name, rule in EQUATIONS.items() if rule.span.file == file]
     primitives = [name for name, statement in BUILT_IN.statements.items() if statement.span.file == file]
@@ -33,6 +34,7 @@ def test_built_in_equations_hold(file):
     assert not (report := failures([*found, *linearity_verdicts(primitives, BUILT_IN, proofs=False)])), report
 
 
+@pytest.mark.sweep
 def test_built_in_structural_rules_fire_in_programs_that_come_out_right():
     """A rule that is `unchecked` needs a fragment in driver/rule_tests/programs.py that makes it fire."""
     found = list(on_programs(BUILT_IN, [experiment(BUILT_IN.rules) for experiment in experiments(BUILT_IN)]))

@@ -92,6 +92,7 @@ SAVINGS = [
 
 
 @pytest.mark.parametrize(("rule", "tier", "body", "op", "count"), SAVINGS, ids=[saving[0] for saving in SAVINGS])
+@pytest.mark.sweep
 def test_a_saving_owes_itself_to_its_rule(rule, tier, body, op, count):
     f = function(body)
     compiled = sg.value_and_grad(f, (0, 1), math=tier)
@@ -237,6 +238,7 @@ def test_rules_that_pay_one_at_a_time_but_not_together_are_passed_over(tmp_path)
     assert cost(sg.jit(f, rules=rules)) == 100 + 3 + 90
 
 
+@pytest.mark.sweep
 def test_algebra_needs_no_more_operations_than_sympy(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     formulas = importlib.import_module("formulas")

@@ -245,6 +245,7 @@ def test_partials_over_the_whole_range(name):
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if ENGINE.primitives[name].spellings])
+@pytest.mark.sweep
 def test_partials_at_zero_and_infinity_are_their_limits(name):
     at, count = derivatives(name), len(ENGINE.primitives[name].parameters)
     ends = {math.inf: [1e300], -math.inf: [-1e300], 0.0: [1e-300, -1e-300]}

@@ -196,7 +196,16 @@ def test_the_key_has_a_version(version, monkeypatch):
     assert list(cache._installation()) != installed
 
 
-@pytest.mark.parametrize("library", ["egglog", "scipy", "satgrad.runtime.llvm"])
+def test_the_key_changes_with_a_module_in_any_folder_of_the_package(tmp_path, monkeypatch):
+    (module := tmp_path / "passes" / "loops" / "new.py").parent.mkdir(parents=True)
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "runtime" / "cache.py"))
+    module.write_text("old")
+    installed = list(cache._installation())
+    module.write_text("new")
+    assert list(cache._installation()) != installed
+
+
+@pytest.mark.parametrize("library", ["egglog", "scipy"])
 def test_the_key_changes_when_a_library_is_replaced_in_place(library, tmp_path, monkeypatch):
     (origin := tmp_path / "__init__.py").write_text("old")
     spec, find_spec = SimpleNamespace(origin=str(origin)), cache.util.find_spec

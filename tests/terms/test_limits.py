@@ -100,6 +100,7 @@ for text in RULES_PAST_LIMITS.values():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on address space")
+@pytest.mark.sweep
 def test_programs_and_rules_far_past_the_limits_end_within_caps_on_memory_and_time(monkeypatch, tmp_path):
     monkeypatch.setenv("SATGRAD_CACHE_DIR", str(tmp_path))
     for limit, low in (limits.PROGRAM_SIZE, 5000), (limits.EGRAPH_ROWS, 10_000), (limits.EGRAPH_ROUNDS, 100):

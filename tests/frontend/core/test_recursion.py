@@ -95,6 +95,7 @@ def test_a_recursion_has_pythons_value_and_derivatives(f, args):
 
 
 @pytest.mark.parametrize("case", [0, 2, 5])
+@pytest.mark.sweep
 def test_a_recursion_has_second_derivatives(case):
     sg.check_grads(*CASES[case], order=2)
 

@@ -71,6 +71,7 @@ def slow(*case):
         slow("stats.weibull_min.logcdf(x, 50)", lambda x: mp.log(-mp.expm1(-(x**50))), (1e-6,)),
     ],
 )
+@pytest.mark.sweep
 def test_value_and_two_derivatives(expression, reference, points):
     found = jet(expression)
     for x in map(float, points):

@@ -35,6 +35,7 @@ def function(body):
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
+@pytest.mark.sweep
 def test_values_and_two_orders_of_derivatives(expression):
     f = function(f"np.sin({expression}).sum()")
     assert_gradient(f, A, B)
@@ -150,6 +151,7 @@ def test_a_filter_allocates_nothing_per_step():
 
 
 @pytest.mark.compiled
+@pytest.mark.sweep
 def test_every_routine_compiles():
     f = function(
         "(la.inv(a) + la.eigh(a)[1] * la.eigvalsh(a) + sl.cho_solve(sl.cho_factor(a), a @ a)).sum() * la.det(a)"

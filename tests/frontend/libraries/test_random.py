@@ -50,6 +50,7 @@ DRAWS = {
 
 
 @pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.sweep
 def test_draws(name):
     agrees(DRAWS[name])
 

@@ -32,6 +32,7 @@ def program(parameters, body, **names):
 
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name != "multivariate_normal"])
+@pytest.mark.sweep
 def test_distribution(name):
     (shapes, others), is_discrete = DISTRIBUTIONS[name], isinstance(getattr(stats, name), stats.rv_discrete)
     density, place = ("pmf", "loc=-1") if is_discrete else ("pdf", "a / 8 - 0.25, scale=a + 1")

@@ -141,6 +141,7 @@ def test_function_is_evaluated_once(transform):
         "y = x.copy()\nwhile y.sum() < 20:\n    y = y + y[::-1] * x\nreturn y",
     ],
 )
+@pytest.mark.sweep
 def test_through_calls_matrices_and_while(transform, body):
     f = program("x", body, power=power, M=M)
     jacobian = transform(f)

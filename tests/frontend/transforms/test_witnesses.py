@@ -135,6 +135,7 @@ def affine_with(kind):
     st.sampled_from([0, 1, 2]),
     st.booleans(),
 )
+@pytest.mark.sweep
 def test_random_subsets_match_finite_differences(kind, moving, results, in_loop):
     f, fixed = affine_with(kind), (V, W, 0.4, 1.3)
     mask = tuple("moving" if flag else "fixed" for flag in moving)
