@@ -6,7 +6,7 @@ transformations that give the two gradients.
 
 import numpy as np
 
-from descent import descend
+from .descent import descend
 
 
 def miss(w, inner):
