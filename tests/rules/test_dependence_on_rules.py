@@ -59,23 +59,29 @@ def test_a_speculative_kernel_owes_itself_to_its_rules():
     assert "1.0 / " in source and "1.0 / " not in speculative_kernel(RULES.without("speculative_reciprocal"))
 
 
-@pytest.mark.parametrize(
-    ("operation", "formula"),
-    [("sum", "t + a"), ("difference", "a - t"), ("negation", "-t"), ("product", "t * a"), ("quotient", "t / a")],
-)
-def test_a_product_is_speculative_only_if_the_rules_say_that_its_failure_would_show(operation, formula):
+PASSING_ON = {
+    "sum_passes_on": "t + a",
+    "difference_passes_on": "a - t",
+    "negation_passes_on": "-t",
+    "product_passes_on": "t * a",
+    "quotient_passes_on": "t / a",
+}
+
+
+@pytest.mark.parametrize("rule", PASSING_ON)
+def test_a_product_is_speculative_only_if_the_rules_say_that_its_failure_would_show(rule):
     body = f"""
         out = np.zeros(len(x))
         for i, a in enumerate(x):
             for b in x:
                 t = sg.jvp(np.sin, (a * b,), (np.cos(b),))[1]
-                out[i] = {formula}
+                out[i] = {PASSING_ON[rule]}
         return out"""
 
     def source(rules):
         return sg.jit(program("x", body), rules=rules)._specialised(numbers(3))[0].kernel(0).source
 
-    assert "== 0.0" not in source(RULES) and "== 0.0" in source(RULES.without(f"{operation}_passes_on"))
+    assert "== 0.0" not in source(RULES) and "== 0.0" in source(RULES.without(rule))
 
 
 def test_a_quicker_form_that_contains_the_term_itself_is_not_used(load):

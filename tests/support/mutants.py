@@ -18,7 +18,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from satgrad.driver.rule_tests.verification import experiments
-from satgrad.egraph import saturate
+from satgrad.egraph import questions, saturate
 from satgrad.egraph.engine import worker
 from satgrad.rules.check.verdicts import is_equation, verdict_on
 from satgrad.rules.dsl.formulas import operation
@@ -48,6 +48,12 @@ def falsified(rule, engine):
     return dataclasses.replace(rule, conclusions=(wrong, *others))
 
 
+def forget_answers():
+    """These are kept by the set of rules, which is the same object before and after it is broken."""
+    questions.speculations.cache_clear()
+    questions.passed_on.cache_clear()
+
+
 @contextlib.contextmanager
 def broken(name):
     """The built-in set is changed in place, since every module holds that one."""
@@ -57,7 +63,11 @@ def broken(name):
         patch.setattr(RULES, "_rules", rules)
         patch.setattr(RULES, "_history", (*RULES._history, f"broken {name}"))
         patch.setattr(saturate, "_loaded", functools.cache(saturate.EGraph))
-        yield
+        forget_answers()
+        try:
+            yield
+        finally:
+            forget_answers()
 
 
 @contextlib.contextmanager
