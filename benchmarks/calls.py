@@ -106,7 +106,7 @@ def seconds_to_compile_chain(length):
     """To source, and then on to machine code. The call itself takes a branch that spares it 2**length calls."""
     helpers = ["def h0(x):\n    return np.sin(x)\n"]
     helpers += [f"def h{k}(x):\n    return h{k - 1}(x) + h{k - 1}(0.5 * x)\n" for k in range(1, length)]
-    helpers += [f"def f(x):\n    return h{length - 1}(x) if x < 0 else h8(x)\n"]
+    helpers += [f"def f(x):\n    return h{length - 1}(x) if x < -1 else h8(x)\n"]
     with tempfile.TemporaryDirectory() as os.environ["SATGRAD_CACHE_DIR"]:
         slope = sg.grad(defined("".join(helpers), os.environ["SATGRAD_CACHE_DIR"]))
         start = time.perf_counter()
