@@ -116,6 +116,11 @@ class Builder:
             return self("ne", node, self.zero(node.element))
         return self("real" if type is REAL else "integer", node)
 
+    def doubles(self, number: Node) -> list[Node]:
+        """A number as the doubles that carry it to Python. An integer takes two, since one cannot hold 64 bits."""
+        parts = [self("ishift", number, 32), self("iand", number, 2**32 - 1)] if number.type is INT else [number]
+        return [self.convert(part, REAL) for part in parts]
+
     def formula(self, formula: Formula, arguments: Mapping[str, Node]) -> Node:
         return evaluate_formula(formula, arguments, lambda op, args: self(op, *args), self.constant)
 

@@ -7,16 +7,15 @@ arguments a number at a time, asks for the derivative to be run, and reads the r
 from __future__ import annotations
 
 import itertools
-import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from satgrad.frontend.core import dtypes
+from satgrad.frontend.boundary import transfer
 from satgrad.passes.ties.delegation import Exchange
-from satgrad.terms.types import INT, REAL, Buffer, Type
+from satgrad.terms.types import Type
 
 # The types of a derivative's arguments, and what runs it.
 Derivative = tuple[Sequence[Type], Callable[[Sequence[Any]], Sequence[Any]]]
@@ -29,7 +28,7 @@ class Delegate:
     def __init__(self, inputs: Sequence[Any], derivative: Callable[[int], Derivative]) -> None:
         self.inputs, self.derivative = inputs, derivative
         self._handles = itertools.count()
-        self._received: dict[float, deque[Any]] = {}  # Each item is a pair of numbers, or a list of one whole input.
+        self._received: dict[float, deque[Any]] = {}  # Each item is a double, or a list of one whole input.
         self._results: dict[float, list[list[Any]]] = {}
 
     def __call__(self, step: float, handle: float, a: float, b: float) -> float:
@@ -37,7 +36,7 @@ class Delegate:
             number = self._results[handle][int(a)][int(b) // 2]
             return float(divmod(number, 2**32)[int(b) % 2] if type(number) is int else number)
         if step == Exchange.PUSH:
-            self._received[handle].append((a, b))
+            self._received[handle].append(a)
         elif step == Exchange.INPUT:
             self._received[handle].append([self.inputs[int(a)]])
         elif step == Exchange.OPEN:
@@ -51,12 +50,7 @@ class Delegate:
 
 
 def _argument(type: Type, received: deque[Any]) -> Any:
-    """Take a value of some type from what was received. An integer comes as its two halves."""
+    """Take a value of some type from what was received."""
     if isinstance(received[0], list):
         return received.popleft()[0]
-    if isinstance(type, Buffer):
-        shape = [_argument(INT, received) for _ in range(type.rank)]
-        items = [_argument(type.element, received) for _ in range(math.prod(shape))]
-        return np.array(items, dtypes.WIDE[type.element]).reshape(shape)
-    high, low = received.popleft()
-    return (int(high) << 32) + int(low) if type is INT else high if type is REAL else bool(high)
+    return transfer.received(type, iter(received.popleft, None))

@@ -152,7 +152,7 @@ def call_with_numbers(tracer: Tracer, address: Node, *numbers: Operand, is_pytho
     build, relay, handlers = tracer.build, _relay(tracer), tracer.handlers
     nodes = [tracer.scalar(number).node for number in numbers]
     relay.sites.append(_Site(handlers, tracer.out_of_reach, build.position, [node.type for node in nodes]))
-    doubles = [double for node in nodes for double in transfer.doubles_of(tracer, node)]
+    doubles = [double for node in nodes for double in build.doubles(node)]
     result = _foreign(tracer, _address(tracer, relay, "attempt"), len(relay.sites) - 1, address, *doubles)
     if handlers:
         outcome = _address(tracer, relay, "outcome")

@@ -1,4 +1,4 @@
-"""Passing numbers and arrays from a kernel to Python, which printing and calls of Python functions both do.
+"""Passing numbers and arrays from a kernel to Python, as printing, callbacks and delegated derivatives all do.
 
 A kernel can call Python only with doubles (see Note [Addresses]), so it sends one double at a time. An array is its
 lengths and then its elements, in row-major order. An integer is its two halves, since a double cannot hold all 64 bits.
@@ -18,7 +18,7 @@ from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.dtypes import PYTHON_TYPES
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.terms.program import Node
-from satgrad.terms.types import INT, REAL, Buffer, Type
+from satgrad.terms.types import INT, Buffer, Type
 
 
 def send(tracer: Tracer, push: Callable[[Node, Node], Node], token: Node, node: Node) -> Node:
@@ -27,13 +27,7 @@ def send(tracer: Tracer, push: Callable[[Node, Node], Node], token: Node, node: 
     if isinstance(node.type, Buffer):
         token = functools.reduce(element, shape := build.shape(node), token)
         return tracer.fold(shape, [token], lambda index, last: [element(last[0], build("load", node, *index))])[0]
-    return functools.reduce(push, doubles_of(tracer, node), token)
-
-
-def doubles_of(tracer: Tracer, number: Node) -> list[Node]:
-    build = tracer.build
-    parts = [build("ishift", number, 32), build("iand", number, 2**32 - 1)] if number.type is INT else [number]
-    return [build.convert(part, REAL) for part in parts]
+    return functools.reduce(push, build.doubles(node), token)
 
 
 def received(type: Type, doubles: Iterator[float]) -> Any:

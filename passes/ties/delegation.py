@@ -32,7 +32,7 @@ class Exchange(IntEnum):
     """An integer travels as its two halves. An array travels as its lengths and then its elements."""
 
     OPEN = 0  # A call of derivative number `a`.
-    PUSH = 1  # A number of an argument: `a`, or the halves `a` and `b`.
+    PUSH = 1  # The next double of an argument, `a`.
     INPUT = 2  # An argument that is the kernel's input number `a`, which Python has already.
     CALL = 3
     PULL = 4  # Half `b % 2` of number `b // 2` of result `a`. A real is all in its first half.
@@ -163,10 +163,10 @@ class _Sender(Copier):
             return _exchange(build, site.scope, Exchange.INPUT, handle, leaf.place.parameter)
 
         def pushed(handle: Node, number: Node) -> Node:
-            halves = [build("ishift", number, 32), build("iand", number, 2**32 - 1)] if number.type is INT else [number]
-            return _exchange(
-                build, max(site.scope, handle.scope, key=lambda x: x.depth), Exchange.PUSH, handle, *halves
-            )
+            region = max(site.scope, handle.scope, key=lambda x: x.depth)
+            for double in build.doubles(number):
+                handle = _exchange(build, region, Exchange.PUSH, handle, double)
+            return handle
 
         if not isinstance(leaf.type, Buffer):
             return pushed(handle, leaf)
