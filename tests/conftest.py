@@ -3,6 +3,7 @@ import gc
 import numba
 import pytest
 
+import satgrad as sg
 from satgrad.driver import dispatch
 
 
@@ -32,3 +33,14 @@ def kernels_run_as_python(request, monkeypatch):
     is_compiled = request.config.getoption("compiled") or request.node.get_closest_marker("compiled")
     monkeypatch.setattr(numba.config, "DISABLE_JIT", not is_compiled)
     dispatch.dispatcher.cache_clear()
+
+
+@pytest.fixture
+def load(tmp_path):
+    """A function from the text of a rule file to the built-in rules with that file laid over them."""
+
+    def load(text):
+        (tmp_path / "mine.rules").write_bytes(text.encode())
+        return sg.load_rules(tmp_path / "mine.rules")
+
+    return load

@@ -16,15 +16,6 @@ def failures(found):
     return "\n".join(f"{v.outcome} {v.name} ({v.position}): {v.evidence}" for v in found if not v.passes)
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(text):
-        (tmp_path / "mine.rules").write_text(text)
-        return sg.load_rules(tmp_path / "mine.rules")
-
-    return load
-
-
 @pytest.mark.parametrize("file", sorted({rule.span.file for rule in EQUATIONS.values()}))
 @pytest.mark.sweep
 def test_built_in_equations_hold(file):

@@ -13,15 +13,6 @@ RATIOS = program(
 )
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(text):
-        (tmp_path / "mine.rules").write_text(text)
-        return sg.load_rules(tmp_path / "mine.rules")
-
-    return load
-
-
 @pytest.mark.parametrize(
     ("change", "is_forward"),
     [

@@ -21,15 +21,6 @@ rule root_squared [algebra]: sqrt(x)**2 => x if x >= 0
 """
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(text):
-        (tmp_path / "mine.rules").write_bytes(text.encode())
-        return sg.load_rules(tmp_path / "mine.rules")
-
-    return load
-
-
 def test_a_new_primitive_serves_python_and_both_modes(load):
     rules, x = load(EXAMPLE), numbers(3)
     assert_same(rules.softplus(x), np.log1p(np.exp(x)))
