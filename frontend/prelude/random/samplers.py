@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""Samplers that take the place of Numba's, where those differ from NumPy's at extreme parameters.
+"""Samplers that take the place of Numba's, where some release of Numba differs from NumPy.
 
 Each takes a generator's state, and draws from it exactly what NumPy does. The other samplers call these too.
 """
@@ -10,6 +10,8 @@ from satgrad.frontend.libraries.numpy_random import numba_draw, replaces_numba_s
 from satgrad.frontend.libraries.pcg64 import next_double
 
 _TINY_SHAPE = 3e-103  # With both shapes below this, NumPy's beta draw is 0 or 1.
+# NumPy 2.5 corrected a coefficient and two signs in the binomial sampler's last test, which changes a few draws.
+_STIRLING, _SIGN = (13860.0, -1.0) if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0" else (13680.0, 1.0)
 
 
 @replaces_numba_sampler
@@ -55,3 +57,57 @@ def random_binomial_inversion(state, n, p):
             mass = (n - count + 1) * p * mass / (count * (1.0 - p))
         if count <= most:
             return count
+
+
+def _stirling(x):
+    """The correction to Stirling's formula."""
+    square = x * x
+    return (_STIRLING - (462.0 - (132.0 - (99.0 - 140.0 / square) / square) / square) / square) / x / 166320.0
+
+
+def _is_under_mass(height, count, mode, n, p):
+    """Whether a height is at most the binomial mass at a count, relative to that at the mode."""
+    q, distance = 1.0 - p, abs(count - mode)
+    variance = n * p * q
+    if not 20 < distance < variance / 2.0 - 1:
+        odds, ratio = p / q, 1.0
+        for k in range(min(mode, count) + 1, max(mode, count) + 1):
+            step = odds * (n + 1) / k - odds
+            ratio = ratio * step if mode < count else ratio / step
+        return height <= ratio
+    level, normal = np.log(height), -distance * distance / (2 * variance)
+    margin = distance / variance * ((distance * (distance / 3.0 + 0.625) + 1 / 6) / variance + 0.5)
+    if not normal - margin <= level <= normal + margin:
+        return level < normal
+    x, f, z, w = count + 1.0, mode + 1.0, float(n + 1 - mode), float(n - count + 1)
+    bound = (mode + 0.5) * np.log(f / x) + (n - mode + 0.5) * np.log(z / w) + (count - mode) * np.log(w * p / (x * q))
+    return level <= bound + _stirling(f) + _stirling(z) + _SIGN * _stirling(x) + _SIGN * _stirling(w)
+
+
+@replaces_numba_sampler
+def random_binomial_btpe(state, n, p):
+    """Kachitvichyanukul and Schmeiser's rejection from a triangle, parallelograms and two tails, for p up to 0.5."""
+    q, peak = 1.0 - p, n * p + p
+    mode, triangle = int(peak), np.floor(2.195 * np.sqrt(n * p * q) - 4.6 * q) + 0.5
+    middle, rise = mode + 0.5, 0.134 + 20.5 / (15.3 + mode)
+    left, right = middle - triangle, middle + triangle
+    a, b = (peak - left) / (peak - left * p), (right - peak) / (right * q)
+    left_rate, right_rate = a * (1.0 + a / 2.0), b * (1.0 + b / 2.0)
+    body = triangle * (1.0 + 2.0 * rise)
+    with_left_tail = body + rise / left_rate
+    while True:
+        u, v = next_double(state) * (with_left_tail + rise / right_rate), next_double(state)
+        if u <= triangle:
+            return int(np.floor(middle - triangle * v + u))
+        if u <= body:
+            x = left + (u - triangle) / rise
+            height = v * rise + 1.0 - np.abs(mode - x + 0.5) / triangle
+            is_possible = height <= 1.0
+        elif u <= with_left_tail:
+            x, height = left + np.log(v) / left_rate, v * (u - body) * left_rate
+            is_possible = x >= 0.0
+        else:
+            x, height = right - np.log(v) / right_rate, v * (u - with_left_tail) * right_rate
+            is_possible = np.floor(x) <= n
+        if is_possible and _is_under_mass(height, int(np.floor(x)), mode, n, p):
+            return int(np.floor(x))
