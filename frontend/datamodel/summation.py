@@ -16,6 +16,7 @@ from satgrad.frontend.core.values import Scalar, Static, Value, tuple_of
 from satgrad.terms.types import REAL
 
 IS_COMPENSATED = sys.version_info >= (3, 12)  # Whether this Python's `sum` compensates.
+_COMPENSATES_INTS = sys.version_info >= (3, 14)  # Whether it also does so when it adds an int to a float.
 
 
 def _rounding_error(tracer: Tracer, a: Scalar, b: Scalar) -> Scalar:
@@ -32,10 +33,11 @@ rounding_error = intrinsic(_rounding_error)
 
 @intrinsic
 def add_item(tracer: Tracer, total: Value, lost: Scalar, item: Value) -> Value:
-    """One step of `sum`: the new total, and all that has been lost. Only Python's own floats are compensated."""
+    """One step of `sum`: the new total, and all that has been lost. Only Python's own numbers are compensated."""
     result = tracer.call(Static(operator.add), total, item).settled(tracer)
     numbers = [x for x in (total, item) if isinstance(x, Scalar) and x.python]
-    if IS_COMPENSATED and len(numbers) == 2 and numbers[1].node.type is REAL:
+    are_floats = [x.node.type is REAL for x in numbers]
+    if IS_COMPENSATED and len(numbers) == 2 and are_floats[0] and (are_floats[1] or _COMPENSATES_INTS):
         lost = Scalar(tracer.build("add", lost.node, _rounding_error(tracer, *numbers).node))
     return tuple_of([result, lost])
 

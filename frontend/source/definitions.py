@@ -8,6 +8,7 @@ candidate text is compiled again, and is accepted only if its bytecode matches t
 from __future__ import annotations
 
 import ast
+import copy
 import dis
 import functools
 import inspect
@@ -213,6 +214,8 @@ def enclosed_code(
     tree: FunctionTree, owner: str | None, captured: Sequence[str], file: str, flags: int = 0
 ) -> CodeType:
     """Compile a function as if it stood within a class named `owner`, and could capture these variables."""
+    if getattr(tree, "type_params", None):  # They would put another scope around the function.
+        vars(tree := copy.copy(tree))["type_params"] = []
     module = ast.parse(f"class {owner or '_'}:\n def enclosing({', '.join(captured)}): pass")
     enclosing: Any = module.body[0].body[0]  # type: ignore[attr-defined]
     enclosing.body = [tree if isinstance(tree, ast.FunctionDef) else ast.copy_location(ast.Expr(tree), tree)]
