@@ -1,50 +1,59 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+PINS :=
+BIN := $(VENV)/bin
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
 FOLDERS := api cli driver egraph frontend lowering passes rules runtime terms
 SOURCES := $(sort $(shell find $(FOLDERS) -type f ! -name '*.pyc'))
+OLDEST = $(shell sed -nE 's/^ *"(egglog|numba|numpy|scipy)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test sweeps fuzz mutants lint bench bench-gradbench FORCE
+.PHONY: demo test test-oldest test-newest sweeps fuzz mutants lint bench bench-gradbench FORCE
 
-demo: .venv/installed .venv/with-plot
+demo: $(VENV)/installed $(VENV)/with-plot
 	$(BIN)/python examples/fit_garch.py
 
-test: .venv/installed .venv/with-test
+test: $(VENV)/installed $(VENV)/with-test
 	$(PYTEST) -m "not sweep"
 
-sweeps: .venv/installed .venv/with-test
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest PINS="$(OLDEST)"
+
+test-newest:
+	$(MAKE) test VENV=.venv-newest
+
+sweeps: $(VENV)/installed $(VENV)/with-test
 	$(PYTEST) -m sweep
 
-fuzz: .venv/installed .venv/with-test
+fuzz: $(VENV)/installed $(VENV)/with-test
 	PYTHONPATH=tests $(BIN)/python -m fuzz.run $(FUZZ)
 
-mutants: .venv/installed .venv/with-test
+mutants: $(VENV)/installed $(VENV)/with-test
 	PYTHONPATH=tests $(BIN)/python -m support.mutants $(MUTANTS)
 
-lint: .venv/installed .venv/with-lint
+lint: $(VENV)/installed $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p satgrad
 
-bench: .venv/installed .venv/with-bench
+bench: $(VENV)/installed $(VENV)/with-bench
 	$(BIN)/python benchmarks/run.py
 
-bench-gradbench: .venv/installed .venv/with-bench
+bench-gradbench: $(VENV)/installed $(VENV)/with-bench
 	$(BIN)/python benchmarks/gradbench/compare.py
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
 # The editable install links file by file, so it is redone when the list of files changes.
-INSTALL = $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
+INSTALL = $(BIN)/pip install --quiet $(PINS) --config-settings editable_mode=strict --editable
 
-.venv/sources: FORCE | $(BIN)/python
+$(VENV)/sources: FORCE | $(BIN)/python
 	@echo $(SOURCES) | cmp -s - $@ || echo $(SOURCES) > $@
 
-.venv/installed: .venv/sources pyproject.toml
+$(VENV)/installed: $(VENV)/sources pyproject.toml
 	$(INSTALL) .
 	@touch $@
 
-.venv/with-%: pyproject.toml | .venv/installed
+$(VENV)/with-%: pyproject.toml | $(VENV)/installed
 	$(INSTALL) '.[$*]'
 	@touch $@

@@ -7,7 +7,6 @@ lists, dicts, instances and random generators. `transaction.py` decides when the
 from __future__ import annotations
 
 import functools
-import os
 import threading
 import zlib
 from collections.abc import Callable, Mapping, MutableSequence, Sequence
@@ -22,12 +21,13 @@ from satgrad.frontend.boundary.outputs import refill
 from satgrad.frontend.core.streams import Stream, counts_prints, words_of
 from satgrad.frontend.trace import Trace
 from satgrad.terms.support.errors import UnsupportedError
+from satgrad.terms.support.forks import at_fork
 
 T = TypeVar("T")
 CHEAP_COPY = 1 << 16  # Copying an array of so many bytes takes too little time to be worth avoiding.
 _REENTRANT = type(threading.RLock())
 _FOR_CALLBACKS = [threading.RLock()]
-os.register_at_fork(after_in_child=lambda: _FOR_CALLBACKS.__setitem__(0, threading.RLock()))
+at_fork(after_in_child=lambda: _FOR_CALLBACKS.__setitem__(0, threading.RLock()))
 
 
 def has_other_threads() -> bool:

@@ -30,12 +30,13 @@ from satgrad.egraph.engine.server import Tables as Tables
 from satgrad.egraph.facts import Row, fact_text
 from satgrad.rules.dsl.compiler import quote, symbol
 from satgrad.terms.support.errors import RuleError
+from satgrad.terms.support.forks import at_fork
 
 _Job = tuple[tuple[Any, ...], Future[tuple[str | None, Any]]]
 THREAD_NAME = "egglog"
 _POLL_SECONDS = 0.1  # Waits are short, because on Windows a signal does not end one.
 # If egglog was loaded before this module, the process may have forked since then without `_note_fork` seeing it.
-_may_lack_threads = "egglog.bindings" in sys.modules
+_may_lack_threads = hasattr(os, "fork") and "egglog.bindings" in sys.modules
 
 
 def _note_fork() -> None:
@@ -43,8 +44,7 @@ def _note_fork() -> None:
     _may_lack_threads = "egglog.bindings" in sys.modules or bindings.cache_info().currsize > 0
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
+at_fork(after_in_child=_note_fork)
 
 
 class Outcome(NamedTuple):

@@ -76,7 +76,7 @@ _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
-_UNDER_ERRSTATE = np.errstate()(len).__code__
+_UNDER_ERRSTATE = getattr(np.errstate()(len), "__code__", None)
 _DEEPEST = 90  # A type is cached as text, in which Python can parse 200 nested brackets.
 _CIRCLE = Foreign, "an object that contains itself", "pass its numbers and arrays without the circle"
 ALL_READ: frozenset[int] = frozenset()
@@ -153,8 +153,8 @@ def _captured(cell: CellType) -> Any:
 
 def _only_quietens(decorated: FunctionType) -> bool:
     """Whether `@np.errstate(...)` on a function does no more than decide on warnings, which kernels never give."""
-    settings = inspect.getclosurevars(decorated).nonlocals["self"]
-    return set(settings(np.geterr)().values()) <= {"ignore", "warn"}
+    settings = inspect.getclosurevars(decorated).nonlocals.get("self")
+    return isinstance(settings, np.errstate) and set(settings(np.geterr)().values()) <= {"ignore", "warn"}
 
 
 def _function(inputs: Inputs, f: FunctionType) -> Signature:

@@ -6,6 +6,7 @@ Numba's Python versions of NumPy's, which are traced like any other code. See No
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -70,7 +71,7 @@ def _adopted(function: FunctionType) -> Native:
     used, own = inspect.getclosurevars(function), vars(pcg64)
     namespace: dict[str, Any] = {"__name__": pcg64.__name__}
     for name, obj in {**used.globals, **used.nonlocals}.items():
-        ours = own[name] if name.startswith("next_") else _REPLACEMENTS.get(name, obj)
+        ours = own.get(name, obj) if name.startswith("next_") else _REPLACEMENTS.get(name, obj)
         namespace[name] = _adopted(ours) if inspect.isfunction(ours) else ours
     adopted = FunctionType(function.__code__, namespace, closure=function.__closure__)
     return Native(function.__name__, functools.partial(_call_once_traced, adopted))
@@ -85,7 +86,9 @@ def _sampler(tracer: Tracer, named: Value) -> Value:
 
 
 def _from_numba(tracer: Tracer, name: str) -> FunctionType:
-    found = getattr(importlib.import_module("numba.np.random.distributions"), f"random_{name}", None)
+    found = None
+    with contextlib.suppress(ImportError):  # The module is not among those that Numba documents.
+        found = getattr(importlib.import_module("numba.np.random.distributions"), f"random_{name}", None)
     if not isinstance(found, FunctionType):
         raise tracer.refuse(f"this version of Numba has no sampler for `{name}`", "draw the numbers outside")
     return found

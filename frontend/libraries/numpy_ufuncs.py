@@ -209,7 +209,7 @@ def _round(tracer: Tracer, a: Value, decimals: Value | None = None, out: Value =
     return into(tracer, out, arrays.elementwise(tracer, rounded, a))
 
 
-@implements(np.fix)
+@implements("numpy.fix")  # By name, since NumPy has deprecated it and may remove it.
 def _fix(tracer: Tracer, x: Value, out: Value = NONE) -> Value:
     return call_ufunc(np.trunc, tracer, x, out=out)
 

@@ -16,8 +16,11 @@ from satgrad.terms.hosts import imported, module_of
 
 
 def _vectorized(inputs: Inputs, ufunc: Any) -> Signature:
-    declared = " ".join(ufunc.types) if ufunc._frozen else ""
-    return inputs.compound(ufunc, Bound, (), (Static(vectorized), ufunc._dispatcher.py_func, declared))
+    try:  # Numba documents neither attribute.
+        function, declared = ufunc._dispatcher.py_func, " ".join(ufunc.types) if ufunc._frozen else ""
+    except AttributeError:
+        return Foreign, "a `vectorize` function of this version of Numba", "call the function behind it in a loop"
+    return inputs.compound(ufunc, Bound, (), (Static(vectorized), function, declared))
 
 
 def _numpy_vectorized(inputs: Inputs, f: np.vectorize) -> Signature:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pytest
 from support.oracles import assert_gradient, assert_like_python, assert_same, numbers, program
+from support.releases import skip_if_unmended
 
 import satgrad as sg
 
@@ -126,6 +127,7 @@ def test_awkward_writes(statements):
         x += 1
         return 2.0
 
+    skip_if_unmended(statements)
     assert_like_python(program("a, x, k", f"{statements}\nreturn", bump=bump), A, X, PICKS)
 
 

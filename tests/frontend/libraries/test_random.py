@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 from numpy.random import default_rng, rand
+from support.releases import skip_if_unmended
 
 import satgrad as sg
 
@@ -37,10 +38,12 @@ DRAWS = {
     "gamma": lambda r: (r.gamma([0.4, 1.0, 3.0], 2.0, (9, 3)),),
     "beta": lambda r: (r.beta([0.4, 2.0], [0.7, 3.0], (9, 2)),),
     "tiny shapes": lambda r: (r.beta([1e-3, 1e-3, 1e-20, 1e-200, np.nan], [1e-3, 0.5, 1e-20, 3e-200, 2], (20, 5)),),
-    "rare events": lambda r: (r.geometric([1e-19, 1e-300], (9, 2)), r.binomial(10**18, 1e-17, 9)),
+    "rare events": lambda r: (r.geometric([1e-19, 1e-300], (9, 2)),),
+    "rare successes": lambda r: (r.binomial(10**18, 1e-17, 9),),
     "student": lambda r: (r.standard_t(4, 5), r.chisquare(3.0, 5), r.standard_cauchy(), r.lognormal(0, P)),
     "counts": lambda r: (r.poisson([0, 3.0, 40.0], (9, 3)), r.geometric([0.1, 0.6], (9, 2))),
     "binomial": lambda r: (r.binomial([0, 9, 9, 500, 500], [0.5, 0.2, 0.9, 0.3, 0.8], (20, 5)),),
+    "binomial's last test": lambda r: (r.binomial(200, 0.5, 8000),),
     "integers": lambda r: (r.integers(5), r.integers(-3, [-2, 9, 2**32 - 3, 3 * 2**30, 3 * 2**61], (20, 5))),
     "widths": lambda r: (r.integers(1, 6, 5, np.int32, endpoint=True), r.integers(9, dtype=np.uint32)),
     "shuffle": shuffled,
@@ -52,13 +55,15 @@ DRAWS = {
 @pytest.mark.parametrize("name", DRAWS)
 @pytest.mark.sweep
 def test_draws(name):
+    skip_if_unmended(name)
     agrees(DRAWS[name])
 
 
 @pytest.mark.compiled
 def test_long_runs_reach_the_tails():
     def f(n, rng):
-        return rng.normal(size=n), rng.exponential(size=n), rng.integers(2**62 + 2**61, size=n)
+        counts = rng.binomial([70, 200, 10**4, 10**12], [0.45, 0.5, 0.99, 1e-9], (n, 4))
+        return rng.normal(size=n), rng.exponential(size=n), rng.integers(2**62 + 2**61, size=n), counts
 
     agrees(f, 100_000, transformed=sg.jit(f))
 

@@ -1,0 +1,31 @@
+"""The cases in which an old release of NumPy or SciPy is no oracle, since satgrad follows the release that mended it.
+
+The "Versions" section of docs/testing.md lists them for users.
+"""
+
+from importlib.metadata import version
+
+import pytest
+from numpy.lib import NumpyVersion
+
+# For each release, the cases that it mended. One of `numpy_table.py` is an expression and the name of its data.
+MENDED = {
+    ("numpy", "2.3.0"): [
+        ("np.linalg.norm(x, np.inf)", "empty"),
+        ("np.linalg.norm(a, 1)", "empty"),
+        ("np.linalg.norm(q, 2)", "empty"),
+        "k[k] = 1",
+    ],
+    ("numpy", "2.4.0"): [("np.float64(x)", "single"), "rare successes"],
+    ("scipy", "1.17.0"): [
+        ("scipy.linalg.solve(q, a)", "awkward"),
+        ("scipy.linalg.solve(q, a, assume_a='sym')", "awkward"),
+        ("scipy.special.multigammaln(x + 1, 2)", "awkward"),
+    ],
+}
+UNMENDED = {case for (name, first), cases in MENDED.items() if NumpyVersion(version(name)) < first for case in cases}
+
+
+def skip_if_unmended(case):
+    if case in UNMENDED:
+        pytest.skip("a later release of the library mends this")
