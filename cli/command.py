@@ -69,7 +69,7 @@ def _results(flags: argparse.Namespace) -> list[str]:
 def _compile(function: Callable[..., Any], rules: Rules | None, flags: argparse.Namespace) -> list[str]:
     """What `--emit` asks for, and then what `--at` gives, if there is somewhere left to put it."""
     wrt = checked_wrt(flags.wrt, parameters_of(function)) if flags.wrt or flags.mode != "value" else []
-    compiled = jit(function, math=flags.math, rules=rules, parallel=flags.parallel)
+    compiled = jit(function, math=flags.math, rules=rules, parallel=flags.parallel, backend=flags.backend)
     primal = Call(compiled, bind(function, wrt, flags.types, flags.at))
     texts = []
     try:

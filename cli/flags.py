@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from satgrad.cli.errors import UsageError
 from satgrad.rules.dsl.syntax import TIERS
+from satgrad.runtime.backends import BACKENDS, LLVM
 from satgrad.terms.support.errors import suggestion
 
 PROGRAM = "saturate-and-extract"
@@ -73,6 +74,7 @@ def _parser() -> _Parser:
     add("--rules", type=Path, action="append", default=[], metavar="FILE", help="add a rule file; may be repeated")
     add("--math", type=_one_of(*TIERS), metavar="TIER", help="exact, rounding (the default) or algebra")
     add("--parallel", action="store_true", help="run independent loops on threads; --explain says which")
+    add("--backend", type=_one_of(*BACKENDS), help="what compiles the kernel for --at: llvm (the default) or numba")
     add("--emit", type=_one_of(*_FORMS), help="term (the default), python (without satgrad), egglog or html")
     add("--vector-math", action="store_true", help="for python: carry the faster exp, log and tanh that satgrad uses")
     add("-o", "--output", type=Path, metavar="FILE", help="write to this file in place of stdout")
@@ -105,6 +107,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
         raise UsageError("--vector-math needs --emit python")
     if flags.parallel and flags.emit == "python":
         raise UsageError("a module from --emit python runs on one thread; leave --parallel out")
+    if flags.backend == LLVM and flags.emit == "python" and flags.at is None:
+        raise UsageError("a module from --emit python is compiled by Numba; leave --backend out")
     flags.mode = flags.mode or ("grad" if flags.wrt else "value")
     for flag, mode in (("tangent", "jvp"), ("cotangent", "vjp")):
         if getattr(flags, flag) is not None and (flags.mode != mode or flags.at is None):

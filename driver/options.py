@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from satgrad.rules.dsl.ruleset import Rules, built_in_rules
 from satgrad.rules.dsl.syntax import TIERS
+from satgrad.runtime.backends import checked_backend, default_backend
 from satgrad.runtime.compiling import compiling
 from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import Transformation, Transformed
@@ -23,6 +24,7 @@ class Keywords(TypedDict, total=False):
     optimize: bool
     parallel: bool  # Run independent loops on threads.
     debug: bool  # Raise FloatingPointError where the first NaN is made.
+    backend: str | None  # What makes the machine code: "llvm" or "numba".
 
 
 class Options(NamedTuple):
@@ -31,6 +33,7 @@ class Options(NamedTuple):
     optimize: bool
     parallel: bool
     debug: bool
+    backend: str
 
 
 def for_function(function: object, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,15 +59,18 @@ def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("optimize", "parallel", "debug"):
         if given.get(name, False) not in (True, False):
             raise TypeError(f"{name} must be True or False, not {given[name]!r}")
+    if "backend" in given:
+        checked_backend(given["backend"])
     return given
 
 
 @functools.cache
 @compiling()
-def _defaults() -> Options:
-    return Options("rounding", built_in_rules(), optimize=True, parallel=False, debug=False)
+def _defaults() -> dict[str, Any]:
+    return {"math": "rounding", "rules": built_in_rules(), "optimize": True, "parallel": False, "debug": False}
 
 
 def complete(given: Mapping[str, Any]) -> Options:
     """The options that some checked keywords give, with the defaults for the others."""
-    return _defaults()._replace(**given)
+    backend = checked_backend(given["backend"]) if "backend" in given else default_backend()
+    return Options(**{**_defaults(), **given, "backend": backend})

@@ -73,7 +73,7 @@ class Specialisation:
         key = f"{part} {may_speculate} {self.pipeline.description}"
         source = cached_text("kernel", key, lambda: self.pipeline.source(part, may_speculate))
         safe = functools.cache(lambda: self.kernel(part, may_speculate=False))
-        return kernel_of(source, self.trace, safe)
+        return kernel_of(source, self.pipeline, safe)
 
     @compiled_once
     def first(self) -> Kernel | CheckedKernel:

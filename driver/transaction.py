@@ -132,7 +132,7 @@ class Transaction:
         if traced.calls_back or pipeline.options.debug:
             return None
         source = cached_text("kernel", f"checks {pipeline.description}", lambda: _source_of_checks(pipeline))
-        return Kernel(source, traced.faults, position=traced.position) if source else None
+        return Kernel(source, traced.faults, None, traced.position, pipeline.options.backend) if source else None
 
 
 def _source_of_checks(pipeline: Pipeline) -> str:

@@ -22,7 +22,7 @@ from satgrad.terms.analysis.reductions import counts, reorderable_additions
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, callee_of, owned, signature
-from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES, Primitives
+from satgrad.terms.operations import ALLOCATIONS, EXTERNAL_CALLS, LARGEST_INT, UPDATES, Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
 from satgrad.terms.support import limits
 from satgrad.terms.support.errors import TapeFaults
@@ -76,7 +76,8 @@ class Body:
         # Python never calls a routine, so Numba need not build the wrappers for that.
         flags = "no_cpython_wrapper=True, no_cfunc_wrapper=True" if self.is_routine else "nogil=True"
         header = f'@numba.njit(error_model="numpy", {flags})', f"def {name}({', '.join(self._signature)}):"
-        lines = list(self.block(TOP))
+        # A way out that does not recurse tells Numba the type of a routine's result.
+        lines = [*(self.checks.failing_if("fault[0] >= 0", []) if self.is_routine else ()), *self.block(TOP)]
         results = [*(self._result(node, place) for place, node in enumerate(self.results)), *self.texts.of(self.tapes)]
         return "\n".join([*header, *indented([*lines, f"return {python.tuple_display(results)}"]), ""])
 
@@ -94,9 +95,8 @@ class Body:
                 yield from self.region(item)
             elif item.op == "require":
                 yield from self.checks.check(item)
-            elif item.op == "perform":
-                address, *numbers = self.texts.of(item.args[1:])
-                yield python.call("call_address", address, python.tuple_display(numbers)).code
+            elif item.op in EXTERNAL_CALLS:
+                yield from self.external_call(item)
             elif item.op == "call":
                 yield from self.call(item)
             elif item.op in UPDATES:
@@ -198,6 +198,12 @@ class Body:
         targets = "".join(f"{self.texts.variable(fields[index]) if index in fields else '_'}, " for index, _ in results)
         call = python.call(self.module.routines[callee], *args, "fault")
         yield f"({targets.rstrip()}) = {call}" if targets else call.code
+        yield from self.checks.failing_if("fault[0] >= 0", [])
+
+    def external_call(self, node: Node) -> Lines:
+        address, *numbers = self.texts.of(node.args[1:])
+        call = python.call("call_address", address, python.tuple_display(numbers), "fault")
+        yield call.code if node.type is EFFECT else f"{self.texts.variable(node)} = {call}"
         yield from self.checks.failing_if("fault[0] >= 0", [])
 
     # ---- Regions

@@ -19,6 +19,7 @@ from satgrad.lowering.expressions import Lines, Text, indented, opposite
 from satgrad.lowering.ranges import Assumptions, Ranges
 from satgrad.terms.operations import LARGEST_INT
 from satgrad.terms.program import Node, Region
+from satgrad.terms.traverse import has_effects
 
 
 class Checks:
@@ -26,7 +27,9 @@ class Checks:
         """`may_postpone` tells that no one can see what the function does between a failed check and its report."""
         self.ranges, self.texts, self.schedule = ranges, ranges.texts, ranges.schedule
         self.failed_result, self.may_postpone = failed_result, may_postpone
-        self.most_numbers = max([1, *(len(node.args) - 2 for node in self.schedule.nodes if node.op == "require")])
+        # The fault of an external call is its number and the exception's address.
+        counts = (len(node.args) - 2 for node in self.schedule.nodes if node.op == "require")
+        self.most_numbers = max([2 if has_effects(self.schedule.nodes) else 1, *counts])
         self._postponed: dict[Node, str] = {}  # The statement that notes each, with `{}` for its condition.
 
     def check(self, node: Node) -> Lines:

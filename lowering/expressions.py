@@ -138,8 +138,6 @@ def operation(node: Node, args: Sequence[Text], primitives: Primitives, vectoris
             return call("select", first, "1.0", "0.0")
         case "stretch":
             return call("select", infix(last, "==", constant(1)), "0", first)
-        case "foreign":
-            return call("call_address", first, tuple_display(args[1:]))
         case "trusted":
             return first
     return infix(first, _INFIX[node.op], last) if node.op in _INFIX else call(_CALLS.get(node.op, node.op), *args)

@@ -3,7 +3,7 @@
 Note [Chunks]. A loop's iterations are cut into chunks, whose number depends on the sizes of the data and on nothing
 else. Each chunk has its own total for every sum, and the totals are added in order. So the result is the same whichever
 thread takes a chunk. The text is an ordinary loop, `for chunk in on_threads(count)`, and means what that says. Its body
-never assigns a variable that another chunk or later code reads, which lets `runtime/llvm/chunks.py` move it to threads.
+never assigns a variable that another chunk or later code reads, so `runtime/text/outlining.py` can move it.
 """
 
 from __future__ import annotations

@@ -25,6 +25,7 @@ MOST_BYTES = 256 << 20
 _BLOCK = 4096  # What a small file takes on disk.
 _DAY = 24 * 3600
 _ENTRY = re.compile(r"(?:kernel|answer|code)_[0-9a-f]{40}(?:\.\w+)?")  # Or a draft of one.
+_ONLY_FILES = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # Follow no link, and wait for no pipe.
 _room: dict[Path, int] = {}  # How much more this process may write to a folder before it looks at its size.
 
 
@@ -72,9 +73,11 @@ def cached_text(kind: str, description: str, make: Callable[[], str]) -> str:
 
 
 def _read(path: Path) -> bytes:
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _ONLY_FILES)) as file:
         status = os.fstat(file.fileno())
-        if status.st_uid != os.geteuid() or status.st_mode & 0o022 or not stat.S_ISREG(status.st_mode):
+        # Windows has no such owners or modes. Its cache folder is within the user's private one.
+        is_others = hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & 0o022)
+        if is_others or not stat.S_ISREG(status.st_mode):
             raise PermissionError(path)
         if status.st_mtime < time.time() - _DAY:
             with contextlib.suppress(OSError):

@@ -14,13 +14,14 @@ import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from satgrad.terms.support.forks import at_fork
 from satgrad.terms.support.limits import NESTING
 
 T = TypeVar("T")
 _FRAMES_PER_LEVEL = 130
 _LOCK = threading.RLock()
 # A child would inherit the lock, and egglog's and LLVM's state, from a thread that it does not have.
-os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
+at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=lambda: _LOCK._at_fork_reinit())  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager

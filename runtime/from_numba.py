@@ -1,31 +1,38 @@
 """A kernel's machine code as a function that Numba's code can call.
 
-The generated function fills a frame with its arguments, calls the kernel's entry (see `llvm/entry.py`), and copies the
-results into arrays that Numba owns before the kernel's memory is released.
+On the direct route, the generated function fills a frame with its arguments, calls the kernel's entry (see
+`llvm/entry.py`), and copies the results into arrays that Numba owns before the kernel's memory is released. On the
+Numba back end it simply calls the kernel.
 """
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from satgrad.runtime.generated import generated
-from satgrad.runtime.llvm.entry import Leaf
+from satgrad.runtime.leaves import Leaf, leaf_of
+from satgrad.runtime.library.callbacks import RAISED
 from satgrad.runtime.machine_code import MachineCode, support
-from satgrad.runtime.system import heap
+from satgrad.runtime.numba.code import NumbaCode
+from satgrad.runtime.system import frames, heap
+from satgrad.runtime.system.interpreter import print_exception
 
 _OF_FRAME = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
 def pointer_to(_: Any, address: Any) -> Any:
     pointer = numba.types.voidptr
     return pointer(address), lambda context, code, _, args: code.inttoptr(args[0], context.get_value_type(pointer))
+
+
+def _dtype(leaf: Leaf) -> str:
+    return f"np.{'bool_' if leaf.dtype == 'bool' else leaf.dtype}"
 
 
 def _stores(leaf: Leaf, name: str, place: int) -> Iterator[str]:
@@ -44,33 +51,57 @@ def _load(leaf: Leaf, place: int) -> str:
         return {"float64": "reals[{}]", "int64": "frame[{}]", "bool": "frame[{}] != 0"}[leaf.dtype].format(place)
     words = [f"frame[{index}], " for index in range(place + 1, place + leaf.words)]
     shape, strides = "".join(words[: leaf.rank]), "".join(words[leaf.rank :])
-    array = f"numba.carray(pointer(frame[{place}]), ({shape}), np.{'bool_' if leaf.dtype == 'bool' else leaf.dtype})"
+    array = f"numba.carray(pointer(frame[{place}]), ({shape}), {_dtype(leaf)})"
     view = array if leaf.is_dense else f"np.lib.stride_tricks.as_strided({array}, ({shape}), ({strides}))"
     return f"{view}.copy()"
 
 
-def numba_function(code: MachineCode, may_raise: bool = True) -> Any:
+def _call_of_entry(code: MachineCode, names: Sequence[str]) -> Iterator[str]:
+    place, results = code.start, ""
+    for leaf, name in zip(code.arguments, names, strict=True):
+        yield from _stores(leaf, name, place)
+        place += leaf.words
+    for leaf in code.results:
+        results += f"{_load(leaf, place)}, "
+        place += leaf.words
+    yield f"frame[{frames.STATUS}] = entry(frame.ctypes)"
+    yield from (f"results = ({results})", "release_all(frame.ctypes)")
+
+
+def _call_of_kernel(code: NumbaCode, names: Sequence[str], may_raise: bool) -> Iterator[str]:
+    def blank(leaf: Leaf) -> str:
+        return f"np.empty({(0,) * leaf.rank}, {_dtype(leaf)})" if leaf.rank else f"{_dtype(leaf)}(0)"
+
+    fault = f"reals[{frames.CONTEXT_WORDS}:]"
+    call = f"found = kernel({', '.join([*names, fault, *(blank(leaf_of(tape)) for tape in code.tapes)])})"
+    yield f"results = ({''.join(f'{blank(leaf)}, ' for leaf in code.results)})"
+    if may_raise:
+        yield call
+    else:  # A routine of linear algebra raises in Numba's own way.
+        yield from ("try:", f"    {call}", "except Exception:", f"    return {frames.NO_MEMORY}, frame, results")
+    yield from ("if found is None:", f"    frame[{frames.STATUS}] = frame[{frames.STATUS}] or {frames.FAILED}")
+    if code.results:
+        parts = [f"r{index}, " for index in range(len(code.results) + len(code.tapes))]
+        yield from ("else:", f"    {''.join(parts)} = found", f"    results = ({''.join(parts[: len(code.results)])})")
+
+
+def numba_function(code: MachineCode | NumbaCode, may_raise: bool = True) -> Any:
     """A Numba function that calls a kernel's machine code.
 
     It gives a status, the frame for `Kernel.error`, and the results, which are zero or empty after a failure.
     Without `may_raise` it leaves signals to its caller, and prints what a Python callback raises.
     """
-    names, place = [f"a{index}" for index in range(len(code.arguments))], code.start
-    lines = [f"frame = np.zeros({code.frame_words}, np.int64)", "reals = frame.view(np.float64)"]
-    lines.append(f"frame[{heap.MAY_RAISE}] = {int(may_raise)}")
-    for leaf, name in zip(code.arguments, names, strict=True):
-        lines += _stores(leaf, name, place)
-        place += leaf.words
-    results = ""
-    for leaf in code.results:
-        results += f"{_load(leaf, place)}, "
-        place += leaf.words
-    lines += [
-        f"status = frame[{heap.STATUS}] = entry(frame.ctypes)",
-        f"results = ({results})",
-        "release_all(frame.ctypes)",
-        "return status, frame, results",
-    ]
-    namespace = {"np": np, "numba": numba, "pointer": pointer_to, "code": code}
-    namespace |= {"entry": _OF_FRAME(code.entry), "release_all": _OF_FRAME(support().address(heap.release_all))}
-    return numba.njit(generated("run", names, lines, namespace))
+    names = [f"a{index}" for index in range(len(code.arguments))]
+    namespace = {"np": np, "numba": numba, "pointer": pointer_to, "code": code, "print_exception": print_exception}
+    if isinstance(code, MachineCode):
+        call, blank = _call_of_entry(code, names), np.zeros(code.frame_words, np.int64)
+        namespace |= {"entry": _OF_FRAME(code.entry), "release_all": _OF_FRAME(support().address(heap.release_all))}
+    else:
+        call, blank = _call_of_kernel(code, names, may_raise), code.blank_frame.view(np.int64).copy()
+        namespace |= {"kernel": code.kernel}
+    blank[frames.HEARS_SIGNALS], site = may_raise, frames.CONTEXT_WORDS
+    lines = ["frame = blank.copy()", "reals = frame.view(np.float64)", *call]
+    if not may_raise:
+        lines += [f"if reals[{site}] == RAISED:", f"    print_exception(int(reals[{site + 1}]))"]
+    lines.append(f"return frame[{frames.STATUS}], frame, results")
+    return numba.njit(generated("run", names, lines, namespace | {"blank": blank, "RAISED": RAISED}))

@@ -1,28 +1,35 @@
 """Calling the kernel that `lowering/module.py` wrote.
 
-A `Kernel` holds source, and makes machine code for each layout of arguments that it meets. A call goes straight to the
-function that served last, which tests its arguments itself. Only a mismatch or a failure comes back to Python, which
-then compiles or raises.
+A `Kernel` holds source, and has its back end make machine code for each layout of arguments that it meets. A call goes
+straight to the function that served last, which tests its arguments itself. Only a mismatch or a failure comes back
+here, to be compiled or raised.
 """
 
 from __future__ import annotations
 
 import ast
-import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from satgrad.runtime.backends import NUMBA, default_backend
 from satgrad.runtime.compiling import compiling, is_disabled
-from satgrad.runtime.llvm.entry import Leaf
-from satgrad.runtime.machine_code import MachineCode, layout_of, leaf_of
-from satgrad.runtime.system import cpython, heap
+from satgrad.runtime.leaves import Leaf, form_of, leaf_of
+from satgrad.runtime.library.callbacks import RAISED
+from satgrad.runtime.library.lapack import TOO_LARGE
+from satgrad.runtime.machine_code import MachineCode
+from satgrad.runtime.system import cpython, frames
+from satgrad.runtime.system.interpreter import taken_back
 from satgrad.terms.support import progress
 from satgrad.terms.support.errors import Fault, Position
 from satgrad.terms.support.internal_errors import contained
 
+if TYPE_CHECKING:
+    from satgrad.runtime.numba.code import NumbaCode
+
 _INTERRUPTED = "This interrupted compiled code."
+_TOO_DEEP = "compiled code has filled this thread's stack; see `threading.stack_size`"
 Fallback = Callable[[], "Kernel"] | None
 
 
@@ -30,11 +37,17 @@ class Kernel:
     """`function(*arguments)` gives the leaves of the result, or else bytes for `recover`."""
 
     def __init__(
-        self, source: str, faults: Sequence[Fault], safe: Fallback = None, position: Position | None = None
+        self,
+        source: str,
+        faults: Sequence[Fault],
+        safe: Fallback = None,
+        position: Position | None = None,
+        backend: str | None = None,
     ) -> None:
         """If this kernel is speculative, `safe()` takes over after a fault that is not listed: Note [Speculation]."""
         self.source, self._faults, self._safe, self._position = source, faults, safe, position
-        self._code: dict[tuple[Leaf, ...], MachineCode] = {}
+        self.backend = backend or default_backend()
+        self._code: dict[tuple[Leaf, ...], MachineCode | NumbaCode] = {}
         self._functions: dict[object, Any] = {}
         self.is_compiled = not is_disabled()
         self.function: Any = (lambda *_: b"") if self.is_compiled else _uncompiled(source)
@@ -46,51 +59,57 @@ class Kernel:
     def recover(self, failure: Any, arguments: Sequence[Any]) -> Sequence[Any]:
         """Raise what went wrong, or run again if the function was one for other kinds of arguments."""
         if not failure:
-            leaves = tuple(map(leaf_of, arguments))
-            key = leaves, *(layout_of(x) for x in arguments)
-            if key not in self._functions:
-                self._functions[key] = self.machine_code(leaves).function(arguments)
+            if (key := tuple(map(form_of, arguments))) not in self._functions:
+                self._functions[key] = self.machine_code(tuple(map(leaf_of, arguments))).function(arguments)
             function = self.function = self._functions[key]
             if type(failure := function(*arguments)) is tuple:
                 return failure
         if not failure:
             raise OverflowError("Python int too large to convert to C long")
         frame = np.frombuffer(failure, np.int64)
-        site = frame[heap.CONTEXT_WORDS :].view(np.float64)[0]
-        if self._safe and frame[heap.STATUS] == heap.FAILED and site == len(self._faults):
+        site = frame[frames.CONTEXT_WORDS :].view(np.float64)[0]
+        if self._safe and frame[frames.STATUS] == frames.FAILED and site == len(self._faults):
             return self._safe()(arguments)
         raise self.error(failure)
 
     def error(self, failure: Any) -> BaseException:
         """What to raise, given the context and the fault of a call that failed. Ask only once for each."""
         frame = np.frombuffer(failure, np.int64)
-        if frame[heap.STATUS] in (heap.RAISED, heap.INTERRUPTED):
-            exception: BaseException = ctypes.cast(int(frame[heap.EXCEPTION]), ctypes.py_object).value
-            ctypes.pythonapi.Py_DecRef(ctypes.py_object(exception))  # The frame's reference passes to Python.
-            if frame[heap.STATUS] == heap.INTERRUPTED:
-                exception.add_note(_INTERRUPTED)
+        status, (site, *numbers) = frame[frames.STATUS], frame[frames.CONTEXT_WORDS :].view(np.float64).tolist()
+        if status == frames.FAILED:
+            return taken_back(int(numbers[0])) if site == RAISED else self._faults[int(site)].build(numbers)
+        if status == frames.INTERRUPTED:
+            (exception := taken_back(int(frame[frames.EXCEPTION]))).add_note(_INTERRUPTED)
             return exception
-        if frame[heap.STATUS] == heap.TOO_DEEP:
-            message = "compiled code has filled this thread's stack; see `threading.stack_size`"
-            return Fault(RecursionError, ((message,),), self._position).build(())
-        if frame[heap.STATUS] == heap.NO_MEMORY:
-            size = int(frame[heap.REFUSED_BYTES])
-            message = f"unable to allocate {f'{size:,} bytes' if size > 0 else 'so much'} for an array"
-            return Fault(MemoryError, ((message,),), self._position).build(())
-        site, *numbers = frame[heap.CONTEXT_WORDS :].view(np.float64).tolist()
-        return self._faults[int(site)].build(numbers)
+        size = f"{frame[frames.REFUSED_BYTES]:,} bytes" if frame[frames.REFUSED_BYTES] > 0 else "so much"
+        kind, message = {
+            frames.NO_MEMORY: (MemoryError, f"unable to allocate {size} for an array"),
+            frames.TOO_DEEP: (
+                RecursionError,
+                _TOO_DEEP,
+            ),
+            frames.TOO_LARGE: (OverflowError, TOO_LARGE),
+        }[status]
+        return Fault(kind, ((message,),), self._position).build(())
 
-    @compiling()
-    @progress.stage("making machine code")
-    def machine_code(self, leaves: tuple[Leaf, ...]) -> MachineCode:
-        if leaves not in self._code:
-            with contained(lambda: None, lambda: "the kernel that `.inspect(*args).source` shows"):
-                self._code[leaves] = MachineCode(self.source, leaves)
-        return self._code[leaves]
+    def machine_code(self, leaves: tuple[Leaf, ...]) -> MachineCode | NumbaCode:
+        make: Callable[[str, Sequence[Leaf]], MachineCode | NumbaCode] = MachineCode
+        lock = compiling
+        if self.backend == NUMBA:
+            from satgrad.runtime.numba import code  # Numba is slow to import.
+
+            make, lock = code.NumbaCode, code.compiling_in_numba
+        with lock(), progress.stage("making machine code"):
+            if leaves not in self._code:
+                with contained(
+                    lambda: None, lambda: f"the kernel that `.inspect(*args).source` shows, by {self.backend}"
+                ):
+                    self._code[leaves] = make(self.source, leaves)
+            return self._code[leaves]
 
     @property
     def allocations(self) -> int:
-        """How many arrays the last call took from the heap."""
+        """How many arrays the last call took from the direct route's heap."""
         return int(self.function.__self__[cpython.ALLOCATIONS])
 
 
@@ -120,8 +139,8 @@ def _uncompiled(source: str) -> Callable[..., Any]:
         with np.errstate(all="ignore"):
             results = module["kernel"](*given, fault, *tapes)
         if results is None:
-            context = np.zeros(heap.CONTEXT_WORDS, np.int64)
-            context[heap.STATUS] = heap.FAILED
+            context = np.zeros(frames.CONTEXT_WORDS, np.int64)
+            context[frames.STATUS] = frames.FAILED
             return context.tobytes() + fault.tobytes()
         return tuple(x.item() if isinstance(x, np.generic) else x for x in results[: len(results) - len(tapes)])
 

@@ -1,4 +1,4 @@
-"""A kernel's machine code for one kind of arguments: made or found in the cache, loaded, and wrapped for Python.
+"""The direct route's machine code for one kind of arguments: made or found in the cache, and wrapped for Python.
 
 To Python the kernel is a built-in function. Its C code is always `cpython.enter`, and its `self` is a plan: a table
 that says how to unpack this kernel's arguments and to build its results. So no wrapper is compiled for each kernel.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import json
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,14 +16,15 @@ from typing import Any
 import numpy as np
 
 from satgrad.runtime.cache import cached
+from satgrad.runtime.leaves import Leaf, form_of
 from satgrad.runtime.llvm import linker
-from satgrad.runtime.llvm.entry import Leaf, kernel_module, support_module
-from satgrad.runtime.system import cpython, heap, interpreter
-from satgrad.terms.support.errors import InternalError
+from satgrad.runtime.llvm.entry import kernel_module, support_module
+from satgrad.runtime.system import cpython, frames, heap, interpreter, stack
+from satgrad.terms.support.forks import at_fork
 
 _SUPPORT = (
-    *(heap.allocate, heap.release, heap.release_all, heap.prepare, heap.check_stack, cpython.enter, cpython.destroy),
-    *(interpreter.set_main_thread, interpreter.poll, interpreter.call_python),
+    *(heap.allocate, heap.release, heap.release_all, stack.prepare, stack.check_stack, interpreter.poll),
+    *(cpython.set_main_thread, cpython.enter, cpython.destroy),
 )
 _NUMBER_KINDS = {"float64": cpython.REAL, "int64": cpython.INTEGER, "bool": cpython.TRUTH}
 _METH_FASTCALL = 0x80
@@ -52,10 +52,10 @@ class _Support:
         symbols = list(map(heap.symbol, _SUPPORT))
         self._library = linker.load(code, needed, {}, symbols)
         self.addresses = {symbol: self._library[symbol] for symbol in symbols}
-        ctypes.CFUNCTYPE(None)(self.address(heap.prepare))()
-        set_main_thread = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address(interpreter.set_main_thread))
+        ctypes.CFUNCTYPE(None)(self.address(stack.prepare))()
+        set_main_thread = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address(cpython.set_main_thread))
         set_main_thread(threading.main_thread().ident)
-        os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
+        at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
         self._name = ctypes.create_string_buffer(b"kernel")
         # A `PyMethodDef`.
         self.method = np.array([ctypes.addressof(self._name), self.address(cpython.enter), _METH_FASTCALL, 0])
@@ -68,24 +68,6 @@ class _Support:
 @functools.cache
 def support() -> _Support:
     return _Support()
-
-
-def leaf_of(argument: Any) -> Leaf:
-    if isinstance(argument, np.ndarray):
-        name = argument.dtype.name if argument.dtype.isnative else argument.dtype.str
-        leaf = Leaf(name, argument.ndim, argument.flags.c_contiguous and argument.flags.aligned)
-    else:
-        leaf = Leaf("int64" if type(argument) is int else np.result_type(argument).name)
-    if leaf.dtype not in _NUMBER_KINDS:
-        raise InternalError(f"a kernel was given {leaf.dtype} data")
-    return leaf
-
-
-def layout_of(argument: Any) -> tuple[type, str, int]:
-    """The class, dtype and layout that a plan tests for."""
-    if isinstance(argument, np.ndarray):
-        return type(argument), argument.dtype.byteorder + argument.dtype.char, argument.flags.num & cpython.LAYOUT_FLAGS
-    return type(argument), "", 0
 
 
 class _Plan(np.ndarray[Any, Any]):
@@ -105,14 +87,14 @@ class MachineCode:
         self._library = linker.load(code, needed, support().addresses, ["entry"])
         self.entry: int = self._library["entry"]
         self.arguments, self.results = arguments, [Leaf(*result) for result in results]
-        self.start = heap.CONTEXT_WORDS + fault_words  # Where the arguments are in the frame.
+        self.start = frames.CONTEXT_WORDS + fault_words  # Where the arguments are in the frame.
         self.frame_words = self.start + sum(leaf.words for leaf in (*self.arguments, *self.results))
 
     def function(self, examples: Sequence[Any]) -> Any:
         """`cpython.enter`, for arguments of the very classes and dtypes of these."""
         words = [self.entry, support().address(cpython.destroy), len(examples), len(self.results)]
         words += self.start, self.frame_words, 0
-        forms = [(type(x), getattr(x, "dtype", None), layout_of(x)[2]) for x in examples]
+        forms = [(type(x), getattr(x, "dtype", None), form_of(x)[3]) for x in examples]
         forms += [(np.ndarray, np.dtype(leaf.dtype), 0) for leaf in self.results]
         for leaf, (cls, dtype, layout) in zip((*self.arguments, *self.results), forms, strict=True):
             array_kind = cpython.DENSE if leaf.is_dense else cpython.STRIDED

@@ -24,7 +24,7 @@ from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.streams import counts_prints
 from satgrad.runtime.generated import generated
-from satgrad.runtime.machine_code import leaf_of
+from satgrad.runtime.leaves import leaf_of
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.registry import Thunked, Transformation, Transformed
 from satgrad.terms.types import REAL, Buffer

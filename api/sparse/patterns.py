@@ -119,7 +119,7 @@ def _compiled(pipeline: Pipeline, varying: frozenset[int]) -> tuple[Kernel | Non
     reads = ast.literal_eval(source.partition("\n")[0].removeprefix("# "))
     if reads is None:
         return None, []
-    return kernel_of(source, pipeline.trace), reads
+    return kernel_of(source, pipeline), reads
 
 
 def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from satgrad.cli.emit import numba_forms
-from satgrad.runtime.llvm.pieces import names_in
+from satgrad.runtime.text.syntax import names_in
 from satgrad.terms.support.errors import InternalError
 
 # The intrinsics whose Python bodies Numba compiles to the same instructions.

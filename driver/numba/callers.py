@@ -25,8 +25,7 @@ from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.boundary.outputs import either
 from satgrad.frontend.core import dtypes
 from satgrad.runtime.generated import generated
-from satgrad.runtime.llvm.entry import Leaf
-from satgrad.runtime.machine_code import leaf_of
+from satgrad.runtime.leaves import Leaf, leaf_of
 from satgrad.terms.support.errors import UnsupportedError
 
 _PYTHON_NUMBERS = {types.float64: 1.0, types.int64: 1, types.boolean: True}

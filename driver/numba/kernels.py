@@ -20,7 +20,7 @@ from satgrad.frontend.trace import Trace
 from satgrad.runtime.from_numba import numba_function
 from satgrad.runtime.generated import generated
 from satgrad.runtime.kernel import Kernel
-from satgrad.runtime.llvm.entry import Leaf
+from satgrad.runtime.leaves import Leaf
 
 
 def frozen_leaves(traced: Trace, leaves: Sequence[Any]) -> tuple[list[str], list[Any], dict[str, Any]]:

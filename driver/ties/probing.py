@@ -18,7 +18,6 @@ import numpy as np
 
 from satgrad.driver.pipeline import COUNTS_TIES, Pipeline, Purpose
 from satgrad.driver.ties.delegation import Delegate, Derivative
-from satgrad.frontend.trace import Trace
 from satgrad.passes.ties.delegation import derivative_calls, derived_results, standing_alone
 from satgrad.passes.ties.notes import PROBE_COUNTERS
 from satgrad.runtime.cache import cached_text
@@ -71,14 +70,14 @@ def _is_the_programs(error: Exception) -> bool:
     return not (isinstance(error, CompileError | MemoryError | TimeoutError) or is_interrupt(error))
 
 
-def kernel_of(source: str, trace: Trace, safe: Callable[[], Kernel] | None = None) -> Kernel:
+def kernel_of(source: str, pipeline: Pipeline, safe: Callable[[], Kernel] | None = None) -> Kernel:
     """The kernel for some source, which can raise the trace's faults and the one for an unchecked tie."""
-    return Kernel(source, [*trace.faults, _STOPPED], safe, trace.position)
+    return Kernel(source, [*pipeline.trace.faults, _STOPPED], safe, pipeline.trace.position, pipeline.options.backend)
 
 
 @compiling()
 def _compiled(pipeline: Pipeline, kind: str, source: Callable[[], str]) -> Kernel:
-    return kernel_of(cached_text("kernel", f"{kind} {pipeline.description}", source), pipeline.trace)
+    return kernel_of(cached_text("kernel", f"{kind} {pipeline.description}", source), pipeline)
 
 
 class Probes:
@@ -186,7 +185,7 @@ class Tie:
         source, sites = self.probes.original.locating_source()
         position = trace.position
         with _may_leave_the_domain():
-            position = sites[int(kernel_of(source, trace)(self.point)[0]) - 1] or position
+            position = sites[int(kernel_of(source, self.probes.original)(self.point)[0]) - 1] or position
         cause = "a special case or a singular step here hides the derivative, and its limit from close by is not clear"
         remedy = "write a series for points near this one, tighten a solver's tolerance, or give a custom derivative"
         return Fault(FloatingPointError, ((f"{position}: {cause}; {remedy}",),), position).build(())

@@ -1,5 +1,5 @@
-"""What the translator in `runtime.llvm` shares with the functions that it translates.
+"""What the two back ends share with the functions that they compile.
 
-That is how values are held in LLVM's IR, and the decorators by which a function says how a call of it is compiled.
-It imports nothing else of satgrad.
+That is the decorators by which a function says how a call of it is compiled, and the pieces of LLVM's IR for writing
+one. It imports nothing else of satgrad.
 """

@@ -1,16 +1,16 @@
-"""The decorators by which a function tells the compiler of kernels what to make of a call of it.
+"""The decorators that make a function callable from a kernel, on either back end.
 
-Every function that a kernel calls is plain Python, so that a kernel can also run uncompiled. In machine code a
-`jitable` one is translated from its source, and a `lowered` one is replaced by instructions that it supplies.
-`cli/emit/numba_forms.py` has the same names for modules that run without satgrad.
+A marked function is still plain Python, so that a kernel can also run uncompiled. In machine code a `jitable` one is
+compiled from its source, and a `lowered` one is replaced by instructions that it supplies. The direct route reads the
+marks, and Numba asks them for their `_numba_type_`. So Numba, which is slow to import, is loaded only if it is used.
+A module from `--emit python` carries these same definitions.
 """
 
 from __future__ import annotations
 
-import ctypes
-import importlib
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from llvmlite import ir
 
@@ -18,70 +18,99 @@ F = TypeVar("F", bound=Callable[..., Any])
 BIT, DOUBLE, INT64 = ir.IntType(1), ir.DoubleType(), ir.IntType(64)
 
 
-class Signature(NamedTuple):
-    result: Any
-    parameters: tuple[Any, ...]
+class Jitable(functools.partial[Any]):
+    """A function whose machine code is compiled from `source`."""
+
+    source: Any
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        from numba.core.registry import cpu_target
+        from numba.extending import register_jitable
+
+        register_jitable(error_model="numpy")(self.source)
+        cpu_target.typing_context.refresh()
+        return cpu_target.typing_context.resolve_value_type(self.source)
 
 
-class Scalar(NamedTuple):
-    """A type of number. Calling one makes a signature, as in Numba: `f64(f64, i64)`."""
+def jitable(function: F, source: Callable[..., Any] | None = None) -> F:
+    """Its source, or that of another function in its place, is compiled with each kernel that calls it."""
+    marked = Jitable(function)
+    marked.source = source or function
+    return cast(F, functools.update_wrapper(marked, function))
 
+
+class Kind(NamedTuple):
+    """A type of number, or of pointer to numbers. Calling one makes a signature, as in Numba: `f64(f64, i64)`.
+
+    With `i64(...)`, a function takes any operands as they are. An array then comes as the pointer to its data.
+    """
+
+    name: str
     type: Any
+    is_pointer: bool = False
 
-    def __call__(self, *parameters: Scalar) -> Signature:
-        return Signature(self.type, tuple(parameter.type for parameter in parameters))
+    def __call__(self, *parameters: Any) -> Signature:
+        return Signature(self, None if parameters == (...,) else parameters)
 
 
-f64, i64, boolean = Scalar(DOUBLE), Scalar(INT64), Scalar(BIT)
-LOWERED: dict[Any, tuple[Signature | None, Callable[..., Any]]] = {}
-_JITABLE: set[Any] = set()
+class Signature(NamedTuple):
+    result: Kind
+    parameters: tuple[Kind, ...] | None
+
+
+f64, i64, boolean = Kind("float64", DOUBLE), Kind("int64", INT64), Kind("boolean", BIT)
+
+
+class Lowered(functools.partial[Any]):
+    """A function whose machine code is what `emit(code, *operands)` writes."""
+
+    signature: Any
+    emit: Callable[..., Any]
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        from numba import types
+        from numba.core.typing.templates import AbstractTemplate
+        from numba.extending import lower_builtin
+
+        def typed(kind: Kind) -> Any:
+            return types.CPointer(getattr(types, kind.name)) if kind.is_pointer else getattr(types, kind.name)
+
+        def generic(_: Any, operands: Any, __: Any) -> Any:
+            result, parameters = self.signature
+            return typed(result)(*(operands if parameters is None else map(typed, parameters)))
+
+        def lower(context: Any, code: Any, signature: Any, operands: Any) -> Any:
+            return self.emit(code, *(_plain(context, code, *x) for x in zip(signature.args, operands, strict=True)))
+
+        lower_builtin(self, types.VarArg(types.Any))(lower)
+        return types.Function(type("Template", (AbstractTemplate,), {"key": staticmethod(self), "generic": generic}))
+
+
+def _plain(context: Any, code: Any, kind: Any, value: Any) -> Any:
+    """One of Numba's values as a bit, a 64-bit number, a pointer or a tuple of those."""
+    from numba import types
+
+    if isinstance(kind, types.BaseTuple):
+        return tuple(_plain(context, code, item, code.extract_value(value, k)) for k, item in enumerate(kind))
+    if isinstance(kind, types.Array):
+        return context.make_array(kind)(context, code, value).data
+    return context.cast(code, value, kind, types.int64) if isinstance(kind, types.Integer) else value
 
 
 def lowered(signature: Signature | None, emit: Callable[..., Any]) -> Callable[[F], F]:
-    """In machine code, `emit(code, *args)` stands for a call. Without a signature, arguments are not converted."""
+    """With no signature, `emit` gets the direct route's own values, and Numba cannot call the function."""
 
-    def register(function: F) -> F:
-        LOWERED[function] = signature, emit
-        return function
+    def mark(function: F) -> F:
+        marked = Lowered(function)
+        marked.signature, marked.emit = signature, emit
+        return cast(F, functools.update_wrapper(marked, function))
 
-    return register
-
-
-def jitable(function: F) -> F:
-    """Its source is compiled with each kernel that calls it, so it must keep to Note [The kernels' Python]."""
-    _JITABLE.add(function)
-    return function
+    return mark
 
 
 def offered(namespace: dict[str, Any]) -> list[str]:
     """The names that a module offers to kernels: its own public functions that are `jitable` or `lowered`."""
-    own = (f for f in (*_JITABLE, *LOWERED) if f.__module__ == namespace["__name__"])
-    return sorted(f.__name__ for f in own if not f.__name__.startswith("_"))
-
-
-def call(code: Any, name: str, result: Any, *args: Any) -> Any:
-    """Call an intrinsic of LLVM or a C function."""
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return code.call(code.module.globals.get(name) or ir.Function(code.module, signature, name), args)
-
-
-def hidden(code: Any, real: Any) -> Any:
-    """Pass a number through empty assembly that LLVM cannot see into."""
-    nothing = ir.InlineAsm(ir.FunctionType(INT64, [INT64]), "", "=r,0")
-    return code.bitcast(code.call(nothing, [code.bitcast(real, INT64)]), DOUBLE)
-
-
-def exported(module: str, name: str) -> str:
-    """The symbol for what a Cython module exports. Any process can link it, so machine code can be cached."""
-    return f"{module}:{name}"
-
-
-def address_in(capsule: Any) -> int:
-    """The pointer that a capsule holds."""
-    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))
-
-
-def address_of_export(module: str, name: str) -> int:
-    return address_in(importlib.import_module(module).__pyx_capi__[name])
+    marked = (name for name, x in namespace.items() if isinstance(x, Jitable | Lowered) and not name.startswith("_"))
+    return sorted(name for name in marked if namespace[name].__module__ == namespace["__name__"])

@@ -1,20 +1,18 @@
-"""Small operations that kernels use. Each is plain Python, which a few instructions replace in machine code."""
+"""Small operations that kernels use. Where Python cannot say what instructions are wanted, a `lowered` mark does."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
-from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, boolean, call, f64, hidden, i64, jitable, lowered, offered
-from satgrad.runtime.system import heap, interpreter
-from satgrad.terms.addresses import called_at
+from satgrad.runtime.ir.instructions import call, hidden
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, boolean, f64, i64, jitable, lowered, offered
 
 unsigned = np.uint64  # An index of this type spares the test for a negative one.
 
 
-@lowered(None, lambda code, condition, a, b: code.select(code.converted(condition, BIT), *code.promoted(a, b)))
+@jitable
 def select(condition: bool, a: Any, b: Any) -> Any:
     return a if condition else b
 
@@ -31,27 +29,19 @@ def accumulate(total: float, term: float) -> float:
     return total + term
 
 
-def _emit_within(code: Any, index: Any, length: Any) -> Any:
-    return code.and_(code.icmp_signed(">=", index, INT64(0)), code.icmp_signed("<", index, length))
-
-
-@lowered(boolean(i64, i64), _emit_within)
+@jitable
 def within(index: int, length: int) -> bool:
-    return 0 <= index < length
+    return (index >= 0) & (index < length)
 
 
-def _emit_wrap(code: Any, index: Any, length: Any) -> Any:
-    return code.select(code.icmp_signed("<", index, INT64(0)), code.add(index, length), index)
+@jitable
+def wrap(index: int, length: int) -> Any:
+    return select(index < 0, index + length, index)
 
 
-@lowered(i64(i64, i64), _emit_wrap)
-def wrap(index: int, length: int) -> int:
-    return index + length if index < 0 else index
-
-
-@lowered(boolean(i64, i64), lambda code, index, length: _emit_within(code, _emit_wrap(code, index, length), length))
+@jitable
 def in_range(index: int, length: int) -> bool:
-    return -length <= index < length
+    return within(wrap(index, length), length)
 
 
 @lowered(boolean(i64, i64), lambda code, a, b: code.not_(code.extract_value(code.sadd_with_overflow(a, b), 1)))
@@ -77,26 +67,6 @@ def _emit_library_power(code: Any, x: Any, y: Any) -> Any:
 @lowered(f64(f64, f64), _emit_library_power)
 def library_power(x: float, y: float) -> Any:
     return np.float64(x) ** y
-
-
-def _emit_call_address(code: Any, address: Any, numbers: Any) -> Any:
-    args, room = code.promoted(*numbers, at_least=DOUBLE), code.words(len(numbers))
-    with code.if_else(code.icmp_signed("<", address, INT64(0))) as (in_python, in_c):
-        with in_python:
-            code.write(room, tuple(args))
-            operands = code.context, code.neg(address), room, INT64(len(args))
-            status = call(code, heap.symbol(interpreter.call_python), INT64, *operands)
-            code.propagate(status)
-        with in_c:
-            function = code.inttoptr(address, ir.FunctionType(DOUBLE, [DOUBLE] * len(args)).as_pointer())
-            code.write(room, code.call(function, args))
-    return code.read(room, DOUBLE)
-
-
-@lowered(None, _emit_call_address)
-def call_address(address: int, numbers: tuple[float, ...]) -> Any:
-    """Call a function of doubles: see Note [Addresses]."""
-    return np.float64(called_at(int(address), numbers))
 
 
 @lowered(i64(i64, i64), lambda code, a, b: code.add(a, b))

@@ -1,7 +1,7 @@
 """Calling SciPy's BLAS and LAPACK.
 
-`fortran(name, arguments)` goes through ctypes when a kernel runs as Python. In machine code it is a direct call of the
-symbol that SciPy's Cython modules export, so that satgrad links no library of its own.
+`fortran(routine, arguments)` goes through ctypes when a kernel runs as Python. In machine code it is a direct call of
+the symbol that SciPy's Cython modules export, so that satgrad links no library of its own.
 """
 
 from __future__ import annotations
@@ -12,45 +12,74 @@ import importlib
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
-from satgrad.runtime.ir.marks import DOUBLE, INT64, address_of_export, call, exported, lowered
-from satgrad.runtime.ir.values import INT32, VOID, Array
+from satgrad.runtime.ir.exports import Export, linked
+from satgrad.runtime.ir.instructions import by_address, call
+from satgrad.runtime.ir.marks import BIT, INT64, boolean, i64, jitable, lowered
 
 ALL, LOWER, NO, RIGHT, THIN, TRANSPOSE, UNIT, UPPER, VECTORS = b"ALNRSTUUV"  # The letters that choose options.
+TOO_LARGE = "a matrix, or the workspace for it, is too large for LAPACK's 32-bit integers; split it into blocks"
+_INTEGERS = {"char *": ctypes.c_int8, "int *": ctypes.c_int32}  # Any other parameter points to doubles.
 
 
 @functools.cache
-def library_of(name: str) -> str:
+def link_fortran(name: str) -> Export:
+    """A routine is found on first use, since SciPy's linear algebra is slow to import."""
     blas = importlib.import_module("scipy.linalg.cython_blas")
-    return blas.__name__ if name in blas.__pyx_capi__ else "scipy.linalg.cython_lapack"
+    export = linked(blas.__name__ if name in blas.__pyx_capi__ else "scipy.linalg.cython_lapack", name)
+    if not all(parameter in _INTEGERS or parameter.endswith("_d *") for parameter in export.parameters):
+        raise ImportError(f"SciPy's {name} has parameters of unknown types; install a SciPy with 32-bit LAPACK")
+    return export
 
 
-def _pointer(x: Any) -> Any:
-    if isinstance(x, np.ndarray):
-        return x.ctypes.data_as(ctypes.c_void_p)
-    return ctypes.byref(ctypes.c_double(x) if isinstance(x, float) else ctypes.c_int(x))
+def _through_ctypes(name: str, arguments: tuple[Any, ...]) -> int:
+    def pointer(x: Any, parameter: str) -> Any:
+        if isinstance(x, np.ndarray):
+            return x.ctypes.data_as(ctypes.c_void_p)
+        return ctypes.byref(_INTEGERS.get(parameter, ctypes.c_double)(x))
 
-
-def through_ctypes(name: str, arguments: tuple[Any, ...]) -> int:
-    """Call a routine with every argument by address, and give its `info`. A letter is passed as its code."""
-    info = ctypes.c_int(0)
-    pointers = list(map(_pointer, arguments))
-    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (len(pointers) + 1))
-    routine(address_of_export(library_of(name), name))(*pointers, ctypes.byref(info))
+    (_, address, parameters), info = link_fortran(name), ctypes.c_int32(0)
+    pointers = [*map(pointer, arguments, parameters), ctypes.byref(info)][: len(parameters)]
+    ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(parameters))(address)(*pointers)
     return info.value
 
 
-def _emit_fortran(code: Any, name: str, arguments: tuple[Any, ...]) -> Any:
-    def address(value: Any) -> Any:
-        if isinstance(value, Array):
-            return value.data
-        room = code.words(1)
-        code.store(value if value.type == DOUBLE else code.trunc(code.converted(value, INT64), INT32), room)
-        return room
+def _emit_call(name: str, code: Any, arguments: tuple[Any, ...]) -> Any:
+    def pointer(x: Any, parameter: str) -> Any:
+        if x.type == INT64:
+            x = code.trunc(x, ir.IntType(8 * ctypes.sizeof(_INTEGERS[parameter])))
+        return x if isinstance(x.type, ir.PointerType) else by_address(code, x)
 
-    info = address(INT64(0))
-    call(code, exported(library_of(name), name), VOID, *map(address, arguments), info)
-    return code.sext(code.load(info, typ=INT32), INT64)
+    (symbol, _, parameters), info = link_fortran(name), by_address(code, ir.IntType(32)(0))
+    pointers = [*map(pointer, arguments, parameters), info][: len(parameters)]
+    call(code, symbol, ir.VoidType(), *(code.bitcast(x, ir.IntType(8).as_pointer()) for x in pointers))
+    return code.sext(code.load(info), INT64)
 
 
-fortran = lowered(None, _emit_fortran)(through_ctypes)
+def fortran_routine(name: str) -> Any:
+    """A routine for `fortran` to call."""
+    return lowered(i64(...), functools.partial(_emit_call, name))(lambda arguments: _through_ctypes(name, arguments))
+
+
+def _emit_fit(code: Any, arguments: tuple[Any, ...]) -> Any:
+    tests = [code.icmp_signed("<", x, INT64(2**31)) for x in arguments if x.type == INT64]
+    return functools.reduce(code.and_, tests, BIT(True))
+
+
+@lowered(boolean(...), _emit_fit)
+def _fit(arguments: tuple[Any, ...]) -> bool:
+    return all(x < 2**31 for x in arguments if isinstance(x, int | np.integer))
+
+
+@jitable
+def require_32_bits(arguments: tuple[Any, ...]) -> None:
+    if not _fit(arguments):
+        raise OverflowError(TOO_LARGE)
+
+
+@jitable
+def fortran(routine: Any, arguments: tuple[Any, ...]) -> Any:
+    """Call a routine with every argument by address, and give its `info` if it has one. A letter goes as its code."""
+    require_32_bits(arguments)
+    return routine(arguments)

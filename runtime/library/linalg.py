@@ -13,9 +13,25 @@ import numpy as np
 
 from satgrad.runtime.ir.marks import jitable, offered
 from satgrad.runtime.library.intrinsics import accumulate, select
-from satgrad.runtime.library.lapack import ALL, LOWER, NO, RIGHT, TRANSPOSE, UNIT, UPPER, fortran
+from satgrad.runtime.library.lapack import (
+    ALL,
+    LOWER,
+    NO,
+    RIGHT,
+    TRANSPOSE,
+    UNIT,
+    UPPER,
+    fortran,
+    fortran_routine,
+)
 from satgrad.runtime.library.operands import Matrix, copy_into, entry, is_finite
 
+dgemm = fortran_routine("dgemm")
+dgesv = fortran_routine("dgesv")
+dgesvd = fortran_routine("dgesvd")
+dgetrf = fortran_routine("dgetrf")
+dpotrf = fortran_routine("dpotrf")
+dtrsm = fortran_routine("dtrsm")
 SMALL_PRODUCT = 128  # With no more multiplications than this, loops are faster than a call of BLAS.
 
 
@@ -94,7 +110,7 @@ def matmul_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -
     else:
         how = TRANSPOSE if flip_b else NO, TRANSPOSE if flip_a else NO
         factors = np.ascontiguousarray(b), b.shape[1], np.ascontiguousarray(a), a.shape[1]
-        fortran("dgemm", (*how, columns, rows, shared, 1.0, *factors, 0.0, out, columns))
+        fortran(dgemm, (*how, columns, rows, shared, 1.0, *factors, 0.0, out, columns))
     return True
 
 
@@ -123,7 +139,7 @@ def _divide(out: Matrix, a: Matrix, is_lower: bool, flip: bool, diagonal: int) -
     n, columns = out.shape
     if out.size and a.shape[1] == n <= len(a):
         how = RIGHT, UPPER if is_lower else LOWER, TRANSPOSE if flip else NO, diagonal
-        fortran("dtrsm", (*how, columns, n, 1.0, np.ascontiguousarray(a), n, out, columns))
+        fortran(dtrsm, (*how, columns, n, 1.0, np.ascontiguousarray(a), n, out, columns))
 
 
 @jitable
@@ -165,7 +181,7 @@ def chain_solve_upper_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip
 @jitable
 def cholesky_into(out: Matrix, a: Matrix, flip: bool) -> None:
     copy_into(out, a, flip)
-    has_failed = out.size and fortran("dpotrf", (UPPER, len(out), out, len(out)))
+    has_failed = out.size and fortran(dpotrf, (UPPER, len(out), out, len(out)))
     for i in range(len(out)):
         for j in range(0 if has_failed else i + 1, len(out)):
             out[i, j] = -np.inf if has_failed else 0.0
@@ -180,7 +196,7 @@ def lu_into(lu: Matrix, a: Matrix) -> None:
     copy_into(lu, a, True)
     if n:
         # A positive `info` names a zero on U's diagonal. The factors are complete, and `det_sign` reports the zero.
-        fortran("dgetrf", (n, n, lu, n, lu[n]))
+        fortran(dgetrf, (n, n, lu, n, lu[n]))
 
 
 @jitable
@@ -211,7 +227,7 @@ def _solve_afresh(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool)
         factors, columns, pivots = np.empty((n, n)), np.empty((count, n)), np.empty(n, np.int32)
         copy_into(factors, a, not flip_a)
         copy_into(columns, b, not flip_b)
-        if fortran("dgesv", (n, count, factors, n, pivots, columns, n)):
+        if fortran(dgesv, (n, count, factors, n, pivots, columns, n)):
             columns.fill(np.nan)
         copy_into(out, columns, True)
 
@@ -282,7 +298,7 @@ def _singular_value_decomposition(a: Matrix, flip: bool, n: int) -> Any:
     work, lu = np.empty(70 * n), np.empty((n + 1, n))
     has_failed = not is_finite(copy)
     if n and not has_failed:
-        has_failed = fortran("dgesvd", (ALL, ALL, n, n, copy, n, values, vt, n, u, n, work, len(work))) != 0
+        has_failed = fortran(dgesvd, (ALL, ALL, n, n, copy, n, values, vt, n, u, n, work, len(work))) != 0
     if has_failed:
         u.fill(np.nan)
         vt.fill(np.nan)

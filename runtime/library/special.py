@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import DOUBLE, call, exported, f64, jitable, lowered, offered
+from satgrad.runtime.ir.exports import linked
+from satgrad.runtime.ir.instructions import call
+from satgrad.runtime.ir.marks import DOUBLE, f64, jitable, lowered, offered
 
 # B(2k) / (2k)!, for the Euler-Maclaurin tail of a sum of powers.
 _BERNOULLI = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600)
@@ -28,17 +30,17 @@ def from_scipy(name: str) -> Callable[..., Any]:
     ufunc = getattr(importlib.import_module("scipy.special"), name)
     exports = importlib.import_module("scipy.special.cython_special")
     # Cython exports a function once for each of its types, and adds a flag to the arguments.
-    of_doubles = f'"double ({"double, " * ufunc.nin}int'
-    named = (key for key in exports.__pyx_capi__ if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key))
-    (export,) = (key for key in named if of_doubles in repr(exports.__pyx_capi__[key]))
-    symbol = exported(exports.__name__, export)
+    named = [key for key in exports.__pyx_capi__ if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key)]
+    variants = (linked(exports.__name__, key) for key in named)
+    wanted = [*["double"] * ufunc.nin, "int __pyx_skip_dispatch"]
+    (symbol,) = (variant.symbol for variant in variants if variant.parameters == wanted)
 
     def emit(code: Any, *args: Any) -> Any:
         return call(code, symbol, DOUBLE, *args, ir.IntType(32)(0))
 
     bodies: list[Callable[..., Any]] = [lambda x: ufunc(x), lambda a, x: ufunc(a, x), lambda a, b, x: ufunc(a, b, x)]
-    linked: Callable[..., Any] = lowered(f64(*[f64] * ufunc.nin), emit)(bodies[ufunc.nin - 1])
-    return linked
+    marked: Callable[..., Any] = lowered(f64(*[f64] * ufunc.nin), emit)(bodies[ufunc.nin - 1])
+    return marked
 
 
 @jitable

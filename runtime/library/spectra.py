@@ -14,27 +14,32 @@ The marks also count as ties (Note [Ties]), so a function that does not depend o
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from satgrad.runtime.ir.marks import jitable, offered
-from satgrad.runtime.library.lapack import ALL, LOWER, THIN, UPPER, VECTORS, fortran
+from satgrad.runtime.library.lapack import ALL, LOWER, THIN, UPPER, VECTORS, fortran, fortran_routine, require_32_bits
 from satgrad.runtime.library.operands import Matrix, copy_into, entry, is_finite
 
+dgesdd = fortran_routine("dgesdd")
+dsyevd = fortran_routine("dsyevd")
+dsyevr = fortran_routine("dsyevr")
 TIED_BESIDE_VALUES, TIED_BESIDE_ENTRIES = 2.0**-36, 2.0**-46
 
 
 @jitable
-def _robust_representations(system: Matrix, side: int) -> int:
+def _robust_representations(system: Matrix, side: int) -> Any:
     """`dsyevr`, in place. Rounding can decide its signs, so it gets the workspace that it asks for, as from SciPy."""
     n, needed = system.shape[1], np.empty(1)
     copy, found = np.empty((n, n)), np.empty(1, np.int32)
     support, indices = np.empty(2 * n, np.int32), np.empty(10 * n, np.int32)
     copy_into(copy, system, False)
     problem = VECTORS, ALL, side, n, copy, n, 0.0, 0.0, 1, n, 0.0, found, system[n], system, n, support
-    info = fortran("dsyevr", (*problem, needed, -1, indices, len(indices)))
+    info = fortran(dsyevr, (*problem, needed, -1, indices, len(indices)))
     if not info:
         work = np.empty(int(needed[0]))
-        info = fortran("dsyevr", (*problem, work, len(work), indices, len(indices)))
+        info = fortran(dsyevr, (*problem, work, len(work), indices, len(indices)))
     return info
 
 
@@ -48,7 +53,7 @@ def eigensystem_into(system: Matrix, a: Matrix, flip: bool, driver: float) -> No
         info = _robust_representations(system, side)
     elif n:
         work, indices = np.empty(1 + 70 * n + 2 * n * n), np.empty(3 + 5 * n, np.int32)
-        info = fortran("dsyevd", (VECTORS, side, n, system, n, system[n], work, len(work), indices, len(indices)))
+        info = fortran(dsyevd, (VECTORS, side, n, system, n, system[n], work, len(work), indices, len(indices)))
     system[n + 1].fill(0.0)
     for k in range(n if a.shape == (n, n) else 0):
         size = 0.0
@@ -61,15 +66,16 @@ def eigensystem_into(system: Matrix, a: Matrix, flip: bool, driver: float) -> No
 
 
 @jitable
-def _divide_and_conquer(columns: Matrix, values: Matrix, left: Matrix, right: Matrix) -> int:
+def _divide_and_conquer(columns: Matrix, values: Matrix, left: Matrix, right: Matrix) -> Any:
     """The thin SVD of the matrix whose columns are the rows of the first operand. It gives LAPACK's `info`."""
     (n, m), size, needed = columns.shape, len(values), np.empty(1)
+    require_32_bits((m * n, 4 * size * size + 7 * size))  # LAPACK sizes its workspace by these, and might overflow.
     indices = np.empty(8 * size, np.int32)
     problem = THIN, m, n, columns, m, values, left, m, right, size
-    info = fortran("dgesdd", (*problem, needed, -1, indices))
+    info = fortran(dgesdd, (*problem, needed, -1, indices))
     if not info:
         work = np.empty(int(needed[0]))
-        info = fortran("dgesdd", (*problem, work, len(work), indices))
+        info = fortran(dgesdd, (*problem, work, len(work), indices))
     return info
 
 

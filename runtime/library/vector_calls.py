@@ -14,9 +14,22 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import DOUBLE, call, f64, lowered, offered
-from satgrad.runtime.library import vector_math
-from satgrad.runtime.library.vector_math import LN2, holds, intrinsic, multiply_add, polynomial, remainder
+from satgrad.runtime.ir.host import lanes
+from satgrad.runtime.ir.instructions import call
+from satgrad.runtime.ir.marks import DOUBLE, f64, lowered, offered
+from satgrad.runtime.library.vector_math import (
+    LN2,
+    LOG_SERIES,
+    bits_of,
+    holds,
+    intrinsic,
+    is_positive_and_finite,
+    multiply_add,
+    polynomial,
+    remainder,
+    scaled_exp,
+    split,
+)
 
 Common = Callable[..., tuple[Any, Any]]  # Gives a result, and whether it can be trusted.
 # In parts of 33 bits but the last, so that their products with a count of 20 bits are exact.
@@ -52,13 +65,13 @@ def _wave(quarters_ahead: int, code: Any, x: Any) -> tuple[Any, Any]:
 
 def _head(code: Any, x: Any) -> Any:
     """The first 26 bits. The product of two such numbers is exact."""
-    bits = vector_math.bits_of(code, x)
+    bits = bits_of(code, x)
     return code.bitcast(code.and_(bits, bits.type(-(2**27))), x.type)
 
 
 def _long_log(code: Any, x: Any) -> tuple[Any, Any]:
     """The head of the logarithm and the rest, by the series of `vector_log`."""
-    (n, f), two = vector_math.split(code, x), x.type(2.0)
+    (n, f), two = split(code, x), x.type(2.0)
     divisor = code.fadd(f, two)
     inverse, divisor_head = code.fdiv(x.type(1.0), divisor), _head(code, divisor)
     s_head = _head(code, code.fmul(f, inverse))
@@ -68,7 +81,7 @@ def _long_log(code: Any, x: Any) -> tuple[Any, Any]:
     s = code.fadd(s_head, s_rest)
     z = code.fmul(s, s)
     small = multiply_add(code, s_rest, 2.0, code.fmul(n, x.type(LN2[1])))
-    small = multiply_add(code, code.fmul(s, z), polynomial(code, z, vector_math.LOG_SERIES), small)
+    small = multiply_add(code, code.fmul(s, z), polynomial(code, z, LOG_SERIES), small)
     whole = code.fmul(n, x.type(LN2[0]))
     head = _head(code, code.fadd(multiply_add(code, s_head, 2.0, whole), small))
     return head, code.fadd(multiply_add(code, s_head, 2.0, code.fsub(whole, head)), small)
@@ -81,10 +94,10 @@ def _power(code: Any, x: Any, y: Any) -> tuple[Any, Any]:
     n, r = remainder(code, product, LN2)
     # A whole or half exponent often has an exact result, which programs count on.
     fraction = remainder(code, y, [0.5])[1]
-    tests = vector_math.is_positive_and_finite(code, x), holds(code, fraction, "!=", 0.0)
+    tests = is_positive_and_finite(code, x), holds(code, fraction, "!=", 0.0)
     limits = zip((y, product), (_LARGEST_EXPONENT, 700.0), strict=True)
     sizes = (holds(code, intrinsic(code, "fabs", number), "<", limit) for number, limit in limits)
-    return vector_math.scaled_exp(code, n, code.fadd(r, rest)), functools.reduce(code.and_, (*tests, *sizes))
+    return scaled_exp(code, n, code.fadd(r, rest)), functools.reduce(code.and_, (*tests, *sizes))
 
 
 def _mark(attributes: Any, *names: str) -> None:
@@ -94,7 +107,8 @@ def _mark(attributes: Any, *names: str) -> None:
 def _define(module: Any, name: str, common: Common, count: int, real: Any) -> Any:
     """Define the function for a number or for a vector. It calls the library where `common` cannot be trusted."""
     function = ir.Function(module, ir.FunctionType(real, [real] * count), f"{name}.{getattr(real, 'count', 1)}")
-    _mark(function.attributes, "noinline", "nounwind", "willreturn", "speculatable", "memory(none)")
+    _mark(function.attributes, "noinline", "nounwind", "willreturn", "speculatable", "readnone")
+    function.linkage = "weak_odr"  # Numba may link several modules that define it.
     code = ir.IRBuilder(function.append_basic_block())
     result, is_common = common(code, *function.args)
     mask = is_common if real == DOUBLE else code.bitcast(is_common, ir.IntType(real.count))
@@ -105,12 +119,11 @@ def _define(module: Any, name: str, common: Common, count: int, real: Any) -> An
 
 
 def _emit(name: str, common: Common, code: Any, *args: Any) -> Any:
-    lanes = code.module.lanes
     if f"{name}.1" not in code.module.globals:
-        for real in (DOUBLE, ir.VectorType(DOUBLE, lanes)):
+        for real in (DOUBLE, ir.VectorType(DOUBLE, lanes())):
             _define(code.module, name, common, len(args), real)
     result = call(code, f"{name}.1", DOUBLE, *args)
-    variant = f"_ZGV_LLVM_N{lanes}{'v' * len(args)}_{name}.1({name}.{lanes})"
+    variant = f"_ZGV_LLVM_N{lanes()}{'v' * len(args)}_{name}.1({name}.{lanes()})"
     _mark(result.attributes, f'"vector-function-abi-variant"="{variant}"')
     return result
 

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import INT64, call, f64, lowered, offered
+from satgrad.runtime.ir.host import has_fma
+from satgrad.runtime.ir.instructions import call
+from satgrad.runtime.ir.marks import INT64, f64, lowered, offered
 
 _MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 _ROUNDER = 1.5 * 2.0**52  # Adding this rounds to an integer, and leaves it in the low bits.
@@ -40,11 +42,10 @@ def intrinsic(code: Any, name: str, x: Any, *args: Any) -> Any:
 
 def multiply_add(code: Any, x: Any, factor: Any, term: Any) -> Any:
     """Rounded in the same way everywhere. Left to choose, LLVM decides differently where operands are constants."""
-    has_fma = getattr(code.module, "has_fma", None)  # Numba's modules do not say.
-    if has_fma is False:
-        factor, term = (x.type(y) if isinstance(y, float) else y for y in (factor, term))
-        return code.fadd(code.fmul(x, factor), term)
-    return intrinsic(code, "fma" if has_fma else "fmuladd", x, factor, term)
+    if has_fma():
+        return intrinsic(code, "fma", x, factor, term)
+    factor, term = (x.type(y) if isinstance(y, float) else y for y in (factor, term))
+    return code.fadd(code.fmul(x, factor), term)
 
 
 def holds(code: Any, x: Any, comparison: str, bound: float) -> Any:

@@ -1,51 +1,32 @@
-"""Moving the body of each `for chunk in on_threads(count)` to a function that threads run: see Note [Chunks].
-
-The variables that the body reads become the function's parameters, and the loop becomes a call of `threads.launch`:
-
-    for chunk in on_threads(n):    ->    def chunk(chunk, fault, x): use(x, chunk)
-        use(x, chunk)                    launch(chunk, n, fault, x)
-"""
+"""The instructions that start the threads of a loop, whose body `text/outlining.py` has made a function."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
-from satgrad.runtime.ir.marks import INT64, lowered
+from satgrad.runtime.ir.marks import INT64
 from satgrad.runtime.ir.values import POINTER, Array, Definition, Value, parts, type_of
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.pieces import names_in
-from satgrad.runtime.system import heap, threads
+from satgrad.runtime.system import frames, threads
+from satgrad.runtime.system.raw import instruction
+from satgrad.runtime.text.outlining import outline_chunks
 
 
-class _Outliner(ast.NodeTransformer):
-    def __init__(self, kernel: Definition) -> None:
-        self.namespace = dict(kernel.namespace)
-        self.variables = {*(parameter.arg for parameter in kernel.tree.args.args), *names_in(kernel.tree, ast.Store)}
+def outline(kernel: ast.FunctionDef, namespace: dict[str, Any]) -> None:
+    """Replace a kernel's threaded loops in place, and add their functions to its namespace."""
 
-    def visit_For(self, loop: ast.For) -> ast.AST:
-        match loop:
-            case ast.For(ast.Name(chunk), ast.Call(ast.Name("on_threads"), [count])):
-                shared = sorted(self.variables.intersection(names_in(loop)) - {*names_in(loop, ast.Store), "fault"})
-                (body,) = ast.parse(f"def chunk({', '.join([chunk, 'fault', *shared])}): return ()").body
-                assert isinstance(body, ast.FunctionDef)
-                body.body[:0], name = loop.body, f"chunk at {loop.lineno}"
-                self.namespace[name] = Definition(body, self.namespace, is_kernel=True)
-                args = [ast.Name(name), count, *map(ast.Name, ("fault", *shared))]
-                call = ast.Expr(ast.Call(ast.Name("on_threads"), args, []))
-                return ast.fix_missing_locations(ast.copy_location(call, loop))
-        return self.generic_visit(loop)
+    def launch(function: ast.FunctionDef, count: ast.expr, shared: Sequence[str]) -> ast.stmt:
+        namespace[function.name] = Definition(function, namespace, is_kernel=True)
+        args = [ast.Name(function.name), count, *map(ast.Name, ("fault", *shared))]
+        return ast.Expr(ast.Call(ast.Name("on_threads"), args, []))
 
-
-def with_chunks_outlined(kernel: Definition) -> Definition:
-    """The kernel with its threaded loops outlined. This changes the given tree in place."""
-    if "on_threads" not in kernel.namespace:
-        return kernel
-    outliner = _Outliner(kernel)
-    outliner.namespace["on_threads"] = _launch
-    return Definition(outliner.visit(kernel.tree), outliner.namespace, is_kernel=True)
+    if "on_threads" in namespace:
+        namespace["on_threads"] = instruction(None, _emit_launch)
+        outline_chunks(kernel, launch)
 
 
 def _internal(code: Memory, name: str, parameters: list[Any]) -> Memory:
@@ -62,10 +43,10 @@ def _emit_launch(code: Memory, chunk: Definition, count: Value, fault: Array, *s
     work = _internal(code, "work", [POINTER, POINTER, INT64])
     context, address, number = work.function.args
     shape, received = work.read(address, type_of(given))
-    own_fault = Array(fault.dtype, work.word(context, heap.CONTEXT_WORDS), shape)
+    own_fault = Array(fault.dtype, work.word(context, frames.CONTEXT_WORDS), shape)
     with contextlib.suppress(NeverReturns):
         code.module.invoke(work, chunk, (number, own_fault, *received))
-        work.ret(INT64(heap.DONE))
+        work.ret(INT64(frames.DONE))
 
     start = _internal(code, "start", [INT64])
     start.ret(code.module.invoke(start, threads.serve, start.function.args))
@@ -73,8 +54,3 @@ def _emit_launch(code: Memory, chunk: Definition, count: Value, fault: Array, *s
     addresses = (code.ptrtoint(x, INT64) for x in (code.context, start.function, work.function, arguments))
     status = code.module.invoke(code, threads.launch, (*addresses, *fault.shape, count))
     code.propagate(status)
-
-
-@lowered(None, _emit_launch)
-def _launch() -> None:
-    """Stands for the loop."""

@@ -14,7 +14,8 @@ from typing import Any
 from llvmlite import ir
 
 from satgrad.runtime.ir import values
-from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, call
+from satgrad.runtime.ir.instructions import call
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64
 from satgrad.runtime.ir.values import NULL, POINTER, Array, ArrayType, Type, Untranslatable, Value
 
 Block = Any
@@ -25,7 +26,7 @@ class NeverReturns(Exception):
 
 
 class Code(ir.IRBuilder):  # type: ignore[misc]
-    """A function that can fail takes the call's context first, and gives a status of `runtime/system/heap.py`."""
+    """A function that can fail takes the call's context first, and gives a status of `runtime/system/frames.py`."""
 
     def __init__(self, function: Any) -> None:
         self._prologue = ir.IRBuilder(function.append_basic_block())

@@ -1,59 +1,46 @@
 """The one function through which a kernel is entered, from Python or from other machine code.
 
-`entry(frame)` gives a status of `heap.py`. The frame is words: the call's context, the fault, the parts of
+`entry(frame)` gives a status of `frames.py`. The frame is words: the call's context, the fault, the parts of
 the arguments, and then those of the results. The caller zeroes the context, and finishes with `release_all`.
 """
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import dataclasses
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from satgrad.runtime.ir.marks import DOUBLE, INT64
 from satgrad.runtime.ir.values import NUMBERS, POINTER, Array, ArrayType, Definition, Type, Value, arrays_in, part_types
-from satgrad.runtime.llvm.chunks import with_chunks_outlined
+from satgrad.runtime.leaves import Leaf
+from satgrad.runtime.llvm import chunks, polls
 from satgrad.runtime.llvm.code import NeverReturns
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.module import Module, settled
-from satgrad.runtime.llvm.polling import add_polls
-from satgrad.runtime.system import heap
+from satgrad.runtime.system import frames, heap
+from satgrad.runtime.text.polling import add_polls
+from satgrad.runtime.text.syntax import kernel_functions
 
 _LARGEST_FORESEEN_TAPE = 64 << 20  # In bytes.
 
 
-class Leaf(NamedTuple):
-    """A number, if its rank is 0, or an array."""
-
-    dtype: str
-    rank: int = 0
-    is_dense: bool = True
-    may_be_argument: bool = False  # Whether a result may be the very array that was passed in.
-
-    @property
-    def type(self) -> Type:
-        dtype = np.dtype(self.dtype)
-        return ArrayType(dtype, self.rank, self.is_dense) if self.rank else {d: x for x, d in NUMBERS.items()}[dtype]
-
-    @property
-    def words(self) -> int:
-        return 1 + self.rank * (1 if self.is_dense else 2)
+def _type(leaf: Leaf) -> Type:
+    dtype = np.dtype(leaf.dtype)
+    return ArrayType(dtype, leaf.rank, leaf.is_dense) if leaf.rank else {d: x for x, d in NUMBERS.items()}[dtype]
 
 
 def _namespace(source: str) -> dict[str, Any]:
-    """The module's globals, with neither Numba nor its decorators."""
-    namespace: dict[str, Any] = {}
-    for statement in ast.parse(source).body:
-        if isinstance(statement, ast.FunctionDef) and statement.decorator_list:
-            namespace[statement.name] = Definition(statement, namespace)
-            add_polls(namespace[statement.name])
-        elif not (isinstance(statement, ast.Import) and statement.names[0].name == "numba"):
-            exec(compile(ast.Module([statement], []), "<satgrad kernel>", "exec"), namespace)
+    """The module's globals, with each function as the definition to translate."""
+    namespace: dict[str, Any] = dict(polls.FUNCTIONS)
+    for function in kernel_functions(source, namespace):
+        namespace[function.name] = Definition(function, namespace)
+        add_polls(function, namespace)
+    chunks.outline(namespace["kernel"].tree, namespace)
     return namespace
 
 
@@ -80,15 +67,15 @@ def _leaf(value: Value, given: Sequence[Array]) -> Leaf:
 
 def kernel_module(source: str, leaves: Sequence[Leaf]) -> tuple[Module, int, list[Leaf]]:
     """The translation of what `lowering/module.py` wrote, the length of its fault, and its results."""
-    namespace, types = _namespace(source), tuple(leaf.type for leaf in leaves)
-    kernel = with_chunks_outlined(dataclasses.replace(namespace["kernel"], is_kernel=True))
+    namespace, types = _namespace(source), tuple(map(_type, leaves))
+    kernel = dataclasses.replace(namespace["kernel"], is_kernel=True)
     example_fault, *examples = namespace["workspace"]()
-    start = heap.CONTEXT_WORDS + len(example_fault)
+    start = frames.CONTEXT_WORDS + len(example_fault)
 
     def write(module: Module) -> list[Leaf]:
         code = module.function("entry", [POINTER])
         frame, tapes = code.context, [_tape(code, example) for example in examples]
-        fault = Array(example_fault.dtype, code.word(frame, heap.CONTEXT_WORDS), (INT64(len(example_fault)),))
+        fault = Array(example_fault.dtype, code.word(frame, frames.CONTEXT_WORDS), (INT64(len(example_fault)),))
         code.write(fault.data, (DOUBLE(-1.0),) * len(example_fault))
         args = code.read(frame, types, start)
         results: Sequence[Value] = ()
@@ -98,7 +85,7 @@ def kernel_module(source: str, leaves: Sequence[Leaf]) -> tuple[Module, int, lis
             for (_, note), tape in zip(tapes, given[len(results) :], strict=True):
                 note(tape)
             code.write(frame, results, start + len(part_types(types)))
-            code.ret(INT64(heap.DONE))
+            code.ret(INT64(frames.DONE))
         arrays = arrays_in(args)
         return [_leaf(result, arrays) for result in results]
 
@@ -111,7 +98,7 @@ def support_module(functions: Sequence[Any]) -> Module:
 
     def write(module: Module) -> None:
         for function in functions:
-            code = module.function(heap.symbol(function), [INT64] * function.__code__.co_argcount)
+            code = module.function(heap.symbol(function), [INT64] * len(inspect.signature(function).parameters))
             result = module.invoke(code, function, code.function.args)
             code.ret(INT64(0) if result is None else result)
 

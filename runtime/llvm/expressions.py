@@ -1,7 +1,7 @@
 """Translating expressions.
 
 Names of modules, functions and constants are resolved while translating, so only numbers and arrays reach the machine
-code. A call goes to the first that knows its function: a `lowered` mark, `library.py`, or the function's own source.
+code. A call becomes the instructions of a `lowered` mark or of `library.py`, or else the function's own source.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,10 +17,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import BIT, INT64, LOWERED
-from satgrad.runtime.ir.values import Array, Untranslatable, Value, arrays_in, literal
-from satgrad.runtime.llvm import library, polling
+from satgrad.runtime.ir.marks import BIT, INT64, Jitable, Lowered
+from satgrad.runtime.ir.values import NULL, POINTER, Array, Untranslatable, Value, arrays_in, literal
+from satgrad.runtime.llvm import library, polls
 from satgrad.runtime.llvm.code import NeverReturns
+from satgrad.runtime.llvm.definitions import definition_of, formula_of
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.pieces import SHELF, Shelved
 
@@ -60,6 +62,8 @@ class Expressions:
                 operands = self.values([first, *others])
                 tests = map(functools.partial(library.compare, code), map(type, relations), operands, operands[1:])
                 return functools.reduce(code.and_, tests)
+            case ast.IfExp(test, ast.Name(a), ast.Name(b)) if all(self._is_number(name) for name in (a, b)):
+                return code.select(self.truth(test), *code.promoted(self.variable(a), self.variable(b)))
             case ast.IfExp(test, chosen, other):
                 return self._choice(self.truth(test), lambda: self.value(chosen), lambda: self.value(other))
             case ast.BoolOp(operator, operands):
@@ -78,6 +82,9 @@ class Expressions:
     def variable(self, name: str) -> Value:
         value = self.variables[name]
         return self.code.read(self.variables[SHELF].data, value.type, value.place) if type(value) is Shelved else value
+
+    def _is_number(self, name: str) -> bool:
+        return isinstance(self.variables.get(name), ir.Value)
 
     def _global(self, name: str) -> Value:
         if name not in self.namespace and not hasattr(builtins, name):
@@ -139,15 +146,42 @@ class Expressions:
         code, function, args = self.code, self.value(callee), self.values(given)
         result = self._result(function, args)
         if "fault" in self.variables:  # Only generated code polls.
-            polling.spend_on_call(code, function, (*getattr(function, "args", ()), *args, result))
+            polls.spend_on_call(code, function, (*getattr(function, "args", ()), *args, result))
         return result
 
     def _result(self, function: Any, args: tuple[Value, ...]) -> Value:
         code = self.code
+        if isinstance(function, Lowered):
+            return _emitted(code, function, args)
+        if isinstance(function, Jitable):
+            formula = formula_of(function) if all(isinstance(arg, ir.Value) for arg in args) else None
+            return self._inlined(function, formula, args) if formula else self.invoke(code, function, args)
         if isinstance(function, functools.partial):
             return function(*args)
-        if function in LOWERED:
-            signature, emit = LOWERED[function]
-            return emit(code, *(code.converted(args, signature.parameters) if signature else args))
         emitter = library.emitter_for(function)
         return emitter(code, *args) if emitter else self.invoke(code, function, args)
+
+    def _inlined(self, function: Jitable, formula: ast.expr, numbers: Sequence[Value]) -> Value:
+        """A kernel may use `select` or `wrap` a thousand times, and LLVM is slow to inline so many calls."""
+        definition = definition_of(function)
+        scope = Expressions(self.code, definition.namespace, self.invoke)
+        scope.variables = {parameter.arg: x for parameter, x in zip(definition.tree.args.args, numbers, strict=True)}
+        return scope.value(formula)
+
+
+def _emitted(code: Memory, function: Lowered, args: tuple[Value, ...]) -> Value:
+    if function.signature is None:
+        return function.emit(code, *args)
+    result, parameters = function.signature
+    given = _decayed(args) if parameters is None else code.converted(args, tuple(kind.type for kind in parameters))
+    value = function.emit(code, *given)
+    if not result.is_pointer:
+        return value
+    value.type = POINTER
+    nothing = Array(np.dtype(result.name), NULL, (INT64(0),))  # A view of this is never freed.
+    return dataclasses.replace(nothing, data=value, base=nothing)
+
+
+def _decayed(value: Value) -> Value:
+    """With each array as the pointer to its data, as in C."""
+    return tuple(map(_decayed, value)) if type(value) is tuple else value.data if isinstance(value, Array) else value

@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, call
+from satgrad.runtime.ir.instructions import call
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64
 from satgrad.runtime.ir.values import BYTE, INT32, NUMBERS, POINTER, VOID, Array, Untranslatable, Value
 from satgrad.runtime.llvm.memory import Memory
+from satgrad.runtime.system.layout import UFUNC_DATA, UFUNC_LOOPS
 
 Emitter = Callable[..., Value]
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
@@ -28,7 +30,6 @@ _IN_LLVM = {name: name for name in ("ceil", "copysign", "cos", "exp", "exp2", "f
 _IN_LLVM |= {"power": "pow", "rint": "rint", "sin": "sin", "sqrt": "sqrt", "trunc": "trunc"}
 _IN_C = {name: name for name in ("cbrt", "cosh", "expm1", "fmod", "hypot", "log1p", "nextafter", "sinh", "tan", "tanh")}
 _IN_C |= {f"arc{name}": f"a{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")}
-_UFUNC_LOOPS, _UFUNC_DATA = 4, 5  # Words of NumPy's `PyUFuncObject`.
 
 
 def operate(code: Memory, operator: type, a: Value, b: Value) -> Value:
@@ -91,8 +92,8 @@ def _by_numpy(ufunc: np.ufunc, code: Memory, *args: Value) -> Value:
     name, count = f"numpy:{ufunc.__name__}", len(args) + 1
     symbol = code.module.globals.get(name) or ir.GlobalVariable(code.module, INT64, name)
     symbol.type = POINTER
-    function = code.read(code.read(symbol, POINTER, _UFUNC_LOOPS), INT64, loop)
-    data = code.read(code.read(symbol, POINTER, _UFUNC_DATA), INT64, loop)
+    function = code.read(code.read(symbol, POINTER, UFUNC_LOOPS), INT64, loop)
+    data = code.read(code.read(symbol, POINTER, UFUNC_DATA), INT64, loop)
     numbers, pointers, sizes = code.words(count), code.words(count), code.words(count + 1)
     code.write(numbers, tuple(code.promoted(*args, at_least=DOUBLE)))
     code.write(pointers, tuple([code.word(numbers, k) for k in range(count)]))

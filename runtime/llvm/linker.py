@@ -6,9 +6,7 @@ Loading resolves those symbols: satgrad's shared support, NumPy's C API and ufun
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,35 +14,16 @@ import llvmlite
 import numpy as np
 from llvmlite import binding
 
-from satgrad.runtime.ir.marks import address_in, address_of_export
+from satgrad.runtime.ir import host
+from satgrad.runtime.ir.exports import linked
+from satgrad.runtime.system.layout import numpy_function
 
 _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}  # Their places in NumPy's table.
 
 
-@functools.cache
-def processor() -> tuple[str, str, str]:
-    """This processor's triple, name and features."""
-    features = binding.get_host_cpu_features()
-    # LLVM otherwise keeps to half the width of Intel's vectors.
-    wide = ",-prefer-256-bit" if features.get("avx512f") else ""
-    return binding.get_process_triple(), binding.get_host_cpu_name(), features.flatten() + wide
-
-
-def lanes() -> int:
-    """How many doubles the widest vectors hold."""
-    features = processor()[2].split(",")
-    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
-
-
-def has_fma() -> bool:
-    """Whether the processor has a fused multiply-add."""
-    triple, _, features = processor()
-    return triple.startswith(("aarch64", "arm64")) or "+fma" in features.split(",")
-
-
 def target() -> str:
     """All that decides the machine code for a module."""
-    return f"{llvmlite.__version__} {binding.llvm_version_info} {processor()}"
+    return f"{llvmlite.__version__} {binding.llvm_version_info} {host.processor()}"
 
 
 @functools.cache
@@ -63,7 +42,7 @@ def _machine(description: tuple[str, str, str], effort: int) -> Any:
 
 
 def optimised(module: Any, effort: int = 3) -> Any:
-    machine = _machine(processor(), effort)
+    machine = _machine(host.processor(), effort)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     parsed = binding.parse_assembly(str(module), binding.create_context())  # A shared context would only grow.
     parsed.verify()
@@ -82,18 +61,17 @@ def object_file(module: Any, effort: int = 3) -> tuple[bytes, list[str]]:
     """The machine code, and the symbols that it needs."""
     parsed = optimised(module, effort)
     symbols = [symbol.name for symbol in (*parsed.functions, *parsed.global_variables) if symbol.is_declaration]
-    return _machine(processor(), effort).emit_object(parsed), symbols
+    return _machine(host.processor(), effort).emit_object(parsed), symbols
 
 
 def address_of(symbol: str) -> int | None:
     """The address of a symbol, or None for one that the process itself exports, such as the C library's."""
     if symbol in _NUMPY_API:
-        table = address_in(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API)
-        return ctypes.c_void_p.from_address(table + 8 * _NUMPY_API[symbol]).value
+        return numpy_function(_NUMPY_API[symbol])
     module, _, name = symbol.rpartition(":")
     if module == "numpy":
         return id(getattr(np, name))
-    return address_of_export(module, name) if module else None
+    return linked(module, name).address if module else None
 
 
 def load(code: bytes, needed: Sequence[str], known: Mapping[str, int], wanted: Sequence[str]) -> Any:
@@ -105,4 +83,4 @@ def load(code: bytes, needed: Sequence[str], known: Mapping[str, int], wanted: S
     for symbol in wanted:
         library.export_symbol(symbol)
     # A loader never forgets a library, so each has one of its own, which it keeps alive.
-    return library.link(binding.create_lljit_compiler(_machine(processor(), 3), use_jit_link=True), "kernel")
+    return library.link(binding.create_lljit_compiler(_machine(host.processor(), 3), use_jit_link=True), "kernel")

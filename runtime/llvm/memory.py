@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, call
+from satgrad.runtime.ir.instructions import call
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64
 from satgrad.runtime.ir.values import BYTE, INT32, NULL, POINTER, VOID, Array, Family, Untranslatable, Value
 from satgrad.runtime.llvm.code import Code
-from satgrad.runtime.system import heap
+from satgrad.runtime.system import frames, heap
 
 _STORED = {"b1": BYTE, "i4": INT32, "i8": INT64, "f8": DOUBLE}
 _LARGEST_ON_STACK, _STACK_PER_FUNCTION = 1024, 16384  # In bytes.
@@ -37,7 +38,7 @@ class Memory(Code):
         self._accesses: list[tuple[Any, Family]] = []
         self._on_stack: dict[Array, int] = {}
         self._stack_left = _STACK_PER_FUNCTION
-        self._work = Array(np.dtype(np.int64), self.context, (INT64(heap.CONTEXT_WORDS),))
+        self._work = Array(np.dtype(np.int64), self.context, (INT64(frames.CONTEXT_WORDS),))
 
     # ---- Making and freeing
 
@@ -60,7 +61,7 @@ class Memory(Code):
         if self.on_no_memory:
             self.on_no_memory(has_failed)
         else:
-            self.give_up(has_failed, INT64(heap.NO_MEMORY))
+            self.give_up(has_failed, INT64(frames.NO_MEMORY))
         return data
 
     def empty(self, shape: Value, dtype: Any = float) -> Array:
@@ -139,10 +140,10 @@ class Memory(Code):
 
     def counted_work(self) -> Value:
         """See Note [Polling]. The count is in a family of its own, so LLVM can keep it in a register."""
-        return self.item(self._work, [INT64(heap.WORK)])
+        return self.item(self._work, [INT64(frames.WORK)])
 
     def set_counted_work(self, work: Value) -> None:
-        self.set_item(self._work, [INT64(heap.WORK)], work)
+        self.set_item(self._work, [INT64(frames.WORK)], work)
 
     def tell_families_apart(self) -> None:
         """To LLVM each family is a type of its own, so it vectorises with no test for overlap.

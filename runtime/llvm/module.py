@@ -6,35 +6,20 @@ and of a recursive call's result. If a guess proves too narrow, the whole module
 
 from __future__ import annotations
 
-import ast
-import functools
-import inspect
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 from satgrad.runtime.ir import values
-from satgrad.runtime.ir.marks import INT64, call
-from satgrad.runtime.ir.values import NULL, POINTER, Array, Definition, Family, Type, Untranslatable, Value
+from satgrad.runtime.ir.instructions import call
+from satgrad.runtime.ir.marks import INT64
+from satgrad.runtime.ir.values import NULL, POINTER, Array, Definition, Family, Type, Value
 from satgrad.runtime.llvm.code import NeverReturns
-from satgrad.runtime.llvm.linker import has_fma, lanes
+from satgrad.runtime.llvm.definitions import definition_of
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.llvm.statements import Statements, Widened
-from satgrad.runtime.system import heap
-
-
-@functools.cache
-def _functions_in(file: str) -> dict[str, ast.FunctionDef]:
-    return {x.name: x for x in ast.parse(Path(file).read_bytes()).body if isinstance(x, ast.FunctionDef)}
-
-
-@functools.cache
-def _definition_of(function: Any) -> Definition:
-    if not inspect.isfunction(function):
-        raise Untranslatable(f"a call of {function!r}")
-    return Definition(_functions_in(function.__code__.co_filename)[function.__name__], function.__globals__)
+from satgrad.runtime.system import frames, heap, stack
 
 
 class Outcome(NamedTuple):
@@ -58,7 +43,7 @@ class Module(ir.Module):  # type: ignore[misc]
         self._functions: dict[Key, Any] = {}
         self._outcomes: dict[Key, Outcome | None] = {}  # None for what never returns.
         self._recursive: set[Key] = set()
-        self.is_settled, self.has_fma, self.lanes = True, has_fma(), lanes()
+        self.is_settled = True
 
     def function(self, name: str, parameters: Sequence[Any]) -> Memory:
         function = ir.Function(self, ir.FunctionType(INT64, parameters), name)
@@ -67,7 +52,7 @@ class Module(ir.Module):  # type: ignore[misc]
 
     def invoke(self, code: Memory, function: Any, args: tuple[Value, ...]) -> Value:
         """Call a function that has source. Its failure is the caller's."""
-        key = function if isinstance(function, Definition) else _definition_of(function), values.type_of(args)
+        key = function if isinstance(function, Definition) else definition_of(function), values.type_of(args)
         if key not in self._functions:
             self._translate(key)
         if key not in self._outcomes:
@@ -104,13 +89,13 @@ class Module(ir.Module):  # type: ignore[misc]
         ends, outcome = [], None
         for block, value in body.returns:
             if is_kernel and value is None:
-                ir.IRBuilder(block).ret(INT64(heap.FAILED))
+                ir.IRBuilder(block).ret(INT64(frames.FAILED))
             else:
                 ends.append((block, value))
         if ends:
             value = code.meet(ends)
             code.write(results, value)
-            code.ret(INT64(heap.DONE))
+            code.ret(INT64(frames.DONE))
             outcome = Outcome(values.type_of(value), _families(values.arrays_in((args, value))))
         code.fill_gaps()
         if is_kernel:
@@ -132,9 +117,9 @@ def _guard_stack(code: Memory) -> None:
     """Before a recursive call, fail if the thread's stack is nearly full."""
     top = code.ptrtoint(call(code, "llvm.stacksave.p0", POINTER), INT64)
     # The limit is first looked up here, so it is held inverted: zero stands above every address.
-    limit = code.not_(code.read(code.context, INT64, heap.STACK_LIMIT))
+    limit = code.not_(code.read(code.context, INT64, frames.STACK_LIMIT))
     with code.if_then(code.icmp_unsigned("<", top, limit), likely=False):
-        status = call(code, heap.symbol(heap.check_stack), INT64, code.context, top)
+        status = call(code, heap.symbol(stack.check_stack), INT64, code.context, top)
         code.propagate(status)
 
 

@@ -15,6 +15,7 @@ from llvmlite import ir
 
 from satgrad.runtime.ir.marks import lowered
 from satgrad.runtime.ir.values import Array, Type, Value
+from satgrad.runtime.text.syntax import length
 
 LONGEST_BLOCK, LONGEST_PIECE = 1500, 250  # In lines.
 SHELF = "the shelf"  # The name of the array through which pieces pass numbers. No variable of a kernel has it.
@@ -26,15 +27,6 @@ class Shelved:
 
     place: int
     type: Type
-
-
-def length(statements: Sequence[ast.stmt]) -> int:
-    """How many lines some statements take."""
-    return (statements[-1].end_lineno or 0) - statements[0].lineno + 1 if statements else 0
-
-
-def names_in(tree: ast.AST, context: type = ast.Load) -> list[str]:
-    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, context)]
 
 
 def _jumps_out(statement: ast.AST, in_loop: bool = False) -> bool:

@@ -14,12 +14,17 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, hidden
+from satgrad.runtime.ir.host import lanes
+from satgrad.runtime.ir.instructions import hidden
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64
 from satgrad.runtime.ir.values import INT32, Array, Definition, Type, Untranslatable, Value, arrays_in, common, type_of
-from satgrad.runtime.llvm import library, pieces, polling
+from satgrad.runtime.llvm import library, pieces
 from satgrad.runtime.llvm.code import Block, NeverReturns
 from satgrad.runtime.llvm.expressions import Expressions, Invoke
 from satgrad.runtime.llvm.memory import Memory
+from satgrad.runtime.system import frames
+from satgrad.runtime.text import polling
+from satgrad.runtime.text.syntax import length
 
 _VECTOR_LOOPS = (16, 32)  # A loop of so many iterations is one wide vector. LLVM would unroll it into scalars.
 Widened = dict[tuple[ast.stmt, str], Type]  # The type that each loop needs for each of its variables.
@@ -72,7 +77,7 @@ class Statements(Expressions):
                 stores += isinstance(getattr(node, "ctx", None), ast.Store)
                 self._last_lines[node.id] = max(node.lineno, self._last_lines.get(node.id, 0))
         self._restore({parameter.arg: arg for parameter, arg in zip(tree.args.args, args, strict=True)})
-        if "fault" in self.variables and pieces.length(tree.body) > pieces.LONGEST_BLOCK:  # Only generated code is cut.
+        if "fault" in self.variables and length(tree.body) > pieces.LONGEST_BLOCK:  # Only generated code is cut.
             self._set(pieces.SHELF, self.code.empty(INT64(stores), int))
         if self._block(tree.body):
             self._return(None)
@@ -123,7 +128,7 @@ class Statements(Expressions):
 
     def _block(self, statements: Sequence[ast.stmt]) -> bool:
         outer = set(self._held)
-        is_long = pieces.SHELF in self.variables and pieces.length(statements) > pieces.LONGEST_BLOCK
+        is_long = pieces.SHELF in self.variables and length(statements) > pieces.LONGEST_BLOCK
         for statement in pieces.in_pieces(statements) if is_long else statements:
             try:
                 if not self._statement(statement):
@@ -165,6 +170,9 @@ class Statements(Expressions):
                 return self._try(attempt, handler.body)
             case pieces.Piece():
                 self._piece(statement)
+            case ast.Raise(ast.Call(ast.Name("OverflowError"))):
+                self.code.ret(INT64(frames.TOO_LARGE))
+                raise NeverReturns
             case ast.Pass():
                 pass
             case _:
@@ -203,7 +211,7 @@ class Statements(Expressions):
         if isinstance(condition, ir.Constant):
             return self._block(statement.body if condition.constant else statement.orelse)
         names = _assigned([statement])
-        before, is_exit = self._path(names), isinstance(statement.body[-1], ast.Return)
+        before, is_exit = self._path(names), isinstance(statement.body[-1], ast.Return | ast.Raise)
         blocks = code.fork(code.seldom(condition) if is_exit else condition)
         chosen = self._branch(before._replace(block=blocks[0]), statement.body, names)
         return self._merge([*chosen, *self._branch(before._replace(block=blocks[1]), statement.orelse, names)], names)
@@ -298,7 +306,7 @@ class Statements(Expressions):
             back = go_round(code.add(counter, step, flags=("nsw",)))
             if getattr(stop, "constant", 0) in _VECTOR_LOOPS:
                 # Asking for a width instead makes LLVM complain on stderr of each loop that cannot have it.
-                vectors = INT32(stop.constant // code.module.lanes)
+                vectors = INT32(stop.constant // lanes())
                 code.hint(back, ("llvm.loop.unroll.disable",), ("llvm.loop.interleave.count", vectors))
         has_exit = self._merge(loop.breaks, loop.names)
         for name in carried if isinstance(statement, polling.Strips) else ():

@@ -1,7 +1,7 @@
 """Cutting a loop into chunks for threads: see Note [Chunks].
 
 The number of chunks depends only on the sizes of the data, never on the number of threads, so a sum has the same bits
-however many run. Uncompiled, `on_threads` is a plain range. `llvm/chunks.py` gives it its meaning in machine code.
+however many run. As it stands, `on_threads` is a plain range. Each back end puts such a loop on threads.
 """
 
 from __future__ import annotations

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from satgrad.runtime.system import heap
-from satgrad.runtime.system.raw import c, c_at, half_words, on_stack, reals, words
+from satgrad.runtime.system import c, frames, heap
+from satgrad.runtime.system.raw import call_at, half_words, on_stack, reals, static, words
 
 # The head of a plan.
 ENTRY, DESTRUCTOR, ARGUMENTS, RESULTS, START, FRAME_WORDS, ALLOCATIONS, HEAD_WORDS = range(8)
@@ -16,11 +16,15 @@ ENTRY, DESTRUCTOR, ARGUMENTS, RESULTS, START, FRAME_WORDS, ALLOCATIONS, HEAD_WOR
 KIND, CLASS, DTYPE, LAYOUT, RANK, WORDS, ROW_WORDS = range(7)
 REAL, INTEGER, TRUTH, DENSE, STRIDED, MAYBE_ARGUMENT = range(6)  # The kinds.
 
-# The words of Python's objects, of NumPy's arrays and of its dtypes, which their binary interfaces fix.
-_TYPE, FLOAT_VALUE = 1, 2
-_DATA, _NDIM, _SHAPE, _STRIDES, _DESCR, _FLAGS = 2, 3, 4, 5, 7, 8
-_CODES = 3  # A dtype's kind, character, byte order and number.
+# The words of Python's objects, of NumPy's arrays and of its dtypes, which `layout.py` checks.
+TYPE, FLOAT_VALUE = 1, 2
+DATA, NDIM, SHAPE, STRIDES, DESCR, FLAGS = 2, 3, 4, 5, 7, 8
+CODES = 3  # A dtype's kind, character, byte order and number.
 LAYOUT_FLAGS, _WRITEABLE = 0x101, 0x400  # The first says C-contiguous and aligned.
+
+
+def set_main_thread(thread: int) -> None:
+    words(static("main thread", 1))[0] = thread
 
 
 def enter(plan_object: int, args: int, count: int) -> Any:
@@ -28,28 +32,29 @@ def enter(plan_object: int, args: int, count: int) -> Any:
 
     A failure gives the start of the frame as bytes. Arguments that do not fit the plan give empty bytes.
     """
-    address = words(plan_object)[_DATA]
+    address = words(plan_object)[DATA]
     plan = words(address)
     frame, row = on_stack(plan[FRAME_WORDS]), address + 8 * HEAD_WORDS
     place = frame + 8 * plan[START]
     if count != plan[ARGUMENTS]:
-        return c("PyBytes_FromStringAndSize", frame, 0)
+        return c.PyBytes_FromStringAndSize(frame, 0)
     for index in range(count):
         if not _unpack(words(args)[index], row, place):
-            return c("PyBytes_FromStringAndSize", frame, 0)
+            return c.PyBytes_FromStringAndSize(frame, 0)
         place, row = place + 8 * words(row)[WORDS], row + 8 * ROW_WORDS
-    for index in range(heap.CONTEXT_WORDS):
+    for index in range(frames.CONTEXT_WORDS):
         words(frame)[index] = 0
-    words(frame)[heap.MAY_RAISE] = 1
+    # Python runs its signal handlers only on its main thread.
+    words(frame)[frames.HEARS_SIGNALS] = c.pthread_self() == words(static("main thread", 1))[0]
 
-    thread = c("PyEval_SaveThread")
-    status = c_at(plan[ENTRY], frame)
-    c("PyEval_RestoreThread", thread)
-    words(frame)[heap.STATUS], plan[ALLOCATIONS] = status, words(frame)[heap.ALLOCATIONS]
-    if status == heap.DONE:
+    thread = c.PyEval_SaveThread()
+    status = call_at(plan[ENTRY], frame)
+    c.PyEval_RestoreThread(thread)
+    words(frame)[frames.STATUS], plan[ALLOCATIONS] = status, words(frame)[frames.ALLOCATIONS]
+    if status == frames.DONE:
         outcome = _results(address, row, place, args)
     else:
-        outcome = c("PyBytes_FromStringAndSize", frame, 8 * plan[START])
+        outcome = c.PyBytes_FromStringAndSize(frame, 8 * plan[START])
     heap.release_all(frame)
     return outcome
 
@@ -57,46 +62,46 @@ def enter(plan_object: int, args: int, count: int) -> Any:
 def _unpack(obj: int, address: int, place: int) -> bool:
     row, fields, parts = words(address), words(obj), words(place)
     kind, rank = row[KIND], row[RANK]
-    if fields[_TYPE] != row[CLASS]:
+    if fields[TYPE] != row[CLASS]:
         return False
     if kind == REAL:
         parts[0] = fields[FLOAT_VALUE]
     elif kind == TRUTH:
-        parts[0] = c("PyObject_IsTrue", obj) & 1
+        parts[0] = c.PyObject_IsTrue(obj)
     elif kind == INTEGER:
-        parts[0] = c("PyLong_AsLongLong", obj)
-        if parts[0] == -1 and c("PyErr_Occurred"):
-            c("PyErr_Clear")
+        parts[0] = c.PyLong_AsLongLong(obj)
+        if parts[0] == -1 and c.PyErr_Occurred():
+            c.PyErr_Clear()
             return False
     else:
-        if half_words(obj)[2 * _NDIM] != rank or words(fields[_DESCR])[_CODES] != words(row[DTYPE])[_CODES]:
+        if half_words(obj)[2 * NDIM] != rank or words(fields[DESCR])[CODES] != words(row[DTYPE])[CODES]:
             return False
-        if fields[_FLAGS] & LAYOUT_FLAGS != row[LAYOUT]:
+        if fields[FLAGS] & LAYOUT_FLAGS != row[LAYOUT]:
             return False
-        parts[0] = fields[_DATA]
+        parts[0] = fields[DATA]
         for axis in range(rank):
-            parts[1 + axis] = words(fields[_SHAPE])[axis]
+            parts[1 + axis] = words(fields[SHAPE])[axis]
             if kind == STRIDED:
-                parts[1 + rank + axis] = words(fields[_STRIDES])[axis]
+                parts[1 + rank + axis] = words(fields[STRIDES])[axis]
     return True
 
 
 def _results(address: int, row: int, place: int, args: int) -> Any:
     plan = words(address)
-    results = c("PyTuple_New", plan[RESULTS])
+    results = c.PyTuple_New(plan[RESULTS])
     for index in range(plan[RESULTS] if results else 0):
         kind, word = words(row)[KIND], words(place)[0]
         if kind == REAL:
-            result = c("PyFloat_FromDouble", reals(place)[0])
+            result = c.PyFloat_FromDouble(reals(place)[0])
         elif kind < DENSE:
-            result = c("PyLong_FromLongLong", word) if kind == INTEGER else c("PyBool_FromLong", word)
+            result = c.PyLong_FromLongLong(word) if kind == INTEGER else c.PyBool_FromLong(word)
         else:
             result = _argument(address, row, place, args) if kind == MAYBE_ARGUMENT else 0
             result = result or _new_array(row, place, plan[DESTRUCTOR])
         if not result:
-            c("Py_DecRef", results)
+            c.Py_DecRef(results)
             return 0
-        c("PyTuple_SetItem", results, index, result)
+        c.PyTuple_SetItem(results, index, result)
         place, row = place + 8 * words(row)[WORDS], row + 8 * ROW_WORDS
     return results
 
@@ -106,12 +111,12 @@ def _argument(plan: int, row: int, place: int, args: int) -> Any:
     rank, parts = words(row)[RANK], words(place)
     for index in range(words(plan)[ARGUMENTS]):
         obj = words(args)[index]
-        if words(plan)[HEAD_WORDS + index * ROW_WORDS + RANK] == rank and words(obj)[_DATA] == parts[0]:
+        if words(plan)[HEAD_WORDS + index * ROW_WORDS + RANK] == rank and words(obj)[DATA] == parts[0]:
             is_same = True
             for axis in range(rank):
-                is_same &= words(words(obj)[_SHAPE])[axis] == parts[1 + axis]
+                is_same &= words(words(obj)[SHAPE])[axis] == parts[1 + axis]
             if is_same:
-                c("Py_IncRef", obj)
+                c.Py_IncRef(obj)
                 return obj
     return 0
 
@@ -119,22 +124,22 @@ def _argument(plan: int, row: int, place: int, args: int) -> Any:
 def _new_array(address: int, place: int, destructor: int) -> Any:
     """An array that owns a block, through a capsule. An empty one may have no block."""
     row, block = words(address), words(place)[0]
-    c("Py_IncRef", row[DTYPE])
-    array = c("PyArray_NewFromDescr", row[CLASS], row[DTYPE], row[RANK], place + 8, 0, block, block and _WRITEABLE, 0)
+    c.Py_IncRef(row[DTYPE])
+    array = c.PyArray_NewFromDescr(row[CLASS], row[DTYPE], row[RANK], place + 8, 0, block, block and _WRITEABLE, 0)
     if not (array and block):
         return array
     fields = words(heap.header(block))
     if fields[heap.OWNER]:
-        c("Py_IncRef", fields[heap.OWNER])
+        c.Py_IncRef(fields[heap.OWNER])
     else:
-        fields[heap.OWNER] = c("PyCapsule_New", block, 0, destructor)
+        fields[heap.OWNER] = c.PyCapsule_New(block, 0, destructor)
         if not fields[heap.OWNER]:
-            c("Py_DecRef", array)
+            c.Py_DecRef(array)
             return 0
         heap.detach(block)
-    c("PyArray_SetBaseObject", array, fields[heap.OWNER])
+    c.PyArray_SetBaseObject(array, fields[heap.OWNER])
     return array
 
 
 def destroy(capsule: int) -> None:
-    heap.discard(c("PyCapsule_GetPointer", capsule, 0))
+    heap.discard(c.PyCapsule_GetPointer(capsule, 0))

@@ -1,4 +1,4 @@
-"""The memory of running kernels. These functions run only as machine code.
+"""The memory of running kernels, on the direct route. These functions run only as machine code.
 
 Each call has a context, which lists the blocks that it has allocated, so that it can free them however it ends.
 Large blocks then wait in a pool: fresh memory from the system costs a page fault every few kilobytes.
@@ -9,14 +9,10 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from satgrad.runtime.system.raw import c, exchange, on_stack, static, words
+from satgrad.runtime.system import c
+from satgrad.runtime.system.frames import ALLOCATIONS, FIRST_BLOCK, REFUSED_BYTES
+from satgrad.runtime.system.raw import exchange, static, words
 
-DONE, FAILED, NO_MEMORY, TOO_DEEP, RAISED, INTERRUPTED = range(6)  # How a function ends.
-# The words of a context.
-FIRST_BLOCK, STACK_LIMIT, STATUS, REFUSED_BYTES, ALLOCATIONS = range(5)
-# Those for `runtime/system/interpreter.py`. MAY_RAISE says that the caller can receive Python's exceptions.
-# On a loop's threads, STOP is the address of a word that tells them all to stop.
-WORK, LAST_CHECK, MAY_RAISE, EXCEPTION, STOP, CONTEXT_WORDS = range(5, 11)
 # The words of the header that comes before a block. LINK is the address of the word that points to the block.
 ORIGIN, CAPACITY, LINK, NEXT, OWNER = range(5)
 ALIGNMENT = 64
@@ -25,7 +21,7 @@ POOL_BYTES, _POOL_BLOCKS, _SMALLEST_POOLED = 256 << 20, 256, 16 << 10
 _LOCK, _COUNT, _BYTES, _BLOCKS = range(4)  # The words of the pool. Its oldest block comes first.
 _POOL_WORDS = _BLOCKS + _POOL_BLOCKS
 _PAGE, _SMALLEST_HUGE, _MADV_HUGEPAGE = 4096, 4 << 20, 14
-_IS_LINUX, _STACK_MARGIN = sys.platform == "linux", 128 << 10
+_IS_LINUX = sys.platform == "linux"
 
 
 def symbol(function: Any) -> str:
@@ -78,14 +74,14 @@ def _from_system(size: int) -> int:
         while step << 4 <= size:
             step <<= 1
         size = (size + step - 1) & -step
-    origin: int = c("malloc", size + 2 * ALIGNMENT) if 0 <= size < 1 << 62 else 0
+    origin: int = c.malloc(size + 2 * ALIGNMENT) if 0 <= size < 1 << 62 else 0
     if not origin:
         return 0
     block = (origin + 2 * ALIGNMENT) & -ALIGNMENT
     words(header(block))[ORIGIN], words(header(block))[CAPACITY] = origin, size
     if _IS_LINUX:  # noqa: SIM102 - decided while compiling
         if size >= _SMALLEST_HUGE:
-            c("madvise", (block + _PAGE) & -_PAGE, size - _PAGE, _MADV_HUGEPAGE)
+            c.madvise((block + _PAGE) & -_PAGE, size - _PAGE, _MADV_HUGEPAGE)
     return block
 
 
@@ -109,7 +105,7 @@ def _take(address: int, place: int) -> int:
     block: int = pool[_BLOCKS + place]
     pool[_COUNT] -= 1
     pool[_BYTES] -= words(header(block))[CAPACITY]
-    c("memmove", slot, slot + 8, 8 * (pool[_COUNT] - place))
+    c.memmove(slot, slot + 8, 8 * (pool[_COUNT] - place))
     return block
 
 
@@ -117,43 +113,12 @@ def discard(block: int) -> None:
     """Free a block that is on no list."""
     address, size = static("pool", _POOL_WORDS), words(header(block))[CAPACITY]
     if not _SMALLEST_POOLED <= size <= POOL_BYTES or exchange(address, 1):
-        c("free", words(header(block))[ORIGIN])
+        c.free(words(header(block))[ORIGIN])
         return
     pool = words(address)
     while pool[_COUNT] == _POOL_BLOCKS or pool[_BYTES] + size > POOL_BYTES:
-        c("free", words(header(_take(address, 0)))[ORIGIN])
+        c.free(words(header(_take(address, 0)))[ORIGIN])
     pool[_BLOCKS + pool[_COUNT]] = block
     pool[_COUNT] += 1
     pool[_BYTES] += size
     exchange(address, 0)
-
-
-# ---- The stack
-
-
-def prepare() -> None:
-    c("pthread_key_create", static("stack limit", 1), 0)
-
-
-def check_stack(context: int, top: int) -> int:
-    """TOO_DEEP if the stack is nearly full. Each thread looks for its end once, since that may read a file."""
-    key = words(static("stack limit", 1))[0]
-    limit = c("pthread_getspecific", key) or _stack_limit()
-    c("pthread_setspecific", key, limit)
-    words(context)[STACK_LIMIT] = ~limit
-    return TOO_DEEP if top < limit else DONE
-
-
-def _stack_limit() -> Any:
-    thread = c("pthread_self")
-    if _IS_LINUX:
-        attributes, found = on_stack(16), on_stack(2)
-        if c("pthread_getattr_np", thread, attributes) & 0xFFFFFFFF:
-            return 0
-        c("pthread_attr_getstack", attributes, found, found + 8)
-        c("pthread_attr_destroy", attributes)
-        bottom, size = words(found)[0], words(found)[1]
-    else:
-        size = c("pthread_get_stacksize_np", thread)
-        bottom = c("pthread_get_stackaddr_np", thread) - size
-    return bottom + min(_STACK_MARGIN, size >> 1)

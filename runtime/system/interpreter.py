@@ -1,76 +1,84 @@
-"""Running Python from within a kernel: signal handlers and callbacks. These functions run only as machine code.
+"""Python's signals and exceptions, as a running kernel meets them. This serves both back ends.
 
-A kernel runs without the GIL, so each takes it for a moment. If Python raises, the exception is left in the context,
-and the kernel ends with the status INTERRUPTED or RAISED.
+A kernel runs without the GIL, and takes it only for a moment. If Python raises, the kernel keeps the address of the
+exception, with one reference to it, and ends. Its caller then takes the exception back.
 """
 
 from __future__ import annotations
 
-from satgrad.runtime.system import cpython, heap
-from satgrad.runtime.system.raw import c, on_stack, reals, static, words
+import ctypes
+import sys
+from typing import Any
+
+from satgrad.runtime.ir.marks import jitable
+from satgrad.runtime.system import c, frames
+from satgrad.runtime.system.raw import on_stack, words
 
 # Taking the GIL from a busy thread takes 5 ms, so signals are looked for only this often.
 _NANOSECONDS_BETWEEN_CHECKS = 200_000_000
 
 
-def set_main_thread(thread: int) -> None:
-    words(static("main thread", 1))[0] = thread
+@jitable
+def _monotonic_raw() -> Any:
+    time = on_stack(1)
+    c.PyTime_MonotonicRaw(time)
+    return words(time)[0]
 
 
+_nanoseconds = _monotonic_raw if sys.version_info >= (3, 13) else c.PyTime_GetMonotonicClock
+
+
+@jitable
 def poll(context: int) -> int:
     """Run the handlers of any signals that have come. See Note [Polling]."""
-    state, clock = words(context), on_stack(2)
-    if state[heap.STOP] and words(state[heap.STOP])[0]:
-        return heap.INTERRUPTED
-    if not state[heap.MAY_RAISE] or c("pthread_self") != words(static("main thread", 1))[0]:
-        return heap.DONE  # Python runs handlers only on its main thread.
-    c("clock_gettime", 0, clock)
-    now = 1_000_000_000 * words(clock)[0] + words(clock)[1]
-    state[heap.LAST_CHECK] = state[heap.LAST_CHECK] or now
-    if abs(now - state[heap.LAST_CHECK]) < _NANOSECONDS_BETWEEN_CHECKS:
-        return heap.DONE
-    state[heap.LAST_CHECK] = now
-    gil = c("PyGILState_Ensure")
-    status = heap.INTERRUPTED if c("PyErr_CheckSignals") & 1 else heap.DONE
-    if status:
-        _keep_exception(context)
-    c("PyGILState_Release", gil)
-    return status
+    state = words(context)
+    if state[frames.STOP] and words(state[frames.STOP])[0]:
+        return frames.INTERRUPTED
+    if not state[frames.HEARS_SIGNALS]:
+        return frames.DONE
+    now = _nanoseconds()
+    state[frames.LAST_CHECK] = state[frames.LAST_CHECK] or now
+    if now - state[frames.LAST_CHECK] < _NANOSECONDS_BETWEEN_CHECKS:
+        return frames.DONE
+    state[frames.LAST_CHECK] = now
+    gil = c.PyGILState_Ensure()
+    if c.PyErr_CheckSignals():
+        state[frames.EXCEPTION] = caught()
+    c.PyGILState_Release(gil)
+    return frames.INTERRUPTED if state[frames.EXCEPTION] else frames.DONE
 
 
-def call_python(context: int, function: int, numbers: int, count: int) -> int:
-    """Call an object with some floats. The float that it gives takes the place of the first."""
-    gil = c("PyGILState_Ensure")
-    args = c("PyTuple_New", count)
-    is_whole = args != 0
-    for index in range(count):
-        number = c("PyFloat_FromDouble", reals(numbers)[index]) if is_whole else 0
-        is_whole = number != 0
-        if is_whole:
-            c("PyTuple_SetItem", args, index, number)
-    result = c("PyObject_CallObject", function, args) if is_whole else 0
-    number = c("PyNumber_Float", result) if result else 0
-    if number:
-        words(numbers)[0] = words(number)[cpython.FLOAT_VALUE]
-    else:
-        _keep_exception(context)
-    c("Py_DecRef", number)
-    c("Py_DecRef", result)
-    c("Py_DecRef", args)
-    c("PyGILState_Release", gil)
-    return heap.DONE if number else heap.RAISED
-
-
-def _keep_exception(context: int) -> None:
-    if not words(context)[heap.MAY_RAISE]:  # A C caller cannot receive it, so it is printed.
-        c("PyErr_WriteUnraisable", 0)
-        return
+@jitable
+def caught() -> Any:
+    """The address of the exception that is being raised, which then no longer is. The caller holds the GIL."""
     found = on_stack(3)
-    c("PyErr_Fetch", found, found + 8, found + 16)
-    c("PyErr_NormalizeException", found, found + 8, found + 16)
+    c.PyErr_Fetch(found, found + 8, found + 16)
+    c.PyErr_NormalizeException(found, found + 8, found + 16)
     exception, traceback = words(found)[1], words(found)[2]
     if traceback:
-        c("PyException_SetTraceback", exception, traceback)
-    c("Py_DecRef", words(found)[0])
-    c("Py_DecRef", traceback)
-    words(context)[heap.EXCEPTION] = exception
+        c.PyException_SetTraceback(exception, traceback)
+    c.Py_DecRef(words(found)[0])
+    c.Py_DecRef(traceback)
+    return exception
+
+
+@jitable
+def print_exception(exception: int) -> None:
+    """Print a kept exception and drop it, since a C caller cannot receive it."""
+    gil = c.PyGILState_Ensure()
+    c.PyErr_Restore(c.PyObject_Type(exception), exception, c.PyException_GetTraceback(exception))
+    c.PyErr_WriteUnraisable(0)
+    c.PyGILState_Release(gil)
+
+
+def kept(exception: BaseException) -> int:
+    """An exception's address, with a reference to it, as `caught` gives."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(exception))
+    return id(exception)
+
+
+def taken_back(address: int) -> BaseException:
+    """The exception that a kernel kept. Its reference passes to Python, so ask only once."""
+    exception: BaseException = ctypes.cast(address, ctypes.py_object).value
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(exception))
+    return exception

@@ -6,7 +6,7 @@ from scipy import special
 from support.oracles import program
 
 import satgrad as sg
-from satgrad.runtime.llvm import linker
+from satgrad.runtime.ir import host
 
 pytestmark = pytest.mark.compiled
 FORMS = "np.exp(#)", "np.expm1(#)", "np.log(#)", "np.log1p(#)", "np.tanh(#)", "np.sin(#)", "np.cos(#)"
@@ -21,8 +21,8 @@ def each(operand, forms=FORMS):
 @pytest.mark.parametrize("is_plain", [False, True], ids=["this processor", "the plainest of its kind"])
 def test_in_a_vector_a_remainder_and_outside_loops(is_plain, monkeypatch):
     if is_plain:
-        triple = linker.processor()[0]
-        monkeypatch.setattr(linker, "processor", lambda: (triple, "generic", ""))
+        triple = host.processor()[0]
+        monkeypatch.setattr(host, "processor", lambda: (triple, "generic", ""))
     f = sg.jit(program("x, k", f"{each('x')}, {each('x[k]')}", special=special))
     for k in range(len(POINTS)):
         arrays, numbers = f(POINTS, k)

@@ -17,6 +17,7 @@ from support.oracles import program
 import satgrad as sg
 from satgrad.driver import dispatch
 from satgrad.runtime import cache
+from satgrad.runtime.ir import host
 from satgrad.runtime.llvm import linker
 
 SCRIPT = """\
@@ -174,10 +175,10 @@ def test_another_version_or_processor(folder, monkeypatch):
         assert fresh_slope(cube) == 12.0
         return [len(list(folder.glob(f"{kind}_*"))) for kind in ("kernel", "code")]
 
-    (kernels, codes), (triple, name, features) = counts(), linker.processor()
+    (kernels, codes), (triple, name, features) = counts(), host.processor()
     changes = [
-        (linker, "processor", lambda: (triple, "generic", features)),
-        (linker, "processor", lambda: (triple, name, "")),
+        (host, "processor", lambda: (triple, "generic", features)),
+        (host, "processor", lambda: (triple, name, "")),
         (linker.llvmlite, "__version__", "9"),
         (linker.binding, "llvm_version_info", (99, 0, 0)),
     ]

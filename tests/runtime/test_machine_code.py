@@ -10,10 +10,8 @@ import numpy as np
 import pytest
 from fuzz import properties
 from fuzz.programs import Writer
-from support.oracles import assert_same, numbers, program
+from support.oracles import assert_same, numbers
 
-import satgrad as sg
-from satgrad.cli.emit.support import Support
 from satgrad.runtime import kernel as kernels
 from satgrad.runtime.kernel import Kernel
 from satgrad.runtime.llvm import pieces
@@ -54,15 +52,6 @@ def test_generated_programs_run_as_their_text_does(seed, calls, monkeypatch):
         assert type(found) is type(wanted)
         if type(wanted) is tuple:
             assert_same(found, wanted, rtol=1e-8)
-
-
-def test_numba_itself_compiles_the_same_text():
-    f = program("x, n", "h = x[0]\nwhile h < n:\n    h += abs(x[int(h) % 3]) * math.exp(-h) + 0.1\nreturn h")
-    slope, x, module = sg.grad(f), numbers(3), {}
-    functions = (support := Support()).add_module("the kernel", slope.inspect(x, 4).source)
-    exec("\n\n".join(["from __future__ import annotations", support.imports, *support.definitions, *functions]), module)
-    assert_same(module["kernel"](x, 4, *module["workspace"]())[0], slope(x, 4))
-    assert module["kernel"].signatures
 
 
 def test_integer_operators():

@@ -7,7 +7,9 @@ import mpmath
 import numpy as np
 import pytest
 
+from satgrad.runtime.ir import host
 from satgrad.runtime.kernel import Kernel
+from satgrad.runtime.leaves import Leaf
 from satgrad.runtime.library import intrinsics, special
 from satgrad.runtime.library.vector_calls import vector_cos, vector_power, vector_sin
 from satgrad.runtime.library.vector_math import vector_exp, vector_expm1, vector_log, vector_log1p, vector_tanh
@@ -79,8 +81,8 @@ def clamped(oracle, limit):
 def any_processor(request, monkeypatch):
     """On x86-64 the plainest has no fused multiply-add, and two lanes."""
     if request.param != "this processor":
-        triple = linker.processor()[0]
-        monkeypatch.setattr(linker, "processor", lambda: (triple, "generic", ""))
+        triple = host.processor()[0]
+        monkeypatch.setattr(host, "processor", lambda: (triple, "generic", ""))
     kernel_of.cache_clear()
 
 
@@ -120,8 +122,8 @@ def test_power():
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
 def test_loops_are_vectorised(name):
     kernel = kernel_of(globals()[f"vector_{name}"], "x", "for i in range(len(x)): x[i] = function(x[i])", "return (x,)")
-    module = linker.optimised(entry.kernel_module(kernel.source, [entry.Leaf("float64", 1)])[0])
-    assert f"store <{linker.lanes()} x double>" in str(module.get_function("entry"))
+    module = linker.optimised(entry.kernel_module(kernel.source, [Leaf("float64", 1)])[0])
+    assert f"store <{host.lanes()} x double>" in str(module.get_function("entry"))
 
 
 @pytest.mark.usefixtures("any_processor")

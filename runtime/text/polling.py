@@ -18,15 +18,13 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from satgrad.runtime.ir.marks import INT64, call, lowered
-from satgrad.runtime.ir.values import Definition, Value, arrays_in
 from satgrad.runtime.library import intrinsics, vector_calls, vector_math
-from satgrad.runtime.llvm.memory import Memory
-from satgrad.runtime.llvm.pieces import length, names_in
-from satgrad.runtime.system import heap, interpreter
+from satgrad.runtime.text.syntax import length, names_in, statement_at
 
 QUANTUM = 1 << 16
-_CALL_OF_ADDRESS = QUANTUM >> 6  # A guess at the work of a function that cannot be seen.
+CALL_OF_ADDRESS = QUANTUM >> 6  # A guess at the work of a function that cannot be seen.
+# The functions that each back end defines, under names that no variable can have. `spend` counts, and then may poll.
+COUNT, SPEND = "_count", "_spend"
 _SHORTEST_STRIP, _LONGEST_PLAIN_BODY = 256, 40
 # In lines. Any other function of the runtime or of SciPy may be slow.
 _WORK_OF_CALLS = {**dict.fromkeys(intrinsics.__all__, 0), "single": 0, "library_power": 15}
@@ -38,57 +36,8 @@ class Strips(ast.For):
     """The loop over the strips of another."""
 
 
-def _count(code: Memory, work: Value) -> Value:
-    total = code.add(code.counted_work(), work)
-    code.set_counted_work(total)
-    return total
-
-
-def _spend(code: Memory, work: Value) -> None:
-    with code.if_then(code.icmp_unsigned(">=", _count(code, work), INT64(QUANTUM)), likely=False):
-        code.set_counted_work(INT64(0))
-        status = call(code, heap.symbol(interpreter.poll), INT64, code.ptrtoint(code.context, INT64))
-        # It touches nothing that the kernel reads, so LLVM may keep values in registers across it.
-        set.update(status.attributes, ("cold", "nounwind", "memory(inaccessiblemem: readwrite)"))
-        code.propagate(status)
-
-
-@lowered(None, _count)
-def count() -> None:
-    """Stands for counting some work."""
-
-
-@lowered(None, _spend)
-def spend() -> None:
-    """Stands for counting some work, and then polling if it is time."""
-
-
-def spend_on_call(code: Memory, function: Any, values: Value) -> None:
-    """Count the work of a call in a kernel's text, given its arguments and its result."""
-    if isinstance(function, Definition):
-        _spend(code, INT64(length(function.tree.body)))
-    elif function is intrinsics.call_address:
-        _spend(code, INT64(_CALL_OF_ADDRESS))
-    elif function is not len:
-        arrays = [array for array in arrays_in(values) if not all(hasattr(n, "constant") for n in array.shape)]
-        for array in arrays[:-1]:
-            _count(code, code.size(array))
-        if arrays:
-            _spend(code, code.size(arrays[-1]))
-
-
-def _statement(text: str, line: int, **parts: Any) -> Any:
-    """A statement on one line, with some names replaced by trees or by objects."""
-
-    class Filler(ast.NodeTransformer):
-        def visit_Name(self, name: ast.Name) -> ast.AST:
-            part = parts.get(name.id, name)
-            if isinstance(part, str):
-                return ast.copy_location(ast.Name(part, name.ctx), name)
-            return part if isinstance(part, ast.AST) else ast.copy_location(ast.Constant(part), name)
-
-    parts |= {"count": count, "spend": spend, "least": min, "most": max}
-    return Filler().visit(ast.increment_lineno(ast.parse(text).body[0], line - 1))
+def _statement(text: str, line: int, **parts: str | ast.AST) -> Any:
+    return statement_at(line, text, count=COUNT, spend=SPEND, **parts)
 
 
 def _iterations(loop: ast.For | ast.While) -> int | None:
@@ -174,19 +123,19 @@ class _Poller:
 
     def _innermost(self, loop: ast.For, counter: str, args: Sequence[ast.expr], work: int, in_loop: bool) -> ast.stmt:
         line, end = loop.lineno, loop.end_lineno or 0
-        names = {name: f"{name} at {line}" for name in ("start", "stop", "strip", "iterations")}
-        start, stop = args[:2] if args[1:] else (0, args[0])
+        names = {name: f"_{name}_{line}" for name in ("start", "stop", "strip", "iterations")}
+        start, stop = args[:2] if args[1:] else (ast.copy_location(ast.Constant(0), loop), args[0])
         step = ast.literal_eval(args[2]) if args[2:] else 1  # A kernel's loops go up or down by one.
         bounds = _statement("start, stop = first, last", line, first=start, last=stop, **names)
         if self._is_plain_pass(loop, counter, work):
             action = "count" if in_loop else "spend"  # A loop around this one polls.
-            counted = _statement(f"{action}({work} * most((stop - start) * {step}, 0))", end, **names)
+            counted = _statement(f"{action}({work} * max((stop - start) * {step}, 0))", end, **names)
             loop.iter = _statement(f"range(start, stop, {step})", line, **names).value
             return self._together(loop, [bounds, loop, counted])
         size = max(1 << (QUANTUM // work).bit_length() >> 1, _SHORTEST_STRIP)
         header = _statement(f"for strip in range(start, stop, {step * size}): pass", line, **names)
         loop.iter = _statement(f"range(strip, strip + {step} * iterations, {step})", line, **names).value
-        iterations = _statement(f"iterations = least((stop - strip) * {step}, {size})", line, **names)
+        iterations = _statement(f"iterations = min((stop - strip) * {step}, {size})", line, **names)
         body = [iterations, loop, _statement(f"spend({work} * iterations)", end, **names)]
         return self._together(loop, [bounds, ast.copy_location(Strips(header.target, header.iter, body, []), loop)])
 
@@ -206,6 +155,6 @@ class _Poller:
         return work <= _LONGEST_PLAIN_BODY and _is_bounded_by_an_array(loop, counter)
 
 
-def add_polls(function: Definition) -> None:
-    """Add polls to a function of a kernel's text, in place."""
-    _Poller(function.namespace).block(function.tree.body, False)
+def add_polls(function: ast.FunctionDef, namespace: Mapping[str, Any]) -> None:
+    """Add polls to a function of a kernel's text, in place. `namespace` has the module's globals."""
+    _Poller(namespace).block(function.body, False)

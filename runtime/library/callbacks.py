@@ -1,0 +1,60 @@
+"""Calling a function of doubles by its address, whether it is C's or Python's: see Note [Addresses]."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from satgrad.runtime.ir.marks import DOUBLE, INT64, f64, i64, jitable, offered
+from satgrad.runtime.system import c
+from satgrad.runtime.system.interpreter import caught
+from satgrad.runtime.system.raw import c_string, instruction
+from satgrad.terms.addresses import called_at
+
+RAISED = math.inf  # As the number of a fault, it says that the next number is the address of Python's exception.
+_OBJECT = ir.IntType(8).as_pointer()
+
+
+def _reals(code: Any, numbers: tuple[Any, ...]) -> list[Any]:
+    return [x if x.type == DOUBLE else (code.sitofp if x.type == INT64 else code.uitofp)(x, DOUBLE) for x in numbers]
+
+
+def _emit_call_c(code: Any, address: Any, numbers: tuple[Any, ...]) -> Any:
+    function = code.inttoptr(address, ir.FunctionType(DOUBLE, [DOUBLE] * len(numbers)).as_pointer())
+    return code.call(function, _reals(code, numbers))
+
+
+def _emit_call_object(code: Any, function: Any, numbers: tuple[Any, ...]) -> Any:
+    name, prototype = "PyObject_CallFunction", ir.FunctionType(_OBJECT, [_OBJECT, _OBJECT], var_arg=True)
+    declared = code.module.globals.get(name) or ir.Function(code.module, prototype, name)
+    pointers = [code.inttoptr(x, _OBJECT) for x in (function, c_string(code, "d" * len(numbers)))]
+    return code.ptrtoint(code.call(declared, [*pointers, *_reals(code, numbers)]), INT64)
+
+
+_call_c, _call_object = instruction(f64(...), _emit_call_c), instruction(i64(...), _emit_call_object)
+
+
+def _call_address(address: int, numbers: tuple[float, ...], fault: Any) -> Any:
+    if address >= 0:
+        return _call_c(address, numbers)
+    gil = c.PyGILState_Ensure()
+    result = _call_object(-address, numbers)
+    number = c.PyFloat_AsDouble(result) if result else 0.0
+    if c.PyErr_Occurred():
+        fault[0], fault[1] = RAISED, caught()
+    c.Py_DecRef(result)
+    c.PyGILState_Release(gil)
+    return number
+
+
+@functools.partial(jitable, source=_call_address)
+def call_address(address: int, numbers: tuple[float, ...], fault: Any) -> Any:
+    """In machine code, an exception is left in `fault`."""
+    return np.float64(called_at(int(address), numbers))
+
+
+__all__ = offered(globals())
