@@ -173,7 +173,7 @@ class _Total:
         return f"{self.table} = np.empty({python.tuple_display([count, *self.shape])}, {self.dtype})"
 
     def start(self) -> str:
-        return f"{self.own} = {f'np.zeros({self.shared}.shape, {self.dtype})' if self.shape else '0.0'}"
+        return f"{self.own} = {f'np.zeros({python.tuple_display(self.shape)}, {self.dtype})' if self.shape else '0.0'}"
 
     def hand_in(self, chunk: str) -> Lines:
         return self._for_each(f"{self._at(self.table, chunk)} = {self._at(self.own)}")

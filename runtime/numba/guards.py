@@ -3,17 +3,15 @@
 Numba frees nothing when an exception passes. So each way of stopping notes a status in the call's context and returns,
 as a failed check does:
 
-    a = np.empty(n)      ->      try:
-                                     a = np.empty(n)
-                                 except Exception:
-                                     stop(context, NO_MEMORY); return None
+    a = np.empty(n)      ->      a = allocated(context, np.empty, 0, n)
                                  if must_stop(context, a.size): return None
+
+A `try` in the kernel itself would do, but it makes Numba several times slower.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from typing import Any
 
 from satgrad.runtime.ir.marks import jitable
@@ -25,7 +23,6 @@ from satgrad.runtime.system.stack import stack_limit
 from satgrad.runtime.text.polling import CALL_OF_ADDRESS, COUNT, QUANTUM, SPEND
 from satgrad.runtime.text.syntax import length, statement_at
 
-_ALLOCATORS = ("empty", "zeros", "full", "copy")
 # Guesses at the work of a call. A poll is cheap beside either.
 _WORK_OF_CALLS = {"call_address": CALL_OF_ADDRESS, **dict.fromkeys((*linalg.__all__, *spectra.__all__), QUANTUM >> 3)}
 _UNCHECKED_STACK = 32 << 10  # In bytes. Most recursions stay within it, and so need not look for the stack's limit.
@@ -46,9 +43,11 @@ def stop(context: int, status: int) -> bool:
 
 @jitable
 def must_stop(context: int, work: int) -> bool:
-    """Count some work, and poll if it is time."""
+    """Whether the call has failed, or a signal stops it. This counts some work, and polls if it is time."""
     state = words(context)
     state[frames.WORK] += work
+    if reals(context)[frames.CONTEXT_WORDS] >= 0:
+        return True
     if state[frames.WORK] < QUANTUM:
         return False
     state[frames.WORK] = 0
@@ -65,12 +64,50 @@ def is_stack_full(context: int) -> bool:
     return stop(context, frames.TOO_DEEP if top < state[frames.STACK_LIMIT] else frames.DONE)
 
 
+@jitable
+def allocated(context: int, allocate: Any, no_shape: Any, shape: Any, *contents: Any) -> Any:
+    try:
+        return allocate(shape, *contents)
+    except Exception:  # Numba cannot catch a narrower class.
+        stop(context, frames.NO_MEMORY)
+        return allocate(no_shape, *contents)
+
+
+@jitable
+def copied(context: int, array: Any) -> Any:
+    try:
+        return array.copy()
+    except Exception:
+        stop(context, frames.NO_MEMORY)
+        return array[:0].copy()
+
+
 # What the added statements call. No variable of a kernel starts with an underscore.
-FUNCTIONS = {f"_{function.__name__}": function for function in (context_of, stop, must_stop, is_stack_full)}
+FUNCTIONS = {
+    f"_{function.__name__}": function for function in (context_of, must_stop, is_stack_full, allocated, copied)
+}
 
 
-def _calls_in(statement: ast.stmt) -> Iterator[ast.expr]:
-    return (node.func for node in ast.walk(statement) if isinstance(node, ast.Call))
+class _Calls(ast.NodeTransformer):
+    """Makes the allocations in a statement safe, and notes what else its calls need."""
+
+    def __init__(self) -> None:
+        self.allocates, self.work = False, 0
+
+    def visit_Call(self, call: ast.Call) -> ast.AST:
+        self.generic_visit(call)
+        match call:
+            case ast.Call(ast.Attribute(array, "copy")):
+                safe = statement_at(call.lineno, "_copied(_context, array)", array=array).value
+            case ast.Call(ast.Attribute(_, "empty" | "zeros" | "full") as allocate, [shape, *_]):
+                no_shape = (0,) * len(shape.elts) if isinstance(shape, ast.Tuple) else 0
+                safe = statement_at(call.lineno, f"_allocated(_context, allocate, {no_shape})", allocate=allocate).value
+                safe.args += call.args
+            case _:
+                self.work += _WORK_OF_CALLS.get(ast.unparse(call.func), 0)
+                return call
+        self.allocates = True
+        return ast.copy_location(safe, call)
 
 
 class _Guards(ast.NodeTransformer):
@@ -87,28 +124,24 @@ class _Guards(ast.NodeTransformer):
             case ast.Expr(ast.Call(ast.Name(name), [work])) if name in (COUNT, SPEND):
                 return self.failing_if(node, "_must_stop(_context, work)", work=work)
             case ast.Assign() | ast.AugAssign() | ast.Expr() | ast.Return() if ast.dump(node) != ast.dump(self.failure):
-                return [self._attempted(node), *(() if isinstance(node, ast.Return) else self._polls(node))]
+                return self._guarded(node)
         return node if isinstance(node, ast.expr) else self.generic_visit(node)
 
-    def _attempted(self, statement: ast.stmt) -> ast.stmt:
-        if not any(isinstance(f, ast.Attribute) and f.attr in _ALLOCATORS for f in _calls_in(statement)):
-            return statement
-        attempt: ast.Try = statement_at(
-            statement.lineno, f"try: pass\nexcept Exception: _stop(_context, {frames.NO_MEMORY})"
-        )
-        attempt.body = [statement]
-        attempt.handlers[0].body.append(self.failure)
-        return attempt
-
-    def _polls(self, statement: ast.stmt) -> Iterator[ast.stmt]:
-        """Count the work of a statement that may take much longer than a line does."""
+    def _guarded(self, statement: ast.stmt) -> list[ast.stmt]:
+        """A simple statement, with a poll after it if it may fail or take much longer than a line does."""
+        (calls := _Calls()).visit(statement)
         match statement:
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(array), "fill"))) | ast.Assign(
-                [ast.Name(array)], ast.Call(ast.Attribute(attr="zeros" | "full" | "copy"))
-            ):
-                yield self.failing_if(statement, "_must_stop(_context, array.size)", array=array)
-            case _ if work := sum(_WORK_OF_CALLS.get(ast.unparse(f), 0) for f in _calls_in(statement)):
-                yield self.failing_if(statement, f"fault[0] < 0 and _must_stop(_context, {work})")
+            case ast.Return(ast.expr() as results) if calls.allocates:
+                noted = statement_at(statement.lineno, "_results = results", results=results)
+                guard = self.failing_if(statement, "_must_stop(_context, 0)")
+                return [noted, guard, statement_at(statement.lineno, "return _results")]
+            case ast.Assign([ast.Name(array)], ast.Call(ast.Name("_allocated" | "_copied"))):
+                return [statement, self.failing_if(statement, f"_must_stop(_context, {array}.size)")]
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(array), "fill"))):
+                return [statement, self.failing_if(statement, f"_must_stop(_context, {array}.size)")]
+            case ast.Assign() | ast.AugAssign() | ast.Expr() if calls.allocates or calls.work:
+                return [statement, self.failing_if(statement, f"_must_stop(_context, {calls.work})")]
+        return [statement]
 
 
 def add_guards(function: ast.FunctionDef, is_routine: bool) -> None:
