@@ -3,7 +3,7 @@
 Numba frees nothing when an exception passes. So each way of stopping notes a status in the call's context and returns,
 as a failed check does:
 
-    a = np.empty(n)      ->      a = allocated(context, np.empty, 0, n)
+    a = np.empty(n)      ->      a = allocated(context, np.empty, (n,), (0,))
                                  if must_stop(context, a.size): return None
 
 A `try` in the kernel itself would do, but it makes Numba several times slower.
@@ -65,12 +65,13 @@ def is_stack_full(context: int) -> bool:
 
 
 @jitable
-def allocated(context: int, allocate: Any, no_shape: Any, shape: Any, *contents: Any) -> Any:
+def allocated(context: int, allocate: Any, arguments: Any, of_nothing: Any) -> Any:
+    """A new array. If there is no memory, it is an empty one of the same type."""
     try:
-        return allocate(shape, *contents)
+        return allocate(*arguments)
     except Exception:  # Numba cannot catch a narrower class.
         stop(context, frames.NO_MEMORY)
-        return allocate(no_shape, *contents)
+        return allocate(*of_nothing)
 
 
 @jitable
@@ -98,16 +99,17 @@ class _Calls(ast.NodeTransformer):
         self.generic_visit(call)
         match call:
             case ast.Call(ast.Attribute(array, "copy")):
-                safe = statement_at(call.lineno, "_copied(_context, array)", array=array).value
-            case ast.Call(ast.Attribute(_, "empty" | "zeros" | "full") as allocate, [shape, *_]):
-                no_shape = (0,) * len(shape.elts) if isinstance(shape, ast.Tuple) else 0
-                safe = statement_at(call.lineno, f"_allocated(_context, allocate, {no_shape})", allocate=allocate).value
-                safe.args += call.args
+                safe: ast.Expr = statement_at(call.lineno, "_copied(_context, array)", array=array)
+            case ast.Call(ast.Attribute(_, "empty" | "zeros" | "full"), [shape, *contents]):
+                nothing: Any = (0,) * len(shape.elts) if isinstance(shape, ast.Tuple) else 0
+                given, other = (ast.Tuple([first, *contents], ast.Load()) for first in (shape, ast.Constant(nothing)))
+                text = "_allocated(_context, allocate, given, other)"
+                safe = statement_at(call.lineno, text, allocate=call.func, given=given, other=other)
             case _:
                 self.work += _WORK_OF_CALLS.get(ast.unparse(call.func), 0)
                 return call
         self.allocates = True
-        return ast.copy_location(safe, call)
+        return safe.value
 
 
 class _Guards(ast.NodeTransformer):
