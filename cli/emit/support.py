@@ -1,7 +1,7 @@
 """Copying definitions out of satgrad's own modules, with all that they need and nothing else.
 
 Each top-level statement is taken as text, after the statements that bind the names it uses. An import from satgrad is
-followed into its module, and any other is kept as an import. The marks of `runtime/ir/marks.py` become Numba's.
+followed into its module, and any other is kept as an import.
 """
 
 from __future__ import annotations
@@ -15,30 +15,14 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from satgrad.cli.emit import numba_forms
 from satgrad.runtime.text.syntax import names_in
 from satgrad.terms.support.errors import InternalError
-
-# The intrinsics whose Python bodies Numba compiles to the same instructions.
-_PLAIN = {
-    **dict.fromkeys(("seldom", "select", "within", "wrap", "in_range"), "@numba.njit"),
-    "accumulate": '@numba.njit(fastmath={"reassoc"})',
-}
-_REPLACED = ("boolean", "exported", "f64", "fortran", "i64", "lowered")
 
 
 @dataclass(frozen=True)
 class _Statement:
     tree: ast.stmt
     text: str
-
-
-def _plain(source: str) -> str:
-    """A module's source, with Numba's own decorators on the functions that it can compile as they are."""
-    source = re.sub(r"  # type: ignore.*", "", source).replace("@jitable\n", '@numba.njit(error_model="numpy")\n')
-    for name, decorator in _PLAIN.items():
-        source = re.sub(rf"(?m)^@lowered\(.*\)\n(?=def {name}\()", f"{decorator}\n", source)
-    return f"import numba\n{source}"
 
 
 def _statements(source: str) -> Iterator[_Statement]:
@@ -101,7 +85,7 @@ class Support:
     def add(self, module: str, name: str) -> None:
         """Take one global of a module. Python's built-in names need nothing."""
         if module not in self._modules:
-            self._modules[module] = list(_statements(_plain(inspect.getsource(importlib.import_module(module)))))
+            self._modules[module] = list(_statements(inspect.getsource(importlib.import_module(module))))
         is_defined = any(name in _bound(statement.tree) for statement in self._modules[module])
         for statement in self._modules[module]:
             if isinstance(tree := statement.tree, ast.Import | ast.ImportFrom):
@@ -113,7 +97,7 @@ class Support:
 
     def add_import(self, source: str, alias: ast.alias) -> None:
         if source.partition(".")[0] == "satgrad":
-            self.add(numba_forms.__name__ if alias.name in _REPLACED else source, alias.name)
+            self.add(source, alias.name)
         else:
             self._claim(alias.asname or alias.name.partition(".")[0], f"{source}.{alias.name}")
             self._imports.add((source, ast.unparse(alias)))
