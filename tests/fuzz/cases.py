@@ -12,12 +12,14 @@ import numba
 import numpy as np
 from fuzz import properties
 from fuzz.programs import Writer, with_mistake
+from support.backends import on_both_backends
 
 from satgrad.egraph.extraction.extractor import Extraction
 from satgrad.lowering import threads
 from satgrad.passes.ad import speculation
 from satgrad.passes.loops import extremum_search, interchange
 from satgrad.runtime import kernel
+from satgrad.runtime.ir.marks import jitable
 from satgrad.runtime.llvm import pieces
 from satgrad.runtime.system import chunks
 
@@ -29,6 +31,13 @@ _OPTIONS = [  # With how often each is drawn.
     ({"optimize": False}, 2),
     ({"debug": True}, 1),
 ]
+
+
+@jitable
+def _many_chunks(iterations, work, totals):
+    return min(iterations, chunks.MOST_CHUNKS)
+
+
 # So that what is meant for long loops happens to short ones.
 _SCALED_DOWN = {
     interchange: {"LANES": 2, "_STRIDED_ITERATIONS": 3},
@@ -36,7 +45,7 @@ _SCALED_DOWN = {
     pieces: {"LONGEST_BLOCK": 30, "LONGEST_PIECE": 12},
     speculation: {"SCAN_COST": 0.0},
     threads: {"LEAST_WORK": 0.0},
-    chunks: {"LEAST_WORK": 0.0, "_WORK_PER_CHUNK": 1e-3, "_WORK_PER_TOTAL": 0.0},
+    chunks: {"chunk_count": _many_chunks},
 }
 _COSTLY = ("second_order", "hessian")
 
@@ -49,6 +58,7 @@ class Case:
     options: dict = field(default_factory=dict)
     is_perturbed: bool = False
     is_compiled: bool = False
+    on_both: bool = False  # Whether machine code is made by both back ends, which must agree.
 
     def run(self):
         """How many comparisons were made. All of them agreed."""
@@ -63,6 +73,8 @@ class Case:
             if not self.is_compiled:
                 stack.enter_context(mock.patch.object(kernel, "_uncompiled", _on_poisoned_memory))
                 stack.enter_context(mock.patch.object(chunks, "on_threads", lambda count: range(count)[:: trial.order]))
+            if self.is_compiled and self.on_both:
+                stack.enter_context(on_both_backends())
             for module, thresholds in _SCALED_DOWN.items() if is_scaled_down else ():
                 stack.enter_context(mock.patch.multiple(module, **thresholds))
             if self.is_perturbed:
@@ -71,14 +83,14 @@ class Case:
         return trial.comparisons
 
 
-def drawn(seed, check=None, is_compiled=False):
+def drawn(seed, check=None, is_compiled=False, on_both=False):
     chance = random.Random(seed)
     check = check or chance.choices(list(properties.CHECKS), list(properties.CHECKS.values()))[0].__name__
     options = chance.choices(*zip(*_OPTIONS))[0]
     options = {} if "debug" in options and check in _COSTLY else options  # These rely on a plain gradient.
     source = Writer(chance).module(chance.choice([1, 2, 3] if check in _COSTLY else [1, 2, 2, 3, 3, 4, 6]))
     source = with_mistake(source, chance) if check == "mistake" else source
-    return Case(check, seed, source, options, chance.random() < 0.4, is_compiled)
+    return Case(check, seed, source, options, chance.random() < 0.4, is_compiled, on_both)
 
 
 def _on_poisoned_memory(source, _uncompiled=kernel._uncompiled):

@@ -41,7 +41,8 @@ SOURCE = """
 
 
 def test_seed_{case.seed}():
-    Case({case.check!r}, {case.seed}, SOURCE, {case.options}, {case.is_perturbed}, {case.is_compiled}).run()
+    options = {case.options}
+    Case({case.check!r}, {case.seed}, SOURCE, options, {case.is_perturbed}, {case.is_compiled}, {case.on_both}).run()
 '''
 
 
@@ -128,12 +129,13 @@ def version():
 
 def summary(title, records):
     verdicts = Counter(record["verdict"] for record in records)
-    compiled = sum(record["is_compiled"] and record["verdict"] == "agreed" for record in records)
+    agreed = [record for record in records if record["verdict"] == "agreed"]
+    compiled, on_both = (sum(record[key] for record in agreed) for key in ("is_compiled", "on_both"))
     comparisons, seconds = (sum(record[key] for record in records) for key in ("comparisons", "seconds"))
     return (
         f"{title}: {len(records):,} programs in {seconds:,.0f} s; {verdicts['agreed']:,} agreed "
-        f"({compiled:,} as machine code) in {comparisons:,} comparisons, {verdicts['failed']} failed, "
-        f"{verdicts['refused']} were refused, {verdicts['idle']} had no usable point"
+        f"({compiled:,} as machine code, {on_both:,} on both back ends) in {comparisons:,} comparisons, "
+        f"{verdicts['failed']} failed, {verdicts['refused']} were refused, {verdicts['idle']} had no usable point"
     )
 
 
@@ -142,6 +144,7 @@ def parse_arguments(words):
     parser.add_argument("--count", type=int, default=1000, help="how many programs to run (default: 1000)")
     parser.add_argument("--seed", type=int, help="the first seed (default: the next one in the ledger)")
     parser.add_argument("--compile-every", type=int, default=2, metavar="N", help="machine code for 1 seed in N")
+    parser.add_argument("--both-every", type=int, default=20, metavar="N", help="both back ends for 1 seed in N")
     parser.add_argument("--shrink", type=int, default=300, metavar="N", help="the most attempts to shrink a failure")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many at once (default: every core)")
     parser.add_argument("--folder", type=Path, default=Path(".fuzz"), help="for the ledger and the failing tests")
@@ -150,7 +153,8 @@ def parse_arguments(words):
 
 def try_seed(seed, worker, arguments):
     """Its line of the ledger. A failure is reported and shrunk at once."""
-    case = drawn(seed, is_compiled=seed % arguments.compile_every == 0)
+    on_both = seed % arguments.both_every == 0
+    case = drawn(seed, is_compiled=on_both or seed % arguments.compile_every == 0, on_both=on_both)
     outcome = worker(case)
     if outcome.verdict in ("failed", "refused"):
         print(f"seed {seed}, {case.check}, {outcome.verdict}: {outcome.kind}", flush=True)
@@ -159,7 +163,7 @@ def try_seed(seed, worker, arguments):
         path = arguments.folder / f"test_seed_{seed}.py"
         path.write_text(TEST.format(kind=outcome.kind.replace('"', "'"), case=small), encoding="utf-8")
         print(f"    pytest {path}", flush=True)
-    return {"seed": seed, "check": case.check, "is_compiled": case.is_compiled} | outcome._asdict()
+    return {"seed": seed, "check": case.check, "is_compiled": case.is_compiled, "on_both": on_both} | outcome._asdict()
 
 
 def results(seeds, arguments):

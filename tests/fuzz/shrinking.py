@@ -9,7 +9,13 @@ from fuzz.programs import LOSS, mentions
 
 def shrunk(case, still_fails, attempts):
     """The smallest case that is found in so many attempts."""
-    for plainer in {"is_compiled": False}, {"is_perturbed": False}, {"options": {}}, {"check": "value"}:
+    for plainer in (
+        {"on_both": False},
+        {"is_compiled": False},
+        {"is_perturbed": False},
+        {"options": {}},
+        {"check": "value"},
+    ):
         if (candidate := replace(case, **plainer)) != case and still_fails(candidate):
             case = candidate
     tried, place, has_shrunk = {case.source}, 0, False

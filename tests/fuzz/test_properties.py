@@ -28,6 +28,13 @@ def test_random_program_as_machine_code(check):
     assert drawn(len(check), check, is_compiled=True).run()
 
 
+@pytest.mark.sweep
+@pytest.mark.direct
+@pytest.mark.parametrize("check", [check.__name__ for check in CHECKS])
+def test_random_program_on_both_backends(check):
+    drawn(len(check), check, is_compiled=True, on_both=True).run()
+
+
 def test_a_wrong_rule_is_noticed_and_its_program_shrunk(tmp_path):
     (tmp_path / "wrong.rules").write_text("d atan(x) / dx = 1.0001 / (1 + x * x)\n")
     source = """
@@ -52,4 +59,4 @@ def test_the_fuzzer_goes_on_from_its_ledger(tmp_path, monkeypatch, capsys):
     for _ in range(2):
         assert not run.main(["--count", "3", "--folder", str(tmp_path)])
     assert [json.loads(line)["seed"] for line in (tmp_path / "ledger.jsonl").read_text().splitlines()] == [*range(6)]
-    assert "This version: 6 programs in 0 s; 6 agreed (3 as machine code) in 15 comparisons" in capsys.readouterr().out
+    assert "6 programs in 0 s; 6 agreed (3 as machine code, 1 on both back ends) in 15" in capsys.readouterr().out

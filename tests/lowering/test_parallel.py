@@ -171,7 +171,7 @@ def in_child(slope, args, results):
 
 
 @pytest.mark.compiled
-def test_real_threads(monkeypatch):
+def test_real_threads(monkeypatch, backend):
     x, links = numbers(900), np.arange(899)[::-1].copy()
     slope = sg.value_and_grad(springs, parallel=True)
     first = slope(x, links)
@@ -203,7 +203,7 @@ def depth(x, n):
 
 
 @pytest.mark.compiled
-def test_calls_and_allocations_fail_on_threads_as_they_do_on_one():
+def test_calls_and_allocations_fail_on_threads_as_they_do_on_one(backend):
     def f(x, n, size):
         return depth(x, n) + np.sort(np.full(size, x))[0]
 

@@ -170,6 +170,7 @@ def test_other_options(folder):
 
 
 @pytest.mark.compiled
+@pytest.mark.direct
 def test_another_version_or_processor(folder, monkeypatch):
     def counts():
         assert fresh_slope(cube) == 12.0

@@ -46,7 +46,7 @@ def resident():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def test_a_kernel_releases_the_gil():
+def test_a_kernel_releases_the_gil(backend):
     """No thread is made to give way, so the other one can run only if the kernel lets go."""
     slope, x, ticks, go = sg.grad(orbit), np.array([0.3, 1e-3]), [], threading.Event()
     slope(x, 1), slope(x, 1)
@@ -62,7 +62,7 @@ def test_a_kernel_releases_the_gil():
     assert has_run
 
 
-def test_concurrent_first_calls_and_calls(monkeypatch):
+def test_concurrent_first_calls_and_calls(monkeypatch, backend):
     traces, trace = [], dispatch.trace
     monkeypatch.setattr(dispatch, "trace", lambda *args: traces.append(args) or trace(*args))
     slope, barrier = sg.grad(orbit), threading.Barrier(6)
@@ -88,7 +88,7 @@ def test_live_pullbacks_keep_their_own_tapes():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_child_forked_while_other_threads_run_and_compile():
+def test_a_child_forked_while_other_threads_run_and_compile(backend):
     slope, x, stop, has_lock = sg.grad(orbit), np.array([0.3, 1.0]), threading.Event(), threading.Event()
     wanted = slope(x, 50_000)
 
@@ -124,7 +124,7 @@ def test_a_large_tape_is_given_back():
 
 
 @measures_memory
-def test_memory_is_flat_over_a_million_calls_and_many_failures():
+def test_memory_is_flat_over_a_million_calls_and_many_failures(backend):
     slope, x, far = sg.value_and_grad(orbit), np.array([0.3, 1.0]), np.array([1e7, 1.0])
 
     def work(count):

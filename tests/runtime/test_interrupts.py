@@ -11,7 +11,7 @@ from support.oracles import program
 
 import satgrad as sg
 
-pytestmark = pytest.mark.compiled
+pytestmark = [pytest.mark.compiled, pytest.mark.usefixtures("backend")]
 ENDLESS = 10**15
 
 

@@ -22,7 +22,9 @@ HEADER = "import numba\nimport numpy as np\ndef workspace():\n    return [np.ful
 
 
 def kernel_of(parameters, body, routines=""):
-    header = f"{HEADER}{textwrap.dedent(routines)}\n@numba.njit\ndef kernel({parameters}, fault):\n"
+    header = (
+        f"{HEADER}{textwrap.dedent(routines)}\n@numba.njit(error_model='numpy')\ndef kernel({parameters}, fault):\n"
+    )
     return Kernel(header + textwrap.indent(textwrap.dedent(body), "    "), [])
 
 
@@ -54,14 +56,14 @@ def test_generated_programs_run_as_their_text_does(seed, calls, monkeypatch):
             assert_same(found, wanted, rtol=1e-8)
 
 
-def test_integer_operators():
+def test_integer_operators(backend):
     operators = "+ - * // % & | ^ < <= == !=".split()  # noqa: SIM905
     kernel = kernel_of("a, b", f"return ({', '.join(f'a {x} b' for x in operators)}, min(a, b), abs(a), -a, a >> 3)")
     for a, b in itertools.product(map(np.int64, [0, 1, -1, 7, -7, 3, 2**63 - 1, -(2**63)]), repeat=2):
         assert kernel([a, b]) == kernels._uncompiled(kernel.source)(a, b)
 
 
-def test_any_ufunc_that_a_rule_file_may_name():
+def test_any_ufunc_that_a_rule_file_may_name(backend):
     ufuncs = {x for x in vars(np).values() if isinstance(x, np.ufunc) and not x.signature}
     names = sorted(x.__name__ for x in ufuncs if f"{'d' * x.nin}->d" in x.types)
     kernel = kernel_of(
@@ -71,7 +73,7 @@ def test_any_ufunc_that_a_rule_file_may_name():
         np.testing.assert_allclose(kernel([a, b]), kernels._uncompiled(kernel.source)(a, b), rtol=1e-14)
 
 
-def test_a_sum_keeps_its_order_in_a_loop_of_any_length():
+def test_a_sum_keeps_its_order_in_a_loop_of_any_length(backend):
     x = np.concatenate([[1e16], np.ones(63)])
     for count in (16, 32, "len(x)"):
         kernel = kernel_of("x", f"total = 0\nfor i in range({count}):\n    total += x[i]\nreturn (total,)")
@@ -106,6 +108,7 @@ EITHER = """
 
 
 @pytest.mark.parametrize("n", ["3", "len(x)"])
+@pytest.mark.direct
 def test_an_array_lives_as_long_as_any_variable_holds_it(n):
     kernel = kernel_of("x", f"    n = {n}{JUGGLING}", EITHER)
     for x in (numbers(3), numbers(6)[::2], *[numbers(4000)] * (n != "3")):
@@ -114,6 +117,7 @@ def test_an_array_lives_as_long_as_any_variable_holds_it(n):
         assert results[0] is not x is results[4] and np.shares_memory(results[0], results[3])
 
 
+@pytest.mark.direct
 def test_large_arrays_are_aligned_and_small_ones_are_on_the_stack():
     kernel = kernel_of("n", "a = np.zeros(4)\na[n % 4] = 1.0\nb = np.zeros(n)\nb[0] = a[1]\nreturn (b,)")
     for n in (1, 9, 100_001):
@@ -122,7 +126,7 @@ def test_large_arrays_are_aligned_and_small_ones_are_on_the_stack():
 
 
 @pytest.mark.parametrize("shape", ["n", "(n, n)"])
-def test_a_failed_allocation_is_a_memory_error(shape):
+def test_a_failed_allocation_is_a_memory_error(shape, backend):
     kernel = kernel_of("n", f"return (np.zeros({shape}),)")
     for n in (2**50, 2**61, 2**63 - 1):
         with pytest.raises(MemoryError):
@@ -130,6 +134,7 @@ def test_a_failed_allocation_is_a_memory_error(shape):
     assert not kernel([0])[0].size and not kernel([2])[0].any()
 
 
+@pytest.mark.direct
 def test_a_full_stack_is_a_recursion_error():
     routine = "@numba.njit\ndef down(x, n):\n    return np.sin(down(x, n - 1)) if n else x"
     kernel, outcomes = kernel_of("x, n", "return (down(x, n),)", routine), []
@@ -152,12 +157,14 @@ def test_a_full_stack_is_a_recursion_error():
 @pytest.mark.parametrize(
     "body", ["if n:\n    y = 1\nreturn (y,)", "return ([n],)", "y = n\nwhile n:\n    y = np.empty(n)"]
 )
+@pytest.mark.direct
 def test_text_outside_the_subset_is_a_fault_of_ours(body):
     with pytest.raises(InternalError):
         kernel_of("n", body)([1])
 
 
 @pytest.mark.parametrize("iterations", [16, 32])
+@pytest.mark.direct
 def test_a_short_loop_that_cannot_be_a_vector_compiles_in_silence(iterations, capfd):
     loop = f"for i in range({iterations}):\n    z[i + 1] = math.lgamma(z[i]) + 2.0"
     body = f"z = np.full({iterations + 1}, x)\n{loop}\nreturn (z,)"

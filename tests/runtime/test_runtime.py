@@ -28,7 +28,9 @@ def precise():
 @functools.cache
 def kernel_of(function, parameters, *lines):
     header = f"import numpy as np\nfrom {function.__module__} import {function.__name__} as function\n"
-    header += f"def workspace(): return [np.zeros(1)]\n@njit\ndef kernel({parameters}, fault):"
+    header += (
+        f"def workspace(): return [np.zeros(1)]\n@numba.njit(error_model='numpy')\ndef kernel({parameters}, fault):"
+    )
     return Kernel("\n    ".join([header, *lines]), [])
 
 
@@ -120,6 +122,7 @@ def test_power():
 
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
+@pytest.mark.direct
 def test_loops_are_vectorised(name):
     kernel = kernel_of(globals()[f"vector_{name}"], "x", "for i in range(len(x)): x[i] = function(x[i])", "return (x,)")
     module = linker.optimised(entry.kernel_module(kernel.source, [Leaf("float64", 1)])[0])

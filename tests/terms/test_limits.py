@@ -139,6 +139,7 @@ def test_a_fault_of_ours_says_so_and_how_to_reproduce_it(broken, monkeypatch, tm
 
 
 @pytest.mark.compiled
+@pytest.mark.direct
 def test_a_fault_within_llvm_shows_no_traceback_of_it(monkeypatch, tmp_path):
     from llvmlite import binding
 
