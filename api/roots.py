@@ -147,7 +147,7 @@ class Implicit(Transformed, Wrapper):
         def flat(*args: Any, **keywords: Any) -> Any:
             return ravel(ordered_as(like, solver(*args, **keywords), "the solution"))
 
-        self._in_python = solver if like is None else flat
+        self._in_python = functools.partial(solver) if like is None else flat
         self.others = residual, like, address_of(self._in_python)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:

@@ -26,6 +26,7 @@ from satgrad.frontend.trace import Trace
 from satgrad.lowering.module import lower
 from satgrad.lowering.threads import Verdict
 from satgrad.passes.ad.seed_scaling import with_scaled_seed
+from satgrad.passes.defences import defended
 from satgrad.passes.inline import by_leaves, calls_in, expand_definitions
 from satgrad.passes.order import Passes
 from satgrad.passes.ties.delegation import delegated, derivative_calls, is_compound, with_arguments_sent
@@ -90,7 +91,9 @@ class Pipeline:
         options = options._replace(optimize=False) if options.debug else options  # Rewrites would remove alarms.
         self.trace, self.options, self.engine, self.purpose = trace, options, Engine(options.rules), purpose
         self.primitives = self.engine.primitives
-        self.passes = passes or Passes(self.primitives, options.math == "exact", options.optimize)
+        self.passes = passes or Passes(
+            self.primitives, options.math == "exact", options.optimize, not self.engine.is_trusted
+        )
         self.runs = Runs(self.engine, weighs_costs="extraction" not in self.passes.switched_off)
         self.input_names = [*trace.names[: trace.input_count], *purpose.value]
         self.settings = range(trace.input_count, len(self.input_names))
@@ -143,7 +146,9 @@ class Pipeline:
             for rule_sets in self._optimiser.after:
                 body = fold(self.runs.rewrite(body, "optimise", rule_sets))
             if self.purpose is Purpose.DELEGATING:
-                return with_arguments_sent(body, primitives, is_root)
+                body = with_arguments_sent(body, primitives, is_root)
+            if self.passes.defensive:
+                body = defended(body, primitives)
             return with_budget(body, primitives, len(self.trace.faults)) if self.purpose is Purpose.PROBE else body
 
     def _routine(self, callee: Callee) -> Function:

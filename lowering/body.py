@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from satgrad.lowering import expressions as python
 from satgrad.lowering.checks import Checks
+from satgrad.lowering.defensive import DefensiveRanges
 from satgrad.lowering.expressions import Lines, Text, Texts, indented
 from satgrad.lowering.ownership import Ownership
 from satgrad.lowering.ranges import Assumptions, Ranges
@@ -42,6 +43,7 @@ class Module(NamedTuple):
     routines: Mapping[Callee, str]  # The name of each.
     tape_faults: TapeFaults
     reserved: Sequence[str]  # The names that no variable may have.
+    defensive: bool  # See Note [Defensive kernels].
 
 
 class Body:
@@ -59,7 +61,8 @@ class Body:
 
         finals = {parameter: self.results[place] for parameter, place in self.written.items()}
         self.ownership = Ownership(schedule, finals, [parameters[index] for index in (owned(callee) if callee else ())])
-        self.texts, self.ranges, self.scratch = texts, Ranges(schedule, build, texts), Scratch(schedule, texts)
+        self.texts, self.scratch = texts, Scratch(schedule, texts)
+        self.ranges = (DefensiveRanges if module.defensive else Ranges)(schedule, build, texts)
         # A routine's failure must have the type of its success, or Numba cannot type a recursion.
         nothing = python.tuple_display([python.placeholder(node.type) for node in self.results])
         self.checks = Checks(self.ranges, nothing if self.is_routine else "None", not (written or module.routines))
@@ -155,7 +158,7 @@ class Body:
             element, guard = self.ranges.element(node, args[0].code)
             zero = python.placeholder(node.type)
             return Text(f"{element} if {guard} else {zero}", python.CONDITIONAL) if guard else Text(element)
-        return python.operation(node, args, self.module.primitives, self.module.vectorised)
+        return self.ranges.operation(node, args, self.module.vectorised)
 
     # ---- Arrays
 

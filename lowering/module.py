@@ -15,6 +15,7 @@ from satgrad.lowering.expressions import placeholder
 from satgrad.lowering.matrices import with_routines
 from satgrad.lowering.threads import ThreadedBody, Verdict
 from satgrad.lowering.variants import has_variants, vectorised_hosts
+from satgrad.passes.defences import without_trust
 from satgrad.passes.order import Freedom, Passes, Stage
 from satgrad.runtime.library import callbacks, intrinsics, linalg, special, spectra, vector_calls, vector_math
 from satgrad.runtime.system import chunks
@@ -52,7 +53,8 @@ def lower(
     primitives, fresh = passes.primitives, Names(_RESERVED).fresh
 
     def arranged(function: Function, freedom: Freedom) -> Function:
-        return passes.run(Stage.LOWERING, with_routines(function, Builder(primitives)), freedom)
+        function = passes.run(Stage.LOWERING, with_routines(function, Builder(primitives)), freedom)
+        return without_trust(function, primitives) if passes.defensive else function
 
     bodies = {callee: arranged(body, Freedom(may_delay_writes=not owned(callee))) for callee, body in routines.items()}
     # What a failed kernel has written into its arguments can be seen.
@@ -61,7 +63,9 @@ def lower(
     whole = parts if program else [function, *bodies.values()]
     vectorised = () if passes.exact else vectorised_hosts(whole, primitives)
     called = {callee: fresh(body.name) for callee, body in routines.items()}
-    module = Module(primitives, passes.exact, vectorised, called, tape_faults, (*_RESERVED, *called.values()))
+    module = Module(
+        primitives, passes.exact, vectorised, called, tape_faults, (*_RESERVED, *called.values()), passes.defensive
+    )
 
     printers = {called[c]: Body(module, body, _parameter_names(body), {}, c) for c, body in bodies.items()}
     if verdicts is None:

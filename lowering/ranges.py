@@ -11,6 +11,8 @@ linear in the counter is tested once at both ends, and that test chooses between
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from satgrad.lowering.expressions import ATOM, Text, Texts, infix, operation
@@ -44,9 +46,13 @@ class Ranges:
     def __init__(self, schedule: Schedule, build: Builder, texts: Texts) -> None:
         self.schedule, self.build, self.texts = schedule, build, texts
         self.shapes, self.prover = Shapes(schedule.nodes), schedule.prover
+        self.index_prover = self.prover  # Its proofs spare an access its guard.
         # What is known at the point that is being written.
         self.passed: set[Node] = set()  # The conditions that have been checked on the way here.
         self.assumed = Assumptions()
+
+    def operation(self, node: Node, args: Sequence[Text], vectorised: Collection[str] = ()) -> Text:
+        return operation(node, args, self.build.primitives, vectorised)
 
     def element(self, access: Node, buffer: str) -> tuple[str, str]:
         """The text of the element that an access touches, and the test that it exists if one is needed."""
@@ -66,8 +72,8 @@ class Ranges:
             return True
         if index.op == "wrap" and index.args[1] is length:
             return self.build("in_range", *index.args) in self.passed
-        is_below = self.build("in_range", index, length) in self.passed or self.prover.at_most(index, length, 1)
-        return is_below and self.prover.nonnegative(index)
+        is_below = self.build("in_range", index, length) in self.passed or self.index_prover.at_most(index, length, 1)
+        return is_below and self.index_prover.nonnegative(index)
 
     def is_simple(self, loop: Region) -> bool:
         """Whether a loop runs to its end and has no other inside: one that LLVM may vectorise."""
@@ -135,16 +141,7 @@ class Ranges:
 
     def test(self, loop: Region, assumed: Assumptions) -> str:
         """The text of a condition, to be tested ahead of a loop, under which the assumptions hold."""
-        texts = self.texts
-
-        def at(node: Node, counter: Text) -> Text:
-            if self.is_outside(node, loop):
-                return texts[node]
-            if node.op == "counter":
-                return counter
-            args = [at(arg, counter) for arg in node.args]
-            return args[0] if node in assumed.unchanged else operation(node, args, self.build.primitives)
-
+        texts, at = self.texts, functools.partial(self.at, loop=loop, assumed=assumed)
         tests = [f"within({texts[stride]} + {SMALL}, {2 * SMALL})" for stride in assumed.strides]
         if assumed.is_short:
             tests.append(infix(texts[loop.control], "<", Text(str(SMALL))).bound(ATOM))
@@ -153,6 +150,15 @@ class Ranges:
             tests += [f"within({at(index, end)}, {texts[length]})" for index, length in assumed.indices]
             tests += [f"within({at(i, end)}, {self._length(b, axis)})" for i, b, axis in assumed.subscripts]
         return " & ".join(dict.fromkeys(tests))
+
+    def at(self, node: Node, counter: Text, loop: Region, assumed: Assumptions) -> Text:
+        """The text, ahead of a loop, of a term's value in one of its iterations."""
+        if self.is_outside(node, loop):
+            return self.texts[node]
+        if node.op == "counter":
+            return counter
+        args = [self.at(arg, counter, loop, assumed) for arg in node.args]
+        return args[0] if node in assumed.unchanged else self.operation(node, args)
 
     def _length(self, buffer: Node, axis: int) -> str:
         """A length is spelt alike for all arrays that share it, so that a test of it need not be repeated."""

@@ -108,7 +108,10 @@ SWITCHED_OFF: tuple[str, ...] = ()
 class Passes:
     """The passes that one compilation runs."""
 
-    def __init__(self, primitives: Primitives, exact: bool = False, optimize: bool = True) -> None:
+    def __init__(
+        self, primitives: Primitives, exact: bool = False, optimize: bool = True, defensive: bool = False
+    ) -> None:
+        self.defensive = defensive  # See Note [Defensive kernels].
         self.primitives, self.exact, self.switched_off = primitives, exact, SWITCHED_OFF
         allowed = (row.name for row in _rows(_NO_FREEDOM) if optimize and not (exact and row.inexact))
         self._names = set(allowed).difference(SWITCHED_OFF)

@@ -73,6 +73,7 @@ def members(operands: Indices, inputs: int, wanted: Indices) -> tuple[Indices, I
     Spelling out every set is quadratic in a long sum, and searching back from every wanted one is quadratic in
     a long recurrence. So small sets are spelt out, and "small" grows until searching the others costs no more.
     """
+    wanted = np.where((wanted >= 0) & (wanted <= inputs + len(operands)), wanted, 0)  # Others were never written.
     limit = _FIRST_LIMIT
     while True:
         budget = limit * (len(operands) + inputs + len(wanted))

@@ -3,26 +3,57 @@
 Note [Addresses]. A term names such a function by an integer. A positive one is the address of a C function of doubles.
 A negative one stands for a Python callable that takes floats and gives one. What that raises ends the kernel at once,
 and reaches its caller. A ctypes callback would not do, since it swallows a KeyboardInterrupt that comes as it starts.
+
+A false rule could change such an integer, so each function is noted here for as long as it lives. A defensive kernel
+(Note [Defensive kernels]) looks an address up before it calls it, by calling the address `CHECKER`.
 """
 
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from satgrad.terms.support.errors import RuleError
+
+CHECKER = 0  # It stands for `checked_address`, and is the same in every process.
+_KNOWN: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
 
 def address_of(function: Callable[..., Any]) -> int:
-    """The caller must keep this very object alive."""
+    """The caller must keep this very object alive. It must allow weak references."""
+    _KNOWN[-id(function)] = function
     return -id(function)
 
 
+def address_of_cfunc(function: Any) -> int:
+    """The address of a C function of doubles that Numba made."""
+    address: int = function.address
+    _KNOWN.setdefault(address, function)
+    return address
+
+
+def _unknown(*_: float) -> float:
+    cause = "the rules have changed the address or the arguments of a function that the program calls"
+    raise RuleError(cause, "correct the false rule; `saturate-and-extract --check-rules` finds which it is")
+
+
+def checked_address(address: float, count: float) -> int:
+    """The address, if a function there takes so many numbers; and else that of one that raises."""
+    function = _KNOWN.get(int(address))
+    is_known = function is not None and (address < 0 or len(function.ctypes.argtypes) == count)
+    return int(address) if is_known else address_of(_unknown)
+
+
 def python_function_at(address: int) -> Callable[..., Any]:
-    function: Callable[..., Any] = ctypes.cast(-address, ctypes.py_object).value
+    function: Callable[..., Any] = _KNOWN.get(address, _unknown) if address < 0 else _unknown
     return function
 
 
 def called_at(address: int, numbers: Sequence[float]) -> float:
+    if address == CHECKER:
+        return float(checked_address(*numbers))
     if address < 0:
         return float(python_function_at(address)(*map(float, numbers)))
     return float(ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(address)(*numbers))

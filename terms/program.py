@@ -12,7 +12,7 @@ effectful term takes and gives. `analysis/schedule.py` puts the nodes in order w
 
 Note [Every term is total]. No operation traps: a load out of range gives zero, and a store out of range does nothing.
 What Python would raise is a separate `require`, ordered by the effect token. So a term may be moved anywhere that its
-operands reach, and no rule can break memory safety.
+operands reach. Only a `trusted` index and the address of a call are taken on faith: see Note [Defensive kernels].
 """
 
 from __future__ import annotations

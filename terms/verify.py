@@ -87,14 +87,14 @@ def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
             "add_at": (first, first.element, *subscript),
             "add_arrays": (first, first),
             "dim": (first, INT),
-            "reserve": (first, INT),
+            "reserve": (Buffer(first.element, 1), INT),
         }
         return expected.get(op)
     match op:
         case "load" | "store" | "add_at" | "add_arrays" | "dim" | "reserve":
             return None
         case "full" | "blank" | "tape":
-            return (SITE, given[1], *(INT,) * (len(given) - 2))
+            return (SITE, given[1], *(INT,) * (len(given) - 2)) if given[1] in NUMBERS else None
         case "pinned" | "join":
             return (SITE,) if op == "pinned" else (EFFECT, EFFECT)
         case "foreign" | "perform":

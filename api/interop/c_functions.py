@@ -123,6 +123,7 @@ class CFunction:
             size = "1" if gives_number or self.length is None else f"a{self.length}"
             failed, done = ("", "") if self.returns == types.void else (" 0", " 1")
             final = f"results[{traced.written[first + len(texts)]}]"
+            lines[-1] = f"{lines[-1].removesuffix(':')} or len({final}) != len(out):"  # A false rule can do that.
             lines.insert(0, f"out = numba.carray(a{self.output}, {size})")
             lines += ["    out.fill(math.nan)", f"    return{failed}"]
             lines += ["for i in range(len(out)):", f"    out[i] = {final}[i]", f"return{done}"]

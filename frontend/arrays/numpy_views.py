@@ -18,6 +18,7 @@ from satgrad.frontend.core import views
 from satgrad.frontend.core.values import nested
 from satgrad.frontend.core.views import Array
 from satgrad.terms.program import Node
+from satgrad.terms.support.errors import RuleError
 
 _STRIDED = views.READ_ONLY, views.HELD  # These may be diagonals, or broadcast.
 Results = Any
@@ -95,6 +96,11 @@ def _strided(
     """A diagonal or a broadcast array, which no subscript gives."""
     axes = list(zip(sources, steps, base.strides, strict=True))
     strides = [sum(step * stride for source, step, stride in axes if source == k) for k in range(len(shape))]
+    for source, offset, step, length in zip(sources, offsets, steps, base.shape, strict=True) if all(shape) else ():
+        last = offset if source is None else offset + step * (shape[source] - 1)
+        if not (0 <= offset < length and 0 <= last < length):  # NumPy would not notice.
+            cause = "the rules have made a result reach outside the array that it is a view of"
+            raise RuleError(cause, "correct the false rule; `saturate-and-extract --check-rules` finds which it is")
     corner = base[tuple(slice(offset, None) for offset in offsets)]
     return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=writeable)
 

@@ -45,6 +45,7 @@ from satgrad.frontend.core.values import (
 from satgrad.frontend.source import copies
 from satgrad.frontend.source.namespaces import NAMESPACES, namespace_for
 from satgrad.rules.dsl.ruleset import Rules
+from satgrad.terms.addresses import address_of_cfunc
 from satgrad.terms.support.errors import LimitError
 from satgrad.terms.support.registry import (
     ATTACHED,
@@ -201,7 +202,7 @@ def _opaque(inputs: Inputs, function: Any) -> Signature | None:
         pointer, name = function.ctypes, function.__name__
         if {pointer.restype, *pointer.argtypes} != {ctypes.c_double}:
             return Foreign, f"the cfunc `{name}`, whose types are not all float64,", "give it only float64 types"
-        function = Opaque(name, len(pointer.argtypes), float, function.address)
+        function = Opaque(name, len(pointer.argtypes), float, address_of_cfunc(function))
     if not isinstance(function, Opaque):
         return None
     return OpaqueCode, function._replace(address=0), inputs.describe(function.address)

@@ -25,6 +25,7 @@ from satgrad.rules.dsl.compiler import STRUCTURE, Compiler
 from satgrad.rules.dsl.formulas import SYNONYMS, Functions, literal
 from satgrad.rules.dsl.migration import OLD_NAMES, with_new_operands
 from satgrad.rules.dsl.primitives import check_definitions, check_spellings, partials_of_linear, primitive_of
+from satgrad.rules.dsl.safety import check_memory_safety
 from satgrad.rules.dsl.sorts import check_identity
 from satgrad.rules.dsl.syntax import TIERS, Cost, Declaration, Drop, Partial, PrimitiveStatement, Rule, Statement
 from satgrad.terms.hosts import evaluate
@@ -56,10 +57,12 @@ class Rules:
         self._history: tuple[str, ...] = ()
         self._primitives: dict[str, Primitive] = {}
         self._aliases: dict[str, str] = {}  # For a user's primitives and relations whose names were taken.
+        self._is_trusted = True  # Whether it adds only primitives to the built-in rules.
 
     def without(self, *names: str) -> Rules:
         """These rules, less the named ones. A `d` line's name is like `d sin/dx`."""
         rules = self._changed(f"without {names}")
+        rules._is_trusted &= not names
         for name in dict.fromkeys(names):
             rules._drop(name)
         return rules
@@ -133,6 +136,7 @@ class Engine:
         self.statements = rules._statements
         self.definitions: Mapping[str, Rule | Partial] = rules._rules
         self.fingerprint = " ".join(rules._history)
+        self.is_trusted = rules._is_trusted  # If not, see Note [Defensive kernels].
 
     @functools.cached_property
     def functions(self) -> Functions:
@@ -240,6 +244,7 @@ def load_rules(*paths: str | os.PathLike[str]) -> Rules:
             check_spellings(statement)
         for name in sorted(added):
             if isinstance(rule := engine.definitions[name], Rule):
+                check_memory_safety(rule)
                 check_identity(rule, engine.functions)
             list(engine.egglog([name]))
     return rules
@@ -250,6 +255,8 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
     rules = base._changed("\0".join(text for _, text in files))
     statements = [statement for file, text in files for statement in syntax.parse(text, file)]
     statements = _apart_from_built_in_names(statements, rules) if base._history else statements
+    if base._history:
+        rules._is_trusted &= all(map(_only_defines, statements))
     for statement in statements:
         if isinstance(statement, Declaration | PrimitiveStatement):
             name = statement.name
@@ -287,6 +294,13 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
             added.add(name := _rule_name(partial, rules))
             rules._rules.setdefault(name, partial)
     return rules, frozenset(added & rules._rules.keys())
+
+
+def _only_defines(statement: Statement) -> bool:
+    """Whether a user's statement only says what a new primitive is, and so cannot make unequal terms equal."""
+    if isinstance(statement, Partial):
+        return statement.primitive not in (*built_in_rules()._primitives, "select")
+    return isinstance(statement, PrimitiveStatement)
 
 
 def _known_primitive(statement: Partial | Cost, rules: Rules) -> Primitive:

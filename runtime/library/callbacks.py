@@ -13,7 +13,7 @@ from satgrad.runtime.ir.marks import DOUBLE, INT64, f64, i64, jitable, offered
 from satgrad.runtime.system import c
 from satgrad.runtime.system.interpreter import caught
 from satgrad.runtime.system.raw import c_string, instruction
-from satgrad.terms.addresses import called_at
+from satgrad.terms.addresses import CHECKER, called_at, checked_address
 
 RAISED = math.inf  # As the number of a fault, it says that the next number is the address of Python's exception.
 _OBJECT = ir.IntType(8).as_pointer()
@@ -36,13 +36,26 @@ def _emit_call_object(code: Any, function: Any, numbers: tuple[Any, ...]) -> Any
 
 
 _call_c, _call_object = instruction(f64(...), _emit_call_c), instruction(i64(...), _emit_call_object)
+_checker_module = instruction(i64(), lambda code: c_string(code, checked_address.__module__))
+_checker_name = instruction(i64(), lambda code: c_string(code, checked_address.__name__))
+
+
+@jitable
+def _checker() -> Any:
+    """The object that `CHECKER` stands for, which its module keeps alive. It is null if Python has raised."""
+    module = c.PyImport_ImportModule(_checker_module())
+    function = c.PyObject_GetAttrString(module, _checker_name()) if module else 0
+    c.Py_DecRef(function)
+    c.Py_DecRef(module)
+    return function
 
 
 def _call_address(address: int, numbers: tuple[float, ...], fault: Any) -> Any:
-    if address >= 0:
+    if address > 0:
         return _call_c(address, numbers)
     gil = c.PyGILState_Ensure()
-    result = _call_object(-address, numbers)
+    function = _checker() if address == CHECKER else -address
+    result = _call_object(function, numbers) if function else 0
     number = c.PyFloat_AsDouble(result) if result else 0.0
     if c.PyErr_Occurred():
         fault[0], fault[1] = RAISED, caught()

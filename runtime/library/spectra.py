@@ -164,7 +164,7 @@ def over_sums_into(out: Matrix, a: Matrix, flip: bool, values: Matrix, _: bool) 
 @jitable
 def reciprocals_into(out: Matrix, values: Matrix, _: bool) -> None:
     out.fill(0.0)
-    for i in range(min(len(out), values.shape[1])):
+    for i in range(min(len(values), values.shape[1])):
         out[i, i] = 1 / values[i, i]
 
 

@@ -34,7 +34,9 @@ class Linear:
 
 
 class Prover:
-    def __init__(self) -> None:
+    def __init__(self, may_overflow: bool = False) -> None:
+        """With `may_overflow`, it concludes nothing about sums and products."""
+        self._arithmetic = () if may_overflow else ("iadd", "isub", "imul")
         self._forms: dict[Node, Linear] = {}
         self._steps = 0
 
@@ -45,7 +47,7 @@ class Prover:
                 form = Linear(int(node.value))
             elif node.op == "checkpointed":
                 form = self.linear(node.args[0], depth + 1)
-            elif node.op in ("iadd", "isub", "imul") and depth < _DEEPEST_SUM:
+            elif node.op in self._arithmetic and depth < _DEEPEST_SUM:
                 a, b = (self.linear(arg, depth + 1) for arg in node.args)
                 if node.op != "imul":
                     form = a.plus(b, 1 if node.op == "iadd" else -1)
@@ -101,6 +103,8 @@ class Prover:
                 return any, [Linear(0 if lower else 1)]
             case "imod" if self._nonnegative(operands[1].plus(-1)):
                 return any, [Linear() if lower else operands[1].plus(-1)]
+            case "imul" if not self._arithmetic:
+                return any, []
             case "imul" | "idiv" if all(map(self._nonnegative, operands)):
                 return any, [Linear()] if lower else operands[:1] if term.op == "idiv" else []
         return any, []

@@ -122,7 +122,8 @@ def outcome(run, *arguments):
 
 def check(seed):
     function, written = Terms(seed).function(), {0: 0} if seed % 2 else {}
-    source = lower(tidy(function, PRIMITIVES), list("xyabk"), written, {}, Passes(PRIMITIVES), {})
+    passes = Passes(PRIMITIVES, defensive=seed % 3 == 2)
+    source = lower(tidy(function, PRIMITIVES), list("xyabk"), written, {}, passes, {})
     kernel = Kernel(source, FAULTS)
     for point in points(seed):
         given = copy.deepcopy(point)
