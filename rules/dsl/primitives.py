@@ -33,6 +33,7 @@ def primitive_of(statement: PrimitiveStatement, functions: Functions) -> Primiti
         host = ast.unparse(body.tree.func)
         function = host_function(host)
         is_real = not isinstance(function, np.ufunc) or f"{'d' * len(parameters)}->d" in function.types
+        is_real &= not getattr(function, "signature", None)  # The loop of a ufunc like `matmul` walks over arrays.
         if function is None or not is_real or ast.unparse(body.tree) != f"{host}({', '.join(parameters)})":
             remedy = "write a formula such as `exp(x)`, or pass the parameters straight to a ufunc: `numpy.sin(x)`"
             raise body.error(f"`{ast.unparse(body.tree)}` cannot evaluate a primitive", remedy)

@@ -152,6 +152,7 @@ def test_a_file_as_people_type_it(load, text):
         ("primitive f(x) = 'a'", "remedy"),
         ("primitive lambda(x) = x", "name"),
         ("primitive f(x) = numpy.save(x)", "cannot evaluate"),
+        ("primitive f(a, b) = numpy.matmul(a, b)", "cannot evaluate"),
         ("primitive f(x) = x\n    names os.system", "`os.system` is unknown"),
         ("rule a [algebra]: det(a) => a", "`a` is an array, but a number"),
         ("rule a [algebra]: transpose(a) + transpose(b) => transpose(a + b)", "is an array, but a number"),
