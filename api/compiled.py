@@ -19,6 +19,7 @@ from satgrad.driver.specialisation import Specialisation
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.inspection.inspector import Inspection
 from satgrad.terms.names import Names
+from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.registry import Transformation, Transformed
 
 P = ParamSpec("P")
@@ -69,7 +70,7 @@ class Compiled(Transformed, Wrapper):
     @property
     def __signature__(self) -> inspect.Signature | None:
         try:
-            signature = inspect.signature(self.function)
+            signature = declared_signature(self.function)
         except ValueError:  # Some built-in functions have none.
             return None
         parameters, kind = list(signature.parameters.values()), self.transformation.kind

@@ -23,6 +23,7 @@ from satgrad.frontend.transforms.transforms import is_one
 from satgrad.linear import LinearMap
 from satgrad.terms.addresses import address_of
 from satgrad.terms.support import registry
+from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import UnsupportedError, suggestion
 from satgrad.terms.support.registry import ATTACHED, FunctionValue, Indices, Opaque, Transformed, known_by_name
 
@@ -93,7 +94,7 @@ def _parameter_names(*functions: Any) -> list[str] | None:
     """The parameters of the first of these functions that is written in Python."""
     for function in functions:
         if isinstance(inspect.unwrap(function), FunctionType):
-            return list(inspect.signature(function).parameters)
+            return list(declared_signature(function).parameters)
     return None
 
 
@@ -245,5 +246,5 @@ def opaque(f: Function, *, returns: type = float) -> Differentiable:
         raise TypeError("an opaque function returns a float, an int or a bool")
     if isinstance(f, np.ufunc):
         return _Opaque(f, returns, f.nin)
-    parameters = inspect.signature(f).parameters.values()
+    parameters = declared_signature(f).parameters.values()
     return _Opaque(f, returns, sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters))

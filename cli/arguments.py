@@ -17,6 +17,7 @@ from satgrad.cli.errors import UsageError
 from satgrad.cli.kinds import Kind, Numeric, annotated_kind, example_of, parse_kinds, promises_floats
 from satgrad.driver.structures import is_real
 from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import suggestion
 
 
@@ -44,7 +45,7 @@ def leaves_of(value: Any) -> list[Any]:
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = declared_signature(function).parameters.values()
     except ValueError:
         raise UsageError("Python does not know this function's parameters; call it from a `def`") from None
     if [p.kind for p in parameters][:1] == [Parameter.VAR_POSITIONAL]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import inspect
 import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
@@ -17,6 +16,7 @@ import numpy as np
 
 from satgrad.cli.errors import UsageError
 from satgrad.frontend.boundary.outputs import assemble
+from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import suggestion
 
 _NARROW = [np.dtype(code) for code in ("f4", "i1", "i2", "i4", "u1", "u2", "u4", "u8")]
@@ -98,7 +98,7 @@ def annotated_kind(annotation: Any, namespace: dict[str, Any]) -> Kind | None:
     if origin is typing.Annotated:
         return annotated_kind(args[0], namespace)
     if isinstance(origin, type) and (is_dataclass(origin) or hasattr(origin, "_fields")):
-        fields = inspect.signature(origin).parameters.values()
+        fields = declared_signature(origin).parameters.values()
         kinds = {field.name: annotated_kind(field.annotation, namespace) for field in fields}
         # A field of no known type keeps its default.
         known = (field.name for field in fields if kinds[field.name] or field.default is field.empty)
@@ -131,7 +131,7 @@ def _elements_in(annotations: Sequence[Any]) -> Iterator[type]:
 def example_of(kind: Kind) -> Any:
     """A value to compile for. No kernel is run on it."""
     if isinstance(kind, Record):  # Not by its constructor, which may reject made-up numbers.
-        defaults = {name: field.default for name, field in inspect.signature(kind.cls).parameters.items()}
+        defaults = {name: field.default for name, field in declared_signature(kind.cls).parameters.items()}
         fields = defaults | {name: example_of(part) for name, part in kind.fields.items()}
         return assemble(kind.cls, None if issubclass(kind.cls, tuple) else list(fields), list(fields.values()))
     if isinstance(kind, tuple):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -56,6 +57,8 @@ def _call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywor
     match objects.usable(tracer, callee):
         case Bound() as bound:
             given, named = bound.arguments()
+            if sys.version_info >= (3, 14) and Static(functools.Placeholder) in given:
+                raise tracer.refuse("`functools.Placeholder` cannot be compiled", "use a lambda")
             return call(tracer, bound.parts[0], *given, *args, **named | dict(keywords))
         case Static(Unregistered(obj)):
             native = _native(tracer, obj)

@@ -7,7 +7,6 @@ exception, so a failure gives NaN.
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +24,7 @@ from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.streams import counts_prints
 from satgrad.runtime.generated import generated
 from satgrad.runtime.leaves import leaf_of
+from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.registry import Thunked, Transformation, Transformed
 from satgrad.terms.types import REAL, Buffer
@@ -74,7 +74,7 @@ class CFunction:
 
     def _required_count(self) -> int:
         try:
-            return sum(p.default is p.empty for p in inspect.signature(_innermost(self.function)).parameters.values())
+            return sum(p.default is p.empty for p in declared_signature(_innermost(self.function)).parameters.values())
         except ValueError:  # Some built-in functions have no signature.
             return 1
 

@@ -7,7 +7,6 @@ are thereby unrolled, and a branch on a symbol becomes a `Piecewise`.
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 import operator
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from satgrad.terms.interpret import Run
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import CORE, evaluate_formula
 from satgrad.terms.program import TOP, Node, Region
+from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.types import REAL
 
@@ -235,7 +235,7 @@ def _symbolic(name: str, example: Any) -> Any:
 
 def _name(function: Callable[..., Any], path: Path) -> str:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = declared_signature(function).parameters.values()
         names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     except ValueError:
         names = []

@@ -15,6 +15,7 @@ import enum
 import functools
 import inspect
 import logging
+import sys
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -313,6 +314,8 @@ _BY_CLASS: dict[type, Callable[[Inputs, Any], Signature]] = {
     slice: lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step)),
     functools.partial: _partial,
 }
+if sys.version_info >= (3, 14):
+    _BY_CLASS[type(functools.Placeholder)] = lambda inputs, placeholder: (Static, Static(placeholder))
 
 
 @functools.lru_cache(maxsize=1024)  # A class keeps its module's data alive.

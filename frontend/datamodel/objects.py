@@ -11,6 +11,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
@@ -57,6 +58,7 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.core.views import Flat, KeptFlat
 from satgrad.frontend.datamodel.overrides import check_override
+from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import MATERIALIZATIONS, marked_fields
 from satgrad.terms.types import REAL
@@ -134,6 +136,9 @@ def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value
         if name in cls.__dict__:
             is_own = not is_from_library(cls) and not _is_generated(cls, name)
             check_override(cls, name, tracer.build.position)
+            if is_own and sys.version_info >= (3, 14) and isinstance(cls.__dict__[name], functools.partial):
+                cause = f"`{cls.__name__}.{name}` is a `functools.partial`, which this Python makes a method of"
+                raise tracer.refuse(cause, "wrap it in `staticmethod`, or write the method with `def`")
             return tracer.lookup(cls.__dict__, name, owner=cls) if is_own else None
         if not is_from_library(cls):
             tracer.lookup(cls.__dict__, name, owner=cls)  # A later call must notice if it gains one.
@@ -402,7 +407,7 @@ def is_frozen(cls: type) -> bool:
 
 def _bind_fields(tracer: Tracer, function: Any, *args: Value, **keywords: Value) -> dict[str, Value]:
     try:
-        return dict(inspect.signature(function).bind(*args, **keywords).arguments)
+        return dict(declared_signature(function).bind(*args, **keywords).arguments)
     except TypeError as error:
         raise tracer.throw(TypeError, f"{function.__qualname__}(): {error}") from None
 
@@ -440,7 +445,7 @@ def _initialise(tracer: Tracer, instance: Value, owner: Static, /, *args: Value,
         tracer.require(not args and not keywords, TypeError, f"{owner.obj.__name__}() takes no arguments")
         return NONE
     given = {name: x.settled(tracer) for name, x in _bind_fields(tracer, cls, *args, **keywords).items()}
-    parameters, stored, passed_on = inspect.signature(cls).parameters, dataclasses.fields(cls), list[Value]()
+    parameters, stored, passed_on = declared_signature(cls).parameters, dataclasses.fields(cls), list[Value]()
     for name, field in cls.__dataclass_fields__.items():
         if name in given:
             item = given[name]

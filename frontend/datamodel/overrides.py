@@ -8,13 +8,14 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import NotDifferentiableError, Position
 from satgrad.terms.support.registry import FunctionValue
 
 
 def _promises(method: Any) -> list[set[str]]:
     """The parameters of each witness. A method that declares none is differentiable by all that it has."""
-    everything = set(inspect.signature(getattr(method, "original", method)).parameters)
+    everything = set(declared_signature(getattr(method, "original", method)).parameters)
     declared = [indices.wrt for indices in method.witnesses] if isinstance(method, FunctionValue) else [None]
     return [set(wrt) if isinstance(wrt, tuple) else {wrt} if isinstance(wrt, str) else everything for wrt in declared]
 

@@ -10,7 +10,7 @@ import ast
 import contextlib
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from inspect import BoundArguments, Parameter, Signature, signature
+from inspect import BoundArguments, Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from satgrad.frontend.core.values import (
     Wrapped,
 )
 from satgrad.terms.names import Names
+from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import Position, suggestion
 from satgrad.terms.support.registry import Opaque, Transformation
 
@@ -69,7 +70,7 @@ def parameters_of(function: Value) -> list[Parameter]:
 
 def _declared(function: Any) -> list[Parameter]:
     with contextlib.suppress(TypeError, ValueError):
-        return list(signature(function).parameters.values())
+        return list(declared_signature(function).parameters.values())
     return []
 
 

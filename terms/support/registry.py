@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import typing
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from satgrad.terms.support.annotations import annotations_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -136,7 +137,7 @@ def note_registration() -> None:
 @functools.cache
 def marked_fields(cls: type) -> frozenset[str]:
     """The fields annotated with `NoDerivative`."""
-    hints = {name: hint for base in reversed(cls.__mro__) for name, hint in inspect.get_annotations(base).items()}
+    hints = {name: hint for base in reversed(cls.__mro__) for name, hint in annotations_of(base).items()}
     with contextlib.suppress(NameError, TypeError):  # A local class's annotations can be read only as text.
         hints = typing.get_type_hints(cls, include_extras=True)
     return frozenset(

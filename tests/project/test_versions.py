@@ -1,5 +1,8 @@
 """What differs between platforms, and between the releases of Python and of the libraries."""
 
+import functools
+import inspect
+import runpy
 import subprocess
 import sys
 
@@ -9,6 +12,9 @@ import pytest
 from support.oracles import assert_gradient, assert_like_python, program
 
 import satgrad as sg
+from satgrad.cli import main
+
+since_3_14 = pytest.mark.skipif(sys.version_info < (3, 14), reason="new in Python 3.14")
 
 
 def test_a_function_that_numpy_removes_is_not_needed():
@@ -54,8 +60,56 @@ def test_functions_with_type_parameters():
     assert sg.jit(f)(1.5)[1](4.0) == 8.0
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="both are new in Python 3.14")
-def test_annotations_are_not_evaluated_and_templates_are_refused():
-    assert_gradient(program("x: Undefined", "def cube(y: Later) -> x.Missing:\n    return y**3\nreturn cube(x)"), 1.5)
-    with pytest.raises(sg.UnsupportedError, match=r"\.py:2"):
-        sg.jit(program("x", "print(t'{x}')"))(1.5)
+UNEVALUATED = """
+import dataclasses, typing, satgrad as sg
+
+@dataclasses.dataclass
+class Line:
+    slope: Missing
+    offset: typing.Annotated[Missing, sg.NoDerivative]
+
+def cube(x: Missing) -> Missing:
+    return x**3
+
+@sg.derivative(of=cube)
+def pullback(x: Missing):
+    return x**3, lambda seed: 3 * x * x * seed
+
+def f(x: Missing, scale: float = 2.0):
+    def at(line: Later):
+        return line.slope * line.offset
+    return scale * at(Line(cube(x), 1.0))
+"""
+
+
+@since_3_14
+def test_annotations_may_name_what_was_never_imported(tmp_path, capsys):
+    (tmp_path / "lazy.py").write_text(UNEVALUATED)
+    model = runpy.run_path(str(tmp_path / "lazy.py"))
+    gradient = sg.grad(model["f"])
+    assert gradient(2.0) == 24.0 and list(inspect.signature(gradient).parameters) == ["x", "scale"]
+    assert vars(sg.grad(lambda p: p.slope * p.offset)(model["Line"](2.0, 3.0))) == {"slope": 3.0, "offset": None}
+    assert main([f"{tmp_path / 'lazy.py'}:f", "--wrt", "x", "--at", "2.0"]) == 0
+    assert "24.0" in capsys.readouterr().out
+
+
+@since_3_14
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("print(t'{x}')", "this kind of expression"),
+        ("functools.partial(second, functools.Placeholder, 2.0)(x)", "Placeholder"),
+        ("given(x)", "Placeholder"),
+        ("model.at(x)", "staticmethod"),
+    ],
+)
+def test_what_is_new_in_python_is_refused(body, cause):
+    def second(a, b=0.0, c=0.0):
+        return b
+
+    class Model:
+        at = functools.partial(second)
+
+    given = functools.partial(second, functools.Placeholder, 2.0)
+    with pytest.raises(sg.UnsupportedError, match=rf"(?s)\.py:2.*{cause}"):
+        sg.jit(program("x", body, second=second, given=given, model=Model()))(1.5)

@@ -16,11 +16,12 @@ MENDED = {
         ("np.linalg.norm(q, 2)", "empty"),
         "k[k] = 1",
     ],
-    ("numpy", "2.4.0"): [("np.float64(x)", "single"), "rare successes"],
+    ("numpy", "2.4.1"): [("np.float64(x)", "single"), "rare successes", "np.fix(x)[0]"],
     ("scipy", "1.17.0"): [
         ("scipy.linalg.solve(q, a)", "awkward"),
         ("scipy.linalg.solve(q, a, assume_a='sym')", "awkward"),
         ("scipy.special.multigammaln(x + 1, 2)", "awkward"),
+        "special.multigammaln(x, 2)",
     ],
 }
 UNMENDED = {case for (name, first), cases in MENDED.items() if NumpyVersion(version(name)) < first for case in cases}

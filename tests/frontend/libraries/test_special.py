@@ -12,6 +12,7 @@ import pytest
 from scipy import special, stats
 from support.oracles import assert_gradient, assert_like_python, assert_same, numbers
 from support.oracles import program as plain_program
+from support.releases import skip_if_unmended
 
 import satgrad as sg
 from satgrad.rules.dsl.ruleset import Engine
@@ -51,6 +52,7 @@ def test_ufunc_has_scipys_values(name):
     ],
 )
 def test_elementwise_values(expression):
+    skip_if_unmended(expression)
     assert_like_python(program("x, y", expression), *np.meshgrid(EDGES, EDGES))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.oracles import assert_like_python, program
+from support.releases import skip_if_unmended
 
 import satgrad as sg
 from satgrad.frontend.datamodel import summation
@@ -290,12 +291,14 @@ SHUFFLED = pd.Series([3.0, math.nan, 1.0, 7.0], index=[3, 1, 2, 0])
     "body",
     [
         "list(reversed(x)), list(enumerate(x)), list(zip(x, reversed(x))), 1 in x, 7.0 in x, x[0], x.iloc[[0, 3]][3]",
-        "np.fix(x)[0], np.polynomial.polynomial.polyval(x, [1.0, 2.0])[0], x.var(ddof=5)",
+        "np.fix(x)[0]",
+        "np.polynomial.polynomial.polyval(x, [1.0, 2.0])[0], x.var(ddof=5)",
         "((x > 2) | 2).sum(), (-(x > 2)).sum()",
         "a = np.ones(4)\nb = a\na += x\nreturn a.sum(), a[3], b",
     ],
 )
 def test_a_series_goes_by_its_labels(body):
+    skip_if_unmended(body)
     f = program("x", body)
     np.testing.assert_equal(sg.jit(f)(SHUFFLED), f(SHUFFLED))
 
