@@ -80,7 +80,8 @@ def members(cls):
 
 def _of_python(module):
     known = {*FUNCTIONS, *map(imported, _spellings())}
-    return sorted(name for name, x in vars(module).items() if callable(x) and x in known and name[0] != "_")
+    public = {name: getattr(module, name) for name in getattr(module, "__all__", vars(module)) if name[0] != "_"}
+    return sorted(name for name, x in public.items() if callable(x) and x in known)
 
 
 def _table(rows):
