@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import runpy
 import subprocess
 import sys
@@ -15,6 +16,29 @@ import satgrad as sg
 from satgrad.cli import main
 
 since_3_14 = pytest.mark.skipif(sys.version_info < (3, 14), reason="new in Python 3.14")
+
+WITHOUT_POSIX = """
+import os, signal, sys
+import egglog.bindings, llvmlite.binding, numba, numpy, platformdirs, scipy.linalg  # They go by `sys.platform`.
+
+for module, names in {
+    os: "register_at_fork fork forkpty getuid geteuid getgid getegid pread pwrite killpg setsid uname sysconf confstr "
+    "sched_getaffinity fchmod fchown chown statvfs O_NOFOLLOW O_NONBLOCK O_CLOEXEC O_DIRECTORY",
+    signal: "SIGALRM SIGCHLD SIGHUP SIGKILL SIGPIPE SIGUSR1 alarm setitimer pthread_kill pthread_sigmask siginterrupt",
+}.items():
+    for name in names.split():
+        vars(module).pop(name, None)
+sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"]))
+
+import satgrad as sg, satgrad.cli
+print(sg.grad(lambda x: x * x * x)(2.0))
+"""
+
+
+def test_nothing_that_only_posix_has_is_needed(tmp_path):
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "SATGRAD_CACHE_DIR": str(tmp_path)}
+    for _ in ("compiled", "read from the cache"):
+        assert subprocess.check_output([sys.executable, "-c", WITHOUT_POSIX], text=True, env=environment) == "12.0\n"
 
 
 def test_a_function_that_numpy_removes_is_not_needed():
