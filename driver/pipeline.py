@@ -23,7 +23,7 @@ from satgrad.driver.variants import Program, Variants
 from satgrad.egraph.folding import folded
 from satgrad.egraph.runs import Runs
 from satgrad.frontend.trace import Trace
-from satgrad.lowering.module import lower
+from satgrad.lowering.module import ALONE, Style, lower
 from satgrad.lowering.threads import Verdict
 from satgrad.passes.ad.seed_scaling import with_scaled_seed
 from satgrad.passes.defences import defended
@@ -207,22 +207,34 @@ class Pipeline:
                     return other._source(program, part)
             return self._source(self._variants.speculative(part), part)
 
-    def _source(self, program: Program, part: int) -> str:
+    @progress.stage("writing the kernel")
+    def styled_source(self, style: Style) -> str:
+        """The source of the function's safe kernel, for a file that holds more than that."""
+        with self._stage():
+            return self._source(self._program, 0, style)
+
+    def _source(self, program: Program, part: int, style: Style = ALONE) -> str:
         function, seeds = program.parts[part], self.trace.names[self.trace.input_count :]
         names = ["residual"] * (len(function.parameters) - len(seeds)) + seeds if part else self.input_names
         is_main = not (part or self.settings)
         verdicts = self._verdicts.setdefault(part, [])
-        source = self._lowered(function, program, names, self.trace.written if is_main else {}, verdicts)
+        source = self._lowered(function, program, names, self.trace.written if is_main else {}, verdicts, style)
         return COUNTS_TIES + source if program.totals and is_main else source
 
     def _lowered(
-        self, function: Function, program: Program, names: list[str], written: dict[int, int], verdicts: list[Verdict]
+        self,
+        function: Function,
+        program: Program,
+        names: list[str],
+        written: dict[int, int],
+        verdicts: list[Verdict],
+        style: Style = ALONE,
     ) -> str:
         expand = functools.partial(expand_definitions, primitives=self.primitives)
         function, routines = expand(function), _called(function, program.routines.__getitem__)
         whole = [*map(expand, program.parts), *program.routines.values()] if len(program.parts) > 1 else ()
         threads = verdicts if self.options.parallel else None
-        return lower(function, names, written, routines, self.passes, self.trace.tape_faults, threads, whole)
+        return lower(function, names, written, routines, self.passes, self.trace.tape_faults, threads, whole, style)
 
     def _totals_source(self, program: Program) -> str:
         first, build = program.parts[0], Builder(self.primitives)

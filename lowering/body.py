@@ -78,7 +78,9 @@ class Body:
     def definition(self, name: str) -> str:
         # Python never calls a routine, so Numba need not build the wrappers for that.
         flags = "no_cpython_wrapper=True, no_cfunc_wrapper=True" if self.is_routine else "nogil=True"
-        header = f'@numba.njit(error_model="numpy", {flags})', f"def {name}({', '.join(self._signature)}):"
+        # Unless it is told, Numba takes `fastmath` from the first caller, and would then drop the tests for NaN.
+        decorator = f'@numba.njit(error_model="numpy", fastmath=False, {flags})'
+        header = decorator, f"def {name}({', '.join(self._signature)}):"
         # A way out that does not recurse tells Numba the type of a routine's result.
         lines = [*(self.checks.failing_if("fault[0] >= 0", []) if self.is_routine else ()), *self.block(TOP)]
         results = [*(self._result(node, place) for place, node in enumerate(self.results)), *self.texts.of(self.tapes)]

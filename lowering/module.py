@@ -1,17 +1,19 @@
 """The entry to lowering: the source of a Python module that holds one kernel and the routines that it calls.
 
 `kernel(*arguments, *workspace())` gives the leaves of the result and then its tapes, which the next call reuses. If a
-check fails it gives None, with the check's number and values in `workspace[0]`.
+check fails it gives None, with the check's number and values in `workspace[0]`. Numba's code can make the
+same call.
 """
 
 from __future__ import annotations
 
 import builtins
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from satgrad.lowering.body import Body, Module
-from satgrad.lowering.expressions import placeholder
+from satgrad.lowering.expressions import placeholder, tuple_display
 from satgrad.lowering.matrices import with_routines
 from satgrad.lowering.threads import ThreadedBody, Verdict
 from satgrad.lowering.variants import has_variants, vectorised_hosts
@@ -34,6 +36,17 @@ _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n 
 _RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))
 
 
+class Style(NamedTuple):
+    """How a module is written, so that its functions can join those of another in one file."""
+
+    prefix: str = ""  # Before `kernel` and `workspace`.
+    routine_prefix: str = ""
+    vectorised: Collection[str] | None = None  # The host functions whose variants are called. None leaves the choice.
+
+
+ALONE = Style()
+
+
 def lower(
     function: Function,
     names: list[str],
@@ -43,6 +56,7 @@ def lower(
     tape_faults: TapeFaults,
     verdicts: list[Verdict] | None = None,
     program: Sequence[Function] = (),
+    style: Style = ALONE,
 ) -> str:
     """Source for a function of leaves, and for the bodies of those that it still calls.
 
@@ -50,7 +64,8 @@ def lower(
     loops on threads, and notes there what became of each. If the function is one of several kernels that work together,
     `program` has them all, with their routines: see Note [One value].
     """
-    primitives, fresh = passes.primitives, Names(_RESERVED).fresh
+    kernel_name, workspace_name = f"{style.prefix}kernel", f"{style.prefix}workspace"
+    primitives, fresh = passes.primitives, Names([*_RESERVED, kernel_name, workspace_name]).fresh
 
     def arranged(function: Function, freedom: Freedom) -> Function:
         function = passes.run(Stage.LOWERING, with_routines(function, Builder(primitives)), freedom)
@@ -61,8 +76,9 @@ def lower(
     function = arranged(function, Freedom(not written, not written, for_threads=verdicts is not None))
     parts = (arranged(each, Freedom(True, True)) for each in program if has_variants(each, primitives))
     whole = parts if program else [function, *bodies.values()]
-    vectorised = () if passes.exact else vectorised_hosts(whole, primitives)
-    called = {callee: fresh(body.name) for callee, body in routines.items()}
+    if (vectorised := style.vectorised) is None:
+        vectorised = () if passes.exact else vectorised_hosts(whole, primitives)
+    called = {callee: fresh(style.routine_prefix + body.name) for callee, body in routines.items()}
     module = Module(
         primitives, passes.exact, vectorised, called, tape_faults, (*_RESERVED, *called.values()), passes.defensive
     )
@@ -73,7 +89,7 @@ def lower(
     else:
         effects = any(has_effects(live_nodes(body.result)) for body in routines.values())
         kernel = ThreadedBody(module, function, names, written, None, verdicts=verdicts, calls_have_effects=effects)
-    printers["kernel"] = kernel
+    printers[kernel_name] = kernel
     text = "\n\n".join(body.definition(name) for name, body in printers.items())
 
     used = set(re.findall(r"(?<![\w.])(\w+)\(", text))
@@ -88,7 +104,7 @@ def lower(
     arrays = [f"np.full({fault_size}, -1.0)", *(placeholder(tape.type) for tape in kernel.tapes)]
     return (
         f"import numba\nimport numpy as np\n{''.join(imports)}\n\n"
-        f"def workspace():\n    return [{', '.join(arrays)}]\n\n\n{text}"
+        f"@numba.extending.register_jitable\ndef {workspace_name}():\n    return {tuple_display(arrays)}\n\n\n{text}"
     )
 
 

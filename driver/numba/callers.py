@@ -98,7 +98,7 @@ def _display(value: Any, known: dict[str, Any]) -> str:
 
 
 @numba.njit  # type: ignore[untyped-decorator]
-def _extent(array: Any) -> tuple[Any, Any]:
+def extent(array: Any) -> tuple[Any, Any]:
     """The first address of an array's memory, and the one after its last."""
     first = last = np.int64(array.ctypes.data)
     for length, stride in zip(array.shape, array.strides):  # noqa: B905 - Numba has no `strict`.
@@ -108,7 +108,7 @@ def _extent(array: Any) -> tuple[Any, Any]:
 
 @numba.njit  # type: ignore[untyped-decorator]
 def _require_apart(written: Any, other: Any) -> None:
-    (start, end), (other_start, other_end) = _extent(written), _extent(other)
+    (start, end), (other_start, other_end) = extent(written), extent(other)
     if start < other_end and other_start < end:
         raise ValueError("a compiled function writes into an array that may overlap another; pass it a copy")
 

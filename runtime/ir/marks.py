@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, TypeVar, cast
 from llvmlite import ir
 
 F = TypeVar("F", bound=Callable[..., Any])
-BIT, DOUBLE, INT64 = ir.IntType(1), ir.DoubleType(), ir.IntType(64)
+BIT = ir.IntType(1)
+DOUBLE = ir.DoubleType()
+INT64 = ir.IntType(64)
 
 
 class Jitable(functools.partial[Any]):
@@ -59,7 +61,9 @@ class Signature(NamedTuple):
     parameters: tuple[Kind, ...] | None
 
 
-f64, i64, boolean = Kind("float64", DOUBLE), Kind("int64", INT64), Kind("boolean", BIT)
+f64 = Kind("float64", DOUBLE)
+i64 = Kind("int64", INT64)
+boolean = Kind("boolean", BIT)
 
 
 class Lowered(functools.partial[Any]):

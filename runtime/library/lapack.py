@@ -18,7 +18,17 @@ from satgrad.runtime.ir.exports import Export, linked
 from satgrad.runtime.ir.instructions import by_address, call
 from satgrad.runtime.ir.marks import BIT, INT64, boolean, i64, jitable, lowered
 
-ALL, LOWER, NO, RIGHT, THIN, TRANSPOSE, UNIT, UPPER, VECTORS = b"ALNRSTUUV"  # The letters that choose options.
+# The letters that choose options.
+ALL = ord("A")
+LOWER = ord("L")
+NO = ord("N")
+RIGHT = ord("R")
+THIN = ord("S")
+TRANSPOSE = ord("T")
+UNIT = ord("U")
+UPPER = ord("U")
+VECTORS = ord("V")
+
 TOO_LARGE = "a matrix, or the workspace for it, is too large for LAPACK's 32-bit integers; split it into blocks"
 _INTEGERS = {"char *": ctypes.c_int8, "int *": ctypes.c_int32}  # Any other parameter points to doubles.
 

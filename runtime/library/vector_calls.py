@@ -34,7 +34,8 @@ from satgrad.runtime.library.vector_math import (
 Common = Callable[..., tuple[Any, Any]]  # Gives a result, and whether it can be trusted.
 # In parts of 33 bits but the last, so that their products with a count of 20 bits are exact.
 _HALF_PI = 1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32
-_SMALL_ANGLE, _LARGEST_ANGLE, _LARGEST_EXPONENT = 0.78, 1.6e6, 32.0
+_SMALL_ANGLE, _LARGEST_ANGLE = 0.78, 1.6e6
+_LARGEST_EXPONENT = 32.0
 _SIN_SERIES = [(-1.0) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]
 _COS_SERIES = [(-1.0) ** k / math.factorial(2 * k) for k in range(2, 9)]
 

@@ -31,6 +31,8 @@ def kernel_functions(source: str, namespace: dict[str, Any]) -> list[ast.Functio
     """The functions that a module has to compile. The rest of it runs in the namespace, but for Numba's import."""
     functions = []
     for statement in ast.parse(source).body:
+        if isinstance(statement, ast.FunctionDef) and statement.name == "workspace":
+            statement.decorator_list = []  # Its decorator only lets Numba's code call it too.
         if isinstance(statement, ast.FunctionDef) and statement.decorator_list:
             functions.append(statement)
         elif not (isinstance(statement, ast.Import) and statement.names[0].name == "numba"):
