@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from satgrad.lowering.variants import VARIANTS
+from satgrad.runtime.library import ufuncs
 from satgrad.terms.hosts import OPERATORS
 from satgrad.terms.names import Names
 from satgrad.terms.operations import Primitives
@@ -125,6 +126,8 @@ def operation(node: Node, args: Sequence[Text], primitives: Primitives, vectoris
     match node.op:
         case "iadd" if known is not None and known < 0:
             return infix(first, "-", constant(-known))
+        case "idiv" if known in (None, 0, -1):
+            return call("floor_quotient", first, last)
         case "idiv" | "imod":
             divisor = last if known else call("select", infix(last, "==", constant(0)), "1", last)
             return infix(first, "//" if node.op == "idiv" else "%", divisor)
@@ -151,5 +154,7 @@ def _host_call(host: str, args: Sequence[Text], vectorised: Collection[str]) -> 
         return call(VARIANTS[host], *args)
     if host == "numpy.power":
         return call("library_power", *args)
+    if module == "numpy" and f"ufunc_{function}" in ufuncs.__all__:
+        return call(f"ufunc_{function}", *args)
     prefix = {"numpy": "np.", "special": "", "scipy.special": "scipy_"}[module]
     return call(prefix + function, *args)

@@ -15,6 +15,7 @@ from satgrad.driver.pipeline import Pipeline
 from satgrad.egraph.saturate import Report, Saved
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.rules.dsl.syntax import TIERS
+from satgrad.runtime.backends import obstacle
 from satgrad.terms.program import Function, Kind, Region
 from satgrad.terms.support.errors import Position
 from satgrad.terms.traverse import live_nodes
@@ -103,7 +104,8 @@ def limits(pipeline: Pipeline) -> list[str]:
 
 def notes(pipeline: Pipeline) -> list[str]:
     found = (f"{report.function}: {note}" for report in pipeline.runs.reports for note in report.notes)
-    return [*dict.fromkeys(found), *limits(pipeline)]
+    fallback = [f"Numba compiles the kernel. The direct route cannot, since {why}"] if (why := obstacle()) else []
+    return [*dict.fromkeys(found), *limits(pipeline), *fallback]
 
 
 def loops(pipeline: Pipeline) -> list[Loop]:
@@ -177,9 +179,9 @@ def _described(loop: Loop) -> list[str]:
 def _threads(pipeline: Pipeline) -> Iterator[str]:
     """One line of source may have become several loops, such as one for each sweep."""
     outcomes: dict[Position, list[str]] = defaultdict(list)
-    for position, obstacle in pipeline.verdicts():
+    for position, reason in pipeline.verdicts():
         if position:
-            outcomes[position].append(f"  serial: {obstacle}" if obstacle else "  on threads")
+            outcomes[position].append(f"  serial: {reason}" if reason else "  on threads")
     for at in sorted(outcomes, key=lambda at: (at.file, at.line)):
         yield from (f"{place(at)}: {at.text.strip()}", *outcomes[at])
     if pipeline.options.parallel and pipeline.routines(pipeline.term):

@@ -32,6 +32,7 @@ class Inspection:
         stopped = [report for report in reports if report.stop_reason != "saturated"]
         return {
             "stop_reason": stopped[0].stop_reason if stopped else "saturated",
+            "backend": self._pipeline.options.backend,
             "limits": limits(self._pipeline),
             "nodes": reports[-1].nodes_after,
             "cost": reports[-1].cost,

@@ -85,6 +85,12 @@ def shifted_left(a: int, b: int) -> Any:
 
 
 @jitable
+def floor_quotient(a: int, b: int) -> Any:
+    """A divisor of 0 counts as 1. The least int over -1 wraps around, as in NumPy, where Numba would give 0."""
+    return select(b == -1, wrapping_product(a, b), a // select(b == 0, 1, b))
+
+
+@jitable
 def integer_power(base: int, exponent: int) -> Any:
     result, square = 1, base
     while exponent > 0:

@@ -11,7 +11,7 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -27,8 +27,7 @@ from satgrad.runtime.text.syntax import statement_at
 from satgrad.terms.addresses import python_function_at
 
 _NEXT, _COUNT, _STOP = range(3)  # The words that the threads share. NEXT is the first chunk that none has taken.
-# From a loop's number and the arguments of its function, to that function's machine code.
-Compile = Callable[[int, Sequence[Any]], Callable[..., Any]]
+_SECONDS_ASLEEP = 0.05
 
 
 @jitable
@@ -104,7 +103,8 @@ def _launch(loop: int, count: int, frame: Any, shared: tuple[Any, ...]) -> None:
         if first[frames.EXCEPTION]:
             raise taken_back(int(first[frames.EXCEPTION]))
         for thread in threads:
-            thread.join()
+            while thread.is_alive():
+                thread.join(_SECONDS_ASLEEP)  # A signal that another thread receives does not end a wait.
     except BaseException as error:
         queue[[_COUNT, _STOP]] = 0, 1
         for thread in threads:

@@ -23,10 +23,10 @@ def assert_agree(found, other):
     assert [(type(x), np.result_type(x), np.shape(x)) for x in found] == [
         (type(x), np.result_type(x), np.shape(x)) for x in other
     ]
-    reals = [np.abs(np.ravel(x)) for x in other if np.result_type(x) == float]
+    reals = [np.abs(np.ravel(x)) for x in other if np.result_type(x).kind == "f"]
     largest = max((x[np.isfinite(x)].max(initial=0.0) for x in reals), default=0.0)
     for x, y in zip(found, other):
-        slack = TOLERANCE * largest if np.result_type(x) == float else 0
+        slack = TOLERANCE * largest if np.result_type(x).kind == "f" else 0
         np.testing.assert_allclose(x, y, rtol=0, atol=slack, err_msg="the back ends disagree")
 
 
