@@ -129,6 +129,7 @@ class Body:
             return
         uses = [use for use in self.schedule.uses[node] if use[0] not in self.ranges.assumed.settled]
         may_wait = len(uses) == 1 and uses[0][1] is self.schedule.home[node] and not node.name
+        may_wait &= text.binding != python.CONDITIONAL  # Numba cannot read a branch within a long tuple or call.
         if carry := self._replaced_by(node):
             self.texts[node] = self.texts[carry]
             yield f"{self.texts[carry]} = {text}"

@@ -102,7 +102,7 @@ class Kernel:
         with lock(), progress.stage("making machine code"):
             if leaves not in self._code:
                 with contained(
-                    lambda: None, lambda: f"the kernel that `.inspect(*args).source` shows, by {self.backend}"
+                    lambda: self._position, lambda: f"the kernel that `.inspect(*args).source` shows, by {self.backend}"
                 ):
                     self._code[leaves] = make(self.source, leaves)
             return self._code[leaves]

@@ -23,8 +23,10 @@ from satgrad.runtime.text.outlining import outline_chunks
 from satgrad.runtime.text.polling import add_polls
 from satgrad.runtime.text.syntax import kernel_functions
 from satgrad.terms.addresses import address_of
+from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.forks import at_fork
 
+_LONGEST_TUPLE = 1000
 _NUMBAS_LOCK = global_compiler_lock
 at_fork(before=_NUMBAS_LOCK.acquire, after_in_parent=_NUMBAS_LOCK.release, after_in_child=_NUMBAS_LOCK.release)
 
@@ -51,6 +53,12 @@ def _aligned(argument: Any) -> Any:
     return argument.copy() if isinstance(argument, np.ndarray) and not argument.flags.aligned else argument
 
 
+def _refuse_long_tuples(kernel: ast.FunctionDef) -> None:
+    if any(isinstance(node, ast.Tuple) and len(node.elts) > _LONGEST_TUPLE for node in ast.walk(kernel)):
+        cause = f"a kernel that Numba compiles cannot give more than {_LONGEST_TUPLE:,} numbers and arrays"
+        raise UnsupportedError(cause, "keep the numbers in an array")
+
+
 class NumbaCode:
     def __init__(self, source: str, arguments: Sequence[Leaf]) -> None:
         self.arguments, self._source = arguments, source
@@ -71,6 +79,7 @@ class NumbaCode:
         """The module's globals, with each function guarded and given to Numba."""
         module: dict[str, Any] = {"__name__": __name__, "numba": numba, **guards.FUNCTIONS, **threads.FUNCTIONS}
         *routines, kernel = kernel_functions(source, module)
+        _refuse_long_tuples(kernel)
         workers = []
 
         def launch(function: ast.FunctionDef, count: ast.expr, shared: Sequence[str]) -> ast.stmt:

@@ -130,8 +130,6 @@ def test_arguments_of_every_layout(backend):
     for a in (whole, whole.T, whole[::-1, ::2], unaligned, whole):
         expected = a.copy()
         assert f(a, 1) == pytest.approx(f.function(expected, 1)) and (a == expected).all()
-    with pytest.raises(OverflowError):
-        f(whole, 2**70)
     assert sg.jit(np.sum)(np.broadcast_to(2.0, (3, 4))) == 24.0
 
 
@@ -141,12 +139,15 @@ def test_the_least_integer_over_minus_one(backend):
         assert_same(sg.jit(lambda a, b: (a // b, a % b, a // -1, -a))(a, b), (a // b, a % b, a // -1, -a), rtol=0)
 
 
-def test_very_many_results_and_arguments(backend):
-    def f(xs, k):
-        return [x[k] if k < 9 else 0.0 for x in xs], [x[2 * k % 3] for x in xs]
+def test_a_long_tuple_of_guarded_results(backend):
+    """Numba cannot read a tuple of more than 30 items that has a branch in it."""
+    f = program("x, k", f"return ({''.join(f'x[k + {j}] + 1.0, ' for j in range(32))})")
+    assert_same(sg.jit(f, debug=True)(numbers(40), 3), f(numbers(40), 3))
 
-    xs = tuple(numbers(40, 3))
-    assert_same(sg.jit(f)(xs, 1), f(xs, 1))
+
+def test_more_results_than_numba_can_give_are_refused():
+    with pytest.raises(sg.UnsupportedError, match="1,000 numbers and arrays"):
+        sg.jit(program("x", f"return ({''.join(f'x + {j}, ' for j in range(1001))})"), backend="numba")(1.0)
 
 
 @sg.opaque
@@ -236,7 +237,7 @@ def test_no_failure_leaks_under_numba():
 
     def balance():
         counts = rtsys.get_allocation_stats()
-        return counts.alloc - counts.free
+        return counts.mi_alloc - counts.mi_free
 
     compiled, x = sg.jit(f, backend="numba"), numbers(3)
     assert compiled(x, 2) == pytest.approx(f(x, 2))

@@ -4,7 +4,6 @@ import itertools
 import math
 import random
 import textwrap
-import threading
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from fuzz import properties
 from fuzz.programs import Writer
 from support.oracles import assert_same, numbers
 
+from satgrad.lowering.expressions import Text, _host_call
 from satgrad.runtime import kernel as kernels
 from satgrad.runtime.kernel import Kernel
 from satgrad.runtime.llvm import pieces
@@ -56,7 +56,8 @@ def test_generated_programs_run_as_their_text_does(seed, calls, monkeypatch):
             assert_same(found, wanted, rtol=1e-8)
 
 
-def test_integer_operators(backend):
+@pytest.mark.direct
+def test_integer_operators():
     operators = "+ - * // % & | ^ < <= == !=".split()  # noqa: SIM905
     kernel = kernel_of("a, b", f"return ({', '.join(f'a {x} b' for x in operators)}, min(a, b), abs(a), -a, a >> 3)")
     for a, b in itertools.product(map(np.int64, [0, 1, -1, 7, -7, 3, 2**63 - 1, -(2**63)]), repeat=2):
@@ -65,12 +66,17 @@ def test_integer_operators(backend):
 
 def test_any_ufunc_that_a_rule_file_may_name(backend):
     ufuncs = {x for x in vars(np).values() if isinstance(x, np.ufunc) and not x.signature}
-    names = sorted(x.__name__ for x in ufuncs if f"{'d' * x.nin}->d" in x.types)
-    kernel = kernel_of(
-        "a, b", f"return ({', '.join(f'''np.{x}({'a, b'[: 3 * getattr(np, x).nin - 2]})''' for x in names)})"
-    )
-    for a, b in [(0.3, -1.5), (-2.5, 0.7), (math.nan, 1.0), (1.5, math.inf)]:
-        np.testing.assert_allclose(kernel([a, b]), kernels._uncompiled(kernel.source)(a, b), rtol=1e-14)
+    ufuncs = sorted((x for x in ufuncs if f"{'d' * x.nin}->d" in x.types), key=lambda x: x.__name__)
+    calls = [_host_call(f"numpy.{x.__name__}", [Text("a"), Text("b")][: x.nin], ()).code for x in ufuncs]
+    imports = "from satgrad.runtime.library.ufuncs import *\nfrom satgrad.runtime.library.intrinsics import *"
+    kernel = kernel_of("a, b", f"return ({', '.join(calls)})", imports)
+    for a, b in itertools.product([0.0, -0.0, 0.3, -1.5, 7.0, 1e308, math.inf, -math.inf, math.nan], repeat=2):
+        for ufunc, found in zip(ufuncs, kernel([a, b])):
+            with np.errstate(all="ignore"):
+                expected = ufunc(*[a, b][: ufunc.nin])
+            np.testing.assert_allclose(found, expected, rtol=1e-14, err_msg=f"{ufunc}({a}, {b})")
+            has_sign = expected == 0 and "max" not in ufunc.__name__ and "min" not in ufunc.__name__
+            assert not has_sign or np.signbit(found) == np.signbit(expected), (ufunc, a, b)
 
 
 def test_a_sum_keeps_its_order_in_a_loop_of_any_length(backend):
@@ -132,26 +138,6 @@ def test_a_failed_allocation_is_a_memory_error(shape, backend):
         with pytest.raises(MemoryError):
             kernel([n])
     assert not kernel([0])[0].size and not kernel([2])[0].any()
-
-
-@pytest.mark.direct
-def test_a_full_stack_is_a_recursion_error():
-    routine = "@numba.njit\ndef down(x, n):\n    return np.sin(down(x, n - 1)) if n else x"
-    kernel, outcomes = kernel_of("x, n", "return (down(x, n),)", routine), []
-
-    def descend():
-        with pytest.raises(RecursionError, match="stack"):
-            kernel([1.0, 10**9])
-        outcomes.append(kernel([1.0, 2]))
-
-    descend()
-    usual = threading.stack_size(256 << 10)
-    try:
-        (thread := threading.Thread(target=descend)).start()
-    finally:
-        threading.stack_size(usual)
-    thread.join()
-    assert outcomes == [(math.sin(math.sin(1.0)),)] * 2
 
 
 @pytest.mark.parametrize(

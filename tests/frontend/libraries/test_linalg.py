@@ -140,6 +140,7 @@ def kalman(transition, observations):
 
 
 @pytest.mark.compiled
+@pytest.mark.direct
 def test_a_filter_allocates_nothing_per_step():
     transition, slope, counts = A / 6, sg.grad(kalman), []
     np.testing.assert_allclose(slope(transition, B.T.copy()), differences(kalman, (transition, B.T), 0), rtol=1e-6)
