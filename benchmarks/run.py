@@ -12,6 +12,7 @@ import sys
 SECTIONS = (
     "gradients",
     "starting",
+    "backends",
     "kinds",
     "overheads",
     "formulas",

@@ -28,7 +28,8 @@ def precise():
 @functools.cache
 def kernel_of(function, parameters, *lines):
     header = f"import numpy as np\nfrom {function.__module__} import {function.__name__} as function\n"
-    header += f"def workspace(): return [np.full(1, -1.0)]\n@numba.njit(error_model='numpy')\ndef kernel({parameters}, fault):"
+    header += "def workspace(): return [np.full(1, -1.0)]\n"
+    header += f"@numba.njit(error_model='numpy')\ndef kernel({parameters}, fault):"
     return Kernel("\n    ".join([header, *lines]), [])
 
 
