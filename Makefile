@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV := .venv
 PINS :=
+SHARE := 16
 BIN := $(VENV)/bin
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
 FOLDERS := api cli driver egraph frontend lowering passes rules runtime terms
 SOURCES := $(sort $(shell find $(FOLDERS) -type f ! -name '*.pyc'))
 OLDEST = $(shell sed -nE 's/^ *"(egglog|numba|numpy|scipy)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test test-oldest test-newest sweeps fuzz mutants lint bench bench-gradbench FORCE
+.PHONY: demo test test-oldest test-newest sweeps backends fuzz mutants lint bench bench-gradbench FORCE
 
 demo: $(VENV)/installed $(VENV)/with-plot
 	$(BIN)/python examples/fit_garch.py
@@ -23,6 +24,10 @@ test-newest:
 
 sweeps: $(VENV)/installed $(VENV)/with-test
 	$(PYTEST) -m sweep
+
+backends: $(VENV)/installed $(VENV)/with-test
+	$(PYTEST) -m "not sweep" --share $(SHARE)
+	PYTHONPATH=tests $(BIN)/python -m fuzz.run --seed 0 --count 40 --both-every 1 --shrink 0 --folder .fuzz/backends
 
 fuzz: $(VENV)/installed $(VENV)/with-test
 	PYTHONPATH=tests $(BIN)/python -m fuzz.run $(FUZZ)

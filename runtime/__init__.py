@@ -1,4 +1,4 @@
-"""Running a kernel: its compiler to machine code, the functions that it calls, its memory and the disk cache.
+"""Running a kernel: its two back ends, the functions that it calls, its memory and the disk cache.
 
 It imports only `terms`.
 """

@@ -28,13 +28,6 @@ def test_random_program_as_machine_code(check):
     assert drawn(len(check), check, is_compiled=True).run()
 
 
-@pytest.mark.sweep
-@pytest.mark.direct
-@pytest.mark.parametrize("check", [check.__name__ for check in CHECKS])
-def test_random_program_on_both_backends(check):
-    drawn(len(check), check, is_compiled=True, on_both=True).run()
-
-
 def test_a_wrong_rule_is_noticed_and_its_program_shrunk(tmp_path):
     (tmp_path / "wrong.rules").write_text("d atan(x) / dx = 1.0001 / (1 + x * x)\n")
     source = """
