@@ -76,7 +76,7 @@ def _parser() -> _Parser:
     add("--parallel", action="store_true", help="run independent loops on threads; --explain says which")
     add("--backend", type=_one_of(*BACKENDS), help="what compiles the kernel for --at: llvm (the default) or numba")
     add("--emit", type=_one_of(*_FORMS), help="term (the default), python (without satgrad), egglog or html")
-    add("--vector-math", action="store_true", help="for python: carry the faster exp, log and tanh that satgrad uses")
+    add("--vector-math", action="store_true", help="for python: carry satgrad's faster exp, log, sin and so on")
     add("-o", "--output", type=Path, metavar="FILE", help="write to this file in place of stdout")
     add("--explain", action="store_true", help="list the rules that fired, and what was taped or recomputed")
     add("--stats", action="store_true", help="list sizes, costs, times and why saturation stopped")

@@ -30,8 +30,7 @@ class Literals:
     """Writes values as source. The user's classes cannot be imported, so it defines classes of the same names."""
 
     def __init__(self, names: Names) -> None:
-        self.classes: list[str] = []
-        self.imports: set[tuple[str, str]] = set()
+        self.classes: dict[str, str] = {}  # The definition of each, by its name.
         self._names, self._known = names, dict[type, str]()
 
     def of(self, value: Any) -> str:
@@ -100,11 +99,9 @@ class Literals:
             if issubclass(cls, BaseException):
                 bases = ", ".join(self._class(base) for base in cls.__bases__ if issubclass(base, BaseException))
             elif hasattr(cls, "_fields"):
-                self.imports.add(("collections", "namedtuple"))
                 bases = f"namedtuple({cls.__name__!r}, {cls._fields!r})"
             else:
-                self.imports.add(("types", "SimpleNamespace"))
                 bases = "SimpleNamespace"
-            self._known[cls] = self._names.fresh(cls.__name__)
-            self.classes.append(f"class {self._known[cls]}({bases}):\n    pass")
+            self._known[cls] = name = self._names.fresh(cls.__name__)
+            self.classes[name] = f"class {name}({bases}):\n    pass"
         return self._known[cls]

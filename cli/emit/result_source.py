@@ -9,11 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from satgrad.cli.emit.literals import Literals, Unwritable
 from satgrad.frontend.arrays.numpy_views import Code
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.boundary.outputs import Maker
+from satgrad.frontend.core import dtypes
 
 
 class _Undecided(Exception):
@@ -34,6 +38,15 @@ class _Result(Code):
 
     def tolist(self) -> Code:
         return Code(f"{self.text}.tolist()")
+
+
+@dtypes.restored.register
+def _(number: _Result, narrow: Any) -> Code:
+    """As there, an integer that its narrow class cannot hold stays as it is."""
+    dtype, text = np.dtype(narrow), number.text
+    if dtype.kind not in "iu" or dtype.itemsize == 8:
+        return Code(f"np.{dtype}({f'np.int64({text})' if dtype.kind == 'u' else text})")
+    return Code(f"(np.{dtype}({text}) if {np.iinfo(dtype).min} <= {text} <= {np.iinfo(dtype).max} else {text})")
 
 
 def maker_source(

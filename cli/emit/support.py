@@ -1,66 +1,86 @@
 """Copying definitions out of satgrad's own modules, with all that they need and nothing else.
 
-Each top-level statement is taken as text, after the statements that bind the names it uses. An import from satgrad is
-followed into its module, and any other is kept as an import.
+Each top-level statement is taken as it is written, after the statements that bind the names it uses. An import from
+satgrad is followed into its module, and any other is kept as an import. The modules are only read, and never run.
 """
 
 from __future__ import annotations
 
 import ast
-import importlib
-import inspect
+import functools
+import importlib.util
 import itertools
-import re
+import symtable
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+from satgrad.cli.emit import generated
 from satgrad.runtime.text.syntax import names_in
 from satgrad.terms.support.errors import InternalError
 
 
+def _imported_as(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
 @dataclass(frozen=True)
-class _Statement:
+class Statement:
     tree: ast.stmt
-    text: str
+    text: str  # With the comment above it.
+
+    @functools.cached_property
+    def bound(self) -> set[str]:
+        if isinstance(tree := self.tree, ast.Import | ast.ImportFrom):
+            return set(map(_imported_as, tree.names))
+        if isinstance(tree, ast.FunctionDef | ast.ClassDef):
+            return {tree.name}
+        targets = [tree.target] if isinstance(tree, ast.AnnAssign) else getattr(tree, "targets", [])
+        return {name for target in targets for name in names_in(target, ast.Store)}
+
+    @functools.cached_property
+    def overloaded(self) -> set[str]:
+        """Nothing refers to an overload, but its function cannot do without it."""
+        calls = (node for node in getattr(self.tree, "decorator_list", ()) if isinstance(node, ast.Call))
+        return {ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func) == "overload"}
+
+    @property
+    def free(self) -> set[str]:
+        tables = [symtable.symtable(self.text, "<statement>", "exec")]
+        for table in tables:
+            tables.extend(table.get_children())
+        symbols = (symbol for table in tables for symbol in table.get_symbols())
+        return {symbol.get_name() for symbol in symbols if symbol.is_global() and symbol.is_referenced()}
 
 
-def _statements(source: str) -> Iterator[_Statement]:
+def statements(source: str) -> Iterator[Statement]:
     lines = source.split("\n")
     for tree in ast.parse(source).body:
         start = min(node.lineno for node in (tree, *getattr(tree, "decorator_list", ()))) - 1
         while start and lines[start - 1].startswith("#"):
             start -= 1
-        yield _Statement(tree, "\n".join(lines[start : tree.end_lineno]))
+        yield Statement(tree, "\n".join(lines[start : tree.end_lineno]))
 
 
-def _bound(tree: ast.stmt) -> set[str]:
-    return {tree.name} if isinstance(tree, ast.FunctionDef | ast.ClassDef) else set(names_in(tree, ast.Store))
-
-
-def _free(tree: ast.stmt) -> set[str]:
-    parameters = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
-    header = (name for node in getattr(tree, "decorator_list", ()) for name in names_in(node))
-    return set(names_in(tree)) - {*names_in(tree, ast.Store), *parameters} | set(header)
-
-
-def _served(tree: ast.stmt) -> set[str]:
-    """The names that a statement overloads or registers. Nothing refers to it, but they cannot do without it."""
-    if isinstance(tree, ast.Expr | ast.For):
-        return _free(tree)
-    calls = (node for node in getattr(tree, "decorator_list", ()) if isinstance(node, ast.Call) and node.args)
-    return {ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func).endswith("overload")}
+@functools.cache
+def _statements_of(module: str) -> list[Statement]:
+    spec = importlib.util.find_spec(module)
+    assert spec and spec.origin
+    return list(statements(Path(spec.origin).read_text(encoding="utf-8")))
 
 
 class Support:
-    """Gathers source text into one namespace, each definition after those that it uses."""
+    """Gathers what some names of a generated source need into one namespace, each definition after those it uses."""
 
-    def __init__(self) -> None:
-        self.definitions: list[str] = []
-        self.origins: dict[str, str] = {}  # Of each name in the namespace.
+    def __init__(self, source: str, roots: Iterable[str]) -> None:
+        self.definitions: list[Statement] = []
+        self.origins: dict[str, set[str]] = {}  # Of each name in the namespace. More than one is a collision.
         self._imports: set[tuple[str, str]] = set()
-        self._modules: dict[str, list[_Statement]] = {}
-        self._taken: set[tuple[str, int]] = set()
+        self._generated = list(statements(source))
+        self._taken: set[tuple[str, str]] = set()
+        for name in roots:
+            self._add(generated.__name__, name)
 
     @property
     def imports(self) -> str:
@@ -69,49 +89,42 @@ class Support:
         for source, pairs in itertools.groupby(sorted(self._imports), key=lambda pair: pair[0]):
             names = [name for _, name in pairs]
             for line in [f"from {source} import {', '.join(names)}"] if source else (f"import {x}" for x in names):
-                groups[re.split(r"[ .]", line)[1] in sys.stdlib_module_names].append(line)
+                groups[line.split()[1].partition(".")[0] in sys.stdlib_module_names].append(line)
         return "\n\n".join("\n".join(lines) for lines in groups.values() if lines)
 
-    def add_module(self, module: str, source: str) -> list[str]:
-        """Take all that a generated module needs. Its functions are given back, to be put ahead of the rest."""
-        self._modules[module] = list(_statements(source))
-        for statement in self._modules[module]:
-            if not isinstance(statement.tree, ast.Import | ast.ImportFrom):
-                self._take(module, statement)
-        functions = [s.text for s in self._modules[module] if isinstance(s.tree, ast.FunctionDef)]
-        self.definitions = [text for text in self.definitions if text not in functions]
-        return functions
+    @property
+    def borrowed(self) -> set[str]:
+        """The names that come from other modules than the generated one."""
+        return {name for name, origins in self.origins.items() if origins != {generated.__name__}}
 
-    def add(self, module: str, name: str) -> None:
+    def check_names(self) -> None:
+        for name, origins in self.origins.items():
+            if len(origins) > 1:
+                raise InternalError(f"`{name}` means different things in {' and '.join(sorted(origins))}")
+
+    def _add(self, module: str, name: str) -> None:
         """Take one global of a module. Python's built-in names need nothing."""
-        if module not in self._modules:
-            self._modules[module] = list(_statements(inspect.getsource(importlib.import_module(module))))
-        is_defined = any(name in _bound(statement.tree) for statement in self._modules[module])
-        for statement in self._modules[module]:
+        for statement in self._generated if module == generated.__name__ else _statements_of(module):
             if isinstance(tree := statement.tree, ast.Import | ast.ImportFrom):
                 for alias in tree.names:
-                    if (alias.asname or alias.name.partition(".")[0]) == name:
-                        self.add_import(getattr(tree, "module", None) or "", alias)
-            elif is_defined and name in _bound(tree) | _served(tree):
+                    if _imported_as(alias) == name:
+                        self._import(getattr(tree, "module", None) or "", alias, name)
+            elif name in statement.bound or name in statement.overloaded:
                 self._take(module, statement)
 
-    def add_import(self, source: str, alias: ast.alias) -> None:
+    def _import(self, source: str, alias: ast.alias, name: str) -> None:
         if source.partition(".")[0] == "satgrad":
-            self.add(source, alias.name)
+            self._add(source, alias.name)
         else:
-            self._claim(alias.asname or alias.name.partition(".")[0], f"{source}.{alias.name}")
+            self.origins.setdefault(name, set()).add(f"{source}.{alias.name}")
             self._imports.add((source, ast.unparse(alias)))
 
-    def _take(self, module: str, statement: _Statement) -> None:
-        if (key := (module, statement.tree.lineno)) in self._taken:
+    def _take(self, module: str, statement: Statement) -> None:
+        if (key := (module, statement.text)) in self._taken:
             return
         self._taken.add(key)
-        for name in sorted(_free(statement.tree)):
-            self.add(module, name)
-        for name in _bound(statement.tree):
-            self._claim(name, module)
-        self.definitions.append(statement.text)
-
-    def _claim(self, name: str, origin: str) -> None:
-        if self.origins.setdefault(name, origin) != origin:
-            raise InternalError(f"`{name}` means one thing in {self.origins[name]} and another in {origin}")
+        for name in sorted(statement.free - statement.bound):
+            self._add(module, name)
+        for name in statement.bound:
+            self.origins.setdefault(name, set()).add(module)
+        self.definitions.append(statement)

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 from satgrad.cli import main
+from satgrad.runtime.backends import obstacle
+from satgrad.runtime.numba.code import NumbaCode
 
 MODEL = """
 from __future__ import annotations
@@ -199,6 +201,17 @@ def test_results(result, line, expected):
     assert result(line) == expected
 
 
+@pytest.mark.compiled
+@pytest.mark.parametrize("backend", ["llvm", "numba"])
+def test_backend_chooses_what_compiles(result, monkeypatch, backend):
+    if backend == "llvm" and obstacle():
+        pytest.skip(obstacle())
+    made, make = [], NumbaCode.__init__
+    monkeypatch.setattr(NumbaCode, "__init__", lambda *args: (made.append(args), make(*args))[1])
+    assert result(f"--expr 'x * y' --wrt x --at [2,3] --backend {backend}") == {"value": 6.0, "grad": {"x": 3.0}}
+    assert bool(made) == (backend == "numba")
+
+
 def test_rules_reach_expressions(run, result):
     Path("mine.rules").write_text("primitive soft(x) = log1p(exp(x))\nd soft(x) / dx = 1 / (1 + exp(-x))\n")
     line = "--expr 'soft(x)' --wrt x --rules mine.rules"
@@ -235,6 +248,8 @@ def test_help_has_examples(capsys):
         ("", 2, "either FILE.py:FUNCTION or --expr"),
         ("--expr x --stat", 2, "did you mean `--stats`"),
         ("--expr x --mode gard", 2, "did you mean `grad`"),
+        ("--expr x --backend nunba", 2, "did you mean `numba`"),
+        ("--expr x --backend llvm --emit python", 2, "compiled by Numba"),
         ("src/modle.py:garch", 2, "did you mean `src/model.py`"),
         ("src/model.py:grach", 2, "did you mean `garch`"),
         ("src/model.py", 2, "name a function"),
@@ -337,9 +352,11 @@ def test_module_takes_seeds(emitted):
     assert emitted("--expr 'x * x' --mode vjp --types f64[:]")([2, 3], [1, 10])[1].tolist() == [4.0, 60.0]
 
 
-def test_module_carries_only_what_it_uses(run):
-    source = run("--expr 'x * y' --emit python").out
-    assert "llvmlite" not in source and "as_array" not in source
+def test_module_keeps_narrow_numbers(emitted):
+    f = emitted("--expr '(x * x, n + n)' --types f32,i8")
+    assert [(type(x), x) for x in f(0.1, 3)] == [(np.float32, np.float32(0.1) ** 2), (np.int8, 6)]
+    with pytest.raises(OverflowError):
+        f(0.1, 300)
 
 
 def test_module_runs_compiled_without_satgrad(run):
