@@ -36,11 +36,8 @@ from collections import namedtuple
 from types import SimpleNamespace
 from numba.extending import overload, register_jitable
 """
-_REFUSAL = """\
-@overload({name}, strict=False)
-def refuse_numba(*args, **keywords):
-    raise TypeError({message})"""
-_OWN_NAMES = "results", "call_kernel", "refuse_numba", "FAULTS"
+_OVERLOAD = "@overload({}, strict=False)\ndef from_numba(*args, **keywords):\n    {}"
+_OWN_NAMES = "results", "call_kernel", "from_numba", "FAULTS"
 
 
 def standalone_module(call: Call, function_name: str, mode: str, wrt: Sequence[str], vector_math: bool) -> str:
@@ -69,24 +66,30 @@ class _Module:
         self.support = Support("\n\n\n".join([*parts, *functions, table]), [name])
 
     def _functions(self, call: Call) -> Iterator[str]:
-        """The public function. The glue goes into a second if a parameter has a name that it needs, such as `np`."""
-        parameters, glue = [], self.glue
+        """The public function, and what Numba needs to call it.
+
+        The glue goes into a second function if a parameter has a name that it needs, such as `np`, or is keyword-only.
+        """
+        parameters, glue, name = [], self.glue, self.name
         for parameter in (argument.parameter for argument in call.arguments):
             is_required = parameter.default is Parameter.empty
             default = Parameter.empty if is_required else Code(self.literals.or_ellipsis(parameter.default))
             parameters.append(parameter.replace(default=default, annotation=Parameter.empty))
         body, passed = "".join(f"\n    {line}" for line in glue.body()), [p.name for p in parameters]
-        decorator = "" if glue.numba_obstacle else "@register_jitable\n"
-        header = f'{decorator}def {self.name}{inspect.Signature(parameters)}:\n    """{self.summary}"""'
-        if passed == glue.parameters:
-            yield header + body
+        has_keyword_only = any(p.kind is Parameter.KEYWORD_ONLY for p in parameters)
+        decorator, forward = "@register_jitable\n" * (not glue.numba_obstacle), f"call_kernel({', '.join(passed)})"
+        header = f'def {name}{inspect.Signature(parameters)}:\n    """{self.summary}"""'
+        if passed == glue.parameters and not has_keyword_only:
+            yield decorator + header + body
         else:
-            yield f"{header}\n    return call_kernel({', '.join(passed)})"
+            yield f"{decorator * (not has_keyword_only)}{header}\n    return {forward}"
             yield f"{decorator}def call_kernel({', '.join(glue.parameters)}):{body}"
         if glue.numba_obstacle:
-            cause = f"Numba's code cannot call {self.name}, since {glue.numba_obstacle}"
+            cause = f"Numba's code cannot call {name}, since {glue.numba_obstacle}"
             remedy = "call it from Python, or generate it from a function of numbers, arrays and tuples"
-            yield _REFUSAL.format(name=self.name, message=quoted(f"{cause}; {remedy}"))
+            yield _OVERLOAD.format(name, f"raise TypeError({quoted(f'{cause}; {remedy}')})")
+        elif has_keyword_only:
+            yield _OVERLOAD.format(name, f"return lambda {', '.join(_positional(parameters))}: {forward}")
 
     def text(self) -> str:
         self.support.check_names()
@@ -99,6 +102,15 @@ class _Module:
         docstring, exported = f'"""{self.summary}\n\n{_ORIGIN}\n"""', f"__all__ = [{quoted(self.name)}]"
         header = "\n\n".join([docstring, "from __future__ import annotations", self.support.imports, exported])
         return header + _joined(first) + "\n\n\n# ---- Support" * bool(rest) + _joined(rest) + _links(rest)
+
+
+def _positional(parameters: Sequence[Parameter]) -> Iterator[str]:
+    """Numba binds keyword-only parameters wrongly, so it gets ordinary ones. The glue refuses None for one left out."""
+    has_default = False
+    for parameter in parameters:
+        is_required = parameter.default is Parameter.empty
+        has_default |= not is_required
+        yield f"{parameter.name}={None if is_required else parameter.default}" if has_default else parameter.name
 
 
 def _joined(definitions: Sequence[Statement]) -> str:

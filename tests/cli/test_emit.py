@@ -111,6 +111,10 @@ def options(x, n=3, how="power", limit=None, *, scale=2.0, flip=False):
     return (-total if flip else total) if how == "power" and limit is None else 0.0
 
 
+def seeded(x, /, n=2):
+    return x**n
+
+
 def area(p: Polar):
     return p.radius**2 * p.angle / 2 * WEIGHTS[0] * BOX.side
 
@@ -157,6 +161,7 @@ MODULES = {
     "even": "--types f64,i64",
     "descend": "",
     "options": "--wrt x",
+    "seeded": "--mode jvp",
     "area": "--wrt p",
     "shift": "--types f64[:],f64[:]",
     "maybe": "",
@@ -377,7 +382,7 @@ SCRIPTS = {
     g = cached(lambda x: maybe(x, np=2))
     assert g(1.0) == (1.0, 2.0) and g(-1.0) is None
     """,
-    "options area": """
+    "options seeded area": """
     class Point(NamedTuple):
         radius: float
         angle: float
@@ -389,6 +394,8 @@ SCRIPTS = {
 
     assert f(2, "power") == ((16, 24), (-4, -4), (-16, -24), (4, 2))
     assert "how = 'power', not 'other'" in str(raised(f, 2, "other"))
+    assert cached(lambda x: seeded_jvp(x, d_x=2.0))(3.0) == (9, 12)
+    assert "d_x must be a real number" in str(raised(numba.njit(lambda x: seeded_jvp(x)), 3.0))
     g = cached(lambda r: (area_value_and_grad(Point(r, 3.0))[1].angle, area_value_and_grad((r, 3))))
     assert g(2.0) == (8, (24, (24, 8)))
     assert "x must be a real number" in str(raised(numba.njit(lambda x: options_value_and_grad(x)), np.ones(2)))
