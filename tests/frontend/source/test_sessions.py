@@ -171,7 +171,7 @@ import multiprocessing
 if __name__ == "__main__":
     gradient = sg.grad(loss)
     gradient(Line(1.0), 1.0)
-    for method in set(multiprocessing.get_all_start_methods()) - {"forkserver"}:
+    for method in multiprocessing.get_all_start_methods():
         with multiprocessing.get_context(method).Pool(1) as pool:
             assert pool.apply(gradient, (Line(3.0), 0.5)).slope == 33.0
             assert pool.apply(sg.grad(power), (2.0, 3)) == 12.0
