@@ -237,7 +237,7 @@ class DerivativeFacts(Facts):
         With `trusts_calls`, the results of calls are taken to be linear.
         """
         for node in self.schedule.nodes:
-            if node.op == "field" and trusts_calls:
+            if node.op == "sum_error" or (node.op == "field" and trusts_calls):  # The first is zero but for rounding.
                 continue
             if node.type in NUMBERS and node.type is not REAL:
                 for operand in node.args if node.op != "dim" else ():

@@ -20,12 +20,7 @@ _COMPENSATES_INTS = sys.version_info >= (3, 14)  # Whether it also does so when 
 
 
 def _rounding_error(tracer: Tracer, a: Scalar, b: Scalar) -> Scalar:
-    """What `a + b` loses, by Knuth's two-sum. It is zero for real numbers, so it has no derivative."""
-    build = tracer.build
-    x, y = (build("stop_gradient", scalars.real(tracer, number)) for number in (a, b))
-    total = build("add", x, y)
-    share = build("sub", total, x)
-    return Scalar(build("add", build("sub", x, build("sub", total, share)), build("sub", y, share)))
+    return Scalar(tracer.build("sum_error", scalars.real(tracer, a), scalars.real(tracer, b)))
 
 
 rounding_error = intrinsic(_rounding_error)

@@ -80,6 +80,14 @@ def test_sum_is_compensated_where_pythons_is(total, is_compensated, monkeypatch)
     assert sg.jit(f)([np.float64(v) for v in (1e100, 1.0, -1e100)]) == 0.0
 
 
+@pytest.mark.parametrize("total", ["sum(x)", "sum(v for v in x)", "math.fsum(x)"])
+def test_a_compensated_sum_is_linear(total, monkeypatch):
+    monkeypatch.setattr(summation, "IS_COMPENSATED", True)
+    assert sg.linear_transpose(program("x", f"3 * {total}"), [0.0, 0.0, 0.0])(2.0) == ([6.0, 6.0, 6.0],)
+    with pytest.raises(sg.NotDifferentiableError, match="linear"):
+        sg.linear_transpose(program("x", f"1 + {total}"), [0.0, 0.0, 0.0])(2.0)
+
+
 def test_fsum_is_exact_or_refused():
     agrees("math.fsum(x)", [1e100, 1.0, -1e100])
     is_refused("cancel", "math.fsum(x)", [1e100, 1.0, -1e100, 1e-100, 1e50, -1.0, -1e50])
