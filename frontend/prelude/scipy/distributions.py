@@ -442,11 +442,15 @@ class poisson(Discrete):
     def _pmf(self, k):
         return _power_over_exp(self.mu, k, _gammaln(k + 1), self.mu)
 
+    def _gamma_tail(self, name, k):
+        # At a rate of 0, SciPy 1.15's functions overlook a count that is NaN. So the rate is made NaN too.
+        return primitive(name, np.floor(k) + 1, self.mu + np.where(np.isnan(k), np.nan, 0.0))
+
     def _cdf(self, k):
-        return primitive("gammaincc", np.floor(k) + 1, self.mu)
+        return self._gamma_tail("gammaincc", k)
 
     def _sf(self, k):
-        return primitive("gammainc", np.floor(k) + 1, self.mu)
+        return self._gamma_tail("gammainc", k)
 
     def _far_logcdf(self, k):
         return tails.far_upper_gamma(np.floor(k) + 1, self.mu)
