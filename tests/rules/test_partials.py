@@ -170,7 +170,7 @@ def points(name):
         return [(a, b, x) for (a, b), x in zip(itertools.cycle([(2.0, 3.0), (1.5, 2.0), (3.5, 4.0)]), LINE)]
     if name == "power_over_exp":
         return list(itertools.product((1e-20, 1e-5, 0.3, 40.0), (-0.6, 1.0, 7.5), (2.0,), (-0.5,)))
-    if name in ("betaincc", "beta_density"):
+    if name in ("betainc", "betaincc", "beta_density"):
         return list(itertools.product((0.4, 2.0, 70.0), (1.0, 45.5), (1e-100, 1e-3, 0.3, 1 - 1e-12)))
     parameters, random = ENGINE.primitives[name].parameters, np.random.default_rng(0)
     free = sum(parameter not in ORDERS for parameter in parameters)

@@ -17,11 +17,13 @@ MENDED = {
         "k[k] = 1",
     ],
     ("numpy", "2.4.1"): [("np.float64(x)", "single"), "rare successes", "np.fix(x)[0]"],
+    ("scipy", "1.16.0"): ["special.logsumexp(x[:2], b=x[2:]) + special.logsumexp(x[[0, 3]])"],
     ("scipy", "1.17.0"): [
         ("scipy.linalg.solve(q, a)", "awkward"),
         ("scipy.linalg.solve(q, a, assume_a='sym')", "awkward"),
         ("scipy.special.multigammaln(x + 1, 2)", "awkward"),
         "special.multigammaln(x, 2)",
+        "special.comb(np.arange(3)[:, None], np.arange(3), repetition=True)",
     ],
 }
 UNMENDED = {case for (name, first), cases in MENDED.items() if NumpyVersion(version(name)) < first for case in cases}

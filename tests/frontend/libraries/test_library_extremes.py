@@ -6,6 +6,7 @@ import scipy.linalg
 from scipy import ndimage, signal, special
 from scipy.spatial import distance
 from support.oracles import assert_like_python, differences, numbers, program
+from support.releases import skip_if_unmended
 
 import satgrad as sg
 
@@ -38,10 +39,12 @@ def test_extreme_values(expression, a):
         "np.linalg.pinv(q, hermitian=True, rtol=1e-9), sl.solve(q, x, transposed=True)",
         "sl.cho_factor(q + 9 * np.eye(3)), sl.eigvalsh(q.copy(), overwrite_a=True)",
         "signal.correlate(x, x, method='direct'), ndimage.gaussian_filter1d(q, 2.0, radius=1)",
-        "distance.squareform(q, checks=False), special.comb(np.arange(3)[:, None], np.arange(3), repetition=True)",
+        "distance.squareform(q, checks=False)",
+        "special.comb(np.arange(3)[:, None], np.arange(3), repetition=True)",
     ],
 )
 def test_keywords(expression):
+    skip_if_unmended(expression)
     assert_like_python(program("a, q, x", expression, **MODULES), MASKED, numbers(3, 3), numbers(3), rtol=1e-9)
 
 
@@ -75,6 +78,7 @@ def test_interp_at_a_repeated_last_knot(last):
     ],
 )
 def test_smooth_functions_at_zeros_and_ties(expression, x):
+    skip_if_unmended(expression)
     f, x = program("x", expression, **MODULES), np.array(x, float)
     np.testing.assert_allclose(sg.grad(f)(x), differences(f, (x,), 0), atol=1e-7)
     rows = [differences(lambda x, k=k: differences(f, (x,), 0, 1e-4)[k], (x,), 0, 1e-4) for k in range(len(x))]
