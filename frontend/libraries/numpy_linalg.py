@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from satgrad.frontend.arrays import array_watches, arrays
 from satgrad.frontend.core import scalars
 from satgrad.frontend.core.library import intrinsic
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Scalar, Static, Value
 from satgrad.frontend.core.views import Array, of_term
+from satgrad.terms.hosts import imported
 from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
 from satgrad.terms.program import Node
 from satgrad.terms.types import REAL
@@ -45,3 +48,10 @@ def _applied(tracer: Tracer, op: str, *operands: Value) -> Value:
 @intrinsic
 def on_matrices(tracer: Tracer, op: Static, *operands: Value) -> Value:
     return apply(tracer, op.obj, *operands)
+
+
+@intrinsic
+def cho_factor_clears(tracer: Tracer) -> Value:
+    """Whether the installed SciPy puts zeros in the triangle that `cho_factor` does not use, as 1.18 does."""
+    factor, _ = imported("scipy.linalg.cho_factor")(np.eye(2) + 1.0)
+    return tracer.scalar(bool(factor[1, 0] == 0.0))

@@ -6,7 +6,7 @@ from numpy.linalg import LinAlgError
 
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import held, refuse_if, require
-from satgrad.frontend.libraries.numpy_linalg import on_matrices
+from satgrad.frontend.libraries.numpy_linalg import cho_factor_clears, on_matrices
 from satgrad.frontend.libraries.special_intrinsics import primitive
 
 EighResult = type(np.linalg.eigh(np.eye(0)))
@@ -234,8 +234,10 @@ def scipy_cholesky(a, lower=False, overwrite_a=False, check_finite=True):
 
 @defines("scipy.linalg.cho_factor")
 def cho_factor(a, lower=False, overwrite_a=False, check_finite=True):
-    """The other triangle keeps the matrix's own entries."""
+    """The other triangle keeps the matrix's own entries, unless SciPy clears it."""
     factor, places = scipy_cholesky(a, lower, overwrite_a, check_finite), np.arange(len(a))
+    if cho_factor_clears() and not overwrite_a:
+        return factor, lower
     return np.where(places[:, None] < places if lower else places[:, None] > places, a, factor), lower
 
 
