@@ -12,7 +12,6 @@ import contextlib
 import functools
 import itertools
 import math
-import os
 import threading
 import time
 from collections import Counter
@@ -27,6 +26,7 @@ from satgrad.egraph.facts import Row
 from satgrad.rules.dsl.ruleset import Engine, Rules
 from satgrad.terms.support import limits, progress
 from satgrad.terms.support.errors import InternalError, Position
+from satgrad.terms.support.forks import at_fork
 
 # Simplification may stop anywhere and still be right. It is allowed this many rounds, and this much growth.
 SIMPLIFY_ROUNDS = 16
@@ -229,8 +229,7 @@ def _loaded(rules: Rules) -> EGraph:
     return EGraph(rules)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loaded.cache_clear)  # The workers' threads are not copied.
+at_fork(after_in_child=_loaded.cache_clear)  # The workers' threads are not copied.
 
 
 @contextlib.contextmanager

@@ -1,8 +1,7 @@
 """The entry to lowering: the source of a Python module that holds one kernel and the routines that it calls.
 
-`kernel(*arguments, *workspace())` gives the leaves of the result and then its tapes, which the next call reuses. If a
-check fails it gives None, with the check's number and values in `workspace[0]`. Numba's code can make the
-same call.
+`kernel(*arguments, *workspace())` gives the leaves of the result and then its tapes, which a later call may reuse. If a
+check fails it gives None, with the check's number and values in `workspace[0]`. Numba's code can make the same call.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """The lock and the interpreter's settings under which everything is compiled.
 
 Neither egglog nor LLVM may be used by two threads at once, and a fork must not happen in the middle of either.
+Numba holds a lock of its own while it asks satgrad to compile, so never have Numba compile with only this one held.
 """
 
 from __future__ import annotations

@@ -97,11 +97,12 @@ def numba_function(code: MachineCode | NumbaCode, may_raise: bool = True) -> Any
         call, blank = _call_of_entry(code, names), np.zeros(code.frame_words, np.int64)
         namespace |= {"entry": _OF_FRAME(code.entry), "release_all": _OF_FRAME(support().address(heap.release_all))}
     else:
-        call, blank = _call_of_kernel(code, names, may_raise), code.blank_frame.view(np.int64).copy()
+        call, blank = _call_of_kernel(code, names, may_raise), code.blank_frame.copy()
         namespace |= {"kernel": code.kernel}
     blank[frames.HEARS_SIGNALS], site = may_raise, frames.CONTEXT_WORDS
     lines = ["frame = blank.copy()", "reals = frame.view(np.float64)", *call]
     if not may_raise:
         lines += [f"if reals[{site}] == RAISED:", f"    print_exception(int(reals[{site + 1}]))"]
+        lines += [f"if frame[{frames.EXCEPTION}]:", f"    print_exception(frame[{frames.EXCEPTION}])"]
     lines.append(f"return frame[{frames.STATUS}], frame, results")
     return numba.njit(generated("run", names, lines, namespace | {"blank": blank, "RAISED": RAISED}))

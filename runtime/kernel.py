@@ -17,12 +17,12 @@ from satgrad.runtime.backends import NUMBA, default_backend
 from satgrad.runtime.compiling import compiling, is_disabled
 from satgrad.runtime.leaves import Leaf, form_of, leaf_of
 from satgrad.runtime.library.callbacks import RAISED
-from satgrad.runtime.library.lapack import TOO_LARGE
+from satgrad.runtime.library.lapack import BEYOND_32_BITS
 from satgrad.runtime.machine_code import MachineCode
 from satgrad.runtime.system import cpython, frames
 from satgrad.runtime.system.interpreter import taken_back
 from satgrad.terms.support import progress
-from satgrad.terms.support.errors import Fault, Position
+from satgrad.terms.support.errors import CompileError, Fault, Position
 from satgrad.terms.support.internal_errors import contained
 
 if TYPE_CHECKING:
@@ -79,16 +79,15 @@ class Kernel:
         if status == frames.FAILED:
             return taken_back(int(numbers[0])) if site == RAISED else self._faults[int(site)].build(numbers)
         if status == frames.INTERRUPTED:
-            (exception := taken_back(int(frame[frames.EXCEPTION]))).add_note(_INTERRUPTED)
+            exception = taken_back(int(frame[frames.EXCEPTION]))
+            if not isinstance(exception, CompileError):  # Numba compiles a loop for threads when it first runs there.
+                exception.add_note(_INTERRUPTED)
             return exception
-        size = f"{frame[frames.REFUSED_BYTES]:,} bytes" if frame[frames.REFUSED_BYTES] > 0 else "so much"
+        size = f"{frame[frames.REFUSED_BYTES]:,} bytes" if frame[frames.REFUSED_BYTES] > 0 else "the memory"
         kind, message = {
             frames.NO_MEMORY: (MemoryError, f"unable to allocate {size} for an array"),
-            frames.TOO_DEEP: (
-                RecursionError,
-                _TOO_DEEP,
-            ),
-            frames.TOO_LARGE: (OverflowError, TOO_LARGE),
+            frames.TOO_DEEP: (RecursionError, _TOO_DEEP),
+            frames.TOO_LARGE: (OverflowError, BEYOND_32_BITS),
         }[status]
         return Fault(kind, ((message,),), self._position).build(())
 
@@ -110,7 +109,7 @@ class Kernel:
     @property
     def allocations(self) -> int:
         """How many arrays the last call took from the direct route's heap."""
-        return int(self.function.__self__[cpython.ALLOCATIONS])
+        return int(self.function.__self__[cpython.LAST_ALLOCATIONS])
 
 
 def is_interrupt(error: BaseException) -> bool:

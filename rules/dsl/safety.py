@@ -16,7 +16,7 @@ _NEVER_BUILT = {
     **dict.fromkeys(("foreign", "perform", "send"), "calls the code at an address"),
     "setting": "can be the address of code",
 }
-# A rule may not make one of these equal to another term.
+# A rule may not rewrite one of these, on its left side, to another term.
 _NEVER_REPLACED = {
     **_NEVER_BUILT,
     **dict.fromkeys(("in_range", "wrap", "stretch"), "keeps an index within its array"),

@@ -42,10 +42,10 @@ _checker_name = instruction(i64(), lambda code: c_string(code, checked_address._
 
 @jitable
 def _checker() -> Any:
-    """The object that `CHECKER` stands for, which its module keeps alive. It is null if Python has raised."""
+    """The object that `CHECKER` stands for. It is null if Python has raised."""
     module = c.PyImport_ImportModule(_checker_module())
     function = c.PyObject_GetAttrString(module, _checker_name()) if module else 0
-    c.Py_DecRef(function)
+    c.Py_DecRef(function)  # Its module keeps it alive.
     c.Py_DecRef(module)
     return function
 

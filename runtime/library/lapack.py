@@ -29,7 +29,7 @@ UNIT = ord("U")
 UPPER = ord("U")
 VECTORS = ord("V")
 
-TOO_LARGE = "a matrix, or the workspace for it, is too large for LAPACK's 32-bit integers; split it into blocks"
+BEYOND_32_BITS = "a matrix, or the workspace for it, is too large for LAPACK's 32-bit ints; split it into blocks"
 _INTEGERS = {"char *": ctypes.c_int8, "int *": ctypes.c_int32}  # Any other parameter points to doubles.
 
 
@@ -85,7 +85,7 @@ def _fit(arguments: tuple[Any, ...]) -> bool:
 @jitable
 def require_32_bits(arguments: tuple[Any, ...]) -> None:
     if not _fit(arguments):
-        raise OverflowError(TOO_LARGE)
+        raise OverflowError(BEYOND_32_BITS)
 
 
 @jitable

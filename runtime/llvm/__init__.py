@@ -10,7 +10,7 @@ does. So its syntax tree goes straight to LLVM, through Numba's own binding, llv
 - assignment, `if`, `while`, `for` over a `range`, `break`, `continue` and `return`;
 - in the kernel itself, `for` over `on_threads`, as `text/outlining.py` says;
 - `try` around an allocation, whose one handler runs if there is no memory;
-- `raise OverflowError(TOO_LARGE)`, for a size beyond LAPACK's integers;
+- `raise OverflowError(BEYOND_32_BITS)`, for a size beyond LAPACK's integers;
 - calls by position: of the module's functions, of those marked in `ir/marks.py`, and of those in `library.py`.
 
 A variable is assigned on every path to its use. Where paths meet, it gets the widest of its types.

@@ -19,7 +19,7 @@ def _entry(dispatcher: Any, types: tuple[Any, ...]) -> bytes:
     """The machine code and the exports that it calls. It is empty for code that another process could not load."""
     dispatcher.compile(types)
     result, text = dispatcher.overloads[types], dispatcher.inspect_llvm(types)
-    if result.library.has_dynamic_globals or ".numba.unresolved$" in text:  # The second is a mutual recursion.
+    if result.library.has_dynamic_globals or ".numba.unresolved$" in text:  # Recursions may have the second.
         return b""
     exports = re.findall(r'^declare .*?@"(scipy[\w.]+):(\w+)"', text, re.MULTILINE)
     return bytes(serialize.dumps((exports, result._reduce())))

@@ -16,8 +16,8 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from satgrad.runtime.compiling import compiling
 from satgrad.runtime.leaves import Leaf, form_of, leaf_of
-from satgrad.runtime.library.lapack import TOO_LARGE
 from satgrad.runtime.numba import caching, guards, threads
+from satgrad.runtime.numba.failures import attempt, fault_in
 from satgrad.runtime.system import frames
 from satgrad.runtime.text.outlining import outline_chunks
 from satgrad.runtime.text.polling import add_polls
@@ -25,6 +25,7 @@ from satgrad.runtime.text.syntax import kernel_functions
 from satgrad.terms.addresses import address_of
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.forks import at_fork
+from satgrad.terms.support.internal_errors import contained
 
 _LONGEST_TUPLE = 1000
 _NUMBAS_LOCK = global_compiler_lock
@@ -67,8 +68,8 @@ class NumbaCode:
         self._module = self._defined(source)
         fault, *self.tapes = self._module["workspace"]()  # The tapes are empty, so calls can share them.
         self.kernel, self._launcher = self._module["kernel"], self._worker
-        self.blank_frame = np.concatenate([np.zeros(frames.CONTEXT_WORDS), fault, [-1.0]])
-        self.blank_frame.view(np.int64)[frames.LAUNCHER] = address_of(self._launcher)
+        self.blank_frame = np.concatenate([np.zeros(frames.CONTEXT_WORDS, np.int64), fault.view(np.int64)])
+        self.blank_frame[frames.LAUNCHER] = address_of(self._launcher)
 
         compiled = self._compiled("kernel", [*arguments, *map(leaf_of, (fault, *self.tapes))])
         self._entry, returns = compiled.entry_point, compiled.signature.return_type
@@ -95,10 +96,10 @@ class NumbaCode:
         functions: list[Any] = [*routines, *workers, kernel]
         for function in functions:
             guards.add_guards(function, is_routine=function in routines)
-        # Numba's symbols have the file's name for a function, and those of two cached kernels must not meet.
+        # Numba makes a function's symbol from its name, and the symbols of two cached kernels must differ.
         tag = hashlib.sha256(source.encode(errors="surrogatepass")).hexdigest()[:20]
         tree = ast.fix_missing_locations(ast.Module(functions, []))
-        for node in ast.walk(tree):  # A statement that is made of several may not end after it starts, as Python asks.
+        for node in ast.walk(tree):  # `compile` rejects a node that ends before it starts, as some new ones do.
             if isinstance(node, ast.stmt | ast.expr):
                 node.end_lineno, node.col_offset, node.end_col_offset = node.lineno, 0, 0
         exec(compile(tree, "<satgrad kernel>", "exec"), module)
@@ -113,7 +114,7 @@ class NumbaCode:
         """The machine code that a loop's threads run. It is compiled when the loop is first long enough for them."""
         key = loop, tuple(map(leaf_of, arguments))
         if key not in self._workers:
-            with compiling_in_numba():
+            with compiling_in_numba(), contained(lambda: None, lambda: "a loop on threads under backend='numba'"):
                 self._workers[key] = self._compiled(self._loops[loop], key[1]).entry_point
         return self._workers[key]
 
@@ -129,18 +130,9 @@ class NumbaCode:
             if list(map(form_of, arguments)) != forms or not all(-(2**63) <= arguments[k] < 2**63 for k in integers):
                 return b""
             frame = self.blank_frame.copy()
-            context = frame.view(np.int64)
-            context[frames.HEARS_SIGNALS] = threading.current_thread() is threading.main_thread()
-            try:
-                given = arguments if are_aligned else map(_aligned, arguments)
-                results = self._entry(*given, frame[frames.CONTEXT_WORDS :], *self.tapes)
-            except OverflowError as error:
-                if error.args != (TOO_LARGE,):
-                    raise
-                results, context[frames.STATUS] = None, frames.TOO_LARGE
-            if results is not None:
-                return results[: len(self.results)]
-            context[frames.STATUS] = context[frames.STATUS] or frames.FAILED
-            return frame.tobytes()
+            frame[frames.HEARS_SIGNALS] = threading.current_thread() is threading.main_thread()
+            given = arguments if are_aligned else map(_aligned, arguments)
+            results = attempt(self._entry, frame, (*given, fault_in(frame), *self.tapes))
+            return frame.tobytes() if results is None else results[: len(self.results)]
 
         return run

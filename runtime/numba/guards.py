@@ -18,7 +18,7 @@ from satgrad.runtime.ir.marks import jitable
 from satgrad.runtime.library import linalg, spectra
 from satgrad.runtime.system import frames
 from satgrad.runtime.system.interpreter import poll
-from satgrad.runtime.system.raw import address_of, on_stack, reals, words
+from satgrad.runtime.system.raw import data_address, on_stack, reals, words
 from satgrad.runtime.system.stack import stack_limit
 from satgrad.runtime.text.polling import CALL_OF_ADDRESS, COUNT, QUANTUM, SPEND
 from satgrad.runtime.text.syntax import length, statement_at
@@ -30,12 +30,12 @@ _UNCHECKED_STACK = 32 << 10  # In bytes. Most recursions stay within it, and so 
 
 @jitable
 def context_of(fault: Any) -> Any:
-    return address_of(fault) - 8 * frames.CONTEXT_WORDS
+    return data_address(fault) - 8 * frames.CONTEXT_WORDS
 
 
 @jitable
 def stop(context: int, status: int) -> bool:
-    """Note a status, if it is a failure. Callers see that from the fault."""
+    """Note a status if it is a failure. Callers test only the fault, so that gets a number, which goes unread."""
     if status:
         words(context)[frames.STATUS], reals(context)[frames.CONTEXT_WORDS] = status, 0.0
     return status != frames.DONE

@@ -10,19 +10,19 @@ import ast
 import contextlib
 import os
 import re
-import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numba
 import numpy as np
 
 from satgrad.runtime.ir.marks import jitable
-from satgrad.runtime.library.callbacks import RAISED
+from satgrad.runtime.numba.failures import attempt, fault_in
 from satgrad.runtime.numba.guards import context_of
 from satgrad.runtime.system import frames
 from satgrad.runtime.system.interpreter import kept, taken_back
-from satgrad.runtime.system.raw import address_of, fetch_add, words
+from satgrad.runtime.system.raw import data_address, fetch_add, words
 from satgrad.runtime.text.syntax import statement_at
 from satgrad.terms.addresses import python_function_at
 
@@ -33,7 +33,7 @@ _SECONDS_ASLEEP = 0.05
 @jitable
 def _next_chunk(queue: Any, fault: Any) -> Any:
     """Take a chunk, or give -1 if none is left. The context notes it, in case it fails."""
-    chunk = words(context_of(fault))[frames.CHUNK] = fetch_add(address_of(queue) + 8 * _NEXT, 1)
+    chunk = words(context_of(fault))[frames.CHUNK] = fetch_add(data_address(queue) + 8 * _NEXT, 1)
     return chunk if chunk < queue[_COUNT] else -1
 
 
@@ -43,7 +43,7 @@ def _has_failed_on_threads(loop: int, count: int, fault: Any, shared: tuple[Any,
     frame = numba.carray(words(context), frames.CONTEXT_WORDS + len(fault))
     with numba.objmode():
         _launch(loop, count, frame, shared)
-    return bool(fault[0] >= 0)
+    return bool(frame[frames.STATUS])
 
 
 FUNCTIONS = {function.__name__: function for function in (_next_chunk, _has_failed_on_threads)}
@@ -74,43 +74,33 @@ def _wanted_threads() -> int:
 
 def _launch(loop: int, count: int, frame: Any, shared: tuple[Any, ...]) -> None:
     """Run a loop's chunks. The frame gets the failure of the first that fails, as it would in a serial loop."""
-    queue, own_frames = np.array([0, count, 0], np.int64), list[Any]()
-    threads: list[threading.Thread] = []
-
-    def new_frame() -> Any:
-        own_frames.append(own := frame.copy())
-        own[[frames.STACK_START, frames.STACK_LIMIT, frames.HEARS_SIGNALS]] = 0
-        own[frames.STOP] = queue[_STOP:].ctypes.data
-        return own
+    queue, count_of_threads = np.array([0, count, 0], np.int64), min(_wanted_threads(), count)
+    first, *others = own_frames = np.tile(frame, (count_of_threads, 1))
+    own_frames[1:, [frames.STACK_START, frames.STACK_LIMIT, frames.HEARS_SIGNALS]] = 0
+    own_frames[:, frames.STOP] = queue[_STOP:].ctypes.data
 
     def serve(own: Any) -> None:
-        fault = own[frames.CONTEXT_WORDS :].view(np.float64)
-        try:
-            work(queue, fault, *shared)
-        except (MemoryError, OverflowError) as error:  # From a routine of linear algebra.
-            fault[:2] = RAISED, kept(error)
-        if fault[0] >= 0:
+        if attempt(work, own, (queue, fault_in(own), *shared)) is None:
             queue[_COUNT] = min(queue[_COUNT], own[frames.CHUNK])  # The chunks after a failure need not run.
 
-    (first := new_frame())[frames.HEARS_SIGNALS] = frame[frames.HEARS_SIGNALS]
-    try:
-        work = python_function_at(int(frame[frames.LAUNCHER]))(loop, [queue, np.empty(0), *shared])
-        with contextlib.suppress(RuntimeError):  # The others take over from a thread that cannot be started.
-            for _ in range(1, min(_wanted_threads(), count)):
-                (thread := threading.Thread(target=serve, args=[new_frame()])).start()
-                threads.append(thread)
-        serve(first)
-        if first[frames.EXCEPTION]:
-            raise taken_back(int(first[frames.EXCEPTION]))
-        for thread in threads:
-            while thread.is_alive():
-                thread.join(_SECONDS_ASLEEP)  # A signal that another thread receives does not end a wait.
-    except BaseException as error:
-        queue[[_COUNT, _STOP]] = 0, 1
-        for thread in threads:
-            thread.join()
-        frame[[frames.STATUS, frames.EXCEPTION, frames.CONTEXT_WORDS]] = frames.INTERRUPTED, kept(error), 0
-        return
+    with ThreadPoolExecutor(count_of_threads) as pool:
+        try:
+            work = python_function_at(int(frame[frames.LAUNCHER]))(loop, [queue, fault_in(frame), *shared])
+            running = []
+            with contextlib.suppress(RuntimeError):  # The others take over from a thread that cannot be started.
+                for own in others:
+                    running.append(pool.submit(serve, own))
+            serve(first)
+            if first[frames.EXCEPTION]:
+                raise taken_back(int(first[frames.EXCEPTION]))
+            while wait(running, _SECONDS_ASLEEP).not_done:
+                pass  # A signal that another thread receives does not end a wait, so each wait is short.
+            for thread in running:
+                thread.result()
+        except BaseException as error:
+            queue[[_COUNT, _STOP]] = 0, 1
+            frame[[frames.STATUS, frames.EXCEPTION]] = frames.INTERRUPTED, kept(error)
+            return
     frame[frames.LAST_CHECK] = first[frames.LAST_CHECK]
-    if failed := [own for own in own_frames if own[frames.CONTEXT_WORDS :].view(np.float64)[0] >= 0]:
+    if failed := [own for own in own_frames if own[frames.STATUS]]:
         frame[:] = min(failed, key=lambda own: own[frames.CHUNK])

@@ -11,7 +11,7 @@ from satgrad.runtime.system import c, frames, heap
 from satgrad.runtime.system.raw import call_at, half_words, on_stack, reals, static, words
 
 # The head of a plan.
-ENTRY, DESTRUCTOR, ARGUMENTS, RESULTS, START, FRAME_WORDS, ALLOCATIONS, HEAD_WORDS = range(8)
+ENTRY, DESTRUCTOR, ARGUMENTS, RESULTS, START, FRAME_WORDS, LAST_ALLOCATIONS, HEAD_WORDS = range(8)
 # A row. DTYPE is the address of one.
 KIND, CLASS, DTYPE, LAYOUT, RANK, WORDS, ROW_WORDS = range(7)
 REAL, INTEGER, TRUTH, DENSE, STRIDED, MAYBE_ARGUMENT = range(6)  # The kinds.
@@ -50,7 +50,7 @@ def enter(plan_object: int, args: int, count: int) -> Any:
     thread = c.PyEval_SaveThread()
     status = call_at(plan[ENTRY], frame)
     c.PyEval_RestoreThread(thread)
-    words(frame)[frames.STATUS], plan[ALLOCATIONS] = status, words(frame)[frames.ALLOCATIONS]
+    words(frame)[frames.STATUS], plan[LAST_ALLOCATIONS] = status, words(frame)[frames.ALLOCATIONS]
     if status == frames.DONE:
         outcome = _results(address, row, place, args)
     else:

@@ -52,7 +52,7 @@ def _call_at(code: Any, address: Any, *args: Any) -> Any:
 
 
 words, half_words, reals = _at("int64", INT64), _at("int32", ir.IntType(32)), _at("float64", DOUBLE)  # To be indexed.
-address_of = instruction(i64(...), lambda code, array: code.ptrtoint(array, INT64))
+data_address = instruction(i64(...), lambda code, array: code.ptrtoint(array, INT64))
 on_stack = instruction(i64(i64), lambda code, count: code.ptrtoint(code.alloca(INT64, count), INT64))  # So many words.
 exchange, fetch_add = (instruction(i64(i64, i64), functools.partial(_atomically, name)) for name in ("xchg", "add"))
 

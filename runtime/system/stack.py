@@ -37,6 +37,9 @@ def _no_limit() -> Any:
 stack_limit = {"linux": _limit_on_linux, "darwin": _limit_on_macos}.get(sys.platform, _no_limit)
 
 
+# ---- The direct route keeps each thread's limit
+
+
 def prepare() -> None:
     c.pthread_key_create(static("stack limit", 1), 0)
 
