@@ -48,6 +48,7 @@ def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.direct
 def test_a_second_process_compiles_nothing(tmp_path, folder):
     (tmp_path / "model.py").write_text(SCRIPT)
     command, environment = [sys.executable, tmp_path / "model.py"], os.environ | {"NUMBA_DISABLE_JIT": "0"}
