@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from satgrad.cli.errors import UsageError
 from satgrad.rules.dsl.syntax import TIERS
-from satgrad.runtime.backends import BACKENDS, LLVM
+from satgrad.runtime.backends import BACKENDS, LLVM, checked_backend, default_backend
 from satgrad.terms.support.errors import suggestion
 
 PROGRAM = "saturate-and-extract"
@@ -107,6 +107,10 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
         raise UsageError("--vector-math needs --emit python")
     if flags.parallel and flags.emit == "python":
         raise UsageError("a module from --emit python runs on one thread; leave --parallel out")
+    try:
+        checked_backend(flags.backend, "--backend") if flags.backend else default_backend()
+    except ValueError as error:
+        raise UsageError(str(error)) from None
     if flags.backend == LLVM and flags.emit == "python" and flags.at is None:
         raise UsageError("a module from --emit python is compiled by Numba; leave --backend out")
     flags.mode = flags.mode or ("grad" if flags.wrt else "value")

@@ -8,19 +8,21 @@ Numba back end it simply calls the kernel.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numba
 import numpy as np
 
 from satgrad.runtime.generated import generated
+from satgrad.runtime.ir.marks import INT64, jitable
 from satgrad.runtime.leaves import Leaf, leaf_of
 from satgrad.runtime.library.callbacks import RAISED
 from satgrad.runtime.machine_code import MachineCode, support
 from satgrad.runtime.numba.code import NumbaCode
 from satgrad.runtime.system import frames, heap
 from satgrad.runtime.system.interpreter import print_exception
+from satgrad.terms.addresses import address_of, python_function_at
 
 _OF_FRAME = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -29,6 +31,28 @@ _OF_FRAME = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 def pointer_to(_: Any, address: Any) -> Any:
     pointer = numba.types.voidptr
     return pointer(address), lambda context, code, _, args: code.inttoptr(args[0], context.get_value_type(pointer))
+
+
+def _apply(address: int, arguments: tuple[Any, ...]) -> None:
+    python_function_at(address)(*arguments)
+
+
+@jitable
+def _apply_in_python(address: int, arguments: tuple[Any, ...]) -> None:
+    with numba.objmode():
+        _apply(address, arguments)
+
+
+def in_python(function: Callable[..., None]) -> Any:
+    """A Numba function that calls a Python one. It goes by address, since Numba pickles all that `objmode` names."""
+
+    def emit(context: Any, code: Any, *_: Any) -> Any:
+        # Numba then knows that this code holds only in this process, and will not cache a caller.
+        pointer = context.add_dynamic_addr(code, -address_of(function), info="a function of satgrad's")
+        return code.neg(code.ptrtoint(pointer, INT64))
+
+    address = numba.extending.intrinsic(lambda _: (numba.int64(), emit))
+    return numba.njit(lambda *arguments: _apply_in_python(address(), arguments))
 
 
 def _dtype(leaf: Leaf) -> str:

@@ -24,6 +24,7 @@ from satgrad.frontend.arrays.numpy_views import Code
 from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.boundary.outputs import either
 from satgrad.frontend.core import dtypes
+from satgrad.runtime.from_numba import in_python
 from satgrad.runtime.generated import generated
 from satgrad.runtime.leaves import Leaf, leaf_of
 from satgrad.terms.support.errors import UnsupportedError
@@ -169,13 +170,8 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
     def raise_failure(frame: Any) -> None:
         raise kernel.error(frame)
 
-    @numba.njit  # type: ignore[untyped-decorator]
-    def finish(frame: Any) -> None:
-        with numba.objmode():
-            raise_failure(frame)
-
     kernel, run = numba_kernel(found, list(map(_layout, leaves)))
-    known |= {"np": np, "run": run, "finish": finish, "require_apart": _require_apart}
+    known |= {"np": np, "run": run, "finish": in_python(raise_failure), "require_apart": _require_apart}
     call = generated("call", [*names, "keywords_"], _body(found, texts, leaves, result), known)
     # The keywords' own names stay out of the body, where they could hide others.
     passing = ", ".join([*names, f"({''.join(f'{name}, ' for name in keywords)})"])

@@ -17,7 +17,7 @@ from satgrad.driver.specialisation import Specialisation
 from satgrad.driver.ties.probing import CheckedKernel, checking_ties
 from satgrad.frontend.core.streams import counts_prints
 from satgrad.frontend.trace import Trace
-from satgrad.runtime.from_numba import numba_function
+from satgrad.runtime.from_numba import in_python, numba_function
 from satgrad.runtime.generated import generated
 from satgrad.runtime.kernel import Kernel
 from satgrad.runtime.leaves import Leaf
@@ -49,11 +49,6 @@ def numba_kernel(found: Specialisation, forms: Sequence[Leaf], may_raise: bool =
             target = numbers[scalars.index(place)] if place in scalars else results[place]
             target[...] = np.reshape(leaf, target.shape)
 
-    @numba.njit  # type: ignore[untyped-decorator]
-    def in_python(point: Any, results: Any, numbers: Any) -> None:
-        with numba.objmode():
-            correct(point, results, numbers)
-
     names = [f"a{index}" for index in range(len(forms))]
     point = "".join(f"{name}{'.copy()' * (index in found.trace.written)}, " for index, name in enumerate(names))
     corrected = [f"results[{place}]" for place in range(len(code.results))]
@@ -65,7 +60,8 @@ def numba_kernel(found: Specialisation, forms: Sequence[Leaf], may_raise: bool =
         "if status or not results[-1]:",
         "    return status, frame, results",
         f"numbers = ({''.join(f'np.array([results[{place}]]), ' for place in scalars)})",
-        "in_python(point, results, numbers)",
+        "correct(point, results, numbers)",
         f"return status, frame, ({', '.join(corrected)},)",
     ]
-    return kernel, numba.njit(generated("run_and_check", names, lines, {"np": np, "run": run, "in_python": in_python}))
+    known = {"np": np, "run": run, "correct": in_python(correct)}
+    return kernel, numba.njit(generated("run_and_check", names, lines, known))

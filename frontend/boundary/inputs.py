@@ -25,7 +25,7 @@ import numpy as np
 from satgrad.frontend.core import advice, dtypes, stand_ins
 from satgrad.frontend.core.advice import hidden_generator
 from satgrad.frontend.core.provenance import is_from_library, is_library_name, is_plain_class
-from satgrad.frontend.core.streams import Stream, words_of
+from satgrad.frontend.core.streams import Stream, words_without_waiting
 from satgrad.frontend.core.values import (
     UNBOUND,
     Bound,
@@ -240,8 +240,9 @@ def _generator(inputs: Inputs, generator: np.random.Generator) -> Signature:
     if type(bits) is not np.random.PCG64:
         return Foreign, f"a generator that draws from `{type(bits).__name__}`", "make it with `np.random.default_rng`"
     met = (x for x in inputs.leaves if isinstance(x, Stream) and x.generator and x.generator.bit_generator is bits)
-    stream = next(met, None)
-    return Generator, None, _stream(inputs, Stream.of(words_of(generator), generator) if stream is None else stream)
+    if (stream := next(met, None)) is None:
+        stream = Stream.of(words_without_waiting(generator), generator)
+    return Generator, None, _stream(inputs, stream)
 
 
 def _callable(inputs: Inputs, function: Any) -> Signature:

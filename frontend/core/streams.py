@@ -45,6 +45,19 @@ def words_of(generator: np.random.Generator) -> list[int]:
     return [*divmod(state, _WORD), *divmod(increment, _WORD), whole["has_uint32"], whole["uinteger"]]
 
 
+def words_without_waiting(generator: np.random.Generator) -> list[int]:
+    """A generator's words, or those of another if some thread is using it. A call reads them again before it draws.
+
+    NumPy 2.5 waits for the generator's lock to read them, and the thread that has it may be waiting to compile.
+    """
+    if not (lock := generator.bit_generator.lock).acquire(blocking=False):
+        return words_of(np.random.default_rng(0))
+    try:
+        return words_of(generator)
+    finally:
+        lock.release()
+
+
 def generator_at(words: Any) -> np.random.Generator:
     """The caller's own generator, or one that compiled code made."""
     return getattr(words, "generator", None) or _advanced(np.random.default_rng(0), words)

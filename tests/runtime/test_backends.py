@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import os
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -180,6 +181,13 @@ def test_callers_in_numba_and_in_c(backend, monkeypatch):
     monkeypatch.setattr(sys, "unraisablehook", lambda report: unraisable.append(report.exc_type))
     function = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(in_c.address)
     assert (function(4.0), math.isnan(function(-1.0)), unraisable) == (3.0, True, [ValueError])
+
+
+def test_numba_does_not_cache_a_caller_whose_addresses_hold_only_in_this_process(backend, tmp_path):
+    text = "import numba, satgrad as sg\nf = sg.jit(lambda x: 2 * x)\n@numba.njit(cache=True)\ndef g(x): return f(x)"
+    (path := tmp_path / "caller.py").write_text(text)
+    with pytest.warns(numba.NumbaWarning, match="Cannot cache"):
+        assert runpy.run_path(str(path))["g"](1.5) == 3.0
 
 
 def test_a_full_stack_is_a_recursion_error(backend):

@@ -78,6 +78,14 @@ def test_concurrent_first_calls_and_calls(monkeypatch, backend):
         assert only == pytest.approx(slope_at(0.1 * k, 5000 * (k + 1)), rel=1e-9)
 
 
+def test_compiling_never_waits_for_a_generator():
+    """The thread that has the generator may itself be waiting to compile."""
+    generator, draw = np.random.default_rng(0), sg.jit(lambda generator: generator.random())
+    with ThreadPoolExecutor(1) as pool, generator.bit_generator.lock:
+        assert pool.submit(draw.inspect, generator).result(120).source
+    assert draw(generator) == np.random.default_rng(0).random()
+
+
 def test_live_pullbacks_keep_their_own_tapes():
     starts = 0.1, 0.5, 2.0
     pullbacks = [sg.vjp(orbit, np.array([start, 1.0]), 20_000)[1] for start in starts]
