@@ -8,21 +8,20 @@ Numba back end it simply calls the kernel.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numba
 import numpy as np
 
 from satgrad.runtime.generated import generated
-from satgrad.runtime.ir.marks import INT64, jitable
 from satgrad.runtime.leaves import Leaf, leaf_of
 from satgrad.runtime.library.callbacks import RAISED
 from satgrad.runtime.machine_code import MachineCode, support
 from satgrad.runtime.numba.code import NumbaCode
+from satgrad.runtime.numba.python_calls import never_cached
 from satgrad.runtime.system import frames, heap
 from satgrad.runtime.system.interpreter import print_exception
-from satgrad.terms.addresses import address_of, python_function_at
 
 _OF_FRAME = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -31,28 +30,6 @@ _OF_FRAME = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 def pointer_to(_: Any, address: Any) -> Any:
     pointer = numba.types.voidptr
     return pointer(address), lambda context, code, _, args: code.inttoptr(args[0], context.get_value_type(pointer))
-
-
-def _apply(address: int, arguments: tuple[Any, ...]) -> None:
-    python_function_at(address)(*arguments)
-
-
-@jitable
-def _apply_in_python(address: int, arguments: tuple[Any, ...]) -> None:
-    with numba.objmode():
-        _apply(address, arguments)
-
-
-def in_python(function: Callable[..., None]) -> Any:
-    """A Numba function that calls a Python one. It goes by address, since Numba pickles all that `objmode` names."""
-
-    def emit(context: Any, code: Any, *_: Any) -> Any:
-        # Numba then knows that this code holds only in this process, and will not cache a caller.
-        pointer = context.add_dynamic_addr(code, -address_of(function), info="a function of satgrad's")
-        return code.neg(code.ptrtoint(pointer, INT64))
-
-    address = numba.extending.intrinsic(lambda _: (numba.int64(), emit))
-    return numba.njit(lambda *arguments: _apply_in_python(address(), arguments))
 
 
 def _dtype(leaf: Leaf) -> str:
@@ -98,6 +75,7 @@ def _call_of_kernel(code: NumbaCode, names: Sequence[str], may_raise: bool) -> I
 
     fault = f"reals[{frames.CONTEXT_WORDS}:]"
     call = f"found = kernel({', '.join([*names, fault, *(blank(leaf_of(tape)) for tape in code.tapes)])})"
+    yield "never_cached()"  # The kernel may be given addresses, and needs symbols that only this process has linked.
     yield f"results = ({''.join(f'{blank(leaf)}, ' for leaf in code.results)})"
     if may_raise:
         yield call
@@ -122,7 +100,7 @@ def numba_function(code: MachineCode | NumbaCode, may_raise: bool = True) -> Any
         namespace |= {"entry": _OF_FRAME(code.entry), "release_all": _OF_FRAME(support().address(heap.release_all))}
     else:
         call, blank = _call_of_kernel(code, names, may_raise), code.blank_frame.copy()
-        namespace |= {"kernel": code.kernel}
+        namespace |= {"kernel": code.kernel, "never_cached": never_cached}
     blank[frames.HEARS_SIGNALS], site = may_raise, frames.CONTEXT_WORDS
     lines = ["frame = blank.copy()", "reals = frame.view(np.float64)", *call]
     if not may_raise:

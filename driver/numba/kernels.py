@@ -17,10 +17,11 @@ from satgrad.driver.specialisation import Specialisation
 from satgrad.driver.ties.probing import CheckedKernel, checking_ties
 from satgrad.frontend.core.streams import counts_prints
 from satgrad.frontend.trace import Trace
-from satgrad.runtime.from_numba import in_python, numba_function
+from satgrad.runtime.from_numba import numba_function
 from satgrad.runtime.generated import generated
 from satgrad.runtime.kernel import Kernel
 from satgrad.runtime.leaves import Leaf
+from satgrad.runtime.numba.python_calls import in_python
 
 
 def frozen_leaves(traced: Trace, leaves: Sequence[Any]) -> tuple[list[str], list[Any], dict[str, Any]]:

@@ -22,7 +22,6 @@ from satgrad.runtime.system import frames
 from satgrad.runtime.text.outlining import outline_chunks
 from satgrad.runtime.text.polling import add_polls
 from satgrad.runtime.text.syntax import kernel_functions
-from satgrad.terms.addresses import address_of
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.forks import at_fork
 from satgrad.terms.support.internal_errors import contained
@@ -67,9 +66,8 @@ class NumbaCode:
         self._workers: dict[object, Callable[..., Any]] = {}
         self._module = self._defined(source)
         fault, *self.tapes = self._module["workspace"]()  # The tapes are empty, so calls can share them.
-        self.kernel, self._launcher = self._module["kernel"], self._worker
+        self.kernel = self._module["kernel"]
         self.blank_frame = np.concatenate([np.zeros(frames.CONTEXT_WORDS, np.int64), fault.view(np.int64)])
-        self.blank_frame[frames.LAUNCHER] = address_of(self._launcher)
 
         compiled = self._compiled("kernel", [*arguments, *map(leaf_of, (fault, *self.tapes))])
         self._entry, returns = compiled.entry_point, compiled.signature.return_type
@@ -78,7 +76,7 @@ class NumbaCode:
 
     def _defined(self, source: str) -> dict[str, Any]:
         """The module's globals, with each function guarded and given to Numba."""
-        module: dict[str, Any] = {"__name__": __name__, "numba": numba, **guards.FUNCTIONS, **threads.FUNCTIONS}
+        module: dict[str, Any] = {"__name__": __name__, "numba": numba, **guards.FUNCTIONS}
         *routines, kernel = kernel_functions(source, module)
         _refuse_long_tuples(kernel)
         workers = []
@@ -93,6 +91,7 @@ class NumbaCode:
         for function in (*routines, kernel):
             add_polls(function, module | dict.fromkeys(routine.name for routine in routines))
         outline_chunks(kernel, launch)
+        module |= threads.functions(self._worker) if workers else {}
         functions: list[Any] = [*routines, *workers, kernel]
         for function in functions:
             guards.add_guards(function, is_routine=function in routines)

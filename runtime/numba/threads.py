@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -20,14 +21,15 @@ import numpy as np
 from satgrad.runtime.ir.marks import jitable
 from satgrad.runtime.numba.failures import attempt, fault_in
 from satgrad.runtime.numba.guards import context_of
+from satgrad.runtime.numba.python_calls import in_python
 from satgrad.runtime.system import frames
 from satgrad.runtime.system.interpreter import kept, taken_back
 from satgrad.runtime.system.raw import data_address, fetch_add, words
 from satgrad.runtime.text.syntax import statement_at
-from satgrad.terms.addresses import python_function_at
 
 _NEXT, _COUNT, _STOP = range(3)  # The words that the threads share. NEXT is the first chunk that none has taken.
 _SECONDS_ASLEEP = 0.05
+WorkerFor = Callable[[int, Sequence[Any]], Callable[..., Any]]  # The machine code for a loop's number and arguments.
 
 
 @jitable
@@ -38,15 +40,16 @@ def _next_chunk(queue: Any, fault: Any) -> Any:
 
 
 @jitable
-def _has_failed_on_threads(loop: int, count: int, fault: Any, shared: tuple[Any, ...]) -> bool:
-    context = context_of(fault)
-    frame = numba.carray(words(context), frames.CONTEXT_WORDS + len(fault))
-    with numba.objmode():
-        _launch(loop, count, frame, shared)
+def _has_failed_on_threads(launch: Any, loop: int, count: int, fault: Any, shared: tuple[Any, ...]) -> bool:
+    frame = numba.carray(words(context_of(fault)), frames.CONTEXT_WORDS + len(fault))
+    launch(loop, count, frame, shared)
     return bool(frame[frames.STATUS])
 
 
-FUNCTIONS = {function.__name__: function for function in (_next_chunk, _has_failed_on_threads)}
+def functions(worker_for: WorkerFor) -> dict[str, Any]:
+    """What the statements of this file call, by name."""
+    launch = in_python(functools.partial(_launch, worker_for))
+    return {"_launch": launch, "_next_chunk": _next_chunk, "_has_failed_on_threads": _has_failed_on_threads}
 
 
 def as_worker(function: ast.FunctionDef) -> None:
@@ -61,7 +64,7 @@ def as_worker(function: ast.FunctionDef) -> None:
 def launching(loop: int, count: ast.expr, shared: Sequence[str]) -> ast.stmt:
     """The statement that stands for a loop, given its number."""
     variables = ast.Tuple([ast.Name(name, ast.Load()) for name in shared], ast.Load())
-    text = f"if _has_failed_on_threads({loop}, count, fault, shared): return None"
+    text = f"if _has_failed_on_threads(_launch, {loop}, count, fault, shared): return None"
     statement: ast.stmt = statement_at(1, text, count=count, shared=variables)
     return statement
 
@@ -72,7 +75,7 @@ def _wanted_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _launch(loop: int, count: int, frame: Any, shared: tuple[Any, ...]) -> None:
+def _launch(worker_for: WorkerFor, loop: int, count: int, frame: Any, shared: tuple[Any, ...]) -> None:
     """Run a loop's chunks. The frame gets the failure of the first that fails, as it would in a serial loop."""
     queue, count_of_threads = np.array([0, count, 0], np.int64), min(_wanted_threads(), count)
     first, *others = own_frames = np.tile(frame, (count_of_threads, 1))
@@ -85,7 +88,7 @@ def _launch(loop: int, count: int, frame: Any, shared: tuple[Any, ...]) -> None:
 
     with ThreadPoolExecutor(count_of_threads) as pool:
         try:
-            work = python_function_at(int(frame[frames.LAUNCHER]))(loop, [queue, fault_in(frame), *shared])
+            work = worker_for(loop, [queue, fault_in(frame), *shared])
             running = []
             with contextlib.suppress(RuntimeError):  # The others take over from a thread that cannot be started.
                 for own in others:

@@ -9,5 +9,5 @@ STATUS, REFUSED_BYTES, EXCEPTION, STACK_LIMIT = range(4)  # The words of a conte
 # These are for Note [Polling]. On a loop's threads, STOP is the address of a word that tells them all to stop.
 WORK, LAST_CHECK, HEARS_SIGNALS, STOP = range(4, 8)
 FIRST_BLOCK, ALLOCATIONS = range(8, 10)  # For the direct route's heap.
-STACK_START, CHUNK, LAUNCHER = range(10, 13)  # For the Numba back end.
-CONTEXT_WORDS = 13
+STACK_START, CHUNK = range(10, 12)  # For the Numba back end.
+CONTEXT_WORDS = 12
