@@ -30,6 +30,7 @@ from fuzz.shrinking import shrunk
 import satgrad as sg
 
 MOST_SECONDS, MOST_BYTES = 120, 8 * 2**30  # Of processor time and of address space, for one case.
+NUMBAS_SLOWNESS = 10
 CASES_PER_WORKER = 500
 REFUSALS = (sg.UnsupportedError, sg.NotDifferentiableError, sg.LimitError)
 TEST = '''"""{kind}"""
@@ -55,7 +56,7 @@ class Outcome(NamedTuple):
 
 def _within_time(case):
     """The system ends the worker if the case takes too long, or waits for ever."""
-    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS * (NUMBAS_SLOWNESS if case.on_both else 1))
     signal.alarm(20 * MOST_SECONDS)
     return attempt(case)
 

@@ -175,6 +175,7 @@ def nothing_is_kept(tmp_path, monkeypatch):
 
 
 @measures_memory
+@pytest.mark.direct
 def test_memory_is_flat_over_many_compilations(nothing_is_kept):
     memory, threads = growth_over_compilations(8, 24)
     assert memory < 4 * MEGABYTE and threads <= 0  # A kernel that stayed would take a fifth of a megabyte.
