@@ -35,8 +35,9 @@ def leaf_of(argument: Any) -> Leaf:
     return leaf
 
 
-def form_of(argument: Any) -> tuple[type, Any, int, int]:
+def form_of(argument: Any) -> tuple[type, str, int, int]:
     """The class, dtype, rank and layout, which a kernel's function tests at each call."""
-    if isinstance(argument, np.ndarray):
-        return type(argument), argument.dtype, argument.ndim, argument.flags.num & LAYOUT_FLAGS
-    return type(argument), None, 0, 0
+    if not isinstance(argument, np.ndarray):
+        return type(argument), "", 0, 0
+    code = argument.dtype.byteorder + argument.dtype.char  # Machine code tells apart dtypes that compare equal.
+    return type(argument), code, argument.ndim, argument.flags.num & LAYOUT_FLAGS

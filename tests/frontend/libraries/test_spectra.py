@@ -104,7 +104,7 @@ def test_the_third_derivative_of_a_nearly_singular_determinant_is_not_rounding_e
 
 def test_cofactors_are_nan_if_lapack_fails(monkeypatch):
     works = linalg.fortran
-    monkeypatch.setattr(linalg, "fortran", lambda name, arguments: works(name, arguments) + (name == "dgesvd"))
+    monkeypatch.setattr(linalg, "fortran", lambda routine, args: works(routine, args) + (routine is linalg.dgesvd))
     assert np.isnan(sg.grad(np.linalg.det)(np.ones((2, 2)))).all()
 
 
