@@ -1,7 +1,6 @@
 """The lock and the interpreter's settings under which everything is compiled.
 
 Neither egglog nor LLVM may be used by two threads at once, and a fork must not happen in the middle of either.
-Numba holds a lock of its own while it asks satgrad to compile, so never have Numba compile with only this one held.
 """
 
 from __future__ import annotations
@@ -41,6 +40,22 @@ def compiling() -> Iterator[None]:
             sys.setrecursionlimit(limit)
             if collects:
                 gc.enable()
+
+
+def acquire_with(other: Any) -> None:
+    """Take another lock and this one. Threads come to the two in either order, so neither is held while waiting."""
+    while True:
+        other.acquire()
+        if _LOCK.acquire(blocking=False):
+            return
+        other.release()
+        with _LOCK:
+            pass
+
+
+def release_with(other: Any) -> None:
+    _LOCK.release()
+    other.release()
 
 
 class compiled_once(functools.cached_property[T]):

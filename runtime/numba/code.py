@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import hashlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
-from satgrad.runtime.compiling import compiling
+from satgrad.runtime.compiling import acquire_with, compiling, release_with
 from satgrad.runtime.leaves import Leaf, form_of, leaf_of
 from satgrad.runtime.numba import caching, guards, threads
 from satgrad.runtime.numba.failures import attempt, fault_in
@@ -27,15 +28,19 @@ from satgrad.terms.support.forks import at_fork
 from satgrad.terms.support.internal_errors import contained
 
 _LONGEST_TUPLE = 1000
-_NUMBAS_LOCK = global_compiler_lock
-at_fork(before=_NUMBAS_LOCK.acquire, after_in_parent=_NUMBAS_LOCK.release, after_in_child=_NUMBAS_LOCK.release)
+_acquire, _release = (functools.partial(action, global_compiler_lock) for action in (acquire_with, release_with))
+at_fork(before=_acquire, after_in_parent=_release, after_in_child=global_compiler_lock.release)
 
 
 @contextlib.contextmanager
 def compiling_in_numba() -> Iterator[None]:
-    """Numba's lock comes before satgrad's, as it does when Numba compiles a caller of a compiled function."""
-    with _NUMBAS_LOCK, compiling():
-        yield
+    """Compile with Numba's lock too. Numba holds that while it has satgrad compile a function that its code calls."""
+    _acquire()
+    try:
+        with compiling():
+            yield
+    finally:
+        _release()
 
 
 def _type(leaf: Leaf) -> Any:
