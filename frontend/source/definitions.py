@@ -20,14 +20,12 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from satgrad.frontend.source import copies, session
+from satgrad.frontend.source import bytecode, copies, session
 from satgrad.frontend.source.namespaces import namespace_for
 from satgrad.frontend.source.session import FunctionTree
 from satgrad.terms.support.errors import Position, UnsupportedError
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef, ast.AsyncFunctionDef)
-# These depend on what else was compiled along with a function.
-_INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "CACHE", "COPY_FREE_VARS", "NOT_TAKEN")
 # Built-ins that have used up a generator expression by the time they return.
 _CONSUMERS = ("sum", "any", "all", "min", "max", "list", "tuple", "dict", "sorted", "next")
 GENERATOR_EXPRESSION = "generator expression"  # The name of the function that one stands for.
@@ -171,7 +169,7 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
     others = (text for text in session.texts() if name.strip("<>") in text)
     for text in itertools.chain(_file_texts(file, namespace), others):
         for tree, owner in _functions(text).get((name, code.co_firstlineno), ()):
-            if _compiles_to(tree, owner, code):
+            if _is_rewritten(code) or _compiles_to(tree, owner, code):
                 return Definition(tree, file, text.split("\n"), namespace, owner)
     position = Position(file, code.co_firstlineno)
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
@@ -179,6 +177,8 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
     if not file.startswith("<") and linecache.getlines(file):
         cause = f"the source of `{name}` has changed since it was imported"
         raise UnsupportedError(cause, "reload its module, or restart Python", position)
+    if (guess := bytecode.rebuilt(code)) and _compiles_to(guess, None, code):
+        return Definition(guess, file, [""] * (code.co_firstlineno - 1) + ast.unparse(guess).split("\n"), namespace)
     remedy = "define it in a file, a notebook or IPython"
     if file.startswith("<stdin"):
         remedy += ', or pass the program as `python -c "$(cat)"`'
@@ -200,12 +200,15 @@ def _functions(text: str) -> dict[tuple[str, int], list[tuple[FunctionTree, str 
     return found
 
 
+def _is_rewritten(code: CodeType) -> bool:
+    """Whether pytest has rewritten its asserts."""
+    return any(name.startswith("@py") for name in (*code.co_varnames, *code.co_names))
+
+
 def _compiles_to(tree: FunctionTree, owner: str | None, live: CodeType) -> bool:
-    if any(name.startswith("@py") for name in (*live.co_varnames, *live.co_names)):
-        return True  # pytest has rewritten its asserts.
     try:
         code = enclosed_code(tree, owner, live.co_freevars, "", flags=live.co_flags & 0x1000000)
-    except SyntaxError:
+    except (SyntaxError, TypeError, ValueError):  # A tree that was rebuilt may be malformed.
         return False
     return _fingerprint(code) == _fingerprint(live)
 
@@ -233,15 +236,13 @@ def _children(code: CodeType) -> list[CodeType]:
 
 def _fingerprint(code: CodeType) -> list[object]:
     """The bytecode of a function, without what depends on the code around it, so that two can be compared."""
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
-    offsets = [step.offset for step in steps]
+    steps = list(bytecode.steps_of(code))
+    offsets = [step.instruction.offset for step in steps]
     found: list[object] = [code.co_name, code.co_varnames, code.co_argcount, code.co_kwonlyargcount]
-    for step in steps:
-        operand = step.argval
-        if step.opcode in dis.hasjrel:
+    for name, operand, instruction in steps:
+        if instruction.opcode in dis.hasjrel:
             operand = sum(offset < operand for offset in offsets)
         elif isinstance(operand, frozenset):
             operand = sorted(map(repr, operand))
-        name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
         found.append((name, _fingerprint(operand) if isinstance(operand, CodeType) else repr(operand)))
     return found

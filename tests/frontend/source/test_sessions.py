@@ -61,7 +61,7 @@ def test_a_script_on_standard_input(tmp_path):
 
 
 def test_a_pipe_is_refused_with_the_remedy():
-    said = python(input="import satgrad as sg\ndef f(x): return x * x\nsg.grad(f)(1.0)")
+    said = python(input="import satgrad as sg\ndef f(x): return x * x if x else x\nsg.grad(f)(1.0)")
     assert "<stdin>:2" in said and "no source text for `f`" in said and "python -c" in said
 
 
@@ -153,7 +153,7 @@ def test_copies_on_a_worker_share_one_kernel_and_keep_their_own_globals(monkeypa
 def test_a_copy_is_read_from_its_module_or_else_refused_with_the_remedy():
     cloudpickle = pytest.importorskip("cloudpickle")
     assert sg.grad(cloudpickle.loads(cloudpickle.dumps(lambda x: x * 6)))(0.0) == 6.0
-    copy = cloudpickle.loads(cloudpickle.dumps(eval("lambda x: x * 7", {"__package__": None})))
+    copy = cloudpickle.loads(cloudpickle.dumps(eval("lambda x: x * 7 if x else x", {"__package__": None})))
     with pytest.raises(sg.UnsupportedError, match="send the worker a transformed function"):
         sg.grad(copy)(1.0)
 
@@ -161,8 +161,9 @@ def test_a_copy_is_read_from_its_module_or_else_refused_with_the_remedy():
 def test_text_that_is_not_the_running_code_is_never_used(monkeypatch):
     monkeypatch.setitem(linecache.cache, "<cell>", (0, None, ["lambda x: x * 8\n"], "<cell>"))
     assert sg.grad(eval("lambda x: x * 8"))(1.0) == 8.0
+    assert sg.grad(eval("lambda x: x * 9"))(1.0) == 9.0
     with pytest.raises(sg.UnsupportedError, match="no source text") as refusal:
-        sg.grad(eval("lambda x: x * 9"))(1.0)
+        sg.grad(eval("lambda x: x * 9 if x else x"))(1.0)
     assert len(refusal.traceback) < 12  # The message is not buried under the compiler's frames.
 
 
