@@ -39,11 +39,12 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.datamodel import containers, objects, python_functions
-from satgrad.frontend.libraries import numpy_ufuncs, promotion
+from satgrad.frontend.libraries import numpy_keywords, numpy_ufuncs, promotion, sources
 from satgrad.frontend.python import handlers
 from satgrad.frontend.python.signatures import bind
 from satgrad.frontend.python.statements import Statements
 from satgrad.frontend.transforms import conventions, functions, transforms
+from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.registry import KNOWN_BY_NAME, REGISTERED, PrimitiveFunction
 
 Keywords = Mapping[str, Value]
@@ -100,10 +101,24 @@ def _call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywor
         case Static(type() as cls) if (instance := objects.construct(tracer, cls, args, keywords)) is not None:
             return instance
         case Static(obj) if callable(obj):
-            raise tracer.refuse(*advice.for_function(obj, tracer.build.primitives))
+            return _call_source(tracer, obj, args, keywords)
     if own := objects.special_method(tracer, callee, "__call__"):
         return call(tracer, own, *args, **keywords)
     raise tracer.throw(TypeError, f"'{objects.class_of(callee).__name__}' object is not callable")
+
+
+def _call_source(tracer: Tracer, function: Any, args: Sequence[Value], keywords: Keywords) -> Value:
+    """Trace a library's own source. What is refused within it is reported at this call, which the user can change."""
+    position = tracer.build.position
+    if (source := sources.source_of(tracer, function)) is None:
+        raise tracer.refuse(*advice.for_function(function, tracer.build.primitives))
+    try:
+        return call(tracer, source, *args, **keywords)
+    except UnsupportedError as error:
+        if position is None or sources.is_in_library(position) or not sources.is_in_library(error.position):
+            raise
+        cause, remedy = advice.for_function(function, tracer.build.primitives)
+        raise UnsupportedError(f"{cause}: {error.cause} ({error.position})", remedy, position) from None
 
 
 class _Overloads(dict[type, Any]):
@@ -155,6 +170,8 @@ def _handler_signature(handler: Any) -> inspect.Signature:
 
 
 def _call_native(tracer: Tracer, called: Any, native: Native, args: Sequence[Value], keywords: Keywords) -> Value:
+    if keywords:
+        keywords = numpy_keywords.needed(called, _handler_signature(native.handler), keywords)
     try:
         if keywords or not isinstance(native.handler, functools.partial) or len(args) != 1:
             _handler_signature(native.handler).bind(tracer, *args, **keywords)

@@ -44,6 +44,7 @@ FROM_SCIPY = (
     *("beta", "betaln", "binom", "erfcinv", "erfcx", "erfinv", "gammaln", "hyp1f1", "i0", "i0e", "i1", "i1e", "iv"),
     *("j0", "j1", "jv", "k0", "k1", "kv", "log_ndtr", "logit", "ndtr", "ndtri", "psi", "rel_entr"),
     *("exp1", "gammainc", "gammaincc", "kl_div", "betainc", "betaincc", "poch", "stdtr"),
+    *("gammaincinv", "gammainccinv"),
 )
 
 

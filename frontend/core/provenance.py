@@ -1,11 +1,14 @@
-"""Telling the user's code, whose source is traced, from that of Python and its libraries, whose source is not."""
+"""Telling the user's code, which may change between calls, from that of Python and its libraries, which does not."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import linecache
+import re
 import sys
-from types import ModuleType, SimpleNamespace
+from collections.abc import Mapping
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,9 +17,11 @@ from satgrad.frontend.core import stand_ins
 from satgrad.terms.hosts import module_of
 from satgrad.terms.support.registry import MATERIALIZATIONS
 
-_PACKAGES = {"numpy", "scipy", "numba", "pandas", "satgrad", "jax", "jaxlib", "sympy", "torch"}
+SOURCES = "numpy", "scipy"  # See `libraries/sources.py`.
+_PACKAGES = {*SOURCES, "numba", "pandas", "satgrad", "jax", "jaxlib", "sympy", "torch"}
 _LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
 _TRACED = "satgrad.checking", "satgrad.roots", "satgrad.interop.bridging"  # Ours, but traced as a user's modules are.
+_IMMUTABLE = int, float, str, type(None), np.number, np.dtype, np.ufunc, type(np.sum), type(vars(np)["_NoValue"])
 
 
 def is_from_library(obj: Any) -> bool:
@@ -43,3 +48,31 @@ def is_plain_class(cls: type) -> bool:
         return not issubclass(cls, list | dict | set | int | float | np.ndarray | np.generic)
     bases = (base for base in cls.__mro__[1:-1] if base.__module__ not in ("abc", "typing"))
     return not any(map(is_from_library, (cls, *bases)))
+
+
+def has_traced_source(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a library's module whose functions are traced if they have no definition."""
+    return str(namespace.get("__name__")).partition(".")[0] in SOURCES
+
+
+def is_fixed(obj: Any) -> bool:
+    """Whether something that a library holds has no state, so that a kernel need not read it at each call."""
+    if type(obj) is tuple:
+        return all(map(is_fixed, obj))
+    if isinstance(obj, FunctionType | BuiltinFunctionType | ModuleType | type):
+        return is_from_library(obj)
+    return type(obj) is object or isinstance(obj, _IMMUTABLE)
+
+
+def is_library_constant(namespace: Mapping[str, Any], name: str) -> bool:
+    """Whether a global of a library's module never changes. A public module may hold settings for users to assign."""
+    if not (has_traced_source(namespace) and name in namespace and is_fixed(obj := namespace[name])):
+        return False
+    is_code = callable(obj) or isinstance(obj, ModuleType)
+    return (is_code or "._" in namespace["__name__"]) and name not in _assigned_globals(namespace.get("__file__") or "")
+
+
+@functools.cache
+def _assigned_globals(file: str) -> frozenset[str]:
+    declarations = re.findall(r"^\s*global (.*)", "".join(linecache.getlines(file)), re.MULTILINE)
+    return frozenset(re.findall(r"\w+", " ".join(declarations)))

@@ -22,6 +22,7 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, Atom, promote
 
 C_ORDER = Static("C")
+_ANY_ORDER = NONE, Static("K"), Static("A")
 
 
 def dtype_from(tracer: Tracer, dtype: Value, default: Any) -> dtypes.DType:
@@ -69,9 +70,9 @@ def _filled(tracer: Tracer, shape: Index, dtype: dtypes.DType, fill: Value | Non
 
 
 def is_c_order(tracer: Tracer, order: Value) -> bool:
-    if order not in (C_ORDER, Static("F")):
+    if order not in [*map(Static, "CcFf")]:
         raise tracer.refuse("this `order` is not supported", 'use "C" or "F"')
-    return order == C_ORDER
+    return order in (C_ORDER, Static("c"))
 
 
 @implements(np.zeros, np.empty)
@@ -91,27 +92,35 @@ def _ones(tracer: Tracer, shape: Value, dtype: Value = NONE, order: Value = C_OR
     return _full(tracer, shape, tracer.scalar(1.0), dtype, order)
 
 
-def _like(tracer: Tracer, model: Value, fill: Value | None, dtype: Value, shape: Value) -> Value:
+@implements(np.ndarray)
+def _ndarray(tracer: Tracer, shape: Value, dtype: Value = NONE, *, order: Value = NONE) -> Value:
+    return _zeros(tracer, shape, dtype, C_ORDER if order == NONE else order)
+
+
+def _like(tracer: Tracer, model: Value, fill: Value | None, dtype: Value, order: Value, shape: Value) -> Value:
     source = arrays.operand(tracer, model)
     wanted = dtype_from(tracer, dtype, source.dtype)
     if not source.shape and shape == NONE:
         return arrays.cast(tracer, fill or tracer.scalar(0), wanted)
-    return _filled(tracer, source.shape if shape == NONE else _new_shape(tracer, shape), wanted, fill, source.is_dense)
+    dense = source.is_dense if order in _ANY_ORDER else is_c_order(tracer, order)
+    return _filled(tracer, source.shape if shape == NONE else _new_shape(tracer, shape), wanted, fill, dense)
 
 
 @implements(np.zeros_like, np.empty_like)
-def _zeros_like(tracer: Tracer, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
-    return _like(tracer, a, None, dtype, shape)
+def _zeros_like(tracer: Tracer, a: Value, dtype: Value = NONE, order: Value = NONE, *, shape: Value = NONE) -> Value:
+    return _like(tracer, a, None, dtype, order, shape)
 
 
 @implements(np.ones_like)
-def _ones_like(tracer: Tracer, a: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
-    return _like(tracer, a, tracer.scalar(1), dtype, shape)
+def _ones_like(tracer: Tracer, a: Value, dtype: Value = NONE, order: Value = NONE, *, shape: Value = NONE) -> Value:
+    return _like(tracer, a, tracer.scalar(1), dtype, order, shape)
 
 
 @implements(np.full_like)
-def _full_like(tracer: Tracer, a: Value, fill_value: Value, dtype: Value = NONE, *, shape: Value = NONE) -> Value:
-    return _like(tracer, a, fill_value, dtype, shape)
+def _full_like(
+    tracer: Tracer, a: Value, fill_value: Value, dtype: Value = NONE, order: Value = NONE, *, shape: Value = NONE
+) -> Value:
+    return _like(tracer, a, fill_value, dtype, order, shape)
 
 
 def converted(element: Atom, tracer: Tracer, x: Value, /) -> Value:
@@ -142,14 +151,10 @@ def _array(
         array = _array(tracer, object, dtype, copy=copy, order=order).settled(tracer)
         added = known_integer(tracer, ndmin, "`ndmin`") - len(arrays.operand(tracer, array).shape)
         return tracer.call(Static(np.expand_dims), array, tuple_of(map(tracer.scalar, range(added))))
-    if order != NONE and copy is None:
+    if copy == NONE or (copy and not known_integer(tracer, copy, "`copy`")):
+        return _asarray(tracer, object, dtype, order, copy=copy or NONE)
+    if order not in _ANY_ORDER:
         return _copy(tracer, _array(tracer, object, dtype), order)
-    if order != NONE:
-        raise tracer.refuse("`array` is given both `order` and `copy`", "leave `copy` out")
-    if copy == NONE:
-        return _asarray(tracer, object, dtype)
-    if copy and not known_integer(tracer, copy, "`copy`"):
-        raise tracer.refuse("`copy=False` is not supported", "use `np.asarray`")
     object = operators.unsigned(tracer, object)
     if isinstance(object, Scalar):
         return scalars.converted(tracer, object, dtype_from(tracer, dtype, arrays.operand(tracer, object).dtype))
@@ -163,7 +168,27 @@ def _array(
 
 
 @implements(np.asarray, np.asanyarray)
-def _asarray(tracer: Tracer, a: Value, dtype: Value = NONE) -> Value:
+def _asarray(tracer: Tracer, a: Value, dtype: Value = NONE, order: Value = NONE, *, copy: Value = NONE) -> Value:
+    if copy != NONE and known_integer(tracer, copy, "`copy`"):
+        return _array(tracer, a, dtype, order=order)
+    array = _in_dtype(tracer, a := a if copy == NONE else a.settled(tracer), dtype)
+    if order not in _ANY_ORDER:
+        array = _in_order(tracer, array.settled(tracer), order)
+    if copy != NONE and not (isinstance(a, Array) and array is a):
+        raise tracer.refuse("`copy=False` is given where NumPy may need a copy", "pass `copy=None`")
+    return array
+
+
+def _in_order(tracer: Tracer, a: Value, order: Value) -> Value:
+    """NumPy copies exactly where `ravel` does, so this goes through it."""
+    is_c = is_c_order(tracer, order)
+    if not isinstance(a, Array) or (a.is_dense and (is_c or len(a.shape) == 1)):
+        return a
+    flat = tracer.call(Static(np.ravel), a, order)
+    return tracer.call(Static(np.reshape), flat, tuple_of(map(Scalar, a.shape)), order)
+
+
+def _in_dtype(tracer: Tracer, a: Value, dtype: Value) -> Value:
     if isinstance(a, Flat):  # NumPy gives a view if the array is contiguous, as `ravel` does.
         assert isinstance(a.base, Reshaped)
         a = tracer.call(Static(np.ravel), a.base.inner).settled(tracer)
@@ -174,8 +199,9 @@ def _asarray(tracer: Tracer, a: Value, dtype: Value = NONE) -> Value:
 
 @implements("numpy.astype")
 @method(np.ndarray, "astype")
-def _astype(tracer: Tracer, a: Value, /, dtype: Value, *, copy: Value | None = None) -> Value:
-    return (_asarray if copy and not known_integer(tracer, copy, "`copy`") else _array)(tracer, a, dtype)
+def _astype(tracer: Tracer, a: Value, /, dtype: Value, order: Value = NONE, *, copy: Value | None = None) -> Value:
+    convert = _asarray if copy and not known_integer(tracer, copy, "`copy`") else _array
+    return convert(tracer, a, dtype, order=order)
 
 
 @implements(np.copy)
@@ -186,8 +212,8 @@ def _copy_function(tracer: Tracer, a: Value, order: Value = NONE) -> Value:
 @method(np.ndarray, "copy")
 def _copy(tracer: Tracer, a: Value, order: Value = C_ORDER) -> Value:
     source = arrays.operand(tracer, a)
-    copy = Lazy(source.shape, source.element, source.at, source.reads, is_c_order(tracer, order), narrow=source.narrow)
-    return copy.settled(tracer)
+    dense = source.is_dense if order in _ANY_ORDER[1:] else is_c_order(tracer, order)
+    return Lazy(source.shape, source.element, source.at, source.reads, dense, narrow=source.narrow).settled(tracer)
 
 
 @method(np.ndarray, "fill")

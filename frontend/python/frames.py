@@ -16,6 +16,7 @@ from satgrad.frontend.arrays import zero_rank
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.faults import Thrown
 from satgrad.frontend.core.library import is_prelude, prelude_function
+from satgrad.frontend.core.provenance import is_library_constant
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of, options_of
 from satgrad.frontend.core.views import Array, Flat
@@ -82,6 +83,8 @@ class Frame:
     def _global(self, name: str) -> Value:
         """The prelude's globals never change, so only its arrays need be inputs of the kernel."""
         tracer, namespace = self.tracer, self.definition.namespace
+        if is_library_constant(namespace, name):
+            return objects.constant(tracer, namespace[name])
         if not self.is_prelude or isinstance(namespace.get(name), np.ndarray):
             if (value := tracer.lookup(namespace, name)) != UNBOUND:
                 return value

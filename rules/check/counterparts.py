@@ -70,6 +70,20 @@ def _sinc_derivative(n: Any, x: Any) -> Any:
     return (mpmath.mpc(0, mpmath.pi) ** n * mpmath.hyp1f1(n + 1, n + 2, mpmath.mpc(0, mpmath.pi * x))).real / (n + 1)
 
 
+def _gamma_quantile(s: Any, lower: Any, upper: Any) -> Any:
+    """Newton's method on the logarithms of the point and of the smaller tail, which is concave and so converges."""
+    if not (s > 0 and lower > 0 and upper > 0):
+        return mpmath.nan
+    x, sign = mpmath.mpf(s), 1 if lower < upper else -1
+    for _ in range(200):
+        tail = mpmath.gammainc(s, *((0, x) if sign > 0 else (x, mpmath.inf)), regularized=True)
+        step = sign * mpmath.log(tail / min(lower, upper)) * tail / (x * _gamma_density(mpmath, s, x))
+        x *= mpmath.exp(-max(step, -2))
+        if abs(step) < mpmath.sqrt(mpmath.eps) / 1000:
+            break
+    return x
+
+
 def _by_shape(function: Counterpart, n: Any, s: Any, x: Any) -> Any:
     if n > 2 or mpmath.mp.prec > 256:  # Differences take n + 1 times the digits.
         raise Unreachable
@@ -153,6 +167,8 @@ _MPMATH: dict[str, Counterpart] = {
     "sinc_derivative": _sinc_derivative,
     "gammainc": _gammainc,
     "gammaincc": lambda s, x: mpmath.gammainc(s, x, mpmath.inf, regularized=True),
+    "gammaincinv": lambda s, p: _gamma_quantile(s, p, 1 - p),
+    "gammainccinv": lambda s, q: _gamma_quantile(s, 1 - q, q),
     "gammainc_by_shape": functools.partial(_by_shape, _gammainc),
     "gamma_density_by_shape": functools.partial(_by_shape, functools.partial(_gamma_density, mpmath)),
     "betainc": lambda a, b, x: mpmath.betainc(a, b, 0, x, regularized=True),

@@ -18,7 +18,8 @@ _ANY_SIZE = ("add", "sub", "neg", "mul", "div", "abs", "sqrt", "log", "log1p", "
 _SPECIAL_PRECISION = 512  # In bits, for any function that is not elementary.
 _CHEAP = ("beta_density", "binary_exponent", "cbrt", "gamma_density", "kl_div", "ldexp", "logit", "rel_entr", "single")
 # Their series are slow at a large order, or at an argument that is far from 1.
-_BY_SERIES = ("betainc", "gammainc", "gammainc_by_shape", "gammaincc", "hyp1f1", "iv", "jv", "kv", "stdtr")
+_BY_SERIES = {"betainc", "gammainc", "gammainc_by_shape", "gammaincc", "hyp1f1", "iv", "jv", "kv", "stdtr"}
+_BY_SERIES |= {"gammaincinv", "gammainccinv"}
 
 
 class Reals:

@@ -8,6 +8,7 @@ import operator
 import mpmath as mp
 import numpy as np
 import pytest
+import scipy.special
 from support.oracles import program
 
 import satgrad as sg
@@ -97,6 +98,8 @@ REFERENCES = {
     **{"kl_div": lambda x, y: x * mp.log(x / y) - x + y, "exp1": mp.e1},
     "gammainc": lambda s, x: mp.gammainc(s, 0, x, regularized=True),
     "gammaincc": lambda s, x: mp.gammainc(s, x, regularized=True),
+    "gammaincinv": lambda s, x: root_of("gammainc", s, x, scipy.special.gammaincinv(float(s), float(x))),
+    "gammainccinv": lambda s, x: root_of("gammaincc", s, x, scipy.special.gammainccinv(float(s), float(x))),
     "gamma_density": lambda s, x: x ** (s - 1) * mp.exp(-x) / mp.gamma(s),
     "gammainc_by_shape": lambda n, s, x: mp.diff(lambda s: smaller_gamma_tail(s, x), s, int(n)),
     "gamma_density_by_shape": lambda n, s, x: mp.diff(lambda s: REFERENCES["gamma_density"](s, x), s, int(n)),
@@ -110,6 +113,10 @@ REFERENCES = {
     **{f"i{v}e": lambda x, v=v: mp.besseli(v, x) * mp.exp(-abs(x)) for v in (0, 1)},
     **{f"k{v}": lambda x, v=v: mp.besselk(v, x) for v in (0, 1)},
 }
+
+
+def root_of(name, s, tail, start):
+    return start * mp.findroot(lambda u: REFERENCES[name](s, start * u) / tail - 1, (1, 1 + 1e-13))
 
 
 def reference(name, *args):
@@ -172,6 +179,8 @@ def points(name):
         return list(itertools.product((1e-20, 1e-5, 0.3, 40.0), (-0.6, 1.0, 7.5), (2.0,), (-0.5,)))
     if name in ("betainc", "betaincc", "beta_density"):
         return list(itertools.product((0.4, 2.0, 70.0), (1.0, 45.5), (1e-100, 1e-3, 0.3, 1 - 1e-12)))
+    if name in ("gammaincinv", "gammainccinv"):
+        return list(itertools.product((0.4, 7.5), (1e-20, 0.3, 0.999)))
     parameters, random = ENGINE.primitives[name].parameters, np.random.default_rng(0)
     free = sum(parameter not in ORDERS for parameter in parameters)
     line = list(filter(RANGES.get(name, math.isfinite), LINE))

@@ -126,6 +126,8 @@ rng().choice(x, 2), changed(rng().shuffle, x)
 
 scipy.special.loggamma(x), scipy.special.multigammaln(x + 1, 2), scipy.special.huber(s, x)
 scipy.special.betainc(2, 3, x), scipy.linalg.block_diag(q, s)
+scipy.special.cosm1(x), scipy.special.powm1(a, x), scipy.special.boxcox(a, x), scipy.special.boxcox1p(x, s)
+scipy.special.inv_boxcox(a, x), scipy.special.inv_boxcox1p(x, s), scipy.special.betaincc(2, 3, x)
 scipy.special.gammainc(s + 1, x), scipy.special.gammaincc(q, s), scipy.special.stdtr(3, x)
 scipy.integrate.simpson(a, x=np.cumsum(x)), scipy.integrate.simpson(q, dx=s, axis=0), scipy.spatial.distance.pdist(t[0])
 scipy.spatial.distance.squareform(q[:, :1].ravel()), scipy.signal.lfilter([1, s], [2, s, 0.5], q, axis=0)
@@ -141,6 +143,14 @@ np.linalg.svdvals(t[0]), scipy.linalg.svdvals(q), np.linalg.norm(q, 2), np.linal
 scipy.signal.convolve(t[0], t[1, :2], "same"), scipy.signal.correlate(t[0, 0, :2], t[1, 0], "valid")
 scipy.signal.convolve2d(t[0], t[1, :2], boundary="symm"), scipy.signal.correlate2d(t[0], t[1, :2], "same", fillvalue=s)
 scipy.ndimage.convolve(t[0], q[:2], mode="wrap"), scipy.ndimage.correlate(t[0], q[:2], mode="constant", cval=s)
+scipy.ndimage.uniform_filter(t[0], (2, 3)), scipy.ndimage.uniform_filter1d(t[0], 4, mode="constant", cval=s)
+np.linalg.cond(q, 1), np.linalg.cond(q, -np.inf), np.linalg.cond(q, "fro"), np.linalg.cond(q, -2), np.polymul(x, k[1:])
+np.ndarray((2, len(x)), int).shape, changed(np.place, a, a > 0.5, x[:3]), np.asarray_chkfinite(x), np.imag(x), a.imag
+np.asfortranarray(a), np.require(a.T, float, ["C", "A"]), np.asarray(a, order="F", like=None), np.array(x, copy=None)
+np.zeros_like(a, order="C", subok=False, device=None), np.iterable(x), np.iterable(s), np.isrealobj(x)
+a.itemsize, a.nbytes, a.device, a.view(), x.view(np.ndarray), a.__array_namespace__().sin(x)
+scipy.sparse.issparse(a), np.ma.isMaskedArray(x), np.isdtype(a.dtype, ("real floating", "bool"))
+np.iscomplexobj(a), (a + 1).T.copy().flags["C"], a.copy().flags.writeable
 scipy.ndimage.gaussian_filter(t[0], (s, 1)), scipy.ndimage.gaussian_filter1d(t[0], s + 1, 0, mode="mirror")
 """
 

@@ -150,7 +150,14 @@ def scipy_svdvals(a, overwrite_a=False, check_finite=True):
 
 @defines(np.linalg.cond)
 def cond(x, p=None):
-    refuse_if(p is not None and p != 2, "`cond` is supported in the 2-norm", "multiply the norms of `x` and `inv(x)`")
+    x = np.asarray(x)
     require(np.size(x), LinAlgError, "cond is not defined on empty arrays")
-    values = svdvals(x)
-    return np.where(values[0] == 0, np.inf, values[0] / values[-1])
+    if p is None or p in (2, -2):
+        values = svdvals(x)
+        return np.where(values[0] == 0, np.inf, values[-1] / values[0] if p == -2 else values[0] / values[-1])[()]
+    # NumPy gives infinity for a singular matrix, where `inv` raises.
+    is_singular = np.linalg.slogdet(held(x))[0] == 0
+    inverse = np.linalg.inv(np.where(np.expand_dims(is_singular, (-2, -1)), np.eye(x.shape[-1], dtype=x.dtype), x))
+    product = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(inverse, p, (-2, -1))
+    is_infinite = (is_singular | np.isnan(product)) & ~np.any(np.isnan(x), (-2, -1))
+    return np.where(is_infinite, np.inf, product)[()]

@@ -271,3 +271,18 @@ def polyadd(a1, a2):
     a, b = np.atleast_1d(a1, a2)
     length = max(len(a), len(b))
     return np.pad(a, (length - len(a), 0)) + np.pad(b, (length - len(b), 0))
+
+
+def _without_leading_zeros(p):
+    """As `poly1d` keeps coefficients."""
+    p = np.atleast_1d(p)
+    require(p.ndim == 1, ValueError, "Polynomial must be 1d only.")
+    start = 0
+    while start < len(p) - 1 and p[start] == 0:
+        start += 1
+    return p[start:] if len(p) else np.zeros(1, p.dtype)
+
+
+@defines(np.polymul)
+def polymul(a1, a2):
+    return np.convolve(_without_leading_zeros(a1), _without_leading_zeros(a2))

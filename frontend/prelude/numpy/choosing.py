@@ -202,6 +202,16 @@ def putmask(a, /, mask, values):
     put(a, places, values[places % len(values)] if len(values) else values)
 
 
+@defines(np.place)
+def place(arr, mask, vals):
+    require(np.size(mask) == arr.size, ValueError, "place: mask and data must be the same size")
+    is_safe = not isinstance(vals, np.ndarray) or np.can_cast(vals.dtype, arr.dtype)
+    require(is_safe, TypeError, "Cannot cast array data according to the rule 'safe'")
+    places = flatnonzero(mask)
+    require(np.size(vals) or not len(places), ValueError, "Cannot insert from an empty array!")
+    put(arr, places, vals)
+
+
 @defines(np.copyto)
 def copyto(dst, src, *, where=None):
     require(np.can_cast(np.result_type(dst, src), dst.dtype, "same_kind"), TypeError, "cannot cast to the destination")

@@ -57,6 +57,28 @@ def ascontiguousarray(a, dtype=None):
     return a.ravel().reshape(a.shape)
 
 
+@defines(np.asfortranarray)
+def asfortranarray(a, dtype=None):
+    return np.asarray(np.atleast_1d(a), dtype, "F")
+
+
+@defines(np.asarray_chkfinite)
+def asarray_chkfinite(a, dtype=None, order=None):
+    a = np.asarray(a, dtype, order)
+    require(np.all(np.isfinite(a)), ValueError, "array must not contain infs or NaNs")
+    return a
+
+
+@defines(np.require)
+def with_requirements(a, dtype=None, requirements=None):
+    letters = [name[0].upper() for name in requirements or ()]
+    is_known = all(letter in ("C", "F", "A", "E", "W") for letter in letters)
+    refuse_if(not is_known, "this requirement cannot be compiled", "copy the array")
+    require(not ("C" in letters and "F" in letters), ValueError, 'Cannot specify both "C" and "F" order')
+    a = np.asarray(a, dtype, "C" if "C" in letters else "F" if "F" in letters else None)
+    return a.copy("F" if "F" in letters else "K") if "W" in letters and not a.flags.writeable else a
+
+
 # ---- Windows
 
 

@@ -1,16 +1,19 @@
 # mypy: ignore-errors
 """The distributions of `scipy.stats`.
 
-Each class with a lower-case name stands for SciPy's distribution of that name, and its instances are the frozen ones.
-To add one, give the formulas for its standard form, such as `_logpdf` and `_cdf`. The base classes apply the location
-and the scale, and handle points outside the support and invalid parameters. A method that has no formula is refused.
+Most are traced from SciPy's own formulas: see `generic_distributions.py`. A class here with a lower-case name has
+formulas that come first, because SciPy's are compiled, or lose a derivative in a tail or at an end of a range. It gives
+them for the standard form, such as `_logpdf` and `_cdf`. The base classes apply the location and the scale, and handle
+points outside the support and invalid parameters.
 """
 
+import functools
 import math
 
 import numpy as np
 
 from satgrad.frontend.core.refusals import is_certain, may_squeeze, refuse, refuse_at_run_unless
+from satgrad.frontend.libraries.distribution_intrinsics import member, parameters, with_facts
 from satgrad.frontend.libraries.special_intrinsics import primitive
 from satgrad.frontend.prelude.scipy import tails
 from satgrad.frontend.prelude.scipy.multivariate import LOG_TAU, log_densities, log_densities_in_range
@@ -41,8 +44,59 @@ def call_method(owner, name, /, *args, **keywords):
 
 
 class Family:
-    """A distribution that is not frozen: `norm.pdf(x, 1, 2)` is `norm(1, 2).pdf(x)`."""
+    """A distribution that is not frozen. Its `facts` are one constant, so that they stay together if paths meet."""
 
+    def __init__(self, facts):
+        self.facts = facts
+
+    def __call__(self, *args, **keywords):
+        with_facts(lambda original, *_: len(parameters(original, *args, **keywords)), self.facts)
+        return Frozen(functools.partial(call_frozen, self, *args, **keywords))
+
+    freeze = __call__
+
+    def __getattr__(self, name):
+        return with_facts(functools.partial(_attribute, name), self.facts)
+
+
+def _attribute(name, original, kind, written):
+    """The methods that are `written` in a distribution's class here, its `kind`, come before SciPy's."""
+    if name in written:
+        return _unfrozen(kind, name)
+    found = member(original, name)
+    # Called from this module, SciPy's formulas may make NaNs and drop them.
+    return (lambda *args, **keywords: found(*args, **keywords)) if callable(found) else found
+
+
+def _unfrozen(kind, name):
+    """`norm.pdf(x, 1, 2)` is `norm(1, 2).pdf(x)`."""
+
+    def method(*args, **keywords):
+        point = args[0] if args else keywords.pop("q" if name == "ppf" else kind.variable)
+        return getattr(kind(*args[1:], **keywords), name)(point)
+
+    return method
+
+
+_WHEN_FROZEN = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
+_WHEN_FROZEN += ("interval", "mean", "median", "std", "support", "var")
+
+
+def call_frozen(family, /, *args, _method, _point, **keywords):
+    return getattr(family, _method)(*_point, *args, **keywords)
+
+
+class Frozen:
+    def __init__(self, call):
+        self.call = call
+
+    def __getattr__(self, name):
+        if name not in _WHEN_FROZEN:
+            _lacks(name)
+        return lambda *point, **named: self.call(_method=name, _point=(*point, *named.values()))
+
+
+class MultivariateFamily:
     def __init__(self, kind):
         self.kind = kind
 
@@ -50,18 +104,11 @@ class Family:
         return self.kind(*args, **keywords)
 
     def __getattr__(self, name):
-        if name not in ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf"):
-            _lacks(name)
-
-        def method(*args, **keywords):
-            point = args[0] if args else keywords.pop("q" if name == "ppf" else self.kind.variable)
-            return getattr(self.kind(*args[1:], **keywords), name)(point)
-
-        return method
+        return _unfrozen(self.kind, name) if name in ("pdf", "logpdf") else _lacks(name)
 
 
-class Frozen:
-    """A distribution that was frozen outside the compiled code."""
+class Deferred:
+    """A multivariate distribution that was frozen outside the compiled code."""
 
     def __init__(self, freeze):
         self.freeze = freeze

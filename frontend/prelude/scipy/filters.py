@@ -149,3 +149,21 @@ def gaussian_filter(input, sigma, *, mode="reflect", cval=0.0, truncate=4.0):
         if widths[axis] > 1e-15:
             a = gaussian_filter1d(a, widths[axis], axis, mode=mode, cval=cval, truncate=truncate)
     return a
+
+
+@defines("scipy.ndimage.uniform_filter1d")
+def uniform_filter1d(input, size, axis=-1, *, mode="reflect", cval=0.0):
+    require(size >= 1, RuntimeError, "incorrect filter size")
+    rank = np.ndim(input)
+    return _filtered(input, lying_along(np.full(size, 1 / size), normalize_axis_index(axis, rank), rank), mode, cval, 0)
+
+
+@defines("scipy.ndimage.uniform_filter")
+def uniform_filter(input, size=3, *, mode="reflect", cval=0.0):
+    a = np.array(input)
+    require(np.ndim(size) == 0 or len(size) == a.ndim, RuntimeError, "size must have one entry for each axis")
+    widths = np.broadcast_to(size, (a.ndim,))
+    for axis in range(a.ndim):
+        if widths[axis] > 1:
+            a = uniform_filter1d(a, widths[axis], axis, mode=mode, cval=cval)
+    return a

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from satgrad.frontend.core.library import defines
-from satgrad.frontend.libraries.numpy_intrinsics import refuse_if, require
+from satgrad.frontend.libraries.numpy_intrinsics import held, refuse_if, require
 from satgrad.frontend.libraries.special_intrinsics import primitive
 from satgrad.frontend.prelude.numpy.rows import doubles
 
@@ -60,3 +60,50 @@ def comb(N, k, *, exact=False, repetition=False):
     N, k = doubles(N), doubles(k)
     pool = N + k - 1 if repetition else N
     return np.where((k >= 0) & (k <= pool), primitive("binom", pool, k), np.where((k == 0) & (N >= 0), 1.0, 0.0))
+
+
+@defines("scipy.special.cosm1")
+def cosm1(x, /):
+    return -2 * np.square(np.sin(doubles(x) / 2))
+
+
+@defines("scipy.special.powm1")
+def powm1(x, y, /):
+    x, y = doubles(x), doubles(y)
+    exponent = y * np.log(x)
+    power = np.where((x < 0) & np.isinf(y), np.nan, x**y)
+    return np.where(np.abs(held(exponent)) < 1, np.expm1(exponent), power - 1)
+
+
+def _box_cox(logarithm, power):
+    """Written so that a power of 0 is no special case."""
+    exponent = power * logarithm
+    near = logarithm * primitive("exprel", primitive("chain", power, logarithm))
+    return np.where(np.abs(held(exponent)) > 1, np.expm1(exponent) / power, near)
+
+
+@defines("scipy.special.boxcox")
+def boxcox(x, lmbda, /):
+    return _box_cox(np.log(doubles(x)), doubles(lmbda))
+
+
+@defines("scipy.special.boxcox1p")
+def boxcox1p(x, lmbda, /):
+    return _box_cox(np.log1p(doubles(x)), doubles(lmbda))
+
+
+def _from_box_cox(y, power):
+    """log1p(power * y) / power. Its series keeps the digits of the slope by a power near 0."""
+    u = power * y
+    series = y * (1 - u * (1 / 2 - u * (1 / 3 - u * (1 / 4 - u * (1 / 5 - u / 6)))))
+    return np.where(np.abs(held(u)) < 1e-3, series, np.where(held(power) == 0, y, np.log1p(u) / power))
+
+
+@defines("scipy.special.inv_boxcox")
+def inv_boxcox(y, lmbda, /):
+    return np.exp(_from_box_cox(doubles(y), doubles(lmbda)))
+
+
+@defines("scipy.special.inv_boxcox1p")
+def inv_boxcox1p(y, lmbda, /):
+    return np.expm1(_from_box_cox(doubles(y), doubles(lmbda)))

@@ -14,6 +14,7 @@ import scipy.integrate
 import scipy.linalg
 import scipy.ndimage
 import scipy.signal
+import scipy.sparse
 import scipy.spatial
 import scipy.special
 import scipy.stats

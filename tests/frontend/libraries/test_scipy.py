@@ -101,9 +101,9 @@ def test_simpsons_rule_with_few_samples_or_equal_points():
 @pytest.mark.parametrize(
     ("expression", "words"),
     [
-        ("stats.skewnorm.pdf(x, 1)", "`scipy.stats.skewnorm` cannot"),
+        ("stats.kstwo.pdf(x, 10)", "cannot be compiled"),
         ("stats.norm.rvs(x)", "`rvs` of this distribution"),
-        ("stats.t(3).ppf(x)", "`ppf` of this distribution"),
+        ("stats.t(3).ppf(x)", "stdtrit"),
         ("optimize.brentq(np.sin, 3, 4)", "(?s)`scipy.optimize.brentq` cannot.*sg.implicit"),
         ("integrate.quad(np.sin, 0, x)", "leggauss"),
         ("special.gammasgn(x)", "(?s)`scipy.special.gammasgn` cannot.*`gammaln`"),
