@@ -38,7 +38,7 @@ from satgrad.frontend.core.values import (
     Wrapped,
     tuple_of,
 )
-from satgrad.frontend.datamodel import containers, objects, python_functions
+from satgrad.frontend.datamodel import containers, generator_managers, objects, python_functions
 from satgrad.frontend.libraries import numpy_keywords, numpy_ufuncs, promotion, sources
 from satgrad.frontend.python import handlers
 from satgrad.frontend.python.signatures import bind
@@ -75,6 +75,8 @@ def _call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywor
                 return call(tracer, overload, first, *args[1:], **keywords)
 
             return flow.each(tracer, functools.partial(mixed_operations.each_class, tracer, dispatch), args[0])
+        case Static(obj) if generator_managers.is_decorated(obj):
+            return generator_managers.managed(tracer, tracer.lookup(vars(obj), "__wrapped__"), *args, **keywords)
         case Static(obj) if is_prelude(getattr(obj, "__globals__", {})):
             callee = prelude_function(obj)
         case Static(obj) if (native := _native(tracer, obj)) is not None:

@@ -107,7 +107,7 @@ def iterate(tracer: Tracer, value: Value) -> Iteration:
             return _computed_early(tracer, contents)
         case Suspended():
             raise tracer.refuse("a generator's items are needed side by side", "wrap it in `list(...)`")
-        case OneShot():
+        case OneShot(tag=name) if name != "manager":
             return _combined(tracer, contents)
         case Static(obj) if isinstance(obj, Iterable):
             cause = f"a loop over a `{type(obj).__name__}` cannot be compiled"

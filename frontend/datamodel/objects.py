@@ -182,7 +182,8 @@ def _bound(tracer: Tracer, found: Value, instance: Value | None, owner: type) ->
         return result if found.owner is property else _cached(tracer, instance, found.parts[1], result)
     if isinstance(found, Wrapped):
         found = Wrapped(found.tag._replace(is_method=True), found.parts)
-    return Bound((), (found, instance)) if isinstance(found, Closure | Wrapped | Witnessed) else found
+    is_function = isinstance(found, Closure | Wrapped | Witnessed) or class_of(found) is FunctionType
+    return Bound((), (found, instance)) if is_function else found
 
 
 def _cached(tracer: Tracer, instance: Value, name: Value, result: Value) -> Value:

@@ -78,7 +78,7 @@ class Blocks(Expressions):
 
     def resume(self, statements: Sequence[ast.stmt]) -> Value:
         """Trace statements on a path where no jump has been taken and no fault is pending."""
-        self._clear_exits()
+        self.clear_exits()
         self.tracer.clear_fault()
         return self.block(statements)
 
@@ -86,7 +86,7 @@ class Blocks(Expressions):
         """The cells that record a jump."""
         return [self.result, self.skipping, self.returned, *self.loops[-1:]]
 
-    def _clear_exits(self) -> None:
+    def clear_exits(self) -> None:
         for cell in self.exits()[1:]:
             self.set_flag(cell, False)
         self.tracer.state.contents[self.result] = ABSENT

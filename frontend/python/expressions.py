@@ -340,7 +340,9 @@ class Expressions(Frame):
 
         flow.each(tracer, run, source)
 
-    def resume_generator(self, source: Suspended, visit: Callable[[Value], object], going: Callable[[], Node]) -> Value:
+    def resume_generator(
+        self, source: Suspended, visit: Callable[[Value], object], going: Callable[[], Node], throws: bool = False
+    ) -> Value:
         raise NotImplementedError
 
     def comprehend(self, clauses: Sequence[ast.comprehension], emit: flow.Thunk, going: Callable[[], Node]) -> None:

@@ -42,7 +42,7 @@ Caller = Callable[[Tracer, object, str, Body, Sequence[Value]], Value]
 
 
 @contextlib.contextmanager
-def _pending_cell(tracer: Tracer) -> Iterator[None]:
+def pending_cell(tracer: Tracer) -> Iterator[None]:
     if tracer.pending:
         yield
         return
@@ -55,7 +55,7 @@ def _pending_cell(tracer: Tracer) -> Iterator[None]:
         tracer.state.contents.pop(cell, None)
 
 
-def _protected(frame: Blocks, classes: Classes, body: flow.Thunk) -> list[Fault]:
+def protected(frame: Blocks, classes: Classes, body: flow.Thunk) -> list[Fault]:
     """Trace with handlers open. Gives the faults that may be pending afterwards."""
     tracer, outer = frame.tracer, (frame.tracer.handlers, frame.tracer.noted)
     tracer.handlers, tracer.noted = tuple(dict.fromkeys((*classes, *tracer.handlers))), {}
@@ -68,24 +68,24 @@ def _protected(frame: Blocks, classes: Classes, body: flow.Thunk) -> list[Fault]
         frame.tries -= 1
 
 
-def _is_among(tracer: Tracer, pending: Sequence[Node], faults: Sequence[Fault]) -> Node:
+def is_among(tracer: Tracer, pending: Sequence[Node], faults: Sequence[Fault]) -> Node:
     tests = (tracer.build("eq", pending[0], tracer.fault_code(fault)) for fault in faults)
     return tracer.build.fold("either", tests)
 
 
-def _raise_again(tracer: Tracer, pending: Sequence[Node], faults: Sequence[Fault], is_certain: bool) -> Value:
+def raise_again(tracer: Tracer, pending: Sequence[Node], faults: Sequence[Fault], is_certain: bool) -> Value:
     build = tracer.build
     for fault in faults:
         numbers = pending[1:][: fault.blank_count]
-        is_it = build.constant(True) if is_certain and fault is faults[-1] else _is_among(tracer, pending, [fault])
+        is_it = build.constant(True) if is_certain and fault is faults[-1] else is_among(tracer, pending, [fault])
         tracer.check(build("negate", is_it), fault, numbers)
     return NONE
 
 
-def raise_caught(tracer: Tracer, caught: Value) -> Value:
-    if not isinstance(caught, Caught):
+def raise_caught(tracer: Tracer, error: Value) -> Value:
+    if not isinstance(error, Caught):
         raise tracer.throw(TypeError, "exceptions must derive from BaseException")
-    return _raise_again(tracer, list(map(node_of, caught.parts)), caught.tag.faults, True)
+    return raise_again(tracer, list(map(node_of, error.parts)), error.tag.faults, True)
 
 
 def raise_from(tracer: Tracer, fault: Fault, numbers: Sequence[Node], cause: Value) -> Value:
@@ -94,7 +94,7 @@ def raise_from(tracer: Tracer, fault: Fault, numbers: Sequence[Node], cause: Val
     if isinstance(cause, Caught):
         pending, faults = list(map(node_of, cause.parts)), cause.tag.faults
         for earlier in faults:
-            is_other = never if earlier is faults[-1] else tracer.build("negate", _is_among(tracer, pending, [earlier]))
+            is_other = never if earlier is faults[-1] else tracer.build("negate", is_among(tracer, pending, [earlier]))
             tracer.check(is_other, replace(fault, causes=(earlier,)), [*numbers, *pending[1:][: earlier.blank_count]])
     elif isinstance(cause, Static) and isinstance(cause.obj, type) and issubclass(cause.obj, BaseException):
         tracer.check(never, replace(fault, causes=(Fault(cause.obj, (), None),)), numbers)
@@ -120,19 +120,24 @@ def _is_examined(handler: ast.ExceptHandler) -> bool:
     return any(isinstance(x, ast.Name) and x.id == handler.name and x not in raising for x in ast.walk(handler))
 
 
-def _handle(frame: Blocks, handler: ast.ExceptHandler, pending: Sequence[Node], faults: Sequence[Fault]) -> Value:
-    tracer, groups = frame.tracer, dict[type, tuple[Fault, ...]]()
+def caught(tracer: Tracer, pending: Sequence[Node], faults: Sequence[Fault]) -> Value:
+    """The exception of a pending fault, which is one of these."""
+    groups = dict[type, tuple[Fault, ...]]()
     for fault in faults:
         groups[fault.exception] = (*groups.get(fault.exception, ()), fault)
     parts = tuple(map(Scalar, pending))
-    flags = (Scalar(_is_among(tracer, pending, own)) for own in groups.values())
-    error = Union.of(zip(flags, (Caught(CaughtTag(*group), parts) for group in groups.items()), strict=True))
+    flags = (Scalar(is_among(tracer, pending, own)) for own in groups.values())
+    return Union.of(zip(flags, (Caught(CaughtTag(*group), parts) for group in groups.items()), strict=True))
+
+
+def _handle(frame: Blocks, handler: ast.ExceptHandler, pending: Sequence[Node], faults: Sequence[Fault]) -> Value:
+    tracer, error = frame.tracer, caught(frame.tracer, pending, faults)
     tracer.clear_fault()
     if handler.name:
         frame.write(handler.name, error)
         if (relayed := [fault for fault in faults if isinstance(fault, RelayedFault)]) and _is_examined(handler):
             cause = f"`{handler.name}` was raised by a Python function, so compiled code cannot look into it"
-            is_relayed = _is_among(tracer, pending, relayed)
+            is_relayed = is_among(tracer, pending, relayed)
             tracer.refuse_unless(tracer.build("negate", is_relayed), cause, "catch each class by its name")
     frame.handling.append(error)
     try:
@@ -145,16 +150,16 @@ def _handle(frame: Blocks, handler: ast.ExceptHandler, pending: Sequence[Node], 
 
 
 def _with_handlers(frame: Blocks, tree: ast.Try) -> Value:
-    tracer, caught = frame.tracer, [_classes(frame, handler) for handler in tree.handlers]
-    faults = _protected(frame, sum(caught, ()), lambda: frame.block(tree.body))
+    tracer, named = frame.tracer, [_classes(frame, handler) for handler in tree.handlers]
+    faults = protected(frame, sum(named, ()), lambda: frame.block(tree.body))
     pending = tracer.fault()
 
     def choose(index: int, remaining: list[Fault]) -> Value:
-        if index < len(caught):
-            own = [fault for fault in remaining if issubclass(fault.exception, caught[index])]
+        if index < len(named):
+            own = [fault for fault in remaining if issubclass(fault.exception, named[index])]
             others = [fault for fault in remaining if fault not in own]
             handle = functools.partial(_handle, frame, tree.handlers[index], pending, own)
-            return flow.branch(tracer, _is_among(tracer, pending, own), handle, lambda: choose(index + 1, others))
+            return flow.branch(tracer, is_among(tracer, pending, own), handle, lambda: choose(index + 1, others))
         tracer.noted |= dict.fromkeys(remaining)
         if not remaining:
             tracer.clear_fault()
@@ -166,16 +171,16 @@ def _with_handlers(frame: Blocks, tree: ast.Try) -> Value:
 def attempt(frame: Blocks, tree: ast.Try) -> None:
     """Trace a `try` statement."""
     tracer = frame.tracer
-    with _pending_cell(tracer):
+    with pending_cell(tracer):
         if not tree.finalbody:
             _with_handlers(frame, tree)
             return
-        faults = _protected(frame, (BaseException,), lambda: _with_handlers(frame, tree))
+        faults = protected(frame, (BaseException,), lambda: _with_handlers(frame, tree))
         pending, exits = tracer.fault(), {cell: tracer.state.contents[cell] for cell in frame.exits()}
 
         def carry_on() -> Value:
             tracer.state.contents |= exits
-            return _raise_again(tracer, pending, faults, is_certain=False)
+            return raise_again(tracer, pending, faults, is_certain=False)
 
         # A bare `raise` there would mean the pending fault only if there is one.
         outer, frame.handling = frame.handling, []
@@ -188,7 +193,7 @@ def attempt(frame: Blocks, tree: ast.Try) -> None:
 
 def fails(tracer: Tracer, action: Callable[[], object]) -> Value:
     """Trace an action that stops at its first fault, and give whether it met one. See Note [Failed calls]."""
-    with _pending_cell(tracer):
+    with pending_cell(tracer):
         tracer.handlers = (BaseException,)
         with contextlib.suppress(Thrown):
             action()
@@ -215,7 +220,7 @@ def catching(caller: Tracer, body: Body) -> Body:
     def run(tracer: Tracer, values: Sequence[Value]) -> Value:
         tracer.handlers, tracer.out_of_reach = caller.handlers, caller.out_of_reach
         result: Value = ABSENT
-        with _pending_cell(tracer):
+        with pending_cell(tracer):
             with contextlib.suppress(Thrown):
                 result = body(tracer, values).settled(tracer)
             return tuple_of([result, tuple_of(map(Scalar, tracer.fault())), Static(tuple(tracer.noted))])

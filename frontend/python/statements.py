@@ -1,38 +1,32 @@
 """Tracing Python's statements.
 
-`blocks.py` handles their sequence and the jumps between them, `handlers.py` handles `try`, and `patterns.py` handles
-`match`. A generator is never suspended: its body is traced with the consuming loop's body in place of each `yield`.
+`blocks.py` handles their sequence and the jumps between them, `handlers.py` handles `try`, `managers.py` handles
+`with`, and `patterns.py` handles `match`. A generator is never suspended: its body is traced with the consuming loop's
+body in place of each `yield`.
 """
 
 from __future__ import annotations
 
 import ast
 import functools
-import importlib
-import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.dtypes import PYTHON_TYPES
 from satgrad.frontend.core.library import is_prelude
 from satgrad.frontend.core.values import NONE, UNBOUND, Caught, Scalar, Static, Suspended, Value, node_of, options_of
 from satgrad.frontend.datamodel import containers, objects, operators
-from satgrad.frontend.python import handlers, patterns
+from satgrad.frontend.python import handlers, imports, managers, patterns, unrolling
 from satgrad.frontend.python.blocks import Blocks
 from satgrad.frontend.python.expressions import OPERATORS
 from satgrad.frontend.source.definitions import RELAYED
-from satgrad.terms.operations import LARGEST_INT
-from satgrad.terms.program import Node, Region
+from satgrad.terms.program import Node
 from satgrad.terms.support.errors import Blank, Fault
 
 _DEEPEST_GENERATOR = 8
-_QUIET = Static("ignore"), Static("warn"), NONE
 _REFUSED: dict[type, tuple[str, str]] = {
     ast.ClassDef: ("a class statement", "define the class outside the function"),
-    ast.With: ("a `with` statement", "enter the context outside the compiled function"),
     ast.TryStar: ("`except*`", "use `except`"),
     ast.Delete: ("this `del`", "delete only variables, and items of lists and dicts"),
 }
@@ -47,6 +41,7 @@ def _relaying(source: ast.expr) -> ast.stmt:
 class _Consumer(NamedTuple):
     visit: Callable[[Value], object]
     going: Callable[[], Node]
+    throws: bool  # Whether its faults are raised at the `yield`, as those of a `with` statement's body are.
 
 
 class Statements(Blocks):
@@ -104,10 +99,10 @@ class Statements(Blocks):
             case ast.Delete(targets=targets) if all(isinstance(x, ast.Name | ast.Subscript) for x in targets):
                 for target in targets:
                     self.delete(target)
-            case ast.Import() | ast.ImportFrom(level=0):
-                self.imported(tree)
-            case ast.With(items=items) if all(map(self._only_silences_warnings, items)):
-                self.block(tree.body)
+            case ast.Import() | ast.ImportFrom():
+                imports.imported(self, tree)
+            case ast.With():
+                managers.enter(self, tree)
             case ast.Pass() | ast.Global() | ast.Nonlocal() | ast.AnnAssign():
                 pass
             case _:
@@ -151,33 +146,11 @@ class Statements(Blocks):
         else:
             flow.each(tracer, functools.partial(update_attribute, target.attr), self.value(target.value))
 
-    def imported(self, tree: ast.Import | ast.ImportFrom) -> None:
-        for alias in tree.names:
-            module = self._module(getattr(tree, "module", None) or alias.name)
-            if isinstance(tree, ast.ImportFrom):
-                self.write(alias.asname or alias.name, self.attribute(module, alias.name))
-            else:
-                root = alias.name.partition(".")[0]
-                self.write(alias.asname or root, module if alias.asname else self._module(root))
-
-    def _module(self, name: str) -> Value:
-        importlib.import_module(name)
-        return self.tracer.lookup(sys.modules, name)
-
-    def _only_silences_warnings(self, item: ast.withitem) -> bool:
-        match item:
-            case ast.withitem(context_expr=ast.Call(func=function, args=[], keywords=settings), optional_vars=None):
-                if self.value(function) != Static(np.errstate):
-                    return False
-                if any(self.value(setting.value) not in _QUIET for setting in settings):
-                    cause = "`np.errstate` can only ignore here, since compiled code does not watch the flags"
-                    raise self.tracer.refuse(cause, "test the result with `np.isfinite`, or pass `debug=True`")
-                return True
-        return False
-
     # ---- Generators
 
-    def resume_generator(self, source: Suspended, visit: Callable[[Value], object], going: Callable[[], Node]) -> Value:
+    def resume_generator(
+        self, source: Suspended, visit: Callable[[Value], object], going: Callable[[], Node], throws: bool = False
+    ) -> Value:
         """Trace a generator's body here, with the body of the loop over it in place of each `yield`."""
         tracer, definition = self.tracer, source.tag.definition
         if (
@@ -186,7 +159,7 @@ class Statements(Blocks):
         ):
             raise tracer.refuse(f"the generator `{definition.name}` is recursive", "have it fill a list")
         frame = Statements(tracer, definition, source.tag.captured, source.tag.parameters, source.parts)
-        frame.consumer = _Consumer(visit, going)
+        frame.consumer = _Consumer(visit, going, throws)
         tracer.context.calls.resumed.append(definition)
         try:
             return flow.branch(tracer, going(), lambda: (frame.run(), NONE)[1])
@@ -197,8 +170,8 @@ class Statements(Blocks):
         """Trace a `yield`. The generator ends as soon as the loop over it does."""
         tracer = self.tracer
         assert self.consumer
-        if self.tries:
-            raise tracer.refuse("a `yield` stands inside `try`", "move the `yield` after the `try`")
+        if self.tries and not self.consumer.throws:
+            raise tracer.refuse("a `yield` stands inside `try` or `with`", "move the `yield` after it")
 
         def end() -> Value:
             tracer.state.contents[self.result] = NONE
@@ -220,7 +193,7 @@ class Statements(Blocks):
         broke = tracer.new_cell(tracer.scalar(False), "broke")
 
         def visit(item: Value) -> Value:
-            self._clear_exits()
+            self.clear_exits()
             if isinstance(tree, ast.For):
                 self.bind(tree.target, item)
             self.block(tree.body)
@@ -246,13 +219,12 @@ class Statements(Blocks):
         tracer, tests = self.tracer, list[Node]()
 
         def repeat(visit: Callable[[Value], Value], going: Callable[[], Node]) -> None:
-            def body(_: Region) -> Node:
-                self._clear_exits()
-                tests.append(test := self.condition(tree.test))
-                flow.branch(tracer, test, lambda: visit(NONE))
-                return tracer.build("both", test, going())
+            def test() -> Node:
+                self.clear_exits()
+                tests.append(self.condition(tree.test))
+                return tests[-1]
 
-            flow.loop(tracer, tracer.build.constant(LARGEST_INT), body)
+            unrolling.repeat_while(tracer, test, lambda: visit(NONE), going)
 
         was_broken = self.loop(tree, repeat)
         never, always = tracer.build.constant(False), tracer.build.constant(True)

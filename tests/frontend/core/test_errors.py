@@ -88,7 +88,7 @@ def test_a_refusal_has_file_line_cause_and_remedy(expression):
     assert place.startswith(f"{f.__code__.co_filename}:2: ") and expression in line and "remedy: " in remedy
 
 
-@pytest.mark.parametrize("body", ["with x: pass", "yield x", "class A: pass", "x.shape = (2, 2)", "del x[0]"])
+@pytest.mark.parametrize("body", ["yield x", "class A: pass", "x.shape = (2, 2)", "del x[0]"])
 def test_unsupported_statements(body):
     with pytest.raises(sg.UnsupportedError, match=r"program_\d+.py:[12]: "):
         sg.jit(program("x", f"{body}\nreturn x"))(X)
@@ -108,7 +108,7 @@ def test_unsupported_arguments(argument):
 
 def test_a_function_with_no_source():
     with pytest.raises(sg.UnsupportedError, match="no source"):
-        sg.grad(eval("lambda x: x"))(1.0)
+        sg.grad(eval("lambda x: x if x else -x"))(1.0)
 
 
 def square(x, n=2):
