@@ -38,8 +38,10 @@ from satgrad.frontend.core.values import (
     Value,
 )
 from satgrad.frontend.core.views import all_of
+from satgrad.frontend.datamodel import outer_variables
 from satgrad.frontend.source import copies
 from satgrad.frontend.source.definitions import definition_of
+from satgrad.frontend.source.variables import Variable, global_key
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.types import Buffer
 
@@ -93,19 +95,19 @@ def lookup(tracer: Tracer, namespace: Mapping[Any, Any], name: Any, owner: objec
     read.
     """
     context = tracer.context
-    key = id(namespace if owner is None else owner), type(namespace), name
+    key = global_key(namespace, name, owner)
     if key not in context.globals:
         containers = context.inputs.containers
         first, read = len(containers), _read(context, key, namespace, name)
         # An instance in a class may be a descriptor, and those are known by their frozen structure.
-        if containers[first:] and (owner is None or type(containers[first]) in (list, dict)):
+        if containers[first:] and (owner is None or type(containers[first]) in (list, dict, Variable)):
             context.shareable[key] = read
     if key in context.assumed.shared and key not in tracer.shared:
         context.assumed.read_by_custom.add(key)
         raise Retrace
     value = tracer.shared[key] if key in tracer.shared else _value_of(tracer, context.globals[key])
     tracer.looked_up.update(tracer.state.reachable([value]))
-    return value
+    return outer_variables.held(tracer, value) if outer_variables.is_variable(value) else value
 
 
 def realise(tracer: Tracer, signature: Signature, leaves: Iterator[int], objects: list[Cell] | None = None) -> Value:
@@ -128,7 +130,7 @@ def realise(tracer: Tracer, signature: Signature, leaves: Iterator[int], objects
         return all_of(tracer, Ref(cell), shape, dense=parts[1])
     if kind is Static:
         assert isinstance(tag, Static)
-        return tag
+        return tracer.scalar(tag.obj) if type(tag.obj) is bool else tag
     if kind == CYCLE:
         return Static(Cycle(tag))
     if kind is Foreign:

@@ -45,6 +45,7 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.source import copies
 from satgrad.frontend.source.namespaces import NAMESPACES, namespace_for
+from satgrad.frontend.source.variables import ATTRIBUTE, CELL, Variable, outermost_name
 from satgrad.rules.dsl.ruleset import Rules
 from satgrad.terms.addresses import address_of_cfunc
 from satgrad.terms.support.errors import LimitError
@@ -209,15 +210,36 @@ def _opaque(inputs: Inputs, function: Any) -> Signature | None:
     return OpaqueCode, function._replace(address=0), inputs.describe(function.address)
 
 
+def _known_if_flag(default: Any) -> Any:
+    return Static(default) if type(default) is bool else default
+
+
+def _variable(inputs: Inputs, holder: Any, name: str) -> Any:
+    """One object for each variable, so that two functions which share a cell are seen to."""
+    return inputs.made.setdefault((id(holder), name), Variable(holder, name))
+
+
 def _closure(inputs: Inputs, f: FunctionType) -> Signature:
     namespace, copied = NAMESPACES.get(id(f.__globals__)), []
     if namespace is None:
         namespace = namespace_for(copies.namespace_of(f))  # See Note [Copied globals].
         copied = [f.__globals__[name] for name in namespace.names.get(copies.CAPTURED, ())]
-    if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__ or copied):
+    if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__ or copied or namespace.watched):
         return Closure, (f.__code__, namespace, 0, ())
     defaults, keywords = f.__defaults__ or (), f.__kwdefaults__ or {}
-    parts = [*map(_captured, f.__closure__ or ()), *copied, *defaults, *keywords.values()]
+    captures = list(map(_captured, f.__closure__ or ()))
+    # A flag that is left to its default is compiled in, so that what it turns off is never traced.
+    if defaults:
+        defaults = tuple(map(_known_if_flag, defaults))
+    if keywords:
+        keywords = {name: _known_if_flag(x) for name, x in keywords.items()}
+    if watched := namespace.watched:  # See Note [Outer variables].
+        code = f.__code__
+        for place, (name, cell) in enumerate(zip(code.co_freevars, f.__closure__ or (), strict=True)):
+            if name in watched.get(outermost_name(code), ()):
+                captures[place] = _variable(inputs, cell, CELL)
+        keywords = keywords | {ATTRIBUTE + name: _variable(inputs, f, name) for name in watched.get(code, ())}
+    parts = [*captures, *copied, *defaults, *keywords.values()]
     return inputs.compound(f, Closure, (f.__code__, namespace, len(defaults), tuple(keywords)), parts)
 
 
@@ -310,6 +332,7 @@ _BY_CLASS: dict[type, Callable[[Inputs, Any], Signature]] = {
     Stream: _stream,
     Static: lambda inputs, value: (Static, value),
     dict: _dict,
+    Variable: lambda inputs, variable: inputs.record(variable, Variable, variable),
     range: lambda inputs, r: (Static, Static(r), r.start, r.stop, r.step),  # Equal ranges may have different ends.
     set: lambda inputs, items: (Static, Static(frozenset(items))),
     slice: lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step)),

@@ -49,15 +49,17 @@ from satgrad.frontend.core.values import (
     Union,
     Value,
     View,
+    entries_of,
     leaves,
     nested,
     node_of,
     tuple_of,
 )
 from satgrad.frontend.core.views import Array
-from satgrad.frontend.datamodel import objects
+from satgrad.frontend.datamodel import objects, outer_variables
 from satgrad.frontend.datamodel.texts import exactly
 from satgrad.frontend.source.definitions import Definition, enclosed_code
+from satgrad.frontend.source.variables import ATTRIBUTE, WRAPS
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import MATERIALIZATIONS
 from satgrad.terms.types import REAL
@@ -77,7 +79,7 @@ def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any], containers:
         return container.restore(cls, dict(zip(keys, items, strict=True)), containers)
     if cls in MATERIALIZATIONS:
         return MATERIALIZATIONS[cls].build(**dict(zip(keys, items, strict=True)))
-    instance = cls.__new__(cls)
+    instance = (object.__new__ if inspect.isfunction(cls.__new__) else cls.__new__)(cls)
     _set_fields(instance, zip(keys, items, strict=True))
     return instance
 
@@ -85,10 +87,16 @@ def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any], containers:
 def _set_fields(instance: Any, fields: Iterable[tuple[str, Any]]) -> None:
     """Store fields in an instance directly, without going through any descriptor of the user's."""
     for name, item in fields:
-        if hasattr(type(instance), "__slots__") and inspect.ismemberdescriptor(getattr(type(instance), name, None)):
+        if item is Deleted:
+            object.__delattr__(instance, name)
+        elif hasattr(type(instance), "__slots__") and inspect.ismemberdescriptor(getattr(type(instance), name, None)):
             object.__setattr__(instance, name, item)
         else:
             object.__getattribute__(instance, "__dict__")[name] = item
+
+
+class Deleted:
+    """For `refill`: stands in a field that an instance has lost."""
 
 
 class Blanks(tuple[Any, ...]):
@@ -171,6 +179,9 @@ class Outputs:
                 return self._cell(cell, lambda: self._variable(tracer.state.contents[cell]))
             case Union() as union:
                 return self._union(union, self.maker)
+            case objects.FieldsView(parts=(source,)):
+                instance = self.maker(source)
+                return lambda *given: vars(instance(*given))
             case View(tag=listing, parts=(source,)):
                 owner, name = self.maker(source), listing.__name__.removeprefix("_")
                 return lambda *given: getattr(owner(*given), name)()
@@ -181,7 +192,8 @@ class Outputs:
             case Closure(tag=ClosureTag(definition=definition, captured=captured, defaulted=defaulted), parts=parts):
                 cells = (self.maker(x) if isinstance(x, Ref) else self._variable(x) for x in parts[: len(captured)])
                 makers = dict(zip(captured, cells, strict=True))
-                makers |= {f"={name}": self.maker(x) for name, x in zip(defaulted, parts[len(captured) :], strict=True)}
+                defaults = zip(defaulted, parts[len(captured) :], strict=True)
+                makers |= {f"={name}": self.maker(x) for name, x in defaults if not name.startswith(ATTRIBUTE)}
                 return lambda *given: python_function(definition, {name: make(*given) for name, make in makers.items()})
             case Bound(tag=names, parts=parts):
                 made, count = self.maker(tuple_of(parts)), len(parts) - len(names)
@@ -212,6 +224,8 @@ class Outputs:
                 for key, item in contents.items.items()
                 if key in assigned or contents.owner is dict
             }
+            if not issubclass(contents.owner, dict):
+                makers |= {key: lambda *_: Deleted for key in entries_of(before[cell]) if key not in contents.items}
             return lambda *given: {key: make(*given) for key, make in makers.items()}
 
         make = changes(self.tracer.state.contents[cell])
@@ -250,6 +264,13 @@ class Outputs:
         return list_boundary.maker(tracer, dynamic, self.add, assemble)
 
     def _variable(self, contents: Value) -> Maker:
+        if outer_variables.is_variable(contents):
+            if isinstance(contents, Object) and self._is_input(contents.cell):
+                variable = self._input(contents.cell)
+                return lambda *given: variable(*given).holder
+            if self._keeps_identity:
+                self.tracer.context.share_globals()
+            contents = outer_variables.held(self.tracer, contents)
         make = self.maker(contents)
         return lambda *given: CellType() if (held := make(*given)) is UNBOUND.obj else CellType(held)
 
@@ -366,7 +387,7 @@ def python_function(definition: Definition, values: dict[str, Any]) -> Any:
     keyword_only = [arg.arg for arg in definition.tree.args.kwonlyargs]
     function.__defaults__ = tuple(values[f"={name}"] for name in positional if f"={name}" in values)
     function.__kwdefaults__ = {name: values[f"={name}"] for name in keyword_only if f"={name}" in values}
-    return function
+    return functools.update_wrapper(function, values[f"={WRAPS}"]) if f"={WRAPS}" in values else function
 
 
 def refill(container: Any, fresh: Any) -> None:

@@ -62,6 +62,7 @@ class Assumptions:
     merges_repeats: bool = False  # Whether an input that arrives twice is one object. See `boundary/repeats.py`.
     shared: dict[object, Global] = field(default_factory=dict)  # See Note [Shared globals].
     read_by_custom: set[object] = field(default_factory=set)  # Those that a function with a custom derivative reads.
+    watching: list[object] = field(default_factory=list)  # Namespaces to keep alive. See Note [Outer variables].
     # The arrays, by element type and rank, that dynamic lists refer to and do not copy. See Note [Dynamic lists].
     listed_by_reference: set[object] = field(default_factory=set)
     unread: frozenset[int] = frozenset()  # See Note [Unread lists].

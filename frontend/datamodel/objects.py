@@ -57,6 +57,7 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.core.views import Flat, KeptFlat
+from satgrad.frontend.datamodel import function_attributes, outer_variables, texts
 from satgrad.frontend.datamodel.overrides import check_override
 from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import suggestion
@@ -72,6 +73,17 @@ class Super(Compound):
     """What `super()` gives. The tag is the class after which to search."""
 
     tag: type
+
+
+class FieldsView(View):
+    """An instance's `__dict__`. Its part is the instance."""
+
+
+def unless_unbound(tracer: Tracer, value: Value, otherwise: flow.Thunk) -> Value:
+    """A variable's value, or something else on the paths where it has none."""
+    if UNBOUND not in options_of(value):
+        return value
+    return flow.each(tracer, lambda option: otherwise() if option == UNBOUND else option, value)
 
 
 def usable(tracer: Tracer, value: Value) -> Value:
@@ -109,6 +121,8 @@ def class_of(value: Value) -> type:
             return owner
         case DynamicList():
             return list
+        case FieldsView():
+            return dict
     return _CLASSES.get(type(value), object)
 
 
@@ -132,7 +146,7 @@ def constant(tracer: Tracer, obj: Any) -> Value:
 
 def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value | None:
     """The attribute from the first of some classes that defines it. None unless the user wrote that definition."""
-    for cls in classes:
+    for place, cls in enumerate(classes):
         if name in cls.__dict__:
             is_own = not is_from_library(cls) and not _is_generated(cls, name)
             check_override(cls, name, tracer.build.position)
@@ -140,9 +154,20 @@ def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value
                 cause = f"`{cls.__name__}.{name}` is a `functools.partial`, which this Python makes a method of"
                 raise tracer.refuse(cause, "wrap it in `staticmethod`, or write the method with `def`")
             return tracer.lookup(cls.__dict__, name, owner=cls) if is_own else None
-        if not is_from_library(cls):
-            tracer.lookup(cls.__dict__, name, owner=cls)  # A later call must notice if it gains one.
+        # The program may give it one, and a later call must notice if it has gained one.
+        if not is_from_library(cls) and (gained := tracer.lookup(cls.__dict__, name, owner=cls)) != UNBOUND:
+            return unless_unbound(tracer, gained, functools.partial(_from_bases, tracer, classes[place + 1 :], name))
     return None
+
+
+def _from_bases(tracer: Tracer, bases: Sequence[type], name: str) -> Value:
+    if (found := class_attribute(tracer, bases, name)) is None:
+        raise _assigned_on_some_paths(tracer, name)
+    return found
+
+
+def _assigned_on_some_paths(tracer: Tracer, name: str) -> Exception:
+    return tracer.refuse(f"whether `{name}` exists depends on the path taken", "give it a value beforehand")
 
 
 def _governs_field(cls: type, name: str) -> bool:
@@ -196,14 +221,20 @@ def _cached(tracer: Tracer, instance: Value, name: Value, result: Value) -> Valu
 
 def _inherited(tracer: Tracer, cls: type, name: str, instance: Value) -> Value:
     """`super(cls, instance).name`. In a class method, the instance is itself a class."""
-    own_class = instance.obj if isinstance(instance, Static) and isinstance(instance.obj, type) else None
+    is_class = isinstance(instance, Static) and isinstance(instance.obj, type) and cls in instance.obj.__mro__
+    own_class = instance.obj if isinstance(instance, Static) and is_class else None
     order = (own_class or class_of(instance)).__mro__
     tracer.require(cls in order, TypeError, "super(type, obj): obj must be an instance or subtype of type")
     later = order[order.index(cls) + 1 :]
     if found := class_attribute(tracer, later, name):
         return _bound(tracer, found, None if own_class else instance, order[0])
-    if name == "__setattr__":
-        return Bound((), (Static(object.__setattr__), instance))
+    inherited = next((vars(base)[name] for base in later if name in vars(base)), None)
+    if name == "__setattr__" or inherited is object.__delattr__:
+        return Bound((), (Static(getattr(object, name)), instance))
+    if inherited is object.__new__:
+        return Static(inherited)
+    if inherited is vars(type)["__call__"]:
+        return Bound((), (Static(inherited), instance))
     if name == "__init__":
         return Bound((), (Static(Native(name, _initialise)), instance, Static(later[0])))
     return missing_attribute(tracer, instance, name)
@@ -215,6 +246,9 @@ def get_attribute(tracer: Tracer, value: Value, name: str) -> Value:
     if isinstance(value, Static):
         return _static_attribute(tracer, value, name)
 
+    if isinstance(value, Closure) and function_attributes.is_own(name):
+        message = f"'function' object has no attribute '{name}'"
+        return _existing(tracer, function_attributes.read(tracer, value, name), message)
     if isinstance(value, Witnessed) and (Witnessed, name) in PROPERTIES:
         return PROPERTIES[Witnessed, name](tracer, value)
     if isinstance(value, Bound) and isinstance(value.parts[0], Witnessed):
@@ -228,7 +262,7 @@ def get_attribute(tracer: Tracer, value: Value, name: str) -> Value:
             return Bound((), (Static(METHODS[owner, name]), value))
 
     if name == "__dict__":
-        raise tracer.refuse("`__dict__` cannot be compiled", "use attributes; a property can store under another name")
+        return _fields_of(tracer, value)
     if class_attribute(tracer, cls.__mro__, "__getattribute__"):
         raise tracer.refuse(f"`{cls.__name__}.__getattribute__` cannot be compiled", "use properties, or `__getattr__`")
     may_be_field = cls is not dict and not _governs_field(cls, name)
@@ -246,6 +280,32 @@ def get_attribute(tracer: Tracer, value: Value, name: str) -> Value:
         return _bound(tracer, found, value, cls) if found else missing_attribute(tracer, value, name)
 
     return with_contents(tracer, value, look)
+
+
+def _existing(tracer: Tracer, attribute: Value, message: str) -> Value:
+    def fail() -> Value:
+        raise tracer.throw(AttributeError, message)
+
+    return unless_unbound(tracer, attribute, fail)
+
+
+def _as_dict(tracer: Tracer, instance: Value) -> Value:
+    def relabelled(contents: Value) -> Value:
+        if isinstance(contents, Union):
+            return Union.of((flag, relabelled(option)) for flag, option in contents.alternatives)
+        return Record.of(dict, entries_of(contents))
+
+    return relabelled(tracer.contents(instance))
+
+
+@implements(vars)
+def _fields_of(tracer: Tracer, instance: Value, /) -> Value:
+    cls = class_of(instance)
+    has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
+    is_plain = is_plain_class(cls) and cls not in MATERIALIZATIONS and not stand_ins.defined_in(cls.__module__)
+    if not (isinstance(instance, Object | Record) and is_plain and cls.__dictoffset__) or has_slots:
+        raise tracer.refuse(f"the `__dict__` of a `{cls.__name__}` cannot be compiled", "read its attributes by name")
+    return FieldsView(_as_dict, (instance,))
 
 
 def missing_attribute(tracer: Tracer, value: Value, name: str) -> Value:
@@ -281,6 +341,14 @@ def _may_change(obj: Any, name: str) -> bool:
 
 
 def static_has(tracer: Tracer, obj: Any, name: str) -> bool:
+    holders = (
+        [vars(obj)] if isinstance(obj, ModuleType) else inspect.getmro(obj if isinstance(obj, type) else type(obj))
+    )
+    for holder in (holder for holder in holders if outer_variables.is_assigned(tracer, holder, name)):
+        if UNBOUND not in (options := options_of(outer_variables.read(tracer, holder, name))):
+            return True
+        if options[1:] and not hasattr(obj, name):
+            raise _assigned_on_some_paths(tracer, name)
     if _may_change(obj, name):
         return tracer.lookup(_Attributes(obj), name, owner=obj) != UNBOUND
     return hasattr(obj, name)
@@ -288,8 +356,12 @@ def static_has(tracer: Tracer, obj: Any, name: str) -> bool:
 
 def _static_attribute(tracer: Tracer, value: Static, name: str) -> Value:
     obj = value.obj
-    if isinstance(obj, ModuleType) and not is_from_library(obj) and name in vars(obj):
-        return tracer.lookup(vars(obj), name)
+    is_own_module = isinstance(obj, ModuleType) and not is_from_library(obj)
+    if is_own_module and (name in vars(obj) or outer_variables.is_assigned(tracer, vars(obj), name)):
+        message = f"module '{obj.__name__}' has no attribute '{name}'"
+        return _existing(tracer, tracer.lookup(vars(obj), name), message)
+    if name == "__dict__" and (is_own_module or (isinstance(obj, type) and not is_from_library(obj))):
+        return _fields_of(tracer, value)
     if (type(obj), name) in METHODS:
         return Bound((), (Static(METHODS[type(obj), name]), value))
     is_class = isinstance(obj, type)
@@ -323,6 +395,9 @@ def _unchangeable(tracer: Tracer, cls: type) -> Exception:
 
 def replace_contents(tracer: Tracer, value: Value, change: Callable[[Any], Value]) -> Value:
     """Change what a list, a dict or an instance holds. `change` is given each alternative of the old contents."""
+    if isinstance(value, FieldsView):
+        (instance,), owner = value.parts, class_of(value.parts[0])
+        return replace_contents(tracer, instance, lambda x: Record.of(owner, entries_of(change(_as_dict(tracer, x)))))
     if not isinstance(value, Object):
         tracer.context.share_globals()
         raise _unchangeable(tracer, class_of(value))
@@ -388,6 +463,12 @@ def set_attribute(tracer: Tracer, value: Value, name: str, item: Value) -> Value
 @implements(object.__setattr__)
 def _set_directly(tracer: Tracer, value: Value, name: Static, item: Value) -> Value:
     cls, item = class_of(value), item.settled(tracer)
+    if isinstance(value, Closure) and function_attributes.is_own(name.obj):
+        return outer_variables.store(
+            tracer, function_attributes.variable(tracer, value, name.obj), storable(tracer, item)
+        )
+    if isinstance(value, Static) and isinstance(value.obj, ModuleType | type) and not is_from_library(value.obj):
+        return _set_outside(tracer, value.obj, name.obj, storable(tracer, item))
     found = class_attribute(tracer, cls.__mro__, name.obj)
     if isinstance(found, Record) and found.owner is property:
         if found.parts[1] == NONE:
@@ -400,6 +481,54 @@ def _set_directly(tracer: Tracer, value: Value, name: Static, item: Value) -> Va
     if not is_plain_class(cls):
         raise tracer.refuse(f"an attribute of a `{cls.__name__}` is assigned", "keep the value in a variable instead")
     return _store_field(tracer, value, name.obj, _for_field(tracer, cls, name.obj, item))
+
+
+def _set_outside(tracer: Tracer, obj: Any, name: str, item: Value) -> Value:
+    """Assign an attribute of a user's module or class. See Note [Outer variables]."""
+    kinds = [type(inspect.getattr_static(obj, name, None)), *map(class_of, options_of(item))]
+    is_method = isinstance(obj, type) and any(hasattr(kind, "__get__") or kind is object for kind in kinds)
+    has_hook = hasattr(type(obj), name) or inspect.isfunction(type(obj).__setattr__)
+    if is_method or has_hook or name.startswith("__"):
+        cause = f"`{obj.__name__}.{name}` is assigned, but is not a plain variable"
+        raise tracer.refuse(cause, "assign it outside the compiled function")
+    return outer_variables.assign(tracer, obj if isinstance(obj, type) else vars(obj), name, item)
+
+
+def _attribute_name(tracer: Tracer, name: Value) -> str:
+    if not (isinstance(name := texts.known(tracer, name), Static) and isinstance(name.obj, str)):
+        raise tracer.throw(TypeError, f"attribute name must be string, not '{class_of(name).__name__}'")
+    return name.obj
+
+
+@implements(setattr)
+def _setattr(tracer: Tracer, value: Value, name: Value, item: Value, /) -> Value:
+    return set_attribute(tracer, value, _attribute_name(tracer, name), item)
+
+
+@implements(delattr)
+def _delattr(tracer: Tracer, value: Value, name: Value, /) -> Value:
+    key = _attribute_name(tracer, name)
+    if own := special_method(tracer, value, "__delattr__"):
+        tracer.call(own, name)
+        return NONE
+    if is_frozen(class_of(value)):
+        raise tracer.throw(dataclasses.FrozenInstanceError, f"cannot delete field '{key}'")
+    return _delete_directly(tracer, value, name)
+
+
+@implements(object.__delattr__)
+def _delete_directly(tracer: Tracer, value: Value, name: Value) -> Value:
+    cls, key = class_of(value), _attribute_name(tracer, name)
+    found = class_attribute(tracer, cls.__mro__, key)
+    has_hook = found and (_governs_field(cls, key) or special_method(tracer, found, "__delete__"))
+    if not (isinstance(value, Object | Record) and is_plain_class(cls)) or cls in MATERIALIZATIONS or has_hook:
+        raise tracer.refuse(f"`{key}` is deleted, but is not a plain field of an instance", "assign None to it")
+
+    def without(record: Record) -> Value:
+        tracer.require(key in record.items, AttributeError, f"'{cls.__name__}' object has no attribute '{key}'")
+        return Record.of(cls, {other: item for other, item in record.items.items() if other != key})
+
+    return replace_contents(tracer, value, without)
 
 
 def is_frozen(cls: type) -> bool:
@@ -473,8 +602,32 @@ def construct(tracer: Tracer, cls: Any, args: Sequence[Value], keywords: Mapping
     """A new instance, or None if the class is not one that can be compiled."""
     if cls is complex:
         raise tracer.refuse(*_COMPLEX)
-    if class_attribute(tracer, inspect.getmro(type(cls)), "__call__"):
-        raise tracer.refuse(f"the metaclass of `{cls.__name__}` has a `__call__`", "make the instance outside")
+    if own := special_method(tracer, Static(cls), "__call__"):
+        return tracer.call(own, *args, **keywords)
+    return _instantiated(tracer, cls, args, keywords)
+
+
+@implements(vars(type)["__call__"])
+def _call_class(tracer: Tracer, cls: Static, /, *args: Value, **keywords: Value) -> Value:
+    instance = _instantiated(
+        tracer, cls.obj, [x.settled(tracer) for x in args], {k: x.settled(tracer) for k, x in keywords.items()}
+    )
+    if instance is None:
+        raise tracer.refuse(f"making a `{cls.obj.__name__}` cannot be compiled", "make the instance outside")
+    return instance
+
+
+@implements(object.__new__)
+def _blank_instance(tracer: Tracer, cls: Static, /) -> Value:
+    if not is_plain_class(cls.obj):
+        raise tracer.refuse(f"making a `{cls.obj.__name__}` cannot be compiled", "make the instance outside")
+    message = f"Can't instantiate abstract class {cls.obj.__name__}"
+    tracer.require(not inspect.isabstract(cls.obj), TypeError, message)
+    return tracer.new_object(cls.obj, Record.of(cls.obj, {}))
+
+
+def _instantiated(tracer: Tracer, cls: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value | None:
+    """What `type.__call__` gives."""
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         subclasses = [base for base in cls.__mro__ if "_fields" not in vars(base)]
         if any(class_attribute(tracer, subclasses, name) for name in ("__new__", "__init__")):
@@ -485,15 +638,31 @@ def construct(tracer: Tracer, cls: Any, args: Sequence[Value], keywords: Mapping
         return Tuple(cls, tuple(_for_field(tracer, cls, name, (defaults | given)[name]) for name in cls._fields))
     if cls is SimpleNamespace and not args:
         return tracer.new_object(cls, Record.of(cls, dict(keywords)))
-    if not is_plain_class(cls) or cls.__new__ is not object.__new__:
+    if not is_plain_class(cls):
         return None
-    instance = tracer.new_object(cls, Record.of(cls, {}))
+    if own := class_attribute(tracer, cls.__mro__, "__new__"):
+
+        def initialised(made: Value) -> Value:
+            kind = class_of(usable(tracer, made))
+            if cls in kind.__mro__ and kind.__init__ is not object.__init__:  # type: ignore[misc]
+                _run_init(tracer, made, args, keywords)
+            return made
+
+        return flow.each(
+            tracer, initialised, tracer.call(_bound(tracer, own, None, cls), Static(cls), *args, **keywords)
+        )
+    if cls.__new__ is not object.__new__:
+        return None
+    _run_init(tracer, instance := _blank_instance(tracer, Static(cls)), args, keywords)
+    caches = any(isinstance(x, functools.cached_property) for base in cls.__mro__ for x in vars(base).values())
+    return tracer.contents(instance) if is_frozen(cls) and not caches else instance
+
+
+def _run_init(tracer: Tracer, instance: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> None:
     if initialiser := special_method(tracer, instance, "__init__"):
         tracer.call(initialiser, *args, **keywords)
     else:
-        _initialise(tracer, instance, Static(cls), *args, **keywords)
-    caches = any(isinstance(x, functools.cached_property) for base in cls.__mro__ for x in vars(base).values())
-    return tracer.contents(instance) if is_frozen(cls) and not caches else instance
+        _initialise(tracer, instance, Static(class_of(instance)), *args, **keywords)
 
 
 @implements(dataclasses.replace)

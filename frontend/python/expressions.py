@@ -203,7 +203,8 @@ class Expressions(Frame):
 
     def captures(self, definition: Definition) -> dict[str, Value]:
         names = (name for name in definition.free if name in self.cells)
-        return {name: self.read(name) if name in self.fixed else Ref(self.cells[name]) for name in names}
+        contents = self.tracer.state.contents
+        return {name: contents[self.cells[name]] if name in self.fixed else Ref(self.cells[name]) for name in names}
 
     def generator(self, tree: ast.GeneratorExp) -> Value:
         """Trace a generator expression. As in Python, only the outermost iterable is evaluated at once."""

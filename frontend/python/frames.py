@@ -20,7 +20,8 @@ from satgrad.frontend.core.provenance import is_library_constant
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import UNBOUND, Cell, OneShot, Ref, Scalar, Union, Value, node_of, options_of
 from satgrad.frontend.core.views import Array, Flat
-from satgrad.frontend.datamodel import objects
+from satgrad.frontend.datamodel import objects, outer_variables
+from satgrad.frontend.source import copies
 from satgrad.frontend.source.definitions import Definition
 
 
@@ -71,6 +72,8 @@ class Frame:
         if name not in self.cells:
             return self._global(name)
         value = tracer.state.contents[self.cells[name]]
+        if name in self.fixed and outer_variables.is_variable(value):
+            value = outer_variables.held(tracer, value)
         message = f"cannot access local variable '{name}' where it is not associated with a value"
         if value == UNBOUND:
             raise tracer.throw(UnboundLocalError, message)
@@ -86,11 +89,14 @@ class Frame:
         if is_library_constant(namespace, name):
             return objects.constant(tracer, namespace[name])
         if not self.is_prelude or isinstance(namespace.get(name), np.ndarray):
-            if (value := tracer.lookup(namespace, name)) != UNBOUND:
-                return value
-        elif name in namespace:
+            return objects.unless_unbound(tracer, tracer.lookup(namespace, name), lambda: self._built_in(name))
+        if name in namespace:
             is_own = getattr(obj := namespace[name], "__globals__", None) is namespace
             return prelude_function(obj) if is_own else objects.constant(tracer, obj)
+        return self._built_in(name)
+
+    def _built_in(self, name: str) -> Value:
+        tracer = self.tracer
         if not hasattr(builtins, name):
             raise tracer.throw(NameError, f"name '{name}' is not defined")
         return objects.constant(tracer, getattr(builtins, name))
@@ -98,13 +104,27 @@ class Frame:
     def write(self, name: str, value: Value) -> None:
         tracer = self.tracer
         if name not in self.cells or name in self.fixed:
-            cause = f"`{name}` lives outside the compiled code, and is assigned"
-            raise tracer.refuse(cause, "return the new value instead")
+            self._write_outside(name, objects.storable(tracer, value.settled(tracer)))
+            return
         value = self._kept(name, value.settled(tracer))
         # After a fault, only a handler of this function or a closure could still read the variable.
         is_shared = name in self.definition.shared or name not in self.definition.locals
         is_seen, value = self.tries or is_shared, value if is_shared else zero_rank.kept(value)
         (flow.assign if is_seen else flow.overwrite)(tracer, self.cells[name], self._named(value, name))
+
+    def _write_outside(self, name: str, value: Value) -> None:
+        """Assign a global, or a variable of a closure that Python made. See Note [Outer variables]."""
+        tracer, definition = self.tracer, self.definition
+        if copies.CAPTURED not in definition.namespace:
+            if name not in self.cells:
+                outer_variables.assign(tracer, definition.namespace, name, value)
+                return
+            if outer_variables.is_variable(variable := tracer.state.contents[self.cells[name]]):
+                outer_variables.store(tracer, variable, value)
+                return
+            outer_variables.watch(tracer, definition, definition.outermost, name)
+        cause = f"`{name}` is assigned, in a function that is a copy of another"
+        raise tracer.refuse(cause, "return the new value instead")
 
     def _kept(self, name: str, value: Value) -> Value:
         """The value to store in a variable. An iterator that may be read twice is refused, since it has no position."""

@@ -28,7 +28,6 @@ _DEEPEST_GENERATOR = 8
 _REFUSED: dict[type, tuple[str, str]] = {
     ast.ClassDef: ("a class statement", "define the class outside the function"),
     ast.TryStar: ("`except*`", "use `except`"),
-    ast.Delete: ("this `del`", "delete only variables, and items of lists and dicts"),
 }
 
 
@@ -96,7 +95,7 @@ class Statements(Blocks):
                 decorators = [self.value(decorator) for decorator in tree.decorator_list]
                 function = functools.reduce(lambda f, wrap: tracer.call(wrap, f), decorators[::-1], self.closure(tree))
                 self.write(tree.name, function)
-            case ast.Delete(targets=targets) if all(isinstance(x, ast.Name | ast.Subscript) for x in targets):
+            case ast.Delete(targets=targets):
                 for target in targets:
                     self.delete(target)
             case ast.Import() | ast.ImportFrom():
@@ -113,6 +112,14 @@ class Statements(Blocks):
         if isinstance(target, ast.Subscript):
             owner, key = self.value(target.value), self.value(target.slice)
             flow.each(self.tracer, functools.partial(containers.delete_item, self.tracer), owner, key)
+        elif isinstance(target, ast.Attribute):
+            name = Static(self.mangled(target.attr))
+            self.tracer.call(Static(delattr), self.value(target.value), name)
+        elif isinstance(target, ast.Tuple | ast.List):
+            for part in target.elts:
+                self.delete(part)
+        elif isinstance(target, ast.Name) and target.id not in self.cells:
+            raise self.tracer.refuse(f"the global `{target.id}` is deleted", "assign None to it")
         else:
             self.value(target)
             self.bind(target, UNBOUND)

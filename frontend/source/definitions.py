@@ -16,13 +16,14 @@ import itertools
 import linecache
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
 from satgrad.frontend.source import bytecode, copies, session
 from satgrad.frontend.source.namespaces import namespace_for
 from satgrad.frontend.source.session import FunctionTree
+from satgrad.frontend.source.variables import outermost_name
 from satgrad.terms.support.errors import Position, UnsupportedError
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef, ast.AsyncFunctionDef)
@@ -42,6 +43,8 @@ class Definition:
     lines: Sequence[str]
     namespace: dict[str, Any]
     owner: str | None = None  # The class around it, which mangles private names.
+    outermost: str = ""  # The name of the outermost function around it, or its own.
+    is_wrapper: bool = False  # Whether compiled code has been seen to give it to `functools.wraps`.
     _nested: dict[FunctionTree | ast.GeneratorExp, Definition] = field(default_factory=dict)
 
     @property
@@ -54,7 +57,7 @@ class Definition:
     def nested(self, tree: FunctionTree | ast.GeneratorExp) -> Definition:
         if tree not in self._nested:
             function = _generator_function(tree) if isinstance(tree, ast.GeneratorExp) else tree
-            self._nested[tree] = Definition(function, self.file, self.lines, self.namespace, self.owner)
+            self._nested[tree] = Definition(function, self.file, self.lines, self.namespace, self.owner, self.outermost)
         return self._nested[tree]
 
     @functools.cached_property
@@ -152,7 +155,7 @@ def own_nodes(function: FunctionTree) -> Iterator[ast.AST]:
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
     key, definitions = (code, code.co_filename), namespace_for(namespace).definitions
     if key not in definitions:
-        definitions[key] = _find(code, namespace)
+        definitions[key] = replace(_find(code, namespace), outermost=outermost_name(code))
     found: Definition = definitions[key]
     return found
 
@@ -244,5 +247,7 @@ def _fingerprint(code: CodeType) -> list[object]:
             operand = sum(offset < operand for offset in offsets)
         elif isinstance(operand, frozenset):
             operand = sorted(map(repr, operand))
+        elif isinstance(operand, str) and operand == code.co_qualname and not code.co_flags & inspect.CO_NEWLOCALS:
+            operand = code.co_name  # A class's body names the scopes around it.
         found.append((name, _fingerprint(operand) if isinstance(operand, CodeType) else repr(operand)))
     return found

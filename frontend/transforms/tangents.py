@@ -39,6 +39,7 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.core.views import Array, Index, of_term
 from satgrad.frontend.datamodel import objects, operators
+from satgrad.frontend.source.variables import Variable
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import TANGENT_CLASSES, marked_fields
 from satgrad.terms.trees import Tree
@@ -111,6 +112,8 @@ def _as_tangent(tracer: Tracer, value: Value, type: Tree, leaf: Leaf) -> Value:
     pieces = [_as_tangent(tracer, piece, t, leaf) for piece, t in zip(_pieces(value), type[1], strict=True)]
     if isinstance(value, Closure):
         return Record.of(dict, dict(zip(value.tag.captured, pieces, strict=True)))
+    if isinstance(value, Record) and value.owner is Variable:  # See Note [Outer variables].
+        return pieces[0] if pieces else NONE
     if type[0] != "accessed":
         return _with_pieces(value, pieces)
 

@@ -1,7 +1,9 @@
 """Python's hooks on attributes, construction and copying are followed, or refused."""
 
+import abc
 import copy
 import dataclasses
+import functools  # noqa: F401
 from types import ModuleType
 from typing import NamedTuple
 
@@ -121,6 +123,19 @@ class Called(Owning, metaclass=Calling):
     pass
 
 
+class Chosen(abc.ABC):  # noqa: B024
+    def __new__(cls, u):
+        return 2.0 if u is None else super().__new__(Negative if u < 0 else cls)
+
+    def __init__(self, u):
+        self.u = u
+
+
+class Negative(Chosen):
+    def __init__(self, u):
+        super().__init__(u * u)
+
+
 def scaled(x):
     return x
 
@@ -137,6 +152,13 @@ NAMES = globals() | {"own": InItsOwnField(2.0)}
         "WithSetter(x).a",
         "Finished(x).a + Finished(x, t=x).a",
         "SquaredPair(x, 1.0).a",
+        "own.rate * x * InItsOwnField(x).rate * Called(x).u",
+        "scaled.scale * x * getattr(scaled, 'scale', 1.0) * getattr(scaled, 'shift', 5.0) * len(scaled.__name__)",
+        "a = Owning(x)\nd = vars(a)\nd.update(v=x * x)\nd['u'] *= 3\nsetattr(a, 'w', a.v * a.u)\ndel a.v\n"
+        "return sum(d.values()) * a.__dict__.get('v', 2.0) * len(d)",
+        "Chosen(x).u * Chosen(-x).u + Chosen(None)",
+        "f = functools.wraps(scaled)(lambda y: y * y)\nreturn f(x) * f.__wrapped__(x) * len(f.__name__)",
+        "def f():\n    'Text.'\nreturn x * len(f.__doc__) * len(f.__name__) + x * x * hasattr(f, 'scale')",
         "a = Owning(np.ones(2) * x)\nb = copy.copy(a)\nb.u[0] = x * x\nreturn a.u[0]",
         "Owning(x) + Overruling(x)",
         "x * getattr(Lenient(), 'known', 5.0) + x * x * hasattr(Lenient(), 'unknown')",
@@ -152,12 +174,10 @@ def test_hooks_are_followed(body):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("own.rate * x", "`__dict__`"),
         ("Doubling().a * x", "`Doubling.__getattribute__`"),
         ("RemadePair(x, 1.0).a", "its own constructor"),
-        ("Called(x).u", "metaclass"),
-        ("scaled.scale * x", "an attribute of a function"),
-        ("getattr(scaled, 'scale', 1.0) * x", "an attribute of a function"),
+        ("f = lambda: x\nf.scale = 2.0\nreturn x", "an attribute of a function"),
+        ("Owning.__add__ = scaled\nreturn x", "not a plain variable"),
         ("d = {'a': x}\nfor v in d.values():\n    d['b'] = v\nreturn x", "changes its length"),
     ],
 )
