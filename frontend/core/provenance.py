@@ -21,13 +21,15 @@ SOURCES = "numpy", "scipy"  # See `libraries/sources.py`.
 _PACKAGES = {*SOURCES, "numba", "pandas", "satgrad", "jax", "jaxlib", "sympy", "torch"}
 _LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
 _TRACED = "satgrad.checking", "satgrad.roots", "satgrad.interop.bridging"  # Ours, but traced as a user's modules are.
-_IMMUTABLE = int, float, str, type(None), np.number, np.dtype, np.ufunc, type(np.sum), type(vars(np)["_NoValue"])
+WRAPPERS: tuple[type, ...] = type(np.sum), type(functools.cache(len))  # They add nothing to what a library computes.
+_IMMUTABLE = int, float, str, type(None), np.number, np.dtype, np.ufunc, type(vars(np)["_NoValue"])
 
 
 def is_from_library(obj: Any) -> bool:
     """Whether a module, a class or a function belongs to Python or to a library that is not traced."""
     name = obj.__name__ if isinstance(obj, ModuleType) else module_of(obj)
-    return is_library_name(name)
+    # NumPy's series are plain objects, whose methods are traced from their source.
+    return is_library_name(name) and not (isinstance(obj, type) and name.startswith("numpy.polynomial."))
 
 
 @functools.cache
@@ -60,7 +62,9 @@ def is_fixed(obj: Any) -> bool:
     if type(obj) is tuple:
         return all(map(is_fixed, obj))
     if isinstance(obj, FunctionType | BuiltinFunctionType | ModuleType | type):
-        return is_from_library(obj)
+        return is_library_name(obj.__name__ if isinstance(obj, ModuleType) else module_of(obj))
+    if isinstance(obj, WRAPPERS):
+        return is_fixed(obj.__wrapped__)  # type: ignore[attr-defined]
     return type(obj) is object or isinstance(obj, _IMMUTABLE)
 
 

@@ -30,7 +30,8 @@ class Tracer(Faults, ABC):
         self.is_in_prelude = False  # Whether the expression being traced is ours, and not the user's.
         self.is_differentiated: bool = bool(caller and caller[0].is_differentiated)
         self.returns_streams = caller is None  # A function with a custom derivative cannot. See Note [Streams].
-        self.is_watched: bool = context.options["debug"]  # See Note [Finding the first NaN].
+        # See Note [Finding the first NaN].
+        self.is_watched: bool = caller[0].is_watched if caller else context.options["debug"]
         # For a function that is to be differentiated: the real leaves of its result, and of its chosen arguments.
         self.seeds: list[Node] = []
         self.active: tuple[Place, ...] = ()

@@ -23,7 +23,7 @@ from satgrad.frontend.core import dtypes, flow, stand_ins
 from satgrad.frontend.core.advice import hidden_generator
 from satgrad.frontend.core.dtypes import PYTHON_TYPES
 from satgrad.frontend.core.library import METHODS, PROPERTIES, implements, method
-from satgrad.frontend.core.provenance import is_from_library, is_plain_class
+from satgrad.frontend.core.provenance import has_traced_source, is_from_library, is_plain_class
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -235,6 +235,8 @@ def _inherited(tracer: Tracer, cls: type, name: str, instance: Value) -> Value:
         return Static(inherited)
     if inherited is vars(type)["__call__"]:
         return Bound((), (Static(inherited), instance))
+    if isinstance(inherited, FunctionType) and has_traced_source(inherited.__globals__) and not own_class:
+        return Bound((), (Static(inherited), instance))
     if name == "__init__":
         return Bound((), (Static(Native(name, _initialise)), instance, Static(later[0])))
     return missing_attribute(tracer, instance, name)
@@ -370,7 +372,7 @@ def _static_attribute(tracer: Tracer, value: Static, name: str) -> Value:
         return _bound(tracer, found, None if is_class else value, obj if is_class else type(obj))
     if not static_has(tracer, obj, name):
         raise tracer.throw(AttributeError, f"{obj!r} has no attribute '{name}'")
-    if _may_change(obj, name):
+    if _may_change(obj, name) or type(inspect.getattr_static(obj, name, None)) in (dict, list, np.ndarray):
         return tracer.lookup(_Attributes(obj), name, owner=obj)
     if (entry := stand_ins.for_class(type(getattr(obj, name)))) and entry.module:
         return tracer.lookup(vars(obj), name, owner=obj)

@@ -41,6 +41,11 @@ for _question in _QUESTIONS:
     implements(_question)(functools.partial(_answer, _question))
 
 
+@implements(np.common_type)
+def _common_type(tracer: Tracer, *given: Value) -> Value:
+    return _answer(lambda *types: np.common_type(*(np.empty(0, dtype) for dtype in types)), tracer, *given)
+
+
 @implements(np.isscalar)
 def _isscalar(tracer: Tracer, element: Value) -> Value:
     return tracer.scalar(isinstance(element, Scalar) or (isinstance(element, Static) and np.isscalar(element.obj)))

@@ -14,24 +14,22 @@ from collections.abc import Callable
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from satgrad.frontend.core.library import Function, prelude_function
-from satgrad.frontend.core.provenance import SOURCES, has_traced_source, is_fixed
+from satgrad.frontend.core.provenance import SOURCES, WRAPPERS, has_traced_source, is_fixed
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import UNBOUND, Bound, Closure, ClosureTag, Static, Value
 from satgrad.frontend.datamodel import objects
 from satgrad.frontend.source.definitions import definition_of
+from satgrad.terms.hosts import module_of
 from satgrad.terms.support.errors import Position, UnsupportedError
 
-_DISPATCHER = type(np.sum)
 _REPLACED: dict[str, Callable[..., Any]] = {}
-# SciPy moves its helpers among the modules of these packages from one release to the next.
-_HELPERS = "scipy._lib.", "scipy._external.", "scipy.stats._distn_infrastructure"
+# Where those helpers are. SciPy moves them among these modules from one release to the next.
+_HELPERS = "scipy._lib.", "scipy._external.", "scipy.stats._distn_infrastructure", "numpy.polynomial.polyutils"
 
 
 def replaces(*names: str) -> Callable[[Function], Function]:
-    """Let a function of the prelude stand for those of SciPy's private helpers that have these qualified names."""
+    """Let a function of the prelude stand for the libraries' private helpers that have these qualified names."""
 
     def register(function: Function) -> Function:
         _REPLACED.update(dict.fromkeys(names, function))
@@ -44,12 +42,16 @@ def source_of(tracer: Tracer, obj: Any) -> Value | None:
     """What to trace for a call of one of NumPy's or SciPy's functions or bound methods. None if it has no source."""
     if isinstance(obj, MethodType):
         return Bound((), (Static(obj.__func__), Static(obj.__self__))) if _is_readable(obj.__func__) else None
-    function = inspect.unwrap(obj, stop=lambda f: not isinstance(f, _DISPATCHER))
+    function = inspect.unwrap(obj, stop=lambda f: not isinstance(f, WRAPPERS))
+    if module_of(function).startswith(_HELPERS) and (own := _REPLACED.get(getattr(function, "__qualname__", ""))):
+        return prelude_function(own)
     if not _is_readable(function):
         return None
     code, namespace = function.__code__, function.__globals__
-    if function.__qualname__ in _REPLACED and namespace["__name__"].startswith(_HELPERS):
-        return prelude_function(_REPLACED[function.__qualname__])
+    if code.co_name == "axis_nan_policy_wrapper":
+        inner = vars(function)["__wrapped__"]
+        names = Static(frozenset(inspect.signature(inner).parameters))
+        return Bound((), (prelude_function(_REPLACED[code.co_name]), Static(inner), names))
     try:
         definition = definition_of(code, namespace)
     except UnsupportedError:

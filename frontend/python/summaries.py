@@ -147,7 +147,7 @@ class Call:
     def summary(self, key: object, name: str, body: Body) -> Summary:
         tracer = self.tracer
         circumstances = tracer.handlers, tracer.out_of_reach, tracer.returns_streams, tracer.is_differentiated
-        key = key, self.structures, tuple(self.pairs), circumstances
+        key = key, self.structures, tuple(self.pairs), circumstances, tracer.is_watched
         self.is_recursive = key in self.tracer.context.calls.stack
         summary = traced_once(self.tracer, key, name, lambda assumed: self._trace(name, body, assumed.about))
         if self.is_recursive:

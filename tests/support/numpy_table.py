@@ -128,6 +128,7 @@ scipy.special.loggamma(x), scipy.special.multigammaln(x + 1, 2), scipy.special.h
 scipy.special.betainc(2, 3, x), scipy.linalg.block_diag(q, s)
 scipy.special.cosm1(x), scipy.special.powm1(a, x), scipy.special.boxcox(a, x), scipy.special.boxcox1p(x, s)
 scipy.special.inv_boxcox(a, x), scipy.special.inv_boxcox1p(x, s), scipy.special.betaincc(2, 3, x)
+scipy.special.chdtri(s + 2, x), np.polynomial.polynomial.polyval(x, a, tensor=False)
 scipy.special.gammainc(s + 1, x), scipy.special.gammaincc(q, s), scipy.special.stdtr(3, x)
 scipy.integrate.simpson(a, x=np.cumsum(x)), scipy.integrate.simpson(q, dx=s, axis=0), scipy.spatial.distance.pdist(t[0])
 scipy.spatial.distance.squareform(q[:, :1].ravel()), scipy.signal.lfilter([1, s], [2, s, 0.5], q, axis=0)
@@ -150,7 +151,7 @@ np.asfortranarray(a), np.require(a.T, float, ["C", "A"]), np.asarray(a, order="F
 np.zeros_like(a, order="C", subok=False, device=None), np.iterable(x), np.iterable(s), np.isrealobj(x)
 a.itemsize, a.nbytes, a.device, a.view(), x.view(np.ndarray), a.__array_namespace__().sin(x)
 scipy.sparse.issparse(a), np.ma.isMaskedArray(x), np.isdtype(a.dtype, ("real floating", "bool"))
-np.iscomplexobj(a), (a + 1).T.copy().flags["C"], a.copy().flags.writeable
+np.common_type(k, a) is np.float64, np.iscomplexobj(a), (a + 1).T.copy().flags["C"], a.copy().flags.writeable
 scipy.ndimage.gaussian_filter(t[0], (s, 1)), scipy.ndimage.gaussian_filter1d(t[0], s + 1, 0, mode="mirror")
 """
 

@@ -5,6 +5,7 @@ import numpy as np
 
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import cut, flat, known, refuse_if, require
+from satgrad.frontend.libraries.sources import replaces
 from satgrad.frontend.prelude.numpy.rows import along, axes_of, inexact, lying_along, mapped, replaced, with_axis
 
 
@@ -202,10 +203,10 @@ def polyval(p, x):
 
 
 @defines("numpy.polynomial.polynomial.polyval")
-def power_series(x, c):
+def power_series(x, c, tensor=True):
     c = inexact(np.atleast_1d(c))
     require(len(c), IndexError, "there are no coefficients")
-    return polyval(c[::-1][(..., *(None,) * (np.ndim(x) if c.ndim > 1 else 0))], x)
+    return polyval(c[::-1][(..., *(None,) * (np.ndim(x) if c.ndim > 1 and known(tensor, "`tensor`") else 0))], x)
 
 
 def _clenshaw(x, c, recurrence):
@@ -271,6 +272,16 @@ def polyadd(a1, a2):
     a, b = np.atleast_1d(a1, a2)
     length = max(len(a), len(b))
     return np.pad(a, (length - len(a), 0)) + np.pad(b, (length - len(b), 0))
+
+
+@replaces("_valnd")
+def series_in_several_variables(val_f, c, *args):
+    points = [np.asarray(a) for a in args]
+    require(all(a.shape == points[0].shape for a in points), ValueError, "ordinates are incompatible")
+    c = val_f(points[0], c)
+    for coordinate in points[1:]:
+        c = val_f(coordinate, c, tensor=False)
+    return c
 
 
 def _without_leading_zeros(p):

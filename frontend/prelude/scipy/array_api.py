@@ -1,9 +1,11 @@
 # mypy: ignore-errors
 """SciPy's layer over array libraries, for when its own source is traced. The library is always NumPy."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
-from satgrad.frontend.libraries.numpy_intrinsics import require
+from satgrad.frontend.libraries.numpy_intrinsics import refuse_if, require
 from satgrad.frontend.libraries.sources import replaces
 
 
@@ -33,6 +35,11 @@ def device(*arrays):
 @replaces("size")
 def size(x):
     return x.size
+
+
+@replaces("eager_shape")
+def shape(x, /):
+    return x.shape
 
 
 @replaces("_asarray")
@@ -65,6 +72,49 @@ def promote(*args, broadcast=False, force_floating=False, xp):
     return arrays[0] if len(args) == 1 else tuple(arrays)
 
 
+@replaces("at")
+def at(x, idx=None, /):
+    """Updates that are made in place, unless a copy is asked for."""
+    refuse_if(idx is None, "this use of SciPy's `at` cannot be compiled", "write out the formula")
+
+    def updating(combine):
+        def update(y, /, copy=None, xp=None):
+            if np.ndim(x) == 0:
+                return np.where(True if idx is ... or isinstance(idx, tuple) else idx, combine(x, y), x).astype(x.dtype)
+            target = x.copy() if copy else x
+            target[idx] = y if combine is _second else combine(target[idx], y)
+            return target
+
+        return update
+
+    combined = {"set": _second, "add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
+    return SimpleNamespace(**{name: updating(combine) for name, combine in combined.items()})
+
+
+def _second(old, new):
+    return new
+
+
+@replaces("axis_nan_policy_wrapper")
+def statistic(function, names, /, *args, _no_deco=False, **keywords):
+    """A function of `scipy.stats` without the decorator that deals with NaNs, tiny samples and several axes.
+
+    `names` are those of its own parameters.
+    """
+    if not _no_deco:
+        if "nan_policy" not in names:
+            keywords.pop("nan_policy", None)
+        is_plain = all(name in names or name not in keywords for name in ("axis", "keepdims"))
+        refuse_if(not is_plain, "this option of a statistic cannot be compiled", "leave it out")
+        for given in (*args, *keywords.values()):
+            if isinstance(given, (np.ndarray, list, tuple)):
+                sample = np.asarray(given)
+                refuse_if(sample.ndim > 1 and "axis" not in names, "a statistic is given a matrix", "pass each row")
+                is_special = min(sample.shape) < 2 or np.any(np.isnan(sample))
+                refuse_if(is_special, "a sample has a NaN, or fewer than two values", "deal with that case first")
+    return function(*args, **keywords)
+
+
 # SciPy gathers the elements for each formula, to avoid warnings. Kernels give none, and an elementwise choice fuses.
 
 
@@ -84,7 +134,7 @@ def lazy_where(cond, arrays, f, fillvalue=None, f2=None):
 def lazy_select(condlist, choicelist, arrays, default=0):
     """Where several conditions hold, the last one counts."""
     arrays = np.broadcast_arrays(*arrays)
-    chosen = np.full(np.shape(arrays[0]), default, float)
+    chosen = np.full_like(arrays[0], default, np.result_type(*arrays, 1.0))
     for function, condition in zip(choicelist, condlist):  # noqa: B905
         chosen = np.where(condition, function(*arrays), chosen)
     return chosen

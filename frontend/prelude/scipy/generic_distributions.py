@@ -97,6 +97,16 @@ def standard_logsf(self, x, *shapes):
     return tails.log_of_tail(self._sf(x, *shapes), self._cdf(x, *shapes))
 
 
+@replaces("rv_continuous._cdf")
+def integrated_density(self, x, *shapes):
+    refuse("SciPy integrates the density of this distribution numerically", "sum it over the nodes of `leggauss`")
+
+
+@replaces("rv_generic._ppf")
+def solved_quantile(self, q, *shapes):
+    refuse("SciPy solves numerically for the quantiles of this distribution", "solve for them inside `sg.implicit`")
+
+
 def _quantile(self, formula, bottom, gap, q, args, keywords):
     """`bottom` is the probability that gives the lower end of the support, less the `gap`."""
     shapes, loc, scale, is_valid = _parsed(self, args, keywords)
@@ -193,6 +203,11 @@ def discrete_isf(self, q, *args, **kwds):
 def support(self, *args, **kwargs):
     shapes, loc, scale, is_valid = _parsed(self, args, kwargs)
     return tuple([_if_valid(self, is_valid, end * scale + loc) for end in self._get_support(*shapes)])
+
+
+@replaces("rv_generic._munp")
+def integrated_moment(self, n, *shapes):
+    refuse("SciPy finds the moments of this distribution numerically", "sum over the nodes of `leggauss`")
 
 
 def _mean_and_variance(self, letter, shapes):

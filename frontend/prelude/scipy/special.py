@@ -107,3 +107,8 @@ def inv_boxcox(y, lmbda, /):
 @defines("scipy.special.inv_boxcox1p")
 def inv_boxcox1p(y, lmbda, /):
     return np.expm1(_from_box_cox(doubles(y), doubles(lmbda)))
+
+
+@defines("scipy.special.chdtri")
+def chdtri(v, p, /):
+    return 2 * primitive("gammainccinv", doubles(v) / 2, p)

@@ -114,3 +114,67 @@ def test_simpsons_rule_with_few_samples_or_equal_points():
 def test_refusals(expression, words):
     with pytest.raises(sg.UnsupportedError, match=words):
         sg.jit(program("x", expression))(0.5)
+
+
+# ---- Traced from the libraries' own source
+
+
+def test_formulas_are_traced_from_the_source():
+    parts = [
+        "optimize.rosen(x), distance.cosine(x, y), stats.entropy(x, y), stats.sem(x), np.polysub(x, y[:2])",
+        "np.polynomial.polynomial.polyder(x), np.polynomial.polynomial.polyval2d(x, y, np.outer(x, y))",
+    ]
+    f = program("x, y", f"sum(np.sum(np.sin(part)) for part in ({', '.join(parts)}))")
+    assert_gradient(f, numbers(4), numbers(4, seed=1), forward=False)
+
+
+def test_a_library_s_constants_are_not_read_at_each_call():
+    compiled, x = sg.jit(program("x", "optimize.rosen(x)")), numbers(3)
+    specialisation, _ = compiled._dispatcher.find(compiled, (x,), {})
+    assert not {"array_namespace", "xp_promote", "np"} & {read.name for read in specialisation.trace.globals}
+
+
+def test_a_refusal_within_a_library_names_the_user_s_line_and_the_cause():
+    with pytest.raises(sg.UnsupportedError, match=r"(?s)^program.*`scipy.linalg.hankel` cannot.*strides.*hankel\(x\)"):
+        sg.jit(program("x", "linalg.hankel(x)"))(numbers(3))
+
+
+@pytest.mark.parametrize("shape", [-0.3, 0.0])
+def test_a_shape_that_scipy_treats_as_a_special_case_keeps_its_slope(shape):
+    body = "d = stats.genextreme(c, scale=2)\nreturn np.sum(d.logpdf(x) + stats.vonmises.logpdf(x, 1 + c)) + d.ppf(0.9)"
+    assert_gradient(program("x, c", body), numbers(3), shape, forward=False)
+
+
+def test_a_traced_distribution_outside_its_support_and_range():
+    f = program("x, c", "d = stats.genpareto(c, 1, c + 1)\nreturn d.logpdf(x), d.cdf(x), d.isf(x), d.support()")
+    assert_like_python(f, np.array([-1, 0, 0.5, 1, 1.5, 9, np.nan]), np.array([[-2], [-0.5], [0], [np.inf]]))
+
+
+def test_debug_overlooks_the_nans_that_a_distribution_drops():
+    f = program("x", "np.sum(stats.pareto.pdf(x, 2.5))")
+    assert_gradient(f, np.array([-1.0, 2.0]), forward=False, debug=True)
+
+
+class Decay(stats.rv_continuous):
+    def _pdf(self, x, rate):
+        return rate * np.exp(-rate * x)
+
+
+class Unnormalised(Decay):
+    def logpdf(self, x, rate):
+        return super().logpdf(x, rate) - np.log(rate)
+
+
+def test_a_user_s_distribution_and_its_overrides():
+    body = "np.sum(plain.logpdf(x, a) + own.logpdf(x, a) + own(a).logpdf(x) + frozen.pdf(x))"
+    plain = Decay(a=0)
+    f = program("x, a", body, plain=plain, own=Unnormalised(a=0), frozen=plain(2, scale=3))
+    assert_gradient(f, numbers(3), 1.5, forward=False)
+    compiled = sg.jit(g := program("x", "plain.pdf(x, 2)", plain=plain))
+    for plain.a in (0.0, 1.0):
+        assert_like_python(g, 0.5, compiled=compiled)
+
+
+def test_a_leading_zero_that_polymul_drops_keeps_its_slope():
+    f = program("p", "np.polyval(np.polymul(p, [2.0, 1.0]), 3.0)")
+    np.testing.assert_allclose(sg.grad(f)(np.array([0.0, 1.0, 2.0])), [63, 21, 7])
