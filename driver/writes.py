@@ -19,6 +19,7 @@ from satgrad.egraph.engine import worker
 from satgrad.frontend.boundary.inputs import Inputs, attributes
 from satgrad.frontend.boundary.outputs import refill
 from satgrad.frontend.core.streams import Stream, counts_prints, words_of
+from satgrad.frontend.datamodel.native_types import stored_in
 from satgrad.frontend.trace import Trace
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.forks import at_fork
@@ -71,7 +72,9 @@ def writes_outside(traced: Trace, inputs: Inputs) -> bool:
 
 
 def _contents(x: Any) -> Any:
-    return list(x) if isinstance(x, MutableSequence) else dict(x) if isinstance(x, dict) else attributes(x)
+    if isinstance(x, MutableSequence | set):
+        return set(x) if isinstance(x, set) else list(x)
+    return stored_in(x) if isinstance(x, dict) else attributes(x)
 
 
 def snapshot(traced: Trace, inputs: Inputs) -> Callable[[], None]:

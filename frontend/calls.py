@@ -38,7 +38,7 @@ from satgrad.frontend.core.values import (
     Wrapped,
     tuple_of,
 )
-from satgrad.frontend.datamodel import containers, generator_managers, objects, python_functions
+from satgrad.frontend.datamodel import containers, folding, generator_managers, objects, python_functions, structures
 from satgrad.frontend.libraries import numpy_keywords, numpy_ufuncs, promotion, sources
 from satgrad.frontend.python import handlers
 from satgrad.frontend.python.signatures import bind
@@ -79,8 +79,12 @@ def _call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywor
             return generator_managers.managed(tracer, tracer.lookup(vars(obj), "__wrapped__"), *args, **keywords)
         case Static(obj) if is_prelude(getattr(obj, "__globals__", {})):
             callee = prelude_function(obj)
-        case Static(obj) if (native := _native(tracer, obj)) is not None:
-            return _call_native(tracer, obj, native, args, keywords)
+        case Static(obj):
+            native = _native(tracer, obj)
+            if folded := folding.call(tracer, obj, args, keywords, has_handler=native is not None):
+                return folded
+            if native is not None:
+                return _call_native(tracer, obj, native, args, keywords)
 
     args = [arg.settled(tracer) for arg in args]
     keywords = {name: arg.settled(tracer) for name, arg in keywords.items()}
@@ -149,7 +153,7 @@ def _native(tracer: Tracer, obj: Any) -> Native | None:
         return Native(obj.__name__, functools.partial(numpy_ufuncs.call_ufunc, obj))
     if obj in tracer.context.spelled:
         return Native(obj.__name__, functools.partial(_call_math, tracer.context.spelled[obj]))
-    return None
+    return structures.handler_for(obj)
 
 
 def _call_math(name: str, tracer: Tracer, *args: Value) -> Value:

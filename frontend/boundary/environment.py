@@ -100,7 +100,7 @@ def lookup(tracer: Tracer, namespace: Mapping[Any, Any], name: Any, owner: objec
         containers = context.inputs.containers
         first, read = len(containers), _read(context, key, namespace, name)
         # An instance in a class may be a descriptor, and those are known by their frozen structure.
-        if containers[first:] and (owner is None or type(containers[first]) in (list, dict, Variable)):
+        if containers[first:] and (owner is None or isinstance(containers[first], list | dict | set | Variable)):
             context.shareable[key] = read
     if key in context.assumed.shared and key not in tracer.shared:
         context.assumed.read_by_custom.add(key)

@@ -13,11 +13,13 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
+import gc
 import inspect
 import logging
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,7 @@ from satgrad.frontend.core.advice import hidden_generator
 from satgrad.frontend.core.provenance import is_from_library, is_library_name, is_plain_class
 from satgrad.frontend.core.streams import Stream, words_without_waiting
 from satgrad.frontend.core.values import (
+    NONE,
     UNBOUND,
     Bound,
     Closure,
@@ -43,6 +46,7 @@ from satgrad.frontend.core.values import (
     Witnessed,
     Wrapped,
 )
+from satgrad.frontend.datamodel import native_types
 from satgrad.frontend.source import copies
 from satgrad.frontend.source.namespaces import NAMESPACES, namespace_for
 from satgrad.frontend.source.variables import ATTRIBUTE, CELL, Variable, outermost_name
@@ -71,13 +75,16 @@ NUMBERS = {float: REAL, int: INT, bool: BOOL} | {cls: dtypes.element_of(np.dtype
 _DTYPES = frozenset(np.dtype(cls).newbyteorder() for cls in dtypes.CLASSES) | frozenset(map(np.dtype, dtypes.CLASSES))
 _CONSTANTS = (
     *(str, bytes, type(None), type(...), enum.Enum, type, ModuleType, frozenset),
-    *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction),
+    *(np.ufunc, np.dtype, type(np.sum), Rules, PrimitiveFunction, native_types.CACHED_FUNCTION),
+    *native_types.DESCRIPTORS,
 )
 _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
     functools.cached_property: ("func", "attrname"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
+    inspect.Signature: ("parameters", "return_annotation"),
+    inspect.Parameter: native_types.PARAMETER_FIELDS,
 }
 _UNDER_ERRSTATE = getattr(np.errstate()(len), "__code__", None)
 _DEEPEST = 90  # A type is cached as text, in which Python can parse 200 nested brackets.
@@ -295,6 +302,33 @@ def _dict(inputs: Inputs, items: dict[Any, Any]) -> Signature:
     return inputs.compound(items, Record, (dict, keys), list(items.values()))
 
 
+def _mapping(inputs: Inputs, mapping: dict[Any, Any]) -> Signature:
+    if getattr(mapping, "__dict__", None) is mapping:
+        return Foreign, "a dict that is its own `__dict__`", "give its class a `__getattr__` instead"
+    stored = native_types.stored_in(mapping)
+    return inputs.compound(mapping, Record, (type(mapping), _Keys(stored)), list(stored.values()))
+
+
+def _proxy(inputs: Inputs, proxy: MappingProxyType[Any, Any]) -> Signature:
+    (mapping,) = gc.get_referents(proxy)  # The program may reach the same mapping in another way, and change it.
+    if type(mapping) not in (dict, OrderedDict):
+        return Foreign, f"a proxy of a `{type(mapping).__name__}`", "pass `dict` of it"
+    return inputs.compound(proxy, native_types.Proxy, native_types.proxied, [mapping])
+
+
+def _set(inputs: Inputs, members: set[Any]) -> Signature:
+    inputs.containers.append(members)
+    return Record, (set, native_types.Members.of(members)), *[(Static, NONE)] * len(members)
+
+
+def _immutable(inputs: Inputs, obj: Any) -> Signature:
+    try:
+        hash(obj)
+    except TypeError:  # A type hint may hold anything.
+        return Foreign, *advice.for_class(type(obj))
+    return Static, Static(obj)
+
+
 def attributes(obj: Any) -> dict[str, Any]:
     """The stored fields of an instance, from its slots and its `__dict__`."""
     slots = (name for cls in type(obj).__mro__ for name in cls.__dict__.get("__slots__", ()))
@@ -334,7 +368,8 @@ _BY_CLASS: dict[type, Callable[[Inputs, Any], Signature]] = {
     dict: _dict,
     Variable: lambda inputs, variable: inputs.record(variable, Variable, variable),
     range: lambda inputs, r: (Static, Static(r), r.start, r.stop, r.step),  # Equal ranges may have different ends.
-    set: lambda inputs, items: (Static, Static(frozenset(items))),
+    set: _set,
+    MappingProxyType: _proxy,
     slice: lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step)),
     functools.partial: _partial,
 }
@@ -372,6 +407,10 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return lambda inputs, t: (Wrapped, t.transformation, *map(inputs.describe, (t.function, *t.others)))
     if entry := stand_ins.for_class(kind):
         return entry.describe
+    if native_types.mapping_base(kind):
+        return _mapping
+    if native_types.is_immutable(kind):
+        return _immutable
     if is_plain_class(kind):
         return lambda inputs, obj: inputs.record(obj, kind, attributes(obj))
     refusal = Foreign, *advice.for_class(kind)

@@ -16,7 +16,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.core.views import Array
-from satgrad.frontend.datamodel import objects, outer_variables
+from satgrad.frontend.datamodel import native_types, objects, outer_variables
 from satgrad.frontend.datamodel.texts import exactly
 from satgrad.frontend.source.definitions import Definition, enclosed_code
 from satgrad.frontend.source.variables import ATTRIBUTE, WRAPS
@@ -75,6 +75,8 @@ def assemble(cls: Any, keys: Sequence[Any] | None, items: list[Any], containers:
         return items if cls is list else tuple.__new__(cls, items)
     if cls is dict:
         return dict(zip(keys, items, strict=True))
+    if native_types.is_native(cls) and cls not in MATERIALIZATIONS:
+        return native_types.restored(cls, keys, items)
     if container := stand_ins.container_for(cls):
         return container.restore(cls, dict(zip(keys, items, strict=True)), containers)
     if cls in MATERIALIZATIONS:
@@ -182,6 +184,9 @@ class Outputs:
             case objects.FieldsView(parts=(source,)):
                 instance = self.maker(source)
                 return lambda *given: vars(instance(*given))
+            case native_types.Proxy(parts=(source,)):
+                mapping = self.maker(source)
+                return lambda *given: MappingProxyType(mapping(*given))
             case View(tag=listing, parts=(source,)):
                 owner, name = self.maker(source), listing.__name__.removeprefix("_")
                 return lambda *given: getattr(owner(*given), name)()
@@ -217,12 +222,14 @@ class Outputs:
                 make = self._list(contents, State(dict(before)).reachable([old]))
                 count = len(old.parts) if isinstance(old, Tuple) else 0
                 return lambda *given: itself(*given)[:count] + make(*given)[count:]
-            if not isinstance(contents, Record) or contents.owner in MATERIALIZATIONS:
+            if not isinstance(contents, Record) or contents.owner in (set, *MATERIALIZATIONS):
                 return self._contents(contents)
             makers = {
-                key: self.maker(item) if key in assigned else lambda *given, key=key: itself(*given)[key]
+                key: self.maker(item)
+                if key in assigned
+                else lambda *given, key=key: native_types.held_in(itself(*given), key)
                 for key, item in contents.items.items()
-                if key in assigned or contents.owner is dict
+                if key in assigned or native_types.is_keyed(contents.owner)
             }
             if not issubclass(contents.owner, dict):
                 makers |= {key: lambda *_: Deleted for key in entries_of(before[cell]) if key not in contents.items}
@@ -397,7 +404,9 @@ def refill(container: Any, fresh: Any) -> None:
             container.clear()
         container.extend(fresh)
     elif isinstance(container, dict):
-        container.clear()
-        container.update(fresh)
+        native_types.store_in(container, fresh)
+    elif isinstance(container, set):
+        container -= container - fresh
+        container |= fresh
     else:
         _set_fields(container, (fresh if type(fresh) is dict else attributes(fresh)).items())

@@ -39,7 +39,6 @@ _FOR_CLASSES = {
     "pandas.": "pass `.to_numpy()` of it",
     "numpy.poly": "pass its coefficients, and use `np.polyval`",
     "scipy.interpolate.": _INTERPOLATE,
-    "functools._lru_cache_wrapper": "call the function behind the cache, which is its `.__wrapped__`",
     "collections.": "use a plain dict or list",
 }
 _FOR_FUNCTIONS = {
@@ -54,7 +53,6 @@ _FOR_FUNCTIONS = {
         ("numpy.fft.", "scipy.fft."), "complex numbers are not supported; use `np.convolve`, or sum sines and cosines"
     ),
     "collections.": "use a plain dict or list",
-    "copy.deepcopy": "copy its arrays with `.copy()`",
     "numpy.poly1d": "use `np.polyval`",
     "statistics.": "use NumPy's function",
     "time.": "time the call from outside",

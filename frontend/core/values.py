@@ -113,10 +113,12 @@ class Static(Value):
 
     @property
     def kind(self) -> object:
+        if type(self.obj) is frozenset:  # Equal sets may differ in their order, or as `{1}` and `{1.0}` do.
+            return frozenset, *self.obj, *map(type, self.obj)
         return type(self.obj), self.obj if isinstance(self.obj, Hashable) else id(self.obj)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Static) and self.kind == other.kind
+        return isinstance(other, Static) and (self.obj is other.obj or self.kind == other.kind)
 
     def __hash__(self) -> int:
         return hash(self.kind)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from satgrad.frontend.core.refusals import refuse_at_run_unless
+from satgrad.frontend.datamodel.folding import sorted_if_known
 from satgrad.frontend.datamodel.membership import is_match
 from satgrad.frontend.datamodel.summation import add_item, rounding_error, with_lost
 
@@ -112,10 +113,17 @@ def gcd(a, b):
     return abs(a)
 
 
+def nearest_multiple(n, unit):
+    count, rest = divmod(n, unit)
+    return (count + (2 * rest > unit or (2 * rest == unit and count % 2 == 1))) * unit
+
+
 def builtin_sorted(items, key, reverse, refuse_nan):
     """A merge sort of the positions, which is stable as Python's is."""
     n = len(items)
     keys = items if key is None else [key(item) for item in items]
+    if (known := sorted_if_known(items, keys, reverse)) is not None:
+        return known
     for item in keys:
         refuse_nan(item)
     order, merged, width = np.arange(n), np.arange(n), 1

@@ -24,7 +24,6 @@ from satgrad.frontend.core.values import (
     ABSENT,
     Cell,
     DynamicList,
-    Fields,
     Object,
     OneShot,
     Range,
@@ -41,7 +40,7 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.core.views import Array, KeptFlat
-from satgrad.frontend.datamodel import objects, texts
+from satgrad.frontend.datamodel import folding, native_types, objects, texts
 from satgrad.frontend.source.definitions import GENERATOR_EXPRESSION
 from satgrad.terms.analysis.bounds import SMALL
 from satgrad.terms.operations import LARGEST_INT
@@ -97,12 +96,13 @@ def iterate(tracer: Tracer, value: Value) -> Iteration:
             return Iteration(length, lambda k: flow.each(tracer, lambda x: iterate(tracer, x).item(k), contents))
         case Union():
             raise tracer.refuse("the structure of this depends on the path taken", "loop over it in each branch")
-        case Record(tag=Fields(owner, keys)) if owner is dict:
-            return _over_items(tracer, contents, [objects.constant(tracer, key) for key in keys])
+        case Record(owner=owner) if native_types.is_keyed(owner):
+            keys = native_types.items_in(contents)
+            return _over_items(tracer, contents, [folding.key_value(tracer, key) for key in keys])
         case Static(range() as known):
             return iterate(tracer, Range(None, tuple(map(tracer.scalar, (known.start, known.stop, known.step)))))
-        case Static(str() | enum.EnumType() as known):
-            return _over_items(tracer, contents, [Static(item) for item in known])
+        case Static(str() | bytes() | frozenset() | enum.EnumType() as known):
+            return _over_items(tracer, contents, [folding.key_value(tracer, item) for item in known])
         case Suspended() if is_expression(contents):
             return _computed_early(tracer, contents)
         case Suspended():

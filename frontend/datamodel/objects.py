@@ -12,8 +12,9 @@ import enum
 import functools
 import inspect
 import sys
+from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
+from types import FunctionType, GeneratorType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -54,19 +55,21 @@ from satgrad.frontend.core.values import (
     Wrapped,
     entries_of,
     options_of,
-    tuple_of,
 )
 from satgrad.frontend.core.views import Flat, KeptFlat
-from satgrad.frontend.datamodel import function_attributes, outer_variables, texts
+from satgrad.frontend.datamodel import function_attributes, native_types, outer_variables, texts
+from satgrad.frontend.datamodel.native_types import constant as constant
+from satgrad.frontend.datamodel.native_types import field_key
 from satgrad.frontend.datamodel.overrides import check_override
 from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import MATERIALIZATIONS, marked_fields
 from satgrad.terms.types import REAL
 
-_COMPLEX = "complex numbers cannot be compiled", "keep the real and imaginary parts apart"
 _CLASSES: dict[type, type] = {Range: range, Slice: slice, Closure: type(lambda: 0), Bound: functools.partial}
 _CLASSES |= {Suspended: GeneratorType, Text: str, Generator: np.random.Generator, View: tuple}
+_CLASSES |= {native_types.Proxy: MappingProxyType}
+_BINDING = FunctionType, *native_types.DESCRIPTORS, native_types.CACHED_FUNCTION  # In a class, these are methods.
 
 
 class Super(Compound):
@@ -130,20 +133,6 @@ def with_contents(tracer: Tracer, value: Value, action: Callable[[Any], Value]) 
     return flow.each(tracer, action, tracer.contents(value))
 
 
-def constant(tracer: Tracer, obj: Any) -> Value:
-    """The value of an object that never changes."""
-    if type(obj) in dtypes.CLASSES:
-        return Scalar(tracer.build.constant(dtypes.widened(obj).item()), False, dtypes.narrow_of(obj.dtype))
-    if isinstance(obj, bool | float) or (type(obj) is int and -(2**63) <= obj < 2**63):
-        return tracer.scalar(obj)
-    if isinstance(obj, complex):
-        raise tracer.refuse(*_COMPLEX)
-    if type(obj) is tuple:
-        return tuple_of(constant(tracer, item) for item in obj)
-    entry = stand_ins.for_class(type(obj))
-    return Static(entry.constant(obj) if entry and entry.constant else obj)
-
-
 def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value | None:
     """The attribute from the first of some classes that defines it. None unless the user wrote that definition."""
     for place, cls in enumerate(classes):
@@ -174,7 +163,7 @@ def _governs_field(cls: type, name: str) -> bool:
     """Whether the class has a property or a descriptor of the user's, which comes before an instance's own field."""
     found = inspect.getattr_static(cls, name, None)
     is_descriptor = isinstance(found, property) or (hasattr(found, "__set__") and not is_from_library(type(found)))
-    return is_descriptor and cls not in MATERIALIZATIONS
+    return is_descriptor and cls not in MATERIALIZATIONS and cls not in native_types.FROM_FIELDS
 
 
 def _is_generated(cls: type, name: str) -> bool:
@@ -187,9 +176,17 @@ def _is_generated(cls: type, name: str) -> bool:
 
 
 def special_method(tracer: Tracer, value: Value, name: str) -> Value | None:
-    """The user's own definition of a method such as `__add__`, bound to the value, or None."""
-    found = class_attribute(tracer, class_of(value).__mro__, name)
-    return None if found is None or found == NONE else _bound(tracer, found, value, class_of(value))
+    """The user's or a built-in container's definition of a method such as `__add__`, bound to the value, or None."""
+    cls = class_of(value)
+    if (found := class_attribute(tracer, cls.__mro__, name)) is None:
+        return _container_method(cls.__mro__, name, value)
+    return None if found == NONE else _bound(tracer, found, value, cls)
+
+
+def _container_method(classes: Sequence[type], name: str, value: Value) -> Value | None:
+    is_container = issubclass(class_of(value), (dict, set, deque, MappingProxyType))
+    native = next((METHODS[cls, name] for cls in classes if (cls, name) in METHODS), None) if is_container else None
+    return Bound((), (Static(native), value)) if native else None
 
 
 def _bound(tracer: Tracer, found: Value, instance: Value | None, owner: type) -> Value:
@@ -207,8 +204,8 @@ def _bound(tracer: Tracer, found: Value, instance: Value | None, owner: type) ->
         return result if found.owner is property else _cached(tracer, instance, found.parts[1], result)
     if isinstance(found, Wrapped):
         found = Wrapped(found.tag._replace(is_method=True), found.parts)
-    is_function = isinstance(found, Closure | Wrapped | Witnessed) or class_of(found) is FunctionType
-    return Bound((), (found, instance)) if is_function else found
+    binds = isinstance(found, Closure | Wrapped | Witnessed) or issubclass(class_of(found), _BINDING)
+    return Bound((), (found, instance)) if binds else found
 
 
 def _cached(tracer: Tracer, instance: Value, name: Value, result: Value) -> Value:
@@ -228,6 +225,8 @@ def _inherited(tracer: Tracer, cls: type, name: str, instance: Value) -> Value:
     later = order[order.index(cls) + 1 :]
     if found := class_attribute(tracer, later, name):
         return _bound(tracer, found, None if own_class else instance, order[0])
+    if found := _container_method(later, name, instance):
+        return found
     inherited = next((vars(base)[name] for base in later if name in vars(base)), None)
     if name == "__setattr__" or inherited is object.__delattr__:
         return Bound((), (Static(getattr(object, name)), instance))
@@ -267,11 +266,11 @@ def get_attribute(tracer: Tracer, value: Value, name: str) -> Value:
         return _fields_of(tracer, value)
     if class_attribute(tracer, cls.__mro__, "__getattribute__"):
         raise tracer.refuse(f"`{cls.__name__}.__getattribute__` cannot be compiled", "use properties, or `__getattr__`")
-    may_be_field = cls is not dict and not _governs_field(cls, name)
+    may_be_field, key = not _governs_field(cls, name), field_key(cls, name)
 
     def look(contents: Value) -> Value:
-        if isinstance(contents, Record) and may_be_field and name in contents.items:
-            return contents.items[name]
+        if isinstance(contents, Record) and may_be_field and key in contents.items:
+            return contents.items[key]
         if isinstance(contents, Tuple) and may_be_field and name in getattr(cls, "_fields", ()):
             return contents.parts[cls._fields.index(name)]  # type: ignore[attr-defined]
         if isinstance(contents, Range | Slice) and name in ("start", "stop", "step"):
@@ -364,6 +363,8 @@ def _static_attribute(tracer: Tracer, value: Static, name: str) -> Value:
         return _existing(tracer, tracer.lookup(vars(obj), name), message)
     if name == "__dict__" and (is_own_module or (isinstance(obj, type) and not is_from_library(obj))):
         return _fields_of(tracer, value)
+    if (type(obj), name) in PROPERTIES:
+        return PROPERTIES[type(obj), name](tracer, value)
     if (type(obj), name) in METHODS:
         return Bound((), (Static(METHODS[type(obj), name]), value))
     is_class = isinstance(obj, type)
@@ -439,7 +440,8 @@ def _for_field(tracer: Tracer, cls: Any, name: str, item: Value) -> Value:
 
 
 def _store_field(tracer: Tracer, value: Value, name: str, item: Value) -> Value:
-    return replace_contents(tracer, value, lambda record: Record.of(record.owner, record.items | {name: item}))
+    field = {field_key(class_of(value), name): item}
+    return replace_contents(tracer, value, lambda record: Record.of(record.owner, record.items | field))
 
 
 def holds_attribute(tracer: Tracer, value: Value, name: str) -> bool:
@@ -447,7 +449,7 @@ def holds_attribute(tracer: Tracer, value: Value, name: str) -> bool:
     cls, contents = class_of(value), tracer.contents(value)
     if is_from_library(cls):
         return cls is not np.ndarray or name == "real"
-    if not all(isinstance(option, Record) and name in option.items for option in options_of(contents)):
+    if not all(isinstance(option, Record) and field_key(cls, name) in option.items for option in options_of(contents)):
         return False
     return not (is_frozen(cls) or _governs_field(cls, name) or special_method(tracer, value, "__setattr__"))
 
@@ -480,7 +482,7 @@ def _set_directly(tracer: Tracer, value: Value, name: Static, item: Value) -> Va
     if isinstance(found, Record) and (setter := special_method(tracer, found, "__set__")):
         tracer.call(setter, value, item)
         return NONE
-    if not is_plain_class(cls):
+    if not (is_plain_class(cls) or native_types.has_field(cls, name.obj)):
         raise tracer.refuse(f"an attribute of a `{cls.__name__}` is assigned", "keep the value in a variable instead")
     return _store_field(tracer, value, name.obj, _for_field(tracer, cls, name.obj, item))
 
@@ -603,7 +605,7 @@ def _initialise(tracer: Tracer, instance: Value, owner: Static, /, *args: Value,
 def construct(tracer: Tracer, cls: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value | None:
     """A new instance, or None if the class is not one that can be compiled."""
     if cls is complex:
-        raise tracer.refuse(*_COMPLEX)
+        raise tracer.refuse(*native_types.COMPLEX)
     if own := special_method(tracer, Static(cls), "__call__"):
         return tracer.call(own, *args, **keywords)
     return _instantiated(tracer, cls, args, keywords)

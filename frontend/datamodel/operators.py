@@ -14,6 +14,8 @@ import math
 import operator
 import sys
 import types
+from fractions import Fraction
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,6 @@ from satgrad.frontend.core.values import (
     Object,
     OneShot,
     Range,
-    Record,
     Scalar,
     Static,
     Tuple,
@@ -44,12 +45,13 @@ from satgrad.frontend.core.values import (
 from satgrad.frontend.core.views import Array, KeptFlat, size_of
 from satgrad.frontend.datamodel import (
     builtins_in_python,
-    containers,
+    folding,
     iteration,
     lists,
     membership,
     objects,
     protocols,
+    sets,
     texts,
 )
 from satgrad.terms.program import Node
@@ -77,7 +79,7 @@ def truth(tracer: Tracer, value: Value) -> Node:
             tracer.require(tracer.build("eq", size_of(tracer.build, source.shape), 1), ValueError, message)
             return test(Scalar(source.at([tracer.build.constant(0)] * len(source.shape), None)))
         own = objects.special_method(tracer, value, "__bool__") or objects.special_method(tracer, value, "__len__")
-        if own or issubclass(objects.class_of(value), tuple | list | dict | range):
+        if own or issubclass(objects.class_of(value), tuple | list | range):
             return test(tracer.call(own) if own else tracer.call(Static(len), value))
         return tracer.scalar(True)
 
@@ -161,6 +163,10 @@ def _apply(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value:
         return mixed_operations.apply(tracer, name, *numbers)
     if (overloaded := _overloaded(tracer, name, values)) is not None:
         return overloaded
+    if len(values) == 2 and (combined := sets.apply(tracer, name, *values)):
+        return combined
+    if any(map(folding.is_data, values)) and (folded := _on_data(tracer, name, values)):
+        return folded
     enums = enum.Enum if any(map(arrays.is_array, values)) else enum.IntEnum
     if (plain := tuple(arrays.member_as_number(tracer, value, enums) for value in values)) != values:
         if any(map(arrays.narrow_of, values)):  # Unlike one of Python's own numbers, a member keeps its width.
@@ -204,6 +210,18 @@ def _apply(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value:
     if NONE in values:
         raise tracer.throw(TypeError, f"unsupported operand type(s) for `{name}`: {names}")
     raise tracer.refuse(f"`{name}` is not supported on {names}", "use numbers or arrays")
+
+
+def _on_data(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value | None:
+    """An operator on a known object such as a string or a path. A fraction that meets a float is one too."""
+    if folded := folding.folded(tracer, getattr(operator, _method_name(name)), values):
+        return folded
+    if Fraction not in map(objects.class_of, values):
+        return None
+    floats = (x for x in values if isinstance(x, Scalar) and {cls.type for cls in classes_of(x)} == {REAL})
+    if name in REFLECTED or not any(x.python for x in floats):
+        raise tracer.refuse("a `Fraction` meets what only the run can tell", "convert it with `float`")
+    return _apply(tracer, name, tuple(tracer.scalar(float(x.obj)) if isinstance(x, Static) else x for x in values))
 
 
 def _squares_bools(tracer: Tracer, base: Value, exponent: Value) -> bool:
@@ -307,8 +325,8 @@ def _equal(tracer: Tracer, a: Value, b: Value) -> Node:
 
 def identical(tracer: Tracer, left: Value, right: Value) -> Value:
     def test(a: Value, b: Value) -> Value:
-        if isinstance(a, Static) and a == b and isinstance(a.obj, frozenset):
-            raise tracer.refuse("`is` cannot be decided for equal sets", "use `==`")
+        if isinstance(a, Static) and a == b and isinstance(a.obj, frozenset | Fraction | PurePath):
+            raise tracer.refuse(f"`is` cannot be decided for two equal objects of `{type(a.obj).__name__}`", "use `==`")
         if isinstance(a, Static) or isinstance(b, Static):
             return tracer.scalar(a == b)
         if isinstance(a, Scalar) and isinstance(b, Scalar) and BOOL in (a.node.type, b.node.type):
@@ -334,13 +352,13 @@ def contains(tracer: Tracer, item: Value, container: Value) -> Value:
         if own := objects.special_method(tracer, contents, "__contains__"):
             return Scalar(truth(tracer, tracer.call(own, item)))
         item, contents = texts.known(tracer, item), texts.known(tracer, contents)
-        if isinstance(contents, Record) and contents.owner is dict:
-            found_at = containers.matches(tracer, contents.items, item).values()
-            return Scalar(tracer.build.fold("either", found_at))
-        if isinstance(contents, Static) and isinstance(contents.obj, str) and isinstance(item, Static):
+        if objects.class_of(contents) in (set, frozenset):
+            if isinstance(contents := sets.searched(tracer, contents, item), Scalar):
+                return contents
+        elif folding.is_data(contents) and (found := folding.folded(tracer, operator.contains, (contents, item))):
+            return found
+        elif isinstance(contents, Static) and isinstance(contents.obj, str) and isinstance(item, Static):
             return tracer.scalar(item.obj in contents.obj)
-        if isinstance(contents, Static) and isinstance(contents.obj, frozenset):
-            contents = objects.constant(tracer, tuple(sorted(contents.obj, key=repr)))
         if isinstance(contents, Tuple):
             tests = (membership.same_or_equal(tracer, part, item) for part in contents.parts)
             return Scalar(tracer.build.fold("either", tests))

@@ -13,7 +13,10 @@ import operator
 import types
 import typing
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
+
+import numpy as np
 
 from satgrad.frontend.arrays import arrays, indexing
 from satgrad.frontend.core import flow, mixed, mixed_operations, scalars, stand_ins
@@ -42,9 +45,11 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.datamodel import (
     builtins_in_python,
+    folding,
     iteration,
     iterators_in_python,
     lists,
+    native_types,
     objects,
     operators,
     texts,
@@ -55,7 +60,7 @@ from satgrad.terms.types import REAL
 
 def number(tracer: Tracer, value: Value, role: str = "this argument") -> Scalar:
     """A value that must be a single number. `role` names it in the refusal."""
-    if isinstance(value, Static) and isinstance(value.obj, int | float):
+    if isinstance(value, Static) and isinstance(value.obj, int | float | Fraction):
         return tracer.scalar(float(value.obj))
     if arrays.is_array(value):
         raise tracer.refuse(f"{role} is an array, where a number is needed", "index it, or use NumPy's function")
@@ -106,9 +111,27 @@ FUNCTIONS[math.ceil] = Native("ceil", functools.partial(_rounded, "ceil"))
 
 @implements(round)
 def _round(tracer: Tracer, x: Value, /, ndigits: Value = NONE) -> Value:
-    if ndigits != NONE:
-        raise tracer.refuse("`round` to a number of digits is decimal", "write `round(x * 100) / 100` or the like")
-    return _rounded("rint", tracer, x)
+    if own := objects.special_method(tracer, x, "__round__"):
+        return tracer.call(own, *[ndigits] * (ndigits != NONE))
+    if ndigits == NONE:
+        return _rounded("rint", tracer, x)
+    if isinstance(x, Scalar) and (known := folding.folded(tracer, round, (x, ndigits))):
+        return known
+    places = known_integer(tracer, ndigits, "the number of digits")
+    return mixed_operations.each_class(tracer, functools.partial(_round_to, tracer, places), number(tracer, x))
+
+
+def _round_to(tracer: Tracer, places: int, x: Scalar) -> Value:
+    if not x.python:
+        return tracer.call(Static(np.round), x, tracer.scalar(places))
+    if x.node.type is not REAL and places >= 0:
+        return _int(tracer, x)
+    if abs(places) > (22 if x.node.type is REAL else 18):  # No float or int64 is a larger power of ten.
+        raise tracer.refuse(f"a number is rounded to {places} digits", "scale it first")
+    if x.node.type is not REAL:
+        return in_prelude(tracer, builtins_in_python.nearest_multiple, x, tracer.scalar(10**-places))
+    name = "round_fraction" if places >= 0 else "round_multiple"
+    return Scalar(tracer.build(name, x.node, float(10 ** abs(places))))
 
 
 # ---- Arithmetic
@@ -358,7 +381,7 @@ def _type(tracer: Tracer, value: Value, /) -> Value:
 def _callable(tracer: Tracer, value: Value, /) -> Value:
     if isinstance(value, Static):
         return tracer.scalar(callable(value.obj))
-    is_function = isinstance(value, Closure | Bound | Wrapped)
+    is_function = isinstance(value, Closure | Bound | Wrapped | Witnessed)
     return tracer.scalar(is_function or bool(objects.special_method(tracer, value, "__call__")))
 
 
@@ -372,7 +395,7 @@ def _hasattr(tracer: Tracer, value: Value, name: Static, /) -> Value:
     cls = objects.class_of(value)
 
     def test(contents: Value) -> Value:
-        if isinstance(contents, Record) and cls is not dict and name.obj in contents.items:
+        if isinstance(contents, Record) and native_types.field_key(cls, name.obj) in contents.items:
             return tracer.scalar(True)
         # Only reading it tells whether a property, a slot or `__getattr__` raises.
         is_computed = any(objects.class_attribute(tracer, cls.__mro__, each) for each in (name.obj, "__getattr__"))

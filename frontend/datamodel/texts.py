@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from satgrad.frontend.arrays import arrays, dynamic_lists
-from satgrad.frontend.core import dtypes, mixed, mixed_operations
+from satgrad.frontend.core import mixed, mixed_operations
 from satgrad.frontend.core.known import try_to_know
 from satgrad.frontend.core.library import FUNCTIONS, method
 from satgrad.frontend.core.tracer import Tracer
@@ -26,9 +26,11 @@ from satgrad.frontend.core.values import (
     Tuple,
     Union,
     Value,
+    View,
     leaves,
     tuple_of,
 )
+from satgrad.frontend.datamodel import folding
 from satgrad.terms.types import REAL
 
 CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -42,11 +44,11 @@ def made(function: Callable[..., str], tracer: Tracer, *args: Value) -> Value:
     """The string that a Python function makes of some values, as they are at this point of the program."""
     text = Text(function, tuple(_snapshot(tracer, arg) for arg in args))
     try:
-        return Static(_evaluated(text))
-    except _Unknown:
+        return Static(folding.object_of(tracer, text))
+    except folding.Unknown:
         return text
     except (TypeError, ValueError, LookupError) as error:
-        raise tracer.throw(type(error), str(error)) from None
+        raise folding.thrown(tracer, error) from None
 
 
 def known(tracer: Tracer, value: Value) -> Value:
@@ -63,25 +65,6 @@ def joined(*pieces: str) -> str:
     return "".join(pieces)
 
 
-class _Unknown(Exception):
-    """Raised when a value cannot be evaluated while tracing."""
-
-
-def _evaluated(value: Value) -> Any:
-    match value:
-        case Static(str() | int() | None as obj):
-            return obj
-        case Scalar(node, python, narrow) if node.is_constant:
-            return node.value if python else dtypes.restored(node.value, narrow or dtypes.WIDE[node.type])
-        case Tuple(tag=owner, parts=parts) if owner is tuple:
-            return tuple(map(_evaluated, parts))
-        case Record(owner=owner) if owner is dict:
-            return {key: _evaluated(item) for key, item in value.items.items()}
-        case Text(tag=function, parts=parts):
-            return function(*map(_evaluated, parts))
-    raise _Unknown
-
-
 def exactly(tracer: Tracer, x: mixed.Mixed) -> Value:
     """A mixed number, as Python will make it again from its terms."""
     return Text(mixed_operations.restored, (Scalar(x.code), Scalar(mixed.whole_of(tracer.build, x)), Scalar(x.node)))
@@ -93,7 +76,7 @@ def _snapshot(tracer: Tracer, value: Value, within: tuple[Value, ...] = ()) -> V
         return Text(tuple, (_snapshot(tracer, tracer.contents(value)),))
     if isinstance(value, Object) and value not in within:
         return _snapshot(tracer, tracer.contents(value), (*within, value))
-    if isinstance(value, Tuple | Record | Union):
+    if isinstance(value, Tuple | Record | Union | View):
         return value.with_parts(_snapshot(tracer, part, within) for part in value.parts)
     if isinstance(value, mixed.Mixed):
         return exactly(tracer, value)
@@ -102,7 +85,7 @@ def _snapshot(tracer: Tracer, value: Value, within: tuple[Value, ...] = ()) -> V
     return arrays.materialise(tracer, value) if arrays.is_array(value) else value
 
 
-FUNCTIONS.update({f: Native(f.__name__, functools.partial(made, f)) for f in (str, repr, format)})
+FUNCTIONS.update({f: Native(f.__name__, functools.partial(made, f)) for f in (str, repr, ascii, format)})
 
 
 def _formatted(template: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
@@ -118,23 +101,3 @@ def _format(tracer: Tracer, template: Value, /, *args: Value, **keywords: Value)
 @method(str, "join")
 def _join(tracer: Tracer, separator: Value, items: Value, /) -> Value:
     return made(str.join, tracer, separator, tracer.call(Static(list), items))
-
-
-def _asked(name: str, tracer: Tracer, *args: Value) -> Value:
-    """A method of a string that is known, with arguments that are."""
-    try:
-        answer = getattr(str, name)(*(_evaluated(known(tracer, arg)) for arg in args))
-    except _Unknown:
-        raise tracer.refuse(f"`str.{name}` is given what only the run can tell", "make it a constant") from None
-    except (TypeError, ValueError) as error:
-        raise tracer.throw(type(error), str(error)) from None
-    if isinstance(answer, list):
-        return tracer.new_object(list, Tuple(list, tuple(map(Static, answer))))
-    return Static(answer) if isinstance(answer, str) else tracer.scalar(answer)
-
-
-for _name in (
-    *("lower", "upper", "strip", "lstrip", "rstrip", "replace", "removeprefix", "removesuffix", "split", "rsplit"),
-    *("startswith", "endswith", "index", "find", "count", "isdigit", "isalpha", "islower", "isupper"),
-):
-    method(str, _name)(functools.partial(_asked, _name))

@@ -33,7 +33,7 @@ from satgrad.frontend.core.values import (
     node_of,
     tuple_of,
 )
-from satgrad.frontend.datamodel import containers, iteration, lists, objects, operators, summation, texts
+from satgrad.frontend.datamodel import containers, iteration, lists, objects, operators, sets, summation, texts
 from satgrad.frontend.python import spreading
 from satgrad.frontend.python.frames import Frame
 from satgrad.frontend.source.definitions import OUTERMOST, Definition
@@ -49,8 +49,6 @@ OPERATORS: dict[type, str] = {
 }
 _REFUSED: dict[type, tuple[str, str]] = {
     **dict.fromkeys((ast.Yield, ast.YieldFrom), ("the value of a `yield`", "make the `yield` a statement")),
-    ast.Set: ("a set", "use a tuple"),
-    ast.SetComp: ("a set", "use a list"),
 }
 _CONSUMERS = tuple(map(Static, (list, tuple, dict, min, max, sorted, math.fsum, math.prod)))  # They take every item.
 _EXTEND = Static(METHODS[list, "extend"])
@@ -104,6 +102,8 @@ class Expressions(Frame):
                 return self.listed(tree.elts)
             case ast.Dict():
                 return self.dictionary(tree)
+            case ast.Set():
+                return sets.displayed(tracer, tree, self.items(tree.elts))
             case ast.JoinedStr():
                 return texts.made(texts.joined, tracer, *map(self.value, tree.values))
             case ast.FormattedValue(conversion=conversion, format_spec=spec):
@@ -123,7 +123,7 @@ class Expressions(Frame):
                 return self.closure(tree)
             case ast.GeneratorExp():
                 return self.generator(tree)
-            case ast.ListComp() | ast.DictComp():
+            case ast.ListComp() | ast.DictComp() | ast.SetComp():
                 return self.comprehension(tree)
         what, remedy = _REFUSED.get(type(tree), ("this kind of expression", "write it with loops and assignments"))
         raise tracer.refuse(f"{what} cannot be compiled", remedy)
@@ -371,11 +371,14 @@ class Expressions(Frame):
         finally:
             self.cells, self.fixed = outer, fixed
 
-    def comprehension(self, tree: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
+    def comprehension(self, tree: ast.ListComp | ast.GeneratorExp | ast.DictComp | ast.SetComp) -> Value:
         tracer = self.tracer
         made = containers.new_dict(tracer, {}) if isinstance(tree, ast.DictComp) else lists.new_list(tracer, [])
+        made = sets.new_set(tracer) if isinstance(tree, ast.SetComp) else made
 
         def emit() -> Value:
+            if isinstance(tree, ast.SetComp):
+                return flow.each(tracer, functools.partial(sets.add, tracer, made), self.value(tree.elt))
             if isinstance(tree, ast.DictComp):
                 return containers.set_item(tracer, made, self.value(tree.key), self.value(tree.value))
             return lists.append(tracer, made, self.value(tree.elt))

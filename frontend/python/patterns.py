@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import ast
 import functools
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.values import NONE, Record, Scalar, Slice, Static, Value
-from satgrad.frontend.datamodel import containers, iteration, lists, objects, operators, python_functions
+from satgrad.frontend.datamodel import containers, iteration, lists, mappings, objects, operators, python_functions
 from satgrad.frontend.python.expressions import Expressions
 from satgrad.terms.program import Node
 
-_SELF_MATCHING = (bool, bytes, dict, float, frozenset, int, list, str, tuple)
+_SELF_MATCHING = (bool, bytes, dict, float, frozenset, int, list, set, str, tuple)
 _Step = tuple[ast.pattern, flow.Thunk]
 
 
@@ -82,9 +83,9 @@ def _structure(frame: Expressions, pattern: ast.pattern, subject: Value) -> Valu
     if isinstance(pattern, ast.MatchClass):
         return _instance(frame, pattern, subject)
     if isinstance(pattern, ast.MatchSequence):
-        return _sequence(frame, pattern.patterns, subject) if issubclass(cls, tuple | list | range) else NONE
+        return _sequence(frame, pattern.patterns, subject) if issubclass(cls, tuple | list | range | deque) else NONE
     assert isinstance(pattern, ast.MatchMapping)
-    if cls is not dict:
+    if not mappings.is_mapping(subject):
         return NONE
     return objects.with_contents(frame.tracer, subject, functools.partial(_mapping, frame, pattern))
 
@@ -109,7 +110,7 @@ def _sequence(frame: Expressions, patterns: Sequence[ast.pattern], subject: Valu
 
 
 def _mapping(frame: Expressions, pattern: ast.MatchMapping, contents: Record) -> Value:
-    tracer, items = frame.tracer, contents.items
+    tracer, items = frame.tracer, mappings.entries(frame.tracer, contents)
     keys = [containers.key_of(tracer, frame.value(key)) for key in pattern.keys]
     if not items.keys() >= set(keys):
         return NONE

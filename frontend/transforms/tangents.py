@@ -39,6 +39,7 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.core.views import Array, Index, of_term
 from satgrad.frontend.datamodel import objects, operators
+from satgrad.frontend.datamodel.native_types import Attribute, mapping_base
 from satgrad.frontend.source.variables import Variable
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import TANGENT_CLASSES, marked_fields
@@ -114,6 +115,9 @@ def _as_tangent(tracer: Tracer, value: Value, type: Tree, leaf: Leaf) -> Value:
         return Record.of(dict, dict(zip(value.tag.captured, pieces, strict=True)))
     if isinstance(value, Record) and value.owner is Variable:  # See Note [Outer variables].
         return pieces[0] if pieces else NONE
+    if isinstance(value, Record) and mapping_base(value.owner) and type[0] != "accessed":
+        pairs = zip(value.tag.keys, pieces, strict=True)  # A plain dict will do as the tangent of a `defaultdict`.
+        return Record.of(value.owner, {k: x for k, x in pairs if x != NONE or not isinstance(k, Attribute)})
     if type[0] != "accessed":
         return _with_pieces(value, pieces)
 

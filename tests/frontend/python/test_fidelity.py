@@ -201,7 +201,7 @@ def test_the_order_in_which_operands_are_asked():
     agrees("x * y, x[0] * y", np.array([200], np.uint8), enum.IntEnum("Count", "one two").two)
 
 
-@pytest.mark.parametrize("base", [list, dict, float, int, np.float64, np.ndarray, pd.Series])
+@pytest.mark.parametrize("base", [list, float, int, np.float64, np.ndarray, pd.Series])
 def test_other_subclasses_are_refused(base):
     cls = type("Odd", (base,), {"__add__": lambda *_: 7.0, "__module__": __name__})
     record = dataclasses.dataclass(init=False, repr=False, eq=False)(type("Odder", (cls,), {}))

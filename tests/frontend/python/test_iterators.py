@@ -171,8 +171,7 @@ def test_a_set_is_read_at_each_call():
     assert_like_python(f, X, compiled=compiled)
     fixed.add(0)
     assert_like_python(f, X, compiled=compiled)
-    with pytest.raises(sg.UnsupportedError, match="make a tuple"):
-        sg.jit(lambda x: sum(x[k] for k in fixed))(X)
+    assert_like_python(lambda x: sum(x[k] for k in fixed), X)
 
 
 def test_warnings_and_log_records_are_made_once_with_their_lines(caplog):
