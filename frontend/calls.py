@@ -38,9 +38,9 @@ from satgrad.frontend.core.values import (
     Wrapped,
     tuple_of,
 )
-from satgrad.frontend.datamodel import containers, folding, generator_managers, objects, python_functions, structures
+from satgrad.frontend.datamodel import containers, folding, objects, python_functions, structures
 from satgrad.frontend.libraries import numpy_keywords, numpy_ufuncs, promotion, sources
-from satgrad.frontend.python import handlers
+from satgrad.frontend.python import generator_managers, handlers
 from satgrad.frontend.python.signatures import bind
 from satgrad.frontend.python.statements import Statements
 from satgrad.frontend.transforms import conventions, functions, transforms

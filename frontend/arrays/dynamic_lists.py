@@ -24,6 +24,7 @@ from satgrad.frontend.core.context import Retrace
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     ABSENT,
+    NONE,
     Cell,
     Compound,
     DynamicList,
@@ -438,6 +439,16 @@ def is_plain(structure: Value) -> bool:
     return not isinstance(structure, Compound)
 
 
+def _filled_in(tracer: Tracer, item: Value) -> Value:
+    """An item of a list that began as `[None] * n`, where it must no longer be None."""
+    if not isinstance(item, Union) or NONE not in item.parts:
+        return item
+    (is_none,) = (node_of(flag) for flag, option in item.alternatives if option == NONE)
+    cause = "an array is made of a list that still holds None"
+    tracer.refuse_unless(tracer.build("negate", is_none), cause, "fill every item first")
+    return Union.of(pair for pair in item.alternatives if pair[1] != NONE)
+
+
 def as_array(tracer: Tracer, dynamic: DynamicList) -> Array:
     """`np.array` of a list."""
     build = tracer.build
@@ -445,11 +456,14 @@ def as_array(tracer: Tracer, dynamic: DynamicList) -> Array:
         return arrays.from_sequence(tracer, tuple_of(()))
     if isinstance(dynamic.structure, Hole):
         return arrays.materialise(tracer, numbers_of(tracer, dynamic))
+    if isinstance(hole := options_of(dynamic.structure)[-1], Hole) and options_of(dynamic.structure)[:-1] == (NONE,):
+        numbers = filled(tracer, hole, dynamic.length, lambda k: _filled_in(tracer, item_at(tracer, dynamic, k)))
+        return as_array(tracer, numbers)
     cause = "an array is made of an empty list, whose items would have decided its rank"
     tracer.refuse_unless(build("lt", 0, dynamic.length), cause, "test for the empty list first")
 
     def row(position: Node) -> Array:
-        item = item_at(tracer, dynamic, position)
+        item = _filled_in(tracer, item_at(tracer, dynamic, position))
         if isinstance(item, Union) and all(isinstance(option, Array) for option in item.parts[1::2]):
             item = flow.each(tracer, lambda x: arrays.materialise(tracer, x), item, keeps_apart=False)
         if isinstance(item, Union):

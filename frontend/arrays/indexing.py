@@ -7,6 +7,7 @@ A basic subscript gives another view of the same buffer. An advanced one, which 
 from __future__ import annotations
 
 import functools
+import operator
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from satgrad.frontend.arrays import arrays, overlap, zero_rank
 from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import mixed, scalars
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import NONE, Object, Scalar, Slice, Static, Tuple, Value
+from satgrad.frontend.core.values import NONE, Object, Record, Scalar, Slice, Static, Tuple, Value
 from satgrad.frontend.core.views import Array, Axis, Flat, Index, size_of
 from satgrad.terms.analysis.bounds import SMALL
 from satgrad.terms.operations import LARGEST_INT
@@ -31,6 +32,8 @@ _SINGLE_TRUTH = "a single truth value is used as an index", "write `int(...)` fo
 def whole_number(tracer: Tracer, value: Value, role: str, saturates: bool = False) -> Node:
     """An integer. A uint64 beyond the int64s raises, or becomes the largest of them if it `saturates`."""
     value = arrays.member_as_number(tracer, value)
+    if isinstance(record := tracer.contents(value), Record) and hasattr(record.owner, "__index__"):
+        value = tracer.call(Static(operator.index), value)
     if not isinstance(value, Scalar):
         raise tracer.refuse(f"{role} must be an integer", "pass a plain integer here")
     if value.node.type is REAL:

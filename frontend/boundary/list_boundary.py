@@ -26,6 +26,7 @@ from satgrad.frontend.core.values import (
     Record,
     Ref,
     Static,
+    Text,
     Tuple,
     Union,
     Value,
@@ -66,14 +67,22 @@ def maker(
     references = {part: _viewer(tracer, part) for part in nested(structure) if isinstance(part, Array)}
 
     def make(results: Sequence[Any], inputs: Inputs) -> Any:
-        def item(structure: Value, numbers: Iterator[Any], pools: Iterator[Any]) -> Any:
+        def item(
+            structure: Value, numbers: Iterator[Any], pools: Iterator[Any], is_live: bool = True, in_text: bool = False
+        ) -> Any:
+            if in_text and type(structure) is Hole and not (structure.python or structure.narrow):
+                return dtypes.WIDE[structure.type](next(numbers))  # NumPy's numbers have their own `repr`.
             if not isinstance(structure, Compound):
                 return structure.obj if isinstance(structure, Static) else _number(structure, numbers)
             if isinstance(structure, Array):
                 return references[structure](numbers, inputs)
-            parts = [item(part, numbers, pools) for part in structure.parts]
-            if isinstance(structure, Union):
-                return parts[1::2][parts[::2].index(True)]
+            if isinstance(structure, Union):  # The columns of every alternative are passed, but one is made.
+                pairs = ((item(flag, numbers, pools), x) for flag, x in structure.alternatives)
+                made = [(holds, item(x, numbers, pools, is_live and holds, in_text)) for holds, x in pairs]
+                return next((option for holds, option in made if holds), None)
+            parts = [item(x, numbers, pools, is_live, in_text or isinstance(structure, Text)) for x in structure.parts]
+            if isinstance(structure, Text):
+                return structure.tag(*parts) if is_live else None
             if isinstance(structure, dynamic_lists.Pooled):
                 array = next(pools)[parts[0] :][: math.prod(parts[1:])].reshape(parts[1:])
                 pool = structure.tag
@@ -125,7 +134,7 @@ def _number(structure: Value, numbers: Iterator[Any]) -> Any:
 
 
 def _can_leave(structure: Value) -> bool:
-    if isinstance(structure, Tuple | Record | Union):
+    if isinstance(structure, Tuple | Record | Union | Text):
         return all(map(_can_leave, structure.parts))
     return isinstance(structure, Hole | Static | dynamic_lists.Pooled | Array)
 

@@ -232,3 +232,42 @@ def first_difference(a, b):
         if not is_match(x, y):
             return x, y
     return len(a), len(b)
+
+
+# ---- The protocols of context managers and iterators, as generators
+
+
+def giving(result):
+    yield result
+
+
+def suppressing(exceptions):
+    try:  # noqa: SIM105
+        yield
+    except exceptions:
+        pass
+
+
+def stepped(iterator):
+    while True:
+        try:
+            item = iterator.__next__()
+        except StopIteration:
+            return
+        yield item
+
+
+def indexed(sequence):
+    position = 0
+    while True:
+        try:
+            item = sequence[position]
+        except (IndexError, StopIteration):
+            return
+        yield item
+        position += 1
+
+
+def remaining(cursor, has_more):
+    while has_more(cursor):
+        yield cursor.__next__()

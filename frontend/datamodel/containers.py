@@ -109,4 +109,4 @@ def delete_item(tracer: Tracer, value: Value, key: Value) -> Value:
 
 @implements(tuple)
 def _tuple(tracer: Tracer, source: Value = tuple_of(()), /) -> Value:  # noqa: B008
-    return source if iteration.is_long_tuple(source) else tuple_of(iteration.all_items(tracer, source.settled(tracer)))
+    return iteration.tuple_from(tracer, source.settled(tracer))

@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from satgrad.frontend.arrays import arrays, dynamic_lists, indexing
-from satgrad.frontend.core import flow, scalars
+from satgrad.frontend.core import flow, scalars, stand_ins
 from satgrad.frontend.core.known import LONGEST_UNROLL, try_to_know
-from satgrad.frontend.core.library import intrinsic
+from satgrad.frontend.core.library import in_prelude, intrinsic, method
 from satgrad.frontend.core.mixed import Mixed
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
@@ -40,7 +40,7 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.core.views import Array, KeptFlat
-from satgrad.frontend.datamodel import folding, native_types, objects, texts
+from satgrad.frontend.datamodel import builtins_in_python, folding, native_types, objects, texts
 from satgrad.frontend.source.definitions import GENERATOR_EXPRESSION
 from satgrad.terms.analysis.bounds import SMALL
 from satgrad.terms.operations import LARGEST_INT
@@ -63,13 +63,75 @@ class Iteration:
     premises: tuple[Cell, ...] = ()  # What its items were computed from beforehand, which must not change either.
 
 
-def opened(tracer: Tracer, value: Value) -> Value:
-    """The iterator that an object's own `__iter__` gives. Any other value is itself."""
-    if not (own := objects.special_method(tracer, value, "__iter__")):
+def is_resumable(tracer: Tracer, value: Value) -> bool:
+    """Whether it is an iterator that remembers its position, and so has a `__next__` to call."""
+    return objects.class_of(value) is objects.Cursor or bool(objects.special_method(tracer, value, "__next__"))
+
+
+def own_iterator(tracer: Tracer, value: Value) -> Value | None:
+    """What `iter` gives for a kept iterator, or for an object of the user's that can be iterated. Otherwise None."""
+    cls = objects.class_of(value)
+    if cls is objects.Cursor:
         return value
-    if not isinstance(iterator := tracer.call(own), OneShot):
-        raise tracer.refuse("this `__iter__` cannot be compiled", "have it yield, or return `iter(...)` of a list")
-    return iterator
+    if own := objects.special_method(tracer, value, "__iter__"):
+        iterator = tracer.call(own)
+        if not isinstance(iterator, OneShot) and not is_resumable(tracer, iterator):
+            raise tracer.refuse("this `__iter__` cannot be compiled", "have it yield, or return `iter(...)` of a list")
+        return iterator
+    if not hasattr(cls, "__iter__") and objects.special_method(tracer, value, "__getitem__"):
+        if stand_ins.defined_in(cls.__module__):
+            raise tracer.refuse(f"a loop over a `{cls.__name__}` cannot be compiled", "loop over its positions")
+        return in_prelude(tracer, builtins_in_python.indexed, value)
+    return None
+
+
+def opened(tracer: Tracer, value: Value) -> Value:
+    """A `OneShot` for an object that has its own way to be iterated. Any other value is itself."""
+    iterator = own_iterator(tracer, value)
+    if iterator is None or isinstance(iterator, OneShot):
+        return iterator or value
+    if objects.class_of(iterator) is objects.Cursor:
+        return in_prelude(tracer, builtins_in_python.remaining, iterator, Static(_has_more))
+    return in_prelude(tracer, builtins_in_python.stepped, iterator)
+
+
+def _move(tracer: Tracer, cursor: Value, change: Callable[[Node], Node]) -> None:
+    objects.replace_contents(tracer, cursor, lambda x: x.with_parts((x.parts[0], Scalar(change(node_of(x.parts[1]))))))
+
+
+@intrinsic
+def _has_more(tracer: Tracer, cursor: Value) -> Value:
+    """An iterator that has once had no item stays at its end, even if its list then grows."""
+    has_more = objects.with_contents(
+        tracer, cursor, lambda x: flow.each(tracer, functools.partial(has_item.handler, tracer), *x.parts)
+    )
+    _move(tracer, cursor, lambda position: tracer.build("select", node_of(has_more), position, LARGEST_INT))
+    return has_more
+
+
+@method(objects.Cursor, "__next__")
+def _advance(tracer: Tracer, cursor: Value, /) -> Value:
+    def take() -> Value:
+        before = tracer.contents(cursor)
+        _move(tracer, cursor, lambda position: tracer.build("iadd", position, 1))
+        return flow.each(
+            tracer, lambda x: flow.each(tracer, functools.partial(item_at.handler, tracer), *x.parts), before
+        )
+
+    tracer.require(node_of(_has_more.handler(tracer, cursor)), StopIteration)
+    return flow.unless_failed(tracer, take)
+
+
+@intrinsic
+def has_next(tracer: Tracer, iterator: Value) -> Value:
+    """Whether `next` is to call `__next__`. If not, it runs a loop as far as the first item."""
+    if is_resumable(tracer, iterator):
+        return tracer.scalar(True)
+    if not isinstance(objects.usable(tracer, iterator), OneShot) and not issubclass(
+        cls := objects.class_of(iterator), Iterator
+    ):
+        raise tracer.throw(TypeError, f"'{cls.__name__}' object is not an iterator")
+    return tracer.scalar(False)
 
 
 def iterate(tracer: Tracer, value: Value) -> Iteration:
@@ -112,9 +174,6 @@ def iterate(tracer: Tracer, value: Value) -> Iteration:
         case Static(obj) if isinstance(obj, Iterable):
             cause = f"a loop over a `{type(obj).__name__}` cannot be compiled"
             raise tracer.refuse(cause, "make a tuple of it outside")
-    if objects.special_method(tracer, value, "__getitem__"):
-        cause = "a loop over an object that has only `__getitem__` cannot be compiled"
-        raise tracer.refuse(cause, "give it an `__iter__`")
     raise tracer.throw(TypeError, f"'{objects.class_of(value).__name__}' object is not iterable")
 
 
@@ -280,6 +339,19 @@ def as_tuple(tracer: Tracer, items: Object) -> Value:
         return tuple_of(contents.parts) if isinstance(contents, Tuple) else tracer.new_object(tuple, contents)
 
     return objects.with_contents(tracer, items, frozen)
+
+
+def tuple_from(tracer: Tracer, source: Value) -> Value:
+    """`tuple(source)`. Its length is made known if it can be."""
+    if is_long_tuple(source):
+        return source
+    if (items := known_items(tracer, source := drained(tracer, source))) is not None:
+        return tuple_of(items)
+    iteration = iterate(tracer, source)
+    try_to_know(tracer, iteration.length)
+    if isinstance(source, OneShot) and iteration.unrolled is not None:
+        return tuple_of(all_items(tracer, source))
+    return as_tuple.handler(tracer, tracer.call(Static(list), source))
 
 
 def is_long_tuple(value: Value) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.core.refusals import refuse, refuse_at_run_unless
-from satgrad.frontend.datamodel.iteration import as_tuple, has_item, item_at
+from satgrad.frontend.datamodel.iteration import as_tuple, has_item, has_next, item_at
 
 
 def enumerated(items, position):
@@ -72,8 +72,13 @@ def columns(rows):
 
 @defines(next)
 def first(iterator, /, *default):
-    if isinstance(iterator, list | tuple | dict | range | str | np.ndarray):
-        raise TypeError("this object is not an iterator")
+    if has_next(iterator):
+        if not default:
+            return iterator.__next__()
+        try:
+            return iterator.__next__()
+        except StopIteration:
+            return default[0]
     for item in iterator:
         return item
     if not default:

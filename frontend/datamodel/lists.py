@@ -237,7 +237,7 @@ def append(tracer: Tracer, target: Value, item: Value, /) -> Value:
 
 @method(list, "extend")
 def extend(tracer: Tracer, target: Value, source: Value, /) -> Value:
-    source = source.settled(tracer)
+    source = iteration.opened(tracer, source.settled(tracer))
     if isinstance(tracer.contents(source), DynamicList | Union) and objects.class_of(source) is list:
         return in_prelude(tracer, builtins_in_python.list_extend_by_list, target, source)  # It may be the target.
     items = iteration.known_items(tracer, source)

@@ -13,7 +13,7 @@ import functools
 import inspect
 import sys
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import FunctionType, GeneratorType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -78,6 +78,10 @@ class Super(Compound):
     tag: type
 
 
+class Cursor(Iterator[Any]):
+    """The class of an iterator that is kept. Its fields are a `OneShot`, and how many of that one's items are gone."""
+
+
 class FieldsView(View):
     """An instance's `__dict__`. Its part is the instance."""
 
@@ -97,12 +101,30 @@ def usable(tracer: Tracer, value: Value) -> Value:
 
 
 def storable(tracer: Tracer, item: Value) -> Value:
-    """A value to put in a container. An iterator is refused, since a traced one does not remember its
-    position.
-    """
-    if any(isinstance(option, OneShot) for option in options_of(item)):
-        raise tracer.refuse("an iterator is kept in a container or an object", "wrap it in `list(...)`")
-    return kept(item)
+    """A value to put in a container, from which it may be read any number of times."""
+    if (stored := resumable(tracer, item)) is None:
+        raise tracer.refuse("a generator is kept in a container or an object", "wrap it in `list(...)`")
+    return stored
+
+
+def resumable(tracer: Tracer, value: Value) -> Value | None:
+    """The value with a `Cursor` in place of any iterator. None for a generator, which cannot be left and resumed."""
+
+    def has_positions(iterator: Value) -> bool:
+        if not isinstance(iterator, OneShot):
+            return True
+        return iterator.tag in ("generator", "enumerate", "zip", "map") and all(map(has_positions, iterator.parts))
+
+    def stored(option: Value) -> Value:
+        if not isinstance(option, OneShot):
+            return option
+        return tracer.new_object(Cursor, Record.of(Cursor, {"source": option, "position": tracer.scalar(0)}))
+
+    if not any(isinstance(option, OneShot) for option in options_of(value)):
+        return kept(value)
+    if not all(map(has_positions, options_of(value))):
+        return None
+    return kept(value.with_parts(map(stored, value.parts)) if isinstance(value, Union) else stored(value))
 
 
 def kept(value: Value) -> Value:
@@ -187,6 +209,18 @@ def _container_method(classes: Sequence[type], name: str, value: Value) -> Value
     is_container = issubclass(class_of(value), (dict, set, deque, MappingProxyType))
     native = next((METHODS[cls, name] for cls in classes if (cls, name) in METHODS), None) if is_container else None
     return Bound((), (Static(native), value)) if native else None
+
+
+def converted(tracer: Tracer, value: Value, *names: str) -> Scalar | None:
+    """The number that the first of some methods such as `__float__` gives, or None if the user has defined none."""
+    for name in () if isinstance(value, Scalar) else names:
+        if own := special_method(tracer, value, name):
+            number = tracer.call(own).settled(tracer)
+            if not isinstance(number, Scalar) or (number.node.type is REAL) != (name == "__float__"):
+                cause = f"`{class_of(value).__name__}.{name}` may give something other than a number of its type"
+                raise tracer.refuse(cause, "wrap its result in `float(...)` or `int(...)`")
+            return number
+    return None
 
 
 def _bound(tracer: Tracer, found: Value, instance: Value | None, owner: type) -> Value:

@@ -65,8 +65,8 @@ def number(tracer: Tracer, value: Value, role: str = "this argument") -> Scalar:
     if arrays.is_array(value):
         raise tracer.refuse(f"{role} is an array, where a number is needed", "index it, or use NumPy's function")
     if not isinstance(value, Scalar):
-        if any(objects.special_method(tracer, value, name) for name in ("__float__", "__int__", "__index__")):
-            raise tracer.refuse(f"{role} is an object, where a number is needed", "pass the number that it holds")
+        if own := objects.converted(tracer, value, "__float__", "__index__"):
+            return Scalar(scalars.real(tracer, own))
         raise tracer.throw(TypeError, f"must be real number, not {objects.class_of(value).__name__}")
     return value
 
@@ -90,8 +90,31 @@ def _float(tracer: Tracer, x: Value | None = None, /) -> Value:
     return tracer.scalar(0.0) if x is None else Scalar(scalars.real(tracer, number(tracer, x)))
 
 
-@implements(int, math.trunc, operator.index)
+def _require_no_instance(tracer: Tracer, x: Value, name: str) -> None:
+    """An instance's `__float__` is no way to an integer."""
+    message = f"type {objects.class_of(x).__name__} doesn't define {name} method"
+    tracer.require(not isinstance(x, Object | Record), TypeError, message)
+
+
+@implements(math.trunc)
+def _trunc(tracer: Tracer, x: Value, /) -> Value:
+    if own := objects.special_method(tracer, x, "__trunc__"):
+        return tracer.call(own)
+    _require_no_instance(tracer, x, "__trunc__")
+    return _int(tracer, x)
+
+
+@implements(operator.index)
+def _index(tracer: Tracer, x: Value, /) -> Value:
+    x = objects.converted(tracer, x, "__index__") or x
+    _require_no_instance(tracer, x, "__index__")
+    return _int(tracer, x)
+
+
+@implements(int)
 def _int(tracer: Tracer, x: Value, /) -> Value:
+    x = objects.converted(tracer, x, "__int__", "__index__") or x
+    _require_no_instance(tracer, x, "__int__")
     return _parsed(tracer, int, x) if texts.is_text(x) else Scalar(scalars.integer(tracer, number(tracer, x)))
 
 
@@ -101,6 +124,8 @@ def _bool(tracer: Tracer, x: Value, /) -> Value:
 
 
 def _rounded(name: str, tracer: Tracer, x: Value, /) -> Value:
+    if own := objects.special_method(tracer, x, f"__{name}__"):
+        return tracer.call(own)
     x = number(tracer, x)
     return _int(tracer, mixed.with_equal_term(x, scalars.primitive(tracer, name, x).node) if x.node.type is REAL else x)
 
@@ -113,6 +138,7 @@ FUNCTIONS[math.ceil] = Native("ceil", functools.partial(_rounded, "ceil"))
 def _round(tracer: Tracer, x: Value, /, ndigits: Value = NONE) -> Value:
     if own := objects.special_method(tracer, x, "__round__"):
         return tracer.call(own, *[ndigits] * (ndigits != NONE))
+    _require_no_instance(tracer, x, "__round__")
     if ndigits == NONE:
         return _rounded("rint", tracer, x)
     if isinstance(x, Scalar) and (known := folding.folded(tracer, round, (x, ndigits))):
@@ -296,7 +322,8 @@ def _zip(tracer: Tracer, *iterables: Value, strict: Value | None = None) -> Valu
 
 @implements(iter)
 def _iter(tracer: Tracer, iterable: Value, /) -> Value:
-    iterable = iteration.opened(tracer, iterable)
+    if own := iteration.own_iterator(tracer, iterable):
+        return own
     return iterable if isinstance(iterable, OneShot) else OneShot("generator", (iterable.settled(tracer),))
 
 
@@ -354,6 +381,16 @@ def _isinstance(tracer: Tracer, value: Value, classes: Value, /) -> Value:
         return Scalar(mixed.is_among(tracer.build, value, matching))
     tests = map(test, wanted)
     return Scalar(tracer.build.fold("either", tests))
+
+
+@implements(issubclass)
+def _issubclass(tracer: Tracer, cls: Value, classes: Value, /) -> Value:
+    if not isinstance(objects.usable(tracer, cls), Static):
+        raise tracer.throw(TypeError, "issubclass() arg 1 must be a class")
+    try:
+        return tracer.scalar(issubclass(classes_in(tracer, cls)[0], classes_in(tracer, classes)))
+    except TypeError as error:
+        raise tracer.throw(TypeError, str(error)) from None
 
 
 def enum_member(tracer: Tracer, cls: Any, args: Sequence[Value]) -> Value:

@@ -127,14 +127,14 @@ class Frame:
         raise tracer.refuse(cause, "return the new value instead")
 
     def _kept(self, name: str, value: Value) -> Value:
-        """The value to store in a variable. An iterator that may be read twice is refused, since it has no position."""
+        """The value to store in a variable. An iterator that may be read twice must remember its position."""
         options = () if self.is_prelude else options_of(value)
         if not any(isinstance(option, OneShot | Flat) for option in options) or self.definition.is_read_once(name):
             return value
-        if any(isinstance(option, OneShot) for option in options):
-            cause = f"an iterator is kept in a variable, `{name}`"
-            raise self.tracer.refuse(cause, "loop over it directly and only once, or wrap it in `list(...)`")
-        return objects.kept(value)
+        if (stored := objects.resumable(self.tracer, value)) is None:
+            cause = f"a generator is kept in a variable, `{name}`"
+            raise self.tracer.refuse(cause, "use it directly and only once, or wrap it in `list(...)`")
+        return stored
 
     def _named(self, value: Value, name: str) -> Value:
         """Give a value's terms the variable's name, so that the generated code is readable."""

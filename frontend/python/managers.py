@@ -19,9 +19,9 @@ from satgrad.frontend.core.faults import Thrown
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Foreign, Static, Suspended, Union, Value
 from satgrad.frontend.datamodel import objects, operators
-from satgrad.frontend.datamodel.generator_managers import Managed
 from satgrad.frontend.python import handlers
 from satgrad.frontend.python.blocks import Blocks
+from satgrad.frontend.python.generator_managers import Managed
 
 _QUIET = Static("ignore"), Static("warn"), NONE
 _TRACEBACK = Foreign("a traceback", "use the exception's class")

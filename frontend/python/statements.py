@@ -50,7 +50,7 @@ class Statements(Blocks):
         tracer = self.tracer
         match tree:
             case ast.Assign(targets=targets):
-                value = self.lazy(tree.value) if len(targets) == 1 else self.value(tree.value)
+                value = self.lazy(tree.value) if len(targets) == 1 else objects.storable(tracer, self.value(tree.value))
                 for target in targets:
                     self.bind(target, value)
             case ast.AnnAssign(value=ast.expr() as source):

@@ -149,7 +149,6 @@ def test_like_python(body):
         ("normalised(y for y in x)", "kept in a variable, `items`"),
         ("g = decaying(x)\nreturn [sum(g) for _ in x]", "kept in a variable, `g`"),
         ("held = [decaying(x)]\nreturn sum(held[0]) + sum(held[0])", "kept in a container"),
-        ("held = zip(x, x), 0\nreturn list(held[0]) + list(held[0])", "kept in a container"),
         ("sum(Line(decaying(x)).slope)", "kept in a container"),
         ("list(zip(decaying(x), decaying(x)))", "list"),
         ("sum(endless(x))", "recursive"),

@@ -1,4 +1,4 @@
-"""The context managers of `contextlib` that are generators, or can be written as one. `python/managers.py` enters
+"""The context managers of `contextlib` that are generators, or can be written as one. `managers.py` enters
 them.
 """
 
@@ -11,7 +11,7 @@ from satgrad.frontend.core.library import implements, in_prelude
 from satgrad.frontend.core.provenance import is_from_library
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Bound, Native, OneShot, Static, Suspended, Value, tuple_of
-from satgrad.frontend.datamodel import protocols_in_python
+from satgrad.frontend.datamodel import builtins_in_python
 
 _HELPER = contextlib.contextmanager(lambda: iter(())).__code__
 
@@ -44,9 +44,9 @@ def _contextmanager(tracer: Tracer, func: Value) -> Value:
 
 @implements(contextlib.nullcontext)
 def _nullcontext(tracer: Tracer, enter_result: Value = NONE) -> Value:
-    return Managed("manager", (in_prelude(tracer, protocols_in_python.giving, enter_result),))
+    return Managed("manager", (in_prelude(tracer, builtins_in_python.giving, enter_result),))
 
 
 @implements(contextlib.suppress)
 def _suppress(tracer: Tracer, *exceptions: Value) -> Value:
-    return Managed("manager", (in_prelude(tracer, protocols_in_python.suppressing, tuple_of(exceptions)),))
+    return Managed("manager", (in_prelude(tracer, builtins_in_python.suppressing, tuple_of(exceptions)),))
