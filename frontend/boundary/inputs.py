@@ -366,7 +366,7 @@ _BY_CLASS: dict[type, Callable[[Inputs, Any], Signature]] = {
     Stream: _stream,
     Static: lambda inputs, value: (Static, value),
     dict: _dict,
-    Variable: lambda inputs, variable: inputs.record(variable, Variable, variable),
+    Variable: lambda inputs, variable: inputs.record(variable, Variable, variable.contents),
     range: lambda inputs, r: (Static, Static(r), r.start, r.stop, r.step),  # Equal ranges may have different ends.
     set: _set,
     MappingProxyType: _proxy,

@@ -59,7 +59,7 @@ from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import native_types, objects, outer_variables
 from satgrad.frontend.datamodel.texts import exactly
 from satgrad.frontend.source.definitions import Definition, enclosed_code
-from satgrad.frontend.source.variables import ATTRIBUTE, WRAPS
+from satgrad.frontend.source.variables import ATTRIBUTE, WRAPS, Variable
 from satgrad.terms.program import Node
 from satgrad.terms.support.registry import MATERIALIZATIONS
 from satgrad.terms.types import REAL
@@ -410,3 +410,5 @@ def refill(container: Any, fresh: Any) -> None:
         container |= fresh
     else:
         _set_fields(container, (fresh if type(fresh) is dict else attributes(fresh)).items())
+        if isinstance(container, Variable):
+            container.commit()

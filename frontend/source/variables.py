@@ -20,22 +20,26 @@ ATTRIBUTE = "."  # Before its name, a function's attribute stands among the defa
 WRAPS = "function that it wraps"  # So does the one that `functools.wraps` was given in compiled code.
 
 
-class Variable(dict[str, Any]):
-    """A dict of one entry, or of none while the variable is unbound. Updating it assigns the variable."""
+class Variable:
+    """A copy of a variable. Its value is in the field `HELD`, which is missing while the variable is unbound."""
 
     def __init__(self, holder: Any, name: str) -> None:
         """`holder` is a dict of globals, or an object of which the variable is an attribute."""
         self.holder, self.name = holder, name
         with contextlib.suppress(KeyError, AttributeError, ValueError):
             own: Any = vars(holder) if isinstance(holder, type) else holder
-            self[HELD] = own[name] if isinstance(own, Mapping) else getattr(holder, name)
+            vars(self)[HELD] = own[name] if isinstance(own, Mapping) else getattr(holder, name)
 
-    def update(self, contents: Any) -> None:  # type: ignore[override]
-        super().update(contents)
+    @property
+    def contents(self) -> dict[str, Any]:
+        return {HELD: vars(self)[HELD]} if HELD in vars(self) else {}
+
+    def commit(self) -> None:
+        """Give the variable itself what this copy holds."""
         is_global = isinstance(self.holder, dict)
-        if HELD in self:
-            (dict.__setitem__ if is_global else setattr)(self.holder, self.name, self[HELD])
-        elif Variable(self.holder, self.name):
+        if self.contents:
+            (dict.__setitem__ if is_global else setattr)(self.holder, self.name, self.contents[HELD])
+        elif Variable(self.holder, self.name).contents:
             (dict.__delitem__ if is_global else delattr)(self.holder, self.name)
 
 
