@@ -182,6 +182,8 @@ def _call_native(tracer: Tracer, called: Any, native: Native, args: Sequence[Val
         if keywords or not isinstance(native.handler, functools.partial) or len(args) != 1:
             _handler_signature(native.handler).bind(tracer, *args, **keywords)
     except TypeError as error:
+        if folded := folding.call(tracer, called, args, keywords, has_handler=False):
+            return folded
         cause = f"`{native.name}` cannot be compiled with these arguments: {error}"
         names = ", ".join(list(_handler_signature(native.handler).parameters)[1:])
         raise tracer.refuse(cause, f"leave out what is not supported; its parameters here are: {names}") from None

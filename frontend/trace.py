@@ -294,7 +294,7 @@ def _hide_unread(context: Context, places: Sequence[int]) -> None:
     """See Note [Unread lists]. Hiding a list's items moves the containers after it, so that takes another trace."""
     for place in places:
         items = context.inputs.containers[place]
-        if type(items) is list and place not in context.assumed.unread:
+        if isinstance(items, list) and place not in context.assumed.unread:
             context.assumed.unread |= {place}
             if items:
                 raise Retrace

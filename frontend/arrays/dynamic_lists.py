@@ -384,8 +384,8 @@ def _written(tracer: Tracer, dynamic: DynamicList, position: Node, item: Value) 
     columns, pools, used = _layout(dynamic)
     numbers, extents = _pair(_split(tracer, dynamic.structure, item, list(zip(pools, used, strict=True))))
     for cell, number in zip(columns, numbers, strict=True):
-        _store(tracer, cell, position, node_of(number))
-    return _assembled(tracer, dynamic.structure, dynamic.length, [*columns, *pools], list(map(node_of, extents)))
+        _store(tracer, cell, tracer.build("iadd", dynamic.start, position), node_of(number))
+    return dynamic.with_parts((*dynamic.parts[: 2 + len(columns) + len(pools)], *extents))
 
 
 def converted(tracer: Tracer, contents: Value, structure: Value) -> DynamicList:
@@ -428,8 +428,23 @@ def with_item(tracer: Tracer, contents: Value, position: Node, item: Value) -> D
 def appended(tracer: Tracer, dynamic: DynamicList, item: Value) -> DynamicList:
     dynamic = converted(tracer, dynamic, joined(tracer, dynamic.structure, structure_of(tracer, item)))
     length = tracer.build("iadd", dynamic.length, 1)
-    _reserve(tracer, _layout(dynamic)[0], dynamic.length, length)
+    used, needed = (tracer.build("iadd", dynamic.start, count) for count in (dynamic.length, length))
+    _reserve(tracer, _layout(dynamic)[0], used, needed)
     return _written(tracer, dynamic, dynamic.length, item).with_length(length)
+
+
+def without_first(tracer: Tracer, dynamic: DynamicList) -> DynamicList:
+    """Drop the first item, as a queue does. The others move to the front only once as many have been dropped."""
+    build = tracer.build
+    length, start = build("iadd", dynamic.length, -1), build("iadd", dynamic.start, 1)
+    is_due = build("lt", length, start)
+
+    def move(index: Index) -> None:
+        for cell in _layout(dynamic)[0]:
+            _store(tracer, cell, index[0], build("load", tracer.version(cell), build("iadd", start, index[0])))
+
+    tracer.for_each([build("select", is_due, length, 0)], move)
+    return dynamic.with_parts((Scalar(length), Scalar(build("select", is_due, 0, start)), *dynamic.parts[2:]))
 
 
 def is_plain(structure: Value) -> bool:

@@ -7,6 +7,7 @@ is recorded, so that the dispatcher reads it again at every call. See also Note 
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -47,6 +48,7 @@ from satgrad.terms.types import Buffer
 
 # Signatures are made at every call, so they hold these records as plain tuples, which are quicker to make.
 _TAGS: dict[type, Any] = {Record: Fields, Reabstracted: Convention}
+_NO_DESCRIPTORS = list, dict, set, deque, Variable
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def lookup(tracer: Tracer, namespace: Mapping[Any, Any], name: Any, owner: objec
         containers = context.inputs.containers
         first, read = len(containers), _read(context, key, namespace, name)
         # An instance in a class may be a descriptor, and those are known by their frozen structure.
-        if containers[first:] and (owner is None or isinstance(containers[first], list | dict | set | Variable)):
+        if containers[first:] and (owner is None or isinstance(containers[first], _NO_DESCRIPTORS)):
             context.shareable[key] = read
     if key in context.assumed.shared and key not in tracer.shared:
         context.assumed.read_by_custom.add(key)

@@ -17,8 +17,8 @@ import gc
 import inspect
 import logging
 import sys
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -321,6 +321,28 @@ def _set(inputs: Inputs, members: set[Any]) -> Signature:
     return Record, (set, native_types.Members.of(members)), *[(Static, NONE)] * len(members)
 
 
+class _Queued(list[Any]):
+    """The items of a deque, as a list that passes on how it is refilled."""
+
+    def __init__(self, queue: deque[Any]) -> None:
+        super().__init__(queue)
+        self.queue = queue
+
+    def clear(self) -> None:
+        self.queue.clear()
+
+    def extend(self, items: Iterable[Any]) -> None:
+        self.queue.extend(items)
+
+
+def _deque(inputs: Inputs, queue: deque[Any]) -> Signature:
+    """One with a `maxlen` must be a full delay line. As a history, it would need a new kernel at each call."""
+    is_line = len(queue) == queue.maxlen and all(isinstance(item, float | np.ndarray) for item in queue)
+    if queue.maxlen is not None and not is_line:
+        return Foreign, "a `deque` with a `maxlen`, which is not full of floats or arrays,", "fill it with zeros first"
+    return inputs.record(queue, deque, {"_items": _Queued(queue), "maxlen": Static(queue.maxlen)})
+
+
 def _immutable(inputs: Inputs, obj: Any) -> Signature:
     try:
         hash(obj)
@@ -345,12 +367,14 @@ def _replayable(inputs: Inputs, linear_map: Replayable) -> Signature:
 
 
 def _sequence(inputs: Inputs, sequence: Any) -> Signature:
-    if inputs.unread and type(sequence) is list and len(inputs.containers) in inputs.unread:
+    if inputs.unread and isinstance(sequence, list) and len(inputs.containers) in inputs.unread:
         return inputs.compound(sequence, Tuple, list, ())
     is_long = len(sequence) > _LONGEST_SPLIT_LIST and isinstance(sequence, list)
     if is_long and set(map(type, sequence)) in ({float}, {np.float64}):
         inputs.containers.append(sequence)
         return DynamicList, type(sequence[0]) is float, inputs.describe(np.array(sequence))
+    if type(sequence) is _Queued:
+        return inputs.compound(sequence, Tuple, list, sequence)
     stored = sequence if type(sequence) in (list, tuple) else tuple.__getitem__(sequence, slice(None))
     return inputs.compound(sequence, Tuple, type(sequence), stored)
 
@@ -369,6 +393,8 @@ _BY_CLASS: dict[type, Callable[[Inputs, Any], Signature]] = {
     Variable: lambda inputs, variable: inputs.record(variable, Variable, variable.contents),
     range: lambda inputs, r: (Static, Static(r), r.start, r.stop, r.step),  # Equal ranges may have different ends.
     set: _set,
+    deque: _deque,
+    _Queued: _sequence,
     MappingProxyType: _proxy,
     slice: lambda inputs, s: inputs.compound(s, Slice, None, (s.start, s.stop, s.step)),
     functools.partial: _partial,

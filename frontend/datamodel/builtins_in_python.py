@@ -107,10 +107,20 @@ def comb(n, k):
     return count
 
 
-def gcd(a, b):
-    while b:
-        a, b = b, a % b
+def gcd(*integers):
+    a = integers[0] if integers else 0
+    for b in integers[1:]:
+        while b:
+            a, b = b, a % b
     return abs(a)
+
+
+def generated_set(items):
+    """A loop that adds to a set is unrolled, which one that appends to a list may not be."""
+    made = set()
+    for item in items:
+        made.add(item)
+    return made
 
 
 def nearest_multiple(n, unit):

@@ -260,14 +260,16 @@ def _pop(tracer: Tracer, target: Value, key: Value | None = None, /) -> Value:
     index = _whole_number(tracer, target, key or tracer.scalar(-1), "an index")
     message = "pop from empty list"
     tracer.require(build("lt", 0, iteration.length_of(tracer, tracer.contents(target))), IndexError, message)
-    if index is not build.constant(-1) and not (index.is_constant and isinstance(tracer.contents(target), Tuple)):
+    is_at_an_end = index in (build.constant(0), build.constant(-1))
+    if not is_at_an_end and not (index.is_constant and isinstance(tracer.contents(target), Tuple)):
         place = Scalar(position(tracer, tracer.contents(target), index))
         return in_prelude(tracer, builtins_in_python.list_pop, target, place)
     item = objects.with_contents(tracer, target, lambda contents: get_item(tracer, contents, Scalar(index)))
 
     def change(contents: Tuple | DynamicList) -> Value:
         if isinstance(contents, DynamicList):
-            return contents.with_length(build("iadd", contents.length, -1))
+            shorter = contents.with_length(build("iadd", contents.length, -1))
+            return shorter if index.value else dynamic_lists.without_first(tracer, contents)
         return contents.with_parts(x for k, x in enumerate(contents.parts) if k != index.value % len(contents.parts))
 
     _change(tracer, target, change)

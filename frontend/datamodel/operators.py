@@ -193,6 +193,9 @@ def _apply(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value:
         return Scalar(equal if name == "eq" else tracer.build("negate", equal))
     values = tuple(map(iteration.stored_items, values))
     if name in REFLECTED and {_sequence_class(x) for x in values} in ({tuple}, {list}):
+        a, b = values
+        if isinstance(a, Tuple) and isinstance(b, Tuple) and not all(isinstance(x, Scalar) for x in a.parts):
+            return _in_order(tracer, name, a.parts, b.parts)
         pair = in_prelude(tracer, builtins_in_python.first_difference, *values)
         return flow.each(tracer, lambda items: apply(tracer, name, *items.parts), pair)
     is_joinable = [_sequence_class(value) is not None for value in values]  # A range is not.
@@ -210,6 +213,16 @@ def _apply(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value:
     if NONE in values:
         raise tracer.throw(TypeError, f"unsupported operand type(s) for `{name}`: {names}")
     raise tracer.refuse(f"`{name}` is not supported on {names}", "use numbers or arrays")
+
+
+def _in_order(tracer: Tracer, name: str, a: tuple[Value, ...], b: tuple[Value, ...]) -> Value:
+    """Compare two tuples, so that an item meets only the one in its own place."""
+    if not (a and b):
+        return tracer.scalar(getattr(operator, name)(len(a), len(b)))
+    rest = functools.partial(_in_order, tracer, name, a[1:], b[1:])
+    return flow.branch(
+        tracer, membership.same_or_equal(tracer, a[0], b[0]), rest, lambda: apply(tracer, name, a[0], b[0])
+    )
 
 
 def _on_data(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value | None:

@@ -13,10 +13,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from satgrad.frontend.core import flow
-from satgrad.frontend.core.library import METHODS, implements, method
+from satgrad.frontend.core.library import METHODS, implements, in_prelude, method
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import NONE, Native, Record, Static, Value, View, tuple_of
-from satgrad.frontend.datamodel import folding, iteration, mappings, objects
+from satgrad.frontend.core.values import NONE, Native, Record, Static, Suspended, Value, View, tuple_of
+from satgrad.frontend.datamodel import builtins_in_python, folding, iteration, mappings, objects
 from satgrad.frontend.datamodel.native_types import Members
 
 _OF_ONE_MEMBER = "add", "discard", "remove"
@@ -137,6 +137,13 @@ for _name in (*_QUESTIONS, "copy"):
     METHODS[set, _name] = METHODS[frozenset, _name] = _native
 
 
+@method(tuple, "isdisjoint")
+def _is_disjoint(tracer: Tracer, view: Value, other: Value, /) -> Value:
+    """A view is traced as a tuple."""
+    tracer.require(mappings.is_like_set(view), AttributeError, "this object has no attribute 'isdisjoint'")
+    return _computed(functools.partial(_asked, "isdisjoint"), tracer, view, other)
+
+
 @method(set, "__len__")
 def _length(tracer: Tracer, own: Value, /) -> Value:
     return objects.with_contents(tracer, own, lambda contents: tracer.scalar(len(contents.parts)))
@@ -155,6 +162,8 @@ def searched(tracer: Tracer, contents: Value, item: Value) -> Value:
 
 @implements(set)
 def _set(tracer: Tracer, source: Value = tuple_of(()), /) -> Value:  # noqa: B008
+    if isinstance(source, Suspended):
+        return in_prelude(tracer, builtins_in_python.generated_set, source)
     return _computed(set, tracer, source)
 
 

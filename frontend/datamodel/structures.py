@@ -1,7 +1,6 @@
 """The functions of the standard library that take structures apart or copy them, and never look at a number.
 
-These are `deepcopy`, `asdict` and `astuple`, the signatures of `inspect`, and the caches of `functools`. A signature
-is a record of its parameters, so its defaults are inputs of the kernel like any other.
+These are `deepcopy`, `asdict`, `astuple` and the caches of `functools`.
 """
 
 from __future__ import annotations
@@ -10,7 +9,6 @@ import collections
 import copy
 import dataclasses
 import functools
-import inspect
 import re
 import typing
 from collections.abc import Callable
@@ -18,7 +16,7 @@ from typing import Any
 
 from satgrad.frontend.arrays import arrays, dynamic_lists
 from satgrad.frontend.core import flow, stand_ins
-from satgrad.frontend.core.library import METHODS, PROPERTIES, implements, in_prelude, method
+from satgrad.frontend.core.library import METHODS, PROPERTIES, implements
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -43,12 +41,12 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.core.views import Array
-from satgrad.frontend.datamodel import collections_in_python, folding, iteration, lists, mappings, native_types, objects
-from satgrad.frontend.datamodel.native_types import CACHED_FUNCTION, Proxy, is_immutable, mapping_base, proxied
+from satgrad.frontend.datamodel import folding, iteration, lists, mappings, native_types, objects
+from satgrad.frontend.datamodel.native_types import CACHED_FUNCTION, is_immutable, mapping_base
 from satgrad.terms.types import REAL, is_real
 
 _MAKE = vars(collections.namedtuple("_", ()))["_make"].__func__.__code__  # Every named tuple's `_make` has this code.
-_EMPTY = Static(inspect.Parameter.empty)
+_PLAIN_MAPPINGS = dict, collections.OrderedDict, collections.defaultdict
 
 
 def handler_for(function: Any) -> Native | None:
@@ -63,8 +61,15 @@ def handler_for(function: Any) -> Native | None:
     if name == "fromkeys" and isinstance(owner, type) and mapping_base(owner) not in (None, collections.Counter):
         return Native(name, functools.partial(mappings.from_keys, owner))
     if getattr(function, "__code__", None) is _MAKE:
-        return Native(name, lambda tracer, cls, items: in_prelude(tracer, collections_in_python.from_items, cls, items))
+        return Native(name, _from_items)
     return Native(name, functools.partial(_call_cached, function)) if isinstance(function, CACHED_FUNCTION) else None
+
+
+def _from_items(tracer: Tracer, cls: Static, iterable: Value) -> Value:
+    items, count = iteration.drained(tracer, iterable.settled(tracer)), len(cls.obj._fields)
+    is_complete = tracer.build("eq", iteration.iterate(tracer, items).length, count)
+    tracer.require(is_complete, TypeError, f"Expected {count} arguments")
+    return tracer.call(cls, *iteration.unpacked(tracer, items, count))
 
 
 def _unbound(cls: type, native: Native, tracer: Tracer, own: Value, /, *args: Value, **keywords: Value) -> Value:
@@ -243,11 +248,13 @@ def _unpacked(tracer: Tracer, value: Value, make: Callable[[dict[str, Value]], V
     cls, contents = objects.class_of(value), tracer.contents(value)
     if dataclasses.is_dataclass(cls):
         return make({x.name: within(objects.get_attribute(tracer, value, x.name)) for x in dataclasses.fields(cls)})
-    if isinstance(contents, Tuple) or (isinstance(contents, Record) and mapping_base(cls)):
+    if isinstance(contents, Tuple) or (isinstance(contents, Record) and cls in _PLAIN_MAPPINGS):
         made = contents.with_parts([within(part) for part in contents.parts])
         return made if issubclass(cls, tuple) else tracer.new_object(cls, made)
-    if isinstance(contents, DynamicList) and not dynamic_lists.is_plain(contents.structure):
-        raise tracer.refuse("a dataclass with a growing list of objects is taken apart", "read its fields one by one")
+    if mapping_base(cls) or (isinstance(contents, DynamicList) and not dynamic_lists.is_plain(contents.structure)):
+        raise tracer.refuse(
+            f"a dataclass with such a `{cls.__name__}` cannot be taken apart", "read its fields one by one"
+        )
     return _deep_copy(tracer, value)
 
 
@@ -274,78 +281,3 @@ def _as_tuple(tracer: Tracer, obj: Value, *, tuple_factory: Value = Static(tuple
 @implements(typing.cast)
 def _cast(tracer: Tracer, typ: Value, val: Value) -> Value:
     return val
-
-
-# ---- Signatures
-
-
-def signature_value(tracer: Tracer, signature: inspect.Signature) -> Value:
-    """The value of a signature whose defaults and annotations are values."""
-
-    def held(obj: Any) -> Value:
-        return obj if isinstance(obj, Value) else Static(obj)
-
-    def record(parameter: inspect.Parameter) -> Value:
-        return Record.of(inspect.Parameter, {x: held(getattr(parameter, x)) for x in native_types.PARAMETER_FIELDS})
-
-    parameters = Record.of(collections.OrderedDict, {name: record(x) for name, x in signature.parameters.items()})
-    fields = {"parameters": Proxy(proxied, (parameters,)), "return_annotation": held(signature.return_annotation)}
-    return Record.of(inspect.Signature, fields)
-
-
-def _real_signature(tracer: Tracer, signature: Value) -> inspect.Signature:
-    """The real signature, with values as its defaults."""
-
-    def real(parameter: Value) -> inspect.Parameter:
-        name, kind, default = (objects.get_attribute(tracer, parameter, x) for x in ("name", "kind", "default"))
-        given = inspect.Parameter.empty if default == _EMPTY else default
-        return inspect.Parameter(folding.object_of(tracer, name), folding.object_of(tracer, kind), default=given)
-
-    parameters = mappings.entries(tracer, objects.get_attribute(tracer, signature, "parameters"))
-    return inspect.Signature(list(map(real, parameters.values())))
-
-
-def _bind(name: str, tracer: Tracer, signature: Value, /, *args: Value, **keywords: Value) -> Value:
-    given = [objects.storable(tracer, arg.settled(tracer)) for arg in (*args, *keywords.values())]
-    named = dict(zip(keywords, given[len(args) :], strict=True))
-    try:
-        bound = getattr(_real_signature(tracer, signature), name)(*given[: len(args)], **named)
-    except TypeError as error:
-        raise folding.thrown(tracer, error) from None
-    fields = {"signature": signature, "arguments": folding.value_of(tracer, bound.arguments)}
-    return tracer.new_object(inspect.BoundArguments, Record.of(inspect.BoundArguments, fields))
-
-
-def _real_arguments(tracer: Tracer, bound: Value, opens: bool) -> inspect.BoundArguments:
-    """The real object, with values as its arguments. If it `opens` them, those of `*` and `**` are real containers."""
-    signature = _real_signature(tracer, objects.get_attribute(tracer, bound, "signature"))
-    arguments: Any = mappings.entries(tracer, objects.get_attribute(tracer, bound, "arguments"))
-    for name, parameter in signature.parameters.items() if opens else ():
-        if name in arguments and parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            opened = iteration.all_items if parameter.kind is parameter.VAR_POSITIONAL else mappings.entries
-            arguments[name] = opened(tracer, arguments[name])
-    return inspect.BoundArguments(signature, arguments)
-
-
-@method(inspect.BoundArguments, "apply_defaults")
-def _apply_defaults(tracer: Tracer, bound: Value, /) -> Value:
-    (real := _real_arguments(tracer, bound, opens=False)).apply_defaults()
-    changed = {"arguments": folding.value_of(tracer, real.arguments)}
-    return objects.replace_contents(tracer, bound, lambda old: Record.of(old.owner, old.items | changed))
-
-
-def _passed(name: str, tracer: Tracer, bound: Value) -> Value:
-    return folding.value_of(tracer, getattr(_real_arguments(tracer, bound, opens=True), name))
-
-
-def _class_constant(cls: type, name: str, tracer: Tracer, instance: Value) -> Value:
-    return Static(getattr(cls, name))
-
-
-for _name in ("bind", "bind_partial"):
-    METHODS[inspect.Signature, _name] = Native(_name, functools.partial(_bind, _name))
-for _name in ("args", "kwargs"):
-    PROPERTIES[inspect.BoundArguments, _name] = functools.partial(_passed, _name)
-for _name in ("empty", *filter(str.isupper, vars(inspect.Parameter))):
-    PROPERTIES[inspect.Parameter, _name] = functools.partial(_class_constant, inspect.Parameter, _name)
-PROPERTIES[inspect.Signature, "empty"] = PROPERTIES[inspect.Parameter, "empty"]

@@ -89,6 +89,8 @@ def type_of(tracer: Tracer, value: Value, path: tuple[Value, ...] = ()) -> Tree:
         return ("real_number",) if value.node.type is REAL else ("discrete",)
     if isinstance(value, Array | DynamicList):
         return ("real_array",) if _real_buffers(value) else ("discrete",)
+    if objects.class_of(value) is set:
+        return ("discrete",)
     types = [type_of(tracer, piece, path) for piece in _pieces(value)]
     if not isinstance(value, Tuple | Record):
         return ("alternatives" if isinstance(value, Union) else "captures", types) if types else ("discrete",)

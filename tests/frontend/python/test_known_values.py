@@ -92,6 +92,8 @@ KNOWN = [
     "Pair(x[0], 2)._asdict(), Pair._make(x[:2]), operator.attrgetter('left', 'right.left')(Pair(1, Pair(x[0], 3)))",
     "dataclasses.asdict(Part(x[0], ['a'], Part(1.0, []))), dataclasses.astuple(Part(x[0], [x[:2]])), dataclasses.is_dataclass(x)",
     "[f.name for f in dataclasses.fields(Part) if f.default is dataclasses.MISSING], operator.methodcaller('sum')(x)",
+    "list(inspect.signature(Shared(1, 2).__deepcopy__).parameters), str(inspect.signature(functools.partial(lambda a, b=2: a, 1)))",
+    "max((x[0], 'a'), (x[1], 'b')), set(k % 3 for k in range(20)), {1: 2}.keys().isdisjoint([1]), pow(2, 5, 7), math.gcd(4, 6, 8)",
     "list(itertools.zip_longest('abc', (x[0], x[1]))), Settings(a=x[0]).a, MappingProxyType({'a': x[0]}).get('a')",
 ]
 
@@ -176,6 +178,29 @@ def test_deques():
     assert_same_text(
         program("d = deque('abc', 2); d += [x[0]]; return d, list(reversed(d)), 'c' in d, d == d.copy()"), X
     )
+
+
+def test_a_queue_of_run_time_length():
+    def f(x):
+        queue, total = deque([(x[0], 0)]), 0.0
+        while queue:
+            item, depth = queue.popleft()
+            total += item * item
+            if depth < len(x) - 3:
+                queue.extend([(item * x[depth], depth + 1), (item + x[depth + 1], depth + 1)])
+        return total
+
+    assert_agrees(f, X)
+
+
+def test_deques_from_outside():
+    assert_same_text(program("d.append(x[0] * d[0]); return d.maxlen, d[0], d", "x, d"), X, deque([1.0, 2.0], 2))
+    assert sg.grad(lambda d: d[0] * d[1])(deque([2.0, 3.0])) == deque([3.0, 2.0])
+    history = deque()
+    compiled = sg.jit(lambda x: history.append(2 * x))
+    for x in (1.0, 2.0, 3.0):
+        compiled(x)
+    assert history == deque([2.0, 4.0, 6.0])
 
 
 def test_deep_copies_share_what_their_originals_share():

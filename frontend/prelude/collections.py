@@ -13,9 +13,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from satgrad.frontend.core.library import METHODS, defines, implements, in_prelude, intrinsic
+from satgrad.frontend.core.library import METHODS, PROPERTIES, defines, implements, in_prelude, intrinsic
 from satgrad.frontend.core.values import Native, Record, Static
-from satgrad.frontend.datamodel import lists, objects  # noqa: F401  # A deque borrows the methods of lists.
+from satgrad.frontend.datamodel import objects
 
 
 def _traced(function, tracer, /, *args, **keywords):
@@ -46,6 +46,15 @@ def _function(original):
 @intrinsic
 def _new_deque(tracer, items, maxlen):
     return tracer.new_object(deque, Record.of(deque, {"_items": items, "maxlen": maxlen}))
+
+
+def _maxlen(tracer, own):
+    """That of one of the caller's deques is part of the kernel's signature."""
+    limit = tracer.contents(own).items["maxlen"]
+    return objects.constant(tracer, limit.obj) if isinstance(limit, Static) else limit
+
+
+PROPERTIES[deque, "maxlen"] = _maxlen
 
 
 @_function(deque)
@@ -278,10 +287,6 @@ def named_items(self):
     return dict(zip(type(self)._fields, self))  # noqa: B905
 
 
-def from_items(cls, items):
-    return cls(*items)
-
-
 def _attribute(owner, path):
     for name in path.split("."):
         owner = getattr(owner, name)
@@ -316,6 +321,13 @@ def zip_longest(*iterables, fillvalue=None):
     pools = tuple([list(items) for items in iterables])  # noqa: C409
     places = range(max([0, *[len(pool) for pool in pools]]))
     return iter([tuple([pool[k] if k < len(pool) else fillvalue for pool in pools]) for k in places])  # noqa: C409
+
+
+@defines(itertools.cycle)
+def cycle(iterable, /):
+    pool = list(iterable)
+    while pool:
+        yield from pool
 
 
 @defines(itertools.compress)
