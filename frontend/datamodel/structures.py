@@ -253,7 +253,7 @@ def _unpacked(tracer: Tracer, value: Value, make: Callable[[dict[str, Value]], V
         return made if issubclass(cls, tuple) else tracer.new_object(cls, made)
     if mapping_base(cls) or (isinstance(contents, DynamicList) and not dynamic_lists.is_plain(contents.structure)):
         raise tracer.refuse(
-            f"a dataclass with such a `{cls.__name__}` cannot be taken apart", "read its fields one by one"
+            f"a dataclass with such a `{cls.__name__}` cannot be taken apart", "read its fields"
         )
     return _deep_copy(tracer, value)
 
