@@ -156,8 +156,10 @@ def _round_to(tracer: Tracer, places: int, x: Scalar) -> Value:
         raise tracer.refuse(f"a number is rounded to {places} digits", "scale it first")
     if x.node.type is not REAL:
         return in_prelude(tracer, builtins_in_python.nearest_multiple, x, tracer.scalar(10**-places))
-    name = "round_fraction" if places >= 0 else "round_multiple"
-    return Scalar(tracer.build(name, x.node, float(10 ** abs(places))))
+    build, scale = tracer.build, float(10 ** abs(places))
+    name, scaling = ("round_fraction", "mul") if places >= 0 else ("round_multiple", "div")
+    has_more_digits = build("lt", build("abs", build(scaling, x.node, scale)), 2.0**53)
+    return Scalar(build("select", has_more_digits, build(name, x.node, scale), build("stop_gradient", x.node)))
 
 
 # ---- Arithmetic
