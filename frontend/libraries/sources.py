@@ -25,7 +25,7 @@ from satgrad.terms.support.errors import Position, UnsupportedError
 
 _REPLACED: dict[str, Callable[..., Any]] = {}
 # Where those helpers are. SciPy moves them among these modules from one release to the next.
-_HELPERS = "scipy._lib.", "scipy._external.", "scipy.stats._distn_infrastructure", "numpy.polynomial.polyutils"
+_HELPERS = "scipy._lib.", "scipy._external.", "scipy.stats._", "numpy.polynomial.polyutils"
 
 
 def replaces(*names: str) -> Callable[[Function], Function]:

@@ -11,6 +11,7 @@ import numpy as np
 from satgrad.frontend.core.refusals import refuse
 from satgrad.frontend.libraries.distribution_intrinsics import parameters
 from satgrad.frontend.libraries.sources import replaces
+from satgrad.frontend.libraries.special_intrinsics import primitive
 from satgrad.frontend.prelude.scipy import tails
 
 
@@ -123,6 +124,16 @@ def ppf(self, q, *args, **kwds):
 @replaces("rv_continuous.isf")
 def isf(self, q, *args, **kwds):
     return _quantile(self, self._isf, 1, 0, q, args, kwds)
+
+
+@replaces("_log_gauss_mass")
+def log_normal_mass(a, b):
+    """The logarithm of the normal distribution's mass between two points, for which SciPy uses complex numbers."""
+    is_right = tails.constant(a) > 0
+    low, high = np.where(is_right, -b, a), np.where(is_right, -a, b)
+    upper = primitive("log_ndtr", high)
+    in_tail = upper + np.log(-np.expm1(primitive("log_ndtr", low) - upper))
+    return np.where(tails.constant(high) <= 0, in_tail, np.log1p(-primitive("ndtr", low) - primitive("ndtr", -high)))
 
 
 # ---- Discrete

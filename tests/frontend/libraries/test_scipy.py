@@ -178,3 +178,9 @@ def test_a_user_s_distribution_and_its_overrides():
 def test_a_leading_zero_that_polymul_drops_keeps_its_slope():
     f = program("p", "np.polyval(np.polymul(p, [2.0, 1.0]), 3.0)")
     np.testing.assert_allclose(sg.grad(f)(np.array([0.0, 1.0, 2.0])), [63, 21, 7])
+
+
+def test_a_truncated_normal_in_either_tail():
+    f = program("a, b", "np.sum(stats.truncnorm.logpdf(a + 0.25, a, b))")
+    assert_gradient(f, np.array([-40.0, -1.0, 0.0, 30.0]), np.array([-39.0, 2.0, 50.0, 31.0]), forward=False)
+    assert_gradient(program("s", "stats.truncnorm.logpdf(1, -1 / s, np.inf, 1, s)"), 2.0, forward=False)
