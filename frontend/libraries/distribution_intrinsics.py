@@ -39,3 +39,10 @@ def parameters(tracer: Tracer, distribution: Static, /, *args: Value, **keywords
         raise tracer.throw(TypeError, str(error)) from None
     values = [(x if isinstance(x, Value) else objects.constant(tracer, x)).settled(tracer) for x in (*shapes, *place)]
     return tuple_of([tuple_of(values[:-2]), *values[-2:]])
+
+
+@intrinsic
+def differentiates(tracer: Tracer, distribution: Static, class_name: Static) -> Value:
+    """Whether this is an instance of the named class, and is under a derivative."""
+    names = (cls.__name__ for cls in type(distribution.obj).__mro__)
+    return tracer.scalar(tracer.is_differentiated and class_name.obj in names)

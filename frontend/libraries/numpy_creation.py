@@ -53,14 +53,17 @@ def shape_from(tracer: Tracer, shape: Value) -> list[Node]:
 
 
 def _new_shape(tracer: Tracer, given: Value) -> Index:
-    if not (shape := shape_from(tracer, given)):
-        raise tracer.refuse("an array with no axes cannot be compiled", "use a number, or an array of shape (1,)")
+    shape = shape_from(tracer, given)
     for length in shape:
         tracer.require(tracer.build("le", 0, length), ValueError, "negative dimensions are not allowed")
     return [tracer.build("imax", length, 0) for length in shape]
 
 
 def _filled(tracer: Tracer, shape: Index, dtype: dtypes.DType, fill: Value | None, dense: bool = True) -> Value:
+    if not shape:  # See Note [Arrays with no axes].
+        if fill and arrays.operand(tracer, fill).shape:
+            raise tracer.refuse("an array with no axes is filled from one with axes", "fill it with a number")
+        return arrays.cast(tracer, fill or tracer.scalar(0), dtype)
     # `empty` is zeroed too, so that no result ever depends on what was in memory.
     element, narrow = dtypes.element_of(dtype), dtypes.narrow_of(dtype)
     array = arrays.new_array(tracer, element, shape, "blank" if fill else "full", dense, narrow)
@@ -100,8 +103,6 @@ def _ndarray(tracer: Tracer, shape: Value, dtype: Value = NONE, *, order: Value 
 def _like(tracer: Tracer, model: Value, fill: Value | None, dtype: Value, order: Value, shape: Value) -> Value:
     source = arrays.operand(tracer, model)
     wanted = dtype_from(tracer, dtype, source.dtype)
-    if not source.shape and shape == NONE:
-        return arrays.cast(tracer, fill or tracer.scalar(0), wanted)
     dense = source.is_dense if order in _ANY_ORDER else is_c_order(tracer, order)
     return _filled(tracer, source.shape if shape == NONE else _new_shape(tracer, shape), wanted, fill, dense)
 

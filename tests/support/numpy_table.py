@@ -151,6 +151,7 @@ np.asfortranarray(a), np.require(a.T, float, ["C", "A"]), np.asarray(a, order="F
 np.zeros_like(a, order="C", subok=False, device=None), np.iterable(x), np.iterable(s), np.isrealobj(x)
 a.itemsize, a.nbytes, a.device, a.view(), x.view(np.ndarray), a.__array_namespace__().sin(x)
 scipy.sparse.issparse(a), np.ma.isMaskedArray(x), np.isdtype(a.dtype, ("real floating", "bool"))
+np.full((), s), np.zeros(np.shape(s), int), np.ones(())
 np.common_type(k, a) is np.float64, np.iscomplexobj(a), (a + 1).T.copy().flags["C"], a.copy().flags.writeable
 scipy.ndimage.gaussian_filter(t[0], (s, 1)), scipy.ndimage.gaussian_filter1d(t[0], s + 1, 0, mode="mirror")
 """

@@ -8,17 +8,26 @@ A subclass that overrides a public method is traced as it is.
 
 import numpy as np
 
-from satgrad.frontend.core.refusals import refuse
-from satgrad.frontend.libraries.distribution_intrinsics import parameters
+from satgrad.frontend.core.refusals import refuse, refuse_at_run_unless
+from satgrad.frontend.libraries.distribution_intrinsics import differentiates, parameters
 from satgrad.frontend.libraries.sources import replaces
 from satgrad.frontend.libraries.special_intrinsics import primitive
 from satgrad.frontend.prelude.scipy import tails
+
+
+def _refuse_flat_band(self, class_name, shapes, width):
+    """Within a band around a shape of 0, some of SciPy's formulas give their limit. Its slope of 0 is no tie."""
+    if differentiates(self, class_name):
+        cause = "SciPy's formula does not depend on a shape that is so close to 0, so its slope would be lost"
+        is_flat = np.any(np.abs(tails.constant(shapes[0])) < width)
+        refuse_at_run_unless(not is_flat, cause, "move the shape away from 0, or use the limiting distribution")
 
 
 def _parsed(self, args, keywords):
     """The shapes, the location, the scale, and whether they are valid."""
     shapes, loc, scale = parameters(self, *args, **keywords)
     shapes, scale = tuple([np.asarray(x, float) for x in shapes]), np.asarray(scale, float)
+    _refuse_flat_band(self, "pearson3_gen", shapes, 1.6e-5)
     return shapes, np.asarray(loc, float), scale, np.logical_and(self._argcheck(*shapes), scale > 0)
 
 
@@ -231,6 +240,7 @@ def _mean_and_variance(self, letter, shapes):
 
 def _moment(self, letter, args, keywords):
     shapes, loc, scale, is_valid = _parsed(self, args, keywords)
+    _refuse_flat_band(self, "genextreme_gen", shapes, 1e-7)
     standard = _applied(lambda _, *vectors: _mean_and_variance(self, letter, vectors), 0.0, *shapes)
     return _if_valid(self, is_valid & (loc == loc), standard * scale + loc if letter == "m" else standard * scale**2)
 

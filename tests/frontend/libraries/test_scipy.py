@@ -184,3 +184,10 @@ def test_a_truncated_normal_in_either_tail():
     f = program("a, b", "np.sum(stats.truncnorm.logpdf(a + 0.25, a, b))")
     assert_gradient(f, np.array([-40.0, -1.0, 0.0, 30.0]), np.array([-39.0, 2.0, 50.0, 31.0]), forward=False)
     assert_gradient(program("s", "stats.truncnorm.logpdf(1, -1 / s, np.inf, 1, s)"), 2.0, forward=False)
+
+
+def test_a_band_in_which_scipy_ignores_a_shape_is_refused_under_a_derivative():
+    f = program("c", "stats.genextreme.mean(c)")
+    assert_like_python(f, 0.0)
+    with pytest.raises(sg.UnsupportedError, match="so close to 0"):
+        sg.grad(f)(0.0)
