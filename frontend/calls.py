@@ -21,6 +21,7 @@ from satgrad.frontend.boundary.environment import Cycle
 from satgrad.frontend.boundary.inputs import Unregistered
 from satgrad.frontend.core import advice, flow, mixed_operations, scalars, stand_ins
 from satgrad.frontend.core.library import is_prelude, native_for, prelude_function
+from satgrad.frontend.core.provenance import is_in_library
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     Bound,
@@ -121,7 +122,7 @@ def _call_source(tracer: Tracer, function: Any, args: Sequence[Value], keywords:
     try:
         return call(tracer, source, *args, **keywords)
     except UnsupportedError as error:
-        if position is None or sources.is_in_library(position) or not sources.is_in_library(error.position):
+        if position is None or is_in_library(position) or not is_in_library(error.position):
             raise
         cause, remedy = advice.for_function(function, tracer.build.primitives)
         raise UnsupportedError(f"{cause}: {error.cause} ({error.position})", remedy, position) from None

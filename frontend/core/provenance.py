@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import linecache
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ import numpy as np
 
 from satgrad.frontend.core import stand_ins
 from satgrad.terms.hosts import module_of
+from satgrad.terms.support.errors import Position
 from satgrad.terms.support.registry import MATERIALIZATIONS
 
 SOURCES = "numpy", "scipy"  # See `libraries/sources.py`.
@@ -80,3 +82,8 @@ def is_library_constant(namespace: Mapping[str, Any], name: str) -> bool:
 def _assigned_globals(file: str) -> frozenset[str]:
     declarations = re.findall(r"^\s*global (.*)", "".join(linecache.getlines(file)), re.MULTILINE)
     return frozenset(re.findall(r"\w+", " ".join(declarations)))
+
+
+def is_in_library(position: Position | None) -> bool:
+    folders = (folder for name in SOURCES for folder in getattr(sys.modules.get(name), "__path__", ()))
+    return position is not None and position.file.startswith(tuple(folder + os.sep for folder in folders))

@@ -12,7 +12,7 @@ import numpy as np
 
 from satgrad.frontend.arrays import arrays, indexing, zero_rank
 from satgrad.frontend.core.library import METHODS, implements
-from satgrad.frontend.core.provenance import is_from_library
+from satgrad.frontend.core.provenance import is_from_library, is_in_library
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -92,6 +92,8 @@ def set_item(tracer: Tracer, value: Value, key: Value, item: Value) -> Value:
         return NONE
     if (cls := objects.class_of(value)) is list:
         return lists.set_item(tracer, value, key, item)
+    if isinstance(value, Scalar) and not value.python and (value.origins or is_in_library(tracer.build.position)):
+        raise tracer.refuse("an array with no axes is assigned by a subscript", "give it the shape `(1,)`")
     if hasattr(cls, "__setitem__"):
         raise tracer.refuse(f"an item of a `{cls.__name__}` is assigned", "use a list or a dict")
     raise tracer.throw(TypeError, f"'{cls.__name__}' object does not support item assignment")

@@ -23,8 +23,8 @@ from satgrad.frontend.arrays.arrays import is_array
 from satgrad.frontend.core import dtypes, flow, stand_ins
 from satgrad.frontend.core.advice import hidden_generator
 from satgrad.frontend.core.dtypes import PYTHON_TYPES
-from satgrad.frontend.core.library import METHODS, PROPERTIES, implements, method
-from satgrad.frontend.core.provenance import has_traced_source, is_from_library, is_plain_class
+from satgrad.frontend.core.library import METHODS, PROPERTIES, implements, is_prelude, method
+from satgrad.frontend.core.provenance import has_traced_source, is_fixed, is_from_library, is_plain_class
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -33,6 +33,7 @@ from satgrad.frontend.core.values import (
     Caught,
     CaughtTag,
     Closure,
+    ClosureTag,
     Compound,
     DynamicList,
     Foreign,
@@ -61,6 +62,7 @@ from satgrad.frontend.datamodel import function_attributes, native_types, outer_
 from satgrad.frontend.datamodel.native_types import constant as constant
 from satgrad.frontend.datamodel.native_types import field_key
 from satgrad.frontend.datamodel.overrides import check_override
+from satgrad.frontend.source.definitions import definition_of
 from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import MATERIALIZATIONS, marked_fields
@@ -155,9 +157,32 @@ def with_contents(tracer: Tracer, value: Value, action: Callable[[Any], Value]) 
     return flow.each(tracer, action, tracer.contents(value))
 
 
+def function_as_it_is(tracer: Tracer, function: FunctionType) -> Closure:
+    """A library's function or one of ours. Its captures and defaults are constants, unless they have state."""
+    code, captures = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            captures[name] = cell.cell_contents
+        except ValueError:
+            captures[name] = UNBOUND.obj
+    positional = reversed(code.co_varnames[: code.co_argcount])
+    defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
+    defaults |= function.__kwdefaults__ or {}
+    parts = tuple(
+        constant(tracer, x) if is_fixed(x) or name == "__class__" else tracer.lookup({name: x}, name, owner=function)
+        for name, x in (captures | defaults).items()
+    )
+    return Closure(ClosureTag(definition_of(code, function.__globals__), tuple(captures), tuple(defaults)), parts)
+
+
 def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value | None:
     """The attribute from the first of some classes that defines it. None unless the user wrote that definition."""
     for place, cls in enumerate(classes):
+        if is_prelude({"__name__": cls.__module__}):  # Our own classes never change, so they need no guards.
+            if name not in cls.__dict__:
+                continue
+            if isinstance(own := cls.__dict__[name], FunctionType | str | float | None):
+                return function_as_it_is(tracer, own) if isinstance(own, FunctionType) else constant(tracer, own)
         if name in cls.__dict__:
             is_own = not is_from_library(cls) and not _is_generated(cls, name)
             check_override(cls, name, tracer.build.position)

@@ -118,11 +118,18 @@ def statistic(function, names, /, *args, _no_deco=False, **keywords):
 # SciPy gathers the elements for each formula, to avoid warnings. Kernels give none, and an elementwise choice fuses.
 
 
+def _applied(formula, arrays):
+    """What SciPy gathers has an axis even if the operands have none, and a formula may rely on that."""
+    if not arrays or np.ndim(arrays[0]):
+        return formula(*arrays)
+    return np.ravel(formula(*[np.ravel(x) for x in arrays]))[0]
+
+
 @replaces("apply_where")
 def apply_where(cond, args, f1, f2=None, /, *, fill_value=None, xp=None):
     require((f2 is None) != (fill_value is None), TypeError, "Exactly one of `fill_value` or `f2` must be given.")
     cond, *arrays = np.broadcast_arrays(cond, *(args if isinstance(args, tuple) else (args,)))
-    return np.where(cond, f1(*arrays), fill_value if f2 is None else f2(*arrays))
+    return np.where(cond, _applied(f1, arrays), fill_value if f2 is None else _applied(f2, arrays))
 
 
 @replaces("_lazywhere")
@@ -136,5 +143,5 @@ def lazy_select(condlist, choicelist, arrays, default=0):
     arrays = np.broadcast_arrays(*arrays)
     chosen = np.full_like(arrays[0], default, np.result_type(*arrays, 1.0))
     for function, condition in zip(choicelist, condlist):  # noqa: B905
-        chosen = np.where(condition, function(*arrays), chosen)
+        chosen = np.where(condition, _applied(function, arrays), chosen)
     return chosen

@@ -289,19 +289,6 @@ class logistic(Symmetric):
 # ---- On the positive numbers
 
 
-class halfnorm(Continuous):
-    def __init__(self, loc=0.0, scale=1.0):
-        self._place(loc, scale, lowest=0.0)
-
-    def _logpdf(self, z):
-        return norm()._logpdf(z) + math.log(2)
-
-
-class halfcauchy(halfnorm):
-    def _logpdf(self, z):
-        return cauchy()._logpdf(z) + math.log(2)
-
-
 class lognorm(Continuous):
     def __init__(self, s, loc=0.0, scale=1.0):
         self.s = _reals(s)
@@ -417,23 +404,6 @@ class invgamma(gamma):
 
 
 # ---- On an interval
-
-
-class uniform(Continuous):
-    def __init__(self, loc=0.0, scale=1.0):
-        self._place(loc, scale, lowest=0.0, highest=1.0)
-
-    def _logpdf(self, z):
-        return np.where(z == z, 0.0, np.nan)
-
-    def _cdf(self, z):
-        return z
-
-    def _sf(self, z):
-        return 1 - z
-
-    def _ppf(self, q):
-        return q
 
 
 class beta(Continuous):

@@ -18,7 +18,7 @@ TAILS = "cdf sf logcdf logsf"
 DISTRIBUTIONS = {
     **dict.fromkeys(("norm", "logistic", "expon", "uniform"), ("", f"{TAILS} ppf")),
     **dict.fromkeys(("cauchy", "laplace"), ("", TAILS)),
-    **dict.fromkeys(("halfnorm", "halfcauchy"), ("", "")),
+    **dict.fromkeys(("halfnorm", "halfcauchy"), ("", "cdf sf ppf")),
     **dict.fromkeys(("lognorm", "weibull_min"), ("a,", f"{TAILS} ppf")),
     **dict.fromkeys(("t", "gamma", "chi2", "invgamma"), ("a,", TAILS)),
     "poisson": ("a,", "cdf sf logsf"),  # SciPy's `logcdf` loses its digits close to 0.
@@ -31,7 +31,7 @@ def program(parameters, body, **names):
     return plain_program(parameters, body, **MODULES, **names)
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "multivariate_normal"])
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
 @pytest.mark.sweep
 def test_distribution(name):
     (shapes, others), is_discrete = DISTRIBUTIONS[name], isinstance(getattr(stats, name), stats.rv_discrete)
@@ -44,6 +44,10 @@ def test_distribution(name):
     tail = f"+ stats.{name}.logsf({point}, {shapes.replace('a', '3') if name in ('t', 'beta') else shapes} {place})"
     body = f"np.sum(stats.{name}.log{density}({point}, {shapes} {place}) {tail if others else ''})"
     assert_gradient(program("x, a", body), numbers(2), 0.9, forward=False)
+
+
+def test_every_distribution_with_our_own_formulas_is_compared():
+    assert set(FAMILIES) - set(DISTRIBUTIONS) == {"multivariate_normal"}
 
 
 def test_distributions_from_outside():
