@@ -17,6 +17,7 @@ from typing import Any
 from satgrad.frontend.arrays import arrays, dynamic_lists
 from satgrad.frontend.core import flow, stand_ins
 from satgrad.frontend.core.library import METHODS, PROPERTIES, implements
+from satgrad.frontend.core.provenance import SOURCES
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -43,6 +44,7 @@ from satgrad.frontend.core.values import (
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import folding, iteration, lists, mappings, native_types, objects
 from satgrad.frontend.datamodel.native_types import CACHED_FUNCTION, is_immutable, mapping_base
+from satgrad.terms.hosts import module_of
 from satgrad.terms.types import REAL, is_real
 
 _MAKE = vars(collections.namedtuple("_", ()))["_make"].__func__.__code__  # Every named tuple's `_make` has this code.
@@ -62,7 +64,9 @@ def handler_for(function: Any) -> Native | None:
         return Native(name, functools.partial(mappings.from_keys, owner))
     if getattr(function, "__code__", None) is _MAKE:
         return Native(name, _from_items)
-    return Native(name, functools.partial(_call_cached, function)) if isinstance(function, CACHED_FUNCTION) else None
+    # The source of NumPy's and SciPy's functions is traced through their caches.
+    is_cached = isinstance(function, CACHED_FUNCTION) and module_of(function).partition(".")[0] not in SOURCES
+    return Native(name, functools.partial(_call_cached, function)) if is_cached else None
 
 
 def _from_items(tracer: Tracer, cls: Static, iterable: Value) -> Value:
@@ -252,9 +256,7 @@ def _unpacked(tracer: Tracer, value: Value, make: Callable[[dict[str, Value]], V
         made = contents.with_parts([within(part) for part in contents.parts])
         return made if issubclass(cls, tuple) else tracer.new_object(cls, made)
     if mapping_base(cls) or (isinstance(contents, DynamicList) and not dynamic_lists.is_plain(contents.structure)):
-        raise tracer.refuse(
-            f"a dataclass with such a `{cls.__name__}` cannot be taken apart", "read its fields"
-        )
+        raise tracer.refuse(f"a dataclass with such a `{cls.__name__}` cannot be taken apart", "read its fields")
     return _deep_copy(tracer, value)
 
 
