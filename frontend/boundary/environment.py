@@ -102,7 +102,7 @@ def lookup(tracer: Tracer, namespace: Mapping[Any, Any], name: Any, owner: objec
         containers = context.inputs.containers
         first, read = len(containers), _read(context, key, namespace, name)
         # An instance in a class may be a descriptor, and those are known by their frozen structure.
-        if containers[first:] and (owner is None or isinstance(containers[first], _NO_DESCRIPTORS)):
+        if containers[first:] and (owner is None or _is_data(containers[first], owner)):
             context.shareable[key] = read
     if key in context.assumed.shared and key not in tracer.shared:
         context.assumed.read_by_custom.add(key)
@@ -110,6 +110,11 @@ def lookup(tracer: Tracer, namespace: Mapping[Any, Any], name: Any, owner: objec
     value = tracer.shared[key] if key in tracer.shared else _value_of(tracer, context.globals[key])
     tracer.looked_up.update(tracer.state.reachable([value]))
     return outer_variables.held(tracer, value) if outer_variables.is_variable(value) else value
+
+
+def _is_data(container: Any, owner: object) -> bool:
+    is_descriptor = any(hasattr(type(container), name) for name in ("__get__", "__set__", "__delete__"))
+    return isinstance(container, _NO_DESCRIPTORS) or (isinstance(owner, type) and not is_descriptor)
 
 
 def realise(tracer: Tracer, signature: Signature, leaves: Iterator[int], objects: list[Cell] | None = None) -> Value:

@@ -278,6 +278,15 @@ def indexed(sequence):
         position += 1
 
 
+def in_step(iterators):
+    while True:
+        try:
+            row = tuple([iterator.__next__() for iterator in iterators])  # noqa: C409
+        except StopIteration:
+            return
+        yield row
+
+
 def remaining(cursor, has_more):
     while has_more(cursor):
         yield cursor.__next__()

@@ -105,16 +105,18 @@ def usable(tracer: Tracer, value: Value) -> Value:
 def storable(tracer: Tracer, item: Value) -> Value:
     """A value to put in a container, from which it may be read any number of times."""
     if (stored := resumable(tracer, item)) is None:
-        raise tracer.refuse("a generator is kept in a container or an object", "wrap it in `list(...)`")
+        raise tracer.refuse("this iterator is kept in a container or an object", "wrap it in `list(...)`")
     return stored
 
 
 def resumable(tracer: Tracer, value: Value) -> Value | None:
-    """The value with a `Cursor` in place of any iterator. None for a generator, which cannot be left and resumed."""
+    """The value with a `Cursor` in place of any iterator. None if one, such as a generator, cannot be resumed."""
 
     def has_positions(iterator: Value) -> bool:
-        if not isinstance(iterator, OneShot):
-            return True
+        if not isinstance(iterator, OneShot):  # A loop over a dict or a set fails if its size changes.
+            return not isinstance(iterator, Object | View | Union) or all(
+                class_of(x) is list for x in options_of(iterator)
+            )
         return iterator.tag in ("generator", "enumerate", "zip", "map") and all(map(has_positions, iterator.parts))
 
     def stored(option: Value) -> Value:

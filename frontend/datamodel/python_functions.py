@@ -310,6 +310,8 @@ def _holds_generator(iterable: Value) -> bool:
 @implements(zip)
 def _zip(tracer: Tracer, *iterables: Value, strict: Value | None = None) -> Value:
     is_strict = strict and known_integer(tracer, strict, "`strict`")
+    if iterables[1:] and not is_strict and all(objects.class_of(x) is objects.Cursor for x in iterables):
+        return in_prelude(tracer, builtins_in_python.in_step, tuple_of(iterables))  # As in `zip(items, items)`.
     iterables = tuple(iteration.opened(tracer, iterable.settled(tracer)) for iterable in iterables)
     places = [k for k, iterable in enumerate(iterables) if isinstance(iterable, Suspended)]
     others = [iterable for iterable in iterables if not isinstance(iterable, Suspended)]

@@ -94,7 +94,7 @@ class Expressions(Frame):
                 then, otherwise = (functools.partial(self.lazy, arm) for arm in (tree.body, tree.orelse))
                 return flow.branch(tracer, self.condition(tree.test), then, otherwise)
             case ast.NamedExpr(target=ast.Name(id=name)):
-                self.write(name, self.lazy(tree.value))
+                self.write(name, objects.storable(tracer, self.value(tree.value)))
                 return self.read(name)
             case ast.Tuple():
                 return self.tuple_term([objects.storable(tracer, item) for item in self.items(tree.elts)])

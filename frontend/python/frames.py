@@ -132,7 +132,7 @@ class Frame:
         if not any(isinstance(option, OneShot | Flat) for option in options) or self.definition.is_read_once(name):
             return value
         if (stored := objects.resumable(self.tracer, value)) is None:
-            cause = f"a generator is kept in a variable, `{name}`"
+            cause = f"this iterator is kept in a variable, `{name}`"
             raise self.tracer.refuse(cause, "use it directly and only once, or wrap it in `list(...)`")
         return stored
 

@@ -174,14 +174,15 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
         for tree, owner in _functions(text).get((name, code.co_firstlineno), ()):
             if _is_rewritten(code) or _compiles_to(tree, owner, code):
                 return Definition(tree, file, text.split("\n"), namespace, owner)
+    # Generated code may name the file of what it wraps, so this is tried even if there is such a file.
+    if (guess := bytecode.rebuilt(code)) and _compiles_to(guess, None, code):
+        return Definition(guess, file, [""] * (code.co_firstlineno - 1) + ast.unparse(guess).split("\n"), namespace)
     position = Position(file, code.co_firstlineno)
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise UnsupportedError(f"`{name}` is asynchronous", "make it an ordinary function", position)
     if not file.startswith("<") and linecache.getlines(file):
         cause = f"the source of `{name}` has changed since it was imported"
         raise UnsupportedError(cause, "reload its module, or restart Python", position)
-    if (guess := bytecode.rebuilt(code)) and _compiles_to(guess, None, code):
-        return Definition(guess, file, [""] * (code.co_firstlineno - 1) + ast.unparse(guess).split("\n"), namespace)
     remedy = "define it in a file, a notebook or IPython"
     if file.startswith("<stdin"):
         remedy += ', or pass the program as `python -c "$(cat)"`'

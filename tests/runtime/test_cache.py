@@ -65,11 +65,13 @@ def test_an_edited_helper(tmp_path):
 
 
 def test_a_file_edited_after_it_was_imported(tmp_path):
-    (tmp_path / "model.py").write_text("def f(x):\n    return 2 * x\n")
-    f = runpy.run_path(str(tmp_path / "model.py"))["f"]
-    (tmp_path / "model.py").write_text("def f(x):\n    return 3 * x\n")
+    text = "def f(x):\n    return 2 * x\ndef g(x):\n    return 2 * x if x else x\n"
+    (tmp_path / "model.py").write_text(text)
+    model = runpy.run_path(str(tmp_path / "model.py"))
+    (tmp_path / "model.py").write_text(text.replace("2", "3"))
+    assert fresh_slope(model["f"]) == 2.0  # It is read back from its bytecode.
     with pytest.raises(sg.UnsupportedError, match="has changed"):
-        fresh_slope(f)
+        fresh_slope(model["g"])
 
 
 def test_edited_rules(tmp_path):

@@ -219,6 +219,9 @@ def test_a_refused_change_names_the_one_reason_for_it():
     class Settings:
         rate: float
 
+        def __get__(self, instance, owner):
+            return self
+
     class Model:
         settings = Settings(1.0)
 

@@ -107,6 +107,23 @@ def test_closures_share_a_variable_only_if_they_do_in_python(fresh):
     assert sg.grad(lambda read: read() ** 2)(module.total) == {"total": 12.0}
 
 
+def test_a_singleton_is_made_once_and_changed_at_each_call():
+    class Tally:
+        only = None
+
+        def __new__(cls):
+            if cls.only is None:
+                cls.only = super().__new__(cls)
+                cls.only.count = 0
+            return cls.only
+
+    def f(x):
+        Tally().count += 1
+        return x * Tally().count
+
+    assert [sg.grad(f)(1.0) for _ in range(3)] == [1.0, 2.0, 3.0] and Tally().count == 3
+
+
 def test_a_deleted_field_is_gone_for_the_caller():
     def f(box):
         del box.cached

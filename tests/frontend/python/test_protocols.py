@@ -74,6 +74,7 @@ def kept_iterators(x):
     a = b = enumerate(grown := [x[0], x[1]])
     total += next(a)[1] * next(b)[1] + next(a, (0, 4.0))[1]
     grown.append(x[2])
+    total += next(rest := iter(x)) * sum(p * q for p, q in zip(rest, rest, strict=False))
     return total * next(b, (0, 6.0))[1]
 
 
