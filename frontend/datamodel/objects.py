@@ -277,6 +277,13 @@ def _cached(tracer: Tracer, instance: Value, name: Value, result: Value) -> Valu
     return result
 
 
+@implements(super)
+def _super(tracer: Tracer, cls: Value, instance: Value, /) -> Value:
+    if not (isinstance(cls, Static) and isinstance(cls.obj, type)):
+        raise tracer.throw(TypeError, f"super() argument 1 must be a type, not {class_of(cls).__name__}")
+    return Super(cls.obj, (instance.settled(tracer),))
+
+
 def _inherited(tracer: Tracer, cls: type, name: str, instance: Value) -> Value:
     """`super(cls, instance).name`. In a class method, the instance is itself a class."""
     is_class = isinstance(instance, Static) and isinstance(instance.obj, type) and cls in instance.obj.__mro__

@@ -7,9 +7,10 @@ import importlib
 import importlib.util
 import sys
 
+from satgrad.frontend.core.library import implements
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Static, Value
-from satgrad.frontend.datamodel import objects
+from satgrad.frontend.core.values import NONE, Static, Value
+from satgrad.frontend.datamodel import objects, texts
 from satgrad.frontend.python.frames import Frame
 
 
@@ -23,6 +24,14 @@ def imported(frame: Frame, tree: ast.Import | ast.ImportFrom) -> None:
         else:
             module, root = _module(tracer, alias.name), alias.name.partition(".")[0]
             frame.write(alias.asname or root, module if alias.asname else _module(tracer, root))
+
+
+@implements(importlib.import_module)
+def _import_module(tracer: Tracer, name: Value, package: Value = NONE) -> Value:
+    name, package = texts.known(tracer, name), texts.known(tracer, package)
+    if not (isinstance(name, Static) and isinstance(name.obj, str) and isinstance(package, Static)):
+        raise tracer.refuse("the name of this module is not a string", "pass its dotted name")
+    return _module(tracer, name.obj, package.obj)
 
 
 def _module(tracer: Tracer, name: str, package: str | None = None) -> Value:

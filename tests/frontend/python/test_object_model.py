@@ -133,7 +133,7 @@ class Chosen(abc.ABC):  # noqa: B024
 
 class Negative(Chosen):
     def __init__(self, u):
-        super().__init__(u * u)
+        super(Negative, self).__init__(u * u)  # noqa: UP008
 
 
 def scaled(x):

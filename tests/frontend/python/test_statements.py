@@ -143,7 +143,8 @@ def test_imports_inside_a_function(tmp_path, monkeypatch):
         "        OTHER = 2.0\n"
         "    if x < 0:\n"
         "        import importing.missing\n"
-        "    return x * RATE * OTHER * rates.RATE\n"
+        "    from importlib import import_module\n"
+        "    return x * RATE * OTHER * import_module('.rates', __package__).RATE + rates.RATE\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     try:
