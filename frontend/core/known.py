@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Scalar, Value
-from satgrad.terms.program import Node, Region
+from satgrad.terms.program import Kind, Node, Region
 from satgrad.terms.types import BOOL, INT, REAL, Product
 
 LONGEST_UNROLL = 256
@@ -29,8 +29,11 @@ class Unroll(Exception):
         self.loop = loop
 
 
-def try_to_know(tracer: Tracer, node: Node) -> None:
-    """If tracing again in another way would make this number known, ask for that."""
+def try_to_know(tracer: Tracer, node: Node, through_branches: bool = False) -> None:
+    """If tracing again in another way would make this number known, ask for that.
+
+    With `through_branches`, the conditions of the branches that chose it may be compiled in too.
+    """
     leaves: set[int] = set()
     loops: list[Region] = []
     pending: list[tuple[Tracer, Node, tuple[int, ...]]] = [(tracer, node, ())]
@@ -49,6 +52,8 @@ def try_to_know(tracer: Tracer, node: Node) -> None:
             leaves.add(tracer.context.cells.index(ambient))
         elif node.op == "parameter" and tracer.caller and not ambient:
             pending.append((tracer.caller[0], tracer.caller[1][node.place.parameter], path))
+        elif through_branches and node.op in ("carry", "out") and (slot := node.slot).region.kind is Kind.PROVIDED:
+            pending += [(tracer, slot.region.control, ()), (tracer, slot.initial, path), (tracer, slot.next, path)]
         elif node.op == "counter":
             loops.append(node.scope)
             pending.append((tracer, node.scope.control, ()))

@@ -26,7 +26,7 @@ from pathlib import PurePath
 from types import ModuleType
 from typing import Any, TypeGuard
 
-from satgrad.frontend.core import dtypes
+from satgrad.frontend.core import dtypes, flow
 from satgrad.frontend.core.known import FixInputs, try_to_know
 from satgrad.frontend.core.library import METHODS, intrinsic
 from satgrad.frontend.core.mixed import Mixed
@@ -44,9 +44,11 @@ from satgrad.frontend.core.values import (
     Static,
     Text,
     Tuple,
+    Union,
     Value,
     View,
     nested,
+    options_of,
     tuple_of,
 )
 from satgrad.frontend.datamodel import native_types
@@ -261,6 +263,20 @@ def try_to_know_all(tracer: Tracer, values: Sequence[Value]) -> None:
                     try_to_know(tracer, part.node)
 
 
+def _is_known(tracer: Tracer, value: Value) -> bool:
+    """Whether it is known on each path."""
+    with contextlib.suppress(Unknown):
+        object_of(tracer, tuple_of(options_of(value)))
+        return True
+    return False
+
+
+def _folded_or_refused(tracer: Tracer, function: Any, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    if result := folded(tracer, function, args, keywords):
+        return result
+    raise tracer.refuse(f"what `{function.__name__}` gives here cannot be compiled", "compute it outside")
+
+
 def call(
     tracer: Tracer, function: Any, args: Sequence[Value], keywords: Mapping[str, Value], has_handler: bool
 ) -> Value | None:
@@ -270,6 +286,9 @@ def call(
         return None
     if not is_pure(function):
         return None
+    is_choice = not has_handler and any(isinstance(x, Union) for x in args)
+    if is_choice and all(map(functools.partial(_is_known, tracer), operands)):
+        return flow.each(tracer, lambda *chosen: _folded_or_refused(tracer, function, chosen, keywords), *args)
     if (result := folded(tracer, function, args, keywords)) is None and not has_handler:
         try_to_know_all(tracer, operands)
     return result

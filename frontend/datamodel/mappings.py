@@ -63,6 +63,12 @@ def _change(tracer: Tracer, target: Value, change: Callable[[dict[Any, Value]], 
 # ---- Keys
 
 
+def _try_to_choose(tracer: Tracer, value: Value) -> None:
+    """Ask for another trace, if the alternative that holds would then be known."""
+    for flag, _ in value.alternatives if isinstance(value, Union) else ():
+        try_to_know(tracer, node_of(flag), through_branches=True)
+
+
 def key_of(tracer: Tracer, key: Value, role: str = "a dict's key") -> Any:
     if isinstance(key := texts.known(tracer, key), Static):
         return key.obj
@@ -74,6 +80,7 @@ def key_of(tracer: Tracer, key: Value, role: str = "a dict's key") -> Any:
         with contextlib.suppress(folding.Unknown):
             return folding.object_of(tracer, key)
     if not isinstance(key, Scalar) or (key.node.type is REAL and not key.node.is_constant):
+        _try_to_choose(tracer, key)
         raise tracer.refuse(f"{role} is not known until the program runs", "use strings, integers or tuples of them")
     number = key.node.value if key.node.type is REAL else known_integer(tracer, key, role)
     return number % 2**64 if arrays.narrow_of(key) is np.uint64 else number
@@ -145,6 +152,7 @@ def entries(tracer: Tracer, source: Value) -> dict[Any, Value]:
         pairs = (iteration.unpacked(tracer, pair, 2) for pair in iteration.all_items(tracer, source))
         return {key_of(tracer, key): item for key, item in pairs}
     if not isinstance(contents := tracer.contents(source), Record):
+        _try_to_choose(tracer, contents)
         raise tracer.refuse("this dict's keys depend on the path taken", "give it the same keys on every path")
     return items_in(contents)
 

@@ -48,7 +48,7 @@ CACHED_FUNCTION: type = type(functools.cache(len))
 _IMMUTABLE = (
     *(type(None), type(...), int, float, str, bytes, range, frozenset, Fraction, timedelta, PurePath),
     *(re.Pattern, re.Match, np.dtype, np.number, np.bool_, types.GenericAlias, types.UnionType),
-    *(dataclasses.Field, type(dataclasses.MISSING)),
+    *(dataclasses.Field, type(dataclasses.MISSING), vars(dataclasses)["_DataclassParams"]),
 )
 
 

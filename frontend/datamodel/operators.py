@@ -350,6 +350,9 @@ def identical(tracer: Tracer, left: Value, right: Value) -> Value:
         if isinstance(a, Object) and isinstance(b, Object):
             tracer.observed.tests_identity = True
             return tracer.scalar(a.cell is b.cell or tracer.state.partners(a.cell).get(b.cell, False))
+        classes = {objects.class_of(x) for x in (a, b)}
+        if len(classes) == 2 and object not in classes and isinstance(a, Compound) and isinstance(b, Compound):
+            return tracer.scalar(False)
         tracer.context.share_globals()
         raise tracer.refuse("`is` cannot be decided for these values", "use `==`, or `is` with None or an enum")
 

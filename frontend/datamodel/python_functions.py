@@ -21,7 +21,7 @@ import numpy as np
 from satgrad.frontend.arrays import arrays, indexing
 from satgrad.frontend.core import flow, mixed, mixed_operations, scalars, stand_ins
 from satgrad.frontend.core.known import known_integer
-from satgrad.frontend.core.library import FUNCTIONS, implements, in_prelude
+from satgrad.frontend.core.library import FUNCTIONS, PROPERTIES, implements, in_prelude, method
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
@@ -45,6 +45,7 @@ from satgrad.frontend.core.values import (
 )
 from satgrad.frontend.datamodel import (
     builtins_in_python,
+    containers,
     folding,
     iteration,
     iterators_in_python,
@@ -173,8 +174,55 @@ for _name in ("add", "sub", "mul", "neg", "pow", "mod", "lt", "le", "gt", "ge", 
     FUNCTIONS[getattr(operator, _name)] = Native(_name, functools.partial(_operator, _name))
 for _name, _own in {"truediv": "div", "floordiv": "floor_divide", "and_": "and", "or_": "or", "xor": "xor"}.items():
     FUNCTIONS[getattr(operator, _name)] = Native(_name, functools.partial(_operator, _own))
+for _name in ("pos", "invert", "lshift", "rshift"):
+    FUNCTIONS[getattr(operator, _name)] = Native(_name, functools.partial(_operator, _name))
 FUNCTIONS[abs] = FUNCTIONS[operator.abs]
 FUNCTIONS[operator.is_] = Native("is_", operators.identical)
+FUNCTIONS[operator.truth] = FUNCTIONS[bool]
+FUNCTIONS[operator.getitem] = Native("getitem", containers.get_item)
+FUNCTIONS[operator.setitem] = Native("setitem", containers.set_item)
+FUNCTIONS[operator.delitem] = Native("delitem", containers.delete_item)
+
+
+@implements(operator.not_)
+def _not(tracer: Tracer, a: Value, /) -> Value:
+    return Scalar(tracer.build("negate", operators.truth(tracer, a)))
+
+
+@implements(operator.contains)
+def _contains(tracer: Tracer, container: Value, item: Value, /) -> Value:
+    return operators.contains(tracer, item, container)
+
+
+def _named_method(function: Any, tracer: Tracer, own: Value) -> Value:
+    """A special method that the program calls by its name, as in `map(row.__getitem__, places)`."""
+    return Bound((), (Static(function), own.settled(tracer)))
+
+
+for _name in ("getitem", "setitem", "contains", "len"):
+    for _owner in (np.ndarray, list):
+        PROPERTIES[_owner, f"__{_name}__"] = functools.partial(_named_method, getattr(operator, _name, len))
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul", "neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
+    PROPERTIES[np.ndarray, f"__{_name}__"] = functools.partial(_named_method, getattr(operator, _name))
+
+
+def _real_part(tracer: Tracer, x: Value, /) -> Value:
+    return operators.apply(tracer, "pos", x)
+
+
+def _imaginary_part(tracer: Tracer, x: Value, /) -> Value:
+    return mixed_operations.each_class(tracer, lambda y: tracer.scalar(0.0 if node_of(y).type is REAL else 0), x)
+
+
+for _number in (int, float):
+    PROPERTIES[_number, "real"], PROPERTIES[_number, "imag"] = _real_part, _imaginary_part
+    method(_number, "conjugate")(_real_part)
+
+
+@method(float, "is_integer")
+def _is_integer(tracer: Tracer, x: Value, /) -> Value:
+    build, node = tracer.build, scalars.real(tracer, number(tracer, x))
+    return Scalar(build("both", build("isfinite", node), build("eq", node, build("floor", node))))
 
 
 @implements(pow)

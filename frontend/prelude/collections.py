@@ -303,16 +303,6 @@ def methodcaller(name, /, *args, **keywords):
     return lambda owner: getattr(owner, name)(*args, **keywords)
 
 
-@_function(operator.getitem)
-def getitem(owner, key, /):
-    return owner[key]
-
-
-@_function(operator.contains)
-def has(owner, item, /):
-    return item in owner
-
-
 # ---- Iterators
 
 

@@ -94,6 +94,8 @@ KNOWN = [
     "[f.name for f in dataclasses.fields(Part) if f.default is dataclasses.MISSING], operator.methodcaller('sum')(x)",
     "list(inspect.signature(Shared(1, 2).__deepcopy__).parameters), str(inspect.signature(functools.partial(lambda a, b=2: a, 1)))",
     "max((x[0], 'a'), (x[1], 'b')), set(k % 3 for k in range(20)), {1: 2}.keys().isdisjoint([1]), pow(2, 5, 7), math.gcd(4, 6, 8)",
+    "float(x[0]).conjugate().real, len(x).imag, float(x[0]).is_integer(), list(map(x.__getitem__, (1, 0))), x.__mul__(2)",
+    "operator.not_(x[0]), operator.contains([1], 1), [1].__len__(), x is Pair(1, 2), re.findall('a', 'ab' if x[0] > 0 else 'aa')",
     "list(itertools.zip_longest('abc', (x[0], x[1]))), Settings(a=x[0]).a, MappingProxyType({'a': x[0]}).get('a')",
 ]
 
@@ -162,6 +164,17 @@ def test_containers_from_outside_are_changed_and_differentiated():
     assert slopes == ({"a": 5.0, "new": 0.0}, {"a": 0.0, "b": 2.0}) and type(slopes[1]) is OrderedDict
     assert sg.jvp(g, args[:2], ({"a": 1.0, "new": 0.0}, slopes[1]))[1] == 9.0
     assert sg.jvp(g, args[:2], slopes)[1] == 29.0
+
+
+def test_keys_that_an_integer_decides():
+    body = """
+        names = ["a"]
+        if n > 0:
+            names.append("b")
+        return dict(**{name: x[0] for name in names})
+    """
+    for n in (0, 1):
+        assert_same_text(program(body, "x, n"), X, n)
 
 
 def test_deques():
