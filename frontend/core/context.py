@@ -141,6 +141,7 @@ class Context:
     # What has been traced so far.
     calls: Calls = field(default_factory=Calls)
     observed: Observations = field(default_factory=Observations)
+    unrollable: list[object] = field(default_factory=list)  # The open `while` loops that began with a known condition.
 
     @functools.cached_property
     def spelled(self) -> dict[Any, str]:

@@ -71,12 +71,28 @@ def try_to_know(tracer: Tracer, node: Node, through_branches: bool = False) -> N
             raise Unroll(loop)
 
 
+def _try_to_unroll_while(tracer: Tracer, node: Node) -> None:
+    """If the number changes in a `while` loop that may be unrolled, ask for that."""
+    pending, seen = [(tracer, node)], {node}
+    for tracer, node in pending:
+        if node.op == "carry" and node.slot.region in tracer.context.unrollable:
+            raise Unroll(node.slot.region)
+        given = [(tracer, arg) for arg in node.args]
+        if node.op == "parameter" and tracer.caller and node.place.parameter < len(tracer.caller[1]):
+            given = [(tracer.caller[0], tracer.caller[1][node.place.parameter])]
+        elif node.op in ("load", "dim", "carry", "out"):
+            given = [(tracer, node.slot.initial)] if node.op == "carry" else []
+        pending += [pair for pair in given if pair[1] not in seen]
+        seen.update(arg for _, arg in given)
+
+
 def known_integer(tracer: Tracer, value: Value, role: str) -> int:
     """The value of an integer that must be known, or else a refusal. `role` names it in the message."""
     if not isinstance(value, Scalar) or value.node.type is REAL:
         raise tracer.refuse(f"{role} must be an integer", "pass a plain integer here")
     if not value.node.is_constant:
         try_to_know(tracer, value.node)
+        _try_to_unroll_while(tracer, value.node)
         raise tracer.refuse(f"{role} is not known until the program runs", "make it a constant, or an argument")
     return int(value.node.value)
 

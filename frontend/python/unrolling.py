@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.faults import Thrown
-from satgrad.frontend.core.known import LONGEST_UNROLL
+from satgrad.frontend.core.known import LONGEST_UNROLL, Unroll
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Cell, Closure, Compound, Record, Static, Value, nested
 from satgrad.terms.operations import LARGEST_INT
@@ -22,8 +22,8 @@ from satgrad.terms.support.errors import UnsupportedError
 _MOST_EXITS = 32  # Each iteration that the run may leave puts the rest in one more branch.
 
 
-class _MovesNames(Exception):
-    """Raised when a loop's first iteration shows that it is better unrolled."""
+class _BetterUnrolled(Exception):
+    """Raised when a loop moves names about, or changes a number that must be known."""
 
 
 class _Unknown(Exception):
@@ -59,12 +59,20 @@ def repeat_while(tracer: Tracer, test: Callable[[], Node], body: flow.Thunk, goi
     build, restore = tracer.build, _restorer(tracer)
     starts: list[Node] = []  # The test at each pass. Only the first pass has the state from before the loop.
 
-    def iteration(_: Region) -> Node:
+    def iteration(may_unroll: bool, loop: Region) -> Node:
         before = {} if starts else dict(tracer.state.contents)
         starts.append(holds := test())
-        flow.branch(tracer, holds, body)
+        tracer.context.unrollable.append(loop if may_unroll and starts[0].is_constant else None)
+        try:
+            flow.branch(tracer, holds, body)
+        except Unroll as request:
+            if request.loop is not loop:
+                raise
+            raise _BetterUnrolled from None
+        finally:
+            tracer.context.unrollable.pop()
         if holds.is_constant and _moves_names(before, tracer.state.contents):
-            raise _MovesNames
+            raise _BetterUnrolled
         return build("both", holds, going())
 
     def unrolled(count: int = 0, exits: int = 0) -> Value:
@@ -79,8 +87,8 @@ def repeat_while(tracer: Tracer, test: Callable[[], Node], body: flow.Thunk, goi
         return NONE
 
     try:
-        return flow.loop(tracer, build.constant(LARGEST_INT), iteration)
-    except (_MovesNames, UnsupportedError) as reason:
+        return flow.loop(tracer, build.constant(LARGEST_INT), functools.partial(iteration, True))
+    except (_BetterUnrolled, UnsupportedError) as reason:
         if not starts or not starts[0].is_constant:
             raise
         restore()
@@ -90,4 +98,4 @@ def repeat_while(tracer: Tracer, test: Callable[[], Node], body: flow.Thunk, goi
         if isinstance(reason, UnsupportedError):
             raise
     restore()
-    flow.loop(tracer, build.constant(LARGEST_INT), iteration)
+    flow.loop(tracer, build.constant(LARGEST_INT), functools.partial(iteration, False))
