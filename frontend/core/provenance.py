@@ -22,7 +22,8 @@ from satgrad.terms.support.registry import MATERIALIZATIONS
 SOURCES = "numpy", "scipy"  # See `libraries/sources.py`.
 _PACKAGES = {*SOURCES, "numba", "pandas", "satgrad", "jax", "jaxlib", "sympy", "torch"}
 _LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
-_TRACED = "satgrad.checking", "satgrad.roots", "satgrad.interop.bridging"  # Ours, but traced as a user's modules are.
+# Ours, but their classes and functions are traced as a user's are.
+_TRACED = "satgrad.checking", "satgrad.roots", "satgrad.interop.bridging", "satgrad.frontend.prelude.scipy.array_api"
 WRAPPERS: tuple[type, ...] = type(np.sum), type(functools.cache(len))  # They add nothing to what a library computes.
 _IMMUTABLE = int, float, str, type(None), np.number, np.dtype, np.ufunc, type(vars(np)["_NoValue"])
 

@@ -40,7 +40,8 @@ def source_of(tracer: Tracer, obj: Any) -> Value | None:
     if isinstance(obj, MethodType):
         return Bound((), (Static(obj.__func__), Static(obj.__self__))) if _is_readable(obj.__func__) else None
     function = inspect.unwrap(obj, stop=lambda f: not isinstance(f, WRAPPERS))
-    if module_of(function).startswith(_HELPERS) and (own := _REPLACED.get(getattr(function, "__qualname__", ""))):
+    own = _REPLACED.get(getattr(function, "__qualname__", "")) if module_of(function).startswith(_HELPERS) else None
+    if own and _covers(own, function):
         return prelude_function(own)
     if not _is_readable(function):
         return None
@@ -53,6 +54,12 @@ def source_of(tracer: Tracer, obj: Any) -> Value | None:
         return objects.function_as_it_is(tracer, function)
     except UnsupportedError:  # Its source cannot be found.
         return None
+
+
+def _covers(own: Callable[..., Any], original: Any) -> bool:
+    """A helper that has gained a parameter in a later release is traced as it is."""
+    ours, theirs = inspect.signature(own).parameters.values(), inspect.signature(original).parameters
+    return len(theirs) <= len(ours) or any(p.kind is p.VAR_POSITIONAL for p in ours)
 
 
 def _is_readable(function: Any) -> bool:

@@ -98,7 +98,7 @@ def page():
     python += [(f"`{module.__name__}`", _of_python(module)) for module in (functools, itertools, operator)]
     python += [(f"`{cls.__name__}` methods", members(cls)) for cls in (list, tuple, dict, str)]
     own = [*((row, by_row.pop(row)) for row in order), *((row, members(cls)) for row, cls in OWNERS.items())]
-    by_row["`scipy.stats`, [in part](scipy.md)"] = sorted(FAMILIES)
+    by_row["`scipy.stats`, besides [those traced from SciPy](scipy.md#distributions)"] = sorted(FAMILIES)
     sections = {"Python's functions": python, "`numpy`": own, "Other modules": sorted(by_row.items())}
     text = "".join(f"\n### {title}\n\n{_table(rows)}" for title, rows in sections.items())
     return GENERATED.sub(lambda _: text + "\n", PAGE.read_text())

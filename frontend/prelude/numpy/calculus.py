@@ -274,6 +274,26 @@ def polyadd(a1, a2):
     return np.pad(a, (length - len(a), 0)) + np.pad(b, (length - len(b), 0))
 
 
+def _each(function, items):
+    """Unlike a comprehension's, the length of this result stays known inside `try`."""
+    return (function(items[0]), *_each(function, items[1:])) if items else ()
+
+
+def _coefficients(c, trim):
+    c = np.atleast_1d(c)
+    require(c.size, ValueError, "Coefficient array is empty")
+    require(c.ndim == 1, ValueError, "Coefficient array is not 1-d")
+    require(c.dtype.kind != "b", ValueError, "Coefficient arrays have no common type")
+    return _without_leading_zeros(c[::-1])[::-1] if trim else c
+
+
+@replaces("as_series")
+def as_series(alist, trim=True):
+    refuse_if(isinstance(alist, np.ndarray), "`as_series` is given an array", "pass a list of arrays")
+    arrays = _each(lambda c: _coefficients(c, trim), tuple(alist))
+    return list(_each(lambda c: np.array(c, np.common_type(*arrays)), arrays))
+
+
 @replaces("_valnd")
 def series_in_several_variables(val_f, c, *args):
     points = [np.asarray(a) for a in args]
@@ -288,10 +308,12 @@ def _without_leading_zeros(p):
     """As `poly1d` keeps coefficients."""
     p = np.atleast_1d(p)
     require(p.ndim == 1, ValueError, "Polynomial must be 1d only.")
+    if not len(p):
+        p = np.zeros(1, p.dtype)
     start = 0
     while start < len(p) - 1 and p[start] == 0:
         start += 1
-    return p[start:] if len(p) else np.zeros(1, p.dtype)
+    return p[start:]
 
 
 @defines(np.polymul)

@@ -1,11 +1,10 @@
 # mypy: ignore-errors
 """SciPy's layer over array libraries, for when its own source is traced. The library is always NumPy."""
 
-from types import SimpleNamespace
-
 import numpy as np
 
-from satgrad.frontend.libraries.numpy_intrinsics import refuse_if, require
+from satgrad.frontend.core.refusals import refuse
+from satgrad.frontend.libraries.numpy_intrinsics import known, refuse_if, require
 from satgrad.frontend.libraries.sources import replaces
 
 
@@ -38,8 +37,8 @@ def size(x):
 
 
 @replaces("eager_shape")
-def shape(x, /):
-    return x.shape
+def shape(x, /, axis=None):
+    return x.shape if axis is None else tuple([x.shape[k] for k in ((axis,) if isinstance(axis, int) else axis)])
 
 
 @replaces("_asarray")
@@ -72,27 +71,46 @@ def promote(*args, broadcast=False, force_floating=False, xp):
     return arrays[0] if len(args) == 1 else tuple(arrays)
 
 
+class _At:
+    """Updates that are made in place, unless a copy is asked for."""
+
+    def __init__(self, x, index):
+        self.x, self.index = x, index
+
+    def __getitem__(self, index):
+        return _At(self.x, index)
+
+    def _updated(self, y, copy, combine=None):
+        x, index = self.x, self.index
+        if np.ndim(x) == 0:
+            is_chosen = True if index is ... or isinstance(index, tuple) else index
+            return np.where(is_chosen, y if combine is None else combine(x, y), x).astype(x.dtype)
+        target = x.copy() if copy else x
+        target[index] = y if combine is None else combine(target[index], y)
+        return target
+
+    def set(self, y, /, copy=None, xp=None):
+        return self._updated(y, copy)
+
+    def add(self, y, /, copy=None, xp=None):
+        return self._updated(y, copy, np.add)
+
+    def subtract(self, y, /, copy=None, xp=None):
+        return self._updated(y, copy, np.subtract)
+
+    def multiply(self, y, /, copy=None, xp=None):
+        return self._updated(y, copy, np.multiply)
+
+    def divide(self, y, /, copy=None, xp=None):
+        return self._updated(y, copy, np.divide)
+
+    def __getattr__(self, name):
+        refuse("this update of SciPy's `at` cannot be compiled", "write out the formula")
+
+
 @replaces("at")
 def at(x, idx=None, /):
-    """Updates that are made in place, unless a copy is asked for."""
-    refuse_if(idx is None, "this use of SciPy's `at` cannot be compiled", "write out the formula")
-
-    def updating(combine):
-        def update(y, /, copy=None, xp=None):
-            if np.ndim(x) == 0:
-                return np.where(True if idx is ... or isinstance(idx, tuple) else idx, combine(x, y), x).astype(x.dtype)
-            target = x.copy() if copy else x
-            target[idx] = y if combine is _second else combine(target[idx], y)
-            return target
-
-        return update
-
-    combined = {"set": _second, "add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
-    return SimpleNamespace(**{name: updating(combine) for name, combine in combined.items()})
-
-
-def _second(old, new):
-    return new
+    return _At(x, idx)
 
 
 @replaces("axis_nan_policy_wrapper")
@@ -104,6 +122,8 @@ def statistic(function, names, /, *args, _no_deco=False, **keywords):
     if not _no_deco:
         if "nan_policy" not in names:
             keywords.pop("nan_policy", None)
+        if "keepdims" not in names and not known(keywords.get("keepdims", False), "`keepdims`"):
+            keywords.pop("keepdims", None)
         is_plain = all(name in names or name not in keywords for name in ("axis", "keepdims"))
         refuse_if(not is_plain, "this option of a statistic cannot be compiled", "leave it out")
         for given in (*args, *keywords.values()):
