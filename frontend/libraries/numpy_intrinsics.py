@@ -50,6 +50,11 @@ def held(tracer: Tracer, a: Value) -> Value:
 
 
 @intrinsic
+def is_differentiated(tracer: Tracer) -> Value:
+    return tracer.scalar(tracer.is_differentiated)
+
+
+@intrinsic
 def flat(tracer: Tracer, a: Value) -> Value:
     """The elements in row-major order, only to be read."""
     return a if isinstance(a, Array) and len(a.shape) == 1 else numpy_shapes.flat_elements(tracer, a)

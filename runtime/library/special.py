@@ -218,9 +218,9 @@ def gamma_density(shape: float, x: float) -> Any:
     if not (shape >= 0 and x >= 0):
         return np.nan
     if x == np.inf or shape == np.inf:
-        return 0.0
+        return np.float64(0.0)  # Run as Python, a division by Python's zero would raise.
     if x == 0:
-        return 0.0 if shape > 1 else 1.0 if shape == 1 else np.inf
+        return np.float64(0.0 if shape > 1 else 1.0 if shape == 1 else np.inf)
     return np.exp(_log_gamma_density(shape, x, np.log(x), x - (shape - 1)))
 
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from satgrad.frontend.core.library import defines
-from satgrad.frontend.libraries.numpy_intrinsics import held, refuse_if, require
+from satgrad.frontend.libraries.numpy_intrinsics import held, is_differentiated, refuse_if, require
 from satgrad.frontend.libraries.special_intrinsics import primitive
 from satgrad.frontend.prelude.numpy.rows import doubles
 
@@ -112,3 +112,12 @@ def inv_boxcox1p(y, lmbda, /):
 @defines("scipy.special.chdtri")
 def chdtri(v, p, /):
     return 2 * primitive("gammainccinv", doubles(v) / 2, p)
+
+
+@defines("scipy.special.poch")
+def poch(z, m, /):
+    z, m = doubles(z), doubles(m)
+    if is_differentiated():
+        is_pole = np.any((held(z) <= 0) & (np.floor(held(z)) == held(z)))
+        refuse_if(is_pole, "`poch` has no formula for its slope at 0 or a negative integer", "write it as a product")
+    return primitive("poch", z, m)

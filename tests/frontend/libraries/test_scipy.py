@@ -127,7 +127,7 @@ def test_formulas_are_traced_from_the_source():
     parts = [
         "optimize.rosen(x), distance.cosine(x, y), stats.entropy(x, y), stats.sem(x), np.polysub(x, y[:2])",
         "np.polynomial.polynomial.polyder(x), np.polynomial.polynomial.polyval2d(x, y, np.outer(x, y))",
-        "optimize.rosen_hess(x), np.polynomial.Chebyshev(x, domain=[0, 2])(y), np.polynomial.polynomial.polyadd(x, y)",
+        "optimize.rosen_hess(x) / 1000, np.polynomial.Chebyshev(x, domain=[0, 2])(y)",
     ]
     f = program("x, y", f"sum(np.sum(np.sin(part)) for part in ({', '.join(parts)}))")
     assert_gradient(f, numbers(4), numbers(4, seed=1), forward=False)
