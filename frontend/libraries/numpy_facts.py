@@ -11,7 +11,7 @@ import numpy as np
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core.library import PROPERTIES, implements, method
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import NONE, Record, Scalar, Static, Tuple, Value
+from satgrad.frontend.core.values import NONE, Foreign, Record, Scalar, Static, Tuple, Value
 from satgrad.frontend.core.views import READ_ONLY, Array, read_only, size_of
 from satgrad.frontend.datamodel import objects
 from satgrad.frontend.libraries.numpy_creation import dtype_from
@@ -114,7 +114,7 @@ def _nbytes(tracer: Tracer, a: Value) -> Value:
 
 def _flag(name: str, tracer: Tracer, flags: Record) -> Value:
     """A view knows only that it is in C order. Whether any other is contiguous depends on its lengths and strides."""
-    (array,) = flags.parts
+    array = flags.parts[0]
     if name != "writeable":
         is_in_c_order = not isinstance(array, Array) or array.is_dense
         is_either = name != "f_contiguous" or len(arrays.operand(tracer, array).shape) < 2
@@ -139,10 +139,11 @@ def _flag_by_key(tracer: Tracer, flags: Record, key: Value) -> Value:
 
 
 _FLAGS = type(np.empty(0).flags)
+_REST = Foreign("the whole of an array's `flags`", "read one flag")  # This keeps the record from leaving the kernel.
 method(_FLAGS, "__getitem__")(_flag_by_key)
 for _name in ("c_contiguous", "contiguous", "f_contiguous", "writeable"):
     PROPERTIES[_FLAGS, _name] = functools.partial(_flag, _name)
-PROPERTIES[np.ndarray, "flags"] = lambda tracer, a: Record.of(_FLAGS, {"of array": a.settled(tracer)})
+PROPERTIES[np.ndarray, "flags"] = lambda tracer, a: Record.of(_FLAGS, {"of array": a.settled(tracer), "rest": _REST})
 PROPERTIES[np.ndarray, "real"] = _real
 PROPERTIES[np.ndarray, "imag"] = _imag
 PROPERTIES[np.ndarray, "itemsize"] = lambda tracer, a: tracer.scalar(arrays.operand(tracer, a).dtype.itemsize)

@@ -146,7 +146,8 @@ def _applied(formula, arrays):
 
 
 @replaces("apply_where")
-def apply_where(cond, args, f1, f2=None, /, *, fill_value=None, xp=None):
+def apply_where(cond, args, f1, f2=None, /, *, fill_value=None, kwargs=None, xp=None):
+    refuse_if(bool(kwargs), "`apply_where` with `kwargs` cannot be compiled", "use `np.where`")
     require((f2 is None) != (fill_value is None), TypeError, "Exactly one of `fill_value` or `f2` must be given.")
     cond, *arrays = np.broadcast_arrays(cond, *(args if isinstance(args, tuple) else (args,)))
     return np.where(cond, _applied(f1, arrays), fill_value if f2 is None else _applied(f2, arrays))

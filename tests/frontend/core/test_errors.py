@@ -73,7 +73,7 @@ def test_a_message_has_its_numbers_and_its_line():
         *("np.fft.fft(x)[0]", "x[0] * 1j", "open('data')", "eval('x')", "x.tobytes()", "{1.0, x[0]}", "x[x[0]]"),
         *("np.zeros(3, dtype=complex)", "np.zeros(2, dtype='float16')", "np.zeros(2.5)", "x[True]"),
         *("np.exp(x, where=x > 1)", "x.sum(axis=int(x[0]))", "x.sum(weights=x)", "x.sum('rows')"),
-        *("np.sort_complex(x)", "np.random.rand()", "np.array('abc')", "np.array([None])"),
+        *("np.sort_complex(x)", "x[::2].flags.c_contiguous", "np.random.rand()", "np.array('abc')", "np.array([None])"),
         *("np.array({'a': x})", "np.sin(np.sin)", "x.reshape('a')", "np.dot(x, None)", "x[{}]"),
         *("np.full(3, 'a')", "np.sum(v for v in x)"),
         *("x.fill(x)", "x[[None]]", "np.arange(x)", "np.eye(x)", "math.sin(x)", "x[1.0:]"),

@@ -1,5 +1,8 @@
 """SciPy's distributions, integrals, distances, filters and matrix functions, against SciPy."""
 
+import inspect
+import sys
+
 import numpy as np
 import pytest
 from scipy import integrate, linalg, ndimage, optimize, signal, special, stats
@@ -8,6 +11,7 @@ from support.oracles import assert_gradient, assert_like_python, numbers
 from support.oracles import program as plain_program
 
 import satgrad as sg
+from satgrad.frontend.libraries import sources
 from satgrad.frontend.prelude.scipy.distributions import FAMILIES
 
 MODULES = {
@@ -196,3 +200,11 @@ def test_a_band_in_which_scipy_ignores_a_shape_is_refused_under_a_derivative():
     assert_like_python(f, 0.0)
     with pytest.raises(sg.UnsupportedError, match="so close to 0"):
         sg.grad(f)(0.0)
+
+
+def test_our_definitions_of_scipy_s_helpers_cover_this_release():
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("scipy.stats._")]
+    helpers = {x for module in modules for x in vars(module).values() if inspect.isfunction(x)}
+    helpers |= {module.xpx.apply_where for module in modules if hasattr(vars(module).get("xpx"), "apply_where")}
+    ours = {x: sources._REPLACED[x.__qualname__] for x in helpers if x.__qualname__ in sources._REPLACED}
+    assert ours and [x for x, own in ours.items() if not sources._covers(own, x)] == []
