@@ -16,7 +16,7 @@ from enum import IntEnum
 from satgrad.passes.inline import calls_in
 from satgrad.passes.tidy import tidy
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import CallDerivative, Callee, callee_of, origin, owned, signature
+from satgrad.terms.callees import CallDerivative, Callee, callee_of, is_extern, origin, owned, signature
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region, Slot
 from satgrad.terms.support.errors import Position
@@ -89,13 +89,16 @@ class Steps(defaultdict[Region, list[Step]]):
 
     def added_to(self, function: Function) -> Function:
         """The function with these effects. One that gave no effect, as a pullback does, gives it last."""
-        build, results = self.build, function.result.args
-        effect = self.combined(build.constant(None), "join")
-        if [type for _, type in leaves(function.result.type)][:1] == [EFFECT]:
-            results = (build("join", results[0], effect), *results[1:])
-        else:
-            results = (*results, effect)
-        return Function(function.name, function.parameters, build.pack(results), function.owned, function.is_recursive)
+        build, effect = self.build, self.combined(self.build.constant(None), "join")
+
+        def joined(result: Node) -> Node:
+            if result.op == "tuple":
+                return build.pack([joined(result.args[0]), *result.args[1:]])
+            return build("join", result, effect)
+
+        has_effect = [type for _, type in leaves(function.result.type)][:1] == [EFFECT]
+        result = joined(function.result) if has_effect else build.pack([*function.result.args, effect])
+        return Function(function.name, function.parameters, result, function.owned, function.is_recursive)
 
 
 def _operation(counter: Counter) -> str:
@@ -211,7 +214,7 @@ class _Summer(Copier):
                 return self.settings[args[0].index]
             case "parameter" if node.place.parameter >= self.settings_at:
                 return build.parameter(Place(node.place.parameter + len(self.settings), node.place.path), node.type)
-            case "call":
+            case "call" if not is_extern(node):
                 callee = whole.callees[callee_of(node)]
                 call = build.node("call", (*args, *self.settings), Product(signature(callee)[1]), callee)
                 counters = whole.counters if callee_of(node) in whole.counting else ()
