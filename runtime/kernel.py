@@ -8,6 +8,7 @@ here, to be compiled or raised.
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -43,10 +44,11 @@ class Kernel:
         safe: Fallback = None,
         position: Position | None = None,
         backend: str | None = None,
+        is_seldom_run: bool = False,
     ) -> None:
         """If this kernel is speculative, `safe()` takes over after a fault that is not listed: Note [Speculation]."""
         self.source, self._faults, self._safe, self._position = source, faults, safe, position
-        self.backend = backend or default_backend()
+        self.backend, self._is_seldom_run = backend or default_backend(), is_seldom_run
         self._code: dict[tuple[Leaf, ...], MachineCode | NumbaCode] = {}
         self._functions: dict[object, Any] = {}
         self.is_compiled = not is_disabled()
@@ -92,7 +94,8 @@ class Kernel:
         return Fault(kind, ((message,),), self._position).build(())
 
     def machine_code(self, leaves: tuple[Leaf, ...]) -> MachineCode | NumbaCode:
-        make: Callable[[str, Sequence[Leaf]], MachineCode | NumbaCode] = MachineCode
+        make: Callable[[str, Sequence[Leaf]], MachineCode | NumbaCode]
+        make = functools.partial(MachineCode, is_seldom_run=self._is_seldom_run)
         lock = compiling
         if self.backend == NUMBA:
             from satgrad.runtime.numba import code  # Numba is slow to import.

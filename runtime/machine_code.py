@@ -22,6 +22,7 @@ from satgrad.runtime.llvm.entry import kernel_module, support_module
 from satgrad.runtime.system import cpython, frames, heap, interpreter, stack
 from satgrad.terms.support.forks import at_fork
 
+_MOST_TO_OPTIMISE = 10_000  # Instructions of a kernel that is seldom run. So many take LLVM several seconds.
 _SUPPORT = (
     *(heap.allocate, heap.release, heap.release_all, stack.prepare, stack.check_stack, interpreter.poll),
     *(cpython.set_main_thread, cpython.enter, cpython.destroy),
@@ -77,13 +78,14 @@ class _Plan(np.ndarray[Any, Any]):
 
 
 class MachineCode:
-    def __init__(self, source: str, arguments: Sequence[Leaf]) -> None:
+    def __init__(self, source: str, arguments: Sequence[Leaf], is_seldom_run: bool = False) -> None:
         def make() -> tuple[bytes, Any]:
             module, fault_words, results = kernel_module(source, arguments)
-            code, needed = linker.object_file(module)
+            size = sum(len(block.instructions) for function in module.functions for block in function.blocks)
+            code, needed = linker.object_file(module, 0 if is_seldom_run and size > _MOST_TO_OPTIMISE else 3)
             return code, (needed, fault_words, results)
 
-        code, (needed, fault_words, results) = _load(f"{arguments}\n{source}", make)
+        code, (needed, fault_words, results) = _load(f"{arguments} {is_seldom_run}\n{source}", make)
         self._library = linker.load(code, needed, support().addresses, ["entry"])
         self.entry: int = self._library["entry"]
         self.arguments, self.results = arguments, [Leaf(*result) for result in results]
