@@ -16,9 +16,9 @@ import numpy as np
 
 from satgrad.driver.dispatch import find_linear
 from satgrad.driver.options import Keywords, complete, for_function
-from satgrad.driver.structures import children, is_real
 from satgrad.driver.writes import snapshot
 from satgrad.frontend.boundary.outputs import assemble
+from satgrad.frontend.boundary.trees import children, is_real
 from satgrad.terms.support.registry import TANGENT_CLASSES, marked_fields
 from satgrad.transformations import jvp, vjp
 

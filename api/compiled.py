@@ -17,6 +17,7 @@ from satgrad.driver.pickling import Wrapper
 from satgrad.driver.shortcut import MISS, Shortcut, no_shortcut
 from satgrad.driver.specialisation import Specialisation
 from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.frontend.core.context import Relearn
 from satgrad.inspection.inspector import Inspection
 from satgrad.terms.names import Names
 from satgrad.terms.support.annotations import declared_signature
@@ -46,12 +47,14 @@ class Compiled(Transformed, Wrapper):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if keywords:
-            return self._dispatcher(self, args, keywords)
-        result = self._shortcut(self, args)
+            return self._dispatcher.run(self, args, keywords).finished()
+        try:
+            result = self._shortcut(self, args)
+        except Relearn:  # It has reached a trap, and has been undone.
+            result = MISS
         if result is MISS:
-            specialisation, inputs = self._dispatcher.find(self, args, keywords)
-            result = specialisation.trace.make_result(specialisation.run(inputs), inputs)
-            self._shortcut = specialisation.shortcut
+            served = self._dispatcher.run(self, args, keywords)
+            result, self._shortcut = served.finished(), served.specialisation.shortcut
         return result
 
     @functools.cached_property
@@ -94,8 +97,8 @@ class Compiled(Transformed, Wrapper):
         return f"<satgrad.{self.transformation.kind} of {self.function!r}>"
 
     def inspect(self, /, *args: Any, **keywords: Any) -> Inspection:
-        """Compile for these arguments, without running."""
-        return Inspection(self._specialised(*args, **keywords)[0].pipeline)
+        """Compile for these arguments, without running, except that Python makes the calls that are left to it."""
+        return Inspection(self._dispatcher.rehearsed(self, args, keywords).pipeline)
 
     def _specialised(self, /, *args: Any, **keywords: Any) -> tuple[Specialisation, Inputs]:
         return self._dispatcher.find(self, args, keywords, hides_unread=False)

@@ -18,7 +18,7 @@ from satgrad.driver.options import complete
 from satgrad.driver.pickling import Wrapper
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.core.provenance import is_from_library
-from satgrad.frontend.core.values import Closure, Foreign, Static, Witnessed
+from satgrad.frontend.core.values import Closure, Handle, Static, Witnessed
 from satgrad.frontend.transforms.transforms import is_one
 from satgrad.linear import LinearMap
 from satgrad.terms.addresses import address_of
@@ -126,7 +126,7 @@ def _record_of(function: Any) -> FunctionValue:
         signature = Inputs().describe(function)
         if hasattr(function, "__wrapped__") and signature == Inputs().describe(function.__wrapped__):
             return _record_of(function.__wrapped__)  # Compiled code looks straight through this wrapper.
-        if signature[0] not in (Static, Closure, Witnessed, Foreign):
+        if signature[0] not in (Static, Closure, Witnessed, Handle):
             remedy = "write `f = sg.differentiable(f)` first, and call that"
             raise TypeError(f"a `{type(function).__name__}` cannot carry a derivative; {remedy}")
     if not isinstance(function, FunctionType) or is_from_library(function):
@@ -160,6 +160,7 @@ def derivative(
     """Register a function of the same parameters that gives `(value, pullback)`, or `(value, differential)` for "jvp".
 
     `results` limits it to some items of a tuple. With `writes`, its map speaks of `(value, *those arrays)`.
+    Neither function has to compile: Python then runs it, on whole arrays. Both are taken to be pure.
     """
     if kind not in ("jvp", "vjp"):
         raise ValueError(f'kind must be "vjp" or "jvp", not {kind!r}')

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from satgrad.compiled import Compiled
 from satgrad.driver.compiler_functions import ravel, unravel
 from satgrad.driver.options import Keywords, transformation_of
-from satgrad.driver.structures import ordered_as
+from satgrad.frontend.boundary.trees import ordered_as
 from satgrad.terms.support.registry import Thunked, known_by_name
 
 Function = Callable[..., Any]

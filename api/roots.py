@@ -15,7 +15,7 @@ import numpy as np
 from satgrad.driver.compiler_functions import constant_copy, ravel, unravel
 from satgrad.driver.options import Keywords, transformation_of
 from satgrad.driver.pickling import Wrapper
-from satgrad.driver.structures import ordered_as
+from satgrad.frontend.boundary.trees import ordered_as
 from satgrad.function_values import differentiable_function
 from satgrad.terms.addresses import address_of
 from satgrad.terms.support.registry import DEFINITIONS, Transformation, Transformed, known_by_name

@@ -15,7 +15,7 @@ import numpy as np
 from satgrad.compiled import Compiled, CompiledFunction
 from satgrad.driver.dispatch import dispatcher
 from satgrad.driver.options import Keywords, complete, for_function, transformation_of
-from satgrad.driver.structures import children
+from satgrad.frontend.boundary.trees import children
 from satgrad.linear import LinearMap
 from satgrad.terms.support.registry import Axes, known_by_name
 
@@ -128,8 +128,8 @@ def jvp(
 
     The final contents of the arguments named in `writes` are further results.
     """
-    run = dispatcher(complete(for_function(f, options)))
-    result: tuple[Any, Any] = run(jvp, (f, primals, tangents), {"writes": writes})
+    run = dispatcher(complete(for_function(f, options))).run
+    result: tuple[Any, Any] = run(jvp, (f, primals, tangents), {"writes": writes}).value
     return result
 
 

@@ -17,6 +17,7 @@ SECTIONS = (
     "overheads",
     "formulas",
     "calls",
+    "externs",
     "linalg",
     "sparse",
     "arrays",

@@ -15,8 +15,8 @@ from satgrad.cli.conversion import converted, natural
 from satgrad.cli.data import by_name, read_data
 from satgrad.cli.errors import UsageError
 from satgrad.cli.kinds import Kind, Numeric, annotated_kind, example_of, parse_kinds, promises_floats
-from satgrad.driver.structures import is_real
 from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.frontend.boundary.trees import is_real
 from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import suggestion
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.driver.structures import children
+from satgrad.frontend.boundary.trees import children
 from satgrad.inspection.explain import columns
 
 

@@ -13,7 +13,7 @@ from satgrad.cli.conversion import converted
 from satgrad.cli.data import Archive, by_name, read_data
 from satgrad.cli.errors import UsageError
 from satgrad.cli.kinds import Numeric, example_of
-from satgrad.driver.structures import children, is_real
+from satgrad.frontend.boundary.trees import children, is_real
 from satgrad.terms.types import BOOL, INT, Buffer, Type
 
 _ONES = object()

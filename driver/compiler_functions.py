@@ -15,7 +15,7 @@ from satgrad.terms.support.registry import known_by_name
 
 def run_compiled(function: Callable[..., Any], *args: Any) -> Any:
     """Call from Python a function that the front end knows by name, by compiling a call of it."""
-    return dispatcher(complete({}))(function, args, {})
+    return dispatcher(complete({})).run(function, args, {}).value
 
 
 @known_by_name

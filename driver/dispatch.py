@@ -13,11 +13,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from satgrad.driver import learning
+from satgrad.driver.learning import Before, Served
 from satgrad.driver.options import Options
 from satgrad.driver.specialisation import Specialisation
 from satgrad.egraph.questions import answer
 from satgrad.egraph.saturate import Report
 from satgrad.frontend.boundary.inputs import ALL_READ, Inputs
+from satgrad.frontend.core.context import Lessons
 from satgrad.frontend.trace import trace
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.runtime.cache import cached_text
@@ -26,6 +29,7 @@ from satgrad.terms.support import progress
 from satgrad.terms.trees import Tree
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
+_SETTINGS: dict[str, Any] = {"writes": (), "wrt": None, "keywords": {}}
 _MOST_SPECIALISATIONS = 256  # For each dispatcher. One that was dropped is traced again, but its kernel is on disk.
 
 
@@ -52,7 +56,9 @@ class Dispatcher:
             return found, inputs
         with compiling(), progress.stage("reading the function"):
             # Another thread may have been first, or the function may be a new wrapper of a known one.
-            for unread in {ALL_READ, *(known.trace.unread for known in self._by_age if hides_unread)}:
+            for unread in {ALL_READ, *(known.trace.unread for known in self._by_age)}:
+                if not hides_unread and any(place >= 0 for place in unread):
+                    continue
                 inputs = Inputs(unread)
                 if found := self._known(inputs.describe_call(function, args, keywords), inputs):
                     break
@@ -88,11 +94,21 @@ class Dispatcher:
         read_only_arrays: Sequence[Any] = (),
         hides_unread: bool = False,
         squeezes: bool = True,
+        lessons: Lessons | None = None,
     ) -> tuple[Specialisation, Inputs]:
         """Trace a call, without looking in the table or adding to it. The arguments are those of `trace`."""
         primitives, settings = Engine(self.options.rules).primitives, self.options._asdict()
         traced = trace(
-            call, primitives, settings, self._ask, self.linear, is_rerun, read_only_arrays, hides_unread, squeezes
+            call,
+            primitives,
+            settings,
+            self._ask,
+            self.linear,
+            is_rerun,
+            read_only_arrays,
+            hides_unread,
+            squeezes,
+            lessons,
         )
         options = self.options._replace(parallel=False) if is_rerun else self.options
         inputs = Inputs(traced.unread)
@@ -107,9 +123,23 @@ class Dispatcher:
             if others := [other for other in self._table.pop(oldest.signature) if other is not oldest]:
                 self._table[oldest.signature] = others
 
-    def __call__(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        specialisation, inputs = self.find(function, args, keywords)
-        return specialisation.trace.make_result(specialisation.run(inputs), inputs)
+    def _relearnt(self, hides_unread: bool, old: Specialisation, inputs: Inputs) -> tuple[Specialisation, Inputs]:
+        with compiling(), progress.stage("reading the function"):
+            found, inputs = self.specialise(inputs.call, hides_unread=hides_unread, lessons=old.trace.lessons)
+            old.is_retired = True
+            if "first" not in vars(old) and old in self._by_age:  # It has no kernel that could be of use again.
+                self._by_age.remove(old)
+                self._table[old.signature] = [other for other in self._table[old.signature] if other is not old]
+            self._remember(found)
+            return found, inputs
+
+    def run(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], before: Before = None) -> Served:
+        return learning.run(*self.find(function, args, keywords), functools.partial(self._relearnt, True), before)
+
+    def rehearsed(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Specialisation:
+        """The specialisation for a call that is not made, but for what Python must run to show its results' types."""
+        found, inputs = self.find(function, args, keywords, hides_unread=False)
+        return learning.run(found, inputs, functools.partial(self._relearnt, False), only_rehearses=True).specialisation
 
 
 @functools.lru_cache(32)
@@ -125,4 +155,11 @@ def find_linear(
 
     The settings are `writes`, as `vjp` takes it; `wrt`, the arguments to differentiate by; and the call's `keywords`.
     """
-    return dispatcher(options, kind).find(function, args, {"writes": (), "wrt": None, "keywords": {}} | settings)
+    return dispatcher(options, kind).find(function, args, _SETTINGS | settings)
+
+
+def run_linear(
+    kind: str, function: Any, args: tuple[Any, ...], options: Options, before: Before, **settings: Any
+) -> Served:
+    """Run the first kernel of what `find_linear` finds. `before` sees each attempt's inputs, still untouched."""
+    return dispatcher(options, kind).run(function, args, _SETTINGS | settings, before)

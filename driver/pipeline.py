@@ -22,6 +22,7 @@ from satgrad.driver.resolve.resolver import Resolver
 from satgrad.driver.variants import Program, Variants
 from satgrad.egraph.folding import folded
 from satgrad.egraph.runs import Runs
+from satgrad.frontend.core.faults import Unfinished
 from satgrad.frontend.trace import Trace
 from satgrad.lowering.module import ALONE, Style, lower
 from satgrad.lowering.threads import Verdict
@@ -29,14 +30,14 @@ from satgrad.passes.ad.seed_scaling import with_scaled_seed
 from satgrad.passes.defences import defended
 from satgrad.passes.inline import by_leaves, calls_in, expand_definitions
 from satgrad.passes.order import Passes
-from satgrad.passes.ties.delegation import delegated, derivative_calls, is_compound, with_arguments_sent
+from satgrad.passes.ties.delegation import delegated, derivative_calls, is_compound
 from satgrad.passes.ties.notes import PROBE_COUNTERS, Counter, Setting, Tallies
 from satgrad.passes.ties.probes import with_budget
 from satgrad.rules.dsl.ruleset import Engine, simplifiers
 from satgrad.rules.dsl.syntax import TIERS
 from satgrad.runtime.compiling import compiling
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, callee_of
+from satgrad.terms.callees import Callee, Extern, callee_of
 from satgrad.terms.printer import show
 from satgrad.terms.program import Function
 from satgrad.terms.support import progress
@@ -68,7 +69,7 @@ def _called(function: Function, body_of: Callable[[Callee], Function]) -> dict[C
     pending = [function]
     while pending:
         for callee in map(callee_of, calls_in(pending.pop())):
-            if callee not in found:
+            if callee not in found and not isinstance(callee, Extern):
                 pending.append(found.setdefault(callee, body_of(callee)))
     return found
 
@@ -129,10 +130,9 @@ class Pipeline:
     def _resolver(self) -> Resolver:
         root = self.trace.function
         calls = enumerate(derivative_calls(root) if self.purpose is Purpose.DELEGATING else ())
-        replacements = {
-            callee_of(call): delegated(call, k, len(self.trace.faults), self.primitives) for k, call in calls
-        }
-        return Resolver(root, self._optimiser, self.purpose is Purpose.PROBE, replacements)
+        replacements = {callee_of(call): delegated(call, k, self.primitives) for k, call in calls}
+        unfinished = {k for k, fault in enumerate(self.trace.faults) if isinstance(fault, Unfinished)}
+        return Resolver(root, self._optimiser, self.purpose is Purpose.PROBE, replacements, unfinished)
 
     @progress.stage("resolving calls and extracting terms")
     def _optimised(self, callee: Callee) -> Function:
@@ -145,8 +145,6 @@ class Pipeline:
             body = fold(self._resolver.inliner.body(callee, Goal.RUN))
             for rule_sets in self._optimiser.after:
                 body = fold(self.runs.rewrite(body, "optimise", rule_sets))
-            if self.purpose is Purpose.DELEGATING:
-                body = with_arguments_sent(body, primitives, is_root)
             if self.passes.defensive:
                 body = defended(body, primitives)
             return with_budget(body, primitives, len(self.trace.faults)) if self.purpose is Purpose.PROBE else body
@@ -197,7 +195,7 @@ class Pipeline:
         """The source of the function (0) or of its linear map (1). See Note [Speculation]."""
         with self._stage():
             # A speculative kernel may be run and then abandoned, so nothing that it does may be visible.
-            has_effects = self.trace.calls_back or (self.trace.written and not part)
+            has_effects = self.trace.desk or (self.trace.written and not part)
             if not may_speculate or has_effects or "speculation" not in self.passes:
                 return self._source(self._program, part)
             if "seed scaling" in self.passes and (scaled := with_scaled_seed(self.trace.function, self.primitives)):

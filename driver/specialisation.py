@@ -13,12 +13,13 @@ from typing import Any
 
 from satgrad.driver.options import Options
 from satgrad.driver.pipeline import Pipeline
-from satgrad.driver.shortcut import Shortcut, shortcut
+from satgrad.driver.shortcut import Shortcut, no_shortcut, shortcut
 from satgrad.driver.ties.probing import CheckedKernel, checking_ties, kernel_of
 from satgrad.driver.transaction import Transaction, widened
 from satgrad.frontend.boundary.inputs import ALL_READ, Inputs
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.values import UNBOUND, Static
+from satgrad.frontend.externs.sites import Role
 from satgrad.frontend.trace import Trace
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiled_once, compiling
@@ -42,6 +43,8 @@ class Specialisation:
         self._fixed = [(leaf, inputs.leaves[leaf]) for leaf in traced.fixed]
         self._narrow = [index for index, leaf in enumerate(inputs.leaves) if not dtypes.is_wide(leaf)]
         self._transaction = Transaction(self.pipeline, inputs, self._narrow, self._launch, self._rerun)
+        self.is_retired = False  # Whether a later trace has taken its place.
+        self.needs_rehearsal = traced.awaits_lessons or bool(traced.desk and traced.desk.has_untried_sites)
         self._reruns: dict[tuple[int, ...], Specialisation] = {}  # By the places of the call's read-only arrays.
 
     def read_globals(self, inputs: Inputs) -> bool:
@@ -56,16 +59,22 @@ class Specialisation:
 
     def accepts(self, inputs: Inputs) -> bool:
         """Whether a call with the right signature passes the guards. This adds the globals' leaves to its own."""
-        if not self.read_globals(inputs) or (self._fixed and any(inputs.leaves[k] != x for k, x in self._fixed)):
+        if self.is_retired or not self.read_globals(inputs):
+            return False
+        if self._fixed and any(inputs.leaves[k] != x for k, x in self._fixed):
             return False
         traced = self.trace
         return traced.suits_repeats(inputs) if traced.touched or traced.minds_identity or traced.repeats else True
 
     def for_typed_callers(self, inputs: Inputs) -> tuple[Specialisation, Inputs]:
         """A variant whose results each have one rank, as Numba and C need. See Note [Squeezed results]."""
+        for site in self.trace.desk.sites if self.trace.desk else ():
+            if site.request.role is Role.CALL and not site.request.expected:
+                cause = f"Python runs {site.request.name}, whose type of result is learnt only in a call from Python"
+                raise site.error(cause, "call the function from Python, or wrap that call in `sg.opaque`")
         if not self.trace.has_squeezed_result:
             return self, inputs
-        return self._retrace(inputs.call, squeezes=False)
+        return self._retrace(inputs.call, squeezes=False, lessons=self.trace.lessons)
 
     @compiling()
     def kernel(self, part: int, may_speculate: bool = True) -> Kernel:
@@ -88,6 +97,8 @@ class Specialisation:
     @compiled_once
     def shortcut(self) -> Shortcut:
         """The fast path for later calls of a transformed function that have no keywords."""
+        if self.trace.needs_session:
+            return no_shortcut
         _, (_, _, function), *args = self.signature
         return shortcut([function, *args], self.trace, self._launch if self._narrow else self.first, self.run)
 
@@ -96,7 +107,10 @@ class Specialisation:
         return self._transaction.run(inputs) if self.trace.has_writes else self._launch(inputs.leaves)
 
     def _launch(self, leaves: Sequence[Any]) -> Sequence[Any]:
-        return self.first(widened(leaves, self._narrow) if self._narrow else leaves)
+        results = self.first(widened(leaves, self._narrow) if self._narrow else leaves)
+        if self.trace.desk and (session := self.trace.desk.session):
+            session.finish()
+        return results
 
     def _rerun(self, failed: Inputs, read_only: Sequence[int]) -> tuple[Transaction, Inputs]:
         """The variant of a failed call that stops exactly at the failure, and its inputs. See Note [Failed calls]."""
@@ -104,6 +118,8 @@ class Specialisation:
         inputs = Inputs(rerun.trace.unread if rerun else ALL_READ)
         if not (rerun and inputs.describe_call(*failed.call) == rerun.signature and rerun.accepts(inputs)):
             arrays = [failed.leaves[k] for k in read_only]
-            rerun, inputs = self._retrace(failed.call, is_rerun=True, read_only_arrays=arrays, hides_unread=True)
+            rerun, inputs = self._retrace(
+                failed.call, is_rerun=True, read_only_arrays=arrays, hides_unread=True, lessons=self.trace.lessons
+            )
             self._reruns[tuple(read_only)] = rerun
         return rerun._transaction, inputs

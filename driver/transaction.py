@@ -24,13 +24,14 @@ from satgrad.driver import writes
 from satgrad.driver.pipeline import Pipeline
 from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.core import dtypes
+from satgrad.frontend.externs.session import replaying
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiled_once
 from satgrad.runtime.kernel import Kernel, is_interrupt
 from satgrad.terms.builder import Builder
 from satgrad.terms.operations import UPDATES
 from satgrad.terms.program import Function
-from satgrad.terms.support.errors import InternalError
+from satgrad.terms.support.errors import CompileError
 from satgrad.terms.traverse import live_nodes
 from satgrad.terms.types import Buffer, is_real
 
@@ -96,7 +97,7 @@ class Transaction:
         except BaseException as error:
             for array, copy in zip(exposed, copies, strict=False):
                 array[...] = copy
-            is_of_program = isinstance(error, Exception) and not isinstance(error, MemoryError | InternalError)
+            is_of_program = isinstance(error, Exception) and not isinstance(error, MemoryError | CompileError)
             is_of_program &= not is_interrupt(error)
             if not can_be_undone:
                 error.add_note("The arrays that the call writes may hold only some of its writes.")
@@ -118,7 +119,8 @@ class Transaction:
         try:
             rerun, inputs = self._rerun(failed, read_only)
             before = {index: inputs.leaves[index].copy() for index in rerun._trace.written}
-            results = rerun._launch_on_copies(inputs.leaves, before)
+            with replaying(self._trace.desk, rerun._trace.desk, inputs):
+                results = rerun._launch_on_copies(inputs.leaves, before)
         except Exception:
             return False
         if has_failed := bool(rerun._trace.make_result(results, inputs)):
@@ -129,7 +131,7 @@ class Transaction:
     def _checks(self) -> Kernel | None:
         """A kernel that runs only the program's checks, if those are cheap and have no effects."""
         pipeline, traced = self._pipeline, self._trace
-        if traced.calls_back or pipeline.options.debug:
+        if traced.desk or pipeline.options.debug:
             return None
         source = cached_text("kernel", f"checks {pipeline.description}", lambda: _source_of_checks(pipeline))
         return Kernel(source, traced.faults, None, traced.position, pipeline.options.backend) if source else None

@@ -59,7 +59,7 @@ class Variants:
         root, routines, primitives = self.root, self.routines, self.engine.primitives
         if not any(map(counters_of, (root, *routines.values()))):
             return self.program(self.tallied(()))
-        if self.trace.printer and is_compound(self.trace.function, primitives):
+        if self.trace.has_effects and is_compound(self.trace.function, primitives):
             stops = [Counter.TIES, Counter.SINGULAR], len(self.trace.faults), primitives
             root, routines = stopping_at(root, *stops), {k: stopping_at(body, *stops) for k, body in routines.items()}
         tallies = Tallies(root, routines, primitives, [Counter.TIES, Counter.LONE], self.settings, counts_singular)

@@ -14,11 +14,11 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from satgrad.driver.structures import descendants
 from satgrad.egraph.engine import worker
 from satgrad.frontend.boundary.inputs import Inputs, attributes
 from satgrad.frontend.boundary.outputs import refill
-from satgrad.frontend.core.streams import Stream, counts_prints, words_of
+from satgrad.frontend.boundary.trees import descendants
+from satgrad.frontend.core.streams import Stream, counts_calls, words_of
 from satgrad.frontend.datamodel.native_types import stored_in
 from satgrad.frontend.trace import Trace
 from satgrad.terms.support.errors import UnsupportedError
@@ -68,7 +68,7 @@ def writes_outside(traced: Trace, inputs: Inputs) -> bool:
         return False
     changed = [*(inputs.leaves[k] for k in traced.written), *(inputs.containers[k] for k in traced.refills)]
     arguments = set(map(id, descendants(inputs.call[1:])))
-    return any(id(x) not in arguments and not counts_prints(x) for x in changed)
+    return any(id(x) not in arguments and not counts_calls(x) for x in changed)
 
 
 def _contents(x: Any) -> Any:
@@ -115,7 +115,7 @@ class Drawing:
         self._owners, self._trace = [(stream, stream.generator) for stream in streams if stream.generator], traced
         self._locks: list[Any] = sorted([generator.bit_generator.lock for _, generator in self._owners], key=id)
         # A callback that drew from the generator would wait for ever on a lock that is not reentrant.
-        if traced.calls_back and not all(isinstance(lock, _REENTRANT) for lock in self._locks):
+        if traced.desk and not all(isinstance(lock, _REENTRANT) for lock in self._locks):
             self._locks = _FOR_CALLBACKS[:]
 
     def during(self, action: Callable[[], T], held: int = 0) -> T:
@@ -129,6 +129,6 @@ class Drawing:
 
     def require_unused(self) -> None:
         """Refuse a call in which a callback into Python has drawn from one of the generators."""
-        if self._trace.calls_back and any(x.tolist() != words_of(generator) for x, generator in self._owners):
+        if self._trace.desk and any(x.tolist() != words_of(generator) for x, generator in self._owners):
             cause = "Python code drew from a generator while compiled code was drawing from it"
             raise UnsupportedError(cause, "give each its own generator, from `rng.spawn`", self._trace.position)

@@ -17,7 +17,7 @@ from satgrad.passes.ad.tapes import count_iterations
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, Leaves, callee_of, signature
+from satgrad.terms.callees import Callee, Leaves, callee_of, is_extern, signature
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.program import TOP, Function, Node, Region
 from satgrad.terms.traverse import earlier_versions
@@ -47,8 +47,10 @@ class DerivativeFacts(Facts):
         chosen: Iterable[Node],
         results: Iterable[Node],
         plans: Mapping[Node, CallPlan],
+        through_externs: bool = False,
     ) -> None:
-        self.plans = plans
+        """The results of externs are constants, unless values are to flow `through_externs`."""
+        self.plans, self._through_externs = plans, through_externs
         super().__init__(function, engine)
         self.outputs = {(node.args[0], node.index): node for node in self.schedule.nodes if node.op == "field"}
         self.build = Builder(engine.primitives)
@@ -121,6 +123,8 @@ class DerivativeFacts(Facts):
 
     def _is_sensitive(self, node: Node, index: int) -> bool:
         """Whether the node may change smoothly with this operand."""
+        if is_extern(node):
+            return self._through_externs
         if node.op in MATRIX_OPERATIONS:
             return index not in MATRIX_OPERATIONS[node.op].constants
         return not (_is_pointwise(node) and node.op != "foreign" and self.engine.is_flat(node.op, index))

@@ -66,6 +66,12 @@ class Runs:
         with self._start("activity", function.name).graph("activity") as graph:
             return _solve(graph, facts, ["activity"], "active")[0]
 
+    def flows(self, function: Function, chosen: Sequence[Node], results: Sequence[Node]) -> Sequence[Collection[Node]]:
+        """The nodes that vary with the chosen ones, and those that are useful to the results, also through externs."""
+        facts = DerivativeFacts(function, self.engine, chosen, results, {}, through_externs=True)
+        with self._start("activity", function.name).graph("activity") as graph:
+            return _solve(graph, facts, ["activity"], "varied", "useful")
+
     def nonlinear_part(self, function: Function, chosen: Sequence[Place], trusts_calls: bool) -> Node | None:
         """A node that keeps the seeds from being linear in the chosen parameters, if there is one."""
         build, seeds = Builder(self.engine.primitives), function.result.args[-1]

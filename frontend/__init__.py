@@ -1,8 +1,8 @@
 """The front end: an interpreter of Python that, where Python would compute, writes down a term.
 
 `trace.py` is the way in, and `calls.py` decides what each call means. Below them, each folder imports only those
-before it: `source`, `core`, `arrays`, `datamodel`, `boundary`, `python`, `libraries`, `prelude`, `stand_ins` and
-`transforms`.
+before it: `source`, `core`, `arrays`, `datamodel`, `boundary`, `externs`, `python`, `libraries`, `prelude`,
+`stand_ins` and `transforms`.
 """
 
 import importlib

@@ -28,6 +28,8 @@ from satgrad.frontend.core.values import (
     Closure,
     ClosureTag,
     Compound,
+    Handle,
+    Method,
     Native,
     OpaqueCode,
     Reabstracted,
@@ -40,6 +42,7 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.datamodel import containers, folding, objects, python_functions, structures
+from satgrad.frontend.externs import handles
 from satgrad.frontend.libraries import numpy_keywords, numpy_ufuncs, promotion, sources
 from satgrad.frontend.python import generator_managers, handlers
 from satgrad.frontend.python.signatures import bind
@@ -62,6 +65,8 @@ def _call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywor
             if sys.version_info >= (3, 14) and Static(functools.Placeholder) in given:
                 raise tracer.refuse("`functools.Placeholder` cannot be compiled", "use a lambda")
             return call(tracer, bound.parts[0], *given, *args, **named | dict(keywords))
+        case Static(Method(name)):
+            return call(tracer, objects.get_attribute(tracer, args[0], name), *args[1:], **keywords)
         case Static(Unregistered(obj)):
             native = _native(tracer, obj)
             if native is not None:
@@ -190,6 +195,10 @@ def _call_native(tracer: Tracer, called: Any, native: Native, args: Sequence[Val
         raise tracer.refuse(cause, f"leave out what is not supported; its parameters here are: {names}") from None
 
     def apply(*values: Value) -> Value:
+        if any(isinstance(value, Handle) for value in values) and handles.are_passed_on(called, native, values):
+            return handles.known(tracer, called, values) or native.handler(
+                tracer, *values[: len(args)], **dict(zip(keywords, values[len(args) :], strict=True))
+            )
         given = [objects.usable(tracer, value) for value in values]
         named = dict(zip(keywords, given[len(args) :], strict=True))
         return promotion.call(tracer, called, native, given[: len(args)], named)

@@ -13,43 +13,43 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from satgrad.frontend import calls
 from satgrad.frontend.arrays import growth
 from satgrad.frontend.boundary import environment, repeats
-from satgrad.frontend.boundary.inputs import Inputs, Signature
+from satgrad.frontend.boundary.inputs import Inputs, Signature, TracedInputs
 from satgrad.frontend.boundary.outputs import Maker, Outputs
 from satgrad.frontend.core import stand_ins
-from satgrad.frontend.core.context import Assumptions, Context, Dtypes, Global, Rerun, Retrace
+from satgrad.frontend.core.context import Assumptions, Context, Dtypes, Global, Lessons, Rerun, Retrace
 from satgrad.frontend.core.faults import Unreachable
-from satgrad.frontend.core.heap import EFFECTS
+from satgrad.frontend.core.heap import EFFECTS, FLOWS
 from satgrad.frontend.core.known import FixInputs
 from satgrad.frontend.core.merging import Unsettled
-from satgrad.frontend.core.streams import counts_prints
+from satgrad.frontend.core.streams import counts_calls
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
+    HELD_COPY,
     NONE,
+    Arrival,
     Cell,
-    Record,
     Ref,
     Scalar,
-    Tuple,
     Union,
     Value,
-    entries_of,
     leaves,
     nested,
     tuple_of,
 )
-from satgrad.frontend.core.views import HELD_COPY
 from satgrad.frontend.datamodel import containers, objects
+from satgrad.frontend.externs import escapes
+from satgrad.frontend.externs.session import Desk
+from satgrad.frontend.externs.sites import Role
 from satgrad.frontend.libraries import numpy_creation
-from satgrad.frontend.libraries.printing import Printer
 from satgrad.frontend.python import handlers
 from satgrad.frontend.python.recursion import DEPTH
 from satgrad.frontend.python.signatures import Key, definition_position, name_of, parameters_of
@@ -98,13 +98,24 @@ class Trace:
     make_image: Maker | None  # The result of the linear map.
     position: Position | None
     input_count: int
-    calls_back: bool
-    printer: Printer | None
+    desk: Desk | None  # What its externs call.
+    lessons: Lessons
+    awaits_lessons: bool
+    read_containers: list[int]  # Those whose contents the kernel may depend on.
     has_squeezed_result: bool  # Whether a rank in the result may vary. See Note [Squeezed results].
 
     @property
     def result_count(self) -> int:
         return len(self.function.result.args[1].args)
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether it has Python do something that must be done once."""
+        return self.desk is not None and any(site.is_journaled for site in self.desk.sites)
+
+    @functools.cached_property
+    def needs_session(self) -> bool:
+        return self.desk is not None and any(site.request.role is not Role.OPAQUE for site in self.desk.sites)
 
     def suits_repeats(self, inputs: Inputs) -> bool:
         """Whether the arrays and objects that arrive twice are as they were traced, as far as that matters."""
@@ -124,7 +135,7 @@ class _Interpreter(Tracer):
         """The outermost function's parameters are the leaves of the inputs."""
         if self.caller:
             return super().ambient(cell)
-        if cell is EFFECTS or cell is DEPTH:
+        if cell in (EFFECTS, DEPTH, FLOWS):
             return self.build.constant(None if cell is EFFECTS else 0)
         if cell not in self.ambients:
             assert cell.type
@@ -142,24 +153,30 @@ def trace(
     read_only_arrays: Sequence[Any] = (),
     hides_unread: bool = False,
     squeezes: bool = True,
+    lessons: Lessons | None = None,
 ) -> Trace:
     """Trace (function, args, keywords). `linear` may name a transformation whose linear map is wanted too.
 
     With `is_rerun`, the call is known to fail. The trace then makes the writes that come before the failure, and its
     result says whether it met one. A write into one of `read_only_arrays` is a failure too.
     """
-    assumed = Assumptions(squeezes=squeezes)
+    lessons = lessons or Lessons()
+    assumed = lessons.assumed.carried_over(squeezes) if lessons.assumed else Assumptions(squeezes=squeezes)
+    assumed.left_inputs |= lessons.left_inputs
     merged: Trace | None = None  # See Note [Dtypes that depend on the path].
+    refusal: UnsupportedError | None = None
     while True:
-        inputs = Inputs(assumed.unread)
+        inputs = TracedInputs(assumed.unread, assumed.left_inputs)
         signatures = inputs.describe_call(*call)
         rerun = Rerun(read_only_arrays) if is_rerun else None
-        context = Context(Builder(primitives), options, ask, assumed, inputs, rerun)
+        context = Context(Builder(primitives), options, ask, assumed, inputs, rerun, lessons)
         observed = context.observed
         environment.make_cells(context)
         with contained(functools.partial(getattr, context.build, "position"), functools.partial(_subject, call)):
             try:
-                traced = _trace(context, signatures, linear, hides_unread and not assumed.merges_repeats)
+                with _ending_with(refusal, observed.refusals):
+                    traced = _trace(context, signatures, linear, hides_unread and not assumed.merges_repeats)
+                lessons.assumed = assumed if traced.desk else None
                 if traced.suits_repeats(inputs):
                     if assumed.dtypes is Dtypes.MERGED and observed.merges_dtypes:
                         merged, assumed.dtypes = traced, Dtypes.SPLIT
@@ -171,20 +188,52 @@ def trace(
             except FixInputs as request:
                 assumed.fixed |= request.leaves
             except CompileError as error:
-                if error.cause == HELD_COPY[0] and not assumed.holds_views:
-                    assumed.holds_views = True
-                elif merged and assumed.dtypes is Dtypes.SPLIT:
-                    if not observed.tells_dtypes:
-                        return merged
-                    assumed.dtypes = Dtypes.CHECKED
-                elif isinstance(error, UnsupportedError) and observed.has_float_power:
-                    assumed.has_whole_powers = True  # See Note [Powers of integers].
-                elif observed.has_squeezed:
-                    assumed.squeezes, assumed.has_whole_powers = False, False  # See Note [Squeezed results].
+                if refusal:
+                    raise
+                if merged and assumed.dtypes is Dtypes.SPLIT and not observed.tells_dtypes:
+                    return merged
+                if changed := _other_assumptions(context, error):
+                    assumed = changed
+                elif isinstance(error, UnsupportedError) and not is_rerun:
+                    refusal, assumed.collects = error, True
                 else:
                     raise
             except Unsettled:
                 raise LimitError("the structure of this value grows without end", "keep it in an array") from None
+
+
+def _other_assumptions(context: Context, error: CompileError) -> Assumptions | None:
+    """Those under which to trace again after a refusal, if any are left to try."""
+    assumed, observed, key = context.assumed, context.observed, (error.position, error.cause)
+    if key in assumed.despite:
+        return None
+    if not context.has_other_assumptions(error):
+        if key not in assumed.doubted:
+            return None
+        assumed.despite.add(key)  # It came back under all of them, so they are given up.
+        return assumed.doubted[key]
+    assumed.doubted.setdefault(key, assumed)
+    if error.cause == HELD_COPY[0] and not assumed.holds_views:
+        return replace(assumed, holds_views=True)
+    if assumed.dtypes is Dtypes.SPLIT:
+        return replace(assumed, dtypes=Dtypes.CHECKED)
+    if observed.has_squeezed and not (isinstance(error, UnsupportedError) and observed.has_float_power):
+        return replace(assumed, squeezes=False, has_whole_powers=False)  # See Note [Squeezed results].
+    return replace(assumed, has_whole_powers=True) if isinstance(error, UnsupportedError) else None
+
+
+@contextlib.contextmanager
+def _ending_with(refusal: UnsupportedError | None, others: Sequence[UnsupportedError]) -> Iterator[None]:
+    """Around a trace that only looks for a function's further refusals, if it has had one. Nothing else counts."""
+    try:
+        yield
+    except (Retrace, FixInputs):
+        raise
+    except Exception:
+        if not refusal:
+            raise
+    if refusal:
+        raise refusal.together_with(others) from None
 
 
 def _subject(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> str:
@@ -238,6 +287,8 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         if stand_ins.container_for(cls) and (entry := stand_ins.defined_in(cls.__module__)):
             cause = f"the function changes the {entry.library} data that it is given"
             raise tracer.refuse(cause, "write `a = a + b`, not `a += b`")
+    idle = (cell.origin for cell in given if cell not in tracer.inspected and cell not in tracer.written)
+    escapes.leave_inputs(tracer, (x.obj for x in idle if x in context.observed.sent and isinstance(x, Arrival)))
     if hides_unread:
         _hide_unread(context, [k for k in changed if given[k] not in tracer.inspected])
     touched_containers = [index for index, cell in enumerate(given) if cell in tracer.written]
@@ -261,7 +312,7 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
     results = [tracer.version(EFFECTS), build.pack(outputs.nodes), *([build.pack(image.nodes)] if linear else [])]
     types = (*(cell.type for cell in context.cells if cell.type), *(node.type for node in late))
     tape_faults = {loop: context.fault_number(out_of_tape(loop)) for loop in (None, *context.loops)}
-    visible = [x for x, leaf in zip(context.cells, context.inputs.leaves, strict=True) if not counts_prints(leaf)]
+    visible = [x for x, leaf in zip(context.cells, context.inputs.leaves, strict=True) if not counts_calls(leaf)]
     return Trace(
         function=Function(name_of(function), types, build.pack(results)),
         names=[*(cell.name or "argument" for cell in context.cells), *("seed" for _ in late)],
@@ -274,9 +325,9 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         touched_containers=touched_containers,
         refills=refills,
         has_writes=any(cell in tracer.changed for cell in (*visible, *given)),
-        minds_identity=bool(touched_containers) or tracer.observed.tests_identity,
+        minds_identity=bool(touched_containers or tracer.changed.intersection(given)) or tracer.observed.tests_identity,
         repeats=merged,
-        unread=context.assumed.unread,
+        unread=context.assumed.unread | context.inputs.left_places,
         make_result=make_result,
         gives_inputs=gives_inputs,
         gives_containers=gives_containers,
@@ -284,8 +335,14 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         make_image=make_image,
         position=position,
         input_count=len(context.cells),
-        calls_back=tracer.observed.calls_back,
-        printer=context.receivers.get(Printer),
+        desk=cast(Desk | None, context.desk),
+        lessons=context.lessons,
+        awaits_lessons=context.observed.awaits_lessons,
+        read_containers=[
+            k
+            for k in range(len(context.inputs.containers))
+            if k not in context.inputs.handle_places and (k >= len(given) or given[k] in tracer.inspected)
+        ],
         has_squeezed_result=tracer.observed.has_squeezed and any(isinstance(part, Union) for part in nested(result)),
     )
 
@@ -321,11 +378,4 @@ def _with_linear_map(
     if any(isinstance(part, Union) for part in nested(tuple_of([takes, gives]))):
         cause = "the structure of the result depends on the path taken"
         raise tracer.refuse(cause, "return one structure on every path")
-    return tuple_of([value, _shapes(takes)]), tangents.filled(tracer, gives, iter(derivatives))
-
-
-def _shapes(skeleton: Value) -> Value:
-    """The shapes of a skeleton: a dict of them for a container, a tuple for a leaf, or None."""
-    if isinstance(skeleton, Tuple | Record):
-        return Record.of(dict, {key: _shapes(part) for key, part in entries_of(skeleton).items()})
-    return NONE if skeleton == NONE else tuple_of(() if isinstance(skeleton, Scalar) else leaves(skeleton))
+    return tuple_of([value, tangents.shapes_of(takes)]), tangents.filled(tracer, gives, iter(derivatives))

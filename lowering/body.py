@@ -15,6 +15,7 @@ from satgrad.lowering import expressions as python
 from satgrad.lowering.checks import Checks
 from satgrad.lowering.defensive import DefensiveRanges
 from satgrad.lowering.expressions import Lines, Text, Texts, indented
+from satgrad.lowering.externs import extern_call
 from satgrad.lowering.ownership import Ownership
 from satgrad.lowering.ranges import Assumptions, Ranges
 from satgrad.lowering.scratch import Scratch
@@ -22,8 +23,8 @@ from satgrad.terms.analysis.recurrences import Recurrences, zero_safe_product
 from satgrad.terms.analysis.reductions import counts, reorderable_additions
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, callee_of, owned, signature
-from satgrad.terms.operations import ALLOCATIONS, EXTERNAL_CALLS, LARGEST_INT, UPDATES, Primitives
+from satgrad.terms.callees import Callee, Extern, callee_of, owned, signature
+from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES, Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
 from satgrad.terms.support import limits
 from satgrad.terms.support.errors import TapeFaults
@@ -100,8 +101,8 @@ class Body:
                 yield from self.region(item)
             elif item.op == "require":
                 yield from self.checks.check(item)
-            elif item.op in EXTERNAL_CALLS:
-                yield from self.external_call(item)
+            elif item.op == "foreign":
+                yield from self.foreign_call(item)
             elif item.op == "call":
                 yield from self.call(item)
             elif item.op in UPDATES:
@@ -192,24 +193,27 @@ class Body:
         return python.call("int" if argument.type is INT else "bool", text) if argument.type in (INT, BOOL) else text
 
     def call(self, node: Node) -> Lines:
-        home, handed = self.schedule.home[node], owned(callee := callee_of(node))
+        fields = {field.index: field for field in self.schedule.users(node)}
+        if isinstance(callee := callee_of(node), Extern):
+            yield from extern_call(node, callee, fields, self.texts, self.checks)
+            return
+        home, handed = self.schedule.home[node], owned(callee)
         taken = {arg for index, arg in enumerate(node.args) if index not in handed}
         args = [
             self.handed_over(arg, node, home, taken) if index in handed else self.plainly_typed(arg)
             for index, arg in enumerate(node.args)
             if arg.type is not EFFECT
         ]
-        fields = {field.index: field for field in self.schedule.users(node)}
         results = [(index, type) for index, type in enumerate(signature(callee)[1]) if type is not EFFECT]
         targets = "".join(f"{self.texts.variable(fields[index]) if index in fields else '_'}, " for index, _ in results)
         call = python.call(self.module.routines[callee], *args, "fault")
         yield f"({targets.rstrip()}) = {call}" if targets else call.code
         yield from self.checks.failing_if("fault[0] >= 0", [])
 
-    def external_call(self, node: Node) -> Lines:
+    def foreign_call(self, node: Node) -> Lines:
         address, *numbers = self.texts.of(node.args[1:])
         call = python.call("call_address", address, python.tuple_display(numbers), "fault")
-        yield call.code if node.type is EFFECT else f"{self.texts.variable(node)} = {call}"
+        yield f"{self.texts.variable(node)} = {call}"
         yield from self.checks.failing_if("fault[0] >= 0", [])
 
     # ---- Regions

@@ -24,7 +24,7 @@ _BINDING = {"+": SUM, "-": SUM, "|": OR, "^": XOR, "&": AND, ">>": SHIFT}
 _BINDING |= dict.fromkeys(("*", "/", "//", "%"), PRODUCT) | dict.fromkeys(("<", "<=", "==", "!="), COMPARISON)
 _INFIX = {
     **{"iadd": "+", "isub": "-", "imul": "*", "iand": "&", "ior": "|", "ixor": "^", "both": "&", "either": "|"},
-    **{"lt": "<", "le": "<=", "eq": "==", "ne": "!="},
+    **{"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "flow_marks": "|"},
 }
 _CALLS = {"imin": "min", "imax": "max", "ipow": "integer_power", "real": "float"}
 

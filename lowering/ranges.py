@@ -20,6 +20,7 @@ from satgrad.terms.analysis.bounds import SMALL
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
+from satgrad.terms.callees import is_extern
 from satgrad.terms.operations import ACCESSES
 from satgrad.terms.program import TOP, Node, Region, subscript
 from satgrad.terms.traverse import earlier_versions
@@ -77,8 +78,8 @@ class Ranges:
 
     def is_simple(self, loop: Region) -> bool:
         """Whether a loop runs to its end and has no other inside: one that LLVM may vectorise."""
-        prints = any(node.op == "perform" for node in self.schedule.nodes_within(loop))
-        return not (loop.proceed or loop in self.schedule.nesting or prints)
+        calls_python = any(map(is_extern, self.schedule.nodes_within(loop)))
+        return not (loop.proceed or loop in self.schedule.nesting or calls_python)
 
     def assumptions(self, loop: Region) -> Assumptions:
         """All that a test at the two ends of a loop can settle for its every iteration."""

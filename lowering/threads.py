@@ -69,7 +69,7 @@ class ThreadedBody(Body):
         if loop.proceed:
             return "it may end early"
         if has_effects(nodes) or (self.calls_have_effects and any(node.op == "call" for node in nodes)):
-            return "it prints, or calls a function that satgrad cannot see into"
+            return "it calls Python, or a C function"
         for slot, kind in kinds.items():
             name, type = slot.carry.name or slot.initial.name, slot.carry.type
             is_array = isinstance(type, Buffer)

@@ -19,7 +19,8 @@ import functools
 from satgrad.terms.addresses import CHECKER
 from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.builder import Builder
-from satgrad.terms.operations import ALLOCATIONS, EXTERNAL_CALLS, Primitives
+from satgrad.terms.callees import is_extern
+from satgrad.terms.operations import ALLOCATIONS, Primitives
 from satgrad.terms.program import Function, Node
 from satgrad.terms.traverse import Copier
 
@@ -37,9 +38,10 @@ def defended(function: Function, primitives: Primitives) -> Function:
     def replace(node: Node, args: tuple[Node, ...]) -> Node | None:
         if node.op in ALLOCATIONS:
             return build(node.op, *args[:2], *(n if prover.nonnegative(n) else build("imax", n, 0) for n in args[2:]))
-        if node.op in EXTERNAL_CALLS:
-            first, address, *numbers = args
-            return build(node.op, first, checked(address, len(numbers)), *numbers)
+        if node.op == "foreign":
+            return build(node.op, args[0], checked(args[1], len(args) - 2), *args[2:])
+        if is_extern(node):  # No C function takes so many numbers.
+            return build.node("call", (args[0], checked(args[1], -1), *args[2:]), node.type, node.data)
         return None
 
     return Copier(build, replace=replace).function(function)

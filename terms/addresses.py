@@ -1,8 +1,8 @@
-"""The functions that `foreign` and `perform` call.
+"""The functions that `foreign` and externs call.
 
 Note [Addresses]. A term names such a function by an integer. A positive one is the address of a C function of doubles.
-A negative one stands for a Python callable that takes floats and gives one. What that raises ends the kernel at once,
-and reaches its caller. A ctypes callback would not do, since it swallows a KeyboardInterrupt that comes as it starts.
+A negative one stands for a Python callable that takes numbers and gives a float. What that raises ends the kernel, and
+reaches its caller. A ctypes callback would not do, since it swallows a KeyboardInterrupt that comes as it starts.
 
 A false rule could change such an integer, so each function is noted here for as long as it lives. A defensive kernel
 (Note [Defensive kernels]) looks an address up before it calls it, by calling the address `CHECKER`.
@@ -14,6 +14,8 @@ import ctypes
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from satgrad.terms.support.errors import RuleError
 
@@ -51,9 +53,14 @@ def python_function_at(address: int) -> Callable[..., Any]:
     return function
 
 
-def called_at(address: int, numbers: Sequence[float]) -> float:
+def _plain(x: Any) -> Any:
+    """An operand as machine code passes it: an array is the address of its data."""
+    return x.ctypes.data if isinstance(x, np.ndarray) else x.item() if isinstance(x, np.generic) else x
+
+
+def called_at(address: int, numbers: Sequence[Any]) -> float:
     if address == CHECKER:
         return float(checked_address(*numbers))
     if address < 0:
-        return float(python_function_at(address)(*map(float, numbers)))
+        return float(python_function_at(address)(*map(_plain, numbers)))
     return float(ctypes.CFUNCTYPE(*[ctypes.c_double] * (len(numbers) + 1))(address)(*numbers))

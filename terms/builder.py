@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from satgrad.terms.callees import Callee, origin, owned, signature
+from satgrad.terms.callees import Callee, Extern, origin, owned, signature
 from satgrad.terms.operations import ALLOCATIONS, CORE, LARGEST_INT, Formula, Primitives, evaluate_formula
 from satgrad.terms.program import TOP, Function, Node, Place, Region
 from satgrad.terms.support.errors import Position
@@ -68,6 +68,10 @@ class Builder:
         result = self.placeholder(Product(results), TOP)
         return Function(origin(like).name, parameters, result, owned(like), is_recursive=True)
 
+    def extern(self, number: int, operands: Iterable[Type], results: Iterable[Type]) -> Extern:
+        result = self.placeholder(Product((EFFECT, *results)), TOP)
+        return Extern(f"python_{number}", (EFFECT, INT, INT, *operands), result, number=number)
+
     def counter(self, loop: Region) -> Node:
         return self.node("counter", (), INT, scope=loop)
 
@@ -115,11 +119,6 @@ class Builder:
         if type is BOOL:
             return self("ne", node, self.zero(node.element))
         return self("real" if type is REAL else "integer", node)
-
-    def doubles(self, number: Node) -> list[Node]:
-        """A number as the doubles that carry it to Python. An integer takes two, since one cannot hold 64 bits."""
-        parts = [self("ishift", number, 32), self("iand", number, 2**32 - 1)] if number.type is INT else [number]
-        return [self.convert(part, REAL) for part in parts]
 
     def formula(self, formula: Formula, arguments: Mapping[str, Node]) -> Node:
         return evaluate_formula(formula, arguments, lambda op, args: self(op, *args), self.constant)

@@ -9,7 +9,8 @@ tuples as it likes.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -59,6 +60,27 @@ class Unusable(Function):
     error: CompileError | None = None
 
 
+@dataclass(eq=False)
+class Extern(Function):
+    """A function that Python runs. It is never inlined, and its body is only a placeholder for its results.
+
+    It takes the effect token, the address of a `Port`, its `Flows` and its operands. It gives the token and its
+    results. All are leaves.
+    """
+
+    number: int = 0  # Among those of its port.
+    key: Hashable = None  # Under which the front end learns what it gives.
+    refusal: CompileError | None = None  # For a call that may be repeated or dropped: why it has no derivative.
+
+    @functools.cached_property
+    def operands(self) -> tuple[Type, ...]:
+        return self.parameters[3:]
+
+    @functools.cached_property
+    def results(self) -> tuple[Type, ...]:
+        return tuple(leaf.type for leaf in self.result.args[1:])
+
+
 class Witness(NamedTuple):
     """A derivative that a user has declared or written. Each entry is shaped as a `Derivative` is."""
 
@@ -88,6 +110,10 @@ Callee = Function | Derivative | CallDerivative | Bundle
 
 def callee_of(call: Node) -> Callee:
     return cast(Callee, call.data)
+
+
+def is_extern(node: Node) -> bool:
+    return isinstance(node.data, Extern)
 
 
 def leaf_types(types: Sequence[Type]) -> tuple[Type, ...]:

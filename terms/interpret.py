@@ -1,19 +1,22 @@
 """The reference interpreter, which defines what terms mean.
 
 It is as simple as possible, and copies an array for every write. Tests and the rule checker compare generated code with
-it, and the export to SymPy runs it on symbols. No compiled function's call runs on it.
+it, and the export to SymPy runs it on symbols. A call's results never come from it.
 """
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from satgrad.terms.addresses import called_at
+from satgrad.terms.addresses import called_at, python_function_at
 from satgrad.terms.analysis.schedule import Schedule
-from satgrad.terms.callees import Callee, callee_of, origin
+from satgrad.terms.callees import Callee, Extern, callee_of, origin
+from satgrad.terms.externs import Port
 from satgrad.terms.hosts import evaluate
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
@@ -32,19 +35,35 @@ def interpret(
     """Run a function whose derivatives have been resolved. `bodies` has those of the callees that remain."""
     run = Run(function, arguments, primitives, faults)
     run.bodies = bodies or {}
-    with np.errstate(all="ignore"):
-        run.block(TOP)
-    return run.values[function.result]
+    return run.result()
 
 
 class Run:
     def __init__(
-        self, function: Function, arguments: Sequence[Any], primitives: Primitives, faults: Sequence[Fault]
+        self,
+        function: Function,
+        arguments: Sequence[Any],
+        primitives: Primitives,
+        faults: Sequence[Fault],
     ) -> None:
-        self.arguments, self.primitives, self.faults = arguments, primitives, faults
-        self.schedule = Schedule(function.result)
+        self.primitives, self.faults, self._schedule_of = primitives, faults, functools.cache(Schedule)
         self.bodies: Mapping[Callee, Function] = {}
+        self._start(function, arguments)
+
+    def _start(self, function: Function, arguments: Sequence[Any]) -> None:
+        self.arguments, self.schedule = arguments, self._schedule_of(function.result)
         self.values: dict[Node, Any] = {}
+
+    def result(self) -> Any:
+        with np.errstate(all="ignore"):
+            self.block(TOP)
+        return self.values[self.schedule.result]
+
+    def called(self, callee: Callee, args: list[Any]) -> Any:
+        inner, body = copy.copy(self), self.bodies.get(callee) or origin(callee)
+        inner._start(body, _grouped(_leaves(tuple(args)), Product(body.parameters)))
+        inner.block(TOP)
+        return inner.values[body.result]
 
     def block(self, region: Region) -> None:
         for item in self.schedule.blocks[region]:
@@ -80,17 +99,19 @@ class Run:
                 return tuple(args)
             case "field", [whole]:
                 return whole[node.index]
+            case "call", [_, address, flows, *operands] if isinstance(extern := callee_of(node), Extern):
+                port = cast(Port, python_function_at(address))
+                return None, *port.answer(extern.number, flows, operands)
+            case "flow_marks", [inherited, own]:
+                return inherited | own
             case "call", _:
-                body = self.bodies.get(callee_of(node)) or origin(callee_of(node))
-                given = _grouped(_leaves(tuple(args)), Product(body.parameters))
-                return _grouped(_leaves(interpret(body, given, self.primitives, self.faults, self.bodies)), node.type)
+                return _grouped(_leaves(self.called(callee_of(node), args)), node.type)
             case "checkpointed", [stop, _]:
                 return stop
             case "pinned" | "join" | "note", _:
                 return None
-            case "foreign" | "perform", [_, address, *numbers]:
-                result = called_at(address, numbers)
-                return result if node.op == "foreign" else None
+            case "foreign", [_, address, *numbers]:
+                return called_at(address, numbers)
             case "require", [_, holds, fault, *numbers]:
                 if not holds:
                     raise self.faults[fault].build(numbers)

@@ -114,10 +114,9 @@ CORE: dict[str, Core] = {
     "trusted": Core(1, INT, 0.1, lambda i: i),  # An index that is in range by construction.
     "checkpointed": Core(2, INT, 0.1),  # The end of a range, unchanged; how many snapshots its loop may keep.
     "require": Core(3, EFFECT, 1, variadic=True),  # effect, condition, fault, *numbers
-    "perform": Core(2, EFFECT, 50, variadic=True),  # effect, the address of a C function, *its arguments
+    "flow_marks": Core(2, INT, 0.1),  # the `Flows` of the function's call, those to add: see Note [No silent zero]
     "note": Core(3, EFFECT, 1),  # effect, a `Counter`, a truth value or a real to add to it: see Note [Ties]
     "setting": Core(1, REAL, 0),  # A further input that every routine can read, such as the step of a probe.
-    "send": Core(3, REAL, 50),  # site, handle, leaf: see Note [Delegation]
     "pinned": Core(1, EFFECT, 0),  # site: a token that keeps a call of the reverse sweep in its region
     "join": Core(2, EFFECT, 0),
     "zero": Core(0, REAL, 0, lambda: 0.0),  # A derivative that is zero by its structure.
@@ -143,5 +142,3 @@ ACCESSES = WRITES | {"load"}
 ALLOCATIONS = frozenset({"full", "blank", "tape"})
 # Each may overwrite its first operand. Only lowering makes a `fill`, which has a routine write the whole buffer.
 UPDATES = frozenset({"store", "add_at", "add_arrays", "reserve", "fill"})
-# These call code that satgrad cannot see into, so they must not be repeated, reordered or run on threads.
-EXTERNAL_CALLS = frozenset({"perform", "foreign"})

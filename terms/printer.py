@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from satgrad.terms.analysis.schedule import Schedule
-from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, callee_of
+from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, Extern, callee_of
 from satgrad.terms.names import Names
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
 from satgrad.terms.types import SITE
@@ -41,6 +41,8 @@ class _Callees:
             case CallDerivative(function, reverse):
                 indices = f"by={callee.active}, of={callee.seeded}, onto={callee.accumulated}"
                 return f"{'pullback' if reverse else 'jvp'}[{self.name(function)}, {indices}]"
+            case Extern():
+                return f"{callee.name}[{', '.join(map(str, callee.results))}]"
             case Bundle():
                 witnesses = (f"({w[:3]}, {self.name(w.jvp)}, {self.name(w.vjp)})" for w in callee.witnesses)
                 traits = f"opaque={callee.is_opaque}, closed={callee.is_closed}, linear={callee.linear_in}"

@@ -12,7 +12,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from typing import TypeVar
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.operations import CORE, EXTERNAL_CALLS, UPDATES, WRITES
+from satgrad.terms.callees import is_extern
+from satgrad.terms.operations import CORE, UPDATES, WRITES
 from satgrad.terms.program import TOP, Function, Node, Region, Slot
 
 T = TypeVar("T")
@@ -56,8 +57,8 @@ def reached(firsts: Iterable[T], edges: Mapping[T, Iterable[T]] | Callable[[T], 
 
 
 def has_effects(items: Iterable[Node | Region]) -> bool:
-    """Whether any of them prints, or calls code that satgrad cannot see into. A check does not count."""
-    return any(isinstance(item, Node) and item.op in EXTERNAL_CALLS for item in items)
+    """Whether any of them calls code that satgrad cannot see into, which must not be reordered or run on threads."""
+    return any(isinstance(item, Node) and (item.op == "foreign" or is_extern(item)) for item in items)
 
 
 def live_nodes(result: Node, known: Container[Node] = ()) -> list[Node]:

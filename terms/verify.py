@@ -97,10 +97,8 @@ def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
             return (SITE, given[1], *(INT,) * (len(given) - 2)) if given[1] in NUMBERS else None
         case "pinned" | "join":
             return (SITE,) if op == "pinned" else (EFFECT, EFFECT)
-        case "foreign" | "perform":
-            return (SITE if op == "foreign" else EFFECT, INT, *(REAL,) * (len(given) - 2))
-        case "send":
-            return (SITE, REAL, last)
+        case "foreign":
+            return (SITE, INT, *(REAL,) * (len(given) - 2))
         case "note":
             return (EFFECT, INT, BOOL if last is BOOL else REAL)
         case "require":

@@ -5,6 +5,7 @@ import zlib
 import numba
 import pytest
 from support.backends import on_both_backends
+from support.strictness import strictly
 
 import satgrad as sg
 from satgrad.driver import dispatch
@@ -50,6 +51,13 @@ def kernels_run_as_python(request, monkeypatch):
         _choose("llvm", monkeypatch)
     dispatch.dispatcher.cache_clear()
     with on_both_backends() if compares else contextlib.nullcontext():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def libraries_are_compiled(request):
+    """Left to Python, a function of NumPy's or SciPy's would only be compared with itself."""
+    with strictly() if request.path.parent.name in ("arrays", "libraries") else contextlib.nullcontext():
         yield
 
 

@@ -13,12 +13,15 @@ from typing import NamedTuple
 
 from satgrad.driver.pipeline import Pipeline
 from satgrad.egraph.saturate import Report, Saved
+from satgrad.frontend.core.faults import Trap
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.rules.dsl.syntax import TIERS
 from satgrad.runtime.backends import obstacle
+from satgrad.terms.analysis.call_graph import CallGraph
+from satgrad.terms.callees import callee_of, parts
 from satgrad.terms.program import Function, Kind, Region
 from satgrad.terms.support.errors import Position
-from satgrad.terms.traverse import live_nodes
+from satgrad.terms.traverse import live_nodes, reached
 from satgrad.terms.types import BOOL, Buffer
 
 OWN, PARTIALS, IDENTITIES, STRUCTURE = "Your rules", "Derivatives of primitives", "Identities", "Program structure"
@@ -108,6 +111,31 @@ def notes(pipeline: Pipeline) -> list[str]:
     return [*dict.fromkeys(found), *limits(pipeline), *fallback]
 
 
+def left_to_python(pipeline: Pipeline) -> list[tuple[str, str, str]]:
+    """For each call that Python makes: its line, what it is, and whether it may be made many times."""
+    if not (desk := pipeline.trace.desk):
+        return []
+    graph = CallGraph(pipeline.trace.function)
+    calls = [call for calls in graph.calls.values() for call in calls]
+
+    def callees(function: Function) -> list[Function]:
+        return [part for call in graph.calls[function] for part in parts(callee_of(call))]
+
+    in_loops = [part for call in calls if call.scope.loop_depth for part in parts(callee_of(call))]
+    repeated = reached([*in_loops, *(function for function in graph.calls if function.is_recursive)], callees)
+    sites = [site for site in desk.sites if site.extern in graph.calls]
+    rows = (
+        (place(site.position), site.request.name, "in a loop" * (site.extern in repeated), site.shapes)
+        for site in sites
+    )
+    return [*dict.fromkeys((at, name, loop if is_known else "not reached yet") for at, name, loop, is_known in rows)]
+
+
+def traps(pipeline: Pipeline) -> list[tuple[str, str]]:
+    faults = (fault for fault in pipeline.trace.faults if isinstance(fault, Trap))
+    return [*dict.fromkeys((place(trap.refusal.position), trap.refusal.cause) for trap in faults)]
+
+
 def loops(pipeline: Pipeline) -> list[Loop]:
     """Each loop that writes a tape in the final term, or that has a value which a reverse sweep needs."""
     sizes: dict[Position | None, list[str]] = defaultdict(list)
@@ -194,6 +222,8 @@ def explanation(pipeline: Pipeline) -> str:
     fired = fired_rules(pipeline.engine, pipeline.runs.reports)
     sections = {
         "Notes": notes(pipeline),
+        "Left to Python": columns(left_to_python(pipeline)),
+        "Refused if it is reached": columns(traps(pipeline)),
         OWN: [*_listed(fired[OWN]), *idle_rules(pipeline, fired[OWN])],
         PARTIALS: _listed(fired[PARTIALS]),
         IDENTITIES: _listed(fired[IDENTITIES]),

@@ -52,6 +52,8 @@ def page(pipeline: Pipeline, runs: Sequence[Run], term: str, kernel: str) -> Mar
         (tag("p", note, class_="note") for note in explain.notes(pipeline)),
         tag("div", (_section(title, tag("div", x, class_="pane")) for title, x in panes.items()), class_="panes"),
         tag("div", _section("Rules that fired", _rules(pipeline)), _section("Tapes", _tapes(pipeline)), class_="pair"),
+        _table("Left to Python", explain.left_to_python(pipeline)),
+        _table("Refused if it is reached", explain.traps(pipeline)),
         _section("Growth of the e-graph", _growth(runs)),
         _section("The e-graph", _graphs(runs)),
         class_="satgrad",
@@ -135,6 +137,10 @@ def _tapes(pipeline: Pipeline) -> Iterator[Markup]:
         yield tag("details", title, tag("table", rows), open="")
     if not loops:
         yield tag("p", "Nothing is taped.", class_="hint")
+
+
+def _table(title: str, rows: Sequence[Sequence[str]]) -> list[Markup]:
+    return [_section(title, tag("table", (tag("tr", map(_cell, row)) for row in rows)))] if rows else []
 
 
 def _cell(text: str) -> Markup:

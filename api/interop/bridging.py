@@ -21,10 +21,11 @@ from satgrad.compiled import Compiled
 from satgrad.driver.options import complete
 from satgrad.driver.result_shapes import always_raises, blank_result, has_alternatives
 from satgrad.driver.specialisation import Specialisation
-from satgrad.driver.structures import Path, is_real, leaves, replaced
 from satgrad.driver.writes import writes_outside
 from satgrad.frontend.boundary.inputs import Inputs
-from satgrad.frontend.core.streams import Stream, counts_prints
+from satgrad.frontend.boundary.trees import Path, is_real, leaves, replaced
+from satgrad.frontend.core.streams import Stream, counts_calls
+from satgrad.frontend.externs.sites import Role
 from satgrad.interop.constants import Constants
 from satgrad.linear import LinearMap
 from satgrad.terms.support.errors import UnsupportedError
@@ -66,6 +67,16 @@ def _picked(value: Any, paths: Sequence[Path]) -> list[Any]:
     return [found.get(path) for path in paths]
 
 
+def _calls_pure_python(specialisation: Specialisation) -> bool:
+    """Whether Python runs a function that has a custom derivative. Any other call that is left to it is refused."""
+    desk = specialisation.trace.desk
+    sites = [site for site in (desk.sites if desk else ()) if site.request.role is Role.CALL]
+    for site in (site for site in sites if site.is_journaled and not site.request.is_pure):
+        cause = f"Python runs {site.request.name}, and would do so again when the other library runs the function again"
+        raise site.error(cause, "make that call outside the function, or give it a derivative with `sg.derivative`")
+    return bool(sites)
+
+
 @dataclass(eq=False)
 class Operation:
     """A call, with holes where the other library's arrays go."""
@@ -96,6 +107,10 @@ class Operation:
 
     def specialised(self, arrays: Sequence[Any]) -> tuple[Specialisation, Inputs]:
         specialisation, inputs = self.function._specialised(*self.arguments(arrays))
+        if _calls_pure_python(specialisation) and specialisation.needs_rehearsal:
+            self.function._dispatcher.rehearsed(self.function, self.arguments(arrays), {})
+            specialisation, inputs = self.function._specialised(*self.arguments(arrays))
+            _calls_pure_python(specialisation)
         if any(isinstance(leaf, Stream) and leaf.generator for leaf in inputs.leaves):
             cause = "a random generator would draw other numbers when the other library runs the function again"
             raise UnsupportedError(cause, "draw the numbers first, and pass them in", specialisation.trace.position)
@@ -121,11 +136,13 @@ class Operation:
         own, given = Inputs(), Inputs()
         own.describe_call(self.function, self.args, {})
         given.describe_call(self.function, inputs.call[1], {})
-        return [x for x in (*own.leaves, *inputs.leaves[len(given.leaves) :]) if not counts_prints(x)]
+        return [x for x in (*own.leaves, *inputs.leaves[len(given.leaves) :]) if not counts_calls(x)]
 
     def blanks(self, examples: Sequence[Any]) -> list[Any]:
         """Outputs of the right shapes and dtypes. A function that can only raise does so now."""
         specialisation, inputs = self.specialised(examples)
+        if _calls_pure_python(specialisation):  # Only Python can tell the lengths of what it gives.
+            return self.run(examples)
         if not specialisation.trace.result_count and always_raises(specialisation):
             self.run(examples)
         if has_alternatives(specialisation, inputs) and not writes_outside(specialisation.trace, inputs):

@@ -21,7 +21,7 @@ from satgrad.driver.numba.kernels import frozen_leaves, numba_kernel
 from satgrad.driver.writes import writes_outside
 from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.core import dtypes
-from satgrad.frontend.core.streams import counts_prints
+from satgrad.frontend.core.streams import counts_calls
 from satgrad.runtime.generated import generated
 from satgrad.runtime.leaves import leaf_of
 from satgrad.terms.support.annotations import declared_signature
@@ -89,7 +89,7 @@ class CFunction:
             if writes_outside(found.trace, inputs):
                 cause = "the function changes what it captures, or a global, of which a C function keeps a copy"
                 raise UnsupportedError(cause, "call it from Python", found.trace.position)
-            counts = [place for leaf, place in found.trace.written.items() if counts_prints(inputs.leaves[leaf])]
+            counts = [place for leaf, place in found.trace.written.items() if counts_calls(inputs.leaves[leaf])]
             nodes = found.trace.function.result.args[1].args
             results = [node.type for place, node in enumerate(nodes) if place not in counts]
             if results == [REAL] or (results == [Buffer(REAL, 1)] and self.output is not None):
@@ -104,8 +104,8 @@ class CFunction:
         traced = specialisation.trace
 
         # Captures and globals are fixed now, since C has no way to pass them.
-        wide = [x if dtypes.is_wide(x) or counts_prints(x) else dtypes.widened(x) for x in inputs.leaves]
-        frozen, copies, known = frozen_leaves(traced, wide)
+        wide = [x if dtypes.is_wide(x) or counts_calls(x) else dtypes.widened(x) for x in inputs.leaves]
+        frozen, copies, known = frozen_leaves(traced, wide, inputs.containers)
         given, first = [*texts, *keywords], leaf_count(compiled)
         if any(first <= leaf < first + len(given) for leaf in traced.fixed):
             cause = "an integer parameter of the C function decides a type, such as an axis"

@@ -18,8 +18,8 @@ from jax.interpreters import ad, batching, mlir
 
 from satgrad.compiled import Compiled
 from satgrad.driver.result_shapes import has_alternatives
-from satgrad.driver.structures import leaves
 from satgrad.driver.writes import writes_outside
+from satgrad.frontend.boundary.trees import leaves
 from satgrad.interop.bridging import NUMERIC, Operation
 from satgrad.terms.support.errors import UnsupportedError
 

@@ -16,7 +16,7 @@ import numpy as np
 import sympy
 
 from satgrad.compiled import Compiled
-from satgrad.driver.structures import Path, is_real, leaves, replaced
+from satgrad.frontend.boundary.trees import Path, is_real, leaves, replaced
 from satgrad.rules.check.counterparts import counterpart, real_number
 from satgrad.terms.interpret import Run
 from satgrad.terms.matrices import MATRIX_OPERATIONS

@@ -128,7 +128,7 @@ class SparseJacobian(Wrapper):
             cover, given = (found, None) if self._given is None else _merged(found, self._given)
             # A pullback runs the function again, which would repeat its prints, its draws and its writes.
             trace = differential.specialisation.trace
-            use_rows = not (trace.printer or trace.has_writes)
+            use_rows = not (trace.has_effects or trace.has_writes)
             is_known = plan and _are_equal(cover, plan.cover) and (use_rows or not plan.colouring.by_rows)
             colours = plan.colouring if plan and is_known else colouring(cover, use_rows)
             plan = self._plan = Plan(found, cover, colours, given)

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from satgrad.driver.dispatch import find_linear
 from satgrad.driver.options import Options
-from satgrad.driver.structures import leaves
-from satgrad.frontend.boundary.inputs import leaf_count
+from satgrad.driver.specialisation import Specialisation
+from satgrad.frontend.boundary.inputs import Inputs, leaf_count
+from satgrad.frontend.boundary.trees import leaves
 from satgrad.linear import LinearMap
 
 Vector = NDArray[Any]
@@ -43,12 +43,14 @@ def _flattened(tangent: Any) -> Vector:
 
 class FlatMap(LinearMap):
     def __init__(self, kind: str, function: Any, args: tuple[Any, ...], options: Options, **settings: Any) -> None:
-        self.specialisation, inputs = find_linear(kind, function, args, options, **settings)
-        # The point has the globals' leaves too, and holds every leaf as it was before the call.
-        written = self.specialisation.trace.written
-        self.point = [leaf.copy() if index in written else leaf for index, leaf in enumerate(inputs.leaves)]
         self._given = args, settings
         super().__init__(kind, function, args, options, **settings)
+
+    def _note_inputs(self, specialisation: Specialisation, inputs: Inputs) -> None:
+        super()._note_inputs(specialisation, inputs)
+        # The point has the globals' leaves too, and holds every leaf as it was before the call.
+        self.specialisation, written = specialisation, specialisation.trace.written
+        self.point = [leaf.copy() if index in written else leaf for index, leaf in enumerate(inputs.leaves)]
 
     @property
     def first_argument(self) -> int:

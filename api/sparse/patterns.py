@@ -15,8 +15,8 @@ import numpy as np
 import scipy  # It imports `sparse` when that is first used.
 
 from satgrad.driver.pipeline import Pipeline
-from satgrad.driver.structures import is_real
 from satgrad.driver.ties.probing import kernel_of
+from satgrad.frontend.boundary.trees import is_real
 from satgrad.frontend.core import dtypes
 from satgrad.lowering.module import lower
 from satgrad.passes.ad.dependence import Dependence, Use
@@ -57,7 +57,7 @@ class Finder:
         shapes, contents = list(map(np.shape, point)), [point[leaf] for leaf in self._reads]
         if last and shapes != last.shapes:
             last = None
-        if last and _are_same(contents, last.contents):
+        if last and _are_same(contents, last.contents) and not differential.has_called_python:
             return last.pattern
         if self._kernel is None:
             height = len(differential.times(np.zeros(differential.width)))
@@ -74,7 +74,8 @@ class Finder:
         given = [leaf if dtypes.is_wide(leaf) else dtypes.widened(leaf) for leaf in point]
         given += differential.seeds(np.arange(1.0, width + 1))
         room = len(last.record[0]) * 9 // 8 if last else 16 * width
-        operands, results = unions.recorded(lambda *recorder: kernel([*given, *recorder]), width, room)
+        with differential.resumed():
+            operands, results = unions.recorded(lambda *recorder: kernel([*given, *recorder]), width, room)
         return [operands, *results]
 
 

@@ -17,9 +17,9 @@ from satgrad.cli.call import Call
 from satgrad.cli.emit.kernels import Kernels
 from satgrad.cli.emit.literals import Literals, Unwritable, quoted
 from satgrad.cli.emit.result_source import maker_source
-from satgrad.driver.structures import children
 from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.boundary.outputs import Maker
+from satgrad.frontend.boundary.trees import children
 from satgrad.frontend.core import dtypes
 from satgrad.lowering.expressions import tuple_display
 from satgrad.terms.names import Names

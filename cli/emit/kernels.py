@@ -9,13 +9,14 @@ from satgrad.driver.ties.probing import Probes
 from satgrad.lowering.module import Style
 from satgrad.lowering.variants import VARIANTS
 from satgrad.runtime.text.syntax import names_in
+from satgrad.terms.callees import is_extern
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.traverse import live_nodes
 
 # These call an address in this process.
 _UNPORTABLE = {
-    "perform": ("`print`", "remove it, or put it under a flag that is false"),
-    "foreign": ("a call of a C function or an opaque one", "write that function in Python that satgrad compiles"),
+    "extern": ("a call that is left to Python, such as `print`,", "remove it, or put it under a flag that is false"),
+    "foreign": ("a call of a C function", "write that function in Python that satgrad compiles"),
 }
 
 
@@ -41,8 +42,8 @@ class Kernels:
 def _refuse_unportable(pipeline: Pipeline) -> None:
     for function in (pipeline.term, *pipeline.routines(pipeline.term).values()):
         for node in live_nodes(function.result):
-            if node.op in _UNPORTABLE:
-                what, remedy = _UNPORTABLE[node.op]
+            if (op := "extern" if is_extern(node) else node.op) in _UNPORTABLE:
+                what, remedy = _UNPORTABLE[op]
                 raise UnsupportedError(f"--emit python cannot put {what} into a module", remedy, node.position)
 
 

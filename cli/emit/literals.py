@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from satgrad.cli.errors import ProgramError
-from satgrad.driver.structures import children
 from satgrad.frontend.arrays.numpy_views import Code
+from satgrad.frontend.boundary.trees import children
 from satgrad.frontend.core.dtypes import is_wide
 from satgrad.terms.names import Names
 from satgrad.terms.support.errors import Blank, Fault

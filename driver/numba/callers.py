@@ -156,7 +156,7 @@ def _caller(compiled: Any, specialise: Specialise, args: Sequence[Any], keywords
         cause = "the function changes what it captures, of which Numba keeps a copy"
         raise UnsupportedError(cause, _FROM_PYTHON, traced.position)
 
-    texts, copies, known = frozen_leaves(traced, leaves)
+    texts, copies, known = frozen_leaves(traced, leaves, inputs.containers)
     texts[start : passed.stop] = given
     leaves = [*copies[:start], *leaves[start : passed.stop], *copies[passed.stop :]]
     inputs.leaves = list(map(_Text, texts))

@@ -15,24 +15,41 @@ import numpy as np
 
 from satgrad.driver.specialisation import Specialisation
 from satgrad.driver.ties.probing import CheckedKernel, checking_ties
-from satgrad.frontend.core.streams import counts_prints
+from satgrad.frontend.boundary.inputs import Inputs
+from satgrad.frontend.core.streams import counts_calls
+from satgrad.frontend.externs.journal import Journal
+from satgrad.frontend.externs.session import Session
 from satgrad.frontend.trace import Trace
 from satgrad.runtime.from_numba import numba_function
 from satgrad.runtime.generated import generated
 from satgrad.runtime.kernel import Kernel
 from satgrad.runtime.leaves import Leaf
 from satgrad.runtime.numba.python_calls import in_python
+from satgrad.terms.addresses import address_of
 
 
-def frozen_leaves(traced: Trace, leaves: Sequence[Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
+def frozen_leaves(
+    traced: Trace, leaves: Sequence[Any], containers: Sequence[Any]
+) -> tuple[list[str], list[Any], dict[str, Any]]:
     """For Numba's code to keep copies of a call's leaves: the text of each, its copy, and the names that texts use."""
     copies = [np.array(leaf, order="C") if np.ndim(leaf) else leaf for leaf in leaves]
     known: dict[str, Any] = {f"k{index}": copy for index, copy in enumerate(copies)}
     texts = list(known)
-    if printer := traced.printer:  # With an old count, every line would pass for a repeat. See Note [Streams].
-        known["lines_printed"] = ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: int(printer.get("printed")[0]))
-        for index in (index for index, leaf in enumerate(leaves) if counts_prints(leaf)):
-            texts[index], copies[index] = "np.full(1, lines_printed(), np.int64)", np.zeros(1, np.int64)
+    if (desk := traced.desk) and traced.needs_session:
+
+        def begin() -> int:
+            """Such a caller cannot say when its call ends, so a session lasts until the next one begins."""
+            fresh = Inputs()
+            fresh.leaves, fresh.containers = list(leaves), list(containers)
+            desk.local.session = Session(desk, Journal(), fresh)
+            return address_of(desk)
+
+        known["begin_session"] = ctypes.CFUNCTYPE(ctypes.c_int64)(begin)
+        for index, leaf in enumerate(leaves):
+            if counts_calls(leaf):
+                texts[index], copies[index] = f"np.zeros({len(leaf)}, np.int64)", np.zeros(len(leaf), np.int64)
+            elif type(leaf) is int and leaf == address_of(desk):
+                texts[index] = "begin_session()"
     return texts, copies, known
 
 

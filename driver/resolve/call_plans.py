@@ -17,7 +17,7 @@ from satgrad.driver.resolve.linearity import require_linear
 from satgrad.egraph.activity import CallPlan
 from satgrad.passes.ad.partition import partition
 from satgrad.passes.inline import by_leaves, calls_in, with_seeds
-from satgrad.terms.callees import Bundle, CallDerivative, Callee, Leaves, callee_of, owned, signature
+from satgrad.terms.callees import Bundle, CallDerivative, Callee, Leaves, callee_of, is_extern, owned, signature
 from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.support.errors import CompileError
 from satgrad.terms.traverse import users_of
@@ -63,7 +63,8 @@ class CallPlanner:
         if callee.linear_in and not callee.is_opaque:
             flat = by_leaves(inliner.split(inliner.body(callee.original, Goal.ANALYSE)), inliner.primitives)
             function = with_seeds(flat, seeded, inliner.primitives, keeps_results=False)
-            require_linear(inliner.split(function), list(map(Place, callee.linear_in)), inliner, None)
+            if not any(map(is_extern, calls_in(flat))):  # What Python runs is taken on trust.
+                require_linear(inliner.split(function), list(map(Place, callee.linear_in)), inliner, None)
         thunk = self._blocks.thunk(callee, reverse, active, seeded)
         if not reverse:
             return CallPlan(active, seeded, thunk)

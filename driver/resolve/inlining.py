@@ -16,7 +16,7 @@ from satgrad.passes.inline import by_leaves, inline_calls, unordered
 from satgrad.passes.order import Passes, Stage
 from satgrad.terms.analysis.call_graph import CallGraph, endless_order
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, callee_of, origin
+from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, Extern, callee_of, origin
 from satgrad.terms.program import Function, Node
 from satgrad.terms.support.errors import CompileError
 
@@ -85,7 +85,7 @@ class Inliner:
 
     def _stays_a_call(self, callee: Callee, goal: Goal) -> bool:
         if isinstance(callee, Function):
-            return callee.is_recursive or callee in self._large
+            return callee.is_recursive or callee in self._large or isinstance(callee, Extern)
         return isinstance(callee, CallDerivative) or (isinstance(callee, Bundle) and goal is Goal.DIFFERENTIATE)
 
     def split(self, function: Function) -> Function:

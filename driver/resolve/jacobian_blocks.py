@@ -20,7 +20,7 @@ from satgrad.driver.resolve.thunks import FROM_BODY, Thunk, question
 from satgrad.egraph.runs import Runs
 from satgrad.terms.analysis.call_graph import CallGraph
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Bundle, Callee, Derivative, Leaves, Unusable, Witness, signature
+from satgrad.terms.callees import Bundle, Callee, Derivative, Leaves, Unusable, Witness, is_extern, signature
 from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.support.errors import CompileError, NotDifferentiableError
 from satgrad.terms.trees import Tree, members
@@ -71,7 +71,7 @@ class Blocks:
         primals, given = _parameters(build, parameters, inputs)
         seeds = dict(zip(seeded if reverse else active, given, strict=True))
         # Each block runs the function again, which must not print again.
-        prints = any(node.op == "perform" for node in CallGraph(bundle.original).all_nodes())
+        prints = any(map(is_extern, CallGraph(bundle.original).all_nodes()))
         values = build.leaves(build.call(bundle, primals)) if blocks[0].outputs == FROM_BODY else []
         totals: dict[int, Node] = {}
         for block in blocks:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from satgrad.driver.resolve.flows import parameters_at
 from satgrad.driver.resolve.inlining import Goal, Inliner
 from satgrad.passes.inline import calls_in, inline_calls
-from satgrad.terms.callees import Bundle, Derivative, callee_of
+from satgrad.terms.callees import Bundle, Derivative, callee_of, is_extern
 from satgrad.terms.program import Function, Place
 from satgrad.terms.support.errors import NotDifferentiableError, Position
 
@@ -32,6 +33,12 @@ def body_to_transpose(wanted: Derivative, inliner: Inliner) -> Function:
             if any(witness.position == wanted.transposes and not witness.vjp for witness in bundle.witnesses)
         }
         body = inliner.split(inline_calls(body, inliner.primitives, bodies.get)) if bodies else body
+    if any(map(is_extern, calls_in(body))):
+        varied, useful = inliner.runs.flows(body, parameters_at(body, wanted.active), body.result.args[-1].args)
+        for call in (call for call in calls_in(body) if is_extern(call) and call in varied and call in useful):
+            cause = f"Python runs a part of `{body.name}`, so it cannot be transposed to serve the other mode"
+            remedy = 'give a custom derivative of each kind, "vjp" and "jvp"'
+            raise NotDifferentiableError(cause, remedy, wanted.transposes or call.position)
     checked = body if wanted.trusts_calls else inliner.body(wanted.function, Goal.ANALYSE)
     require_linear(inliner.split(checked), wanted.active, inliner, wanted.transposes, wanted.trusts_calls)
     return body

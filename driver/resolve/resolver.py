@@ -8,10 +8,11 @@ and has the rules differentiate it. Derivatives within `f` are resolved on the w
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from satgrad.driver.resolve.call_plans import CallPlanner
+from satgrad.driver.resolve.flows import watched_calls, with_flows_marked
 from satgrad.driver.resolve.inlining import Goal, Inliner, Optimiser
 from satgrad.driver.resolve.linearity import body_to_transpose
 from satgrad.passes.ad.batching import Batcher
@@ -30,15 +31,24 @@ from satgrad.terms.types import EFFECT
 
 
 class Resolver:
-    def __init__(self, root: Function, optimiser: Optimiser, is_probe: bool, replacements: Mapping[Callee, Function]):
-        """`replacements` are bodies to run in place of some derivatives."""
+    def __init__(
+        self,
+        root: Function,
+        optimiser: Optimiser,
+        is_probe: bool,
+        replacements: Mapping[Callee, Function],
+        unfinished: Collection[int] = (),
+    ):
+        """`replacements` are bodies to run in place of some derivatives. `Watch` says what `unfinished` is."""
         self.runs, self.passes, self.primitives = optimiser.runs, optimiser.passes, optimiser.passes.primitives
         graph, engine, self._replacements = CallGraph(root), self.runs.engine, replacements
         graph.refuse_endless_order()
         self.inliner = Inliner(graph, optimiser, self._derive)
         self._planner = CallPlanner(self.inliner, graph.has_higher_order())
         self._batcher = Batcher(self.primitives, self.inliner.flat_body)
-        self._watch = Watch(self.primitives, engine.is_flat, engine.own_formulas, self._watched_routine, is_probe)
+        self._watch = Watch(
+            self.primitives, engine.is_flat, engine.own_formulas, self._watched_routine, is_probe, unfinished
+        )
         self._watched: dict[tuple[Callee, Leaves], Function] = {}
         self._ranks = itertools.count()  # For the inputs that a probe moves.
 
@@ -73,7 +83,8 @@ class Resolver:
         may_choose = "forward mode" in self.passes and not self._watch.is_probe
         if not (may_choose and isinstance(wanted, Derivative) and wanted.at_once) or wanted.transposes:
             return None
-        function = self.inliner.split_body(wanted.function)
+        if watched_calls(function := self.inliner.split_body(wanted.function)):
+            return None
         inputs = inputs_for_forward_mode(function, wanted.active, lambda: self.runs.activity(function, wanted.active))
         if not inputs or self.runs.meets_changed_rules(function, wanted.active):
             return None
@@ -95,6 +106,7 @@ class Resolver:
         """The derivative of a split function. A call that gets no plan is inlined, which may uncover more calls."""
         function, reverse, places = wanted.function, wanted.reverse, wanted.active
         while True:
+            function = with_flows_marked(function, places, self.runs)
             if notes_ties:
                 function = with_ties_noted(function, places, self._watch)
             plans = self._planner.plans(function, reverse, places)

@@ -18,7 +18,8 @@ import numpy as np
 
 from satgrad.driver.pipeline import COUNTS_TIES, Pipeline, Purpose
 from satgrad.driver.ties.delegation import Delegate, Derivative
-from satgrad.passes.ties.delegation import derivative_calls, derived_results, standing_alone
+from satgrad.frontend.externs.session import NotInJournal
+from satgrad.passes.ties.delegation import derivative_calls, derived_results, extern_for, standing_alone
 from satgrad.passes.ties.notes import PROBE_COUNTERS
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiled_once, compiling
@@ -27,10 +28,11 @@ from satgrad.runtime.ties.neighbourhood import Neighbourhood, Survey, are_lastin
 from satgrad.runtime.ties.singularities import corrected
 from satgrad.terms.addresses import address_of
 from satgrad.terms.analysis.call_graph import CallGraph
-from satgrad.terms.callees import Bundle, callee_of
+from satgrad.terms.builder import Builder
+from satgrad.terms.callees import Bundle, Extern, callee_of
 from satgrad.terms.support.errors import CompileError, Fault
 from satgrad.terms.traverse import live_nodes
-from satgrad.terms.types import REAL, Type
+from satgrad.terms.types import REAL
 
 _STOPPED = Fault(RuntimeError, (("a derivative is at a tie, which only a call from Python can check",),), None)
 _COUNTS = len(PROBE_COUNTERS)
@@ -51,10 +53,6 @@ def with_limits(results: Sequence[Any], places: Sequence[int], around: Neighbour
     return tuple(replaced.get(place, leaf) for place, leaf in enumerate(results))
 
 
-def _silence(*_: float) -> float:
-    return 0.0
-
-
 @contextlib.contextmanager
 def _may_leave_the_domain() -> Iterator[None]:
     """An error of the program at a moved point only shows that the point is outside the function's domain."""
@@ -72,7 +70,8 @@ def _is_the_programs(error: Exception) -> bool:
 
 def kernel_of(source: str, pipeline: Pipeline, safe: Callable[[], Kernel] | None = None) -> Kernel:
     """The kernel for some source, which can raise the trace's faults and the one for an unchecked tie."""
-    return Kernel(source, [*pipeline.trace.faults, _STOPPED], safe, pipeline.trace.position, pipeline.options.backend)
+    traced, is_probe = pipeline.trace, pipeline.purpose is Purpose.PROBE
+    return Kernel(source, [*traced.faults, _STOPPED], safe, traced.position, pipeline.options.backend, is_probe)
 
 
 @compiling()
@@ -120,30 +119,39 @@ class Probes:
         return any(node.op in ("lt", "le", "eq", "ne") and node.args[0].type is REAL for node in nodes)
 
     def _quiet(self, point: Sequence[Any]) -> Sequence[Any]:
-        """A copy of the point with a printer that does nothing, since a probe must not print."""
-        if not (printer := self.trace.printer):
+        """A copy of the point whose externs only replay what the call itself did, since a probe has no effects."""
+        if not (desk := self.trace.desk):
             return point
-        return [address_of(_silence) if type(leaf) is int and leaf == printer["printer"] else leaf for leaf in point]
+        return [address_of(desk.quiet) if type(x) is int and x == address_of(desk) else x for x in point]
 
-    def _survey_at(self, point: Sequence[Any]) -> Survey:
+    def _survey_at(self, point: Sequence[Any], strays: list[NotInJournal | None]) -> Survey:
+        """`strays` gains an entry for each point close by: the call that Python would have had to make, if any."""
         kernel = self.survey
 
         def survey(step: float, *settings: float) -> Sequence[float] | None:
             with _may_leave_the_domain() if step else contextlib.nullcontext():
-                return kernel([*point, step, *settings])
+                try:
+                    counts = kernel([*point, step, *settings])
+                except NotInJournal as stray:
+                    strays.append(stray)
+                else:
+                    strays.extend([None] * bool(step))
+                    return counts
             return None
 
         return survey
 
     def are_lasting(self, point: Sequence[Any], ties: float) -> bool:
-        return are_lasting(ties, self._survey_at(self._quiet(point)), self.epsilon)
+        return are_lasting(ties, self._survey_at(self._quiet(point), []), self.epsilon)
 
     def tie_at(self, point: Sequence[Any], ties: float) -> Tie | None:
         """The tie at a point, or None if the ties that a kernel counted there cannot have spoilt a derivative."""
-        survey = self._survey_at(point := self._quiet(point))
+        survey = self._survey_at(point := self._quiet(point), strays := list[NotInJournal | None]())
         # A differential's function is evaluated twice: for its value, and along with the tangents.
         evaluations = len(self.trace.function.result.args) - 1
         around = surveyed(ties, survey, self.epsilon, self.has_custom_corners, evaluations)
+        if all(strays) and strays and strays[0]:
+            raise strays[0].refusal()
         return Tie(self, [x.copy() if isinstance(x, np.ndarray) else x for x in point], around) if around else None
 
 
@@ -239,15 +247,15 @@ class CheckedKernel:
         return marked
 
     def _delegated(self, point: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
-        """Run the program with each derivative checked by itself. No line is printed twice: see Note [Streams]."""
+        """Run the program with each derivative checked by itself. No effect is repeated: see Note [The journal]."""
 
         def derivative(number: int) -> Derivative:
-            types, kernel = self._derivative(number)
+            extern, kernel = self._derivative(number)
             if isinstance(kernel, CheckedKernel):
-                return types, lambda leaves: kernel.checked(kernel.kernel(leaves), leaves, may_raise)
-            return types, kernel
+                return extern, lambda leaves: kernel.checked(kernel.kernel(leaves), leaves, may_raise)
+            return extern, kernel
 
-        delegate = Delegate(point, derivative)
+        delegate = Delegate(derivative)
         return self._delegating([*point, float(address_of(delegate))])
 
     @compiled_once
@@ -255,14 +263,15 @@ class CheckedKernel:
         pipeline = Pipeline(self._pipeline.trace, self._pipeline.options, Purpose.DELEGATING)
         return _compiled(pipeline, "delegating", pipeline.source)
 
-    def _standing_alone(self, number: int) -> tuple[Sequence[Type], Kernel | CheckedKernel]:
-        """The parameters' types and the kernel for one of a compound program's derivatives."""
+    def _standing_alone(self, number: int) -> tuple[Extern, Kernel | CheckedKernel]:
+        """The extern and the kernel for one of a compound program's derivatives."""
         whole = self._pipeline
-        function = standing_alone(derivative_calls(whole.trace.function)[number], whole.engine.primitives)
+        function = standing_alone(call := derivative_calls(whole.trace.function)[number], whole.primitives)
         count = len(function.parameters)
         trace = dataclasses.replace(whole.trace, function=function, names=["x"] * count, written={}, input_count=count)
         pipeline = Pipeline(trace, whole.options)
-        return function.parameters, checking_ties(_compiled(pipeline, "alone", pipeline.source), pipeline)
+        kernel = checking_ties(_compiled(pipeline, "alone", pipeline.source), pipeline)
+        return extern_for(call, number, Builder(whole.primitives)), kernel
 
 
 def checking_ties(kernel: Kernel, pipeline: Pipeline) -> Kernel | CheckedKernel:

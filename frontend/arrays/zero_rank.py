@@ -19,6 +19,7 @@ from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Bound, Compound, Native, Scalar, Static, Union, Value, leaves, map_leaves
 from satgrad.frontend.core.views import Array
 from satgrad.terms.hosts import module_of
+from satgrad.terms.program import stamp
 
 OUTSIDE = frozenset({"outside"})  # The origin of one that is also held where the function cannot see.
 # NumPy's functions that make such an array of a number, and those that give a view or the array itself.
@@ -27,6 +28,12 @@ _MAKERS = frozenset(
     | {f"{name}{like}" for name in ("zeros", "ones", "empty", "full") for like in ("", "_like")}
 )
 _VIEWERS = frozenset({"asarray", "asanyarray", "reshape", "transpose", "real", "view"})
+_WIDENERS = frozenset({"ravel", "expand_dims", "atleast_1d", "atleast_2d", "atleast_3d"})
+_WRITERS = frozenset({"fill", "put", "place", "putmask", "copyto"})
+_CHANGED = (
+    "an array with no axes is changed in place, and something else may refer to it",
+    "write `a = a + b` for `a += b`, or give the array the shape `(1,)`",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +71,9 @@ def fetched(tracer: Tracer, value: Value) -> Value:
     return of_element(tracer, arrays.as_array(tracer, value.parts[0])) if isinstance(value, _Kept) else value
 
 
-def after_call(tracer: Tracer, callee: Value, args: Sequence[Value], result: Value) -> Value:
-    """Give the result of one of NumPy's functions or methods its origins."""
-    if not isinstance(result, Scalar) or tracer.is_in_prelude:
+def after_call(tracer: Tracer, callee: Value, args: Sequence[Value], result: Value, since: int) -> Value:
+    """Give the result of one of NumPy's functions or methods its origins. The call began at the stamp `since`."""
+    if tracer.is_in_prelude or not (isinstance(result, Scalar) or _has_origins(callee, args)):
         return result
     match callee:
         case Bound(parts=(Static(Native(name)), receiver)) if arrays.is_numeric(receiver):
@@ -76,6 +83,10 @@ def after_call(tracer: Tracer, callee: Value, args: Sequence[Value], result: Val
             is_made = name in _MAKERS
         case _:
             return result
+    if name in _WRITERS and isinstance(first, Scalar) and first.origins:
+        raise tracer.refuse(*_CHANGED)
+    if not isinstance(result, Scalar):
+        return viewing(tracer, first, result, since) if name in _VIEWERS | _WIDENERS else result
     if name == "squeeze":
         return result
     if name in _VIEWERS and isinstance(first, Array):
@@ -88,8 +99,26 @@ def after_call(tracer: Tracer, callee: Value, args: Sequence[Value], result: Val
     return replace(result if isinstance(result, Mixed) else result.with_node(result.node), origins=origins)
 
 
-def _holders(tracer: Tracer, number: Scalar) -> int:
-    held = (leaf for value in tracer.state.contents.values() for leaf in leaves(value))
+def _has_origins(callee: Value, args: Sequence[Value]) -> bool:
+    operands = *args[:1], *(callee.parts[1:2] if isinstance(callee, Bound) else ())
+    return any(isinstance(x, Scalar) and x.origins for x in operands)
+
+
+def viewing(tracer: Tracer, source: Value, view: Value, since: int = 0) -> Value:
+    """A view with axes of an array that has none is a copy. So it may be written only if nothing holds that array."""
+    if isinstance(source, Scalar) and source.origins and isinstance(view, Array) and not tracer.is_in_prelude:
+        call = range(since, since and stamp())  # The variables that a call has left behind `since` a stamp are dead.
+
+        def check() -> None:
+            if source.origins >= OUTSIDE or _holders(tracer, source, call):
+                raise tracer.refuse(*_CHANGED)
+
+        tracer.write_checks[view.cell] = check
+    return view
+
+
+def _holders(tracer: Tracer, number: Scalar, dead: range = range(0)) -> int:
+    held = (leaf for cell, value in tracer.state.contents.items() if cell.stamp not in dead for leaf in leaves(value))
     return sum(isinstance(leaf, Scalar) and not leaf.origins.isdisjoint(number.origins) for leaf in held)
 
 
@@ -115,6 +144,5 @@ def updated(tracer: Tracer, target: Scalar, result: Value) -> Value:
         arrays.write_result(tracer, target.view, result)
         return current(tracer, target)
     if target.origins >= OUTSIDE or _holders(tracer, target) > 1:
-        cause = "an array with no axes is changed in place, and something else may refer to it"
-        raise tracer.refuse(cause, "write `a = a + b` for `a += b`, or give the array the shape `(1,)`")
+        raise tracer.refuse(*_CHANGED)
     return replace(result, origins=target.origins)

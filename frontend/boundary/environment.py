@@ -23,6 +23,7 @@ from satgrad.frontend.core.streams import Stream
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     UNBOUND,
+    Arrival,
     Cell,
     Closure,
     ClosureTag,
@@ -30,6 +31,7 @@ from satgrad.frontend.core.values import (
     DynamicList,
     Fields,
     Foreign,
+    Handle,
     Reabstracted,
     Record,
     Ref,
@@ -102,7 +104,8 @@ def lookup(tracer: Tracer, namespace: Mapping[Any, Any], name: Any, owner: objec
         containers = context.inputs.containers
         first, read = len(containers), _read(context, key, namespace, name)
         # An instance in a class may be a descriptor, and those are known by their frozen structure.
-        if containers[first:] and (owner is None or _is_data(containers[first], owner)):
+        described = [k for k in range(first, len(containers)) if k not in context.inputs.handle_places]
+        if described and (owner is None or _is_data(containers[first], owner)):
             context.shareable[key] = read
     if key in context.assumed.shared and key not in tracer.shared:
         context.assumed.read_by_custom.add(key)
@@ -140,6 +143,10 @@ def realise(tracer: Tracer, signature: Signature, leaves: Iterator[int], objects
         return tracer.scalar(tag.obj) if type(tag.obj) is bool else tag
     if kind == CYCLE:
         return Static(Cycle(tag))
+    if kind is Handle:
+        if objects is not None:
+            objects.append(Cell())  # It keeps the places of the later containers.
+        return Handle(tag, (tracer.scalar(parts[0].number),))
     if kind is Foreign:
         return Foreign(tag, parts[0])
     place = len(objects or ())
@@ -151,6 +158,7 @@ def realise(tracer: Tracer, signature: Signature, leaves: Iterator[int], objects
     is_object = objects is not None and (kind is Record or (kind is Tuple and tag is list))
     if objects is not None and is_object:
         objects.append(cell)
+        cell.origin = Arrival(context.inputs.containers[place])
     values = tuple(realise(tracer, part, leaves, objects) for part in parts)
     tag = _TAGS[kind](*tag) if kind in _TAGS else tag
     if kind is Closure:
@@ -175,7 +183,10 @@ def _closure(tag: Any, parts: tuple[Value, ...]) -> Value:
     try:
         definition = definition_of(code, namespace.names)
     except UnsupportedError as error:
-        return Foreign(f"{error.cause} ({error.position}), so it", error.remedy)
+        if (code, code.co_filename) in namespace.unreadable:  # A signature from before that was known.
+            return Foreign(f"{error.cause} ({error.position}), so it", error.remedy)
+        namespace.unreadable[code, code.co_filename] = error.with_traceback(None)
+        raise Retrace from None
     defaults = code.co_varnames[: code.co_argcount][code.co_argcount - default_count :]
     captured = (*code.co_freevars, *definition.namespace.get(copies.CAPTURED, ()))
     return Closure(ClosureTag(definition, captured, (*defaults, *keywords), code), parts)

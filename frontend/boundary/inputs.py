@@ -10,6 +10,7 @@ This runs at every call, so it is written for speed. The classes of libraries ar
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import enum
 import functools
@@ -17,16 +18,17 @@ import gc
 import inspect
 import logging
 import sys
+import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from satgrad.frontend.core import advice, dtypes, stand_ins
-from satgrad.frontend.core.advice import hidden_generator
-from satgrad.frontend.core.provenance import is_from_library, is_library_name, is_plain_class
+from satgrad.frontend.core.provenance import installed_package, is_from_library, is_library_name, is_plain_class
 from satgrad.frontend.core.streams import Stream, words_without_waiting
 from satgrad.frontend.core.values import (
     NONE,
@@ -37,6 +39,9 @@ from satgrad.frontend.core.values import (
     Foreign,
     FunctionTraits,
     Generator,
+    Handle,
+    HandleTag,
+    Method,
     OpaqueCode,
     Reabstracted,
     Record,
@@ -52,6 +57,7 @@ from satgrad.frontend.source.namespaces import NAMESPACES, namespace_for
 from satgrad.frontend.source.variables import ATTRIBUTE, CELL, Variable, outermost_name
 from satgrad.rules.dsl.ruleset import Rules
 from satgrad.terms.addresses import address_of_cfunc
+from satgrad.terms.hosts import module_of
 from satgrad.terms.support.errors import LimitError
 from satgrad.terms.support.registry import (
     ATTACHED,
@@ -68,7 +74,8 @@ from satgrad.terms.support.registry import (
 from satgrad.terms.types import BOOL, INT, REAL
 
 # A signature is one of these classes, (ARRAY, dtype, rank, is C-ordered), (NO_AXES, class), (Static, value),
-# (Foreign, description, remedy), (CYCLE, code), or (a class of compound, its tag, *its parts' signatures).
+# (Handle, tag, place), (Foreign, description, remedy), (CYCLE, code), or
+# (a class of compound, its tag, *its parts' signatures).
 Signature = Any
 ARRAY, NO_AXES, CYCLE = "array", "no axes", "cycle"
 NUMBERS = {float: REAL, int: INT, bool: BOOL} | {cls: dtypes.element_of(np.dtype(cls)) for cls in dtypes.CLASSES}
@@ -87,10 +94,19 @@ _DESCRIPTORS: dict[type, tuple[str, ...]] = {
     inspect.Parameter: native_types.PARAMETER_FIELDS,
 }
 _UNDER_ERRSTATE = getattr(np.errstate()(len), "__code__", None)
+_MOST_CONTAINERS = 2000  # Within one instance of a package's class.
+_SPRAWLING = weakref.WeakValueDictionary[int, Any]()  # The instances that have more.
 _DEEPEST = 90  # A type is cached as text, in which Python can parse 200 nested brackets.
 _CIRCLE = Foreign, "an object that contains itself", "pass its numbers and arrays without the circle"
 ALL_READ: frozenset[int] = frozenset()
 _LONGEST_SPLIT_LIST = 32  # A longer list of floats is one leaf.
+
+
+@dataclass(frozen=True)
+class Unnoticed:
+    """A number in a signature that the tracer needs, and that comparisons pass over."""
+
+    number: int = field(compare=False)
 
 
 class Inputs:
@@ -99,10 +115,12 @@ class Inputs:
     __slots__ = ("call", "containers", "leaves", "made", "path", "unread")
 
     def __init__(self, unread: frozenset[int] = ALL_READ) -> None:
-        """`unread` are the places among the containers of lists to describe as empty. See Note [Unread lists]."""
+        """`unread` are the places among the containers of lists to describe as empty (Note [Unread lists]), and the
+        complements `~place` of those of containers to leave to Python.
+        """
         self.unread = unread
         self.leaves: list[Any] = []
-        self.containers: list[Any] = []  # The lists, dicts and instances met, in order.
+        self.containers: list[Any] = []  # The lists, dicts and instances met, and the objects of handles, in order.
         self.path: dict[int, Any] = {}  # The objects that are being described; each function with its code.
         self.made: dict[object, Any] = {}  # The new objects that the call's results refer to more than once.
 
@@ -120,12 +138,38 @@ class Inputs:
         if kind in NUMBERS and (kind is not int or -(2**63) <= obj < 2**63):
             self.leaves.append(obj)
             return kind
-        return describer(kind)(self, obj)
+        signature = describer(kind)(self, obj)
+        if type(signature) is tuple and signature[0] is Foreign and signature is not _CIRCLE and kind is not Foreign:
+            return self.handle(obj, *signature[1:])
+        return signature
+
+    def handle(self, obj: Any, description: str, remedy: str) -> Signature:
+        """Describe an object that stays in Python."""
+        if (
+            REGISTERED
+            and callable(obj)
+            and isinstance(obj, Hashable)
+            and (record := REGISTERED.get(obj))
+            and id(record) not in self.path
+        ):
+            return _function_value(self, record)
+        self.containers.append(obj)
+        return Handle, HandleTag(type(obj), description, remedy), Unnoticed(len(self.containers) - 1)
+
+    def forget(self, leaves: int, containers: int) -> None:
+        """Keep only so many of each."""
+        del self.leaves[leaves:], self.containers[containers:]
+
+    def is_left(self, container: Any) -> bool:
+        """Whether the next container is to be left to Python, although it could be described."""
+        return ~len(self.containers) in self.unread
 
     def compound(self, obj: Any, kind: type, tag: object, parts: Sequence[Any]) -> Signature:
         if parts and id(obj) in self.path:
             return self.cycle(obj.__code__, id(obj)) if kind is Closure else _CIRCLE
         if kind is Record or tag is list:
+            if self.is_left(obj):
+                return self.handle(obj, *advice.for_left(type(obj)))
             self.containers.append(obj)
         if not parts:
             return kind, tag
@@ -146,6 +190,29 @@ class Inputs:
         """
         innermost = next((key for key in reversed(self.path) if self.path[key] == code), None)
         return (CYCLE, code) if innermost in identities else _CIRCLE
+
+
+class TracedInputs(Inputs):
+    """The inputs of a call that is being traced. The containers to leave to Python are known by their identities."""
+
+    def __init__(self, unread: frozenset[int], left: Collection[int]) -> None:
+        super().__init__(unread)
+        self._left, self.left_places, self.handle_places = left, frozenset[int](), set[int]()
+
+    def handle(self, obj: Any, description: str, remedy: str) -> Signature:
+        signature = super().handle(obj, description, remedy)
+        self.handle_places.update([signature[2].number] if signature[0] is Handle else ())
+        return signature
+
+    def forget(self, leaves: int, containers: int) -> None:
+        super().forget(leaves, containers)
+        self.handle_places = {place for place in self.handle_places if place < containers}
+        self.left_places = frozenset(place for place in self.left_places if ~place < containers)
+
+    def is_left(self, container: Any) -> bool:
+        if id(container) in self._left:
+            self.left_places |= {~len(self.containers)}
+        return id(container) in self._left
 
 
 def leaf_count(obj: Any) -> int:
@@ -231,6 +298,8 @@ def _closure(inputs: Inputs, f: FunctionType) -> Signature:
     if namespace is None:
         namespace = namespace_for(copies.namespace_of(f))  # See Note [Copied globals].
         copied = [f.__globals__[name] for name in namespace.names.get(copies.CAPTURED, ())]
+    if namespace.unreadable and (error := namespace.unreadable.get((f.__code__, f.__code__.co_filename))):
+        return inputs.handle(f, f"{error.cause} ({error.position}), so it", error.remedy)
     if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__ or copied or namespace.watched):
         return Closure, (f.__code__, namespace, 0, ())
     defaults, keywords = f.__defaults__ or (), f.__kwdefaults__ or {}
@@ -259,6 +328,19 @@ def _array(inputs: Inputs, array: Any) -> Signature:
     return (NO_AXES, number) if isinstance(array, np.ndarray) else number
 
 
+def _instance_of_package(inputs: Inputs, obj: Any) -> Signature:
+    """One that leads to very many others, as a registry of units or a figure does, stays in Python."""
+    if _SPRAWLING.get(id(obj)) is not obj:
+        leaves, containers = len(inputs.leaves), len(inputs.containers)
+        signature = inputs.record(obj, type(obj), attributes(obj))
+        if len(inputs.containers) - containers <= _MOST_CONTAINERS:
+            return signature
+        inputs.forget(leaves, containers)
+        with contextlib.suppress(TypeError):
+            _SPRAWLING[id(obj)] = obj
+    return inputs.handle(obj, *advice.for_left(type(obj)))
+
+
 def _stream(inputs: Inputs, stream: Stream) -> Signature:
     inputs.leaves.append(stream)
     return ARRAY, stream.dtype, 1, True
@@ -275,14 +357,15 @@ def _generator(inputs: Inputs, generator: np.random.Generator) -> Signature:
 
 
 def _callable(inputs: Inputs, function: Any) -> Signature:
-    if refusal := hidden_generator(function):
-        return Foreign, refusal.description, refusal.remedy
     entry = stand_ins.for_class(type(getattr(function, "__self__", None)))
     if entry and entry.call_method:
         return inputs.compound(function, Bound, (), (Static(entry.call_method), function.__self__, function.__name__))
     if type(function) is MethodType:
         return inputs.compound(function, Bound, (), (function.__func__, function.__self__))
-    return Static, Static(function)
+    owner = getattr(function, "__self__", None)
+    if owner is None or isinstance(owner, ModuleType | type | np.ufunc) or native_types.is_immutable(type(owner)):
+        return Static, Static(function)
+    return inputs.compound(function, Bound, (), (Static(Method(function.__name__)), owner))
 
 
 class _Keys(tuple[Any, ...]):
@@ -361,6 +444,8 @@ def attributes(obj: Any) -> dict[str, Any]:
 def _replayable(inputs: Inputs, linear_map: Replayable) -> Signature:
     if not linear_map.has_same_globals():
         return Foreign, "a linear map whose function's globals have changed since it was made", "call it from Python"
+    if linear_map.has_called_python:
+        return Foreign, "a linear map whose function leaves some work to Python", "call it from Python"
     inputs.leaves += [leaf.copy() if isinstance(leaf, Stream) else leaf for leaf in linear_map.leaves]
     inputs.containers += [object() for _ in linear_map.containers]  # The originals may have changed since.
     return linear_map.signature
@@ -370,7 +455,7 @@ def _sequence(inputs: Inputs, sequence: Any) -> Signature:
     if inputs.unread and isinstance(sequence, list) and len(inputs.containers) in inputs.unread:
         return inputs.compound(sequence, Tuple, list, ())
     is_long = len(sequence) > _LONGEST_SPLIT_LIST and isinstance(sequence, list)
-    if is_long and set(map(type, sequence)) in ({float}, {np.float64}):
+    if is_long and not inputs.is_left(sequence) and set(map(type, sequence)) in ({float}, {np.float64}):
         inputs.containers.append(sequence)
         return DynamicList, type(sequence[0]) is float, inputs.describe(np.array(sequence))
     if type(sequence) is _Queued:
@@ -388,6 +473,7 @@ _BY_CLASS: dict[type, Callable[[Inputs, Any], Signature]] = {
     **dict.fromkeys((MethodType, BuiltinFunctionType, type(np.random.seed)), _callable),
     np.random.Generator: _generator,
     Stream: _stream,
+    Foreign: lambda inputs, unusable: (Foreign, unusable.description, unusable.remedy),
     Static: lambda inputs, value: (Static, value),
     dict: _dict,
     Variable: lambda inputs, variable: inputs.record(variable, Variable, variable.contents),
@@ -437,6 +523,8 @@ def describer(kind: type) -> Callable[[Inputs, Any], Signature]:
         return _mapping
     if native_types.is_immutable(kind):
         return _immutable
+    if is_plain_class(kind) and installed_package(module_of(kind)):
+        return _instance_of_package
     if is_plain_class(kind):
         return lambda inputs, obj: inputs.record(obj, kind, attributes(obj))
     refusal = Foreign, *advice.for_class(kind)

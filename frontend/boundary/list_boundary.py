@@ -51,11 +51,11 @@ def from_input(tracer: Tracer, array: Value, python: bool, objects: list[Cell] |
 
 
 def maker(
-    tracer: Tracer, dynamic: DynamicList, add: Callable[[Node], int], assemble: Callable[..., Any]
+    tracer: Tracer, dynamic: DynamicList, add: Callable[[Node], int], assemble: Callable[..., Any], keeps_classes: bool
 ) -> Callable[[Sequence[Any], Inputs], Any]:
     """How to make the Python list from a kernel's results."""
     # Equal numbers of one class are quicker.
-    if isinstance(dynamic.structure, MixedHole) and not dynamic.structure.is_large:
+    if isinstance(dynamic.structure, MixedHole) and not (dynamic.structure.is_large or keeps_classes):
         numbers = arrays.materialise(tracer, dynamic_lists.numbers_of(tracer, dynamic))
         dynamic = dynamic_lists.over(tracer, numbers, dynamic.structure.python)
     structure, exact = dynamic.structure, dynamic_lists.copied(tracer, dynamic)

@@ -34,11 +34,13 @@ from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     UNBOUND,
     Bound,
+    Caught,
     Cell,
     Closure,
     ClosureTag,
     DynamicList,
     Generator,
+    Handle,
     Object,
     Record,
     Ref,
@@ -155,16 +157,25 @@ class Outputs:
 
     def maker(self, value: Value) -> Maker:
         tracer = self.tracer
-        match objects.usable(tracer, value):
+        match value if isinstance(value, Handle) else objects.usable(tracer, value):
+            case Handle(parts=(place, *_)):
+                index, self.gives_inputs, self.gives_containers = self.add(node_of(place)), True, True
+                return lambda results, inputs: inputs.containers[results[index]]
+            case Caught(tag=tag, parts=parts):
+                faults, numbers = {tracer.fault_code(x): x for x in tag.faults}, self.maker(tuple_of(parts))
+                return lambda *given: faults[(found := numbers(*given))[0]].build(found[1:])
             case Static(obj):
                 return lambda *_: obj
             case Mixed() as x if self.is_detached or (x.place.is_large and x.node.type is REAL):
                 return self.maker(exactly(tracer, x))
             case Scalar(node, python, narrow):
                 number = self._result(node)
-                if narrow or (self.is_detached and not python):
-                    return lambda *given: dtypes.restored(number(*given), objects.class_of(value))
-                return number
+                if not (narrow or self.is_detached):
+                    return number
+                cls, index = objects.class_of(value), len(self.nodes) - 1
+                if python and not narrow:  # A kernel that runs as Python computes with NumPy's numbers.
+                    return lambda results, _: cls(results[index])
+                return lambda results, _: dtypes.restored(results[index], cls)
             case Array() as array:
                 return self._array(array)
             case Text(tag=function, parts=parts):
@@ -268,7 +279,7 @@ class Outputs:
                     raise tracer.refuse(cause, "give back their indices, or put copies in the list")
         self.gives_inputs |= any(isinstance(part, Array) for part in parts)
         self._needs_containers(parts)
-        return list_boundary.maker(tracer, dynamic, self.add, assemble)
+        return list_boundary.maker(tracer, dynamic, self.add, assemble, keeps_classes=self.is_detached)
 
     def _variable(self, contents: Value) -> Maker:
         if outer_variables.is_variable(contents):
@@ -349,6 +360,8 @@ class Outputs:
         if cls is tuple and are_results and not self.is_detached:
             cut = operator.itemgetter(slice(first, len(self.nodes)))
             return lambda results, _: cut(results)
+        if cls is tuple:
+            return lambda results, inputs: tuple([make(results, inputs) for make in makers])
         if not self._needs_containers([compound]):
             return lambda results, inputs: assemble(cls, keys, [make(results, inputs) for make in makers])
         return lambda results, inputs: assemble(cls, keys, [f(results, inputs) for f in makers], inputs.containers)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from satgrad.frontend.boundary.inputs import Inputs
 from satgrad.frontend.core.context import Described
 from satgrad.terms.support.errors import Position, UnsupportedError
 
@@ -23,7 +24,7 @@ class Repeats(NamedTuple):
     containers: dict[int, int]
 
 
-def repeats_in(inputs: Described) -> Repeats:
+def repeats_in(inputs: Described | Inputs) -> Repeats:
     return Repeats(same_arrays(inputs.leaves), _firsts(map(id, inputs.containers)))
 
 
@@ -44,7 +45,9 @@ def _geometry(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
-def do_matter(inputs: Described, written: Collection[int], minds_identity: bool, position: Position | None) -> bool:
+def do_matter(
+    inputs: Described | Inputs, written: Collection[int], minds_identity: bool, position: Position | None
+) -> bool:
     """Whether the inputs have repeats that matter to a program that writes these leaves."""
     leaves, is_repeated = inputs.leaves, False
     for index in written:

@@ -15,7 +15,6 @@ import numpy as np
 
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.library import AWAITED, FUNCTIONS
-from satgrad.frontend.core.values import Foreign
 from satgrad.terms.hosts import module_of
 from satgrad.terms.operations import Primitives
 
@@ -55,15 +54,12 @@ _FOR_FUNCTIONS = {
     "collections.": "use a plain dict or list",
     "numpy.poly1d": "use `np.polyval`",
     "statistics.": "use NumPy's function",
-    "time.": "time the call from outside",
 }
-_OTHERWISE = (
-    "compute it outside, or write it with the supported functions. A function of floats can also be wrapped in"
-    " `sg.opaque`, and given a derivative with `sg.derivative`"
-)
+FOR_ANY_CLASS = "pass numbers, NumPy arrays, or tuples and dicts of them; or register a `materialization`"
+_OTHERWISE = "give it a derivative with `@sg.derivative(of=...)`, or write it with the supported functions"
 
 
-def _dotted(obj: Any) -> str:
+def dotted(obj: Any) -> str:
     """The dotted name that users know a function by, which leaves out the library's private modules."""
     name = getattr(obj, "__name__", None) or repr(obj)
     special = sys.modules.get("scipy.special")
@@ -82,24 +78,22 @@ def for_class(cls: type) -> tuple[str, str]:
     name = f"{module_of(cls)}.{cls.__qualname__}".removeprefix("builtins.")
     if remedy := _listed(_FOR_CLASSES, name):
         return f"a `{cls.__name__}`", remedy
-    remedy = "pass numbers, NumPy arrays, or tuples and dicts of them; or register a `materialization`"
-    return f"a `{name}`, whose target cast to numbers and arrays is unknown,", remedy
+    return f"a `{name}`, whose target cast to numbers and arrays is unknown,", FOR_ANY_CLASS
 
 
 def for_function(function: Any, primitives: Primitives) -> tuple[str, str]:
     """A cause and a remedy for an unsupported function. It may suggest a supported one from the same module."""
-    name = _dotted(function)
+    name = dotted(function)
+    if isinstance(getattr(function, "__self__", None), np.random.RandomState | random.Random):
+        return f"`{function.__name__}` uses a hidden or a legacy generator", USE_GENERATOR
     module, _, own = name.rpartition(".")
     spellings = (spelling for primitive in primitives.values() for spelling in primitive.spellings)
-    names = (known.rpartition(".") for known in (*map(_dotted, FUNCTIONS), *AWAITED, *spellings))
+    names = (known.rpartition(".") for known in (*map(dotted, FUNCTIONS), *AWAITED, *spellings))
     nearest = difflib.get_close_matches(own, {last for first, _, last in names if first == module} - {own}, 1, 0.7)
     hint = f". The nearest supported name is `{nearest[0]}`" if nearest and module else ""
     return f"`{name}` cannot be compiled", _listed(_FOR_FUNCTIONS, name) or _OTHERWISE + hint
 
 
-def hidden_generator(function: Any) -> Foreign | None:
-    """The refusal of a function that draws from a module's own generator."""
-    owner = type(getattr(function, "__self__", None))
-    if owner in (np.random.RandomState, random.Random) or function is np.random.seed:
-        return Foreign(f"`{function.__name__}`, which uses a hidden or a legacy generator,", USE_GENERATOR)
-    return None
+def for_left(cls: type) -> tuple[str, str]:
+    """The same as `for_class`, for a container that could be compiled, but for what the program does with it."""
+    return f"this `{cls.__name__}`, which is left to Python,", "keep the numbers that are differentiated in an array"

@@ -11,18 +11,19 @@ custom derivative gets only those that it reads, since its derivative would have
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from satgrad.frontend.core.values import Cell
+from satgrad.frontend.core.values import HELD_COPY, Arrival, Cell
 from satgrad.terms.builder import Builder
-from satgrad.terms.support.errors import Fault, Position
+from satgrad.terms.support.errors import CompileError, Fault, Position, UnsupportedError
 from satgrad.terms.trees import Ask
 
 _MODULES = {"math": math, "numpy": np}
@@ -42,6 +43,48 @@ class Global:
 
 class Retrace(Exception):
     """Trace again, since the `Assumptions` have changed."""
+
+
+class Consequence(UnsupportedError):
+    """The use of what a refused statement would have computed. It is not reported."""
+
+
+class Relearn(CompileError):
+    """Ends a kernel, since the `Lessons` have changed. See Note [Learning]."""
+
+    def __init__(self, position: Position | None) -> None:
+        cause = "Python gives a type of result here that compiled code has not met"
+        super().__init__(cause, "call the function from Python, where it can be compiled again", position)
+
+
+class Leavable(NamedTuple):
+    """A call that is being traced, and that Python could make in its place."""
+
+    key: Hashable
+    # If the callee is NumPy's or SciPy's, its name and its refusal. It does no harm to begin such a call again.
+    library: tuple[str, UnsupportedError] | None
+
+
+@dataclass
+class Lessons:
+    """What running a program has shown of the calls that it leaves to Python. Most is kept by the key of a site."""
+
+    shapes: dict[Hashable, list[Any]] = field(default_factory=dict)  # The signatures of its outcomes.
+    guessed: set[Hashable] = field(default_factory=set)  # Those whose one signature is a guess, so far.
+    kept: dict[Hashable, tuple[int, ...]] = field(default_factory=dict)  # The operands that Python keeps.
+    # Those whose integers decide types, each with whether they keep their values throughout a call.
+    known_integers: dict[Hashable, bool] = field(default_factory=dict)
+    writers: set[Hashable] = field(default_factory=set)  # Those that cannot be given read-only arrays.
+    left_inputs: dict[int, Any] = field(default_factory=dict)  # Of the present call: those that both sides change.
+    sees_originals: set[Hashable] = field(default_factory=set)  # Those that reach an input, and get a copy of it too.
+    left: dict[Hashable, UnsupportedError] = field(default_factory=dict)  # The calls in which a trap was reached.
+    begun: set[Hashable] = field(default_factory=set)  # The traced calls within which Python has already had effects.
+    assumed: Assumptions | None = None  # Those of the last trace, most of which the next one will need too.
+    numbers: dict[Hashable, int] = field(default_factory=dict)
+
+    def number(self, key: Hashable) -> int:
+        """What stands for a key at run time, when hashing the key itself would be slow."""
+        return self.numbers.setdefault(key, len(self.numbers))
 
 
 class Dtypes(enum.Enum):
@@ -67,8 +110,23 @@ class Assumptions:
     listed_by_reference: set[object] = field(default_factory=set)
     unread: frozenset[int] = frozenset()  # See Note [Unread lists].
     holds_views: bool = False  # See Note [Held values].
+    escaped: set[tuple[Position, type]] = field(default_factory=set)  # See `externs/escapes.py`.
+    left_inputs: dict[int, Any] = field(default_factory=dict)  # Likewise, by their identities.
+    refused: dict[Hashable, UnsupportedError] = field(default_factory=dict)  # The operations not to try again.
+    need_python: dict[Hashable, UnsupportedError] = field(default_factory=dict)  # The calls that do not compile whole.
+    despite: set[Hashable] = field(default_factory=set)  # The refusals that no other assumption avoids.
+    doubted: dict[Hashable, Assumptions] = field(default_factory=dict)  # For each other, those that it was met under.
+    collects: bool = False  # Whether to go on after a refusal, only to find the others.
     squeezes: bool = True  # See Note [Squeezed results].
     lists_large_ints: bool = False  # Whether a dynamic list of ints and floats may hold an int that no float equals.
+
+    def carried_over(self, squeezes: bool) -> Assumptions:
+        """Those that a later trace of the program can start from, since they name none of a call's inputs."""
+        kept = Assumptions(
+            squeezes=squeezes, escaped=set(self.escaped), watching=self.watching, shared=dict(self.shared)
+        )
+        kept.refused, kept.need_python = dict(self.refused), dict(self.need_python)
+        return kept
 
 
 @dataclass
@@ -80,7 +138,10 @@ class Observations:
     merges_dtypes: bool = False  # Whether an array was made of floats that Python may make of ints.
     splits_large: bool = False  # Whether such ints may be too large for floats.
     tells_dtypes: bool = False  # Whether the program does something that could tell the two arrays apart.
-    calls_back: bool = False  # Into Python.
+    sets_print_options: bool = False  # Whether it has Python change how NumPy shows arrays.
+    awaits_lessons: bool = False  # Whether some path ends at an extern whose result has no type yet.
+    sent: set[Arrival] = field(default_factory=set)  # The caller's objects that externs are given copies of.
+    refusals: list[UnsupportedError] = field(default_factory=list)  # Those that the trace has gone on after.
     assigned: set[Any] = field(default_factory=set)  # The attributes and keys that are assigned anywhere.
     rearranges_lists: bool = False  # Whether a list of arrays or objects is changed other than by growing.
     # What dynamic lists hold: objects by their class, and arrays by their element type and rank.
@@ -93,6 +154,8 @@ class Described(Protocol):
 
     leaves: list[Any]
     containers: list[Any]
+    handle_places: set[int]
+    left_places: frozenset[int]
 
     def describe(self, obj: Any) -> Any: ...
 
@@ -103,6 +166,8 @@ class Calls:
 
     summaries: dict[Any, Any] = field(default_factory=dict)  # The callees that are done.
     stack: dict[Any, Any] = field(default_factory=dict)  # Those that are under way, with what is assumed of each.
+    open_entries: int = 0  # How many custom derivatives are being traced.
+    leavable: list[Leavable] = field(default_factory=list)  # The calls under way that Python could make instead.
     resumed: list[Any] = field(default_factory=list)  # The generators whose bodies are under way.
 
 
@@ -125,13 +190,15 @@ class Context:
     assumed: Assumptions
     inputs: Described
     rerun: Rerun | None
+    lessons: Lessons
+    is_strict: bool = False  # Whether a refusal must stand, with no extern or trap in its place.
 
     # What the kernel will take from Python.
     cells: list[Cell] = field(default_factory=list)  # One for each leaf.
     same_arrays: dict[int, int] = field(default_factory=dict)  # For each leaf that repeats an earlier one, the first.
     globals: dict[object, Global] = field(default_factory=dict)
     shareable: dict[object, Global] = field(default_factory=dict)  # The globals read so far that hold containers.
-    receivers: dict[type, Any] = field(default_factory=dict)  # The Python objects that the kernel calls, by class.
+    desk: object = None  # What its externs call.
 
     # How the kernel may fail.
     faults: dict[Fault, int] = field(default_factory=dict)  # Each with the number that the kernel reports.
@@ -155,6 +222,36 @@ class Context:
     def fault_number(self, fault: Fault) -> int:
         self.last_fault = fault
         return self.faults.setdefault(fault, len(self.faults))
+
+    @contextlib.contextmanager
+    def strictly(self, is_strict: bool = True) -> Iterator[None]:
+        outer, self.is_strict = self.is_strict, is_strict
+        try:
+            yield
+        finally:
+            self.is_strict = outer
+
+    def has_other_assumptions(self, refusal: CompileError) -> bool:
+        """Whether `trace.py` may avoid a refusal by tracing again."""
+        is_held = refusal.cause == HELD_COPY[0] and not self.assumed.holds_views
+        return (
+            is_held
+            or self.assumed.dtypes is Dtypes.SPLIT
+            or self.observed.has_float_power
+            or self.observed.has_squeezed
+        )
+
+    def may_recover(self, refusal: CompileError) -> bool:
+        """Whether something else may take the place of what was refused. Compiling it would be better."""
+        key, assumed = (refusal.position, refusal.cause), self.assumed
+        if key not in assumed.despite and (key in assumed.doubted or self.has_other_assumptions(refusal)):
+            return False
+        assumed.despite.add(key)
+        return not isinstance(refusal, Consequence)
+
+    def has_begun(self, call: Hashable) -> bool:
+        """Whether it is too late to leave a call to Python, since that would repeat some of its effects."""
+        return call in self.lessons.begun
 
     def guard(self, namespace: Mapping[str, Any], name: str) -> None:
         """A later call must find this very object under the name."""

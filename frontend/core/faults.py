@@ -12,14 +12,15 @@ are left out. The statements after it are skipped as they are after a `return`.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 
-from satgrad.frontend.core.context import Context
+from satgrad.frontend.core.context import Context, Lessons, Relearn
 from satgrad.frontend.core.dtypes import PYTHON_TYPES
 from satgrad.frontend.core.heap import EFFECTS, Heap
 from satgrad.frontend.core.values import Cell, Scalar, leaves, node_of, tuple_of
 from satgrad.terms.builder import Operand
-from satgrad.terms.program import Node, Region, Slot
+from satgrad.terms.program import TOP, Node, Region, Slot
 from satgrad.terms.support.errors import Blank, Fault, UnsupportedError
 from satgrad.terms.types import BOOL, REAL
 
@@ -34,6 +35,25 @@ class Unreachable(Exception):
 
 class Thrown(Exception):
     """The path being traced always has a pending fault. Unlike an unreachable one, it goes on at a handler."""
+
+
+class Unfinished(Fault):
+    """Ends a path that the trace could not follow. Unlike a check of the program's, it does not bound its domain."""
+
+
+@dataclass(frozen=True)
+class Trap(Unfinished):
+    """A refusal on a path that may never be taken. If it is, the call around it is left to Python, if that can be."""
+
+    refusal: UnsupportedError = field(kw_only=True, compare=False)
+    call: Hashable = field(kw_only=True)  # The key of that call, if there is one.
+    lessons: Lessons = field(kw_only=True, compare=False)
+
+    def build(self, numbers: Sequence[float]) -> BaseException:
+        if not self.call or self.call in self.lessons.begun:
+            return self.refusal.together_with(())
+        self.lessons.left[self.call] = self.refusal
+        return Relearn(self.position)
 
 
 class Faults(Heap):
@@ -63,6 +83,29 @@ class Faults(Heap):
         """A refusal that is raised at run time, because only then can the condition be tested."""
         position = self.build.position
         self._raise_unless(condition, Fault(UnsupportedError, ((f"{position}: {cause}",), (remedy,)), position), ())
+
+    def may_trap(self, refusal: UnsupportedError) -> bool:
+        """Whether the point being traced may never be reached, so that a refusal can wait until it is."""
+        is_in_doubt = self.layer.region is not TOP or self.observed.awaits_lessons
+        return is_in_doubt and not self.context.is_strict and self.context.may_recover(refusal)
+
+    def leave_unfinished(self, text: str) -> Exception:
+        """For `raise tracer.leave_unfinished(...)`: the program is traced again before it gets here."""
+        return self._ending_with(Unfinished(RuntimeError, ((text,),), self.build.position))
+
+    def trap(self, refusal: UnsupportedError) -> Exception:
+        """For `raise tracer.trap(...)`: a refusal that is raised only if the program gets here."""
+        text, calls = ((f"{refusal.position}: {refusal.cause}",), (refusal.remedy,)), self.context.calls.leavable
+        call, lessons = calls[-1].key if calls else None, self.context.lessons
+        trap = Trap(UnsupportedError, text, refusal.position, refusal=refusal, call=call, lessons=lessons)
+        return self._ending_with(trap)
+
+    def _ending_with(self, fault: Fault) -> Exception:
+        try:
+            self._raise_unless(self.build.constant(False), fault, ())
+        except (Unreachable, Thrown) as end:
+            return end
+        return Thrown() if self.handlers else Unreachable()
 
     def check(self, condition: Node, fault: Fault, numbers: Sequence[Node]) -> None:
         """Raise a fault unless the condition holds, or make it pending if a handler for it is open."""

@@ -13,6 +13,7 @@ buffers in a loop costs nothing.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -20,10 +21,11 @@ from satgrad.frontend.core.context import Context
 from satgrad.frontend.core.values import Cell, Narrow, Object, Ref, Scalar, Value, View, leaves
 from satgrad.terms.builder import Operand
 from satgrad.terms.program import TOP, Node, Place, Region, Slot
-from satgrad.terms.support.errors import UnsupportedError
-from satgrad.terms.types import EFFECT, Type
+from satgrad.terms.support.errors import Position, UnsupportedError
+from satgrad.terms.types import EFFECT, INT, Type
 
 EFFECTS = Cell(EFFECT, "effect", ambient=True, stamp=-1)
+FLOWS = Cell(INT, "flows", ambient=True, stamp=-1)  # What is known of the present call: see Note [No silent zero].
 
 
 @dataclass
@@ -92,7 +94,10 @@ class Heap:
         self.shared: dict[object, Value] = {}  # The globals that hold objects. See Note [Shared globals].
         self.looked_up: set[Cell] = set()  # The cells that have been reached through the name of a global.
         self.inspected: set[Cell] = set()  # The objects whose contents have been read.
+        self.write_checks: dict[Cell, Callable[[], None]] = {}  # Each may refuse a write, by what is alive at the time.
         self.seals: dict[Cell, tuple[str, str]] = {}
+        self.oldest_written = math.inf  # The least stamp of a cell that was written, since it was last set.
+        self.callers: tuple[Position, ...] = ()  # The lines of the calls that lead here, the innermost first.
 
     def parameter(self, type: Type) -> Node:
         self.parameters.append(Node("parameter", (), type, TOP, Place(len(self.parameters)), self.build.position))
@@ -115,7 +120,9 @@ class Heap:
         return cell
 
     def new_object(self, owner: type, contents: Value) -> Object:
-        return self.object_in(self.new_cell(contents), owner)
+        cell = self.new_cell(contents)
+        cell.origin = self.build.position
+        return self.object_in(cell, owner)
 
     @staticmethod
     def object_in(cell: Cell, owner: type) -> Object:
@@ -150,9 +157,11 @@ class Heap:
         self.layer.versions[cell] = version
 
     def note_write(self, cell: Cell, is_discarded: bool = False) -> None:
+        if cell in self.write_checks:
+            self.write_checks[cell]()
         if cell in self.seals:
             raise self.refuse(*self.seals[cell])
-        self.written[cell] = None
+        self.written[cell], self.oldest_written = None, min(self.oldest_written, cell.stamp)
         if not is_discarded:
             self.changed.add(cell)
 
@@ -162,4 +171,4 @@ class Heap:
 
     def refuse(self, cause: str, remedy: str) -> UnsupportedError:
         """For `raise tracer.refuse(...)`: the program cannot be compiled, because of the line being traced."""
-        return UnsupportedError(cause, remedy, self.build.position)
+        return UnsupportedError(cause, remedy, self.build.position, self.callers)

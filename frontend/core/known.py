@@ -2,13 +2,19 @@
 
 If such a number is not a constant, its term is searched for what it depends on. An integer argument can be compiled
 in, which specialises the kernel to its value. The counter of a short loop becomes constant if the loop is unrolled.
-Either takes another trace, which is requested by raising an exception.
+An integer that Python gives can be learnt, as the type of its result is. Each takes another trace, which is requested
+by raising an exception.
 """
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
+from satgrad.frontend.core.context import Retrace
+from satgrad.frontend.core.heap import FLOWS
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Scalar, Value
+from satgrad.terms.callees import Extern
 from satgrad.terms.program import Kind, Node, Region
 from satgrad.terms.types import BOOL, INT, REAL, Product
 
@@ -35,6 +41,7 @@ def try_to_know(tracer: Tracer, node: Node, through_branches: bool = False) -> N
     With `through_branches`, the conditions of the branches that chose it may be compiled in too.
     """
     leaves: set[int] = set()
+    sites: set[Hashable] = set()
     loops: list[Region] = []
     pending: list[tuple[Tracer, Node, tuple[int, ...]]] = [(tracer, node, ())]
     seen: set[tuple[Node, tuple[int, ...]]] = set()
@@ -48,6 +55,12 @@ def try_to_know(tracer: Tracer, node: Node, through_branches: bool = False) -> N
             pending.append((tracer, node.args[0], (node.index, *path)))
         elif node.op == "tuple" and path:
             pending.append((tracer, node.args[path[0]], path[1:]))
+        elif ambient is FLOWS:
+            continue
+        elif node.op == "call" and isinstance(extern := node.data, Extern):
+            if extern.key in tracer.context.lessons.known_integers:
+                return
+            sites.add(extern.key)
         elif ambient and node.type in (INT, BOOL):
             leaves.add(tracer.context.cells.index(ambient))
         elif node.op == "parameter" and tracer.caller and not ambient:
@@ -64,6 +77,9 @@ def try_to_know(tracer: Tracer, node: Node, through_branches: bool = False) -> N
             pending.extend((tracer, arg, ()) for arg in node.args)
         else:
             return
+    if sites:
+        tracer.context.lessons.known_integers |= dict.fromkeys(sites, True)
+        raise Retrace
     if leaves:
         raise FixInputs(leaves)
     for loop in loops:

@@ -66,6 +66,10 @@ def is_prelude(namespace: Mapping[str, Any]) -> bool:
     return str(namespace.get("__name__")).startswith("satgrad.frontend.")
 
 
+def is_prelude_class(cls: type) -> bool:
+    return cls.__module__.startswith("satgrad.frontend.")
+
+
 def prelude_function(function: Any) -> Closure:
     """A function of the prelude as a value. Unlike a user's, it is not an input of the kernel."""
     return Closure(ClosureTag(definition_of(function.__code__, function.__globals__)), ())

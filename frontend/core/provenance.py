@@ -9,6 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -25,6 +26,7 @@ _LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
 # Ours, but their classes and functions are traced as a user's are.
 _TRACED = "satgrad.checking", "satgrad.roots", "satgrad.interop.bridging", "satgrad.frontend.prelude.scipy.array_api"
 WRAPPERS: tuple[type, ...] = type(np.sum), type(functools.cache(len))  # They add nothing to what a library computes.
+_OF_CLASS_STATEMENTS = 1 << 9 | 1 << 10  # The flags `Py_TPFLAGS_HEAPTYPE` and `Py_TPFLAGS_BASETYPE`.
 _IMMUTABLE = int, float, str, type(None), np.number, np.dtype, np.ufunc, type(vars(np)["_NoValue"])
 
 
@@ -45,6 +47,20 @@ def is_library_name(name: str) -> bool:
     return root not in sys.stdlib_module_names or file is None or file.startswith(sys.base_prefix)
 
 
+@functools.cache
+def installed_package(module: str) -> str | None:
+    """The package that a module belongs to, if it is installed and not a part of the user's own project."""
+    root = module.partition(".")[0]
+    folders = Path(getattr(sys.modules.get(root), "__file__", None) or "").parts
+    return root if root in SOURCES or "site-packages" in folders or "dist-packages" in folders else None
+
+
+def is_users(obj: Any) -> bool:
+    """Whether a module, a class or a function belongs to the user's own project."""
+    name = obj.__name__ if isinstance(obj, ModuleType) else module_of(obj)
+    return not (is_library_name(name) or installed_package(name))
+
+
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are nothing but their attributes."""
     if cls is SimpleNamespace or cls in MATERIALIZATIONS:
@@ -52,7 +68,12 @@ def is_plain_class(cls: type) -> bool:
     if dataclasses.is_dataclass(cls):
         return not issubclass(cls, list | dict | set | int | float | np.ndarray | np.generic)
     bases = (base for base in cls.__mro__[1:-1] if base.__module__ not in ("abc", "typing"))
-    return not any(map(is_from_library, (cls, *bases)))
+    return not any(is_from_library(each) or _is_written_in_c(each) for each in (cls, *bases))
+
+
+def _is_written_in_c(cls: type) -> bool:
+    has_own_constructor = isinstance(vars(cls).get("__new__"), BuiltinFunctionType)
+    return has_own_constructor or cls.__flags__ & _OF_CLASS_STATEMENTS != _OF_CLASS_STATEMENTS
 
 
 def has_traced_source(namespace: Mapping[str, Any]) -> bool:

@@ -1,9 +1,9 @@
-"""Streams: the state that a program uses up, which is the position of a random generator or the count of lines
-printed.
+"""Streams: the state that a program uses up, which is the position of a random generator or the count of its
+calls into Python.
 
 Note [Streams]. How far a stream has got is a small buffer, and so a value like any other. Whatever runs code a
 second time, as a checkpoint or the reverse of a recursion does, runs it from the buffer of the first time: it draws
-the same numbers, and it counts its lines as it did then, so the printer can skip those that it has already printed.
+the same numbers, and it counts its calls as it did then, so that Python does not make them again (Note [The journal]).
 Unlike other writes, those to a stream outlast a derivative.
 """
 
@@ -33,8 +33,8 @@ class Stream(np.ndarray[Any, Any]):
             _advanced(self.generator, self)
 
 
-def counts_prints(leaf: Any) -> bool:
-    """Whether an input is the hidden count of the lines printed, which is nothing that the caller can see."""
+def counts_calls(leaf: Any) -> bool:
+    """Whether an input is the hidden count of the calls into Python, which is nothing that the caller can see."""
     return isinstance(leaf, Stream) and not leaf.generator
 
 

@@ -18,8 +18,10 @@ from typing import Any
 from satgrad.frontend.core.context import Context
 from satgrad.frontend.core.faults import ALWAYS_FAILS, Faults, Thrown, Unreachable
 from satgrad.frontend.core.heap import Layer, State
-from satgrad.frontend.core.values import Cell, Narrow, Value
+from satgrad.frontend.core.values import Arrival, Cell, Narrow, Value
+from satgrad.frontend.source.definitions import Definition
 from satgrad.terms.program import TOP, Kind, Node, Place, Region, Slot
+from satgrad.terms.support.errors import Position
 from satgrad.terms.types import BOOL, Atom, Type
 
 
@@ -27,6 +29,12 @@ class Tracer(Faults, ABC):
     def __init__(self, context: Context, caller: tuple[Tracer, Sequence[Node]] | None = None) -> None:
         super().__init__(context, caller[0].all_handlers if caller else ())
         self.caller = caller  # With the arguments of the call that had this function traced.
+        self.outer_cells: Mapping[Cell, Cell] = {}  # For each cell that it was passed, its caller's.
+        self.depends_on_caller = False  # Whether its trace serves only this call. See `externs/variation.py`.
+        self.definition: Definition | None = None  # The function whose line is being traced, other than the prelude's.
+        if caller:
+            position = context.build.position
+            self.callers = (position, *caller[0].callers) if position and caller[0].definition else caller[0].callers
         self.is_in_prelude = False  # Whether the expression being traced is ours, and not the user's.
         self.is_differentiated: bool = bool(caller and caller[0].is_differentiated)
         self.returns_streams = caller is None  # A function with a custom derivative cannot. See Note [Streams].
@@ -51,6 +59,10 @@ class Tracer(Faults, ABC):
     @abstractmethod
     def reconcile_lists(self, head: State, iteration: Any, /) -> bool:
         """Make dynamic the lists that a loop's iteration has changed. Says whether the loop must be traced again."""
+
+    def origin_of(self, cell: Cell) -> Position | Arrival | None:
+        is_passed = self.caller and cell in self.outer_cells
+        return self.caller[0].origin_of(self.outer_cells[cell]) if self.caller and is_passed else cell.origin
 
     def allocate(self, element: Atom, shape: Sequence[Node], op: str = "blank", narrow: Narrow = None) -> Cell:
         shape = [self._unless_failed(length) for length in shape]

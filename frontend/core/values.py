@@ -10,17 +10,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from satgrad.frontend.source.definitions import Definition
 from satgrad.terms.program import Node, stamp
-from satgrad.terms.support.errors import Fault
+from satgrad.terms.support.errors import Fault, Position, UnsupportedError
 from satgrad.terms.support.registry import Indices, Opaque, Transformation
 from satgrad.terms.types import Type
 
 Narrow = type | None  # A NumPy scalar class other than float64, int64 and bool. See Note [Narrow numbers].
+
+
+@dataclass(eq=False)
+class Arrival:
+    """One of the caller's objects."""
+
+    obj: Any
 
 
 @dataclass(eq=False)
@@ -33,10 +41,11 @@ class Cell:
     stamp: int = field(default_factory=stamp)
     narrow: Narrow = None  # That of a buffer's elements.
     is_stream: bool = False  # See Note [Streams].
+    origin: Position | Arrival | None = None  # Of an object: the line that made it, or the input that it is.
 
     def similar(self) -> Cell:
         """A new cell for contents of the same type."""
-        return Cell(self.type, self.name, narrow=self.narrow, is_stream=self.is_stream)
+        return Cell(self.type, self.name, narrow=self.narrow, is_stream=self.is_stream, origin=self.origin)
 
 
 class Value:
@@ -129,7 +138,7 @@ class Static(Value):
 
 @dataclass(frozen=True)
 class Foreign(Value):
-    """An input that cannot be compiled. It is refused only if it is used."""
+    """Something that neither a kernel nor Python can be given. It is refused only if it is used."""
 
     description: str
     remedy: str
@@ -139,6 +148,8 @@ class Foreign(Value):
         return self
 
 
+# The cause and the remedy for a write that Note [Held values] forbids.
+HELD_COPY = "this is changed under a derivative after it went through `stop_gradient`", "give `stop_gradient` a copy"
 NONE = Static(None)
 UNBOUND = Static(object())  # A variable that has not been assigned.
 ABSENT = Static(object())  # What nothing will read, so that any value will do.
@@ -157,6 +168,24 @@ class Compound(Value):
 
     def with_parts(self, parts: Iterable[Value]) -> Self:
         return type(self)(self.tag, tuple(parts))
+
+
+class HandleTag(NamedTuple):
+    cls: type
+    description: str  # Of the object, and a remedy, for where only a compiled value will do.
+    remedy: str
+
+
+class Handle(Compound):
+    """An object that stays in Python. Its parts are its place among the call's containers, and its arrays."""
+
+    tag: HandleTag
+
+
+class NeedsObject(UnsupportedError):
+    """The refusal of a handle, where the object itself is needed."""
+
+    handle: Handle
 
 
 class Tuple(Compound):
@@ -285,6 +314,7 @@ class ClosureTag(NamedTuple):
     captured: tuple[str, ...] = ()
     defaulted: tuple[str, ...] = ()
     code: Any = None  # For a function that Python made: how its captures refer back to it.
+    itself: FunctionType | None = None  # For a library's function, which is the same object on every call.
 
 
 class Closure(Compound):
@@ -295,6 +325,14 @@ class Closure(Compound):
     @property
     def definition(self) -> Definition:
         return self.tag.definition
+
+    @property
+    def original(self) -> Callable[..., Any] | None:
+        """The function object, if it is a library's or is defined at the top of its module."""
+        code = None if self.tag.captured else self.tag.code
+        named: Any = self.definition.namespace.get(code.co_name) if code else None
+        is_named = type(named) is FunctionType and named.__code__ is code
+        return named if is_named else self.tag.itself
 
 
 class Bound(Compound):
@@ -313,6 +351,16 @@ class Native:
 
     name: str
     handler: Callable[..., Value]
+
+
+@dataclass(frozen=True)
+class Method:
+    """As the object of a `Static` callee: the method of this name of the first argument."""
+
+    name: str
+
+    def __call__(self, receiver: Any, /, *args: Any, **keywords: Any) -> Any:
+        return getattr(receiver, self.name)(*args, **keywords)
 
 
 class Wrapped(Compound):

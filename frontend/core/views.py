@@ -21,7 +21,6 @@ READ_ONLY = "this array is a read-only view in NumPy, and is written"
 RESHAPED = "this array comes from a reshape that may have copied it, and is written"
 RAVELLED = "this array comes from a ravel that may have copied it, and is written"
 HELD = "this array comes from `stop_gradient`, and is written under a derivative"  # See Note [Held values].
-HELD_COPY = "this is changed under a derivative after it went through `stop_gradient`", "give `stop_gradient` a copy"
 
 
 class Axis(NamedTuple):

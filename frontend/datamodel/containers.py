@@ -32,9 +32,15 @@ from satgrad.frontend.datamodel.mappings import entries, key_of, new_dict
 __all__ = ["delete_item", "entries", "get_item", "holds_item", "key_of", "new_dict", "set_item"]
 
 
+def _usable_key(tracer: Tracer, key: Value) -> Value:
+    for part in arrays.flattened(tracer, [key]):
+        objects.usable(tracer, part)
+    return key
+
+
 def get_item(tracer: Tracer, value: Value, key: Value) -> Value:
     if arrays.is_array(objects.usable(tracer, value)):
-        return indexing.get_item(tracer, arrays.as_array(tracer, value), key)
+        return indexing.get_item(tracer, arrays.as_array(tracer, value), _usable_key(tracer, key))
     owner = np.generic if isinstance(value, Scalar) and not value.python else objects.class_of(value)
     if owner is dict:
         return mappings.get_item(tracer, value, key)
@@ -82,7 +88,9 @@ def holds_item(value: Value, key: Value) -> bool:
 
 def set_item(tracer: Tracer, value: Value, key: Value, item: Value) -> Value:
     if arrays.is_array(objects.usable(tracer, value)):
-        indexing.set_item(tracer, arrays.as_array(tracer, value), key, zero_rank.current(tracer, item))
+        indexing.set_item(
+            tracer, arrays.as_array(tracer, value), _usable_key(tracer, key), zero_rank.current(tracer, item)
+        )
         return NONE
     item = objects.storable(tracer, item.settled(tracer))
     if objects.class_of(value) is dict:

@@ -17,13 +17,14 @@ from dataclasses import dataclass, replace
 from satgrad.frontend.arrays import arrays, dynamic_lists, indexing
 from satgrad.frontend.core import flow, scalars, stand_ins
 from satgrad.frontend.core.known import LONGEST_UNROLL, try_to_know
-from satgrad.frontend.core.library import in_prelude, intrinsic, method
+from satgrad.frontend.core.library import METHODS, in_prelude, intrinsic, method
 from satgrad.frontend.core.mixed import Mixed
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     ABSENT,
     Cell,
     DynamicList,
+    Handle,
     Object,
     OneShot,
     Range,
@@ -87,6 +88,8 @@ def own_iterator(tracer: Tracer, value: Value) -> Value | None:
 
 def opened(tracer: Tracer, value: Value) -> Value:
     """A `OneShot` for an object that has its own way to be iterated. Any other value is itself."""
+    if isinstance(value, Handle):
+        return METHODS[Handle, "__iter__"].handler(tracer, value)
     iterator = own_iterator(tracer, value)
     if iterator is None or isinstance(iterator, OneShot):
         return iterator or value

@@ -70,7 +70,7 @@ def _try_to_choose(tracer: Tracer, value: Value) -> None:
 
 
 def key_of(tracer: Tracer, key: Value, role: str = "a dict's key") -> Any:
-    if isinstance(key := texts.known(tracer, key), Static):
+    if isinstance(key := texts.known(tracer, objects.usable(tracer, key)), Static):
         return key.obj
     if isinstance(key, Tuple) and key.tag is not list:
         return tuple.__new__(key.tag, (key_of(tracer, part, role) for part in key.parts))

@@ -11,6 +11,8 @@ import dataclasses
 import enum
 import functools
 import inspect
+import io
+import logging
 import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -21,7 +23,6 @@ import numpy as np
 
 from satgrad.frontend.arrays.arrays import is_array
 from satgrad.frontend.core import dtypes, flow, stand_ins
-from satgrad.frontend.core.advice import hidden_generator
 from satgrad.frontend.core.dtypes import PYTHON_TYPES
 from satgrad.frontend.core.library import METHODS, PROPERTIES, implements, is_prelude, method
 from satgrad.frontend.core.provenance import has_traced_source, is_fixed, is_from_library, is_plain_class
@@ -38,7 +39,9 @@ from satgrad.frontend.core.values import (
     DynamicList,
     Foreign,
     Generator,
+    Handle,
     Native,
+    NeedsObject,
     Object,
     OneShot,
     Range,
@@ -64,7 +67,6 @@ from satgrad.frontend.datamodel.native_types import field_key
 from satgrad.frontend.datamodel.overrides import check_override
 from satgrad.frontend.source.definitions import definition_of
 from satgrad.terms.support.annotations import declared_signature
-from satgrad.terms.support.errors import suggestion
 from satgrad.terms.support.registry import MATERIALIZATIONS, marked_fields
 from satgrad.terms.types import REAL
 
@@ -99,6 +101,11 @@ def usable(tracer: Tracer, value: Value) -> Value:
     """The value itself, or a refusal if it is an input that cannot be compiled."""
     if isinstance(value, Foreign):
         raise tracer.refuse(f"{value.description} cannot be compiled", value.remedy)
+    if isinstance(value, Handle):
+        cause = f"{value.tag.description} cannot be compiled"
+        refusal = NeedsObject(cause, value.tag.remedy, tracer.build.position, tracer.callers)
+        refusal.handle = value
+        raise refusal
     return value
 
 
@@ -155,6 +162,11 @@ def class_of(value: Value) -> type:
     return _CLASSES.get(type(value), object)
 
 
+def python_class(value: Value) -> type:
+    """Like `class_of`, which gives `object` for a handle, since the tracer cannot look into one."""
+    return value.tag.cls if isinstance(value, Handle) else class_of(value)
+
+
 def with_contents(tracer: Tracer, value: Value, action: Callable[[Any], Value]) -> Value:
     return flow.each(tracer, action, tracer.contents(value))
 
@@ -174,7 +186,8 @@ def function_as_it_is(tracer: Tracer, function: FunctionType) -> Closure:
         constant(tracer, x) if is_fixed(x) or name == "__class__" else tracer.lookup({name: x}, name, owner=function)
         for name, x in (captures | defaults).items()
     )
-    return Closure(ClosureTag(definition_of(code, function.__globals__), tuple(captures), tuple(defaults)), parts)
+    definition = definition_of(code, function.__globals__)
+    return Closure(ClosureTag(definition, tuple(captures), tuple(defaults), itself=function), parts)
 
 
 def class_attribute(tracer: Tracer, classes: Sequence[type], name: str) -> Value | None:
@@ -387,8 +400,7 @@ def missing_attribute(tracer: Tracer, value: Value, name: str) -> Value:
         raise tracer.refuse(cause, "keep it in a variable or an object")
     is_in_class = hasattr(cls, name) and name not in getattr(cls, "__slots__", ())
     if is_in_class or hasattr(cls, "__getattr__") or cls is object or isinstance(value, Caught):
-        known = [known for owner, known in (*METHODS, *PROPERTIES) if owner is cls]
-        remedy = suggestion(name, known, "write it with loops and the supported functions")
+        remedy = "write it with loops and the supported functions"
         raise tracer.refuse(f"`{cls.__name__}.{name}` is not supported", remedy)
     raise tracer.throw(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
 
@@ -450,7 +462,14 @@ def _static_attribute(tracer: Tracer, value: Static, name: str) -> Value:
         if isinstance(member, FunctionType) and not is_from_library(member):  # The user has patched the library.
             return tracer.lookup(vars(obj), name)
         tracer.context.guard(vars(obj), name)
-    return hidden_generator(getattr(obj, name)) or constant(tracer, getattr(obj, name))
+    found = getattr(obj, name)
+    has_state = isinstance(obj, ModuleType) and isinstance(found, io.IOBase | Mapping | logging.Logger)
+    if callable(found) or not (has_state or isinstance(obj, logging.Logger)):
+        return constant(tracer, found)
+    # Within a `with` statement, what a library holds may not be what it held when the call began.
+    if isinstance(obj, logging.Logger) or (tracer.handlers and not tracer.context.is_strict):
+        raise tracer.refuse(f"`{name}` may change while the function runs", "read it outside")
+    return tracer.lookup(vars(obj), name) if name in vars(obj) else constant(tracer, found)
 
 
 def _unchangeable(tracer: Tracer, cls: type) -> Exception:

@@ -29,6 +29,7 @@ from satgrad.frontend.core.scalars import REFLECTED
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     NONE,
+    Closure,
     Compound,
     DynamicList,
     Object,
@@ -186,6 +187,9 @@ def _apply(tracer: Tracer, name: str, values: tuple[Value, ...]) -> Value:
             return on_elements(*values)
         return mixed_arrays.with_each_dtype(tracer, on_elements, *values)
     if name in ("eq", "ne"):
+        if all(isinstance(x, Closure | Static) for x in values) and any(isinstance(x, Closure) for x in values):
+            is_same = node_of(identical(tracer, *values))
+            return Scalar(is_same if name == "eq" else tracer.build("negate", is_same))
         if any(map(arrays.is_array, values)) and any(map(_equals_no_number, values)):
             verdict = Scalar(tracer.build.constant(name == "ne"))
             return arrays.elementwise(tracer, lambda _: verdict, *filter(arrays.is_array, values))
@@ -336,8 +340,15 @@ def _equal(tracer: Tracer, a: Value, b: Value) -> Node:
     return equal
 
 
+def _by_identity(value: Value) -> Value:
+    return Static(value.original) if isinstance(value, Closure) and value.original else value
+
+
 def identical(tracer: Tracer, left: Value, right: Value) -> Value:
     def test(a: Value, b: Value) -> Value:
+        if isinstance(a, Closure) and isinstance(b, Closure) and a.definition is not b.definition:
+            return tracer.scalar(False)
+        a, b = map(_by_identity, (a, b))
         if isinstance(a, Static) and a == b and isinstance(a.obj, frozenset | Fraction | PurePath):
             raise tracer.refuse(f"`is` cannot be decided for two equal objects of `{type(a.obj).__name__}`", "use `==`")
         if isinstance(a, Static) or isinstance(b, Static):

@@ -408,12 +408,17 @@ def _partial(tracer: Tracer, function: Value, /, *args: Value, **keywords: Value
     return Bound(tuple(keywords), (function, *(arg.settled(tracer) for arg in (*args, *keywords.values()))))
 
 
-def classes_in(tracer: Tracer, classes: Value) -> tuple[Any, ...]:
+def real_classes_in(tracer: Tracer, classes: Value) -> tuple[Any, ...]:
     if isinstance(classes, Tuple):
-        return tuple(cls for part in classes.parts for cls in classes_in(tracer, part))
+        return tuple(cls for part in classes.parts for cls in real_classes_in(tracer, part))
     if not isinstance(classes, Static):
         raise tracer.refuse("this is not a class that is known while compiling", "name a class, or a tuple of them")
-    members = typing.get_args(classes.obj) if isinstance(classes.obj, types.UnionType) else (classes.obj,)
+    return typing.get_args(classes.obj) if isinstance(classes.obj, types.UnionType) else (classes.obj,)
+
+
+def classes_in(tracer: Tracer, classes: Value) -> tuple[Any, ...]:
+    """The classes that a value names, with its stand-in in place of any that has one."""
+    members = real_classes_in(tracer, classes)
     entries = (stand_ins.for_class(cls) if isinstance(cls, type) else None for cls in members)
     return tuple(x.container.cls if x and x.container else cls for cls, x in zip(members, entries, strict=True))
 

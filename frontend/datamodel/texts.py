@@ -17,6 +17,7 @@ from satgrad.frontend.core.library import FUNCTIONS, method
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     DynamicList,
+    Handle,
     Native,
     Object,
     Record,
@@ -42,6 +43,10 @@ def is_text(value: Value) -> bool:
 
 def made(function: Callable[..., str], tracer: Tracer, *args: Value) -> Value:
     """The string that a Python function makes of some values, as they are at this point of the program."""
+    if tracer.observed.sets_print_options and any(map(arrays.is_array, arrays.flattened(tracer, args))):
+        raise tracer.refuse(
+            "NumPy's print options are changed", "format the numbers one by one"
+        )  # Python makes it now.
     text = Text(function, tuple(_snapshot(tracer, arg) for arg in args))
     try:
         return Static(folding.object_of(tracer, text))
@@ -78,6 +83,8 @@ def _snapshot(tracer: Tracer, value: Value, within: tuple[Value, ...] = ()) -> V
         return _snapshot(tracer, tracer.contents(value), (*within, value))
     if isinstance(value, Tuple | Record | Union | View):
         return value.with_parts(_snapshot(tracer, part, within) for part in value.parts)
+    if isinstance(value, Handle) and value.tag.cls is not str:
+        raise tracer.refuse(f"a `{value.tag.cls.__name__}` may change before its text is made", "make the text outside")
     if isinstance(value, mixed.Mixed):
         return exactly(tracer, value)
     if isinstance(value, DynamicList):

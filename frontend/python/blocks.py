@@ -18,11 +18,15 @@ import functools
 from collections.abc import Sequence
 
 from satgrad.frontend.core import flow
-from satgrad.frontend.core.faults import Thrown
-from satgrad.frontend.core.values import ABSENT, NONE, Cell, Value, node_of
+from satgrad.frontend.core.context import Consequence
+from satgrad.frontend.core.faults import Thrown, Unreachable
+from satgrad.frontend.core.values import ABSENT, NONE, Cell, Foreign, Value, node_of
 from satgrad.frontend.python.expressions import Expressions
 from satgrad.terms.builder import Operand
 from satgrad.terms.program import Node
+from satgrad.terms.support.errors import UnsupportedError
+
+_UNKNOWN = Foreign("the result of a statement that is refused", "mend that statement")
 
 
 class Blocks(Expressions):
@@ -63,7 +67,7 @@ class Blocks(Expressions):
         for index, statement in enumerate(statements):
             with self.at(statement):
                 try:
-                    self.statement(statement)
+                    self._statement_or_trap(statement)
                 except Thrown:
                     return self._skip()
                 goes_on = self.goes_on()
@@ -72,6 +76,40 @@ class Blocks(Expressions):
             if goes_on is not always:
                 break
         return NONE
+
+    def _statement_or_trap(self, tree: ast.stmt) -> None:
+        """A statement that is refused but may never run raises its refusal only if it does."""
+        tracer, position = self.tracer, self.tracer.build.position
+        try:
+            self.statement(tree)
+        except UnsupportedError as error:
+            tracer.build.position = position
+            if self.is_prelude:
+                raise
+            if tracer.may_trap(error):
+                raise tracer.trap(error) from None
+            if not tracer.assumed.collects or tracer.context.calls.leavable or tracer.context.is_strict:
+                raise
+            self._go_on_after(tree, error)
+
+    def _go_on_after(self, tree: ast.stmt, refusal: UnsupportedError) -> None:
+        """Only to find the function's other refusals. Those that follow from this one are not among them."""
+        self.tracer.observed.refusals += [refusal] * (not isinstance(refusal, Consequence))
+        for node in ast.walk(tree):
+            name = (
+                node.id
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+                else getattr(node, "name", None)
+            )
+            if name in self.cells:
+                self.tracer.state.contents[self.cells[name]] = _UNKNOWN
+        if isinstance(tree, ast.Return):
+            raise Unreachable
+
+    def read(self, name: str) -> Value:
+        if (value := super().read(name)) is _UNKNOWN:
+            raise Consequence(_UNKNOWN.description, _UNKNOWN.remedy)
+        return value
 
     def unless_skipping(self, statements: Sequence[ast.stmt]) -> Value:
         return flow.branch(self.tracer, self.goes_on(), functools.partial(self.resume, statements), self._skip)

@@ -21,6 +21,7 @@ from satgrad.frontend.core.values import (
     Bound,
     Closure,
     ClosureTag,
+    Handle,
     OneShot,
     Ref,
     Scalar,
@@ -34,11 +35,12 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.datamodel import containers, iteration, lists, objects, operators, sets, summation, texts
-from satgrad.frontend.python import spreading
+from satgrad.frontend.externs import fallback, handles
+from satgrad.frontend.python import leaving, operations, spreading
 from satgrad.frontend.python.frames import Frame
 from satgrad.frontend.source.definitions import OUTERMOST, Definition
 from satgrad.frontend.source.session import FunctionTree
-from satgrad.terms.program import Node, Region
+from satgrad.terms.program import Node, Region, stamp
 from satgrad.terms.types import REAL
 
 OPERATORS: dict[type, str] = {
@@ -55,6 +57,8 @@ _EXTEND = Static(METHODS[list, "extend"])
 
 
 class Expressions(Frame):
+    discarded: ast.expr | None = None  # That of the last statement which is only an expression.
+
     def value(self, tree: ast.expr) -> Value:
         return self.lazy(tree).settled(self.tracer)
 
@@ -62,19 +66,22 @@ class Expressions(Frame):
         """Only the truth of `a and b` matters here, so its operands need not have one type."""
         if isinstance(tree, ast.BoolOp):
             tests = [functools.partial(lambda x: Scalar(self.condition(x)), operand) for operand in tree.values]
-            return operators.truth(self.tracer, self.short_circuit(isinstance(tree.op, ast.And), tests))
-        return operators.truth(self.tracer, self.lazy(tree))
+            return operations.truth(self.tracer, self.short_circuit(isinstance(tree.op, ast.And), tests))
+        return operations.truth(self.tracer, self.lazy(tree))
 
     def lazy(self, tree: ast.expr) -> Value:
         """An expression's value, which may be an array that is still to be computed."""
         with self.at(tree):
-            return self._evaluate(tree)
+            if not self.tracer.assumed.escaped or self.is_prelude:
+                return self._evaluate(tree)
+            since = stamp()
+            return handles.if_escaped(self.tracer, self._evaluate(tree), since)
 
     def _evaluate(self, tree: ast.expr) -> Value:
         tracer = self.tracer
         match tree:
             case ast.Constant(value=obj):
-                return objects.constant(tracer, obj)
+                return operations.constant(tracer, obj)
             case ast.Name(id=name):
                 return self.read(name)
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=float(number))):
@@ -82,7 +89,7 @@ class Expressions(Frame):
             case ast.UnaryOp(op=ast.Not()):
                 return Scalar(tracer.build("negate", self.condition(tree.operand)))
             case ast.UnaryOp():
-                return operators.apply(tracer, OPERATORS[type(tree.op)], self.lazy(tree.operand))
+                return operations.apply(tracer, OPERATORS[type(tree.op)], self.lazy(tree.operand))
             case ast.BinOp():
                 return self.arithmetic(tree)
             case ast.BoolOp():
@@ -103,18 +110,18 @@ class Expressions(Frame):
             case ast.Dict():
                 return self.dictionary(tree)
             case ast.Set():
-                return sets.displayed(tracer, tree, self.items(tree.elts))
+                members = self.items(tree.elts)
+                return operations.display(tracer, set, members, lambda: sets.displayed(tracer, tree, members))
             case ast.JoinedStr():
                 return texts.made(texts.joined, tracer, *map(self.value, tree.values))
             case ast.FormattedValue(conversion=conversion, format_spec=spec):
                 item = self.value(tree.value)
-                item = texts.made(texts.CONVERSIONS[conversion], tracer, item) if conversion > 0 else item
-                return texts.made(format, tracer, item, self.value(spec) if spec else Static(""))
+                item = operations.text(tracer, texts.CONVERSIONS[conversion], item) if conversion > 0 else item
+                return operations.text(tracer, format, item, self.value(spec) if spec else Static(""))
             case ast.Slice():
                 return Slice(None, tuple(self.value(x) if x else NONE for x in (tree.lower, tree.upper, tree.step)))
             case ast.Subscript():
-                owner, key = self.value(tree.value), self.value(tree.slice)
-                return flow.each(tracer, functools.partial(containers.get_item, tracer), owner, key)
+                return operations.get_item(tracer, self.value(tree.value), self.value(tree.slice))
             case ast.Attribute():
                 return self.attribute(self.value(tree.value), tree.attr)
             case ast.Call():
@@ -135,14 +142,14 @@ class Expressions(Frame):
             spine.append(spine[-1].left)
         value = self.lazy(spine[-1].left)
         for step in reversed(spine):
-            value = operators.apply(self.tracer, OPERATORS[type(step.op)], value, self.lazy(step.right))
+            value = operations.apply(self.tracer, OPERATORS[type(step.op)], value, self.lazy(step.right))
         return value
 
     def short_circuit(self, is_and: bool, operands: Sequence[Callable[[], Value]]) -> Value:
         first = operands[0]()
         if len(operands) == 1:
             return first
-        rest, test = functools.partial(self.short_circuit, is_and, operands[1:]), operators.truth(self.tracer, first)
+        rest, test = functools.partial(self.short_circuit, is_and, operands[1:]), operations.truth(self.tracer, first)
         if isinstance(first, Scalar) and first.node is test:
             first = Scalar(self.tracer.build.constant(not is_and), first.python)
         return flow.branch(self.tracer, test if is_and else self.tracer.build("negate", test), rest, lambda: first)
@@ -153,19 +160,23 @@ class Expressions(Frame):
         tree = comparators[0]
         right = tuple_of(self.items(tree.elts)) if is_membership and isinstance(tree, ast.Set) else self.lazy(tree)
         if type(op) in OPERATORS:
-            result = operators.apply(tracer, OPERATORS[type(op)], left, right)
+            result = operations.apply(tracer, OPERATORS[type(op)], left, right)
         else:
-            result = (operators.contains if is_membership else operators.identical)(tracer, left, right)
+            result = (operations.contains if is_membership else operations.identical)(tracer, left, right)
             if isinstance(op, ast.IsNot | ast.NotIn):
                 result = Scalar(tracer.build("negate", operators.truth(tracer, result)))
         rest = functools.partial(self.compare, right, ops[1:], comparators[1:])
         return self.short_circuit(True, [lambda: result, rest]) if ops[1:] else result
 
+    def spread(self, tree: ast.expr) -> Value:
+        """What follows a `*` or a `**`. Its items must be counted while tracing, so a handle will not do."""
+        return fallback.fetched(self.tracer, self.value(tree))
+
     def items(self, trees: Sequence[ast.expr]) -> list[Value]:
         items: list[Value] = []
         for tree in trees:
             is_spread = isinstance(tree, ast.Starred)
-            items += iteration.all_items(self.tracer, self.value(tree.value)) if is_spread else [self.value(tree)]  # type: ignore[attr-defined]
+            items += iteration.all_items(self.tracer, self.spread(tree.value)) if is_spread else [self.value(tree)]  # type: ignore[attr-defined]
         return items
 
     def listed(self, trees: Sequence[ast.expr]) -> Value:
@@ -189,17 +200,23 @@ class Expressions(Frame):
         return tuple_of(x if k not in reals or reals[k].node.is_constant else fields[k] for k, x in enumerate(items))
 
     def dictionary(self, tree: ast.Dict) -> Value:
-        tracer, items = self.tracer, dict[object, Value]()
+        tracer, pairs = self.tracer, list[tuple[Value, Value]]()
         for key, item in zip(tree.keys, tree.values, strict=True):
             if key:
-                items |= {containers.key_of(tracer, self.value(key)): self.value(item)}
+                pairs.append((self.value(key), self.value(item)))
             else:
-                items |= containers.entries(tracer, self.value(item))
-        return containers.new_dict(tracer, items)
+                pairs += (
+                    (objects.constant(tracer, k), x) for k, x in containers.entries(tracer, self.spread(item)).items()
+                )
+
+        def compiled() -> Value:
+            return containers.new_dict(tracer, {containers.key_of(tracer, key): item for key, item in pairs})
+
+        return operations.display(tracer, dict, list(map(tuple_of, pairs)), compiled)
 
     def attribute(self, owner: Value, name: str) -> Value:
         self.tracer.observed.tells_dtypes |= name == "dtype" and not self.is_prelude
-        return flow.each(self.tracer, lambda x: objects.get_attribute(self.tracer, x, self.mangled(name)), owner)
+        return operations.get_attribute(self.tracer, owner, self.mangled(name))
 
     def captures(self, definition: Definition) -> dict[str, Value]:
         names = (name for name in definition.free if name in self.cells)
@@ -224,11 +241,9 @@ class Expressions(Frame):
     def call(self, tree: ast.Call) -> Value:
         if not isinstance(tree.func, ast.Attribute):
             return self._call(tree, self.value(tree.func))
-        receiver, name = self.lazy(tree.func.value), tree.func.attr
-        if isinstance(receiver, Union):
-            # Each method is called with its own receiver. Had they met first, a list would have been copied.
-            return flow.each(self.tracer, lambda chosen: self._call(tree, self.attribute(chosen, name)), receiver)
-        return self._call(tree, self.attribute(receiver, name))
+        receiver, name = self.lazy(tree.func.value), self.mangled(tree.func.attr)
+        # Each method is called with its own receiver. Had they met first, a list would have been copied.
+        return flow.each(self.tracer, lambda x: self._call(tree, leaving.method(self.tracer, x, name)), receiver)
 
     def _call(self, tree: ast.Call, callee: Value) -> Value:
         build = self.tracer.build
@@ -245,23 +260,28 @@ class Expressions(Frame):
             case [ast.GeneratorExp() as source, *default], [] if callee == Static(next):
                 return tracer.call(callee, self.first_of(source), *self.items(default))
             case [ast.GeneratorExp() as source], [] if callee in _CONSUMERS:
-                return tracer.call(callee, self.comprehension(source))
+                return leaving.call(tracer, callee, [self.comprehension(source)], {}, is_used=True)
             case [ast.GeneratorExp() as source], [] if isinstance(callee, Bound) and callee.parts[0] == _EXTEND:
                 target = callee.parts[1]
                 self.generate(source, lambda item: lists.append(tracer, target, item), lambda: build.constant(True))
                 return NONE
+        args, keywords = self.arguments(tree)
+        return flow.unless_failed(
+            tracer, lambda: leaving.call(tracer, callee, args, keywords, tree is not self.discarded)
+        )
 
-        args: list[Value] = []
+    def arguments(self, tree: ast.Call) -> tuple[list[Value], dict[str, Value]]:
+        tracer, args = self.tracer, list[Value]()
         for x in tree.args:
-            args += spreading.items_of(tracer, self.value(x.value)) if isinstance(x, ast.Starred) else [self.lazy(x)]
+            args += spreading.items_of(tracer, self.spread(x.value)) if isinstance(x, ast.Starred) else [self.lazy(x)]
         keywords: dict[str, Value] = {}
         for keyword in tree.keywords:
-            value = self.lazy(keyword.value)
+            value = self.lazy(keyword.value) if keyword.arg else self.spread(keyword.value)
             given = {keyword.arg: value} if keyword.arg else containers.entries(tracer, value.settled(tracer))
             tracer.require(all(isinstance(name, str) for name in given), TypeError, "keywords must be strings")
             tracer.require(not keywords.keys() & given.keys(), TypeError, "got multiple values for a keyword argument")
             keywords |= given
-        return flow.unless_failed(tracer, lambda: spreading.call(tracer, callee, args, keywords))
+        return args, keywords
 
     # ---- Loops
 
@@ -281,17 +301,16 @@ class Expressions(Frame):
                     self.bind(part.value if isinstance(part, ast.Starred) else part, item)
 
     def store_item(self, owner: Value, key: Value, item: Value) -> None:
-        flow.each(self.tracer, functools.partial(containers.set_item, self.tracer), owner, key, item)
+        operations.set_item(self.tracer, owner, key, item)
 
     def store_attribute(self, owner: Value, name: str, item: Value) -> None:
-        tracer, item = self.tracer, item.settled(self.tracer)
-        flow.each(tracer, lambda chosen: objects.set_attribute(tracer, chosen, self.mangled(name), item), owner)
+        operations.set_attribute(self.tracer, owner, self.mangled(name), item.settled(self.tracer))
 
     def _unpack(self, targets: Sequence[ast.expr], value: Value) -> Value:
         tracer = self.tracer
         star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
         if star is None:
-            return objects.with_contents(tracer, value, lambda x: tuple_of(iteration.unpacked(tracer, x, len(targets))))
+            return operations.unpacked(tracer, value, len(targets))
         items, after = lists.copy(tracer, value), star + 1 - len(targets)
         length = iteration.length_of(tracer, tracer.contents(items))
         tracer.require(tracer.build("le", len(targets) - 1, length), ValueError, "not enough values to unpack")
@@ -372,15 +391,19 @@ class Expressions(Frame):
             self.cells, self.fixed = outer, fixed
 
     def comprehension(self, tree: ast.ListComp | ast.GeneratorExp | ast.DictComp | ast.SetComp) -> Value:
-        tracer = self.tracer
+        tracer, since = self.tracer, stamp()
         made = containers.new_dict(tracer, {}) if isinstance(tree, ast.DictComp) else lists.new_list(tracer, [])
-        made = sets.new_set(tracer) if isinstance(tree, ast.SetComp) else made
+        made = handles.if_escaped(tracer, sets.new_set(tracer) if isinstance(tree, ast.SetComp) else made, since)
 
         def emit() -> Value:
             if isinstance(tree, ast.SetComp):
-                return flow.each(tracer, functools.partial(sets.add, tracer, made), self.value(tree.elt))
+                return leaving.call(
+                    tracer, leaving.method(tracer, made, "add"), [self.value(tree.elt)], {}, is_used=False
+                )
             if isinstance(tree, ast.DictComp):
-                return containers.set_item(tracer, made, self.value(tree.key), self.value(tree.value))
+                return operations.set_item(tracer, made, self.value(tree.key), self.value(tree.value))
+            if isinstance(made, Handle):
+                return leaving.call(tracer, Static(list.append), [made, self.value(tree.elt)], {}, is_used=False)
             return lists.append(tracer, made, self.value(tree.elt))
 
         self.comprehend(tree.generators, emit, lambda: tracer.build.constant(True))

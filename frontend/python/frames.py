@@ -37,7 +37,8 @@ class Frame:
         """`values` are those of the captured variables, and then those of the parameters with these `names`."""
         captures = dict(zip(captured, values, strict=False))
         self.tracer, self.definition = tracer, definition
-        self.tries = 0  # How many `try` statements of this function are open.
+        self.tries = 0  # How many `try` statements of this function are open,
+        self.finals = 0  # and how many of those are open only for their `finally`.
         self.is_prelude = is_prelude(definition.namespace)
         self.cells = {name: tracer.new_cell(UNBOUND, name) for name in definition.locals}
         # A capture is a variable of a function being traced, or else the value that it had at the call.
@@ -50,17 +51,17 @@ class Frame:
     def at(self, tree: ast.expr | ast.stmt | ast.pattern) -> Iterator[None]:
         """Attribute what is traced meanwhile to a line. The prelude's lines count as their caller's."""
         build = self.tracer.build
-        outer, was_in_prelude = build.position, self.tracer.is_in_prelude
+        outer, was_in_prelude, definition = build.position, self.tracer.is_in_prelude, self.tracer.definition
         self.tracer.is_in_prelude = self.is_prelude
         if not self.is_prelude:
-            build.position = self.definition.position(tree)
+            build.position, self.tracer.definition = self.definition.position(tree), self.definition
         try:
             yield
         except Thrown:
             build.position = outer
             raise
         finally:
-            self.tracer.is_in_prelude = was_in_prelude
+            self.tracer.is_in_prelude, self.tracer.definition = was_in_prelude, definition
         build.position = outer
 
     def mangled(self, name: str) -> str:

@@ -11,8 +11,9 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.faults import Thrown
@@ -25,6 +26,7 @@ from satgrad.frontend.core.values import (
     CaughtTag,
     Scalar,
     Static,
+    Text,
     Tuple,
     Union,
     Value,
@@ -32,6 +34,9 @@ from satgrad.frontend.core.values import (
     tuple_of,
 )
 from satgrad.frontend.datamodel import python_functions
+from satgrad.frontend.externs.calling import call_python
+from satgrad.frontend.externs.outcomes import NOTHING, Mode
+from satgrad.frontend.externs.sites import Request, Role
 from satgrad.frontend.python.blocks import Blocks
 from satgrad.frontend.python.summaries import Body, call_traced
 from satgrad.terms.program import Node
@@ -105,6 +110,25 @@ def raise_from(tracer: Tracer, fault: Fault, numbers: Sequence[Node], cause: Val
     return NONE
 
 
+def _raise(exception: Any, args: tuple[Any, ...] | None, causes: tuple[Any, ...], /, **keywords: Any) -> None:
+    exception = exception if args is None else exception(*args, **keywords)
+    if causes:
+        raise exception from causes[0]
+    raise exception
+
+
+def raise_in_python(
+    tracer: Tracer, exception: Value, args: Sequence[Value] | None, keywords: Mapping[str, Value], cause: Value | None
+) -> None:
+    """Have Python raise an exception that a `Fault` cannot describe. With `args`, it calls `exception` first."""
+    refusal = tracer.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
+    given = NONE if args is None else tuple_of(arg.settled(tracer) for arg in args)
+    role = Role.CALL if tracer.handlers else Role.REPORT  # A handler could read the numbers back.
+    request = Request("`raise`", refusal, role, is_used=False, guesses=[NOTHING])
+    call_python(tracer, request, Static(_raise), [exception, given, tuple_of([cause] if cause else [])], keywords)
+    tracer.limit(False, RuntimeError, "Python did not raise")
+
+
 def _classes(frame: Blocks, handler: ast.ExceptHandler) -> Classes:
     if handler.type is None:
         return (BaseException,)
@@ -130,15 +154,19 @@ def caught(tracer: Tracer, pending: Sequence[Node], faults: Sequence[Fault]) -> 
     return Union.of(zip(flags, (Caught(CaughtTag(*group), parts) for group in groups.items()), strict=True))
 
 
+def _in_python(tracer: Tracer, error: Value) -> Value:
+    """The handle of an exception. Of one that Python raised, the kernel knows only which handler catches it."""
+    return call_python(
+        tracer, Request("the exception", mode=Mode.NOTHING), Static(next), [Text(iter, (tuple_of([error]),))]
+    )
+
+
 def _handle(frame: Blocks, handler: ast.ExceptHandler, pending: Sequence[Node], faults: Sequence[Fault]) -> Value:
     tracer, error = frame.tracer, caught(frame.tracer, pending, faults)
     tracer.clear_fault()
     if handler.name:
-        frame.write(handler.name, error)
-        if (relayed := [fault for fault in faults if isinstance(fault, RelayedFault)]) and _is_examined(handler):
-            cause = f"`{handler.name}` was raised by a Python function, so compiled code cannot look into it"
-            is_relayed = is_among(tracer, pending, relayed)
-            tracer.refuse_unless(tracer.build("negate", is_relayed), cause, "catch each class by its name")
+        is_relayed = any(isinstance(fault, RelayedFault) for fault in faults)
+        frame.write(handler.name, _in_python(tracer, error) if is_relayed and _is_examined(handler) else error)
     frame.handling.append(error)
     try:
         frame.resume(handler.body)
@@ -175,7 +203,11 @@ def attempt(frame: Blocks, tree: ast.Try) -> None:
         if not tree.finalbody:
             _with_handlers(frame, tree)
             return
-        faults = protected(frame, (BaseException,), lambda: _with_handlers(frame, tree))
+        frame.finals += (count := 1 if tree.handlers else 2)  # `_with_handlers` opens another.
+        try:
+            faults = protected(frame, (BaseException,), lambda: _with_handlers(frame, tree))
+        finally:
+            frame.finals -= count
         pending, exits = tracer.fault(), {cell: tracer.state.contents[cell] for cell in frame.exits()}
 
         def carry_on() -> Value:

@@ -17,9 +17,9 @@ import numpy as np
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.faults import Thrown
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import NONE, Foreign, Static, Suspended, Union, Value
-from satgrad.frontend.datamodel import objects, operators
-from satgrad.frontend.python import handlers
+from satgrad.frontend.core.values import NONE, Foreign, Handle, Static, Suspended, Text, Union, Value
+from satgrad.frontend.datamodel import objects
+from satgrad.frontend.python import handlers, leaving, operations
 from satgrad.frontend.python.blocks import Blocks
 from satgrad.frontend.python.generator_managers import Managed
 
@@ -68,8 +68,8 @@ def _protocol_method(tracer: Tracer, manager: Value, name: str) -> Callable[...,
     cls = objects.class_of(manager)
     if cls is not object and not hasattr(cls, name):
         raise tracer.throw(TypeError, f"'{cls.__name__}' object does not support the context manager protocol")
-    method = objects.get_attribute(tracer, manager, name)
-    return lambda *args: tracer.call(method, *args).settled(tracer)
+    method = leaving.method(tracer, manager, name)
+    return lambda *args, is_used=True: leaving.call(tracer, method, args, {}, is_used).settled(tracer)
 
 
 def _with_methods(frame: Blocks, manager: Value, body: Body) -> Value:
@@ -86,12 +86,15 @@ def _with_methods(frame: Blocks, manager: Value, body: Body) -> Value:
             error = handlers.caught(tracer, pending, faults)
             parts = error.alternatives if isinstance(error, Union) else [(tracer.scalar(True), error)]
             cls = Union.of((flag, Static(objects.class_of(option))) for flag, option in parts)
-            answer = finish(cls, error, _TRACEBACK)
+            if isinstance(manager, Handle):  # Python must see the exception's own class.
+                answer = finish(Text(type, (error,)), error, NONE)
+            else:
+                answer = finish(cls, error, _TRACEBACK)
             again = functools.partial(handlers.raise_again, tracer, pending, faults, is_certain=True)
-            return flow.branch(tracer, operators.truth(tracer, answer), lambda: frame.resume([]), again)
+            return flow.branch(tracer, operations.truth(tracer, answer), lambda: frame.resume([]), again)
 
         def ended() -> Value:
-            finish(NONE, NONE, NONE)
+            finish(NONE, NONE, NONE, is_used=False)
             return NONE
 
         return flow.branch(tracer, handlers.is_among(tracer, pending, faults), failed, ended)

@@ -16,6 +16,7 @@ from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import OneShot, Static, Value
 from satgrad.frontend.datamodel import iteration, iterators_in_python, objects
 from satgrad.frontend.python.signatures import name_of, positional_counts
+from satgrad.terms.program import stamp
 from satgrad.terms.support.errors import UnsupportedError
 
 
@@ -36,7 +37,8 @@ def items_of(tracer: Tracer, source: Value) -> list[Value]:
 def call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     place = next((k for k, arg in enumerate(args) if isinstance(arg, _Uncounted)), None)
     if place is None:
-        return zero_rank.after_call(tracer, callee, args, tracer.call(callee, *args, **keywords))
+        since = stamp()
+        return zero_rank.after_call(tracer, callee, args, tracer.call(callee, *args, **keywords), since)
     before, (starred, *after) = args[:place], args[place:]
     assert isinstance(starred, _Uncounted)
     if callee == Static(zip) and len(args) == 1 and not keywords:
@@ -71,11 +73,10 @@ def call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Mapping
 
 
 def _refused_only_if_reached(tracer: Tracer, attempt: flow.Thunk) -> Value:
-    """Turn a refusal into a run-time one, since the program may never give this many arguments."""
-    layer, state, position = tracer.layer, tracer.state.copy(), tracer.build.position
+    """The program may never give this many arguments, so even a strict trace goes on."""
+    position = tracer.build.position
     try:
         return attempt()
     except UnsupportedError as error:
-        tracer.layer, tracer.state, tracer.build.position = layer, state, error.position or position
-        tracer.refuse_unless(tracer.build.constant(False), error.cause, error.remedy)
-        raise
+        tracer.build.position = position
+        raise tracer.trap(error) from None

@@ -9,15 +9,27 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from satgrad.frontend.core import flow
 from satgrad.frontend.core.dtypes import PYTHON_TYPES
 from satgrad.frontend.core.library import is_prelude
-from satgrad.frontend.core.values import NONE, UNBOUND, Caught, Scalar, Static, Suspended, Value, node_of, options_of
-from satgrad.frontend.datamodel import containers, objects, operators
-from satgrad.frontend.python import handlers, imports, managers, patterns, unrolling
+from satgrad.frontend.core.values import (
+    NONE,
+    UNBOUND,
+    Caught,
+    Handle,
+    Scalar,
+    Static,
+    Suspended,
+    Value,
+    node_of,
+    options_of,
+)
+from satgrad.frontend.datamodel import containers, objects
+from satgrad.frontend.python import handlers, imports, leaving, managers, operations, patterns, unrolling
 from satgrad.frontend.python.blocks import Blocks
 from satgrad.frontend.python.expressions import OPERATORS
 from satgrad.frontend.source.definitions import RELAYED
@@ -62,6 +74,7 @@ class Statements(Blocks):
             case ast.Expr(value=ast.YieldFrom(value=source)):
                 self.statement(_relaying(source))
             case ast.Expr():
+                self.discarded = tree.value
                 self.value(tree.value)
             case ast.If():
                 then, otherwise = (functools.partial(self.block, arm) for arm in (tree.body, tree.orelse))
@@ -111,10 +124,10 @@ class Statements(Blocks):
     def delete(self, target: ast.expr) -> None:
         if isinstance(target, ast.Subscript):
             owner, key = self.value(target.value), self.value(target.slice)
-            flow.each(self.tracer, functools.partial(containers.delete_item, self.tracer), owner, key)
+            operations.delete_item(self.tracer, owner, key)
         elif isinstance(target, ast.Attribute):
             name = Static(self.mangled(target.attr))
-            self.tracer.call(Static(delattr), self.value(target.value), name)
+            leaving.call(self.tracer, Static(delattr), [self.value(target.value), name], {}, is_used=False)
         elif isinstance(target, ast.Tuple | ast.List):
             for part in target.elts:
                 self.delete(part)
@@ -131,7 +144,7 @@ class Statements(Blocks):
             """An object that was changed in place is stored only if the target does not hold it already."""
 
             def apply(old: Value, operand: Value) -> Value:
-                new = operators.apply_in_place(tracer, OPERATORS[type(tree.op)], old, operand)
+                new = operations.apply_in_place(tracer, OPERATORS[type(tree.op)], old, operand)
                 if new or not holds():
                     store(new or old)
                 return NONE
@@ -140,7 +153,7 @@ class Statements(Blocks):
 
         def update_item(owner: Value, key: Value) -> Value:
             store = functools.partial(self.store_item, owner, key)
-            return update(containers.get_item(tracer, owner, key), store, lambda: containers.holds_item(owner, key))
+            return update(operations.get_item(tracer, owner, key), store, lambda: containers.holds_item(owner, key))
 
         def update_attribute(name: str, owner: Value) -> Value:
             holds = functools.partial(objects.holds_attribute, tracer, owner, self.mangled(name))
@@ -165,11 +178,16 @@ class Statements(Blocks):
             and tracer.context.calls.resumed.count(definition) == _DEEPEST_GENERATOR
         ):
             raise tracer.refuse(f"the generator `{definition.name}` is recursive", "have it fill a list")
-        frame = Statements(tracer, definition, source.tag.captured, source.tag.parameters, source.parts)
-        frame.consumer = _Consumer(visit, going, throws)
+
+        def run() -> Value:
+            frame = Statements(tracer, definition, source.tag.captured, source.tag.parameters, source.parts)
+            frame.consumer = _Consumer(visit, going, throws)
+            frame.run()
+            return NONE
+
         tracer.context.calls.resumed.append(definition)
         try:
-            return flow.branch(tracer, going(), lambda: (frame.run(), NONE)[1])
+            return flow.branch(tracer, going(), run)
         finally:
             tracer.context.calls.resumed.pop()
 
@@ -177,8 +195,9 @@ class Statements(Blocks):
         """Trace a `yield`. The generator ends as soon as the loop over it does."""
         tracer = self.tracer
         assert self.consumer
-        if self.tries and not self.consumer.throws:
-            raise tracer.refuse("a `yield` stands inside `try` or `with`", "move the `yield` after it")
+        if self.tries > self.finals and not self.consumer.throws:
+            cause = "a `yield` stands inside `with`, or inside a `try` that has an `except`"
+            raise tracer.refuse(cause, "move the `yield` after it, or use only `finally`")
 
         def end() -> Value:
             tracer.state.contents[self.result] = NONE
@@ -257,19 +276,32 @@ class Statements(Blocks):
         """Trace `raise`."""
         is_call = isinstance(tree, ast.Call)
         named = self.value(tree.func if isinstance(tree, ast.Call) else tree)
-        if cause and not isinstance(cause, ast.Name | ast.Constant):
-            raise self.tracer.refuse("this cause cannot be compiled", "write `from None`, or name what was caught")
-        if not is_call and any(isinstance(option, Caught) for option in options_of(named)):
+        is_plain = not cause or (
+            isinstance(cause, ast.Constant | ast.Name) and not isinstance(self.value(cause), Handle)
+        )
+        if not is_call and not cause and any(isinstance(option, Caught) for option in options_of(named)):
             flow.each(self.tracer, functools.partial(handlers.raise_caught, self.tracer), named)
         cls = named.obj if isinstance(named, Static) else None
-        has_keywords = isinstance(tree, ast.Call) and tree.keywords
-        if not (isinstance(cls, type) and issubclass(cls, BaseException)) or has_keywords:
-            raise self.tracer.refuse("this `raise` cannot be compiled", 'write it like `raise ValueError("text")`')
+        if isinstance(tree, ast.Call):
+            is_plain &= not tree.keywords and not any(isinstance(arg, ast.Starred) for arg in tree.args)
+            is_plain &= (
+                self.tracer.context.is_strict
+                or not inspect.isfunction(getattr(cls, "__init__", None))
+                or all(isinstance(arg, ast.Constant) for arg in tree.args)
+            )
+        if not (isinstance(cls, type) and issubclass(cls, BaseException) and is_plain):
+            return handlers.raise_in_python(
+                self.tracer, named, *self.raised(tree), self.value(cause) if cause else None
+            )
         fault, numbers = self.fault(cls, getattr(tree, "args", []))
         if cause:
             raise_from = functools.partial(handlers.raise_from, self.tracer, fault, numbers)
             flow.each(self.tracer, raise_from, self.value(cause))
         self.tracer.check(self.tracer.build.constant(False), fault, numbers)
+
+    def raised(self, tree: ast.expr) -> tuple[list[Value] | None, dict[str, Value]]:
+        """The arguments and the keywords of the call that makes an exception, if it is a call."""
+        return self.arguments(tree) if isinstance(tree, ast.Call) else (None, {})
 
     def fault(self, exception: type[BaseException], arguments: Sequence[ast.expr]) -> tuple[Fault, list[Node]]:
         """An exception, with the numbers of its message."""

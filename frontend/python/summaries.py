@@ -21,12 +21,13 @@ from typing import NamedTuple
 from satgrad.frontend.arrays import dynamic_lists, zero_rank
 from satgrad.frontend.core.faults import Unreachable
 from satgrad.frontend.core.flow import repeat_write
-from satgrad.frontend.core.heap import EFFECTS
+from satgrad.frontend.core.heap import EFFECTS, FLOWS
 from satgrad.frontend.core.merging import has_holes, pack, unpack
 from satgrad.frontend.core.mixed import Mixed
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     ABSENT,
+    HELD_COPY,
     Cell,
     Ref,
     Scalar,
@@ -37,7 +38,6 @@ from satgrad.frontend.core.values import (
     options_of,
     tuple_of,
 )
-from satgrad.frontend.core.views import HELD_COPY
 from satgrad.frontend.python.recursion import DEPTH, deeper, traced_once
 from satgrad.terms.callees import Callee, leaf_places
 from satgrad.terms.program import TOP, Function, Kind, Node, Place, stamp
@@ -55,7 +55,7 @@ def _formal(number: int, cell: Cell) -> Cell:
     equal.
     """
     key = number, cell.type, cell.narrow, cell.is_stream
-    return _FORMALS.setdefault(key, replace(cell, name=None, ambient=False, stamp=-1))
+    return _FORMALS.setdefault(key, replace(cell, name=None, ambient=False, stamp=-1, origin=None))
 
 
 def _abstracted(leaf: Value, keeps_integers: bool = True) -> Value:
@@ -120,7 +120,7 @@ class Call:
     def __init__(
         self, tracer: Tracer, arguments: Sequence[Value], keeps_integers: bool = True, is_custom: bool = False
     ) -> None:
-        self.is_recursive = False
+        self.is_recursive = self._depends_on_caller = False
         self.tracer, self.position, self.started = tracer, tracer.build.position, stamp()
         self.origins: dict[Cell, Cell] = {}  # For an argument that is a copy: what to give back in its place.
         read = tracer.assumed.read_by_custom  # See Note [Shared globals].
@@ -147,9 +147,11 @@ class Call:
     def summary(self, key: object, name: str, body: Body) -> Summary:
         tracer = self.tracer
         circumstances = tracer.handlers, tracer.out_of_reach, tracer.returns_streams, tracer.is_differentiated
-        key = key, self.structures, tuple(self.pairs), circumstances, tracer.is_watched
+        key = key, self.structures, tuple(self.pairs), circumstances, tracer.is_watched, tracer.context.is_strict
         self.is_recursive = key in self.tracer.context.calls.stack
         summary = traced_once(self.tracer, key, name, lambda assumed: self._trace(name, body, assumed.about))
+        if self._depends_on_caller:
+            tracer.context.calls.summaries.pop(key, None)
         if self.is_recursive:
             summary.function.is_recursive = True
             deeper(self.tracer)
@@ -158,7 +160,7 @@ class Call:
     def enter(self, ambients: Iterable[Cell]) -> tuple[Tracer, Sequence[Value]]:
         """A tracer for the callee, and the arguments as it sees them."""
         tracer, build = type(self.tracer)(self.tracer.context, (self.tracer, self.nodes)), self.tracer.build
-        types = iter(node.type for node in self.nodes)
+        types, tracer.outer_cells = iter(node.type for node in self.nodes), self.outer
         values = [unpack(x, tracer.parameter(next(types)), build) if has_holes(x) else x for x in self.structures]
         held, flags = values[self.count :][: len(self.passed)], values[self.count + len(self.passed) :]
         for cell, value in zip(self.passed, held, strict=True):
@@ -185,6 +187,7 @@ class Call:
             result, returns = body(tracer, arguments), True
         except Unreachable:
             result, returns = ABSENT, False
+        self._depends_on_caller |= tracer.depends_on_caller
 
         written = [cell for cell in tracer.written if cell in self.outer or cell.ambient]
         lasting = tracer.changed.intersection(written) - tracer.discarded
@@ -215,6 +218,8 @@ class Call:
         tracer = self.tracer
 
         def current(cell: Cell) -> Node:
+            if cell is FLOWS:
+                return tracer.build("flow_marks", tracer.ambient(cell), 0)
             if cell is DEPTH:
                 return tracer.build("iadd", tracer.ambient(cell), int(is_recursive))
             return tracer.version(cell) if cell is EFFECTS or isinstance(cell.type, Buffer) else tracer.ambient(cell)

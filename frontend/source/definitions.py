@@ -84,6 +84,10 @@ class Definition:
     def is_generator(self) -> bool:
         return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own_nodes(self.tree))
 
+    @property
+    def may_be_endless(self) -> bool:
+        return any(isinstance(node, ast.While) or getattr(node, "id", None) == "count" for node in own_nodes(self.tree))
+
     def is_read_once(self, name: str) -> bool:
         """Whether each value of a variable is read at most once, apart from tests with `is`."""
         uses = list(_uses(self.tree, name, ()))

@@ -15,11 +15,12 @@ from typing import Any
 class Namespace:
     """Stands for a dict of globals in a signature. It lives as long as its module, or a kernel compiled from it."""
 
-    __slots__ = ("__weakref__", "definitions", "names", "watched")
+    __slots__ = ("__weakref__", "definitions", "names", "unreadable", "watched")
 
     def __init__(self, names: dict[str, Any]) -> None:
         self.names = names
         self.definitions: dict[Any, Any] = {}
+        self.unreadable: dict[Any, Any] = {}  # For each function whose source was not found, the reason.
         self.watched: dict[object, tuple[str, ...]] = {}  # See Note [Outer variables].
 
 

@@ -15,16 +15,18 @@ import numpy as np
 
 from satgrad.frontend.arrays import arrays
 from satgrad.frontend.boundary.inputs import Inputs, Signature
+from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.library import in_prelude
 from satgrad.frontend.core.stand_ins import STAND_INS, Container, StandIn
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Record, Static, Tuple, Value
+from satgrad.frontend.core.values import Foreign, Record, Static, Tuple, Value
 from satgrad.frontend.datamodel import objects
 from satgrad.frontend.prelude import pandas
 from satgrad.terms.hosts import module_of
 
 Series: type = pandas.Series
 DataFrame: type = pandas.DataFrame
+_UNUSABLE = Foreign("a column that does not hold plain numbers", "convert it with `.to_numpy(float)`")
 _ROWS_PER_INDEX = 2**40
 # NumPy hands these over to the method of that name, if there is one.
 _HANDED_TO_PANDAS = frozenset(
@@ -56,7 +58,7 @@ def _fields(data: Any, earlier: Sequence[Any]) -> dict[str, Any]:
         return {"values": _numbers(data), **rows}
     columns = {name: _numbers(column) for name, column in data.items()}
     if len(columns) < data.shape[1]:
-        columns = dict.fromkeys(columns, np.empty(0, object))  # Two have one name.
+        columns = dict.fromkeys(columns, _UNUSABLE)  # Two have one name.
     shadowed = tuple(name for name in columns if isinstance(name, str) and hasattr(type(data), name))
     return {"_columns": columns, **rows, "_shadowed": shadowed}
 
@@ -73,8 +75,8 @@ def _restored(cls: type, fields: Mapping[str, Any], containers: Sequence[Any]) -
 
 
 def _numbers(column: Any) -> Any:
-    """Strings, categories and nullable numbers become an array that is refused if it is used."""
-    return column.to_numpy() if isinstance(column.dtype, np.dtype) else np.empty(0, object)
+    """Strings, categories and nullable numbers are left out. If they are used, the whole table is left to Python."""
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) and dtypes.is_supported(column.dtype) else _UNUSABLE
 
 
 def _owner(tracer: Tracer, value: Value) -> type | None:

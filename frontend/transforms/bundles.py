@@ -8,48 +8,50 @@ to be needed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeGuard
 
 from satgrad.frontend.arrays import arrays
-from satgrad.frontend.core import flow
+from satgrad.frontend.core.context import Retrace
 from satgrad.frontend.core.faults import Unreachable
 from satgrad.frontend.core.heap import EFFECTS
 from satgrad.frontend.core.merging import pack, unpack
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
-    NONE,
     Cell,
-    Closure,
-    Compound,
-    Hole,
-    Narrow,
-    Object,
     Ref,
     Scalar,
-    Tuple,
     Value,
     Witnessed,
     map_leaves,
     node_of,
-    tuple_of,
 )
 from satgrad.frontend.core.views import Array, of_term
 from satgrad.frontend.datamodel import iteration
+from satgrad.frontend.externs.calling import desk_of, kind_of
 from satgrad.frontend.python.recursion import Assumption, deeper, traced_once
 from satgrad.frontend.python.signatures import Key, call_with, definition_position, find_keys, name_of, parameters_of
 from satgrad.frontend.python.summaries import Call, place_of
-from satgrad.frontend.transforms import tangents
-from satgrad.terms.callees import Bundle, Unusable, Witness, leaf_places, signature
+from satgrad.frontend.transforms import python_derivatives, tangents
+from satgrad.frontend.transforms.entries import (
+    REPEATED,
+    Arguments,
+    Coverage,
+    Entry,
+    EntryMaker,
+    Traced,
+    covered_by,
+    is_ours,
+    outputs_of,
+    unbox,
+)
+from satgrad.terms.callees import Bundle, Unusable, Witness, leaf_places
 from satgrad.terms.program import TOP, Function, Node
-from satgrad.terms.support.errors import CompileError, NotDifferentiableError
+from satgrad.terms.support.errors import CompileError, NotDifferentiableError, UnsupportedError
 from satgrad.terms.support.registry import Indices
-from satgrad.terms.types import NUMBERS, REAL, Buffer, Type
-
-Arguments = dict[Key, Value]
-# Calls an entry of a witness, giving the function's value and its linear map.
-Entry = Callable[[Tracer, Witnessed, Arguments], Value]
+from satgrad.terms.types import Buffer
 
 
 @dataclass
@@ -62,79 +64,15 @@ class Request:
     is_linear: bool
 
 
-class _BoxedTag(NamedTuple):
-    type: Type | None
-    narrow: Narrow
-
-
-class _Boxed(Compound):
-    """An array as plain terms: its contents and its shape."""
-
-    tag: _BoxedTag
-
-
-class _Unshared(Compound):
-    """An object or a captured variable, as its contents."""
-
-    tag: type | None
-
-
-def _box(tracer: Tracer, value: Value) -> Value:
-    if isinstance(value, Array):
-        terms = tracer.version(value.cell), *value.shape
-        return _Boxed(_BoxedTag(value.cell.type, value.cell.narrow), tuple(map(Scalar, terms)))
-    if isinstance(value, Object | Ref):
-        return _Unshared(getattr(value, "tag", None), (_box(tracer, tracer.state.contents[value.cell]),))
-    return value.with_parts(_box(tracer, part) for part in value.parts) if isinstance(value, Compound) else value
-
-
-def _unbox(tracer: Tracer, value: Value) -> Value:
-    if isinstance(value, _Boxed):
-        buffer, *shape = map(node_of, value.parts)
-        return of_term(tracer, buffer, shape, value.tag.narrow, dense=len(shape) == 1)
-    if isinstance(value, _Unshared):
-        cell = tracer.new_cell(_unbox(tracer, value.parts[0]))
-        return tracer.object_in(cell, value.tag) if value.tag else Ref(cell)
-    return value.with_parts(_unbox(tracer, part) for part in value.parts) if isinstance(value, Compound) else value
-
-
-def _conforms(structure: Value, value: Value) -> bool:
-    if isinstance(structure, Hole) and isinstance(value, Scalar):
-        types = value.node.type, structure.type
-        return types[0] == types[1] or (types[0] in NUMBERS and NUMBERS.index(types[0]) < NUMBERS.index(types[1]))
-    if isinstance(structure, Compound) and isinstance(value, Compound):
-        return structure.kind == value.kind and all(map(_conforms, structure.parts, value.parts))
-    return structure == value
-
-
-@dataclass(eq=False)
-class _Traced:
-    """A traced bundle, with what a call needs to bring its results into the caller's state."""
-
-    bundle: Bundle
-    structure: Value  # Of the value, and then the final contents of the arrays that it writes.
-    written: list[Cell]
-    returned: list[Cell]  # What the value shares memory with: arguments, globals, or its own parts.
-    ambients: list[Cell] = field(default_factory=list)
-    is_open: bool = True  # Its original is being traced, so a call of it is a recursion.
-
-    def agrees_with(self, other: _Traced) -> bool:
-        return (self.structure, self.written, self.ambients) == (other.structure, other.written, other.ambients)
-
-    def complete(self, final: _Traced) -> None:
-        final.bundle.original.is_recursive |= self.bundle.original.is_recursive
-        vars(self.bundle).update(vars(final.bundle))
-        self.is_open = False
-
-
 class _BundleMaker:
     def __init__(self, call: Call, keys: Sequence[Key], request: Request, name: str) -> None:
         self.call, self.keys, self.request, self.name = call, keys, request, name
         self.ambients = [EFFECTS]
 
-    def attempt(self, assumption: Assumption[_Traced]) -> _Traced:
+    def attempt(self, assumption: Assumption[Traced]) -> Traced:
         """Every part takes the same ambient cells, so start again whenever one of them wants another."""
         summaries, earlier = self.call.tracer.context.calls.summaries, assumption.about
+        position = self.call.tracer.build.position
         while True:
             known, count = len(summaries), len(self.ambients)
             if earlier:
@@ -146,6 +84,7 @@ class _BundleMaker:
             if assumption.about:
                 traced.is_open = assumption.about.is_open = False
                 traced.bundle.witnesses = [self.witness(traced, *listed) for listed in self.request.witnesses]
+            self.call.tracer.build.position = position
             if len(self.ambients) == count:
                 return traced
             earlier = traced if earlier or assumption.about is not traced else None
@@ -166,23 +105,19 @@ class _BundleMaker:
         result = tracer.build.pack([tracer.version(EFFECTS), packed, tracer.build.pack(linear)])
         return Function(name, tuple(node.type for node in tracer.parameters), result)
 
-    def outputs(self, tracer: Tracer, value: Value, written: Sequence[Cell], origins: dict[Cell, Value]) -> Value:
-        boxed = _box(tracer, tangents.isolated(tracer, value, origins))
-        return tuple_of([boxed, *(Scalar(tracer.version(cell)) for cell in written)])
-
-    def original(self) -> _Traced:
+    def original(self) -> Traced:
         tracer, function, arguments = self.enter()
         numbers = _leaf_numbers(tracer)
         reals = [tangents.real_leaves(tracer, argument) for argument in arguments.values()]
         owners = {numbers[place_of(leaf)]: k for k, own in enumerate(reals) for leaf in own}
         plain = function.parts[0]
-        value = call_with(tracer, plain, arguments).settled(tracer)
+        value = call_original(tracer, plain, arguments).settled(tracer)
         written = [cell for cell in self.call.outer if cell in tracer.written]
         if any(cell.ambient for cell in tracer.written) or not all(isinstance(cell.type, Buffer) for cell in written):
             cause = f"`{self.name}` has a custom derivative, and changes something other than its array arguments"
             raise tracer.refuse(cause, "return the new values instead")
         origins: dict[Cell, Value] = {}
-        outputs = self.outputs(tracer, value, written, origins)
+        outputs = outputs_of(tracer, value, written, origins)
         structure = map_leaves(outputs, lambda x: x.hole if isinstance(x, Scalar) else x)
         listed = [parameter.name for parameter in parameters_of(plain)]
         names = [key if isinstance(key, str) else (listed[key:] or [f"argument {key}"])[0] for key in self.keys]
@@ -191,10 +126,10 @@ class _BundleMaker:
         bundle = Bundle(traced, [], owners, names, self.request.is_opaque, self.request.is_closed, linear_in)
         cells = list(map(tangents.cell_of, origins.values()))
         returned = [cell for cell in cells if cell in self.call.outer or cell.ambient or cells.count(cell) > 1]
-        return _Traced(bundle, structure, written, returned, list(self.ambients))
+        return Traced(bundle, structure, written, returned, list(self.ambients))
 
     def witness(
-        self, traced: _Traced, indices: Indices, jvp: Entry | None, vjp: Entry | None, written_by_user: Sequence[Value]
+        self, traced: Traced, indices: Indices, jvp: Entry | None, vjp: Entry | None, written_by_user: Sequence[Value]
     ) -> Witness:
         tracer, function, arguments = self.enter()
         build = tracer.build
@@ -215,14 +150,16 @@ class _BundleMaker:
                 cause = f"`writes=` names `{key}`, which is not an array that `{self.name}` writes"
                 raise tracer.refuse(cause, "remove it")
         results = {(place.parameter, *place.path): k for k, place in enumerate(leaf_places(type.items))}  # type: ignore[union-attr]
-        covered = _covered(tracer, _unbox(tracer, value), indices, [arguments[key] for key in written])
+        covered = covered_by(tracer, unbox(tracer, value), indices, [arguments[key] for key in written])
         seeded = [results[_path(x)] for x in tangents.real_leaves(tracer, covered)]
 
-        def trace(entry: Entry | None, reverse: bool) -> Function | None:
-            return entry and self.entry(traced, entry, reverse, indices, chosen, written, active, seeded, position)
-
-        parameters, entries = tuple(map(self.keys.index, chosen)), (trace(jvp, False), trace(vjp, True))
-        return Witness(parameters, tuple(sorted(active)), tuple(sorted(seeded)), *entries, position)
+        coverage = Coverage(indices, chosen, written, active, seeded, position)
+        entries = [self.entry(traced, coverage, x, bool(mode)) if x else None for mode, x in enumerate((jvp, vjp))]
+        if None in entries and self._why_in_python(function, arguments, only := vjp or jvp):
+            assert only  # The rules cannot transpose what Python runs.
+            entries[not vjp] = self.entry(traced, coverage, only, not vjp, is_transposed=True)
+        parameters = tuple(map(self.keys.index, chosen))
+        return Witness(parameters, tuple(sorted(active)), tuple(sorted(seeded)), entries[0], entries[1], position)
 
     def chosen(
         self, tracer: Tracer, plain: Value, own: Sequence[Value], indices: Indices, arguments: Arguments
@@ -233,95 +170,53 @@ class _BundleMaker:
         named = next((f for f in (plain, *own) if names <= {p.name for p in parameters_of(f)}), plain)
         return find_keys(named, wanted, arguments), find_keys(named, indices.writes, arguments)
 
+    def _why_in_python(self, function: Witnessed, arguments: Arguments, entry: Entry | None) -> UnsupportedError | None:
+        known = self.call.tracer.assumed.need_python
+        return known.get(key_of(function.parts[entry], arguments)) if isinstance(entry, int) else None
+
     def entry(
-        self,
-        traced: _Traced,
-        entry: Entry,
-        reverse: bool,
-        indices: Indices,
-        chosen: Sequence[Key],
-        written: Sequence[Key],
-        active: Sequence[int],
-        seeded: Sequence[int],
-        position: Any,
+        self, traced: Traced, coverage: Coverage, entry: Entry, reverse: bool, is_transposed: bool = False
     ) -> Function:
-        """Trace a witness's JVP or VJP together with its linear map, as one function that also takes the seeds."""
+        """Trace a witness's JVP or VJP together with its linear map, as one function that also takes the seeds.
+
+        If `is_transposed`, the entry is that of the other mode.
+        """
         tracer, function, arguments = self.enter()
-        tracer.build.position, outside = position, set(tracer.state.reachable([function, *tracer.shared.values()]))
-        name, kind = f"{self.name}_{'vjp' if reverse else 'jvp'}", "pullback" if reverse else "differential"
-        given, made = (seeded, active) if reverse else (active, seeded)
-        types = [signature(traced.bundle)[reverse][leaf] for leaf in sorted(given)]
-        inputs = dict(zip(sorted(given), map(tracer.parameter, types), strict=True))
+        tracer.build.position, name = coverage.position, f"{self.name}_{'vjp' if reverse else 'jvp'}"
+        why_in_python = self._why_in_python(function, arguments, entry)
+        calls, sites = tracer.context.calls, _count_of_sites(tracer)
+        calls.open_entries += 1
         try:
-            by = tuple_of(tangents.skeleton(tracer, arguments[key]) for key in chosen)
-            pair = entry(tracer, function, arguments)
-            message = f"it must return (value, {kind})"
-            tracer.require(isinstance(pair, Tuple) and len(pair.parts) == 2, TypeError, message)
-            value, linear_map = iteration.all_items(tracer, pair)
-            outputs = self.outputs(tracer, value, traced.written, {})
-            message = "its value has another type than the function's"
-            tracer.require(_conforms(traced.structure, outputs), TypeError, message)
-            of = tangents.skeleton(tracer, _covered(tracer, value, indices, [arguments[key] for key in written]))
-            supplied = tangents.filled(tracer, of if reverse else by, (inputs[leaf] for leaf in given))
-            # An int may be passed where the witness expects a float. It has no tangent, but the map must get a zero.
-            primals = [arguments[key] for key in chosen]
-            whole = [part == NONE and isinstance(x, Scalar | Array) for x, part in zip(primals, by.parts, strict=True)]
-            items = [supplied] if reverse else _with_zeros(tracer, supplied, primals, whole)
-            image = tracer.call(linear_map, *items).settled(tracer)
-            if not _is_ours(function) and any(cell in outside or cell.ambient for cell in tracer.changed):
-                cause = f"the custom derivative of `{self.name}` changes something that it captures, or a global"
-                raise tracer.refuse(f"{cause}, and may run any number of times", "make the change outside it")
-            if reverse and len(chosen) == 1:
-                image = flow.each(tracer, lambda x: _as_one_entry(tracer, by, x), image)
-            if reverse and any(whole) and isinstance(image, Tuple) and len(image.parts) == len(whole):
-                image = tuple_of(NONE if drop else part for drop, part in zip(whole, image.parts, strict=True))
-            nodes = tangents.complete(tracer, by if reverse else of, image, f"the {kind}'s result")
-            nodes = [node for _, node in sorted(zip(made, nodes, strict=True))]
+            with tracer.context.strictly():
+                maker = EntryMaker(tracer, function, arguments, traced, coverage, self.name, reverse)
+                outputs, nodes = maker.traced(entry, why_in_python, is_transposed)
             return self.function(tracer, name, traced.structure, outputs, nodes)
         except Unreachable:
             fault = tracer.context.last_fault
             cause = f"the custom derivative of `{self.name}` is wrong: {fault.text}"
             remedy = "correct the custom derivative, or use `stop_gradient`"
             error: CompileError = NotDifferentiableError(cause, remedy, fault.position)
+            if (
+                not why_in_python and _count_of_sites(tracer) > sites
+            ):  # The fault may lie in a guess at what Python gives.
+                error = UnsupportedError(fault.text, remedy, fault.position)
         except CompileError as refusal:
             error = refusal
+        finally:
+            calls.open_entries -= 1
+        if isinstance(entry, int) and not why_in_python and _can_be_left(error, function):
+            tracer.assumed.need_python[key_of(function.parts[entry], arguments)] = error
+            raise Retrace
         return Unusable(name, (), tracer.build.pack([]), error=error)
 
 
-def _is_ours(function: Witnessed) -> bool:
-    """The calls that `implicit` makes of a residual are not the user's, so their writes are rightly discarded."""
-    original = function.parts[0]
-    return isinstance(original, Closure) and original.definition.namespace.get("__name__") == "satgrad.roots"
+def _count_of_sites(tracer: Tracer) -> int:
+    return len(desk_of(tracer).sites) if tracer.context.desk else 0
 
 
-def _with_zeros(tracer: Tracer, given: Value, primals: Sequence[Value], missing: Sequence[bool]) -> list[Value]:
-    def zero(primal: Value) -> Value:
-        return arrays.new_array(tracer, REAL, primal.shape, "full") if isinstance(primal, Array) else tracer.scalar(0.0)
-
-    triples = zip(iteration.all_items(tracer, given), primals, missing, strict=True)
-    return [zero(primal) if is_missing else tangent for tangent, primal, is_missing in triples]
-
-
-def _as_one_entry(tracer: Tracer, structure: Tuple, given: Value) -> Value:
-    """With one parameter, a pullback may give its gradient bare."""
-
-    def depth(value: Value) -> int:
-        value = tracer.contents(value)
-        return 1 + depth(value.parts[0]) if isinstance(value, Tuple) and len(value.parts) == 1 else 0
-
-    return given if depth(given) >= depth(structure) else tuple_of([given])
-
-
-def _covered(tracer: Tracer, value: Value, indices: Indices, written: Sequence[Value]) -> Value:
-    """The results that a witness gives the derivative of."""
-    if indices.results is not None:
-        items = iteration.all_items(tracer, value)
-        wanted = indices.results if isinstance(indices.results, tuple) else (indices.results,)
-        if not all(0 <= index < len(items) for index in wanted):
-            cause = f"`results={indices.results}` does not fit a result of {len(items)} items"
-            raise tracer.refuse(cause, "correct it")
-        value = tuple_of(items[k] for k in wanted) if isinstance(indices.results, tuple) else items[indices.results]
-    return tuple_of([value, *written]) if written else value
+def _can_be_left(refusal: CompileError, function: Witnessed) -> TypeGuard[UnsupportedError]:
+    """Whether Python can run a custom derivative that was refused. What it changes would still be changed too often."""
+    return isinstance(refusal, UnsupportedError) and not is_ours(function) and REPEATED not in refusal.cause
 
 
 def _leaf_numbers(tracer: Tracer) -> dict[Any, int]:
@@ -330,6 +225,18 @@ def _leaf_numbers(tracer: Tracer) -> dict[Any, int]:
 
 def _path(node: Node) -> tuple[int, ...]:
     return (*_path(node.args[0]), node.index) if node.op == "field" else ()
+
+
+def key_of(function: Value, arguments: Arguments) -> Hashable:
+    """Under which it is noted that Python must make a call."""
+    return kind_of(function), *map(kind_of, arguments.values())
+
+
+def call_original(tracer: Tracer, function: Value, arguments: Arguments) -> Value:
+    """A call of the function behind some custom derivatives. Python makes it, unless all of it compiles."""
+    in_python = functools.partial(python_derivatives.original, tracer, function, arguments)
+    key = key_of(function, arguments)
+    return python_derivatives.compiled_or_not(tracer, key, lambda: call_with(tracer, function, arguments), in_python)
 
 
 def call_bundle(tracer: Tracer, function: Witnessed, arguments: Arguments, request: Request) -> Value:
@@ -346,7 +253,7 @@ def call_bundle(tracer: Tracer, function: Witnessed, arguments: Arguments, reque
     except Unreachable:
         if key in tracer.context.calls.stack:
             raise
-        return call_with(tracer, function.parts[0], arguments)  # It always raises, so it has no derivative.
+        return call_original(tracer, function.parts[0], arguments)  # It always raises, so it has no derivative.
     if traced.is_open:
         traced.bundle.original.is_recursive = True
         deeper(tracer)
@@ -362,7 +269,7 @@ def call_bundle(tracer: Tracer, function: Witnessed, arguments: Arguments, reque
             cause = f"`{maker.name}` has a custom derivative, and writes an array that it {how}"
             raise tracer.refuse(cause, "pass that array once, as an argument")
         arrays.assign(tracer, target, of_term(tracer, node_of(final), target.shape, target.cell.narrow))
-    value = _unbox(tracer, value)
+    value = unbox(tracer, value)
     for inner in traced.returned:
         cause = f"this shares memory with a result of `{maker.name}`, which has a custom derivative, and is written"
         outer = call.outer.get(inner, inner)

@@ -12,8 +12,8 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from satgrad.frontend.arrays import arrays
-from satgrad.frontend.boundary import callbacks
-from satgrad.frontend.core import flow
+from satgrad.frontend.boundary.inputs import ARRAY
+from satgrad.frontend.core import dtypes, flow
 from satgrad.frontend.core.dtypes import PYTHON_TYPES
 from satgrad.frontend.core.faults import Thrown
 from satgrad.frontend.core.library import PROPERTIES, natives
@@ -34,14 +34,18 @@ from satgrad.frontend.core.values import (
     node_of,
     tuple_of,
 )
-from satgrad.frontend.datamodel import containers, iteration, objects
-from satgrad.frontend.python.signatures import bind, call_with, keyed, parameters_of
+from satgrad.frontend.datamodel import iteration, objects
+from satgrad.frontend.externs.calling import call_python, kind_of
+from satgrad.frontend.externs.results import signature_of
+from satgrad.frontend.externs.sites import Request, Role
+from satgrad.frontend.python.signatures import bind, call_with, keyed, name_of, parameters_of, unkeyed
 from satgrad.frontend.transforms import bundles, tangents, transforms
-from satgrad.frontend.transforms.bundles import Arguments, Entry
+from satgrad.frontend.transforms.entries import Arguments, Entry
+from satgrad.frontend.transforms.python_derivatives import compiled_or_not
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.registry import Indices
 from satgrad.terms.trees import Tree
-from satgrad.terms.types import BOOL, NUMBERS
+from satgrad.terms.types import NUMBERS, REAL
 
 _HOLE = ("hole",)
 
@@ -64,9 +68,6 @@ def _sides(function: Witnessed) -> list[tuple[Indices, int | None]]:
 
 
 def _entry(tree: Tree) -> Entry | None:
-    def written_by_user(tracer: Tracer, function: Witnessed, arguments: Arguments) -> Value:
-        return call_with(tracer, function.parts[tree[1]], arguments)
-
     def with_map(tracer: Tracer, function: Witnessed, arguments: Arguments) -> Value:
         # Only with a transpose can the function value itself be its map, and so serve at every order.
         itself = function if function.parts[1] != NONE else function.parts[0]
@@ -74,11 +75,28 @@ def _entry(tree: Tree) -> Entry | None:
         takes_others = linear_map is itself or len(parameters_of(linear_map)) != 1
 
         def apply(tracer: Tracer, x: Value) -> Value:
-            return call_with(tracer, linear_map, (arguments if takes_others else {}) | {0: x.settled(tracer)})
+            given = (arguments if takes_others else {}) | {0: x.settled(tracer)}
+            if linear_map is itself:
+                return call_with(tracer, linear_map, given)
+            return _transposed(tracer, function, linear_map, given, arguments)
 
         return tuple_of([call_with(tracer, itself, arguments).settled(tracer), Static(Native("linear map", apply))])
 
-    return None if tree == _HOLE else with_map if tree[0] == "with_map" else written_by_user
+    return None if tree == _HOLE else with_map if tree[0] == "with_map" else int(tree[1])
+
+
+def _transposed(tracer: Tracer, function: Witnessed, transpose: Value, arguments: Arguments, own: Arguments) -> Value:
+    """A call of a user's transpose. If Python must make it, it is a linear function whose transpose is `function`."""
+
+    def in_python(why: UnsupportedError) -> Value:
+        if len(arguments) == len(own) and not isinstance(transpose, Witnessed):
+            traits = FunctionTraits((), is_closed=True, is_linear=True)
+            return call_with(tracer, Witnessed(traits, (transpose, function)), arguments)
+        mismatch = functools.partial(TypeError, f"`{name_of(transpose)}` must give what its function takes")
+        request = Request(f"`{name_of(transpose)}`", why, expected=(signature_of(tracer, own[0]), mismatch))
+        return call_python(tracer, request, transpose, *unkeyed(arguments))
+
+    return compiled_or_not(tracer, kind_of(transpose), lambda: call_with(tracer, transpose, arguments), in_python)
 
 
 def call_witnessed(tracer: Tracer, function: Witnessed, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
@@ -118,36 +136,37 @@ def _call_in_try(tracer: Tracer, function: Witnessed, arguments: Arguments, requ
         return bundles.call_bundle(tracer, function, arguments, request)
     original, copies = function.parts[0], dict[Cell, Value]()
     with contextlib.suppress(Thrown):
-        call_with(tracer, original, {key: tangents.isolated(tracer, x, copies) for key, x in arguments.items()})
+        bundles.call_original(
+            tracer, original, {key: tangents.isolated(tracer, x, copies) for key, x in arguments.items()}
+        )
     if tracer.written.keys().isdisjoint(copies):  # Then the trial's fault is all that a failed call leaves.
         return flow.unless_failed(tracer, with_witnesses)
     succeeds = tracer.no_fault()
     tracer.clear_fault()
-    return flow.branch(tracer, succeeds, with_witnesses, lambda: call_with(tracer, original, arguments))
+    return flow.branch(tracer, succeeds, with_witnesses, lambda: bundles.call_original(tracer, original, arguments))
 
 
 def call_opaque(tracer: Tracer, code: OpaqueCode, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     name, arity, calls_back = code.tag.name, code.tag.arity, code.tag.calls_back
     tracer.require(len(args) == arity and not keywords, TypeError, f"{name}() takes {arity} numbers, by position")
     (type,) = (type for type in NUMBERS if PYTHON_TYPES[type] is code.tag.returns)
-    address, position = node_of(code.parts[0]), tracer.build.position
-    args = [arg.settled(tracer) for arg in args]
+    position, args = tracer.build.position, [arg.settled(tracer) for arg in args]
     rank = max((len(arrays.operand(tracer, arg).shape) for arg in args), default=0)
 
-    def call(*numbers: Value) -> Scalar:
-        result = callbacks.call_with_numbers(tracer, address, *map(node_of, numbers), is_python=calls_back)
+    def in_c(*numbers: Value) -> Scalar:
+        reals = (tracer.build.convert(node_of(number), REAL) for number in numbers)
+        result = tracer.build("foreign", tracer.build.site(tracer.layer.region), node_of(code.parts[0]), *reals)
         return Scalar(tracer.build.convert(result, type))
 
     def mismatch() -> Exception:
         given = f"arrays with {rank} axes" if rank else "numbers"
         cause = f"`{name}` is opaque, and was given {given}, but did not give one"
-        return UnsupportedError(cause, "write it in Python that satgrad compiles, or pass it numbers", position)
+        return UnsupportedError(cause, "leave out `sg.opaque`, which any function can do without", position)
 
-    is_plain = all(arg.__class__ is Scalar and arg.node.type is not BOOL and not arg.narrow for arg in args)
-    if calls_back and not is_plain:  # It gets arrays whole, and each number in exactly its class.
-        given = tangents.isolated(tracer, tuple_of([tuple_of(args), containers.new_dict(tracer, {})]), {})
-        return callbacks.call_with_arrays(tracer, address, given, rank, mismatch, type)
-    return Scalar(call(*args).node, python=False) if calls_back else arrays.elementwise(tracer, call, *args)
+    if not calls_back:
+        return arrays.elementwise(tracer, in_c, *args)
+    result = (ARRAY, dtypes.dtype_for(type, None), rank, True) if rank else dtypes.WIDE[type]
+    return call_python(tracer, Request(f"`{name}`", role=Role.OPAQUE, expected=(result, mismatch)), code, args)
 
 
 # ---- The builtins

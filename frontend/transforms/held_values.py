@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from satgrad.frontend.arrays import arrays, dynamic_lists
 from satgrad.frontend.core import views
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Cell, Compound, DynamicList, Object, Ref, Scalar, Value
-from satgrad.frontend.core.views import HELD_COPY, Array
+from satgrad.frontend.core.values import HELD_COPY, Cell, Compound, DynamicList, Object, Ref, Scalar, Value
+from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import objects
 from satgrad.terms.types import REAL
 

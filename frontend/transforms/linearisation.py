@@ -18,14 +18,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from satgrad.frontend.arrays import zero_rank
-from satgrad.frontend.core import flow, mixed
+from satgrad.frontend.core import advice, flow, mixed
 from satgrad.frontend.core.faults import Thrown
 from satgrad.frontend.core.heap import EFFECTS
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     ABSENT,
     NONE,
+    Bound,
     Cell,
+    Closure,
+    Handle,
     Record,
     Tuple,
     Union,
@@ -60,6 +63,11 @@ class Directions(NamedTuple):
     make: Callable[[Tracer, Value], Sequence[Node]]
 
 
+def _handles_in(tracer: Tracer, value: Value) -> list[Handle]:
+    held = (tracer.state.contents[cell] for cell in tracer.state.reachable([value]) if cell.type is None)
+    return [part for each in (value, *held) for part in nested(each) if isinstance(part, Handle)]
+
+
 class Linearisation:
     """A call of a function, traced so that it can be differentiated by some of its arguments."""
 
@@ -82,7 +90,13 @@ class Linearisation:
         """
         build = tracer.build
         origins: dict[Cell, Value] = {}
-        spared = [key for key in arguments if key != 0 or not is_method or key in chosen]
+        for argument in map(arguments.__getitem__, chosen):
+            for handle in _handles_in(tracer, argument):
+                if handle is argument or handle.tag[1:] == advice.for_left(handle.tag.cls):
+                    objects.usable(tracer, handle)
+        # A callback's `self` and its captures keep their writes, as the function's own do.
+        keeping = {key for key, x in arguments.items() if isinstance(x, Closure | Bound) or (is_method and key == 0)}
+        spared = [key for key in arguments if key in chosen or key not in keeping]
         copies = {key: layout.isolated(tracer, x, origins) for key, x in arguments.items() if key in chosen}
         arguments = {**arguments, **{key: map_leaves(x, mixed.plain) for key, x in copies.items()}}
         self.tracer, self.inputs = tracer, tuple_of(layout.skeleton(tracer, arguments[key]) for key in chosen)
@@ -101,6 +115,9 @@ class Linearisation:
                 result = call_with(tracer, values[0], given).settled(tracer)
             # The class of a result would be one more thing that the loops compute. See Note [Mixed numbers].
             kept, differentiated = outputs(tracer, map_leaves(result, mixed.plain_if_exact), given)
+            for handle in _handles_in(tracer, differentiated):
+                if handle.tag.cls not in (str, bytes):  # It may hold numbers, whose derivatives would go missing.
+                    objects.usable(tracer, handle)
             tracer.seeds = layout.real_leaves(tracer, differentiated := layout.isolated(tracer, differentiated, {}))
             if directions:
                 structure = layout.skeleton(tracer, differentiated) if directions.reverse else inputs

@@ -1,5 +1,4 @@
-"""Calls of `implicit` solvers, whose solution is differentiated by the implicit function theorem and not step by
-step.
+"""Calls of `implicit` solvers, whose solution is differentiated by the implicit function theorem, not step by step.
 
 The solver is compiled if it can be, and otherwise runs in Python. Its solution then goes through a function of
 `api/roots.py`, whose custom derivative solves with the residual's Jacobian.
@@ -10,15 +9,21 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from satgrad.frontend.boundary import callbacks
+import numpy as np
+
+from satgrad.frontend.boundary.inputs import ARRAY
 from satgrad.frontend.core.faults import Unreachable
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import NONE, Bound, Native, Scalar, Static, Value, node_of, tuple_of
+from satgrad.frontend.core.values import NONE, Bound, Native, Scalar, Static, Text, Value, node_of, tuple_of
 from satgrad.frontend.core.views import Array
 from satgrad.frontend.datamodel import containers
+from satgrad.frontend.externs.calling import call_python, kind_of
+from satgrad.frontend.externs.sites import Request
 from satgrad.frontend.python.signatures import Key, call_with, name_of, unkeyed
 from satgrad.frontend.python.summaries import Call
-from satgrad.frontend.transforms import conventions, tangents
+from satgrad.frontend.transforms import conventions
+from satgrad.frontend.transforms.python_derivatives import compiled_or_not
+from satgrad.terms.addresses import python_function_at
 from satgrad.terms.support.errors import Fault, UnsupportedError
 from satgrad.terms.support.registry import DEFINITIONS, Transformation
 from satgrad.terms.types import REAL
@@ -38,19 +43,21 @@ def implicit(tracer: Tracer, solver: Value, _: Transformation, arguments: dict[K
     (residual, like, address), position = others, tracer.build.position
     positional, keywords = unkeyed(arguments)
     args = tuple_of(positional)
-    try:
-        x = call_with(tracer, solver, arguments).settled(tracer)
-    except UnsupportedError:
-        if address == NONE:
-            raise
-        tracer.build.position = position
-        given = tangents.isolated(tracer, tuple_of([args, containers.new_dict(tracer, keywords)]), {})
+
+    def in_python(why: UnsupportedError) -> Value:
+        if address == NONE and like != NONE:
+            raise why
         rank = 1 if like != NONE else _rank(tracer, residual, arguments)
         wanted = f"an array with {rank} axes" if rank else "a number"
         message = f"the residual suggests that the solver gives {wanted}; say what it gives, with `like=`"
-        x = callbacks.call_with_arrays(tracer, node_of(address), given, rank, lambda: TypeError(message))
-        x = x if like == NONE else conventions.unravel(tracer, like, x)
+        result = (ARRAY, np.dtype(float), rank, True) if rank else np.float64
+        request = Request(f"`{name_of(solver)}`", why, is_pure=True, expected=(result, lambda: TypeError(message)))
+        callee = solver if address == NONE else Text(python_function_at, (address,))
+        x = call_python(tracer, request, callee, positional, keywords)
+        return x if like == NONE else conventions.unravel(tracer, like, x)
 
+    key = kind_of(solver), *map(kind_of, arguments.values())
+    x = compiled_or_not(tracer, key, lambda: call_with(tracer, solver, arguments).settled(tracer), in_python)
     before: Sequence[Value] = ()
     if isinstance(residual, Bound):  # What it was given beforehand may have a derivative too.
         before, preset = residual.arguments()
@@ -68,7 +75,7 @@ def _rank(tracer: Tracer, residual: Value, arguments: dict[Key, Value]) -> int:
         return call_with(tracer, at_number, dict(zip(arguments, values[1:], strict=True))).settled(tracer)
 
     call, position = Call(tracer, [residual, *arguments.values()]), tracer.build.position
-    with contextlib.suppress(UnsupportedError, Unreachable):
+    with contextlib.suppress(UnsupportedError, Unreachable), tracer.context.strictly():
         summary = call.summary(("rank", tuple(arguments)), name_of(residual), body)
         if summary.returns:
             result = call.run(summary, call.arguments(summary.ambients, False), is_shape_only=True)

@@ -357,3 +357,10 @@ def matched(tracer: Tracer, structure: Value, given: Value, path: str) -> list[N
     if isinstance(contents, Array) and contents.is_whole and contents.element is REAL:
         return [tracer.version(contents.cell)]
     return [tracer.version(arrays.materialise(tracer, source, REAL).cell)]
+
+
+def shapes_of(skeleton: Value) -> Value:
+    """A skeleton's shapes, as `seeds.flattened` takes them: a dict for a container, a tuple for a leaf, or None."""
+    if isinstance(skeleton, Tuple | Record):
+        return Record.of(dict, {key: shapes_of(part) for key, part in entries_of(skeleton).items()})
+    return NONE if skeleton == NONE else Tuple(tuple, () if isinstance(skeleton, Scalar) else tuple(leaves(skeleton)))

@@ -52,7 +52,7 @@ from satgrad.terms.types import EFFECT, REAL
 def _as_loss(tracer: Tracer, value: Value) -> Value:
     if isinstance(value, Scalar):
         return value if value.node.type is REAL else Scalar(scalars.real(tracer, value), value.python)
-    kind = objects.class_of(value).__name__
+    kind = objects.class_of(objects.usable(tracer, value)).__name__
     remedy = "sum it, or use `jacobian` or `vjp`"
     raise tracer.throw(TypeError, f"a gradient needs a function that returns one number, not a {kind}; {remedy}")
 

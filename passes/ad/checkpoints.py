@@ -40,14 +40,14 @@ def snapshots_of(loop: Region) -> Node | None:
 
 
 class _Iteration(Iteration):
-    """A replayed iteration, which leaves out the checks and the printing that the forward sweep has already done."""
+    """A replayed iteration, which leaves out the checks and effects that the forward sweep has already made."""
 
     def __init__(self, build: Builder, loop: Region, region: Region, given: Callable[[Node], Node]) -> None:
         pin = build("pinned", build.site(region))
         super().__init__(build, loop, region, lambda node: pin if node.type is EFFECT else given(node))
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-        return args[0] if node.op in ("require", "perform", "note") else super().visit(node, args)
+        return args[0] if node.op in ("require", "note") else super().visit(node, args)
 
 
 class _Stack:

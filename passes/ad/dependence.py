@@ -16,11 +16,11 @@ from typing import NamedTuple
 from satgrad.passes.ad.sets import MATRIX_PRODUCTS, SetBuilder
 from satgrad.passes.inline import calls_in
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, callee_of, origin, owned
+from satgrad.terms.callees import Callee, callee_of, is_extern, origin, owned, signature
 from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Slot
-from satgrad.terms.support.errors import InternalError
+from satgrad.terms.support.errors import InternalError, UnsupportedError
 from satgrad.terms.traverse import Copier, live_nodes, sources, users_of
 from satgrad.terms.types import EFFECT, INT, REAL, Buffer, is_real
 
@@ -60,6 +60,8 @@ class Dependence:
         nodes, found = live_nodes(function.result), set[Node]()
 
         def results_of(call: Node) -> Positions:
+            if is_extern(call):
+                return frozenset(range(len(signature(callee_of(call))[1])))
             return self._results.setdefault((self.bodies[callee_of(call)], _positions(call.args, found)), frozenset())
 
         _spread(nodes, parameters, found, lambda user: user.op != "field" or user.index in results_of(user.args[0]))
@@ -123,9 +125,12 @@ class _Sets(Copier):
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         if node.op == "tuple":
             return self.build.pack(args)
-        if node.op == "perform" or (node.op == "require" and not self.tangents.isdisjoint(node.args)):
+        if node.op == "require" and not self.tangents.isdisjoint(node.args):
             return args[0]
-        if node.op == "call":
+        if is_extern(node) and not self.tangents.isdisjoint(node.args):
+            cause = "Python computes a derivative here, so its pattern cannot be found"
+            raise UnsupportedError(cause, "use `jacobian` or `hessian`, which are dense", node.position)
+        if node.op == "call" and not is_extern(node):
             tangents, varying = _positions(node.args, self.tangents), _positions(node.args, self.varying)
             callee = self.whole.callee(callee_of(node), tangents, varying)
             return self.build.node("call", (*args, *self.sets.recorder), node.type, callee)

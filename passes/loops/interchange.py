@@ -19,13 +19,13 @@ from satgrad.terms.analysis.reductions import moves_with, reorderable_additions
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.costs import COSTLY, cost_of
-from satgrad.terms.operations import ACCESSES, CORE, EXTERNAL_CALLS, UPDATES
+from satgrad.terms.operations import ACCESSES, CORE, UPDATES
 from satgrad.terms.program import Kind, Node, Region, Slot, subscript
 from satgrad.terms.traverse import earlier_versions, first_version
 from satgrad.terms.types import EFFECT, Buffer
 
 LANES = 16  # Twice as many where the inner loops do most of the work.
-_BARRED = EXTERNAL_CALLS | {"call", "pinned", "routine", "fill"}
+_BARRED = {"foreign", "call", "pinned", "routine", "fill"}
 # The most iterations of an inner loop: one that the lanes would stride through, any other, and one that is serial.
 _STRIDED_ITERATIONS, _PLAIN_ITERATIONS, _SERIAL_ITERATIONS = 8, 256, 2**20
 _ROW_LOOP_ITERATIONS = 128  # The rows of a block must stay in the first cache from one row loop to the next.

@@ -4,8 +4,7 @@ Note [Delegation]. A probe can correct a derivative that is a program's result, 
 program has already acted. So when such a *compound* program meets a tie, it is run again from the start by a kernel
 that hands each outermost derivative to Python. There the derivative is a program of its own, and is checked as usual.
 
-The kernel passes arguments and fetches results one number at a time, by calling `exchange(step, handle, a, b)` in
-`driver/ties/delegation.py`. Each call returns the handle that the next one takes, which keeps the calls in order.
+It does so through an extern for each derivative, which `driver/ties/delegation.py` answers.
 """
 
 from __future__ import annotations
@@ -13,29 +12,17 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
-from enum import IntEnum
 
 from satgrad.passes.inline import calls_in, inline_calls
 from satgrad.terms.analysis.call_graph import CallGraph
-from satgrad.terms.builder import Builder, Operand
-from satgrad.terms.callees import Derivative, callee_of, leaf_types, origin
-from satgrad.terms.nests import over_elements
+from satgrad.terms.builder import Builder
+from satgrad.terms.callees import Derivative, Extern, callee_of, leaf_types, origin
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import TOP, Function, Node, Place, Region
+from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites, reached
-from satgrad.terms.types import EFFECT, INT, REAL, Atom, Buffer, Path, Product, Type, is_real
+from satgrad.terms.types import EFFECT, Path, Product, is_real
 
 _COPYING = ("tuple", "field", "load", "store", "carry", "out", "single")
-
-
-class Exchange(IntEnum):
-    """An integer travels as its two halves. An array travels as its lengths and then its elements."""
-
-    OPEN = 0  # A call of derivative number `a`.
-    PUSH = 1  # The next double of an argument, `a`.
-    INPUT = 2  # An argument that is the kernel's input number `a`, which Python has already.
-    CALL = 3
-    PULL = 4  # Half `b % 2` of number `b // 2` of result `a`. A real is all in its first half.
 
 
 def _derived(root: Function) -> set[Node]:
@@ -108,75 +95,23 @@ def standing_alone(call: Node, primitives: Primitives) -> Function:
     return Function(origin(callee_of(call)).name, tuple(types), build.pack([effect, build.pack(results)]))
 
 
-def _exchange(build: Builder, region: Region, step: Exchange, handle: Operand, a: Operand, b: Operand = 0.0) -> Node:
-    address = build("integer", build("setting", 0))
-    numbers = (build.convert(x if isinstance(x, Node) else build.constant(x), REAL) for x in (handle, a, b))
-    return build("foreign", build.site(region), address, float(step), *numbers)
+def extern_for(call: Node, number: int, build: Builder) -> Extern:
+    """The extern that stands for the derivative that a call takes."""
+    operands = (type for type in leaf_types([arg.type for arg in call.args]) if type is not EFFECT)
+    return build.extern(number, operands, leaf_types([call.type])[1:])
 
 
-def delegated(call: Node, number: int, fault: int, primitives: Primitives) -> Function:
+def delegated(call: Node, number: int, primitives: Primitives) -> Function:
     """A body for the derivative that a call takes, which asks Python for its results."""
     build, types = Builder(primitives), leaf_types([arg.type for arg in call.args])
-    parameters = [build.parameter(Place(index), type) for index, type in enumerate(types)]
-    handle = _exchange(build, TOP, Exchange.OPEN, 0.0, number)
-    for parameter in (parameter for parameter in parameters if parameter.type is not EFFECT):
-        handle = build("send", build.site(TOP), handle, parameter)
-    handle = _exchange(build, TOP, Exchange.CALL, handle, 0.0)
-
-    def pulled(rank: int, type: Atom, place: Node) -> Node:
-        region, first = place.scope, build("imul", place, 2)
-        high, low = (_exchange(build, region, Exchange.PULL, handle, rank, build("iadd", first, k)) for k in (0, 1))
-        if type is INT:
-            return build("ior", build("shifted_left", build("integer", high), 32), build("integer", low))
-        return build.convert(high, type)
-
-    def result(rank: int, type: Type) -> Node:
-        if isinstance(type, Atom):
-            return pulled(rank, type, build.constant(0))
-        assert isinstance(type, Buffer)
-        shape = [build("imax", pulled(rank, INT, build.constant(axis)), 0) for axis in range(type.rank)]
-
-        def write(array: Node, index: Sequence[Node]) -> Node:
-            place = build("iadd", build.offset(shape, index), type.rank)
-            return build("store", array, pulled(rank, type.element, place), *index)
-
-        return over_elements(
-            build, TOP, shape, build("blank", build.site(TOP), build.zero(type.element), *shape), write
-        )
-
-    # This check keeps the call, with what it prints or raises, even if nothing reads its results.
-    effect = build("require", parameters[types.index(EFFECT)], build("eq", handle, handle), fault)
-    results = [result(rank, type) for rank, type in enumerate(leaf_types([call.type])[1:])]
-    return Function(origin(callee_of(call)).name, types, build.pack([effect, *results]))
-
-
-class _Sender(Copier):
-    def __init__(self, build: Builder, is_root: bool) -> None:
-        super().__init__(build)
-        self.is_root = is_root
-
-    def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
-        if node.op != "send":
-            return super().visit(node, args)
-        build, (site, handle, leaf) = self.build, args
-        if self.is_root and leaf.op == "parameter":
-            return _exchange(build, site.scope, Exchange.INPUT, handle, leaf.place.parameter)
-
-        def pushed(handle: Node, number: Node) -> Node:
-            region = max(site.scope, handle.scope, key=lambda x: x.depth)
-            for double in build.doubles(number):
-                handle = _exchange(build, region, Exchange.PUSH, handle, double)
-            return handle
-
-        if not isinstance(leaf.type, Buffer):
-            return pushed(handle, leaf)
-        handle = functools.reduce(pushed, shape := build.shape(leaf), handle)
-        return over_elements(build, site.scope, shape, handle, lambda last, i: pushed(last, build("load", leaf, *i)))
-
-
-def with_arguments_sent(function: Function, primitives: Primitives, is_root: bool) -> Function:
-    """Write out each `send`. That waits until tuples are split, when it can be seen which leaves are inputs."""
-    return _Sender(Builder(primitives), is_root).function(function)
+    parameters, address = build.parameters(types), build("integer", build("setting", 0))
+    given = (
+        parameters[types.index(EFFECT)],
+        address,
+        build.constant(0),
+        *(x for x in parameters if x.type is not EFFECT),
+    )
+    return Function(origin(callee_of(call)).name, types, build.call(extern_for(call, number, build), given))
 
 
 class _Stopper(Copier):

@@ -26,7 +26,7 @@ from satgrad.passes.ties.corners import clamps_of, lone_corners
 from satgrad.passes.ties.notes import Counter, Steps
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
-from satgrad.terms.callees import Callee, Leaves, callee_of, signature
+from satgrad.terms.callees import Callee, Leaves, callee_of, is_extern, signature
 from satgrad.terms.operations import CORE, LARGEST_INT, Applied, Formula, Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region, subscript
 from satgrad.terms.traverse import Copier, live_nodes, reached, sources
@@ -47,6 +47,7 @@ class Watch(NamedTuple):
     # For a callee and the leaves of its arguments that vary: one that notes its ties, if it stays a call and has any.
     callee: Callable[[Callee, Leaves], Callee | None]
     is_probe: bool
+    unfinished: Collection[int] = ()  # The faults that end paths which were not traced, and so may lead anywhere.
 
     def may_tie(self, node: Node) -> bool:
         if node.op in self.primitives:
@@ -64,6 +65,9 @@ def with_ties_noted(function: Function, places: Collection[Place], watch: Watch,
     barriers = {node for node in nodes if node.op in ("stop_gradient", "dim") or node.type is EFFECT}
     barriers.update(filter(_is_carried_length, nodes))
     relevant = live_nodes(function.result if is_routine else function.result.args[-1], known=barriers)
+    ends = [node for node in nodes if node.op == "require" and node.args[2].index in watch.unfinished]
+    tests = dict.fromkeys(region.control for end in ends for region in end.scope.outwards())
+    relevant = [*relevant, *(node for test in tests for node in live_nodes(test, known=barriers))]
     varied = _varied(nodes, places, watch).intersection(relevant)
     calls = {
         node: callee
@@ -78,11 +82,19 @@ def with_ties_noted(function: Function, places: Collection[Place], watch: Watch,
     copy, build = copier.function(function), copier.build
     results = [leaf for leaf in copy.result.args if leaf.type is not EFFECT] if is_routine else copy.result.args[-1:]
     finder = _Finder(build, watch, copy, {copier.copies[node] for node in varied})
-    finder.search(Schedule(build.pack(results)))
+    finder.search(Schedule(build.pack([*results, *_guards(build, [copier.copies[end].scope for end in ends])])))
     for call in map(copier.copies.__getitem__, calls):
         effect = build.field(call, signature(callee_of(call))[1].index(EFFECT))
         finder.steps[call.scope].append(functools.partial(build, "join", effect))
     return finder.steps.added_to(copy) if finder.steps or is_routine else function
+
+
+def _guards(build: Builder, regions: Sequence[Region]) -> list[Node]:
+    """A term that depends on whether these regions are entered."""
+    steps = Steps(build)
+    for region in regions:
+        steps[region].append(lambda count: build("iadd", count, 1))
+    return [steps.combined(build.constant(0), "iadd")] if regions else []
 
 
 def _is_carried_length(node: Node) -> bool:
@@ -101,7 +113,7 @@ def _is_carried_length(node: Node) -> bool:
 def _varied(nodes: Sequence[Node], places: Collection[Place], watch: Watch) -> set[Node]:
     """The reals that change continuously with the chosen parameters, and the calls that are given any."""
     users: dict[Node, list[Node]] = defaultdict(list)
-    for node in (node for node in nodes if is_real(node.type) or node.op == "call"):
+    for node in (node for node in nodes if is_real(node.type) or (node.op == "call" and not is_extern(node))):
         for index, source in enumerate(sources(node)):
             if not (node.op in watch.primitives and watch.is_flat(node.op, index)):
                 users[source].append(node)

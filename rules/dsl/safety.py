@@ -13,7 +13,8 @@ from satgrad.rules.dsl.syntax import Expression, Rule
 # A pattern may match these, but a rule may not build one.
 _NEVER_BUILT = {
     "trusted": "marks an index that needs no check",
-    **dict.fromkeys(("foreign", "perform", "send"), "calls the code at an address"),
+    "foreign": "calls the code at an address",
+    "flow_marks": "keeps a call of Python from losing a derivative",
     "setting": "can be the address of code",
 }
 # A rule may not rewrite one of these, on its left side, to another term.

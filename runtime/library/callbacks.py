@@ -1,4 +1,4 @@
-"""Calling a function of doubles by its address, whether it is C's or Python's: see Note [Addresses]."""
+"""Calling a function by its address, whether it is C's or Python's: see Note [Addresses]."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from satgrad.runtime.ir.marks import DOUBLE, INT64, f64, i64, jitable, offered
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, f64, i64, jitable, offered
 from satgrad.runtime.system import c
 from satgrad.runtime.system.interpreter import caught
 from satgrad.runtime.system.raw import c_string, instruction
@@ -20,7 +20,8 @@ _OBJECT = ir.IntType(8).as_pointer()
 
 
 def _reals(code: Any, numbers: tuple[Any, ...]) -> list[Any]:
-    return [x if x.type == DOUBLE else (code.sitofp if x.type == INT64 else code.uitofp)(x, DOUBLE) for x in numbers]
+    """Only `foreign` calls C, and it passes doubles. Anything else is for a path that is never taken."""
+    return [x if x.type == DOUBLE else DOUBLE(0) for x in numbers]
 
 
 def _emit_call_c(code: Any, address: Any, numbers: tuple[Any, ...]) -> Any:
@@ -31,8 +32,12 @@ def _emit_call_c(code: Any, address: Any, numbers: tuple[Any, ...]) -> Any:
 def _emit_call_object(code: Any, function: Any, numbers: tuple[Any, ...]) -> Any:
     name, prototype = "PyObject_CallFunction", ir.FunctionType(_OBJECT, [_OBJECT, _OBJECT], var_arg=True)
     declared = code.module.globals.get(name) or ir.Function(code.module, prototype, name)
-    pointers = [code.inttoptr(x, _OBJECT) for x in (function, c_string(code, "d" * len(numbers)))]
-    return code.ptrtoint(code.call(declared, [*pointers, *_reals(code, numbers)]), INT64)
+    codes = "".join("d" if x.type == DOUBLE else "L" for x in numbers)
+    pointers = [code.inttoptr(x, _OBJECT) for x in (function, c_string(code, codes))]
+    words = [
+        x if x.type in (DOUBLE, INT64) else (code.zext if x.type == BIT else code.ptrtoint)(x, INT64) for x in numbers
+    ]
+    return code.ptrtoint(code.call(declared, [*pointers, *words]), INT64)
 
 
 _call_c, _call_object = instruction(f64(...), _emit_call_c), instruction(i64(...), _emit_call_object)

@@ -11,7 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from satgrad.terms.callees import Derivative, callee_of, origin, parts
+from satgrad.terms.callees import Derivative, callee_of, is_extern, origin, parts
 from satgrad.terms.program import Function, Node
 from satgrad.terms.support.errors import LimitError, Position
 from satgrad.terms.traverse import live_nodes, reached
@@ -59,7 +59,7 @@ class CallGraph:
 
     def cannot_fail(self) -> set[Function]:
         """The functions with no check anywhere within them."""
-        sound = {f for f, nodes in self.nodes.items() if not any(node.op in ("require", "perform") for node in nodes)}
+        sound = {f for f, nodes in self.nodes.items() if not any(n.op == "require" or is_extern(n) for n in nodes)}
         while failing := {f for f in sound if any(callee_of(call) not in sound for call in self.calls[f])}:
             sound -= failing
         return sound

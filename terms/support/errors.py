@@ -6,11 +6,12 @@ time: a kernel gives only its number and some values, and the exception is built
 
 from __future__ import annotations
 
+import copy
 import difflib
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -25,18 +26,30 @@ class Position:
 
 
 class CompileError(Exception):
-    """A refusal. Its text has the place, the source line, the cause and a remedy."""
+    """A refusal. Its text has the place, the source line, the cause, the calls that lead there and a remedy."""
 
-    def __init__(self, cause: str, remedy: str, position: Position | None = None) -> None:
+    def __init__(
+        self, cause: str, remedy: str, position: Position | None = None, callers: Sequence[Position] = ()
+    ) -> None:
+        """`callers` are the lines of those calls, the innermost first."""
         super().__init__(cause, remedy)
-        self.cause, self.remedy, self.position = cause, remedy, position
+        self.cause, self.remedy, self.position, self.callers = cause, remedy, position, callers
+        self.others: Sequence[CompileError] = ()  # The function's further refusals.
+
+    def together_with(self, others: Iterable[CompileError]) -> Self:
+        """A copy that reports some further refusals too."""
+        whole, seen = copy.copy(self), {(self.position, self.cause)}
+        distinct = {(x.position, x.cause): x for x in (*self.others, *others)}
+        whole.others = [x for key, x in distinct.items() if key not in seen]
+        return whole
 
     def __str__(self) -> str:
         where = self.position
         lines = [f"{where}: {self.cause}" if where else self.cause]
         if where and where.text.strip():
             lines.append(f"    {where.text.strip()}")
-        return "\n".join([*lines, f"  remedy: {self.remedy}"])
+        lines += (f"  called from {caller}: {caller.text.strip()}" for caller in self.callers)
+        return "\n\n".join(["\n".join([*lines, f"  remedy: {self.remedy}"]), *map(str, self.others)])
 
 
 class UnsupportedError(CompileError):

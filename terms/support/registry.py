@@ -115,6 +115,7 @@ class Replayable:
     signature: Any
     leaves: list[Any]
     containers: list[Any]
+    has_called_python: bool  # For more than to print, so that making it again might give another map.
 
     def has_same_globals(self) -> bool:
         """Whether the globals that its function reads are as they were then."""

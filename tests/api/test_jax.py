@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support.against_python import assert_not_compiled
 
 import satgrad as sg
 
@@ -71,9 +72,9 @@ def test_refusals():
     with pytest.raises(Exception, match="depends on the values"):
         jax.jit(sg.to_jax(lambda x: x[x > 0]))(jnp.array([1.0, -1.0])).block_until_ready()
     with pytest.raises(sg.UnsupportedError, match="to_jax"):
-        sg.jit(halvings)(jnp.array(6.0))
-    with pytest.raises(sg.UnsupportedError, match="jax"):
-        sg.jit(lambda x: jnp.sin(x))(1.0)
+        sg.grad(halvings)(jnp.array(6.0))
+    assert sg.jit(halvings)(jnp.array(6.0)) == 0.75
+    assert_not_compiled(lambda x: float(jnp.sin(x)), 1.0, cause="jax")
 
 
 def test_python_numbers():

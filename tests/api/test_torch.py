@@ -2,6 +2,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from support.against_python import assert_not_compiled
 
 import satgrad as sg
 
@@ -63,7 +64,8 @@ def test_refusals():
     with pytest.raises(sg.UnsupportedError, match="draw the numbers first"):
         sg.to_torch(lambda x, rng: x * rng.random())(tensor(1.0), np.random.default_rng(0))
     with pytest.raises(sg.UnsupportedError, match="to_torch"):
-        sg.jit(waves)(tensor([1.0]), 1.0)
+        sg.grad(lambda x: waves(x, 1.0).sum())(tensor([1.0]))
+    assert_not_compiled(waves, tensor([1.0]), 1.0, cause="to_torch")
 
 
 def test_vectorized_jacobians_and_hessians():

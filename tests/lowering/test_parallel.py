@@ -82,7 +82,7 @@ DEPENDENT = {
     "y = x.copy()\nfor i in range(-len(x), len(x)):\n    y[i] = i\nreturn y": "`y`",
     "y = np.ones(40)\nfor i in range(len(x)):\n    for k in range(i):\n        y[2 * i + k] = x[i]\nreturn y": "`y`",
     "s = 0.0\nfor v in x:\n    s += v\n    if v > 1.4:\n        break\nreturn s": "end early",
-    "s = 0.0\nfor v in x:\n    print(v)\nreturn s": "prints",
+    "s = 0.0\nfor v in x:\n    print(v)\nreturn s": "calls Python",
 }
 
 

@@ -47,7 +47,6 @@ X = numbers(4)
         ("rule r [exact]: require(effect, test, fault, numbers) => effect", "replace `require`"),
         ("rule r [exact]: reserve(t, n) => t", "replace `reserve`"),
         ("rule r [exact]: foreign(s, a, xs) => foreign(s, iadd(a, a), xs)", "build `foreign`"),
-        ("rule r [exact]: join(e, f) => perform(e, integer(8), end)", "build `perform`"),
         ("rule r [exact]: real(i) => setting(i)", "build `setting`"),
     ],
 )
@@ -104,11 +103,10 @@ def test_a_result_is_no_view_of_memory_outside_its_array(load):
         sg.jit(lambda a: np.diagonal(a), rules=load("rule r [exact]: imin(a, b) => a"))(numbers(50, 2))
 
 
-def test_the_address_that_a_callback_is_given_is_checked(load):
+def test_a_rule_about_floats_cannot_change_the_address_of_a_callback(load):
     double = sg.opaque(lambda a: 2 * a)
     assert sg.jit(lambda x: double(x), rules=load(HARMLESS))(3.0) == 6.0
-    with pytest.raises(sg.RuleError, match="changed the address"):
-        sg.jit(lambda x: double(x), rules=load("rule r [exact]: real(i) => -8"))(3.0)
+    assert sg.jit(lambda x: double(x), rules=load("rule r [exact]: real(i) => -8"))(3.0) == 6.0
 
 
 @pytest.mark.parametrize("mode", ["python", pytest.param("machine code", marks=pytest.mark.compiled)])

@@ -164,6 +164,8 @@ QUIRKS = {
     "np.corrcoef(a, rowvar=False)": ["single"],
     "np.cross(q, x[:3])": ["mismatched"],
     "np.cross(a, q[0], axis=0)": ["mismatched"],
+    # Refused, since an array with no axes is traced as a number.
+    "changed(lambda y: y.put(1, s), x)": ["0-d"],
     # Refused, since SciPy's result depends on the algorithm that it picks.
     "scipy.signal.convolve(t[0], t[1, :2], 'same')": ["empty"],
     "scipy.signal.correlate(t[0, 0, :2], t[1, 0], 'valid')": ["empty"],

@@ -241,10 +241,10 @@ def repeat(a, repeats, axis=None):
 @defines(np.resize)
 def resize(a, new_shape):
     items = np.ravel(a)
-    resized = np.zeros(new_shape, items.dtype)
-    for k in range(resized.size if len(items) else 0):
-        resized.flat[k] = items[k % len(items)]
-    return resized
+    resized = np.zeros(np.size(np.empty(new_shape, bool)), items.dtype)
+    for k in range(len(resized) if len(items) else 0):
+        resized[k] = items[k % len(items)]
+    return resized.reshape(new_shape)
 
 
 @defines(np.roll)

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 import pytest
+from support.against_python import assert_not_compiled
 from support.oracles import assert_gradient, assert_like_python, assert_same, numbers, program
 from support.releases import skip_if_unmended
 
@@ -159,8 +160,7 @@ def test_any_layout_of_argument():
     "flat", ["a.T.ravel()", "a.T.reshape(-1)", "y = a[:, [0, 1]]; y.ravel()", "a[None].sum(0).ravel()"]
 )
 def test_a_write_that_depends_on_strides_is_refused(flat):
-    with pytest.raises(sg.UnsupportedError, match="may have copied"):
-        sg.jit(program("a", f"{flat}[0] = 0\nreturn"))(np.asfortranarray(A))
+    assert_not_compiled(program("a", f"{flat}[0] = 0\nreturn"), np.asfortranarray(A), cause="may have copied")
 
 
 def test_one_array_passed_twice():
@@ -216,8 +216,8 @@ def test_a_stencil_is_gathered_whether_or_not_broadcasting_stretches_it():
 def test_a_vectorized_function_from_outside():
     plain, whole = np.vectorize(lambda u, v: u * v if u > v else math.sin(v)), np.vectorize(abs, otypes=[int])
     assert_gradient(lambda a, x: np.sum(plain(a, x) * whole(3 * x)), A, X, forward=False)
-    with pytest.raises(sg.UnsupportedError, match="pyfunc"):
-        sg.jit(lambda f, x: f(x))(np.vectorize(np.sum, signature="(n)->()"), X)
+    summed = np.vectorize(np.sum, signature="(n)->()")
+    assert_not_compiled(lambda x: summed(x), X, cause="pyfunc")
 
 
 def test_a_quantile_that_is_nan_has_the_slope_of_the_nan():

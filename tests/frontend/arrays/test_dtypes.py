@@ -5,6 +5,7 @@ import operator
 import numpy as np
 import pytest
 import scipy.sparse
+from support.against_python import assert_not_compiled
 
 import satgrad as sg
 
@@ -244,6 +245,4 @@ def test_an_array_with_no_axes_is_a_number():
     ],
 )
 def test_refusals(f, argument, remedy):
-    with pytest.raises(sg.UnsupportedError, match=remedy) as caught:
-        sg.jit(f)(argument)
-    assert __file__ in str(caught.value)
+    assert __file__ in str(assert_not_compiled(f, argument, cause=remedy))

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.against_python import assert_agrees
+from support.against_python import assert_agrees, assert_not_compiled
 from support.oracles import program
 
 import satgrad as sg
@@ -100,8 +100,8 @@ def test_a_pullback_that_goes_into_compiled_code_does_not_write_again():
         return memory[0] * x
 
     assert (use(sg.vjp(loss, 3.0)[1]), memory[0]) == (6.0, 3.0)
-    with pytest.raises(sg.UnsupportedError, match="globals have changed"):
-        use(sg.vjp(Filter().loss, X)[1])
+    back, tally = sg.vjp((state := Filter()).loss, X)[1], TALLY[0]
+    assert_same((use(back), state.calls, TALLY[0]), (SLOPE, 1, tally))
 
 
 def test_an_outer_derivative_follows_what_an_inner_one_wrote():
@@ -451,11 +451,32 @@ def test_an_array_with_no_axes_is_a_view_or_is_refused():
         x *= 2
         return x * x
 
+    def through_a_view(x):
+        a = np.zeros(())
+        a.reshape(1)[0] = x
+        return a
+
+    def widened(x):
+        x = np.asarray(x)
+        x = np.atleast_1d(x)
+        x[0] *= 2
+        return x[0]
+
     assert_agrees(element_views, X)
     assert sg.grad(doubled)(np.array(1.0)) == 8.0
-    for f in (aliased, doubled):
-        with pytest.raises(sg.UnsupportedError, match="no axes is changed in place"):
-            sg.jit(f)(np.array(1.0))
+    for f in (aliased, doubled, through_a_view):
+        assert_not_compiled(f, np.array(1.0), cause="no axes is changed in place")
+    assert sg.grad(widened)(1.5) == 2
+    assert sg.grad(lambda x: np.resize(x * x, ()))(1.5) == 3
+
+
+def test_a_key_that_is_added_by_one_route_is_found_by_another():
+    def f(x, inner, outer):
+        inner["new"] = x
+        return outer["inner"]["new"]
+
+    inner = {}
+    assert sg.jit(f)(2.0, inner, {"inner": inner}) == 2
 
 
 def test_a_returned_view_of_a_dict_follows_it():
@@ -566,6 +587,4 @@ def test_a_pullback_sees_that_a_large_global_has_changed(view):
     back = sg.vjp(program("x", "x * table[1]", table=table), 1.0)[1]
     assert use(back) == 1.0
     table[1] = 5.0
-    assert back(1.0) == (1.0,)
-    with pytest.raises(sg.UnsupportedError, match="globals have changed"):
-        use(back)
+    assert back(1.0) == (1.0,) and use(back) == 1.0

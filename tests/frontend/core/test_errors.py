@@ -4,6 +4,7 @@ import copyreg
 
 import numpy as np
 import pytest
+from support.against_python import assert_not_compiled
 from support.oracles import assert_same, numbers, program
 
 import satgrad as sg
@@ -72,38 +73,35 @@ def test_a_message_has_its_numbers_and_its_line():
     [
         *("np.fft.fft(x)[0]", "x[0] * 1j", "open('data')", "eval('x')", "x.tobytes()", "{1.0, x[0]}", "x[x[0]]"),
         *("np.zeros(3, dtype=complex)", "np.zeros(2, dtype='float16')", "np.zeros(2.5)", "x[True]"),
-        *("np.exp(x, where=x > 1)", "x.sum(axis=int(x[0]))", "x.sum(weights=x)", "x.sum('rows')"),
-        *("np.sort_complex(x)", "x[::2].flags.c_contiguous", "np.random.rand()", "np.array('abc')", "np.array([None])"),
+        *("np.exp(x, where=x > 0)", "x.sum(axis=int(x[0]))", "x.sum(weights=x)", "x.sum('rows')"),
+        *("np.sort_complex(x)", "np.random.rand() > 0.5", "np.array('abc')", "np.array([None])"),
         *("np.array({'a': x})", "np.sin(np.sin)", "x.reshape('a')", "np.dot(x, None)", "x[{}]"),
-        *("np.full(3, 'a')", "np.sum(v for v in x)"),
+        *("np.full(3, 'a')", "np.sum(v for v in x)", "x[::2].flags.c_contiguous"),
         *("x.fill(x)", "x[[None]]", "np.arange(x)", "np.eye(x)", "math.sin(x)", "x[1.0:]"),
         *("np.array([x[0], 10**30])", "np.add.at(x[0], 0, 1)", "np.outer(x, 'a')", "np.zeros(3, order=x)"),
+        "[1] + math.sin(x[0])",
     ],
 )
 def test_a_refusal_has_file_line_cause_and_remedy(expression):
     f = program("x", f"y = {expression}\nreturn y")
-    with pytest.raises(sg.UnsupportedError) as caught:
-        sg.jit(f)(X.copy())
-    place, line, remedy = str(caught.value).splitlines()
+    place, line, remedy = str(assert_not_compiled(f, X, cause=r"program_\d+.py:2")).splitlines()
     assert place.startswith(f"{f.__code__.co_filename}:2: ") and expression in line and "remedy: " in remedy
 
 
 @pytest.mark.parametrize("body", ["yield x", "class A: pass", "x.shape = (2, 2)", "del x[0]"])
 def test_unsupported_statements(body):
-    with pytest.raises(sg.UnsupportedError, match=r"program_\d+.py:[12]: "):
-        sg.jit(program("x", f"{body}\nreturn x"))(X)
+    assert_not_compiled(program("x", f"{body}\nreturn x"), X, cause=r"program_\d+.py:[12]: ")
 
 
 def test_a_refusal_in_a_helper_names_the_helpers_line():
     helper = program("x", "y = x\nreturn np.fft.fft(y)")
     with pytest.raises(sg.UnsupportedError, match=f"{helper.__code__.co_filename}:3"):
-        sg.grad(lambda x: helper(x)[0])(X)
+        sg.grad(lambda x: helper(x)[0].real)(X)
 
 
 @pytest.mark.parametrize("argument", [1j, X.astype(complex), np.array(["a"]), np.ma.array(X), {1.0}])
 def test_unsupported_arguments(argument):
-    with pytest.raises(sg.UnsupportedError, match=r"test_errors.py:\d+"):
-        sg.jit(lambda x: x * 2)(argument)
+    assert_not_compiled(lambda x: x * 2, argument, cause=r"test_errors.py:\d+")
 
 
 def test_a_function_with_no_source():
@@ -121,6 +119,7 @@ def square(x, n=2):
         (lambda: sg.grad(square)(3), TypeError, "float"),
         (lambda: sg.grad(square)(np.arange(3)), TypeError, "float"),
         (lambda: sg.grad(square)(X), TypeError, "scalar|number"),
+        (lambda: sg.grad(lambda x: x * 1j)(1.0), sg.UnsupportedError, "complex"),
         (lambda: sg.grad(square)(), TypeError, "argument"),
         (lambda: sg.jit(square)(1.0, m=2), TypeError, "m"),
         (lambda: sg.grad(square, 3)(1.0), TypeError, "argument 3"),

@@ -6,7 +6,7 @@ import pytest
 from numba import float32, literal_unroll
 from numba.experimental import jitclass
 from numba.typed import Dict, List
-from support.against_python import POINTS, assert_agrees, assert_refused
+from support.against_python import POINTS, assert_agrees, assert_not_compiled
 
 import satgrad as sg
 
@@ -81,9 +81,9 @@ def test_refusals():
             pass
 
     box, table = Box(), Dict()
-    assert_refused(lambda x: doubled(x, x), "in a loop")
-    assert_refused(lambda x: box.size, "without `@jitclass`")
-    assert_refused(lambda x: table[1], "pass `dict`")
+    assert_not_compiled(lambda x: doubled(x, x), X, cause="in a loop")
+    assert_not_compiled(lambda x: box.size, X, cause="without `@jitclass`")
+    assert_not_compiled(lambda x: table[1], X, cause="pass `dict`")
 
 
 def test_errstate():
@@ -97,4 +97,4 @@ def test_errstate():
             return x
 
     assert_agrees(f, X)
-    assert_refused(raising, "isfinite")
+    assert_not_compiled(raising, X, cause="isfinite")

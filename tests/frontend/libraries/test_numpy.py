@@ -19,6 +19,7 @@ import scipy.spatial
 import scipy.special
 import scipy.stats
 from support import supported
+from support.against_python import assert_not_compiled
 from support.numpy_table import QUIRKS, TABLE
 from support.oracles import assert_like_python, differences, program
 from support.releases import UNMENDED
@@ -189,8 +190,7 @@ def test_positional_arguments_mean_what_they_do_in_the_original():
     ],
 )
 def test_a_refusal_names_what_is_near(expression, hint):
-    with pytest.raises(sg.UnsupportedError, match=rf"(?s)\.py:2.*{hint}"):
-        sg.jit(program(PARAMETERS, expression))(*PLAIN)
+    assert_not_compiled(program(PARAMETERS, expression), *PLAIN, cause=rf"(?s)\.py:2.*{hint}")
 
 
 def test_the_manual_lists_what_is_supported():

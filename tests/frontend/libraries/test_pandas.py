@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from support.against_python import assert_not_compiled
 
 import satgrad as sg
 
@@ -110,17 +111,14 @@ def overwrite(table):
     ],
 )
 def test_refusals(f, remedy):
-    with pytest.raises(sg.UnsupportedError, match=remedy) as caught:
-        sg.jit(f)(TABLE.set_axis(INDEXES["dates"]))
-    assert __file__ in str(caught.value)
+    assert __file__ in str(assert_not_compiled(f, TABLE.set_axis(INDEXES["dates"]), cause=remedy))
 
 
 def test_the_callers_series_is_not_written():
     def f(x):
         x += 1.0
 
-    with pytest.raises(sg.UnsupportedError, match="pandas"):
-        sg.jit(f)(TABLE.x)
+    assert_not_compiled(f, TABLE.x, cause="pandas")
 
 
 def test_pandas_is_not_imported():

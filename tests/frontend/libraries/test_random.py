@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 from numpy.random import default_rng, rand
+from support.against_python import assert_not_compiled
 from support.releases import skip_if_unmended
 
 import satgrad as sg
@@ -161,7 +162,7 @@ def test_bad_parameters_raise(f):
         (lambda r: np.random.seed(0), None, "default_rng"),
         (lambda r: rand(), None, "default_rng"),
         (lambda r: random.random(), None, "default_rng"),
-        (lambda r: default_rng().random(), None, "seed"),
+        (lambda r: default_rng().random() < 1, None, "seed"),
         (lambda r: r.rand(), np.random.RandomState(0), "default_rng"),
         (lambda r: r.random(), np.random.Generator(np.random.Philox(0)), "default_rng"),
         (lambda r: r.vonmises(0, 1), SHARED, "vonmises"),
@@ -169,9 +170,7 @@ def test_bad_parameters_raise(f):
     ],
 )
 def test_refusals(f, rng, remedy):
-    with pytest.raises(sg.UnsupportedError, match=remedy) as caught:
-        sg.jit(f)(rng)
-    assert __file__ in str(caught.value)
+    assert __file__ in str(assert_not_compiled(f, rng, cause=remedy))
 
 
 def test_no_biased_slope_through_rejection():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import integrate, linalg, ndimage, optimize, signal, special, stats
 from scipy.spatial import distance
+from support.against_python import assert_not_compiled
 from support.oracles import assert_gradient, assert_like_python, numbers
 from support.oracles import program as plain_program
 
@@ -109,19 +110,18 @@ def test_simpsons_rule_with_few_samples_or_equal_points():
 @pytest.mark.parametrize(
     ("expression", "words"),
     [
-        ("stats.kstwo.pdf(x, 10)", "cannot be compiled"),
-        ("stats.norm.rvs(x)", "`rvs` of this distribution"),
+        ("stats.ncx2.pdf(x, 10, 2)", "cannot be compiled|have to pass"),
+        ("stats.norm.rvs(x, random_state=0)", "`rvs` of this distribution"),
         ("stats.t(3).ppf(x)", "stdtrit"),
         ("optimize.brentq(np.sin, 3, 4)", "(?s)`scipy.optimize.brentq` cannot.*sg.implicit"),
         ("integrate.quad(np.sin, 0, x)", "leggauss"),
-        ("special.gammasgn(x)", "(?s)`scipy.special.gammasgn` cannot.*`gammaln`"),
+        ("special.gammasgn(x)", "(?s)`scipy.special.gammasgn`.*`gammaln`"),
         ("distance.pdist(np.eye(2), 'cosine')", "metric"),
         ("np.linalg.pinv(np.full((3, 2), x))", "full rank"),
     ],
 )
 def test_refusals(expression, words):
-    with pytest.raises(sg.UnsupportedError, match=words):
-        sg.jit(program("x", expression))(0.5)
+    assert_not_compiled(program("x", expression), 0.5, cause=words)
 
 
 # ---- Traced from the libraries' own source

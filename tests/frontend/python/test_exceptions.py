@@ -2,7 +2,13 @@ import math
 
 import numpy as np
 import pytest
-from support.against_python import POINTS, assert_agrees, assert_agrees_everywhere, assert_refused, collector
+from support.against_python import (
+    POINTS,
+    assert_agrees,
+    assert_agrees_everywhere,
+    assert_refused,
+    collector,
+)
 
 import satgrad as sg
 
@@ -277,14 +283,14 @@ def test_a_handler_around_a_derivative_is_refused():
     assert_refused(f, "caught outside a derivative")
 
 
-def test_the_contents_of_an_exception_are_refused():
+def test_the_contents_of_an_exception_are_read():
     def f(x):
         try:
             return checked(x[1])
         except ValueError as error:
             return error.args[0]
 
-    assert_refused(f, "args")
+    assert sg.jit(f)(POINTS[0]) == f(POINTS[0])
 
 
 @pytest.mark.compiled

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+from support.against_python import assert_not_compiled
 from support.oracles import assert_like_python, program
 from support.releases import skip_if_unmended
 
@@ -25,8 +26,7 @@ def agrees(body, *args, **names):
 
 
 def is_refused(cause, body, *args, **names):
-    with pytest.raises(sg.UnsupportedError, match=cause):
-        sg.jit(program("x=None, y=None", body, **names))(*args)
+    assert_not_compiled(program("x=None, y=None", body, **names), *args, cause=cause)
 
 
 # ---- Integers near the limits of 64 bits
@@ -203,7 +203,7 @@ def test_the_order_in_which_operands_are_asked():
 
 @pytest.mark.parametrize("base", [list, float, int, np.float64, np.ndarray, pd.Series])
 def test_other_subclasses_are_refused(base):
-    cls = type("Odd", (base,), {"__add__": lambda *_: 7.0, "__module__": __name__})
+    cls = type("Odd", (base,), {"__add__": lambda *_: 7.0, "_constructor": property(type), "__module__": __name__})
     record = dataclasses.dataclass(init=False, repr=False, eq=False)(type("Odder", (cls,), {}))
     for made in [cls] if base is pd.Series else [cls, record]:
         is_refused("Odd", "x + 1", made(1) if base is np.ndarray else made())

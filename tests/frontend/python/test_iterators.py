@@ -7,7 +7,7 @@ import operator
 import warnings
 
 import pytest
-from support.against_python import POINTS, assert_agrees
+from support.against_python import POINTS, assert_agrees, assert_not_compiled
 from support.oracles import assert_like_python
 from support.oracles import program as plain_program
 
@@ -52,8 +52,8 @@ def endless(x):
 def guarded(x):
     try:
         yield x[0]
-    finally:
-        x[0] = 0.0
+    except IndexError:
+        yield 0.0
 
 
 class Chain:
@@ -152,7 +152,7 @@ def test_like_python(body):
         ("sum(Line(decaying(x)).slope)", "kept in a container"),
         ("list(zip(decaying(x), decaying(x)))", "list"),
         ("sum(endless(x))", "recursive"),
-        ("sum(guarded(x))", "inside `try`"),
+        ("sum(guarded(x))", "inside a `try`"),
         ("repeated(*x[:3])", "`range` is a float"),
         ("math.hypot(*x)", "unpack them first"),
         ("dict(zip('abcdefgh', x))", "one length"),
@@ -160,8 +160,7 @@ def test_like_python(body):
     ],
 )
 def test_refusals(body, words):
-    with pytest.raises(sg.UnsupportedError, match=words):
-        sg.jit(program(body))(X.copy())
+    assert_not_compiled(program(body), X, cause=words)
 
 
 def test_a_set_is_read_at_each_call():

@@ -4,7 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support.against_python import POINTS, assert_agrees, assert_agrees_everywhere, assert_refused, collector
+from support.against_python import (
+    POINTS,
+    assert_agrees,
+    assert_agrees_everywhere,
+    assert_not_compiled,
+    collector,
+)
 
 import satgrad as sg
 
@@ -369,7 +375,7 @@ def grown_while_iterated(x):
     ],
 )
 def test_what_could_tell_a_copy_from_a_reference_is_refused(f, cause):
-    assert_refused(f, cause)
+    assert_not_compiled(f, POINTS[0], cause=cause)
 
 
 @pytest.mark.compiled

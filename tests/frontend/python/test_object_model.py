@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from support.against_python import assert_not_compiled
 from support.oracles import assert_gradient, program
 
 import satgrad as sg
@@ -110,8 +111,11 @@ class Lenient:
 
 
 class Doubling:
+    a = 1.5
+
     def __getattribute__(self, name):
-        return 2 * object.__getattribute__(self, name)
+        found = object.__getattribute__(self, name)
+        return 2 * found if name == "a" else found
 
 
 class Calling(type):
@@ -181,9 +185,9 @@ def test_hooks_are_followed(body):
         ("d = {'a': x}\nfor v in d.values():\n    d['b'] = v\nreturn x", "changes its length"),
     ],
 )
-def test_hooks_that_cannot_be_followed_are_refused(body, cause):
-    with pytest.raises(sg.UnsupportedError, match=cause):
-        sg.grad(program("x", body, **NAMES))(1.5)
+def test_hooks_that_cannot_be_followed_are_refused(body, cause, monkeypatch):
+    monkeypatch.setattr(Owning, "__add__", Owning.__add__)  # One of the programs replaces it.
+    assert_not_compiled(program("x", body, **NAMES), 1.5, cause=cause)
 
 
 def test_a_gradient_holds_its_fields_as_they_are_stored():
@@ -227,5 +231,5 @@ def test_a_refused_change_names_the_one_reason_for_it():
 
     bodies = {"is frozen": "object.__setattr__(Fixed(x), 'rate', x)", "belongs to a class": "Model.settings.rate = x"}
     for reason, body in bodies.items():
-        with pytest.raises(sg.UnsupportedError, match=f"is changed, but {reason}"):
-            sg.jit(program("x", f"{body}\nreturn x", Fixed=Fixed, Model=Model))(1.5)
+        f = program("x", f"{body}\nreturn x", Fixed=Fixed, Model=Model)
+        assert_not_compiled(f, 1.5, cause=f"is changed, but {reason}")

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+from support.against_python import assert_not_compiled
 from support.oracles import assert_gradient, assert_like_python, program
-
-import satgrad as sg
 
 X = np.array([0.7, -1.3])
 SERIES = pd.Series([3.0, 4.0])
@@ -167,8 +166,7 @@ def test_an_array_yields_only_to_a_class_that_asks(operand):
     [("x", "a = a * Reflecting(x)", "not call its `__rmul__`"), ("(1.0, 2.0)", "a += range(2)", "is not supported on")],
 )
 def test_operands_that_give_no_numbers_are_refused(start, statement, cause):
-    with pytest.raises(sg.UnsupportedError, match=cause):
-        sg.jit(function(start, statement))(X)
+    assert_not_compiled(function(start, statement), X, cause=cause)
 
 
 @pytest.mark.parametrize(
@@ -232,8 +230,7 @@ def test_an_update_of_flat_leaves_its_array():
 def test_one_of_numpys_numbers_yields_to_no_sequence():
     results = "x[0] + a, np.argmax(x) * a, float(x[0]) + a, x[0] * Reflecting(x), x + a"
     assert_like_python(function("Shifted(x[1], 2.0)", "pass", results), X)
-    with pytest.raises(sg.UnsupportedError, match="__array_ufunc__ = None"):
-        sg.jit(function("Sized(x)", "a = x[0] * a", "a"))(X)
+    assert_not_compiled(function("Sized(x)", "a = x[0] * a", "a"), X, cause="__array_ufunc__ = None")
 
 
 def test_an_array_takes_a_member_of_an_enum_for_its_number():

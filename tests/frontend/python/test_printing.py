@@ -8,6 +8,7 @@ import sys
 import numba
 import numpy as np
 import pytest
+from support.against_python import assert_not_compiled
 
 import satgrad as sg
 
@@ -141,8 +142,7 @@ def test_strings_are_returned_and_serve_as_keys():
 
 @pytest.mark.parametrize("f", [lambda x: print(x, file=3), lambda x: f"{x}" == "1.0", lambda x: len(str(x))])
 def test_refusals(f):
-    with pytest.raises(sg.UnsupportedError, match=__file__):
-        sg.jit(f)(1.0)
+    assert_not_compiled(f, 1.0, cause=__file__)
 
 
 @pytest.mark.compiled

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from support.against_python import POINTS, assert_agrees, assert_refused, collector
+from support.against_python import POINTS, assert_agrees, assert_not_compiled, collector
 
 import satgrad as sg
 
@@ -127,7 +127,7 @@ def test_a_generator_manager_is_entered_once():
         with manager, manager:
             return x[0]
 
-    assert_refused(f, "kept in a variable")
+    assert_not_compiled(f, POINTS[0], cause="kept in a variable")
 
 
 def test_imports_inside_a_function(tmp_path, monkeypatch):

@@ -35,7 +35,7 @@ def test_straight_line_code_is_read_back():
 
 
 def test_a_refusal_shows_the_line_that_was_rebuilt():
-    exec("def f(x):\n    y = 2 * x\n    return y * 1j", names := {})
+    exec("def f(x):\n    y = 2 * x\n    return (y * 1j).imag", names := {})
     with pytest.raises(sg.UnsupportedError, match="complex") as refusal:
         sg.grad(names["f"])(1.0)
-    assert refusal.value.position.text.strip() == "return y * 1j"
+    assert refusal.value.position.text.strip() == "return (y * 1j).imag"

@@ -154,10 +154,10 @@ def test_what_a_handler_cannot_do_is_refused_if_it_comes_to_that():
         except KeyError:
             return 0.0
 
-    for f, words in [(examining, "cannot look into it"), (outside, "caught outside a derivative")]:
-        assert sg.jit(f)(1.0) == f(1.0)
-        with pytest.raises(sg.UnsupportedError, match=words):
-            sg.jit(f)(11.0)
+    for f, x in (outside, 1.0), (examining, 1.0), (examining, 11.0):
+        assert sg.jit(f)(x) == f(x)
+    with pytest.raises(sg.UnsupportedError, match="caught outside a derivative"):
+        sg.jit(outside)(11.0)
 
 
 def test_nothing_runs_after_an_exception_that_is_not_caught(capsys):

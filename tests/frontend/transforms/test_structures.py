@@ -14,6 +14,7 @@ import scipy.integrate
 import scipy.optimize
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.against_python import assert_not_compiled
 
 import satgrad as sg
 
@@ -100,8 +101,7 @@ def test_a_cast_at_the_kernels_edge_is_materialised_by_a_callback():
     def f(x, ratio):
         return x * ratio.top / ratio.bottom, ratio
 
-    with pytest.raises(sg.UnsupportedError, match=r"test_structures.py:\d+.*target cast"):
-        sg.jit(f)(2.0, Ratio(3, 4))
+    assert_not_compiled(f, 2.0, Ratio(3, 4), cause=r"test_structures.py:\d+.*target cast")
     sg.materialization(
         of=Ratio,
         split=lambda r: {"top": r.numerator, "bottom": r.denominator},
