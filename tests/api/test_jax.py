@@ -1,5 +1,8 @@
+import time
+
 import numpy as np
 import pytest
+from scipy import fft
 from support.against_python import assert_not_compiled
 
 import satgrad as sg
@@ -121,3 +124,21 @@ def test_what_jax_cannot_be_told_of_is_refused():
     jax.config.update("jax_enable_x64", False)
     with pytest.raises(OverflowError, match="does not fit"):
         sg.to_jax(lambda x: np.arange(2) * 2**40)(jnp.ones(1))
+
+
+def cosines(x):
+    return fft.dct(x, norm="ortho")
+
+
+@sg.derivative(of=cosines)
+def _(x):
+    return fft.dct(x, norm="ortho"), lambda dy: fft.idct(dy, norm="ortho")
+
+
+@pytest.mark.sweep
+def test_python_may_run_only_what_has_a_custom_derivative():
+    x = np.array([0.5, 2.0, -1.0])
+    gradient = jax.jit(jax.grad(sg.to_jax(lambda x: np.sum(cosines(x) ** 2))))
+    np.testing.assert_allclose(gradient(x), 2 * x, rtol=1e-6)
+    with pytest.raises(sg.UnsupportedError, match="would do so again"):
+        jax.grad(sg.to_jax(lambda x: x * time.time()))(1.0)

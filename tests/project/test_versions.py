@@ -11,6 +11,7 @@ import numba
 import numpy as np
 import pytest
 from support.oracles import assert_gradient, assert_like_python, program
+from support.strictness import strictly
 
 import satgrad as sg
 from satgrad.cli import main
@@ -45,16 +46,17 @@ def test_a_function_that_numpy_removes_is_not_needed():
     subprocess.check_call([sys.executable, "-c", "import numpy; vars(numpy).pop('fix', None); import satgrad"])
 
 
-def test_draws_are_refused_if_numba_moves_its_samplers(monkeypatch):
+def test_draws_are_left_to_python_if_numba_moves_its_samplers(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba.np.random.distributions", None)
-    with pytest.raises(sg.UnsupportedError, match="this version of Numba"):
+    with strictly(), pytest.raises(sg.UnsupportedError, match="this version of Numba"):
         sg.jit(lambda rng: rng.normal())(np.random.default_rng(0))
+    assert sg.jit(lambda rng: rng.normal())(np.random.default_rng(0)) == np.random.default_rng(0).normal()
 
 
 def test_a_ufunc_is_refused_if_numba_moves_its_function(monkeypatch):
     ufunc = numba.vectorize(lambda x: x * x)
     monkeypatch.delattr(ufunc, "_dispatcher")
-    with pytest.raises(sg.UnsupportedError, match="this version of Numba"):
+    with strictly(), pytest.raises(sg.UnsupportedError, match="this version of Numba"):
         sg.grad(lambda x: ufunc(x))(2.0)
 
 

@@ -189,3 +189,10 @@ def collected(x, n):
 def test_a_recursion_with_optionals_handlers_or_lists(f):
     assert sg.value_and_grad(f)(0.7, 4)[0] == pytest.approx(f(0.7, 4))
     sg.check_grads(f, (0.7, 4))
+
+
+def test_a_differential_of_a_recursion_is_checked_at_a_tie():
+    def f(x, depth=3):
+        return x * x if depth == 0 else x * f(x, int(depth - 1 + 0 * x))
+
+    assert sg.jvp(f, (0.5,), (1.0,))[1] == pytest.approx(5 * 0.5**4)

@@ -77,8 +77,11 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("f", [stepped, checkpointed, recursive, tied])
+QUICK = [(stepped, "jit"), (checkpointed, "grad"), (checkpointed, "hessian"), (recursive, "jvp"), (tied, "grad")]
+ALL = itertools.product([stepped, checkpointed, recursive, tied], WAYS)
+
+
+@pytest.mark.parametrize(("f", "way"), [pytest.param(*x, marks=[pytest.mark.sweep] * (x not in QUICK)) for x in ALL])
 def test_effects_happen_once_and_in_order(f, way):
     f(X)
     wanted, compiled = taken(), WAYS[way](f)
