@@ -152,6 +152,8 @@ def _array(
         array = _array(tracer, object, dtype, copy=copy, order=order).settled(tracer)
         added = known_integer(tracer, ndmin, "`ndmin`") - len(arrays.operand(tracer, array).shape)
         return tracer.call(Static(np.expand_dims), array, tuple_of(map(tracer.scalar, range(added))))
+    if isinstance(copy, Static) and isinstance(copy.obj, np._CopyMode):
+        copy = NONE if copy.obj is np._CopyMode.IF_NEEDED else tracer.scalar(bool(copy.obj))
     if copy == NONE or (copy and not known_integer(tracer, copy, "`copy`")):
         return _asarray(tracer, object, dtype, order, copy=copy or NONE)
     if order not in _ANY_ORDER:

@@ -43,6 +43,10 @@ class CompileError(Exception):
         whole.others = [x for key, x in distinct.items() if key not in seen]
         return whole
 
+    def for_users(self) -> CompileError:
+        """A copy to raise out of the compiler."""
+        return copy.copy(self)
+
     def __str__(self) -> str:
         where = self.position
         lines = [f"{where}: {self.cause}" if where else self.cause]
@@ -54,6 +58,10 @@ class CompileError(Exception):
 
 class UnsupportedError(CompileError):
     """The program uses something that satgrad does not compile."""
+
+    def for_users(self) -> CompileError:
+        """Its subclasses only steer the tracer."""
+        return UnsupportedError(self.cause, self.remedy, self.position, self.callers).together_with(self.others)
 
 
 class NotDifferentiableError(CompileError):

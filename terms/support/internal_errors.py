@@ -7,7 +7,6 @@ fault is satgrad's.
 from __future__ import annotations
 
 import contextlib
-import copy
 import dis
 import platform
 import sys
@@ -34,7 +33,7 @@ def contained(position: Callable[[], Position | None], subject: Callable[[], str
     except CompileError as error:
         error.position = error.position or position()
         if not isinstance(error, InternalError):
-            raise copy.copy(error).with_traceback(None) from None  # The compiler's frames would bury the message.
+            raise error.for_users().with_traceback(None) from None  # The compiler's frames would bury the message.
         if not hasattr(error, "__notes__"):
             error.add_note(_reproduction(subject()))
         raise

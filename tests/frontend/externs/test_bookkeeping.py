@@ -133,6 +133,11 @@ def an_axis_that_python_gives(x):
 
 
 @program
+def an_attribute_by_a_computed_name(x):
+    return x[0] ** 2 * getattr(decimal.Decimal(2), f"{'real' if len(x) > 9 else 'imag'}{str(x[0])[:0]}").is_zero()
+
+
+@program
 def a_namespace(x):
     settings = types.SimpleNamespace(rate=0.5, name="decay")
     return np.sum(np.exp(-settings.rate * x)) * len(vars(settings))
