@@ -552,8 +552,8 @@ def set_attribute(tracer: Tracer, value: Value, name: str, item: Value) -> Value
 
 
 @implements(object.__setattr__)
-def _set_directly(tracer: Tracer, value: Value, name: Static, item: Value) -> Value:
-    cls, item = class_of(value), item.settled(tracer)
+def _set_directly(tracer: Tracer, value: Value, given: Value, item: Value) -> Value:
+    cls, name, item = class_of(value), Static(attribute_name(tracer, given)), item.settled(tracer)
     if isinstance(value, Closure) and function_attributes.is_own(name.obj):
         return outer_variables.store(
             tracer, function_attributes.variable(tracer, value, name.obj), storable(tracer, item)
@@ -585,7 +585,7 @@ def _set_outside(tracer: Tracer, obj: Any, name: str, item: Value) -> Value:
     return outer_variables.assign(tracer, obj if isinstance(obj, type) else vars(obj), name, item)
 
 
-def _attribute_name(tracer: Tracer, name: Value) -> str:
+def attribute_name(tracer: Tracer, name: Value) -> str:
     if not (isinstance(name := texts.known(tracer, name), Static) and isinstance(name.obj, str)):
         raise tracer.throw(TypeError, f"attribute name must be string, not '{class_of(name).__name__}'")
     return name.obj
@@ -593,12 +593,12 @@ def _attribute_name(tracer: Tracer, name: Value) -> str:
 
 @implements(setattr)
 def _setattr(tracer: Tracer, value: Value, name: Value, item: Value, /) -> Value:
-    return set_attribute(tracer, value, _attribute_name(tracer, name), item)
+    return set_attribute(tracer, value, attribute_name(tracer, name), item)
 
 
 @implements(delattr)
 def _delattr(tracer: Tracer, value: Value, name: Value, /) -> Value:
-    key = _attribute_name(tracer, name)
+    key = attribute_name(tracer, name)
     if own := special_method(tracer, value, "__delattr__"):
         tracer.call(own, name)
         return NONE
@@ -609,7 +609,7 @@ def _delattr(tracer: Tracer, value: Value, name: Value, /) -> Value:
 
 @implements(object.__delattr__)
 def _delete_directly(tracer: Tracer, value: Value, name: Value) -> Value:
-    cls, key = class_of(value), _attribute_name(tracer, name)
+    cls, key = class_of(value), attribute_name(tracer, name)
     found = class_attribute(tracer, cls.__mro__, key)
     has_hook = found and (_governs_field(cls, key) or special_method(tracer, found, "__delete__"))
     if not (isinstance(value, Object | Record) and is_plain_class(cls)) or cls in MATERIALIZATIONS or has_hook:

@@ -479,15 +479,9 @@ def _callable(tracer: Tracer, value: Value, /) -> Value:
     return tracer.scalar(is_function or bool(objects.special_method(tracer, value, "__call__")))
 
 
-def _attribute_name(tracer: Tracer, name: Value) -> Static:
-    if not (isinstance(name := texts.known(tracer, name), Static) and isinstance(name.obj, str)):
-        raise tracer.throw(TypeError, f"attribute name must be string, not '{objects.class_of(name).__name__}'")
-    return name
-
-
 @implements(hasattr)
 def _hasattr(tracer: Tracer, value: Value, given: Value, /) -> Value:
-    name = _attribute_name(tracer, given)
+    name = Static(objects.attribute_name(tracer, given))
     if isinstance(value, Static):
         return tracer.scalar(objects.static_has(tracer, value.obj, name.obj))
     if isinstance(value, mixed.Mixed):
@@ -509,7 +503,7 @@ def _hasattr(tracer: Tracer, value: Value, given: Value, /) -> Value:
 
 @implements(getattr)
 def _getattr(tracer: Tracer, value: Value, name: Value, default: Value | None = None, /) -> Value:
-    read = functools.partial(objects.get_attribute, tracer, value, _attribute_name(tracer, name).obj)
+    read = functools.partial(objects.get_attribute, tracer, value, objects.attribute_name(tracer, name))
     if default is None:
         return read()
     return flow.branch(tracer, operators.truth(tracer, _hasattr(tracer, value, name)), read, lambda: default)
