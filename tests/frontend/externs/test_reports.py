@@ -70,3 +70,19 @@ def test_explain_lists_the_calls_and_says_which_are_in_a_loop():
     )
     assert f":{line(f, 1)}" in clock and "in a loop" not in clock
     assert f":{line(f, 3)}" in log and "in a loop" in log
+
+
+def test_statements_that_cannot_be_compiled_are_reported_together():
+    def f(x):
+        class Local:
+            pass
+
+        y = np.sin(x)
+        try:
+            y = y * 2
+        except* ValueError:
+            pass
+        return np.sum(y)
+
+    error = refusal(f)
+    assert [each.position.line for each in (error, *error.others)] == [line(f, 1), line(f, 5)]
