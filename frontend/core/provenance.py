@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ _LIBRARIES = frozenset({*_PACKAGES, *sys.stdlib_module_names}) - {"__main__"}
 # Ours, but their classes and functions are traced as a user's are.
 _TRACED = "satgrad.checking", "satgrad.roots", "satgrad.interop.bridging", "satgrad.frontend.prelude.scipy.array_api"
 WRAPPERS: tuple[type, ...] = type(np.sum), type(functools.cache(len))  # They add nothing to what a library computes.
-_OF_CLASS_STATEMENTS = 1 << 9 | 1 << 10  # The flags `Py_TPFLAGS_HEAPTYPE` and `Py_TPFLAGS_BASETYPE`.
+_HEAP_TYPE, _WORD = 1 << 9, tuple.__itemsize__
 _IMMUTABLE = int, float, str, type(None), np.number, np.dtype, np.ufunc, type(vars(np)["_NoValue"])
 
 
@@ -72,8 +72,11 @@ def is_plain_class(cls: type) -> bool:
 
 
 def _is_written_in_c(cls: type) -> bool:
+    """Whether its instances have more state than a `class` statement gives: slots, a dict and weak references."""
+    slots = sum(isinstance(x, MemberDescriptorType) for x in vars(cls).values()) if "__slots__" in vars(cls) else 0
+    room = cls.__basicsize__ - (cls.__base__ or object).__basicsize__
     has_own_constructor = isinstance(vars(cls).get("__new__"), BuiltinFunctionType)
-    return has_own_constructor or cls.__flags__ & _OF_CLASS_STATEMENTS != _OF_CLASS_STATEMENTS
+    return has_own_constructor or not cls.__flags__ & _HEAP_TYPE or room > _WORD * (slots + 2)
 
 
 def has_traced_source(namespace: Mapping[str, Any]) -> bool:

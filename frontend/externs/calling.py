@@ -218,6 +218,7 @@ class _Call:
             has_mutables=bool(mutables),
             arrays=numbers,
             inherited=self.operands.inherited,
+            aliased=_aliased(tracer, mutables),
             frozen=frozen,
             is_journaled=is_journaled,
             knows_integers=self.knows_integers,
@@ -233,6 +234,12 @@ class _Call:
             site.extern.refusal = site.lost_derivative(site)
         desk.sites.append(site)
         return site
+
+
+def _aliased(tracer: Tracer, mutables: Sequence[Value]) -> list[int]:
+    cells = {k: {x.cell, *tracer.state.partners(x.cell)} for k, x in enumerate(mutables) if isinstance(x, Array)}
+    pairs = itertools.permutations(cells, 2)
+    return [k for k, other in pairs if cells[k] & cells[other] and mutables[k] != mutables[other]]
 
 
 def _is_frozen(mutable: Value) -> bool:

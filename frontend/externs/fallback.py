@@ -31,6 +31,7 @@ from satgrad.frontend.core.values import (
     Bound,
     Closure,
     Handle,
+    Method,
     NeedsObject,
     Scalar,
     Static,
@@ -56,6 +57,8 @@ _IN_PLACE |= {operator.iand, operator.ior}
 _SETTERS = tuple(map(Static, (setattr, delattr, object.__setattr__)))
 # A guess at a result saves tracing again.
 _USUAL_RESULTS: dict[Value, Sequence[Signature]] = {Static(len): [int], Static(int): [int], Static(float): [float]}
+_ASK_FOR_MEMORY = tuple(map(Static, (id, np.shares_memory, np.may_share_memory, Method("setflags"))))
+_ABOUT_MEMORY = {"base", "ctypes", "data", "strides", "__array_interface__"}
 _CODE = type, ModuleType, FunctionType
 _CHANGE_THEIR_FIRST = operator.setitem, operator.delitem, setattr, delattr
 
@@ -125,7 +128,7 @@ def attempt(tracer: Tracer, operation: Operation) -> Value:
         ):
             operands = fetched
             continue
-        if operation.must_compile:
+        if operation.must_compile or _depends_on_memory(tracer, operation.operands):
             raise refusal
         callee, *given = operation.operands
         given += callee.parts if isinstance(callee, Bound) else ()
@@ -134,6 +137,16 @@ def attempt(tracer: Tracer, operation: Operation) -> Value:
             refused[operation.key(tracer)] = refusal
             raise Retrace
         return left_to_python(tracer, operation, refusal)
+
+
+def _depends_on_memory(tracer: Tracer, operands: Sequence[Value]) -> bool:
+    """Whether it asks where or how an array is stored, which Python's copy would not tell."""
+    given = [x for x in operands if arrays.is_array(x)]
+    callee, names = operands[0], {x.obj for x in operands[1:] if isinstance(x, Static) and isinstance(x.obj, str)}
+    if callee in _ASK_FOR_MEMORY or (callee == Static(getattr) and names & _ABOUT_MEMORY):
+        return bool(given)
+    follows_layout = callee == Static(np.nditer) or names & {"K", "A"}
+    return bool(follows_layout) and not all(arrays.operand(tracer, x).is_dense for x in given)
 
 
 def _is_in(refusal: UnsupportedError, tracer: Tracer) -> bool:

@@ -120,6 +120,9 @@ class _Performance:
         obj = self.mutables[number]
         if isinstance(obj, np.random.Generator):
             return Part(None, obj=np.array(words_of(obj), np.uint64))
+        if number in self.site.aliased:
+            cause = f"{self.site.request.name} writes into an array that shares memory with another of its operands"
+            raise self.site.error(cause, "pass the whole array once, or pass a copy")
         source = self.sources.get(number)
         if isinstance(source, np.ndarray) and (obj.shape, obj.dtype) == (source.shape, source.dtype):
             return Part(None, obj=np.array(obj, order="C"))

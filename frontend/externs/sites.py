@@ -66,6 +66,7 @@ class Site:
     has_mutables: bool
     arrays: Sequence[int]  # The numbers of the mutables that are arrays,
     inherited: Sequence[int]  # and of those that its handles keep.
+    aliased: Sequence[int]  # The arrays that may share memory with others, although their copies do not.
     frozen: Sequence[int]  # Those whose changes the kernel could not take back.
     is_journaled: bool
     knows_integers: bool  # Whether those in its result are constants.

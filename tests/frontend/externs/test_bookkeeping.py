@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import interpolate, sparse
+from scipy.special import cython_special
 from support.against_python import POINTS, assert_agrees, collector
 
 import satgrad as sg
@@ -185,6 +186,35 @@ def test_an_objects_identity_is_not_lost_on_the_way_to_python():
     assert gradient(1.0) == 0
     registry.add(node)
     assert gradient(1.0) == 2
+
+
+def write_and_read(a, b):
+    class Unreadable:
+        pass
+
+    a[1] = 5
+    return b[0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.shares_memory(x, x[1:]),
+        lambda x: x[::2].strides,
+        lambda x: x[1:].base is None,
+        lambda x: id(x) == id(x),
+        lambda x: np.outer(x, x + 1).T.ravel("K"),
+        lambda x: write_and_read(x, x[1:]),
+    ],
+)
+def test_what_a_copy_would_answer_differently_is_refused(f):
+    with pytest.raises(sg.UnsupportedError):
+        sg.jit(f)(POINTS[1].copy())
+
+
+def test_an_object_of_a_c_extension_stays_in_python():
+    tools = types.SimpleNamespace(function=cython_special.gammaln)  # Its class is Cython's, and of no known library.
+    assert sg.grad(lambda x: x * tools.function(3.0))(1.0) == pytest.approx(np.log(2))
 
 
 MISSING = object()
