@@ -1,9 +1,11 @@
 """Threads and forked children share no tape, and memory is given back."""
 
 import contextlib
+import faulthandler
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
@@ -110,6 +112,8 @@ def test_a_child_forked_while_other_threads_run_and_compile(backend):
             return sg.grad(program("x", "x**5"))(1.0)
 
     def in_child():
+        signal.alarm(100)  # If it hangs, it then says where.
+        faulthandler.register(signal.SIGALRM, sys.__stderr__)
         assert (slope(x, 50_000) == wanted).all() and sg.grad(program("x", "x**7"))(1.0) == 7.0
 
     with ThreadPoolExecutor(2) as pool:
