@@ -147,7 +147,11 @@ def assert_written_alike(call):
 
 
 SPELLINGS = {p.spellings[-1]: p for p in Engine(built_in_rules()).primitives.values() if p.spellings}
-WITHOUT_EXPRESSION = {"numpy.spacing", "math.ulp", "scipy.special.stdtr"}
+WITHOUT_EXPRESSION = {
+    "numpy.spacing",
+    "math.ulp",
+    *(f"scipy.special.{x}" for x in ("stdtr", "gammaincinv", "gammainccinv")),
+}
 
 
 @pytest.mark.sweep
