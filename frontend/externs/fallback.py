@@ -235,22 +235,18 @@ def _fetched(
 
 
 def _replaced(tracer: Tracer, value: Value, old: Value, new: Value) -> Value:
-    if value == old or not (
-        isinstance(items := tracer.contents(value), Tuple) and old in arrays.flattened(tracer, [value])
-    ):
-        return new if value == old else value
+    if value == old:
+        return new
+    if not (isinstance(items := tracer.contents(value), Tuple) and old in arrays.flattened(tracer, [value])):
+        return value
     return items.with_parts(_replaced(tracer, part, old, new) for part in items.parts)
-
-
-def _itself(obj: Any) -> Any:
-    return obj
 
 
 def fetch(tracer: Tracer, handle: Handle) -> Value:
     """The object behind a handle as it is now, as far as a kernel can hold it. The copy must not be changed."""
     mode = Mode.KNOWN if handle.tag.cls in (str, dict) else Mode.COPIED
     request = Request(f"the copying of its `{handle.tag.cls.__name__}`", mode=mode)
-    copy = call_python(tracer, request, Static(_itself), [handle])
+    copy = call_python(tracer, request, Static(handles.itself), [handle])
     for cell in set(tracer.state.reachable([copy])).difference(tracer.state.reachable([handle])):
         tracer.seal(cell, *_FETCHED)
     return copy

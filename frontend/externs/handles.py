@@ -107,14 +107,14 @@ def unpacked(tracer: Tracer, handle: Handle, count: int) -> Value:
     return call_python(tracer, request, Static(_exactly), [handle, Static(count)])
 
 
-def _itself(obj: Any) -> Any:
+def itself(obj: Any) -> Any:
     return obj
 
 
 def as_handle(tracer: Tracer, value: Value, name: str) -> Value:
     """A handle of an object that Python makes of a value."""
     request = Request(name, mode=Mode.NOTHING, guesses=[(Handle, objects.class_of(value))])
-    return call_python(tracer, request, Static(_itself), [value])
+    return call_python(tracer, request, Static(itself), [value])
 
 
 def if_escaped(tracer: Tracer, value: Value, since: int) -> Value:

@@ -21,7 +21,7 @@ from satgrad.frontend.externs.sites import Role, Site
 from satgrad.terms.support.errors import CompileError
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
-_MOST_SHAPES = 12  # Beyond so many outcomes, less of a site's results comes to the kernel.
+_MOST_FULL_SHAPES = 12  # Beyond so many outcomes, less of a site's results comes to the kernel.
 
 
 def invoked(site: Site, call: Call) -> Any:
@@ -62,7 +62,7 @@ class _Performance:
 
     def outcome(self, call: Call) -> Outcome:
         site, mutables, request = self.site, self.mutables, self.site.request
-        sorter = Sorter(mutables, Mode.NUMBERS if len(self.shapes) >= _MOST_SHAPES else request.mode)
+        sorter = Sorter(mutables, Mode.NUMBERS if len(self.shapes) >= _MOST_FULL_SHAPES else request.mode)
         if not (mutables or request.expected):
             box = [invoked(site, call)]
             return Outcome(sorter.take(box, 0)) if request.is_used else PLAIN
