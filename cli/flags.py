@@ -72,7 +72,7 @@ def _parser() -> _Parser:
     add("--tangent", metavar="JSON|FILE", help="for jvp: one entry for each name in --wrt (default: all ones)")
     add("--cotangent", metavar="JSON|FILE", help="for vjp: shaped like the value (default: all ones)")
     add("--rules", type=Path, action="append", default=[], metavar="FILE", help="add a rule file; may be repeated")
-    add("--math", type=_one_of(*TIERS), metavar="TIER", help="exact, rounding (the default) or algebra")
+    add("--math", type=_one_of(*TIERS), metavar="TIER", help="exact, rounding, normwise (the default) or algebra")
     add("--parallel", action="store_true", help="run independent loops on threads; --explain says which")
     add("--backend", type=_one_of(*BACKENDS), help="what compiles the kernel for --at: llvm (the default) or numba")
     add("--emit", type=_one_of(*_FORMS), help="term (the default), python (without satgrad), egglog or html")

@@ -19,7 +19,7 @@ from satgrad.terms.support.registry import Transformation, Transformed
 
 
 class Keywords(TypedDict, total=False):
-    math: str  # The loosest tier of rules allowed: "exact", "rounding" (the default) or "algebra".
+    math: str  # The loosest tier of rules allowed: "exact", "rounding", "normwise" (the default) or "algebra".
     rules: Rules | None  # From `load_rules`.
     optimize: bool
     parallel: bool  # Run independent loops on threads.
@@ -67,7 +67,7 @@ def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
 @functools.cache
 @compiling()
 def _defaults() -> dict[str, Any]:
-    return {"math": "rounding", "rules": built_in_rules(), "optimize": True, "parallel": False, "debug": False}
+    return {"math": "normwise", "rules": built_in_rules(), "optimize": True, "parallel": False, "debug": False}
 
 
 def complete(given: Mapping[str, Any]) -> Options:

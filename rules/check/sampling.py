@@ -1,6 +1,6 @@
 """Testing a claim at many points, as strictly as its tier demands.
 
-An `exact` or `rounding` identity, or a fact of an analysis, is evaluated in floating point. An `algebra` identity is
+An identity of a strict tier, or a fact of an analysis, is evaluated in floating point. An `algebra` identity is
 evaluated by mpmath, at a precision high enough to rule out cancellation. A partial derivative is evaluated in floating
 point and compared with differences of its primitive in mpmath, so it must be accurate as well as true.
 """
@@ -63,7 +63,7 @@ def _sample_floats(claim: Claim, primitives: Primitives, points: Points) -> int:
     left, right = floats(claim.left).astype(float), floats(claim.right).astype(float)
     agree = (left == right) | (np.isnan(left) & np.isnan(right))
     excused = np.isnan(left) & (ZERO in parts(claim.left))  # A symbolic zero absorbs even NaN.
-    if claim.tier == "rounding":
+    if claim.tier in ("rounding", "normwise"):  # The norm of one number is its size.
         ulps = ROUNDING_ULPS + sum(isinstance(part, Applied) for part in parts(claim.right))
         with np.errstate(all="ignore"):
             agree |= abs(left - right) <= ulps * np.spacing(np.minimum(abs(left), abs(right)))

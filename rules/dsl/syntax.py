@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 
 from satgrad.terms.support.errors import LimitError, Position, RuleError, suggestion
 
-TIERS = ("exact", "rounding", "algebra")
+TIERS = ("exact", "rounding", "normwise", "algebra")
 SIMPLIFY, OPTIMISE = "simplify", "optimise"
 TIERED = (SIMPLIFY, OPTIMISE)  # The second runs only once every derivative has been taken.
 # In the first of these groups of phases, `y is f(x)` speaks of the program's nodes. In the second it speaks of terms.

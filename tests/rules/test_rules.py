@@ -65,11 +65,11 @@ def test_dropping_a_structural_rule(name):
         sg.grad(f, rules=sg.load_rules().without(name))(numbers(3))
 
 
-@pytest.mark.parametrize(("tier", "allowed_by"), [("exact", 3), ("rounding", 2), ("algebra", 1)])
+@pytest.mark.parametrize(("tier", "allowed_by"), [("exact", 4), ("rounding", 3), ("normwise", 2), ("algebra", 1)])
 def test_math_names_the_loosest_tier(load, tier, allowed_by):
     rules = load(f"rule untrue [{tier}]: tan(x) => x")
-    fired = [sg.jit(np.tan, rules=rules, math=math)(1.0) == 1.0 for math in ("algebra", "rounding", "exact")]
-    assert fired == [k < allowed_by for k in range(3)]
+    fired = [sg.jit(np.tan, rules=rules, math=math)(1.0) == 1.0 for math in ("algebra", None, "rounding", "exact")]
+    assert fired == [k < allowed_by for k in range(4)]
     assert sg.jit(np.tan, rules=rules, math="algebra", optimize=False)(1.0) == np.tan(1.0)
 
 
