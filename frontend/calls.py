@@ -153,16 +153,18 @@ def _native(tracer: Tracer, obj: Any) -> Native | None:
         return None
     if obj in KNOWN_BY_NAME:
         return (transforms.HANDLERS | functions.HANDLERS | conventions.HANDLERS)[KNOWN_BY_NAME[obj]]
-    if native := native_for(obj):
-        return native
-    if isinstance(obj, np.ufunc) and numpy_ufuncs.ufunc_operation(tracer, obj):
+    native, name = native_for(obj), tracer.context.spelled.get(obj)
+    if isinstance(obj, np.ufunc) and (name or (not native and numpy_ufuncs.ufunc_operation(tracer, obj))):
         return Native(obj.__name__, functools.partial(numpy_ufuncs.call_ufunc, obj))
-    if obj in tracer.context.spelled:
-        return Native(obj.__name__, functools.partial(_call_math, tracer.context.spelled[obj]))
-    return structures.handler_for(obj)
+    if name and inspect.isbuiltin(obj):
+        return Native(obj.__name__, functools.partial(_call_math, name, native))
+    return native or structures.handler_for(obj)
 
 
-def _call_math(name: str, tracer: Tracer, *args: Value) -> Value:
+def _call_math(name: str, general: Native | None, tracer: Tracer, *args: Value) -> Value:
+    """`general` takes the calls that have another number of arguments, such as a logarithm with a base."""
+    if general and len(args) != len(tracer.build.primitives[name].parameters):
+        return _call_native(tracer, general, general, args, {})
     message = f"wrong number of arguments for {name}"
     tracer.require(len(args) == len(tracer.build.primitives[name].parameters), TypeError, message)
     return scalars.primitive(tracer, name, *(python_functions.number(tracer, arg) for arg in args), strict=True)

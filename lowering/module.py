@@ -22,7 +22,6 @@ from satgrad.runtime.library import callbacks, intrinsics, linalg, special, spec
 from satgrad.runtime.system import chunks
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned
-from satgrad.terms.hosts import FROM_SCIPY
 from satgrad.terms.names import Names
 from satgrad.terms.program import Function
 from satgrad.terms.support.errors import TapeFaults
@@ -32,7 +31,7 @@ from satgrad.terms.traverse import has_effects, live_nodes
 _SUPPORTING = callbacks, chunks, intrinsics, linalg, special, spectra, ufuncs, vector_calls, vector_math
 SUPPORT = {module.__name__: module.__all__ for module in _SUPPORTING}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
-_RESERVED += ("from_scipy", *(f"scipy_{name}" for name in FROM_SCIPY))
+_RESERVED += ("from_scipy",)
 
 
 class Style(NamedTuple):
@@ -64,7 +63,11 @@ def lower(
     `program` has them all, with their routines: see Note [One value].
     """
     kernel_name, workspace_name = f"{style.prefix}kernel", f"{style.prefix}workspace"
-    primitives, fresh = passes.primitives, Names([*_RESERVED, kernel_name, workspace_name]).fresh
+    primitives = passes.primitives
+    hosts = ((primitive.host or "").rpartition(".") for primitive in primitives.values())
+    of_scipy = {f"scipy_{name}": name for library, _, name in hosts if library == "scipy.special"}
+    reserved = *_RESERVED, *of_scipy
+    fresh = Names([*reserved, kernel_name, workspace_name]).fresh
 
     def arranged(function: Function, freedom: Freedom) -> Function:
         function = passes.run(Stage.LOWERING, with_routines(function, Builder(primitives)), freedom)
@@ -79,7 +82,7 @@ def lower(
         vectorised = () if passes.exact else vectorised_hosts(whole, primitives)
     called = {callee: fresh(style.routine_prefix + body.name) for callee, body in routines.items()}
     module = Module(
-        primitives, passes.exact, vectorised, called, tape_faults, (*_RESERVED, *called.values()), passes.defensive
+        primitives, passes.exact, vectorised, called, tape_faults, (*reserved, *called.values()), passes.defensive
     )
 
     printers = {called[c]: Body(module, body, _parameter_names(body), {}, c) for c, body in bodies.items()}
@@ -97,8 +100,8 @@ def lower(
         for module, offered in SUPPORT.items()
         if (wanted := [name for name in offered if name in used])
     ]
-    links = [f'scipy_{name} = from_scipy("{name}")\n' for name in FROM_SCIPY if f"scipy_{name}" in used]
-    imports += ["from satgrad.runtime.library.special import from_scipy\n\n", *links] if links else []
+    links = [f'{link} = from_scipy("{name}")\n' for link, name in of_scipy.items() if link in used]
+    imports += ["from satgrad.runtime.library.scipy_ufuncs import from_scipy\n\n", *links] if links else []
     fault_size = max(body.checks.most_numbers for body in printers.values())
     arrays = [f"np.full({fault_size}, -1.0)", *(placeholder(tape.type) for tape in kernel.tapes)]
     return (

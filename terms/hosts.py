@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from satgrad.terms.operations import CORE, Primitives, evaluate_formula
+from satgrad.terms.support.scipy_ufuncs import scipy_value
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "neg": "-"}
 # The functions of `satgrad.runtime.library.special`, by their oracles: NumPy's, SciPy's and mpmath's.
@@ -39,13 +40,6 @@ _SPECIAL: dict[str, Callable[..., Any] | str] = {
     "sinc_derivative": lambda n, x: _with_mpmath(_sinc_derivative, n, x, cancels=True),
     "single": lambda x: np.float64(np.float32(x)),
 }
-# The ufuncs of `scipy.special` that a kernel may link.
-FROM_SCIPY = (
-    *("beta", "betaln", "binom", "erfcinv", "erfcx", "erfinv", "gammaln", "hyp1f1", "i0", "i0e", "i1", "i1e", "iv"),
-    *("j0", "j1", "jv", "k0", "k1", "kv", "log_ndtr", "logit", "ndtr", "ndtri", "psi", "rel_entr"),
-    *("exp1", "gammainc", "gammaincc", "kl_div", "betainc", "betaincc", "poch", "stdtr"),
-    *("gammaincinv", "gammainccinv"),
-)
 
 
 def module_of(obj: Any) -> str:
@@ -72,8 +66,10 @@ def host_function(name: str) -> Callable[..., Any] | None:
         found = getattr(np, function)
     elif module == "operator" and function in OPERATORS:
         found = getattr(operator, function)
-    elif module == "scipy.special" and function in FROM_SCIPY:
-        found = functools.partial(_from_scipy, function)
+    elif (
+        module == "scipy.special"
+    ):  # SciPy is slow to import, so only a user's file is checked against it.
+        found = functools.partial(scipy_value, function)
     elif module == "special" and function in _SPECIAL:
         oracle = _SPECIAL[function]
         return functools.partial(_from_scipy, oracle) if isinstance(oracle, str) else oracle

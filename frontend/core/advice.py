@@ -41,6 +41,7 @@ _FOR_CLASSES = {
     "collections.": "use a plain dict or list",
 }
 _FOR_FUNCTIONS = {
+    "scipy.special.lambertw": "its result is complex; take the real part at once, as in `lambertw(x).real`",
     "scipy.optimize.": "write the iteration as a loop; `sg.implicit` differentiates its solution, not its steps",
     **dict.fromkeys(
         ("scipy.integrate.solve_ivp", "scipy.integrate.ode"), "write the time steps as a loop, such as Runge-Kutta's"
@@ -91,6 +92,8 @@ def for_function(function: Any, primitives: Primitives) -> tuple[str, str]:
     names = (known.rpartition(".") for known in (*map(dotted, FUNCTIONS), *AWAITED, *spellings))
     nearest = difflib.get_close_matches(own, {last for first, _, last in names if first == module} - {own}, 1, 0.7)
     hint = f". The nearest supported name is `{nearest[0]}`" if nearest and module else ""
+    if module == "scipy.special" and isinstance(function, np.ufunc):
+        hint += ". A `primitive` in a rule file can also wrap it"
     return f"`{name}` cannot be compiled", _listed(_FOR_FUNCTIONS, name) or _OTHERWISE + hint
 
 

@@ -14,19 +14,15 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from satgrad.frontend.core.values import HELD_COPY, Arrival, Cell
 from satgrad.terms.builder import Builder
+from satgrad.terms.hosts import imported
 from satgrad.terms.support.errors import CompileError, Fault, Position, UnsupportedError
 from satgrad.terms.trees import Ask
-
-_MODULES = {"math": math, "numpy": np}
 
 
 @dataclass
@@ -212,12 +208,8 @@ class Context:
 
     @functools.cached_property
     def spelled(self) -> dict[Any, str]:
-        """The primitive that each function of `math` or NumPy stands for."""
-        return {
-            getattr(_MODULES.get(module), name, None): primitive.name
-            for primitive in self.build.primitives.values()
-            for module, _, name in (spelling.partition(".") for spelling in primitive.spellings)
-        }
+        """The primitive that each function of `math`, NumPy or SciPy stands for, of those that have been imported."""
+        return {imported(name): each.name for each in self.build.primitives.values() for name in each.spellings}
 
     def fault_number(self, fault: Fault) -> int:
         self.last_fault = fault

@@ -14,10 +14,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Closure, ClosureTag, Native, Value
+from satgrad.frontend.core.values import Closure, ClosureTag, Native, Static, Value
 from satgrad.frontend.core.views import laid_out_like
 from satgrad.frontend.source.definitions import definition_of
 from satgrad.terms.hosts import imported
+from satgrad.terms.support.scipy_ufuncs import real_lambertw
 
 Handler = TypeVar("Handler", bound=Callable[..., Value])
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,6 +46,12 @@ def implements(*functions: Any) -> Callable[[Handler], Handler]:
 
 def native_for(obj: Any) -> Native | None:
     return FUNCTIONS.get(obj) or next((native for name, native in AWAITED.items() if imported(name) == obj), None)
+
+
+def for_real_part(callee: Value) -> Value:
+    """What to call in place of a function, if the program reads only the real part of its result."""
+    is_lambertw = isinstance(callee, Static) and callee.obj is imported("scipy.special.lambertw") is not None
+    return Static(real_lambertw) if is_lambertw else callee
 
 
 def method(owner: type, *names: str) -> Callable[[Handler], Handler]:

@@ -46,7 +46,7 @@ _ON_INTEGERS: dict[Any, Callable[..., Any]] = {
 def ufunc_operation(tracer: Tracer, ufunc: Any) -> str | None:
     # SciPy may have been imported only since tracing began.
     named = (p.name for p in reversed([*tracer.build.primitives.values()]) if ufunc in map(imported, p.spellings))
-    return OPERATOR_UFUNCS.get(ufunc) or tracer.context.spelled.get(ufunc) or next(named, None)
+    return tracer.context.spelled.get(ufunc) or OPERATOR_UFUNCS.get(ufunc) or next(named, None)
 
 
 def _integer(tracer: Tracer, x: Scalar, name: str) -> Scalar:

@@ -12,9 +12,11 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from satgrad.frontend.core import flow, mixed
 from satgrad.frontend.core.known import Unroll
-from satgrad.frontend.core.library import METHODS
+from satgrad.frontend.core.library import METHODS, for_real_part
 from satgrad.frontend.core.values import (
     NONE,
     UNBOUND,
@@ -58,6 +60,7 @@ _EXTEND = Static(METHODS[list, "extend"])
 
 class Expressions(Frame):
     discarded: ast.expr | None = None  # That of the last statement which is only an expression.
+    only_real: ast.expr | None = None  # One of which only the real part is read.
 
     def value(self, tree: ast.expr) -> Value:
         return self.lazy(tree).settled(self.tracer)
@@ -123,6 +126,7 @@ class Expressions(Frame):
             case ast.Subscript():
                 return operations.get_item(tracer, self.value(tree.value), self.value(tree.slice))
             case ast.Attribute():
+                self.only_real = tree.value if tree.attr == "real" else self.only_real
                 return self.attribute(self.value(tree.value), tree.attr)
             case ast.Call():
                 return self.call(tree)
@@ -248,6 +252,8 @@ class Expressions(Frame):
     def _call(self, tree: ast.Call, callee: Value) -> Value:
         build = self.tracer.build
         tracer = self.tracer
+        callee = for_real_part(callee) if tree is self.only_real else callee
+        self.only_real = tree.args[0] if tree.args and callee == Static(np.real) else None
         if callee == Static(super) and not tree.args and "__class__" in self.cells:
             owner, receiver = self.read("__class__"), self.read(self.definition.locals[0])
             assert isinstance(owner, Static)

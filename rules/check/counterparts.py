@@ -103,11 +103,17 @@ def _student(s: Any, x: Any) -> Any:
     return tail if x < 0 else 1 - tail
 
 
+def _lambertw(x: Any, k: Any = 0, tolerance: Any = None) -> Any:
+    return mpmath.lambertw(x, int(k))
+
+
 def _log_gamma(x: Any) -> Any:
     return mpmath.loggamma(x).real
 
 
-# By the host function's own name. Any other is looked up in the library under that name.
+# By the host function's own name. Any other is looked up in the library under that name, unless it is SciPy's: those
+# often mean something else there, as `yn` does.
+_NAMED_ALIKE = ("beta", "erf", "erfc", "erfcinv", "erfi", "erfinv", "gamma", "hyp1f1", "hyp2f1", "ellipk", "ellipe")
 _BOTH: dict[str, Counterpart] = {
     "absolute": lambda lib, x: abs(x),
     "fabs": lambda lib, x: abs(x),
@@ -174,6 +180,10 @@ _MPMATH: dict[str, Counterpart] = {
     "betainc": lambda a, b, x: mpmath.betainc(a, b, 0, x, regularized=True),
     "betaincc": lambda a, b, x: mpmath.betainc(b, a, 0, 1 - x, regularized=True),
     "stdtr": _student,
+    "lambertw": _lambertw,
+    "lambertw__real": lambda *args: _lambertw(*args).real,
+    "lambertw__imag": lambda *args: _lambertw(*args).imag,
+    "wrightomega": lambda x: mpmath.lambertw(mpmath.exp(x)),
 }
 _SYMPY: dict[str, Counterpart] = {
     "expm1": lambda x: sympy.exp(x) - 1,
@@ -208,7 +218,9 @@ def counterpart(primitive: Primitive, lib: Any) -> Counterpart | None:
     own = _MPMATH if lib is mpmath else _SYMPY
     if name in own:
         return own[name]
-    return functools.partial(_BOTH[name], lib) if name in _BOTH else getattr(lib, name.replace("arc", "a"), None)
+    if name in _BOTH:
+        return functools.partial(_BOTH[name], lib)
+    return getattr(lib, name.replace("arc", "a"), None) if module != "scipy.special" or name in _NAMED_ALIKE else None
 
 
 @functools.cache

@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.rules.check.claims import Claim, Kind
+from satgrad.rules.check.claims import Claim, Kind, parts
 from satgrad.terms.hosts import host_function
-from satgrad.terms.operations import Formula, Primitive, Primitives, evaluate_formula
+from satgrad.terms.operations import Applied, Formula, Primitive, Primitives, evaluate_formula
 
 Column = np.ndarray[Any, Any]
 Points = dict[str, Column]
 
 SMALLEST, LARGEST = sys.float_info.min, sys.float_info.max
-_POINTS = 12_000
+_POINTS, _FEW = 12_000, 100
 _ORDINARY = (1, 2, 0.5, 3, 0.1, 0.7, 1.7, 5, 12.5, 1 - 2**-30, 1 + 2**-30)
 _HUGE = (20, 45, 200, 700, 800, 1e8, 1e16, 1e100, 1e200, 1e300, LARGEST)
 _TINY = (1e-4, 1e-8, 1e-17, 1e-100, 1e-200, 1e-300, 5e-324)
@@ -122,12 +122,27 @@ def points_for(claim: Claim, primitives: Primitives) -> Points | None:
         if kind is Kind.CONSTANT:
             column = np.where(np.isfinite(column), column + 0.0, 1.0)
         points[name] = signs > 0 if kind is Kind.TRUTH else column
+    if _satisfied(claim, primitives, points).sum() < _FEW:
+        points = _redrawn(claim, primitives, points, random)
     if points:
         rows = np.array(list(points.values()), float).T.copy()
         _, distinct = np.unique(rows.view(f"V{8 * len(points)}"), return_index=True)
         points = chosen(points, np.sort(distinct))
     holds = _satisfied(claim, primitives, points)
     return chosen(points, holds) if holds.any() else None
+
+
+def _redrawn(claim: Claim, primitives: Primitives, points: Points, random: np.random.Generator) -> Points:
+    """Random points seldom meet many conditions at once. So each that concerns one variable is met by itself."""
+    points, conditions = dict(points), list(claim.premises)
+    for condition in conditions:
+        if isinstance(condition, Applied) and condition.op == "both":
+            conditions.extend(condition.args)
+        elif len(names := {part for part in parts(condition) if isinstance(part, str)}) == 1:
+            name, holds = names.pop(), Floats(primitives, points)(condition).astype(bool)
+            if holds.any():
+                points[name] = np.where(holds, points[name], random.choice(points[name][holds], len(holds)))
+    return points
 
 
 def is_isolated(claim: Claim, primitives: Primitives) -> bool:

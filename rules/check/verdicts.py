@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from satgrad.rules.check.claims import Claim, Refuted, Structural, claims_of, linearity_claim
+from satgrad.rules.check.differences import TOLERANCE, lacks_counterpart, sample_differences
 from satgrad.rules.check.floats import is_isolated
 from satgrad.rules.check.instances import has_instances, try_instances
 from satgrad.rules.check.proving import proves
@@ -76,6 +77,13 @@ def linearity_verdicts(primitives: Iterable[str], engine: Engine, proofs: bool) 
             yield Verdict(f"{statement.name} linear in {', '.join(group)}", statement.span.position, *outcome)
 
 
+def _judged_in_floats(claim: Claim, primitives: Primitives) -> tuple[Outcome, str]:
+    if count := sample_differences(claim, primitives):
+        points = f"{count:,} point{'s' * (count > 1)}"
+        return Outcome.SAMPLED, f"within {TOLERANCE:g} of differences in floating point at {points}; mpmath lacks it"
+    return Outcome.UNCHECKED, "mpmath lacks the function, and its differences in floating point settle nowhere"
+
+
 def _judged(claims: Sequence[Claim], primitives: Primitives, proofs: bool) -> tuple[Outcome, str]:
     """A proof is about real numbers, so the samples must bear it out in floating point."""
     first = claims[0]
@@ -84,6 +92,8 @@ def _judged(claims: Sequence[Claim], primitives: Primitives, proofs: bool) -> tu
     if first.by and first.right == 0 and is_isolated(first, primitives):
         return Outcome.PROVED, f"the domain has only isolated values of `{first.by}`"
     try:
+        if first.by and lacks_counterpart(first.left, primitives):
+            return _judged_in_floats(first, primitives)
         counts = [sample(claim, primitives) for claim in claims]
     except Refuted as counterexample:
         if unread := next((claim.unread for claim in claims if claim.unread), None):

@@ -240,8 +240,7 @@ def load_rules(*paths: str | os.PathLike[str]) -> Rules:
         rules._from_users |= added
         engine = Engine(rules)
         list(engine.schema())  # Everything is compiled once here, so that a fault is reported as its file is loaded.
-        for statement in list(engine.statements.values())[known:]:
-            check_spellings(statement)
+        check_spellings(list(engine.statements.values())[known:])
         for name in sorted(added):
             if isinstance(rule := engine.definitions[name], Rule):
                 check_memory_safety(rule)

@@ -1,46 +1,22 @@
-"""The functions that rule files name as `special.*` and `scipy.special.*`. None of them raises.
+"""The functions that rule files name as `special.*`. None of them raises.
 
-Where SciPy has a function, machine code calls SciPy's. The rest are written here, mostly because a derivative needs
-them: the derivatives of any order of sinc, erfcx and digamma, and those of the gamma distribution by its shape.
+Where SciPy has a function, machine code calls SciPy's: see `scipy_ufuncs.py`. The rest are written here, mostly because
+a derivative needs them: the derivatives of any order of sinc, erfcx and digamma, and those of the gamma distribution by
+its shape.
 """
 
 from __future__ import annotations
 
-import functools
-import importlib
 import math
-import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
-from satgrad.runtime.ir.exports import linked
 from satgrad.runtime.ir.instructions import call
 from satgrad.runtime.ir.marks import DOUBLE, f64, jitable, lowered, offered
 
 # B(2k) / (2k)!, for the Euler-Maclaurin tail of a sum of powers.
 _BERNOULLI = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600)
-
-
-@functools.cache
-def from_scipy(name: str) -> Callable[..., Any]:
-    """A ufunc of `scipy.special`, on floats. Machine code calls it by a symbol, and can therefore be cached."""
-    ufunc = getattr(importlib.import_module("scipy.special"), name)
-    exports = importlib.import_module("scipy.special.cython_special")
-    # Cython exports a function once for each of its types, and adds a flag to the arguments.
-    named = [key for key in exports.__pyx_capi__ if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key)]
-    variants = (linked(exports.__name__, key) for key in named)
-    wanted = [*["double"] * ufunc.nin, "int __pyx_skip_dispatch"]
-    (symbol,) = (variant.symbol for variant in variants if variant.parameters == wanted)
-
-    def emit(code: Any, *args: Any) -> Any:
-        return call(code, symbol, DOUBLE, *args, ir.IntType(32)(0))
-
-    bodies: list[Callable[..., Any]] = [lambda x: ufunc(x), lambda a, x: ufunc(a, x), lambda a, b, x: ufunc(a, b, x)]
-    marked: Callable[..., Any] = lowered(f64(*[f64] * ufunc.nin), emit)(bodies[ufunc.nin - 1])
-    return marked
 
 
 @jitable

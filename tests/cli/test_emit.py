@@ -81,7 +81,7 @@ def spectrum(a):
 
 
 def bessel(x):
-    return scipy.special.i0(x) + scipy.special.digamma(x)
+    return scipy.special.i0(x) + scipy.special.digamma(x) + scipy.special.lambertw(x).real
 
 
 def polynomial(x, n):
@@ -369,7 +369,9 @@ SCRIPTS = {
     f = cached(lambda x: bessel_value_and_grad(x))
     found = f(1.5)
     from scipy import special
-    close(found, (special.i0(1.5) + special.digamma(1.5), special.i1(1.5) + special.polygamma(1, 1.5)))
+    w = special.lambertw(1.5).real
+    close(found[0], special.i0(1.5) + special.digamma(1.5) + w)
+    close(found[1], special.i1(1.5) + special.polygamma(1, 1.5) + w / (1.5 + 1.5 * w))
     """,
     "polynomial even": """
     f = cached(lambda x, n: (polynomial_value_and_grad(x, n), even(x, n)))

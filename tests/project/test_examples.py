@@ -70,6 +70,16 @@ def test_the_rule_file_keeps_the_gradient_and_removes_the_trigonometry():
 
 
 @pytest.mark.compiled
+def test_the_diode_obeys_its_equation_and_is_recovered():
+    names = run("fit_diode")
+    (saturation, ideality, resistance), volts = names["fitted"], names["volts"]
+    amperes = names["current"](names["fitted"], volts)
+    wanted = saturation * np.expm1((volts - amperes * resistance) / (ideality * names["THERMAL"]))
+    assert amperes == pytest.approx(wanted, rel=1e-10)
+    assert names["fitted"] == pytest.approx(names["TRUE"], rel=0.05)
+
+
+@pytest.mark.compiled
 @pytest.mark.sweep
 def test_the_fit_on_a_cluster_is_the_fit_in_one_process(capsys):
     distributed, psutil = pytest.importorskip("dask.distributed"), pytest.importorskip("psutil")

@@ -107,6 +107,8 @@ REFERENCES = {
     "betaincc": lambda s, v, x: mp.betainc(v, s, 0, 1 - x, regularized=True),
     "beta_density": lambda s, v, x: x ** (s - 1) * (1 - x) ** (v - 1) / mp.beta(s, v),
     "poch": mp.rf,
+    "lambertw_real": lambda x, k: mp.lambertw(x, int(k)).real,
+    "lambertw_imag": lambda x, k: mp.lambertw(x, int(k)).imag,
     "stdtr": lambda s, x: mp.sign(x) * mp.betainc(0.5, s / 2, 0, x * x / (s + x * x), regularized=True) / 2 + 0.5,
     **{"jv": mp.besselj, "iv": mp.besseli, "kv": mp.besselk},
     **{f"i{v}": lambda x, v=v: mp.besseli(v, x) for v in (0, 1)},
@@ -179,6 +181,8 @@ def points(name):
         return list(itertools.product((1e-20, 1e-5, 0.3, 40.0), (-0.6, 1.0, 7.5), (2.0,), (-0.5,)))
     if name in ("betainc", "betaincc", "beta_density"):
         return list(itertools.product((0.4, 2.0, 70.0), (1.0, 45.5), (1e-100, 1e-3, 0.3, 1 - 1e-12)))
+    if name.startswith("lambertw"):
+        return [(x, k) for x in LINE for k in (0.0, -1.0, 2.0) if abs(x) > 1e-301]
     if name in ("gammaincinv", "gammainccinv"):
         return list(itertools.product((0.4, 7.5), (1e-20, 0.3, 0.999)))
     parameters, random = ENGINE.primitives[name].parameters, np.random.default_rng(0)

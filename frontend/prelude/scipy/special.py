@@ -16,16 +16,6 @@ def softplus(x):
     return np.logaddexp(0.0, x)
 
 
-@defines("scipy.special.log1p")
-def log1p(x, /):
-    return np.log1p(x)
-
-
-@defines("scipy.special.expm1")
-def expm1(x, /):
-    return np.expm1(x)
-
-
 @defines("scipy.special.huber")
 def huber(delta, r, /):
     delta, r = doubles(delta), doubles(r)

@@ -17,7 +17,7 @@ from support.releases import skip_if_unmended
 import satgrad as sg
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.runtime import backends
-from satgrad.terms.hosts import FROM_SCIPY, imported
+from satgrad.terms.hosts import imported
 
 INF, NAN = math.inf, math.nan
 EDGES = np.array([0.0, 0.3, -0.7, 1.0, -1.0, 2.0, 2.5, -3.0, 1e-12, 40.0, -40.0, 700.0, -800.0, INF, -INF, NAN])
@@ -180,15 +180,6 @@ def test_slopes_survive_saturation():
 # ---- Machine code
 
 
-@pytest.mark.compiled
-def test_machine_code_calls_the_right_scipy_function():
-    functions = {name: getattr(special, name) for name in FROM_SCIPY}
-    calls = (f"{name}({', '.join('abx'[-f.nin :])})" for name, f in functions.items())
-    unnamed = {name: getattr(sg.load_rules(), name) for name in ("betaincc", "hyp1f1", "poch")}
-    linked = sg.jit(plain_program("a, b, x", ", ".join(calls), **functions | unnamed))
-    assert linked(1.5, 2.0, 0.3) == tuple(f(*(1.5, 2.0, 0.3)[-f.nin :]) for f in functions.values())
-
-
 SCRIPT = """
 import sys
 import numpy as np
@@ -203,7 +194,7 @@ from scipy import special
 
 def f(x):
     terms = special.log_ndtr(x) + special.i0e(x) + special.betaln(x, 0.1) + special.jv(2, x) + special.erfcx(x)
-    return special.logsumexp(terms) + special.softmax(x)[0]
+    return special.logsumexp(terms + special.lambertw(x).real) + special.softmax(x)[0]
 
 linker, made = sys.modules["satgrad.runtime.llvm.linker"], []
 linker.object_file = lambda *args, make=linker.object_file, **keywords: made.append(1) or make(*args, **keywords)
