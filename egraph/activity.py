@@ -16,9 +16,9 @@ from satgrad.egraph.facts import Facts
 from satgrad.passes.ad.tapes import count_iterations
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.analysis.shapes import Shapes
+from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Leaves, callee_of, is_extern, signature
-from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.program import TOP, Function, Node, Region
 from satgrad.terms.traverse import earlier_versions
 from satgrad.terms.types import EFFECT, NUMBERS, REAL, Buffer, Product, is_real
@@ -61,9 +61,9 @@ class DerivativeFacts(Facts):
         for node in self.reals:
             self.add("real_valued", node)
             self._classify(self.numbers[node], node)
-            if node.op in MATRIX_OPERATIONS:
+            if node.operation:
                 self.add("on_matrices", node)
-                self.add("ties_lengths" if MATRIX_OPERATIONS[node.op].ties_lengths else "takes_any_lengths", node)
+                self.add("ties_lengths" if _ties_lengths(node.operation) else "takes_any_lengths", node)
         # Calls are among these. All the real arguments of one flow into it, and from it to all its real results.
         for node in (node for node in self.schedule.nodes if _carries_reals(node)):
             for index, operand in enumerate(node.args):
@@ -125,8 +125,8 @@ class DerivativeFacts(Facts):
         """Whether the node may change smoothly with this operand."""
         if is_extern(node):
             return self._through_externs
-        if node.op in MATRIX_OPERATIONS:
-            return index not in MATRIX_OPERATIONS[node.op].constants
+        if node.operation:
+            return node.operation.parameters[index].name not in node.operation.constants
         return not (_is_pointwise(node) and node.op != "foreign" and self.engine.is_flat(node.op, index))
 
     def _active_operands(self, node: Node, active: Collection[Node]) -> list[int]:
@@ -143,7 +143,7 @@ class DerivativeFacts(Facts):
         for node in self.reals:
             if node not in active:
                 self.add("unwritten" if _is_unwritten_tape(node) else "inactive", node)
-            elif _is_pointwise(node) or node.op in MATRIX_OPERATIONS:
+            elif _is_pointwise(node) or node.operation:
                 self.add("arity", node, len(node.args))
                 moving = self._active_operands(node, active)
                 for index, operand in enumerate(node.args):
@@ -265,6 +265,11 @@ class DerivativeFacts(Facts):
         self.add("iterations", loop, slot.out)
 
 
+def _ties_lengths(operation: ArrayOperation) -> bool:
+    """Whether its shares need fitting. Those of a formula do only if two axes of its operands must be equally long."""
+    return operation.entry is None or any(operation.constraints)
+
+
 def _carries_reals(node: Node) -> bool:
     return node.op == "call" or is_real(node.type)
 
@@ -274,5 +279,5 @@ def _is_unwritten_tape(node: Node) -> bool:
 
 
 def _is_pointwise(node: Node) -> bool:
-    is_on_numbers = node.op not in ("load", "real", "field") and node.op not in MATRIX_OPERATIONS
+    is_on_numbers = node.op not in ("load", "real", "field") and node.operation is None
     return node.type is REAL and bool(node.args) and is_on_numbers

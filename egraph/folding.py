@@ -12,8 +12,9 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
+from satgrad.terms.formulas import Applied, Formula, evaluate_formula
 from satgrad.terms.hosts import OPERATORS, evaluate
-from satgrad.terms.operations import Applied, Formula, Primitive, Primitives, evaluate_formula
+from satgrad.terms.operations import Primitive, Primitives
 from satgrad.terms.program import Function, Node
 from satgrad.terms.traverse import Copier, live_nodes
 

@@ -20,7 +20,7 @@ from satgrad.egraph.engine.worker import Tables
 from satgrad.egraph.saturate import Report, scratch
 from satgrad.rules.dsl.compiler import ground_term, symbol
 from satgrad.rules.dsl.ruleset import Engine, Rules
-from satgrad.terms.operations import Applied, Formula
+from satgrad.terms.formulas import Applied, Formula
 from satgrad.terms.support.errors import RuleError
 from satgrad.terms.trees import Tree
 

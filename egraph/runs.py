@@ -21,7 +21,7 @@ from satgrad.egraph.extraction.saving import saved_values
 from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Marker, SlotName, Snapshot
 from satgrad.egraph.facts import Facts
 from satgrad.egraph.questions import answer
-from satgrad.egraph.saturate import EGraph, Report, scratch
+from satgrad.egraph.saturate import ON_ARRAYS, EGraph, Report, scratch
 from satgrad.passes.tidy import tidy
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.builder import Builder
@@ -49,7 +49,7 @@ class Runs:
         if run.is_thorough:
             for place, node in enumerate(facts.schedule.nodes):
                 facts.add("stands", node, float(node.scope.loop_depth), float(place))
-        with run.graph("load", *simplifiers) as graph:
+        with run.graph("load", *simplifiers, *_topics(facts)) as graph:
             snapshot = _saturated(graph, facts, ["load"], simplifiers)
         result = function.result.type
         wanted = [Marker("next", (TOP_SCOPE, SlotName("own", 0, path))) for path, _ in leaves(result)]
@@ -130,7 +130,7 @@ class Runs:
         facts, chosen = self._derivative_facts(function, places, plans)
         given = [*seeds.args, *(chosen[index] for index in accumulated)] if reverse else chosen
         sought = chosen if reverse else seeds.args
-        with run.graph("activity", *phases, *simplifiers) as graph:
+        with run.graph("activity", *phases, *simplifiers, *_topics(facts)) as graph:
             (active,) = _solve(graph, facts, ["activity"], "active")
             if reverse:
                 facts.number_uses(active, chosen, given)
@@ -203,6 +203,10 @@ class Run:
         report.nodes_before, report.nodes_after = len(snapshot.facts.schedule.nodes), len(live_nodes(function.result))
         report.cost, report.seconds = extraction.cost, time.perf_counter() - self.started
         return function
+
+
+def _topics(facts: Facts) -> list[str]:
+    return [ON_ARRAYS] * any(node.operation for node in facts.schedule.nodes)
 
 
 def _saturated(graph: EGraph, facts: Facts, phases: Sequence[str], simplifiers: Sequence[str]) -> Snapshot:

@@ -36,6 +36,7 @@ SIMPLIFY_SECONDS = 20.0
 _ROWS_PER_ROW, _ROUNDS_PER_ROW = 100, 10
 _ROUNDS_PER_CALL = 50
 _ROUNDS_SHOWN_SINGLY = 200
+ON_ARRAYS = "on arrays"  # Among the rule sets of a run, it asks for their rules about operations on arrays too.
 _RUNS_IN_ONE_EGRAPH = 16  # Fewer runs would not repay the loading of a second e-graph: see `_purpose`.
 
 
@@ -87,7 +88,7 @@ class EGraph:
         self.is_watched = False  # Whether to measure each round by itself, for a chart of the growth.
         self._engine = Engine(rules)
         self._worker: Worker | None = None
-        self._loaded: dict[str, set[str]] = {}  # The rule sets in each of the worker's e-graphs.
+        self._loaded: dict[str, set[tuple[str, bool]]] = {}  # The parts of rule sets in each of the worker's e-graphs.
         self._rulesets: Collection[str] = ()
         self._runs = itertools.count()
 
@@ -104,9 +105,14 @@ class EGraph:
         worker.turn_to(purpose := _purpose(rulesets, next(self._runs)))
         if purpose not in self._loaded:
             worker.command(*self._engine.schema(), clashes.WATCH)
-        loaded = self._loaded.setdefault(purpose, set())
-        worker.command(*self._engine.egglog(self._engine.names_in(set(rulesets) - loaded)), "(push)")
-        loaded.update(rulesets)
+        loaded, engine = self._loaded.setdefault(purpose, set()), self._engine
+        # A user's rule may bring in an operation on arrays.
+        for needs_arrays in [False, True] if ON_ARRAYS in rulesets or not engine.is_trusted else [False]:
+            new = {ruleset for ruleset in rulesets if (ruleset, needs_arrays) not in loaded}
+            names = engine.names_in(new) if new else ()
+            worker.command(*engine.egglog(name for name in names if engine.needs_arrays(name) == needs_arrays))
+            loaded.update((ruleset, needs_arrays) for ruleset in new)
+        worker.command("(push)")
         self._worker, self._rulesets = worker, rulesets
 
     def end(self) -> None:

@@ -22,6 +22,7 @@ from satgrad.lowering.scratch import Scratch
 from satgrad.terms.analysis.recurrences import Recurrences, zero_safe_product
 from satgrad.terms.analysis.reductions import counts, reorderable_additions
 from satgrad.terms.analysis.schedule import Item, Schedule
+from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Extern, callee_of, owned, signature
 from satgrad.terms.operations import ALLOCATIONS, LARGEST_INT, UPDATES, Primitives
@@ -154,8 +155,6 @@ class Body:
             return python.call("accumulate", total, term if node.op == "add" else python.negated(term))
         if node.op == "select" and node.args[0] in self.recurrences.new_extremes:
             args[0] = python.call("seldom", args[0])
-        if node.op == "routine":
-            return python.call(str(node.data), *args)
         if node.op == "dim":
             return Text(f"{args[0]}.shape[{args[1]}]")
         if node.op == "load":
@@ -174,7 +173,7 @@ class Body:
             yield f"{self.texts.variable(node, source.name)} = {self.texts[source]}.copy()"
         buffer = self.texts[node].code
         if node.op == "fill":
-            yield python.call(str(node.data), buffer, *self.texts.of(node.args[1:])).code
+            yield from self.routine_call(node, node.operation) if node.operation else ()
         elif node.op == "reserve":
             yield f"if len({buffer}) < {operand}:"
             yield f"    {buffer} = {'renewed' if source.op == 'tape' else 'grown'}({buffer}, {operand})"
@@ -186,6 +185,18 @@ class Body:
             yield from (f"if {guard}:", f"    {statement}") if guard else (statement,)
 
     # ---- Calls
+
+    def routine_call(self, fill: Node, operation: ArrayOperation) -> Lines:
+        """See Note [Array operations are total]."""
+        assert operation.routine
+        _, fits, *others = fill.args
+        arguments = self.texts.of([fill, *others])
+        call = python.call(operation.routine.name.rpartition(".")[2], *arguments).code
+        if fits.is_constant and fits.data:
+            yield call
+        else:
+            yield from (f"if {self.texts[fits]}:", f"    {call}", "else:")
+            yield from (f"    {result}.fill(0.0)" for result in arguments[: len(operation.results)])
 
     def plainly_typed(self, argument: Node) -> Text:
         """Hide the value of a constant argument, since Numba would compile the callee again for each value."""

@@ -11,16 +11,15 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from satgrad.lowering.array_operations import without_array_operations
 from satgrad.lowering.body import Body, Module
 from satgrad.lowering.expressions import placeholder, tuple_display
-from satgrad.lowering.matrices import with_routines
 from satgrad.lowering.threads import ThreadedBody, Verdict
 from satgrad.lowering.variants import has_variants, vectorised_hosts
 from satgrad.passes.defences import without_trust
 from satgrad.passes.order import Freedom, Passes, Stage
 from satgrad.runtime.library import callbacks, intrinsics, linalg, special, spectra, ufuncs, vector_calls, vector_math
 from satgrad.runtime.system import chunks
-from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, owned
 from satgrad.terms.names import Names
 from satgrad.terms.program import Function
@@ -70,7 +69,7 @@ def lower(
     fresh = Names([*reserved, kernel_name, workspace_name]).fresh
 
     def arranged(function: Function, freedom: Freedom) -> Function:
-        function = passes.run(Stage.LOWERING, with_routines(function, Builder(primitives)), freedom)
+        function = passes.run(Stage.LOWERING, without_array_operations(function, primitives), freedom)
         return without_trust(function, primitives) if passes.defensive else function
 
     bodies = {callee: arranged(body, Freedom(may_delay_writes=not owned(callee))) for callee, body in routines.items()}

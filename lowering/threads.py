@@ -23,7 +23,7 @@ from satgrad.terms.traverse import has_effects
 from satgrad.terms.types import Buffer, is_real
 
 _ARITHMETIC = ("iadd", "isub", "imul", "idiv", "imin", "imax")
-_OPEN_ENDED = ("call", "fill", "routine")
+_OPEN_ENDED = ("call", "fill")
 # Guesses for work that cannot be foreseen. Outside all loops, too large a guess costs only one launch of the threads.
 _OUTERMOST_ITERATIONS, _UNKNOWN_COST = 10_000, 20
 

@@ -8,16 +8,19 @@ job of the rules.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from satgrad.terms.array_operations import ON_LENGTHS, ArrayOperation, rank_of
 from satgrad.terms.callees import Callee, Extern, origin, owned, signature
-from satgrad.terms.operations import ALLOCATIONS, CORE, LARGEST_INT, Formula, Primitives, evaluate_formula
+from satgrad.terms.formulas import Formula, evaluate_formula
+from satgrad.terms.operations import ALLOCATIONS, CORE, LARGEST_INT, Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region
 from satgrad.terms.support.errors import Position
 from satgrad.terms.support.limits import PROGRAM_SIZE
-from satgrad.terms.types import BOOL, EFFECT, INT, REAL, SITE, Atom, Buffer, Product, Type, leaves
+from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, SITE, Atom, Buffer, Product, Type, leaves
 
 Operand = Node | bool | int | float
+Shaper = Callable[[Node], Sequence[Node]]  # Gives the shape of a buffer.
 _CONVERSIONS = {BOOL: bool, INT: int, REAL: float}
 _UNITS = {"add": 0.0, "mul": 1.0, "iadd": 0, "imul": 1, "both": True, "either": False}
 
@@ -144,11 +147,36 @@ class Builder:
         core = CORE.get(op)
         if op == "zero":
             return self.node(op, (), REAL)
+        if op in self.primitives.arrays:
+            return self._on_arrays(self.primitives.arrays[op], args)
         if core is None:
             return self.node(op, args, self.primitives[op].result)
         if core.evaluate and all(arg.is_constant for arg in args):
             return self.constant(core.evaluate(*(arg.data for arg in args)))
         return self._shortcut(op, args) or self.node(op, args, result_type(op, args))
+
+    def _on_arrays(self, declared: ArrayOperation, args: Sequence[Node]) -> Node:
+        """Rules write every number as a real, so each is converted to the type that the operation takes."""
+        operation = declared.at_ranks([rank_of(arg.type) for arg in args])
+
+        def converted(arg: Node, type: Type) -> Node:
+            arg = arg.args[0] if arg.op == "real" and type is INT else arg
+            return self.convert(arg, type) if arg.type in NUMBERS and type in NUMBERS else arg
+
+        operands = tuple(map(converted, args, (parameter.type for parameter in operation.parameters)))
+        return self.node(operation.name, operands, operation.result.type, operation)
+
+    def length(self, formula: Formula, lengths: Mapping[str, Node]) -> Node:
+        """The length of an axis of an array operation, given those that it names."""
+        length = evaluate_formula(
+            formula, lengths, lambda op, args: self(ON_LENGTHS[op], *args), lambda number: self.constant(int(number))
+        )
+        return length if isinstance(formula, str) else self("imax", length, 0)
+
+    def lengths(self, operation: ArrayOperation, args: Sequence[Node], shape: Shaper | None = None) -> dict[str, Node]:
+        """The lengths that an operation names. An int operand stands for one only if it is not negative."""
+        found = operation.lengths(args, shape or self.shape)
+        return {name: self("imax", n, 0) if operation.sources[name][1] is None else n for name, n in found.items()}
 
     def _shortcut(self, op: str, args: tuple[Node, ...]) -> Node | None:
         """A simpler term for an operation on indices or truth values, if there is one."""

@@ -6,7 +6,8 @@ programs with these numbers. An operation's own cost is declared beside it, in `
 
 from __future__ import annotations
 
-from satgrad.terms.operations import CORE, Applied, Primitives
+from satgrad.terms.formulas import Applied
+from satgrad.terms.operations import CORE, Primitives
 from satgrad.terms.traverse import reached
 
 TAPE_COST = 12.0  # To write a number to a tape, and to read it back in the reverse sweep.
@@ -28,6 +29,9 @@ def frequency(loop_depth: int) -> float:
 
 def cost_of(op: str, primitives: Primitives) -> float:
     """The cost of one operation. A primitive that declares none costs as much as the steps of its definition."""
+    if operation := primitives.arrays.get(op):
+        operation = operation.at_ranks([2] * len(operation.parameters))
+        return operation.cost_at(dict.fromkeys(operation.sources, ITERATIONS))
     if op not in primitives:
         return CORE[op].cost if op in CORE else {"taped": TAPE_COST, "call": CALL_COST}.get(op, 0.0)
     primitive = primitives[op]

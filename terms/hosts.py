@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.terms.operations import CORE, Primitives, evaluate_formula
+from satgrad.terms.formulas import evaluate_formula
+from satgrad.terms.operations import CORE, Primitives
 from satgrad.terms.support.scipy_ufuncs import scipy_value
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "neg": "-"}
@@ -66,9 +67,7 @@ def host_function(name: str) -> Callable[..., Any] | None:
         found = getattr(np, function)
     elif module == "operator" and function in OPERATORS:
         found = getattr(operator, function)
-    elif (
-        module == "scipy.special"
-    ):  # SciPy is slow to import, so only a user's file is checked against it.
+    elif module == "scipy.special":  # SciPy is slow to import, so only a user's file is checked against it.
         found = functools.partial(scipy_value, function)
     elif module == "special" and function in _SPECIAL:
         oracle = _SPECIAL[function]

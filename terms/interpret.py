@@ -15,10 +15,10 @@ import numpy as np
 
 from satgrad.terms.addresses import called_at, python_function_at
 from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.array_values import values_of
 from satgrad.terms.callees import Callee, Extern, callee_of, origin
 from satgrad.terms.externs import Port
 from satgrad.terms.hosts import evaluate
-from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Kind, Node, Region
 from satgrad.terms.support.errors import Fault
@@ -133,8 +133,8 @@ class Run:
                 if _inside(buffer, index):
                     written[*index] = value if node.op == "store" else buffer[*index] + value
                 return written
-        if node.op in MATRIX_OPERATIONS:
-            return MATRIX_OPERATIONS[node.op].evaluate(*args)
+        if node.operation:
+            return values_of(node.operation, args, self.primitives)[node.operation.index]
         return evaluate(node.op, args, self.primitives)
 
 

@@ -1,8 +1,8 @@
 """The operations that a term may have.
 
-Functions of real numbers, such as `sin`, are *primitives*: rule files declare them, with their derivatives. Everything
-else is in the table `CORE` here: integers, truth values, arrays, effects and matrices. Each row gives an operation's
-arity, result type and cost, and its value if it works on numbers alone.
+Rule files declare the *primitives*, which are functions of real numbers such as `sin`, and the operations on whole
+arrays. Everything else is in the table `CORE` here: integers, truth values, buffers and effects. Each row gives an
+operation's arity, result type and cost, and its value if it works on numbers alone.
 """
 
 from __future__ import annotations
@@ -10,31 +10,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from satgrad.terms.matrices import MATRIX_OPERATIONS
+from satgrad.terms.array_operations import ArrayOperation
+from satgrad.terms.formulas import Formula
 from satgrad.terms.types import BOOL, EFFECT, INT, REAL, Atom, Type
 
 LARGEST_INT = 2**63 - 1
-
-
-@dataclass(frozen=True)
-class Applied:
-    op: str
-    args: tuple[Formula, ...]
-
-
-Formula = Applied | str | float  # An operation, a parameter or a number.
-T = TypeVar("T")
-
-
-def evaluate_formula(
-    formula: Formula, values: Mapping[str, T], apply: Callable[[str, list[T]], T], number: Callable[[float], T]
-) -> T:
-    """A formula's value, given those of its parameters, and the meaning of an operation and of a number."""
-    if isinstance(formula, Applied):
-        return apply(formula.op, [evaluate_formula(arg, values, apply, number) for arg in formula.args])
-    return values[formula] if isinstance(formula, str) else number(formula)
 
 
 @dataclass(frozen=True)
@@ -52,7 +34,10 @@ class Primitive:
     singularities: tuple[tuple[str, Formula], ...] = ()  # Where it is not smooth: "kinks", "jumps" or "singular".
 
 
-Primitives = Mapping[str, Primitive]
+class Primitives(dict[str, Primitive]):
+    """All that a set of rules declares: the functions of numbers by name, and beside them the operations on arrays."""
+
+    arrays: Mapping[str, ArrayOperation] = {}
 
 
 @dataclass(frozen=True)
@@ -130,12 +115,11 @@ CORE: dict[str, Core] = {
     "store": Core(2, 0, 1, variadic=True),  # buffer, value, *subscript
     "add_at": Core(2, 0, 2, variadic=True),  # buffer, value, *subscript
     "add_arrays": Core(2, 0, 100),
-    **{name: Core(len(op.operands), op.result, op.cost) for name, op in MATRIX_OPERATIONS.items()},
 }
 # The other operations of terms, which rules cannot name. No primitive may take one of these names or one of CORE's.
 INTERNAL = frozenset(
     {"const", "parameter", "tuple", "field", "call", "output", "counter", "site", "carry", "out", "taped"}
-    | {"alias", "unknown", "direction_seed", "routine", "fill"}  # Each exists only within one pass or stage.
+    | {"alias", "unknown", "direction_seed", "fill"}  # Each exists only within one pass or stage.
 )
 WRITES = frozenset({"store", "add_at"})  # Each changes one element.
 ACCESSES = WRITES | {"load"}

@@ -23,6 +23,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, cast
 
+from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.support.errors import Position
 from satgrad.terms.types import Atom, Buffer, Path, Product, Type
 
@@ -115,6 +116,11 @@ class Node:
     def place(self) -> Place:
         """Which argument a `parameter` is."""
         return cast(Place, self.data)
+
+    @property
+    def operation(self) -> ArrayOperation | None:
+        """The declaration of an operation on whole arrays, or of the one that a `fill` carries out."""
+        return self.data if isinstance(self.data, ArrayOperation) else None
 
     @property
     def slot(self) -> Slot:

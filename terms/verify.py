@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from satgrad.terms.builder import result_type
 from satgrad.terms.callees import callee_of, leaf_types, signature
-from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import CORE, Primitives
 from satgrad.terms.program import TOP, Function, Node, Slot
 from satgrad.terms.support.errors import InternalError
@@ -44,6 +43,8 @@ def _well_typed(node: Node, function: Function, primitives: Primitives) -> bool:
     if node.op in primitives:
         primitive = primitives[node.op]
         return types == (REAL,) * len(primitive.parameters) and node.type is primitive.result
+    if node.operation:
+        return types == tuple(parameter.type for parameter in node.operation.parameters)
     if node.op in CORE:
         if len(types) < CORE[node.op].arity or (node.op == "dim" and not _is_axis(node.args[1], types[0])):
             return False
@@ -76,8 +77,6 @@ def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
     """What a core operation's operands must be, given those that decide the others."""
     if not given:
         return () if op == "zero" else None
-    if op in MATRIX_OPERATIONS:
-        return MATRIX_OPERATIONS[op].operands
     first, last = given[0], given[-1]
     if isinstance(first, Buffer):
         subscript = (INT,) * first.rank

@@ -18,9 +18,10 @@ import sympy
 from satgrad.compiled import Compiled
 from satgrad.frontend.boundary.trees import Path, is_real, leaves, replaced
 from satgrad.rules.check.counterparts import counterpart, real_number
+from satgrad.terms.array_values import by_formula
+from satgrad.terms.formulas import evaluate_formula
 from satgrad.terms.interpret import Run
-from satgrad.terms.matrices import MATRIX_OPERATIONS
-from satgrad.terms.operations import CORE, evaluate_formula
+from satgrad.terms.operations import CORE
 from satgrad.terms.program import TOP, Node, Region
 from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import UnsupportedError
@@ -101,14 +102,13 @@ _CORE: dict[str, Callable[..., Any]] = {
     **{"imin": sympy.Min, "imax": sympy.Max, "sum_fits": lambda *_: True, "product_fits": lambda *_: True},
     "real": lambda x: _choice(x, 1, 0) if _is_truth(x) else x,
     "integer": lambda x: _choice(x, 1, 0) if _is_truth(x) else _truncated(x),
-    **{"transpose": np.transpose, "matmul": np.dot, "compose": np.dot, "scaled": np.multiply},
-    "inner": lambda a, b: (a * b).sum(),
     "det": _on_matrices(sympy.Matrix.det),
     "log_det": _on_matrices(lambda a: sympy.log(abs(a.det()))),
     "cofactors": _on_matrices(sympy.Matrix.cofactor_matrix),
     "inverse": _on_matrices(sympy.Matrix.inv),
-    **dict.fromkeys(("solve", "chain_solve"), _on_matrices(sympy.Matrix.solve)),
-    "fitted": MATRIX_OPERATIONS["fitted"].meaning,
+    "solve": _on_matrices(sympy.Matrix.solve),
+    "lu": lambda a: a,  # SymPy's solutions need no factors.
+    "substituted": lambda factors, side, a, b: _on_matrices(sympy.Matrix.solve)(a, b),
 }
 _OF_FLOATS = ("spacing", "ulp")  # Over the reals they would be zero.
 _BOOKKEEPING = ("const", "parameter", "site", "tuple", "field", "dim", "add_arrays", "pinned", "join", "require")
@@ -183,10 +183,15 @@ class _SymbolicRun(Run):
             case "checkpointed" | "trusted":
                 return args[0]
         try:
+            if node.operation and node.operation.entry is not None:
+                return _typed(node, by_formula(node.operation, args, self._on_entries, object))
             return _typed(node, self.applied(node.op, args))
         except UnsupportedError as error:
             error.position = node.position
             raise
+
+    def _on_entries(self, op: str, args: list[Any]) -> Any:
+        return self.applied(op, [x if isinstance(x, bool) else sympy.sympify(_exact(x)) for x in args])
 
     def applied(self, op: str, args: list[Any]) -> Any:
         if op in CORE and (evaluate := CORE[op].evaluate) and not any(isinstance(x, sympy.Basic) for x in args):

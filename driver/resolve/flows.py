@@ -17,6 +17,7 @@ from satgrad.passes.inline import calls_in
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Bundle, Callee, Extern, callee_of
 from satgrad.terms.externs import Flows
+from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.traverse import Copier, live_nodes, reached, sources, users_of
 from satgrad.terms.types import EFFECT, is_real
@@ -73,5 +74,5 @@ def _on_the_effect(function: Function) -> set[Node]:
     def earlier(node: Node) -> list[Node]:
         return [x for x in sources(node) if x.type is EFFECT or (node.op == "field" and x.op == "call")]
 
-    leaves = Builder({}).leaves(function.result)
+    leaves = Builder(Primitives()).leaves(function.result)
     return reached((leaf for leaf in leaves if leaf.type is EFFECT), earlier)

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import random
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from satgrad.terms.matrices import MATRIX_OPERATIONS
+from satgrad.terms.array_operations import ArrayOperation, number_of
 from satgrad.terms.trees import Tree
+from satgrad.terms.types import REAL
 
 
 class Fragment(NamedTuple):
@@ -37,6 +38,12 @@ from numpy import linalg as la
 import satgrad as sg
 
 DIAGONAL = np.diag([2.0, 3.0, 5.0])
+
+# An array that varies with x. The diagonal of a matrix is large, and its entries are well apart.
+def dominant(x, seed, shape):
+    places = np.arange(np.prod(np.array(shape))).reshape(shape)
+    array = x[(places * 2 + seed) % 9] * (0.7 + 0.3 * np.cos(places + seed))
+    return array + np.eye(*shape) * (3.0 + 1.5 * np.arange(shape[1])) if len(shape) == 2 else array
 
 def unwitnessed(a, b):
     return a * np.sin(b)
@@ -199,18 +206,35 @@ def _nested(nest: str, code: str) -> str:
     return nest.format(textwrap.indent(code, "    "))
 
 
-def _on_matrices(name: str) -> Fragment:
-    matrices = iter(["m", "m.T * m + m[0]"])
-    numbers = ("s", "0.5", "2.0", "-1.5")  # Weights, which follow their matrix, are always constants.
-    operands = (next(matrices) if axes else numbers[k] for k, axes in enumerate(MATRIX_OPERATIONS[name].operand_axes))
-    return Fragment(f"s += np.sum(np.sin(0.03 * m * on_matrices({name!r}, {', '.join(operands)})))")
+def _on_arrays(declared: ArrayOperation) -> Fragment:
+    """Axes of different names get different lengths, so that a missing transpose shows."""
+    operation = declared.at_ranks([2] * len(declared.parameters))
+    axes = [name for name, (_, axis) in operation.sources.items() if axis is not None]
+    lengths = dict.fromkeys(operation.sources, 1) | {
+        name: len(axes) + 1 - k + (len(axes) == 1) for k, name in enumerate(axes)
+    }
+    operands = []
+    for k, parameter in enumerate(operation.parameters):
+        if parameter.axes:
+            operands.append(f"dominant(x, {k}, {tuple(int(number_of(n, lengths)) for n in parameter.axes)})")
+        else:
+            is_constant = parameter.name in operation.constants
+            operands.append(
+                "1" if parameter.element is not REAL else str(0.5 * k) if is_constant else f"s + x[{k % 9}]"
+            )
+    result = f"[{operation.index}]" * (len(operation.results) > 1)
+    shape = tuple(int(number_of(length, lengths)) for length in operation.result.axes)
+    weights = f"dominant(x, 7, {shape})" if shape else "x[1]"
+    return Fragment(
+        f"s += np.sum(np.sin(0.03 * {weights} * on_arrays(rules, {operation.stem!r}, {', '.join(operands)}){result}))"
+    )
 
 
-def programs(primitives: Mapping[str, int]) -> Iterator[Program]:
+def programs(primitives: Mapping[str, int], operations: Iterable[ArrayOperation]) -> Iterator[Program]:
     """Small ones come first. `primitives` are further functions to call, with their arities."""
     choose = random.Random(0)
     calls = [Fragment(f"s += {name}({', '.join(f'x[{k % 9}]' for k in range(n))})") for name, n in primitives.items()]
-    fragments = (*calls, *_STATEMENTS[:4], *_FEATURES, *map(_on_matrices, MATRIX_OPERATIONS))
+    fragments = (*calls, *_STATEMENTS[:4], *_FEATURES, *map(_on_arrays, operations))
     for code, plain, modes, is_optimised in fragments:
         for mode in modes.split():
             nest = choose.choice(_NESTS) if len(mode) == 1 and not plain else None

@@ -23,17 +23,15 @@ from satgrad.driver.options import Options, complete
 from satgrad.driver.rule_tests.programs import HELPERS, Program
 from satgrad.egraph.questions import answer
 from satgrad.egraph.saturate import Report
-from satgrad.frontend.arrays import arrays
 from satgrad.frontend.core.library import implements
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Ref, Scalar, Static, Value
-from satgrad.frontend.core.views import all_of
+from satgrad.frontend.core.values import Static, Value
+from satgrad.frontend.libraries import numpy_linalg
 from satgrad.rules.dsl.ruleset import Engine, Rules
+from satgrad.terms.array_values import values_of
 from satgrad.terms.interpret import interpret
-from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
 from satgrad.terms.support.errors import CompileError, NotDifferentiableError
 from satgrad.terms.trees import Tree
-from satgrad.terms.types import REAL
 
 _POINT = np.array([0.43, 0.71, 0.58, 0.27, 0.86, 0.35, 0.64, 0.19, 0.92])
 _DIRECTIONS = np.random.default_rng(0).uniform(-1, 1, (3, len(_POINT)))
@@ -58,19 +56,16 @@ class Result:
     is_refusal: bool = False
 
 
-def on_matrices(op: str, *operands: Any) -> Any:
-    """Lets a program use any operation on square matrices, even one that only derivatives produce."""
-    return MATRIX_OPERATIONS[op].meaning(*operands)
+def on_arrays(rules: Rules, op: str, *operands: Any) -> Any:
+    """Lets a program use any operation on arrays, even one that only derivatives produce."""
+    primitives = Engine(rules).primitives
+    results = values_of(next(each for each in primitives.arrays.values() if each.stem == op), operands, primitives)
+    return results if results[1:] else results[0]
 
 
-@implements(on_matrices)
-def _trace_on_matrices(tracer: Tracer, op: Static, *operands: Value) -> Value:
-    copies = (
-        x if isinstance(x, Scalar) else arrays.materialise(tracer, arrays.operand(tracer, x), REAL) for x in operands
-    )
-    node = tracer.build(op.obj, *(x.node if isinstance(x, Scalar) else tracer.version(x.cell) for x in copies))
-    shape = arrays.operand(tracer, operands[-1]).shape or arrays.operand(tracer, operands[0]).shape
-    return all_of(tracer, Ref(tracer.new_buffer(node)), shape) if node.type == MATRIX else Scalar(node, python=False)
+@implements(on_arrays)
+def _trace_on_arrays(tracer: Tracer, rules: Static, op: Static, *operands: Value) -> Value:
+    return numpy_linalg.apply(tracer, op.obj, *operands)
 
 
 class _Watched(Dispatcher):
@@ -99,7 +94,7 @@ class _Watched(Dispatcher):
 
 def run(program: Program, functions: Mapping[str, Any], rules: Rules) -> Result:
     """`functions` are further names that the program may call."""
-    namespace = _loaded(program, functions)
+    namespace = _loaded(program, {**functions, "rules": rules})
     compiler = _Watched(complete({"rules": rules, "math": "algebra", "optimize": program.is_optimised}))
     fault, is_refusal = None, False
     try:
@@ -144,7 +139,7 @@ def _loaded(program: Program, functions: Mapping[str, Any]) -> dict[str, Any]:
         source += _DERIVATIVES[letter].format(outer=f"order{order + 1}", inner=f"order{order}", order=order)
     file = f"<program {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    namespace = {"__name__": "program", "directions": _DIRECTIONS, "on_matrices": on_matrices, **functions}
+    namespace = {"__name__": "program", "directions": _DIRECTIONS, "on_arrays": on_arrays, **functions}
     exec(compile(source, file, "exec", dont_inherit=True), namespace)
     return namespace
 

@@ -20,6 +20,8 @@ from satgrad.driver.rule_tests.programs import QUESTIONS, programs
 from satgrad.driver.rule_tests.runner import Result
 from satgrad.rules.check.verdicts import Outcome, Verdict, is_equation, linearity_verdicts, verdict_on
 from satgrad.rules.dsl.ruleset import Engine, Rules, built_in_rules
+from satgrad.rules.dsl.syntax import Rule
+from satgrad.terms.array_operations import ArrayOperation, Shaped
 
 Experiment = functools.partial[Result]  # It is called with the rules to try.
 _MOST_PROCESSES = 4
@@ -71,8 +73,22 @@ def experiments(engine: Engine, primitives: Sequence[str] = ()) -> list[Experime
     arities = {name: len(function.primitive.parameters) for name, function in functions.items()}
     return [
         *(functools.partial(runner.ask, *pair) for pair in QUESTIONS),
-        *(functools.partial(runner.run, program, functions) for program in programs(arities)),
+        *(functools.partial(runner.run, program, functions) for program in programs(arities, _testable(engine))),
     ]
+
+
+def _testable(engine: Engine) -> Iterator[ArrayOperation]:
+    """The operations that have a derivative, and take any arrays. One that needs factors is tested by its users."""
+    derived = {rule.operation for rule in engine.definitions.values() if isinstance(rule, Rule)}
+    for operation in engine.primitives.arrays.values():
+        if operation.name in derived and not any(_is_factor(operation, each) for each in operation.parameters):
+            yield operation
+
+
+def _is_factor(operation: ArrayOperation, operand: Shaped) -> bool:
+    """Whether the routine reads a constant array in place of an operand that it is differentiated by."""
+    unread = {each.name for each in operation.parameters} - operation.reads - operation.constants
+    return bool(unread and operand.axes and operand.name in operation.constants & operation.reads)
 
 
 def _verdict(name: str, engine: Engine, passes: Counter[str], faults: dict[str, str]) -> Verdict:

@@ -201,6 +201,13 @@ class Snapshot:
             name = self.facts.engine.partial_name(source.op, index)
             remedy = f"give the rule `{name}` in a rule file, or wrap the operand in `stop_gradient`"
             return NotDifferentiableError(f"no rule gives the derivative of `{source.op}`", remedy, position)
+        for share in (each for each in markers if each.name in ("push", "pull")):
+            node = self.source(share)
+            if isinstance(node, Node) and node.operation:
+                operand = node.operation.parameters[share.operands[1]].name
+                cause = f"no rule gives the derivative of `{node.op}` by `{operand}`"
+                remedy = f"give it a `d` line with `d{operand}` in a rule file, or wrap the operand in `stop_gradient`"
+                return NotDifferentiableError(cause, remedy, node.position or position)
         remedy = "restore the rule that was dropped or replaced"
         is_part = any(isinstance(operand, SlotName) and operand.path for operand in marker.operands)
         if is_part or any(each.name in _TUPLE_MARKERS for each in markers):

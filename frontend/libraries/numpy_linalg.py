@@ -1,5 +1,4 @@
-"""The bridge from traced arrays to the operations on whole matrices of `terms/matrices.py`, which BLAS and LAPACK
-carry out.
+"""The bridge from traced arrays to the operations on whole arrays that rule files declare.
 
 The prelude's linear algebra checks shapes and loops over stacks, and calls `on_matrices` for each matrix.
 """
@@ -14,35 +13,51 @@ from satgrad.frontend.arrays import array_watches, arrays
 from satgrad.frontend.core import scalars
 from satgrad.frontend.core.library import intrinsic
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Scalar, Static, Value
+from satgrad.frontend.core.values import Scalar, Static, Tuple, Value
 from satgrad.frontend.core.views import Array, of_term
 from satgrad.terms.hosts import imported
-from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS
 from satgrad.terms.program import Node
-from satgrad.terms.types import REAL
+from satgrad.terms.types import REAL, Buffer
 
 
-def _matrix(tracer: Tracer, value: Value) -> Node:
-    """The term for a matrix. A whole buffer, or the transpose of one, is not copied."""
-    if isinstance(value, Array) and value.covers_buffer and value.cell.type == MATRIX:
-        return tracer.version(value.cell) if value.is_whole else tracer.build("transpose", tracer.version(value.cell))
+def _term(tracer: Tracer, value: Value) -> Node:
+    """The term for an array. A whole buffer, or the transpose of a whole matrix, is not copied."""
+    if isinstance(value, Array) and value.covers_buffer and value.cell.type == Buffer(REAL, len(value.shape)):
+        if value.is_whole:
+            return tracer.version(value.cell)
+        if len(value.shape) == 2:
+            return tracer.build("transpose", tracer.version(value.cell))
     return tracer.version(arrays.materialise(tracer, value, REAL).cell)
 
 
 def apply(tracer: Tracer, op: str, *operands: Value) -> Value:
-    """Apply a matrix operation to arrays with two axes, whose shapes have been checked."""
+    """Apply an operation to arrays whose shapes have been checked. It gives a tuple if it has several results."""
     return array_watches.computed(tracer, op, operands, functools.partial(_applied, tracer, op))
 
 
 def _applied(tracer: Tracer, op: str, *operands: Value) -> Value:
     build = tracer.build
-    kinds = zip(operands, MATRIX_OPERATIONS[op].operand_axes, strict=True)
-    operands = tuple(arrays.as_array(tracer, operand) if axes else operand for operand, axes in kinds)
-    node = build(op, *(scalars.real(tracer, x) if isinstance(x, Scalar) else _matrix(tracer, x) for x in operands))
-    if node.type != MATRIX:
-        return Scalar(node, python=False)
-    shape = [arrays.as_array(tracer, operands[operand]).shape[axis] for operand, axis in MATRIX_OPERATIONS[op].shape]
-    return of_term(tracer, node, shape)
+    declared = [each for each in build.primitives.arrays.values() if each.stem == op]
+    terms, shapes = [], {}
+    for operand, parameter in zip(operands, declared[0].parameters, strict=True):
+        if parameter.axes:
+            array = arrays.as_array(tracer, operand)
+            terms.append(_term(tracer, array))
+            shapes[terms[-1]] = array.shape
+        else:
+            number = operand.settled(tracer)
+            assert isinstance(number, Scalar)
+            terms.append(scalars.real(tracer, number) if parameter.element is REAL else number.node)
+
+    def result(name: str) -> Value:
+        node = build(name, *terms)
+        assert node.operation
+        lengths = build.lengths(node.operation, node.args, shapes.__getitem__)
+        shape = [build.length(length, lengths) for length in node.operation.result.axes]
+        return of_term(tracer, node, shape) if shape else Scalar(node, python=False)
+
+    results = [result(each.name) for each in declared]
+    return Tuple(tuple, tuple(results)) if results[1:] else results[0]
 
 
 @intrinsic

@@ -6,18 +6,24 @@ a mark for every direction. A routine that the derivative calls gets a wide copy
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import cast
 
 from satgrad.passes.ad.directions import linear_leaves, varying_terms, wide_type
 from satgrad.passes.ad.widening import Widener
+from satgrad.passes.entries import has_formula, written_out
 from satgrad.passes.tidy import tidy
 from satgrad.terms.analysis.schedule import Schedule
+from satgrad.terms.analysis.shapes import Shapes
+from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import CallDerivative, Callee, leaf_places, signature
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node, Place
 from satgrad.terms.traverse import Copier, live_nodes
 from satgrad.terms.types import INT, Type
+
+_SHORT = 8  # With so few terms in each entry, rearranging the lanes for BLAS costs more than the product.
 
 
 class Batcher:
@@ -47,6 +53,27 @@ class Batcher:
             wide.result = build.pack(self._widened(self.flat_body(callee).result.args, firsts[1], count, linear))
         return self._routines[callee]
 
+    def _with_loops(self, result: Node, linear: Collection[Place]) -> Node:
+        """The term, with loops for the formulas that vary, but for the long sums of those that have a routine."""
+        nodes = live_nodes(result)
+        if not any(map(has_formula, nodes)):
+            return result
+        shapes = Shapes(nodes)
+
+        def is_short(node: Node) -> bool:
+            operation = cast(ArrayOperation, node.operation)
+            axes = (
+                pair
+                for p, x in zip(operation.parameters, node.args, strict=True)
+                for pair in zip(p.axes, shapes.lengths.get(x, ()), strict=True)
+            )
+            summed = [length for name, length in axes if name not in operation.result.axes]
+            are_few = (isinstance(n, Node) and n.is_constant and n.index <= _SHORT for n in summed)
+            return operation.routine is None or not summed or any(are_few)
+
+        varying = varying_terms(nodes, [node for node in nodes if node.op == "parameter" and node.place in linear])
+        return written_out(result, Builder(self.primitives), set(filter(is_short, filter(has_formula, varying))))
+
     def _widened(
         self, results: Sequence[Node], first_wide: int, count: Node, directions: dict[Place, Node]
     ) -> list[Node]:
@@ -54,7 +81,11 @@ class Batcher:
         build = Builder(self.primitives)
         copier, given, marks = Copier(build), build.pack([count, *directions.values()]), []
         count, *sources = copier.copy(live_nodes(given), given).args
-        source_of, nodes = dict(zip(directions, sources, strict=True)), live_nodes(whole := build.pack(results))
+        source_of, whole = (
+            dict(zip(directions, sources, strict=True)),
+            self._with_loops(build.pack(results), directions),
+        )
+        nodes = live_nodes(whole)
         for node in nodes:
             if node.op == "parameter" and node.place in directions:
                 marks.append(build.node("direction_seed", (source_of[node.place], count), node.type))

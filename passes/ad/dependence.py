@@ -9,15 +9,16 @@ happens to be zero loses nothing, unless it is *steady*: that is, computed from 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from satgrad.passes.ad.sets import MATRIX_PRODUCTS, SetBuilder
+from satgrad.passes.ad.sets import SetBuilder
+from satgrad.passes.entries import has_formula, written_out
 from satgrad.passes.inline import calls_in
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, callee_of, is_extern, origin, owned, signature
-from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node, Slot
 from satgrad.terms.support.errors import InternalError, UnsupportedError
@@ -78,8 +79,20 @@ class Dependence:
             self.routines[callee] = self._copy(use, gives_sets=False)
         return self._callees[use]
 
+    def _with_loops(self, use: Use) -> Function:
+        """Loops show exactly what reaches what. For a product of two factors that vary, the shapes show it sooner."""
+        function, nodes = use.function, live_nodes(use.function.result)
+        varying = _spread(nodes, use.varying | use.tangents, set(), lambda _: True)
+
+        def is_dense(node: Node) -> bool:
+            return bool(node.operation and node.operation.routine and node.args[1:] and varying.issuperset(node.args))
+
+        chosen = {node for node in self.tangents(function, use.tangents) if has_formula(node) and not is_dense(node)}
+        return dataclasses.replace(function, result=written_out(function.result, Builder(self.primitives), chosen))
+
     def _copy(self, use: Use, gives_sets: bool) -> Function:
         """With `gives_sets`, every real result is a set, even one that no tangent reaches."""
+        use = use._replace(function=self._with_loops(use))
         function, nodes = use.function, live_nodes(use.function.result)
         copier = _Sets(self, use, nodes)
         result = copier.copy(nodes, function.result)
@@ -161,7 +174,7 @@ class _Sets(Copier):
         sets, olds = self.sets, node.args
         moving = [index for index, old in enumerate(olds) if old in self.tangents]
         match node.op:
-            case "parameter" | "field" | "load" | "reserve" | "transpose":
+            case "parameter" | "field" | "load" | "reserve":
                 return super().visit(node, args)
             case "carry":
                 return Slot(self.region(node.scope), self.as_set(node.slot.initial)).carry
@@ -177,10 +190,8 @@ class _Sets(Copier):
                 return sets.merged_at(self.as_set(olds[0]), self.as_set(olds[1]), args[2:])
             case "add_arrays":
                 return functools.reduce(sets.merged, (args[k] for k in moving))
-            case op if op in MATRIX_PRODUCTS and not self.varying.issuperset(olds):
-                return sets.product(args, moving[0])
-            case op if op in MATRIX_OPERATIONS:
-                shares = (sets.through(op, args, k) for k in moving)
+            case _ if node.operation:
+                shares = (sets.through(node.operation, args, k) for k in moving)
                 return functools.reduce(sets.union if node.type is REAL else sets.merged, shares)
         if any(isinstance(part.type, Buffer) for part in (node, *olds)):
             raise InternalError(f"it is not known how dependences pass through `{node.op}`")

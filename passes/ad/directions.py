@@ -8,8 +8,9 @@ once it must leave its loop. What cannot work on one lane of a wide array, such 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import CallDerivative, Derivative, callee_of, signature
@@ -79,49 +80,38 @@ def grown(build: Builder, region: Region, array: Node, shape: Sequence[Node]) ->
     return slot.out
 
 
-def side_by_side(build: Builder, region: Region, op: str, operands: Sequence[Node], axis: int) -> Node:
-    """A wide matrix operation as one narrow call, with the directions laid side by side as more rows or columns.
+class FreeAxis(NamedTuple):
+    """An axis of an array operation that can hold the directions too, since its slices are independent."""
 
-    The operation must treat each row of operand 0, or each column of operand 1, apart. `axis` says which is wide.
-    """
-    wide = operands[axis]
+    operand: int
+    axis: int
+    result_axis: int
+
+
+def free_axis(node: Node, varying: Collection[Node]) -> FreeAxis | None:
+    """Such an axis, which only the one varying operand may have."""
+    operation, moving = node.operation, [k for k, arg in enumerate(node.args) if arg in varying]
+    if operation is None or len(moving) != 1:
+        return None
+    others = {length for k, each in enumerate(operation.parameters) if k not in moving for length in each.axes}
+    for axis, length in enumerate(operation.parameters[moving[0]].axes):
+        if length in operation.independent and length not in others:
+            return FreeAxis(moving[0], axis, operation.result.axes.index(length))
+    return None
+
+
+def side_by_side(build: Builder, region: Region, op: str, operands: Sequence[Node], free: FreeAxis) -> Node:
+    """A wide operation as one narrow call, with the directions laid side by side, as more rows or columns."""
+    wide = operands[free.operand]
     *shape, count = build.shape(wide)
 
-    def folded(index: Index) -> Index:
-        return [build("iadd", build("imul", i, count), index[2]) if k == axis else i for k, i in enumerate(index[:2])]
+    def folded(index: Index, axis: int) -> Index:
+        *place, lane = index
+        return [build("iadd", build("imul", i, count), lane) if k == axis else i for k, i in enumerate(place)]
 
-    long = build.blank(region, wide, [build("imul", n, count) if k == axis else n for k, n in enumerate(shape)])
-    long = copied(build, region, [*shape, count], wide, long, lambda index: (index, folded(index)))
-    result = build(op, *(long if k == axis else x for k, x in enumerate(operands)))
-    shape[1 - axis] = build.shape(result)[1 - axis]
-    wide = build.blank(region, wide, [*shape, count])
-    return copied(build, region, [*shape, count], result, wide, lambda index: (folded(index), index))
-
-
-def transposed(build: Builder, region: Region, wide: Node) -> Node:
-    rows, columns, count = build.shape(wide)
-    result = build.blank(region, wide, [columns, rows, count])
-    return copied(build, region, [rows, columns, count], wide, result, lambda at: (at, [at[1], at[0], at[2]]))
-
-
-def fitted(build: Builder, region: Region, wide: Node, shape: Sequence[Node]) -> Node:
-    """A wide matrix if each direction has this shape, and otherwise zeros that do."""
-    rows, columns, count = build.shape(wide)
-    fits = build("both", build("eq", rows, shape[0]), build("eq", columns, shape[1]))
-    zeros = build("full", build.site(region), 0.0, *shape, count)
-    return copied(build, region, [build("select", fits, rows, 0), columns, count], wide, zeros, lambda at: (at, at))
-
-
-def multiplied(build: Builder, region: Region, times: str, operands: Sequence[Node]) -> Node:
-    """The product of a wide matrix and a narrow one, in either order, as loops. `times` multiplies their entries."""
-    left, right = (build.shape(operand) for operand in operands)
-    (count,) = *left[2:], *right[2:]
-
-    def add_term(total: Node, index: Index) -> Node:
-        i, j, k, lane = (build("trusted", counter) for counter in index)
-        a = build("load", operands[0], *(i, k, lane)[: len(left)])
-        b = build("load", operands[1], *(k, j, lane)[: len(right)])
-        return build("add_at", total, build(times, a, b), i, j, lane)
-
-    zeros = build("full", build.site(region), 0.0, left[0], right[1], count)
-    return over_elements(build, region, [left[0], right[1], build("imin", left[1], right[0]), count], zeros, add_term)
+    long = build.blank(region, wide, [build("imul", n, count) if k == free.axis else n for k, n in enumerate(shape)])
+    long = copied(build, region, [*shape, count], wide, long, lambda index: (index, folded(index, free.axis)))
+    result = build(op, *(long if k == free.operand else x for k, x in enumerate(operands)))
+    lengths = [*(shape[free.axis] if k == free.result_axis else n for k, n in enumerate(build.shape(result))), count]
+    wide = build.blank(region, wide, lengths)
+    return copied(build, region, lengths, result, wide, lambda index: (folded(index, free.result_axis), index))

@@ -1,24 +1,14 @@
-"""Building the terms that take unions of sets of inputs, for `dependence.py`. See Note [Tangents as sets].
-
-It also knows, for each operation on matrices, which entries of an operand can reach which entries of the result.
-"""
+"""Building the terms that take unions of sets of inputs, for `dependence.py`. See Note [Tangents as sets]."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.builder import Builder
-from satgrad.terms.matrices import MATRIX, MATRIX_OPERATIONS, SOLUTIONS
+from satgrad.terms.formulas import Formula
 from satgrad.terms.nests import over_elements
 from satgrad.terms.program import TOP, Index, Node
-
-MATRIX_PRODUCTS = ("matmul", "compose")
-# By operation and operand, the axes along which an entry keeps its place. Along any other, it reaches the whole line.
-_KEPT_AXES = {
-    **dict.fromkeys([("weighted", 0), ("fitted", 0), ("scaled", 1), ("over_gaps", 0)], (0, 1)),
-    **{(op, operand): (operand,) for op in MATRIX_PRODUCTS for operand in (0, 1)},
-    **{(op, 1): (1,) for op in SOLUTIONS},
-}
 
 
 class SetBuilder:
@@ -54,34 +44,27 @@ class SetBuilder:
 
         return over_elements(self.build, self.build.pack([buffer, *read]).scope, shape, buffer, update)
 
-    def through(self, op: str, args: Sequence[Node], operand: int) -> Node:
-        """The sets that one operand of a matrix operation contributes to its result."""
-        build, source, kept = self.build, args[operand], _KEPT_AXES.get((op, operand), ())
-        shape = [build("dim", args[k], axis) for k, axis in MATRIX_OPERATIONS[op].shape]
+    def through(self, operation: ArrayOperation, args: Sequence[Node], operand: int) -> Node:
+        """The sets that one operand of an array operation contributes to its result.
 
-        def projected(index: Index, otherwise: int = 0) -> list[Node]:
-            return [index[axis] if axis in kept else build.constant(otherwise) for axis in range(2)]
+        An entry reaches every entry of the result that has the same place along the independent axes.
+        """
+        build, source, axes = self.build, args[operand], operation.parameters[operand].axes
+        lengths = build.lengths(operation, args)
+        shape = [build.length(length, lengths) for length in operation.result.axes]
 
-        lines, whole = source, build.shape(source)
-        if source.type == MATRIX:
-            lines = self.empties(projected(whole, 1), source)
-            lines = self._swept(lines, [], whole, lambda at: (projected(at), build("load", source, *at)))
+        def projected(index: Index, along: Sequence[Formula], otherwise: int = 0) -> list[Node]:
+            kept = operation.independent
+            return [index[along.index(name)] if name in kept else build.constant(otherwise) for name in axes]
 
-        def line(index: Index) -> Node:
-            return build("load", lines, *projected(index)) if source.type == MATRIX else source
+        slices, whole = source, build.shape(source)
+        if axes:
+            slices = self.empties(projected(whole, axes, 1), source)
+            slices = self._swept(slices, [], whole, lambda at: (projected(at, axes), build("load", source, *at)))
+
+        def members(index: Index) -> Node:
+            return build("load", slices, *projected(index, operation.result.axes)) if axes else source
 
         if not shape:
-            return line(())
-        return self._swept(self.empties(shape, build.pack(args)), [], shape, lambda at: (at, line(at)))
-
-    def product(self, factors: Sequence[Node], operand: int) -> Node:
-        """A matrix product, whose other factor is steady and passes nothing through its zeros."""
-        build, (a, b) = self.build, factors
-        (rows, inner), (_, columns) = self.build.shape(a), self.build.shape(b)
-
-        def term(index: Index) -> tuple[Index, Node]:
-            i, j, k = index
-            entries = build("load", a, i, j), build("load", b, j, k)
-            return (i, k), self.unless(build("eq", entries[1 - operand], 0.0), entries[operand])
-
-        return self._swept(self.empties([rows, columns], build.pack(factors)), [], [rows, inner, columns], term)
+            return members(())
+        return self._swept(self.empties(shape, build.pack(args)), [], shape, lambda at: (at, members(at)))

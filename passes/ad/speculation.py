@@ -20,8 +20,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.costs import SCAN_COST, frequency
+from satgrad.terms.formulas import Applied, Formula
 from satgrad.terms.nests import over_elements
-from satgrad.terms.operations import Applied, Formula, Primitives
+from satgrad.terms.operations import Primitives
 from satgrad.terms.program import TOP, Function, Node
 from satgrad.terms.traverse import (
     Copier,

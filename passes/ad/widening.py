@@ -16,19 +16,12 @@ from typing import cast
 
 from satgrad.passes.ad import directions
 from satgrad.terms.analysis.schedule import Item, Schedule
-from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import CallDerivative, callee_of
-from satgrad.terms.matrices import SOLUTIONS
 from satgrad.terms.operations import ACCESSES, ALLOCATIONS, WRITES
 from satgrad.terms.program import TOP, Function, Kind, Node, Region, Slot
 from satgrad.terms.traverse import Copier, earlier_versions, prerequisites
 from satgrad.terms.types import EFFECT, INT, NUMBERS, Buffer
-
-# The operations on matrices that treat each row of operand 0, or each column of operand 1, apart from the others.
-_SEPARABLE = {"matmul": (0, 1), "compose": (0, 1), **dict.fromkeys(SOLUTIONS, (1,))}
-_PRODUCTS = {"matmul": "mul", "compose": "chain"}  # With the product of their entries.
-_SHORT = 8  # With so few terms in each entry, rearranging the lanes for BLAS costs more than the product.
 
 
 class _LaneLoop:
@@ -67,7 +60,7 @@ class Widener(Copier):
         super().__init__(build)
         self.schedule, self.count = schedule, count
         self.wide_routine: Callable[[CallDerivative], Function]  # Needed only where there are calls.
-        self.varying, self.shapes = varying, Shapes(schedule.nodes)
+        self.varying = varying
         self.ranks = {item: rank for block in schedule.blocks.values() for rank, item in enumerate(block)}
         self.order = {node: rank for rank, node in enumerate(schedule.nodes)}
         self.outside: dict[Node, Node] = {}  # The wide form of a term, outside any loop over the lanes.
@@ -113,22 +106,11 @@ class Widener(Copier):
             self.outside[node] = self.build(node.op, *map(self.wide, node.args))
         elif node.op == "reserve" and node.args[1] not in self.varying:
             self.outside[node] = self._reserved(node)
-        elif axes := [k for k in _SEPARABLE.get(node.op, ()) if node.args[1 - k] not in self.varying]:
-            self.outside[node] = self._separable(node, axes[0])
-        elif node.op == "fitted" and node.args[1] not in self.varying:
-            shape = self.shapes.of(node, self.build, self.shared)
-            self.outside[node] = directions.fitted(self.build, self.region(self.block), self.wide(node.args[0]), shape)
-        elif node.op == "transpose":
-            self.outside[node] = directions.transposed(self.build, self.region(self.block), self.wide(node.args[0]))
+        elif place := directions.free_axis(node, self.varying):
+            operands = [self.wide(arg) if arg in self.varying else self.shared(arg) for arg in node.args]
+            self.outside[node] = directions.side_by_side(self.build, self.region(self.block), node.op, operands, place)
         else:
             self.run_in_lane(node, is_narrow=node.op not in ACCESSES)
-
-    def _separable(self, node: Node, axis: int) -> Node:
-        operands = [self.wide(arg) if arg in self.varying else self.shared(arg) for arg in node.args]
-        summed = self.shapes.lengths[node.args[0]][1], self.shapes.lengths[node.args[1]][0]
-        if node.op in _PRODUCTS and any(isinstance(n, Node) and n.is_constant and n.index <= _SHORT for n in summed):
-            return directions.multiplied(self.build, self.region(self.block), _PRODUCTS[node.op], operands)
-        return directions.side_by_side(self.build, self.region(self.block), node.op, operands, axis)
 
     def _call(self, call: Node) -> None:
         first = directions.linear_leaves(callee := cast(CallDerivative, callee_of(call)))[0]

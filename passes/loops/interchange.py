@@ -25,7 +25,7 @@ from satgrad.terms.traverse import earlier_versions, first_version
 from satgrad.terms.types import EFFECT, Buffer
 
 LANES = 16  # Twice as many where the inner loops do most of the work.
-_BARRED = {"foreign", "call", "pinned", "routine", "fill"}
+_BARRED = {"foreign", "call", "pinned", "fill"}
 # The most iterations of an inner loop: one that the lanes would stride through, any other, and one that is serial.
 _STRIDED_ITERATIONS, _PLAIN_ITERATIONS, _SERIAL_ITERATIONS = 8, 256, 2**20
 _ROW_LOOP_ITERATIONS = 128  # The rows of a block must stay in the first cache from one row loop to the next.

@@ -27,7 +27,8 @@ from satgrad.passes.ties.notes import Counter, Steps
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Leaves, callee_of, is_extern, signature
-from satgrad.terms.operations import CORE, LARGEST_INT, Applied, Formula, Primitives
+from satgrad.terms.formulas import Applied, Formula
+from satgrad.terms.operations import CORE, LARGEST_INT, Primitives
 from satgrad.terms.program import TOP, Function, Node, Place, Region, subscript
 from satgrad.terms.traverse import Copier, live_nodes, reached, sources
 from satgrad.terms.types import BOOL, EFFECT, INT, NUMBERS, REAL, Product, is_real

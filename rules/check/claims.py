@@ -18,7 +18,7 @@ from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operat
 from satgrad.rules.dsl.guards import alternatives
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.rules.dsl.syntax import Conclusion, Expression, Partial, PrimitiveStatement, Rule
-from satgrad.terms.operations import Applied, Formula
+from satgrad.terms.formulas import Applied, Formula
 
 
 class Kind(Enum):

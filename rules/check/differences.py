@@ -15,7 +15,8 @@ from scipy.differentiate import derivative
 from satgrad.rules.check.claims import Claim, Refuted, parts
 from satgrad.rules.check.counterparts import counterpart
 from satgrad.rules.check.floats import Column, Floats, chosen, points_for
-from satgrad.terms.operations import Applied, Formula, Primitives
+from satgrad.terms.formulas import Applied, Formula
+from satgrad.terms.operations import Primitives
 
 TOLERANCE = 1e-6
 _SETTLED = 1e-9

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from satgrad.rules.check.claims import Claim, Kind, parts
+from satgrad.terms.formulas import Applied, Formula, evaluate_formula
 from satgrad.terms.hosts import host_function
-from satgrad.terms.operations import Applied, Formula, Primitive, Primitives, evaluate_formula
+from satgrad.terms.operations import Primitive, Primitives
 
 Column = np.ndarray[Any, Any]
 Points = dict[str, Column]

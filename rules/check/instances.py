@@ -13,7 +13,7 @@ import numpy as np
 
 from satgrad.rules.check.claims import Refuted, Structural
 from satgrad.rules.dsl.formulas import COMPARISONS, NAMED_NUMBERS, Functions, literal, operation
-from satgrad.rules.dsl.sorts import OPERANDS
+from satgrad.rules.dsl.sorts import operand_sorts
 from satgrad.rules.dsl.syntax import Expression, Rule
 from satgrad.terms.builder import Builder
 from satgrad.terms.interpret import interpret
@@ -95,7 +95,9 @@ class _Instance:
         name, operands = operation(expression)
         if name == "number":
             return self.terms(operands[0], "real")
-        sorts = OPERANDS.get(name) or [self._sort_of_operand(name, k, sort) for k in range(len(operands))]
+        sorts = operand_sorts(name, self.primitives) or [
+            self._sort_of_operand(name, k, sort) for k in range(len(operands))
+        ]
         return [self.build(name, *(term for pair in zip(operands, sorts, strict=True) for term in self.terms(*pair)))]
 
     def _sort_of_operand(self, op: str, index: int, result: str) -> str:

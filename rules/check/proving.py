@@ -16,7 +16,8 @@ import sympy
 from satgrad.rules.check.claims import Claim, Kind
 from satgrad.rules.check.counterparts import Undefined, counterpart, real_number
 from satgrad.rules.check.effort import Exhausted, at_most
-from satgrad.terms.operations import Applied, Formula, Primitives
+from satgrad.terms.formulas import Applied, Formula
+from satgrad.terms.operations import Primitives
 
 Case = dict[Any, Any]
 

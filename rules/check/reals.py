@@ -11,7 +11,8 @@ from typing import Any
 import mpmath
 
 from satgrad.rules.check.counterparts import Undefined, Unreachable, counterpart, real_number
-from satgrad.terms.operations import CORE, Applied, Formula, Primitive, Primitives
+from satgrad.terms.formulas import Applied, Formula
+from satgrad.terms.operations import CORE, Primitive, Primitives
 
 _LARGEST_ARGUMENT = 1100  # In bits. Beyond it, exp or sin would need more memory than there is.
 _ANY_SIZE = ("add", "sub", "neg", "mul", "div", "abs", "sqrt", "log", "log1p", "atan")

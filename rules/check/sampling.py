@@ -21,7 +21,8 @@ from satgrad.rules.check.counterparts import Undefined, Unreachable, real_number
 from satgrad.rules.check.effort import Exhausted, at_most
 from satgrad.rules.check.floats import SMALLEST, Column, Floats, Points, WatchedFloats, chosen, count, points_for
 from satgrad.rules.check.reals import Reals, RoundedReals
-from satgrad.terms.operations import Applied, Primitives
+from satgrad.terms.formulas import Applied
+from satgrad.terms.operations import Primitives
 
 Point = dict[str, Any]
 

@@ -18,7 +18,8 @@ from satgrad.rules.check.proving import proves
 from satgrad.rules.check.sampling import sample
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.rules.dsl.syntax import Partial, Rule
-from satgrad.terms.operations import Applied, Primitives
+from satgrad.terms.formulas import Applied
+from satgrad.terms.operations import Primitives
 from satgrad.terms.support.errors import Position
 
 

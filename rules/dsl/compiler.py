@@ -22,7 +22,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
 from satgrad.rules.dsl.guards import alternatives, check_cases
 from satgrad.rules.dsl.syntax import ON_TERMS, Conclusion, Declaration, Expression, Partial, Rule
-from satgrad.terms.operations import CORE, Applied, Formula, evaluate_formula
+from satgrad.terms.formulas import Applied, Formula, evaluate_formula
+from satgrad.terms.operations import CORE
 from satgrad.terms.support.errors import suggestion
 
 _WHOLE_NUMBERS = ("Node", "Region", "Type", "Count")
@@ -69,7 +70,7 @@ def ground_term(formula: Formula) -> str:
 class Compiler:
     def __init__(self, declarations: Mapping[str, Declaration], functions: Functions) -> None:
         self.declarations, self.functions = declarations, functions
-        self.widest = max([*STRUCTURE.values(), *functions.arities.values()])
+        self.widest = max([*STRUCTURE.values(), *functions.all_arities.values()])
         self.sorts = BASE_SORTS | {d.name: d.name for d in declarations.values() if d.kind == "sort"}
 
     def schema(self) -> Iterator[str]:
@@ -296,7 +297,7 @@ class _Translation:
         if len(operands) == 1 and isinstance(operands[0].tree, ast.Starred):
             return self.variable(call, name, "Op"), list(self.spread(call.part(operands[0].tree.value), sort))
         if STRUCTURE.get(name) != len(operands):
-            self.functions.check_call(call, name, len(operands))
+            self.functions.check_any_call(call, name, len(operands))
         return quote(name), [self.translate(operand, sort) for operand in operands]
 
     def spread(self, each: Expression, sort: str) -> Iterator[str]:

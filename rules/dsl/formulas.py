@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from satgrad.rules.dsl.syntax import Expression, Partial
-from satgrad.terms.operations import Applied, Formula
+from satgrad.terms.formulas import Applied, Formula
 from satgrad.terms.support.errors import suggestion
 
 _OPERATORS: dict[type, str] = {
@@ -58,6 +58,10 @@ def operation(expression: Expression) -> tuple[str, list[Expression]]:
     match tree := expression.tree:
         case ast.Call(func=ast.Name(id=name), args=operands, keywords=[]):
             name = SYNONYMS.get(name, name)
+        case ast.Attribute(value=operand, attr="T"):
+            name, operands = "transpose", [operand]
+        case ast.Attribute(value=ast.Call(func=ast.Name(id=stem), args=operands, keywords=[]), attr=result):
+            name = f"{stem}.{result}"
         case ast.BinOp(op=op) if type(op) in _OPERATORS:
             name, operands = _OPERATORS[type(op)], [tree.left, tree.right]
         case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
@@ -84,19 +88,35 @@ def operation(expression: Expression) -> tuple[str, list[Expression]]:
     return name, [expression.part(operand) for operand in operands]
 
 
-class Functions:
-    """The functions of numbers that formulas may use."""
+def operations_in(expression: Expression) -> Iterator[str]:
+    if not isinstance(expression.tree, ast.Name | ast.Starred) and literal(expression) is None:
+        name, operands = operation(expression)
+        yield name
+        yield from (inner for operand in operands for inner in operations_in(operand))
 
-    def __init__(self, arities: Mapping[str, int], tests: Collection[str]) -> None:
+
+class Functions:
+    """The functions of numbers that formulas may use, and beside them the operations on arrays."""
+
+    def __init__(self, arities: Mapping[str, int], tests: Collection[str], on_arrays: Mapping[str, int]) -> None:
         self.arities = {**dict.fromkeys((*COMPARISONS, *LOGIC), 2), "negate": 1, "select": 3, **arities}
         self.tests = {*COMPARISONS, *LOGIC, *tests}  # Those that give a truth value.
+        self.on_arrays, self.all_arities = on_arrays, {**self.arities, **on_arrays}
 
     def check_call(self, expression: Expression, name: str, count: int) -> None:
-        if name not in self.arities:
-            remedy = suggestion(name, self.arities, f"declare it with `primitive {name}(...) = ...`")
+        if name in self.on_arrays:
+            raise expression.error(f"`{name}` is an operation on arrays", "use only functions of numbers here")
+        self.check_any_call(expression, name, count)
+
+    def check_any_call(self, expression: Expression, name: str, count: int) -> None:
+        if name not in self.all_arities:
+            remedy = suggestion(name, self.all_arities, f"declare it with `primitive {name}(...) = ...`")
+            results = [each.partition(".")[2] for each in self.on_arrays if each.startswith(f"{name}.")]
+            if results:
+                raise expression.error(f"`{name}` has several results", f"name one, as in `{name}(...).{results[0]}`")
             raise expression.error(f"unknown function `{name}`", remedy)
-        if count != self.arities[name]:
-            cause = f"`{name}` takes {self.arities[name]} argument(s), not {count}"
+        if count != self.all_arities[name]:
+            cause = f"`{name}` takes {self.all_arities[name]} argument(s), not {count}"
             raise expression.error(cause, "give it one for each of its parameters")
 
     @staticmethod

@@ -6,41 +6,89 @@ A file has no mark of its version. None is needed, since nothing that is rewritt
 from __future__ import annotations
 
 import ast
+import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
-from satgrad.rules.dsl.syntax import ON_TERMS, Rule, calls_in
+from satgrad.rules.dsl.notation import Notations, without_notation
+from satgrad.rules.dsl.syntax import ON_TERMS, Notation, Rule, Statement, calls_in, parse
 
 OLD_NAMES = {"bent": "nonlinear", "mould": "shape_only", "trips": "iterations"}
-# For each function that has gained an operand: how many it had, and where a 0 now gives the old meaning.
-_NEW_OPERANDS = {
-    "eigenvalues": (1, 1),
-    "eigenvectors": (1, 1),
-    "over_gaps": (2, 2),
-    "in_eigenbasis": (2, 1),
-    "from_eigenbasis": (2, 1),
+# What the markers and relations that are gone stood for.
+_MEANINGS = """
+define eigenvalues(a) = eigh(a, 0).w
+define eigenvectors(a) = eigh(a, 0).v
+define folded(a) = half_tril(symmetrised(a))
+define under_transpose(l, b) = chain_solve_upper(l.T, b)
+define in_eigenbasis(a, b) = eigenvectors(a).T @ mirrored(b) @ eigenvectors(a)
+define from_eigenbasis(a, b) = folded(eigenvectors(a) @ b @ eigenvectors(a).T)
+define multiplies(y, a, b) = y is matmul(a, b) or y is a @ b
+define solves(x, a, b) = x is solve(a, b)
+define solves_lower(x, a, b) = x is solve_lower(a, b) or x is chain_solve_lower(a, b)
+define solves_upper(x, a, b) = x is solve_upper(a, b) or x is chain_solve_upper(a, b)
+"""
+# The endings of the `push_` and `pull_` rules that were written by hand, and of those that are now made in their place.
+_ENDINGS = {
+    "left_factor": "matmul_a compose_a",
+    "right_factor": "matmul_b compose_b",
+    "scale": "scaled_c",
+    "scaled": "scaled_a",
+    "inner_left": "inner_a",
+    "inner_right": "inner_b",
+    "system": "solve_a",
+    "right_side": "solve_b",
+    "lower_system": "solve_lower_a chain_solve_lower_a",
+    "lower_right_side": "solve_lower_b chain_solve_lower_b",
+    "upper_system": "solve_upper_a chain_solve_upper_a",
+    "upper_right_side": "solve_upper_b chain_solve_upper_b",
+    "cofactor_change": "cofactor_change_a",
+    "cofactor_direction": "cofactor_change_b",
+    "eigenvalues": "eigh_w",
+    "eigenvectors": "eigh_v",
+    "over_gaps": "over_gaps_a",
+    "gaps": "over_gaps_values",
 }
 
 
-def with_new_operands(rule: Rule) -> Rule:
-    """The rule, whose phase must be known, with the operands that version 1 did not have."""
-    if rule.guard and rule.phase not in ON_TERMS:
-        rule = replace(rule, guard=rule.guard.part(_NodePatterns().visit(rule.guard.tree)))
+@functools.cache
+def retired() -> Notations:
+    return {each.name: each for each in parse(_MEANINGS, "version 1") if isinstance(each, Notation)}
+
+
+def present_names(rule: str) -> list[str]:
+    """The rules that do the work of one that version 1 knew by this name."""
+    verb, _, ending = rule.partition("_")
+    return [f"{verb}_{each}" for each in _ENDINGS.get(ending, ending).split()] if verb in ("push", "pull") else [rule]
+
+
+def migrated(statement: Statement) -> Iterator[Statement]:
+    if not isinstance(statement, Rule):
+        yield statement
+        return
+    rule = without_notation(statement, retired())
     for function, operands in calls_in(rule):
-        count, place = _NEW_OPERANDS.get(function.id, (None, 0))
-        if len(operands) == count:
-            operands.insert(place, ast.copy_location(ast.Constant(0), function))
-    return rule
+        if function.id == "over_gaps" and len(operands) == 2:
+            operands.append(ast.copy_location(ast.Constant(0), function))
+    names = [rule.name] if rule.tier else present_names(rule.name)
+    # A rule with no tier may take the phase of the one that it replaces.
+    if rule.guard and (rule.phase not in ON_TERMS or (rule.is_identity and not rule.tier)):
+        rule = replace(rule, guard=rule.guard.part(_NodePatterns().visit(rule.guard.tree)))
+    yield from (replace(rule, name=name) for name in names)
 
 
 class _NodePatterns(ast.NodeTransformer):
-    """In `y is f(a)` the operands are nodes, not numbers, so the new one is matched by a variable."""
+    """In `y is f(a)` the operands are nodes, not numbers, so one that was added is matched by a variable."""
 
     def visit_Compare(self, test: ast.Compare) -> ast.expr:
+        added = ast.copy_location(ast.Name(f"added_{test.lineno}_{test.col_offset}"), test)
         match test.comparators[0]:
-            case ast.Call(ast.Name(name), operands) if len(operands) == _NEW_OPERANDS.get(name, (None,))[0]:
-                operands.append(added := ast.Name(f"added_{test.lineno}_{test.col_offset}"))
+            case ast.Call(ast.Name("chain_solve") as function):  # It is now notation, and no node has it.
+                function.id = "solve"
+            case ast.Call(ast.Name("over_gaps"), [_, _, ast.Constant()] as operands):
+                operands[-1] = added
+            case ast.Attribute(ast.Call(ast.Name("eigh"), [_, ast.Constant() as driver] as operands)):
                 # Another of LAPACK's routines gives other signs, for which the old rule would be wrong.
-                is_zero = ast.Call(ast.Name("constant"), [added, ast.Constant(0)], [])
-                both = test if name == "over_gaps" else ast.BoolOp(ast.And(), [test, is_zero])
+                operands[-1] = added
+                both = ast.BoolOp(ast.And(), [test, ast.Call(ast.Name("constant"), [added, driver], [])])
                 return ast.fix_missing_locations(ast.copy_location(both, test))
         return test

@@ -16,8 +16,9 @@ import numpy as np
 
 from satgrad.rules.dsl.formulas import Functions
 from satgrad.rules.dsl.syntax import DEEPEST, Partial, PrimitiveStatement
+from satgrad.terms.formulas import Applied, Formula
 from satgrad.terms.hosts import host_function, imported
-from satgrad.terms.operations import Applied, Formula, Primitive, Primitives
+from satgrad.terms.operations import Primitive, Primitives
 from satgrad.terms.support import limits
 from satgrad.terms.support.errors import LimitError, suggestion
 from satgrad.terms.support.scipy_ufuncs import ScipyUfunc

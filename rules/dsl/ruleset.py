@@ -22,12 +22,29 @@ import numpy as np
 
 from satgrad.rules.dsl import syntax
 from satgrad.rules.dsl.compiler import STRUCTURE, Compiler
-from satgrad.rules.dsl.formulas import SYNONYMS, Functions, literal
-from satgrad.rules.dsl.migration import OLD_NAMES, with_new_operands
+from satgrad.rules.dsl.differentials import Differentials
+from satgrad.rules.dsl.formulas import SYNONYMS, Functions, literal, operations_in
+from satgrad.rules.dsl.migration import OLD_NAMES, migrated, present_names, retired
+from satgrad.rules.dsl.notation import check_notation, without_notation
+from satgrad.rules.dsl.operations import operations_of
 from satgrad.rules.dsl.primitives import check_definitions, check_spellings, partials_of_linear, primitive_of
 from satgrad.rules.dsl.safety import check_memory_safety
+from satgrad.rules.dsl.shaped import Reader
 from satgrad.rules.dsl.sorts import check_identity
-from satgrad.rules.dsl.syntax import TIERS, Cost, Declaration, Drop, Partial, PrimitiveStatement, Rule, Statement
+from satgrad.rules.dsl.syntax import (
+    TIERS,
+    Cost,
+    Declaration,
+    Differential,
+    Drop,
+    Named,
+    Notation,
+    OperationStatement,
+    Partial,
+    PrimitiveStatement,
+    Rule,
+    Statement,
+)
 from satgrad.terms.hosts import evaluate
 from satgrad.terms.operations import INTERNAL, Primitive, Primitives
 from satgrad.terms.support import limits
@@ -52,10 +69,12 @@ class Rules:
     def __init__(self) -> None:
         self._declarations: dict[str, Declaration] = {}
         self._statements: dict[str, PrimitiveStatement] = {}
+        self._operations: dict[str, OperationStatement] = {}
+        self._notations: dict[str, Notation] = {}
         self._rules: dict[str, Rule | Partial] = {}
         self._from_users: frozenset[str] = frozenset()
         self._history: tuple[str, ...] = ()
-        self._primitives: dict[str, Primitive] = {}
+        self._primitives = Primitives()
         self._aliases: dict[str, str] = {}  # For a user's primitives and relations whose names were taken.
         self._is_trusted = True  # Whether it adds only primitives to the built-in rules.
 
@@ -70,9 +89,10 @@ class Rules:
     def _drop(self, name: str, position: Position | None = None) -> None:
         name = re.sub(r"\s*/\s*", "/", " ".join(name.split()))
         name = re.sub(r"(?<=^d )\w+", lambda found: self._aliases.get(found[0], found[0]), name)
-        if name not in self._rules:
-            raise RuleError(f"no rule is named `{name}`", suggestion(name, self._rules, "see `rules.names`"), position)
-        del self._rules[name]
+        for each in [name] if name in self._rules else present_names(name):
+            if self._rules.pop(each, None) is None:
+                remedy = suggestion(name, self._rules, "see `rules.names`")
+                raise RuleError(f"no rule is named `{name}`", remedy, position)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -134,6 +154,7 @@ class Engine:
         self.primitives: Primitives = rules._primitives
         self.declarations = rules._declarations
         self.statements = rules._statements
+        self.operations = rules._operations
         self.definitions: Mapping[str, Rule | Partial] = rules._rules
         self.fingerprint = " ".join(rules._history)
         self.is_trusted = rules._is_trusted  # If not, see Note [Defensive kernels].
@@ -141,7 +162,8 @@ class Engine:
     @functools.cached_property
     def functions(self) -> Functions:
         statements = self.statements.values()
-        return Functions({s.name: len(s.parameters) for s in statements}, {s.name for s in statements if s.is_test})
+        arities, tests = {s.name: len(s.parameters) for s in statements}, {s.name for s in statements if s.is_test}
+        return Functions(arities, tests, {name: len(each.parameters) for name, each in self.primitives.arrays.items()})
 
     @functools.cached_property
     def compiler(self) -> Compiler:
@@ -162,8 +184,12 @@ class Engine:
 
     def linear_operands(self, op: str, varied: Collection[int]) -> list[int]:
         """The operands of a `linear in` clause that covers all the varied ones. It is empty if no clause does."""
-        statement = self.statements.get(op)
-        groups = (list(map(statement.parameters.index, group)) for group in statement.linear_in) if statement else ()
+        groups: list[list[int]] = []
+        if statement := self.statements.get(op):
+            groups = [list(map(statement.parameters.index, group)) for group in statement.linear_in]
+        elif operation := self.primitives.arrays.get(op):
+            names, clauses = [each.name for each in operation.parameters], self.operations[operation.stem].linear_in
+            groups = [[names.index(name.name) for name in clause.operands] for clause in clauses]
         return next((group for group in groups if set(varied) <= set(group)), [])
 
     @property
@@ -201,6 +227,14 @@ class Engine:
     def names_in(self, rulesets: Collection[str]) -> list[str]:
         """The names of the rules in some of egglog's rule sets."""
         return [name for name in self.definitions if self._ruleset_of(name) in rulesets]
+
+    def needs_arrays(self, name: str) -> bool:
+        """Whether a rule can fire only where there is an operation on arrays."""
+        rule = self.definitions[name]
+        if not isinstance(rule, Rule) or rule.operation:
+            return isinstance(rule, Rule)
+        matched = (conclusion.left for conclusion in rule.conclusions if conclusion.arrow == "=>")
+        return any(op in self.primitives.arrays for left in matched for op in operations_in(left))
 
     def egglog(self, names: Iterable[str]) -> Iterator[str]:
         """The egglog commands that define the named rules."""
@@ -244,7 +278,7 @@ def load_rules(*paths: str | os.PathLike[str]) -> Rules:
         for name in sorted(added):
             if isinstance(rule := engine.definitions[name], Rule):
                 check_memory_safety(rule)
-                check_identity(rule, engine.functions)
+                check_identity(rule, engine.functions, engine.primitives)
             list(engine.egglog([name]))
     return rules
 
@@ -253,58 +287,106 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
     """A set of rules with some files laid over it, and the names of the rules that those files gave."""
     rules = base._changed("\0".join(text for _, text in files))
     statements = [statement for file, text in files for statement in syntax.parse(text, file)]
-    statements = _apart_from_built_in_names(statements, rules) if base._history else statements
-    if base._history:
+    if is_users := bool(base._history):
+        statements = _apart_from_built_in_names(statements, rules)
+        statements = [new for statement in statements for new in migrated(statement)]
         rules._is_trusted &= all(map(_only_defines, statements))
-    for statement in statements:
-        if isinstance(statement, Declaration | PrimitiveStatement):
-            name = statement.name
-            taken = (*rules._declarations, *rules._statements, *_RESERVED)
-            if name in taken or (name in INTERNAL and isinstance(statement, PrimitiveStatement)):
-                raise statement.span.error(f"the name `{name}` is already in use", "choose another name")
-            if isinstance(statement, Declaration):
-                rules._declarations[name] = statement
-            else:
-                rules._statements[name] = statement
-
+    _declare(statements, rules, is_users)
     functions = Engine(rules).functions
-    for name in list(rules._statements)[len(rules._primitives) :]:
-        rules._primitives[name] = primitive_of(rules._statements[name], functions)
-    check_definitions(rules._primitives, rules._statements)
-
+    differentials = Differentials(Reader(rules._primitives.arrays, functions), rules._operations, rules._notations)
     added: set[str] = set()
+
+    def add(name: str, rule: Rule | Partial) -> None:
+        if name in added:
+            raise rule.span.error(f"`{name}` is given twice", "remove or rename one of them")
+        added.add(name)
+        rules._rules[name] = rule
+
     for statement in statements:
         if isinstance(statement, Drop):
             rules._drop(statement.name, statement.span.position)
         elif isinstance(statement, Cost):
-            primitive = _known_primitive(statement, rules)
-            rules._primitives[primitive.name] = dataclasses.replace(primitive, cost=statement.cost)
+            _reprice(statement, rules)
         elif isinstance(statement, Declaration) and statement.meaning:
             functions.condition(statement.meaning, statement.variables)
-        elif isinstance(statement, Partial | Rule):
-            name = _rule_name(statement, rules)
-            if name in added:
-                raise statement.span.error(f"`{name}` is given twice", "remove or rename one of them")
-            added.add(name)
-            rule = _placed(statement, base._rules.get(name))
-            rules._rules[name] = with_new_operands(rule) if base._history and isinstance(rule, Rule) else rule
-    for statement in statements:
-        for partial in partials_of_linear(statement) if isinstance(statement, PrimitiveStatement) else ():
-            added.add(name := _rule_name(partial, rules))
-            rules._rules.setdefault(name, partial)
+        elif isinstance(statement, Differential):
+            for rule in differentials.of_line(statement, is_users):
+                add(rule.name, rule)
+        elif isinstance(statement, Partial):
+            add(_rule_name(statement, rules), statement)
+        elif isinstance(statement, Rule):
+            # Reading each built-in rule for notation would slow every start.
+            if is_users or not rules._notations.keys().isdisjoint(re.findall(r"\w+", statement.span.text)):
+                statement = without_notation(statement, rules._notations)
+            add(statement.name, _placed(statement, base._rules.get(statement.name)))
+
+    # What is linear needs no `d` line.
+    implied: list[Rule | Partial] = [
+        p for s in statements if isinstance(s, PrimitiveStatement) for p in partials_of_linear(s)
+    ]
+    for operation in rules._primitives.arrays.values():
+        implied += () if operation.stem in base._operations else differentials.of_linear(operation, is_users)
+    for each in implied:
+        added.add(name := _rule_name(each, rules))
+        rules._rules.setdefault(name, each)
     return rules, frozenset(added & rules._rules.keys())
 
 
+def _declare(statements: list[Statement], rules: Rules, is_users: bool) -> None:
+    """Enter all that the statements name, so that each may use the others in any order."""
+    tables: dict[type, dict[str, Any]] = {
+        Declaration: rules._declarations,
+        PrimitiveStatement: rules._statements,
+        OperationStatement: rules._operations,
+        Notation: rules._notations,
+    }
+    for statement in statements:
+        if isinstance(statement, Named):
+            name = statement.name
+            is_taken = name in _RESERVED or any(name in table for table in tables.values())
+            if is_taken or (name in INTERNAL and not isinstance(statement, Declaration)):
+                raise statement.span.error(f"the name `{name}` is already in use", "choose another name")
+            tables[type(statement)][name] = statement
+
+    functions, primitives = Engine(rules).functions, rules._primitives
+    for name in list(rules._statements)[len(primitives) :]:
+        primitives[name] = primitive_of(rules._statements[name], functions)
+    check_definitions(primitives, rules._statements)
+    for statement in statements:
+        if isinstance(statement, OperationStatement):
+            new = {each.name: each for each in operations_of(statement, functions, not is_users)}
+            primitives.arrays = {**primitives.arrays, **new}
+        elif isinstance(statement, Notation):
+            check_notation(statement, rules._notations)
+
+
+def _reprice(statement: Cost, rules: Rules) -> None:
+    primitives = rules._primitives
+    if statement.primitive in rules._operations:
+        priced = (each for each in primitives.arrays.values() if each.stem == statement.primitive)
+        primitives.arrays = {
+            **primitives.arrays,
+            **{x.name: dataclasses.replace(x, cost=statement.cost) for x in priced},
+        }
+    else:
+        primitive = _known_primitive(statement, rules)
+        primitives[primitive.name] = dataclasses.replace(primitive, cost=statement.cost)
+
+
 def _only_defines(statement: Statement) -> bool:
-    """Whether a user's statement only says what a new primitive is, and so cannot make unequal terms equal."""
+    """Whether a user's statement only says what a new function is, and so cannot make unequal terms equal."""
     if isinstance(statement, Partial):
         return statement.primitive not in (*built_in_rules()._primitives, "select")
-    return isinstance(statement, PrimitiveStatement)
+    if isinstance(statement, Differential):
+        return statement.operation not in built_in_rules()._operations
+    return isinstance(statement, PrimitiveStatement | OperationStatement | Notation)
 
 
 def _known_primitive(statement: Partial | Cost, rules: Rules) -> Primitive:
     if statement.primitive not in rules._primitives:
         remedy = suggestion(statement.primitive, rules._primitives, "declare it with `primitive`")
+        if statement.primitive in rules._operations:
+            remedy = "an operation on arrays has a differential: write it like `d inverse(a) = -(y @ da @ y)`"
         place = statement.span.cut(len(statement.span.text.split()[0]))
         raise place.error(f"unknown primitive `{statement.primitive}`", remedy)
     return rules._primitives[statement.primitive]
@@ -318,8 +400,9 @@ def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> lis
     built_in = built_in_rules()
     of_math = {name for name, p in built_in._primitives.items() if any(s.startswith("math.") for s in p.spellings)}
     internal = {*built_in._declarations, *built_in._primitives, *STRUCTURE, *INTERNAL, *SYNONYMS, *OLD_NAMES}
+    internal |= {*built_in._operations, *built_in._notations, *retired()}
     for statement in statements:
-        if not (isinstance(statement, PrimitiveStatement) or isinstance(statement, Declaration) and statement.operands):
+        if not isinstance(statement, Named) or (isinstance(statement, Declaration) and not statement.operands):
             continue
         if statement.name in internal - of_math - {"select"}:
             rules._aliases[statement.name] = f"own_{statement.name}"
@@ -336,9 +419,9 @@ def _rule_name(rule: Rule | Partial, rules: Rules) -> str:
     return Engine(rules).partial_name(rule.primitive, rule.index)
 
 
-def _placed(rule: Rule | Partial, replaced: Rule | Partial | None) -> Rule | Partial:
+def _placed(rule: Rule, replaced: Rule | Partial | None) -> Rule:
     """A rule with no tier takes the phase of the one that it replaces."""
-    if isinstance(rule, Partial) or not rule.is_identity or rule.tier:
+    if not rule.is_identity or rule.tier:
         return rule
     if isinstance(replaced, Rule) and not replaced.is_identity:
         return dataclasses.replace(rule, phase=replaced.phase)

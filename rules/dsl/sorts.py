@@ -10,10 +10,10 @@ import ast
 
 from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
 from satgrad.rules.dsl.syntax import Expression, Rule
-from satgrad.terms.matrices import MATRIX_OPERATIONS
+from satgrad.terms.operations import Primitives
 
 # What each operand of an operation on arrays or indices must be. A `site` is the identity of an allocation.
-OPERANDS = {
+_OPERANDS = {
     "load": ("array", "subscript"),
     "store": ("array", "real", "subscript"),
     "add_at": ("array", "real", "subscript"),
@@ -21,21 +21,35 @@ OPERANDS = {
     "full": ("site", "real", "shape"),
     "real": ("index",),
     "integer": ("real",),
-    **{name: tuple("array" if axes else "real" for axes in op.operand_axes) for name, op in MATRIX_OPERATIONS.items()},
 }
-GIVE_ARRAYS = {"store", "add_at", "add_arrays", "full", *(name for name, op in MATRIX_OPERATIONS.items() if op.shape)}
+_GIVE_ARRAYS = ("store", "add_at", "add_arrays", "full")
 _NOUNS = {"array": "an array", "real": "a number", "index": "a number", "subscript": "a subscript"}
 
 
-def check_identity(rule: Rule, functions: Functions) -> None:
+def operand_sorts(name: str, primitives: Primitives) -> tuple[str, ...]:
+    """It is empty if the operation is not one on arrays or indices."""
+    if operation := primitives.arrays.get(name):
+        return tuple("array" if parameter.axes else "real" for parameter in operation.parameters)
+    return _OPERANDS.get(name, ())
+
+
+def check_identity(rule: Rule, functions: Functions, primitives: Primitives) -> None:
     for conclusion in rule.conclusions if rule.is_identity else ():
         sides = [conclusion.left, conclusion.right or conclusion.left]
         nodes = [node for side in sides for node in ast.walk(side.tree)]
         called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
-        if not called <= functions.arities.keys() or any(isinstance(node, ast.MatMult) for node in nodes):
+        if not called <= functions.arities.keys() or any(
+            isinstance(node, ast.MatMult | ast.Attribute) for node in nodes
+        ):
             variables: dict[str, str] = {}
             if conclusion.right:
-                _noun(conclusion.right, _noun(conclusion.left, None, variables, functions), variables, functions)
+                _noun(
+                    conclusion.right,
+                    _noun(conclusion.left, None, variables, functions, primitives),
+                    variables,
+                    functions,
+                    primitives,
+                )
         elif conclusion.arrow == "=":
             raise conclusion.left.error("an identity needs a direction", "write `=>` in place of `=`")
         elif not isinstance(tree := conclusion.left.tree, ast.Compare | ast.BoolOp):
@@ -47,7 +61,9 @@ def check_identity(rule: Rule, functions: Functions) -> None:
                 functions.formula(side, kinds, is_test)
 
 
-def _noun(term: Expression, wanted: str | None, variables: dict[str, str], functions: Functions) -> str | None:
+def _noun(
+    term: Expression, wanted: str | None, variables: dict[str, str], functions: Functions, primitives: Primitives
+) -> str | None:
     """What a term is, in the words of an error message, or None if that is unknown. It must be what is `wanted`."""
     found, text = None, ast.unparse(term.tree)
     if literal(term) is not None or text in (*NAMED_NUMBERS, "zero"):
@@ -57,10 +73,11 @@ def _noun(term: Expression, wanted: str | None, variables: dict[str, str], funct
     elif not isinstance(term.tree, ast.Starred):
         name, operands = operation(term)
         is_numeric = name in functions.arities and name != "select"
-        sorts = ["real"] * len(operands) if is_numeric else OPERANDS.get(name, ())
+        sorts = ["real"] * len(operands) if is_numeric else operand_sorts(name, primitives)
         for operand, sort in zip(operands, [*sorts, *[""] * len(operands)], strict=False):
-            _noun(operand, _NOUNS.get(sort), variables, functions)
-        found = _NOUNS["array"] if name in GIVE_ARRAYS else _NOUNS["real"] if is_numeric or name in OPERANDS else None
+            _noun(operand, _NOUNS.get(sort), variables, functions, primitives)
+        is_array = primitives.arrays[name].result.axes if name in primitives.arrays else name in _GIVE_ARRAYS
+        found = _NOUNS["array"] if is_array else _NOUNS["real"] if sorts else None
     if found and wanted and found != wanted:
         remedy = "arrays have their own operations, such as `load(a, i)`, `add_arrays(a, b)` and `scaled(c, a)`"
         raise term.error(f"`{text}` is {found}, but {wanted} is needed here", remedy)

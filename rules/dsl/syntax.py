@@ -12,7 +12,7 @@ import keyword
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from satgrad.terms.support.errors import LimitError, Position, RuleError, suggestion
@@ -27,6 +27,7 @@ PHASES = (*ON_NODES, *ON_TERMS)
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
 _SINGULARITIES = ("kinks", "jumps", "singular")
+_OPERATION_CLAUSES = ("routine", "linear", "constant", "independent", "cost", "names")
 _CLAUSES = ("names", "raises", "cost", "domain", "linear", *_SINGULARITIES)
 DEEPEST = 100  # The limit on the depth of a formula, since formulas are walked by recursion.
 _TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≥": ">=", "≤": "<=", "≠": "!=", "²": "**2", "³": "**3"}
@@ -54,6 +55,12 @@ class Span:
             raise self.error(f"`{self.text}` cannot be a name", "use letters, digits and `_`, and no keyword of Python")
         return unicodedata.normalize("NFKC", self.text)
 
+    def among(self, names: Sequence[str], what: str) -> str:
+        """The name, which must be one of these."""
+        if self.name not in names:
+            raise self.error(f"unknown {what} `{self.text}`", f"use {', '.join(names)}")
+        return self.name
+
     def cut(self, start: int, end: int | None = None) -> Span:
         """A part of this span, without the space around it."""
         text = self.text[start:end]
@@ -79,7 +86,9 @@ class Span:
     def outside_brackets(self, pattern: str) -> list[re.Match[str]]:
         text, depth, counted, outside = self.text, 0, 0, []
         for found in re.finditer(pattern, text):
-            depth += text.count("(", counted, found.start()) - text.count(")", counted, found.start())
+            depth += sum(
+                text.count(a, counted, found.start()) - text.count(b, counted, found.start()) for a, b in ("()", "[]")
+            )
             counted = found.start()
             if depth <= 0:
                 outside.append(found)
@@ -190,6 +199,62 @@ class Partial:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """An operand or a result of an operation, such as `a[m, n]` or `count: int`."""
+
+    name: Span
+    axes: tuple[Expression, ...]
+    is_int: bool
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A `linear in` clause of an operation, with a transpose for each of its operands or for none."""
+
+    operands: tuple[Span, ...]
+    transposes: tuple[Expression, ...]
+    span: Span
+
+
+@dataclass(frozen=True)
+class OperationStatement:
+    """An `operation` line, with its clauses."""
+
+    name: str
+    parameters: tuple[Signature, ...]
+    results: tuple[Signature, ...]
+    body: Expression
+    span: Span
+    routines: list[Expression] = field(default_factory=list)
+    linear_in: list[Linear] = field(default_factory=list)
+    constants: list[Span] = field(default_factory=list)
+    independent: list[Span] = field(default_factory=list)
+    costs: list[Expression] = field(default_factory=list)
+    spellings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Differential:
+    """The `d` line of an operation, or of one of its several results."""
+
+    operation: str
+    parameters: tuple[str, ...]
+    result: str
+    body: Expression
+    span: Span
+
+
+@dataclass(frozen=True)
+class Notation:
+    """A `define` line."""
+
+    name: str
+    parameters: tuple[str, ...]
+    body: Expression
+    span: Span
+
+
+@dataclass(frozen=True)
 class Conclusion:
     """One line of what a rule concludes: an equation, or a fact."""
 
@@ -206,6 +271,7 @@ class Rule:
     conclusions: tuple[Conclusion, ...]
     guard: Expression | None
     span: Span
+    operation: str | None = None  # The operation on arrays from whose differential it was made, if it was.
 
     @property
     def is_identity(self) -> bool:
@@ -228,7 +294,8 @@ class Drop:
     span: Span
 
 
-Statement = Declaration | PrimitiveStatement | Partial | Rule | Cost | Drop
+Named = Declaration | PrimitiveStatement | OperationStatement | Notation  # These each introduce a name.
+Statement = Named | Partial | Differential | Rule | Cost | Drop
 
 
 def parse(text: str, file: str) -> Iterator[Statement]:
@@ -238,7 +305,8 @@ def parse(text: str, file: str) -> Iterator[Statement]:
         position = replace(Span(file, text, *stray.span()).position, text="")
         raise RuleError("this file is not UTF-8 text", "save it as UTF-8", position)
     phase = SIMPLIFY
-    starts = r"(?m)^(?=[^\s)])|^[ \t]+(?=(?:rule|primitive|d|drop|phase)[ \t]+(?!(?:if|else|and|or|is)\b)\w)"
+    starts = r"(?m)^(?=[^\s)])"
+    starts += r"|^[ \t]+(?=(?:rule|primitive|operation|define|d|drop|phase)[ \t]+(?!(?:if|else|and|or|is)\b)\w)"
     starts += r"|^[ \t]+(?=cost +\w+ *=)"
     edges = [0, *(found.start() for found in re.finditer(starts, text)), len(text)]
     for start, end in zip(edges, edges[1:], strict=False):
@@ -251,6 +319,13 @@ def parse(text: str, file: str) -> Iterator[Statement]:
             yield _declaration(span)
         elif word == "primitive":
             yield _primitive(span)
+        elif word == "operation":
+            yield _operation(span)
+        elif word == "define":
+            name, listed, body = span.match(
+                rf"define\s+({_NAME})\s*\((.*?)\)\s*=(.*)", "define twice(a) = scaled(2, a)"
+            )
+            yield Notation(name.name, _parameters(listed), body.expression(), span)
         elif word == "cost":
             name, cost = span.match(rf"cost\s+({_NAME})\s*=(.*)", "cost exp = 40")
             yield Cost(name.name, _cost(cost), span)
@@ -259,12 +334,14 @@ def parse(text: str, file: str) -> Iterator[Statement]:
             yield Drop(name.text, name)
         elif word in _CLAUSES:
             raise span.error(f"`{word}` is a clause of a primitive", "indent it under its `primitive` line")
+        elif word in _OPERATION_CLAUSES:
+            raise span.error(f"`{word}` is a clause of an operation", "indent it under its `operation` line")
         elif word == "d":
-            yield _partial(span)
+            yield _partial(span) if re.match(r"[^=]*/", span.text) else _differential(span)
         elif word == "rule":
             yield _rule(span, phase)
         elif span.text:
-            known = ("primitive", "d", "rule", "cost", "drop", "phase", *_DECLARATIONS)
+            known = ("primitive", "operation", "define", "d", "rule", "cost", "drop", "phase", *_DECLARATIONS)
             remedy = "begin with `primitive`, `d` or `rule`, or indent a line that continues the one before"
             raise span.error(f"no statement begins with {word or span.text[0]!r}", suggestion(word, known, remedy))
 
@@ -300,18 +377,27 @@ def _cost(span: Span) -> float:
     return float(span.text)
 
 
-def _primitive(span: Span) -> PrimitiveStatement:
+def _clauses(span: Span, known: Sequence[str]) -> list[Span]:
+    """A statement's head, and then its clauses."""
     # A line that begins with two words is a clause, even a misspelt one. In a formula, one of them is a keyword.
     word_of_ours = r"(?!(?:if|else|and|or|not)\b)\w+"
-    head, *clauses = span.split(rf"\n(?= *(?:(?:{'|'.join(_CLAUSES)}) |{word_of_ours} +{word_of_ours}))")
+    return span.split(rf"\n(?= *(?:(?:{'|'.join(known)}) |{word_of_ours} +{word_of_ours}))")
+
+
+def _spellings(span: Span) -> list[str]:
+    (names,) = span.match(r"(\w+(?:\.\w+)+(?:\s*,\s*\w+(?:\.\w+)+)*)", "names math.sin, numpy.sin")
+    return [name.strip() for name in names.text.split(",")]
+
+
+def _primitive(span: Span) -> PrimitiveStatement:
+    head, *clauses = _clauses(span, _CLAUSES)
     pattern = rf"primitive\s+({_NAME})\s*\((.*?)\)\s*(->\s*bool)?\s*=(.*)"
     name, parameters, test, body = head.match(pattern, "primitive softplus(x) = log1p(exp(x))")
     statement = PrimitiveStatement(name.name, _parameters(parameters), bool(test.text), body.expression(), span)
     for clause in clauses:
         word, rest = clause.match(r"(\w+)(.*)", "cost 25")
         if _one_of(word, _CLAUSES, "clause") == "names":
-            (names,) = rest.match(r"(\w+(?:\.\w+)+(?:\s*,\s*\w+(?:\.\w+)+)*)", "names math.sin, numpy.sin")
-            statement.spellings.extend(name.strip() for name in names.text.split(","))
+            statement.spellings.extend(_spellings(rest))
         elif word.text == "cost":
             statement.costs.append(_cost(rest))
         elif word.text == "domain":
@@ -319,8 +405,7 @@ def _primitive(span: Span) -> PrimitiveStatement:
         elif word.text == "linear":
             (listed,) = rest.match(r"in\s(.*)", "linear in x")
             for part in listed.split(","):
-                if part.name not in statement.parameters:
-                    raise part.error(f"unknown parameter `{part.text}`", f"use {', '.join(statement.parameters)}")
+                part.among(statement.parameters, "parameter")
             statement.linear_in.append(_parameters(listed))
         elif word.text in _SINGULARITIES:
             (condition,) = rest.match(r"if\b(.*)", f"{word.text} if x == 0")
@@ -336,9 +421,52 @@ def _partial(span: Span) -> Partial:
     pattern = rf"d\s+({_NAME})\s*\((.*?)\)\s*/\s*d\s*({_NAME})\s*=(.*)"
     name, listed, by, body = span.match(pattern, "d sin(x) / dx = cos(x)")
     parameters = _parameters(listed)
-    if by.name not in parameters:
-        raise by.error(f"unknown parameter `{by.text}`", f"use {', '.join(parameters)}")
-    return Partial(name.name, parameters, parameters.index(by.name), body.expression(), span)
+    return Partial(name.name, parameters, parameters.index(by.among(parameters, "parameter")), body.expression(), span)
+
+
+def _signatures(span: Span) -> tuple[Signature, ...]:
+    def signature(part: Span) -> Signature:
+        name, axes, whole = part.match(rf"({_NAME})\s*(?:\[\s*(\S.*)\]|(:\s*int))?", "a[m, n]`, `x` or `count: int")
+        return Signature(name, tuple(axis.expression() for axis in axes.split(",") if axes.text), bool(whole.text))
+
+    return tuple(map(signature, span.split(",")))
+
+
+def _operation(span: Span) -> OperationStatement:
+    head, *clauses = _clauses(span, _OPERATION_CLAUSES)
+    pattern = rf"operation\s+({_NAME})\s*\(([^=]*)\)\s*->([^=]*)=(.*)"
+    name, parameters, results, body = head.match(pattern, "operation running_sum(x[n]) -> y[n] = numpy.cumsum(x)")
+    statement = OperationStatement(name.name, _signatures(parameters), _signatures(results), body.expression(), span)
+    for clause in clauses:
+        word, rest = clause.match(r"(\w+)(.*)", "cost n * n")
+        match _one_of(word, _OPERATION_CLAUSES, "clause"):
+            case "routine":
+                statement.routines.append(rest.expression())
+            case "cost":
+                statement.costs.append(rest.expression())
+            case "names":
+                statement.spellings.extend(_spellings(rest))
+            case "constant":
+                statement.constants.extend(rest.split(","))
+            case "independent":
+                statement.independent.extend(rest.split(","))
+            case "linear":
+                statement.linear_in.append(_linear(clause))
+    return statement
+
+
+def _linear(clause: Span) -> Linear:
+    listed, formulas = clause.match(r"linear\s+in\s(.*?)(?:\swith\s+transpose\s(.*))?", "linear in x with transpose dy")
+    operands, transposes = listed.split(","), formulas.split(",") if formulas.text else []
+    if transposes and len(transposes) != len(operands):
+        raise formulas.error("each operand needs its own transpose", "give them in the same order, between commas")
+    return Linear(tuple(operands), tuple(formula.expression() for formula in transposes), clause)
+
+
+def _differential(span: Span) -> Differential:
+    pattern = rf"d\s+({_NAME})\s*\(([^=]*)\)\s*(?:\.({_NAME})\s*)?=(.*)"
+    name, listed, result, body = span.match(pattern, "d sin(x) / dx = cos(x)` or `d inverse(a) = -(y @ da @ y)")
+    return Differential(name.name, _parameters(listed), result.text and result.name, body.expression(), span)
 
 
 def _rule(span: Span, phase: str) -> Rule:
@@ -375,8 +503,10 @@ def calls_in(statement: Statement) -> Iterator[tuple[ast.Name, list[ast.expr]]]:
             expressions = [statement.body, *statement.domain, *conditions]
         case Declaration():
             expressions = [statement.meaning]
-        case Partial():
+        case Partial() | Differential() | Notation():
             expressions = [statement.body]
+        case OperationStatement():
+            expressions = [statement.body, *(each for clause in statement.linear_in for each in clause.transposes)]
         case Rule():
             expressions = [statement.guard, *(side for c in statement.conclusions for side in (c.left, c.right))]
     for node in (node for expression in expressions if expression for node in ast.walk(expression.tree)):
@@ -389,7 +519,9 @@ def renamed(statement: Statement, names: Mapping[str, str]) -> Statement:
     for function, _ in calls_in(statement):
         function.id = names.get(function.id, function.id)
     match statement:
-        case PrimitiveStatement() | Declaration():
+        case Differential():
+            return replace(statement, operation=names.get(statement.operation, statement.operation))
+        case PrimitiveStatement() | Declaration() | OperationStatement() | Notation():
             return replace(statement, name=names.get(statement.name, statement.name))
         case Cost() | Partial():
             return replace(statement, primitive=names.get(statement.primitive, statement.primitive))

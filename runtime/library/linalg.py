@@ -1,7 +1,6 @@
-"""The operations of `terms/matrices.py`, for kernels.
+"""The routines of `products.rules` and `systems.rules`, for kernels.
 
-A routine fills `out`, which has the right shape. Each matrix operand comes with a flag that says to
-read it transposed. Operands of the wrong shape are safe: a check will have failed, or the result goes unused.
+A routine fills `out`. Each matrix operand comes with a flag that says to read it transposed, and all shapes fit.
 To LAPACK, which counts by columns, each of our matrices is its transpose.
 """
 
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from satgrad.runtime.ir.marks import jitable, offered
-from satgrad.runtime.library.intrinsics import accumulate, select
+from satgrad.runtime.library.intrinsics import select
 from satgrad.runtime.library.lapack import (
     ALL,
     LOWER,
@@ -33,11 +32,6 @@ dgetrf = fortran_routine("dgetrf")
 dpotrf = fortran_routine("dpotrf")
 dtrsm = fortran_routine("dtrsm")
 SMALL_PRODUCT = 128  # With no more multiplications than this, loops are faster than a call of BLAS.
-
-
-@jitable
-def _has_shape(a: Matrix, flip: bool, rows: int, columns: int) -> Any:
-    return a.shape == ((columns, rows) if flip else (rows, columns))
 
 
 @jitable
@@ -63,43 +57,12 @@ def transpose_into(out: Matrix, a: Matrix, flip: bool) -> None:
     copy_into(out, a, not flip)
 
 
-@jitable
-def fitted_into(out: Matrix, a: Matrix, flip: bool) -> None:
-    if _has_shape(a, flip, len(out), out.shape[1]):
-        copy_into(out, a, flip)
-    else:
-        out.fill(0.0)
-
-
-@jitable
-def weighted_into(out: Matrix, a: Matrix, flip: bool, below: float, on: float, above: float) -> None:
-    for i in range(len(out)):
-        for j in range(out.shape[1]):
-            out[i, j] = _absorbing(select(i > j, below, select(i == j, on, above)), entry(a, flip, i, j))
-
-
-@jitable
-def scaled_into(out: Matrix, factor: float, a: Matrix, flip: bool) -> None:
-    weighted_into(out, a, flip, factor, factor, factor)
-
-
-@jitable
-def inner_of(a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> Any:
-    total = 0.0
-    for i in range(len(a) if _has_shape(b, flip_a != flip_b, *a.shape) else 0):
-        for j in range(a.shape[1]):
-            total = accumulate(total, _absorbing(a[i, j], entry(b, flip_a != flip_b, i, j)))
-    return total
-
-
 # ---- Products
 
 
 @jitable
-def matmul_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> bool:
+def matmul_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     (rows, columns), shared = out.shape, a.shape[1 - int(flip_a)]
-    if not (_has_shape(a, flip_a, rows, shared) and _has_shape(b, flip_b, shared, columns)):
-        return False
     if rows * shared * columns <= SMALL_PRODUCT:
         for i in range(rows):
             for j in range(columns):
@@ -111,15 +74,12 @@ def matmul_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -
         how = TRANSPOSE if flip_b else NO, TRANSPOSE if flip_a else NO
         factors = np.ascontiguousarray(b), b.shape[1], np.ascontiguousarray(a), a.shape[1]
         fortran(dgemm, (*how, columns, rows, shared, 1.0, *factors, 0.0, out, columns))
-    return True
 
 
 @jitable
 def compose_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     """A product of matrices in which zero times infinity is zero. Only an entry that is NaN can have met that."""
-    if not matmul_into(out, a, flip_a, b, flip_b):
-        out.fill(0.0)
-        return
+    matmul_into(out, a, flip_a, b, flip_b)
     for i in range(len(out)):
         has_nan = False
         for j in range(out.shape[1]):
@@ -137,7 +97,7 @@ def compose_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) 
 def _divide(out: Matrix, a: Matrix, is_lower: bool, flip: bool, diagonal: int) -> None:
     """Solve in place, by one triangle of `a`, which is then transposed or not."""
     n, columns = out.shape
-    if out.size and a.shape[1] == n <= len(a):
+    if out.size:
         how = RIGHT, UPPER if is_lower else LOWER, TRANSPOSE if flip else NO, diagonal
         fortran(dtrsm, (*how, columns, n, 1.0, np.ascontiguousarray(a), n, out, columns))
 
@@ -191,9 +151,9 @@ def cholesky_into(out: Matrix, a: Matrix, flip: bool) -> None:
 
 
 @jitable
-def lu_into(lu: Matrix, a: Matrix) -> None:
+def lu_into(lu: Matrix, a: Matrix, flip: bool) -> None:
     n = lu.shape[1]
-    copy_into(lu, a, True)
+    copy_into(lu, a, not flip)
     if n:
         # A positive `info` names a zero on U's diagonal. The factors are complete, and `det_sign` reports the zero.
         fortran(dgetrf, (n, n, lu, n, lu[n]))
@@ -205,8 +165,9 @@ def _permute(out: Matrix, lu: Matrix, backwards: bool) -> None:
     pivots = lu[n].view(np.int32)
     for step in range(n):
         i = n - 1 - step if backwards else step
+        other = min(max(pivots[i] - 1, 0), n - 1)  # A false rule can pass any array as the factors.
         for j in range(out.shape[1]):
-            out[i, j], out[pivots[i] - 1, j] = out[pivots[i] - 1, j], out[i, j]
+            out[i, j], out[other, j] = out[other, j], out[i, j]
 
 
 @jitable
@@ -223,7 +184,7 @@ def _substitute(out: Matrix, lu: Matrix, flip: bool) -> None:
 def _solve_afresh(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     """Solve in NumPy's order of steps, which decides the entries that an infinity turns to NaN."""
     n, count = out.shape
-    if n and a.shape == (n, n):
+    if n:
         factors, columns, pivots = np.empty((n, n)), np.empty((count, n)), np.empty(n, np.int32)
         copy_into(factors, a, not flip_a)
         copy_into(columns, b, not flip_b)
@@ -233,17 +194,17 @@ def _solve_afresh(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool)
 
 
 @jitable
-def solve_into(out: Matrix, lu: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+def solve_into(out: Matrix, lu: Matrix, _: bool, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
-    _substitute(out, lu, flip_a)
-    if not is_finite(out) or (flip_a and not is_finite(a)):
+    _substitute(out, lu, False)
+    if not is_finite(out):
         _solve_afresh(out, a, flip_a, b, flip_b)
 
 
 @jitable
-def chain_solve_into(out: Matrix, lu: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
+def substituted_into(out: Matrix, lu: Matrix, _: bool, side: float, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
-    _substitute(out, lu, flip_a)
+    _substitute(out, lu, side != 0)
     _absorb_columns(out, b, flip_b)
 
 
@@ -255,19 +216,16 @@ def _identity_into(out: Matrix) -> None:
 
 
 @jitable
-def inverse_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
+def inverse_into(out: Matrix, lu: Matrix, _: bool) -> None:
     _identity_into(out)
-    _substitute(out, lu, flip)
-    if flip and not is_finite(a):
-        _identity_into(out)
-        _solve_afresh(out, a, flip, out, False)
+    _substitute(out, lu, False)
 
 
 # ---- Determinants
 
 
 @jitable
-def det_sign_of(lu: Matrix, _: bool) -> int:
+def _det_sign(lu: Matrix) -> int:
     n, sign = lu.shape[1], 1
     pivots = lu[n].view(np.int32)
     for i in range(n):
@@ -276,7 +234,7 @@ def det_sign_of(lu: Matrix, _: bool) -> int:
 
 
 @jitable
-def log_det_of(lu: Matrix, _: bool) -> Any:
+def _log_det(lu: Matrix) -> Any:
     total = 0.0
     for i in range(lu.shape[1]):
         total += np.log(abs(lu[i, i]))
@@ -284,10 +242,25 @@ def log_det_of(lu: Matrix, _: bool) -> Any:
 
 
 @jitable
-def det_of(lu: Matrix, flip: bool) -> Any:
+def _det(lu: Matrix) -> Any:
     """The determinant as NumPy computes it, so that no partial product overflows."""
-    sign = det_sign_of(lu, flip)
-    return sign * np.exp(log_det_of(lu, flip)) if sign else 0.0
+    sign = _det_sign(lu)
+    return sign * np.exp(_log_det(lu)) if sign else 0.0
+
+
+@jitable
+def det_sign_into(out: Matrix, lu: Matrix, _: bool) -> None:
+    out[0] = _det_sign(lu)
+
+
+@jitable
+def log_det_into(out: Matrix, lu: Matrix, _: bool) -> None:
+    out[0] = _log_det(lu)
+
+
+@jitable
+def det_into(out: Matrix, lu: Matrix, _: bool) -> None:
+    out[0] = _det(lu)
 
 
 @jitable
@@ -304,8 +277,8 @@ def _singular_value_decomposition(a: Matrix, flip: bool, n: int) -> Any:
         vt.fill(np.nan)
         values.fill(np.nan)
     matmul_into(copy, u, False, vt, False)
-    lu_into(lu, copy)
-    return u, values, vt, det_sign_of(lu, False)
+    lu_into(lu, copy, False)
+    return u, values, vt, _det_sign(lu)
 
 
 @jitable
@@ -317,11 +290,14 @@ def _product_without(values: Any, i: int, j: int) -> Any:
 
 
 @jitable
-def cofactors_into(out: Matrix, lu: Matrix, a: Matrix, flip: bool) -> None:
-    det = det_of(lu, flip)
+def cofactors_into(out: Matrix, lu: Matrix, _: bool, a: Matrix, flip: bool) -> None:
+    det = _det(lu)
     if abs(det) > 1e-300 and np.isfinite(det):
-        inverse_into(out, lu, a, not flip)
-        scaled_into(out, det, out, False)
+        _identity_into(out)
+        _substitute(out, lu, True)
+        for i in range(len(out)):
+            for j in range(len(out)):
+                out[i, j] *= det
         if is_finite(out):
             return
     u, values, vt, sign = _singular_value_decomposition(a, flip, len(out))

@@ -44,7 +44,7 @@ def _robust_representations(system: Matrix, side: int) -> Any:
 
 
 @jitable
-def eigensystem_into(system: Matrix, a: Matrix, flip: bool, driver: float) -> None:
+def _eigensystem(system: Matrix, a: Matrix, flip: bool, driver: float) -> None:
     """Decompose a symmetric matrix. The eigenvectors are the system's first rows."""
     n, is_upper = system.shape[1], int(driver) % 2 == 1
     copy_into(system, a, flip == is_upper)
@@ -80,7 +80,7 @@ def _divide_and_conquer(columns: Matrix, values: Matrix, left: Matrix, right: Ma
 
 
 @jitable
-def singular_system_into(system: Matrix, a: Matrix, flip: bool, excess: float) -> None:
+def _singular_system(system: Matrix, a: Matrix, flip: bool, excess: float) -> None:
     """Decompose a matrix that is at least as tall as it is wide. The system's first rows are U, and then come V's."""
     n = system.shape[1]
     m = len(system) - n - 2
@@ -105,7 +105,7 @@ def singular_system_into(system: Matrix, a: Matrix, flip: bool, excess: float) -
 
 
 @jitable
-def spectrum_into(out: Matrix, system: Matrix) -> None:
+def _spectrum(out: Matrix, system: Matrix) -> None:
     """The values on the diagonal, and the marks of Note [Tied values]."""
     values, sizes = system[len(system) - 2], system[len(system) - 1]
     for i in range(len(out)):
@@ -117,20 +117,23 @@ def spectrum_into(out: Matrix, system: Matrix) -> None:
 
 
 @jitable
-def eigenvectors_into(out: Matrix, system: Matrix) -> None:
-    copy_into(out, system, True)
+def eigh_into(values: Matrix, vectors: Matrix, a: Matrix, flip: bool, driver: float) -> None:
+    system = np.empty((len(a) + 2, len(a)))
+    _eigensystem(system, a, flip, driver)
+    _spectrum(values, system)
+    copy_into(vectors, system, True)
 
 
 @jitable
-def left_vectors_into(out: Matrix, system: Matrix) -> None:
-    copy_into(out, system, False)
-
-
-@jitable
-def right_vectors_into(out: Matrix, system: Matrix) -> None:
-    for i in range(len(out)):
-        for j in range(len(out)):
-            out[i, j] = system[len(system) - 2 - len(out) + i, j]
+def svd_into(left: Matrix, values: Matrix, right: Matrix, a: Matrix, flip: bool, excess: float) -> None:
+    m, n = left.shape
+    system = np.empty((m + n + 2, n))
+    _singular_system(system, a, flip, excess)
+    _spectrum(values, system)
+    copy_into(left, system, False)
+    for i in range(n):
+        for j in range(n):
+            right[i, j] = system[m + i, j]
 
 
 # ---- The quotients in their derivatives
@@ -159,13 +162,6 @@ def over_sums_into(out: Matrix, a: Matrix, flip: bool, values: Matrix, _: bool) 
         for j in range(len(out)):
             numerator = entry(a, flip, i, j)
             out[i, j] = 0.0 if i == j or numerator == 0 else numerator / (values[j, j] + values[i, i])
-
-
-@jitable
-def reciprocals_into(out: Matrix, values: Matrix, _: bool) -> None:
-    out.fill(0.0)
-    for i in range(min(len(values), values.shape[1])):
-        out[i, i] = 1 / values[i, i]
 
 
 __all__ = offered(globals())

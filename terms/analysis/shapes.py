@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from satgrad.terms.builder import Builder
-from satgrad.terms.matrices import MATRIX_OPERATIONS
 from satgrad.terms.program import Node, Slot
 from satgrad.terms.traverse import slots_of
 from satgrad.terms.types import Buffer
@@ -38,8 +37,11 @@ class Shapes:
             return self.lengths[node.slot.initial]
         if node.op in ("full", "blank"):
             return tuple(self.lengths[n.args[0]][n.args[1].index] if n.op == "dim" else n for n in node.args[2:])
-        if node.op in MATRIX_OPERATIONS:
-            return tuple(self.lengths[node.args[operand]][axis] for operand, axis in MATRIX_OPERATIONS[node.op].shape)
+        if operation := node.operation:
+            places = (operation.sources[n] if isinstance(n, str) else (0, None) for n in operation.result.axes)
+            return tuple(
+                (node, at) if axis is None else self.lengths[node.args[k]][axis] for at, (k, axis) in enumerate(places)
+            )
         return None
 
     def keeps_shape(self, slot: Slot) -> bool:

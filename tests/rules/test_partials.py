@@ -13,7 +13,7 @@ from support.oracles import program
 
 import satgrad as sg
 from satgrad.rules.dsl.ruleset import Engine
-from satgrad.terms.operations import Applied
+from satgrad.terms.formulas import Applied
 
 RULES = sg.load_rules()
 ENGINE = Engine(RULES)

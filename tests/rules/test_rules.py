@@ -232,10 +232,6 @@ def test_a_file_may_use_the_names_of_version_1(load):
         ("choice_is_additive", "sg.jvp(lambda b: np.where(b > 1, b, 0.0), (np.arange(3.0),), (v,))[1]"),
         ("access_is_additive", "v[::-1] * 2.0"),
         ("slot_is_additive", "np.cumsum(v)"),
-        (
-            "matrix_map_is_additive",
-            "sg.vjp(lambda b: np.linalg.solve(np.diag(np.arange(1.0, 4.0)), b), np.ones(3))[1](v)[0]",
-        ),
         ("classified_operation", "v * 2.0"),
         ("classified_source", "v * 2.0"),
     ],

@@ -73,7 +73,7 @@ def _tall(a):
 
 
 def singular_values(tall, excess, dtype=np.float64):
-    values = np.abs(values_of(on_matrices("singular_values", tall, excess), dtype))  # A value of 0 is a corner.
+    values = np.abs(values_of(on_matrices("svd", tall, excess)[1], dtype))  # A value of 0 is a corner.
     require(not np.any(np.isnan(values)), LinAlgError, "SVD did not converge")
     return values
 
@@ -127,9 +127,8 @@ def svd(a, full_matrices=True, compute_uv=True):
     values = singular_values(tall, excess, dtype)
     is_deficient = _loses_rank(values, EPSILON * len(tall))
     refuse_if(is_deficient, "singular vectors are supported only at full rank", "use `np.linalg.eigh` of `a.T @ a`")
-    spectrum = on_matrices("singular_values", tall, excess)
-    left = vectors_of(on_matrices("left_vectors", tall, excess), spectrum, dtype)
-    right = vectors_of(on_matrices("right_vectors", tall, excess), spectrum, dtype)
+    left, spectrum, right = on_matrices("svd", tall, excess)
+    left, right = vectors_of(left, spectrum, dtype), vectors_of(right, spectrum, dtype)
     if full_matrices and excess:
         left = np.hstack((left, _complement(tall, left)))
     if excess < 0:

@@ -127,7 +127,7 @@ def vectors_of(columns, spectrum, dtype):
 
 
 def _spectrum(a, is_upper, driver):
-    return on_matrices("eigenvalues", a.T if is_upper else a, driver + int(is_upper))
+    return on_matrices("eigh", a.T if is_upper else a, driver + int(is_upper))[0]
 
 
 def _precision(dtype):
@@ -142,7 +142,7 @@ def eigenvalues(a, is_upper, driver, dtype):
 
 
 def eigenvectors(a, is_upper, driver, dtype):
-    columns = on_matrices("eigenvectors", a.T if is_upper else a, driver + int(is_upper))
+    columns = on_matrices("eigh", a.T if is_upper else a, driver + int(is_upper))[1]
     return vectors_of(columns, _spectrum(a, is_upper, driver), _precision(dtype))
 
 

@@ -1,0 +1,1 @@
+"""Operations on whole arrays, each declared with its shapes, its routine and its derivative."""

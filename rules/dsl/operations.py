@@ -1,0 +1,159 @@
+"""Turning an `operation` statement into the `ArrayOperation` of each of its results, and checking it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator, Sequence
+
+from satgrad.rules.dsl.formulas import Functions, literal, operation
+from satgrad.rules.dsl.syntax import Expression, OperationStatement, Signature
+from satgrad.terms.array_operations import ANY_AXES, ON_LENGTHS, ON_NUMBERS, ArrayOperation, Routine, Shaped
+from satgrad.terms.formulas import Applied, Formula, variables_of
+from satgrad.terms.support import limits
+from satgrad.terms.support.errors import suggestion
+from satgrad.terms.types import INT, REAL
+
+_LIBRARY = "satgrad.runtime.library"
+
+
+def operations_of(statement: OperationStatement, functions: Functions, is_built_in: bool) -> Iterator[ArrayOperation]:
+    cause = f"`{statement.name}` has {len(statement.parameters)} parameters"
+    limits.PRIMITIVE_PARAMETERS.check(len(statement.parameters), cause, "split it", statement.span.position)
+    lengths = _length_names(statement)
+    parameters, results = (_shaped(each, lengths) for each in (statement.parameters, statement.results))
+    names = [parameter.name for parameter in parameters]
+    entry, routine = None, None
+    if _is_routine(statement.body):
+        if statement.routines:
+            raise statement.routines[0].error("this operation has a routine already", "remove one of the two")
+        routine = _routine(statement.body, names, is_built_in)
+    else:
+        entry = _entry(statement, parameters, results, functions)
+        routine = _routine(statement.routines[-1], names, is_built_in) if statement.routines else None
+    cost = _arithmetic(statement.costs[-1], lengths, ON_NUMBERS) if statement.costs else None
+    constants = frozenset(name.among(names, "parameter") for name in statement.constants)
+    independent = _independent(statement, parameters, results, entry)
+    for index in range(len(results)):
+        yield ArrayOperation(statement.name, parameters, results, index, entry, routine, cost, constants, independent)
+
+
+def _length_names(statement: OperationStatement) -> list[str]:
+    """The names that the operands give to lengths. Each name of the statement must mean one thing."""
+    axes = (axis.tree for parameter in statement.parameters for axis in parameter.axes)
+    names = [
+        axis.id if isinstance(axis, ast.Name) else ANY_AXES
+        for axis in axes
+        if _is_any(axis) or isinstance(axis, ast.Name)
+    ]
+    integers = [parameter.name.name for parameter in statement.parameters if parameter.is_int]
+    taken = set(names) - set(integers)
+    for each in (*statement.parameters, *statement.results):
+        if each.name.name in taken:
+            raise each.name.error(f"the name `{each.name.text}` is used twice", "give each its own name")
+        taken.add(each.name.name)
+    if not any(parameter.axes for parameter in statement.parameters):
+        remedy = "give an operand's shape, as in `x[n]`, or declare a `primitive`"
+        raise statement.span.error(f"`{statement.name}` takes no array", remedy)
+    return list(dict.fromkeys([*names, *integers]))
+
+
+def _is_any(tree: ast.expr) -> bool:
+    return isinstance(tree, ast.Constant) and tree.value is Ellipsis
+
+
+def _shaped(signatures: Sequence[Signature], lengths: Collection[str]) -> tuple[Shaped, ...]:
+    def shape(axes: Sequence[Expression]) -> tuple[Formula, ...]:
+        if len(axes) == 1 and _is_any(axes[0].tree) and ANY_AXES in lengths:
+            return (ANY_AXES,)
+        return tuple(_arithmetic(axis, lengths, ON_LENGTHS) for axis in axes)
+
+    return tuple(Shaped(each.name.name, shape(each.axes), INT if each.is_int else REAL) for each in signatures)
+
+
+def _arithmetic(expression: Expression, lengths: Collection[str], allowed: Collection[str]) -> Formula:
+    """A length or a cost, in terms of the named lengths."""
+    number = literal(expression)
+    if number is not None and abs(number) < 2**31 and (number.is_integer() or "div" in allowed):
+        return number
+    if _is_any(expression.tree):
+        raise expression.error("`...` cannot stand here", "write it as the whole shape, of an operand too: `x[...]`")
+    if isinstance(expression.tree, ast.Name):
+        if (name := expression.tree.id) not in lengths:
+            remedy = suggestion(name, lengths, f"name it in an operand's shape, or add the operand `{name}: int`")
+            raise expression.error(f"no operand gives the length `{name}`", remedy)
+        return name
+    name, operands = operation(expression) if number is None else ("", [])
+    is_power = name == "pow" and literal(operands[-1]) not in (1, 2, 3, 4)
+    if name not in allowed or len(operands) != 2 or is_power:
+        remedy = "use lengths, small whole numbers, `+ - * //`, `min` and `max`"
+        raise expression.error(f"`{ast.unparse(expression.tree)}` cannot be part of a length or a cost", remedy)
+    return Applied(name, tuple(_arithmetic(operand, lengths, allowed) for operand in operands))
+
+
+def _is_routine(body: Expression) -> bool:
+    return isinstance(body.tree, ast.Call) and isinstance(body.tree.func, ast.Attribute)
+
+
+def _routine(call: Expression, parameters: Sequence[str], is_built_in: bool) -> Routine:
+    name = ast.unparse(call.tree.func) if isinstance(call.tree, ast.Call) else ""
+    if not (isinstance(call.tree, ast.Call) and "." in name and all(map(str.isidentifier, name.split(".")))):
+        raise call.error("this is not the call of a routine", "name it with its module, as in `numpy.cumsum(x)`")
+    if is_built_in:
+        return Routine(f"{_LIBRARY}.{name}", tuple(_argument(call.part(x)) for x in call.tree.args), is_compiled=True)
+    arguments: list[Formula] = []
+    literals: list[tuple[int | str, str]] = []
+    given: list[tuple[int | str, ast.expr]] = [*enumerate(call.tree.args)]
+    for place, tree in [*given, *((keyword.arg or "**", keyword.value) for keyword in call.tree.keywords)]:
+        if isinstance(place, int) and isinstance(tree, ast.Name) and tree.id in parameters:
+            arguments.append(tree.id)
+            continue
+        try:
+            literals.append((place, repr(ast.literal_eval(tree))))
+        except (ValueError, TypeError):
+            cause = f"`{ast.unparse(tree)}` cannot be passed to a routine"
+            raise call.part(tree).error(cause, "pass operands by position, and otherwise only literals") from None
+    return Routine(name, tuple(arguments), tuple(literals))
+
+
+def _argument(expression: Expression) -> Formula:
+    if isinstance(expression.tree, ast.Name):
+        return expression.tree.id
+    if (number := literal(expression)) is not None:
+        return number
+    name, operands = operation(expression)
+    return Applied(name, tuple(map(_argument, operands)))
+
+
+def _entry(
+    statement: OperationStatement, parameters: Sequence[Shaped], results: Sequence[Shaped], functions: Functions
+) -> Formula:
+    named = {axis for parameter in parameters for axis in parameter.axes}
+    is_plain = all(isinstance(axis, str) for axis in named) and named.issuperset(results[0].axes)
+    if results[1:] or results[0].element is not REAL or not is_plain or named & {p.name for p in parameters}:
+        remedy = "give it one real result, and let each axis be a name from an operand's shape; or name a routine"
+        raise statement.body.error(f"a formula cannot give the entries of `{statement.name}`", remedy)
+    return functions.formula(statement.body, dict.fromkeys([*(p.name for p in parameters), *map(str, named)], False))
+
+
+def _independent(
+    statement: OperationStatement, parameters: Sequence[Shaped], results: Sequence[Shaped], entry: Formula | None
+) -> frozenset[str]:
+    """Those that the clause names. A formula shows them by itself."""
+
+    def count(name: str, each: Shaped) -> int:
+        """A length that is computed from it counts as too many."""
+        return each.axes.count(name) + 2 * (name in variables_of(*(axis for axis in each.axes if axis != name)))
+
+    possible = [
+        name
+        for name in results[0].axes
+        if isinstance(name, str) and all(name != each.name and count(name, each) <= 1 for each in parameters)
+        if all(count(name, each) == 1 for each in results)
+    ]
+    for name in statement.independent:
+        if name.text not in possible:
+            remedy = "name the length of one axis of each result, and of at most one of each operand"
+            raise name.error(f"slices along `{name.text}` cannot be independent", remedy)
+    if entry is not None:
+        return frozenset(possible) - set(variables_of(entry))
+    return frozenset(name.text for name in statement.independent)
