@@ -18,7 +18,17 @@ from satgrad.lowering.threads import ThreadedBody, Verdict
 from satgrad.lowering.variants import has_variants, vectorised_hosts
 from satgrad.passes.defences import without_trust
 from satgrad.passes.order import Freedom, Passes, Stage
-from satgrad.runtime.library import callbacks, intrinsics, linalg, special, spectra, ufuncs, vector_calls, vector_math
+from satgrad.runtime.library import (
+    callbacks,
+    intrinsics,
+    linalg,
+    products,
+    special,
+    spectra,
+    ufuncs,
+    vector_calls,
+    vector_math,
+)
 from satgrad.runtime.system import chunks
 from satgrad.terms.callees import Callee, owned
 from satgrad.terms.names import Names
@@ -27,7 +37,7 @@ from satgrad.terms.support.errors import TapeFaults
 from satgrad.terms.traverse import has_effects, live_nodes
 
 # The functions that a kernel may call, by their module.
-_SUPPORTING = callbacks, chunks, intrinsics, linalg, special, spectra, ufuncs, vector_calls, vector_math
+_SUPPORTING = callbacks, chunks, intrinsics, linalg, products, special, spectra, ufuncs, vector_calls, vector_math
 SUPPORT = {module.__name__: module.__all__ for module in _SUPPORTING}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 _RESERVED += ("from_scipy",)

@@ -219,7 +219,7 @@ def test_a_size_beyond_lapacks_integers_is_refused(backend, is_compiled, monkeyp
     monkeypatch.setattr(numba.config, "DISABLE_JIT", not is_compiled)
     text = """
         import numpy as np
-        from satgrad.runtime.library.linalg import dgemm, fortran
+        from satgrad.runtime.library.products import dgemm, fortran
         def workspace(): return [np.full(1, -1.0)]
         @numba.njit
         def kernel(a, stride, fault):
