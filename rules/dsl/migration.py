@@ -48,6 +48,15 @@ _ENDINGS = {
     "over_gaps": "over_gaps_a",
     "gaps": "over_gaps_values",
 }
+# The other rules that are gone, by the phase in which a file's own version of one still runs.
+_PHASES = {
+    **dict.fromkeys(("matrix_negation", "lower_triangle", "upper_triangle", "diagonal_part"), "derivatives"),
+    **dict.fromkeys(("half_triangle", "symmetrising", "mirroring", "folding", "commuting"), "derivatives"),
+    **dict.fromkeys(("eigenbasis", "dividing_by_transpose", "standard_basis", "bending_of_cofactors"), "derivatives"),
+    **dict.fromkeys(("matrix_map_is_additive", "matrix_product_is_bilinear", "solving_divides"), "linearity"),
+}
+# These only gave the relations above their meanings.
+_ABSORBED = ("matrix_product", "matrix_composition", "general_system", "lower_system", "upper_system")
 
 
 @functools.cache
@@ -57,6 +66,8 @@ def retired() -> Notations:
 
 def present_names(rule: str) -> list[str]:
     """The rules that do the work of one that version 1 knew by this name."""
+    if rule in _PHASES or rule in _ABSORBED:
+        return []
     verb, _, ending = rule.partition("_")
     return [f"{verb}_{each}" for each in _ENDINGS.get(ending, ending).split()] if verb in ("push", "pull") else [rule]
 
@@ -69,9 +80,12 @@ def migrated(statement: Statement) -> Iterator[Statement]:
     for function, operands in calls_in(rule):
         if function.id == "over_gaps" and len(operands) == 2:
             operands.append(ast.copy_location(ast.Constant(0), function))
-    names = [rule.name] if rule.tier else present_names(rule.name)
-    # A rule with no tier may take the phase of the one that it replaces.
-    if rule.guard and (rule.phase not in ON_TERMS or (rule.is_identity and not rule.tier)):
+    takes_a_phase = rule.is_identity and not rule.tier  # That of the rule which it replaces.
+    if takes_a_phase and rule.name in _PHASES:
+        rule = replace(rule, phase=_PHASES[rule.name])
+    is_replacement = takes_a_phase or (rule.phase in ("forward", "reverse") and rule.name not in _ABSORBED)
+    names = present_names(rule.name) if is_replacement and rule.name not in _PHASES else [rule.name]
+    if rule.guard and (rule.phase not in ON_TERMS or takes_a_phase):
         rule = replace(rule, guard=rule.guard.part(_NodePatterns().visit(rule.guard.tree)))
     yield from (replace(rule, name=name) for name in names)
 

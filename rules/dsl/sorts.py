@@ -22,7 +22,7 @@ _OPERANDS = {
     "real": ("index",),
     "integer": ("real",),
 }
-_GIVE_ARRAYS = ("store", "add_at", "add_arrays", "full")
+GIVE_ARRAYS = ("store", "add_at", "add_arrays", "full")
 _NOUNS = {"array": "an array", "real": "a number", "index": "a number", "subscript": "a subscript"}
 
 
@@ -76,7 +76,7 @@ def _noun(
         sorts = ["real"] * len(operands) if is_numeric else operand_sorts(name, primitives)
         for operand, sort in zip(operands, [*sorts, *[""] * len(operands)], strict=False):
             _noun(operand, _NOUNS.get(sort), variables, functions, primitives)
-        is_array = primitives.arrays[name].result.axes if name in primitives.arrays else name in _GIVE_ARRAYS
+        is_array = primitives.arrays[name].result.axes if name in primitives.arrays else name in GIVE_ARRAYS
         found = _NOUNS["array"] if is_array else _NOUNS["real"] if sorts else None
     if found and wanted and found != wanted:
         remedy = "arrays have their own operations, such as `load(a, i)`, `add_arrays(a, b)` and `scaled(c, a)`"

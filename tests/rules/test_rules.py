@@ -205,6 +205,22 @@ def test_a_file_may_use_the_decompositions_of_version_1(load):
     assert_gradient(lambda a: np.linalg.eigh(a)[1][0, 0] ** 2, a, forward=False, rules=rules)
 
 
+def test_a_file_may_replace_and_drop_the_matrix_rules_of_version_1(load):
+    rules = load("""rule pull_left_factor: pull(y, 0) => scaled(3, adjoint(y) @ transpose(kept(b))) if multiplies(y, a, b)
+        rule pull_det: pull(y, 0) => minus(scaled(adjoint(y), cofactors(kept(a)))) if y is det(a)
+        rule pull_system: pull(x, 0) => minus(pull(x, 1)) @ transpose(kept(x)) if solves(x, a, b)
+        rule lower_triangle: tril(a) => weighted(a, 1, 1, 0)
+        rule matrix_product: multiplies(y, a, b) if y is matmul(a, b)
+        drop push_right_side
+        drop solving_divides""")
+    a, b = np.array([[2.0, 1.0], [0.5, 3.0]]), numbers(2, 2)
+    assert_same(sg.grad(lambda a: np.sum(np.sin(a @ b)), rules=rules)(a), 3 * np.cos(a @ b) @ b.T)
+    assert_same(sg.grad(np.linalg.det, rules=rules)(a), -np.linalg.det(a) * np.linalg.inv(a).T)
+    assert_gradient(lambda a: np.sum(np.linalg.solve(a, b)), a, rules=rules)
+    with pytest.raises(sg.NotDifferentiableError, match="`solve` by `b`"):
+        sg.jvp(lambda b: np.linalg.solve(a, b), (b,), (b,), rules=rules)
+
+
 def test_a_relation_may_have_a_name_that_built_in_rules_took_later(load):
     rules = load("""relation common(Term) means x <= 1
         rule clamped [exact]: min(x, 1) => x if common(x)

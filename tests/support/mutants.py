@@ -42,7 +42,10 @@ def falsified(rule, engine):
     if first.right is None or not is_equation(rule, engine):
         return None
     head, _ = operation(first.left)
-    templates = dict.fromkeys(GIVE_ARRAYS, "scaled(2, {})") | dict.fromkeys(engine.functions.tests, "not ({})")
+    arrays = [name for name, each in engine.primitives.arrays.items() if each.result.axes]
+    templates = dict.fromkeys((*GIVE_ARRAYS, *arrays), "scaled(2, {})") | dict.fromkeys(
+        engine.functions.tests, "not ({})"
+    )
     templates |= {"lower": "{0} + abs({0}) + 9", "upper": "{0} - abs({0}) - 9"}
     wrong = dataclasses.replace(first, right=within(templates.get(head, "1 - 2 * ({})"), first.right))
     return dataclasses.replace(rule, conclusions=(wrong, *others))
