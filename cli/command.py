@@ -57,11 +57,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _results(flags: argparse.Namespace) -> list[str]:
-    rules = load_rules(*map(existing, flags.rules))
+    paths = list(map(existing, flags.rules))
     with contextlib.ExitStack() as stack:
-        if flags.expr is None:
-            function = stack.enter_context(loaded(flags.target))
-        else:
+        # The program comes first, since the rules may name its functions.
+        function = stack.enter_context(loaded(flags.target)) if flags.expr is None else None
+        rules = load_rules(*paths)
+        if function is None:
             function = expression_function(flags.expr, rules)
         return _compile(function, rules if flags.rules else None, flags)
 

@@ -40,7 +40,7 @@ def _functions(rules: Rules) -> dict[str, Any]:
     bare = {name.rpartition(".")[2]: obj for name, obj in qualified.items()}
     # NumPy's `max(x, y)` would take `y` for an axis.
     python: dict[str, Any] = {"len": len, "max": max, "min": min}
-    return qualified | bare | python | {name: getattr(rules, name) for name in Engine(rules).primitives}
+    return qualified | bare | python | {name: getattr(rules, name) for name in Engine(rules).callable_names}
 
 
 class _Formula:

@@ -16,12 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from satgrad.frontend import operations
 from satgrad.frontend.arrays import array_watches, arrays
 from satgrad.frontend.boundary.environment import Cycle
 from satgrad.frontend.boundary.inputs import Unregistered
 from satgrad.frontend.core import advice, flow, mixed_operations, scalars, stand_ins
 from satgrad.frontend.core.library import is_prelude, native_for, prelude_function
-from satgrad.frontend.core.provenance import is_in_library
+from satgrad.frontend.core.provenance import is_from_library, is_in_library
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import (
     Bound,
@@ -36,6 +37,7 @@ from satgrad.frontend.core.values import (
     Static,
     Suspended,
     SuspendedTag,
+    Union,
     Value,
     Witnessed,
     Wrapped,
@@ -48,6 +50,7 @@ from satgrad.frontend.python import generator_managers, handlers
 from satgrad.frontend.python.signatures import bind
 from satgrad.frontend.python.statements import Statements
 from satgrad.frontend.transforms import conventions, functions, transforms
+from satgrad.rules.dsl.callables import ArrayFunction
 from satgrad.terms.support.errors import UnsupportedError
 from satgrad.terms.support.registry import KNOWN_BY_NAME, REGISTERED, PrimitiveFunction
 
@@ -59,12 +62,20 @@ def call(tracer: Tracer, callee: Value, /, *args: Value, **keywords: Value) -> V
 
 
 def _call(tracer: Tracer, callee: Value, args: Sequence[Value], keywords: Keywords) -> Value:
+    if listed := operations.listed(tracer, callee):
+        if any(isinstance(arg, Union) for arg in args):
+            return flow.each(tracer, lambda *chosen: _call(tracer, callee, chosen, keywords), *args)
+        for named in listed:
+            if result := operations.call_named(tracer, named, args, keywords):
+                return result
+        if isinstance(callee, Static) and not is_from_library(callee.obj):
+            callee = tracer.lookup({"function": callee.obj}, "function", owner=callee.obj)
     match objects.usable(tracer, callee):
         case Bound() as bound:
-            given, named = bound.arguments()
+            given, preset = bound.arguments()
             if sys.version_info >= (3, 14) and Static(functools.Placeholder) in given:
                 raise tracer.refuse("`functools.Placeholder` cannot be compiled", "use a lambda")
-            return call(tracer, bound.parts[0], *given, *args, **named | dict(keywords))
+            return call(tracer, bound.parts[0], *given, *args, **preset | dict(keywords))
         case Static(Method(name)):
             return call(tracer, objects.get_attribute(tracer, args[0], name), *args[1:], **keywords)
         case Static(Unregistered(obj)):
@@ -147,6 +158,8 @@ def _native(tracer: Tracer, obj: Any) -> Native | None:
     """The handler of a function that is not traced from source, if it has one."""
     if isinstance(obj, Native):
         return obj
+    if isinstance(obj, ArrayFunction):
+        return Native(obj.__name__, functools.partial(operations.call_own, obj))
     if isinstance(obj, PrimitiveFunction):
         return Native(obj.primitive.name, functools.partial(_call_own_primitive, obj))
     if not callable(obj):

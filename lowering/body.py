@@ -15,7 +15,7 @@ from satgrad.lowering import expressions as python
 from satgrad.lowering.checks import Checks
 from satgrad.lowering.defensive import DefensiveRanges
 from satgrad.lowering.expressions import Lines, Text, Texts, indented
-from satgrad.lowering.externs import extern_call
+from satgrad.lowering.externs import extern_call, python_routine_call
 from satgrad.lowering.ownership import Ownership
 from satgrad.lowering.ranges import Assumptions, Ranges
 from satgrad.lowering.scratch import Scratch
@@ -191,11 +191,13 @@ class Body:
         assert operation.routine
         _, fits, *others = fill.args
         arguments = self.texts.of([fill, *others])
-        call = python.call(operation.routine.name.rpartition(".")[2], *arguments).code
+        call = [python.call(operation.routine.name.rpartition(".")[2], *arguments).code]
+        if operation.routine.python:
+            call = list(python_routine_call(operation.routine.python, [fill, *others], self.texts, self.checks))
         if fits.is_constant and fits.data:
-            yield call
+            yield from call
         else:
-            yield from (f"if {self.texts[fits]}:", f"    {call}", "else:")
+            yield from (f"if {self.texts[fits]}:", *indented(call), "else:")
             yield from (f"    {result}.fill(0.0)" for result in arguments[: len(operation.results)])
 
     def plainly_typed(self, argument: Node) -> Text:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, cast
 
-from satgrad.terms.analysis.shapes import Shapes
+from satgrad.terms.analysis.shapes import Length, Shapes
 from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.builder import Builder
 from satgrad.terms.formulas import Formula
@@ -68,7 +68,9 @@ class _Writer(Copier):
         if not entries.axes:
             total = over_elements(build, region, entries.box, build.constant(0.0), self._adding(entries.term))
             return build.convert(total, node.type)
-        shape = self._shape(node)
+        # A length that an int gives is not known apart from the array that is being made.
+        lengths = zip(self.shapes.lengths[node], entries.axes, strict=True)
+        shape = [entries.box[side] if n == (node, k) else self._length(n) for k, (n, side) in enumerate(lengths)]
         is_whole = len(set(entries.axes)) == len(shape) and [entries.box[side] for side in entries.axes] == [*shape]
         is_stored = is_whole and not (entries.is_summed and entries.fastest in entries.axes)
         array = build("blank" if is_stored else "full", build.site(region), 0.0, *shape)
@@ -76,6 +78,9 @@ class _Writer(Copier):
 
     def _shape(self, node: Node) -> tuple[Node, ...]:
         return self.shapes.of(node, self.build, self.copies.__getitem__)
+
+    def _length(self, length: Length) -> Node:
+        return self.copies[length] if isinstance(length, Node) else self.build("dim", self.copies[length[0]], length[1])
 
     def _same_as(self, node: Node) -> Node | None:
         """The operand that an operation only copies, if there is one."""
@@ -111,12 +116,13 @@ class _Writer(Copier):
         sides = list(dict.fromkeys((*operation.result.axes, *(name for p, _ in pairs for name in p.axes))))
         arrays = {p: self._operand(x, node, len(set(p.axes)) == len(sides)) for p, x in pairs if p.axes}
         limits = [(name, n) for p, entries in arrays.items() for name, n in zip(p.axes, entries.box, strict=True)]
+        limits += [(p.name, build("imax", self.copies[x], 0)) for p, x in pairs if p.name in sides]
         box = [build.fold("imin", (length for name, length in limits if name == side)) for side in sides]
 
         def term(index: Index) -> Node:
             at = dict(zip(sides, index, strict=True))
             values = {cast(str, name): build.convert(position, REAL) for name, position in at.items()}
-            values |= {p.name: build.convert(self.copies[x], REAL) for p, x in pairs if not p.axes}
+            values |= {p.name: build.convert(self.copies[x], REAL) for p, x in pairs if not p.axes and p.name not in at}
             values |= {p.name: entries.term([at[name] for name in p.axes]) for p, entries in arrays.items()}
             return build.formula(cast(Formula, operation.entry), values)
 

@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from satgrad.terms.formulas import Formula, evaluate_formula, variables_of
+from satgrad.terms.python_routines import PythonName, PythonRoutine
 from satgrad.terms.types import REAL, Atom, Buffer, Type
 
 T = TypeVar("T")
@@ -47,13 +48,15 @@ class Routine(NamedTuple):
 
     A compiled one is in `runtime/library`. It is given the results to fill, with a vector for each number, and then its
     arguments. Each matrix among those is followed by a flag that says to read it transposed.
-    Any other is a function of Python that returns the results.
     """
 
     name: str  # With its module.
     arguments: tuple[Formula, ...]  # Operands, or other operations on them.
-    literals: tuple[tuple[int | str, str], ...] = ()  # Further arguments: the position or keyword, and the `repr`.
-    is_compiled: bool = False
+    python: PythonRoutine | None = None  # For a user's, which is a function of Python that returns the results.
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.python is None
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class ArrayOperation:
     cost: Formula | None = None
     constants: frozenset[str] = frozenset()  # The operands that it is not differentiated by.
     independent: frozenset[str] = frozenset()  # The lengths of the axes along which slices do not mix.
+    spellings: tuple[PythonName, ...] = ()  # The functions whose calls it stands for.
 
     def __hash__(self) -> int:
         return hash((self.stem, self.index))
@@ -80,6 +84,10 @@ class ArrayOperation:
     @property
     def result(self) -> Shaped:
         return self.results[self.index]
+
+    @property
+    def python_routine(self) -> PythonRoutine | None:
+        return self.routine.python if self.routine else None
 
     def at_ranks(self, ranks: Sequence[int]) -> ArrayOperation:
         """The operation with as many axes in place of `...` as these ranks of its operands call for."""

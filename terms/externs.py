@@ -10,15 +10,14 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import functools
 import itertools
-import math
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from satgrad.terms.addresses import array_at
 from satgrad.terms.callees import Extern
 from satgrad.terms.types import BOOL, INT, REAL, Buffer, Type
 
@@ -33,17 +32,6 @@ class Flows(enum.IntEnum):
     USEFUL = 2  # A differentiated value depends on a result.
     FED = 4  # An operand depends on the result of an extern.
     FEEDS = 8  # The operand of an extern depends on a result.
-
-
-def array_at(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-    """A view of a kernel's memory, which is valid only until the call returns."""
-    size = math.prod(shape) * dtype.itemsize
-    return np.ndarray(shape, dtype, _bytes(size).from_address(address)) if size else np.empty(shape, dtype)
-
-
-@functools.lru_cache(maxsize=256)
-def _bytes(count: int) -> Any:
-    return ctypes.c_char * count
 
 
 def blank(type: Type) -> Any:

@@ -58,7 +58,8 @@ def reached(firsts: Iterable[T], edges: Mapping[T, Iterable[T]] | Callable[[T], 
 
 def has_effects(items: Iterable[Node | Region]) -> bool:
     """Whether any of them calls code that satgrad cannot see into, which must not be reordered or run on threads."""
-    return any(isinstance(item, Node) and (item.op == "foreign" or is_extern(item)) for item in items)
+    nodes = (item for item in items if isinstance(item, Node))
+    return any(x.op == "foreign" or is_extern(x) or (x.operation and x.operation.python_routine) for x in nodes)
 
 
 def live_nodes(result: Node, known: Container[Node] = ()) -> list[Node]:

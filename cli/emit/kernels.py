@@ -11,11 +11,12 @@ from satgrad.lowering.variants import VARIANTS
 from satgrad.runtime.text.syntax import names_in
 from satgrad.terms.callees import is_extern
 from satgrad.terms.support.errors import UnsupportedError
-from satgrad.terms.traverse import live_nodes
+from satgrad.terms.traverse import has_effects, live_nodes
 
 # These call an address in this process.
 _UNPORTABLE = {
     "extern": ("a call that is left to Python, such as `print`,", "remove it, or put it under a flag that is false"),
+    "routine": ("an operation whose routine is a function of Python", "give the operation a formula for its entries"),
     "foreign": ("a call of a C function", "write that function in Python that satgrad compiles"),
 }
 
@@ -42,8 +43,8 @@ class Kernels:
 def _refuse_unportable(pipeline: Pipeline) -> None:
     for function in (pipeline.term, *pipeline.routines(pipeline.term).values()):
         for node in live_nodes(function.result):
-            if (op := "extern" if is_extern(node) else node.op) in _UNPORTABLE:
-                what, remedy = _UNPORTABLE[op]
+            if has_effects([node]):
+                what, remedy = _UNPORTABLE["extern" if is_extern(node) else "routine" if node.operation else node.op]
                 raise UnsupportedError(f"--emit python cannot put {what} into a module", remedy, node.position)
 
 

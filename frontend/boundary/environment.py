@@ -99,6 +99,10 @@ def lookup(tracer: Tracer, namespace: Mapping[Any, Any], name: Any, owner: objec
     read.
     """
     context = tracer.context
+    for named in context.named if owner is None and type(namespace) is dict else ():
+        if named.code is None and namespace.get(name) is named.function:  # Its parts would not tell which it is.
+            context.guard(namespace, name)
+            return Static(named.function)
     key = global_key(namespace, name, owner)
     if key not in context.globals:
         containers = context.inputs.containers

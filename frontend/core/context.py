@@ -16,9 +16,11 @@ import enum
 import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, Protocol
 
 from satgrad.frontend.core.values import HELD_COPY, Arrival, Cell
+from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.builder import Builder
 from satgrad.terms.hosts import imported
 from satgrad.terms.support.errors import CompileError, Fault, Position, UnsupportedError
@@ -81,6 +83,20 @@ class Lessons:
     def number(self, key: Hashable) -> int:
         """What stands for a key at run time, when hashing the key itself would be slow."""
         return self.numbers.setdefault(key, len(self.numbers))
+
+
+class Named(NamedTuple):
+    """A function that the `names` clause of an operation lists."""
+
+    function: Any
+    operation: ArrayOperation
+
+    @property
+    def code(self) -> CodeType | None:
+        """Its code, if no other function has the same."""
+        if type(self.function) is not FunctionType or self.function.__closure__:
+            return None
+        return None if "<" in self.function.__code__.co_qualname else self.function.__code__
 
 
 class Dtypes(enum.Enum):
@@ -210,6 +226,12 @@ class Context:
     def spelled(self) -> dict[Any, str]:
         """The primitive that each function of `math`, NumPy or SciPy stands for, of those that have been imported."""
         return {imported(name): each.name for each in self.build.primitives.values() for name in each.spellings}
+
+    @functools.cached_property
+    def named(self) -> list[Named]:
+        """The latest first."""
+        operations = (each for each in reversed([*self.build.primitives.arrays.values()]) if not each.index)
+        return [Named(name.function(), operation) for operation in operations for name in operation.spellings]
 
     def fault_number(self, fault: Fault) -> int:
         self.last_fault = fault

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
 
 from satgrad.rules.dsl.formulas import Functions, literal, operation
 from satgrad.rules.dsl.syntax import Expression, OperationStatement, Signature
 from satgrad.terms.array_operations import ANY_AXES, ON_LENGTHS, ON_NUMBERS, ArrayOperation, Routine, Shaped
 from satgrad.terms.formulas import Applied, Formula, variables_of
+from satgrad.terms.python_routines import Place, PythonName, PythonRoutine
 from satgrad.terms.support import limits
-from satgrad.terms.support.errors import suggestion
+from satgrad.terms.support.errors import Position, suggestion
 from satgrad.terms.types import INT, REAL
 
 _LIBRARY = "satgrad.runtime.library"
@@ -26,15 +30,16 @@ def operations_of(statement: OperationStatement, functions: Functions, is_built_
     if _is_routine(statement.body):
         if statement.routines:
             raise statement.routines[0].error("this operation has a routine already", "remove one of the two")
-        routine = _routine(statement.body, names, is_built_in)
+        routine = _routine(statement.body, names, results, is_built_in)
     else:
         entry = _entry(statement, parameters, results, functions)
-        routine = _routine(statement.routines[-1], names, is_built_in) if statement.routines else None
+        routine = _routine(statement.routines[-1], names, results, is_built_in) if statement.routines else None
     cost = _arithmetic(statement.costs[-1], lengths, ON_NUMBERS) if statement.costs else None
     constants = frozenset(name.among(names, "parameter") for name in statement.constants)
     independent = _independent(statement, parameters, results, entry)
+    clauses = cost, constants, independent, tuple(_spellings(statement, routine))
     for index in range(len(results)):
-        yield ArrayOperation(statement.name, parameters, results, index, entry, routine, cost, constants, independent)
+        yield ArrayOperation(statement.name, parameters, results, index, entry, routine, *clauses)
 
 
 def _length_names(statement: OperationStatement) -> list[str]:
@@ -94,25 +99,48 @@ def _is_routine(body: Expression) -> bool:
     return isinstance(body.tree, ast.Call) and isinstance(body.tree.func, ast.Attribute)
 
 
-def _routine(call: Expression, parameters: Sequence[str], is_built_in: bool) -> Routine:
+def _routine(call: Expression, parameters: Sequence[str], results: Sequence[Shaped], is_built_in: bool) -> Routine:
     name = ast.unparse(call.tree.func) if isinstance(call.tree, ast.Call) else ""
     if not (isinstance(call.tree, ast.Call) and "." in name and all(map(str.isidentifier, name.split(".")))):
         raise call.error("this is not the call of a routine", "name it with its module, as in `numpy.cumsum(x)`")
     if is_built_in:
-        return Routine(f"{_LIBRARY}.{name}", tuple(_argument(call.part(x)) for x in call.tree.args), is_compiled=True)
-    arguments: list[Formula] = []
-    literals: list[tuple[int | str, str]] = []
-    given: list[tuple[int | str, ast.expr]] = [*enumerate(call.tree.args)]
-    for place, tree in [*given, *((keyword.arg or "**", keyword.value) for keyword in call.tree.keywords)]:
-        if isinstance(place, int) and isinstance(tree, ast.Name) and tree.id in parameters:
-            arguments.append(tree.id)
+        return Routine(f"{_LIBRARY}.{name}", tuple(_argument(call.part(x)) for x in call.tree.args))
+    operands: dict[Place, str] = {}
+    literals: dict[Place, str] = {}
+    given: list[tuple[Place | None, ast.expr]] = [*enumerate(call.tree.args)]
+    for place, tree in [*given, *((keyword.arg, keyword.value) for keyword in call.tree.keywords)]:
+        if place is None or place in operands or place in literals:
+            raise call.part(tree).error("a routine's keywords must be written out, each once", 'write `mode="full"`')
+        if isinstance(tree, ast.Name) and tree.id in parameters:
+            operands[place] = tree.id
             continue
         try:
-            literals.append((place, repr(ast.literal_eval(tree))))
+            ast.literal_eval(tree)
         except (ValueError, TypeError):
-            cause = f"`{ast.unparse(tree)}` cannot be passed to a routine"
-            raise call.part(tree).error(cause, "pass operands by position, and otherwise only literals") from None
-    return Routine(name, tuple(arguments), tuple(literals))
+            remedy = f"pass only literals and {', '.join(parameters)}; do anything else in a function of your own"
+            raise call.part(tree).error(f"`{ast.unparse(tree)}` cannot be passed to a routine", remedy) from None
+        literals[place] = ast.unparse(tree)
+    kinds = tuple((x.name, np.ndarray if x.axes else int if x.element is INT else float) for x in results)
+    python = PythonRoutine(_python_name(name, call.span.position), tuple(operands), tuple(literals.items()), kinds)
+    return Routine(name, tuple(operands.values()), python)
+
+
+def _python_name(text: str, position: Position) -> PythonName:
+    name = PythonName(text, position, str(Path(position.file).absolute().parent))
+    name.check()
+    return name
+
+
+def _spellings(statement: OperationStatement, routine: Routine | None) -> Iterator[PythonName]:
+    parameters = sorted(parameter.name.name for parameter in statement.parameters)
+    for text in statement.spellings:
+        place = statement.span.cut(statement.span.text.rindex(text))
+        name = _python_name(text, place.position)
+        is_routine = routine and routine.python and routine.python.name.function() is name.function()
+        if routine and is_routine and sorted(map(str, routine.arguments)) != parameters:
+            cause = f"a call of `{text}` cannot tell the operands, since the routine is not given each just once"
+            raise place.error(cause, f"remove this name, and call `rules.{statement.name}`")
+        yield name
 
 
 def _argument(expression: Expression) -> Formula:
@@ -128,9 +156,10 @@ def _entry(
     statement: OperationStatement, parameters: Sequence[Shaped], results: Sequence[Shaped], functions: Functions
 ) -> Formula:
     named = {axis for parameter in parameters for axis in parameter.axes}
-    is_plain = all(isinstance(axis, str) for axis in named) and named.issuperset(results[0].axes)
+    integers = [parameter.name for parameter in parameters if parameter.element is INT]
+    is_plain = all(isinstance(axis, str) for axis in named) and named.union(integers).issuperset(results[0].axes)
     if results[1:] or results[0].element is not REAL or not is_plain or named & {p.name for p in parameters}:
-        remedy = "give it one real result, and let each axis be a name from an operand's shape; or name a routine"
+        remedy = "give it one real result, and let each axis be the name of a length or of an int; or name a routine"
         raise statement.body.error(f"a formula cannot give the entries of `{statement.name}`", remedy)
     return functions.formula(statement.body, dict.fromkeys([*(p.name for p in parameters), *map(str, named)], False))
 

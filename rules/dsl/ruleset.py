@@ -18,9 +18,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from satgrad.rules.dsl import syntax
+from satgrad.rules.dsl.callables import ArrayFunction, ScalarFunction
 from satgrad.rules.dsl.compiler import STRUCTURE, Compiler
 from satgrad.rules.dsl.differentials import Differentials
 from satgrad.rules.dsl.formulas import SYNONYMS, Functions, literal, operations_in
@@ -45,12 +44,10 @@ from satgrad.rules.dsl.syntax import (
     Rule,
     Statement,
 )
-from satgrad.terms.hosts import evaluate
 from satgrad.terms.operations import INTERNAL, Primitive, Primitives
 from satgrad.terms.support import limits
 from satgrad.terms.support.errors import Position, RuleError, suggestion
 from satgrad.terms.support.registry import PrimitiveFunction
-from satgrad.terms.types import BOOL
 
 _SELECT = ("c", "a", "b")  # The one core operation that has partials.
 _MODES = ("derivatives", "forward", "reverse")
@@ -64,7 +61,7 @@ def simplifiers(tier: str, users_only: bool = False) -> list[str]:
 
 
 class Rules:
-    """An immutable set of rules. Its primitives are callable attributes."""
+    """An immutable set of rules. Its primitives, and the operations that a user has added, are callable attributes."""
 
     def __init__(self) -> None:
         self._declarations: dict[str, Declaration] = {}
@@ -99,9 +96,16 @@ class Rules:
         return tuple(self._rules)
 
     def __getattr__(self, name: str) -> PrimitiveFunction:
-        if name.startswith("_") or self._aliases.get(name, name) not in self._primitives:
-            raise AttributeError(f"these rules have no primitive `{name}`")
-        function = self.__dict__[name] = _Callable(self._primitives[self._aliases.get(name, name)], self._primitives)
+        own = "" if name.startswith("_") else self._aliases.get(name, name)
+        function: PrimitiveFunction
+        if own and own in self._primitives:
+            function = ScalarFunction(self._primitives[own], self._primitives)
+        elif own and own in self._operations and own not in built_in_rules()._operations:
+            operation = next(each for each in self._primitives.arrays.values() if each.stem == own)
+            function = ArrayFunction(name, operation, self._primitives)
+        else:
+            raise AttributeError(f"these rules have no primitive `{name}`, nor an operation of yours of that name")
+        self.__dict__[name] = function
         return function
 
     def __eq__(self, other: object) -> bool:
@@ -119,22 +123,6 @@ class Rules:
         rules.__dict__ = {name: copy.copy(self.__dict__[name]) for name in rules.__dict__}
         rules._history += (hashlib.sha256(change.encode()).hexdigest(),)
         return rules
-
-
-class _Callable(PrimitiveFunction):
-    """A primitive as a function of Python, which broadcasts as a ufunc does."""
-
-    def __init__(self, primitive: Primitive, primitives: Primitives) -> None:
-        self.primitive, self._primitives, self.__name__ = primitive, primitives, primitive.name
-
-    def __call__(self, *args: Any) -> Any:
-        if len(args) != len(self.primitive.parameters):
-            raise TypeError(f"{self.__name__}() takes {len(self.primitive.parameters)} argument(s)")
-        each = np.vectorize(
-            lambda *numbers: evaluate(self.__name__, list(map(float, numbers)), self._primitives),
-            otypes=[bool if self.primitive.result is BOOL else float],
-        )
-        return each(*args)[()]
 
 
 class Entry(NamedTuple):
@@ -191,6 +179,12 @@ class Engine:
             names, clauses = [each.name for each in operation.parameters], self.operations[operation.stem].linear_in
             groups = [[names.index(name.name) for name in clause.operands] for clause in clauses]
         return next((group for group in groups if set(varied) <= set(group)), [])
+
+    @property
+    def callable_names(self) -> list[str]:
+        """The names of the functions among the attributes of the rules."""
+        own = (name for name in self.operations if name not in built_in_rules()._operations)
+        return [*self.primitives, *own, *(name for name, to in self.rules._aliases.items() if to in self.operations)]
 
     @property
     def own_formulas(self) -> set[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.fft import dctn, idctn
 from scipy.optimize import curve_fit
 from scipy.stats import CensoredData, weibull_min
 
@@ -77,6 +78,16 @@ def test_the_diode_obeys_its_equation_and_is_recovered():
     wanted = saturation * np.expm1((volts - amperes * resistance) / (ideality * names["THERMAL"]))
     assert amperes == pytest.approx(wanted, rel=1e-10)
     assert names["fitted"] == pytest.approx(names["TRUE"], rel=0.05)
+
+
+@pytest.mark.compiled
+def test_the_image_is_restored_with_the_gradient_that_is_worked_out_by_hand():
+    names = run("restore_image")
+    (seen, is_known), true = names["data"], names["TRUE"]
+    assert np.std((names["restored"] - true)[~is_known]) < 0.1 * np.std(true)
+    weights = dctn(true**2, norm="ortho")
+    by_hand = 2 * is_known * (true**2 - seen) + 0.01 * idctn(weights / np.sqrt(weights**2 + 1e-5), norm="ortho")
+    np.testing.assert_allclose(names["objective"]((true**2).ravel(), seen, is_known)[1], by_hand.ravel(), atol=1e-13)
 
 
 @pytest.mark.compiled
