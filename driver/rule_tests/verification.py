@@ -119,7 +119,13 @@ def _on_users_rules(engine: Engine, names: Sequence[str], primitives: Sequence[s
     passes, faults, rules = Counter[str](), dict[str, str](), engine.rules
     called = {word for name in names for word in re.findall(r"(\w+)\(", engine.entry(name).text)}
     # A false rule is refuted soonest by a program that names the same operations.
-    for experiment in sorted(experiments(engine, primitives), key=lambda each: called.isdisjoint(_words(each))):
+    trials = sorted(experiments(engine, primitives), key=lambda each: called.isdisjoint(_words(each)))
+    # The rules made from a differential fire only on its operation, which has programs of its own.
+    made_for = [rule.operation if isinstance(rule := engine.definitions[name], Rule) else None for name in names]
+    if set(made_for) <= {operation.name for operation in _testable(engine)}:
+        stems = {engine.primitives.arrays[str(name)].stem for name in made_for}
+        trials = [each for each in trials if not stems.isdisjoint(_words(each))]
+    for experiment in trials:
         while suspects := [name for name in names if name not in faults]:
             result = experiment(rules)
             if not result.fault:

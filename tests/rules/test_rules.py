@@ -206,7 +206,8 @@ def test_a_file_may_use_the_decompositions_of_version_1(load):
 
 
 def test_a_file_may_replace_and_drop_the_matrix_rules_of_version_1(load):
-    rules = load("""rule pull_left_factor: pull(y, 0) => scaled(3, adjoint(y) @ transpose(kept(b))) if multiplies(y, a, b)
+    rules = load("""rule pull_left_factor:
+            pull(y, 0) => scaled(3, adjoint(y) @ transpose(kept(b))) if multiplies(y, a, b)
         rule pull_det: pull(y, 0) => minus(scaled(adjoint(y), cofactors(kept(a)))) if y is det(a)
         rule pull_system: pull(x, 0) => minus(pull(x, 1)) @ transpose(kept(x)) if solves(x, a, b)
         rule lower_triangle: tril(a) => weighted(a, 1, 1, 0)
