@@ -56,13 +56,13 @@ def test_a_differential_may_use_a_length(load):
 
 
 def test_an_operand_that_no_differential_names_is_refused(load):
-    rules, x = load("operation times(a[n], b[n]) -> y[n] = a * b\nd times(a, b) = da * b"), numbers(3)
+    rules, x = load("operation paired(a[n], b[n]) -> y[n] = a * b\nd paired(a, b) = da * b"), numbers(3)
 
     def f(a, b):
-        return np.sum(rules.times(a, b))
+        return np.sum(rules.paired(a, b))
 
     assert_same(sg.grad(f, rules=rules)(x, 2 * x), 2 * x)
-    with pytest.raises(sg.NotDifferentiableError, match="`times` by `b`"):
+    with pytest.raises(sg.NotDifferentiableError, match="`paired` by `b`"):
         sg.grad(f, 1, rules=rules)(x, x)
 
 
