@@ -18,11 +18,13 @@ from satgrad.frontend.datamodel import folding
 from satgrad.frontend.libraries import numpy_linalg
 from satgrad.rules.dsl.callables import ArrayFunction, layout_of
 from satgrad.terms.array_operations import ArrayOperation, Shaped
-from satgrad.terms.program import TOP, Kind, Node
+from satgrad.terms.program import TOP, Kind
 from satgrad.terms.python_routines import Place
 from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.traverse import has_effects
 from satgrad.terms.types import INT, REAL
+
+_NEVER_UNROLLED = 256  # A loop of this length stays a loop.
 
 
 def call_own(function: ArrayFunction, tracer: Tracer, /, *args: Value, **keywords: Value) -> Value:
@@ -93,17 +95,28 @@ def _applied(tracer: Tracer, operation: ArrayOperation, operands: list[Value]) -
 
     So unless an operand is tied to this place already, one is copied here.
     """
-    pairs = enumerate(zip(operation.parameters, operands, strict=True))
-    read = {k: x for k, (parameter, x) in pairs if isinstance(x, Array) and parameter.name in operation.reads}
+    read = [k for k, parameter in enumerate(operation.parameters) if parameter.name in operation.reads]
     may_move = operation.python_routine and (tracer.caller or tracer.layer.region is not TOP)
-    if may_move and read and not any(_is_tied(tracer, tracer.version(x.cell)) for x in read.values()):
-        operands[min(read)] = arrays.materialise(tracer, read[min(read)])
+    if may_move and read and not any(_is_tied(tracer, operands[k]) for k in read):
+        first = min(read, key=lambda k: not isinstance(operands[k], Array))
+        operands[first] = _copied(tracer, operands[first])
     return numpy_linalg.apply(tracer, operation.stem, *operands)
 
 
-def _is_tied(tracer: Tracer, buffer: Node) -> bool:
+def _copied(tracer: Tracer, operand: Value) -> Value:
+    if not isinstance(operand, Scalar):
+        return arrays.materialise(tracer, operand)
+    # A number has no place of its own. It is chosen by a test that always holds, on an array that is made here.
+    build = tracer.build
+    zeros = build("full", build.site(tracer.layer.region), 0.0, _NEVER_UNROLLED)
+    holds = build("lt", build("inner", zeros, zeros), 1.0)
+    return Scalar(build("select", holds, operand.node, build.zero(operand.node.element)))
+
+
+def _is_tied(tracer: Tracer, operand: Value) -> bool:
     """Whether a routine gave it in this region. A copy between two operations would hide them from identities."""
-    return has_effects([buffer]) and buffer.scope is tracer.layer.region
+    buffer = tracer.version(operand.cell) if isinstance(operand, Array) else None
+    return buffer is not None and has_effects([buffer]) and buffer.scope is tracer.layer.region
 
 
 # ---- `names`

@@ -126,8 +126,8 @@ class _Writer(Copier):
             values |= {p.name: entries.term([at[name] for name in p.axes]) for p, entries in arrays.items()}
             return build.formula(cast(Formula, operation.entry), values)
 
-        largest = max(arrays, key=lambda p: (p.name in operation.reads, len(p.axes)))
-        fastest = sides.index(largest.axes[arrays[largest].fastest])
+        largest = max(arrays, key=lambda p: (p.name in operation.reads, len(p.axes)), default=None)
+        fastest = sides.index(largest.axes[arrays[largest].fastest]) if largest else len(sides) - 1
         return _Entries(box, [sides.index(name) for name in operation.result.axes], term, fastest)
 
     def _adding(self, term: Callable[[Index], Node]) -> Callable[[Node, Index], Node]:

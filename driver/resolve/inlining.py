@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 from satgrad.egraph.runs import Runs
+from satgrad.passes.entries import written_out
 from satgrad.passes.inline import by_leaves, inline_calls, unordered
 from satgrad.passes.order import Passes, Stage
 from satgrad.terms.analysis.call_graph import CallGraph, endless_order
@@ -19,6 +21,7 @@ from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Bundle, CallDerivative, Callee, Derivative, Extern, callee_of, origin
 from satgrad.terms.program import Function, Node
 from satgrad.terms.support.errors import CompileError
+from satgrad.terms.traverse import live_nodes
 
 
 class Goal(Enum):
@@ -89,8 +92,15 @@ class Inliner:
         return isinstance(callee, CallDerivative) or (isinstance(callee, Bundle) and goal is Goal.DIFFERENTIATE)
 
     def split(self, function: Function) -> Function:
-        """A function as the rules for derivatives need it: its tuples are split, and its loops are reshaped."""
-        return self.optimiser.passes.run(Stage.PRIMAL, self.runs.rewrite(function, "resolve", self.optimiser.before))
+        """A function as the rules for derivatives need it: its tuples are split, and its loops are reshaped.
+
+        An operation that has only a formula is differentiated as the loops that compute it.
+        """
+        function = self.runs.rewrite(function, "resolve", self.optimiser.before)
+        if bare := self.runs.engine.bare_formulas:
+            chosen = {node for node in live_nodes(function.result) if node.op in bare}
+            function = replace(function, result=written_out(function.result, Builder(self.primitives), chosen))
+        return self.optimiser.passes.run(Stage.PRIMAL, function)
 
     def flat_body(self, callee: Callee) -> Function:
         """The split body, with one parameter and one result for each leaf."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import random
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from satgrad.terms.array_operations import ArrayOperation, number_of
@@ -206,8 +206,8 @@ def _nested(nest: str, code: str) -> str:
     return nest.format(textwrap.indent(code, "    "))
 
 
-def _on_arrays(declared: ArrayOperation) -> Fragment:
-    """Axes of different names get different lengths, so that a missing transpose shows."""
+def _on_arrays(declared: ArrayOperation, held: Collection[str]) -> Fragment:
+    """Axes of different names get different lengths, so that a missing transpose shows. `held` do not vary."""
     operation = declared.at_ranks([2] * len(declared.parameters))
     axes = [name for name, (_, axis) in operation.sources.items() if axis is not None]
     lengths = dict.fromkeys(operation.sources, 1) | {
@@ -216,9 +216,10 @@ def _on_arrays(declared: ArrayOperation) -> Fragment:
     operands = []
     for k, parameter in enumerate(operation.parameters):
         if parameter.axes:
-            operands.append(f"dominant(x, {k}, {tuple(int(number_of(n, lengths)) for n in parameter.axes)})")
+            source = "np.linspace(0.2, 0.9, 9)" if parameter.name in held else "x"
+            operands.append(f"dominant({source}, {k}, {tuple(int(number_of(n, lengths)) for n in parameter.axes)})")
         else:
-            is_constant = parameter.name in operation.constants
+            is_constant = parameter.name in operation.constants or parameter.name in held
             operands.append(
                 "1" if parameter.element is not REAL else str(0.5 * k) if is_constant else f"s + x[{k % 9}]"
             )
@@ -230,11 +231,13 @@ def _on_arrays(declared: ArrayOperation) -> Fragment:
     )
 
 
-def programs(primitives: Mapping[str, int], operations: Iterable[ArrayOperation]) -> Iterator[Program]:
+def programs(
+    primitives: Mapping[str, int], operations: Iterable[tuple[ArrayOperation, Collection[str]]]
+) -> Iterator[Program]:
     """Small ones come first. `primitives` are further functions to call, with their arities."""
     choose = random.Random(0)
     calls = [Fragment(f"s += {name}({', '.join(f'x[{k % 9}]' for k in range(n))})") for name, n in primitives.items()]
-    fragments = (*calls, *_STATEMENTS[:4], *_FEATURES, *map(_on_arrays, operations))
+    fragments = (*calls, *_STATEMENTS[:4], *_FEATURES, *(_on_arrays(*each) for each in operations))
     for code, plain, modes, is_optimised in fragments:
         for mode in modes.split():
             nest = choose.choice(_NESTS) if len(mode) == 1 and not plain else None

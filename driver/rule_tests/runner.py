@@ -54,6 +54,7 @@ class Result:
     fired: frozenset[str]
     fault: str | None  # What went wrong, and on which program.
     is_refusal: bool = False
+    is_wrong: bool = False  # Whether it ran, and gave another number than the judge's.
 
 
 def on_arrays(rules: Rules, op: str, *operands: Any) -> Any:
@@ -96,7 +97,7 @@ def run(program: Program, functions: Mapping[str, Any], rules: Rules) -> Result:
     """`functions` are further names that the program may call."""
     namespace = _loaded(program, {**functions, "rules": rules})
     compiler = _Watched(complete({"rules": rules, "math": "algebra", "optimize": program.is_optimised}))
-    fault, is_refusal = None, False
+    fault, is_refusal, is_wrong = None, False, False
     try:
         found = compiler.interpreted(namespace[f"order{len(program.mode)}"])
         if program.plain is None:
@@ -104,13 +105,15 @@ def run(program: Program, functions: Mapping[str, Any], rules: Rules) -> Result:
         elif not math.isclose(found, wanted := _expected(namespace["plain"], len(program.mode)), rel_tol=_TOLERANCE):
             judge = "finite differences give" if program.mode else "plain Python gives"
             fault = f"the rules give {found:.8g}, but {judge} {wanted:.8g}"
+            is_wrong = math.isfinite(wanted)
     except CompileError as error:
         if program.plain is not None or not isinstance(error, NotDifferentiableError):
             fault, is_refusal = f"it is refused: {error.cause}", True
     except Exception as error:  # A wrong rule can make a term that nothing downstream expects.
         fault = f"it fails with {error!r}"
     fired = frozenset(name for report in compiler.reports for name in report.matches)
-    return Result(fired, fault and f"{_described(program)}, {fault}:{_source('f', program.body).rstrip()}", is_refusal)
+    fault = fault and f"{_described(program)}, {fault}:{_source('f', program.body).rstrip()}"
+    return Result(fired, fault, is_refusal, is_wrong)
 
 
 def ask(question: Tree, wanted: Tree, rules: Rules) -> Result:

@@ -71,9 +71,10 @@ def experiments(engine: Engine, primitives: Sequence[str] = ()) -> list[Experime
     numeric = [name for name in primitives if not engine.statements[name].is_test]
     functions = {f"primitive_{name}": getattr(engine.rules, name) for name in numeric}
     arities = {name: len(function.primitive.parameters) for name, function in functions.items()}
+    operations = [(each, _held(each, engine)) for each in _testable(engine)]
     return [
         *(functools.partial(runner.ask, *pair) for pair in QUESTIONS),
-        *(functools.partial(runner.run, program, functions) for program in programs(arities, _testable(engine))),
+        *(functools.partial(runner.run, program, functions) for program in programs(arities, operations)),
     ]
 
 
@@ -83,6 +84,15 @@ def _testable(engine: Engine) -> Iterator[ArrayOperation]:
     for operation in engine.primitives.arrays.values():
         if operation.name in derived and not any(_is_factor(operation, each) for each in operation.parameters):
             yield operation
+
+
+def _held(operation: ArrayOperation, engine: Engine) -> set[str]:
+    """The operands of a user's operation that no rule gives the derivative by, apart from its declared constants."""
+    if operation.stem in Engine(built_in_rules()).operations:
+        return set()
+    rules = (x for x in engine.definitions.values() if isinstance(x, Rule) and x.operation == operation.name)
+    places = "".join(rule.conclusions[0].left.span.text for rule in rules)
+    return {each.name for k, each in enumerate(operation.parameters) if f"(y, {k})" not in places} - operation.constants
 
 
 def _is_factor(operation: ArrayOperation, operand: Shaped) -> bool:
@@ -146,11 +156,17 @@ def _culprits(experiment: Experiment, result: Result, engine: Engine, suspects: 
     """The rules that spoil an experiment by themselves, or else all that took part; each with its counterexample."""
     built_in = set(built_in_rules().names)
     dropped = built_in - set(engine.rules.names)
-    if experiment(engine.reverted({*suspects, *dropped})).fault:
+
+    def fault_without(names: set[str]) -> str | None:
+        """A user's operation has no derivative without its rules, and that refusal does not explain a wrong number."""
+        other = experiment(engine.reverted(names))
+        return None if result.is_wrong and other.is_refusal else other.fault
+
+    if fault_without({*suspects, *dropped}):
         return {}  # Such as a call of a primitive that has no partial.
     if result.is_refusal and dropped and not experiment(engine.reverted(dropped)).fault:
         return {}  # A refusal is what `drop` asks for.
     # A rule that replaces another is at fault too if it fails to fire.
     involved = [name for name in suspects if name in result.fired or name in built_in] or suspects
-    alone = {name: experiment(engine.reverted({*suspects, *dropped} - {name})).fault for name in involved}
+    alone = {name: fault_without({*suspects, *dropped} - {name}) for name in involved}
     return {name: fault for name, fault in alone.items() if fault} or dict.fromkeys(involved, result.fault or "")

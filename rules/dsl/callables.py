@@ -85,6 +85,7 @@ class ArrayFunction(PrimitiveFunction):
 
     def __init__(self, name: str, operation: ArrayOperation, primitives: Primitives) -> None:
         self.primitive, self._primitives, self.__name__ = operation, primitives, name
+        self.__module__ = "rules"  # Messages then call it `rules.name`.
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.__signature__ = inspect.Signature([inspect.Parameter(each.name, kind) for each in operation.parameters])
 

@@ -44,6 +44,7 @@ class Differentials:
         if not is_same(whole.shape, call.result.shape):
             cause = f"this is {described(whole.shape)}, but the result is {described(call.result.shape)}"
             raise line.body.error(cause, "a differential has the shape of its result")
+        whole = self._one_at_a_time(whole, call, line.body)
         for index, change in enumerate(call.changes):
             if change and (part := self._part(whole, change, line.body)):
                 yield from self._rules(call, index, part, line.body, is_checked, line.span)
@@ -79,6 +80,30 @@ class Differentials:
 
     def _zeroed(self, term: Term, place: Expression) -> Term:
         return self.reader.product(place, self.reader.term(0.0), term)
+
+    def _one_at_a_time(self, whole: Term, call: _Call, place: Expression) -> Term:
+        """Write `f(da, db)` as `f(da, 0 * b) + f(0 * a, db)`, wherever f is linear in both together."""
+        reader, operands = self.reader, dict(zip(call.changes, call.operands, strict=True))
+
+        @functools.cache
+        def unchanged(term: Term) -> Term:
+            return operands.get(term) or reader.term(term.op, [*map(unchanged, term.args)], term.shape)
+
+        @functools.cache
+        def visit(term: Term) -> Term:
+            if not (term.is_change and term.args):
+                return term
+            args, operation = list(map(visit, term.args)), reader.operations.get(str(term.op))
+            moving = [k for k, arg in enumerate(args) if arg.is_change]
+            if operation and moving[1:]:
+                names = {operation.parameters[k].name for k in moving}
+                if any(names == {x.name for x in each.operands} for each in self.statements[operation.stem].linear_in):
+                    zeros = [self._zeroed(unchanged(arg), place) if arg.is_change else arg for arg in args]
+                    parts = (reader.term(term.op, [*zeros[:k], args[k], *zeros[k + 1 :]], term.shape) for k in moving)
+                    return functools.reduce(functools.partial(reader.sum, place), parts)
+            return reader.term(term.op, args, term.shape)
+
+        return visit(whole)
 
     def _part(self, term: Term, change: Term, place: Expression) -> Term | None:
         """What is left of a linear formula if every other differential is zero."""

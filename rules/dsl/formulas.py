@@ -84,6 +84,8 @@ def operation(expression: Expression) -> tuple[str, list[Expression]]:
         case _:
             is_caret = isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitXor)
             remedy = "write a power with `**`" if is_caret else "use numbers, operators and calls such as `exp(x)`"
+            if any(isinstance(x, ast.Call) and isinstance(x.func, ast.Attribute) for x in ast.walk(tree)):
+                remedy += "; a dotted name can only be the whole body of a `primitive` or an `operation`"
             raise expression.error(f"`{ast.unparse(tree)}` has no meaning in a rule", remedy)
     return name, [expression.part(operand) for operand in operands]
 

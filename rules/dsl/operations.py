@@ -56,9 +56,9 @@ def _length_names(statement: OperationStatement) -> list[str]:
         if each.name.name in taken:
             raise each.name.error(f"the name `{each.name.text}` is used twice", "give each its own name")
         taken.add(each.name.name)
-    if not any(parameter.axes for parameter in statement.parameters):
+    if not any(each.axes for each in (*statement.parameters, *statement.results)):
         remedy = "give an operand's shape, as in `x[n]`, or declare a `primitive`"
-        raise statement.span.error(f"`{statement.name}` takes no array", remedy)
+        raise statement.span.error(f"`{statement.name}` takes and gives no array", remedy)
     return list(dict.fromkeys([*names, *integers]))
 
 
@@ -155,6 +155,12 @@ def _argument(expression: Expression) -> Formula:
 def _entry(
     statement: OperationStatement, parameters: Sequence[Shaped], results: Sequence[Shaped], functions: Functions
 ) -> Formula:
+    if (
+        isinstance(statement.body.tree, ast.Call)
+        and (name := operation(statement.body)[0]) not in functions.all_arities
+    ):
+        remedy = suggestion(name, functions.arities, f"if it is a routine, write its module too, as in `mine.{name}`")
+        raise statement.body.error(f"unknown function `{name}`", remedy)
     named = {axis for parameter in parameters for axis in parameter.axes}
     integers = [parameter.name for parameter in parameters if parameter.element is INT]
     is_plain = all(isinstance(axis, str) for axis in named) and named.union(integers).issuperset(results[0].axes)

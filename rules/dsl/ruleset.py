@@ -186,6 +186,13 @@ class Engine:
         own = (name for name in self.operations if name not in built_in_rules()._operations)
         return [*self.primitives, *own, *(name for name, to in self.rules._aliases.items() if to in self.operations)]
 
+    @functools.cached_property
+    def bare_formulas(self) -> set[str]:
+        """The user's operations that have a formula, and of whose derivatives nothing is said."""
+        derived = {rule.operation for rule in self.definitions.values() if isinstance(rule, Rule)}
+        own = (each for each in self.primitives.arrays.values() if each.stem not in built_in_rules()._operations)
+        return {each.name for each in own if each.entry is not None and not each.constants & each.reads} - derived
+
     @property
     def own_formulas(self) -> set[str]:
         """The user's primitives that are defined by a formula, and do not say where they are not smooth."""

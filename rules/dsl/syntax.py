@@ -429,7 +429,8 @@ def _signatures(span: Span) -> tuple[Signature, ...]:
         name, axes, whole = part.match(rf"({_NAME})\s*(?:\[\s*(\S.*)\]|(:\s*int))?", "a[m, n]`, `x` or `count: int")
         return Signature(name, tuple(axis.expression() for axis in axes.split(",") if axes.text), bool(whole.text))
 
-    return tuple(map(signature, span.split(",")))
+    is_bracketed = span.text.startswith("(") and span.text.endswith(")")
+    return tuple(map(signature, (span.cut(1, -1) if is_bracketed else span).split(",")))
 
 
 def _operation(span: Span) -> OperationStatement:

@@ -92,7 +92,7 @@ TIMES = "operation f(a[m, n], x[n]) -> y[m] = a * x\n"
         ("operation f(x[n]) -> x[n] = x", "the name `x` is used twice"),
         ("operation f(x[n]) -> y[n / 2] = numpy.sin(x)", "cannot be part of a length"),
         ("operation f(x[n]) -> y[...] = x", "`...` cannot stand here"),
-        ("operation f(x) -> y = x", "takes no array"),
+        ("operation f(x) -> y = x", "takes and gives no array"),
         ("operation f(x[n]) -> y[n + 1] = x", "a formula cannot give the entries"),
         ("operation f(x[n]) -> y[n] = numpy.sin(2 * x)", "cannot be passed to a routine"),
         ("operation f(x[n]) = x", "not well formed"),

@@ -29,6 +29,19 @@ def logs(x):
 def summary(t, scale):
     return scale * t.sum(axis=1), np.sum(t * t), int(t.argmax())
 
+def wave(u, c):
+    return np.sin(c * u)
+
+def wave_jvp(u, c, v, e):
+    return np.cos(c * u) * (c * v + e * u)
+
+def wave_vjp(u, c, w):
+    return np.cos(c * u) * c * w, np.cos(c * u) * u @ w
+
+def root_pair(c):
+    calls.append(c)
+    return np.sqrt([c, c])
+
 def vandal(x):
     kept.append(x)
     x[:] = -1.0
@@ -77,10 +90,20 @@ operation softened(x[n], w[n]) -> y = w * log1p(exp(x))
     linear in w with transpose dy * softplus(x)
 d softened(x, w) = inner(dw, softplus(x)) + inner(w * logistic(x), dx)
 operation softplus(x[...]) -> y[...] = log1p(exp(x))
-d softplus(x) = logistic(x) * dx
 operation logistic(x[...]) -> y[...] = 1 / (1 + exp(-x))
-d logistic(x) = y * dx - y * y * dx
 
+operation wave(u[n], c) -> y[n] = own_routines.wave(u, c)
+d wave(u, c) = wave_jvp(u, c, du, dc)
+operation wave_jvp(u[n], c, v[n], e) -> y[n] = own_routines.wave_jvp(u, c, v, e)
+    linear in v, e with transpose wave_vjp(u, c, dy).by_u, wave_vjp(u, c, dy).by_c
+operation wave_vjp(u[n], c, w[n]) -> (by_u[n], by_c) = own_routines.wave_vjp(u, c, w)
+
+operation total(x[n]) -> s = x
+    linear in x with transpose filled(ds, n)
+operation filled(c, n: int) -> y[n] = c
+    linear in c with transpose total(dy)
+
+operation root_pair(c) -> y[2] = own_routines.root_pair(c)
 operation vandal(x[n]) -> y[n] = own_routines.vandal(x)
 
 operation spectral(x[n], gain) -> y[n] = own_routines.spectral(x, gain)
@@ -191,6 +214,15 @@ def test_other_derivatives_are_too(rules, transform):
     assert_allclose(transform(own, rules=rules)(X), transform(plain)(X), rtol=1e-10)
 
 
+def test_a_routine_may_give_the_derivative_by_several_operands_at_once(rules):
+    def f(x):
+        return rules.total(rules.wave(x, x[0]))
+
+    wanted = np.cos(X[0] * X) * X[0] + np.eye(4)[0] * (np.cos(X[0] * X) @ X)
+    both = sg.jit(lambda x: (sg.grad(f)(x), sg.jvp(f, (x,), (x,))[1]), rules=rules)
+    assert_all_close(both(X), [wanted, wanted @ X])
+
+
 @pytest.mark.sweep
 def test_transposes_patterns_checkpoints_and_threads(rules):
     matrix = np.array([np.convolve(row, K) for row in np.eye(4)])
@@ -222,7 +254,7 @@ def test_a_routine_is_called_only_where_python_would_call_it(rules, routines, ba
     def guarded(x, count):
         total = np.sum(x)
         if x.min() > 0:
-            total += logs(x) + rules.logs(x)[0]
+            total += logs(x) + rules.logs(x)[0] + rules.root_pair(count)[0]
         for _ in range(count):
             total += rules.logs(x)[1]
         try:
@@ -288,6 +320,8 @@ def test_names_serves_only_the_calls_that_are_the_routines(rules, routines):
     ("text", "message"),
     [
         ("= nowhere.f(x)", "there is no module `nowhere`"),
+        ("= running(x)", "write its module too"),
+        ("= 2 * numpy.cumsum(x)", "can only be the whole body"),
         ("= np.cumsum(x)", "write its full name"),
         ("= numpy.cumsun(x)", "did you mean `cumsum`"),
         ("= numpy.pi(x)", "not a function"),
@@ -305,6 +339,16 @@ def test_a_routine_that_cannot_be_called_is_refused_as_its_file_is_loaded(load, 
     (tmp_path / "json.py").write_text("")
     with pytest.raises(sg.RuleError, match=rf"(?s)mine.rules:{1 + text.count('names')}:.*{message}"):
         load(f"operation f(x[n]) -> y[n] {text}")
+
+
+@pytest.mark.sweep
+def test_the_checker_refutes_a_wrong_transpose_of_a_routine(tmp_path, capsys):
+    (tmp_path / "wrong.rules").write_text(
+        "operation f(x[n], k[n]) -> y[n] = numpy.convolve(x, k, mode='same')\n  linear in x with transpose f(dy, k)"
+    )
+    assert main(["--check-rules", str(tmp_path / "wrong.rules")]) == 1
+    out = capsys.readouterr().out
+    assert "sampled   push_f_x" in out and "refuted   pull_f_x" in out
 
 
 def test_the_command_line(rules, folder, tmp_path, capsys, monkeypatch):
