@@ -19,7 +19,9 @@ from satgrad.lowering.variants import has_variants, vectorised_hosts
 from satgrad.passes.defences import without_trust
 from satgrad.passes.order import Freedom, Passes, Stage
 from satgrad.runtime.library import (
+    bands,
     callbacks,
+    definite,
     intrinsics,
     linalg,
     products,
@@ -37,8 +39,9 @@ from satgrad.terms.support.errors import TapeFaults
 from satgrad.terms.traverse import has_effects, live_nodes
 
 # The functions that a kernel may call, by their module.
-_SUPPORTING = callbacks, chunks, intrinsics, linalg, products, special, spectra, ufuncs, vector_calls, vector_math
-SUPPORT = {module.__name__: module.__all__ for module in _SUPPORTING}
+_SUPPORTING = callbacks, chunks, intrinsics, special, ufuncs, vector_calls, vector_math
+_ON_ARRAYS = bands, definite, linalg, products, spectra
+SUPPORT = {module.__name__: module.__all__ for module in (*_SUPPORTING, *_ON_ARRAYS)}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 _RESERVED += ("from_scipy",)
 

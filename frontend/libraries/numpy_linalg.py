@@ -13,7 +13,7 @@ from satgrad.frontend.arrays import array_watches, arrays
 from satgrad.frontend.core import scalars
 from satgrad.frontend.core.library import intrinsic
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import Scalar, Static, Tuple, Value
+from satgrad.frontend.core.values import NONE, Scalar, Static, Tuple, Value
 from satgrad.frontend.core.views import Array, of_term
 from satgrad.terms.hosts import imported
 from satgrad.terms.program import Node
@@ -63,6 +63,16 @@ def _applied(tracer: Tracer, op: str, *operands: Value) -> Value:
 @intrinsic
 def on_matrices(tracer: Tracer, op: Static, *operands: Value) -> Value:
     return apply(tracer, op.obj, *operands)
+
+
+@intrinsic
+def factored_matrix(tracer: Tracer, factors: Array) -> Value:
+    """The matrix whose factors these are, if they are still as `lu_factor` gave them. Otherwise None."""
+    if factors.is_whole:
+        scaled = tracer.version(factors.cell)
+        if scaled.op == "scaled" and scaled.args[0].op == "tie_witness" and scaled.args[1].op == "lu_factors.f":
+            return of_term(tracer, scaled.args[1].args[0], factors.shape)
+    return NONE
 
 
 @intrinsic

@@ -16,10 +16,11 @@ from llvmlite import ir
 
 from satgrad.runtime.ir.exports import Export, linked
 from satgrad.runtime.ir.instructions import by_address, call
-from satgrad.runtime.ir.marks import BIT, INT64, boolean, i64, jitable, lowered
+from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, Kind, boolean, i64, jitable, lowered
 
 # The letters that choose options.
 ALL = ord("A")
+LEFT = ord("L")
 LOWER = ord("L")
 NO = ord("N")
 RIGHT = ord("R")
@@ -70,6 +71,15 @@ def _emit_call(name: str, code: Any, arguments: tuple[Any, ...]) -> Any:
 def fortran_routine(name: str) -> Any:
     """A routine for `fortran` to call."""
     return lowered(i64(...), functools.partial(_emit_call, name))(lambda arguments: _through_ctypes(name, arguments))
+
+
+_REALS = Kind("float64", DOUBLE.as_pointer(), is_pointer=True)
+
+
+@lowered(_REALS(...), lambda code, data, count: code.gep(data, [count], source_etype=DOUBLE))
+def beyond(a: Any, count: int) -> Any:
+    """The entries of a dense array after so many, as a pointer. It does not keep the array alive."""
+    return a.reshape(-1)[count:]
 
 
 def _emit_fit(code: Any, arguments: tuple[Any, ...]) -> Any:

@@ -1,4 +1,4 @@
-"""The routines of `systems.rules`, for kernels.
+"""The routines of `systems.rules` and `lu.rules`, for kernels.
 
 A routine fills `out`. Each matrix operand comes with a flag that says to read it transposed, and all shapes fit.
 To LAPACK, which counts by columns, each of our matrices is its transpose.
@@ -22,23 +22,14 @@ from satgrad.runtime.library.lapack import (
     fortran,
     fortran_routine,
 )
-from satgrad.runtime.library.operands import Matrix, copy_into, entry, is_finite
+from satgrad.runtime.library.operands import Matrix, copy_into, entry, is_finite, is_zero
 from satgrad.runtime.library.products import matmul_into
 
 dgesv = fortran_routine("dgesv")
 dgesvd = fortran_routine("dgesvd")
 dgetrf = fortran_routine("dgetrf")
-dpotrf = fortran_routine("dpotrf")
 dtrsm = fortran_routine("dtrsm")
-
-
-@jitable
-def _is_zero(a: Matrix) -> bool:
-    count = 0
-    for i in range(len(a)):
-        for j in range(a.shape[1]):
-            count += a[i, j] != 0
-    return count == 0
+dtrsv = fortran_routine("dtrsv")
 
 
 # ---- Triangular systems
@@ -48,8 +39,11 @@ def _is_zero(a: Matrix) -> bool:
 def _divide(out: Matrix, a: Matrix, is_lower: bool, flip: bool, diagonal: int) -> None:
     """Solve in place, by one triangle of `a`, which is then transposed or not."""
     n, columns = out.shape
-    if out.size:
-        how = RIGHT, UPPER if is_lower else LOWER, TRANSPOSE if flip else NO, diagonal
+    triangle = UPPER if is_lower else LOWER
+    if n and columns == 1:  # `dtrsm` would first copy the triangle.
+        fortran(dtrsv, (triangle, NO if flip else TRANSPOSE, diagonal, n, np.ascontiguousarray(a), n, out, 1))
+    elif out.size:
+        how = RIGHT, triangle, TRANSPOSE if flip else NO, diagonal
         fortran(dtrsm, (*how, columns, n, 1.0, np.ascontiguousarray(a), n, out, columns))
 
 
@@ -90,12 +84,19 @@ def chain_solve_upper_into(out: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip
 
 
 @jitable
-def cholesky_into(out: Matrix, a: Matrix, flip: bool) -> None:
-    copy_into(out, a, flip)
-    has_failed = out.size and fortran(dpotrf, (UPPER, len(out), out, len(out)))
-    for i in range(len(out)):
-        for j in range(0 if has_failed else i + 1, len(out)):
-            out[i, j] = -np.inf if has_failed else 0.0
+def solve_unit_into(
+    out: Matrix, a: Matrix, flip_a: bool, is_lower: float, absorbs: float, b: Matrix, flip_b: bool
+) -> None:
+    copy_into(out, b, flip_b)
+    _divide(out, a, (is_lower != 0) != flip_a, flip_a, UNIT)
+    if absorbs:
+        _absorb_columns(out, b, flip_b)
+
+
+@jitable
+def definite_solve_into(out: Matrix, factor: Matrix, flip: bool, b: Matrix, flip_b: bool) -> None:
+    solve_lower_into(out, factor, flip, b, flip_b)
+    _divide(out, factor, not flip, not flip, NO)
 
 
 # ---- General systems. `lu` holds the transposed factors of P A = L U, and in one more row the pivots.
@@ -103,22 +104,46 @@ def cholesky_into(out: Matrix, a: Matrix, flip: bool) -> None:
 
 @jitable
 def lu_into(lu: Matrix, a: Matrix, flip: bool) -> None:
-    n = lu.shape[1]
+    m, n = lu.shape[1], len(lu) - 1
     copy_into(lu, a, not flip)
-    if n:
+    lu[n].fill(0.0)
+    if m and n:
         # A positive `info` names a zero on U's diagonal. The factors are complete, and `det_sign` reports the zero.
-        fortran(dgetrf, (n, n, lu, n, lu[n]))
+        fortran(dgetrf, (m, n, lu, m, lu[n]))
+
+
+@jitable
+def lu_factors_into(factors: Matrix, pivots: Matrix, lu: Matrix, _: bool) -> None:
+    copy_into(factors, lu, True)
+    rows = lu[len(lu) - 1].view(np.int32)
+    for i in range(len(pivots)):
+        pivots[i] = rows[i] - 1
+
+
+@jitable
+def resized_into(out: Matrix, a: Matrix, flip: bool) -> None:
+    out.fill(0.0)
+    copy_into(out, a, flip)
+
+
+@jitable
+def _exchange(out: Matrix, pivots: Any, count: int, origin: int, backwards: bool) -> None:
+    for step in range(count):
+        i = count - 1 - step if backwards else step
+        other = int(pivots[i]) - origin if origin <= pivots[i] < origin + len(out) else i  # It may be any number.
+        for j in range(out.shape[1]):
+            out[i, j], out[other, j] = out[other, j], out[i, j]
+
+
+@jitable
+def exchanged_into(out: Matrix, pivots: Matrix, backwards: float, b: Matrix, flip: bool) -> None:
+    copy_into(out, b, flip)
+    _exchange(out, pivots, min(len(pivots), len(out)), 0, backwards != 0)
 
 
 @jitable
 def _permute(out: Matrix, lu: Matrix, backwards: bool) -> None:
-    n = lu.shape[1]
-    pivots = lu[n].view(np.int32)
-    for step in range(n):
-        i = n - 1 - step if backwards else step
-        other = min(max(pivots[i] - 1, 0), n - 1)  # A false rule can pass any array as the factors.
-        for j in range(out.shape[1]):
-            out[i, j], out[other, j] = out[other, j], out[i, j]
+    _exchange(out, lu[len(out)].view(np.int32), len(out), 1, backwards)
 
 
 @jitable
@@ -153,10 +178,11 @@ def solve_into(out: Matrix, lu: Matrix, _: bool, a: Matrix, flip_a: bool, b: Mat
 
 
 @jitable
-def substituted_into(out: Matrix, lu: Matrix, _: bool, side: float, b: Matrix, flip_b: bool) -> None:
+def substituted_into(out: Matrix, lu: Matrix, _: bool, side: float, absorbs: float, b: Matrix, flip_b: bool) -> None:
     copy_into(out, b, flip_b)
     _substitute(out, lu, side != 0)
-    _absorb_columns(out, b, flip_b)
+    if absorbs:
+        _absorb_columns(out, b, flip_b)
 
 
 @jitable
@@ -262,7 +288,7 @@ def cofactors_into(out: Matrix, lu: Matrix, _: bool, a: Matrix, flip: bool) -> N
 @jitable
 def cofactor_change_into(out: Matrix, a: Matrix, flip_a: bool, change: Matrix, flip_change: bool) -> None:
     """The derivative of the cofactors. In the singular bases the matrix is diagonal, so a minor is one product."""
-    if _is_zero(change):
+    if is_zero(change):
         out.fill(0.0)
         return
     u, values, vt, sign = _singular_value_decomposition(a, flip_a, len(out))

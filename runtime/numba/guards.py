@@ -15,7 +15,7 @@ import ast
 from typing import Any
 
 from satgrad.runtime.ir.marks import jitable
-from satgrad.runtime.library import linalg, products, spectra
+from satgrad.runtime.library import bands, definite, linalg, products, spectra
 from satgrad.runtime.system import frames
 from satgrad.runtime.system.interpreter import poll
 from satgrad.runtime.system.raw import data_address, on_stack, reals, words
@@ -26,7 +26,7 @@ from satgrad.runtime.text.syntax import length, statement_at
 # Guesses at the work of a call. A poll is cheap beside either.
 _WORK_OF_CALLS = {
     "call_address": CALL_OF_ADDRESS,
-    **dict.fromkeys((*linalg.__all__, *products.__all__, *spectra.__all__), QUANTUM >> 3),
+    **{name: QUANTUM >> 3 for module in (bands, definite, linalg, products, spectra) for name in module.__all__},
 }
 _UNCHECKED_STACK = 32 << 10  # In bytes. Most recursions stay within it, and so need not look for the stack's limit.
 

@@ -5,9 +5,10 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from satgrad.frontend.core.library import defines
-from satgrad.frontend.libraries.numpy_intrinsics import held, refuse_if, require
+from satgrad.frontend.libraries.numpy_intrinsics import held, require
 from satgrad.frontend.libraries.numpy_linalg import cho_factor_clears, on_matrices
 from satgrad.frontend.libraries.special_intrinsics import primitive
+from satgrad.frontend.prelude.linalg.stacks import each_matrix, each_system, in_precision_of
 
 EighResult = type(np.linalg.eigh(np.eye(0)))
 SlogdetResult = type(np.linalg.slogdet(np.eye(0)))
@@ -22,62 +23,32 @@ def _square(a):
     return a
 
 
-def each_matrix(function, a, trailing):
-    """A function of one matrix, whose result has the shape `trailing`, over a stack of them."""
-    if a.ndim == 2:
-        return function(a)
-    results = np.empty(a.shape[:-2] + trailing)
-    for k in range(len(a)):
-        results[k] = each_matrix(function, a[k], trailing)
-    return results
-
-
 def _invertible(a):
     if on_matrices("det_sign", a) == 0:
         raise LinAlgError("Singular matrix")
     return a
 
 
-def solved(operation, a, b):
-    """Solve by one of the operations on matrices, for a right side that may also be a vector."""
-    if len(b) != len(a):
-        raise ValueError(f"the matrix has {len(a)} rows, but the right side has {len(b)}")
-    if b.ndim == 1:
-        return on_matrices(operation, a, b[:, None])[:, 0].copy()
-    return on_matrices(operation, a, b)
-
-
-def _solve_stacks(a, b):
-    if a.ndim == 2 and b.ndim <= 2:
-        return solved("solve", _invertible(a), b)
-    trailing = b.shape[-2:]
-    stack = (np.empty(a.shape[:-2] + (0,)) + np.empty(b.shape[:-2] + (0,))).shape[:-1]
-    x = np.empty(stack + trailing)
-    for k in range(len(x)):
-        x[k] = _solve_stacks(_layer(a, k, len(stack)), _layer(b, k, len(stack)))
-    return x
-
-
-def _layer(a, k, depth):
-    """The kth part of a stack along its first axis, as broadcasting against a stack of some depth gives it."""
-    return a[k % len(a)] if a.ndim - 2 == depth else a
-
-
 @defines(np.linalg.solve)
 def solve(a, b):
-    return _solve_stacks(_square(a), np.asarray(b))
+    a, b = _square(a), np.asarray(b)
+    return in_precision_of(each_system(lambda a, b: on_matrices("solve", _invertible(a), b), a, b), a, b)
 
 
 @defines(np.linalg.inv)
 def inv(a):
     a = _square(a)
-    return each_matrix(lambda matrix: on_matrices("inverse", _invertible(matrix)), a, a.shape[-2:])
+    return in_precision_of(each_matrix(lambda matrix: on_matrices("inverse", _invertible(matrix)), a, a.shape[-2:]), a)
+
+
+def _determinants(a):
+    return each_matrix(lambda matrix: on_matrices("det", matrix), a, ())
 
 
 @defines(np.linalg.det)
 def det(a):
     a = _square(a)
-    return each_matrix(lambda matrix: on_matrices("det", matrix), a, ())
+    return in_precision_of(_determinants(a), a)
 
 
 @defines(np.linalg.slogdet)
@@ -85,7 +56,7 @@ def slogdet(a):
     a = _square(a)
     sign = each_matrix(lambda matrix: 1.0 * on_matrices("det_sign", matrix), a, ())
     size = each_matrix(lambda matrix: on_matrices("log_det", matrix), a, ())
-    return SlogdetResult(sign, size)
+    return SlogdetResult(in_precision_of(sign, a), in_precision_of(size, a))
 
 
 def _cholesky(a, upper):
@@ -98,7 +69,7 @@ def _cholesky(a, upper):
 @defines(np.linalg.cholesky)
 def cholesky(a, /, *, upper=False):
     a = _square(a)
-    return each_matrix(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:])
+    return in_precision_of(each_matrix(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:]), a)
 
 
 def _mark(spectrum, k, dtype):
@@ -206,69 +177,110 @@ def scipy_operand(a, check_finite):
 
 def scipy_square(a, check_finite):
     a = scipy_operand(a, check_finite)
-    refuse_if(a.ndim > 2, "SciPy is given a stack of matrices", "loop over them, or use `numpy.linalg`")
-    if a.ndim != 2 or a.shape[0] != a.shape[1]:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ValueError("expected square matrix")
     return a
 
 
-def _triangular(a, b, is_lower):
-    return solved("solve_lower", a, b) if is_lower else solved("solve_upper", a, b)
+def _scipy_systems(solution, a, b, check_finite):
+    a, b = scipy_square(a, check_finite), scipy_operand(b, check_finite)
+    return in_precision_of(each_system(solution, a, b), a, b)
+
+
+def _triangular(a, b, is_lower, is_unit):
+    if is_unit:
+        return on_matrices("solve_unit", a, int(bool(is_lower)), 0, b)
+    for k in range(len(a) if b.size else 0):
+        require(a[k, k] != 0, LinAlgError, "singular matrix: resolution failed at diagonal ", k)
+    return on_matrices("solve_lower", a, b) if is_lower else on_matrices("solve_upper", a, b)
 
 
 @defines("scipy.linalg.solve_triangular")
 def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, overwrite_b=False, check_finite=True):
-    given, b = scipy_square(a, check_finite), scipy_operand(b, check_finite)
-    a = np.where(np.eye(len(given), dtype=bool), 1.0, given) if unit_diagonal else given
-    for k in range(len(a)):
-        if a[k, k] == 0:
-            raise LinAlgError(f"singular matrix: resolution failed at diagonal {k}")
+    def solution(a, b):
+        if trans in (0, "N"):
+            return _triangular(a, b, lower, unit_diagonal)
+        return _triangular(a.T, b, not lower, unit_diagonal)
+
     require(trans in (0, 1, 2, "N", "T", "C"), ValueError, "trans must be 0, 1, 2, 'N', 'T' or 'C'")
-    return _triangular(a, b, lower) if trans in (0, "N") else _triangular(a.T, b, not lower)
+    return _scipy_systems(solution, a, b, check_finite)
 
 
 @defines("scipy.linalg.cholesky")
 def scipy_cholesky(a, lower=False, overwrite_a=False, check_finite=True):
-    return cholesky(scipy_square(a, check_finite), upper=not lower)
+    return cholesky(scipy_square(np.atleast_2d(a), check_finite), upper=not lower)
 
 
 @defines("scipy.linalg.cho_factor")
 def cho_factor(a, lower=False, overwrite_a=False, check_finite=True):
-    """The other triangle keeps the matrix's own entries, unless SciPy clears it."""
-    factor, places = scipy_cholesky(a, lower, overwrite_a, check_finite), np.arange(len(a))
+    """The other triangle keeps the matrix's own entries, unless SciPy clears it. Each matrix gets a flag."""
+    factor = scipy_cholesky(a, lower, overwrite_a, check_finite)
+    places, flags = np.arange(factor.shape[-1]), np.full(factor.shape[:-2], lower) if factor.ndim > 2 else lower
     if cho_factor_clears() and not overwrite_a:
-        return factor, lower
-    return np.where(places[:, None] < places if lower else places[:, None] > places, a, factor), lower
+        return factor, flags
+    return np.where(places[:, None] < places if lower else places[:, None] > places, a, factor), flags
 
 
 @defines("scipy.linalg.cho_solve")
 def cho_solve(c_and_lower, b, overwrite_b=False, check_finite=True):
-    c, lower = c_and_lower
-    c, b = scipy_square(c, check_finite), scipy_operand(b, check_finite)
-    if lower:
-        return solved("solve_upper", c.T, solved("solve_lower", c, b))
-    return solved("solve_upper", c, solved("solve_lower", c.T, b))
+    c, flags = c_and_lower
+    lower = np.ravel(flags)[0] if np.ndim(flags) else flags
+
+    def solution(c, b):
+        if lower:
+            return on_matrices("solve_upper", c.T, on_matrices("solve_lower", c, b))
+        return on_matrices("solve_upper", c, on_matrices("solve_lower", c.T, b))
+
+    return _scipy_systems(solution, c, b, check_finite)
+
+
+def _assumed(a, assume_a, lower):
+    """The matrix that SciPy takes this one for."""
+    if assume_a in (None, "gen", "general", "banded"):
+        return a
+    if assume_a == "lower triangular":
+        return np.tril(a)
+    if assume_a == "upper triangular":
+        return np.triu(a)
+    if assume_a in ("diagonal", "tridiagonal"):
+        width = int(assume_a == "tridiagonal")
+        return np.triu(np.tril(a, width), -width)
+    is_symmetric = assume_a in ("sym", "symmetric", "her", "hermitian")
+    require(is_symmetric, ValueError, "`assume_a` is not a recognized matrix structure")
+    return np.where(np.tri(len(a), dtype=bool) == bool(lower), a, a.T)
+
+
+def _solved_assuming(a, b, assume_a, lower, transposed):
+    if assume_a in ("pos", "positive definite"):
+        a = a if lower else a.T
+        _cholesky(a, False)
+        return on_matrices("definite_solve", a, b)
+    a = _assumed(a, assume_a, lower)
+    a = a.T if transposed else a
+    if assume_a in ("lower triangular", "upper triangular", "diagonal"):
+        return _triangular(a, b, (assume_a == "lower triangular") != bool(transposed), False)
+    return on_matrices("solve", _invertible(a), b)
 
 
 @defines("scipy.linalg.solve")
 def scipy_solve(
     a, b, lower=False, overwrite_a=False, overwrite_b=False, check_finite=True, assume_a=None, transposed=False
 ):
-    if assume_a in ("pos", "positive definite"):
-        return cho_solve(cho_factor(a, lower, check_finite=check_finite), b, check_finite=check_finite)
-    a = scipy_square(a, check_finite)
-    if assume_a in ("sym", "symmetric"):
-        a = np.where(np.tri(len(a), dtype=bool) == bool(lower), a, a.T)
-    else:
-        refuse_if(assume_a not in (None, "gen", "general"), "this `assume_a` is not supported", "leave it out")
-    return solve(a.T if transposed else a, scipy_operand(b, check_finite))
+    def solution(a, b):
+        return _solved_assuming(a, b, assume_a, lower, transposed)
+
+    return _scipy_systems(solution, np.atleast_2d(a), np.atleast_1d(b), check_finite)
 
 
 @defines("scipy.linalg.inv")
-def scipy_inv(a, overwrite_a=False, check_finite=True):
-    return inv(scipy_square(a, check_finite))
+def scipy_inv(a, overwrite_a=False, check_finite=True, *, assume_a=None, lower=False):
+    a = scipy_square(a, check_finite)
+    if assume_a is None:
+        return inv(a)
+    identity = np.eye(a.shape[-1], dtype=a.dtype)
+    return scipy_solve(a, identity, lower, check_finite=False, assume_a=assume_a)
 
 
 @defines("scipy.linalg.det")
 def scipy_det(a, overwrite_a=False, check_finite=True):
-    return det(scipy_square(a, check_finite))
+    return _determinants(scipy_square(a, check_finite))
