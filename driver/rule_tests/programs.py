@@ -166,6 +166,15 @@ _FEATURES = [
     Fragment("sg.reabstract(lambda a: a * x[:3], out=True)(s, out=u)", "u = s * x[:3]", "v"),
     # Matrices.
     Fragment("u = la.solve(s * m, u) + 0.01 * (m @ m.T) @ u", modes="r rf rr"),
+    Fragment(
+        "factors, pivots, _ = on_arrays(rules, 'band_lu', m, 1)\n"
+        "u = on_arrays(rules, 'band_solve', factors, pivots, 1, 1, 0, m, u[None])[0]"
+    ),
+    Fragment(
+        "ab = x[:6].reshape(2, 3) + DIAGONAL[:2, :1]\n"
+        "factors, _ = on_arrays(rules, 'definite_band_factors', ab)\n"
+        "u = on_arrays(rules, 'definite_band_solve', factors, 0, ab, u[None])[0]"
+    ),
 ]
 # Functions of a vector v, to be transposed.
 _LINEAR = ["s * v[::-1] - v / x[0]", "np.degrees(v) * 0.01", "la.solve(m, v)"]

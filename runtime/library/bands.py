@@ -162,9 +162,9 @@ def _clear_corner(columns: Matrix) -> None:
 
 
 @jitable
-def band_cholesky_into(factor: Matrix, failure: Vector, columns: Matrix, flip: bool) -> None:
+def band_cholesky_into(factor: Matrix, failure: Vector, ab: Matrix, flip: bool) -> None:
     n, width = factor.shape
-    copy_into(factor, columns, flip)
+    copy_into(factor, ab, not flip)
     failure[0] = fortran(dpbtrf, (LOWER, n, width - 1, factor, width)) if factor.size else 0
     _clear_corner(factor)
 
@@ -176,7 +176,7 @@ def definite_band_factors_into(factors: Matrix, failure: Vector, ab: Matrix, fli
         _end_to_end(factors, ab, flip)
         failure[0] = fortran(dpttrf, (n, factors, beyond(factors, n)))
     else:
-        band_cholesky_into(factors, failure, ab, not flip)
+        band_cholesky_into(factors, failure, ab, flip)
 
 
 @jitable

@@ -69,7 +69,7 @@ def solveh_banded(ab, b, overwrite_ab=False, overwrite_b=False, lower=False, che
 def cholesky_banded(ab, overwrite_ab=False, lower=False, check_finite=True):
     def factor(ab):
         """The corner that lies outside the matrix keeps its entries."""
-        columns, failure = on_matrices("band_cholesky", _from_the_diagonal_down(ab, lower).T)
+        columns, failure = on_matrices("band_cholesky", _from_the_diagonal_down(ab, lower))
         _require_definite(failure)
         bands = ab.astype(float)
         for offset in range(len(ab)):
