@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.formulas import Applied, Formula, evaluate_formula
-from satgrad.terms.hosts import OPERATORS, evaluate
+from satgrad.terms.hosts import BY_DIFFERENCES, OPERATORS, evaluate
 from satgrad.terms.operations import Primitive, Primitives
 from satgrad.terms.program import Function, Node
 from satgrad.terms.traverse import Copier, live_nodes
@@ -97,6 +97,8 @@ class _Folder(Copier):
         if primitive and primitive.definition is not None:
             values = dict(zip(primitive.parameters, numbers, strict=True))
             return evaluate_formula(primitive.definition, values, self._value, lambda number: number)
+        if primitive and (primitive.host or "").removeprefix("special.") in BY_DIFFERENCES:
+            raise _InexactError  # Their reference values are slow, and cover only a modest range.
         for use in _uses(op, numbers, self.primitives):
             if _is_among(use, self.computed):
                 raise _InexactError

@@ -20,8 +20,10 @@ from satgrad.passes.defences import without_trust
 from satgrad.passes.order import Freedom, Passes, Stage
 from satgrad.runtime.library import (
     bands,
+    bessel,
     callbacks,
     definite,
+    incomplete_beta,
     intrinsics,
     linalg,
     products,
@@ -39,7 +41,7 @@ from satgrad.terms.support.errors import TapeFaults
 from satgrad.terms.traverse import has_effects, live_nodes
 
 # The functions that a kernel may call, by their module.
-_SUPPORTING = callbacks, chunks, intrinsics, special, ufuncs, vector_calls, vector_math
+_SUPPORTING = bessel, callbacks, chunks, incomplete_beta, intrinsics, special, ufuncs, vector_calls, vector_math
 _ON_ARRAYS = bands, definite, linalg, products, spectra
 SUPPORT = {module.__name__: module.__all__ for module in (*_SUPPORTING, *_ON_ARRAYS)}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))

@@ -22,7 +22,7 @@ from satgrad.terms.operations import CORE, Primitives
 from satgrad.terms.support.scipy_ufuncs import scipy_value
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "neg": "-"}
-# The functions of `satgrad.runtime.library.special`, by their oracles: NumPy's, SciPy's and mpmath's.
+# The special functions of `satgrad.runtime.library`, by their oracles: NumPy's, SciPy's and mpmath's.
 _SPECIAL: dict[str, Callable[..., Any] | str] = {
     "beta_density": lambda a, b, x: _with_mpmath(_beta_density, 0, a, b, x, cancels=True),
     "binary_exponent": lambda x: np.float64(np.frexp(x)[1]),
@@ -32,8 +32,6 @@ _SPECIAL: dict[str, Callable[..., Any] | str] = {
     "erfcx_ratio": lambda n, x: _with_mpmath(_erfcx_ratio, n, x),
     "gamma": "gamma",
     "gamma_density": lambda s, x: np.float64(0) if np.inf in (s, x) else _with_mpmath(_gamma_density_by_shape, 0, s, x),
-    "gamma_density_by_shape": lambda n, s, x: _with_mpmath(_gamma_density_by_shape, n, s, x),
-    "gammainc_by_shape": lambda n, s, x: _with_mpmath(_gammainc_by_shape, n, s, x),
     "ldexp": lambda x, n: np.ldexp(x, int(np.clip(np.nan_to_num(n), -4096, 4096))),
     "lgamma": "gammaln",
     "polygamma": "polygamma",
@@ -41,6 +39,17 @@ _SPECIAL: dict[str, Callable[..., Any] | str] = {
     "sinc_derivative": lambda n, x: _with_mpmath(_sinc_derivative, n, x, cancels=True),
     "single": lambda x: np.float64(np.float32(x)),
 }
+# Derivatives by shapes and orders. Each is a function of mpmath and the operands, and takes differences in many digits.
+BY_DIFFERENCES: dict[str, Callable[..., Any]] = {
+    "bessel_partial": lambda mp, kind, m, n, v, x: _partial(mp, _bessel, (kind, v, x), (0, n, m)),
+    "beta_density_by_shapes": lambda mp, m, n, *args: _partial(mp, _beta_density, (0, *args), (0, m, n, 0)),
+    "betainc_by_shapes": lambda mp, m, n, *args: _partial(mp, _beta_tail, (*args, args[2] < 0.5), (m, n, 0, 0)),
+    "gamma_density_by_shape": lambda mp, n, s, x: _gamma_density_by_shape(mp, int(n), s, x),
+    "gammainc_by_shape": lambda mp, n, s, x: _gammainc_by_shape(mp, int(n), s, x),
+    "student_by_shape": lambda mp, n, *args: _partial(mp, _student_tail, args, (n, 0)),
+    "student_density_by_shape": lambda mp, n, *args: _partial(mp, _student_density, args, (n, 0)),
+}
+_SPECIAL |= {name: lambda *args, f=f: _with_mpmath(f, *args) for name, f in BY_DIFFERENCES.items()}
 
 
 def module_of(obj: Any) -> str:
@@ -109,6 +118,31 @@ def _beta_density(mp: Any, _: int, a: Any, b: Any, x: Any) -> Any:
 def _gammainc_by_shape(mp: Any, n: int, s: Any, x: Any) -> Any:
     sign, ends = (1, (0, x)) if x < s else (-1, (x, mp.inf))  # The smaller tail.
     return sign * mp.diff(lambda s: mp.gammainc(s, *ends, regularized=True), s, n) if 0 < s < 1e4 and x > 0 else mp.nan
+
+
+def _partial(mp: Any, function: Callable[..., Any], args: tuple[Any, ...], orders: tuple[Any, ...]) -> Any:
+    if max(map(abs, args)) > 1e4:  # mpmath's series would take too long.
+        return mp.nan
+    found = mp.diff(functools.partial(function, mp), args, tuple(map(int, orders)))
+    return mp.nan if mp.im(found) else mp.re(found)
+
+
+def _bessel(mp: Any, kind: Any, v: Any, x: Any) -> Any:
+    function = (mp.besselj, mp.bessely, mp.besseli, mp.besselk, mp.besseli, mp.besselk)[int(kind)]
+    return function(v, x) * mp.exp(-x if kind == 4 else x if kind == 5 else 0)
+
+
+def _beta_tail(mp: Any, a: Any, b: Any, x: Any, is_lower: bool) -> Any:
+    """The distribution function, up to a constant."""
+    return mp.betainc(a, b, 0, x, regularized=True) if is_lower else -mp.betainc(b, a, 0, 1 - x, regularized=True)
+
+
+def _student_tail(mp: Any, df: Any, z: Any) -> Any:
+    return -mp.sign(z) * _beta_tail(mp, df / 2, 0.5, 1 / (1 + z * z), abs(z) > 1) / 2
+
+
+def _student_density(mp: Any, df: Any, z: Any) -> Any:
+    return (1 + z * z) ** (-(df + 1) / 2) / mp.beta(df / 2, 0.5)
 
 
 def _polygamma_gap(mp: Any, n: int, x: Any, step: Any) -> Any:

@@ -16,6 +16,7 @@ from typing import Any
 import mpmath
 import sympy
 
+from satgrad.terms.hosts import BY_DIFFERENCES
 from satgrad.terms.operations import Primitive
 
 Counterpart = Callable[..., Any]
@@ -84,10 +85,12 @@ def _gamma_quantile(s: Any, lower: Any, upper: Any) -> Any:
     return x
 
 
-def _by_shape(function: Counterpart, n: Any, s: Any, x: Any) -> Any:
-    if n > 2 or mpmath.mp.prec > 256:  # Differences take n + 1 times the digits.
+def _by_differences(function: Counterpart, *args: Any) -> Any:
+    if mpmath.mp.prec > 256:  # Differences take several times the digits.
         raise Unreachable
-    return mpmath.diff(lambda s: function(s, x), s, _whole(mpmath, n))
+    if mpmath.isnan(value := function(mpmath, *args)):
+        raise Unreachable
+    return value
 
 
 def _gammainc(s: Any, x: Any) -> Any:
@@ -151,6 +154,9 @@ _BOTH: dict[str, Counterpart] = {
     "iv": lambda lib, v, x: lib.besseli(v, x),
     "jv": lambda lib, v, x: lib.besselj(v, x),
     "kv": lambda lib, v, x: lib.besselk(v, x),
+    "yv": lambda lib, v, x: lib.bessely(v, x),
+    "ive": lambda lib, v, x: lib.exp(-abs(x)) * lib.besseli(v, x),
+    "kve": lambda lib, v, x: lib.exp(x) * lib.besselk(v, x),
     "i0": lambda lib, x: lib.besseli(0, x),
     "i1": lambda lib, x: lib.besseli(1, x),
     "j0": lambda lib, x: lib.besselj(0, x),
@@ -175,8 +181,7 @@ _MPMATH: dict[str, Counterpart] = {
     "gammaincc": lambda s, x: mpmath.gammainc(s, x, mpmath.inf, regularized=True),
     "gammaincinv": lambda s, p: _gamma_quantile(s, p, 1 - p),
     "gammainccinv": lambda s, q: _gamma_quantile(s, 1 - q, q),
-    "gammainc_by_shape": functools.partial(_by_shape, _gammainc),
-    "gamma_density_by_shape": functools.partial(_by_shape, functools.partial(_gamma_density, mpmath)),
+    **{name: functools.partial(_by_differences, function) for name, function in BY_DIFFERENCES.items()},
     "betainc": lambda a, b, x: mpmath.betainc(a, b, 0, x, regularized=True),
     "betaincc": lambda a, b, x: mpmath.betainc(b, a, 0, 1 - x, regularized=True),
     "stdtr": _student,

@@ -12,6 +12,7 @@ import mpmath
 
 from satgrad.rules.check.counterparts import Undefined, Unreachable, counterpart, real_number
 from satgrad.terms.formulas import Applied, Formula
+from satgrad.terms.hosts import BY_DIFFERENCES
 from satgrad.terms.operations import CORE, Primitive, Primitives
 
 _LARGEST_ARGUMENT = 1100  # In bits. Beyond it, exp or sin would need more memory than there is.
@@ -19,8 +20,8 @@ _ANY_SIZE = ("add", "sub", "neg", "mul", "div", "abs", "sqrt", "log", "log1p", "
 _SPECIAL_PRECISION = 512  # In bits, for any function that is not elementary.
 _CHEAP = ("beta_density", "binary_exponent", "cbrt", "gamma_density", "kl_div", "ldexp", "logit", "rel_entr", "single")
 # Their series are slow at a large order, or at an argument that is far from 1.
-_BY_SERIES = {"betainc", "gammainc", "gammainc_by_shape", "gammaincc", "hyp1f1", "iv", "jv", "kv", "stdtr"}
-_BY_SERIES |= {"gammaincinv", "gammainccinv"}
+_BY_SERIES = {"betainc", "gammainc", "gammaincc", "hyp1f1", "iv", "jv", "kv", "stdtr"}
+_BY_SERIES |= {"gammaincinv", "gammainccinv", "ive", "kve", "yv", *BY_DIFFERENCES}
 
 
 class Reals:

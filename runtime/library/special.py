@@ -67,13 +67,13 @@ def binary_exponent(x: float) -> Any:
 
 
 @jitable
-def _is_order(n: float) -> Any:
+def is_order(n: float) -> Any:
     return 0 <= n <= 100 and np.floor(n) == n
 
 
 @jitable
 def sinc_derivative(order: float, x: float) -> Any:
-    if not _is_order(order) or x != x:
+    if not is_order(order) or x != x:
         return np.nan
     if np.isinf(x):
         return 0.0
@@ -95,7 +95,7 @@ def sinc_derivative(order: float, x: float) -> Any:
 @jitable
 def erfcx_ratio(order: float, x: float) -> Any:
     """One derivative of erfcx over the one before. They satisfy y[k + 1] = 2 x y[k] + 2 k y[k - 1]."""
-    if not _is_order(order) or order == 0 or x != x:
+    if not is_order(order) or order == 0 or x != x:
         return np.nan
     if x < 1:
         ratio = 2 * x - 2 / np.sqrt(np.pi) * np.exp(-x * x) / math.erfc(x)
@@ -111,7 +111,7 @@ def erfcx_ratio(order: float, x: float) -> Any:
 @jitable
 def polygamma(order: float, x: float) -> Any:
     """The derivative of that order of the digamma function."""
-    if x != x or not _is_order(order):
+    if x != x or not is_order(order):
         return np.nan
     if x > 0:
         return _positive_polygamma(order, x, np.inf)
@@ -139,7 +139,7 @@ def polygamma(order: float, x: float) -> Any:
 @jitable
 def polygamma_gap(order: float, x: float, step: float) -> Any:
     """polygamma(order, x + step) - polygamma(order, x), also where the two nearly cancel."""
-    if _is_order(order) and x > 0 and abs(step) < 0.25 * max(x, 1.0) and x + step > 0:
+    if is_order(order) and x > 0 and abs(step) < 0.25 * max(x, 1.0) and x + step > 0:
         return -_positive_polygamma(order, x, step)
     return polygamma(order, x + step) - polygamma(order, x)
 
@@ -208,14 +208,20 @@ def beta_density(a: float, b: float, x: float) -> Any:
     if x == 0 or x == 1:
         own, other = (a, b) if x == 0 else (b, a)
         return 0.0 if own > 1 else other if own == 1 else np.inf
-    log_x, log_rest = np.log(x), np.log1p(-x)
+    return np.exp(log_beta_density(a, b, (x, 1 - x, np.log(x), np.log1p(-x))))
+
+
+@jitable
+def log_beta_density(a: float, b: float, point: Any) -> Any:
+    """The point is x and 1 - x, and their logarithms."""
+    n, (x, rest, log_x, log_rest) = a + b, point
     if n < 100:
-        return np.exp((a - 1) * log_x + (b - 1) * log_rest + (lgamma(n) - lgamma(a) - lgamma(b)))
-    # It is n times the product of two gamma densities over a third.
-    log_n, beyond = np.log(n), b * x - a * (1 - x)
+        return (a - 1) * log_x + (b - 1) * log_rest + (lgamma(n) - lgamma(a) - lgamma(b))
+    # The density is n times the product of two gamma densities over a third.
+    log_n, beyond = np.log(n), b * x - a * rest
     first = _log_gamma_density(a, n * x, log_n + log_x, 1 + beyond)
-    second = _log_gamma_density(b, n * (1 - x), log_n + log_rest, 1 - beyond)
-    return np.exp(first + second - _log_gamma_density(n, n, log_n, 1.0) + log_n)
+    second = _log_gamma_density(b, n * rest, log_n + log_rest, 1 - beyond)
+    return first + second - _log_gamma_density(n, n, log_n, 1.0) + log_n
 
 
 # ---- Derivatives by a gamma distribution's shape. An array holds the Taylor coefficients in a change of the shape.
@@ -237,7 +243,7 @@ def _density_series(count: int, shape: float, x: float) -> Any:
 
 @jitable
 def gamma_density_by_shape(order: float, shape: float, x: float) -> Any:
-    if not (_is_order(order) and order > 0 and shape >= 0 and x >= 0):
+    if not (is_order(order) and order > 0 and shape >= 0 and x >= 0):
         return np.nan
     if x == np.inf or shape == np.inf or (x == 0 and shape > 1):
         return 0.0
@@ -251,7 +257,7 @@ def gamma_density_by_shape(order: float, shape: float, x: float) -> Any:
 @jitable
 def gammainc_by_shape(order: float, shape: float, x: float) -> Any:
     """The smaller tail is a density times a series on the left, or Legendre's continued fraction on the right."""
-    if not (_is_order(order) and order > 0 and shape >= 0 and x >= 0):
+    if not (is_order(order) and order > 0 and shape >= 0 and x >= 0):
         return np.nan
     if x == 0 or x == np.inf or shape == np.inf:
         return 0.0

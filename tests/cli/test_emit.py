@@ -80,8 +80,12 @@ def spectrum(a):
     return np.linalg.eigvalsh(a)[0]
 
 
+def by_order(x):
+    return scipy.special.kv(x, 2.0) + scipy.special.betainc(x, 1.0, 0.25)
+
+
 def bessel(x):
-    return scipy.special.i0(x) + scipy.special.digamma(x) + scipy.special.lambertw(x).real
+    return scipy.special.i0(x) + scipy.special.digamma(x) + scipy.special.lambertw(x).real + by_order(x)
 
 
 def polynomial(x, n):
@@ -370,8 +374,9 @@ SCRIPTS = {
     found = f(1.5)
     from scipy import special
     w = special.lambertw(1.5).real
-    close(found[0], special.i0(1.5) + special.digamma(1.5) + w)
-    close(found[1], special.i1(1.5) + special.polygamma(1, 1.5) + w / (1.5 + 1.5 * w))
+    close(found[0], special.i0(1.5) + special.digamma(1.5) + w + special.kv(1.5, 2.0) + 0.125)
+    by_order = np.sqrt(np.pi) / 4 * (2 * np.exp(-2) - np.exp(2) * special.exp1(4.0)) + 0.125 * np.log(0.25)
+    close(found[1], special.i1(1.5) + special.polygamma(1, 1.5) + w / (1.5 + 1.5 * w) + by_order)
     """,
     "polynomial even": """
     f = cached(lambda x, n: (polynomial_value_and_grad(x, n), even(x, n)))

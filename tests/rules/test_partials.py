@@ -14,6 +14,7 @@ from support.oracles import program
 import satgrad as sg
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.formulas import Applied
+from satgrad.terms.hosts import BY_DIFFERENCES
 
 RULES = sg.load_rules()
 ENGINE = Engine(RULES)
@@ -104,17 +105,23 @@ REFERENCES = {
     "gammainc_by_shape": lambda n, s, x: mp.diff(lambda s: smaller_gamma_tail(s, x), s, int(n)),
     "gamma_density_by_shape": lambda n, s, x: mp.diff(lambda s: REFERENCES["gamma_density"](s, x), s, int(n)),
     "betainc": lambda s, v, x: mp.betainc(s, v, 0, x, regularized=True),
-    "betaincc": lambda s, v, x: mp.betainc(v, s, 0, 1 - x, regularized=True),
+    "betaincc": lambda s, v, x: (
+        mp.betainc(v, s, 0, 1 - x, regularized=True) if x > 1e-50 else -mp.betainc(s, v, 0, x, regularized=True)
+    ),  # Up to a constant.
     "beta_density": lambda s, v, x: x ** (s - 1) * (1 - x) ** (v - 1) / mp.beta(s, v),
     "poch": mp.rf,
     "lambertw_real": lambda x, k: mp.lambertw(x, int(k)).real,
     "lambertw_imag": lambda x, k: mp.lambertw(x, int(k)).imag,
     "stdtr": lambda s, x: mp.sign(x) * mp.betainc(0.5, s / 2, 0, x * x / (s + x * x), regularized=True) / 2 + 0.5,
-    **{"jv": mp.besselj, "iv": mp.besseli, "kv": mp.besselk},
+    **{"jv": mp.besselj, "iv": mp.besseli, "kv": mp.besselk, "yv": mp.bessely},
+    **{"ive": lambda v, x: mp.besseli(v, x) * mp.exp(-abs(x)), "kve": lambda v, x: mp.besselk(v, x) * mp.exp(x)},
     **{f"i{v}": lambda x, v=v: mp.besseli(v, x) for v in (0, 1)},
     **{f"i{v}e": lambda x, v=v: mp.besseli(v, x) * mp.exp(-abs(x)) for v in (0, 1)},
     **{f"k{v}": lambda x, v=v: mp.besselk(v, x) for v in (0, 1)},
 }
+
+
+REFERENCES = {name: functools.partial(f, mp) for name, f in BY_DIFFERENCES.items()} | REFERENCES
 
 
 def root_of(name, s, tail, start):
@@ -163,6 +170,7 @@ RANGES = {
     # Beyond these, SciPy's own values lose their digits.
     **dict.fromkeys(("j0", "j1", "j1_slope", "jv"), lambda x: 1e-301 < abs(x) < 1e3),
     **dict.fromkeys(("k0", "k1", "kv"), lambda x: 1e-21 < x < 700 and not 10 < x < 100),  # In between, mpmath is slow.
+    **dict.fromkeys(("kve", "yv"), lambda x: 1e-9 < x < 700 and not 10 < x < 100),
     **dict.fromkeys(("beta", "binom", "poch"), lambda x: 0.1 < x < 100),
     **dict.fromkeys(("betaln", "polygamma_gap"), lambda x: x > 0),
     **dict.fromkeys(("gamma", "lgamma", "gammaln", "digamma", "polygamma"), lambda x: x > -1e3),  # mpmath counts up.
@@ -180,7 +188,14 @@ def points(name):
     if name == "power_over_exp":
         return list(itertools.product((1e-20, 1e-5, 0.3, 40.0), (-0.6, 1.0, 7.5), (2.0,), (-0.5,)))
     if name in ("betainc", "betaincc", "beta_density"):
-        return list(itertools.product((0.4, 2.0, 70.0), (1.0, 45.5), (1e-100, 1e-3, 0.3, 1 - 1e-12)))
+        small = 1.0 if name == "beta_density" else 1.3  # At 1, a second partial of the others passes through zero.
+        return list(itertools.product((0.4, 2.0, 70.0), (small, 45.5), (1e-100, 1e-3, 0.3, 1 - 1e-12)))
+    if name.endswith("by_shapes"):
+        return list(itertools.product((1.0,), (0.0, 1.0), (0.4, 7.5), (2.0,), (1e-3, 0.3, 0.9)))
+    if name.startswith("student"):
+        return list(itertools.product((1.0, 2.0), (0.4, 7.5), (-30.0, 1e-3, 0.7)))
+    if name == "bessel_partial":
+        return list(itertools.product(map(float, range(6)), (0.0,), (1.0,), (-1.3, 2.5), (0.3, 7.3)))
     if name.startswith("lambertw"):
         return [(x, k) for x in LINE for k in (0.0, -1.0, 2.0) if abs(x) > 1e-301]
     if name in ("gammaincinv", "gammainccinv"):
@@ -248,6 +263,9 @@ def test_partials_over_the_whole_range(name):
             continue
         for by, slope in slopes.items():
             if len(by) == 2 and max(abs(slopes[k,]) for k in by) > 1e155:  # The second overflows, or nearly.
+                continue
+            if name in ("jv", "iv", "ive") and point[1] < 0 and 0 in by:  # Only whole orders give real numbers there.
+                assert math.isnan(slope)
                 continue
             exact = exact_partial(name, point, by, value, slope)
             checked += 1

@@ -104,6 +104,33 @@ def chdtri(v, p, /):
     return 2 * primitive("gammainccinv", doubles(v) / 2, p)
 
 
+def _f_tail(own, other, share, rest):
+    """A tail of the F distribution. Of the two shares, which add up to 1, the smaller has the more digits."""
+    is_low = held(share) < 0.5
+    near = primitive("betainc", own / 2, other / 2, np.where(is_low, share, 0.5))
+    far = primitive("betaincc", other / 2, own / 2, np.where(is_low, 0.5, rest))
+    return np.where((own > 0) & (other > 0), np.where(is_low, near, far), np.nan)
+
+
+def _f_shares(dfn, dfd, x):
+    odds = np.where(x < 0, np.nan, dfn * x / dfd)
+    return np.where(odds == np.inf, 1.0, odds / (1 + odds)), 1 / (1 + odds)
+
+
+@defines("scipy.special.fdtr")
+def fdtr(dfn, dfd, x, /):
+    dfn, dfd = doubles(dfn), doubles(dfd)
+    below, above = _f_shares(dfn, dfd, doubles(x))
+    return _f_tail(dfn, dfd, below, above)
+
+
+@defines("scipy.special.fdtrc")
+def fdtrc(dfn, dfd, x, /):
+    dfn, dfd = doubles(dfn), doubles(dfd)
+    below, above = _f_shares(dfn, dfd, doubles(x))
+    return _f_tail(dfd, dfn, above, below)
+
+
 @defines("scipy.special.poch")
 def poch(z, m, /):
     z, m = doubles(z), doubles(m)

@@ -54,16 +54,17 @@ def _beta_fraction(a, b, x):
 
 
 def far_lower_beta(a, b, x):
-    return a * np.log(x) + b * np.log1p(-x) - np.log(_beta_fraction(a, b, x))
+    return a * np.log(x) + b * np.log1p(-x) - primitive("betaln", a, b) - np.log(a * _beta_fraction(a, b, x))
 
 
 def far_upper_beta(a, b, x):
-    return a * np.log(x) + b * np.log1p(-x) - np.log(_beta_fraction(b, a, 1 - x))
+    return a * np.log(x) + b * np.log1p(-x) - primitive("betaln", a, b) - np.log(b * _beta_fraction(b, a, 1 - x))
 
 
 def far_lower_t(df, z):
     series = np.ones_like(df + z)
     for j in range(_TERMS, 0, -1):
         series = 1 - (2 * j - 1) / (1 + 2 * j / df) / z / z * series
-    spread = np.where(z < -1e100, 2 * np.log(-z), np.log1p(z * z / df))
-    return np.log(series) - np.log(-z) - np.where(df == np.inf, z * z, (df - 1) * spread) / 2
+    spread = np.where(z < -1e100, 2 * np.log(-z) - np.log(df), np.log1p(z * z / df))
+    finite = np.log(primitive("poch", df / 2, 0.5) / np.sqrt(df)) - (df - 1) * spread / 2
+    return np.log(series) - np.log(-z) + np.where(df == np.inf, -z * z / 2, finite)

@@ -43,6 +43,7 @@ def test_ufunc_has_scipys_values(name):
         "special.softplus(x), special.factorial(x), special.comb(x, y), special.comb(5, 2), special.factorial(4)",
         "special.loggamma(x), special.multigammaln(4 + np.tanh(x[:, :-1]), 3), special.multigammaln(2.5, 2)",
         "special.multigammaln(x, 2)",
+        "special.fdtr(3, x[:, :-3], y[:, :-3]), special.fdtrc(x[:, :-3], 2.5, y[:, :-3])",
         "special.huber(x[1:-3, 1:-3], y[1:-3, 1:-3]), special.log1p(x), special.expm1(x)",
         "np.add(x > 0, 1, dtype=np.int8), np.sqrt(y > 0, dtype=np.float32), np.gcd.reduce(np.array([12, 18]))",
         "np.add(x, y, dtype=int)",
@@ -91,7 +92,6 @@ def test_the_elements_that_a_ufunc_skips_add_nothing_to_a_gradient():
     [
         ("special.comb(5, 2, exact=True) * x", sg.UnsupportedError, "math.comb"),
         ("special.struve(1, x)", sg.UnsupportedError, "struve"),
-        ("special.jv(x, 2.0)", sg.NotDifferentiableError, "jv"),
         ("np.log(x, where=x > 0)", sg.UnsupportedError, "out="),
     ],
 )
