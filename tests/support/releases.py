@@ -23,6 +23,7 @@ MENDED = {
         ("scipy.linalg.solve(q, a, assume_a='sym')", "awkward"),
         ("scipy.special.multigammaln(x + 1, 2)", "awkward"),
         "special.multigammaln(x, 2)",
+        "special.fdtr(3, x[:, :-3], y[:, :-3]), special.fdtrc(x[:, :-3], 2.5, y[:, :-3])",
         "special.comb(np.arange(3)[:, None], np.arange(3), repetition=True)",
     ],
 }
