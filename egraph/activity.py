@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from satgrad.egraph.facts import Facts
 from satgrad.passes.ad.tapes import count_iterations
 from satgrad.rules.dsl.ruleset import Engine
+from satgrad.terms.analysis.overwrites import Overwrites
+from satgrad.terms.analysis.schedule import Item
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.builder import Builder
@@ -93,6 +95,13 @@ class DerivativeFacts(Facts):
                 self.add("intact", node)
                 if home.loop_depth and self._is_reread(node, home, node.type.rank):
                     self.add("reread", node)
+            elif all(self._reads_within(consumer, node) for consumer in self.schedule.consumers[node]):
+                self.add("intact", node)
+
+    def _reads_within(self, consumer: Item | None, array: Node) -> bool:
+        """Whether it is a loop that still reads the array as it was, and so updates a copy."""
+        uses = (region for user, region in self.schedule.uses[array] if isinstance(user, Node) and user.op == "load")
+        return isinstance(consumer, Region) and consumer.is_loop and any(map(consumer.encloses, uses))
 
     def _is_reread(self, array: Node, home: Region, rank: int) -> bool:
         """Whether each iteration makes the array anew, and loads from it in more loops than it has axes."""
@@ -208,6 +217,13 @@ class DerivativeFacts(Facts):
                 self._count_iterations(region)
             else:
                 self.add("runs_to_end", region)
+        for slot in (slot for slot in self.schedule.loop_slots if slot.region.parent is TOP):
+            if isinstance(type := slot.out.type, Buffer) and slot.out not in self.schedule.consumers:
+                order = Overwrites(slot, self.schedule, self.build)
+                # A tape of elements that are read only once is no larger than the array, and lets sweeps be fused.
+                for load in order.loads:
+                    if load.scope.loop_depth > type.rank and order.reads_last_value(load):
+                        self.add("survives_in", load, slot.out)
 
     def _state_pullback(self, call: Node) -> list[tuple[Node, str, tuple[int, ...]]]:
         """State the arguments of a call's pullback. Gives the use that the call makes of each active argument."""

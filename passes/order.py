@@ -27,6 +27,7 @@ from satgrad.passes.loops.columns import by_columns
 from satgrad.passes.loops.conditional_sums import totals_through_branches
 from satgrad.passes.loops.extremum_search import search_in_stretches
 from satgrad.passes.loops.fills import skip_fills
+from satgrad.passes.loops.forwarding import drop_unread_writes, forward_rereads
 from satgrad.passes.loops.fusion import fuse
 from satgrad.passes.loops.gathers import gather
 from satgrad.passes.loops.overwriting import privatise
@@ -79,6 +80,7 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("small arrays", early | late, split_small_arrays, group="scalars"),
         Pass("privatisation", early, privatise),
         Pass("fusion", early, fuse, rounds=12),
+        Pass("forwarding", early, forward_rereads, rounds=1),
         Pass("argmax recomputation", early, recompute_at_argmax),
         Pass("conditional sums", early | late, totals_through_branches),
         Pass("forward mode", inexact=True),
@@ -88,6 +90,7 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("joint calls", Stage.GRADIENT, join_calls, inexact=True),
         Pass("folding"),
         Pass("speculation", inexact=True),
+        Pass("unread writes", late, drop_unread_writes),
         Pass("columns", late, partial(by_columns, may_delay_writes=freedom.may_delay_writes)),
         Pass("ascending loops", late, ascend, inexact=True),
         Pass("blocks", late, blocks, rounds=1, inexact=True),

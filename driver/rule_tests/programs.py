@@ -127,6 +127,7 @@ _FEATURES = [
     Fragment("w = [s]\nfor j in range(4):\n    w.append(np.sin(w[-1]) * x[j])\ns += w[2] * w[-1]"),
     Fragment("for j in range(3):\n    s = np.sin(s) * u[j]\n    u[j] = s * s", modes="ff fr"),
     Fragment("for j in range(int(40 * x[0])):\n    s = np.sin(s) + x[1]", modes="rf"),
+    Fragment("w = x.copy()\nfor j in range(9):\n    w[j] = np.sin(w[:j] @ w[:j] + s)\ns += w[8]", modes="rf"),
     Fragment("while s > 0.05:\n    s = 0.5 * np.sin(s)\n    u[0] *= 1.0 + s", modes="rf rr"),
     Fragment(
         "for j in range(2):\n    w = np.sin(u * x[j])\n    w[0] += s\n"

@@ -1,7 +1,8 @@
 """Choosing the loops whose iterations are better run side by side, in blocks, than one after another.
 
-LLVM vectorises only innermost loops, and finds little to do if those are short or serial. `blocks.py` then vectorises
-the outer loop instead. Lengths are unknown when compiling, so a `Plan` has conditions to test at run time.
+LLVM vectorises only innermost loops, and finds little to do if those are short or serial, or run down columns.
+`blocks.py` then vectorises the outer loop instead. Lengths are unknown when compiling, so a `Plan` has conditions to
+test at run time.
 
 Inner loops that each run along one row vectorise as they are. Each lane runs such *row loops* by itself, and only
 the work between them is done side by side.
@@ -89,12 +90,13 @@ class _Nest:
         plan.rows = {node for node in self.nodes if self._is_reread_row(node)}
         strided = {node.scope for node in self.nodes if node not in plan.rows and self._is_strided(node)}
         is_deep = depth > loop.loop_depth + 1 and strided.isdisjoint(deepest)
-        if not deepest or not (is_deep or serial or self._has_costly_work(depth)):
+        is_across = strided.isdisjoint(deepest) and any(map(self._runs_down_column, deepest))
+        if not deepest or not (is_deep or is_across or serial or self._has_costly_work(depth)):
             return []
 
         inners, is_small = [region for region in self.regions if region.is_loop], self.schedule.prover.is_small
         for inner in inners:
-            most = _SERIAL_ITERATIONS if serial or inner not in deepest else _PLAIN_ITERATIONS
+            most = _SERIAL_ITERATIONS if serial or is_across or inner not in deepest else _PLAIN_ITERATIONS
             most = _STRIDED_ITERATIONS if inner in deepest and inner in strided - serial else most
             if self._is_fixed(inner.control):
                 plan.conditions.append(self.build("le", inner.control, most))
@@ -160,6 +162,13 @@ class _Nest:
         if self._is_private(node.args[0]) or not moves_with(last, self.counter):
             leading.append(last)
         return any(index in self.varying for index in leading)
+
+    def _runs_down_column(self, inner: Region) -> bool:
+        """Whether it steps from row to row of an array in which the lanes would be neighbours."""
+        counter = self.schedule.counters.get(inner)
+        places = (subscript(node) for node in self.nodes if node.op in ACCESSES and node.scope is inner)
+        across = (place[:-1] for place in places if place and moves_with(place[-1], self.counter))
+        return any(moves_with(row, counter) for rows in across for row in rows)
 
     def _is_reread_row(self, node: Node) -> bool:
         if node.op != "load" or not self._is_fixed(node.args[0]) or node.scope.loop_depth < self.loop.loop_depth + 2:

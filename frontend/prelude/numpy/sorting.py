@@ -83,7 +83,7 @@ def argpartition(a, kth, axis=-1, kind="introselect"):
     return argsort(a, axis)
 
 
-def _insertion_point(a, item, is_right):
+def insertion_point(a, item, is_right):
     low, high = np.int64(0), np.int64(len(a))
     while low < high:
         middle = (low + high) >> 1
@@ -98,7 +98,7 @@ def searchsorted(a, v, side="left", sorter=None):
     require(np.ndim(a) == 1, ValueError, "the sorted array must be a vector")
     require(sorter is None or np.shape(sorter) == np.shape(a), ValueError, "sorter.size must equal a.size")
     table = np.asarray(a) if sorter is None else np.asarray(a)[np.asarray(sorter)]
-    return mapped(lambda item: _insertion_point(table, item, side == "right"), np.asarray(v), int)
+    return mapped(lambda item: insertion_point(table, item, side == "right"), np.asarray(v), int)
 
 
 @defines(np.digitize)
@@ -122,10 +122,10 @@ def interp(x, xp, fp, left=None, right=None, period=None):
         xp, fp = (xp % period)[order], fp[order]
         return interp(x % period, np.r_[xp[-1] - period, xp, xp[0] + period], np.r_[fp[-1], fp, fp[0]])
 
-    last = _insertion_point(xp, xp[-1], False)  # The last knot may be repeated. Its first copy ends the last segment.
+    last = insertion_point(xp, xp[-1], False)  # The last knot may be repeated. Its first copy ends the last segment.
 
     def at(point):
-        k = min(max(min(_insertion_point(xp, point, True), last), 1), len(xp) - 1)
+        k = min(max(min(insertion_point(xp, point, True), last), 1), len(xp) - 1)
         j = max(k - 1, 0)
         slope = (fp[k] - fp[j]) / (xp[k] - xp[j])
         y = slope * (point - xp[j]) + fp[j]

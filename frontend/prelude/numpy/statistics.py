@@ -5,7 +5,8 @@ import numpy as np
 
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import flat, held, into, known, refuse_if, require
-from satgrad.frontend.prelude.numpy.rows import axes_of, count_along, inexact
+from satgrad.frontend.prelude.numpy.rows import axes_of, count_along, inexact, mapped
+from satgrad.frontend.prelude.numpy.sorting import insertion_point
 from satgrad.frontend.prelude.numpy.ufunc_methods import cumprod, cumsum
 
 # ---- Moments
@@ -201,6 +202,20 @@ def _even_edges(a, count, bounds):
     return np.linspace(low - 0.5 * (low == high), high + 0.5 * (low == high), count + 1)
 
 
+def _even_places(edges, a):
+    """How many edges each number has passed. Evenly spaced ones allow a guess, which only rounding makes wrong."""
+    low, last = edges[0], len(edges) - 1
+    scale = last / (edges[-1] - low)
+
+    def place(item):
+        guess = np.minimum(np.maximum(held((item - low) * scale).astype(int), 0), last - 1)
+        if (edges[guess] <= item) & (item < edges[guess + 1]):
+            return guess + 1
+        return insertion_point(edges, item, True) - (item == edges[-1])
+
+    return mapped(place, a, int)
+
+
 @defines(np.histogram)
 def histogram(a, bins=10, range=None, density=None, weights=None):
     refuse_if(isinstance(bins, str), "bins cannot be chosen by name", "give their number, or their edges")
@@ -210,6 +225,7 @@ def histogram(a, bins=10, range=None, density=None, weights=None):
     require(np.all(edges[:-1] <= edges[1:]), ValueError, "`bins` must increase monotonically, when an array")
     weights = 1 if weights is None else flat(weights)
     counts = np.zeros(len(edges) + 1, np.result_type(weights))
-    np.add.at(counts, np.searchsorted(edges, a, "right") - (a == edges[-1]), weights)
+    places = np.searchsorted(edges, a, "right") - (a == edges[-1]) if np.ndim(bins) else _even_places(edges, a)
+    np.add.at(counts, places, weights)
     counts, is_density = counts[1:-1], density is not None and known(density, "`density`")
     return counts / np.diff(edges) / np.sum(counts) if is_density else counts, edges

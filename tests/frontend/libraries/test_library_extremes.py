@@ -97,3 +97,14 @@ def test_a_result_is_its_argument_only_where_numpys_is(n):
     value, gradient = sg.value_and_grad(f)(x, n)
     assert value == pytest.approx(f(x, n))
     np.testing.assert_allclose(gradient, 2 * x * [[n != 1, 1], [1, 1]])
+
+
+def test_a_histogram_with_even_bins_counts_numbers_on_and_beside_their_edges():
+    f = program("a, n", "np.histogram(a, n, (0.1, 0.8), weights=np.arange(len(a)) + 0.5)[0]")
+    for n in 1, 7, 49:
+        edges = np.linspace(0.1, 0.8, n + 1)
+        a = np.r_[edges, np.nextafter(edges, 1), np.nextafter(edges, 0), -1e300, np.inf, -np.inf, np.nan]
+        assert_like_python(f, a, n)
+    f = program("a", "np.histogram(a, 3)[0]")
+    for a in np.arange(10), np.ones(2), np.zeros(0):
+        assert_like_python(f, a)
