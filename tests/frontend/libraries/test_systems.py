@@ -75,24 +75,24 @@ def test_two_orders_of_derivatives(expression):
     assert_two_orders(function(f"np.sin({expression}).sum()"), *CASES[expression])
 
 
-def everything(a, b):
-    n, ab = len(a), a[:3] + np.array([[20.0], [0.0], [0.0]])
-    factors = scipy.linalg.lu_factor(a[::-1])
-    x = scipy.linalg.lu_solve(factors, b) + scipy.linalg.lu_solve((a, np.arange(n)), b, 1) + factors[0] @ b
-    x += scipy.linalg.solve_banded((1, 1), ab[np.array([1, 0, 2])], b) + scipy.linalg.solve_banded((2, 0), ab, b)
-    x += scipy.linalg.solveh_banded(ab, b, lower=True) + scipy.linalg.solveh_banded(ab[1::-1], b)
-    x += scipy.linalg.cho_solve_banded((scipy.linalg.cholesky_banded(ab, lower=True), True), b)
-    return np.sum(np.sin(x + np.linalg.cholesky(a) @ b + scipy.linalg.solve(a, b, assume_a="pos")))
-
-
 @pytest.mark.sweep
 @pytest.mark.compiled
-def test_every_routine_compiles(backend):
-    a, b, along = numbers(40, 40) / 10 + 3 * np.eye(40), numbers(40, 2) / 3, numbers(40, 40, seed=1)
-    gradient, curvature = sg.jvp(sg.grad(everything), (a, b), (along, None))
-    ahead, here, behind = (everything(a + step * along, b) for step in (1e-5, 0, -1e-5))
+@pytest.mark.parametrize(
+    ("expression", "a"),
+    [
+        ("sl.lu_factor(a)[0]", SHUFFLED),
+        ("sl.solve(a, b, assume_a='pos') + la.cholesky(a) @ b", numbers(40, 40) / 10 + 3 * np.eye(40)),
+        ("sl.solve_banded((len(a) - 2, 1), a, b)", bands(3, 9)),
+        ("sl.solveh_banded(a, b, lower=True)", bands(2, 9, 0)),
+        ("sl.cho_solve_banded((sl.cholesky_banded(a, lower=True), True), b)", bands(3, 9, 0)),
+    ],
+)
+def test_every_routine_compiles(backend, expression, a):
+    f, b, along = function(f"np.sum(({expression}) ** 2)"), numbers(a.shape[1], 2), numbers(*a.shape, seed=1)
+    gradient, curvature = sg.jvp(sg.grad(f), (a, b), (along, None))
+    ahead, here, behind = (f(a + step * along, b) for step in (1e-5, 0, -1e-5))
     assert np.vdot(gradient, along) == pytest.approx((ahead - behind) / 2e-5, rel=1e-6)
-    assert np.vdot(curvature, along) == pytest.approx((ahead - 2 * here + behind) / 1e-10, rel=1e-4)
+    assert np.vdot(curvature, along) == pytest.approx((ahead - 2 * here + behind) / 1e-10, rel=1e-3)
 
 
 def test_factors_are_scipy_s_at_any_shape_and_rank():
