@@ -4,7 +4,7 @@
 import numpy as np
 
 from satgrad.frontend.core.library import defines
-from satgrad.frontend.libraries.numpy_intrinsics import known, require
+from satgrad.frontend.libraries.numpy_intrinsics import held, known, require
 from satgrad.frontend.libraries.numpy_linalg import factored_matrix, on_matrices
 from satgrad.frontend.libraries.special_intrinsics import primitive
 from satgrad.frontend.prelude.linalg.solvers import scipy_operand, scipy_square
@@ -23,7 +23,7 @@ def _factors(a):
     mark = 0.0
     for k in range(min(len(a) - 1, a.shape[1])):
         mark += 1 / np.abs(factors[k, k])
-    return on_matrices("scaled", primitive("tie_witness", mark), factors), pivots.astype(np.int32)
+    return on_matrices("scaled", primitive("tie_witness", mark), factors), held(pivots).astype(np.int32)
 
 
 @defines("scipy.linalg.lu_factor")

@@ -1,5 +1,7 @@
 """LU, banded systems and Cholesky's derivatives, against SciPy and its finite differences."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -115,6 +117,22 @@ def test_a_solve_reads_the_factors_and_pivots_as_they_now_are():
         """
     )
     assert_gradient(f, SHUFFLED, B, forward=False)
+
+
+@pytest.mark.parametrize(
+    "solution",
+    [
+        "la.solve(a + b[0, 0], b)",
+        "sl.solve(a + b[0, 0], b, assume_a='pos')",
+        "sl.lu_solve(sl.lu_factor(a + b[0, 0]), b)",
+        "sl.solve_banded((2, 1), a + b[0, 0], b)",
+    ],
+)
+def test_an_adjoint_in_a_loop_reuses_the_factors_and_meets_no_tie(solution):
+    f = function(f"for _ in range(len(a)):\n    b = {solution}\nreturn b.sum()")
+    source = sg.grad(f).inspect(A, B).source
+    assert len(re.findall(r"(lu|cholesky)_into\(", source)) == 1
+    assert "ties" not in source
 
 
 def test_pivots_out_of_range_are_an_error():
