@@ -21,7 +21,9 @@ def _bands(ab, check_finite):
 
 def _each_system(function, ab, b, check_finite):
     ab, b = _bands(ab, check_finite), scipy_operand(b, check_finite)
-    return in_precision_of(each_system(function, ab, b), ab, b)
+    x = each_system(function, ab, b)
+    # As a transpose, it would change the layout of a variable that a loop carries.
+    return in_precision_of(x.copy() if x.ndim == 2 else x, ab, b)
 
 
 @defines("scipy.linalg.solve_banded")
