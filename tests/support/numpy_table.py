@@ -107,9 +107,9 @@ np.linalg.solve(q, x[:3]), np.linalg.solve(q + t[..., :3], a), np.linalg.det(t[.
 np.linalg.solve(q, a), np.linalg.inv(q), np.linalg.det(q), np.linalg.slogdet(q), np.linalg.cholesky(definite(q))
 np.linalg.eigvalsh(q), np.linalg.eigh(q)[1] ** 2, np.linalg.matrix_power(q, 3), np.linalg.multi_dot([q, a, x])
 scipy.linalg.solve(q, a), scipy.linalg.inv(q), scipy.linalg.det(q), scipy.linalg.cholesky(definite(q))
-scipy.linalg.solve_banded((1, 1), a, x[:]), scipy.linalg.norm(x), scipy.linalg.solve(q, a, assume_a="sym")
+scipy.linalg.solve_banded((1, 1), a, x), scipy.linalg.norm(x), scipy.linalg.solve(q, a, assume_a="sym")
 scipy.linalg.lu_solve(scipy.linalg.lu_factor(q[::-1]), a), scipy.linalg.lu_factor(a), np.polyfit(np.arange(4), x, 1)
-scipy.linalg.lu(a), scipy.linalg.solveh_banded(np.abs(a[:2]) + np.array([[0], [99]]), x)
+scipy.linalg.lu(a), scipy.linalg.solveh_banded(np.abs(a[:1]) + np.array([[0], [1], [99]]), x)
 scipy.linalg.cho_solve_banded((scipy.linalg.cholesky_banded(np.abs(a[:2]) + np.array([[0], [99]])), False), x)
 scipy.linalg.solve_triangular(q, a, lower=True), scipy.linalg.cho_solve(scipy.linalg.cho_factor(definite(q)), a)
 

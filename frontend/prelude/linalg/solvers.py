@@ -32,6 +32,7 @@ def _invertible(a):
 @defines(np.linalg.solve)
 def solve(a, b):
     a, b = _square(a), np.asarray(b)
+    require(b.ndim > 0, ValueError, "the right side does not have enough dimensions")
     return in_precision_of(each_system(lambda a, b: on_matrices("solve", _invertible(a), b), a, b), a, b)
 
 

@@ -19,7 +19,7 @@ def each_matrix(function, a, trailing):
 def each_system(solution, *operands):
     """Solve each system of stacks that broadcast together. The last operand is the right side, and may be a vector."""
     matrices, b = operands[:-1], operands[-1]
-    require(b.ndim > 0, ValueError, "the right side must be a vector or a matrix")
+    require(b.ndim > 0, IndexError, "the right side must be a vector or a matrix")
     if b.ndim == 1:
         return each_system(solution, *matrices, b[:, None])[..., 0].copy()
     unknowns, rows = matrices[0].shape[-1], b.shape[-2]
