@@ -4,6 +4,9 @@ Note [Chunks]. A loop's iterations are cut into chunks, whose number depends on 
 else. Each chunk has its own total for every sum, and the totals are added in order. So the result is the same whichever
 thread takes a chunk. The text is an ordinary loop, `for chunk in on_threads(count)`, and means what that says. Its body
 never assigns a variable that another chunk or later code reads, so `runtime/text/outlining.py` can move it.
+
+The adjoint of a stencil adds to elements that only nearby iterations share. A total of that whole array for each chunk
+would cost more than the loop. So the even chunks run first and the odd ones after them, and all add in place.
 """
 
 from __future__ import annotations
@@ -15,8 +18,10 @@ from satgrad.lowering import expressions as python
 from satgrad.lowering.body import Body
 from satgrad.lowering.expressions import DTYPES, Lines, Text, indented
 from satgrad.runtime.system.chunks import LEAST_WORK
-from satgrad.terms.analysis.independence import Sharing, sharing
+from satgrad.terms.analysis.bounds import Linear
+from satgrad.terms.analysis.independence import Sharing, overlap, sharing
 from satgrad.terms.costs import ITERATIONS, VECTOR_GAIN, cost_of
+from satgrad.terms.operations import ACCESSES
 from satgrad.terms.program import Kind, Node, Region, Slot
 from satgrad.terms.support.errors import Position
 from satgrad.terms.traverse import has_effects
@@ -26,6 +31,8 @@ _ARITHMETIC = ("iadd", "isub", "imul", "idiv", "imin", "imax")
 _OPEN_ENDED = ("call", "fill")
 # Guesses for work that cannot be foreseen. Outside all loops, too large a guess costs only one launch of the threads.
 _OUTERMOST_ITERATIONS, _UNKNOWN_COST = 10_000, 20
+_SHORT_SWEEP = 1024  # The stretches that passes cut a loop into are no longer.
+_ACCESS_GAIN = 2  # Vectors help loads and stores little, since an array that is worth threads outgrows the first cache.
 
 
 class Verdict(NamedTuple):
@@ -54,15 +61,25 @@ class ThreadedBody(Body):
             yield from super().whole_loop(loop, slots)
             return
         sums, count = [slot for slot in slots if kinds[slot] is Sharing.SUM], self.texts.fresh("chunks")
+        overlaps = self._overlaps(loop, sums)
+        sums, most = [slot for slot in sums if slot not in overlaps], self.texts[loop.control]
+        if overlaps:  # A chunk must be long enough to keep its two neighbours apart.
+            most = python.infix(most, "//", Text(str(max(overlaps.values()))))
         sizes = [f"{self.texts[slot.carry]}.size" for slot in sums if isinstance(slot.carry.type, Buffer)]
         work = str(self._work(loop, loop))
         self._chosen = loop
-        yield f"{count} = {python.call('chunk_count', self.texts[loop.control], work, ' + '.join(sizes) or '0')}"
+        yield f"{count} = {python.call('chunk_count', most, work, ' + '.join(sizes) or '0')}"
         yield f"if {count} > 1:"
-        yield from indented(self._in_chunks(loop, slots, sums, count))
+        yield from indented(self._in_chunks(loop, slots, sums, count, bool(overlaps)))
         yield "else:"
         yield from indented(super().whole_loop(loop, slots))
         self._chosen = None
+
+    def _overlaps(self, loop: Region, sums: Sequence[Slot]) -> dict[Slot, int]:
+        """The arrays to which chunks can add in turns. A loop that may fail cannot, as its first error must win."""
+        if any(node.op in ("require", "call") for node in self.schedule.nodes_within(loop)):
+            return {}
+        return {slot: distance for slot in sums if (distance := overlap(slot, self.schedule))}
 
     def _obstacle(self, loop: Region, kinds: dict[Slot, Sharing]) -> str | None:
         nodes = self.schedule.nodes_within(loop)
@@ -78,11 +95,15 @@ class ThreadedBody(Body):
                 return f"an iteration may need what another left in {named}"
             if kind is Sharing.SUM and self.module.exact and is_real(type) and slot.carry not in self.counts:
                 return f"math='exact' keeps the order of the sum in {named}"
-        if isinstance(work := self._work(loop, loop), float) and work < LEAST_WORK:
-            return "it is too short"
-        return None
+        return "it is too short" if self._is_short(loop) else None
 
     # ---- How long it takes
+
+    def _is_short(self, loop: Region) -> bool:
+        """Whether it is known never to be worth two chunks."""
+        most = _SHORT_SWEEP if self.ranges.is_simple(loop) and loop.control.op == "imin" else 1
+        work = self._work(loop, loop)
+        return self.ranges.prover.at_most(loop.control, Linear(most)) or (isinstance(work, float) and work < LEAST_WORK)
 
     def _work(self, region: Region, loop: Region) -> Text | float:
         """The estimated cost of a region within a loop: a number if it is known now, and else an expression for it."""
@@ -96,7 +117,8 @@ class ThreadedBody(Body):
             else:
                 others.append(inner)
         if region.is_loop and self.ranges.is_simple(region) and not self.recurrences.is_serial(region):
-            known /= VECTOR_GAIN
+            accesses = sum(node.op in ACCESSES for node in self.schedule.nodes_within(region))
+            known = known / VECTOR_GAIN + accesses / _ACCESS_GAIN
         iterations = self._typical(region.control, loop) if region.is_loop and not region.proceed else None
         if iterations and (others or not region.control.is_constant):
             factor = python.call("float", iterations)
@@ -123,7 +145,9 @@ class ThreadedBody(Body):
 
     # ---- The text
 
-    def _in_chunks(self, loop: Region, slots: Sequence[Slot], sums: Sequence[Slot], count: str) -> Lines:
+    def _in_chunks(
+        self, loop: Region, slots: Sequence[Slot], sums: Sequence[Slot], count: str, in_turns: bool
+    ) -> Lines:
         totals = [_Total(self, slot) for slot in sums]
         chunk, start, stop = (self.texts.fresh(hint) for hint in ("chunk", "start", "stop"))
         place, iterations = chunk, f"{start}, {stop}"
@@ -142,11 +166,18 @@ class ThreadedBody(Body):
             yield from (line for total in totals for line in total.hand_in(chunk))
 
         yield from (total.allocate(count) for total in totals)
-        yield f"for {chunk} in on_threads({count}):"
-        yield from indented(one_chunk())
+        if in_turns:
+            turn, pair = self.texts.fresh("turn"), self.texts.fresh("pair")
+            body = indented([f"{chunk} = 2 * {pair} + {turn}", *one_chunk()])
+            yield f"for {turn} in range(2):"
+            yield from indented([f"for {pair} in on_threads(({count} + 1 - {turn}) // 2):", *body])
+        else:
+            yield f"for {chunk} in on_threads({count}):"
+            yield from indented(one_chunk())
         if totals:
-            yield f"for {chunk} in range({count}):"
-            yield from indented(line for total in totals for line in total.collect(chunk))
+            row = self.texts.fresh("row") if in_turns else chunk
+            yield f"for {row} in range({count}):"
+            yield from indented(line for total in totals for line in total.collect(row))
 
     def _own_memory(self, loop: Region) -> Lines:
         """Give a chunk its own scratch arrays and tapes, which the serial kernel allocates further out and shares."""

@@ -27,9 +27,10 @@ from satgrad.passes.loops.columns import by_columns
 from satgrad.passes.loops.conditional_sums import totals_through_branches
 from satgrad.passes.loops.extremum_search import search_in_stretches
 from satgrad.passes.loops.fills import skip_fills
+from satgrad.passes.loops.fission import split_off_sums
 from satgrad.passes.loops.forwarding import drop_unread_writes, forward_rereads
 from satgrad.passes.loops.fusion import fuse
-from satgrad.passes.loops.gathers import gather
+from satgrad.passes.loops.gathers import cut_for_threads, gather
 from satgrad.passes.loops.overwriting import privatise
 from satgrad.passes.loops.recycling import recycle
 from satgrad.passes.loops.reversal import ascend, follow_tapes
@@ -94,6 +95,8 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("columns", late, partial(by_columns, may_delay_writes=freedom.may_delay_writes)),
         Pass("ascending loops", late, ascend, inexact=True),
         Pass("blocks", late, blocks, rounds=1, inexact=True),
+        Pass("fission", late, split_off_sums, rounds=1, inexact=True),
+        Pass("gathers", late if freedom.for_threads else Stage(0), cut_for_threads, 1, "stretches", inexact=True),
         Pass("gathers", late, gather, inexact=True),
         Pass("tape order", late, follow_tapes, inexact=True),
         Pass("extremum search", late, search_in_stretches),

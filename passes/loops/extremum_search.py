@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import functools
 
-from satgrad.passes.iterations import Iteration
+from satgrad.passes.loops.stretches import Stretches
 from satgrad.terms.analysis.recurrences import is_extremum
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
@@ -24,7 +24,7 @@ STRETCH = 256
 
 
 def search_in_stretches(schedule: Schedule, build: Builder) -> bool:
-    finals: dict[Slot, Node] = {}
+    finals: dict[Node, Node] = {}
     for loop in schedule.loops:
         slots = schedule.slots[loop]
         is_plain = loop.kind is Kind.ASCENDING and not loop.proceed and not loop.control.is_constant
@@ -33,8 +33,8 @@ def search_in_stretches(schedule: Schedule, build: Builder) -> bool:
             triggers = [_trigger(slot) for slot in slots]
             if all(t is wins or (t and s.next.op == "add") for s, t in zip(slots, triggers, strict=True)):
                 finals |= _in_stretches(loop, slots, list(dict.fromkeys(filter(None, triggers))), build)
-    for slot, final in finals.items():
-        redirect(slot.out, final)
+    for old, new in finals.items():
+        redirect(old, new)
     return bool(finals)
 
 
@@ -47,25 +47,10 @@ def _trigger(slot: Slot) -> Node | None:
     return step.args[1].args[0] if is_count and step.args[1].args[0].type is BOOL else None
 
 
-def _in_stretches(loop: Region, slots: list[Slot], triggers: list[Node], build: Builder) -> dict[Slot, Node]:
-    position = build.position = loop.position
-    count = build("idiv", build("iadd", loop.control, STRETCH - 1), STRETCH)
-    stretches = loop.parent.child(Kind.ASCENDING, count, position)
-    first = build("imul", build.counter(stretches), STRETCH)
-    length = build("imin", build("isub", loop.control, first), STRETCH)
-
-    def iteration(region: Region, state: dict[Slot, Slot]) -> Iteration:
-        given = {old.carry: new.carry for old, new in state.items()}
-        number = build("iadd", first, build.counter(region))
-        return Iteration(build, loop, region, lambda node: given.get(node, number) if node.scope is loop else node)
-
-    outer = {slot: Slot(stretches, slot.initial, slot.carry.name) for slot in slots}
-    beaten = Slot(stretches.child(Kind.ASCENDING, length, position), build.constant(False), "beaten")
-    tests = map(iteration(beaten.region, outer).term, triggers)
-    beaten.next = functools.reduce(functools.partial(build, "either"), tests, beaten.carry)
-    closely = stretches.child(Kind.ASCENDING, build("select", beaten.out, length, 0), position)
-    inner = {slot: Slot(closely, outer[slot].carry, slot.carry.name) for slot in slots}
-    copy = iteration(closely, inner)
-    for slot in slots:
-        inner[slot].next, outer[slot].next = copy.term(slot.next), inner[slot].out
-    return {slot: outer[slot].out for slot in slots}
+def _in_stretches(loop: Region, slots: list[Slot], triggers: list[Node], build: Builder) -> dict[Node, Node]:
+    stretches = Stretches(loop, slots, STRETCH, build)
+    beaten = Slot(stretches.sweep(), build.constant(False), "beaten")
+    glance = stretches.iteration(beaten.region, {old.carry: new.carry for old, new in stretches.slots.items()})
+    beaten.next = functools.reduce(functools.partial(build, "either"), map(glance.term, triggers), beaten.carry)
+    stretches.run(stretches.sweep(build("select", beaten.out, stretches.length, 0)), slots)
+    return stretches.finals

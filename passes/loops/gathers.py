@@ -14,14 +14,38 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from satgrad.passes.loops.stretches import Stretches
+from satgrad.terms.analysis.independence import Sharing, overlap, sharing
 from satgrad.terms.analysis.reductions import moves_with
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Kind, Node, Region, Slot, subscript
 from satgrad.terms.traverse import detached, redirect
-from satgrad.terms.types import Buffer, is_real
+from satgrad.terms.types import EFFECT, Buffer, is_real
 
 _WIDEST_STENCIL = 8
+STRETCH = 1024
+
+
+def cut_for_threads(schedule: Schedule, build: Builder) -> bool:
+    """Cut each stencil that is a single loop into stretches, so that threads can share those once it is gathered."""
+    finals: dict[Node, Node] = {}
+    for loop in (loop for loop in schedule.loops if loop.kind is Kind.ASCENDING and loop not in schedule.nesting):
+        outer = (level for level in loop.parent.outwards() if level.is_loop)
+        if not _is_independent(loop, schedule) or any(_is_independent(x, schedule) for x in outer):
+            continue
+        if any(_additions(slot, schedule) and overlap(slot, schedule) for slot in schedule.slots[loop]):
+            stretches = Stretches(loop, schedule.slots[loop], STRETCH, build)
+            stretches.run(stretches.sweep(), schedule.slots[loop])
+            finals |= stretches.finals
+    for old, new in finals.items():
+        redirect(old, new)
+    return bool(finals)
+
+
+def _is_independent(loop: Region, schedule: Schedule) -> bool:
+    slots = (slot for slot in schedule.slots[loop] if slot.carry.type is not EFFECT)
+    return not loop.proceed and all(sharing(slot, schedule) is not Sharing.CHAIN for slot in slots)
 
 
 def gather(schedule: Schedule, build: Builder) -> bool:

@@ -17,6 +17,8 @@ from satgrad.terms.operations import ACCESSES
 from satgrad.terms.program import Node, Region, Slot, subscript
 from satgrad.terms.types import Buffer
 
+_OVERLAPS = 0, 2, 8
+
 
 class Sharing(Enum):
     """How the iterations share a slot."""
@@ -51,6 +53,15 @@ def sharing(slot: Slot, schedule: Schedule) -> Sharing:
         return Sharing.APART
     increments = {node for access in accesses for node in _increment(access, schedule)}
     return Sharing.SUM if increments.issuperset(accesses) else Sharing.CHAIN
+
+
+def overlap(slot: Slot, schedule: Schedule) -> int | None:
+    """How far apart two iterations can be that touch the same element, if only near ones do, as in a stencil."""
+    accesses = accesses_of(slot, schedule) if isinstance(slot.carry.type, Buffer) else None
+    if not accesses or any(access.op == "call" for access in accesses):
+        return None
+    axes = list(zip(*map(subscript, accesses), strict=True))
+    return next((n for n in _OVERLAPS if any(_are_apart(x, slot.region, schedule.prover, n) for x in axes)), None)
 
 
 def accesses_of(slot: Slot, schedule: Schedule) -> list[Node] | None:
@@ -102,8 +113,11 @@ def _increment(update: Node, schedule: Schedule) -> list[Node]:
     return []
 
 
-def _are_apart(indices: Sequence[Node], loop: Region, prover: Prover) -> bool:
-    """Whether each iteration has a block of these indices to itself, as with `3 * i + k` for k < 3."""
+def _are_apart(indices: Sequence[Node], loop: Region, prover: Prover, reach: int = 0) -> bool:
+    """Whether each iteration has a block of these indices to itself, as with `3 * i + k` for k < 3.
+
+    It may also reach into the blocks of so many iterations beside it.
+    """
     forms = [prover.linear(index.args[0] if index.op == "trusted" else index) for index in indices]
 
     def stay_within(rests: Sequence[Linear], width: Linear) -> bool:
@@ -115,10 +129,10 @@ def _are_apart(indices: Sequence[Node], loop: Region, prover: Prover) -> bool:
         if not loop.encloses(term.scope) or any(form.terms.get(term) != factor for form in forms):
             continue
         rests = [form.plus(Linear(0, {term: factor}), -1) for form in forms]
-        if term.op == "counter" and term.scope is loop and stay_within(rests, Linear(abs(factor))):
+        if term.op == "counter" and term.scope is loop and stay_within(rests, Linear(abs(factor) * (1 + reach))):
             return True
         for row, stride in (term.args, term.args[::-1]) if term.op == "imul" and factor == 1 else ():
             is_row = not loop.encloses(stride.scope) and stay_within(rests, prover.linear(stride))
-            if is_row and _are_apart([row], loop, prover):
+            if is_row and _are_apart([row], loop, prover, reach):
                 return True
     return False

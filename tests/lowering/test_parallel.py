@@ -9,6 +9,7 @@ import pytest
 from support.oracles import assert_same, numbers, program
 
 import satgrad as sg
+from satgrad.passes.loops import gathers
 from satgrad.runtime.system import chunks
 
 X = numbers(11)
@@ -99,6 +100,36 @@ def test_a_dependent_loop_stays_serial_and_says_why(body, backwards):
     threaded = assert_like_serial(sg.jit, f, backwards, X)
     assert_same(threaded(X), f(X))
     assert DEPENDENT[body] in verdicts(threaded, 3, X) and "on threads" not in verdicts(threaded, 3, X)
+
+
+STENCILS = {
+    "line": ("return np.sum((x[2:] - x[1:-1] * x[:-2]) ** 2)", numbers(23)),
+    "wide": ("s = 0.0\nfor i in range(len(x) - 7):\n    s += x[i] * x[i + 7]\nreturn s", numbers(80)),
+    "grid": ("return np.sum((x[2:, 1:-1] - x[:-2, 1:-1] * x[1:-1, 2:] + x[1:-1, :-2]) ** 2)", numbers(11, 4)),
+}
+
+
+@pytest.mark.parametrize("name", STENCILS)
+def test_the_adjoint_of_a_stencil_adds_in_place_from_chunks_that_do_not_touch(name, backwards, monkeypatch):
+    monkeypatch.setattr(gathers, "STRETCH", 2)
+    body, x = STENCILS[name]
+    f = program("x", body)
+    threaded = assert_like_serial(sg.value_and_grad, f, backwards, x)
+    source = threaded._specialised(x)[0].first.source
+    assert "for turn in range(2)" in source and "d_x_part" not in source and "pending" in source
+    for length in 0, 1, 3, 8, len(x):
+        assert_same(threaded(x[:length]), sg.value_and_grad(f, optimize=False)(x[:length]), rtol=1e-11)
+
+
+@pytest.mark.compiled
+@pytest.mark.sweep
+def test_a_stencil_on_real_threads(backend):
+    f, x = program("x", STENCILS["line"][0]), numbers(2_000_003)
+    residual, wanted = 2 * (x[2:] - x[1:-1] * x[:-2]), np.zeros(len(x))
+    wanted[2:] += residual
+    wanted[1:-1] -= residual * x[:-2]
+    wanted[:-2] -= residual * x[1:-1]
+    np.testing.assert_allclose(sg.grad(f, parallel=True, backend=backend)(x), wanted, atol=1e-13)
 
 
 def test_exact_arithmetic_keeps_the_order_of_sums(backwards):

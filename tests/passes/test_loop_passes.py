@@ -10,7 +10,7 @@ from support.oracles import assert_gradient, assert_like_python, numbers, progra
 import satgrad as sg
 from satgrad.driver import dispatch
 from satgrad.passes import order
-from satgrad.passes.loops import extremum_search, interchange
+from satgrad.passes.loops import extremum_search, fission, interchange
 
 
 def kernel(compiled, *args):
@@ -351,6 +351,35 @@ def test_a_gradient_by_a_few_numbers_needs_no_tape():
     assert_like_python(f, numbers(2), *args[1:], compiled=sg.grad(f))
 
 
+RECURRENCES = {
+    "numbers": """
+        h, total, other = 1.0, 0.0, 0.0
+        for i in range(len(x)):
+            total -= math.log(h) * i + x[i] / h
+            if h > 1.5:
+                other += np.exp(h)
+            h = 0.5 * h + x[i]
+        return total * h + other""",
+    "array": """
+        h, total = np.ones(len(x) + 1), 0.0
+        for i in range(len(x)):
+            total += math.log(h[i]) + h[i + 1] + (1.0 if x[i] > 1 else 2.0)
+            h[i + 1] = 0.5 * h[i] + x[i]
+            h[i] = 0.0
+        return total + h.sum()""",
+}
+
+
+@pytest.mark.parametrize("name", RECURRENCES)
+def test_a_costly_sum_is_taken_out_of_a_recurrence(name, monkeypatch):
+    monkeypatch.setattr(fission, "STRETCH", 4)
+    f = program("x", RECURRENCES[name])
+    assert "vector_log(noted" in kernel(sg.jit(f), numbers(3))
+    for x in numbers(0), numbers(1), numbers(4), numbers(9), np.array([1, 1, 1, 1, np.nan, 1]), numbers(9) - 1.3:
+        assert_like_python(f, x)
+    assert_gradient(f, numbers(9), forward=False)
+
+
 def test_a_gradient_by_a_few_numbers_is_seen_to_be_linear():
     quadratic = program(
         "v, n", "h = total = 0.0\nfor _ in range(n):\n    h = h / 2 + v\n    total += h * h\nreturn total"
@@ -440,6 +469,7 @@ CHANGED_BY = {
     "columns": PAIRS,
     "ascending loops": STENCIL,
     "blocks": ("table, points", NEAREST.replace("centres", "table")),
+    "fission": ("x", "h = s = 1.0\nfor v in x:\n    s += np.log(h)\n    h = h / 2 + v\nreturn s * s"),
     "gathers": STENCIL,
     "tape order": ("table, x", MARKOV.replace("moves", "table").replace("emissions", "x")),
     "extremum search": ("x", "np.max(x)"),
