@@ -56,7 +56,9 @@ def _optimiser(runs: Runs, passes: Passes, tier: str) -> Optimiser:
     before, during = users + ["builtin_algebra"] * is_algebra, users[:1] + simplifiers(tier)
     # Regrouping multiplies whatever it finds, so products with a seed of 1 and the like are cleared away first.
     after = [_final("exact"), ["invariance", *_final("algebra")]] if is_algebra else [_final(tier)]
-    return Optimiser(runs, passes, before, during, after)
+    # The derivative of a product that is never made costs nothing. The rules of `derivatives` cancel transposes.
+    on_arrays = ["derivatives", "builtin_normwise"] * ("builtin_normwise" in during)
+    return Optimiser(runs, passes, before, during, after, on_arrays)
 
 
 def _final(tier: str) -> list[str]:
@@ -171,6 +173,14 @@ class Pipeline:
         # In Python 3.11 a cached property has a lock of its own. Taking the compiler's lock before it avoids deadlock.
         with self._stage():
             return self._plain.root
+
+    def as_written(self) -> Pipeline:
+        """A pipeline whose term has the program's own products and inverses, for what follows their entries."""
+        with self._stage():
+            self.routines(self.term)
+            if not self.runs.has_fired(self.engine.names_in(["builtin_normwise"])):
+                return self
+            return Pipeline(self.trace, self.options._replace(math="rounding"), self.purpose, self.passes)
 
     def routines(self, function: Function) -> dict[Callee, Function]:
         """The extracted term of all that a function still calls, without its notes."""

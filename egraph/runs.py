@@ -44,6 +44,9 @@ class Runs:
     def rewrite(self, function: Function, stage: str, simplifiers: Sequence[str]) -> Function:
         """Split a function's tuples, and simplify it."""
         run = self._start(stage, function.name)
+        if simplifiers and any(node.operation for node in live_nodes(function.result)):
+            # An array that a loop only reads must be seen to stand outside it, and with it the work done on it.
+            function = tidy(function, self.engine.primitives)
         facts = Facts(function, self.engine)
         run.is_thorough = "invariance" in simplifiers  # The tier that regroups has many more terms to choose from.
         if run.is_thorough:

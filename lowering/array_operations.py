@@ -3,11 +3,13 @@
 A call is a `fill` of its first result. Its operands are that result, a test that the shapes fit, the other results, and
 the routine's arguments. Each other result is then a `fill` with no operation, which only waits for the first.
 Results go into ordinary allocations, which a loop can reuse. A transpose becomes a flag of the routine that reads it.
+Where a result is only added to an array, a routine `name_onto` does that in place, if there is one beside `name_into`.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import importlib
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -18,19 +20,30 @@ from satgrad.terms.array_operations import ArrayOperation, Routine
 from satgrad.terms.builder import Builder
 from satgrad.terms.formulas import evaluate_formula
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import Function, Node
+from satgrad.terms.program import Function, Kind, Node, Slot
 from satgrad.terms.traverse import Copier, live_nodes, sources, users_of
 from satgrad.terms.types import Buffer
 
 
-def without_array_operations(function: Function, primitives: Primitives) -> Function:
+def without_array_operations(function: Function, primitives: Primitives, for_threads: bool = False) -> Function:
     nodes = live_nodes(function.result)
     users = users_of(nodes, sources)
 
+    def is_added_by_routine(total: Node) -> bool:
+        """Threads can share a loop only if they see each entry that it adds."""
+        share, source = total.args[1], _unfitted(total.args[1])
+        is_here = source.scope is total.scope and not (for_threads and total.scope.loop_depth)
+        is_apart = all(_unflipped(arg)[0] is not total.args[0] for arg in (source, *source.args))
+        return is_here and is_apart and len(users[share]) == len(users[source]) == 1 and bool(_adding(source))
+
     def is_loop(node: Node) -> bool:
         if node.op == "fitted" and _has_routine(source := node.args[0]) and len(users[source]) == 1:
-            return any(user.op == "add_arrays" and user.args[0] is not node for user in users[node])
-        return node.op == "add_arrays" or (has_formula(node) and not _has_routine(node))
+            return any(user.op == "add_arrays" and user.args[0] is not node and is_loop(user) for user in users[node])
+        if node.op == "add_arrays":
+            return not is_added_by_routine(node)
+        if node.op == "transpose" and has_formula(source := _unfitted(node.args[0])) and not _has_routine(source):
+            return len(users[node.args[0]]) == 1 and not any(map(_has_routine, users[node]))  # It is made only once.
+        return has_formula(node) and not _has_routine(node)
 
     if loops := set(filter(is_loop, nodes)):
         function = dataclasses.replace(function, result=written_out(function.result, Builder(primitives), loops))
@@ -43,6 +56,27 @@ def without_array_operations(function: Function, primitives: Primitives) -> Func
 
 def _has_routine(node: Node) -> bool:
     return node.operation is not None and node.operation.routine is not None
+
+
+def _adding(node: Node) -> ArrayOperation | None:
+    """A term's operation, with the routine that adds its result to an array. None if there is no such routine."""
+    if not (node.operation and (routine := node.operation.routine) and routine.is_compiled):
+        return None
+    module, _, name = routine.name.replace("_into", "_onto").rpartition(".")
+    adding = dataclasses.replace(node.operation, routine=routine._replace(name=f"{module}.{name}"))
+    return adding if hasattr(importlib.import_module(module), name) else None
+
+
+def _unfitted(node: Node) -> Node:
+    return node.args[0] if node.op == "fitted" else node
+
+
+def _unflipped(node: Node) -> tuple[Node, bool]:
+    """The array that a term is a transpose of, or is itself; and which of those."""
+    is_flipped = False
+    while node.op == "transpose":
+        node, is_flipped = node.args[0], not is_flipped
+    return node, is_flipped
 
 
 class _Operand(NamedTuple):
@@ -58,6 +92,8 @@ class _Calls(Copier):
         self._filled: dict[tuple[object, ...], list[Node]] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op == "add_arrays":
+            return self._added(args[0], self._shape(node), _unfitted(node.args[1]))
         if node.operation is None:
             return super().visit(node, args)
         # What is fitted needs no copy: its routine fills an array of the wanted shape, if that is the one it gives.
@@ -70,15 +106,23 @@ class _Calls(Copier):
         return self.shapes.of(node, self.build, self.copies.__getitem__) if isinstance(node.type, Buffer) else ()
 
     def _operand(self, node: Node, takes_flags: bool) -> _Operand:
-        source, is_flipped = node, False
-        while takes_flags and source.op == "transpose":
-            source, is_flipped = source.args[0], not is_flipped
+        source, is_flipped = _unflipped(node) if takes_flags else (node, False)
         return _Operand(self.copies[source], self._shape(node), is_flipped)
 
-    def _result(
-        self, operation: ArrayOperation, operands: list[_Operand], wanted: Sequence[Node] | None = None
-    ) -> _Operand:
-        build, routine = self.build, cast(Routine, operation.routine)
+    def _added(self, total: Node, shape: Sequence[Node], share: Node) -> Node:
+        build, operation = self.build, cast(ArrayOperation, _adding(share))
+        operands = [self._operand(arg, True) for arg in share.args]
+        fits, _ = self._fit(operation, operands, shape)
+        arguments = self._arguments(operation, cast(Routine, operation.routine), operands)
+        slot = Slot(build.pack([total, fits, *arguments]).scope.child(Kind.PROVIDED, fits, build.position), total)
+        slot.next = build.node("fill", (slot.carry, build.constant(True), *arguments), total.type, operation)
+        return slot.out
+
+    def _fit(
+        self, operation: ArrayOperation, operands: list[_Operand], wanted: Sequence[Node] | None
+    ) -> tuple[Node, list[list[Node]]]:
+        """Whether the operands' shapes fit, and the shapes of the results."""
+        build = self.build
         lengths = {
             name: build("imax", operands[k].node, 0) if axis is None else operands[k].shape[axis]
             for name, (k, axis) in operation.sources.items()
@@ -92,7 +136,13 @@ class _Calls(Copier):
         if wanted is not None:
             equal += zip(shapes[operation.index], wanted, strict=True)
             shapes[operation.index] = list(wanted)
-        fits = build.fold("both", (build("eq", *pair) for pair in equal))
+        return build.fold("both", (build("eq", *pair) for pair in equal)), shapes
+
+    def _result(
+        self, operation: ArrayOperation, operands: list[_Operand], wanted: Sequence[Node] | None = None
+    ) -> _Operand:
+        build, routine = self.build, cast(Routine, operation.routine)
+        fits, shapes = self._fit(operation, operands, wanted)
         result = self._call(operation, fits, shapes, self._arguments(operation, routine, operands))[operation.index]
         if not operation.result.axes:
             result = build.convert(build("load", result, build("trusted", 0)), operation.result.type)

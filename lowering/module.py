@@ -25,6 +25,7 @@ from satgrad.runtime.library import (
     definite,
     incomplete_beta,
     intrinsics,
+    inverses,
     linalg,
     products,
     special,
@@ -42,7 +43,7 @@ from satgrad.terms.traverse import has_effects, live_nodes
 
 # The functions that a kernel may call, by their module.
 _SUPPORTING = bessel, callbacks, chunks, incomplete_beta, intrinsics, special, ufuncs, vector_calls, vector_math
-_ON_ARRAYS = bands, definite, linalg, products, spectra
+_ON_ARRAYS = bands, definite, inverses, linalg, products, spectra
 SUPPORT = {module.__name__: module.__all__ for module in (*_SUPPORTING, *_ON_ARRAYS)}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 _RESERVED += ("from_scipy",)
@@ -84,7 +85,8 @@ def lower(
     fresh = Names([*reserved, kernel_name, workspace_name]).fresh
 
     def arranged(function: Function, freedom: Freedom) -> Function:
-        function = passes.run(Stage.LOWERING, without_array_operations(function, primitives), freedom)
+        function = without_array_operations(function, primitives, freedom.for_threads)
+        function = passes.run(Stage.LOWERING, function, freedom)
         return without_trust(function, primitives) if passes.defensive else function
 
     bodies = {callee: arranged(body, Freedom(may_delay_writes=not owned(callee))) for callee, body in routines.items()}

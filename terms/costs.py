@@ -19,6 +19,10 @@ COSTLY = 5.0  # A division. From this cost on, an operation is worth moving into
 VECTOR_GAIN = 8  # How many times faster a loop runs when it is vectorised.
 
 ITERATIONS = 10  # How often a loop of unknown length is taken to run.
+SHORT_AXIS, LONG_AXIS = 3, 30  # To extraction, an axis of unknown length is one or the other.
+# For an operation on whole arrays, extraction raises a loop's iterations to this power. So nothing that is saved
+# outside a loop pays for more work within it.
+WARINESS_OF_LOOPS = 3
 _DEEPEST_NEST = 8  # Loops beyond this depth add no weight, so that shallow costs are not lost to rounding.
 
 

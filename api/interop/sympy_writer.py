@@ -256,7 +256,7 @@ def expression_of(function: Compiled, example: tuple[Any, ...]) -> Any:
     if meanings:
         raise TypeError("a long list cannot hold symbols; pass an array or a tuple")
 
-    traced, pipeline = specialisation.trace, specialisation.pipeline
+    traced, pipeline = specialisation.trace, specialisation.pipeline.as_written()
     run = _SymbolicRun(pipeline.term, inputs.leaves, pipeline.engine.primitives, traced.faults)
     run.block(TOP)
     result = traced.make_result(run.values[pipeline.term.result][1], inputs)

@@ -125,6 +125,7 @@ def _compiled(pipeline: Pipeline, varying: frozenset[int]) -> tuple[Kernel | Non
 
 def _source(pipeline: Pipeline, varying: frozenset[int]) -> str:
     """A kernel, after a comment that lists the leaves whose contents it reads; only `# None` if tangents steer."""
+    pipeline = pipeline.as_written()
     primitives, trace, inputs = pipeline.engine.primitives, pipeline.trace, pipeline.input_names
     whole, count = by_leaves(pipeline.term, primitives), len(pipeline.term.result.args[2].args)
     effect, *results = whole.result.args

@@ -44,6 +44,7 @@ class Optimiser(NamedTuple):
     before: Sequence[str] = ()  # They run before a derivative,
     during: Sequence[str] = ()  # along with it,
     after: Sequence[Sequence[str]] = ((),)  # and after the last one, with one e-graph run for each list.
+    on_arrays: Sequence[str] = ()  # These join the first, for a function that has operations on arrays.
 
 
 class Inliner:
@@ -96,7 +97,9 @@ class Inliner:
 
         An operation that has only a formula is differentiated as the loops that compute it.
         """
-        function = self.runs.rewrite(function, "resolve", self.optimiser.before)
+        has_arrays = any(node.operation for node in live_nodes(function.result))
+        identities = [*self.optimiser.before, *(self.optimiser.on_arrays if has_arrays else ())]
+        function = self.runs.rewrite(function, "resolve", list(dict.fromkeys(identities)))
         if bare := self.runs.engine.bare_formulas:
             chosen = {node for node in live_nodes(function.result) if node.op in bare}
             function = replace(function, result=written_out(function.result, Builder(self.primitives), chosen))

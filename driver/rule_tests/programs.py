@@ -167,6 +167,7 @@ _FEATURES = [
     Fragment("sg.reabstract(lambda a: a * x[:3], out=True)(s, out=u)", "u = s * x[:3]", "v"),
     # Matrices.
     Fragment("u = la.solve(s * m, u) + 0.01 * (m @ m.T) @ u", modes="r rf rr"),
+    Fragment("s += np.sum(np.sin(la.inv(s * m) @ m[:, :2]) + np.sin(m[:2] @ la.inv(m + s)).T)", None, "fr rf", True),
     Fragment(
         "factors, pivots, _ = on_arrays(rules, 'band_lu', m, 1)\n"
         "u = on_arrays(rules, 'band_solve', factors, pivots, 1, 1, 0, m, u[None])[0]"

@@ -19,9 +19,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from satgrad.egraph.activity import DerivativeFacts
+from satgrad.egraph.extraction.array_costs import array_costs
 from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Marker, Member, OfSlot, Scope, Snapshot
 from satgrad.terms.analysis.schedule import Schedule
-from satgrad.terms.costs import cost_of
+from satgrad.terms.costs import WARINESS_OF_LOOPS, cost_of
 from satgrad.terms.operations import CORE
 from satgrad.terms.program import TOP, Region
 from satgrad.terms.support.errors import CompileError, InternalError, Position
@@ -67,6 +68,7 @@ class Extraction:
         self._cost_of = functools.cache(
             lambda op: cost_of(op, snapshot.facts.engine.primitives) if weighs_costs else 1.0
         )
+        self._array_costs = array_costs(snapshot, roots) if weighs_costs else {}
         self._moments = {event: moment for moment, event in enumerate(_events(snapshot.facts.schedule, TOP))}
         self._choose_by_tree_cost(lambda *_: True)
         self._descend()
@@ -80,6 +82,8 @@ class Extraction:
         return sum(self._cost(self.chosen[number], self.scope_of(number)) for number in self.references)
 
     def _cost(self, member: Member, scope: Scope) -> float:
+        if self._array_costs and (cost := self._array_costs.get(member)) is not None:
+            return cost * scope.frequency**WARINESS_OF_LOOPS
         return self._cost_of(member.op) * scope.frequency
 
     def _placement(self, member: Member) -> _Placement:
@@ -281,9 +285,12 @@ class Extraction:
         snapshot, facts = self.snapshot, self.snapshot.facts
         classes = {node: snapshot.named("value", number) for node, number in facts.numbers.items()}
         written = {(node.op, tuple(classes[arg] for arg in node.args)) for node in facts.schedule.nodes}
+        primitives, values = facts.engine.primitives, set(classes.values())
 
         def is_written(member: Member) -> bool:
-            is_arithmetic = member.op in facts.engine.primitives or member.op in _CORE_ON_NUMBERS
+            if member.op == "load":
+                return member.args[0] in values
+            is_arithmetic = member.op in primitives or member.op in primitives.arrays or member.op in _CORE_ON_NUMBERS
             return not is_arithmetic or (member.op, member.args) in written
 
         if not all(is_written(self.chosen[number]) for number in self.references):

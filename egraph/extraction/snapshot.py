@@ -8,14 +8,16 @@ member, so it cannot be extracted, and a needed class that holds only markers is
 from __future__ import annotations
 
 import ast
+import itertools
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from satgrad.egraph.facts import Facts
 from satgrad.egraph.saturate import EGraph
 from satgrad.terms.callees import Callee
 from satgrad.terms.costs import frequency
+from satgrad.terms.formulas import Applied, evaluate_formula
 from satgrad.terms.program import TOP, Node, Region
 from satgrad.terms.support.errors import CompileError, NotDifferentiableError, Position, RuleError
 
@@ -62,7 +64,7 @@ class Member:
     op: str
     args: tuple[int, ...] = ()
     scope: Scope | None = None  # Where it stands, if its operands do not decide that.
-    needs: tuple[int, ...] = ()  # The classes that define its slot and its region.
+    needs: tuple[int, ...] = ()  # The classes that define its slot and its region, or that its routine makes.
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -115,6 +117,7 @@ class Snapshot:
 
         self.members: dict[int, list[Member]] = defaultdict(list)
         self._read_members(operations)
+        self._add_by_products()
 
     def named(self, name: str, *operands: Any) -> int:
         return self.class_of(Marker(name, operands))
@@ -173,6 +176,31 @@ class Snapshot:
             region = self.facts.regions[number]
             needs = (*self._controls(Scope(region)), *self._controls(Scope(region, True)))
             members[result].append(Member("taped", (value,), scope=Scope(region, True), needs=needs))
+
+    def _add_by_products(self) -> None:
+        """Give a class to what a routine makes on the way, such as `lu(a)`, so that its cost counts, and only once."""
+        arrays = self.facts.engine.primitives.arrays
+        classes = {m: number for number, listed in self.members.items() for m in listed if m.op in arrays}
+        numbers = itertools.count(max([*self.members, *self.markers]) + 1)
+
+        def class_of(member: Member) -> int:
+            if member not in classes:
+                classes[member] = next(numbers)
+                self.members[classes[member]].append(member)
+            return classes[member]
+
+        def applied(op: str, args: list[int]) -> int:
+            return class_of(Member(op, tuple(args)))
+
+        def constant(number: float) -> int:
+            return class_of(Constant("const", value=number))
+
+        for member, number in list(classes.items()):
+            operation, listed = arrays[member.op], self.members[number]
+            operands = dict(zip((each.name for each in operation.parameters), member.args, strict=True))
+            made = [x for x in operation.routine.arguments if isinstance(x, Applied)] if operation.routine else ()
+            if needs := tuple(evaluate_formula(x, operands, applied, constant) for x in made):
+                listed[listed.index(member)] = replace(member, needs=needs)
 
     def _controls(self, scope: Scope) -> tuple[int, ...]:
         """The classes that decide how often a region and those around it run."""

@@ -1,4 +1,4 @@
-"""Sums of products over labelled axes: `einsum` and `tensordot`.
+"""Sums of products over labelled axes: `einsum` and `tensordot`; and what the operator `@` shows to the rules.
 
 A contraction of several factors is split into pairs where that takes fewer loops. A pair that is a product of
 matrices goes to BLAS, and any other becomes a nest of loops.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from satgrad.frontend.arrays import arrays
 from satgrad.frontend.arrays.arrays import Lazy
 from satgrad.frontend.core import views
 from satgrad.frontend.core.known import known_integer
-from satgrad.frontend.core.library import implements
+from satgrad.frontend.core.library import FUNCTIONS, implements, intrinsic
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import NONE, Scalar, Static, Value, tuple_of
 from satgrad.frontend.datamodel import iteration
@@ -27,10 +28,11 @@ from satgrad.frontend.libraries.numpy_reductions import into_exactly, reduction
 from satgrad.frontend.libraries.numpy_shapes import array_or_number, axes_from, viewable
 from satgrad.frontend.libraries.numpy_ufuncs import call_ufunc
 from satgrad.terms.program import Node
-from satgrad.terms.types import REAL
+from satgrad.terms.types import INT, REAL
 
 Labels = Sequence[Hashable]
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
+_MOST_OPERATIONS = 100
 
 
 class _Factor(NamedTuple):
@@ -216,3 +218,50 @@ def _tensordot(tracer: Tracer, a: Value, b: Value, axes: Value | None = None) ->
     labels = [ours[theirs.index(k)] if k in theirs else len(left) + k for k in range(len(right))]
     output = [label for label in (*range(len(left)), *labels) if label not in ours]
     return _summed(tracer, [_Factor(a, range(len(left))), _Factor(b, labels)], output)
+
+
+def _is_result(tracer: Tracer, value: Value) -> bool:
+    if not (isinstance(value, views.Array) and value.covers_buffer and len(value.shape) == 2):
+        return False
+    # Repeated squaring has exponentially many factors, and the rules would apply each of them to a vector.
+    pending, count = [tracer.version(value.cell)], 0
+    while pending and count <= _MOST_OPERATIONS:
+        if (node := pending.pop()).operation:
+            pending, count = [*pending, *node.args], count + 1
+    return 0 < count <= _MOST_OPERATIONS
+
+
+@intrinsic
+def is_matrix_result(tracer: Tracer, matrix: Value) -> Value:
+    """Whether an operation on arrays has just made this matrix or its transpose.
+
+    Its product with a vector should then be one too, for the identities. Otherwise loops are better, as they fuse.
+    """
+    return tracer.scalar(_is_result(tracer, matrix))
+
+
+def _as_multiple(tracer: Tracer, value: Value, other: Value) -> Value:
+    """A number times a matrix as one operation, if it is the operand of another or is made from the result of one."""
+    if not (isinstance(value, Lazy) and len(value.shape) == 2 and len(value.reads) == 1):
+        return value
+    build, ((version, matrix),) = tracer.build, value.reads
+    if matrix is None or matrix.shape != value.shape or version is not tracer.version(matrix.cell):
+        return value
+    is_beside_matrix = isinstance(other, views.Array | Lazy) and len(other.shape) == 2
+    is_double = value.dtype == arrays.operand(tracer, matrix).dtype == np.float64
+    if not (is_double and (is_beside_matrix or _is_result(tracer, matrix))):
+        return value
+    with tracer.dry_run():
+        # Whatever depends on these stands in this region, and so is not the same number for every entry.
+        region = tracer.layer.region
+        index = [Node("unknown", (), INT, region) for _ in value.shape]
+        term, entry = value.at(index, None), build("load", version, *matrix.locate(build, index))
+    factors = [x for x in term.args if x is not entry] if term.op == "mul" else []
+    if len(factors) != 1 or factors[0].scope.depth >= region.depth:
+        return value
+    return numpy_linalg.apply(tracer, "multiple", Scalar(factors[0]), matrix)
+
+
+@implements(operator.matmul)
+def _product(tracer: Tracer, a: Value, b: Value, /) -> Value:
+    return FUNCTIONS[np.matmul].handler(tracer, _as_multiple(tracer, a, b), _as_multiple(tracer, b, a))

@@ -18,6 +18,7 @@ from satgrad.terms.traverse import prerequisites, reached, sources
 from satgrad.terms.types import BOOL, Buffer
 
 _CLAMPS = ("maximum", "minimum", "fmax", "fmin")
+_PRODUCTS = ("matmul", "matmul_of_three", "matvec")
 _ONE_SIGNED = ("abs", "sqrt", "hypot", "cos", "cosh", "pow", "select", *_CLAMPS)
 
 
@@ -49,7 +50,7 @@ def _signed(nodes: Sequence[Node], varied: Collection[Node]) -> set[Node]:
     users: dict[Node, list[Node]] = defaultdict(list)
     firsts = [node for node in nodes if node in varied and node.op == "parameter"]
     for node in (node for node in nodes if node in varied):
-        if node.op == "matmul" or (node.op == "mul" and any(x.op == "load" and x not in varied for x in node.args)):
+        if node.op in _PRODUCTS or (node.op == "mul" and any(x.op == "load" and x not in varied for x in node.args)):
             firsts.append(node)  # Weights have either sign.
         is_square = len(node.args) == 2 and node.args[0] is node.args[1]
         is_choice_of_two = node.op == "select" and not any(arg.is_constant for arg in node.args)

@@ -15,7 +15,7 @@ import ast
 from typing import Any
 
 from satgrad.runtime.ir.marks import jitable
-from satgrad.runtime.library import bands, definite, linalg, products, spectra
+from satgrad.runtime.library import bands, definite, inverses, linalg, products, spectra
 from satgrad.runtime.system import frames
 from satgrad.runtime.system.interpreter import poll
 from satgrad.runtime.system.raw import data_address, on_stack, reals, words
@@ -23,10 +23,11 @@ from satgrad.runtime.system.stack import stack_limit
 from satgrad.runtime.text.polling import CALL_OF_ADDRESS, COUNT, QUANTUM, SPEND
 from satgrad.runtime.text.syntax import length, statement_at
 
+_ON_ARRAYS = bands, definite, inverses, linalg, products, spectra
 # Guesses at the work of a call. A poll is cheap beside either.
 _WORK_OF_CALLS = {
     "call_address": CALL_OF_ADDRESS,
-    **{name: QUANTUM >> 3 for module in (bands, definite, linalg, products, spectra) for name in module.__all__},
+    **{name: QUANTUM >> 3 for module in _ON_ARRAYS for name in module.__all__},
 }
 _UNCHECKED_STACK = 32 << 10  # In bytes. Most recursions stay within it, and so need not look for the stack's limit.
 

@@ -67,6 +67,11 @@ def test_built_in_structural_rules_fire_in_programs_that_come_out_right():
         ("rule r [algebra]: transpose(a @ b) => transpose(a) @ transpose(b)", "refuted", "a = [["),
         ("rule r [algebra]: load(scaled(c, a), i) => load(a, i) if c > 0", "refuted", ""),
         ("rule r [algebra]: scaled(number(c), a) => a if c == 1", "sampled", ""),
+        ("rule r [algebra]: inner(a @ b, c) => inner(b, a.T @ c)", "sampled", ""),
+        ("rule r [algebra]: fitted(a, b).T => fitted(a.T, b)", "refuted", ""),  # It is true of square matrices.
+        ("rule r [exact]: matvec(matmul(a, b), v) => matvec(a, matvec(b, v))", "refuted", ""),
+        ("rule r [algebra]: solve(a, b) => solve(gram(a), matmul(a.T, b))", "sampled", ""),
+        ("rule r [normwise]: solve(a, b) => solve(gram(a), matmul(a.T, b))", "refuted", ""),
     ],
 )
 def test_verdicts(load, text, outcome, evidence):

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import re
 from collections import Counter
 from fractions import Fraction
 from pathlib import Path
@@ -101,6 +102,58 @@ def test_a_saving_owes_itself_to_its_rule(rule, tier, body, op, count):
     assert slopes == pytest.approx([differences(f, POINT, k).item() for k in (0, 1)], rel=1e-7, abs=1e-8)
     without = sg.value_and_grad(f, (0, 1), math=tier, rules=RULES.without(rule))
     assert count == work(compiled)[op] < work(without)[op]
+
+
+# The same for linear algebra, where a @ b @ c, s @ a and v @ a fit. A count is of the value and every gradient.
+MATRIX_SAVINGS = [
+    ("product_times_vector", "normwise", "s @ a @ b[:, 0]", "matmul", 0),
+    ("transpose_of_product", "normwise", "v @ (a @ b)", "matmul", 0),
+    ("order_by_shapes", "normwise", "a @ b @ c", "matmul", 0),
+    ("columns_by_columns", "normwise", "a.T @ a", "compose", 1),
+    ("rows_by_rows", "normwise", "a @ a.T", "compose", 1),
+    ("diagonal_of_product", "normwise", "np.trace(a @ b)", "compose", 0),
+    ("multiple_on_left", "normwise", "2 * a.T @ a", "matmul", 0),
+    ("multiple_on_right", "normwise", "a.T @ (2 * a)", "matmul", 0),
+    ("multiple_times_vector", "normwise", "2 * inv(s) @ v", "inverse", 0),
+    ("transpose_of_multiple", "normwise", "v @ (2 * inv(s))", "inverse", 0),
+    ("inverse_on_left", "normwise", "inv(s) @ a", "inverse", 0),
+    ("inverse_on_right", "normwise", "a.T @ inv(s)", "inverse", 0),
+    ("transposed_inverse_on_left", "normwise", "inv(s).T @ a", "inverse", 0),
+    ("transposed_inverse_on_right", "normwise", "a.T @ inv(s).T", "inverse", 0),
+    ("inverse_times_vector", "normwise", "inv(s) @ v", "inverse", 0),
+    ("vector_times_inverse", "normwise", "v @ inv(s)", "inverse", 0),
+    ("solution_times_vector", "normwise", "la.solve(s, a) @ b[:, 0]", r"solve\(s, a", 0),
+    ("det_of_transpose", "normwise", "la.det(s.T) + la.det(s)", "lu_into", 1),
+    ("log_det_of_transpose", "normwise", "la.slogdet(s.T)[1] + la.solve(s, v)", "lu_into", 1),
+    ("det_sign_of_transpose", "normwise", "la.solve(s.T, v) + la.solve(s, v)", "lu_into", 1),
+    ("solve_by_transpose", "normwise", "la.solve(s.T, v) + la.solve(s, v)", "lu_into", 1),
+    ("inverse_of_transpose", "normwise", "inv(s.T) + la.solve(s, v)", "lu_into", 1),
+    ("log_of_det", "algebra", "np.log(la.det(s))", "det", 0),
+    ("log_of_abs_det", "algebra", "np.log(abs(la.det(s)))", "det", 0),
+    ("multiple_in_call", "normwise", "2 * a @ b", "multiple", 0),
+    ("scale_on_left", "exact", "la.solve(s, a)", "scaled", 0),
+    ("scale_on_right", "normwise", "2 * a @ b", "scaled", 0),
+    ("transpose_of_scaled", "normwise", "v @ inv(s)", "scaled", 0),
+    ("scale_in_call", "exact", "la.solve(s, a)", "scaled", 0),
+    ("transposes_cancel", "exact", "s.T @ a", "transpose", 3),
+    ("transpose_in_call", "exact", "b.T @ a.T", "transpose_into", 0),
+    ("transpose_of_share", "exact", "b.T @ a.T", "transpose_into", 0),
+]
+MATRICES = numbers(2, 3), numbers(3, 4), numbers(4, 5), numbers(2, 2) + 2 * np.eye(2), numbers(2)
+
+
+@pytest.mark.parametrize(("rule", "tier", "body", "op", "count"), MATRIX_SAVINGS, ids=[x[0] for x in MATRIX_SAVINGS])
+@pytest.mark.sweep
+def test_a_saving_on_matrices_owes_itself_to_its_rule(rule, tier, body, op, count):
+    f = program("a, b, c, s, v", f"np.sum(np.sin({body}))", la=np.linalg, inv=np.linalg.inv)
+    assert_gradient(f, *MATRICES, forward=False, math=tier)
+
+    def counted(rules):
+        inspection = sg.value_and_grad(f, (0, 1, 2, 3, 4), math=tier, rules=rules).inspect(*MATRICES)
+        kernel = inspection.source.partition("def ")[2]
+        return len(re.findall(rf"\b{op}\b", kernel if op.endswith("_into") else inspection.term))
+
+    assert count == counted(RULES) < counted(RULES.without(rule))
 
 
 @pytest.mark.parametrize("rule", ["survey_number"])

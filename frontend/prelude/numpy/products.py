@@ -1,11 +1,10 @@
 # mypy: ignore-errors
 """NumPy's products of vectors, matrices and stacks of them."""
 
-import operator
-
 import numpy as np
 
 from satgrad.frontend.core.library import defines
+from satgrad.frontend.libraries.numpy_contractions import is_matrix_result
 from satgrad.frontend.libraries.numpy_intrinsics import flat, into, refuse_if, require
 from satgrad.frontend.libraries.numpy_linalg import on_matrices
 
@@ -31,12 +30,14 @@ def _stack_times_stack(a, b, dtype):
     return product
 
 
-@defines(np.matmul, operator.matmul)
+@defines(np.matmul)
 def matmul(x1, x2, /, out=None):
     a, b = np.asarray(x1), np.asarray(x2)
     require(a.ndim and b.ndim, ValueError, "matmul: an operand does not have enough dimensions")
     _check_aligned(a.shape[-1], b.shape[-2:][0])
     dtype = np.result_type(a, b)
+    if a.ndim + b.ndim == 3 and dtype == np.float64 and is_matrix_result(a if a.ndim == 2 else b):
+        return into(out, on_matrices("matvec", a, b) if a.ndim == 2 else on_matrices("matvec", b.T, a))
     if a.ndim == 1 and b.ndim == 2:
         return into(out, _vector_times_matrix(a, b, dtype))
     if a.ndim == b.ndim == 2 and dtype.kind == "f":
