@@ -122,6 +122,7 @@ def test_a_solve_reads_the_factors_and_pivots_as_they_now_are():
 @pytest.mark.parametrize(
     "solution",
     [
+        "la.solve(a + b[0, 0], b)",
         "sl.solve(a + b[0, 0], b, assume_a='pos')",
         "sl.lu_solve(sl.lu_factor(a + b[0, 0]), b)",
         "sl.solve_banded((2, 1), a + b[0, 0], b)",
