@@ -31,6 +31,7 @@ from satgrad.passes.loops.fission import split_off_sums
 from satgrad.passes.loops.forwarding import drop_unread_writes, forward_rereads
 from satgrad.passes.loops.fusion import fuse
 from satgrad.passes.loops.gathers import cut_for_threads, gather
+from satgrad.passes.loops.jamming import jam
 from satgrad.passes.loops.overwriting import privatise
 from satgrad.passes.loops.recycling import recycle
 from satgrad.passes.loops.reversal import ascend, follow_tapes
@@ -102,6 +103,7 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("extremum search", late, search_in_stretches),
         Pass("fills", late, skip_fills),
         Pass("recycling", late, recycle),
+        Pass("jamming", late, partial(jam, is_allowed=freedom.may_run_ahead and not freedom.for_threads), rounds=4),
     ]
 
 

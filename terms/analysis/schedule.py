@@ -142,7 +142,8 @@ class Schedule:
                     prefers[consumer] |= readers - {consumer}
         for slot in self.loop_slots:
             # LLVM vectorises a loop-carried addend only if its next value is made before the sum is stored.
-            sums = (user for user in self.users(slot.carry) if user.op == "add")
+            addends = [slot.carry, *(user for user in self.users(slot.carry) if user.op == "select")]
+            sums = (user for addend in addends for user in self.users(addend) if user.op == "add")
             for user, region in (use for total in sums for use in self.uses[total]):
                 if isinstance(user, Node) and user.op in UPDATES and region is slot.region is self.home[slot.next]:
                     prefers[user] |= {slot.next} if slot.next.args else set()

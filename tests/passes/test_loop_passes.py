@@ -475,6 +475,7 @@ CHANGED_BY = {
     "extremum search": ("x", "np.max(x)"),
     "fills": LOG_SUM_EXP,
     "recycling": LOG_SUM_EXP,
+    "jamming": ("table", "y = (table @ table[0]) @ table\nreturn y @ y"),
 }
 
 
