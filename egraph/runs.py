@@ -21,9 +21,9 @@ from satgrad.egraph.extraction.saving import saved_values
 from satgrad.egraph.extraction.snapshot import TOP_SCOPE, Marker, SlotName, Snapshot
 from satgrad.egraph.facts import Facts
 from satgrad.egraph.questions import answer
-from satgrad.egraph.saturate import ON_ARRAYS, EGraph, Report, scratch
+from satgrad.egraph.saturate import EGraph, Report, scratch
 from satgrad.passes.tidy import tidy
-from satgrad.rules.dsl.ruleset import Engine
+from satgrad.rules.dsl.ruleset import ON_ARRAYS, Engine
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Function, Node, Place
 from satgrad.terms.traverse import live_nodes
@@ -209,7 +209,8 @@ class Run:
 
 
 def _topics(facts: Facts) -> list[str]:
-    return [ON_ARRAYS] * any(node.operation for node in facts.schedule.nodes)
+    names = {node.operation.name for node in facts.schedule.nodes if node.operation}
+    return [ON_ARRAYS, *(f"{ON_ARRAYS} {name}" for name in names)] if names else []
 
 
 def _saturated(graph: EGraph, facts: Facts, phases: Sequence[str], simplifiers: Sequence[str]) -> Snapshot:

@@ -23,7 +23,7 @@ from satgrad.egraph.engine import clashes
 from satgrad.egraph.engine.journal import Rounds, Step, replay
 from satgrad.egraph.engine.worker import Outcome, Tables, Worker
 from satgrad.egraph.facts import Row
-from satgrad.rules.dsl.ruleset import Engine, Rules
+from satgrad.rules.dsl.ruleset import ON_ARRAYS, Engine, Rules
 from satgrad.terms.support import limits, progress
 from satgrad.terms.support.errors import InternalError, Position
 from satgrad.terms.support.forks import at_fork
@@ -36,7 +36,6 @@ SIMPLIFY_SECONDS = 20.0
 _ROWS_PER_ROW, _ROUNDS_PER_ROW = 100, 10
 _ROUNDS_PER_CALL = 50
 _ROUNDS_SHOWN_SINGLY = 200
-ON_ARRAYS = "on arrays"  # Among the rule sets of a run, it asks for their rules about operations on arrays too.
 _RUNS_IN_ONE_EGRAPH = 16  # Fewer runs would not repay the loading of a second e-graph: see `_purpose`.
 
 
@@ -88,7 +87,9 @@ class EGraph:
         self.is_watched = False  # Whether to measure each round by itself, for a chart of the growth.
         self._engine = Engine(rules)
         self._worker: Worker | None = None
-        self._loaded: dict[str, set[tuple[str, bool]]] = {}  # The parts of rule sets in each of the worker's e-graphs.
+        self._loaded: dict[
+            str, set[tuple[str, str | None]]
+        ] = {}  # The parts of rule sets in each of the worker's e-graphs.
         self._rulesets: Collection[str] = ()
         self._runs = itertools.count()
 
@@ -106,12 +107,12 @@ class EGraph:
         if purpose not in self._loaded:
             worker.command(*self._engine.schema(), clashes.WATCH)
         loaded, engine = self._loaded.setdefault(purpose, set()), self._engine
-        # A user's rule may bring in an operation on arrays.
-        for needs_arrays in [False, True] if ON_ARRAYS in rulesets or not engine.is_trusted else [False]:
-            new = {ruleset for ruleset in rulesets if (ruleset, needs_arrays) not in loaded}
-            names = engine.names_in(new) if new else ()
-            worker.command(*engine.egglog(name for name in names if engine.needs_arrays(name) == needs_arrays))
-            loaded.update((ruleset, needs_arrays) for ruleset in new)
+        topics = {None, *(each for each in rulesets if each.startswith(ON_ARRAYS))}
+        topics |= set() if engine.is_trusted else {ON_ARRAYS}  # A user's rule may bring in an operation on arrays.
+        if new := {(ruleset, topic) for ruleset in rulesets for topic in topics} - loaded:
+            names = engine.names_in({ruleset for ruleset, _ in new})
+            worker.command(*engine.egglog(x for x in names if (engine.entry(x).ruleset, engine.topic_of(x)) in new))
+            loaded |= new
         worker.command("(push)")
         self._worker, self._rulesets = worker, rulesets
 

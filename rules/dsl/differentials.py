@@ -14,6 +14,7 @@ numbers are linear.
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from satgrad.rules.dsl.notation import Notations, expanded
@@ -26,14 +27,42 @@ from satgrad.terms.support.errors import suggestion
 from satgrad.terms.traverse import reached
 from satgrad.terms.types import REAL
 
+_MODES = ("push", "forward"), ("pull", "reverse")
 _SUMS = ("add", "add_arrays")
 _SOME_RANK = 3  # Stands for `...`. No operation on vectors or matrices alone takes it.
 _ADJOINT = "adjoint(y)"  # No variable can have this name.
 
 
+class _Deferred(Rule):
+    """A rule whose two sides are made when they are first read."""
+
+    def __init__(self, name: str, phase: str, line: Differential, operation: str, source: Differentials) -> None:
+        vars(self).update(name=name, phase=phase, tier=None, span=line.span, operation=operation)
+        vars(self).update(_line=line, _source=source)
+
+    def __getattr__(self, field: str) -> object:
+        if field not in ("conclusions", "guard"):
+            raise AttributeError(field)
+        rules = vars(self)["_source"].made_from(vars(self)["_line"])
+        return getattr(rules[self.name], field)
+
+
 class Differentials:
     def __init__(self, reader: Reader, statements: Mapping[str, OperationStatement], notations: Notations) -> None:
         self.reader, self.statements, self.notations = reader, statements, notations
+        self._made: dict[tuple[str, str | None, Span], dict[str, Rule]] = {}
+
+    def deferred(self, line: Differential) -> Iterator[Rule]:
+        """The rules of a line that is known to be sound. Making them all would slow every start."""
+        call, words = _Call(self.reader, self._declared(line)), re.findall(r"\w+", line.body.span.text)
+        for index, name in enumerate(line.parameters):
+            for verb, phase in _MODES if call.changes[index] and f"d{name}" in words else ():
+                yield _Deferred(f"{verb}_{call.ending(index)}", phase, line, call.operation.name, self)
+
+    def made_from(self, line: Differential) -> Mapping[str, Rule]:
+        if (key := (line.operation, line.result, line.span)) not in self._made:
+            self._made[key] = {rule.name: rule for rule in self.of_line(line, is_checked=False)}
+        return self._made[key]
 
     def of_line(self, line: Differential, is_checked: bool) -> Iterator[Rule]:
         """With `is_checked`, tangents are fitted to their shapes at run time too, since kernels rely on those."""
@@ -193,15 +222,12 @@ class Differentials:
         pulled = self._transposed(part, adjoint, place)
         if is_checked and part.shape:
             part = self.reader.applied(place, "fitted", [part, call.result])
-        name = call.operation.name.replace(".", "_")
-        if sum(map(bool, call.changes)) > 1:
-            name += f"_{call.operation.parameters[index].name}"
-        for verb, phase, term in (("push", "forward", part), ("pull", "reverse", pulled)):
+        for (verb, phase), term in zip(_MODES, (part, pulled), strict=True):
             writer = _Writer(call, place.span)
             right = writer.text(term, phase == "reverse")
             conclusion = Conclusion(_parsed(f"{verb}(y, {index})", place), "=>", _parsed(right, place))
             guard = _parsed(" and ".join(writer.premises), place)
-            yield Rule(f"{verb}_{name}", phase, None, (conclusion,), guard, span, call.operation.name)
+            yield Rule(f"{verb}_{call.ending(index)}", phase, None, (conclusion,), guard, span, call.operation.name)
 
 
 class _Call:
@@ -226,6 +252,11 @@ class _Call:
         results = dict(zip((result.name for result in self.operation.results), self.results, strict=True))
         lengths = {name: self.reader.term(name) for name in self.operation.sources}
         return lengths | results | dict(zip(names, self.operands, strict=True))
+
+    def ending(self, index: int) -> str:
+        """How the names of the rules for one operand end."""
+        name = self.operation.name.replace(".", "_")
+        return f"{name}_{self.operation.parameters[index].name}" if sum(map(bool, self.changes)) > 1 else name
 
     def is_by_product(self, term: Term) -> bool:
         """Whether the operation's routine makes it too."""

@@ -50,6 +50,8 @@ from satgrad.terms.support.errors import Position, RuleError, suggestion
 from satgrad.terms.support.registry import PrimitiveFunction
 
 _SELECT = ("c", "a", "b")  # The one core operation that has partials.
+# Among the rule sets of a run, it asks for their rules on arrays too. With an operation's name, it asks for that one's.
+ON_ARRAYS = "on arrays"
 _MODES = ("derivatives", "forward", "reverse")
 _RESERVED = (*STRUCTURE, *OLD_NAMES, "number", "names", "without")
 
@@ -229,13 +231,14 @@ class Engine:
         """The names of the rules in some of egglog's rule sets."""
         return [name for name in self.definitions if self._ruleset_of(name) in rulesets]
 
-    def needs_arrays(self, name: str) -> bool:
-        """Whether a rule can fire only where there is an operation on arrays."""
+    def topic_of(self, name: str) -> str | None:
+        """What a program must have if a rule is to fire: the operation that it was made for, or `ON_ARRAYS` for any."""
         rule = self.definitions[name]
         if not isinstance(rule, Rule) or rule.operation:
-            return isinstance(rule, Rule)
+            return rule.operation and f"{ON_ARRAYS} {rule.operation}" if isinstance(rule, Rule) else None
         matched = (conclusion.left for conclusion in rule.conclusions if conclusion.arrow == "=>")
-        return any(op in self.primitives.arrays for left in matched for op in operations_in(left))
+        is_on_arrays = any(op in self.primitives.arrays for left in matched for op in operations_in(left))
+        return ON_ARRAYS if is_on_arrays else None
 
     def egglog(self, names: Iterable[str]) -> Iterator[str]:
         """The egglog commands that define the named rules."""
@@ -311,7 +314,7 @@ def _extended(base: Rules, files: list[tuple[str, str]]) -> tuple[Rules, frozens
         elif isinstance(statement, Declaration) and statement.meaning:
             functions.condition(statement.meaning, statement.variables)
         elif isinstance(statement, Differential):
-            for rule in differentials.of_line(statement, is_users):
+            for rule in differentials.of_line(statement, True) if is_users else differentials.deferred(statement):
                 add(rule.name, rule)
         elif isinstance(statement, Partial):
             add(_rule_name(statement, rules), statement)
@@ -357,7 +360,7 @@ def _declare(statements: list[Statement], rules: Rules, is_users: bool) -> None:
         if isinstance(statement, OperationStatement):
             new = {each.name: each for each in operations_of(statement, functions, not is_users)}
             primitives.arrays = {**primitives.arrays, **new}
-        elif isinstance(statement, Notation):
+        elif isinstance(statement, Notation) and is_users:
             check_notation(statement, rules._notations)
 
 
