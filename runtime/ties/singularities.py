@@ -66,7 +66,9 @@ class Comparison:
         (mean, half), (error, half_error) = limit.value, limit.error
         gap, size, is_number = self._gap(mean), self._sizes(mean, error), np.isfinite(self.base)
         is_far = (gap > 30 * error) & (limit.growth < DIVERGING)
-        is_finite = (error <= 0.01 * size + self.epsilon) & (limit.growth == 0)
+        # Rounding errors may make the last changes grow, long after the limit is clear.
+        has_settled = (limit.growth == 0) | ((limit.growth < DIVERGING // 2) & (error <= self.epsilon**0.6 * size))
+        is_finite = (error <= 0.01 * size + self.epsilon) & has_settled
         has_limit = np.where(is_number, is_far, is_finite) & (limit.unsettled(self.epsilon**0.5) <= 0.01 * gap)
         differs = has_limit & (gap > self._rounding(mean, error))
         gap = np.where(is_number, gap, np.maximum(size, 100 * (error + half_error)))
