@@ -98,7 +98,7 @@ class SparseJacobian(Wrapper):
     def _pattern(self, differential: FlatMap, args: tuple[Any, ...]) -> Any:
         """The pattern at a point. At a tie it includes those of the paths on each side of it."""
         found = self._finder(differential, args).pattern(differential, differential.point)
-        if tie := differential.tie:
+        if (tie := differential.tie) and tie.around:
             for settings in tie.around.sides():
                 finder = self._finder(differential, args, tie.probes.pipeline)
                 found = found + finder.pattern(differential, [*tie.point, *settings])

@@ -177,6 +177,8 @@ _FEATURES = [
         "factors, _ = on_arrays(rules, 'definite_band_factors', ab)\n"
         "u = on_arrays(rules, 'definite_band_solve', factors, 0, ab, u[None])[0]"
     ),
+    Fragment("s += np.sin(la.svd(dominant(x, 0, (6, 4)))[0][1]).sum()", modes="rf rr"),
+    Fragment("s += np.sin(5.0 * la.pinv(dominant(x, 0, (4, 3)), 0.65)).sum()", modes="rf rr"),
 ]
 # Functions of a vector v, to be transposed.
 _LINEAR = ["s * v[::-1] - v / x[0]", "np.degrees(v) * 0.01", "la.solve(m, v)"]

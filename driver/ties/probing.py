@@ -24,6 +24,7 @@ from satgrad.passes.ties.notes import PROBE_COUNTERS
 from satgrad.runtime.cache import cached_text
 from satgrad.runtime.compiling import compiled_once, compiling
 from satgrad.runtime.kernel import Kernel, is_interrupt
+from satgrad.runtime.ties.choices import determined, has_nan
 from satgrad.runtime.ties.neighbourhood import Neighbourhood, Survey, are_lasting, surveyed
 from satgrad.runtime.ties.singularities import corrected
 from satgrad.terms.addresses import address_of
@@ -43,12 +44,17 @@ def with_limits(results: Sequence[Any], places: Sequence[int], around: Neighbour
 
     `probe(*settings)` gives all the results at a point close by and its counters, or None if the program fails there.
     """
+    return _mended(results, places, probe, lambda derivatives, beside: corrected(derivatives, around, beside))
+
+
+def _mended(results: Sequence[Any], places: Sequence[int], probe: Any, mend: Any) -> tuple[Any, ...]:
+    """`mend` is given the derivatives, and a probe of those alone. It gives new ones, or None."""
 
     def derivatives(*settings: float) -> Any:
         found = probe(*settings)
         return found and ([found[0][place] for place in places], found[1])
 
-    limits = corrected([results[place] for place in places], around, derivatives)
+    limits = mend([results[place] for place in places], derivatives)
     replaced = dict(zip(places, limits, strict=True)) if limits else {}
     return tuple(replaced.get(place, leaf) for place, leaf in enumerate(results))
 
@@ -118,6 +124,12 @@ class Probes:
         nodes = (node for part in entries for node in live_nodes(part.result))
         return any(node.op in ("lt", "le", "eq", "ne") and node.args[0].type is REAL for node in nodes)
 
+    @compiled_once
+    def has_choices(self) -> bool:
+        """Whether a derivative may make a free choice, as that of a vector of tied values does."""
+        nodes = (node for part in CallGraph(self.trace.function).calls for node in live_nodes(part.result))
+        return any(node.op == "tie_witness" for node in nodes)
+
     def _quiet(self, point: Sequence[Any]) -> Sequence[Any]:
         """A copy of the point whose externs only replay what the call itself did, since a probe has no effects."""
         if not (desk := self.trace.desk):
@@ -152,13 +164,18 @@ class Probes:
         around = surveyed(ties, survey, self.epsilon, self.has_custom_corners, evaluations)
         if all(strays) and strays and strays[0]:
             raise strays[0].refusal()
-        return Tie(self, [x.copy() if isinstance(x, np.ndarray) else x for x in point], around) if around else None
+        if not (around or self.has_choices):
+            return None
+        return Tie(self, [x.copy() if isinstance(x, np.ndarray) else x for x in point], around)
 
 
 class Tie:
-    """A point at which derivatives need checking. It holds a copy of the kernel's arguments."""
+    """A point at which derivatives need checking. It holds a copy of the kernel's arguments.
 
-    def __init__(self, probes: Probes, point: Sequence[Any], around: Neighbourhood) -> None:
+    With no neighbourhood there is no limit to take, and only a free choice can mend a NaN: see Note [Free choices].
+    """
+
+    def __init__(self, probes: Probes, point: Sequence[Any], around: Neighbourhood | None) -> None:
         self.probes, self.point, self.around = probes, point, around
 
     def checked(self, results: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
@@ -167,13 +184,15 @@ class Tie:
 
     def checked_image(self, image: Sequence[Any], seeds: Sequence[Any]) -> Sequence[Any]:
         """The results of a linear map, corrected."""
+        if not (self.around or has_nan(image)):
+            return image
         second, count = self.probes.second, self.probes.trace.result_count
         places = [place for place, leaf in enumerate(image) if np.result_type(leaf).kind == "f"]
         return self._corrected(image, places, lambda found: second([*found[count:], *seeds]), may_raise=True)
 
     def _corrected(self, results: Sequence[Any], places: Sequence[int], finish: Any, may_raise: bool) -> Sequence[Any]:
         """`finish` turns what the probe's first kernel gives into the counterparts of these results."""
-        if not places:
+        if not (places and (self.around or has_nan([results[place] for place in places]))):
             return results
         first = self.probes.first
 
@@ -183,6 +202,8 @@ class Tie:
                 return finish(found[:-_COUNTS]), found[-_COUNTS:]
             return None
 
+        if not self.around:
+            return _mended(results, places, probe, functools.partial(determined, epsilon=self.probes.epsilon))
         new = with_limits(results, places, self.around, probe)
         if may_raise and any((np.isnan(new[place]) & np.isfinite(results[place])).any() for place in places):
             raise self._unresolved()
@@ -239,7 +260,8 @@ class CheckedKernel:
         if not results[-1]:
             return results[:-1]
         if self._pipeline.is_compound:
-            return results[:-1] if self.probes.are_lasting(point, results[-1]) else self._delegated(point, may_raise)
+            stands = not (self.probes.has_choices and has_nan(results)) and self.probes.are_lasting(point, results[-1])
+            return results[:-1] if stands else self._delegated(point, may_raise)
         if not (tie := self.probes.tie_at(point, results[-1])):
             return results[:-1]
         marked = AtTie(tie.checked(results[:-1], may_raise))

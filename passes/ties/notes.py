@@ -212,6 +212,8 @@ class _Summer(Copier):
                 return args[0]
             case "setting":
                 return self.settings[args[0].index]
+            case "free_choice" if len(self.settings) == len(Setting):  # See Note [Free choices].
+                return build("add", self.settings[Setting.HEADING], 1.0)
             case "parameter" if node.place.parameter >= self.settings_at:
                 return build.parameter(Place(node.place.parameter + len(self.settings), node.place.path), node.type)
             case "call" if not is_extern(node):

@@ -79,7 +79,7 @@ def migrated(statement: Statement) -> Iterator[Statement]:
     rule = without_notation(statement, retired())
     for function, operands in calls_in(rule):
         if function.id == "over_gaps" and len(operands) == 2:
-            operands.append(ast.copy_location(ast.Constant(0), function))
+            operands.extend(ast.copy_location(ast.Constant(0), function) for _ in range(2))
     takes_a_phase = rule.is_identity and not rule.tier  # That of the rule which it replaces.
     if takes_a_phase and rule.name in _PHASES:
         rule = replace(rule, phase=_PHASES[rule.name])
@@ -98,11 +98,16 @@ class _NodePatterns(ast.NodeTransformer):
         match test.comparators[0]:
             case ast.Call(ast.Name("chain_solve") as function):  # It is now notation, and no node has it.
                 function.id = "solve"
-            case ast.Call(ast.Name("over_gaps"), [_, _, ast.Constant()] as operands):
-                operands[-1] = added
+            case ast.Call(ast.Name("over_gaps"), [_, _, ast.Constant() as parity, ast.Constant()] as operands):
+                operands[2:] = added, ast.copy_location(ast.Name(f"{added.id}_choice"), test)
+                return _with_constant(test, added, parity)
             case ast.Attribute(ast.Call(ast.Name("eigh"), [_, ast.Constant() as driver] as operands)):
                 # Another of LAPACK's routines gives other signs, for which the old rule would be wrong.
                 operands[-1] = added
-                both = ast.BoolOp(ast.And(), [test, ast.Call(ast.Name("constant"), [added, driver], [])])
-                return ast.fix_missing_locations(ast.copy_location(both, test))
+                return _with_constant(test, added, driver)
         return test
+
+
+def _with_constant(test: ast.Compare, node: ast.Name, value: ast.Constant) -> ast.expr:
+    both = ast.BoolOp(ast.And(), [test, ast.Call(ast.Name("constant"), [node, value], [])])
+    return ast.fix_missing_locations(ast.copy_location(both, test))

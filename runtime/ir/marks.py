@@ -24,6 +24,7 @@ class Jitable(functools.partial[Any]):
     """A function whose machine code is compiled from `source`."""
 
     source: Any
+    is_compact = False
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
@@ -40,6 +41,13 @@ def jitable(function: F, source: Callable[..., Any] | None = None) -> F:
     marked = Jitable(function)
     marked.source = source or function
     return cast(F, functools.update_wrapper(marked, function))
+
+
+def compact(function: F) -> F:
+    """A `jitable` function whose loops cost little beside a call of LAPACK. Optimising it for size is quicker."""
+    marked: Any = jitable(function)
+    marked.is_compact = True
+    return cast(F, marked)
 
 
 class Kind(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.runtime.ir.marks import jitable
+from satgrad.runtime.ir.marks import compact, jitable
 from satgrad.runtime.library.intrinsics import select, unsigned
 
 Matrix = Any
@@ -28,6 +28,16 @@ def is_finite(a: Matrix) -> bool:
         for j in range(a.shape[1]):
             count += not np.isfinite(a[i, j])
     return count == 0
+
+
+@compact
+def largest_entry(a: Matrix) -> float:
+    """The largest magnitude that is finite."""
+    largest = 0.0
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            largest = max(largest, abs(a[i, j]) if np.isfinite(a[i, j]) else 0.0)
+    return largest
 
 
 @jitable

@@ -55,6 +55,8 @@ class Module(ir.Module):  # type: ignore[misc]
         key = function if isinstance(function, Definition) else definition_of(function), values.type_of(args)
         if key not in self._functions:
             self._translate(key)
+            for attribute in ("noinline", "optsize") if getattr(function, "is_compact", False) else ():
+                self._functions[key].attributes.add(attribute)
         if key not in self._outcomes:
             self._recursive.add(key)
             _guard_stack(code)

@@ -15,7 +15,7 @@ import ast
 from typing import Any
 
 from satgrad.runtime.ir.marks import jitable
-from satgrad.runtime.library import bands, definite, inverses, linalg, products, spectra
+from satgrad.runtime.library import bands, definite, inverses, least_squares, linalg, products, reflections, spectra
 from satgrad.runtime.system import frames
 from satgrad.runtime.system.interpreter import poll
 from satgrad.runtime.system.raw import data_address, on_stack, reals, words
@@ -23,7 +23,7 @@ from satgrad.runtime.system.stack import stack_limit
 from satgrad.runtime.text.polling import CALL_OF_ADDRESS, COUNT, QUANTUM, SPEND
 from satgrad.runtime.text.syntax import length, statement_at
 
-_ON_ARRAYS = bands, definite, inverses, linalg, products, spectra
+_ON_ARRAYS = bands, definite, inverses, least_squares, linalg, products, reflections, spectra
 # Guesses at the work of a call. A poll is cheap beside either.
 _WORK_OF_CALLS = {
     "call_address": CALL_OF_ADDRESS,

@@ -142,7 +142,7 @@ np.polynomial.laguerre.laggauss(3), np.polynomial.chebyshev.chebgauss(3), scipy.
 scipy.special.roots_sh_legendre(2), scipy.special.roots_hermite(2), scipy.special.roots_hermitenorm(2)
 scipy.special.roots_laguerre(2), scipy.special.roots_chebyt(2), scipy.special.roots_chebyu(2)
 scipy.linalg.expm(9 * q - 5), scipy.linalg.eigh(q, definite(q))[1] ** 2, scipy.linalg.eigvalsh(q, lower=False)
-np.linalg.pinv(q[:2]), np.linalg.lstsq(t[0].T, t[1].T)
+np.linalg.pinv(q[:2]), np.linalg.lstsq(t[0].T, t[1].T), scipy.linalg.pinv(q[:2]), scipy.linalg.lstsq(t[0].T, t[1].T)
 np.linalg.qr(t[0].T), scipy.linalg.qr(q), np.linalg.svd(t[0])[2] ** 2, scipy.linalg.svd(q)[0] ** 2, np.linalg.cond(q)
 np.linalg.svdvals(t[0]), scipy.linalg.svdvals(q), np.linalg.norm(q, 2), np.linalg.norm(q, "nuc", keepdims=True)
 scipy.signal.convolve(t[0], t[1, :2], "same"), scipy.signal.correlate(t[0, 0, :2], t[1, 0], "valid")

@@ -4,7 +4,7 @@
 import numpy as np
 
 from satgrad.frontend.core.library import defines
-from satgrad.frontend.libraries.numpy_intrinsics import held, refuse_if, require
+from satgrad.frontend.libraries.numpy_intrinsics import held, require
 from satgrad.frontend.prelude.linalg.solvers import scipy_operand
 from satgrad.frontend.prelude.numpy.rows import axes_of, inexact, reduced_shape, rows_of
 
@@ -41,11 +41,13 @@ def _vector_norm(x, order, axis, keepdims):
 def _matrix_norm(x, order, axes, keepdims):
     if order is None or order in ("fro", "f"):
         return _euclidean(x, axes, keepdims)
-    if order == "nuc" if isinstance(order, str) else x.ndim == 2 and abs(order) == 2:
-        values = np.linalg.svdvals(x)
-        size = np.sum(values) if order == "nuc" else np.max(values, initial=0) if order > 0 else np.min(values)
+    if order == "nuc" if isinstance(order, str) else abs(order) == 2:
+        values = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
+        if order == "nuc":
+            size = np.sum(values, -1)
+        else:
+            size = np.max(values, -1, initial=0) if order > 0 else np.min(values, -1)
         return np.reshape(size, reduced_shape(x, axes, keepdims))
-    refuse_if(not isinstance(order, str) and abs(order) == 2, "this norm is given a stack", "loop over its matrices")
     require(not isinstance(order, str), ValueError, "Invalid norm order for matrices.")
     require(abs(order) in (1, np.inf), ValueError, "Invalid norm order for matrices.")
     rows, columns = axes

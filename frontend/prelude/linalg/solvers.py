@@ -5,14 +5,11 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from satgrad.frontend.core.library import defines
-from satgrad.frontend.libraries.numpy_intrinsics import held, require
+from satgrad.frontend.libraries.numpy_intrinsics import require
 from satgrad.frontend.libraries.numpy_linalg import cho_factor_clears, on_matrices
-from satgrad.frontend.libraries.special_intrinsics import primitive
 from satgrad.frontend.prelude.linalg.stacks import each_matrix, each_system, in_precision_of
 
-EighResult = type(np.linalg.eigh(np.eye(0)))
 SlogdetResult = type(np.linalg.slogdet(np.eye(0)))
-_SYEVD = 0  # The `driver` of NumPy's `eigh`.
 
 
 def _square(a):
@@ -71,70 +68,6 @@ def _cholesky(a, upper):
 def cholesky(a, /, *, upper=False):
     a = _square(a)
     return in_precision_of(each_matrix(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:]), a)
-
-
-def _mark(spectrum, k, dtype):
-    """Infinite if a value is tied with the one before it (Note [Tied values]), or their gap costs half the digits."""
-    before = max(k - 1, 0)
-    gap = np.abs(held(spectrum[k, k] - spectrum[before, before]))
-    is_close = gap < 0.5 * np.sqrt(float(np.finfo(dtype).eps)) * np.abs(held(spectrum[k, k]))
-    return np.where(k > 0, spectrum[k, before] + np.where(is_close, np.inf, 0.0), 0.0)
-
-
-def values_of(spectrum, dtype):
-    """The vector of the values that a decomposition gives on a diagonal."""
-    values = np.empty(len(spectrum))
-    for k in range(len(values)):
-        mark = _mark(spectrum, k, dtype) + _mark(spectrum, min(k + 1, len(values) - 1), dtype)
-        values[k] = primitive("spectral_value", spectrum[k, k], mark)
-    return values
-
-
-def vectors_of(columns, spectrum, dtype):
-    """The vectors of a decomposition, each marked if its value is tied. See Note [Tied values]."""
-    witnesses = np.empty(len(spectrum))
-    for k in range(len(witnesses)):
-        witnesses[k] = primitive("tie_witness", _mark(spectrum, k, dtype))
-    return columns * witnesses
-
-
-def _spectrum(a, is_upper, driver):
-    return on_matrices("eigh", a.T if is_upper else a, driver + int(is_upper))[0]
-
-
-def _precision(dtype):
-    return dtype if dtype.kind == "f" else np.float64
-
-
-def eigenvalues(a, is_upper, driver, dtype):
-    values = values_of(_spectrum(a, is_upper, driver), _precision(dtype))
-    # LAPACK has a formula for two, and iterates for more.
-    require(len(a) <= 2 or not np.any(np.isnan(values)), LinAlgError, "Eigenvalues did not converge")
-    return values
-
-
-def eigenvectors(a, is_upper, driver, dtype):
-    columns = on_matrices("eigh", a.T if is_upper else a, driver + int(is_upper))[1]
-    return vectors_of(columns, _spectrum(a, is_upper, driver), _precision(dtype))
-
-
-def _is_upper(side):
-    require(side in ("L", "U", "l", "u"), ValueError, "UPLO argument must be 'L' or 'U'")
-    return side in ("U", "u")
-
-
-@defines(np.linalg.eigvalsh)
-def eigvalsh(a, UPLO="L"):
-    a = _square(a)
-    return each_matrix(lambda matrix: eigenvalues(matrix, _is_upper(UPLO), _SYEVD, a.dtype), a, a.shape[-1:])
-
-
-@defines(np.linalg.eigh)
-def eigh(a, UPLO="L"):
-    a = _square(a)
-    values = eigvalsh(a, UPLO)
-    vectors = each_matrix(lambda matrix: eigenvectors(matrix, _is_upper(UPLO), _SYEVD, a.dtype), a, a.shape[-2:])
-    return EighResult(values, vectors)
 
 
 @defines(np.linalg.matrix_power)

@@ -187,8 +187,6 @@ def test_singular_values_and_vectors_near_a_lower_rank():
         np.testing.assert_allclose(found, wanted, atol=1e-14)
     lower = np.column_stack([np.zeros(3), B[:, 0]])
     assert_gradient(lambda a: np.linalg.norm(a, 2), lower, forward=False)
-    with pytest.raises(sg.UnsupportedError, match="full rank"):
-        decomposed(lower)
 
 
 UNFIT = {

@@ -117,7 +117,6 @@ def test_simpsons_rule_with_few_samples_or_equal_points():
         ("integrate.quad(np.sin, 0, x)", "leggauss"),
         ("special.gammasgn(x)", "(?s)`scipy.special.gammasgn`.*`gammaln`"),
         ("distance.pdist(np.eye(2), 'cosine')", "metric"),
-        ("np.linalg.pinv(np.full((3, 2), x))", "full rank"),
     ],
 )
 def test_refusals(expression, words):

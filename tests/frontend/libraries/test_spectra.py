@@ -42,11 +42,6 @@ def test_singular_vectors_have_two_orders_of_derivatives():
             np.testing.assert_allclose(found, (slope(a + 1e-6 * along) - slope(a - 1e-6 * along)) / 2e-6, atol=1e-6)
 
 
-@SWEEP
-def test_the_basis_of_the_null_space_moves_as_lapack_s_does():
-    assert_gradient(function("np.sum(la.svd(a)[0] * w)"), WEIGHTS[:, :4].copy(), forward=False)
-
-
 def test_small_singular_values_of_a_graded_matrix_keep_their_digits():
     assert_like_python(function("la.svdvals(a), la.cond(a)"), WEIGHTS[:4, :3] * [1, 1e-20, 1e-40], rtol=1e-9)
 
