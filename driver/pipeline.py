@@ -29,7 +29,9 @@ from satgrad.lowering.threads import Verdict
 from satgrad.passes.ad.seed_scaling import with_scaled_seed
 from satgrad.passes.defences import defended
 from satgrad.passes.inline import by_leaves, calls_in, expand_definitions
+from satgrad.passes.lengths import without_broadcasting
 from satgrad.passes.order import Passes
+from satgrad.passes.storage import Singles
 from satgrad.passes.ties.delegation import delegated, derivative_calls, is_compound
 from satgrad.passes.ties.notes import PROBE_COUNTERS, Counter, Setting, Tallies
 from satgrad.passes.ties.probes import with_budget
@@ -119,7 +121,15 @@ class Pipeline:
         """All that decides the generated source."""
         trace, options = self.trace, self.options
         settings = options.math, options.optimize, options.parallel, self.passes.switched_off, self.engine.fingerprint
-        program = trace.names, trace.written, len(trace.faults), [*trace.tape_faults.values()]
+        program = (
+            trace.names,
+            trace.written,
+            trace.single_inputs,
+            trace.single_results,
+            trace.units,
+            len(trace.faults),
+            [*trace.tape_faults.values()],
+        )
         return f"{settings} {self.purpose} {program}\n{show(trace.function)}"
 
     @functools.cached_property
@@ -212,8 +222,14 @@ class Pipeline:
                 other = Pipeline(replace(self.trace, function=scaled), self.options, passes=self.passes)
                 program = other._variants.speculative(part, may_overflow=True)
                 if not other.runs.has_fired(self.engine.changed_mode_rules):  # Those may not be linear in the seed.
-                    return other._source(program, part)
-            return self._source(self._variants.speculative(part), part)
+                    return other._source(other._with_plain_lengths(program, part), part)
+            return self._source(self._with_plain_lengths(self._variants.speculative(part), part), part)
+
+    def _with_plain_lengths(self, program: Program, part: int) -> Program:
+        if part or "plain lengths" not in self.passes:
+            return program
+        first = without_broadcasting(program.parts[0], self.primitives, len(self.trace.faults) + 1, self.trace.units)
+        return program._replace(parts=[first, *program.parts[1:]])
 
     @progress.stage("writing the kernel")
     def styled_source(self, style: Style) -> str:
@@ -226,7 +242,9 @@ class Pipeline:
         names = ["residual"] * (len(function.parameters) - len(seeds)) + seeds if part else self.input_names
         is_main = not (part or self.settings)
         verdicts = self._verdicts.setdefault(part, [])
-        source = self._lowered(function, program, names, self.trace.written if is_main else {}, verdicts, style)
+        written = self.trace.written if is_main else {}
+        singles = Singles(self.trace.single_inputs, self.trace.single_results) if is_main else None
+        source = self._lowered(function, program, names, written, verdicts, style, singles)
         return COUNTS_TIES + source if program.totals and is_main else source
 
     def _lowered(
@@ -237,12 +255,14 @@ class Pipeline:
         written: dict[int, int],
         verdicts: list[Verdict],
         style: Style = ALONE,
+        singles: Singles | None = None,
     ) -> str:
         expand = functools.partial(expand_definitions, primitives=self.primitives)
         function, routines = expand(function), _called(function, program.routines.__getitem__)
         whole = [*map(expand, program.parts), *program.routines.values()] if len(program.parts) > 1 else ()
         threads = verdicts if self.options.parallel else None
-        return lower(function, names, written, routines, self.passes, self.trace.tape_faults, threads, whole, style)
+        tape_faults = self.trace.tape_faults
+        return lower(function, names, written, routines, self.passes, tape_faults, threads, whole, style, singles)
 
     def _totals_source(self, program: Program) -> str:
         first, build = program.parts[0], Builder(self.primitives)

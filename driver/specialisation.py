@@ -41,8 +41,9 @@ class Specialisation:
         self.own_leaves, self.own_containers = len(inputs.leaves), len(inputs.containers)
         self.read_globals(inputs)
         self._fixed = [(leaf, inputs.leaves[leaf]) for leaf in traced.fixed]
-        self._narrow = [index for index, leaf in enumerate(inputs.leaves) if not dtypes.is_wide(leaf)]
-        self._transaction = Transaction(self.pipeline, inputs, self._narrow, self._launch, self._rerun)
+        narrow = [index for index, leaf in enumerate(inputs.leaves) if not dtypes.is_wide(leaf)]
+        self._narrow = [index for index in narrow if index not in traced.single_inputs]  # Each call widens these.
+        self._transaction = Transaction(self.pipeline, inputs, narrow, self._launch, self._rerun)
         self.is_retired = False  # Whether a later trace has taken its place.
         self.needs_rehearsal = traced.awaits_lessons or bool(traced.desk and traced.desk.has_untried_sites)
         self._reruns: dict[tuple[int, ...], Specialisation] = {}  # By the places of the call's read-only arrays.

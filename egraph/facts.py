@@ -8,10 +8,12 @@ So the rules can still tell two nodes apart after proving their values equal, wh
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 
 from satgrad.rules.dsl.compiler import is_plain, quote, symbol
 from satgrad.rules.dsl.ruleset import Engine
+from satgrad.terms.analysis.precision import single_terms
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.callees import Callee, callee_of, leaf_types
 from satgrad.terms.operations import CORE
@@ -47,6 +49,11 @@ class Facts:
                 self.add("continues_while", region, region.proceed)
         self.add("result", function.result)
         self.add("typed", function.result, self._type(function.result.type))
+
+    @functools.cached_property
+    def singles(self) -> set[Node]:
+        """See Note [Single precision]."""
+        return single_terms(self.schedule.nodes)
 
     def take(self) -> dict[str, list[Row]]:
         """The facts stated since the last call."""

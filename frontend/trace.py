@@ -98,6 +98,9 @@ class Trace:
     make_image: Maker | None  # The result of the linear map.
     position: Position | None
     input_count: int
+    single_inputs: list[int]  # The float32 arrays that the kernel takes as they are. See Note [Single precision].
+    single_results: list[int]  # The places of those that it may give.
+    units: list[tuple[int, int]]  # The leaves' axes that had a length of 1 in the traced call.
     desk: Desk | None  # What its externs call.
     lessons: Lessons
     awaits_lessons: bool
@@ -335,6 +338,9 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         make_image=make_image,
         position=position,
         input_count=len(context.cells),
+        single_inputs=[k for k, x in enumerate(context.inputs.leaves) if _is_single_array(x) and k not in written],
+        single_results=outputs.singles,
+        units=[(k, axis) for k, x in enumerate(context.inputs.leaves) for axis, n in enumerate(np.shape(x)) if n == 1],
         desk=cast(Desk | None, context.desk),
         lessons=context.lessons,
         awaits_lessons=context.observed.awaits_lessons,
@@ -345,6 +351,10 @@ def _trace(context: Context, signatures: Sequence[Signature], linear: str | None
         ],
         has_squeezed_result=tracer.observed.has_squeezed and any(isinstance(part, Union) for part in nested(result)),
     )
+
+
+def _is_single_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.dtype == np.float32
 
 
 def _hide_unread(context: Context, places: Sequence[int]) -> None:

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
 from satgrad.passes.entries import has_formula, written_out
 from satgrad.passes.inline import expand_definitions
+from satgrad.terms.analysis.precision import single_terms
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.array_operations import ArrayOperation, Routine
 from satgrad.terms.builder import Builder
@@ -51,7 +52,7 @@ def without_array_operations(function: Function, primitives: Primitives, for_thr
         nodes = live_nodes(function.result)
     if not any(node.operation for node in nodes):
         return function
-    return _Calls(Builder(primitives), Shapes(nodes)).function(function)
+    return _Calls(Builder(primitives), Shapes(nodes), single_terms(nodes)).function(function)
 
 
 def _has_routine(node: Node) -> bool:
@@ -83,12 +84,13 @@ class _Operand(NamedTuple):
     node: Node
     shape: Sequence[Node] = ()
     is_flipped: bool = False
+    is_single: bool = False  # See Note [Single precision].
 
 
 class _Calls(Copier):
-    def __init__(self, build: Builder, shapes: Shapes) -> None:
+    def __init__(self, build: Builder, shapes: Shapes, singles: Collection[Node]) -> None:
         super().__init__(build)
-        self.shapes = shapes
+        self.shapes, self.singles = shapes, singles
         self._filled: dict[tuple[object, ...], list[Node]] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
@@ -107,7 +109,7 @@ class _Calls(Copier):
 
     def _operand(self, node: Node, takes_flags: bool) -> _Operand:
         source, is_flipped = _unflipped(node) if takes_flags else (node, False)
-        return _Operand(self.copies[source], self._shape(node), is_flipped)
+        return _Operand(self.copies[source], self._shape(node), is_flipped, node in self.singles)
 
     def _added(self, total: Node, shape: Sequence[Node], share: Node) -> Node:
         build, operation = self.build, cast(ArrayOperation, _adding(share))
@@ -143,10 +145,13 @@ class _Calls(Copier):
     ) -> _Operand:
         build, routine = self.build, cast(Routine, operation.routine)
         fits, shapes = self._fit(operation, operands, wanted)
-        result = self._call(operation, fits, shapes, self._arguments(operation, routine, operands))[operation.index]
+        read = (x for p, x in zip(operation.parameters, operands, strict=True) if p.axes and p.name in operation.reads)
+        is_single = operation.keeps_single and all(operand.is_single for operand in read)
+        arguments = self._arguments(operation, routine, operands)
+        result = self._call(operation, fits, shapes, arguments, is_single)[operation.index]
         if not operation.result.axes:
             result = build.convert(build("load", result, build("trusted", 0)), operation.result.type)
-        return _Operand(result, shapes[operation.index])
+        return _Operand(result, shapes[operation.index], is_single=is_single)
 
     def _arguments(self, operation: ArrayOperation, routine: Routine, operands: Sequence[_Operand]) -> list[Node]:
         build, named = self.build, dict(zip((p.name for p in operation.parameters), operands, strict=True))
@@ -162,14 +167,14 @@ class _Calls(Copier):
         return arguments
 
     def _call(
-        self, operation: ArrayOperation, fits: Node, shapes: list[list[Node]], arguments: list[Node]
+        self, operation: ArrayOperation, fits: Node, shapes: list[list[Node]], arguments: list[Node], is_single: bool
     ) -> list[Node]:
         """The results of a routine, which runs once for all the terms that need them."""
         build, inputs = self.build, (fits, *(length for shape in shapes for length in shape), *arguments)
         if (key := (operation.stem, *inputs)) not in self._filled:
             region = build.pack(inputs).scope
             first, *others = (
-                build("blank", build.site(region), 0.0, *(shape or [build.constant(1)])) for shape in shapes
+                build("blank", build.site(region, is_single), 0.0, *(shape or [build.constant(1)])) for shape in shapes
             )
             call = build.node("fill", (first, fits, *others, *arguments), first.type, operation)
             self._filled[key] = [call, *(build.node("fill", (other, call), other.type) for other in others)]

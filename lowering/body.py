@@ -75,7 +75,13 @@ class Body:
 
         self.tapes = [] if self.is_routine else self.scratch.lasting_tapes(self.results)
         texts |= {p: Text(texts.fresh(name)) for p, name in zip(parameters, names, strict=True) if p.type is not EFFECT}
+        self._prologue: list[str] = []
         self._signature = [*map(str, texts.values()), "fault", *(texts.variable(tape, "tape") for tape in self.tapes)]
+
+    def take_either_dtype(self, places: Collection[int]) -> None:
+        """Let some parameters be arrays of float32 or of doubles. Each is converted if it is not as it is stored."""
+        for node in (node for node in self.schedule.nodes if node.op == "parameter" and node.place.parameter in places):
+            self._prologue.append(f"{self.texts[node]} = np.asarray({self.texts[node]}, {python.dtype_of(node.type)})")
 
     def definition(self, name: str) -> str:
         # Python never calls a routine, so Numba need not build the wrappers for that.
@@ -86,7 +92,7 @@ class Body:
         # A way out that does not recurse tells Numba the type of a routine's result.
         lines = [*(self.checks.failing_if("fault[0] >= 0", []) if self.is_routine else ()), *self.block(TOP)]
         results = [*(self._result(node, place) for place, node in enumerate(self.results)), *self.texts.of(self.tapes)]
-        return "\n".join([*header, *indented([*lines, f"return {python.tuple_display(results)}"]), ""])
+        return "\n".join([*header, *indented([*self._prologue, *lines, f"return {python.tuple_display(results)}"]), ""])
 
     def _result(self, node: Node, place: int) -> Text:
         """A result is copied if it would share memory with an argument or another result, unless it is written back."""
@@ -160,6 +166,7 @@ class Body:
         if node.op == "load":
             element, guard = self.ranges.element(node, args[0].code)
             zero = python.placeholder(node.type)
+            element = f"np.float64({element})" if python.is_single(node.args[0].type) else element
             return Text(f"{element} if {guard} else {zero}", python.CONDITIONAL) if guard else Text(element)
         return self.ranges.operation(node, args, self.module.vectorised)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from satgrad.lowering.variants import VARIANTS
+from satgrad.lowering.variants import IN_SINGLE, VARIANTS
 from satgrad.runtime.library import ufuncs
 from satgrad.terms.hosts import OPERATORS
 from satgrad.terms.names import Names
@@ -80,9 +80,18 @@ def tuple_display(items: Sequence[Text | str]) -> str:
     return f"({', '.join(map(str, items))}{',' * (len(items) == 1)})"
 
 
+def is_single(type: Type) -> bool:
+    return isinstance(type, Buffer) and type.is_single
+
+
+def dtype_of(type: Type) -> str:
+    assert isinstance(type, Buffer)
+    return "np.float32" if type.is_single else DTYPES[type.element]
+
+
 def placeholder(type: Type) -> str:
     if isinstance(type, Buffer):
-        return f"np.empty({(0,) * type.rank}, {DTYPES[type.element]})"
+        return f"np.empty({(0,) * type.rank}, {dtype_of(type)})"
     return "0.0" if type is REAL else "0" if type is INT else "False"
 
 
@@ -97,7 +106,7 @@ def opposite(condition: Text) -> str:
 def allocation(node: Node, texts: Texts, is_filled: bool = True) -> Text:
     """A new array for a `full`, a `blank` or a `tape`."""
     fill, shape = node.args[1], [texts[length].code for length in node.args[2:]] or ["0"]
-    size, dtype = shape[0] if len(shape) == 1 else tuple_display(shape), DTYPES[node.element]
+    size, dtype = shape[0] if len(shape) == 1 else tuple_display(shape), dtype_of(node.type)
     is_filled &= node.op == "full"
     if is_filled and repr(fill.data) not in ("0", "0.0", "False"):
         return call("np.full", size, texts[fill], dtype)
@@ -120,6 +129,8 @@ def assignments(moves: Mapping[str, str]) -> Lines:
 
 def operation(node: Node, args: Sequence[Text], primitives: Primitives, vectorised: Collection[str] = ()) -> Text:
     """`vectorised` are the host functions whose variants the kernel calls."""
+    if node.op in IN_SINGLE and node.op in vectorised:
+        return call(node.op, *args)
     if node.op in primitives:
         return _host_call(primitives[node.op].host or "", args, vectorised)
     first, last, known = args[0], args[-1], node.args[-1].value if node.args[-1].is_constant else None

@@ -15,9 +15,10 @@ from satgrad.lowering.array_operations import without_array_operations
 from satgrad.lowering.body import Body, Module
 from satgrad.lowering.expressions import placeholder, tuple_display
 from satgrad.lowering.threads import ThreadedBody, Verdict
-from satgrad.lowering.variants import has_variants, vectorised_hosts
+from satgrad.lowering.variants import IN_SINGLE, has_variants, vectorised_hosts
 from satgrad.passes.defences import without_trust
 from satgrad.passes.order import Freedom, Passes, Stage
+from satgrad.passes.storage import Singles, with_storage
 from satgrad.runtime.library import (
     bands,
     bessel,
@@ -72,12 +73,14 @@ def lower(
     verdicts: list[Verdict] | None = None,
     program: Sequence[Function] = (),
     style: Style = ALONE,
+    singles: Singles | None = None,
 ) -> str:
     """Source for a function of leaves, and for the bodies of those that it still calls.
 
     `written` maps each parameter that it may change to a leaf of its result. Given a list for `verdicts`, it puts
     loops on threads, and notes there what became of each. If the function is one of several kernels that work together,
-    `program` has them all, with their routines: see Note [One value].
+    `program` has them all, with their routines: see Note [One value]. Only with `singles` does it keep any array in
+    float32.
     """
     kernel_name, workspace_name = f"{style.prefix}kernel", f"{style.prefix}workspace"
     primitives = passes.primitives
@@ -86,18 +89,20 @@ def lower(
     reserved = *_RESERVED, *of_scipy
     fresh = Names([*reserved, kernel_name, workspace_name]).fresh
 
-    def arranged(function: Function, freedom: Freedom) -> Function:
+    def arranged(function: Function, freedom: Freedom, singles: Singles | None = None) -> Function:
         function = without_array_operations(function, primitives, freedom.for_threads)
         function = passes.run(Stage.LOWERING, function, freedom)
+        function = with_storage(function, primitives, singles if "float32 storage" in passes else None)
         return without_trust(function, primitives) if passes.defensive else function
 
     bodies = {callee: arranged(body, Freedom(may_delay_writes=not owned(callee))) for callee, body in routines.items()}
     # What a failed kernel has written into its arguments can be seen.
-    function = arranged(function, Freedom(not written, not written, for_threads=verdicts is not None))
+    function = arranged(function, Freedom(not written, not written, for_threads=verdicts is not None), singles)
     parts = (arranged(each, Freedom(True, True)) for each in program if has_variants(each, primitives))
     whole = parts if program else [function, *bodies.values()]
     if (vectorised := style.vectorised) is None:
         vectorised = () if passes.exact else vectorised_hosts(whole, primitives)
+    vectorised = {*vectorised, *(() if passes.exact else IN_SINGLE)}
     called = {callee: fresh(style.routine_prefix + body.name) for callee, body in routines.items()}
     module = Module(
         primitives, passes.exact, vectorised, called, tape_faults, (*reserved, *called.values()), passes.defensive
@@ -110,6 +115,7 @@ def lower(
         effects = any(has_effects(live_nodes(body.result)) for body in routines.values())
         kernel = ThreadedBody(module, function, names, written, None, verdicts=verdicts, calls_have_effects=effects)
     printers[kernel_name] = kernel
+    kernel.take_either_dtype(singles.parameters if singles else ())
     text = "\n\n".join(body.definition(name) for name, body in printers.items())
 
     used = set(re.findall(r"(?<![\w.])(\w+)\(", text))

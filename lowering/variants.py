@@ -17,13 +17,16 @@ from satgrad.terms.operations import Primitives
 from satgrad.terms.program import Function, Node
 from satgrad.terms.traverse import live_nodes
 
-VARIANTS = {f"numpy.{name.removeprefix('vector_')}": name for name in (*vector_math.__all__, *vector_calls.__all__)}
+_OFFERED = (*vector_math.__all__, *vector_calls.__all__)
+VARIANTS = {f"numpy.{name.removeprefix('vector_')}": name for name in _OFFERED if name.startswith("vector_")}
+# The primitives that need only float32, and have a variant of their own name. Any kernel but an exact one calls that.
+IN_SINGLE = frozenset(name for name in _OFFERED if name.endswith("_single"))
 _FASTER_IN_ANY_LOOP = ("numpy.exp", "numpy.log", "numpy.tanh")  # Even where each iteration waits for the one before.
 
 
 def _host(node: Node, primitives: Primitives) -> str | None:
     """The node's host function, if that has a variant."""
-    host = primitives[node.op].host if node.op in primitives else None
+    host = primitives[node.op].host if node.op in primitives and node.op not in IN_SINGLE else None
     return host if host in VARIANTS else None
 
 

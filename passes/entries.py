@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, cast
 
+from satgrad.terms.analysis.precision import single_terms
 from satgrad.terms.analysis.shapes import Length, Shapes
 from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.builder import Builder
@@ -54,6 +55,7 @@ class _Writer(Copier):
     def __init__(self, build: Builder, nodes: Sequence[Node], chosen: Collection[Node]) -> None:
         super().__init__(build)
         self.chosen, self.shapes, self.users = chosen, Shapes(nodes), users_of(nodes, sources)
+        self.singles = single_terms(nodes)
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         if node not in self.chosen:
@@ -73,7 +75,7 @@ class _Writer(Copier):
         shape = [entries.box[side] if n == (node, k) else self._length(n) for k, (n, side) in enumerate(lengths)]
         is_whole = len(set(entries.axes)) == len(shape) and [entries.box[side] for side in entries.axes] == [*shape]
         is_stored = is_whole and not (entries.is_summed and entries.fastest in entries.axes)
-        array = build("blank" if is_stored else "full", build.site(region), 0.0, *shape)
+        array = build("blank" if is_stored else "full", build.site(region, node in self.singles), 0.0, *shape)
         return self._written(entries, array, shape, "store" if is_stored or not entries.is_summed else "add_at", args)
 
     def _shape(self, node: Node) -> tuple[Node, ...]:

@@ -93,6 +93,7 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("folding"),
         Pass("speculation", inexact=True),
         Pass("unread writes", late, drop_unread_writes),
+        Pass("plain lengths", inexact=True),
         Pass("columns", late, partial(by_columns, may_delay_writes=freedom.may_delay_writes)),
         Pass("ascending loops", late, ascend, inexact=True),
         Pass("blocks", late, blocks, rounds=1, inexact=True),
@@ -104,6 +105,7 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("fills", late, skip_fills),
         Pass("recycling", late, recycle),
         Pass("jamming", late, partial(jam, is_allowed=freedom.may_run_ahead and not freedom.for_threads), rounds=4),
+        Pass("float32 storage", inexact=True),
     ]
 
 

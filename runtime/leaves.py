@@ -30,7 +30,7 @@ def leaf_of(argument: Any) -> Leaf:
         leaf = Leaf(name, argument.ndim, argument.flags.c_contiguous and argument.flags.aligned)
     else:
         leaf = Leaf("int64" if type(argument) is int else np.result_type(argument).name)
-    if leaf.dtype not in ("float64", "int64", "bool"):
+    if leaf.dtype not in ("float64", "int64", "bool", *["float32"] * bool(leaf.rank)):
         raise InternalError(f"a kernel was given {leaf.dtype} data")
     return leaf
 

@@ -74,6 +74,8 @@ class ArrayOperation:
     independent: frozenset[str] = frozenset()  # The lengths of the axes along which slices do not mix.
     spellings: tuple[PythonName, ...] = ()  # The functions whose calls it stands for.
 
+    has_single_routine: bool = False  # Whether its routine also takes float32 arrays, and then gives one.
+
     def __hash__(self) -> int:
         return hash((self.stem, self.index))
 
@@ -88,6 +90,11 @@ class ArrayOperation:
     @property
     def python_routine(self) -> PythonRoutine | None:
         return self.routine.python if self.routine else None
+
+    @property
+    def keeps_single(self) -> bool:
+        """Whether it can work in float32. See Note [Single precision]."""
+        return self.has_single_routine or self.routine is None
 
     def at_ranks(self, ranks: Sequence[int]) -> ArrayOperation:
         """The operation with as many axes in place of `...` as these ranks of its operands call for."""

@@ -78,8 +78,9 @@ class Builder:
     def counter(self, loop: Region) -> Node:
         return self.node("counter", (), INT, scope=loop)
 
-    def site(self, region: Region) -> Node:
-        return Node("site", (), SITE, region, position=self.position)
+    def site(self, region: Region, is_single: bool = False) -> Node:
+        """With `is_single`, what is allocated there needs only float32: see Note [Single precision]."""
+        return Node("site", (), SITE, region, is_single, self.position)
 
     def blank(self, region: Region, like: Node, shape: Sequence[Operand], name: str | None = None) -> Node:
         """A new array, to be written before it is read, for numbers of the type that `like` is or holds."""
@@ -231,5 +232,5 @@ def result_type(op: str, args: Sequence[Node]) -> Type:
     if result is not None:
         return args[result].type if isinstance(result, int) else result
     if op in ALLOCATIONS:
-        return Buffer(args[1].element, 1 if op == "tape" else len(args) - 2)
+        return Buffer(args[1].element, 1 if op == "tape" else len(args) - 2, bool(args[0].data))
     return args[0].element

@@ -91,6 +91,8 @@ class _Printer:
                 return f"{args}.{node.data}"
             case "call":
                 return f"call {self.callees.name(callee_of(node))}({args})"
+            case "full" | "blank" | "tape" if node.args[0].data:
+                return f"{node.op}({args}) of f32"
         return f"{node.op}({args})"
 
     def region(self, region: Region) -> Iterator[str]:

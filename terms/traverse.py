@@ -173,7 +173,7 @@ class Copier:
             case "counter":
                 return self.build.counter(self.region(node.scope))
             case "site":
-                return self.build.site(self.region(node.scope))
+                return self.build.site(self.region(node.scope), bool(node.data))
             case op if op in CORE:
                 return self.build(op, *args)
         return self.build.node(node.op, args, node.type, node.data)

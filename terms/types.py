@@ -6,7 +6,7 @@ An array's shape is not part of its type, so one kernel serves all shapes.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 
@@ -31,9 +31,10 @@ class Buffer:
 
     element: Atom
     rank: int
+    is_single: bool = field(default=False, compare=False)  # See Note [Single precision].
 
     def __str__(self) -> str:
-        return f"{self.element}[{', '.join(':' * self.rank)}]"
+        return f"{'f32' if self.is_single else self.element}[{', '.join(':' * self.rank)}]"
 
 
 @dataclass(frozen=True)

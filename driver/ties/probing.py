@@ -253,12 +253,17 @@ class CheckedKernel:
                 raise
         else:
             return self.checked(results, point)
-        return self._delegated(point)
+        return self._delegated(self._widened(point))
+
+    def _widened(self, point: Sequence[Any]) -> Sequence[Any]:
+        """The kernels that check take only doubles."""
+        return [x.astype(float) if k in self._pipeline.trace.single_inputs else x for k, x in enumerate(point)]
 
     def checked(self, results: Sequence[Any], point: Sequence[Any], may_raise: bool = True) -> Sequence[Any]:
         """The results without their count of ties, and corrected if that is not zero."""
         if not results[-1]:
             return results[:-1]
+        point = self._widened(point)
         if self._pipeline.is_compound:
             stands = not (self.probes.has_choices and has_nan(results)) and self.probes.are_lasting(point, results[-1])
             return results[:-1] if stands else self._delegated(point, may_raise)
@@ -291,6 +296,7 @@ class CheckedKernel:
         function = standing_alone(call := derivative_calls(whole.trace.function)[number], whole.primitives)
         count = len(function.parameters)
         trace = dataclasses.replace(whole.trace, function=function, names=["x"] * count, written={}, input_count=count)
+        trace.single_inputs, trace.single_results = [], []
         pipeline = Pipeline(trace, whole.options)
         kernel = checking_ties(_compiled(pipeline, "alone", pipeline.source), pipeline)
         return extern_for(call, number, Builder(whole.primitives)), kernel

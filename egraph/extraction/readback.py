@@ -114,8 +114,10 @@ class Readback:
                 return build.field(args[0], index)
             case Member(op="counter"):
                 return build.counter((yield from self._region(scope)))
-            case OfSlot(op="site"):
-                return build.site((yield from self._region(scope)))
+            case OfSlot(op="site", slot=name):
+                source = self.snapshot.facts.nodes[name.number]  # A site of the program, or the array of a derivative.
+                is_single = source and (source.data if source.op == "site" else source in self.snapshot.facts.singles)
+                return build.site((yield from self._region(scope)), bool(is_single))
             case OfSlot(op="carry", owner=owner, slot=name):
                 return (yield from self._slot(owner, name)).carry
             case OfSlot(op="out", owner=owner, slot=name):

@@ -65,7 +65,11 @@ def make_cells(context: Context, name: str | None = None) -> None:
     for leaf in context.inputs.leaves[len(context.cells) :]:
         dtype = np.result_type(leaf)
         element = dtypes.element_of(dtype)
-        type = Buffer(element, leaf.ndim) if isinstance(leaf, np.ndarray) else element
+        type = (
+            Buffer(element, leaf.ndim, dtypes.narrow_of(dtype) is np.float32)
+            if isinstance(leaf, np.ndarray)
+            else element
+        )
         context.cells.append(Cell(type, name, True, -1, dtypes.narrow_of(dtype), isinstance(leaf, Stream)))
         if context.rerun and repeats.is_among(leaf, context.rerun.read_only_arrays):
             context.rerun.read_only_cells.add(context.cells[-1])

@@ -129,6 +129,7 @@ class Outputs:
         self.tracer, self.containers, self.is_detached = tracer, list(containers or ()), containers is None
         self.nodes: list[Node] = []
         self.lengths: list[int] = []  # The places of the results that are lengths of views.
+        self.singles: list[int] = []  # The places of the float32 arrays.
         self.gives_inputs = False  # Whether any maker needs the call's `Inputs`,
         self.gives_containers = False  # and its containers too.
         self._makers: dict[Cell, Maker] = {}
@@ -329,8 +330,10 @@ class Outputs:
 
     def _buffer(self, cell: Cell) -> Maker:
         def maker() -> Maker:
-            wide = self._result(self.tracer.version(cell))
-            return (lambda *given: wide(*given).astype(cell.narrow)) if cell.narrow else wide
+            if cell.narrow is np.float32:
+                self.singles.append(len(self.nodes))
+            stored = self._result(self.tracer.version(cell))
+            return (lambda *given: _in_dtype(stored(*given), cell.narrow)) if cell.narrow else stored
 
         return self._cell(cell, maker)
 
@@ -425,3 +428,8 @@ def refill(container: Any, fresh: Any) -> None:
         _set_fields(container, (fresh if type(fresh) is dict else attributes(fresh)).items())
         if isinstance(container, Variable):
             container.commit()
+
+
+def _in_dtype(array: Any, narrow: Any) -> Any:
+    """`array` may stand for an array in generated code, where Numba's `astype` takes no `copy`."""
+    return array if type(array) is np.ndarray and array.dtype == narrow else array.astype(narrow)

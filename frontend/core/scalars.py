@@ -20,6 +20,7 @@ import numpy as np
 from satgrad.frontend.core import dtypes, mixed, watches
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Hole, Scalar
+from satgrad.rules.dsl.ruleset import Engine
 from satgrad.terms.analysis.bounds import Prover
 from satgrad.terms.builder import Operand
 from satgrad.terms.operations import LARGEST_INT
@@ -107,11 +108,19 @@ def primitive(tracer: Tracer, name: str, *args: Scalar, strict: bool = False) ->
     for exception, formula in declared.raises if strict else ():
         fails = tracer.build.formula(formula, dict(zip(declared.parameters, nodes, strict=True)))
         tracer.require(tracer.build("negate", fails), getattr(builtins, exception), _MESSAGES[exception])
-    result = Scalar(watches.computed(tracer, name, nodes), strict)
     is_single = any(arg.narrow for arg in args) and dtypes.common(*args) == np.float32
+    if is_single and not strict and f"{name}_single" in tracer.build.primitives and _may_choose_variants(tracer):
+        name = f"{name}_single"
+    result = Scalar(watches.computed(tracer, name, nodes), strict)
     if is_single and result.node.type is REAL and not strict:
         return dtypes.cast(tracer.build, result, np.dtype(np.float32))
     return result
+
+
+def _may_choose_variants(tracer: Tracer) -> bool:
+    """A user's rule about a function must hold of its float32 form too, and `debug=True` reports its name."""
+    options = tracer.context.options
+    return bool(Engine(options["rules"]).is_trusted and not options["debug"])
 
 
 def fraction(tracer: Tracer, x: Scalar) -> Scalar:
@@ -211,6 +220,8 @@ def _on_narrow(tracer: Tracer, name: str, args: tuple[Scalar, ...]) -> Scalar:
         is_unsigned = any(arg.narrow is np.uint64 for arg in args)
         nodes = dtypes.ordered(tracer.build, *args) if is_unsigned else [arg.node for arg in args]
         return apply(tracer, name, *(Scalar(node, False) for node in nodes))
+    if dtype == np.float32 and f"{name}_single" in tracer.build.primitives:
+        return primitive(tracer, name, *args)
     dtype = np.dtype(float) if name == "div" and are_integers else dtype
     nodes = [converted(tracer, arg, dtype).node for arg in args]
     if dtype == np.uint64 and (node := dtypes.on_unsigned(tracer.build, name, nodes[0], nodes[-1])):

@@ -15,6 +15,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from satgrad.frontend.core.context import Context
 from satgrad.frontend.core.faults import ALWAYS_FAILS, Faults, Thrown, Unreachable
 from satgrad.frontend.core.heap import Layer, State
@@ -66,7 +68,7 @@ class Tracer(Faults, ABC):
 
     def allocate(self, element: Atom, shape: Sequence[Node], op: str = "blank", narrow: Narrow = None) -> Cell:
         shape = [self._unless_failed(length) for length in shape]
-        site, zero = self.build.site(self.layer.region), self.build.zero(element)
+        site, zero = self.build.site(self.layer.region, narrow is np.float32), self.build.zero(element)
         return self.new_buffer(self.build(op, site, zero, *shape), narrow)
 
     def update(self, cell: Cell, change: Callable[[Node], Node]) -> None:

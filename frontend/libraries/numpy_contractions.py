@@ -85,7 +85,7 @@ def _by_matrices(tracer: Tracer, factors: Sequence[_Factor], lengths: dict[Hasha
         if len(own) == 2 and array.shape == tuple(own[label] for label in factor.labels):
             return views.transposed(tracer, array, [factor.labels.index(label) for label in own])
         shape = [views.size_of(tracer.build, [own[label] for label in group]) for group in groups]
-        copy = arrays.new_array(tracer, REAL, shape)
+        copy = arrays.new_array(tracer, REAL, shape, narrow=arrays.narrow_of(array))
         arrays.assign(tracer, views.reshaped(tracer, copy, list(own.values())), _spread(tracer, factor, own))
         return copy
 

@@ -20,14 +20,14 @@ from satgrad.terms.program import Node
 from satgrad.terms.types import REAL, Buffer
 
 
-def _term(tracer: Tracer, value: Value) -> Node:
+def _term(tracer: Tracer, value: Value, is_single: bool) -> Node:
     """The term for an array. A whole buffer, or the transpose of a whole matrix, is not copied."""
     if isinstance(value, Array) and value.covers_buffer and value.cell.type == Buffer(REAL, len(value.shape)):
         if value.is_whole:
             return tracer.version(value.cell)
         if len(value.shape) == 2:
             return tracer.build("transpose", tracer.version(value.cell))
-    return tracer.version(arrays.materialise(tracer, value, REAL).cell)
+    return tracer.version(arrays.materialise(tracer, value, None if is_single else REAL).cell)
 
 
 def apply(tracer: Tracer, op: str, *operands: Value) -> Value:
@@ -39,10 +39,12 @@ def _applied(tracer: Tracer, op: str, *operands: Value) -> Value:
     build = tracer.build
     declared = [each for each in build.primitives.arrays.values() if each.stem == op]
     terms, shapes = [], {}
+    narrows = {arrays.narrow_of(operand) for operand in operands if arrays.is_array(operand)}
+    is_single = declared[0].keeps_single and narrows == {np.float32}
     for operand, parameter in zip(operands, declared[0].parameters, strict=True):
         if parameter.axes:
             array = arrays.as_array(tracer, operand)
-            terms.append(_term(tracer, array))
+            terms.append(_term(tracer, array, is_single))
             shapes[terms[-1]] = array.shape
         else:
             number = operand.settled(tracer)

@@ -18,6 +18,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from satgrad.frontend.arrays import dynamic_lists, zero_rank
 from satgrad.frontend.core.faults import Unreachable
 from satgrad.frontend.core.flow import repeat_write
@@ -161,7 +163,16 @@ class Call:
         """A tracer for the callee, and the arguments as it sees them."""
         tracer, build = type(self.tracer)(self.tracer.context, (self.tracer, self.nodes)), self.tracer.build
         types, tracer.outer_cells = iter(node.type for node in self.nodes), self.outer
-        values = [unpack(x, tracer.parameter(next(types)), build) if has_holes(x) else x for x in self.structures]
+        cells = dict(enumerate(self.passed, self.count))
+
+        def parameter(place: int) -> Node:
+            """A term's own type may have come from another array. Only the cell knows if it holds float32."""
+            type = next(types)
+            if isinstance(type, Buffer):
+                type = replace(type, is_single=place in cells and cells[place].narrow is np.float32)
+            return tracer.parameter(type)
+
+        values = [unpack(x, parameter(k), build) if has_holes(x) else x for k, x in enumerate(self.structures)]
         held, flags = values[self.count :][: len(self.passed)], values[self.count + len(self.passed) :]
         for cell, value in zip(self.passed, held, strict=True):
             if isinstance(value, Scalar) and cell.type:

@@ -17,6 +17,7 @@ from collections.abc import Collection, Iterator, Mapping
 from satgrad.passes.ad.checkpoints import Replay, snapshots_of
 from satgrad.passes.ad.tapes import RegionMap, Tapes
 from satgrad.terms.analysis.independence import may_reverse
+from satgrad.terms.analysis.precision import single_terms
 from satgrad.terms.analysis.schedule import Item, Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import TOP, Node, Region
@@ -43,7 +44,8 @@ class SavedValues:
         fused = self.fused = set(_Fusion(result, self.reverse_of, self._wanted).regions(TOP)) if may_fuse else set()
         if not fused and not self._wanted:
             return result
-        memory = _Memory(self.build, self.reverse_of, TOP, fused)
+        singles = single_terms(live_nodes(self.build.pack([value for _, value in self._wanted.values()])))
+        memory = _Memory(self.build, self.reverse_of, TOP, fused, singles)
         for placeholder, (region, value) in self._wanted.items():
             self.build.position = region.position
             placeholder.args = (memory.saved(region, value),)
@@ -54,8 +56,15 @@ class SavedValues:
 class _Memory(Tapes):
     """Saves values on tapes, except within the regions that are fused or replayed."""
 
-    def __init__(self, build: Builder, reverse_of: RegionMap, root: Region, fused: Collection[Region]) -> None:
-        super().__init__(build, reverse_of, root)
+    def __init__(
+        self,
+        build: Builder,
+        reverse_of: RegionMap,
+        root: Region,
+        fused: Collection[Region],
+        singles: Collection[Node] = (),
+    ) -> None:
+        super().__init__(build, reverse_of, root, singles)
         self.fused = fused
         self._within: dict[Region, _Memory] = {}
         self._replays: dict[Region, Replay] = {}
@@ -64,7 +73,7 @@ class _Memory(Tapes):
         for level in reversed(self.levels(region)):
             if level in self.fused:
                 if level not in self._within:
-                    self._within[level] = _Memory(self.build, self.reverse_of, level, self.fused)
+                    self._within[level] = _Memory(self.build, self.reverse_of, level, self.fused, self.singles)
                 return self._within[level].saved(region, value)
             if snapshots_of(level):
                 return self._replayed(level, region, value)

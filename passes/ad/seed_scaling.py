@@ -16,6 +16,7 @@ import functools
 import math
 
 from satgrad.terms.analysis.call_graph import CallGraph
+from satgrad.terms.analysis.precision import is_marked
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Bundle, Derivative, callee_of, origin
 from satgrad.terms.nests import over_elements
@@ -43,6 +44,8 @@ def with_scaled_seed(function: Function, primitives: Primitives) -> Function | N
     # Whatever is computed from the gradient could hide an overflow. A custom pullback need not be linear in its seed.
     is_used = any(user.op not in ("field", "tuple") for user in reached(users[call], users))
     is_custom = any(isinstance(node.data, Bundle) for node in graph.all_nodes())
+    if any(map(is_marked, graph.all_nodes())):  # The scaled seed would overflow a float32.
+        return None
     if is_used or is_custom or has_effects(graph.all_nodes()) or any(each.is_recursive for each in graph.nodes):
         return None
 

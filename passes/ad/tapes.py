@@ -10,7 +10,7 @@ running count. Only loads and stores remain, so the result can be differentiated
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from satgrad.terms.builder import Builder
 from satgrad.terms.nests import carried, over_elements, tabulated, thread
@@ -23,9 +23,9 @@ RegionMap = Mapping[Region, Region]
 
 
 class Tapes:
-    def __init__(self, build: Builder, reverse_of: RegionMap, root: Region) -> None:
-        """The tapes are made in `root`, which holds both sweeps."""
-        self.build, self.reverse_of, self.root = build, reverse_of, root
+    def __init__(self, build: Builder, reverse_of: RegionMap, root: Region, singles: Collection[Node] = ()) -> None:
+        """The tapes are made in `root`, which holds both sweeps. `singles` are the terms that need only float32."""
+        self.build, self.reverse_of, self.root, self.singles = build, reverse_of, root, singles
         self._positions: dict[Region, tuple[Node, Node, Node]] = {}
         self._saved: dict[tuple[Region, Node], Node] = {}
 
@@ -69,7 +69,7 @@ class Tapes:
         return build("load", tape, build("trusted", backward))
 
     def _new(self, value: Node) -> Node:
-        tape = self.build("tape", self.build.site(self.root), self.build.zero(value.element))
+        tape = self.build("tape", self.build.site(self.root, value in self.singles), self.build.zero(value.element))
         tape.name = f"{value.name}_tape" if value.name else "tape"
         return tape
 
@@ -81,7 +81,7 @@ class Tapes:
         first = self._new(array)
         tape = thread(loop, first, lambda tape: packed(build, loop, tape, start, array), start=self.root)
         first_place, lengths = self.saved(loop, start), [self.saved(loop, length) for length in shape]
-        return unpacked(build, self.reverse_of[loop], tape, first_place, lengths)
+        return unpacked(build, self.reverse_of[loop], tape, first_place, lengths, array in self.singles)
 
     def _position(self, loop: Region) -> tuple[Node, Node, Node]:
         """An iteration's place on the loop's tapes, as each sweep sees it, and the length that they need."""
@@ -138,9 +138,9 @@ def packed(build: Builder, region: Region, tape: Node, start: Node, array: Node)
     return over_elements(build, region, shape, build("reserve", tape, end), write)
 
 
-def unpacked(build: Builder, region: Region, tape: Node, start: Node, shape: Index) -> Node:
+def unpacked(build: Builder, region: Region, tape: Node, start: Node, shape: Index, is_single: bool = False) -> Node:
     """A new array, read back from where `packed` wrote one."""
-    blank = build.blank(region, tape, shape)
+    blank = build("blank", build.site(region, is_single), build.zero(tape.element), *shape)
     return tabulated(build, region, shape, blank, lambda index: build("load", tape, _place(build, start, shape, index)))
 
 

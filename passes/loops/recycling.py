@@ -10,6 +10,7 @@ The loop then touches half as much memory.
 from __future__ import annotations
 
 from satgrad.passes.loops.overwriting import next_box_update, unclamped
+from satgrad.terms.analysis.precision import is_marked
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import Node
@@ -40,6 +41,8 @@ def _is_spent(old: Node, array: Node, store: Node, schedule: Schedule) -> bool:
     first, counter = began_as(old), store.args[-1]
     length = first.args[-1] if first.op == "blank" or (first.op == "reserve" and first.args[0].op == "tape") else None
     if not length or old.type != array.type or unclamped(length) is not unclamped(array.args[2]):
+        return False
+    if is_marked(first.args[0] if first.op == "reserve" else first) != is_marked(array):
         return False
 
     def is_same_place(user: object) -> bool:

@@ -38,8 +38,12 @@ def operations_of(statement: OperationStatement, functions: Functions, is_built_
     constants = frozenset(name.among(names, "parameter") for name in statement.constants)
     independent = _independent(statement, parameters, results, entry)
     clauses = cost, constants, independent, tuple(_spellings(statement, routine))
+    if statement.keeps_single and not is_built_in:
+        raise statement.keeps_single[0].error("a function of Python is always given doubles", "remove this clause")
     for index in range(len(results)):
-        yield ArrayOperation(statement.name, parameters, results, index, entry, routine, *clauses)
+        yield ArrayOperation(
+            statement.name, parameters, results, index, entry, routine, *clauses, bool(statement.keeps_single)
+        )
 
 
 def _length_names(statement: OperationStatement) -> list[str]:

@@ -27,7 +27,7 @@ PHASES = (*ON_NODES, *ON_TERMS)
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
 _SINGULARITIES = ("kinks", "jumps", "singular")
-_OPERATION_CLAUSES = ("routine", "linear", "constant", "independent", "cost", "names")
+_OPERATION_CLAUSES = ("routine", "linear", "constant", "independent", "keeps", "cost", "names")
 _CLAUSES = ("names", "raises", "cost", "domain", "linear", *_SINGULARITIES)
 DEEPEST = 100  # The limit on the depth of a formula, since formulas are walked by recursion.
 _TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≥": ">=", "≤": "<=", "≠": "!=", "²": "**2", "³": "**3"}
@@ -229,6 +229,7 @@ class OperationStatement:
     linear_in: list[Linear] = field(default_factory=list)
     constants: list[Span] = field(default_factory=list)
     independent: list[Span] = field(default_factory=list)
+    keeps_single: list[Span] = field(default_factory=list)
     costs: list[Expression] = field(default_factory=list)
     spellings: list[str] = field(default_factory=list)
 
@@ -451,6 +452,8 @@ def _operation(span: Span) -> OperationStatement:
                 statement.constants.extend(rest.split(","))
             case "independent":
                 statement.independent.extend(rest.split(","))
+            case "keeps":
+                statement.keeps_single.extend(clause.match(r"(keeps\s+float32)", "keeps float32"))
             case "linear":
                 statement.linear_in.append(_linear(clause))
     return statement

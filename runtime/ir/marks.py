@@ -17,6 +17,7 @@ from llvmlite import ir
 F = TypeVar("F", bound=Callable[..., Any])
 BIT = ir.IntType(1)
 DOUBLE = ir.DoubleType()
+FLOAT = ir.FloatType()
 INT64 = ir.IntType(64)
 
 

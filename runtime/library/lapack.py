@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from satgrad.runtime.ir.exports import Export, linked
 from satgrad.runtime.ir.instructions import by_address, call
-from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64, Kind, boolean, i64, jitable, lowered
+from satgrad.runtime.ir.marks import BIT, DOUBLE, FLOAT, INT64, Kind, boolean, i64, jitable, lowered
 
 # The letters that choose options.
 ALL = ord("A")
@@ -31,7 +31,8 @@ UPPER = ord("U")
 VECTORS = ord("V")
 
 BEYOND_32_BITS = "a matrix, or the workspace for it, is too large for LAPACK's 32-bit ints; split it into blocks"
-_INTEGERS = {"char *": ctypes.c_int8, "int *": ctypes.c_int32}  # Any other parameter points to doubles.
+_INTEGERS = {"char *": ctypes.c_int8, "int *": ctypes.c_int32}
+_TO_FLOATS, _TO_DOUBLES = "_s *", "_d *"  # How the types of the other parameters end.
 
 
 @functools.cache
@@ -39,7 +40,9 @@ def link_fortran(name: str) -> Export:
     """A routine is found on first use, since SciPy's linear algebra is slow to import."""
     blas = importlib.import_module("scipy.linalg.cython_blas")
     export = linked(blas.__name__ if name in blas.__pyx_capi__ else "scipy.linalg.cython_lapack", name)
-    if not all(parameter in _INTEGERS or parameter.endswith("_d *") for parameter in export.parameters):
+    if not all(
+        parameter in _INTEGERS or parameter.endswith((_TO_FLOATS, _TO_DOUBLES)) for parameter in export.parameters
+    ):
         raise ImportError(f"SciPy's {name} has parameters of unknown types; install a SciPy with 32-bit LAPACK")
     return export
 
@@ -48,7 +51,8 @@ def _through_ctypes(name: str, arguments: tuple[Any, ...]) -> int:
     def pointer(x: Any, parameter: str) -> Any:
         if isinstance(x, np.ndarray):
             return x.ctypes.data_as(ctypes.c_void_p)
-        return ctypes.byref(_INTEGERS.get(parameter, ctypes.c_double)(x))
+        real = ctypes.c_float if parameter.endswith(_TO_FLOATS) else ctypes.c_double
+        return ctypes.byref(_INTEGERS.get(parameter, real)(x))
 
     (_, address, parameters), info = link_fortran(name), ctypes.c_int32(0)
     pointers = [*map(pointer, arguments, parameters), ctypes.byref(info)][: len(parameters)]
@@ -60,6 +64,8 @@ def _emit_call(name: str, code: Any, arguments: tuple[Any, ...]) -> Any:
     def pointer(x: Any, parameter: str) -> Any:
         if x.type == INT64:
             x = code.trunc(x, ir.IntType(8 * ctypes.sizeof(_INTEGERS[parameter])))
+        elif x.type == DOUBLE and parameter.endswith(_TO_FLOATS):
+            x = code.fptrunc(x, FLOAT)
         return x if isinstance(x.type, ir.PointerType) else by_address(code, x)
 
     (symbol, _, parameters), info = link_fortran(name), by_address(code, ir.IntType(32)(0))

@@ -1,7 +1,8 @@
 """The routines of `products.rules`, for kernels.
 
 A routine fills `out`, or adds to it if its name ends in `_onto`. Each matrix operand comes with a flag that says to
-read it transposed, and all shapes fit. To BLAS, which counts by columns, each of our matrices is its transpose.
+read it transposed, and all shapes fit. All the arrays are of doubles, or all of float32.
+To BLAS, which counts by columns, each of our matrices is its transpose.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from satgrad.runtime.library.operands import TILE, Matrix, absorbing, copy_into,
 
 dgemm = fortran_routine("dgemm")
 dsyrk = fortran_routine("dsyrk")
+sgemm = fortran_routine("sgemm")
+ssyrk = fortran_routine("ssyrk")
 SMALL_PRODUCT = 128  # With no more multiplications than this, loops are faster than a call of BLAS.
 SMALL_GRAM = 16  # With no more rows than this, the general product is faster than the symmetric one.
 
@@ -41,6 +44,14 @@ def as_vector_into(out: Any, a: Matrix, flip: bool) -> None:
 
 
 @jitable
+def _in_precision(out: Matrix, for_singles: Any, for_doubles: Any, arguments: tuple[Any, ...]) -> None:
+    if out.itemsize == 4:
+        fortran(for_singles, arguments)
+    else:
+        fortran(for_doubles, arguments)
+
+
+@jitable
 def _gemm(out: Matrix, kept: float, c: float, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -> None:
     """C A B, added to `out` if `kept` is 1, or in its place if that is 0."""
     (rows, columns), shared = out.shape, a.shape[1 - int(flip_a)]
@@ -55,7 +66,7 @@ def _gemm(out: Matrix, kept: float, c: float, a: Matrix, flip_a: bool, b: Matrix
     else:
         how = TRANSPOSE if flip_b else NO, TRANSPOSE if flip_a else NO
         factors = np.ascontiguousarray(b), b.shape[1], np.ascontiguousarray(a), a.shape[1]
-        fortran(dgemm, (*how, columns, rows, shared, c, *factors, kept, out, columns))
+        _in_precision(out, sgemm, dgemm, (*how, columns, rows, shared, c, *factors, kept, out, columns))
 
 
 @jitable
@@ -104,7 +115,7 @@ def scaled_compose_onto(out: Matrix, c: float, a: Matrix, flip_a: bool, b: Matri
         if c != 0:
             _gemm(out, 1.0, c, a, flip_a, b, flip_b)
         return
-    share = np.empty(out.shape)
+    share = np.empty(out.shape, out.dtype)
     scaled_compose_into(share, c, a, flip_a, b, flip_b)
     for i in range(len(out)):
         for j in range(out.shape[1]):
@@ -122,7 +133,8 @@ def gram_into(out: Matrix, a: Matrix, flip: bool) -> None:
     if n <= SMALL_GRAM or not shared:
         matmul_into(out, a, not flip, a, flip)
         return
-    fortran(dsyrk, (UPPER, TRANSPOSE if flip else NO, n, shared, 1.0, np.ascontiguousarray(a), a.shape[1], 0.0, out, n))
+    how, factor = (UPPER, TRANSPOSE if flip else NO), (np.ascontiguousarray(a), a.shape[1])
+    _in_precision(out, ssyrk, dsyrk, (*how, n, shared, 1.0, *factor, 0.0, out, n))
     for start in range(0, n, TILE):
         for i in range(min(start + TILE, n)):
             for j in range(max(start, i + 1), min(start + TILE, n)):
@@ -159,7 +171,7 @@ def _absorbed(plain: Matrix, a: Matrix, flip_a: bool, b: Matrix, flip_b: bool) -
     """The chain rule's product of two factors, given their plain one."""
     if is_finite(plain):
         return np.ascontiguousarray(plain)
-    product = np.empty(plain.shape)
+    product = np.empty(plain.shape, plain.dtype)
     compose_into(product, a, flip_a, b, flip_b)
     return product
 

@@ -98,7 +98,8 @@ class Expressions:
             return functools.partial(library.METHODS[name], self.code, owner)
         if name == "size":
             return self.code.size(owner)
-        return {"shape": owner.shape, "dtype": owner.dtype, "ndim": INT64(len(owner.shape))}[name]
+        rank, itemsize = INT64(len(owner.shape)), INT64(owner.dtype.itemsize)
+        return {"shape": owner.shape, "dtype": owner.dtype, "ndim": rank, "itemsize": itemsize}[name]
 
     def indices(self, array: Array, node: ast.expr) -> list[Any]:
         def index(item: ast.expr, length: Any) -> Any:

@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 
 from satgrad.runtime.ir.instructions import call
-from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64
+from satgrad.runtime.ir.marks import BIT, DOUBLE, FLOAT, INT64
 from satgrad.runtime.ir.values import BYTE, INT32, NUMBERS, POINTER, VOID, Array, Untranslatable, Value
 from satgrad.runtime.llvm.memory import Memory
 from satgrad.runtime.system.layout import UFUNC_DATA, UFUNC_LOOPS
@@ -148,12 +148,13 @@ _FUNCTIONS: dict[Any, Emitter] = {
     **dict.fromkeys((int, np.int64, np.uint64), _conversion(INT64)),
     **dict.fromkeys((float, np.float64), _conversion(DOUBLE)),
     np.int32: lambda code, x: code.sext(code.trunc(code.converted(x, INT64), INT32), INT64),
-    np.float32: lambda code, x: code.fpext(code.fptrunc(code.converted(x, DOUBLE), ir.FloatType()), DOUBLE),
+    np.float32: lambda code, x: code.fpext(code.fptrunc(code.converted(x, DOUBLE), FLOAT), DOUBLE),
     len: lambda code, x: x.shape[0] if isinstance(x, Array) else INT64(len(x)),
     np.empty: Memory.empty,
     np.zeros: lambda code, shape, dtype=float: code.full(shape, INT64(0), dtype),
     np.ones: lambda code, shape, dtype=float: code.full(shape, INT64(1), dtype),
     np.full: lambda code, shape, x, dtype=None: code.full(shape, x, NUMBERS[x.type] if dtype is None else dtype),
+    np.asarray: lambda code, array, dtype: array if array.dtype == dtype else code.copy(array, dtype),
     np.ascontiguousarray: lambda code, array: code.copy(array) if array.strides else array,
 }
 METHODS: dict[str, Emitter] = {"copy": Memory.copy, "fill": Memory.fill, "view": Memory.view}

@@ -17,12 +17,12 @@ import numpy as np
 from llvmlite import ir
 
 from satgrad.runtime.ir.instructions import call
-from satgrad.runtime.ir.marks import BIT, DOUBLE, INT64
+from satgrad.runtime.ir.marks import BIT, DOUBLE, FLOAT, INT64
 from satgrad.runtime.ir.values import BYTE, INT32, NULL, POINTER, VOID, Array, Family, Untranslatable, Value
 from satgrad.runtime.llvm.code import Code
 from satgrad.runtime.system import frames, heap
 
-_STORED = {"b1": BYTE, "i4": INT32, "i8": INT64, "f8": DOUBLE}
+_STORED = {"b1": BYTE, "i4": INT32, "i8": INT64, "f4": FLOAT, "f8": DOUBLE}
 _LARGEST_ON_STACK, _STACK_PER_FUNCTION = 1024, 16384  # In bytes.
 
 
@@ -129,13 +129,16 @@ class Memory(Code):
         number = self._access(self.load(address, typ=_stored(array)), array)
         if number.type == BYTE:
             return self.icmp_unsigned("!=", number, BYTE(0))
+        if number.type == FLOAT:
+            return self.fpext(number, DOUBLE)
         return self.sext(number, INT64) if number.type == INT32 else number
 
     def set_item(self, array: Array, indices: Sequence[Any], number: Value) -> None:
         if len(indices) != len(array.shape):
             raise Untranslatable("an assignment to a row")
         number = self.converted(number, {"b": BIT, "i": INT64, "f": DOUBLE}[array.dtype.kind])
-        number = self.zext(number, BYTE) if number.type == BIT else self.trunc(number, _stored(array))
+        fitted = self.zext if number.type == BIT else self.fptrunc if number.type == DOUBLE else self.trunc
+        number = fitted(number, _stored(array))
         self._access(self.store(number, self._address(array, indices)), array)
 
     def counted_work(self) -> Value:
@@ -181,9 +184,9 @@ class Memory(Code):
         self.fill(array, number)
         return array
 
-    def copy(self, array: Array) -> Array:
-        made = self.empty(array.shape, array.dtype)
-        if array.strides:
+    def copy(self, array: Array, dtype: Any = None) -> Array:
+        made = self.empty(array.shape, dtype or array.dtype)
+        if array.strides or made.dtype != array.dtype:
             self._each(array, lambda indices: self.set_item(made, indices, self.item(array, indices)))
         else:
             call(self, "llvm.memcpy.p0.p0.i64", VOID, made.data, array.data, self._used_bytes(array), BIT(False))

@@ -476,6 +476,8 @@ CHANGED_BY = {
     "fills": LOG_SUM_EXP,
     "recycling": LOG_SUM_EXP,
     "jamming": ("table", "y = (table @ table[0]) @ table\nreturn y @ y"),
+    "plain lengths": ("points, table", "np.sum(np.sin(points + table[0]))"),
+    "float32 storage": ("x", "y = np.cumsum(x.astype(np.float32))\nreturn np.sum(y[::-1] * 0.5)"),
 }
 
 

@@ -29,7 +29,7 @@ def test_built_in_equations_hold(file):
 def test_built_in_structural_rules_fire_in_programs_that_come_out_right():
     """A rule that is `unchecked` needs a fragment in driver/rule_tests/programs.py that makes it fire."""
     found = list(on_programs(BUILT_IN, [experiment(BUILT_IN.rules) for experiment in experiments(BUILT_IN)]))
-    assert {"reverse_loop", "push_cholesky", "pull_eigenvectors"} <= {verdict.name for verdict in found}
+    assert {"reverse_loop", "push_cholesky", "pull_eigh_v"} <= {verdict.name for verdict in found}
     assert not (report := failures(found)), report
 
 
