@@ -3,6 +3,7 @@
 A call is a `fill` of its first result. Its operands are that result, a test that the shapes fit, the other results, and
 the routine's arguments. Each other result is then a `fill` with no operation, which only waits for the first.
 Results go into ordinary allocations, which a loop can reuse. A transpose becomes a flag of the routine that reads it.
+A reshape of a routine's operand or result is a view that is made for the call, and any other is a copy.
 Where a result is only added to an array, a routine `name_onto` does that in place, if there is one beside `name_into`.
 """
 
@@ -10,18 +11,18 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from satgrad.passes.entries import has_formula, written_out
 from satgrad.passes.inline import expand_definitions
 from satgrad.terms.analysis.precision import single_terms
 from satgrad.terms.analysis.shapes import Shapes
-from satgrad.terms.array_operations import ArrayOperation, Routine
+from satgrad.terms.array_operations import ArrayOperation, Routine, Shaped
 from satgrad.terms.builder import Builder
 from satgrad.terms.formulas import evaluate_formula
 from satgrad.terms.operations import Primitives
-from satgrad.terms.program import Function, Kind, Node, Slot
+from satgrad.terms.program import Function, Kind, Node, Region, Slot
 from satgrad.terms.traverse import Copier, live_nodes, sources, users_of
 from satgrad.terms.types import Buffer
 
@@ -50,9 +51,9 @@ def without_array_operations(function: Function, primitives: Primitives, for_thr
         function = dataclasses.replace(function, result=written_out(function.result, Builder(primitives), loops))
         function = expand_definitions(function, primitives) if any(map(has_formula, loops)) else function
         nodes = live_nodes(function.result)
-    if not any(node.operation for node in nodes):
+    if not any(node.operation or node.op == "reshape" for node in nodes):
         return function
-    return _Calls(Builder(primitives), Shapes(nodes), single_terms(nodes)).function(function)
+    return _Calls(Builder(primitives), nodes).function(function)
 
 
 def _has_routine(node: Node) -> bool:
@@ -85,40 +86,77 @@ class _Operand(NamedTuple):
     shape: Sequence[Node] = ()
     is_flipped: bool = False
     is_single: bool = False  # See Note [Single precision].
+    stored: Sequence[Node] | None = None  # The shape of the node, if a routine sees it in another.
+
+    @property
+    def view(self) -> Sequence[Node]:
+        """The shape in which a routine is given the node, if that is not its own."""
+        return () if self.stored is None else self.shape[::-1] if self.is_flipped else self.shape
+
+
+_COPY = ArrayOperation(
+    "copy",
+    (Shaped("a", ("n",)),),
+    (Shaped("y", ("n",)),),
+    routine=Routine("satgrad.runtime.library.products.vector_into", ("a",)),
+    has_single_routine=True,
+)
 
 
 class _Calls(Copier):
-    def __init__(self, build: Builder, shapes: Shapes, singles: Collection[Node]) -> None:
+    def __init__(self, build: Builder, nodes: Sequence[Node]) -> None:
         super().__init__(build)
-        self.shapes, self.singles = shapes, singles
+        self.shapes, self.singles, self.users = Shapes(nodes), single_terms(nodes), users_of(nodes, sources)
         self._filled: dict[tuple[object, ...], list[Node]] = {}
 
     def visit(self, node: Node, args: tuple[Node, ...]) -> Node:
         if node.op == "add_arrays":
             return self._added(args[0], self._shape(node), _unfitted(node.args[1]))
-        if node.operation is None:
-            return super().visit(node, args)
+        if node.op == "reshape":
+            return self._reshaped(node.args[0], self._shape(node), node.scope)
+        return super().visit(node, args) if node.operation is None else self._computed(node)
+
+    def _computed(self, node: Node, stored: Sequence[Node] | None = None) -> Node:
         # What is fitted needs no copy: its routine fills an array of the wanted shape, if that is the one it gives.
-        source, shape = (node.args[0], self._shape(node)) if node.op == "fitted" else (node, None)
+        source, shape = _unfitted(node), self._shape(node) if node.op == "fitted" else None
         operation = cast(ArrayOperation, source.operation)
-        takes_flags = cast(Routine, operation.routine).is_compiled
-        return self._result(operation, [self._operand(arg, takes_flags) for arg in source.args], shape).node
+        is_compiled = cast(Routine, operation.routine).is_compiled
+        return self._result(operation, [self._operand(arg, is_compiled) for arg in source.args], shape, stored).node
+
+    def _reshaped(self, array: Node, shape: Sequence[Node], scope: Region) -> Node:
+        operation = _unfitted(array).operation
+        is_direct = operation and operation.routine and operation.routine.is_compiled and not operation.results[1:]
+        if is_direct and len(self.users[array]) == 1 and array.scope is scope:
+            return self._computed(array, shape)
+        own = self._shape(array)
+        flat = _Operand(self.copies[array], [self.build.fold("imul", own)], False, array in self.singles, own)
+        return self._result(_COPY, [flat], None, shape).node
 
     def _shape(self, node: Node) -> Sequence[Node]:
         return self.shapes.of(node, self.build, self.copies.__getitem__) if isinstance(node.type, Buffer) else ()
 
-    def _operand(self, node: Node, takes_flags: bool) -> _Operand:
-        source, is_flipped = _unflipped(node) if takes_flags else (node, False)
-        return _Operand(self.copies[source], self._shape(node), is_flipped, node in self.singles)
+    def _operand(self, node: Node, is_compiled: bool) -> _Operand:
+        source, is_flipped = _unflipped(node) if is_compiled else (node, False)
+        stored = self._shape(source := source.args[0]) if is_compiled and source.op == "reshape" else None
+        return _Operand(self.copies[source], self._shape(node), is_flipped, node in self.singles, stored)
 
     def _added(self, total: Node, shape: Sequence[Node], share: Node) -> Node:
         build, operation = self.build, cast(ArrayOperation, _adding(share))
         operands = [self._operand(arg, True) for arg in share.args]
         fits, _ = self._fit(operation, operands, shape)
         arguments = self._arguments(operation, cast(Routine, operation.routine), operands)
-        slot = Slot(build.pack([total, fits, *arguments]).scope.child(Kind.PROVIDED, fits, build.position), total)
-        slot.next = build.node("fill", (slot.carry, build.constant(True), *arguments), total.type, operation)
+        region = build.pack([total, fits, *_terms(arguments)]).scope
+        slot = Slot(region.child(Kind.PROVIDED, fits, build.position), total)
+        slot.next = self._fill(operation, build.constant(True), [_Operand(slot.carry), *arguments])
         return slot.out
+
+    def _holds(self, stored: Sequence[Node], shape: Sequence[Node]) -> Node:
+        """Whether an array has as many entries as another shape, whose lengths a false rule may have changed."""
+        build, size, tests = self.build, shape[0], [self.build("le", 0, length) for length in shape]
+        for length in shape[1:]:
+            tests.append(build("product_fits", size, length))
+            size = build("wrapping_product", size, length)
+        return build.fold("both", [*tests, build("eq", size, build.fold("imul", stored))])
 
     def _fit(
         self, operation: ArrayOperation, operands: list[_Operand], wanted: Sequence[Node] | None
@@ -138,22 +176,38 @@ class _Calls(Copier):
         if wanted is not None:
             equal += zip(shapes[operation.index], wanted, strict=True)
             shapes[operation.index] = list(wanted)
-        return build.fold("both", (build("eq", *pair) for pair in equal)), shapes
+        views = (self._holds(x.stored, x.shape) for x in operands if x.stored is not None)
+        return build.fold("both", [*(build("eq", *pair) for pair in equal), *views]), shapes
 
     def _result(
-        self, operation: ArrayOperation, operands: list[_Operand], wanted: Sequence[Node] | None = None
+        self,
+        operation: ArrayOperation,
+        operands: list[_Operand],
+        wanted: Sequence[Node] | None = None,
+        stored: Sequence[Node] | None = None,
     ) -> _Operand:
+        """`wanted` is a shape to fit the result to, and `stored` is one to reshape it to."""
         build, routine = self.build, cast(Routine, operation.routine)
         fits, shapes = self._fit(operation, operands, wanted)
+        fits = fits if stored is None else build("both", fits, self._holds(stored, shapes[0]))
         read = (x for p, x in zip(operation.parameters, operands, strict=True) if p.axes and p.name in operation.reads)
         is_single = operation.keeps_single and all(operand.is_single for operand in read)
         arguments = self._arguments(operation, routine, operands)
-        result = self._call(operation, fits, shapes, arguments, is_single)[operation.index]
+        inputs = (fits, *(length for shape in (*shapes, stored or ()) for length in shape), *_terms(arguments))
+        # The routine runs once for all the terms that need its results.
+        if (key := (operation.stem, *inputs)) not in self._filled:
+            region, results = build.pack(inputs).scope, []
+            for shape in shapes:
+                blank = build("blank", build.site(region, is_single), 0.0, *(stored or shape or [build.constant(1)]))
+                results.append(_Operand(blank, shape, stored=stored))
+            call = self._fill(operation, fits, [*results, *arguments])
+            self._filled[key] = [call, *(build.node("fill", (x.node, call), x.node.type) for x in results[1:])]
+        result = self._filled[key][operation.index]
         if not operation.result.axes:
             result = build.convert(build("load", result, build("trusted", 0)), operation.result.type)
         return _Operand(result, shapes[operation.index], is_single=is_single)
 
-    def _arguments(self, operation: ArrayOperation, routine: Routine, operands: Sequence[_Operand]) -> list[Node]:
+    def _arguments(self, operation: ArrayOperation, routine: Routine, operands: Sequence[_Operand]) -> list[_Operand]:
         build, named = self.build, dict(zip((p.name for p in operation.parameters), operands, strict=True))
 
         def inner(name: str, args: list[_Operand]) -> _Operand:
@@ -163,19 +217,16 @@ class _Calls(Copier):
         for formula in routine.arguments:
             operand = evaluate_formula(formula, named, inner, lambda number: _Operand(build.constant(number)))
             has_flag = routine.is_compiled and len(operand.shape) == 2
-            arguments += [operand.node, *[build.constant(operand.is_flipped)] * has_flag]
+            arguments += [operand, *[_Operand(build.constant(operand.is_flipped))] * has_flag]
         return arguments
 
-    def _call(
-        self, operation: ArrayOperation, fits: Node, shapes: list[list[Node]], arguments: list[Node], is_single: bool
-    ) -> list[Node]:
-        """The results of a routine, which runs once for all the terms that need them."""
-        build, inputs = self.build, (fits, *(length for shape in shapes for length in shape), *arguments)
-        if (key := (operation.stem, *inputs)) not in self._filled:
-            region = build.pack(inputs).scope
-            first, *others = (
-                build("blank", build.site(region, is_single), 0.0, *(shape or [build.constant(1)])) for shape in shapes
-            )
-            call = build.node("fill", (first, fits, *others, *arguments), first.type, operation)
-            self._filled[key] = [call, *(build.node("fill", (other, call), other.type) for other in others)]
-        return self._filled[key]
+    def _fill(self, operation: ArrayOperation, fits: Node, given: Sequence[_Operand]) -> Node:
+        if views := tuple((place, len(x.view)) for place, x in enumerate(given) if x.view):
+            operation = dataclasses.replace(operation, routine=cast(Routine, operation.routine)._replace(views=views))
+        first, *others = _terms(given)
+        return self.build.node("fill", (first, fits, *others), first.type, operation)
+
+
+def _terms(given: Sequence[_Operand]) -> list[Node]:
+    """The terms that a call takes: its arrays and numbers, and then the lengths of its views."""
+    return [*(x.node for x in given), *(length for x in given for length in x.view)]

@@ -198,7 +198,11 @@ class Body:
         assert operation.routine
         _, fits, *others = fill.args
         arguments = self.texts.of([fill, *others])
-        call = [python.call(operation.routine.name.rpartition(".")[2], *arguments).code]
+        given = list(arguments)
+        for place, rank in reversed(operation.routine.views):  # The lengths of those shapes come last.
+            given[place] = Text(f"np.ascontiguousarray({given[place]}).reshape({python.tuple_display(given[-rank:])})")
+            del given[-rank:]
+        call = [python.call(operation.routine.name.rpartition(".")[2], *given).code]
         if operation.routine.python:
             call = list(python_routine_call(operation.routine.python, [fill, *others], self.texts, self.checks))
         if fits.is_constant and fits.data:

@@ -53,6 +53,8 @@ class Routine(NamedTuple):
     name: str  # With its module.
     arguments: tuple[Formula, ...]  # Operands, or other operations on them.
     python: PythonRoutine | None = None  # For a user's, which is a function of Python that returns the results.
+    # Set by lowering: the places of the arrays that a call takes in another shape, each with the rank of that shape.
+    views: tuple[tuple[int, int], ...] = ()
 
     @property
     def is_compiled(self) -> bool:

@@ -203,6 +203,8 @@ class Builder:
                 return a
             case "eq" | "le" | "ne" | "lt", None if a is b and a.type is not REAL:
                 return self.constant(op in ("eq", "le"))
+            case "reshape", _ if a.op == "reshape":
+                return self("reshape", a.args[0], *args[1:])
             case "select", _:
                 return self._choice(*args)
             case "require", _ if args[1].is_constant and args[1].data:
@@ -233,4 +235,4 @@ def result_type(op: str, args: Sequence[Node]) -> Type:
         return args[result].type if isinstance(result, int) else result
     if op in ALLOCATIONS:
         return Buffer(args[1].element, 1 if op == "tape" else len(args) - 2, bool(args[0].data))
-    return args[0].element
+    return Buffer(REAL, len(args) - 1) if op == "reshape" else args[0].element

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -124,6 +125,8 @@ class Run:
                 return np.pad(tape, (0, max(length - len(tape), 0)))
             case "dim", [buffer, axis]:
                 return buffer.shape[axis]
+            case "reshape", [buffer, *shape]:
+                return buffer.reshape(shape) if buffer.size == math.prod(shape) else np.zeros(shape)
             case "add_arrays", [a, b]:
                 return a + b
             case "load", [buffer, *index]:

@@ -114,6 +114,7 @@ CORE: dict[str, Core] = {
     "load": Core(1, None, 1, variadic=True),  # buffer, *subscript
     "store": Core(2, 0, 1, variadic=True),  # buffer, value, *subscript
     "add_at": Core(2, 0, 2, variadic=True),  # buffer, value, *subscript
+    "reshape": Core(1, None, 20, variadic=True),  # buffer, *shape: its reals in order, or zeros if the sizes differ
     "add_arrays": Core(2, 0, 100),
 }
 # The other operations of terms, which rules cannot name. No primitive may take one of these names or one of CORE's.

@@ -86,11 +86,12 @@ def _operand_types(op: str, given: tuple[Type, ...]) -> tuple[Type, ...] | None:
             "add_at": (first, first.element, *subscript),
             "add_arrays": (first, first),
             "dim": (first, INT),
+            "reshape": (Buffer(REAL, first.rank), *(INT,) * max(len(given) - 1, 1)),
             "reserve": (Buffer(first.element, 1), INT),
         }
         return expected.get(op)
     match op:
-        case "load" | "store" | "add_at" | "add_arrays" | "dim" | "reserve":
+        case "load" | "store" | "add_at" | "add_arrays" | "dim" | "reserve" | "reshape":
             return None
         case "full" | "blank" | "tape":
             return (SITE, given[1], *(INT,) * (len(given) - 2)) if given[1] in NUMBERS else None

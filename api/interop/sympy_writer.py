@@ -111,7 +111,19 @@ _CORE: dict[str, Callable[..., Any]] = {
     "substituted": lambda factors, side, a, b: _on_matrices(sympy.Matrix.solve)(a, b),
 }
 _OF_FLOATS = ("spacing", "ulp")  # Over the reals they would be zero.
-_BOOKKEEPING = ("const", "parameter", "site", "tuple", "field", "dim", "add_arrays", "pinned", "join", "require")
+_BOOKKEEPING = (
+    "const",
+    "parameter",
+    "site",
+    "tuple",
+    "field",
+    "dim",
+    "add_arrays",
+    "reshape",
+    "pinned",
+    "join",
+    "require",
+)
 
 
 def _truncated(x: Any) -> Any:

@@ -134,6 +134,7 @@ _FEATURES = [
         "    for k in range(3):\n        for n in range(3):\n            s = np.sin(s) + w[k] * w[n]",
         modes="r",
     ),
+    Fragment("s += np.sum(np.sin(np.outer(x[: int(10 * x[0])], u).reshape(-1, 2) * s) * x[4:6])"),
     Fragment("s += series(u, s, 2)", modes="f r rr"),
     Fragment("damp(u, 2)"),
     Fragment("s = sg.grad(sixth_power)(s)", "s = 6.0 * s**5", "v", is_optimised=True),  # Forward mode is chosen.

@@ -23,7 +23,7 @@ import numpy as np
 from satgrad.frontend.core import dtypes, scalars
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Hole, Narrow, Ref, Scalar, Static, Tuple, Value
-from satgrad.frontend.core.views import HELD, Array, Index, all_of
+from satgrad.frontend.core.views import HELD, Array, Index, Reshaped, all_of, of_term, transposed
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, Atom
 
@@ -101,7 +101,7 @@ def store(tracer: Tracer, array: Array, index: Index, value: Node) -> None:
 
 def materialise(tracer: Tracer, value: Value, element: Atom | None = None) -> Array:
     """A new array, with a buffer of its own, that holds the elements of any operand."""
-    source = operand(tracer, value)
+    source = whole_operand(tracer, value)
     source = _in_dtype(tracer, source, dtypes.dtype_for(element, None)) if element else source
     dense = source.is_dense or len(source.shape) == 1
     array = new_array(tracer, source.element, source.shape, dense=dense, narrow=source.narrow)
@@ -142,6 +142,35 @@ def operand(tracer: Tracer, value: Value) -> Lazy:
 
     is_dense = array.is_dense or len(array.shape) == 1
     return Lazy(array.shape, array.element, at, ((version, array),), is_dense, narrow=array.cell.narrow)
+
+
+def whole_operand(tracer: Tracer, value: Value) -> Lazy:
+    """An operand of which every element will be read. A reshaped array is then read from a buffer of its own shape,
+    since to find each element in the old one would take divisions.
+    """
+    source = operand(tracer, value)
+    if not (isinstance(value, Array) and isinstance(base := value.base, Reshaped) and value.covers_base):
+        return source
+    is_small = any(all(length.is_constant for length in shape) for shape in (base.shape, base.inner.shape))
+    if is_small or value.element is not REAL or value.tag.frozen == HELD or not _takes_divisions(value):
+        return source
+    copy = of_term(tracer, reshaped_term(tracer, base.inner, base.shape), base.shape, value.cell.narrow)
+    order = [value.tag.sources.index(axis) for axis in range(len(base.shape))]
+    read = operand(tracer, transposed(tracer, copy, order)).at
+    return replace(source, at=lambda index, assigned: (source.at if assigned == value else read)(index, assigned))
+
+
+def _takes_divisions(array: Array) -> bool:
+    return isinstance(base := array.base, Reshaped) and (len(base.inner.shape) > 1 or _takes_divisions(base.inner))
+
+
+def reshaped_term(tracer: Tracer, array: Array, shape: Index) -> Node:
+    """The term for a real array's elements in row-major order, under a shape of the same size."""
+    while isinstance(array.base, Reshaped) and array.covers_base and array.is_in_order and array.tag.frozen != HELD:
+        array = array.base.inner
+    return tracer.build(
+        "reshape", tracer.version((array if array.is_whole else materialise(tracer, array)).cell), *shape
+    )
 
 
 def as_array(tracer: Tracer, value: Value) -> Array:
@@ -248,7 +277,7 @@ def stretched(tracer: Tracer, source: Lazy, shape: Index) -> Lazy:
 
 def elementwise(tracer: Tracer, action: Callable[..., Scalar], *values: Value) -> Value:
     """A ufunc: a NumPy number if all the operands are numbers, else an array expression."""
-    sources = [operand(tracer, value) for value in values]
+    sources = [whole_operand(tracer, value) for value in values]
     shape = functools.reduce(functools.partial(broadcast_shapes, tracer), (source.shape for source in sources))
     sources = [stretched(tracer, source, shape) for source in sources]
     position = tracer.build.position
@@ -308,7 +337,7 @@ def _for_storing(tracer: Tracer, value: Value, dtype: dtypes.DType) -> Lazy:
     if isinstance(value, Scalar) and value.narrow is not np.uint64 and (value.python or dtype.kind == "i"):
         is_same = value.narrow is dtypes.narrow_of(dtype) and value.node.type is dtypes.element_of(dtype)
         value = value if is_same else scalars.converted(tracer, replace(value, python=True, narrow=None), dtype)
-    return _in_dtype(tracer, operand(tracer, value), dtype)
+    return _in_dtype(tracer, whole_operand(tracer, value), dtype)
 
 
 def assign(tracer: Tracer, target: Array, value: Value) -> None:

@@ -40,7 +40,7 @@ class _Layout(NamedTuple):
 
 
 class Array(Compound):
-    """A view. Its parts are the base, the flags `is_dense` and `covers_buffer`, the shape, and each axis's offset
+    """A view. Its parts are the base, the flags `is_dense` and `covers_base`, the shape, and each axis's offset
     and step.
     """
 
@@ -77,11 +77,21 @@ class Array(Compound):
     @property
     def is_whole(self) -> bool:
         """Whether it is known to be its buffer, element for element."""
-        return self.covers_buffer and self.tag.sources == tuple(range(self.tag.rank))
+        return self.covers_buffer and self.is_in_order
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether its axes are those of its base, in the same order."""
+        return self.tag.sources == tuple(range(self.tag.rank))
 
     @property
     def covers_buffer(self) -> bool:
         """Whether it is known to be its buffer, but for the order of the axes."""
+        return self.covers_base and isinstance(self.base, Ref)
+
+    @property
+    def covers_base(self) -> bool:
+        """The same, of its buffer or of the reshaped array that it is a view of."""
         return bool(constant_of(self.parts[2]))
 
     @property
@@ -140,7 +150,7 @@ class Reshaped(Compound):
 def all_of(tracer: Tracer, base: Ref | Reshaped, shape: Index, dense: bool = True, frozen: str | None = None) -> Array:
     """The view of all of a buffer, or of all of a reshaped array."""
     axes = [Axis(tracer.build.constant(0), tracer.build.constant(1), axis) for axis in range(len(shape))]
-    return Array.over(base, shape, axes, (tracer.scalar(dense), tracer.scalar(isinstance(base, Ref))), frozen)
+    return Array.over(base, shape, axes, (tracer.scalar(dense), tracer.scalar(True)), frozen)
 
 
 def of_term(tracer: Tracer, buffer: Node, shape: Index, narrow: Narrow = None, dense: bool = True) -> Array:

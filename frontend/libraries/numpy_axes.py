@@ -162,10 +162,17 @@ def _sliding_windows(tracer: Tracer, x: Value, window_shape: Value, axis: Value 
         tracer.require(build("le", width, shape[k]), ValueError, "window shape cannot be larger than input array shape")
         shape[k] = build("iadd", build("isub", shape[k], width), 1)
 
-    def locate(index: views.Index) -> views.Index:
+    # The axes after the last one that has a window stay last in memory, so that whole rows are copied.
+    split = max(axes, default=-1) + 1
+    order = [*range(split), *range(rank, rank + len(widths)), *range(split, rank)]
+
+    def locate(stored: views.Index) -> views.Index:
+        index = dict(zip(order, stored, strict=True))
         return [build("iadd", index[k], index[rank + axes.index(k)]) if k in axes else index[k] for k in range(rank)]
 
-    windows = arrays.materialise(tracer, arrays.operand(tracer, array).gathered([*shape, *widths], locate))
+    lengths = [[*shape, *widths][axis] for axis in order]
+    copy = arrays.materialise(tracer, arrays.operand(tracer, array).gathered(lengths, locate))
+    windows = views.transposed(tracer, copy, [order.index(axis) for axis in range(len(order))])
     tracer.seal(array.cell, "this array is written while sliding windows look at it", "take the windows of a `.copy()`")
     return views.read_only(windows, views.READ_ONLY)
 

@@ -75,23 +75,37 @@ def _is_matrix_product(tracer: Tracer, factors: Sequence[_Factor], output: Label
     return are_distinct and left ^ right == set(output) and all((left - right, right - left, left & right))
 
 
+def _as_stored(tracer: Tracer, factor: _Factor) -> _Factor:
+    """The same factor, with its axes in the order of its memory if that is known."""
+    array = viewable(tracer, factor.array)
+    order = [axis for axis in array.tag.sources if axis is not None] if array.covers_base else range(len(array.shape))
+    return _Factor(views.transposed(tracer, array, order), [factor.labels[axis] for axis in order])
+
+
 def _by_matrices(tracer: Tracer, factors: Sequence[_Factor], lengths: dict[Hashable, Node], output: Labels) -> Value:
     rows, columns = ([label for label in output if label in factor.labels] for factor in factors)
-    inner = [label for label in factors[0].labels if label not in output]
+    factors = [_as_stored(tracer, factor) for factor in factors]
+    # The factor with more axes is likely the larger, so the sum takes its order, and it may then need no copy.
+    inner = [label for label in max(factors, key=lambda factor: len(factor.labels)).labels if label not in output]
 
-    def matrix(factor: _Factor, *groups: Labels) -> Value:
-        own = {label: lengths[label] for group in groups for label in group}
-        array = viewable(tracer, factor.array)
-        if len(own) == 2 and array.shape == tuple(own[label] for label in factor.labels):
-            return views.transposed(tracer, array, [factor.labels.index(label) for label in own])
-        shape = [views.size_of(tracer.build, [own[label] for label in group]) for group in groups]
-        copy = arrays.new_array(tracer, REAL, shape, narrow=arrays.narrow_of(array))
-        arrays.assign(tracer, views.reshaped(tracer, copy, list(own.values())), _spread(tracer, factor, own))
-        return copy
+    def matrix(factor: _Factor, first: Labels, second: Labels) -> Value:
+        if list(factor.labels) == [*second, *first]:
+            return views.transposed(tracer, viewable(tracer, matrix(factor, second, first)), [1, 0])
+        own, array = {label: lengths[label] for label in (*first, *second)}, viewable(tracer, factor.array)
+        if array.shape == tuple(own[label] for label in factor.labels):
+            array = views.transposed(tracer, array, [factor.labels.index(label) for label in own])
+        else:
+            array = arrays.materialise(tracer, _spread(tracer, factor, own))
+        if len(own) == 2:
+            return array
+        shape = [views.size_of(tracer.build, [own[label] for label in group]) for group in (first, second)]
+        return views.of_term(tracer, arrays.reshaped_term(tracer, array, shape), shape, arrays.narrow_of(array))
 
     product = numpy_linalg.apply(tracer, "matmul", matrix(factors[0], rows, inner), matrix(factors[1], inner, columns))
     array, labels = viewable(tracer, product), [*rows, *columns]
-    array = views.reshaped(tracer, array, [lengths[label] for label in labels]) if labels[2:] else array
+    if labels[2:]:
+        shape = [lengths[label] for label in labels]
+        array = views.of_term(tracer, arrays.reshaped_term(tracer, array, shape), shape)
     return views.transposed(tracer, array, [labels.index(label) for label in output])
 
 

@@ -27,6 +27,8 @@ def _term(tracer: Tracer, value: Value, is_single: bool) -> Node:
             return tracer.version(value.cell)
         if len(value.shape) == 2:
             return tracer.build("transpose", tracer.version(value.cell))
+    if isinstance(value, Array) and value.covers_base and value.is_in_order and value.element is REAL:
+        return arrays.reshaped_term(tracer, value, value.shape)
     return tracer.version(arrays.materialise(tracer, value, None if is_single else REAL).cell)
 
 

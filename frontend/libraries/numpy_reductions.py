@@ -76,7 +76,7 @@ def reduction(
     initial: Value = NONE,
     where: Value | None = None,
 ) -> Value:
-    build, source = tracer.build, arrays.operand(tracer, a)
+    build, source = tracer.build, arrays.whole_operand(tracer, a)
     axes = _axes(tracer, axis, len(source.shape))
     element = BOOL if name.startswith("logical") else source.element
     element = element_of(tracer, dtype, promote(element, INT) if name in ("add", "mul") else element)

@@ -174,7 +174,7 @@ class _Sets(Copier):
         sets, olds = self.sets, node.args
         moving = [index for index, old in enumerate(olds) if old in self.tangents]
         match node.op:
-            case "parameter" | "field" | "load" | "reserve":
+            case "parameter" | "field" | "load" | "reserve" | "reshape":
                 return super().visit(node, args)
             case "carry":
                 return Slot(self.region(node.scope), self.as_set(node.slot.initial)).carry

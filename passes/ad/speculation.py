@@ -38,7 +38,7 @@ from satgrad.terms.types import Buffer, is_real
 
 # These only hold, move or pick numbers, or add them element by element. Each ignores a number or passes it on.
 _BOOKKEEPING = {"select", "carry", "out", "tuple", "dim", "reserve", "transpose", "fitted"}
-_BOOKKEEPING |= {"load", "store", "add_at", "add_arrays"}
+_BOOKKEEPING |= {"load", "store", "add_at", "add_arrays", "reshape"}
 
 Speculations = Callable[[frozenset[Formula]], Mapping[Formula, Formula]]  # The rules' quicker form for some formulas.
 PassedOn = Callable[[], Collection[tuple[str, int]]]  # Which primitives pass on which operands, by the rules.

@@ -104,6 +104,9 @@ class Widener(Copier):
             self.outside[node] = self.build.field(self.copies[node.args[0]], node.index)
         elif node.op == "add_arrays":
             self.outside[node] = self.build(node.op, *map(self.wide, node.args))
+        elif node.op == "reshape" and self.varying.isdisjoint(node.args[1:]):
+            shape = *map(self.shared, node.args[1:]), self.copies[self.count]
+            self.outside[node] = self.build(node.op, self.wide(node.args[0]), *shape)
         elif node.op == "reserve" and node.args[1] not in self.varying:
             self.outside[node] = self._reserved(node)
         elif place := directions.free_axis(node, self.varying):

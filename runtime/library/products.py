@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from satgrad.runtime.ir.marks import jitable, offered
+from satgrad.runtime.library.intrinsics import unsigned
 from satgrad.runtime.library.lapack import NO, TRANSPOSE, UPPER, fortran, fortran_routine
 from satgrad.runtime.library.operands import TILE, Matrix, absorbing, copy_into, entry, is_finite
 
@@ -26,6 +27,12 @@ SMALL_GRAM = 16  # With no more rows than this, the general product is faster th
 @jitable
 def transpose_into(out: Matrix, a: Matrix, flip: bool) -> None:
     copy_into(out, a, not flip)
+
+
+@jitable
+def vector_into(out: Any, v: Any) -> None:
+    for i in range(len(v)):
+        out[unsigned(i)] = v[unsigned(i)]
 
 
 @jitable

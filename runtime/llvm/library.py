@@ -157,7 +157,7 @@ _FUNCTIONS: dict[Any, Emitter] = {
     np.asarray: lambda code, array, dtype: array if array.dtype == dtype else code.copy(array, dtype),
     np.ascontiguousarray: lambda code, array: code.copy(array) if array.strides else array,
 }
-METHODS: dict[str, Emitter] = {"copy": Memory.copy, "fill": Memory.fill, "view": Memory.view}
+METHODS: dict[str, Emitter] = {"copy": Memory.copy, "fill": Memory.fill, "reshape": Memory.reshape, "view": Memory.view}
 
 
 def emitter_for(function: Any) -> Emitter | None:

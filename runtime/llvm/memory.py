@@ -192,6 +192,13 @@ class Memory(Code):
             call(self, "llvm.memcpy.p0.p0.i64", VOID, made.data, array.data, self._used_bytes(array), BIT(False))
         return made
 
+    def reshape(self, array: Array, shape: tuple[Value, ...]) -> Array:
+        """The caller has made sure that the sizes agree."""
+        if array.strides:
+            raise Untranslatable("a reshape of a strided array")
+        lengths = tuple(self.converted(length, INT64) for length in shape)
+        return Array(array.dtype, array.data, lengths, (), array.family, array.whole)
+
     def view(self, array: Array, dtype: Any) -> Array:
         if array.strides:
             raise Untranslatable("a view of a strided array under another dtype")

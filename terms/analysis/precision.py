@@ -53,7 +53,7 @@ def _sources(node: Node) -> Sequence[Node]:
         return node.args[1:]
     if node.op == "add_arrays":
         return node.args
-    if node.op == "load" or node.op in UPDATES:
+    if node.op in ("load", "reshape") or node.op in UPDATES:
         return node.args[:1]
     if (operation := node.operation) and operation.keeps_single and operation.result.axes:
         return [x for p, x in zip(operation.parameters, node.args, strict=True) if p.axes and p.name in operation.reads]

@@ -35,8 +35,9 @@ class Shapes:
             return self.lengths[node.args[0]]
         if node.op in ("carry", "out") and node.slot not in self._varying:
             return self.lengths[node.slot.initial]
-        if node.op in ("full", "blank"):
-            return tuple(self.lengths[n.args[0]][n.args[1].index] if n.op == "dim" else n for n in node.args[2:])
+        if node.op in ("full", "blank", "reshape"):
+            shape = node.args[1 if node.op == "reshape" else 2 :]
+            return tuple(self.lengths[n.args[0]][n.args[1].index] if n.op == "dim" else n for n in shape)
         if operation := node.operation:
             places = (operation.sources[n] if isinstance(n, str) else (0, None) for n in operation.result.axes)
             return tuple(
