@@ -30,7 +30,7 @@ from satgrad.passes.ad.seed_scaling import with_scaled_seed
 from satgrad.passes.defences import defended
 from satgrad.passes.inline import by_leaves, calls_in, expand_definitions
 from satgrad.passes.lengths import without_broadcasting
-from satgrad.passes.order import Passes
+from satgrad.passes.order import Passes, Stage
 from satgrad.passes.storage import Singles
 from satgrad.passes.ties.delegation import delegated, derivative_calls, is_compound
 from satgrad.passes.ties.notes import PROBE_COUNTERS, Counter, Setting, Tallies
@@ -157,6 +157,7 @@ class Pipeline:
             body = fold(self._resolver.inliner.body(callee, Goal.RUN))
             for rule_sets in self._optimiser.after:
                 body = fold(self.runs.rewrite(body, "optimise", rule_sets))
+            body = self.passes.run(Stage.OPTIMISED, body)
             if self.passes.defensive:
                 body = defended(body, primitives)
             return with_budget(body, primitives, len(self.trace.faults)) if self.purpose is Purpose.PROBE else body

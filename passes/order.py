@@ -21,6 +21,7 @@ from functools import partial
 from typing import NamedTuple
 
 from satgrad.passes.ad.joint_calls import join_calls
+from satgrad.passes.ad.zero_factors import skip_zero_factors
 from satgrad.passes.loops.argmax_recomputation import recompute_at_argmax
 from satgrad.passes.loops.blocks import in_blocks
 from satgrad.passes.loops.columns import by_columns
@@ -50,6 +51,8 @@ class Stage(Flag):
 
     PRIMAL = auto()  # On a function that is about to be differentiated.
     GRADIENT = auto()  # On a gradient, as it comes from the e-graph.
+    DIRECTION = auto()  # On a derivative along one direction, which is about to be given many.
+    OPTIMISED = auto()  # After the last derivative and the identities, while the chain rule's products can be told.
     LOWERING = auto()  # After the last derivative, on a function whose source is about to be written.
 
 
@@ -86,11 +89,13 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("argmax recomputation", early, recompute_at_argmax),
         Pass("conditional sums", early | late, totals_through_branches),
         Pass("forward mode", inexact=True),
+        Pass("unrolling", Stage.DIRECTION, unroll, rounds=1),
         Pass("identities"),
         Pass("extraction"),
         Pass("sweep fusion", inexact=True),
         Pass("joint calls", Stage.GRADIENT, join_calls, inexact=True),
         Pass("folding"),
+        Pass("zero factors", Stage.OPTIMISED, skip_zero_factors, rounds=1, inexact=True),
         Pass("speculation", inexact=True),
         Pass("unread writes", late, drop_unread_writes),
         Pass("plain lengths", inexact=True),

@@ -7,6 +7,7 @@ and has the rules differentiate it. Derivatives within `f` are resolved on the w
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -45,7 +46,8 @@ class Resolver:
         graph.refuse_endless_order()
         self.inliner = Inliner(graph, optimiser, self._derive)
         self._planner = CallPlanner(self.inliner, graph.has_higher_order())
-        self._batcher = Batcher(self.primitives, self.inliner.flat_body)
+        arranged = functools.partial(self.passes.run, Stage.DIRECTION)
+        self._batcher = Batcher(self.primitives, self.inliner.flat_body, arranged)
         self._watch = Watch(
             self.primitives, engine.is_flat, engine.own_formulas, self._watched_routine, is_probe, unfinished
         )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import cast
 
-from satgrad.passes.ad.directions import linear_leaves, varying_terms, wide_type
+from satgrad.passes.ad.directions import linear_leaves, split_branches, varying_terms, wide_type
 from satgrad.passes.ad.widening import Widener
 from satgrad.passes.entries import has_formula, written_out
 from satgrad.passes.tidy import tidy
@@ -27,9 +27,14 @@ _SHORT = 8  # With so few terms in each entry, rearranging the lanes for BLAS co
 
 
 class Batcher:
-    def __init__(self, primitives: Primitives, flat_body: Callable[[Callee], Function]) -> None:
-        """`flat_body` gives a callee's body, with one parameter and one result for each leaf."""
-        self.primitives, self.flat_body = primitives, flat_body
+    def __init__(
+        self, primitives: Primitives, flat_body: Callable[[Callee], Function], arranged: Callable[[Function], Function]
+    ) -> None:
+        """`flat_body` gives a callee's body, with one parameter and one result for each leaf.
+
+        `arranged` runs the passes that prepare a derivative along one direction.
+        """
+        self.primitives, self.flat_body, self.arranged = primitives, flat_body, arranged
         self._routines: dict[CallDerivative, Function] = {}
 
     def batched(self, single: Function, parameters: tuple[Type, ...]) -> Function:
@@ -72,7 +77,12 @@ class Batcher:
             return operation.routine is None or not summed or any(are_few)
 
         varying = varying_terms(nodes, [node for node in nodes if node.op == "parameter" and node.place in linear])
-        return written_out(result, Builder(self.primitives), set(filter(is_short, filter(has_formula, varying))))
+        chosen = set(filter(is_short, filter(has_formula, varying)))
+        chosen |= {node for node in varying if node.op == "add_arrays" and node.args[1] in chosen}
+        if not chosen:
+            return result
+        loops = Function("", (), written_out(result, Builder(self.primitives), chosen))
+        return self.arranged(loops).result
 
     def _widened(
         self, results: Sequence[Node], first_wide: int, count: Node, directions: dict[Place, Node]
@@ -92,6 +102,10 @@ class Batcher:
                 copier.copies[node] = marks[-1]
         results = copier.copy([node for node in nodes if node not in copier.copies], whole).args
         schedule = Schedule(build.pack([count, *marks, *results]))
+        if split_branches(schedule, varying_terms(schedule.nodes, marks), build):
+            whole = Copier(Builder(self.primitives)).copy(live_nodes(schedule.result), schedule.result)
+            (count, *marks), results = whole.args[: 1 + len(marks)], whole.args[1 + len(marks) :]
+            schedule = Schedule(whole)
         widener = Widener(Builder(self.primitives), schedule, varying_terms(schedule.nodes, marks), count)
         widener.wide_routine = self._routine
         widener.walk(TOP)

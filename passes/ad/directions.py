@@ -8,16 +8,18 @@ once it must leave its loop. What cannot work on one lane of a wide array, such 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from satgrad.passes.iterations import Iteration
+from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import CallDerivative, Derivative, callee_of, signature
 from satgrad.terms.nests import over_elements
 from satgrad.terms.program import Index, Kind, Node, Region, Slot
-from satgrad.terms.traverse import prerequisites, reached, users_of
-from satgrad.terms.types import EFFECT, Atom, Buffer, Type
+from satgrad.terms.traverse import prerequisites, reached, redirect, users_of
+from satgrad.terms.types import EFFECT, NUMBERS, Atom, Buffer, Type
 
 Places = Callable[[Index], tuple[Index, Index]]  # From an index to the subscripts in a source and in a target.
 
@@ -58,6 +60,41 @@ def varying_terms(nodes: Sequence[Node], seeds: Sequence[Node]) -> set[Node]:
         return [x for x in operands if x.type is not EFFECT or (node.op == "out" and x.op == "carry")]
 
     return reached(seeds, users_of(nodes, varies_with))
+
+
+def split_branches(schedule: Schedule, varying: Collection[Node], build: Builder) -> bool:
+    """Give the numbers that vary a branch apart from the checks and the other work, so that it fits within a lane.
+
+    Otherwise each would be a vector, which is filled before the branch and read after it.
+    """
+    finals: dict[Node, Node] = {}
+    for branch in (region for region in schedule.regions if region.loop_depth and not region.is_loop):
+        own = [slot for slot in schedule.slots[branch] if slot.carry in varying]
+        if branch.control in varying or len(own) in (0, len(schedule.slots[branch])):
+            continue
+        carries = {slot.carry for slot in own}
+        are_numbers = all(carry.type in NUMBERS for carry in carries)
+        if are_numbers and all(node in carries or _is_arithmetic(node) for node in _made_within(branch, own)):
+            region = branch.parent.child(Kind.PROVIDED, branch.control, branch.position)
+            slots = {slot: Slot(region, slot.initial, slot.carry.name) for slot in own}
+            copy = Iteration(build, branch, region, lambda node: node)
+            copy.copies |= {old.carry: new.carry for old, new in slots.items()}
+            for old, new in slots.items():
+                new.next, finals[old.out] = copy.term(old.next), new.out
+    for old_result, new_result in finals.items():
+        redirect(old_result, new_result)
+    return bool(finals)
+
+
+def _made_within(branch: Region, slots: Sequence[Slot]) -> set[Node]:
+    def inside(nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in nodes if branch.encloses(node.scope)]
+
+    return reached(inside(slot.next for slot in slots), lambda node: inside(node.args))
+
+
+def _is_arithmetic(node: Node) -> bool:
+    return bool(node.args) and node.type in NUMBERS and node.op not in ("field", "foreign")
 
 
 def copied(build: Builder, region: Region, shape: Index, source: Node, target: Node, places: Places) -> Node:

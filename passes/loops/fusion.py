@@ -138,7 +138,10 @@ class _Choice:
         cost = sum(cost_of(node.op, self.primitives) for node in found.formula)
         if not found.sources and cost <= TEMPORARY_COST:
             return True
-        if cost * (len(loads) - 1) > TEMPORARY_COST or not all(_reads_each_once(load, home) for load in loads):
+        # Finding a row, as in `table[rows]`, is done once for all of its elements.
+        each = (node for node in found.formula if node.type is REAL or node.scope is found.loops[-1])
+        repeated = sum(cost_of(node.op, self.primitives) for node in each) * (len(loads) - 1)
+        if repeated > TEMPORARY_COST or not all(_reads_each_once(load, home) for load in loads):
             return False
         return cost < _WORTH_VECTORISING or self._may_vectorise(loads[0].scope)
 

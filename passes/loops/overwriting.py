@@ -10,6 +10,7 @@ together, and neither does its adjoint. `fills.py` and `recycling.py` use the sa
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -45,8 +46,11 @@ def _only_user(buffer: Node, schedule: Schedule) -> Item | None:
     return users[0] if len(users) == 1 else None
 
 
-def next_box_update(buffer: Node, schedule: Schedule) -> BoxUpdate | None:
-    """What is done to a buffer next, if that is an update of a box."""
+def next_box_update(buffer: Node, schedule: Schedule, is_unrolled: bool = False) -> BoxUpdate | None:
+    """What is done to a buffer next, if that is an update of a box.
+
+    With `is_unrolled`, an iteration may have several stores side by side, as at `3 * i` to `3 * i + 2`.
+    """
     version, slots, prover = buffer, list[Slot](), schedule.prover
     while isinstance(user := _only_user(version, schedule), Region) and user.is_loop and not user.proceed:
         found = [slot for slot in schedule.slots[user] if slot.initial is version]
@@ -56,23 +60,44 @@ def next_box_update(buffer: Node, schedule: Schedule) -> BoxUpdate | None:
         version = found[0].carry
     if not isinstance(user, Node) or user.op not in WRITES or user.scope is not version.scope:
         return None
-    results = [*(slot.out for slot in slots), user]
+    updates = [user]
+    while is_unrolled and slots and updates[-1].op == "store" and updates[-1] is not slots[-1].next:
+        following = _only_user(updates[-1], schedule)
+        if not isinstance(following, Node) or following.op != "store" or following.scope is not version.scope:
+            return None
+        updates.append(following)
+    results = [*(slot.out for slot in slots), updates[-1]]
     if [slot.next for slot in slots] != results[1:] or any(len(schedule.uses[result]) > 1 for result in results[1:]):
         return None
 
     box, loops = list[Span](), {slot.region for slot in slots}
-    for index in map(prover.linear, subscript(user)):
+    if (block := _block(updates, prover)) is None:
+        return None
+    for index, width in block:
         moving = [term for term in index.terms if term.scope.depth > buffer.scope.depth]
         if not moving:
-            box.append(Span(index, Linear(1)))
+            box.append(Span(index, Linear(width)))
             continue
         counter, loop = moving[0], moving[0].scope
-        is_plain = moving == [counter] and counter.op == "counter" and index.terms[counter] == 1
+        is_plain = moving == [counter] and counter.op == "counter" and index.terms[counter] == width
         if not is_plain or loop not in loops or loop.control.scope.depth > buffer.scope.depth:
             return None
         loops.remove(loop)
-        box.append(Span(index.plus(prover.linear(counter), -1), prover.linear(loop.control)))
+        box.append(Span(index.plus(prover.linear(counter), -width), Linear().plus(prover.linear(loop.control), width)))
     return None if loops else BoxUpdate(user, box, results[0])
+
+
+def _block(updates: Sequence[Node], prover: Prover) -> list[tuple[Linear, int]] | None:
+    """The first index and the width along each axis, if some updates touch each element of a block once."""
+    places = [[prover.linear(x.args[0] if x.op == "trusted" else x) for x in subscript(update)] for update in updates]
+    block = []
+    for forms in zip(*places, strict=True):
+        if any(form.terms != forms[0].terms for form in forms):
+            return None
+        first, last = min(form.constant for form in forms), max(form.constant for form in forms)
+        block.append((Linear(first, forms[0].terms), last - first + 1))
+    distinct = {tuple(form.constant for form in place) for place in places}
+    return block if len(updates) == len(distinct) == math.prod(width for _, width in block) else None
 
 
 def covers(span: Span, length: Node, prover: Prover) -> bool:
@@ -86,7 +111,7 @@ def unclamped(length: Node) -> Node:
 
 def _stores(buffer: Node, schedule: Schedule) -> Iterator[BoxUpdate]:
     for _ in range(_MOST_WRITES):
-        written = next_box_update(buffer, schedule)
+        written = next_box_update(buffer, schedule, is_unrolled=True)
         if not written or written.update.op != "store":
             return
         yield written

@@ -148,6 +148,59 @@ def test_a_gradient_that_is_written_in_full_is_not_zeroed_first():
         assert_gradient(f, numbers(5), m, forward=False)
 
 
+@pytest.mark.parametrize(
+    ("places", "is_whole"),
+    [((0, 1, 2), True), ((2, 0, 1), True), ((0, 2), False), ((0, 0, 2), False), ((1, 2, 3), False), ((0, 1), False)],
+)
+def test_stores_side_by_side_may_write_an_array_in_full(places, is_whole):
+    stores = "".join(f"    y[3 * i + {k}] = x[i] + {k}\n" for k in places)
+    f = program("x", f"y = np.zeros(3 * len(x))\nfor i in range(len(x)):\n{stores}return y")
+    assert ("np.zeros" not in kernel(sg.jit(f), numbers(2))) == is_whole
+    for length in 0, 1, 3:
+        assert_like_python(f, numbers(length))
+
+
+def test_a_norm_of_gathered_rows_does_not_store_them():
+    f = program("x, a, b", "np.sum((np.linalg.norm(x[a] - x[b], axis=1) - 1.0) ** 2)")
+    args = numbers(4, 3), np.array([0, 1, -1]), np.array([2, 3, 0])
+    assert len(re.findall(r"np\.(?:empty|zeros)\(\(", kernel(sg.grad(f), *args))) == 1
+    assert_gradient(f, *args, forward=False)
+
+
+SKIN = """
+    moved = np.zeros((len(weights), 3))
+    for v in range(len(weights)):
+        for b in range(len(x)):
+            for r in range(3):
+                moved[v, r] += weights[v, b] * (np.sqrt(x[b]) * (r + 1) + x[b] * x[b - 1] + x[0] * v)
+    turned = moved @ np.array([[x[0], 1.0, 0.0], [0.0, x[1], 1.0], [2.0, 0.0, x[0]]])
+    out = np.empty(len(weights))
+    for v in range(len(weights)):
+        if k < 0:
+            out[v] = turned[v, 0]
+        else:
+            part = turned[v, 1]
+            if v > 0:
+                part = part * turned[k, 2]
+            out[v] = part
+    return out"""
+
+
+def test_a_jacobian_skips_the_data_that_are_zero():
+    f, weights = program("x, weights, k", SKIN), np.array([[0.0, 0.5], [0.0, 0.0], [np.pi, -0.0], [1.0, 2.0]])
+    jacobian, x, steps = sg.jacfwd(f), numbers(2), 1e-30j * np.eye(2)
+    assert re.search(r"select\(\w+ == 0.0, 0, ", kernel(jacobian, x, weights, 0))
+    complex_body = SKIN.replace("3))", "3), complex)").replace("empty(len(weights)", "empty(4, complex")
+    plain = program("x, weights, k", complex_body)
+    for k in -1, 0, 3:
+        wanted = np.transpose([plain(x + step, weights, k).imag * 1e30 for step in steps])
+        np.testing.assert_allclose(jacobian(x, weights, k), wanted, rtol=1e-12)
+    with pytest.raises(IndexError):
+        jacobian(x, weights, 4)
+    weights[1, 0] = np.nan
+    assert np.isnan(jacobian(x, weights, -1)[1, 0])
+
+
 def test_a_gradient_takes_the_place_of_its_tape():
     f = program("x", "total = 0.0\nfor v in x:\n    total += np.exp(v)\nreturn np.log(total)")
     source = kernel(sg.grad(f), numbers(3))
@@ -448,6 +501,14 @@ LOG_SUM_EXP = "x", "total = 0.0\nfor v in x:\n    total += np.exp(v)\nreturn np.
 POINT = "x", "p = np.zeros(2)\nfor v in x:\n    for k in range(2):\n        p[k] += v * p[1 - k] + 1\nreturn p[0]"
 LIKELIHOOD = "table, points", DENSITIES.replace("means", "table").replace("scale * ", "")
 PAIRS = "table", "sum(a[0] * b[1] for a in table for b in table)"
+WEIGHTED = """
+    def mixed(x):
+        y = np.zeros(len(table))
+        for i in range(len(table)):
+            for j in range(len(table)):
+                y[i] += table[i, j] * (x[j] * x[j + 1] * x[j + 2] * x[j + 3] * x[i] * x[i + 1] * x[i + 2])
+        return y
+    return s * sg.jacfwd(mixed)(x).sum()"""
 # For each pass, the parameters and the body of a function whose gradient it changes.
 CHANGED_BY = {
     "seed scaling": LIKELIHOOD,
@@ -466,6 +527,7 @@ CHANGED_BY = {
     "folding": ("s", "s * np.exp(2.0)"),
     "speculation": ("x", "sum(np.sin(a * b) for a in x for b in x)"),
     "unread writes": ("x", "y = np.sin(x)\nreturn (y @ y) * np.sum(y[1:] * y[:-1])"),
+    "zero factors": ("s, table, x", WEIGHTED),
     "columns": PAIRS,
     "ascending loops": STENCIL,
     "blocks": ("table, points", NEAREST.replace("centres", "table")),

@@ -13,7 +13,7 @@ _LARGE, _UNIT = 2.0**900, 2.0**600
 
 
 def _euclidean(x, axis, keepdims):
-    rough = np.sum(np.square(x), axis, keepdims=keepdims)
+    rough = np.sum(np.square(held(x)), axis, keepdims=keepdims)  # The norm does not depend on the units.
     scale = np.where(rough > _LARGE, 1 / _UNIT, np.where(rough < 1 / _LARGE, _UNIT, 1.0))
     lined_up = np.reshape(scale, reduced_shape(x, axis, True)) if np.ndim(scale) else scale
     return np.sqrt(np.sum(np.square(x * lined_up), axis, keepdims=keepdims)) / scale
