@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from satgrad.egraph.facts import Facts
 from satgrad.passes.ad.tapes import count_iterations
-from satgrad.rules.dsl.ruleset import Engine
+from satgrad.rules.dsl.ruleset import Engine, built_in_rules
 from satgrad.terms.analysis.overwrites import Overwrites
 from satgrad.terms.analysis.schedule import Item
 from satgrad.terms.analysis.shapes import Shapes
@@ -65,7 +65,7 @@ class DerivativeFacts(Facts):
             self._classify(self.numbers[node], node)
             if node.operation:
                 self.add("on_matrices", node)
-                self.add("ties_lengths" if _ties_lengths(node.operation) else "takes_any_lengths", node)
+                self.add("ties_lengths" if _needs_fitting(node.operation) else "takes_any_lengths", node)
         # Calls are among these. All the real arguments of one flow into it, and from it to all its real results.
         for node in (node for node in self.schedule.nodes if _carries_reals(node)):
             for index, operand in enumerate(node.args):
@@ -281,9 +281,10 @@ class DerivativeFacts(Facts):
         self.add("iterations", loop, slot.out)
 
 
-def _ties_lengths(operation: ArrayOperation) -> bool:
-    """Whether its shares need fitting. Those of a formula do only if two axes of its operands must be equally long."""
-    return operation.entry is None or any(operation.constraints)
+def _needs_fitting(operation: ArrayOperation) -> bool:
+    """Whether a share may lack its operand's shape. That of a built-in formula cannot, if any lengths will do."""
+    is_users = operation.name not in Engine(built_in_rules()).primitives.arrays
+    return is_users or operation.entry is None or any(operation.constraints)
 
 
 def _carries_reals(node: Node) -> bool:

@@ -11,6 +11,8 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+import inspect
+import pkgutil
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -39,7 +41,7 @@ def without_array_operations(function: Function, primitives: Primitives, for_thr
         return is_here and is_apart and len(users[share]) == len(users[source]) == 1 and bool(_adding(source))
 
     def is_loop(node: Node) -> bool:
-        if node.op == "fitted" and _has_routine(source := node.args[0]) and len(users[source]) == 1:
+        if (source := _unfitted(node)) is not node and _has_routine(source) and len(users[source]) == 1:
             return any(user.op == "add_arrays" and user.args[0] is not node and is_loop(user) for user in users[node])
         if node.op == "add_arrays":
             return not is_added_by_routine(node)
@@ -69,8 +71,13 @@ def _adding(node: Node) -> ArrayOperation | None:
     return adding if hasattr(importlib.import_module(module), name) else None
 
 
+def _ignores(routine: Routine, place: int) -> bool:
+    return list(inspect.signature(pkgutil.resolve_name(routine.name)).parameters)[place].startswith("_")
+
+
 def _unfitted(node: Node) -> Node:
-    return node.args[0] if node.op == "fitted" else node
+    """A share without its fitting. If its shape is wrong its adjoint is zero, so zeros will do in place of a part."""
+    return node.args[0] if node.op == "fitted" and _unflipped(node.args[1])[0].op == "full" else node
 
 
 def _unflipped(node: Node) -> tuple[Node, bool]:
@@ -217,6 +224,9 @@ class _Calls(Copier):
         for formula in routine.arguments:
             operand = evaluate_formula(formula, named, inner, lambda number: _Operand(build.constant(number)))
             has_flag = routine.is_compiled and len(operand.shape) == 2
+            if operand.is_flipped and _ignores(routine, len(operation.results) + len(arguments) + 1):
+                stored = operand._replace(shape=operand.shape[::-1], is_flipped=False)
+                operand = self._result(build.primitives.arrays["transpose"], [stored])
             arguments += [operand, *[_Operand(build.constant(operand.is_flipped))] * has_flag]
         return arguments
 

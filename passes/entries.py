@@ -89,7 +89,7 @@ class _Writer(Copier):
         operation = cast(ArrayOperation, node.operation)
         for parameter, arg in zip(operation.parameters, node.args, strict=True):
             is_copy = (parameter.name, parameter.axes) == (operation.entry, operation.result.axes)
-            if is_copy and len(set(parameter.axes)) == len(parameter.axes) > 0:
+            if is_copy and len(operation.sources) == len(parameter.axes) > 0:
                 return arg if self.shapes.lengths[arg] == self.shapes.lengths[node] else None
         return None
 

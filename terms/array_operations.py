@@ -47,7 +47,8 @@ class Routine(NamedTuple):
     """A function that computes an operation.
 
     A compiled one is in `runtime/library`. It is given the results to fill, with a vector for each number, and then its
-    arguments. Each matrix among those is followed by a flag that says to read it transposed.
+    arguments. Each matrix among those is followed by a flag that says to read it transposed. If the name of a flag
+    begins with `_`, it is always false.
     """
 
     name: str  # With its module.

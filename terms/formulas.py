@@ -27,7 +27,10 @@ def evaluate_formula(
 
 
 def substituted(formula: Formula, values: Mapping[str, Formula]) -> Formula:
-    return evaluate_formula(formula, values, lambda op, args: Applied(op, tuple(args)), lambda number: number)
+    """The formula with others in place of some of its variables."""
+    if isinstance(formula, Applied):
+        return Applied(formula.op, tuple(substituted(arg, values) for arg in formula.args))
+    return values.get(formula, formula) if isinstance(formula, str) else formula
 
 
 def variables_of(*formulas: Formula) -> Iterator[str]:

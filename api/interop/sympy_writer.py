@@ -108,7 +108,7 @@ _CORE: dict[str, Callable[..., Any]] = {
     "inverse": _on_matrices(sympy.Matrix.inv),
     "solve": _on_matrices(sympy.Matrix.solve),
     "lu": lambda a: a,  # SymPy's solutions need no factors.
-    "substituted": lambda factors, side, a, b: _on_matrices(sympy.Matrix.solve)(a, b),
+    "solve_by_factors": lambda factors, side, absorbs, a, b: _on_matrices(sympy.Matrix.solve)(a, b),
 }
 _OF_FLOATS = ("spacing", "ulp")  # Over the reals they would be zero.
 _BOOKKEEPING = (

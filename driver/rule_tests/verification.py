@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from satgrad.driver.rule_tests import runner
 from satgrad.driver.rule_tests.programs import QUESTIONS, programs
 from satgrad.driver.rule_tests.runner import Result
+from satgrad.rules.check.independence import independence_verdicts
 from satgrad.rules.check.verdicts import Outcome, Verdict, is_equation, linearity_verdicts, verdict_on
 from satgrad.rules.dsl.ruleset import Engine, Rules, built_in_rules
 from satgrad.rules.dsl.syntax import Rule
@@ -35,6 +36,7 @@ def verdicts(rules: Rules) -> Iterator[Verdict]:
         return
     own = [name for name in engine.statements if name not in built_in.statements]
     yield from linearity_verdicts(own, engine, proofs=True)
+    yield from independence_verdicts(engine.operations.keys() - built_in.operations.keys(), engine)
     places = {name: entry.position for name in rules.names if (entry := engine.entry(name)).is_users}
     structural, refuted = [], []
     for name in sorted(places, key=lambda name: (places[name].file, places[name].line)):
@@ -55,6 +57,7 @@ def _on_all(engine: Engine) -> Iterator[Verdict]:
         found = pool.imap(_on_equation, equations, chunksize=4)
         outcomes = pool.imap(_with_built_in_rules, experiments(engine))
         yield from linearity_verdicts(engine.statements, engine, proofs=True)
+        yield from independence_verdicts(engine.operations, engine)
         yield from found
         yield from on_programs(engine, list(outcomes))
 

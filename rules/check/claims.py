@@ -18,7 +18,7 @@ from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operat
 from satgrad.rules.dsl.guards import alternatives
 from satgrad.rules.dsl.ruleset import Engine
 from satgrad.rules.dsl.syntax import Conclusion, Expression, Partial, PrimitiveStatement, Rule
-from satgrad.terms.formulas import Applied, Formula
+from satgrad.terms.formulas import Applied, Formula, substituted
 
 
 class Kind(Enum):
@@ -62,12 +62,6 @@ def parts(formula: Formula) -> Iterator[Formula]:
     yield formula
     for arg in formula.args if isinstance(formula, Applied) else ():
         yield from parts(arg)
-
-
-def substituted(formula: Formula, values: Mapping[str, Formula]) -> Formula:
-    if isinstance(formula, Applied):
-        return Applied(formula.op, tuple(substituted(arg, values) for arg in formula.args))
-    return values.get(formula, formula) if isinstance(formula, str) else formula
 
 
 TRUE, ZERO = call("le", 0.0, 0.0), call("zero")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from satgrad.runtime.ir.marks import jitable, offered
-from satgrad.runtime.library.linalg import inverse_into, substituted_into
+from satgrad.runtime.library.linalg import inverse_into, solve_by_factors_into
 from satgrad.runtime.library.operands import Matrix, copy_into
 from satgrad.runtime.library.products import compose_into, matmul_into
 
@@ -32,7 +32,7 @@ def inverse_times_into(out: Matrix, lu: Matrix, _: bool, side: float, absorbs: f
     if out.shape[1] > MANY_SIDES * len(out):
         _multiply(out, absorbs, _inverse(lu), side != 0, b, flip_b)
     else:
-        substituted_into(out, lu, False, side, absorbs, b, flip_b)
+        solve_by_factors_into(out, lu, False, side, absorbs, b, flip_b)
 
 
 @jitable
@@ -41,7 +41,7 @@ def times_inverse_into(out: Matrix, lu: Matrix, _: bool, side: float, absorbs: f
         _multiply(out, absorbs, b, flip_b, _inverse(lu), side != 0)
     else:
         columns = np.empty((out.shape[1], len(out)))
-        substituted_into(columns, lu, False, 1.0 - side, absorbs, b, not flip_b)
+        solve_by_factors_into(columns, lu, False, 1.0 - side, absorbs, b, not flip_b)
         copy_into(out, columns, True)
 
 

@@ -178,7 +178,9 @@ def solve_into(out: Matrix, lu: Matrix, _: bool, a: Matrix, flip_a: bool, b: Mat
 
 
 @jitable
-def substituted_into(out: Matrix, lu: Matrix, _: bool, side: float, absorbs: float, b: Matrix, flip_b: bool) -> None:
+def solve_by_factors_into(
+    out: Matrix, lu: Matrix, _: bool, side: float, absorbs: float, b: Matrix, flip_b: bool
+) -> None:
     copy_into(out, b, flip_b)
     _substitute(out, lu, side != 0)
     if absorbs:

@@ -216,3 +216,13 @@ def test_derivatives_and_substitutions_are_evaluated():
     slope = sympy.Derivative(sympy.sin(x * y), x)
     f = sg.from_sympy([slope * y, sympy.Subs(x * y, x, y + 1) * x, sympy.Subs(slope, x, 0)], [x, y])
     np.testing.assert_allclose(f(0.5, 2.0), [4 * np.cos(1.0), 3.0, 2.0])
+
+
+def test_linear_algebra_has_the_expression_of_the_formula_as_written():
+    def f(a):
+        return np.sum(np.linalg.inv(a.T @ a) @ a @ a) + np.sum(np.linalg.solve(a, a[0]) ** 2 * a[1])
+
+    a = np.array([[2.0, 1.0], [0.5, 3.0]])
+    expression = sg.to_sympy(sg.grad(f), a)
+    values = dict(zip(sorted(expression.free_symbols, key=str), a.ravel(), strict=True))
+    np.testing.assert_allclose(np.array(expression.subs(values), float), sg.grad(f)(a), rtol=1e-10)

@@ -82,6 +82,28 @@ def test_the_checker_refutes_a_missing_transpose(load):
     assert {verdict.name for verdict in verdicts(rules) if not verdict.passes} == {"push_inverse", "pull_inverse"}
 
 
+def test_the_checker_refutes_a_false_independent_clause(load):
+    rules = load("operation down(a[m, n]) -> y[m, n] = numpy.cumsum(a, axis=0)\n    independent m, n")
+    assert [(each.name, each.passes) for each in verdicts(rules)] == [
+        ("down: independent m", False),
+        ("down: independent n", True),
+    ]
+
+
+def test_formulas_mean_the_same_in_kernels_and_in_python(load):
+    rules = load("operation repeated(a[i], w[j]) -> y[i] = a")
+    a, w = numbers(3, 3), numbers(2, 2)
+    assert_same(sg.jit(lambda a, w: rules.repeated(a[0], w[0]), rules=rules)(a, w), 2 * a[0])
+    assert_same(sg.jit(lambda a, w: rules.fitted(a @ a, w), rules=rules)(a, w), (a @ a)[:2, :2])
+
+
+def test_a_routine_that_takes_factors_can_be_given_their_transpose(backend):
+    rules, a, b = sg.load_rules(), numbers(3, 3) + np.eye(3), numbers(3, 2)
+    flipped = np.ascontiguousarray(rules.lu(a).T)
+    solve = sg.jit(lambda flipped, a, b: rules.solve_by_factors(flipped.T, 0.0, 0.0, a, b))
+    assert_same(solve(flipped, a, b), np.linalg.solve(a, b))
+
+
 TIMES = "operation f(a[m, n], x[n]) -> y[m] = a * x\n"
 
 

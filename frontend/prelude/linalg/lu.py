@@ -62,7 +62,7 @@ def lu(a, permute_l=False, overwrite_a=False, check_finite=True, p_indices=False
     return (order[..., None] == np.arange(order.shape[-1])).astype(lower.dtype), lower, upper
 
 
-def _substituted(factors, b, is_transposed):
+def _by_factors(factors, b, is_transposed):
     """Solve with L U, or with its transpose."""
     a = factored_matrix(factors)
     if a is None:
@@ -72,8 +72,8 @@ def _substituted(factors, b, is_transposed):
     # The derivative by the matrix is one more solution, whereas that by its factors takes cubic time.
     packed, pivots = on_matrices("lu", a), on_matrices("lu_factors", a)[1]
     if is_transposed:
-        return on_matrices("exchanged", pivots, 0, on_matrices("substituted", packed, 1, 0, a.T, b))
-    return on_matrices("substituted", packed, 0, 0, a, on_matrices("exchanged", pivots, 1, b))
+        return on_matrices("exchanged", pivots, 0, on_matrices("solve_by_factors", packed, 1, 0, a.T, b))
+    return on_matrices("solve_by_factors", packed, 0, 0, a, on_matrices("exchanged", pivots, 1, b))
 
 
 @defines("scipy.linalg.lu_solve")
@@ -87,7 +87,7 @@ def lu_solve(lu_and_piv, b, trans=0, overwrite_b=False, check_finite=True):
 
     def solution(factors, pivots, b):
         if trans:
-            return on_matrices("exchanged", pivots[:, 0], 1, _substituted(factors, b, True))
-        return _substituted(factors, on_matrices("exchanged", pivots[:, 0], 0, b), False)
+            return on_matrices("exchanged", pivots[:, 0], 1, _by_factors(factors, b, True))
+        return _by_factors(factors, on_matrices("exchanged", pivots[:, 0], 0, b), False)
 
     return in_precision_of(each_system(solution, factors, pivots[..., None], b), factors, b)
