@@ -220,7 +220,7 @@ class _Calls(Copier):
         def inner(name: str, args: list[_Operand]) -> _Operand:
             return self._result(build.primitives.arrays[name], args)
 
-        arguments = []
+        arguments: list[_Operand] = []
         for formula in routine.arguments:
             operand = evaluate_formula(formula, named, inner, lambda number: _Operand(build.constant(number)))
             has_flag = routine.is_compiled and len(operand.shape) == 2

@@ -103,6 +103,7 @@ _CORE: dict[str, Callable[..., Any]] = {
     "real": lambda x: _choice(x, 1, 0) if _is_truth(x) else x,
     "integer": lambda x: _choice(x, 1, 0) if _is_truth(x) else _truncated(x),
     "det": _on_matrices(sympy.Matrix.det),
+    "det_sign": _on_matrices(lambda a: sympy.sign(a.det())),
     "log_det": _on_matrices(lambda a: sympy.log(abs(a.det()))),
     "cofactors": _on_matrices(sympy.Matrix.cofactor_matrix),
     "inverse": _on_matrices(sympy.Matrix.inv),

@@ -49,6 +49,6 @@ def _slices_agree(operation: ArrayOperation, name: str, engine: Engine) -> bool:
     for place in range(_LENGTH):
         slices = [part(*pair, place) for pair in zip(operands, operation.parameters, strict=True)]
         results = zip(values_of(operation, slices, engine.primitives), whole, operation.results, strict=True)
-        if not all(np.allclose(alone, part(*pair, place), 1e-9, 1e-12) for alone, *pair in results):
+        if not all(np.allclose(alone, part(x, shaped, place), 1e-9, 1e-12) for alone, x, shaped in results):
             return False
     return True

@@ -5,6 +5,7 @@ import pytest
 from support.oracles import assert_gradient, assert_same, numbers
 
 import satgrad as sg
+from satgrad.driver.rule_tests.runner import on_arrays
 from satgrad.driver.rule_tests.verification import verdicts
 
 FORMULAS = """
@@ -94,13 +95,13 @@ def test_formulas_mean_the_same_in_kernels_and_in_python(load):
     rules = load("operation repeated(a[i], w[j]) -> y[i] = a")
     a, w = numbers(3, 3), numbers(2, 2)
     assert_same(sg.jit(lambda a, w: rules.repeated(a[0], w[0]), rules=rules)(a, w), 2 * a[0])
-    assert_same(sg.jit(lambda a, w: rules.fitted(a @ a, w), rules=rules)(a, w), (a @ a)[:2, :2])
+    assert_same(sg.jit(lambda a, w: on_arrays(rules, "fitted", a @ a, w), rules=rules)(a, w), (a @ a)[:2, :2])
 
 
 def test_a_routine_that_takes_factors_can_be_given_their_transpose(backend):
     rules, a, b = sg.load_rules(), numbers(3, 3) + np.eye(3), numbers(3, 2)
-    flipped = np.ascontiguousarray(rules.lu(a).T)
-    solve = sg.jit(lambda flipped, a, b: rules.solve_by_factors(flipped.T, 0.0, 0.0, a, b))
+    flipped = np.ascontiguousarray(on_arrays(rules, "lu", a).T)
+    solve = sg.jit(lambda flipped, a, b: on_arrays(rules, "solve_by_factors", flipped.T, 0.0, 0.0, a, b))
     assert_same(solve(flipped, a, b), np.linalg.solve(a, b))
 
 
