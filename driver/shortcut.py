@@ -21,8 +21,8 @@ from satgrad.driver.ties.probing import CheckedKernel
 from satgrad.frontend.boundary.inputs import ARRAY, NUMBERS, Inputs, Signature
 from satgrad.frontend.core.values import UNBOUND, Closure, Record, Tuple
 from satgrad.frontend.trace import Trace
-from satgrad.runtime.generated import generated
 from satgrad.runtime.kernel import Kernel
+from satgrad.terms.support.generated import generated
 from satgrad.terms.support.registry import ATTACHED
 
 MISS = object()

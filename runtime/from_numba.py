@@ -14,7 +14,6 @@ from typing import Any
 import numba
 import numpy as np
 
-from satgrad.runtime.generated import generated
 from satgrad.runtime.leaves import Leaf, leaf_of
 from satgrad.runtime.library.callbacks import RAISED
 from satgrad.runtime.machine_code import MachineCode, support
@@ -22,6 +21,7 @@ from satgrad.runtime.numba.code import NumbaCode
 from satgrad.runtime.numba.python_calls import never_cached
 from satgrad.runtime.system import frames, heap
 from satgrad.runtime.system.interpreter import print_exception
+from satgrad.terms.support.generated import generated
 
 _OF_FRAME = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 

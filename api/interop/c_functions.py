@@ -22,10 +22,10 @@ from satgrad.driver.writes import writes_outside
 from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.core import dtypes
 from satgrad.frontend.core.streams import counts_calls
-from satgrad.runtime.generated import generated
 from satgrad.runtime.leaves import leaf_of
 from satgrad.terms.support.annotations import declared_signature
 from satgrad.terms.support.errors import UnsupportedError
+from satgrad.terms.support.generated import generated
 from satgrad.terms.support.registry import Thunked, Transformation, Transformed
 from satgrad.terms.types import REAL, Buffer
 

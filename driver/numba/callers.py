@@ -24,10 +24,10 @@ from satgrad.frontend.arrays.numpy_views import Code
 from satgrad.frontend.boundary.inputs import leaf_count
 from satgrad.frontend.boundary.outputs import either
 from satgrad.frontend.core import dtypes
-from satgrad.runtime.generated import generated
 from satgrad.runtime.leaves import Leaf, leaf_of
 from satgrad.runtime.numba.python_calls import in_python
 from satgrad.terms.support.errors import UnsupportedError
+from satgrad.terms.support.generated import generated
 
 _PYTHON_NUMBERS = {types.float64: 1.0, types.int64: 1, types.boolean: True}
 _FROM_PYTHON = "call it from Python"

@@ -21,11 +21,11 @@ from satgrad.frontend.externs.journal import Journal
 from satgrad.frontend.externs.session import Session
 from satgrad.frontend.trace import Trace
 from satgrad.runtime.from_numba import numba_function
-from satgrad.runtime.generated import generated
 from satgrad.runtime.kernel import Kernel
 from satgrad.runtime.leaves import Leaf
 from satgrad.runtime.numba.python_calls import in_python
 from satgrad.terms.addresses import address_of
+from satgrad.terms.support.generated import generated
 
 
 def frozen_leaves(

@@ -14,7 +14,6 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
-import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
 from types import CellType, FunctionType, MappingProxyType
 from typing import Any
@@ -63,11 +62,13 @@ from satgrad.frontend.datamodel.texts import exactly
 from satgrad.frontend.source.definitions import Definition, enclosed_code
 from satgrad.frontend.source.variables import ATTRIBUTE, WRAPS, Variable
 from satgrad.terms.program import Node
+from satgrad.terms.support.generated import generated
 from satgrad.terms.support.registry import MATERIALIZATIONS
 from satgrad.terms.types import REAL
 
 # Given the kernel's results and the call's inputs.
 Maker = Callable[[Sequence[Any], Inputs], Any]
+_MOST_TUPLES = 100  # In one expression. Python's parser limits how deeply they nest.
 _VIEWS = None, views.READ_ONLY, views.RESHAPED, views.RAVELLED, views.HELD  # The others are items of a growing list.
 
 
@@ -135,6 +136,7 @@ class Outputs:
         self._makers: dict[Cell, Maker] = {}
         self._path: list[Cell] = []
         self._plain: set[Maker] = set()  # Those that give one result as it is.
+        self._displays: dict[Maker, str] = {}  # The expression for each of those, and for tuples of them.
         self._uses = collections.Counter[Cell]()
         self._keeps_identity = values is not None
         for value in (pending := list(values or ())):
@@ -154,6 +156,7 @@ class Outputs:
             return results[place]
 
         self._plain.add(make)
+        self._displays[make] = f"results[{place}]"
         return make
 
     def maker(self, value: Value) -> Maker:
@@ -356,13 +359,15 @@ class Outputs:
         return make
 
     def _container(self, compound: Tuple | Record) -> Maker:
-        first, earlier = len(self.nodes), set(self._plain)
         makers = [self.maker(part) for part in compound.parts]
         cls, keys = compound.tag if isinstance(compound, Record) else (compound.tag, None)
-        are_results = len(self.nodes) - first == len(makers) == len(self._plain.intersection(makers) - earlier)
-        if cls is tuple and are_results and not self.is_detached:
-            cut = operator.itemgetter(slice(first, len(self.nodes)))
-            return lambda results, _: cut(results)
+        if cls is tuple and all(make in self._displays for make in makers):
+            # Nested calls would take half as long as a small kernel does.
+            display = f"({''.join(f'{self._displays[make]},' for make in makers)})"
+            if display.count("(") <= _MOST_TUPLES:
+                whole: Maker = generated("make", ["results", "inputs"], [f"return {display}"], {})
+                self._displays[whole] = display
+                return whole
         if cls is tuple:
             return lambda results, inputs: tuple([make(results, inputs) for make in makers])
         if not self._needs_containers([compound]):

@@ -16,8 +16,8 @@ from support.backends import on_both_backends
 
 from satgrad.egraph.extraction.extractor import Extraction
 from satgrad.lowering import threads
-from satgrad.passes.ad import speculation
-from satgrad.passes.loops import extremum_search, interchange
+from satgrad.passes.ad import speculation, zero_factors
+from satgrad.passes.loops import extremum_search, fission, gathers, interchange
 from satgrad.runtime import kernel
 from satgrad.runtime.ir.marks import jitable
 from satgrad.runtime.llvm import pieces
@@ -42,6 +42,9 @@ def _many_chunks(iterations, work, totals):
 _SCALED_DOWN = {
     interchange: {"LANES": 2, "_STRIDED_ITERATIONS": 3},
     extremum_search: {"STRETCH": 2},
+    fission: {"STRETCH": 2, "_LEAST_COST": 0.0, "_COST_PER_NOTE": 0.0},
+    gathers: {"STRETCH": 2},
+    zero_factors: {"_LEAST_COST": 0.0},
     pieces: {"LONGEST_BLOCK": 30, "LONGEST_PIECE": 12},
     speculation: {"SCAN_COST": 0.0},
     threads: {"LEAST_WORK": 0.0},
