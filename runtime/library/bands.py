@@ -128,7 +128,7 @@ def _are_pivots(pivots: Vector, lower: int) -> Any:
 
 
 @jitable
-def _substitute(out: Matrix, factors: Matrix, pivots: Vector, upper: int, how: int) -> None:
+def _substitute_banded(out: Matrix, factors: Matrix, pivots: Vector, upper: int, how: int) -> None:
     (count, n), width = out.shape, factors.shape[1]
     lower = (width - 1 - upper) // 2
     if not (0 <= upper < width and _are_pivots(pivots, lower)):
@@ -147,7 +147,7 @@ def band_solve_into(
     copy_into(out, b, flip_b)
     if out.size:
         how = TRANSPOSE if side < 0 else NO
-        _substitute(out, unflipped(factors, flip_factors), np.ascontiguousarray(pivots), upper, how)
+        _substitute_banded(out, unflipped(factors, flip_factors), np.ascontiguousarray(pivots), upper, how)
     if absorbs:
         _absorb_rows(out, b, flip_b)
 
