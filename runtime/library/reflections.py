@@ -21,7 +21,7 @@ dgeqrf = fortran_routine("dgeqrf")
 dorgbr = fortran_routine("dorgbr")
 dorgqr = fortran_routine("dorgqr")
 dtrsm = fortran_routine("dtrsm")
-BLOCK = 64  # LAPACK runs at full speed with this much workspace for each column.
+WORKSPACE = 64  # LAPACK runs at full speed with this much workspace for each column.
 RIGHT_BASIS = ord("P")
 LEAST_PIVOT = 1e-8  # A pivot that is a smaller share of the entry before it has lost half its digits.
 SYMMETRIC = 1e-13  # The share of a matrix below which its skew part is rounding error.
@@ -32,7 +32,7 @@ def householder_into(packed: Matrix, scales: Any, a: Matrix, flip: bool) -> None
     n, m = packed.shape
     copy_into(packed, a, not flip)
     if len(scales):
-        fortran(dgeqrf, (m, n, packed, m, scales, np.empty(BLOCK * n), BLOCK * n))
+        fortran(dgeqrf, (m, n, packed, m, scales, np.empty(WORKSPACE * n), WORKSPACE * n))
 
 
 @compact
@@ -49,7 +49,7 @@ def basis_into(out: Matrix, packed: Matrix, _: bool, scales: Any) -> None:
     if out.size:
         columns = np.zeros((width, m))
         copy_into(columns, packed, False)
-        fortran(dorgqr, (m, width, len(scales), columns, m, scales, np.empty(BLOCK * width), BLOCK * width))
+        fortran(dorgqr, (m, width, len(scales), columns, m, scales, np.empty(WORKSPACE * width), WORKSPACE * width))
         copy_into(out, columns, True)
 
 
@@ -84,7 +84,7 @@ def reduced_into(
         return
     copy_into(packed, a, not flip)
     if n:
-        work = np.empty(BLOCK * (m + n))
+        work = np.empty(WORKSPACE * (m + n))
         if is_bidiagonal:
             fortran(dgebrd, (m, n, packed, m, scales[2], scales[3], scales[0], scales[1], work, len(work)))
         else:
