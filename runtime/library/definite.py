@@ -12,13 +12,13 @@ import numpy as np
 from satgrad.runtime.ir.marks import jitable, offered
 from satgrad.runtime.library.intrinsics import accumulate
 from satgrad.runtime.library.lapack import LEFT, NO, RIGHT, TRANSPOSE, UPPER, beyond, fortran, fortran_routine
+from satgrad.runtime.library.linalg import dtrsm
 from satgrad.runtime.library.operands import Matrix, copy_into, is_zero, unflipped
+from satgrad.runtime.library.products import dgemm
 
-dgemm = fortran_routine("dgemm")
 dpotrf = fortran_routine("dpotrf")
 dsymm = fortran_routine("dsymm")
 dsyr2k = fortran_routine("dsyr2k")
-dtrsm = fortran_routine("dtrsm")
 BLOCK = 32  # Loops do the blocks on the diagonal, and BLAS does the rest.
 
 

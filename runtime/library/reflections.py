@@ -13,6 +13,7 @@ import numpy as np
 
 from satgrad.runtime.ir.marks import compact, offered
 from satgrad.runtime.library.lapack import LEFT, LOWER, TRANSPOSE, UNIT, fortran, fortran_routine
+from satgrad.runtime.library.linalg import dtrsm
 from satgrad.runtime.library.operands import Matrix, copy_into, entry, largest_entry
 from satgrad.runtime.library.spectra import EPSILON, window_into
 
@@ -20,7 +21,6 @@ dgebrd = fortran_routine("dgebrd")
 dgeqrf = fortran_routine("dgeqrf")
 dorgbr = fortran_routine("dorgbr")
 dorgqr = fortran_routine("dorgqr")
-dtrsm = fortran_routine("dtrsm")
 WORKSPACE = 64  # LAPACK runs at full speed with this much workspace for each column.
 RIGHT_BASIS = ord("P")
 LEAST_PIVOT = 1e-8  # A pivot that is a smaller share of the entry before it has lost half its digits.

@@ -76,6 +76,6 @@ def scipy_lstsq(a, b, cond=None, overwrite_a=False, overwrite_b=False, check_fin
     refuse_if(a.ndim > 2 or b.ndim > 2, "`lstsq` is given a stack of matrices", "loop over them, or use `pinv`")
     require(a.ndim == 2 and len(a) == len(b), ValueError, "a and b should have the same number of rows")
     x, residuals, rank, values = _lstsq(a, b, min(_epsilon(a), _epsilon(b)) if cond is None else cond)
-    if b.ndim == 1:  # SciPy gives a number or else an empty array, and no compiled value can be either.
-        return x, np.where(len(a) > len(x) == rank, residuals, np.nan)[()], int(rank), values
+    if b.ndim == 1:
+        return x, residuals if len(a) > len(x) == rank else np.empty(0, x.dtype), int(rank), values
     return x, residuals[: len(residuals) if len(a) > len(x) == rank else 0], int(rank), values

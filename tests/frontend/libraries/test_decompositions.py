@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from support.oracles import assert_like_python, differences, program
+from support.oracles import assert_like_python, assert_same, differences, numbers, program
 
 import satgrad as sg
 
@@ -74,10 +74,11 @@ def test_values_are_those_of_numpy_and_scipy(body, matrices):
         assert_like_python(f, a, compiled=compiled, rtol=1e-9 if a.dtype == float else 1e-4)
 
 
-def test_scipy_s_one_residual_is_nan_where_it_gives_none():
-    compiled = sg.jit(f := function("sl.lstsq(a, np.ones(len(a)))"))
-    assert_like_python(f, FULL[1], compiled=compiled, rtol=1e-9)
-    assert np.isnan(compiled(FULL[0])[1])
+def test_scipy_s_one_residual_is_an_empty_array_at_low_rank():
+    residual = sg.jit(lambda a, b: scipy.linalg.lstsq(a, b)[1])
+    a, b = numbers(3, 2), np.arange(3.0)
+    assert_same(residual(a, b), np.linalg.lstsq(a, b)[1][0])
+    assert residual(np.ones((3, 2)), b).shape == (0,)
 
 
 @pytest.mark.parametrize("name", [name if name in QUICK else pytest.param(name, marks=SWEEP) for name in SMOOTH])
