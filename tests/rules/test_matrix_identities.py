@@ -39,7 +39,6 @@ FORMULAS = [
     "np.diag(a @ (b @ c))[:, None] + np.trace(b.T @ a.T) + np.sum(c @ c.T)",
     "v[0] * a.T @ s + 2 * a.T @ a @ b[:, :1] + (0.5 * inv(s * s)) @ v",
 ]
-ALL = function(f"({', '.join(FORMULAS)})")
 TOTAL = function(" + ".join(f"np.sum(np.sin({formula}))" for formula in FORMULAS))
 
 
@@ -61,12 +60,15 @@ def test_values_are_right_for_empty_and_unfit_operands():
 @pytest.mark.compiled
 @pytest.mark.sweep
 def test_machine_code_agrees_at_sizes_for_blas(backend):
-    values, rewritten = sg.jit(ALL), sg.grad(TOTAL, (0, 1, 2, 3, 4))
-    written = sg.grad(TOTAL, (0, 1, 2, 3, 4), math="rounding")
+    """Few loops, since Numba is slow to compile them, but every routine."""
+    f = function("np.trace((a @ b @ c).T @ ((inv(s) @ a) @ ((b @ b.T) @ ((a.T @ inv(s)) @ (2 * a @ (b @ c))))))")
+    compiled = sg.value_and_grad(f, (0, 1, 2, 3))
     for lengths in (20, 45, 18, 35), (35, 18, 40, 20):
-        args = operands(*lengths)
-        for found, wanted in zip((*values(*args), *rewritten(*args)), (*ALL(*args), *written(*args)), strict=True):
-            np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-11 * np.abs(wanted).max())
+        args, directions = operands(*lengths), operands(*lengths)
+        value, slopes = compiled(*args)
+        along = f(*(x + 1e-30j * dx for x, dx in zip(args, directions)))  # A complex step.
+        assert value == pytest.approx(along.real, rel=1e-10)
+        assert sum(map(np.vdot, slopes, directions)) == pytest.approx(along.imag / 1e-30, rel=1e-10)
 
 
 @pytest.mark.parametrize("formula", FORMULAS)
