@@ -16,7 +16,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from satgrad.egraph.extraction.snapshot import Member, Snapshot
 from satgrad.terms.analysis.shapes import Shapes
 from satgrad.terms.array_operations import ANY_AXES, ArrayOperation, Shaped
-from satgrad.terms.costs import LONG_AXIS, SHORT_AXIS
+from satgrad.terms.costs import LONG_AXIS, SHORT_AXIS, TAPE_COST
 from satgrad.terms.program import Node
 
 _MOST_UNKNOWNS = 6  # Any further lengths of one operation are taken to be long.
@@ -41,7 +41,7 @@ class _Equalities:
 
 
 def array_costs(snapshot: Snapshot, roots: Sequence[int]) -> dict[Member, float]:
-    """The cost of each member that is an operation on arrays."""
+    """The cost of each member that is an operation on arrays, or the tape of an array that one makes."""
     operations = snapshot.facts.engine.primitives.arrays
     members = [(number, member) for number, listed in snapshot.members.items() for member in listed]
     if not (on_arrays := [pair for pair in members if pair[1].op in operations]):
@@ -57,7 +57,9 @@ def array_costs(snapshot: Snapshot, roots: Sequence[int]) -> dict[Member, float]
             operation = dataclasses.replace(operation, cost=None)
         return _mean_cost(operation, axes.lengths(member))
 
-    return {member: cost(number, member) for number, member in on_arrays}
+    results = {number for number, member in on_arrays if operations[member.op].result.axes}
+    tapes = {member: TAPE_COST for _, member in members if member.op == "taped" and member.args[0] in results}
+    return tapes | {member: cost(number, member) for number, member in on_arrays}
 
 
 class _Axes:
