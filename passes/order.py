@@ -27,10 +27,10 @@ from satgrad.passes.loops.blocks import in_blocks
 from satgrad.passes.loops.columns import by_columns
 from satgrad.passes.loops.conditional_sums import totals_through_branches
 from satgrad.passes.loops.extremum_search import search_in_stretches
-from satgrad.passes.loops.fills import skip_fills
+from satgrad.passes.loops.fills import skip_copies, skip_fills
 from satgrad.passes.loops.fission import split_off_sums
 from satgrad.passes.loops.forwarding import drop_unread_writes, forward_rereads
-from satgrad.passes.loops.fusion import fuse
+from satgrad.passes.loops.fusion import fuse, fuse_adjoints
 from satgrad.passes.loops.gathers import cut_for_threads, gather
 from satgrad.passes.loops.jamming import jam
 from satgrad.passes.loops.overwriting import privatise
@@ -97,8 +97,8 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("folding"),
         Pass("zero factors", Stage.OPTIMISED, skip_zero_factors, rounds=1, inexact=True),
         Pass("speculation", inexact=True),
-        Pass("unread writes", late, drop_unread_writes),
         Pass("plain lengths", inexact=True),
+        Pass("unread writes", late, drop_unread_writes),
         Pass("columns", late, partial(by_columns, may_delay_writes=freedom.may_delay_writes)),
         Pass("ascending loops", late, ascend, inexact=True),
         Pass("blocks", late, blocks, rounds=1, inexact=True),
@@ -108,6 +108,8 @@ def _rows(freedom: Freedom) -> list[Pass]:
         Pass("tape order", late, follow_tapes, inexact=True),
         Pass("extremum search", late, search_in_stretches),
         Pass("fills", late, skip_fills),
+        Pass("copies", late if freedom.may_run_ahead else Stage(0), skip_copies, rounds=1),
+        Pass("adjoint fusion", late, fuse_adjoints, rounds=2),
         Pass("recycling", late, recycle),
         Pass("jamming", late, partial(jam, is_allowed=freedom.may_run_ahead and not freedom.for_threads), rounds=4),
         Pass("float32 storage", inexact=True),

@@ -12,12 +12,14 @@ from __future__ import annotations
 
 from satgrad.passes.loops.overwriting import BoxUpdate, covers, is_overwritten, next_box_update
 from satgrad.terms.analysis.bounds import Prover
+from satgrad.terms.analysis.overwrites import Overwrites
+from satgrad.terms.analysis.precision import is_marked
 from satgrad.terms.analysis.schedule import Schedule
 from satgrad.terms.builder import Builder
-from satgrad.terms.nests import over_elements
-from satgrad.terms.program import Node
+from satgrad.terms.nests import over_elements, tabulated
+from satgrad.terms.program import TOP, Index, Node, Region, subscript
 from satgrad.terms.traverse import redirect
-from satgrad.terms.types import REAL
+from satgrad.terms.types import REAL, Buffer
 
 _WIDEST_MARGIN = 4
 
@@ -36,6 +38,38 @@ def skip_fills(schedule: Schedule, build: Builder) -> bool:
             redirect(written.update, build("store", version, build("add", array.args[1], term), *place))
         redirect(array, bare)
     return bool(plans)
+
+
+def skip_copies(schedule: Schedule, build: Builder) -> bool:
+    """An argument that the kernel may not change is not copied for a nest that goes on to replace all its elements."""
+    slots = (slot for slot in schedule.loop_slots if slot.region.parent is TOP and slot.initial.op == "parameter")
+    orders = {slot: Overwrites(slot, schedule, build) for slot in slots if isinstance(slot.initial.type, Buffer)}
+    sweeps = {slot: loops for slot, order in orders.items() if (loops := _sweep(order))}
+    for slot, loops in sweeps.items():
+        given, build.position = slot.initial, slot.region.position
+        for load in orders[slot].loads:
+            redirect(load, build("load", given, *subscript(load)))
+        shape = build.shape(given)
+        is_whole = build.fold("both", (build("le", n, loop.control) for n, loop in zip(shape, loops, strict=True)))
+        copied = [build("select", is_whole, 0, shape[0]), *shape[1:]]
+        slot.initial = _partial_copy(given, copied, build)
+    return bool(sweeps)
+
+
+def _partial_copy(array: Node, copied: Index, build: Builder) -> Node:
+    blank = build("blank", build.site(TOP, is_marked(array)), build.zero(array.element), *build.shape(array))
+    blank.name = array.name
+    return tabulated(build, TOP, copied, blank, lambda index: build("load", array, *index))
+
+
+def _sweep(order: Overwrites) -> list[Region]:
+    """The loop along each axis, if a nest only replaces the elements in turn and reads none that it has replaced."""
+    if len(order.writes) != 1 or (write := order.writes[0]).op != "store":
+        return []
+    loops = [index.scope for index in subscript(write) if index.op == "counter"]
+    is_nest = len(loops) == len(subscript(write)) == write.scope.depth and set(loops) == set(write.scope.outwards())
+    is_box = is_nest and all(loop.control.scope is TOP and not loop.proceed for loop in loops)
+    return loops if is_box and all(map(order.reads_first_value, order.loads)) else []
 
 
 def _unfilled(array: Node, build: Builder) -> Node:

@@ -10,7 +10,7 @@ as a sum along an axis does.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,8 +54,23 @@ class _Temporary(NamedTuple):
 
 
 def fuse(schedule: Schedule, build: Builder) -> Node | bool:
-    chosen = _Choice(schedule, build.primitives).temporaries()
+    return _fused(_Choice(schedule, build.primitives).temporaries(), schedule, build)
 
+
+def fuse_adjoints(schedule: Schedule, build: Builder) -> Node | bool:
+    """After the last derivative, an adjoint that is written once is a temporary too. It is often a mere copy."""
+
+    def is_simple(found: _Temporary) -> bool:
+        # Short arrays hold the lanes of a block. A trusted index is in range only where it was first used.
+        is_long = not any(loop.control.is_constant for loop in found.loops)
+        is_cheap = sum(cost_of(node.op, build.primitives) for node in found.formula) <= TEMPORARY_COST
+        return is_long and is_cheap and all(node.op not in ("trusted", "out") for node in found.formula)
+
+    chosen = _Choice(schedule, build.primitives).temporaries()
+    return _fused({array: found for array, found in chosen.items() if is_simple(found)}, schedule, build)
+
+
+def _fused(chosen: Mapping[Node, _Temporary], schedule: Schedule, build: Builder) -> Node | bool:
     def formula_for(load: Node, args: tuple[Node, ...]) -> Node | None:
         if load.op != "load" or not (found := chosen.get(load.args[0])):
             return None

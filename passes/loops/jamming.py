@@ -92,6 +92,8 @@ class _Block:
         schedule = self.schedule
         if any(isinstance(s.initial.type, Buffer) and first in self._users(s.initial) for s in schedule.slots[second]):
             return False  # The array would have to be copied.
+        if any(slot.initial.op == "full" and slot.initial.args[3:] for slot in schedule.slots[second]):
+            return False  # A table that is cleared in between can take the memory of those that the first has spent.
         passed = (slot for slot in schedule.slots[first] if second in self._users(slot.out))
         return all(isinstance(slot.out.type, Buffer) and self._is_ready(slot, second) for slot in passed)
 

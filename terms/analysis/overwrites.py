@@ -31,7 +31,7 @@ class Overwrites:
         self.writes = [access for access in accesses if access.op in WRITES]
         self.loads = [access for access in accesses if access.op == "load"]
         if any(x.op not in ACCESSES for x in accesses) or len(self.loads) * len(self.writes) > _MOST_PAIRS:
-            self.loads = []  # Nothing is then claimed of any.
+            self.loads, self.writes = [], []  # Nothing is then claimed of any.
 
     def reads_first_value(self, load: Node) -> bool:
         return self._misses_all(load, later=False)

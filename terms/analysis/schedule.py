@@ -148,7 +148,21 @@ class Schedule:
                 if isinstance(user, Node) and user.op in UPDATES and region is slot.region is self.home[slot.next]:
                     prefers[user] |= {slot.next} if slot.next.args else set()
         for block, items in members.items():
-            self.blocks[block] = list(_sorted(items, needs, prefers))
+            self.blocks[block] = list(_allocating_late(list(_sorted(items, needs, prefers)), needs))
+
+
+def _allocating_late(items: list[Item], needs: dict[Item, set[Item]]) -> Iterator[Item]:
+    """An array is made just before its first use, so that it can take the memory of those that are spent by then."""
+    waiting: dict[Item, None] = {}
+    for item in items:
+        for array in [array for array in waiting if array in needs[item]]:
+            del waiting[array]
+            yield array
+        if isinstance(item, Node) and item.op in ("full", "blank"):
+            waiting[item] = None
+        else:
+            yield item
+    yield from waiting
 
 
 def _sorted(items: list[Item], needs: dict[Item, set[Item]], prefers: dict[Item, set[Item]]) -> Iterator[Item]:

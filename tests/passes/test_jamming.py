@@ -10,7 +10,7 @@ import satgrad as sg
 
 NESTS = """
     n, m = a.shape
-    b, c, s = a * 2.0, np.zeros((n, m)), 0.0
+    b, c, s = a * 2.0, a + 1.0, 0.0
     s += b[0, 0]
     for i in range(n - 1):
         for j in range(m):

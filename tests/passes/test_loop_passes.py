@@ -536,6 +536,11 @@ CHANGED_BY = {
     "tape order": ("table, x", MARKOV.replace("moves", "table").replace("emissions", "x")),
     "extremum search": ("x", "np.max(x)"),
     "fills": LOG_SUM_EXP,
+    "copies": ("x", "x *= x\nx[0] = 1.0\nreturn x @ x"),
+    "adjoint fusion": (
+        "x",
+        "y = np.empty(len(x))\nh = 0.0\nfor i in range(len(x)):\n    y[i] = h = h * x[i] + 1\nreturn y @ y",
+    ),
     "recycling": LOG_SUM_EXP,
     "jamming": ("table", "y = (table @ table[0]) @ table\nreturn y @ y"),
     "plain lengths": ("points, table", "np.sum(np.sin(points + table[0]))"),

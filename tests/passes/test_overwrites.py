@@ -79,3 +79,18 @@ def _random_nest(rng):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_nests_that_read_what_they_write(seed):
     assert_gradient(program("a", _random_nest(random.Random(seed))), numbers(5, 5), forward=False)
+
+
+def test_an_argument_is_copied_only_as_far_as_a_nest_leaves_it_unchanged():
+    body = """
+        for i in range(n):
+            for j in range(m):
+                a[i, j] = a[i, j] * a[i, j] + i
+        return np.sum(a * a[::-1])"""
+    f = program("a, n, m", body)
+    assert ".copy()" not in sg.value_and_grad(f).inspect(numbers(3, 2), 3, 2).source
+    for n, m in (3, 2), (2, 2), (3, 1), (0, 0):
+        assert_gradient(f, numbers(3, 2), n, m, forward=False)
+    assert_gradient(f, numbers(0, 2), 0, 2, forward=False)
+    with pytest.raises(IndexError):
+        sg.value_and_grad(f)(numbers(3, 2), 4, 2)
