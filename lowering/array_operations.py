@@ -20,7 +20,7 @@ from satgrad.passes.entries import has_formula, written_out
 from satgrad.passes.inline import expand_definitions
 from satgrad.terms.analysis.precision import single_terms
 from satgrad.terms.analysis.shapes import Shapes
-from satgrad.terms.array_operations import ArrayOperation, Routine, Shaped
+from satgrad.terms.array_operations import TRANSPOSES, ArrayOperation, Routine, Shaped
 from satgrad.terms.builder import Builder
 from satgrad.terms.formulas import evaluate_formula
 from satgrad.terms.operations import Primitives
@@ -45,7 +45,7 @@ def without_array_operations(function: Function, primitives: Primitives, for_thr
             return any(user.op == "add_arrays" and user.args[0] is not node and is_loop(user) for user in users[node])
         if node.op == "add_arrays":
             return not is_added_by_routine(node)
-        if node.op == "transpose" and has_formula(source := _unfitted(node.args[0])) and not _has_routine(source):
+        if node.op in TRANSPOSES and has_formula(source := _unfitted(node.args[0])) and not _has_routine(source):
             return len(users[node.args[0]]) == 1 and not any(map(_has_routine, users[node]))  # It is made only once.
         return has_formula(node) and not _has_routine(node)
 
@@ -83,9 +83,13 @@ def _unfitted(node: Node) -> Node:
 def _unflipped(node: Node) -> tuple[Node, bool]:
     """The array that a term is a transpose of, or is itself; and which of those."""
     is_flipped = False
-    while node.op == "transpose":
+    while node.op in TRANSPOSES:
         node, is_flipped = node.args[0], not is_flipped
     return node, is_flipped
+
+
+def _swapped(shape: Sequence[Node]) -> Sequence[Node]:
+    return [*shape[:-2], shape[-1], shape[-2]]
 
 
 class _Operand(NamedTuple):
@@ -98,7 +102,7 @@ class _Operand(NamedTuple):
     @property
     def view(self) -> Sequence[Node]:
         """The shape in which a routine is given the node, if that is not its own."""
-        return () if self.stored is None else self.shape[::-1] if self.is_flipped else self.shape
+        return () if self.stored is None else _swapped(self.shape) if self.is_flipped else self.shape
 
 
 _COPY = ArrayOperation(
@@ -223,10 +227,10 @@ class _Calls(Copier):
         arguments: list[_Operand] = []
         for formula in routine.arguments:
             operand = evaluate_formula(formula, named, inner, lambda number: _Operand(build.constant(number)))
-            has_flag = routine.is_compiled and len(operand.shape) == 2
+            has_flag = routine.is_compiled and len(operand.shape) > 1
             if operand.is_flipped and _ignores(routine, len(operation.results) + len(arguments) + 1):
-                stored = operand._replace(shape=operand.shape[::-1], is_flipped=False)
-                operand = self._result(build.primitives.arrays["transpose"], [stored])
+                stored = operand._replace(shape=_swapped(operand.shape), is_flipped=False)
+                operand = self._result(build.primitives.arrays[TRANSPOSES[len(operand.shape) - 2]], [stored])
             arguments += [operand, *[_Operand(build.constant(operand.is_flipped))] * has_flag]
         return arguments
 

@@ -33,6 +33,7 @@ from satgrad.runtime.library import (
     reflections,
     special,
     spectra,
+    stacks,
     ufuncs,
     vector_calls,
     vector_math,
@@ -46,7 +47,7 @@ from satgrad.terms.traverse import has_effects, live_nodes
 
 # The functions that a kernel may call, by their module.
 _SUPPORTING = bessel, callbacks, chunks, incomplete_beta, intrinsics, special, ufuncs, vector_calls, vector_math
-_ON_ARRAYS = bands, definite, inverses, least_squares, linalg, products, reflections, spectra
+_ON_ARRAYS = bands, definite, inverses, least_squares, linalg, products, reflections, spectra, stacks
 SUPPORT = {module.__name__: module.__all__ for module in (*_SUPPORTING, *_ON_ARRAYS)}
 _RESERVED = ("np", "numba", "kernel", "workspace", "fault", *dir(builtins), *(n for s in SUPPORT.values() for n in s))
 _RESERVED += ("from_scipy",)

@@ -23,6 +23,7 @@ from satgrad.terms.types import REAL, Atom, Buffer, Type
 
 T = TypeVar("T")
 ANY_AXES = "..."
+TRANSPOSES = ("transpose", "stacked_transpose")  # A routine reads their operands in place.
 # The arithmetic of lengths, with the operations on integer terms that carry it out.
 ON_LENGTHS = {"add": "iadd", "sub": "isub", "mul": "imul", "floor_divide": "idiv", "minimum": "imin", "maximum": "imax"}
 ON_NUMBERS: dict[str, Callable[..., Any]] = {
@@ -47,8 +48,8 @@ class Routine(NamedTuple):
     """A function that computes an operation.
 
     A compiled one is in `runtime/library`. It is given the results to fill, with a vector for each number, and then its
-    arguments. Each matrix among those is followed by a flag that says to read it transposed. If the name of a flag
-    begins with `_`, it is always false.
+    arguments. Each matrix or stack among those is followed by a flag that says to read it transposed. If the name of a
+    flag begins with `_`, it is always false.
     """
 
     name: str  # With its module.

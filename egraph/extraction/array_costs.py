@@ -15,7 +15,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from satgrad.egraph.extraction.snapshot import Member, Snapshot
 from satgrad.terms.analysis.shapes import Shapes
-from satgrad.terms.array_operations import ANY_AXES, ArrayOperation, Shaped
+from satgrad.terms.array_operations import ANY_AXES, TRANSPOSES, ArrayOperation, Shaped
 from satgrad.terms.costs import LONG_AXIS, SHORT_AXIS, TAPE_COST
 from satgrad.terms.program import Node
 
@@ -53,7 +53,7 @@ def array_costs(snapshot: Snapshot, roots: Sequence[int]) -> dict[Member, float]
 
     def cost(number: int, member: Member) -> float:
         operation = axes.operation(member)
-        if member.op == "transpose" and number in made:
+        if member.op in TRANSPOSES and number in made:
             operation = dataclasses.replace(operation, cost=None)
         return _mean_cost(operation, axes.lengths(member))
 

@@ -1,11 +1,13 @@
 """The bridge from traced arrays to the operations on whole arrays that rule files declare.
 
-The prelude's linear algebra checks shapes and loops over stacks, and calls `on_matrices` for each matrix.
+The prelude's linear algebra checks shapes and calls `on_matrices` for one matrix, or `on_stacks` for stacks of them.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,10 +15,10 @@ from satgrad.frontend.arrays import array_watches, arrays
 from satgrad.frontend.core import scalars
 from satgrad.frontend.core.library import intrinsic
 from satgrad.frontend.core.tracer import Tracer
-from satgrad.frontend.core.values import NONE, Scalar, Static, Tuple, Value
-from satgrad.frontend.core.views import Array, of_term
+from satgrad.frontend.core.values import NONE, Scalar, Static, Tuple, Value, node_of
+from satgrad.frontend.core.views import Array, of_term, size_of, transposed
 from satgrad.terms.hosts import imported
-from satgrad.terms.program import Node
+from satgrad.terms.program import Kind, Node, Slot
 from satgrad.terms.types import REAL, Buffer
 
 
@@ -67,6 +69,68 @@ def _applied(tracer: Tracer, op: str, *operands: Value) -> Value:
 @intrinsic
 def on_matrices(tracer: Tracer, op: Static, *operands: Value) -> Value:
     return apply(tracer, op.obj, *operands)
+
+
+def _flattened(tracer: Tracer, value: Value, stack: Sequence[Node]) -> Array:
+    """A stack with one leading axis. Matrices that lie transposed in memory are left so."""
+    array, build = arrays.as_array(tracer, value), tracer.build
+    last, sources = len(array.shape) - 1, array.tag.sources
+    if array.element is REAL and array.covers_base and sources.index(last) < sources.index(last - 1):
+        stored = _flattened(tracer, transposed(tracer, array, [*range(last - 1), last, last - 1]), stack)
+        term = build("stacked_transpose", tracer.version(stored.cell))
+        return of_term(tracer, term, [stored.shape[0], *array.shape[-2:]], array.cell.narrow)
+    array = array if array.element is REAL else arrays.materialise(tracer, array, REAL)
+    shape = [size_of(build, stack), *array.shape[-2:]]
+    term = arrays.reshaped_term(tracer, array, shape) if stack[1:] else _term(tracer, array, _is_single(array))
+    return of_term(tracer, term, shape, array.cell.narrow)
+
+
+def _is_single(array: Array) -> bool:
+    return array.cell.narrow is np.float32
+
+
+@intrinsic
+def is_repeated(tracer: Tracer, operand: Value, leading: Tuple) -> Value:
+    """Whether a stack is known to be broadcast along one of these axes. To copy it so may take too much memory."""
+    own, stack = arrays.operand(tracer, operand).shape[:-2], map(node_of, leading.parts)
+    pairs = itertools.zip_longest(reversed(own), reversed([*stack]), fillvalue=tracer.build.constant(1))
+    return tracer.scalar(any(a.is_constant and a.index == 1 and not (b.is_constant and b.index == 1) for a, b in pairs))
+
+
+@intrinsic
+def as_stack(tracer: Tracer, operand: Value, leading: Tuple) -> Value:
+    """An operand that is known to broadcast to these leading axes, in that shape and only to be read.
+
+    A whole buffer is copied only if an axis turns out to be stretched.
+    """
+    array, build = arrays.as_array(tracer, operand), tracer.build
+    shape = (*map(node_of, leading.parts), *array.shape[-2:])
+
+    def copy(source: Array) -> Array:
+        return arrays.materialise(tracer, arrays.stretched(tracer, arrays.whole_operand(tracer, source), shape))
+
+    if array.shape == shape:
+        return array
+    if not (array.is_whole and len(array.shape) == len(shape) and tracer.no_fault().is_constant):
+        return copy(array)
+    units = (build("eq", own, 1) for own, wanted in zip(array.shape, shape, strict=True) if own is not wanted)
+    if (is_stretched := build.fold("either", units)).is_constant:
+        return copy(array)
+    version = tracer.version(array.cell)
+    with tracer.region(Kind.PROVIDED, is_stretched) as region:
+        slot = Slot(region, version)
+        slot.next = tracer.version(copy(of_term(tracer, slot.carry, array.shape, array.cell.narrow)).cell)
+    return of_term(tracer, slot.out, shape, array.cell.narrow)
+
+
+@intrinsic
+def on_stacks(tracer: Tracer, op: Static, *operands: Value) -> Value:
+    """Apply an operation on matrices to stacks, whose leading axes are equal."""
+    stack = arrays.operand(tracer, operands[0]).shape[:-2]
+    result = apply(tracer, f"stacked_{op.obj}", *(_flattened(tracer, operand, stack) for operand in operands))
+    array = arrays.as_array(tracer, result)
+    shape = [*stack, *array.shape[1:]]
+    return of_term(tracer, arrays.reshaped_term(tracer, array, shape), shape, array.cell.narrow) if stack[1:] else array
 
 
 @intrinsic

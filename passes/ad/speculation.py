@@ -37,7 +37,7 @@ from satgrad.terms.traverse import (
 from satgrad.terms.types import Buffer, is_real
 
 # These only hold, move or pick numbers, or add them element by element. Each ignores a number or passes it on.
-_BOOKKEEPING = {"select", "carry", "out", "tuple", "dim", "reserve", "transpose", "fitted"}
+_BOOKKEEPING = {"select", "carry", "out", "tuple", "dim", "reserve", "transpose", "stacked_transpose", "fitted"}
 _BOOKKEEPING |= {"load", "store", "add_at", "add_arrays", "reshape"}
 
 Speculations = Callable[[frozenset[Formula]], Mapping[Formula, Formula]]  # The rules' quicker form for some formulas.

@@ -18,7 +18,7 @@ from satgrad.terms.traverse import prerequisites, reached, sources
 from satgrad.terms.types import BOOL, Buffer
 
 _CLAMPS = ("maximum", "minimum", "fmax", "fmin")
-_PRODUCTS = ("matmul", "matmul_of_three", "matvec")
+_PRODUCTS = ("matmul", "matmul_of_three", "matvec", "stacked_matmul")
 _ONE_SIGNED = ("abs", "sqrt", "hypot", "cos", "cosh", "pow", "select", *_CLAMPS)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import held, refuse_if, require
-from satgrad.frontend.prelude.linalg.solvers import each_matrix
+from satgrad.frontend.prelude.linalg.stacks import each_matrix
 
 # Of exp's Padé approximant of degree 9, which is exact in doubles up to a norm of 2 (Higham, 2005).
 _PADE = tuple(math.comb(9, k) / math.perm(18, k) for k in range(10))

@@ -6,8 +6,8 @@ from numpy.linalg import LinAlgError
 
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_intrinsics import require
-from satgrad.frontend.libraries.numpy_linalg import cho_factor_clears, on_matrices
-from satgrad.frontend.prelude.linalg.stacks import each_matrix, each_system, in_precision_of
+from satgrad.frontend.libraries.numpy_linalg import as_stack, cho_factor_clears, is_repeated, on_matrices, on_stacks
+from satgrad.frontend.prelude.linalg.stacks import as_columns, each_system, in_precision_of
 
 SlogdetResult = type(np.linalg.slogdet(np.eye(0)))
 
@@ -20,54 +20,61 @@ def _square(a):
     return a
 
 
+def _on_each(op, a):
+    return on_matrices(op, a) if a.ndim == 2 else on_stacks(op, a)
+
+
 def _invertible(a):
-    if on_matrices("det_sign", a) == 0:
+    if np.any(_on_each("det_sign", a) == 0):
         raise LinAlgError("Singular matrix")
     return a
+
+
+def _solutions(a, b):
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if a.ndim == 2 or is_repeated(a, stack):
+        return each_system(lambda a, b: on_matrices("solve", _invertible(a), b), a, b)
+    return on_stacks("solve", _invertible(as_stack(a, stack)), as_stack(b, stack))
 
 
 @defines(np.linalg.solve)
 def solve(a, b):
     a, b = _square(a), np.asarray(b)
     require(b.ndim > 0, ValueError, "the right side does not have enough dimensions")
-    return in_precision_of(each_system(lambda a, b: on_matrices("solve", _invertible(a), b), a, b), a, b)
+    return in_precision_of(as_columns(_solutions, a, b), a, b)
 
 
 @defines(np.linalg.inv)
 def inv(a):
     a = _square(a)
-    return in_precision_of(each_matrix(lambda matrix: on_matrices("inverse", _invertible(matrix)), a, a.shape[-2:]), a)
-
-
-def _determinants(a):
-    return each_matrix(lambda matrix: on_matrices("det", matrix), a, ())
+    return in_precision_of(_on_each("inverse", _invertible(a)), a)
 
 
 @defines(np.linalg.det)
 def det(a):
     a = _square(a)
-    return in_precision_of(_determinants(a), a)
+    return in_precision_of(_on_each("det", a), a)
 
 
 @defines(np.linalg.slogdet)
 def slogdet(a):
     a = _square(a)
-    sign = each_matrix(lambda matrix: 1.0 * on_matrices("det_sign", matrix), a, ())
-    size = each_matrix(lambda matrix: on_matrices("log_det", matrix), a, ())
+    sign, size = 1.0 * _on_each("det_sign", a), _on_each("log_det", a)
     return SlogdetResult(in_precision_of(sign, a), in_precision_of(size, a))
 
 
 def _cholesky(a, upper):
-    factor = on_matrices("cholesky", a.T if upper else a)
-    if len(a) and factor[0, 0] < 0:
+    factor = _on_each("cholesky", a.mT if upper else a)
+    if a.shape[-1] and np.any(factor[..., 0, 0] < 0):
         raise LinAlgError("Matrix is not positive definite")
-    return factor.T if upper else factor
+    return factor.mT if upper else factor
 
 
 @defines(np.linalg.cholesky)
 def cholesky(a, /, *, upper=False):
     a = _square(a)
-    return in_precision_of(each_matrix(lambda matrix: _cholesky(matrix, upper), a, a.shape[-2:]), a)
+    factor = _cholesky(a, upper)
+    return in_precision_of(factor.copy() if upper and a.ndim > 2 else factor, a)
 
 
 @defines(np.linalg.matrix_power)
@@ -217,4 +224,4 @@ def scipy_inv(a, overwrite_a=False, check_finite=True, *, assume_a=None, lower=F
 
 @defines("scipy.linalg.det")
 def scipy_det(a, overwrite_a=False, check_finite=True):
-    return _determinants(scipy_square(a, check_finite))
+    return _on_each("det", scipy_square(a, check_finite))

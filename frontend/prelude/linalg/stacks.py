@@ -18,13 +18,18 @@ def each_matrix(function, a, trailing):
 
 def each_system(solution, *operands):
     """Solve each system of stacks that broadcast together. The last operand is the right side, and may be a vector."""
+    return as_columns(lambda *operands: _broadcast(solution, operands), *operands)
+
+
+def as_columns(solutions, *operands):
+    """Check the right side, which is the last operand, and give it to `solutions` as a matrix or a stack of them."""
     matrices, b = operands[:-1], operands[-1]
     require(b.ndim > 0, IndexError, "the right side must be a vector or a matrix")
     if b.ndim == 1:
-        return each_system(solution, *matrices, b[:, None])[..., 0].copy()
+        return as_columns(solutions, *matrices, b[:, None])[..., 0].copy()
     unknowns, rows = matrices[0].shape[-1], b.shape[-2]
     require(unknowns == rows, ValueError, "there are ", unknowns, " unknowns, but the right side has ", rows, " rows")
-    return _broadcast(solution, operands)
+    return solutions(*operands)
 
 
 def _broadcast(solution, operands):

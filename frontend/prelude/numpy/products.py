@@ -6,7 +6,7 @@ import numpy as np
 from satgrad.frontend.core.library import defines
 from satgrad.frontend.libraries.numpy_contractions import is_matrix_result
 from satgrad.frontend.libraries.numpy_intrinsics import flat, into, refuse_if, require
-from satgrad.frontend.libraries.numpy_linalg import on_matrices
+from satgrad.frontend.libraries.numpy_linalg import as_stack, is_repeated, on_matrices, on_stacks
 
 
 def _check_aligned(inner, other):
@@ -23,6 +23,8 @@ def _vector_times_matrix(a, b, dtype):
 
 def _stack_times_stack(a, b, dtype):
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if dtype.kind == "f" and not (is_repeated(a, stack) or is_repeated(b, stack)):
+        return on_stacks("matmul", as_stack(a, stack), as_stack(b, stack))
     a, b = np.broadcast_to(a, stack + a.shape[-2:]), np.broadcast_to(b, stack + b.shape[-2:])
     product = np.empty((*a.shape[:-1], b.shape[-1]), dtype)
     for index in np.ndindex(stack):
