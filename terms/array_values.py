@@ -65,5 +65,5 @@ def _fill(routine: Routine, results: Sequence[Any], arguments: Sequence[Any]) ->
     if routine.python:
         return routine.python.fill(results, arguments)
     dense = (np.ascontiguousarray(x) if np.ndim(x) else x for x in arguments)
-    flagged = (part for x in dense for part in ((x, False) if np.ndim(x) == 2 else (x,)))
+    flagged = (part for x in dense for part in ((x, False) if np.ndim(x) > 1 else (x,)))
     pkgutil.resolve_name(routine.name)(*results, *flagged)

@@ -50,6 +50,10 @@ def _on_matrices(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arrays: np.array(function(*map(sympy.Matrix, arrays)), dtype=object)[()]
 
 
+def _on_stacks(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *stacks: np.array(list(map(function, *stacks)), dtype=object)
+
+
 def _log_abs_gamma(x: Any) -> Any:
     """SymPy's `loggamma` is complex below zero."""
     return sympy.Piecewise((sympy.loggamma(x), x > 0), (sympy.log(abs(sympy.gamma(x))), True))
@@ -111,6 +115,9 @@ _CORE: dict[str, Callable[..., Any]] = {
     "lu": lambda a: a,  # SymPy's solutions need no factors.
     "solve_by_factors": lambda factors, side, absorbs, a, b: _on_matrices(sympy.Matrix.solve)(a, b),
 }
+_STACKED = ("det", "det_sign", "log_det", "cofactors", "inverse", "solve", "lu")
+_CORE |= {f"stacked_{op}": _on_stacks(_CORE[op]) for op in _STACKED}
+_CORE["stacked_solve_by_factors"] = lambda factors, side, a, b: _CORE["stacked_solve"](a, b)
 _OF_FLOATS = ("spacing", "ulp")  # Over the reals they would be zero.
 _BOOKKEEPING = (
     "const",

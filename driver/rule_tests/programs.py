@@ -43,7 +43,7 @@ DIAGONAL = np.diag([2.0, 3.0, 5.0])
 def dominant(x, seed, shape):
     places = np.arange(np.prod(np.array(shape))).reshape(shape)
     array = x[(places * 2 + seed) % 9] * (0.7 + 0.3 * np.cos(places + seed))
-    return array + np.eye(*shape) * (3.0 + 1.5 * np.arange(shape[1])) if len(shape) == 2 else array
+    return array + np.eye(*shape[-2:]) * (3.0 + 1.5 * np.arange(shape[-1])) if len(shape) > 1 else array
 
 def unwitnessed(a, b):
     return a * np.sin(b)
@@ -167,6 +167,7 @@ _FEATURES = [
     ),
     Fragment("sg.reabstract(lambda a: a * x[:3], out=True)(s, out=u)", "u = s * x[:3]", "v"),
     # Matrices.
+    Fragment("t = dominant(x, 0, (2, 2, 2))\ns += np.sin(la.solve(t, t.mT @ np.sin(t).mT)).sum()", modes="r rf rr"),
     Fragment("u = la.solve(s * m, u) + 0.01 * (m @ m.T) @ u", modes="r rf rr"),
     Fragment("s += np.sum(np.sin(la.inv(s * m) @ m[:, :2]) + np.sin(m[:2] @ la.inv(m + s)).T)", None, "fr rf", True),
     Fragment(

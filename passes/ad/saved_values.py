@@ -19,6 +19,7 @@ from satgrad.passes.ad.tapes import RegionMap, Tapes
 from satgrad.terms.analysis.independence import may_reverse
 from satgrad.terms.analysis.precision import single_terms
 from satgrad.terms.analysis.schedule import Item, Schedule
+from satgrad.terms.array_operations import rank_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.program import TOP, Node, Region
 from satgrad.terms.traverse import Copier, live_nodes, prerequisites, reached
@@ -46,6 +47,8 @@ class SavedValues:
             return result
         singles = single_terms(live_nodes(self.build.pack([value for _, value in self._wanted.values()])))
         memory = _Memory(self.build, self.reverse_of, TOP, fused, singles)
+        read = {arg for node in live_nodes(result) if node.operation for arg in node.args if rank_of(arg.type) > 2}
+        memory.stacks = {value for placeholder, (_, value) in self._wanted.items() if placeholder in read}
         for placeholder, (region, value) in self._wanted.items():
             self.build.position = region.position
             placeholder.args = (memory.saved(region, value),)

@@ -28,6 +28,7 @@ class Tapes:
         self.build, self.reverse_of, self.root, self.singles = build, reverse_of, root, singles
         self._positions: dict[Region, tuple[Node, Node, Node]] = {}
         self._saved: dict[tuple[Region, Node], Node] = {}
+        self.stacks: Collection[Node] = ()  # The stacks of matrices that operations read, whose rows are often short.
 
     def levels(self, region: Region) -> list[Region]:
         """A region and those around it, as far as the root."""
@@ -52,8 +53,12 @@ class Tapes:
             return self.saved(region.parent, passed)
         outermost = [level for level in self.levels(region) if level.is_loop][-1]
         build.position = outermost.position  # If the tape finds no memory, this is the loop to checkpoint.
+        if value in self.stacks:  # One long loop copies it far sooner than a nest does.
+            shape = build.shape(value)
+            flat = self._record_array(region, build("reshape", value, build.fold("imul", shape)), value in self.singles)
+            return build("reshape", flat, *(self.saved(region, length) for length in shape))
         if isinstance(value.type, Buffer):
-            return self._record_array(region, value)
+            return self._record_array(region, value, value in self.singles)
 
         forward, backward, length = self._position(region)
 
@@ -65,23 +70,23 @@ class Tapes:
         def write(tape: Node) -> Node:
             return build("store", tape, value, build("trusted", forward))
 
-        tape = thread(region, self._new(value), write, reserve, self.root)
+        tape = thread(region, self._new(value, value in self.singles), write, reserve, self.root)
         return build("load", tape, build("trusted", backward))
 
-    def _new(self, value: Node) -> Node:
-        tape = self.build("tape", self.build.site(self.root, value in self.singles), self.build.zero(value.element))
+    def _new(self, value: Node, is_single: bool) -> Node:
+        tape = self.build("tape", self.build.site(self.root, is_single), self.build.zero(value.element))
         tape.name = f"{value.name}_tape" if value.name else "tape"
         return tape
 
-    def _record_array(self, loop: Region, array: Node) -> Node:
+    def _record_array(self, loop: Region, array: Node, is_single: bool) -> Node:
         """Each iteration adds the array's elements to one long tape, and the reverse region copies them out again."""
         build, made = self.build, began_as(array)
         shape = made.args[2:] if made.op in ("full", "blank") else build.shape(array)
         start = self._clock(loop, build.fold("imul", shape))
-        first = self._new(array)
+        first = self._new(array, is_single)
         tape = thread(loop, first, lambda tape: packed(build, loop, tape, start, array), start=self.root)
         first_place, lengths = self.saved(loop, start), [self.saved(loop, length) for length in shape]
-        return unpacked(build, self.reverse_of[loop], tape, first_place, lengths, array in self.singles)
+        return unpacked(build, self.reverse_of[loop], tape, first_place, lengths, is_single)
 
     def _position(self, loop: Region) -> tuple[Node, Node, Node]:
         """An iteration's place on the loop's tapes, as each sweep sees it, and the length that they need."""

@@ -38,7 +38,7 @@ def _slices_agree(operation: ArrayOperation, name: str, engine: Engine) -> bool:
 
     def example(parameter: Shaped) -> Any:
         array = random.uniform(0.1, 1, [int(number_of(length, lengths)) for length in parameter.axes])
-        dominant = array + _LENGTH * np.eye(*array.shape) if array.ndim == 2 else array[()]
+        dominant = array + _LENGTH * np.eye(*array.shape[-2:]) if array.ndim > 1 else array[()]
         return dominant if parameter.element is REAL else _LENGTH
 
     def part(array: Any, shaped: Shaped, place: int) -> Any:

@@ -51,6 +51,27 @@ def compact(function: F) -> F:
     return cast(F, marked)
 
 
+@jitable
+def _declined(*_: Any) -> int:
+    return 0
+
+
+class Shortcut(Jitable):
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        return cast(Any, _declined)._numba_type_
+
+
+def shortcut(function: F) -> F:
+    """A `compact` function that gives 0 or False if it leaves its work to the caller.
+
+    With Numba it always does, since Numba would take a minute to compile it.
+    """
+    marked = Shortcut(function)
+    marked.source, marked.is_compact = function, True
+    return cast(F, functools.update_wrapper(marked, function))
+
+
 class Kind(NamedTuple):
     """A type of number, or of pointer to numbers. Calling one makes a signature, as in Numba: `f64(f64, i64)`.
 

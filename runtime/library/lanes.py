@@ -8,13 +8,14 @@ serves all sizes. The instructions are written out, since LLVM would take far lo
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from satgrad.runtime.ir.instructions import call
-from satgrad.runtime.ir.marks import BIT, DOUBLE, FLOAT, INT64, boolean, compact, jitable, lowered
+from satgrad.runtime.ir.marks import BIT, DOUBLE, FLOAT, INT64, F, boolean, compact, jitable, lowered
 
 Block = Any
 Lanes = Any
@@ -47,7 +48,7 @@ def _operand(code: Any, x: Any) -> Any:
     return _vector(code, [x] * LANES) if x.type == DOUBLE else _read(code, x)
 
 
-def _updating(formula: Any) -> Any:
+def _updating(formula: Any) -> Callable[[F], F]:
     """Marks a function that replaces its first operand by a formula of them all."""
     return lowered(boolean(...), lambda code, *xs: _write(code, xs[0], formula(code, *(_operand(code, x) for x in xs))))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from satgrad.runtime.ir.marks import compact, jitable, offered
+from satgrad.runtime.ir.marks import compact, jitable, offered, shortcut
 from satgrad.runtime.library.definite import cholesky_change_into, cholesky_into, cholesky_share_into
 from satgrad.runtime.library.intrinsics import unsigned
 from satgrad.runtime.library.lanes import (
@@ -91,7 +91,7 @@ def _multiply_unrolled(
     return len(out)
 
 
-@jitable
+@shortcut
 def _multiply_squares(out: Stack, adds: bool, a: Stack, flip_a: bool, b: Stack, flip_b: bool) -> int:
     """The commonest products, which take less time than to load a block. It stops at a NaN, and gives the count."""
     n = out.shape[1] if out.shape == a.shape and out.shape[1] == out.shape[2] else 0
@@ -102,7 +102,7 @@ def _multiply_squares(out: Stack, adds: bool, a: Stack, flip_a: bool, b: Stack, 
     return 0
 
 
-@compact
+@shortcut
 def _multiply_block(
     work: Any, out: Stack, adds: bool, a: Stack, flip_a: bool, b: Stack, flip_b: bool, start: int
 ) -> bool:
@@ -167,11 +167,16 @@ def _exchange_block(x: Block, i: int, rows: int, columns: int, places: Lanes) ->
             exchange_where(x[i, j], x[other, j], places, other + 1.0)
 
 
-@compact
-def _factorise_block(x: Block, pivots: Any, n: int) -> bool:
+@shortcut
+def _factorise_block(work: Any, lu: Stack, a: Stack, flip: bool, start: int) -> bool:
+    n, x, pivots, rows = lu.shape[2], work[0], work[1, 0], lu.view(np.int32)
+    if not fills_block(lu, start, n):
+        return False
+    load(x, a, flip, start)
     squares(x, n, n)
     for i in range(n):
-        largest, places = x[i, n], pivots[unsigned(i)]  # That column ends as zeros, on which the pivots are written.
+        # The largest entry is kept in a spare column, which ends as zeros for the pivots to be written on.
+        largest, places = x[i, n], pivots[unsigned(i)]
         assign(largest, x[i, i])
         assign(places, i + 1.0)
         for row in range(i + 1, n):
@@ -184,24 +189,20 @@ def _factorise_block(x: Block, pivots: Any, n: int) -> bool:
             for j in range(i + 1, n):
                 subtract_product(x[row, j], x[row, i], x[i, j])
         assign(largest, 0.0)
+    store(x, lu, True, start)
+    for i in range(n):
+        for lane in range(LANES):
+            rows[unsigned(start + lane), unsigned(n), unsigned(i)] = int(pivots[i, lane])
     return True
 
 
 @compact
 def stacked_lu_into(lu: Stack, a: Stack, flip: bool) -> None:
-    n, work, dense, rows = lu.shape[2], blocks(2), np.ascontiguousarray(a), lu.view(np.int32)
-    x, pivots = work[0], work[1, 0]
+    work, dense = blocks(2), np.ascontiguousarray(a)
     for start in range(0, len(lu), LANES):
-        if fills_block(lu, start, n):
-            load(x, dense, flip, start)
-            if _factorise_block(x, pivots, n):
-                store(x, lu, True, start)
-                for i in range(n):
-                    for lane in range(LANES):
-                        rows[unsigned(start + lane), unsigned(n), unsigned(i)] = int(pivots[i, lane])
-                continue
-        for k in range(start, min(start + LANES, len(lu))):
-            lu_into(lu[k], dense[k], flip)
+        if not _factorise_block(work, lu, dense, flip, start):
+            for k in range(start, min(start + LANES, len(lu))):
+                lu_into(lu[k], dense[k], flip)
 
 
 @compact
@@ -237,7 +238,7 @@ def _substitute_block(x: Block, f: Block, columns: int, lu: Stack, flip: bool, s
         _permute_block(x, columns, lu, start, True)
 
 
-@compact
+@shortcut
 def _solve_block(work: Any, out: Stack, lu: Stack, flip: bool, b: Stack, flip_b: bool, start: int) -> bool:
     _, n, columns = out.shape
     if not fills_block(out, start, max(n, columns)):
@@ -266,7 +267,7 @@ def stacked_solve_by_factors_into(out: Stack, lu: Stack, _: bool, side: float, b
                 solve_by_factors_into(out[k], factors[k], False, side, 1.0, right[k], flip_b)
 
 
-@compact
+@shortcut
 def _invert_block(work: Any, out: Stack, lu: Stack, flip: bool, factor: Lanes, start: int) -> bool:
     """A multiple of each inverse, or of its transpose."""
     n, x = out.shape[1], work[0]
@@ -364,8 +365,12 @@ def _store_lower(x: Block, out: Stack, start: int) -> bool:
     return is_moderate(x, n, n)
 
 
-@compact
-def _cholesky_block(x: Block, n: int) -> bool:
+@shortcut
+def _cholesky_block(x: Block, out: Stack, a: Stack, flip: bool, start: int) -> bool:
+    n = out.shape[1]
+    if not fills_block(out, start, n):
+        return False
+    load(x, a, flip, start)
     for j in range(n):
         assign(x[SMALL, SMALL], x[j, j])
         for i in range(j, n):
@@ -377,23 +382,25 @@ def _cholesky_block(x: Block, n: int) -> bool:
                 divide(x[i, j], x[j, j])
         if not square_exceeds(x[j, j], x[SMALL, SMALL], CANCELLED):
             return False
-    return True
+    return _store_lower(x, out, start)
 
 
 @compact
 def stacked_cholesky_into(out: Stack, a: Stack, flip: bool) -> None:
-    n, work, dense = out.shape[1], blocks(1), np.ascontiguousarray(a)
+    work, dense = blocks(1), np.ascontiguousarray(a)
     for start in range(0, len(out), LANES):
-        if fills_block(out, start, n):
-            load(work[0], dense, flip, start)
-            if _cholesky_block(work[0], n) and _store_lower(work[0], out, start):
-                continue
-        for k in range(start, min(start + LANES, len(out))):
-            cholesky_into(out[k], dense[k], flip)
+        if not _cholesky_block(work[0], out, dense, flip, start):
+            for k in range(start, min(start + LANES, len(out))):
+                cholesky_into(out[k], dense[k], flip)
 
 
-@compact
-def _push_block(y: Block, factor: Block, n: int) -> None:
+@shortcut
+def _push_block(work: Any, out: Stack, factors: Stack, flip: bool, e: Stack, flip_e: bool, start: int) -> bool:
+    n, y, factor = out.shape[1], work[0], work[1]
+    if not fills_block(out, start, n):
+        return False
+    load(y, e, flip_e, start)
+    load(factor, factors, flip, start)
     for i in range(n):
         for j in range(i + 1):
             for k in range(j):
@@ -404,24 +411,25 @@ def _push_block(y: Block, factor: Block, n: int) -> None:
             else:
                 subtract_product(y[i, j], factor[i, j], y[j, j])
             divide(y[i, j], factor[j, j])
+    return _store_lower(y, out, start)
 
 
 @compact
 def stacked_cholesky_change_into(out: Stack, factor: Stack, flip: bool, change: Stack, flip_change: bool) -> None:
-    n, work, factors, changes = out.shape[1], blocks(2), np.ascontiguousarray(factor), np.ascontiguousarray(change)
+    work, factors, changes = blocks(2), np.ascontiguousarray(factor), np.ascontiguousarray(change)
     for start in range(0, len(out), LANES):
-        if fills_block(out, start, n):
-            load(work[0], changes, flip_change, start)
-            load(work[1], factors, flip, start)
-            _push_block(work[0], work[1], n)
-            if _store_lower(work[0], out, start):
-                continue
-        for k in range(start, min(start + LANES, len(out))):
-            cholesky_change_into(out[k], factors[k], flip, changes[k], flip_change)
+        if not _push_block(work, out, factors, flip, changes, flip_change, start):
+            for k in range(start, min(start + LANES, len(out))):
+                cholesky_change_into(out[k], factors[k], flip, changes[k], flip_change)
 
 
-@compact
-def _pull_block(s: Block, factor: Block, n: int) -> None:
+@shortcut
+def _pull_block(work: Any, out: Stack, factors: Stack, flip: bool, z: Stack, flip_z: bool, start: int) -> bool:
+    n, s, factor = out.shape[1], work[0], work[1]
+    if not fills_block(out, start, n):
+        return False
+    load(s, z, flip_z, start)
+    load(factor, factors, flip, start)
     for j in range(n - 1, -1, -1):
         for i in range(n - 1, j - 1, -1):
             for k in range(j + 1, n):
@@ -430,20 +438,16 @@ def _pull_block(s: Block, factor: Block, n: int) -> None:
             assign(s[j, i], s[i, j])
     for i in range(n):
         multiply(s[i, i], 0.5)
+    return _store_lower(s, out, start)
 
 
 @compact
 def stacked_cholesky_share_into(out: Stack, factor: Stack, flip: bool, adjoint: Stack, flip_adjoint: bool) -> None:
-    n, work, factors, adjoints = out.shape[1], blocks(2), np.ascontiguousarray(factor), np.ascontiguousarray(adjoint)
+    work, factors, adjoints = blocks(2), np.ascontiguousarray(factor), np.ascontiguousarray(adjoint)
     for start in range(0, len(out), LANES):
-        if fills_block(out, start, n):
-            load(work[0], adjoints, flip_adjoint, start)
-            load(work[1], factors, flip, start)
-            _pull_block(work[0], work[1], n)
-            if _store_lower(work[0], out, start):
-                continue
-        for k in range(start, min(start + LANES, len(out))):
-            cholesky_share_into(out[k], factors[k], flip, adjoints[k], flip_adjoint)
+        if not _pull_block(work, out, factors, flip, adjoints, flip_adjoint, start):
+            for k in range(start, min(start + LANES, len(out))):
+                cholesky_share_into(out[k], factors[k], flip, adjoints[k], flip_adjoint)
 
 
 __all__ = offered(globals())
