@@ -65,7 +65,7 @@ class Shortcut(Jitable):
 def shortcut(function: F) -> F:
     """A `compact` function that gives 0 or False if it leaves its work to the caller.
 
-    With Numba it always does, since Numba would take a minute to compile it.
+    With Numba it always does, since Numba compiles each function of such code apart, which is slow.
     """
     marked = Shortcut(function)
     marked.source, marked.is_compact = function, True

@@ -51,6 +51,12 @@ def assert_every_size(**options):
             assert_slopes(total, slopes, a, b)
 
 
+def test_values_and_gradients_side_by_side():
+    total = total_of(["la.solve(a, a.mT @ b) * la.det(a)[:, None, None]", "la.cholesky(a @ a.mT)"])
+    assert_slopes(total, sg.grad(total, (0, 1)), shuffled(COUNT, 3, 3), numbers(COUNT, 3, 2))
+
+
+@pytest.mark.sweep
 def test_values_and_gradients_at_every_size():
     assert_every_size()
 
@@ -110,6 +116,7 @@ def test_matrices_that_are_not_used_get_no_slope():
         np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
+@pytest.mark.sweep
 def test_a_chain_of_products_in_float32():
     f = function("for step in a:\n    b = step @ b\nreturn np.sum(b * b)")
     a, b = numbers(2, COUNT, 3, 3), numbers(COUNT, 3, 2)
