@@ -71,12 +71,21 @@ def on_matrices(tracer: Tracer, op: Static, *operands: Value) -> Value:
     return apply(tracer, op.obj, *operands)
 
 
+def _lies_transposed(array: Array) -> bool:
+    last, sources = len(array.shape) - 1, array.tag.sources
+    return array.element is REAL and array.covers_base and sources.index(last) < sources.index(last - 1)
+
+
+def _swapped(tracer: Tracer, array: Array) -> Array:
+    last = len(array.shape) - 1
+    return transposed(tracer, array, [*range(last - 1), last, last - 1])
+
+
 def _flattened(tracer: Tracer, value: Value, stack: Sequence[Node]) -> Array:
     """A stack with one leading axis. Matrices that lie transposed in memory are left so."""
     array, build = arrays.as_array(tracer, value), tracer.build
-    last, sources = len(array.shape) - 1, array.tag.sources
-    if array.element is REAL and array.covers_base and sources.index(last) < sources.index(last - 1):
-        stored = _flattened(tracer, transposed(tracer, array, [*range(last - 1), last, last - 1]), stack)
+    if _lies_transposed(array):
+        stored = _flattened(tracer, _swapped(tracer, array), stack)
         term = build("stacked_transpose", tracer.version(stored.cell))
         return of_term(tracer, term, [stored.shape[0], *array.shape[-2:]], array.cell.narrow)
     array = array if array.element is REAL else arrays.materialise(tracer, array, REAL)
@@ -99,12 +108,16 @@ def is_repeated(tracer: Tracer, operand: Value, leading: Tuple) -> Value:
 
 @intrinsic
 def as_stack(tracer: Tracer, operand: Value, leading: Tuple) -> Value:
-    """An operand that is known to broadcast to these leading axes, in that shape and only to be read.
+    """An operand that is known to broadcast to these leading axes, in that shape and only to be read."""
+    array, stack = arrays.as_array(tracer, operand), [node_of(length) for length in leading.parts]
+    if _lies_transposed(array):
+        return _swapped(tracer, _broadcast(tracer, _swapped(tracer, array), stack))
+    return _broadcast(tracer, array, stack)
 
-    A whole buffer is copied only if an axis turns out to be stretched.
-    """
-    array, build = arrays.as_array(tracer, operand), tracer.build
-    shape = (*map(node_of, leading.parts), *array.shape[-2:])
+
+def _broadcast(tracer: Tracer, array: Array, stack: Sequence[Node]) -> Array:
+    """A whole buffer is copied only if an axis turns out to be stretched."""
+    build, shape = tracer.build, (*stack, *array.shape[-2:])
 
     def copy(source: Array) -> Array:
         return arrays.materialise(tracer, arrays.stretched(tracer, arrays.whole_operand(tracer, source), shape))
