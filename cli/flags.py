@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from satgrad.cli.errors import UsageError
-from satgrad.rules.dsl.syntax import TIERS
+from satgrad.rules.dsl.statements import TIERS
 from satgrad.runtime.backends import BACKENDS, LLVM, checked_backend, default_backend
 from satgrad.terms.support.errors import suggestion
 

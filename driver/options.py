@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypedDict
 
 from satgrad.rules.dsl.ruleset import Rules, built_in_rules
-from satgrad.rules.dsl.syntax import TIERS
+from satgrad.rules.dsl.statements import TIERS
 from satgrad.runtime.backends import checked_backend, default_backend
 from satgrad.runtime.compiling import compiling
 from satgrad.terms.support.errors import suggestion

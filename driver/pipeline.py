@@ -27,16 +27,16 @@ from satgrad.frontend.trace import Trace
 from satgrad.lowering.module import ALONE, Style, lower
 from satgrad.lowering.threads import Verdict
 from satgrad.passes.ad.seed_scaling import with_scaled_seed
+from satgrad.passes.broadcasting import without_broadcasting
 from satgrad.passes.defences import defended
 from satgrad.passes.inline import by_leaves, calls_in, expand_definitions
-from satgrad.passes.lengths import without_broadcasting
 from satgrad.passes.order import Passes, Stage
 from satgrad.passes.storage import Singles
 from satgrad.passes.ties.delegation import delegated, derivative_calls, is_compound
 from satgrad.passes.ties.notes import PROBE_COUNTERS, Counter, Setting, Tallies
 from satgrad.passes.ties.probes import with_budget
 from satgrad.rules.dsl.ruleset import Engine, simplifiers
-from satgrad.rules.dsl.syntax import TIERS
+from satgrad.rules.dsl.statements import TIERS
 from satgrad.runtime.compiling import compiling
 from satgrad.terms.builder import Builder
 from satgrad.terms.callees import Callee, Extern, callee_of

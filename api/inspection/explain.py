@@ -15,7 +15,7 @@ from satgrad.driver.pipeline import Pipeline
 from satgrad.egraph.saturate import Report, Saved
 from satgrad.frontend.core.faults import Trap
 from satgrad.rules.dsl.ruleset import Engine
-from satgrad.rules.dsl.syntax import TIERS
+from satgrad.rules.dsl.statements import TIERS
 from satgrad.runtime.backends import obstacle
 from satgrad.terms.analysis.call_graph import CallGraph
 from satgrad.terms.callees import callee_of, parts

@@ -21,7 +21,7 @@ from satgrad.driver.rule_tests.runner import Result
 from satgrad.rules.check.independence import independence_verdicts
 from satgrad.rules.check.verdicts import Outcome, Verdict, is_equation, linearity_verdicts, verdict_on
 from satgrad.rules.dsl.ruleset import Engine, Rules, built_in_rules
-from satgrad.rules.dsl.syntax import Rule
+from satgrad.rules.dsl.statements import Rule
 from satgrad.terms.array_operations import ArrayOperation, Shaped
 
 Experiment = functools.partial[Result]  # It is called with the rules to try.

@@ -17,7 +17,8 @@ from enum import Enum
 from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
 from satgrad.rules.dsl.guards import alternatives
 from satgrad.rules.dsl.ruleset import Engine
-from satgrad.rules.dsl.syntax import Conclusion, Expression, Partial, PrimitiveStatement, Rule
+from satgrad.rules.dsl.spans import Expression
+from satgrad.rules.dsl.statements import Conclusion, Partial, PrimitiveStatement, Rule
 from satgrad.terms.formulas import Applied, Formula, substituted
 
 

@@ -18,7 +18,8 @@ import numpy as np
 from satgrad.rules.check.claims import Refuted, Structural
 from satgrad.rules.dsl.formulas import COMPARISONS, NAMED_NUMBERS, Functions, literal, operation, operations_in
 from satgrad.rules.dsl.sorts import GIVE_ARRAYS, operand_sorts
-from satgrad.rules.dsl.syntax import Expression, Rule
+from satgrad.rules.dsl.spans import Expression
+from satgrad.rules.dsl.statements import Rule
 from satgrad.terms.array_operations import ANY_AXES, number_of, rank_of
 from satgrad.terms.builder import Builder
 from satgrad.terms.interpret import interpret

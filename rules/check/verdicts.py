@@ -17,7 +17,7 @@ from satgrad.rules.check.instances import has_instances, try_instances
 from satgrad.rules.check.proving import proves
 from satgrad.rules.check.sampling import sample
 from satgrad.rules.dsl.ruleset import Engine
-from satgrad.rules.dsl.syntax import Partial, Rule
+from satgrad.rules.dsl.statements import Partial, Rule
 from satgrad.terms.formulas import Applied
 from satgrad.terms.operations import Primitives
 from satgrad.terms.support.errors import Position

@@ -21,7 +21,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
 from satgrad.rules.dsl.guards import alternatives, check_cases
-from satgrad.rules.dsl.syntax import ON_TERMS, Conclusion, Declaration, Expression, Partial, Rule
+from satgrad.rules.dsl.spans import Expression
+from satgrad.rules.dsl.statements import ON_TERMS, Conclusion, Declaration, Partial, Rule
 from satgrad.terms.formulas import Applied, Formula, evaluate_formula
 from satgrad.terms.operations import CORE
 from satgrad.terms.support.errors import suggestion

@@ -19,7 +19,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from satgrad.rules.dsl.notation import Notations, expanded
 from satgrad.rules.dsl.shaped import Reader, Term, described, is_same, lengths_of
-from satgrad.rules.dsl.syntax import Conclusion, Differential, Expression, Linear, OperationStatement, Rule, Span
+from satgrad.rules.dsl.spans import Expression, Span
+from satgrad.rules.dsl.statements import Conclusion, Differential, Linear, OperationStatement, Rule
 from satgrad.terms.array_operations import ArrayOperation
 from satgrad.terms.formulas import Applied, Formula, evaluate_formula, variables_of
 from satgrad.terms.support import limits

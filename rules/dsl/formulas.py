@@ -11,7 +11,8 @@ import ast
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from satgrad.rules.dsl.syntax import Expression, Partial
+from satgrad.rules.dsl.spans import Expression
+from satgrad.rules.dsl.statements import Partial
 from satgrad.terms.formulas import Applied, Formula
 from satgrad.terms.support.errors import suggestion
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 
 from satgrad.rules.dsl.formulas import operation
-from satgrad.rules.dsl.syntax import Expression
+from satgrad.rules.dsl.spans import Expression
 from satgrad.terms.support import limits
 
 _OPPOSITES: dict[type, type[ast.cmpop]] = {

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from satgrad.rules.dsl.notation import Notations, without_notation
-from satgrad.rules.dsl.syntax import ON_TERMS, Notation, Rule, Statement, calls_in, parse
+from satgrad.rules.dsl.statements import ON_TERMS, Notation, Rule, Statement, calls_in
+from satgrad.rules.dsl.syntax import parse
 
 OLD_NAMES = {"bent": "nonlinear", "mould": "shape_only", "trips": "iterations"}
 # What the markers and relations that are gone stood for.

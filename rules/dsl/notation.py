@@ -8,7 +8,8 @@ import dataclasses
 from collections.abc import Mapping
 
 from satgrad.rules.dsl.formulas import NAMED_NUMBERS
-from satgrad.rules.dsl.syntax import Conclusion, Expression, Notation, Rule
+from satgrad.rules.dsl.spans import Expression
+from satgrad.rules.dsl.statements import Conclusion, Notation, Rule
 from satgrad.terms.support import limits
 from satgrad.terms.support.errors import suggestion
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from satgrad.rules.dsl.formulas import Functions, literal, operation
-from satgrad.rules.dsl.syntax import Expression, OperationStatement, Signature
+from satgrad.rules.dsl.spans import Expression
+from satgrad.rules.dsl.statements import OperationStatement, Signature
 from satgrad.terms.array_operations import ANY_AXES, ON_LENGTHS, ON_NUMBERS, ArrayOperation, Routine, Shaped
 from satgrad.terms.formulas import Applied, Formula, variables_of
 from satgrad.terms.python_routines import Place, PythonName, PythonRoutine

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from satgrad.rules.dsl.formulas import Functions
-from satgrad.rules.dsl.syntax import DEEPEST, Partial, PrimitiveStatement
+from satgrad.rules.dsl.spans import DEEPEST
+from satgrad.rules.dsl.statements import Partial, PrimitiveStatement
 from satgrad.terms.formulas import Applied, Formula
 from satgrad.terms.hosts import host_function, imported
 from satgrad.terms.operations import Primitive, Primitives

@@ -30,7 +30,10 @@ from satgrad.rules.dsl.primitives import check_definitions, check_spellings, par
 from satgrad.rules.dsl.safety import check_memory_safety
 from satgrad.rules.dsl.shaped import Reader
 from satgrad.rules.dsl.sorts import check_identity
-from satgrad.rules.dsl.syntax import (
+from satgrad.rules.dsl.statements import (
+    OPTIMISE,
+    PHASES,
+    SIMPLIFY,
     TIERS,
     Cost,
     Declaration,
@@ -43,6 +46,7 @@ from satgrad.rules.dsl.syntax import (
     PrimitiveStatement,
     Rule,
     Statement,
+    renamed,
 )
 from satgrad.terms.operations import INTERNAL, Primitive, Primitives
 from satgrad.terms.support import limits
@@ -219,13 +223,13 @@ class Engine:
     @property
     def has_user_simplifiers(self) -> bool:
         rules = (self.definitions.get(name) for name in self.rules._from_users)
-        return any(isinstance(rule, Rule) and rule.phase == syntax.SIMPLIFY for rule in rules)
+        return any(isinstance(rule, Rule) and rule.phase == SIMPLIFY for rule in rules)
 
     def schema(self) -> Iterator[str]:
         """The egglog commands that declare every name and every rule set."""
         yield from self.compiler.schema()
         finals = (f"final_{tier}" for tier in TIERS)
-        yield from (f"(ruleset {ruleset})" for ruleset in (*syntax.PHASES, *simplifiers(TIERS[-1]), *finals))
+        yield from (f"(ruleset {ruleset})" for ruleset in (*PHASES, *simplifiers(TIERS[-1]), *finals))
 
     def names_in(self, rulesets: Collection[str]) -> list[str]:
         """The names of the rules in some of egglog's rule sets."""
@@ -253,7 +257,7 @@ class Engine:
         rule = self.definitions[name]
         if isinstance(rule, Partial):
             return "derivatives"
-        owner = "final" if rule.phase == syntax.OPTIMISE else "user" if name in self.rules._from_users else "builtin"
+        owner = "final" if rule.phase == OPTIMISE else "user" if name in self.rules._from_users else "builtin"
         return f"{owner}_{rule.tier}" if rule.is_identity else rule.phase
 
 
@@ -410,7 +414,7 @@ def _apart_from_built_in_names(statements: list[Statement], rules: Rules) -> lis
             continue
         if statement.name in internal - of_math - {"select"}:
             rules._aliases[statement.name] = f"own_{statement.name}"
-    return [syntax.renamed(statement, OLD_NAMES | rules._aliases) for statement in statements]
+    return [renamed(statement, OLD_NAMES | rules._aliases) for statement in statements]
 
 
 def _rule_name(rule: Rule | Partial, rules: Rules) -> str:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import ast
 
-from satgrad.rules.dsl.syntax import Expression, Rule
+from satgrad.rules.dsl.spans import Expression
+from satgrad.rules.dsl.statements import Rule
 
 # A pattern may match these, but a rule may not build one.
 _NEVER_BUILT = {

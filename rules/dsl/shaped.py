@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
-from satgrad.rules.dsl.syntax import Expression
+from satgrad.rules.dsl.spans import Expression
 from satgrad.terms.array_operations import ON_LENGTHS, ON_NUMBERS, ArrayOperation
 from satgrad.terms.formulas import Applied, Formula, evaluate_formula, substituted, variables_of
 from satgrad.terms.support.errors import suggestion

@@ -9,7 +9,8 @@ from __future__ import annotations
 import ast
 
 from satgrad.rules.dsl.formulas import NAMED_NUMBERS, Functions, literal, operation
-from satgrad.rules.dsl.syntax import Expression, Rule
+from satgrad.rules.dsl.spans import Expression
+from satgrad.rules.dsl.statements import Rule
 from satgrad.terms.operations import Primitives
 
 # What each operand of an operation on arrays or indices must be. A `site` is the identity of an allocation.

@@ -1,302 +1,40 @@
 """The parser of the rule language, which turns the text of a rule file into statements.
 
-A file is cut into statements by its indentation, and each statement is matched by a regular expression. The
-expressions within it go through Python's own parser, and are never run. Every piece keeps its `Span`, so that later
-stages can report a fault with its file, line and column. docs/rules.md is the reference for the language.
+A file is cut into statements by its indentation, and each statement is matched by a regular expression.
 """
 
 from __future__ import annotations
 
-import ast
-import keyword
 import re
-import unicodedata
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from satgrad.terms.support.errors import LimitError, Position, RuleError, suggestion
+from satgrad.rules.dsl.spans import Span
+from satgrad.rules.dsl.statements import (
+    PHASES,
+    SIMPLIFY,
+    TIERS,
+    Conclusion,
+    Cost,
+    Declaration,
+    Differential,
+    Drop,
+    Linear,
+    Notation,
+    OperationStatement,
+    Partial,
+    PrimitiveStatement,
+    Rule,
+    Signature,
+    Statement,
+)
+from satgrad.terms.support.errors import RuleError, suggestion
 
-TIERS = ("exact", "rounding", "normwise", "algebra")
-SIMPLIFY, OPTIMISE = "simplify", "optimise"
-TIERED = (SIMPLIFY, OPTIMISE)  # The second runs only once every derivative has been taken.
-# In the first of these groups of phases, `y is f(x)` speaks of the program's nodes. In the second it speaks of terms.
-ON_NODES = ("load", "activity", "derivatives", "forward", "reverse", "linearity", "types", "questions", "choice")
-ON_TERMS = ("speculation", "ranges", "invariance", *TIERED)
-PHASES = (*ON_NODES, *ON_TERMS)
 _DECLARATIONS = ("sort", "constructor", "marker", "relation", "bound")
 _NAME = r"[^\W\d]\w*"
 _SINGULARITIES = ("kinks", "jumps", "singular")
 _OPERATION_CLAUSES = ("routine", "linear", "constant", "independent", "keeps", "cost", "names")
 _CLAUSES = ("names", "raises", "cost", "domain", "linear", *_SINGULARITIES)
-DEEPEST = 100  # The limit on the depth of a formula, since formulas are walked by recursion.
-_TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≥": ">=", "≤": "<=", "≠": "!=", "²": "**2", "³": "**3"}
-_TYPESET |= {"⇒": "=>", "→": "=>", "&&": "and", "||": "or"}
-_TYPESET_SIGN = re.compile("|".join(map(re.escape, _TYPESET)))
-
-
-@dataclass(frozen=True)
-class Span:
-    """A stretch of a file whose comments have been blanked out."""
-
-    file: str
-    whole: str
-    start: int
-    end: int
-
-    @property
-    def text(self) -> str:
-        return self.whole[self.start : self.end]
-
-    @property
-    def name(self) -> str:
-        """The text as Python reads a name, to which the micro sign and the letter mu are one."""
-        if not self.text.isidentifier() or keyword.iskeyword(self.text):
-            raise self.error(f"`{self.text}` cannot be a name", "use letters, digits and `_`, and no keyword of Python")
-        return unicodedata.normalize("NFKC", self.text)
-
-    def among(self, names: Sequence[str], what: str) -> str:
-        """The name, which must be one of these."""
-        if self.name not in names:
-            raise self.error(f"unknown {what} `{self.text}`", f"use {', '.join(names)}")
-        return self.name
-
-    def cut(self, start: int, end: int | None = None) -> Span:
-        """A part of this span, without the space around it."""
-        text = self.text[start:end]
-        first = self.start + start + len(text) - len(text.lstrip())
-        return Span(self.file, self.whole, first, first + len(text.strip()))
-
-    @property
-    def position(self) -> Position:
-        line_start = self.whole.rfind("\n", 0, self.start) + 1
-        text = self.whole[line_start:].partition("\n")[0]
-        return Position(self.file, self.whole.count("\n", 0, self.start) + 1, text, self.start - line_start + 1)
-
-    def error(self, cause: str, remedy: str) -> RuleError:
-        return RuleError(cause, remedy, self.position)
-
-    def match(self, pattern: str, example: str) -> tuple[Span, ...]:
-        """The groups of a pattern that the whole span must match."""
-        found = re.fullmatch(pattern, self.text, re.DOTALL)
-        if not found:
-            raise self.error("this line is not well formed", f"write it like `{example}`")
-        return tuple(self.cut(*(max(i, 0) for i in found.span(k + 1))) for k in range(len(found.groups())))
-
-    def outside_brackets(self, pattern: str) -> list[re.Match[str]]:
-        text, depth, counted, outside = self.text, 0, 0, []
-        for found in re.finditer(pattern, text):
-            depth += sum(
-                text.count(a, counted, found.start()) - text.count(b, counted, found.start()) for a, b in ("()", "[]")
-            )
-            counted = found.start()
-            if depth <= 0:
-                outside.append(found)
-        return outside
-
-    def split(self, pattern: str) -> list[Span]:
-        """The pieces between the matches of a pattern that are not within brackets."""
-        edges = [0, *(edge for found in self.outside_brackets(pattern) for edge in found.span()), None]
-        return [self.cut(start or 0, end) for start, end in zip(edges[::2], edges[1::2], strict=True)]
-
-    def at(self, line: int, column: int) -> Span:
-        """The place that Python's parser means by a line and a column. It was given this span in brackets."""
-        before = sum(len(text) + 1 for text in self.text.split("\n")[: line - 1])
-        start = min(self.start + max(before + column - (line == 1), 0), self.end)
-        return Span(self.file, self.whole, start, self.end)
-
-    def expression(self) -> Expression:
-        if not self.text:
-            raise self.error("an expression is missing here", "write one, in Python's syntax")
-        for sign in _TYPESET_SIGN.finditer(self.text):
-            raise self.cut(sign.start()).error(f"`{sign[0]}` is not an operator", f"write `{_TYPESET[sign[0]]}`")
-        for arrow in re.finditer("=>", self.text):
-            remedy = "write `>=` to compare, and give each conclusion its own line"
-            raise self.cut(arrow.start()).error("`=>` cannot stand here", remedy)
-        for stray in self.outside_brackets(r"\)"):
-            raise self.cut(stray.start()).error("this `)` closes nothing", "remove it, or add its `(`")
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(f"({self.text})", mode="eval").body
-        except SyntaxError as error:
-            place = self.at(error.lineno or 1, (error.offset or 1) - 1)
-            raise place.error(error.msg, "expressions have Python's syntax") from None
-        except (ValueError, RecursionError, MemoryError) as error:
-            raise self.error(f"this expression cannot be read: {error}", "make it simpler") from None
-        if len(self.text) >= DEEPEST and _is_too_deep(tree):  # A shorter text cannot be that deep.
-            raise LimitError(f"this expression is over {DEEPEST} operations deep", "make it simpler", self.position)
-        return Expression(tree, self)
-
-
-def _is_too_deep(tree: ast.AST) -> bool:
-    level = [tree]
-    for _ in range(DEEPEST):
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
-    return bool(level)
-
-
-@dataclass(frozen=True)
-class Expression:
-    """A part of Python's syntax tree, with the span of the whole expression that it was parsed from."""
-
-    tree: ast.expr
-    span: Span
-
-    def part(self, tree: ast.expr) -> Expression:
-        return Expression(tree, self.span)
-
-    def error(self, cause: str, remedy: str) -> RuleError:
-        line = f"({self.span.text}".split("\n")[self.tree.lineno - 1]
-        column = len(line.encode()[: self.tree.col_offset].decode())  # Python counts bytes.
-        return self.span.at(self.tree.lineno, column).error(cause, remedy)
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """A `sort`, `constructor`, `marker`, `relation` or `bound` statement."""
-
-    kind: str
-    name: str
-    operands: tuple[str, ...]  # The sort of each column.
-    columns: tuple[str, ...]  # The name of each column. It is empty if they have none.
-    result: str | None
-    merge: str | None
-    span: Span
-    meaning: Expression | None  # The `means` clause, to which the checker holds the rules.
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        """The names by which a `means` clause knows the columns, and after them the value of a bound."""
-        return (*self.columns, self.name) if self.columns else ("x", "y", "z")
-
-
-@dataclass(frozen=True)
-class PrimitiveStatement:
-    """A `primitive` line, with its clauses."""
-
-    name: str
-    parameters: tuple[str, ...]
-    is_test: bool
-    body: Expression
-    span: Span
-    spellings: list[str] = field(default_factory=list)
-    raises: list[tuple[str, Expression]] = field(default_factory=list)
-    costs: list[float] = field(default_factory=list)
-    domain: list[Expression] = field(default_factory=list)
-    linear_in: list[tuple[str, ...]] = field(default_factory=list)
-    singularities: list[tuple[str, Expression]] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Partial:
-    """A `d` line, which gives the partial derivative of a primitive by the parameter at `index`."""
-
-    primitive: str
-    parameters: tuple[str, ...]
-    index: int
-    body: Expression
-    span: Span
-
-
-@dataclass(frozen=True)
-class Signature:
-    """An operand or a result of an operation, such as `a[m, n]` or `count: int`."""
-
-    name: Span
-    axes: tuple[Expression, ...]
-    is_int: bool
-
-
-@dataclass(frozen=True)
-class Linear:
-    """A `linear in` clause of an operation, with a transpose for each of its operands or for none."""
-
-    operands: tuple[Span, ...]
-    transposes: tuple[Expression, ...]
-    span: Span
-
-
-@dataclass(frozen=True)
-class OperationStatement:
-    """An `operation` line, with its clauses."""
-
-    name: str
-    parameters: tuple[Signature, ...]
-    results: tuple[Signature, ...]
-    body: Expression
-    span: Span
-    routines: list[Expression] = field(default_factory=list)
-    linear_in: list[Linear] = field(default_factory=list)
-    constants: list[Span] = field(default_factory=list)
-    independent: list[Span] = field(default_factory=list)
-    keeps_single: list[Span] = field(default_factory=list)
-    costs: list[Expression] = field(default_factory=list)
-    spellings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Differential:
-    """The `d` line of an operation, or of one of its several results."""
-
-    operation: str
-    parameters: tuple[str, ...]
-    result: str
-    body: Expression
-    span: Span
-
-
-@dataclass(frozen=True)
-class Notation:
-    """A `define` line."""
-
-    name: str
-    parameters: tuple[str, ...]
-    body: Expression
-    span: Span
-
-
-@dataclass(frozen=True)
-class Conclusion:
-    """One line of what a rule concludes: an equation, or a fact."""
-
-    left: Expression
-    arrow: str | None = None  # "=>" matches the left side, "=" builds it, and None asserts it.
-    right: Expression | None = None
-
-
-@dataclass(frozen=True)
-class Rule:
-    name: str
-    phase: str
-    tier: str | None
-    conclusions: tuple[Conclusion, ...]
-    guard: Expression | None
-    span: Span
-    operation: str | None = None  # The operation on arrays from whose differential it was made, if it was.
-
-    @property
-    def is_identity(self) -> bool:
-        """Whether it is in a phase whose rules have tiers. The other rules are structural."""
-        return self.phase in TIERED
-
-
-@dataclass(frozen=True)
-class Cost:
-    """A new cost for an existing primitive."""
-
-    primitive: str
-    cost: float
-    span: Span
-
-
-@dataclass(frozen=True)
-class Drop:
-    name: str
-    span: Span
-
-
-Named = Declaration | PrimitiveStatement | OperationStatement | Notation  # These each introduce a name.
-Statement = Named | Partial | Differential | Rule | Cost | Drop
 
 
 def parse(text: str, file: str) -> Iterator[Statement]:
@@ -496,37 +234,3 @@ def _conclusion(span: Span) -> Conclusion:
         return Conclusion(span.expression())
     left, right = span.cut(0, arrows[0].start()), span.cut(arrows[0].end())
     return Conclusion(left.expression(), arrows[0].group(), right.expression())
-
-
-def calls_in(statement: Statement) -> Iterator[tuple[ast.Name, list[ast.expr]]]:
-    """The function's name and the operands of each call in a statement. Changing them changes the statement."""
-    expressions: list[Expression | None] = []
-    match statement:
-        case PrimitiveStatement():
-            conditions = (condition for _, condition in (*statement.raises, *statement.singularities))
-            expressions = [statement.body, *statement.domain, *conditions]
-        case Declaration():
-            expressions = [statement.meaning]
-        case Partial() | Differential() | Notation():
-            expressions = [statement.body]
-        case OperationStatement():
-            expressions = [statement.body, *(each for clause in statement.linear_in for each in clause.transposes)]
-        case Rule():
-            expressions = [statement.guard, *(side for c in statement.conclusions for side in (c.left, c.right))]
-    for node in (node for expression in expressions if expression for node in ast.walk(expression.tree)):
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            yield node.func, node.args
-
-
-def renamed(statement: Statement, names: Mapping[str, str]) -> Statement:
-    """The statement with other names for some functions. Its expressions are changed in place."""
-    for function, _ in calls_in(statement):
-        function.id = names.get(function.id, function.id)
-    match statement:
-        case Differential():
-            return replace(statement, operation=names.get(statement.operation, statement.operation))
-        case PrimitiveStatement() | Declaration() | OperationStatement() | Notation():
-            return replace(statement, name=names.get(statement.name, statement.name))
-        case Cost() | Partial():
-            return replace(statement, primitive=names.get(statement.primitive, statement.primitive))
-    return statement

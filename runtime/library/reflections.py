@@ -141,6 +141,7 @@ def angles_into(
 
 @compact
 def is_nearly_square_into(out: Any, a: Matrix, flip: bool) -> None:
+    """From this ratio of rows to columns on, LAPACK's `dgesdd` starts with a QR factorisation."""
     out[0] = a.shape[int(flip)] < 11 * a.shape[1 - int(flip)] // 6
 
 

@@ -192,7 +192,9 @@ def singular_spectrum_into(out: Matrix, values: Any, a: Matrix, flip: bool, vect
 
 @compact
 def _at_tie(numerator: float, largest: float, values: Matrix, choice: float, i: int, j: int) -> Any:
-    """What stands for a quotient by zero. A choice of 1 gives zero, and others give arbitrary numbers of a fit size."""
+    """What stands for a quotient by zero. A choice of 1 gives zero, and larger ones give arbitrary numbers of a fit
+    size, which differ from entry to entry. A choice of NaN leaves it open, and 0 is for the quotient of a tangent.
+    """
     negligible = largest * (NEGLIGIBLE_ADJOINT if choice else NEGLIGIBLE_CHANGE)
     if values[j, j] == UNRESOLVED or not abs(numerator) <= negligible:
         return np.nan

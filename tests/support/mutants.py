@@ -24,7 +24,7 @@ from satgrad.rules.check.verdicts import is_equation, verdict_on
 from satgrad.rules.dsl.formulas import operation
 from satgrad.rules.dsl.ruleset import Engine, built_in_rules
 from satgrad.rules.dsl.sorts import GIVE_ARRAYS
-from satgrad.rules.dsl.syntax import Partial
+from satgrad.rules.dsl.statements import Partial
 
 RULES = built_in_rules()
 TRIES_PER_FILE = 3  # A rule that fires in every program would otherwise rerun the whole suite.
