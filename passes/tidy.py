@@ -80,14 +80,20 @@ class _Tidier(Copier):
             return args[1] if args[0].is_constant else args[0]
         if node.op == "note" and args[2].is_constant and not args[2].value:
             return args[0]
+        if node.op == "select" and node.type is INT and self._is_checked(args[0], args[0].scope):
+            return args[1]
         if node.op == "require":
             scope = args[0].scope
-            if any(args[1] in self.checked[region] for region in (*scope.outwards(), TOP)):
+            if self._is_checked(args[1], scope):
                 return args[0]
             # The effect of a region that never runs stays outside it, so its checks say nothing.
             if all(self._runs(region) is not False for region in node.scope.outwards()):
                 self.checked[scope].add(args[1])
         return self._decided(node.op, args) or super().visit(node, args)
+
+    def _is_checked(self, condition: Node, scope: Region) -> bool:
+        """Whether an earlier check has ended the run unless it holds."""
+        return any(condition in self.checked[region] for region in (*scope.outwards(), TOP))
 
     def _slot(self, node: Node) -> Node | None:
         slot = node.slot

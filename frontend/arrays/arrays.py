@@ -23,7 +23,7 @@ import numpy as np
 from satgrad.frontend.core import dtypes, scalars
 from satgrad.frontend.core.tracer import Tracer
 from satgrad.frontend.core.values import Hole, Narrow, Ref, Scalar, Static, Tuple, Value
-from satgrad.frontend.core.views import HELD, Array, Index, Reshaped, all_of, of_term, transposed
+from satgrad.frontend.core.views import HELD, Array, Index, Reshaped, all_of, have_same_size, of_term, transposed
 from satgrad.terms.program import Node
 from satgrad.terms.types import BOOL, INT, REAL, Atom
 
@@ -154,7 +154,8 @@ def whole_operand(tracer: Tracer, value: Value) -> Lazy:
     is_small = any(all(length.is_constant for length in shape) for shape in (base.shape, base.inner.shape))
     if is_small or value.element is not REAL or value.tag.frozen == HELD or not _takes_divisions(value):
         return source
-    copy = of_term(tracer, reshaped_term(tracer, base.inner, base.shape), base.shape, value.cell.narrow)
+    term = reshaped_term(tracer, base.inner, _empty_unless_it_fits(tracer, base, base.shape))
+    copy = of_term(tracer, term, base.shape, value.cell.narrow)
     order = [value.tag.sources.index(axis) for axis in range(len(base.shape))]
     read = operand(tracer, transposed(tracer, copy, order)).at
     return replace(source, at=lambda index, assigned: (source.at if assigned == value else read)(index, assigned))
@@ -164,10 +165,21 @@ def _takes_divisions(array: Array) -> bool:
     return isinstance(base := array.base, Reshaped) and (len(base.inner.shape) > 1 or _takes_divisions(base.inner))
 
 
+def _empty_unless_it_fits(tracer: Tracer, base: Reshaped, shape: Index) -> Index:
+    """A term may be computed outside its branch, where a reshape's lengths can be anything."""
+    fits = have_same_size(tracer.build, base.shape, base.inner.shape)
+    return tuple(n if n.is_constant else tracer.build("select", fits, n, 0) for n in shape)
+
+
 def reshaped_term(tracer: Tracer, array: Array, shape: Index) -> Node:
     """The term for a real array's elements in row-major order, under a shape of the same size."""
-    while isinstance(array.base, Reshaped) and array.covers_base and array.is_in_order and array.tag.frozen != HELD:
-        array = array.base.inner
+    while (
+        isinstance(base := array.base, Reshaped)
+        and array.covers_base
+        and array.is_in_order
+        and array.tag.frozen != HELD
+    ):
+        array, shape = base.inner, _empty_unless_it_fits(tracer, base, shape)
     return tracer.build(
         "reshape", tracer.version((array if array.is_whole else materialise(tracer, array)).cell), *shape
     )

@@ -203,6 +203,10 @@ def size_of(build: Builder, shape: Index) -> Node:
     return build.fold("imul", shape)
 
 
+def have_same_size(build: Builder, shape: Index, other: Index) -> Node:
+    return build("eq", size_of(build, shape), size_of(build, other))
+
+
 def unravel(build: Builder, flat: Node, shape: Index) -> Index:
     index = []
     for length in reversed(shape[1:]):

@@ -113,8 +113,9 @@ def _reshape(tracer: Tracer, a: Value, /, shape: Value, order: Value = C_ORDER) 
     unknowns = build.fold("iadd", (build.convert(flag, INT) for flag in are_open))
     tracer.require(build("le", unknowns, 1), ValueError, "can only specify one unknown dimension")
     lengths = [build("select", flag, build("idiv", size, known), n) for flag, n in zip(are_open, lengths, strict=True)]
-    fits = build("both", build("eq", views.size_of(build, lengths), size), build("le", unknowns, known))
-    tracer.require(fits, ValueError, "cannot reshape array of size ", size, " into shape ", *arrays.shape_text(lengths))
+    message = "cannot reshape array of size ", size, " into shape ", *arrays.shape_text(lengths)
+    for holds in (build("le", unknowns, known), views.have_same_size(build, lengths, array.shape)):
+        tracer.require(holds, ValueError, *message)
     if not lengths:
         return arrays.load(tracer, array, [build.constant(0)] * len(array.shape))
     if tuple(lengths) == array.shape:

@@ -47,3 +47,16 @@ def test_a_hessian_passes_through_reshapes():
     curvature = 2 * np.cos(2 * a @ w) * np.arange(4).reshape(2, 2)
     wanted = np.einsum("ijl,kl,nl,ij,ia,jb->ijkabn", curvature, w, w, np.ones((2, 2)), np.eye(2), np.eye(2))
     assert_same(found, wanted.reshape(12, 12), 1e-11)
+
+
+def test_a_reshape_in_a_branch_that_is_not_taken_needs_no_memory():
+    def f(a, n):
+        if a.size == n * n:
+            return np.sum(np.sin(a.reshape(n, n)) @ a.reshape(n, n)) + np.sum(a.reshape(n, n, 1, 1) @ a[None, 0])
+        try:
+            return np.sum(np.sin(a.reshape(n, n)))
+        except ValueError:
+            return np.sum(a * a)
+
+    for n in (10**7, 4):
+        assert_gradient(f, numbers(2, 8), n)
