@@ -14,6 +14,7 @@ SECTIONS = (
     "starting",
     "backends",
     "kinds",
+    "models",
     "overheads",
     "formulas",
     "calls",
