@@ -9,7 +9,6 @@ import linecache
 import math
 import re
 import textwrap
-from dataclasses import replace
 
 import numpy as np
 import sympy
@@ -98,8 +97,8 @@ def operations(compiled, args):
     primitives = pipeline.engine.primitives
     term = folded(pipeline.term, primitives, exact=False)  # So that an exponent such as 6 - 1 is seen as whole.
     # A function that Python has a name for is one operation. Any other counts as its definition.
-    named = {name: replace(p, definition=None) if p.spellings else p for name, p in primitives.items()}
-    results = expand_definitions(Function(term.name, term.parameters, term.result.args[1]), named).result
+    named = [name for name, primitive in primitives.items() if primitive.spellings]
+    results = expand_definitions(Function(term.name, term.parameters, term.result.args[1]), primitives, named).result
     varying, count = set(), 0
     for node in live_nodes(results):
         if node.op == "parameter" or varying.intersection(node.args):

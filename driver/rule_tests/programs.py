@@ -184,10 +184,10 @@ _FEATURES = [
 ]
 # Functions of a vector v, to be transposed.
 _LINEAR = ["s * v[::-1] - v / x[0]", "np.degrees(v) * 0.01", "la.solve(m, v)"]
-_LINEAR += ["np.where(x[:3] > 0.5, v, -v)", "on_matrices('transpose', m * v)[0]"]
+_LINEAR += ["np.where(x[:3] > 0.5, v, -v)", "on_arrays(rules, 'transpose', m * v)[0]"]
 _NOT_LINEAR = ["np.sin(v)", "v * v", "s / v", "np.where(v > 0, v, 0.0)", "v + 1.0", "(s + v) * x[0] / x[1]"]
 _NOT_LINEAR += ["v + np.cos(s)", "v / (1.0 + v)", "np.degrees(v + 1.0)", "sg.jvp(lambda t: t * t, (v,), (v,))[1]"]
-_NOT_LINEAR += ["la.solve(m + v, u)", "la.inv(m * v[0]) @ u", "on_matrices('matmul', m * v, m * v)[0]"]
+_NOT_LINEAR += ["la.solve(m + v, u)", "la.inv(m * v[0]) @ u", "on_arrays(rules, 'matmul', m * v, m * v)[0]"]
 _NESTS = [
     "for i in range(2):\n{}",
     "for i in range(len(u) - 2, -1, -1):\n{}",

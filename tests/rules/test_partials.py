@@ -19,6 +19,7 @@ from satgrad.terms.hosts import BY_DIFFERENCES
 RULES = sg.load_rules()
 ENGINE = Engine(RULES)
 BY_CONVENTION = {"stop_gradient", "single", "nextafter"}  # Their slopes are not those of their values.
+BY_CONVENTION |= {name for name in ENGINE.primitives if name.endswith("_single")}  # These have float32's range.
 
 
 def variables(name):

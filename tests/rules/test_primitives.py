@@ -1,6 +1,7 @@
 """Primitives keep clear of the compiler's own operations, and each works under every transformation."""
 
 import ast
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +60,10 @@ def test_jacobians_through_hypot():
 
 
 def variables(name):
-    """The operands that a primitive has a partial by, but for the order of a derivative."""
+    """The operands that a primitive has a partial by, but for the orders and the kind that lead a derivative's."""
     parameters = enumerate(ENGINE.primitives[name].parameters)
-    return [k for k, x in parameters if ENGINE.partial_name(name, k) in RULES.names and (k, x) != (0, "n")]
+    rest = itertools.dropwhile(lambda pair: pair[1] in ("kind", "m", "n"), parameters)
+    return [k for k, _ in rest if ENGINE.partial_name(name, k) in RULES.names]
 
 
 def call_at_a_smooth_point(name):
@@ -69,7 +71,7 @@ def call_at_a_smooth_point(name):
     function, free = getattr(RULES, name), variables(name)
     for shift in (0.0, 1.0, -1.0):
         operands = [
-            f"{1 + 0.17 * k} * v[{k % 2}] + {shift}" if k in free else "2.0"
+            f"{1 + 0.17 * free.index(k)} * v[{k % 2}] + {shift}" if k in free else "2.0"
             for k in range(len(function.primitive.parameters))
         ]
         text = f"{name}({', '.join(operands)})"
@@ -87,6 +89,8 @@ def differences(f, x, step=1e-4):
 POINT = np.array([0.61, 0.27])
 # The slopes of these are not those of their values.
 BY_CONVENTION = {"stop_gradient", "single", "nextafter"}
+# These round to float32, which differences cannot see through.
+BY_CONVENTION |= {name for name in ENGINE.primitives if name.endswith("_single")}
 NAMES = [name for name, p in ENGINE.primitives.items() if p.result is REAL and variables(name)]
 GROUPS = [[name for name in NAMES[start::8] if name not in BY_CONVENTION] for start in range(8)]
 
