@@ -94,8 +94,8 @@ def test_no_array_has_a_negative_length(load):
 
 
 def test_a_matrix_routine_takes_any_shape(load):
-    rules, a = load("rule r [exact]: matmul(a, b) => reciprocals(transpose(a))"), numbers(2, 5)
-    assert_same(sg.jit(lambda a, b: a @ b, rules=rules)(a, numbers(5, 5)), np.diag([*1 / np.diag(a), 0, 0, 0]))
+    rules, a = load("rule r [exact]: matmul(a, b) => diagonal_matrix(diagonal_vector(transpose(a)))"), numbers(2, 5)
+    assert_same(sg.jit(lambda a, b: a @ b, rules=rules)(a, numbers(5, 5)), np.diag([*np.diag(a), 0, 0, 0]))
 
 
 def test_a_result_is_no_view_of_memory_outside_its_array(load):
